@@ -1,0 +1,2 @@
+//! The inside of the `ringmq` and `ringmq-loadgen` commands. Not a public interface.
+#![doc(hidden)]
