@@ -1,0 +1,41 @@
+"""Builds and runs ringmq."""
+
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from .paths import REPOSITORY, TARGET
+from .ports import free_port
+from .process import Process
+from .server import Server
+
+
+def build_ringmq(binary: str = "ringmq") -> Path:
+    """Builds one of the package's binaries for release."""
+    subprocess.run(["cargo", "build", "--release", "--bin", binary], cwd=REPOSITORY, check=True)
+    return TARGET / "release" / binary
+
+
+class Ringmq(Server):
+    """`ringmq serve`, with its data and its log in `directory`."""
+
+    def __init__(
+        self,
+        binary: Path,
+        directory: Path,
+        flags: Sequence[str] = (),
+        launcher: Sequence[str] = (),
+    ) -> None:
+        """`launcher` goes before the command, and must exec it: `taskset -c 0`, for example."""
+        namesrv_port, broker_port = free_port(), free_port()
+        command = [
+            *launcher,
+            str(binary.resolve()),
+            "serve",
+            *("--data-dir", str(directory / "data")),
+            *("--namesrv-port", str(namesrv_port)),
+            *("--broker-port", str(broker_port)),
+            *flags,
+        ]
+        process = Process(command, "^ringmq ready", directory / "broker.log")
+        super().__init__(namesrv_port, broker_port, [process])
