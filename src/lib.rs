@@ -1,2 +1,5 @@
 //! The inside of the `ringmq` and `ringmq-loadgen` commands. Not a public interface.
 #![doc(hidden)]
+
+pub mod model;
+pub mod wire;

@@ -1,0 +1,61 @@
+//! Numbers that must not be mixed up.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident($inner:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize)]
+        pub struct $name(pub $inner);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(formatter)
+            }
+        }
+    };
+}
+
+number! {
+    /// A byte position in the CommitLog that all queues share; RocketMQ's "physical offset".
+    LogPosition(u64)
+}
+number! {
+    /// A message's place in one queue, counted in messages. Consumers commit these.
+    QueueOffset(u64)
+}
+number! {
+    /// One life of a topic. Never reused, so a topic made again under its old name starts empty.
+    TopicId(u32)
+}
+number! {
+    /// A queue's number within its topic.
+    QueueId(u32)
+}
+number! {
+    /// A shard of the running process. Never stored, so the core count may change.
+    ShardId(usize)
+}
+
+impl LogPosition {
+    pub fn plus(self, bytes: usize) -> Self {
+        Self(self.0 + bytes as u64)
+    }
+}
+
+impl QueueOffset {
+    pub fn plus(self, messages: usize) -> Self {
+        Self(self.0 + messages as u64)
+    }
+}
+
+impl TopicId {
+    /// Marks a log entry that belongs to no topic, and that every shard applies.
+    pub const EVERY_SHARD: Self = Self(0);
+
+    pub fn owner(self, shards: usize) -> ShardId {
+        ShardId(self.0 as usize % shards)
+    }
+}

@@ -1,0 +1,19 @@
+//! Limits that clients can see. `docs/limits.md` lists them.
+
+/// A message body, or a whole batch.
+pub const BODY_BYTES: usize = 4 << 20;
+/// Clients read the length of the properties as an `i16`.
+pub const PROPERTIES_BYTES: usize = i16::MAX as usize;
+/// Clients read the length of a record's topic as an `i8`.
+pub const TOPIC_NAME_BYTES: usize = 127;
+pub const GROUP_NAME_BYTES: usize = 255;
+pub const CLIENT_ID_BYTES: usize = 255;
+pub const FILTER_BYTES: usize = 16 << 10;
+/// The offset ids of a batch must fit the header of its reply.
+pub const BATCH_MESSAGES: usize = 16_384;
+
+pub const TOPICS: usize = 200_000;
+pub const QUEUES_PER_TOPIC: u32 = 131_072;
+pub const QUEUES: usize = 2_000_000;
+pub const GROUPS: usize = 50_000;
+pub const ATTRIBUTES_BYTES: usize = 2048;

@@ -1,0 +1,63 @@
+//! Topic and group names: what is legal, and the names that clients derive from others.
+
+use super::limits;
+
+pub const RETRY_PREFIX: &str = "%RETRY%";
+pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+/// Producers use this topic's route to send to a topic that does not exist yet.
+pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
+
+/// RocketMQ keeps its own state in these, so tools expect that no client writes to them.
+const RESERVED_TOPICS: [&str; 7] = [
+    AUTO_CREATE_TEMPLATE,
+    "SCHEDULE_TOPIC_XXXX",
+    "RMQ_SYS_TRANS_HALF_TOPIC",
+    "RMQ_SYS_TRANS_OP_HALF_TOPIC",
+    "TRANS_CHECK_MAX_TIME_TOPIC",
+    "SELF_TEST_TOPIC",
+    "OFFSET_MOVED_EVENT",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NameError {
+    #[error("the {0} name is empty")]
+    Empty(&'static str),
+    #[error("the {what} name is {length} bytes long; the limit is {limit}")]
+    TooLong { what: &'static str, length: usize, limit: usize },
+    #[error("the {what} name {name:?} holds {found:?}; use only letters, digits and _ - % |")]
+    Character { what: &'static str, name: String, found: char },
+}
+
+pub fn check_topic(name: &str) -> Result<(), NameError> {
+    check("topic", name, limits::TOPIC_NAME_BYTES)
+}
+
+pub fn check_group(name: &str) -> Result<(), NameError> {
+    check("group", name, limits::GROUP_NAME_BYTES)
+}
+
+fn check(what: &'static str, name: &str, limit: usize) -> Result<(), NameError> {
+    if name.is_empty() {
+        return Err(NameError::Empty(what));
+    }
+    if name.len() > limit {
+        return Err(NameError::TooLong { what, length: name.len(), limit });
+    }
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '%' | '|');
+    match name.chars().find(|&c| !is_legal(c)) {
+        Some(found) => Err(NameError::Character { what, name: name.to_owned(), found }),
+        None => Ok(()),
+    }
+}
+
+pub fn is_reserved_topic(name: &str) -> bool {
+    RESERVED_TOPICS.contains(&name) || name.starts_with("rmq_sys_")
+}
+
+pub fn retry_topic(group: &str) -> String {
+    format!("{RETRY_PREFIX}{group}")
+}
+
+pub fn dead_letter_topic(group: &str) -> String {
+    format!("{DEAD_LETTER_PREFIX}{group}")
+}

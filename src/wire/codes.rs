@@ -1,0 +1,81 @@
+//! Remoting's request and response codes.
+
+pub mod request {
+    pub const SEND: i32 = 10;
+    pub const PULL: i32 = 11;
+    pub const QUERY_BY_KEY: i32 = 12;
+    pub const READ_OFFSET: i32 = 14;
+    pub const COMMIT_OFFSET: i32 = 15;
+    pub const UPDATE_TOPIC: i32 = 17;
+    pub const ALL_TOPIC_CONFIGS: i32 = 21;
+    pub const OFFSET_BY_TIME: i32 = 29;
+    pub const MAX_OFFSET: i32 = 30;
+    pub const MIN_OFFSET: i32 = 31;
+    pub const OLDEST_TIME: i32 = 32;
+    pub const VIEW_BY_POSITION: i32 = 33;
+    pub const HEARTBEAT: i32 = 34;
+    pub const UNREGISTER: i32 = 35;
+    pub const SEND_BACK: i32 = 36;
+    pub const END_TRANSACTION: i32 = 37;
+    pub const GROUP_MEMBERS: i32 = 38;
+    pub const CHECK_TRANSACTION: i32 = 39;
+    pub const REBALANCE: i32 = 40;
+    pub const LOCK_QUEUES: i32 = 41;
+    pub const UNLOCK_QUEUES: i32 = 42;
+    pub const CHECK_FILTER: i32 = 46;
+    pub const ROUTE: i32 = 105;
+    pub const CLUSTER: i32 = 106;
+    pub const UPDATE_GROUP: i32 = 200;
+    pub const ALL_GROUP_CONFIGS: i32 = 201;
+    pub const TOPIC_STATS: i32 = 202;
+    pub const CONSUMER_CONNECTIONS: i32 = 203;
+    pub const PRODUCER_CONNECTIONS: i32 = 204;
+    pub const ALL_TOPICS: i32 = 206;
+    pub const DELETE_GROUP: i32 = 207;
+    pub const CONSUME_STATS: i32 = 208;
+    pub const DELETE_TOPIC: i32 = 215;
+    pub const DELETE_TOPIC_ROUTE: i32 = 216;
+    pub const TOPICS_OF_CLUSTER: i32 = 224;
+    pub const GROUPS_OF_TOPIC: i32 = 300;
+    pub const SEND_SHORT: i32 = 310;
+    pub const SEND_BATCH: i32 = 320;
+    pub const SEND_REPLY: i32 = 324;
+    pub const SEND_REPLY_SHORT: i32 = 325;
+    pub const DELIVER_REPLY: i32 = 326;
+    pub const TOPIC_CONFIG: i32 = 351;
+    pub const GROUP_CONFIG: i32 = 352;
+    pub const LITE_PULL: i32 = 361;
+    pub const RECALL: i32 = 370;
+    pub const ASSIGNMENT: i32 = 400;
+    pub const SET_REQUEST_MODE: i32 = 401;
+    pub const POP: i32 = 200_050;
+    pub const ACK: i32 = 200_051;
+    pub const CHANGE_INVISIBILITY: i32 = 200_053;
+    pub const BATCH_ACK: i32 = 200_151;
+}
+
+pub mod response {
+    pub const SUCCESS: i32 = 0;
+    pub const ERROR: i32 = 1;
+    pub const BUSY: i32 = 2;
+    pub const NOT_SUPPORTED: i32 = 3;
+    pub const FLUSH_TIMEOUT: i32 = 10;
+    pub const ILLEGAL_MESSAGE: i32 = 13;
+    pub const UNAVAILABLE: i32 = 14;
+    pub const NO_PERMISSION: i32 = 16;
+    pub const NO_TOPIC: i32 = 17;
+    pub const PULL_NOTHING_NEW: i32 = 19;
+    pub const PULL_AGAIN: i32 = 20;
+    pub const PULL_OFFSET_MOVED: i32 = 21;
+    pub const NOT_FOUND: i32 = 22;
+    pub const BAD_FILTER: i32 = 23;
+    pub const NO_SUBSCRIPTION: i32 = 24;
+    pub const STALE_SUBSCRIPTION: i32 = 25;
+    pub const NO_GROUP: i32 = 26;
+    pub const INVALID_PARAMETER: i32 = 29;
+    pub const GROUP_OFFLINE: i32 = 206;
+    pub const NO_MESSAGE: i32 = 208;
+    pub const POP_FULL: i32 = 209;
+    pub const POP_NOTHING_NEW: i32 = 210;
+    pub const ILLEGAL_OPERATION: i32 = 604;
+}

@@ -1,0 +1,26 @@
+//! Codecs for RocketMQ's Remoting protocol. No I/O, and no allocation per message.
+
+pub mod batch;
+pub mod bodies;
+pub mod codes;
+mod cursor;
+pub mod frame;
+pub mod header;
+mod json_header;
+pub mod offset_id;
+pub mod properties;
+pub mod record;
+
+pub use cursor::Cursor;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum WireError {
+    #[error("a frame claims {0} bytes; the limits are 4 and {max}", max = frame::MAX_BYTES)]
+    FrameLength(u32),
+    #[error("a header claims {0} bytes, more than its frame holds or the limit allows")]
+    HeaderLength(usize),
+    #[error("header encoding {0} is neither JSON (0) nor ROCKETMQ (1)")]
+    Encoding(u8),
+    #[error("malformed {0}")]
+    Malformed(&'static str),
+}

@@ -1,0 +1,89 @@
+//! A message's properties: `name 0x01 value 0x02`, repeated, with no escaping.
+
+pub const TAGS: &str = "TAGS";
+pub const KEYS: &str = "KEYS";
+pub const UNIQUE_KEY: &str = "UNIQ_KEY";
+pub const CLUSTER: &str = "CLUSTER";
+pub const POP_HANDLE: &str = "POP_CK";
+pub const WAIT: &str = "WAIT";
+pub const DELAY_LEVEL: &str = "DELAY";
+pub const DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
+pub const DELAY_MILLIS: &str = "TIMER_DELAY_MS";
+pub const DELIVER_AT: &str = "TIMER_DELIVER_MS";
+pub const TRANSACTIONAL: &str = "TRAN_MSG";
+pub const PRODUCER_GROUP: &str = "PGROUP";
+pub const SHARDING_KEY: &str = "__SHARDINGKEY";
+pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
+pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+
+const AFTER_NAME: u8 = 1;
+const AFTER_VALUE: u8 = 2;
+
+/// Every pair, in order. Like the Java client, it skips a pair with no name or no value.
+pub fn iter(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
+    std::iter::from_fn(move || {
+        while !text.is_empty() {
+            let end = memchr::memchr(AFTER_VALUE, text.as_bytes()).unwrap_or(text.len());
+            let pair = &text[..end];
+            text = text.get(end + 1..).unwrap_or("");
+            match pair.bytes().position(|byte| byte == AFTER_NAME) {
+                Some(at) if at > 0 && at + 1 < end => return Some((&pair[..at], &pair[at + 1..])),
+                _ => {}
+            }
+        }
+        None
+    })
+}
+
+/// Of two pairs with one name, the last counts.
+pub fn get<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    iter(text).filter(|pair| pair.0 == name).last().map(|pair| pair.1)
+}
+
+pub fn push(text: &mut String, name: &str, value: &str) {
+    if text.as_bytes().last().is_some_and(|&last| last != AFTER_VALUE) {
+        text.push(AFTER_VALUE.into());
+    }
+    text.push_str(name);
+    text.push(AFTER_NAME.into());
+    text.push_str(value);
+    text.push(AFTER_VALUE.into());
+}
+
+/// Appends the pairs of `from` whose names are not in `dropped`.
+pub fn push_all_but(text: &mut String, from: &str, dropped: &[&str]) {
+    for (name, value) in iter(from).filter(|pair| !dropped.contains(&pair.0)) {
+        push(text, name, value);
+    }
+}
+
+/// The properties that the store indexes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Indexed<'a> {
+    pub tag: Option<&'a str>,
+    pub unique_key: Option<&'a str>,
+    keys: &'a str,
+}
+
+impl<'a> Indexed<'a> {
+    pub fn of(text: &'a str) -> Self {
+        let mut found = Self::default();
+        for (name, value) in iter(text) {
+            match name {
+                TAGS => found.tag = Some(value),
+                UNIQUE_KEY => found.unique_key = Some(value),
+                KEYS => found.keys = value,
+                _ => {}
+            }
+        }
+        found
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.keys.split(' ').filter(|key| !key.is_empty())
+    }
+
+    pub fn all_keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.unique_key.into_iter().chain(self.keys())
+    }
+}
