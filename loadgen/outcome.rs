@@ -1,0 +1,166 @@
+//! The result of a run, as `--json` writes it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::Settings;
+
+/// Counts of traffic and all latencies cover the messages that were due after the warm-up.
+/// The audit covers the warm-up too.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub label: String,
+    pub settings: Settings,
+    /// Whether a signal cut the run short.
+    pub interrupted: bool,
+    #[serde(flatten)]
+    pub traffic: Traffic,
+    #[serde(flatten)]
+    pub audit: Findings,
+    /// From the end of the warm-up to the last acknowledgement; in a replay, the last message.
+    pub elapsed_seconds: f64,
+    pub acked_per_second: f64,
+    pub received_per_second: f64,
+    /// Bytes of bodies.
+    pub acked_bytes_per_second: f64,
+    pub received_bytes_per_second: f64,
+    /// From when a send was due to its acknowledgement, or to its timeout.
+    pub send_latency_us: Latency,
+    /// To a consumer: from when the send was due, a timer was due, or a transaction was committed.
+    pub end_to_end_latency_us: Latency,
+    /// How long after its time the load generator got to a send. The latencies include it.
+    pub lateness_us: Latency,
+    /// The load generator's own CPU time after the warm-up.
+    pub cpu_seconds: f64,
+    pub cpu_us_per_message: f64,
+    pub warmup: Traffic,
+    /// How often each thing went wrong, by cause.
+    pub errors: BTreeMap<String, u64>,
+    /// Each second, by when the acknowledgement or the message arrived.
+    pub seconds: Vec<Interval>,
+    /// The same for each ten seconds.
+    pub windows: Vec<Interval>,
+    /// The run at the highest rate that follows when no rate is given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak: Option<Box<Outcome>>,
+    /// The writing of a backlog. The figures above are then those of reading it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fill: Option<Box<Outcome>>,
+    /// A sweep's steps. The figures above are then those of its best step.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<Sweep>,
+}
+
+/// Counts of messages. Unless a run is interrupted, `sent` is `acked` plus `failed`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Every message that fell due, even if the broker never took it off the connection.
+    pub sent: u64,
+    pub acked: u64,
+    /// Refused, timed out, or cut off with its connection.
+    pub failed: u64,
+    /// Distinct, intact messages.
+    pub received: u64,
+    pub rolled_back: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Findings {
+    /// Acknowledged, and never delivered.
+    pub lost: u64,
+    /// Delivered again. The protocol allows it, so it does not fail the audit.
+    pub duplicated: u64,
+    /// Out of the order that the acknowledgements promised.
+    pub reordered: u64,
+    /// Delivered with other bytes, or from another queue.
+    pub corrupt: u64,
+    /// Timers delivered before their time.
+    pub early: u64,
+    /// Delivered although rolled back.
+    pub resurrected: u64,
+    /// Queue locks that a second client was given too.
+    pub double_locked: u64,
+    /// Messages of other runs or programs, which are skipped.
+    pub foreign: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Latency {
+    pub count: u64,
+    pub mean: f64,
+    pub p50: u64,
+    pub p90: u64,
+    pub p99: u64,
+    pub p999: u64,
+    pub p9999: u64,
+    pub max: u64,
+    /// Pairs of a percentile and its latency, for charts.
+    pub curve: Vec<(f64, u64)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Interval {
+    /// Counted from the end of the warm-up.
+    pub start_seconds: f64,
+    pub length_seconds: f64,
+    pub acked_per_second: f64,
+    pub received_per_second: f64,
+    pub failed: u64,
+    pub send_p50_us: u64,
+    pub send_p99_us: u64,
+    pub send_max_us: u64,
+    pub end_to_end_p50_us: u64,
+    pub end_to_end_p99_us: u64,
+    pub end_to_end_max_us: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sweep {
+    pub p99_bound_us: u64,
+    /// The highest rate that kept the bound, if any did.
+    pub best_rate: Option<u64>,
+    /// In order of rate.
+    pub steps: Vec<SweepStep>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SweepStep {
+    pub rate: u64,
+    pub acked_per_second: f64,
+    pub failed: u64,
+    pub send_p50_us: u64,
+    pub send_p99_us: u64,
+    pub end_to_end_p50_us: u64,
+    pub end_to_end_p99_us: u64,
+    pub kept_bound: bool,
+}
+
+impl Traffic {
+    pub fn add(&mut self, other: &Self) {
+        self.sent += other.sent;
+        self.acked += other.acked;
+        self.failed += other.failed;
+        self.received += other.received;
+        self.rolled_back += other.rolled_back;
+    }
+}
+
+impl Findings {
+    pub fn add(&mut self, other: &Self) {
+        self.lost += other.lost;
+        self.duplicated += other.duplicated;
+        self.reordered += other.reordered;
+        self.corrupt += other.corrupt;
+        self.early += other.early;
+        self.resurrected += other.resurrected;
+        self.double_locked += other.double_locked;
+        self.foreign += other.foreign;
+    }
+
+    /// Whether the broker kept every promise.
+    pub fn passed(&self) -> bool {
+        let Self { lost, reordered, corrupt, early, resurrected, double_locked, .. } = *self;
+        lost + reordered + corrupt + early + resurrected + double_locked == 0
+    }
+}
