@@ -1,0 +1,1 @@
+"""Turns recorded results into verdicts, tables and charts."""

@@ -1,0 +1,68 @@
+"""One running peer, seen from outside: its CPU time, its memory, and whether it may run."""
+
+import os
+import re
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness import Server
+
+from .peers import Peer
+
+_QUIET_SHARE = 0.1
+_GLANCE_SECONDS = 0.1
+_SETTLE_SECONDS = 3
+
+
+@dataclass
+class Broker:
+    peer: Peer
+    server: Server
+    directory: Path
+    ready_seconds: float
+    warm: bool = False
+    # The kinds of load that its JIT compiler has seen.
+    shapes: set[tuple[int, int, str]] = field(default_factory=set)
+    has_backlog: bool = False
+
+    @property
+    def data(self) -> Path:
+        return self.directory / "data"
+
+    def cpu_seconds(self) -> float:
+        # The id that clock_getcpuclockid gives: nanoseconds, where /proc counts in 10 ms ticks.
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in self.server.pids)
+
+    def memory_mib(self, name: str = "VmRSS") -> float:
+        """A line of /proc's status, for the broker alone: a separate name server is not counted."""
+        status = Path(f"/proc/{self.server.broker.pid}/status").read_text()
+        line = re.search(rf"^{name}:\s*(\d+)", status, re.MULTILINE)
+        if line is None:
+            raise ProcessLookupError("the broker has exited")
+        return int(line[1]) / 1024
+
+    def reset_peak_memory(self) -> None:
+        Path(f"/proc/{self.server.broker.pid}/clear_refs").write_text("5")
+
+    def settle(self) -> None:
+        """Waits for work left from the last round, or put off by a pause, to end."""
+        deadline = time.monotonic() + _SETTLE_SECONDS
+        while time.monotonic() < deadline:
+            before = self.cpu_seconds()
+            time.sleep(_GLANCE_SECONDS)
+            if self.cpu_seconds() - before < _QUIET_SHARE * _GLANCE_SECONDS:
+                return
+
+    def pause(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def _signal(self, number: signal.Signals) -> None:
+        with suppress(ProcessLookupError):
+            for pid in self.server.pids:
+                os.kill(pid, number)

@@ -1,0 +1,114 @@
+"""The brokers under test: what each promises, and how each is set up."""
+
+import subprocess
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness import REPOSITORY, ROCKETMQ_VERSION, Ringmq, RocketMQ, Server, fetch_rocketmq
+
+from . import servers
+from .tools import KAFKA_VERSION, NATS_VERSION, Tools, fetch_kafka, fetch_nats
+
+# The flags of RocketMQ's runbroker.sh, and those under "Java Version" in Kafka's operations guide.
+_ROCKETMQ_JVM = (
+    "-XX:+UseG1GC -XX:G1HeapRegionSize=16m -XX:G1ReservePercent=25 "
+    "-XX:InitiatingHeapOccupancyPercent=30 -XX:SoftRefLRUPolicyMSPerMB=0 -XX:+AlwaysPreTouch "
+    "-XX:-OmitStackTraceInFastThrow -XX:MaxDirectMemorySize=15g -XX:-UseLargePages"
+)
+_KAFKA_JVM = (
+    "-XX:MetaspaceSize=96m -XX:+UseG1GC -XX:MaxGCPauseMillis=20 "
+    "-XX:InitiatingHeapOccupancyPercent=35 -XX:G1HeapRegionSize=16M -XX:MinMetaspaceFreeRatio=50 "
+    "-XX:MaxMetaspaceFreeRatio=80 -XX:+ExplicitGCInvokesConcurrent"
+)
+# Its default of 32 messages a pull would cost it more round trips than the other brokers.
+_ROCKETMQ_LARGE_PULLS = {
+    "maxTransferCountOnMessageInMemory": "256",
+    "maxTransferBytesOnMessageInMemory": "1048576",
+    "maxTransferCountOnMessageInDisk": "256",
+    "maxTransferBytesOnMessageInDisk": "1048576",
+}
+
+# A peer is paused while another is measured, and must not then take itself for dead.
+_DAY_MS = "86400000"
+_NAMESRV_PAUSABLE = {"scanNotActiveBrokerInterval": _DAY_MS, "serverChannelMaxIdleTimeSeconds": "0"}
+_BROKER_PAUSABLE = {"clientChannelMaxIdleTimeSeconds": "0"}
+_KAFKA_PAUSABLE = {"broker.session.timeout.ms": _DAY_MS}
+# A deleted topic's files go at once, instead of during a later round.
+_KAFKA_TIDY = {"log.segment.delete.delay.ms": "0"}
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    title: str
+    ack: str
+    kind: str
+    version: str = ""
+    properties: Mapping[str, str] = field(default_factory=dict)
+    jvm: str = ""
+    fetch: Callable[[], object] = lambda: None
+
+    def jvm_flags(self, heap: str) -> list[str]:
+        return [f"-Xms{heap}", f"-Xmx{heap}", *self.jvm.split()] if self.jvm else []
+
+    def server(self, directory: Path, tools: Tools, heap: str) -> Server:
+        match self.kind:
+            case "ringmq":
+                return Ringmq(tools.ringmq, directory, self._assignments())
+            case "rocketmq":
+                return self._rocketmq(directory, heap)
+            case "kafka":
+                return servers.kafka(directory, self.properties, self.jvm_flags(heap))
+            case _:
+                return servers.nats(directory)
+
+    def describe(self, heap: str) -> dict[str, str]:
+        return {
+            "version": self.version or _own_version(),
+            "ack": self.ack,
+            "settings": " ".join([*self._assignments(), *self.jvm_flags(heap)]),
+        }
+
+    def _assignments(self) -> list[str]:
+        return [f"{key}={value}" for key, value in self.properties.items()]
+
+    def _rocketmq(self, directory: Path, heap: str) -> Server:
+        server = RocketMQ(directory, self.properties, self.jvm_flags(heap))
+        with (directory / "namesrv" / "namesrv.properties").open("a") as configuration:
+            configuration.writelines(f"{key}={value}\n" for key, value in _NAMESRV_PAUSABLE.items())
+        return server
+
+
+def _own_version() -> str:
+    command = ["git", "describe", "--always", "--dirty"]
+    described = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=False)
+    return described.stdout.strip() or "unknown"
+
+
+def _rocketmq(name: str, title: str, ack: str, flush: str) -> Peer:
+    properties = {"flushDiskType": flush, **_ROCKETMQ_LARGE_PULLS, **_BROKER_PAUSABLE}
+    return Peer(
+        name, title, ack, "rocketmq", ROCKETMQ_VERSION, properties, _ROCKETMQ_JVM, fetch_rocketmq
+    )
+
+
+PEERS = {
+    peer.name: peer
+    for peer in (
+        Peer("ringmq", "ringmq", "disk sync", "ringmq", properties={"--retention-size": "4GiB"}),
+        _rocketmq("rocketmq", "RocketMQ", "page cache", "ASYNC_FLUSH"),
+        _rocketmq("rocketmq-sync", "RocketMQ, sync flush", "disk sync", "SYNC_FLUSH"),
+        Peer(
+            "kafka",
+            "Kafka",
+            "page cache",
+            "kafka",
+            KAFKA_VERSION,
+            {**_KAFKA_PAUSABLE, **_KAFKA_TIDY},
+            _KAFKA_JVM,
+            fetch_kafka,
+        ),
+        Peer("nats", "NATS JetStream", "page cache", "nats", NATS_VERSION, fetch=fetch_nats),
+    )
+}
