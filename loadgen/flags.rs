@@ -125,6 +125,10 @@ pub struct Flags {
     /// Send requests in flight at --rate max [default: 2048, or as many as make 8MiB]
     #[arg(long, value_name = "N", help_heading = "Tuning")]
     pub in_flight: Option<usize>,
+    /// At --rate max, sends wait while consumers are this many messages behind; 0 never waits
+    /// [default: 16 times the messages in flight]
+    #[arg(long, value_name = "N", help_heading = "Tuning")]
+    pub max_lag: Option<usize>,
     /// Messages asked for in one pull; a POP asks for at most 32
     #[arg(long, value_name = "N", default_value_t = 256, help_heading = "Tuning")]
     pub pull_batch: usize,
@@ -137,7 +141,7 @@ pub struct Flags {
     /// Event-loop threads, each with its own connections and queues [default: a quarter of the CPUs]
     #[arg(long, value_name = "N", help_heading = "Tuning")]
     pub threads: Option<usize>,
-    /// A send fails this long after it was due, and consumers stop after this long with no message
+    /// How long a send waits to be written, and then answered; and consumers for a missing message
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_time, help_heading = "Tuning")]
     pub timeout: Duration,
 

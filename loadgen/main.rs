@@ -1,14 +1,134 @@
 //! `ringmq-loadgen`: an open-loop load generator that audits every message.
-#![allow(dead_code)]
 
+mod audit;
+mod engine;
 mod flags;
+mod interrupt;
+mod measure;
 mod outcome;
+mod own_broker;
 mod payload;
+mod report;
+mod scenario;
 mod settings;
+mod sweep;
+mod target;
 
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::ExitCode;
+use std::{env, fs, thread};
+
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
-fn main() -> anyhow::Result<()> {
-    settings::Settings::from_flags(&flags::CommandLine::parse().flags, 1)?;
-    anyhow::bail!("the engine is not built yet")
+use flags::{Command, CommandLine, Flags};
+use outcome::Outcome;
+use own_broker::OwnBroker;
+use report::Progress;
+use scenario::Scenario;
+use settings::Settings;
+use target::Target;
+
+const AUDIT_FAILED: u8 = 1;
+const COULD_NOT_RUN: u8 = 2;
+const INTERRUPTED: u8 = 130;
+
+fn main() -> ExitCode {
+    let mut arguments = env::args_os().skip(1);
+    if arguments.next().is_some_and(|first| first == own_broker::HIDDEN_ARGUMENT) {
+        return own_broker::serve(arguments);
+    }
+    let line = CommandLine::parse();
+    let result = match &line.command {
+        Some(Command::Compare { first, second, html }) => compare(first, second, html),
+        None => measure(&line.flags),
+    };
+    match result {
+        _ if interrupt::is_requested() => ExitCode::from(INTERRUPTED),
+        Ok(code) => code,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(COULD_NOT_RUN)
+        }
+    }
+}
+
+fn measure(flags: &Flags) -> Result<ExitCode> {
+    let settings = Settings::from_flags(flags, thread::available_parallelism()?.get())?;
+    [&flags.json, &flags.html].into_iter().flatten().try_for_each(|path| check_output(path))?;
+    interrupt::catch_signals()?;
+    let progress = Progress::new(flags.quiet);
+    if cfg!(debug_assertions) {
+        progress.note("This is a debug build, which is many times slower; add --release.");
+    }
+
+    let (name_server, mut own_broker) = match &flags.server {
+        Some(server) => (server.clone(), None),
+        None => {
+            let broker = OwnBroker::start(flags)?;
+            progress.note(&format!("Started a broker in {}", broker.folder().display()));
+            (broker.name_server.clone(), Some(broker))
+        }
+    };
+    let target = &Target::find(&name_server, &settings)?;
+    let (settings, progress, own) = (&settings, &progress, own_broker.as_ref());
+    let result = Scenario { flags, settings, target, own_broker: own, progress }.run();
+    progress.clear();
+    // If the broker has died, that explains whatever else went wrong.
+    let liveness = own_broker.as_mut().map_or(Ok(()), OwnBroker::check_alive);
+    let mut outcome = match result {
+        Ok(outcome) => outcome,
+        Err(error) => return liveness.and(Err(error)),
+    };
+
+    let label = flags.label.as_ref().or(flags.server.as_ref());
+    outcome.label = label.map_or("ringmq", String::as_str).to_owned();
+    print(&report::summary(&outcome));
+    if let Some(path) = &flags.json {
+        write(path, &(serde_json::to_string_pretty(&outcome)? + "\n"))?;
+    }
+    if let Some(path) = &flags.html {
+        write(path, &report::html(&[&outcome]))?;
+    }
+    liveness?;
+    if !outcome.audit.passed() {
+        return Ok(ExitCode::from(AUDIT_FAILED));
+    }
+    let traffic = outcome.traffic;
+    ensure!(traffic.acked > 0 || traffic.sent == 0, "the broker acknowledged no message");
+    Ok(ExitCode::SUCCESS)
+}
+
+fn compare(first: &Path, second: &Path, html: &Path) -> Result<ExitCode> {
+    let (mut a, mut b) = (read_outcome(first)?, read_outcome(second)?);
+    if a.label == b.label {
+        (a.label, b.label) = (first.display().to_string(), second.display().to_string());
+    }
+    write(html, &report::html(&[&a, &b]))?;
+    print(&format!("{}\nWrote {}\n", report::comparison(&a, &b), html.display()));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn read_outcome(path: &Path) -> Result<Outcome> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    serde_json::from_slice(&bytes)
+        .with_context(|| format!("{} is not a result of ringmq-loadgen --json", path.display()))
+}
+
+/// Fails before a long run, rather than after it.
+fn check_output(path: &Path) -> Result<()> {
+    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    ensure!(!path.is_dir(), "cannot write {}: it is a folder", path.display());
+    ensure!(folder.is_dir(), "cannot write {}: its folder does not exist", path.display());
+    Ok(())
+}
+
+fn write(path: &Path, text: &str) -> Result<()> {
+    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A reader that has gone away, as `head` does, must not cost the result files.
+fn print(text: &str) {
+    _ = io::stdout().write_all(text.as_bytes());
 }

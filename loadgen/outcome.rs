@@ -124,7 +124,7 @@ pub struct Sweep {
     pub steps: Vec<SweepStep>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SweepStep {
     pub rate: u64,
     pub acked_per_second: f64,

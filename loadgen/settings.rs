@@ -95,6 +95,7 @@ pub struct Settings {
     pub keys: usize,
     pub topic_prefix: String,
     pub in_flight: usize,
+    pub max_lag: usize,
     pub pull_batch: usize,
     pub commit_offsets: bool,
     pub header: HeaderFormat,
@@ -126,6 +127,8 @@ impl Settings {
             (_, true) => (Rate::Max, 3_600),
             _ => (Rate::PerSecond(DEFAULT_RATE), 6),
         };
+        let fitting = (8 << 20) / (size * flags.batch);
+        let in_flight = flags.in_flight.unwrap_or(fitting.min(2048) * threads);
         Ok(Self {
             server: flags.server.clone(),
             mode: flags.mode,
@@ -143,9 +146,8 @@ impl Settings {
             rollback_percent: flags.rollback_percent,
             keys: flags.keys,
             topic_prefix: flags.topic_prefix.clone(),
-            in_flight: flags
-                .in_flight
-                .unwrap_or(((8 << 20) / (size * flags.batch)).min(2048) * threads),
+            in_flight,
+            max_lag: flags.max_lag.unwrap_or(16 * in_flight * flags.batch),
             pull_batch: flags.pull_batch,
             commit_offsets: flags.commit_offsets,
             header: flags.header,

@@ -1,0 +1,372 @@
+//! Follows each message from its send to its delivery, and then forgets it.
+//!
+//! So memory follows the consumers' lag, not the length of the run.
+//!
+//! A broker may store sends that are in flight together in any order, even those of one
+//! connection. What it does promise, and what counts as reordered when it is broken:
+//!
+//! - a message sent after another's acknowledgement gets a higher offset in their queue;
+//! - a message is delivered at the offset that was acknowledged;
+//! - a queue's messages are delivered in the order of their offsets;
+//! - the messages of one ordering key are delivered in the order of their sends.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use super::Delivery;
+use crate::measure::Nanos;
+use crate::outcome::Findings;
+use crate::settings::Mode;
+
+/// A message that this many later ones have overtaken is probably lost, and is set aside so that
+/// it does not keep those in memory.
+const STRAGGLER_DISTANCE: u64 = 1 << 18;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Promises {
+    /// Someone consumes, so an acknowledged message must arrive.
+    pub delivery: bool,
+    /// An acknowledgement names the offset at which the message will be read.
+    pub offsets: bool,
+    /// Messages come from the queue that they were sent to, in its order.
+    pub queue_order: bool,
+    /// The number of ordering keys, or 0. A message's key is its sequence number modulo this.
+    pub keys: usize,
+}
+
+impl Promises {
+    pub fn of(mode: Mode, has_consumers: bool, keys: usize) -> Self {
+        Self {
+            delivery: has_consumers,
+            offsets: matches!(mode, Mode::Normal | Mode::Fifo),
+            queue_order: mode != Mode::Pop,
+            keys: if mode == Mode::Fifo { keys } else { 0 },
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    InFlight,
+    Stored,
+    /// Refused, or rolled back.
+    Discarded,
+    /// Timed out or cut off: it may arrive, but need not.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timing {
+    /// What its latency counts from.
+    pub since: Nanos,
+    /// False during the warm-up.
+    pub is_measured: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    since: Nanos,
+    sent_at: Nanos,
+    /// One past the highest offset that its queue had acknowledged when it was sent.
+    lowest_offset: u64,
+    /// From its acknowledgement or its delivery, whichever came first.
+    offset: u64,
+    queue: u32,
+    fate: Fate,
+    is_delivered: bool,
+    is_measured: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct QueueEnds {
+    acked: u64,
+    delivered: u64,
+}
+
+pub struct Ledger {
+    promises: Promises,
+    /// Every message from the sequence number `first` on.
+    entries: VecDeque<Entry>,
+    first: u64,
+    /// Earlier messages that may still arrive.
+    stragglers: FxHashMap<u64, Entry>,
+    queues: Vec<QueueEnds>,
+    last_of_key: Vec<u64>,
+    /// No message before this one is in flight.
+    first_in_flight: u64,
+    newest_delivered: u64,
+    in_flight: usize,
+    awaited: u64,
+    findings: Findings,
+}
+
+impl Ledger {
+    pub fn new(promises: Promises, queues: usize) -> Self {
+        Self {
+            promises,
+            entries: VecDeque::new(),
+            first: 0,
+            stragglers: FxHashMap::default(),
+            queues: vec![QueueEnds::default(); queues],
+            last_of_key: vec![0; promises.keys],
+            first_in_flight: 0,
+            newest_delivered: 0,
+            in_flight: 0,
+            awaited: 0,
+            findings: Findings::default(),
+        }
+    }
+
+    /// Returns the message's sequence number. They count up from 0.
+    pub fn send(&mut self, queue: usize, timing: Timing, now: Nanos) -> u64 {
+        self.entries.push_back(Entry {
+            since: timing.since,
+            sent_at: now,
+            lowest_offset: self.queues[queue].acked,
+            offset: 0,
+            queue: queue as u32,
+            fate: Fate::InFlight,
+            is_delivered: false,
+            is_measured: timing.is_measured,
+        });
+        self.in_flight += 1;
+        self.next_sequence() - 1
+    }
+
+    pub fn next_sequence(&self) -> u64 {
+        self.first + self.entries.len() as u64
+    }
+
+    /// Ends a message's flight; `offset` counts only if it is stored. None if it had ended before.
+    pub fn answer(&mut self, sequence: u64, fate: Fate, offset: u64) -> Option<Timing> {
+        let entry = self.entries.get_mut(sequence.checked_sub(self.first)? as usize)?;
+        if entry.fate != Fate::InFlight {
+            return None;
+        }
+        entry.fate = fate;
+        self.in_flight -= 1;
+        if fate == Fate::Stored {
+            if self.promises.offsets {
+                let has_moved = entry.is_delivered && entry.offset != offset;
+                self.findings.reordered += u64::from(has_moved || offset < entry.lowest_offset);
+                let ends = &mut self.queues[entry.queue as usize];
+                ends.acked = ends.acked.max(offset.saturating_add(1));
+            }
+            entry.offset = offset;
+            self.awaited += u64::from(self.promises.delivery && !entry.is_delivered);
+        }
+        Some(Timing { since: entry.since, is_measured: entry.is_measured })
+    }
+
+    /// Makes the latency of a message's delivery count from `now`.
+    pub fn restart_clock(&mut self, sequence: u64, now: Nanos) {
+        if let Some(entry) = self.entries.get_mut(sequence.wrapping_sub(self.first) as usize) {
+            entry.since = now;
+        }
+    }
+
+    /// Returns the message's timing if this is its first delivery, and a sound one.
+    pub fn deliver(&mut self, delivery: Delivery) -> Option<Timing> {
+        let sequence = delivery.stamp.sequence;
+        let was_sent = sequence < self.next_sequence();
+        let mut straggler;
+        let entry = match sequence.checked_sub(self.first) {
+            Some(index) => self.entries.get_mut(index as usize),
+            None => {
+                straggler = self.stragglers.remove(&sequence);
+                straggler.as_mut()
+            }
+        };
+        let Some(entry) = entry.filter(|entry| !entry.is_delivered) else {
+            match delivery.is_intact && was_sent {
+                true => self.findings.duplicated += 1,
+                false => self.findings.corrupt += 1,
+            }
+            return None;
+        };
+        entry.is_delivered = true;
+        self.awaited -= u64::from(entry.fate == Fate::Stored);
+        self.newest_delivered = self.newest_delivered.max(sequence);
+
+        let is_stored = entry.fate == Fate::Stored;
+        let mut is_reordered =
+            self.promises.offsets && is_stored && entry.offset != delivery.offset;
+        entry.offset = delivery.offset;
+        let is_misplaced = self.promises.queue_order && entry.queue as usize != delivery.queue;
+        if !delivery.is_intact || is_misplaced {
+            self.findings.corrupt += 1;
+            return None;
+        }
+        if self.promises.queue_order {
+            let ends = &mut self.queues[delivery.queue];
+            is_reordered |= delivery.offset < ends.delivered;
+            ends.delivered = ends.delivered.max(delivery.offset.saturating_add(1));
+        }
+        // A key's next send does not wait for one that timed out, so that one may come late.
+        if self.promises.keys > 0 && entry.fate != Fate::Unknown {
+            let last = &mut self.last_of_key[(sequence % self.promises.keys as u64) as usize];
+            is_reordered |= sequence < *last;
+            *last = sequence.max(*last);
+        }
+        self.findings.reordered += u64::from(is_reordered);
+        Some(Timing { since: entry.since, is_measured: entry.is_measured })
+    }
+
+    /// Drops the oldest messages, as far as nothing more can be learned about them.
+    pub fn forget_settled(&mut self) {
+        while let Some(entry) = self.entries.front() {
+            let may_arrive = self.promises.delivery && !entry.is_delivered;
+            let is_overtaken = self.first + STRAGGLER_DISTANCE < self.newest_delivered;
+            match entry.fate {
+                Fate::InFlight => break,
+                Fate::Stored if may_arrive && !is_overtaken => break,
+                Fate::Stored | Fate::Unknown if may_arrive => {
+                    self.stragglers.insert(self.first, *entry);
+                }
+                _ => {}
+            }
+            self.entries.pop_front();
+            self.first += 1;
+        }
+    }
+
+    pub fn is_in_flight(&self, sequence: u64) -> bool {
+        let entry = self.entries.get(sequence.wrapping_sub(self.first) as usize);
+        entry.is_some_and(|entry| entry.fate == Fate::InFlight)
+    }
+
+    /// The oldest message in flight, and when it was sent.
+    pub fn oldest_in_flight(&mut self) -> Option<(u64, Nanos)> {
+        self.first_in_flight = self.first_in_flight.max(self.first);
+        loop {
+            let entry = self.entries.get((self.first_in_flight - self.first) as usize)?;
+            if entry.fate == Fate::InFlight {
+                return Some((self.first_in_flight, entry.sent_at));
+            }
+            self.first_in_flight += 1;
+        }
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// Messages that are acknowledged and not yet delivered. At the end of a run, they are lost.
+    pub fn awaited(&self) -> u64 {
+        self.awaited
+    }
+
+    pub fn take_findings(&mut self) -> Findings {
+        std::mem::take(&mut self.findings)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::payload::Stamp;
+
+    const TIMING: Timing = Timing { since: 5, is_measured: true };
+
+    fn ledger(mode: Mode, sends: usize) -> Ledger {
+        let mut ledger = Ledger::new(Promises::of(mode, true, 2), 2);
+        (0..sends).for_each(|_| _ = ledger.send(0, TIMING, 9));
+        ledger
+    }
+
+    fn at(sequence: u64, offset: u64) -> Delivery {
+        Delivery { stamp: Stamp { sender: 1, sequence }, queue: 0, offset, is_intact: true }
+    }
+
+    fn only_reordered(reordered: u64) -> Findings {
+        Findings { reordered, ..Findings::default() }
+    }
+
+    #[test]
+    fn sends_in_flight_together_may_be_stored_in_either_order() {
+        let mut ledger = ledger(Mode::Normal, 2);
+        ledger.answer(1, Fate::Stored, 0);
+        assert_eq!(ledger.deliver(at(1, 0)), Some(TIMING));
+        assert_eq!(ledger.deliver(at(0, 1)), Some(TIMING));
+        ledger.answer(0, Fate::Stored, 1);
+
+        assert_eq!((ledger.awaited(), ledger.take_findings()), (0, Findings::default()));
+    }
+
+    #[test]
+    fn a_send_stored_before_one_that_was_already_acknowledged_is_reordered() {
+        let mut ledger = ledger(Mode::Normal, 1);
+        ledger.answer(0, Fate::Stored, 7);
+        let later = ledger.send(0, TIMING, 9);
+        ledger.answer(later, Fate::Stored, 6);
+
+        assert_eq!(ledger.take_findings(), only_reordered(1));
+    }
+
+    #[test]
+    fn a_delivery_at_another_offset_is_reordered_whether_before_or_after_the_ack() {
+        let mut ledger = ledger(Mode::Normal, 2);
+        ledger.answer(1, Fate::Stored, 1);
+        ledger.deliver(at(1, 0));
+        ledger.deliver(at(0, 1));
+        ledger.answer(0, Fate::Stored, 0);
+
+        assert_eq!(ledger.take_findings(), only_reordered(2));
+    }
+
+    #[test]
+    fn falling_offsets_are_reordered_for_a_pull_but_not_for_a_pop() {
+        for (mode, reordered) in [(Mode::Normal, 1), (Mode::Timer, 1), (Mode::Pop, 0)] {
+            let mut ledger = ledger(mode, 2);
+            ledger.deliver(at(1, 1));
+            ledger.deliver(at(0, 0));
+            assert_eq!(ledger.take_findings(), only_reordered(reordered), "{mode}");
+        }
+    }
+
+    #[test]
+    fn only_messages_of_one_key_must_keep_their_order() {
+        let mut ledger = ledger(Mode::Fifo, 3);
+        ledger.deliver(at(2, 0));
+        ledger.deliver(at(1, 1));
+        assert_eq!(ledger.take_findings(), only_reordered(0));
+        ledger.deliver(at(0, 2));
+        assert_eq!(ledger.take_findings(), only_reordered(1));
+    }
+
+    #[test]
+    fn a_message_from_another_queue_is_corrupt() {
+        let mut ledger = ledger(Mode::Normal, 1);
+        assert_eq!(ledger.deliver(Delivery { queue: 1, ..at(0, 0) }), None);
+        assert_eq!(ledger.take_findings().corrupt, 1);
+    }
+
+    #[test]
+    fn a_send_that_timed_out_may_arrive_once_and_is_not_missed() {
+        let mut ledger = ledger(Mode::Normal, 2);
+        ledger.answer(0, Fate::Unknown, 0);
+        ledger.answer(1, Fate::Unknown, 0);
+        ledger.forget_settled();
+
+        assert_eq!(ledger.answer(0, Fate::Stored, 0), None);
+        assert_eq!(ledger.deliver(at(0, 0)), Some(TIMING));
+        assert_eq!(ledger.deliver(at(0, 0)), None);
+        assert_eq!((ledger.awaited(), ledger.take_findings().duplicated), (0, 1));
+    }
+
+    #[test]
+    fn memory_does_not_grow_behind_a_lost_message() {
+        let mut ledger = ledger(Mode::Normal, 0);
+        for sequence in 0..STRAGGLER_DISTANCE + 10 {
+            ledger.send(0, TIMING, 9);
+            ledger.answer(sequence, Fate::Stored, sequence);
+            if sequence != 3 {
+                ledger.deliver(at(sequence, sequence));
+            }
+            ledger.forget_settled();
+        }
+
+        assert_eq!((ledger.entries.len(), ledger.stragglers.len(), ledger.awaited()), (0, 1, 1));
+    }
+}

@@ -1,0 +1,17 @@
+//! Judges what consumers receive. No clocks and no sockets.
+
+mod backlog;
+mod ledger;
+
+pub use backlog::BacklogAudit;
+pub use ledger::{Fate, Ledger, Promises, Timing};
+
+/// One message as a consumer got it.
+#[derive(Clone, Copy, Debug)]
+pub struct Delivery {
+    pub stamp: crate::payload::Stamp,
+    /// The index among this thread's queues.
+    pub queue: usize,
+    pub offset: u64,
+    pub is_intact: bool,
+}

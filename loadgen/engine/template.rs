@@ -1,0 +1,135 @@
+//! Requests that are encoded once, with holes for what changes.
+//!
+//! `<0>` to `<8>` in a field's value mark the holes. A JSON header is then a few copies and
+//! integers, with nothing to escape.
+
+use ringmq::client::Request;
+use ringmq::wire::frame::{FrameWriter, Head};
+use ringmq::wire::header::Encoding;
+
+use crate::settings::HeaderFormat;
+
+const PREFIX_BYTES: usize = 8;
+const OPAQUE_HOLE: usize = 9;
+
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Number(u64),
+    /// Must need no escaping in JSON.
+    Text(&'a [u8]),
+}
+
+pub enum Template {
+    Json(Pattern),
+    Binary(Head<'static>, Vec<(String, Pattern)>),
+}
+
+/// Fixed bytes, each run but the last followed by a hole.
+pub struct Pattern(Vec<(Box<[u8]>, Option<usize>)>);
+
+impl Template {
+    pub fn new(format: HeaderFormat, request: &Request) -> Self {
+        Self::with_head(format, request, Head::request)
+    }
+
+    pub fn one_way(format: HeaderFormat, request: &Request) -> Self {
+        Self::with_head(format, request, Head::one_way)
+    }
+
+    fn with_head(
+        format: HeaderFormat,
+        request: &Request,
+        head: fn(Encoding, i32, i32) -> Head<'static>,
+    ) -> Self {
+        if format == HeaderFormat::Binary {
+            let fields = request.fields.iter();
+            let fields = fields.map(|(name, value)| (name.clone(), Pattern::parse(value)));
+            return Self::Binary(head(Encoding::RocketMq, request.code, 0), fields.collect());
+        }
+        let mut frame = Vec::new();
+        request.encode(&mut frame, head(Encoding::Json, request.code, 0));
+        let header = String::from_utf8_lossy(&frame[PREFIX_BYTES..]);
+        let opaque = format!("\"opaque\":<{OPAQUE_HOLE}>");
+        Self::Json(Pattern::parse(&header.replacen("\"opaque\":0", &opaque, 1)))
+    }
+
+    pub fn write(
+        &self,
+        out: &mut Vec<u8>,
+        opaque: i32,
+        values: &[Value<'_>],
+        write_body: impl FnOnce(&mut Vec<u8>),
+    ) {
+        match self {
+            Self::Json(header) => {
+                let start = out.len();
+                out.extend_from_slice(&[0; PREFIX_BYTES]);
+                header.write(out, opaque, values);
+                let header_length = (out.len() - start - PREFIX_BYTES) as u64;
+                write_body(out);
+                let frame_length = (out.len() - start - 4) as u64;
+                let prefix = (frame_length << 32 | header_length).to_be_bytes();
+                out[start..][..PREFIX_BYTES].copy_from_slice(&prefix);
+            }
+            Self::Binary(head, fields) => {
+                let mut frame = FrameWriter::new(out, Head { opaque, ..*head });
+                for (name, value) in fields {
+                    frame = frame.plain_field(name, |out| value.write(out, opaque, values));
+                }
+                frame.finish_with(write_body);
+            }
+        }
+    }
+}
+
+impl Pattern {
+    fn parse(text: &str) -> Self {
+        let (mut rest, mut pieces) = (text.as_bytes(), Vec::new());
+        let is_hole = |bytes: &[u8]| matches!(bytes, [b'<', b'0'..=b'9', b'>']);
+        while let Some(at) = rest.windows(3).position(is_hole) {
+            pieces.push((rest[..at].into(), Some(usize::from(rest[at + 1] - b'0'))));
+            rest = &rest[at + 3..];
+        }
+        pieces.push((rest.into(), None));
+        Self(pieces)
+    }
+
+    fn write(&self, out: &mut Vec<u8>, opaque: i32, values: &[Value<'_>]) {
+        let mut digits = itoa::Buffer::new();
+        for (fixed, hole) in &self.0 {
+            out.extend_from_slice(fixed);
+            out.extend_from_slice(match *hole {
+                None => break,
+                Some(OPAQUE_HOLE) => digits.format(opaque).as_bytes(),
+                Some(hole) => match values[hole] {
+                    Value::Number(number) => digits.format(number).as_bytes(),
+                    Value::Text(text) => text,
+                },
+            });
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_filled_template_is_the_request_encoded_in_full() {
+        let request = |topic: &str, queue: &str| {
+            Request::new(310).field("i", format!("A\u{1}{topic}\u{2}")).field("e", queue)
+        };
+        let formats =
+            [(HeaderFormat::Json, Encoding::Json), (HeaderFormat::Binary, Encoding::RocketMq)];
+        for (format, encoding) in formats {
+            let (mut filled, mut full) = (vec![7], vec![7]);
+            let values = [Value::Number(1234), Value::Text(b"orders")];
+            let template = Template::new(format, &request("<1>", "<0>"));
+            template.write(&mut filled, -56, &values, |out| out.extend(b"body"));
+            let head = Head::request(encoding, 310, -56);
+            request("orders", "1234").body("body").encode(&mut full, head);
+
+            assert_eq!(filled, full);
+        }
+    }
+}

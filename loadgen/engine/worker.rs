@@ -1,0 +1,217 @@
+//! One thread's event loop. It sleeps until a send is due or a socket is ready, and never spins.
+
+use std::num::NonZeroU64;
+use std::sync::mpsc::Sender;
+
+use anyhow::Result;
+use ringmq::wire::header::Header;
+use rustix::event::{PollFlags, Timespec, poll};
+use rustix::time::{ClockId, clock_gettime};
+use smallvec::SmallVec;
+
+use super::consumers::Consumers;
+use super::link::Link;
+use super::producers::Producers;
+use super::{Plan, Work};
+use crate::audit::{Ledger, Promises};
+use crate::interrupt;
+use crate::measure::{Clock, MILLISECOND, Nanos, SECOND, Tally, Tick, nanos};
+use crate::payload::{Payloads, Stamp, scramble};
+use crate::settings::{Mode, Settings};
+
+const CHORE_INTERVAL: Nanos = 50 * MILLISECOND;
+/// How long consumers stay after the last expected message, to see those that should not come.
+const LINGER: Nanos = 100 * MILLISECOND;
+/// Bounds how long one busy socket keeps due sends waiting.
+const READS_IN_A_TURN: usize = 4;
+
+/// What a thread's producers and consumers share.
+pub struct Books {
+    pub clock: Clock,
+    pub sender: u32,
+    pub payloads: Payloads,
+    pub ledger: Ledger,
+    /// Of the current second.
+    pub tally: Tally,
+    timer_delay: Nanos,
+    rollback_percent: u64,
+}
+
+impl Books {
+    /// When the timer message whose send was due at `due` is to be delivered.
+    pub fn timer_due(&self, due: Nanos) -> Nanos {
+        self.clock.round_up_to_millisecond(due + self.timer_delay)
+    }
+
+    /// A function of the stamp, so that a check-back or a delivery needs no record of it.
+    pub fn is_rolled_back(&self, stamp: Stamp) -> bool {
+        self.rollback_percent > 0 && scramble(stamp.sequence + 1) % 100 < self.rollback_percent
+    }
+}
+
+/// The remark is cut at its first number, so that refusals with one cause are counted together.
+pub fn describe_refusal(what: &str, response: &Header) -> String {
+    let is_kept = |letter: &char| !letter.is_ascii_digit() && !letter.is_control();
+    let remark: String = response.remark().chars().take_while(is_kept).take(100).collect();
+    let ellipsis = if remark.len() < response.remark().len() { "…" } else { "" };
+    format!("{what} refused with code {}: {remark}{ellipsis}", response.code)
+}
+
+pub struct Worker<'a> {
+    index: usize,
+    work: Work,
+    settings: &'a Settings,
+    producers: Producers<'a>,
+    consumers: Consumers<'a>,
+    books: Books,
+    /// The second being tallied, counted from the end of the warm-up.
+    second: i64,
+    cpu_reported: Nanos,
+    sends_ended_at: Option<Nanos>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn connect(plan: &Plan<'a>, index: usize) -> Result<Self> {
+        let (settings, mode) = (plan.settings, plan.settings.mode);
+        let queues: Vec<_> =
+            plan.queues.iter().skip(index).step_by(settings.threads).cloned().collect();
+        let consumers = Consumers::connect(plan, index, queues.clone())?;
+        let promises =
+            Promises::of(mode, !consumers.links.is_empty(), queues.len() * settings.keys);
+        let rollback_percent =
+            if mode == Mode::Transaction { settings.rollback_percent } else { 0 };
+        let books = Books {
+            clock: Clock::start(),
+            sender: fastrand::u32(..),
+            payloads: Payloads::default(),
+            ledger: Ledger::new(promises, queues.len()),
+            tally: Tally::default(),
+            timer_delay: if mode == Mode::Timer { nanos(settings.delay) } else { 0 },
+            rollback_percent: rollback_percent.into(),
+        };
+        Ok(Self {
+            index,
+            work: plan.work,
+            settings,
+            producers: Producers::connect(plan, index, queues)?,
+            consumers,
+            books,
+            second: -(nanos(settings.warmup).div_ceil(SECOND) as i64),
+            cpu_reported: 0,
+            sends_ended_at: None,
+        })
+    }
+
+    pub fn run(mut self, clock: Clock, ticks: &Sender<Tick>) {
+        // The default slack of 50 µs would be added to every send. Without it, lateness tells.
+        _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
+        self.books.clock = clock;
+        let mut next_chores = 0;
+        loop {
+            let now = clock.now();
+            while now >= self.end_of_second() {
+                self.report(ticks, false);
+            }
+            if now >= next_chores {
+                self.producers.do_chores(&mut self.books, now);
+                self.consumers.do_chores(now);
+                if interrupt::is_requested() || self.conclude(now) {
+                    return self.report(ticks, true);
+                }
+                next_chores = now + CHORE_INTERVAL;
+            }
+            self.write(now);
+            let wakes = [self.producers.next_wake(&self.books, now), self.consumers.next_wake()];
+            let wake = wakes.into_iter().flatten().fold(next_chores, Nanos::min);
+            self.wait_and_read(wake.min(self.end_of_second()));
+        }
+    }
+
+    fn write(&mut self, now: Nanos) {
+        self.producers.send_due(&mut self.books, now);
+        self.producers.links.iter_mut().for_each(Link::flush);
+        self.consumers.ask(&self.books, now);
+        self.consumers.links.iter_mut().for_each(Link::flush);
+    }
+
+    fn wait_and_read(&mut self, wake: Nanos) {
+        let (clock, producers) = (self.books.clock, self.producers.links.len());
+        for index in self.wait(wake) {
+            for _ in 0..READS_IN_A_TURN {
+                let has_more = match index.checked_sub(producers) {
+                    None => self.producers.links[index].fill(),
+                    Some(link) => self.consumers.links[link].fill(),
+                };
+                match index.checked_sub(producers) {
+                    None => self.producers.read(index, &mut self.books, clock.now()),
+                    Some(link) => self.consumers.read(link, &mut self.books, clock.now()),
+                }
+                if !has_more {
+                    break;
+                }
+            }
+        }
+        self.producers.note_failures(&mut self.books);
+        self.consumers.note_failures(&mut self.books);
+        self.books.ledger.forget_settled();
+    }
+
+    /// Returns the links with something to read: the producers' by index, then the consumers'.
+    fn wait(&self, wake: Nanos) -> SmallVec<[usize; 16]> {
+        let links = || self.producers.links.iter().chain(&self.consumers.links);
+        let mut fds: SmallVec<[_; 16]> = links().filter_map(Link::poll_fd).collect();
+        let sleep = wake.saturating_sub(self.books.clock.now());
+        let sleep = Timespec { tv_sec: (sleep / SECOND) as _, tv_nsec: (sleep % SECOND) as _ };
+        // An interrupted wait reports no event, and the loop comes round again.
+        _ = poll(&mut fds, Some(&sleep));
+        let polled = links().enumerate().filter(|link| link.1.is_up()).zip(&fds);
+        let readable = polled.filter(|(_, fd)| !fd.revents().difference(PollFlags::OUT).is_empty());
+        readable.map(|((index, _), _)| index).collect()
+    }
+
+    /// Returns whether the run is over, and if so counts what never came as lost.
+    fn conclude(&mut self, now: Nanos) -> bool {
+        let (timeout, last_progress) =
+            (nanos(self.settings.timeout), self.consumers.last_progress());
+        if self.work == Work::Replay {
+            let is_over = self.consumers.has_reached_every_end() || now > last_progress + timeout;
+            if let Some(backlog) = self.consumers.backlog().filter(|_| is_over) {
+                self.books.tally.findings.lost += backlog.unread();
+            }
+            return is_over || now >= nanos(self.settings.duration);
+        }
+        if !self.producers.is_done(&self.books, now) {
+            return false;
+        }
+        let sends_ended_at = *self.sends_ended_at.get_or_insert(now);
+        let awaited = self.books.ledger.awaited();
+        let patience = match awaited {
+            0 if self.consumers.links.is_empty() => return true,
+            0 => LINGER,
+            _ => timeout,
+        };
+        let is_over = now >= last_progress.max(sends_ended_at + self.books.timer_delay) + patience;
+        if is_over {
+            self.books.tally.findings.lost += awaited;
+        }
+        is_over
+    }
+
+    fn end_of_second(&self) -> Nanos {
+        nanos(self.settings.warmup).saturating_add_signed((self.second + 1) * SECOND as i64)
+    }
+
+    fn report(&mut self, ticks: &Sender<Tick>, is_last: bool) {
+        let mut tally = std::mem::take(&mut self.books.tally);
+        tally.findings.add(&self.books.ledger.take_findings());
+        if let Some(backlog) = self.consumers.backlog() {
+            tally.findings.add(&backlog.take_findings());
+        }
+        let cpu = clock_gettime(ClockId::ThreadCPUTime);
+        let cpu = cpu.tv_sec as Nanos * SECOND + cpu.tv_nsec as Nanos;
+        tally.cpu = cpu - std::mem::replace(&mut self.cpu_reported, cpu);
+        // The receiver outlives every worker.
+        _ = ticks.send(Tick { thread: self.index, second: self.second, is_last, tally });
+        self.second += 1;
+    }
+}

@@ -1,0 +1,9 @@
+//! Clocks, counts and histograms.
+
+mod clock;
+mod tally;
+mod timeline;
+
+pub use clock::{Clock, MILLISECOND, Nanos, SECOND, nanos};
+pub use tally::Tally;
+pub use timeline::{Tick, Timeline};

@@ -1,0 +1,43 @@
+//! The closing tables, as plain text.
+
+use super::figures::{self, Table};
+use crate::outcome::Outcome;
+
+pub fn summary(outcome: &Outcome) -> String {
+    let mut text = format!("\n{}: {}\n", outcome.label, figures::workload(outcome));
+    if let Some(sweep) = &outcome.sweep {
+        text += &format!("\n{}\n", figures::sweep_verdict(sweep));
+        text += &columns(&figures::sweep_steps(sweep));
+    }
+    for run in figures::runs(outcome) {
+        text += &format!("\n{}\n", figures::heading(run));
+        text += &columns(&figures::throughput(run));
+        text += &columns(&figures::percentiles(run));
+        text.extend(figures::notes(run).iter().map(|note| format!("  {note}\n")));
+    }
+    text + &format!("\n{}\n", figures::verdict(outcome))
+}
+
+pub fn comparison(first: &Outcome, second: &Outcome) -> String {
+    let describe = |it: &Outcome| {
+        let (workload, heading) = (figures::workload(it), figures::heading(it));
+        format!("{}: {workload}. {heading}.\n  {}\n", it.label, figures::verdict(it))
+    };
+    let table = columns(&figures::side_by_side(first, second));
+    format!("{}{}\n{table}", describe(first), describe(second))
+}
+
+fn columns(table: &Table) -> String {
+    let width = |column: usize| {
+        let widest = table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        widest.max(if column == 0 { 12 } else { 8 })
+    };
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().enumerate().map(|(column, cell)| match (column, width(column)) {
+            (0, width) => format!("  {cell:<width$}"),
+            (_, width) => format!("  {cell:>width$}"),
+        });
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    table.iter().map(line).collect()
+}

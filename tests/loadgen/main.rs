@@ -1,0 +1,7 @@
+//! The `ringmq-loadgen` command, run as its users run it.
+
+mod audit;
+mod command;
+mod faulty_broker;
+mod measurement;
+mod reports;

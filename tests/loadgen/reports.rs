@@ -1,0 +1,56 @@
+//! The page, the comparison, and what bad input is told.
+
+use crate::command::{SHORT, run, run_against};
+use crate::faulty_broker::Fault;
+
+#[test]
+fn the_page_has_its_charts_fetches_nothing_and_escapes_the_label() {
+    let run = run_against(Fault::None, &format!("{SHORT} --html page.html --label <script>&"));
+    let page = run.file("page.html");
+
+    assert_eq!(page.matches("<svg").count(), 4);
+    assert!(page.contains("Load test of &lt;script&gt;&amp;"));
+    for unwanted in ["<script", "http", "src=", "NaN"] {
+        assert!(!page.contains(unwanted), "{unwanted}");
+    }
+}
+
+#[test]
+fn a_comparison_draws_both_runs() {
+    let runs =
+        ["old", "<new>"].map(|it| run_against(Fault::None, &format!("{SHORT} --label {it}")));
+    let [first, second] = runs.each_ref().map(|run| run.folder.path().join("result.json"));
+    let comparison = run(&format!("compare {} {}", first.display(), second.display()));
+
+    let page = comparison.file("compare.html");
+    assert!(page.contains("old: send") && page.contains("&lt;new&gt;: send"));
+    assert!(comparison.stdout.contains("send p99"), "{}", comparison.stdout);
+}
+
+#[test]
+fn bad_input_is_refused_with_its_cause() {
+    for (arguments, cause) in [
+        ("--rate fast", "expected `max` or a number"),
+        ("--size 3", "--size must be from 16"),
+        ("--queues 0", "--queues must be from 1"),
+        ("--duration 0", "--duration must be more than zero"),
+        ("--size 1MiB --batch 8", "lower --batch or --size"),
+        ("--mode timer --batch 2", "leave out --batch"),
+        ("--threads 4 --producers 2", "--threads 4 needs"),
+        ("--topic-prefix a/b", "--topic-prefix must be"),
+        ("--json missing/result.json", "its folder does not exist"),
+        ("--server no-port", "cannot connect to no-port"),
+        ("compare a.json b.json", "cannot read a.json"),
+    ] {
+        let run = run(arguments);
+        assert_eq!(run.exit_code, 2, "{arguments}");
+        assert!(run.stderr.contains(cause), "{arguments}: {}", run.stderr);
+    }
+}
+
+#[test]
+fn a_replay_with_no_backlog_says_how_to_write_one() {
+    let run = run_against(Fault::None, "--replay");
+    assert_eq!(run.exit_code, 2);
+    assert!(run.stderr.contains("--backlog --fill-only"), "{}", run.stderr);
+}
