@@ -157,6 +157,11 @@ impl Settings {
         })
     }
 
+    /// How long messages are meant to stay invisible.
+    pub fn timer_delay(&self) -> Duration {
+        if self.mode == Mode::Timer { self.delay } else { Duration::ZERO }
+    }
+
     pub fn topic_name(&self, index: usize) -> String {
         format!("{}-{index}", self.topic_prefix)
     }

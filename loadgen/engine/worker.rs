@@ -86,7 +86,7 @@ impl<'a> Worker<'a> {
             payloads: Payloads::default(),
             ledger: Ledger::new(promises, queues.len()),
             tally: Tally::default(),
-            timer_delay: if mode == Mode::Timer { nanos(settings.delay) } else { 0 },
+            timer_delay: nanos(settings.timer_delay()),
             rollback_percent: rollback_percent.into(),
         };
         Ok(Self {

@@ -106,7 +106,9 @@ impl Timeline {
         let total = self.total;
         let least = if fills_duration && !interrupted { nanos(settings.duration) } else { 1 };
         let seconds_to = |end: Nanos| end.saturating_sub(self.warmup).max(least) as f64 / 1e9;
-        let (sending, receiving) = (seconds_to(total.last_ack), seconds_to(total.last_delivery));
+        let sending = seconds_to(total.last_ack);
+        let receiving =
+            seconds_to(total.last_delivery.saturating_sub(nanos(settings.timer_delay())));
         let traffic = total.measured;
         let messages = traffic.sent.max(traffic.received).max(1);
         Outcome {

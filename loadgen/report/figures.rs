@@ -15,7 +15,8 @@ pub fn runs(outcome: &Outcome) -> impl Iterator<Item = &Outcome> {
 pub fn workload(outcome: &Outcome) -> String {
     let settings = &outcome.settings;
     let mut parts = Vec::new();
-    if !is_replay(outcome) || outcome.fill.is_some() {
+    let has_sent = !is_replay(outcome) || outcome.fill.is_some();
+    if has_sent {
         parts.push(format!("{} {} messages", units::size(settings.size as u64), settings.mode));
     }
     if settings.batch > 1 {
@@ -23,7 +24,8 @@ pub fn workload(outcome: &Outcome) -> String {
     }
     let (topics, queues) = (plural(settings.topics, "topic"), plural(settings.queues, "queue"));
     parts.push(format!("{topics} of {queues}"));
-    parts.extend([plural(settings.producers, "producer"), plural(settings.consumers, "consumer")]);
+    parts.extend(has_sent.then(|| plural(settings.producers, "producer")));
+    parts.push(plural(settings.consumers, "consumer"));
     parts.join(", ")
 }
 
@@ -91,6 +93,9 @@ pub fn percentiles(run: &Outcome) -> Table {
 pub fn notes(run: &Outcome) -> Vec<String> {
     let mut notes: Vec<_> =
         run.errors.iter().map(|(cause, &times)| format!("{} × {cause}", count(times))).collect();
+    if run.warmup.failed > 0 {
+        notes.push(format!("{} of these sends were of the warm-up.", count(run.warmup.failed)));
+    }
     if run.settings.rate == Rate::Max && !is_replay(run) {
         let window = plural(run.settings.in_flight, "request");
         notes.push(format!("Latency at this rate is mostly queueing: {window} were in flight."));
