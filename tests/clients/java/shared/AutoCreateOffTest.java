@@ -1,0 +1,50 @@
+import static org.junit.jupiter.api.Assertions.assertFalse;
+import static org.junit.jupiter.api.Assertions.assertThrows;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+import static support.Checks.assertRefused;
+import static support.Messages.message;
+import static support.Messages.numbered;
+import static support.Names.queue;
+import static support.Names.unique;
+
+import org.apache.rocketmq.client.exception.MQClientException;
+import org.junit.jupiter.api.Test;
+import support.Admin;
+import support.Code;
+import support.Fixture;
+
+/** Runs against a broker that creates neither topics nor groups by itself. */
+class AutoCreateOffTest extends Fixture {
+    @Test
+    void aProducerFindsNoRouteForAnUnknownTopic() {
+        String topic = unique("absent");
+
+        var failure = assertThrows(MQClientException.class, () -> producer().send(message(topic, "lost")));
+
+        assertTrue(failure.getMessage().contains("No route info"), failure.getMessage());
+        assertRefused(Code.NO_TOPIC, () -> Admin.route(topic));
+    }
+
+    @Test
+    void theBrokerRefusesASendToAnUnknownTopic() throws Exception {
+        // The first send teaches the producer the broker's address.
+        send(message(Admin.newTopic(1), "known"));
+
+        assertRefused(Code.NO_TOPIC, () -> send(message(unique("absent"), "lost")));
+    }
+
+    @Test
+    void anUnknownGroupMayNotPull() throws Exception {
+        String topic = Admin.newTopic(1);
+
+        assertRefused(Code.NO_GROUP, () -> clients.puller(group).pull(queue(topic, 0), "*", 0, 1));
+        assertFalse(Admin.groups().contains(group));
+    }
+
+    @Test
+    void whatAnAdministratorCreatedWorks() throws Exception {
+        String topic = Admin.newTopic(2);
+
+        clients.listen(Admin.newGroup(), topic).expect(fill(topic, 2, numbered("m", 6)));
+    }
+}

@@ -1,0 +1,4 @@
+<!-- Without this, the 4.9 client logs every closed connection amid the report. -->
+<configuration>
+    <root level="OFF"/>
+</configuration>

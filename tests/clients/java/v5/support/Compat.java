@@ -1,0 +1,55 @@
+package support;
+
+import java.util.List;
+import java.util.Set;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.common.compression.CompressionType;
+import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.remoting.protocol.body.LockBatchRequestBody;
+import org.apache.rocketmq.remoting.protocol.body.UnlockBatchRequestBody;
+import org.apache.rocketmq.remoting.protocol.header.EndTransactionRequestHeader;
+import org.apache.rocketmq.remoting.protocol.heartbeat.MessageModel;
+import org.apache.rocketmq.remoting.protocol.subscription.SubscriptionGroupConfig;
+
+/** What differs between client versions, for 5.x. The shared tests hold these types in a var. */
+public final class Compat {
+    public static final MessageModel BROADCASTING = MessageModel.BROADCASTING;
+
+    private Compat() {}
+
+    public static SubscriptionGroupConfig groupConfig(String name) {
+        var group = new SubscriptionGroupConfig();
+        group.setGroupName(name);
+        return group;
+    }
+
+    public static LockBatchRequestBody lockRequest() {
+        return new LockBatchRequestBody();
+    }
+
+    public static UnlockBatchRequestBody unlockRequest() {
+        return new UnlockBatchRequestBody();
+    }
+
+    public static EndTransactionRequestHeader endTransactionRequest(String topic) {
+        var request = new EndTransactionRequestHeader();
+        request.setTopic(topic);
+        return request;
+    }
+
+    public static List<CompressionType> codecs() {
+        return List.of(CompressionType.values());
+    }
+
+    public static void compressWith(DefaultMQProducer producer, CompressionType codec) {
+        producer.setCompressType(codec);
+    }
+
+    public static void deleteRoute(String topic) throws Exception {
+        Admin.API.deleteTopicInNameServer(Set.of(Broker.NAME_SERVER), Broker.CLUSTER, topic);
+    }
+
+    public static List<MessageExt> queryByUniqueKey(String topic, String key) throws Exception {
+        return Admin.API.queryMessageByUniqKey(Broker.CLUSTER, topic, key, 32, 0, Long.MAX_VALUE).getMessageList();
+    }
+}

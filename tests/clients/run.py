@@ -1,0 +1,101 @@
+#!/usr/bin/env python3
+"""Runs real RocketMQ clients against ringmq, or against Apache RocketMQ to check the tests.
+
+A feature is one test file: `lite-pull` is java/*/LitePullTest.java and go/lite_pull_test.go.
+The logs of the last run are in target/client-tests/logs/.
+"""
+
+import argparse
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import TARGET, build_ringmq, enter_loopback_namespace, exit_on_sigterm, fetch_rocketmq
+from runner.batch import LOGS, Options, plan
+from runner.go_suite import GoSuite
+from runner.java_suite import JavaSuite
+from runner.suite import Suite
+
+SUITES: list[Suite] = [JavaSuite("5.5.0"), JavaSuite("4.9.8"), GoSuite()]
+
+# What runs against ringmq when no --feature is given.
+RINGMQ_FEATURES = [
+    "admin",
+    "auto-create-off",
+    "bad-input",
+    "encoding",
+    "lite-pull",
+    "namespace",
+    "pull",
+    "push",
+    "query",
+    "recovery",
+    "send",
+]
+
+
+def parse_arguments() -> argparse.Namespace:
+    suites = [suite.name for suite in SUITES]
+    features = sorted({feature for suite in SUITES for feature in suite.features()})
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--broker", choices=["ringmq", "rocketmq"], default="ringmq")
+    add("--binary", type=Path, help="the ringmq to test (default: build one for release)")
+    add("--suite", action="extend", nargs="+", choices=suites)
+    add(
+        "--feature",
+        action="extend",
+        nargs="+",
+        choices=features,
+        metavar="NAME",
+        help="%(choices)s",
+    )
+    add("--filter", default="", metavar="REGEX", help="only tests whose name has a match")
+    add("--jobs", type=int, default=3, help="brokers and suites that run at once (default: 3)")
+    add("--differences", action="store_true", help="on RocketMQ, run the ringmq-only tests too")
+    add("--no-build", action="store_true", help="use what the last run fetched and built")
+    arguments = parser.parse_args()
+    arguments.suite = arguments.suite or suites
+    defaults = RINGMQ_FEATURES if arguments.broker == "ringmq" else features
+    arguments.feature = arguments.feature or defaults
+    return arguments
+
+
+def main() -> int:
+    exit_on_sigterm()
+    arguments = parse_arguments()
+    suites = [suite for suite in SUITES if suite.name in arguments.suite]
+    if not arguments.no_build:
+        if arguments.broker == "rocketmq":
+            fetch_rocketmq()
+        elif arguments.binary is None:
+            build_ringmq()
+        for suite in suites:
+            suite.build()
+        # The run inside the namespace has no network to build with.
+        sys.orig_argv.append("--no-build")
+    enter_loopback_namespace()
+
+    shutil.rmtree(LOGS, ignore_errors=True)
+    binary = arguments.binary or TARGET / "release" / "ringmq"
+    options = Options(arguments.broker, binary, arguments.filter, arguments.differences)
+    batches = plan(suites, arguments.feature, options)
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        try:
+            outcomes = list(pool.map(lambda batch: batch.run(), batches))
+        finally:
+            for batch in batches:
+                batch.cancel()
+
+    print()
+    for outcome in outcomes:
+        print(outcome)
+    if not any(outcome.passed or outcome.failed or outcome.skipped for outcome in outcomes):
+        print("No test ran.")
+        return 1
+    return 0 if all(outcome.succeeded for outcome in outcomes) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Builds the client suites, and runs them in batches, each against a broker of its own."""

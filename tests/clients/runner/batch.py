@@ -1,0 +1,132 @@
+"""Runs some of a suite's features against a broker of their own."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import Ringmq, RocketMQ, Server, scratch_directory
+
+from .brokers import ROCKETMQ_JVM_FLAGS, ROCKETMQ_PROPERTIES, SPECIAL_SETTINGS, Settings
+from .control import control_port
+from .suite import OUTPUT, Suite
+
+LOGS = OUTPUT / "logs"
+_GO_CHATTER = ("=== ", "PASS", "FAIL")
+
+
+@dataclass(frozen=True)
+class Options:
+    broker: str
+    binary: Path
+    name_filter: str
+    run_differences: bool
+
+
+@dataclass
+class Outcome:
+    name: str
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    seconds: float = 0
+    succeeded: bool = False
+
+    def count(self, line: str) -> None:
+        self.passed += line.startswith("--- PASS")
+        self.failed += line.startswith("--- FAIL")
+        self.skipped += line.startswith("--- SKIP")
+
+    def __str__(self) -> str:
+        counts = f"{self.passed} passed, {self.failed} failed, {self.skipped} skipped"
+        verdict = "ok" if self.succeeded else f"FAILED, logs in {LOGS / self.name}"
+        return f"{self.name:24}{counts} in {self.seconds:.0f} s: {verdict}"
+
+
+class Batch:
+    def __init__(
+        self, name: str, suite: Suite, features: list[str], settings: Settings, options: Options
+    ) -> None:
+        self._name = name
+        self._suite = suite
+        self._features = features
+        self._settings = settings
+        self._options = options
+        self._tests: subprocess.Popen[str] | None = None
+        self._cancelled = False
+
+    def run(self) -> Outcome:
+        outcome = Outcome(self._name)
+        if self._cancelled:
+            return outcome
+        started = time.monotonic()
+        with scratch_directory(self._name) as directory:
+            try:
+                with self._server(directory) as server:
+                    self._run_tests(server, directory / "client", outcome)
+                    if not server.broker.running:
+                        print(f"{self._name}: the broker has exited")
+                        outcome.succeeded = False
+            finally:
+                shutil.copytree(directory, LOGS / self._name, ignore=shutil.ignore_patterns("data"))
+        outcome.seconds = time.monotonic() - started
+        return outcome
+
+    def cancel(self) -> None:
+        """Makes `run`, on another thread, stop its broker and return."""
+        self._cancelled = True
+        if self._tests is not None:
+            self._tests.kill()
+
+    def _server(self, directory: Path) -> Server:
+        if self._options.broker == "ringmq":
+            return Ringmq(self._options.binary, directory, self._settings.ringmq_flags)
+        properties = {**ROCKETMQ_PROPERTIES, **self._settings.rocketmq_properties}
+        return RocketMQ(directory, properties, ROCKETMQ_JVM_FLAGS)
+
+    def _run_tests(self, server: Server, home: Path, outcome: Outcome) -> None:
+        is_ringmq = self._options.broker == "ringmq"
+        # RocketMQ saves offsets only now and then, so it passes these tests only by a clean stop.
+        kill = server.kill if is_ringmq else server.broker.stop
+        command = self._suite.command(self._features, self._options.name_filter, home)
+        with control_port({"kill": kill, "start": server.start}) as port:
+            environment = {
+                **os.environ,
+                "NAMESRV_ADDR": server.namesrv_address,
+                "BROKER_ADDR": server.broker_address,
+                "CONTROL_PORT": str(port),
+                "RUN_RINGMQ_ONLY": str(is_ringmq or self._options.run_differences).lower(),
+                "ROCKETMQ_GO_LOG_LEVEL": "fatal",
+            }
+            with subprocess.Popen(
+                command,
+                env=environment,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                errors="replace",
+            ) as self._tests:
+                if self._cancelled:
+                    self._tests.kill()
+                for line in self._tests.stdout or ():
+                    outcome.count(line)
+                    if not line.startswith(_GO_CHATTER):
+                        print(f"{self._suite.name:6}{line}", end="", flush=True)
+            outcome.succeeded = self._tests.returncode == 0
+
+
+def plan(suites: Sequence[Suite], features: Sequence[str], options: Options) -> list[Batch]:
+    """One batch per suite, and one more for each feature with settings of its own."""
+    long: list[Batch] = []
+    short: list[Batch] = []
+    for suite in suites:
+        chosen = suite.features().intersection(features)
+        if ordinary := sorted(chosen - SPECIAL_SETTINGS.keys()):
+            long.append(Batch(suite.name, suite, ordinary, Settings(), options))
+        for feature in sorted(chosen & SPECIAL_SETTINGS.keys()):
+            settings = SPECIAL_SETTINGS[feature]
+            short.append(Batch(f"{suite.name}-{feature}", suite, [feature], settings, options))
+    return long + short

@@ -1,0 +1,37 @@
+"""The settings that the tests need from each broker."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Settings:
+    ringmq_flags: tuple[str, ...] = ()
+    rocketmq_properties: Mapping[str, str] = field(default_factory=dict)
+
+
+# The features that cannot share a broker with the others.
+SPECIAL_SETTINGS = {
+    "auto-create-off": Settings(
+        ("--auto-create=false",),
+        {"autoCreateTopicEnable": "false", "autoCreateSubscriptionGroup": "false"},
+    ),
+}
+
+ROCKETMQ_JVM_FLAGS = ("-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
+ROCKETMQ_PROPERTIES = {
+    # What ringmq has on by default.
+    "enablePropertyFilter": "true",
+    "recallMessageEnable": "true",
+    "traceTopicEnable": "true",
+    # Shorter waits.
+    "transactionCheckInterval": "1000",
+    "enableSingleTopicRegister": "true",
+    # A small, busy machine.
+    "brokerFastFailureEnable": "false",
+    "osPageCacheBusyTimeOutMills": "10000",
+    "mappedFileSizeCommitLog": str(64 << 20),
+    "mappedFileSizeConsumeQueue": "200000",
+    "maxHashSlotNum": "10000",
+    "maxIndexNum": "100000",
+}
