@@ -13,7 +13,8 @@ func TestRecoveryKeepsTopicsMessagesAndOffsets(t *testing.T) {
 
 	killAndRestart(t)
 
-	equal(t, 1, writableQueues(newAdmin(t), topic))
+	client := newAdmin(t)
+	awaitEqual(t, 1, func() int { return writableQueues(client, topic) })
 	equal(t, slices.Concat(consumed, waiting), bodies(stored(t, topic, 10)))
 	listen(t, group, topic, everything).expect(t, waiting...)
 	equal(t, 10, send(t, newProducer(t), message(topic, "next")).QueueOffset)

@@ -108,7 +108,7 @@ class AdminTest extends Fixture {
     }
 
     @Test
-    void aGroupIsCreatedUpdatedListedAndDeleted() throws Exception {
+    void aGroupIsCreatedUpdatedAndListed() throws Exception {
         var config = Compat.groupConfig(group);
         for (int limit : List.of(3, 7)) {
             config.setRetryMaxTimes(limit);
@@ -120,10 +120,6 @@ class AdminTest extends Fixture {
             assertEquals(limit == 7, described.isConsumeBroadcastEnable());
         }
         assertTrue(Admin.groups().contains(group));
-
-        Admin.API.deleteSubscriptionGroup(Broker.ADDRESS, group, true);
-
-        assertFalse(Admin.groups().contains(group));
     }
 
     @Test

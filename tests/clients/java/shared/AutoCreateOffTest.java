@@ -10,7 +10,9 @@ import static support.Names.unique;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.junit.jupiter.api.Test;
 import support.Admin;
+import support.Broker;
 import support.Code;
+import support.Crash;
 import support.Fixture;
 
 /** Runs against a broker that creates neither topics nor groups by itself. */
@@ -39,6 +41,20 @@ class AutoCreateOffTest extends Fixture {
 
         assertRefused(Code.NO_GROUP, () -> clients.puller(group).pull(queue(topic, 0), "*", 0, 1));
         assertFalse(Admin.groups().contains(group));
+    }
+
+    /** Tested here, because with auto-creation RocketMQ lists a group again that 4.9 has deleted. */
+    @Crash
+    void aDeletedGroupIsGoneAndStaysGoneAfterARestart() throws Exception {
+        String kept = Admin.newGroup();
+        String deleted = Admin.newGroup();
+
+        Admin.API.deleteSubscriptionGroup(Broker.ADDRESS, deleted, true);
+        assertFalse(Admin.groups().contains(deleted));
+
+        Broker.killAndRestart();
+        assertFalse(Admin.groups().contains(deleted));
+        assertTrue(Admin.groups().contains(kept));
     }
 
     @Test

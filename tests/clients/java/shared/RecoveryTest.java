@@ -1,5 +1,4 @@
 import static org.junit.jupiter.api.Assertions.assertEquals;
-import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 import static support.Checks.assertRefused;
 import static support.Checks.awaitEquals;
@@ -58,9 +57,7 @@ class RecoveryTest extends Fixture {
         Admin.API.createAndUpdateSubscriptionGroupConfig(Broker.ADDRESS, config);
         Admin.API.updateConsumeOffset(Broker.ADDRESS, group, queue(topic, 0), 4);
         String deletedTopic = Admin.newTopic(1);
-        String deletedGroup = Admin.newGroup();
         Admin.deleteTopic(deletedTopic);
-        Admin.API.deleteSubscriptionGroup(Broker.ADDRESS, deletedGroup, true);
 
         Broker.killAndRestart();
 
@@ -68,7 +65,6 @@ class RecoveryTest extends Fixture {
         assertEquals(3, Admin.API.examineSubscriptionGroupConfig(Broker.ADDRESS, group).getRetryMaxTimes());
         assertEquals(4, Admin.committed(group, queue(topic, 0)));
         assertRefused(Code.NO_TOPIC, () -> Admin.route(deletedTopic));
-        assertFalse(Admin.groups().contains(deletedGroup));
     }
 
     @Crash
