@@ -20,16 +20,20 @@ import org.apache.rocketmq.client.producer.SendStatus;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.remoting.exception.RemotingException;
 
 /** An open-loop load from the Java client, to show that ringmq-loadgen favours neither broker. */
 public final class CrossCheck {
     private static final long SECOND = 1_000_000_000L;
     private static final long DRAIN_LIMIT = 10 * SECOND;
+    private static final int WARM_UP_WINDOW = 64;
+    private static final int UNMEASURED = -1;
 
     private final Map<String, String> flags = new HashMap<>();
     private final int rate;
     private final int firstMeasured;
     private final int total;
+    private final byte[] filler;
     private final Meter acked;
     private final Meter received;
     private final AtomicLong refused = new AtomicLong();
@@ -39,9 +43,12 @@ public final class CrossCheck {
     private final class Meter {
         final AtomicLongArray times = new AtomicLongArray(total);
         final AtomicLong count = new AtomicLong();
+        final AtomicLong unmeasured = new AtomicLong();
 
         void record(int message) {
-            if (times.compareAndSet(message, 0, System.nanoTime())) {
+            if (message == UNMEASURED) {
+                unmeasured.incrementAndGet();
+            } else if (times.compareAndSet(message, 0, System.nanoTime())) {
                 count.incrementAndGet();
             }
         }
@@ -68,8 +75,10 @@ public final class CrossCheck {
             flags.put(pair[0], pair[1]);
         }
         rate = number("rate");
-        firstMeasured = rate * number("warmup");
+        firstMeasured = rate;
         total = firstMeasured + rate * number("duration");
+        filler = new byte[number("size")];
+        new Random().nextBytes(filler);
         acked = new Meter();
         received = new Meter();
     }
@@ -105,6 +114,7 @@ public final class CrossCheck {
                 .createTopic(flags.get("broker"), "TBW102", config, 10_000);
         Thread.sleep(500); // The broker tells the name server afterwards.
         consume(topic);
+        warmUp(producer, topic);
         produce(producer, topic);
         while (!drained() && System.nanoTime() < due(total) + DRAIN_LIMIT) {
             Thread.sleep(10);
@@ -124,20 +134,37 @@ public final class CrossCheck {
         consumer.start();
     }
 
-    private void produce(DefaultMQProducer producer, String topic) throws Exception {
-        byte[] filler = new byte[number("size")];
-        new Random().nextBytes(filler);
+    /** A closed loop: an open one would bury a client that is not yet compiled. */
+    private void warmUp(DefaultMQProducer producer, String topic) {
+        long end = System.nanoTime() + number("warmup") * SECOND;
+        for (long sent = 0; System.nanoTime() < end; ) {
+            if (sent - received.unmeasured.get() - refused.get() < WARM_UP_WINDOW) {
+                send(producer, topic, UNMEASURED);
+                sent++;
+            } else {
+                LockSupport.parkNanos(SECOND / 1000);
+            }
+        }
+        LockSupport.parkNanos(SECOND / 2);
+        refused.set(0);
+    }
+
+    private void produce(DefaultMQProducer producer, String topic) {
         start = System.nanoTime();
         for (int index = 0; index < total; index++) {
             while (System.nanoTime() < due(index)) {
                 LockSupport.parkNanos(due(index) - System.nanoTime());
             }
-            byte[] body = ByteBuffer.wrap(filler.clone()).putInt(index).array();
-            try {
-                producer.send(new Message(topic, body), callback(index));
-            } catch (MQClientException full) {
-                refused.incrementAndGet();
-            }
+            send(producer, topic, index);
+        }
+    }
+
+    private void send(DefaultMQProducer producer, String topic, int message) {
+        byte[] body = ByteBuffer.wrap(filler.clone()).putInt(message).array();
+        try {
+            producer.send(new Message(topic, body), callback(message));
+        } catch (MQClientException | RemotingException | InterruptedException failure) {
+            refused.incrementAndGet();
         }
     }
 
@@ -169,8 +196,10 @@ public final class CrossCheck {
                 .filter(i -> acked.times.get(i) != 0 && received.times.get(i) == 0).count();
         return """
                 {"sent":%s,"acked":%s,"failed":%s,"received":%s,"lost":%s,"acked_per_second":%s,
+                "warmup":{"acked":%s},
                 "received_per_second":%s,"send_latency_us":%s,"end_to_end_latency_us":%s}
                 """.formatted(total, acked.count, total - acked.count.get(), received.count, lost,
-                acked.perSecond(), received.perSecond(), acked.percentiles(), received.percentiles());
+                acked.perSecond(), acked.unmeasured, received.perSecond(),
+                acked.percentiles(), received.percentiles());
     }
 }

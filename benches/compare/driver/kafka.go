@@ -37,6 +37,7 @@ func (k *kafka) open(o options, answered func(time.Duration, error)) (err error)
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.ProducerLinger(0),
 		kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.UnknownTopicRetries(-1), // Thousands of new partitions take a while to appear.
 		kgo.MetadataMinAge(100*time.Millisecond),
 		kgo.DisableClientMetrics(),
 	)

@@ -86,6 +86,9 @@ func runLoad(o options, p peer) (any, error) {
 	for !l.drained() && now() < l.end+drainLimit {
 		time.Sleep(10 * time.Millisecond)
 	}
+	if o.keep {
+		return l.result(offered), nil
+	}
 	return l.result(offered), p.close()
 }
 

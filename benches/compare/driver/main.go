@@ -15,6 +15,7 @@ type options struct {
 	server, topic, dir                     string
 	rate                                   float64 // Zero means as fast as the peer answers.
 	size, topics, queues, consumers, batch int
+	keep                                   bool
 	warmup, duration                       time.Duration
 }
 
@@ -55,6 +56,7 @@ func run() error {
 	flags.IntVar(&o.batch, "batch", 1, "messages that fall due together, for one queue")
 	flags.DurationVar(&o.warmup, "warmup", time.Second, "load before measuring")
 	flags.DurationVar(&o.duration, "duration", 4*time.Second, "measured time")
+	flags.BoolVar(&o.keep, "keep", false, "do not delete the topics afterwards")
 	path := flags.String("json", "/dev/stdout", "file for the result")
 	if err := flags.Parse(os.Args[2:]); err != nil {
 		return err

@@ -25,7 +25,7 @@ class Broker:
     ready_seconds: float
     warm: bool = False
     # The kinds of load that its JIT compiler has seen.
-    shapes: set[tuple[int, int, str]] = field(default_factory=set)
+    shapes: set[tuple[object, ...]] = field(default_factory=set)
     has_backlog: bool = False
 
     @property

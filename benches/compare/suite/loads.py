@@ -30,8 +30,8 @@ class Workload:
     seconds: int = 0
 
     @property
-    def shape(self) -> tuple[int, int, str]:
-        return self.size, self.batch, self.mode
+    def shape(self) -> tuple[object, ...]:
+        return self.size, self.batch, self.mode, self.topics * self.queues
 
 
 def loadgen(broker: Broker, tools: Tools, prefix: str) -> list[object]:
@@ -81,7 +81,9 @@ def _command(broker: Broker, workload: Workload, tools: Tools) -> list[object]:
     )
     if broker.peer.kind in ("kafka", "nats"):
         target = flags(server=broker.server.broker_address, topic_prefix=prefix)
-        return [DRIVER, broker.peer.kind, *target, *options]
+        # Deleting thousands of partitions would go on into the next round.
+        keep = [] if workload.consume else ["--keep"]
+        return [DRIVER, broker.peer.kind, *target, *options, *keep]
     if not workload.consume:
         # Rounds share these topics, or each would add its 100,000 queues to the last one's.
         prefix = f"unread{workload.topics}x{workload.queues}"

@@ -82,9 +82,9 @@ class Stage:
     def _warm_up(self, broker: Broker) -> None:
         seconds = self.settings.warmup if broker.peer.jvm else NATIVE_WARMUP_SECONDS
         print(f"  warming up {broker.peer.name} for {seconds} s", flush=True)
-        # Flat out, and then paced, because held pulls take other paths through the code.
-        flat_out = Workload(lead_in=0, seconds=max(1, seconds * 2 // 3))
-        for workload in flat_out, replace(flat_out, rate=10_000, seconds=max(1, seconds // 3)):
+        # Flat out, and then paced, which runs other code and leaves the JIT compiler some CPU.
+        flat_out = Workload(lead_in=0, seconds=max(1, seconds // 3))
+        for workload in flat_out, replace(flat_out, rate=10_000, seconds=max(1, seconds * 2 // 3)):
             if error := drive(broker, workload, self.tools).error:
                 print(f"  warming up {broker.peer.name}: {error}", flush=True)
 
