@@ -51,7 +51,18 @@ class Target:
 
 
 def evaluate(results: Results) -> list[Target]:
-    groups = _rates, _tails, _quiet_sends, _bulk, _queues, _backlog, _soak, _footprint, _modes
+    groups = (
+        _floor,
+        _rates,
+        _tails,
+        _quiet_sends,
+        _bulk,
+        _queues,
+        _backlog,
+        _soak,
+        _footprint,
+        _modes,
+    )
     return [target for group in groups for target in group(results)]
 
 
@@ -74,15 +85,23 @@ def _limit(results: Results, figure: str, variant: str) -> float | None:
     return _read(results, figure, "limits", variant=variant).value
 
 
+def _floor(results: Results) -> Iterator[Target]:
+    """The least that makes ringmq worth a move from RocketMQ."""
+    ratio = _against(results, _RATE, "max", "rocketmq")
+    yield Target("Floor: highest rate, against RocketMQ", ratio, "≥", 4)
+    for tail, name in _TAILS.items():
+        ratio = _against(results, f"{tail}_p99_ms", "10k", "rocketmq")
+        yield Target(f"Floor: {name.lower()} p99 at 10,000/s, against RocketMQ", ratio, "≤", 0.5)
+
+
 def _rates(results: Results) -> Iterator[Target]:
-    for peer, bound in ("rocketmq", 4), ("rocketmq", 10), ("kafka", 2), ("nats", 3):
+    for peer, bound in ("rocketmq", 10), ("kafka", 2), ("nats", 3):
         label = f"Highest rate, against {PEERS[peer].title}"
         yield Target(label, _against(results, _RATE, "max", peer), "≥", bound)
 
 
 def _tails(results: Results) -> Iterator[Target]:
     bounds = (
-        ("rocketmq", 0.5),
         ("rocketmq", 0.2),
         ("kafka", 0.2),
         ("rocketmq-sync", 0.1),

@@ -8,7 +8,8 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 DASH = "\N{EN DASH}"
 
 _KEPT_UP_SHARE = 0.95
-_BEHIND_MS = 1_000
+# Above the one-second precision of RocketMQ's timers.
+_BEHIND_MS = 1_500
 _BROKEN_PROMISES = ("lost", "reordered", "corrupt", "early", "resurrected", "double_locked")
 
 

@@ -22,7 +22,7 @@ class Case:
     variants: Mapping[str, Step]
     # Peers that get a single round, because no ratio is taken against them.
     once: tuple[str, ...] = ()
-    # Whether it needs the peers warmed up, and whether it leaves them unfit for another case.
+    # Whether it needs the peers warmed up, and whether it leaves them unfit for another round.
     warm: bool = True
     spoils: bool = False
 
@@ -62,7 +62,8 @@ _CASES = (
     _load("10k", "10,000 messages a second", _ALL, Workload(rate=10_000)),
     _load("1k", "1,000 messages a second", _ALL, Workload(rate=1_000), _ALL[2:]),
     _load("50k", "50,000 messages a second", _ALL, Workload(rate=50_000), ("rocketmq-sync",)),
-    _load("java", "Java client at 10,000/s", _REMOTING, Workload(10_000, java=True), _REMOTING),
+    # A low rate, so that the client's own JVM does not starve the broker of CPU.
+    _load("java", "Java client at 1,000/s", _REMOTING, Workload(1_000, java=True), _REMOTING),
     _load("fifo", "Ordered messages at 2,000/s", _REMOTING, Workload(2_000, mode="fifo")),
     _load("transaction", "Transactions at 2,000/s", _REMOTING, Workload(2_000, mode="transaction")),
     _load("pop", "POP at 2,000/s", _REMOTING, Workload(2_000, mode="pop")),

@@ -45,7 +45,7 @@ def _complaint(finished: subprocess.CompletedProcess[str]) -> str:
 
 def _figures(report: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
     for name, value in report.items():
-        if isinstance(value, int | float):
+        if type(value) in (int, float):
             yield name, value
         elif name in _LATENCIES and value and value["max"]:
             for percentile in "p50", "p99", "p999", "max":

@@ -90,9 +90,8 @@ def run(plan: Plan, settings: Settings, tools: Tools, results: Results) -> None:
             print(f"\n[{time.monotonic() - began:4.0f} s] {case.name}: {case.title}", flush=True)
             _run_case(case, peers, stage, results)
             needed = {peer for _, names in plan[index + 1 :] for peer in names}
-            for peer in peers:
-                if case.spoils or peer not in needed:
-                    stage.discard(peer)
+            for peer in set(peers) - needed:
+                stage.discard(peer)
     print(f"\nDone in {(time.monotonic() - began) / 60:.1f} min")
 
 
@@ -113,9 +112,9 @@ def _run_case(case: Case, peers: list[str], stage: Stage, results: Results) -> N
                 results.peers[peer] = PEERS[peer].describe(settings.heap)
                 results.save()
                 if case.spoils and sample.error:
-                    # It has gone as far as it goes, and may still be busy with this load.
-                    stage.discard(peer)
-                    break
+                    break  # It has gone as far as it goes.
+            if case.spoils:
+                stage.discard(peer)
 
 
 def _measure(step: Step, stage: Stage, peer: str) -> Sample:
