@@ -16,6 +16,7 @@ SPECIAL_SETTINGS = {
         ("--auto-create=false",),
         {"autoCreateTopicEnable": "false", "autoCreateSubscriptionGroup": "false"},
     ),
+    "message-type": Settings(("--type-check", "all")),
 }
 
 ROCKETMQ_JVM_FLAGS = ("-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")

@@ -22,7 +22,6 @@ import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.TopicConfig;
 import support.Admin;
 import support.Broker;
-import support.Clients;
 import support.Code;
 import support.Compat;
 import support.Crash;
@@ -93,9 +92,7 @@ class RecoveryTest extends Fixture {
     @Crash
     void aRunningConsumerCarriesOn() throws Exception {
         String topic = Admin.newTopic(2);
-        var consumer = Clients.pushConsumer(group, topic, "*");
-        consumer.setHeartbeatBrokerInterval(500);
-        Inbox inbox = clients.listen(consumer);
+        Inbox inbox = clients.listen(group, topic);
         List<String> before = fill(topic, 2, numbered("before", 10));
         inbox.expect(before);
 

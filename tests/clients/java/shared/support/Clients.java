@@ -21,6 +21,8 @@ public final class Clients {
         client.setNamesrvAddr(Broker.NAME_SERVER);
         client.setInstanceName(unique("client"));
         client.setMqClientApiTimeout((int) Admin.TIMEOUT_MILLIS);
+        // A restarted broker knows a client only from its next heartbeat, by default 30 s later.
+        client.setHeartbeatBrokerInterval(1_000);
         return client;
     }
 
@@ -33,8 +35,6 @@ public final class Clients {
         producer.setRetryTimesWhenSendFailed(0);
         producer.setRetryTimesWhenSendAsyncFailed(0);
         producer.setSendMsgTimeout((int) Admin.TIMEOUT_MILLIS);
-        // The broker can call a producer only after its heartbeat.
-        producer.setHeartbeatBrokerInterval(1_000);
         isolate(producer).start();
         shutdowns.push(producer::shutdown);
         return producer;
