@@ -4,3 +4,5 @@
 pub mod client;
 pub mod model;
 pub mod wire;
+pub mod disk;
+pub mod store;

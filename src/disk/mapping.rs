@@ -1,0 +1,95 @@
+//! A read-only mapping whose pages are loaded on purpose, a window at a time.
+//!
+//! A plain page fault costs a disk read per page, and reports a failure as SIGBUS.
+
+use super::{DiskError, DiskResult, Mapping};
+use memmap2::{Advice, MmapOptions, MmapRaw};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+/// The kernel caps one `MADV_WILLNEED` at the device's read-ahead size, by default this.
+const WINDOW_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Window {
+    Untouched,
+    Announced,
+    Populated,
+}
+
+pub(super) struct RealMapping {
+    map: MmapRaw,
+    path: PathBuf,
+    windows: Vec<Window>,
+    populated: usize,
+}
+
+impl RealMapping {
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        let map = MmapOptions::new().map_raw_read_only(&fs::File::open(path)?)?;
+        if map.len() > 0 {
+            map.advise(Advice::Random)?;
+        }
+        let windows = vec![Window::Untouched; map.len().div_ceil(WINDOW_BYTES)];
+        Ok(Self { map, path: path.to_owned(), windows, populated: 0 })
+    }
+
+    fn windows_of(&self, range: &Range<usize>) -> Range<usize> {
+        range.start / WINDOW_BYTES..range.end.div_ceil(WINDOW_BYTES).min(self.windows.len())
+    }
+
+    fn advise(&self, advice: Advice, window: usize) -> io::Result<()> {
+        let start = window * WINDOW_BYTES;
+        self.map.advise_range(advice, start, WINDOW_BYTES.min(self.map.len() - start))
+    }
+
+    fn populate(&mut self, range: &Range<usize>) -> io::Result<()> {
+        if range.start > range.end || range.end > self.map.len() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        self.announce(range.clone());
+        for window in self.windows_of(range) {
+            if self.windows[window] != Window::Populated {
+                self.advise(Advice::PopulateRead, window)?;
+                self.windows[window] = Window::Populated;
+                self.populated += 1;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Mapping for RealMapping {
+    fn size(&self) -> usize {
+        self.map.len()
+    }
+
+    fn announce(&mut self, range: Range<usize>) {
+        for window in self.windows_of(&range) {
+            if self.windows[window] == Window::Untouched {
+                // A failure shows again, and is reported, when the window is populated.
+                let _ = self.advise(Advice::WillNeed, window);
+                self.windows[window] = Window::Announced;
+            }
+        }
+    }
+
+    fn copy_to(&mut self, range: Range<usize>, out: &mut Vec<u8>) -> DiskResult<()> {
+        self.populate(&range).map_err(DiskError::at("read", &self.path))?;
+        out.reserve(range.len());
+        // SAFETY: `populate` checked that the range lies in the mapping, store files never shrink,
+        // and `reserve` made room. No reference to mapped bytes is formed, so a concurrent write
+        // to the file can only give a copy that fails its checksum.
+        unsafe {
+            let target = out.as_mut_ptr().add(out.len());
+            target.copy_from_nonoverlapping(self.map.as_ptr().add(range.start), range.len());
+            out.set_len(out.len() + range.len());
+        }
+        Ok(())
+    }
+
+    fn resident_bytes(&self) -> usize {
+        self.populated * WINDOW_BYTES
+    }
+}

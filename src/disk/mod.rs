@@ -1,0 +1,152 @@
+//! The one seam to files. Every call here may block, so executors make none of them; their only
+//! file I/O is the log append in `runtime`. Tests put a faulty disk behind these traits.
+
+mod mapping;
+mod real;
+
+pub use real::RealDisk;
+
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+/// Direct writes start and end on multiples of this.
+pub const BLOCK_BYTES: usize = 4096;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {operation} {}: {source}", path.display())]
+pub struct DiskError {
+    pub operation: &'static str,
+    pub path: PathBuf,
+    pub source: io::Error,
+}
+
+impl DiskError {
+    pub fn at<E: Into<io::Error>>(operation: &'static str, path: &Path) -> impl FnOnce(E) -> Self {
+        move |source| Self { operation, path: path.to_owned(), source: source.into() }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.source.kind() == io::ErrorKind::NotFound
+    }
+
+    /// Out of space or of descriptors: the same call may succeed later.
+    pub fn is_shortage(&self) -> bool {
+        let code = self.source.raw_os_error();
+        matches!(code, Some(libc::ENOSPC | libc::EDQUOT | libc::EMFILE | libc::ENFILE))
+    }
+}
+
+pub type DiskResult<T> = Result<T, DiskError>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    pub used: u64,
+    pub available: u64,
+}
+
+/// A new, renamed or removed name survives a power cut only after `sync_dir`.
+pub trait Disk: Send + Sync {
+    /// Succeeds if the folder exists.
+    fn create_dir(&self, path: &Path) -> DiskResult<()>;
+    /// The names in a folder, sorted.
+    fn list(&self, path: &Path) -> DiskResult<Vec<String>>;
+    /// Makes an empty file that only its owner can read.
+    fn create(&self, path: &Path) -> DiskResult<Box<dyn File>>;
+    fn open(&self, path: &Path) -> DiskResult<Box<dyn File>>;
+    fn map(&self, path: &Path) -> DiskResult<Box<dyn Mapping>>;
+    fn rename(&self, from: &Path, to: &Path) -> DiskResult<()>;
+    fn remove(&self, path: &Path) -> DiskResult<()>;
+    fn sync_dir(&self, path: &Path) -> DiskResult<()>;
+    fn space(&self, path: &Path) -> DiskResult<Space>;
+}
+
+pub trait File: Send {
+    fn size(&self) -> DiskResult<u64>;
+    fn read_at(&self, offset: u64, length: usize) -> DiskResult<Vec<u8>>;
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> DiskResult<()>;
+    /// Writes whole blocks of zeros past the page cache.
+    fn write_zeros(&self, offset: u64, length: usize) -> DiskResult<()>;
+    /// Reserves the blocks of a file of this size.
+    fn allocate(&self, size: u64) -> DiskResult<()>;
+    fn sync(&self) -> DiskResult<()>;
+    /// Waits until no descriptor of an earlier process can still write to the file.
+    fn wait_for_writer(&self) -> DiskResult<()>;
+    /// Drops cached pages, which a direct write would otherwise have to evict first.
+    fn drop_cache(&self);
+}
+
+pub trait Mapping: Send {
+    fn size(&self) -> usize;
+    /// Starts reading a range that is about to be copied.
+    fn announce(&mut self, range: Range<usize>);
+    /// Appends a range to `out`. An I/O failure is an error, not a signal.
+    fn copy_to(&mut self, range: Range<usize>, out: &mut Vec<u8>) -> DiskResult<()>;
+    /// How much this mapping has added to the process's resident memory.
+    fn resident_bytes(&self) -> usize;
+}
+
+pub const TEMPORARY_SUFFIX: &str = ".tmp";
+
+/// Fills a new file from start to end. It appears under its name whole and synced, or not at all.
+pub struct NewFile<'a> {
+    disk: &'a dyn Disk,
+    path: PathBuf,
+    temporary: PathBuf,
+    file: Box<dyn File>,
+    written: u64,
+    buffer: Vec<u8>,
+}
+
+impl<'a> NewFile<'a> {
+    /// Synced piece by piece, so that the log's next sync never queues behind much of it.
+    const PIECE_BYTES: usize = 256 << 10;
+
+    pub fn create(disk: &'a dyn Disk, path: PathBuf) -> DiskResult<Self> {
+        let mut temporary = path.clone().into_os_string();
+        temporary.push(TEMPORARY_SUFFIX);
+        let temporary = PathBuf::from(temporary);
+        let file = disk.create(&temporary)?;
+        Ok(Self { disk, path, temporary, file, written: 0, buffer: Vec::new() })
+    }
+
+    pub fn append(&mut self, bytes: &[u8]) -> DiskResult<()> {
+        for piece in bytes.chunks(Self::PIECE_BYTES) {
+            if self.buffer.len() >= Self::PIECE_BYTES {
+                self.flush()?;
+            }
+            self.buffer.extend_from_slice(piece);
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self) -> DiskResult<()> {
+        self.file.write_at(self.written, &self.buffer)?;
+        self.written += self.buffer.len() as u64;
+        self.buffer.clear();
+        self.file.sync()
+    }
+
+    /// Returns the file's size.
+    pub fn publish(mut self) -> DiskResult<u64> {
+        self.flush()?;
+        self.disk.rename(&self.temporary, &self.path)?;
+        self.disk.sync_dir(self.path.parent().unwrap_or(Path::new(".")))?;
+        Ok(self.written)
+    }
+}
+
+pub fn replace(disk: &dyn Disk, path: PathBuf, bytes: &[u8]) -> DiskResult<()> {
+    let mut file = NewFile::create(disk, path)?;
+    file.append(bytes)?;
+    file.publish().map(drop)
+}
+
+/// The whole of a file, or `None` if there is no such file.
+pub fn read_if_present(disk: &dyn Disk, path: &Path) -> DiskResult<Option<Vec<u8>>> {
+    match disk.open(path) {
+        Ok(file) => file.read_at(0, file.size()? as usize).map(Some),
+        Err(error) if error.is_not_found() => Ok(None),
+        Err(error) => Err(error),
+    }
+}

@@ -1,0 +1,115 @@
+//! The seam, on the operating system's files.
+
+use super::mapping::RealMapping;
+use super::{BLOCK_BYTES, Disk, DiskError, DiskResult, File, Mapping, Space};
+use rustix::fs::{Advice, FallocateFlags};
+use rustix::io::Errno;
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+pub struct RealDisk;
+
+struct RealFile {
+    file: fs::File,
+    path: PathBuf,
+}
+
+fn open_with(path: &Path, options: &mut OpenOptions) -> DiskResult<Box<dyn File>> {
+    let file = options.read(true).write(true).mode(0o600).open(path);
+    Ok(Box::new(RealFile { file: file.map_err(DiskError::at("open", path))?, path: path.into() }))
+}
+
+impl Disk for RealDisk {
+    fn create_dir(&self, path: &Path) -> DiskResult<()> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(path);
+        made.map_err(DiskError::at("create the folder", path))
+    }
+
+    fn list(&self, path: &Path) -> DiskResult<Vec<String>> {
+        let names = fs::read_dir(path).and_then(|entries| {
+            entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        });
+        let mut names: Vec<_> = names.map_err(DiskError::at("list", path))?;
+        names.sort_unstable();
+        Ok(names)
+    }
+
+    fn create(&self, path: &Path) -> DiskResult<Box<dyn File>> {
+        open_with(path, OpenOptions::new().create(true).truncate(true))
+    }
+
+    fn open(&self, path: &Path) -> DiskResult<Box<dyn File>> {
+        open_with(path, &mut OpenOptions::new())
+    }
+
+    fn map(&self, path: &Path) -> DiskResult<Box<dyn Mapping>> {
+        Ok(Box::new(RealMapping::open(path).map_err(DiskError::at("map", path))?))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> DiskResult<()> {
+        fs::rename(from, to).map_err(DiskError::at("rename", from))
+    }
+
+    fn remove(&self, path: &Path) -> DiskResult<()> {
+        fs::remove_file(path).map_err(DiskError::at("delete", path))
+    }
+
+    fn sync_dir(&self, path: &Path) -> DiskResult<()> {
+        fs::File::open(path).and_then(|dir| dir.sync_all()).map_err(DiskError::at("sync", path))
+    }
+
+    fn space(&self, path: &Path) -> DiskResult<Space> {
+        let stats = rustix::fs::statvfs(path).map_err(DiskError::at("measure", path))?;
+        Ok(Space {
+            used: stats.f_blocks.saturating_sub(stats.f_bfree) * stats.f_frsize,
+            available: stats.f_bavail * stats.f_frsize,
+        })
+    }
+}
+
+impl File for RealFile {
+    fn size(&self) -> DiskResult<u64> {
+        Ok(self.file.metadata().map_err(DiskError::at("measure", &self.path))?.len())
+    }
+
+    fn read_at(&self, offset: u64, length: usize) -> DiskResult<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        self.file.read_exact_at(&mut bytes, offset).map_err(DiskError::at("read", &self.path))?;
+        Ok(bytes)
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> DiskResult<()> {
+        self.file.write_all_at(bytes, offset).map_err(DiskError::at("write", &self.path))
+    }
+
+    fn write_zeros(&self, offset: u64, length: usize) -> DiskResult<()> {
+        let zeros = vec![0u8; length + BLOCK_BYTES];
+        let aligned = &zeros[zeros.as_ptr().align_offset(BLOCK_BYTES)..][..length];
+        let direct = OpenOptions::new().write(true).custom_flags(libc::O_DIRECT).open(&self.path);
+        let written = direct.and_then(|file| file.write_all_at(aligned, offset));
+        written.map_err(DiskError::at("write directly to", &self.path))
+    }
+
+    fn allocate(&self, size: u64) -> DiskResult<()> {
+        match rustix::fs::fallocate(&self.file, FallocateFlags::empty(), 0, size) {
+            Err(Errno::OPNOTSUPP) => rustix::fs::ftruncate(&self.file, size),
+            other => other,
+        }
+        .map_err(DiskError::at("allocate", &self.path))
+    }
+
+    fn sync(&self) -> DiskResult<()> {
+        self.file.sync_data().map_err(DiskError::at("sync", &self.path))
+    }
+
+    fn wait_for_writer(&self) -> DiskResult<()> {
+        let waited = self.file.lock().and_then(|()| self.file.unlock());
+        waited.map_err(DiskError::at("lock", &self.path))
+    }
+
+    fn drop_cache(&self) {
+        // Only advice: nothing depends on it.
+        let _ = rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed);
+    }
+}

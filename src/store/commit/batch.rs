@@ -1,0 +1,134 @@
+//! Appends on their way to the commit core, and back.
+
+use crate::model::{QueueId, ShardId, TopicId, tag_hash};
+use crate::store::Envelope;
+use crate::store::commit_log::entry::ENVELOPE_BYTES;
+use crate::wire::properties::Indexed;
+use crate::wire::record::{Record, Stamp};
+use bytes::BytesMut;
+use std::mem;
+
+/// The largest batch of the largest messages, with room for each item's record and envelope.
+pub const MAX_APPEND_BYTES: usize = 12 << 20;
+/// Entries are built in slabs. The same bytes later serve as the tail cache.
+const SLAB_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// New messages. They need a writable topic, and they stop first when the disk fills.
+    Producer,
+    /// The broker's own changes.
+    Broker,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TopicShape {
+    pub write_queues: u32,
+    pub is_writable: bool,
+}
+
+/// What an append does to the commit core's table of topics. `None` deletes the topic.
+#[derive(Clone, Copy, Debug)]
+pub struct TopicChange {
+    pub topic: TopicId,
+    pub shape: Option<TopicShape>,
+}
+
+/// Why an append was not stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the topic has been deleted")]
+    NoTopic,
+    #[error("the topic does not permit writing")]
+    NotWritable,
+    #[error("the topic has no write queue {0}")]
+    NoQueue(QueueId),
+    #[error(
+        "the broker's disk is full; free some space, or set --retention-size or --retention-disk \
+         to delete the oldest messages instead"
+    )]
+    DiskFull,
+    #[error(
+        "it takes {bytes} bytes of log, and the broker's --segment-size leaves room for {limit}"
+    )]
+    TooLarge { bytes: u32, limit: u32 },
+}
+
+/// Entries that are stored together or not at all.
+#[derive(Clone, Copy, Debug)]
+pub struct Append {
+    pub(super) bytes: u32,
+    pub(super) index_rows: u32,
+    pub(super) origin: Origin,
+    pub(super) change: Option<TopicChange>,
+    /// Set by the commit core: the stamp of the first entry.
+    pub outcome: Result<Stamp, Refusal>,
+}
+
+#[derive(Debug)]
+pub struct Batch {
+    pub(super) from: ShardId,
+    pub(super) entries: BytesMut,
+    pub(super) appends: Vec<Append>,
+}
+
+/// Gathers one shard's appends. Their outcomes come back in the same order.
+#[derive(Debug)]
+pub struct AppendBuffer {
+    shard: ShardId,
+    slab: BytesMut,
+    appends: Vec<Append>,
+    full: Vec<Batch>,
+}
+
+impl AppendBuffer {
+    pub fn new(shard: ShardId) -> Self {
+        Self { shard, slab: BytesMut::new(), appends: Vec::new(), full: Vec::new() }
+    }
+
+    /// How much log an entry with this payload takes.
+    pub fn entry_bytes(payload_bytes: usize) -> usize {
+        ENVELOPE_BYTES + payload_bytes
+    }
+
+    /// Starts an append of about `bytes`; the entries put next belong to it.
+    pub fn begin(&mut self, origin: Origin, change: Option<TopicChange>, bytes: usize) {
+        if self.slab.capacity() - self.slab.len() < bytes {
+            self.close_batch();
+            // A large append gets memory of its own, which bounds the waste at a slab's end.
+            self.slab =
+                BytesMut::with_capacity(if bytes > SLAB_BYTES / 8 { bytes } else { SLAB_BYTES });
+        }
+        let outcome = Ok(Stamp::default());
+        self.appends.push(Append { bytes: 0, index_rows: 0, origin, change, outcome });
+    }
+
+    pub fn put_record(&mut self, envelope: Envelope, record: &Record<'_>, indexed: &Indexed<'_>) {
+        envelope.write_record(&mut self.slab, record, indexed.tag.map_or(0, tag_hash));
+        self.count(record.encoded_len(), 1 + indexed.all_keys().count());
+    }
+
+    pub fn put_payload(&mut self, envelope: Envelope, payload: &[u8]) {
+        envelope.write_payload(&mut self.slab, payload);
+        self.count(payload.len(), 0);
+    }
+
+    fn count(&mut self, payload_bytes: usize, index_rows: usize) {
+        let append = self.appends.last_mut().expect("`begin` comes before an entry");
+        append.bytes += Self::entry_bytes(payload_bytes) as u32;
+        append.index_rows += index_rows as u32;
+    }
+
+    fn close_batch(&mut self) {
+        if !self.appends.is_empty() {
+            let next_appends = Vec::with_capacity(self.appends.len());
+            let appends = mem::replace(&mut self.appends, next_appends);
+            self.full.push(Batch { from: self.shard, entries: self.slab.split(), appends });
+        }
+    }
+
+    pub fn take_batches(&mut self) -> impl Iterator<Item = Batch> {
+        self.close_batch();
+        self.full.drain(..)
+    }
+}

@@ -1,0 +1,94 @@
+//! The appends that share one frame, from their stamping to their acks.
+
+use super::topics::Topics;
+use super::{Append, Chunk};
+use crate::model::{LogPosition, QueueOffset, ShardId, TopicId, UnixMillis};
+use crate::store::commit_log::frame::{HEADER_BYTES, Link};
+use crate::store::commit_log::{entry, mix};
+use crate::store::{Entry, EntryKind};
+use crate::wire::record::Stamp;
+use bytes::BytesMut;
+
+/// What a chunk costs in a shard's tail besides its bytes.
+const CHUNK_OVERHEAD_BYTES: u64 = 96;
+
+/// A set of shards. Above 64, some get chunks that hold nothing for them, which is harmless.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Audience(u64);
+
+impl Audience {
+    fn add(&mut self, topic: TopicId, shards: usize) {
+        self.0 |=
+            if topic == TopicId::EVERY_SHARD { !0 } else { 1 << (topic.owner(shards).0 % 64) };
+    }
+
+    pub(super) fn has(self, shard: ShardId) -> bool {
+        self.0 >> (shard.0 % 64) & 1 == 1
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Group {
+    pub(super) start: LogPosition,
+    pub(super) end: LogPosition,
+    pub(super) time: UnixMillis,
+    pub(super) entries_checksum: u64,
+    pub(super) chunks: Vec<(Chunk, Audience)>,
+    /// The batches whose last append is in this frame.
+    pub(super) outcomes: Vec<(ShardId, Vec<Append>)>,
+    pub(super) seals: bool,
+    pub(super) link: Link,
+    pub(super) memory_mark: u64,
+    /// The stamped bytes at the front of the current batch that are in no chunk yet.
+    pub(super) run_bytes: usize,
+    run_audience: Audience,
+}
+
+impl Group {
+    pub(super) fn restart(&mut self, start: LogPosition, time: UnixMillis) {
+        (self.start, self.end, self.time) = (start, start.plus(HEADER_BYTES), time);
+        (self.entries_checksum, self.seals) = (0, false);
+    }
+
+    pub(super) fn entry_bytes(&self) -> usize {
+        (self.end.0 - self.start.0) as usize - HEADER_BYTES
+    }
+
+    /// Stamps the entries of one append, and returns the first one's stamp.
+    pub(super) fn add(
+        &mut self,
+        mut entries: &mut [u8],
+        topics: &mut Topics,
+        salt: u64,
+        shards: usize,
+    ) -> Stamp {
+        self.run_bytes += entries.len();
+        let mut first = None;
+        while let Some(next) = Entry::first(entries) {
+            let is_message = next.kind() == EntryKind::MESSAGE;
+            let queue_offset = if is_message { topics.take_offset(&next) } else { QueueOffset(0) };
+            let stamp = Stamp { queue_offset, position: self.end, store_time: self.time };
+            self.run_audience.add(next.topic(), shards);
+            let size = next.size();
+            let (bytes, rest) = entries.split_at_mut(size);
+            self.entries_checksum = mix(self.entries_checksum, entry::stamp(bytes, &stamp, salt));
+            (self.end, entries) = (self.end.plus(size), rest);
+            first.get_or_insert(stamp);
+        }
+        first.unwrap_or_default()
+    }
+
+    /// Moves the stamped bytes out of their batch, without copying them.
+    pub(super) fn end_run(&mut self, batch_entries: &mut BytesMut) {
+        if self.run_bytes > 0 {
+            self.memory_mark += self.run_bytes as u64 + CHUNK_OVERHEAD_BYTES;
+            let chunk = Chunk {
+                position: LogPosition(self.end.0 - self.run_bytes as u64),
+                entries: batch_entries.split_to(self.run_bytes).freeze(),
+                memory_mark: self.memory_mark,
+            };
+            self.chunks.push((chunk, std::mem::take(&mut self.run_audience)));
+            self.run_bytes = 0;
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What the commit core receives and sends.
+
+use super::{Append, Batch};
+use crate::model::{LogPosition, ShardId};
+use crate::store::KeeperInput;
+use crate::store::commit_log::frame::Link;
+use crate::store::commit_log::segment::Segment;
+use bytes::Bytes;
+
+#[derive(Debug)]
+pub enum CommitInput {
+    Append(Batch),
+    /// A shard has applied a dispatch that asked for a report.
+    Applied(ShardId),
+    /// The segment after the open one is ready.
+    Segment(Segment),
+    DiskFull(bool),
+    /// Retention waits for a checkpoint.
+    CheckpointNow,
+    /// The size of the latest checkpoint, which spaces the next one.
+    CheckpointBytes(u64),
+}
+
+/// Must be delivered in this order: that is why a client reads its own writes.
+pub enum CommitOutput {
+    Dispatch(ShardId, Dispatch),
+    Outcomes(ShardId, Vec<Append>),
+    Keeper(KeeperInput),
+}
+
+/// Stamped entries that lie end to end in the log.
+#[derive(Clone, Debug)]
+pub struct Chunk {
+    pub position: LogPosition,
+    pub entries: Bytes,
+    /// The memory that all chunks up to this one have taken; the tail cache evicts by it.
+    pub memory_mark: u64,
+}
+
+/// The acknowledged chunks that concern one shard.
+#[derive(Clone, Debug)]
+pub struct Dispatch {
+    pub chunks: Vec<Chunk>,
+    pub end: LogPosition,
+    pub memory_mark: u64,
+    /// The shard answers with [`CommitInput::Applied`].
+    pub wants_report: bool,
+    /// The chunks are the last of their segment.
+    pub sealed: Option<Sealed>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sealed {
+    pub segment: Segment,
+    pub link: Link,
+    pub wants_checkpoint: bool,
+}
+
+/// One direct write. Its offset and length are whole blocks.
+#[derive(Clone, Copy, Debug)]
+pub struct Write {
+    pub segment: LogPosition,
+    pub offset: u64,
+    pub length: usize,
+    /// The write is done only when it, and all before it in the segment, is synced.
+    pub sync: bool,
+}

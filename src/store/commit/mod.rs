@@ -1,0 +1,336 @@
+//! The serial part of storing: one order, one frame per write, and acks only over what is written.
+//!
+//! Group commit has no timer. An idle log is written at once, and a group forms while the disk is
+//! busy. The driver's loop is `poll_write`, `fill`, the write itself, then `write_done`. If a write
+//! or a sync fails it must stop for good: the fate of those bytes is unknown.
+
+mod batch;
+mod group;
+mod messages;
+mod topics;
+
+pub(super) use batch::MAX_APPEND_BYTES;
+pub use batch::{Append, AppendBuffer, Batch, Origin, Refusal, TopicChange, TopicShape};
+pub use messages::{Chunk, CommitInput, CommitOutput, Dispatch, Sealed, Write};
+
+use super::commit_log::frame::{FrameHeader, HEADER_BYTES, Link};
+use super::commit_log::segment::Segment;
+use super::{AckMode, KeeperInput, StoreSettings};
+use crate::disk::BLOCK_BYTES;
+use crate::model::{LogPosition, Now, QueueOffset, ShardId, TopicId};
+use bytes::Buf;
+use group::Group;
+use std::collections::VecDeque;
+use std::time::Duration;
+use topics::Topics;
+
+/// With its padding, a frame then fits a write buffer of 1 MiB.
+const FRAME_BYTES: usize = (1 << 20) - 3 * BLOCK_BYTES;
+/// Bounds the memory of the indexes, whatever the segment size.
+const INDEX_ROWS_PER_SEGMENT: u32 = 1 << 19;
+const REPORT_EVERY_BYTES: u64 = 4 << 20;
+/// The log waits for a shard that is this many reports behind.
+const UNANSWERED_REPORTS: u32 = 8;
+/// Half of what `--ack written` promises, which leaves the other half to the sync itself.
+const SYNC_DELAY: Duration = Duration::from_millis(50);
+const IDLE_BEFORE_NOTE: Duration = Duration::from_secs(1);
+
+/// The end of the log, as recovery found it.
+pub(super) struct LogEnd {
+    pub segment: Segment,
+    pub position: LogPosition,
+    pub link: Link,
+    /// The bytes of the last block that lie before `position`.
+    pub partial_block: Vec<u8>,
+    pub index_rows: u32,
+    /// How long ago the segment got its first frame.
+    pub age: Option<Duration>,
+    pub last_checkpoint: LogPosition,
+}
+
+pub struct Committer {
+    settings: StoreSettings,
+    topics: Topics,
+    waiting: VecDeque<Batch>,
+    /// How many appends of the first waiting batch are dealt with.
+    taken: usize,
+    group: Group,
+    header: [u8; HEADER_BYTES],
+    is_writing: bool,
+    log: LogEnd,
+    seal_due: Option<Duration>,
+    next_segment: Option<Segment>,
+    has_asked_for_segment: bool,
+    is_disk_full: bool,
+    must_checkpoint: bool,
+    checkpoint_bytes: u64,
+    synced: LogPosition,
+    sync_due: Option<Duration>,
+    syncing_to: Option<LogPosition>,
+    note_due: Option<Duration>,
+    last_report_mark: u64,
+    unanswered_reports: Vec<u32>,
+    outputs: Vec<CommitOutput>,
+}
+
+impl Committer {
+    pub(super) fn new(settings: StoreSettings, log: LogEnd, now: Now) -> Self {
+        Self {
+            settings,
+            topics: Topics::default(),
+            waiting: VecDeque::new(),
+            taken: 0,
+            group: Group::default(),
+            header: [0; HEADER_BYTES],
+            is_writing: false,
+            seal_due: log.age.map(|age| now.uptime + settings.seal_age().saturating_sub(age)),
+            next_segment: None,
+            has_asked_for_segment: false,
+            is_disk_full: false,
+            must_checkpoint: false,
+            checkpoint_bytes: 0,
+            synced: log.position,
+            sync_due: None,
+            syncing_to: None,
+            note_due: Some(now.uptime + IDLE_BEFORE_NOTE),
+            last_report_mark: 0,
+            unanswered_reports: vec![0; settings.shards],
+            outputs: Vec::new(),
+            log,
+        }
+    }
+
+    pub fn restore_topic(&mut self, topic: TopicId, shape: TopicShape, ends: Vec<QueueOffset>) {
+        self.topics.restore(topic, shape, ends);
+    }
+
+    pub fn handle(&mut self, input: CommitInput) {
+        match input {
+            CommitInput::Append(batch) => self.waiting.push_back(batch),
+            CommitInput::Applied(shard) => self.unanswered_reports[shard.0] -= 1,
+            CommitInput::Segment(segment) => self.next_segment = Some(segment),
+            CommitInput::DiskFull(is_full) => self.is_disk_full = is_full,
+            CommitInput::CheckpointNow => self.must_checkpoint = true,
+            CommitInput::CheckpointBytes(bytes) => self.checkpoint_bytes = bytes,
+        }
+    }
+
+    pub fn take_outputs(&mut self) -> impl Iterator<Item = CommitOutput> {
+        self.outputs.drain(..)
+    }
+
+    pub fn open_segment(&self) -> LogPosition {
+        self.log.segment.base
+    }
+
+    pub fn synced(&self) -> LogPosition {
+        self.synced
+    }
+
+    /// When `poll_write` or `poll_sync` has work even if no input comes.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        // A seal that waits for its segment, or for a shard, goes on when that input comes.
+        let is_waiting = self.has_asked_for_segment && self.next_segment.is_none();
+        let seal_due = self.seal_due.filter(|_| !is_waiting && !self.is_too_far_ahead());
+        let sync_due = self.sync_due.filter(|_| self.syncing_to.is_none());
+        [seal_due, sync_due, self.note_due].into_iter().flatten().min()
+    }
+
+    fn is_too_far_ahead(&self) -> bool {
+        self.unanswered_reports.iter().any(|&count| count >= UNANSWERED_REPORTS)
+    }
+
+    /// Forms the next frame, if one is due and none is in flight.
+    pub fn poll_write(&mut self, now: Now) -> Option<Write> {
+        if self.note_due.take_if(|due| *due <= now.uptime).is_some() {
+            self.outputs.push(CommitOutput::Keeper(KeeperInput::Synced(self.synced)));
+        }
+        if self.is_writing || self.is_too_far_ahead() {
+            return None;
+        }
+        // Store time never decreases, so that a queue can be searched by it.
+        self.group.restart(self.log.position, now.wall.max(self.log.link.time));
+        let is_segment_full = self.stamp_waiting();
+        let is_old = self.seal_due.is_some_and(|due| due <= now.uptime);
+        let wants_seal = is_segment_full || is_old || self.must_checkpoint;
+        let segment = self.log.segment;
+        let is_half_used = segment.offset_of(self.group.end) > segment.size as usize / 2
+            || self.log.index_rows > INDEX_ROWS_PER_SEGMENT / 2;
+        if (wants_seal || is_half_used) && !self.has_asked_for_segment {
+            self.has_asked_for_segment = true;
+            self.outputs.push(CommitOutput::Keeper(KeeperInput::SegmentWanted));
+        }
+        // Only with its successor on disk, so a sealed segment without one means loss.
+        self.group.seals = wants_seal && self.next_segment.is_some();
+        if self.group.chunks.is_empty() && !self.group.seals {
+            self.release_outcomes();
+            return None;
+        }
+        Some(self.start_write())
+    }
+
+    /// Returns whether it stopped for lack of room in the segment.
+    fn stamp_waiting(&mut self) -> bool {
+        let segment = self.log.segment;
+        // The frame that seals must always fit.
+        let last_end = LogPosition(segment.end().0 - HEADER_BYTES as u64);
+        let fresh_room = self.settings.segment_bytes as usize - BLOCK_BYTES - 2 * HEADER_BYTES;
+        let limit = fresh_room.min(MAX_APPEND_BYTES) as u32;
+        while let Some(batch) = self.waiting.front_mut() {
+            for append in &mut batch.appends[self.taken..] {
+                let bytes = append.bytes as usize;
+                let entries = &mut batch.entries[self.group.run_bytes..][..bytes];
+                let verdict = if append.bytes > limit {
+                    Err(Refusal::TooLarge { bytes: append.bytes, limit })
+                } else if self.is_disk_full && append.origin == Origin::Producer {
+                    Err(Refusal::DiskFull)
+                } else {
+                    self.topics.check(entries, append.origin)
+                };
+                if let Err(refusal) = verdict {
+                    append.outcome = Err(refusal);
+                    self.group.end_run(&mut batch.entries);
+                    batch.entries.advance(bytes);
+                    // These bytes live as long as their neighbours in the slab do.
+                    self.group.memory_mark += bytes as u64;
+                } else {
+                    let is_segment_full = self.group.end.plus(bytes) > last_end
+                        || self.log.index_rows >= INDEX_ROWS_PER_SEGMENT;
+                    let frame_bytes = self.group.entry_bytes();
+                    if is_segment_full || (frame_bytes > 0 && frame_bytes + bytes > FRAME_BYTES) {
+                        self.group.end_run(&mut batch.entries);
+                        return is_segment_full;
+                    }
+                    let shards = self.settings.shards;
+                    append.outcome =
+                        Ok(self.group.add(entries, &mut self.topics, segment.salt, shards));
+                    append.change.into_iter().for_each(|change| self.topics.change(change));
+                    self.log.index_rows += append.index_rows;
+                }
+                self.taken += 1;
+            }
+            self.group.end_run(&mut batch.entries);
+            self.group.outcomes.push((batch.from, std::mem::take(&mut batch.appends)));
+            self.waiting.pop_front();
+            self.taken = 0;
+        }
+        false
+    }
+
+    fn start_write(&mut self) -> Write {
+        let (segment, group) = (self.log.segment, &mut self.group);
+        let header = FrameHeader {
+            seals: group.seals,
+            salt: segment.salt,
+            entry_bytes: group.entry_bytes() as u32,
+            sequence: self.log.link.sequence + 1,
+            position: group.start,
+            synced: self.synced,
+            time: group.time,
+            previous_checksum: self.log.link.checksum,
+            entries_checksum: group.entries_checksum as u32,
+        };
+        (self.header, group.link) = header.encode();
+        self.is_writing = true;
+        let start = segment.offset_of(group.start) - self.log.partial_block.len();
+        // Zeros where the next header would be tell recovery that the log ends cleanly.
+        let end = (segment.offset_of(group.end) + HEADER_BYTES).next_multiple_of(BLOCK_BYTES);
+        Write {
+            segment: segment.base,
+            offset: start as u64,
+            length: end.min(segment.size as usize) - start,
+            sync: group.seals || self.settings.ack == AckMode::Durable,
+        }
+    }
+
+    /// Copies the write in flight into a buffer of its length. Frames lie end to end, so it begins
+    /// by repeating the start of the block that holds the log's end.
+    pub fn fill(&mut self, buffer: &mut [u8]) {
+        let chunks = self.group.chunks.iter().map(|chunk| &chunk.0.entries[..]);
+        let mut filled = 0;
+        for part in [&self.log.partial_block[..], &self.header].into_iter().chain(chunks) {
+            buffer[filled..filled + part.len()].copy_from_slice(part);
+            filled += part.len();
+        }
+        buffer[filled..].fill(0);
+        self.log.partial_block.clear();
+        self.log.partial_block.extend_from_slice(&buffer[filled - filled % BLOCK_BYTES..filled]);
+    }
+
+    pub fn write_done(&mut self, now: Now) {
+        self.is_writing = false;
+        (self.log.position, self.log.link) = (self.group.end, self.group.link);
+        self.seal_due.get_or_insert(now.uptime + self.settings.seal_age());
+        self.note_due = Some(now.uptime + IDLE_BEFORE_NOTE);
+        if self.group.seals || self.settings.ack == AckMode::Durable {
+            (self.synced, self.sync_due) = (self.log.position, None);
+        } else {
+            self.sync_due.get_or_insert(now.uptime + SYNC_DELAY);
+        }
+        let sealed = self.group.seals.then(|| self.roll());
+        self.dispatch(sealed);
+        self.release_outcomes();
+    }
+
+    fn roll(&mut self) -> Sealed {
+        let next = self.next_segment.take().expect("a frame seals only with a successor at hand");
+        let segment = std::mem::replace(&mut self.log.segment, next);
+        // Checkpoints then take at most a third of the bytes written.
+        let is_worth_it = next.base.0 - self.log.last_checkpoint.0 >= 2 * self.checkpoint_bytes;
+        let wants_checkpoint = std::mem::take(&mut self.must_checkpoint) || is_worth_it;
+        if wants_checkpoint {
+            self.log.last_checkpoint = next.base;
+        }
+        (self.log.position, self.log.index_rows) = (next.first_frame(), 0);
+        self.log.partial_block.clear();
+        (self.seal_due, self.has_asked_for_segment) = (None, false);
+        Sealed { segment, link: self.log.link, wants_checkpoint }
+    }
+
+    /// Wakes only the shards that have something to apply, and now and then all of them.
+    fn dispatch(&mut self, sealed: Option<Sealed>) {
+        let (end, memory_mark) = (self.group.end, self.group.memory_mark);
+        let wants_report =
+            sealed.is_some() || memory_mark - self.last_report_mark >= REPORT_EVERY_BYTES;
+        if wants_report {
+            self.last_report_mark = memory_mark;
+            self.unanswered_reports.iter_mut().for_each(|count| *count += 1);
+        }
+        for shard in (0..self.settings.shards).map(ShardId) {
+            let theirs = self.group.chunks.iter().filter(|chunk| chunk.1.has(shard));
+            let chunks: Vec<_> = theirs.map(|chunk| chunk.0.clone()).collect();
+            if wants_report || !chunks.is_empty() {
+                let dispatch = Dispatch { chunks, end, memory_mark, wants_report, sealed };
+                self.outputs.push(CommitOutput::Dispatch(shard, dispatch));
+            }
+        }
+        self.group.chunks.clear();
+    }
+
+    fn release_outcomes(&mut self) {
+        let outcomes = self.group.outcomes.drain(..);
+        self.outputs
+            .extend(outcomes.map(|(shard, appends)| CommitOutput::Outcomes(shard, appends)));
+    }
+
+    /// Whether to start a sync of the open segment now; it may run beside writes. Only
+    /// `--ack written` needs these.
+    pub fn poll_sync(&mut self, now: Now) -> bool {
+        let is_due =
+            self.syncing_to.is_none() && self.sync_due.take_if(|due| *due <= now.uptime).is_some();
+        if is_due {
+            self.syncing_to = Some(self.log.position);
+        }
+        is_due
+    }
+
+    pub fn sync_done(&mut self, now: Now) {
+        self.synced = self.synced.max(self.syncing_to.take().unwrap_or_default());
+        self.note_due = Some(now.uptime + IDLE_BEFORE_NOTE);
+    }
+
+    /// For a clean stop, once the driver has synced the open segment with nothing in flight.
+    pub fn finish(&mut self) {
+        self.outputs.push(CommitOutput::Keeper(KeeperInput::Synced(self.log.position)));
+    }
+}

@@ -1,0 +1,96 @@
+//! The header of a frame, which is what one write adds to the log.
+//!
+//! The salt keeps out old bytes of a reused file and bodies made to look like frames. The link to
+//! the previous frame keeps out a frame that was left behind a cut.
+
+use super::FORMAT_VERSION;
+use crate::model::{LogPosition, UnixMillis};
+use crate::wire::Cursor;
+use bytes::BufMut;
+use serde::{Deserialize, Serialize};
+
+pub const HEADER_BYTES: usize = 68;
+const MAGIC: [u8; 4] = *b"RMQF";
+pub(super) const SALT_AT: usize = 8;
+const SEALS_SEGMENT: u16 = 1;
+/// Room for a replication term.
+const EPOCH: u32 = 1;
+
+/// What a frame passes on to the next one. The default comes before the first frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    pub position: LogPosition,
+    pub sequence: u64,
+    pub checksum: u32,
+    pub time: UnixMillis,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FrameHeader {
+    /// The log goes on in the next segment.
+    pub seals: bool,
+    pub salt: u64,
+    pub entry_bytes: u32,
+    pub sequence: u64,
+    pub position: LogPosition,
+    /// All before this position was synced when the frame was written.
+    pub synced: LogPosition,
+    pub time: UnixMillis,
+    pub previous_checksum: u32,
+    /// The entries' checksums, folded in order.
+    pub entries_checksum: u32,
+}
+
+impl FrameHeader {
+    pub fn encode(&self) -> ([u8; HEADER_BYTES], Link) {
+        let mut bytes = [0; HEADER_BYTES];
+        let mut out = &mut bytes[..];
+        out.put_slice(&MAGIC);
+        out.put_u16(FORMAT_VERSION);
+        out.put_u16(if self.seals { SEALS_SEGMENT } else { 0 });
+        out.put_u64(self.salt);
+        out.put_u32(EPOCH);
+        out.put_u32(self.entry_bytes);
+        out.put_u64(self.sequence);
+        out.put_u64(self.position.0);
+        out.put_u64(self.synced.0);
+        out.put_i64(self.time);
+        out.put_u32(self.previous_checksum);
+        out.put_u32(self.entries_checksum);
+        let (covered, last) = bytes.split_at_mut(HEADER_BYTES - 4);
+        let checksum = crc32fast::hash(covered);
+        last.copy_from_slice(&checksum.to_be_bytes());
+        (
+            bytes,
+            Link { position: self.position, sequence: self.sequence, checksum, time: self.time },
+        )
+    }
+
+    /// The header at the start of `bytes`, if it was written at this position with this salt.
+    pub fn decode(bytes: &[u8], position: LogPosition, salt: u64) -> Option<(Self, Link)> {
+        let mut input = Cursor(bytes.get(MAGIC.len() + 2..)?);
+        let (flags, _salt, _epoch) = (input.u16()?, input.u64()?, input.u32()?);
+        let (entry_bytes, sequence, _position) = (input.u32()?, input.u64()?, input.u64()?);
+        let header = Self {
+            seals: flags & SEALS_SEGMENT != 0,
+            salt,
+            entry_bytes,
+            sequence,
+            position,
+            synced: LogPosition(input.u64()?),
+            time: input.i64()?,
+            previous_checksum: input.u32()?,
+            entries_checksum: input.u32()?,
+        };
+        let (expected, link) = header.encode();
+        bytes.starts_with(&expected).then_some((header, link))
+    }
+
+    pub fn follows(&self, previous: &Link) -> bool {
+        self.sequence == previous.sequence + 1 && self.previous_checksum == previous.checksum
+    }
+
+    pub fn end(&self) -> LogPosition {
+        self.position.plus(HEADER_BYTES + self.entry_bytes as usize)
+    }
+}

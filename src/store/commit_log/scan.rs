@@ -1,0 +1,112 @@
+//! Reads the frames of one segment in order, verifying every byte.
+
+use super::entry::Entry;
+use super::frame::{self, FrameHeader, Link};
+use super::mix;
+use super::segment::Segment;
+use crate::disk::{DiskResult, File};
+use crate::model::LogPosition;
+use bytes::Bytes;
+
+const WINDOW_BYTES: usize = 1 << 20;
+
+pub struct ScannedFrame {
+    pub header: FrameHeader,
+    pub entries: Bytes,
+}
+
+impl ScannedFrame {
+    pub fn entries_position(&self) -> LogPosition {
+        self.header.position.plus(frame::HEADER_BYTES)
+    }
+}
+
+pub struct Scanner<'a> {
+    file: &'a dyn File,
+    segment: Segment,
+    /// Where the next frame would start.
+    pub position: LogPosition,
+    /// The last good frame; `None` while the first frame of a scan is taken on its own merits.
+    pub link: Option<Link>,
+    pub is_sealed: bool,
+    window: Bytes,
+    window_offset: usize,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(file: &'a dyn File, segment: Segment, link: Option<Link>) -> Self {
+        let position = segment.first_frame();
+        Self {
+            file,
+            segment,
+            position,
+            link,
+            is_sealed: false,
+            window: Bytes::new(),
+            window_offset: 0,
+        }
+    }
+
+    /// Up to `length` bytes; fewer at the end of the file.
+    pub fn bytes_at(&mut self, position: LogPosition, length: usize) -> DiskResult<Bytes> {
+        let offset = self.segment.offset_of(position);
+        let left = self.segment.size as usize - offset;
+        let length = length.min(left);
+        if offset < self.window_offset || offset + length > self.window_offset + self.window.len() {
+            self.window =
+                self.file.read_at(offset as u64, length.max(WINDOW_BYTES).min(left))?.into();
+            self.window_offset = offset;
+        }
+        let start = offset - self.window_offset;
+        Ok(self.window.slice(start..start + length))
+    }
+
+    fn header_at(&mut self, position: LogPosition) -> DiskResult<Option<(FrameHeader, Link)>> {
+        let bytes = self.bytes_at(position, frame::HEADER_BYTES)?;
+        Ok(FrameHeader::decode(&bytes, position, self.segment.salt))
+    }
+
+    /// `None` after the seal, and where the next frame is absent or not whole.
+    pub fn next_frame(&mut self) -> DiskResult<Option<ScannedFrame>> {
+        if self.is_sealed {
+            return Ok(None);
+        }
+        let Some((header, link)) = self.header_at(self.position)? else { return Ok(None) };
+        if self.link.is_some_and(|previous| !header.follows(&previous)) {
+            return Ok(None);
+        }
+        let start = self.position.plus(frame::HEADER_BYTES);
+        let entries = self.bytes_at(start, header.entry_bytes as usize)?;
+        let (mut verified_bytes, mut folded) = (0, 0);
+        for (position, entry) in Entry::all(&entries, start) {
+            if !entry.verify(position, self.segment.salt) {
+                return Ok(None);
+            }
+            verified_bytes += entry.size();
+            folded = mix(folded, entry.checksum());
+        }
+        if verified_bytes != header.entry_bytes as usize || folded as u32 != header.entries_checksum
+        {
+            return Ok(None);
+        }
+        (self.position, self.link, self.is_sealed) = (header.end(), Some(link), header.seals);
+        Ok(Some(ScannedFrame { header, entries }))
+    }
+
+    /// The last sound frame header at or after the place where the scan stopped.
+    pub fn last_header_beyond(&mut self) -> DiskResult<Option<FrameHeader>> {
+        let salt = self.segment.salt.to_be_bytes();
+        let finder = memchr::memmem::Finder::new(&salt);
+        let (mut from, mut last) = (self.position.plus(frame::SALT_AT), None);
+        while from < self.segment.end() {
+            // Overlapping, for a salt that straddles two windows.
+            let window = self.bytes_at(from, WINDOW_BYTES + salt.len() - 1)?;
+            for found in finder.find_iter(&window) {
+                let position = LogPosition(from.plus(found).0 - frame::SALT_AT as u64);
+                last = self.header_at(position)?.map(|found| found.0).or(last);
+            }
+            from = from.plus(WINDOW_BYTES);
+        }
+        Ok(last)
+    }
+}

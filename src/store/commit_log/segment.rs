@@ -1,0 +1,61 @@
+//! A segment file: one header block, then frames.
+
+use super::FORMAT_VERSION;
+use crate::disk::{BLOCK_BYTES, DiskResult, File};
+use crate::model::LogPosition;
+use crate::wire::Cursor;
+use bytes::BufMut;
+
+const MAGIC: [u8; 4] = *b"RMQS";
+const HEADER_BYTES: usize = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Segment {
+    /// The position of the file's first byte.
+    pub base: LogPosition,
+    pub size: u32,
+    /// Random, and never shown to a client.
+    pub salt: u64,
+}
+
+impl Segment {
+    pub fn first_frame(&self) -> LogPosition {
+        self.base.plus(BLOCK_BYTES)
+    }
+
+    /// Also the base of the next segment, however early this one is sealed.
+    pub fn end(&self) -> LogPosition {
+        self.base.plus(self.size as usize)
+    }
+
+    pub fn offset_of(&self, position: LogPosition) -> usize {
+        (position.0 - self.base.0) as usize
+    }
+
+    fn header(&self) -> Vec<u8> {
+        let mut bytes = MAGIC.to_vec();
+        bytes.put_u16(FORMAT_VERSION);
+        bytes.put_u64(self.base.0);
+        bytes.put_u32(self.size);
+        bytes.put_u64(self.salt);
+        bytes.put_u32(crc32fast::hash(&bytes));
+        bytes
+    }
+
+    /// Also blanks the first block of frames: zeros after the last frame mark a clean end.
+    pub fn write_header(&self, file: &dyn File) -> DiskResult<()> {
+        let mut blocks = self.header();
+        blocks.resize(2 * BLOCK_BYTES, 0);
+        file.write_at(0, &blocks)
+    }
+
+    /// `None` if the header is damaged, or does not match the file's name or size.
+    pub fn read_header(file: &dyn File, base: LogPosition) -> DiskResult<Option<Self>> {
+        let Some(size) = u32::try_from(file.size()?).ok().filter(|&size| size > 0) else {
+            return Ok(None);
+        };
+        let bytes = file.read_at(0, HEADER_BYTES.min(size as usize))?;
+        let salt = bytes.get(HEADER_BYTES - 12..).and_then(|rest| Cursor(rest).u64());
+        Ok(salt.map(|salt| Self { base, size, salt }).filter(|found| found.header() == bytes))
+    }
+}

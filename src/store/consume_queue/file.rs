@@ -1,0 +1,100 @@
+//! A segment's `.queues` file: a sorted table of runs, then their slots.
+
+use super::memory::{Run, SealedQueues};
+use super::{QueueEnds, QueueKey, Slot};
+use crate::disk::{Disk, DiskResult, NewFile};
+use crate::model::{LogPosition, QueueId, QueueOffset, TopicId};
+use crate::store::commit_log::frame::Link;
+use crate::store::commit_log::segment::Segment;
+use crate::store::table::{Row, TableReader, TableWriter, pages_for, partition_point};
+use crate::store::{Layout, StoreResult};
+use crate::wire::Cursor;
+use bytes::BufMut;
+
+impl Row for Run {
+    const BYTES: usize = 24;
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.put_u32(self.key.topic.0);
+        out.put_u32(self.key.queue.0);
+        out.put_u64(self.first.0);
+        out.put_u32(self.start);
+        out.put_u32(self.count);
+    }
+
+    fn read(mut input: Cursor<'_>) -> Option<Self> {
+        let key = QueueKey { topic: TopicId(input.u32()?), queue: QueueId(input.u32()?) };
+        Some(Self {
+            key,
+            first: QueueOffset(input.u64()?),
+            start: input.u32()?,
+            count: input.u32()?,
+        })
+    }
+}
+
+impl Row for Slot {
+    const BYTES: usize = 24;
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.put_u64(self.position.0);
+        out.put_u32(self.size);
+        out.put_i32(self.tag_hash);
+        out.put_i64(self.store_time);
+    }
+
+    fn read(mut input: Cursor<'_>) -> Option<Self> {
+        let (position, size) = (LogPosition(input.u64()?), input.u32()?);
+        Some(Self { position, size, tag_hash: input.i32()?, store_time: input.i64()? })
+    }
+}
+
+pub fn write(
+    disk: &dyn Disk,
+    layout: &Layout,
+    segment: &Segment,
+    seal: Link,
+    parts: &[&SealedQueues],
+) -> DiskResult<()> {
+    let (mut runs, mut slots) = (Vec::new(), 0);
+    for part in parts {
+        runs.extend(part.runs.iter().map(|run| Run { start: run.start + slots as u32, ..*run }));
+        slots += part.slots.len();
+    }
+    // Each part is sorted already, which the stable sort exploits.
+    runs.sort_by_key(|run| run.key);
+    let pages = pages_for::<Run>(runs.len()) + pages_for::<Slot>(slots);
+    let file = NewFile::create(disk, layout.queue_index(segment.base))?;
+    let mut writer = TableWriter::create(file, segment, seal, runs.len(), pages)?;
+    writer.write_table(runs)?;
+    writer.write_table(parts.iter().flat_map(|part| &part.slots).copied())?;
+    writer.publish()
+}
+
+pub struct QueueFile<'a>(pub TableReader<'a>);
+
+impl QueueFile<'_> {
+    /// `None` if the queue had never held a message when the segment was sealed.
+    pub fn run(&mut self, key: QueueKey) -> StoreResult<Option<Run>> {
+        let rows = self.0.header.rows;
+        let at = partition_point(rows, |at| Ok(self.0.row::<Run>(0, at)?.key < key))?;
+        let run = (at < rows).then(|| self.0.row::<Run>(0, at)).transpose()?;
+        Ok(run.filter(|run| run.key == key))
+    }
+
+    pub fn slot(&mut self, run: &Run, index: usize) -> StoreResult<Slot> {
+        self.0.row(pages_for::<Run>(self.0.header.rows), run.start as usize + index)
+    }
+
+    pub fn ends(&mut self) -> StoreResult<QueueEnds> {
+        let rows = 0..self.0.header.rows;
+        rows.map(|at| self.0.row::<Run>(0, at).map(|run| (run.key, run.end()))).collect()
+    }
+}
+
+/// Every queue's end at the end of a segment.
+pub fn read_ends(disk: &dyn Disk, layout: &Layout, segment: &Segment) -> StoreResult<QueueEnds> {
+    let path = layout.queue_index(segment.base);
+    let mut mapping = disk.map(&path)?;
+    QueueFile(TableReader::open(mapping.as_mut(), path, segment)?).ends()
+}

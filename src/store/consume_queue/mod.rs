@@ -1,0 +1,87 @@
+//! ConsumeQueues: from a queue offset to the message's place in the log.
+//!
+//! A shard holds the recent part of each queue in memory. The rest is in one file per segment.
+
+pub(super) mod file;
+pub(super) mod memory;
+
+use crate::model::{LogPosition, QueueId, QueueOffset, TagFilter, TopicId, UnixMillis};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// One read looks at no more slots than this, so a filter that matches nothing stalls no one.
+pub(super) const SCAN_SLOTS: usize = 8192;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct QueueKey {
+    pub topic: TopicId,
+    pub queue: QueueId,
+}
+
+/// The end offsets of the queues that have ever held a message, at one position of the log.
+pub type QueueEnds = Vec<(QueueKey, QueueOffset)>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Slot {
+    pub position: LogPosition,
+    /// Of the whole entry.
+    pub size: u32,
+    pub tag_hash: i32,
+    pub store_time: UnixMillis,
+}
+
+#[derive(Clone, Debug)]
+pub struct QueueRead {
+    pub key: QueueKey,
+    pub from: QueueOffset,
+    pub max_messages: usize,
+    /// The first message is returned whatever its size.
+    pub max_bytes: usize,
+    /// Only its hashes are tested here.
+    pub filter: Option<Arc<TagFilter>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Found {
+    /// Wire records, in queue order.
+    pub records: Vec<Bytes>,
+    /// One past the last offset that was looked at.
+    pub next: QueueOffset,
+}
+
+impl QueueRead {
+    /// Picks from the slots that start at `from`. Also returns the offset to go on from.
+    pub(super) fn select(&self, slots: impl Iterator<Item = Slot>) -> (Vec<Slot>, QueueOffset) {
+        let mut chosen = Vec::with_capacity(self.max_messages.min(slots.size_hint().0));
+        let (mut bytes, mut next) = (0, self.from);
+        for slot in slots.take(SCAN_SLOTS) {
+            if self.filter.as_ref().is_none_or(|filter| filter.may_take(slot.tag_hash)) {
+                bytes += slot.size as usize;
+                let is_full = chosen.len() >= self.max_messages || bytes > self.max_bytes;
+                if is_full && !chosen.is_empty() {
+                    break;
+                }
+                chosen.push(slot);
+            }
+            next = next.plus(1);
+        }
+        (chosen, next)
+    }
+}
+
+/// Splits a queue by store time.
+#[derive(Clone, Copy, Debug)]
+pub enum TimeBound {
+    AtOrAfter(UnixMillis),
+    After(UnixMillis),
+}
+
+impl TimeBound {
+    pub(super) fn is_after(self, store_time: UnixMillis) -> bool {
+        match self {
+            Self::AtOrAfter(time) => store_time < time,
+            Self::After(time) => store_time <= time,
+        }
+    }
+}

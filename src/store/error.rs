@@ -1,0 +1,34 @@
+//! What can go wrong in the store, with the remedy.
+
+use crate::disk::DiskError;
+use crate::model::LogPosition;
+use std::path::PathBuf;
+
+pub type StoreResult<T> = Result<T, StoreError>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error(transparent)]
+    Disk(#[from] DiskError),
+    #[error(
+        "{} says {found:?}, a store format that this ringmq does not know; \
+         run the version that wrote it, or choose another --data-dir", path.display()
+    )]
+    UnknownFormat { path: PathBuf, found: String },
+    #[error(
+        "{} is damaged at log position {position}: {cause}; \
+         nothing was cut, restore the file from a backup", path.display()
+    )]
+    DamagedLog { path: PathBuf, position: LogPosition, cause: &'static str },
+    #[error("{} is missing or damaged; restore it from a backup", .0.display())]
+    Missing(PathBuf),
+    #[error("{} is damaged; delete it and restart, which rebuilds it", .0.display())]
+    DamagedIndex(PathBuf),
+    #[error(
+        "the store holds an entry of kind {kind}, version {version}, that this ringmq cannot \
+         read; run the version that wrote it"
+    )]
+    UnknownEntry { kind: u8, version: u8 },
+    #[error("retention has deleted this part of the log")]
+    Expired,
+}

@@ -1,0 +1,265 @@
+//! The keeper does all that creates or deletes a file, so that no executor has to: it prepares
+//! segments, writes indexes and checkpoints, and applies retention.
+
+mod retention;
+mod spares;
+
+pub(super) use spares::Spares;
+
+use super::commit_log::mix;
+use super::commit_log::segment::Segment;
+use super::consume_queue::memory::SealedQueues;
+use super::consume_queue::{self, QueueEnds};
+use super::key_index::memory::KeyBlock;
+use super::view::{Indexed, LogView};
+use super::{
+    CommitInput, Layout, Sealed, Snapshot, StoreError, StoreResult, StoreSettings, ViewUpdate,
+    checkpoint, key_index, marks,
+};
+use crate::disk::{Disk, DiskResult};
+use crate::model::{LogPosition, Now};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Sends stop when a second spare cannot be made. The first is then the broker's own reserve.
+const SPARE_SEGMENTS: usize = 2;
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+
+pub enum KeeperInput {
+    SegmentWanted,
+    Sealed(SealPart),
+    /// The log is idle, and synced up to here.
+    Synced(LogPosition),
+}
+
+pub enum KeeperOutput {
+    Commit(CommitInput),
+    EveryShard(ViewUpdate),
+}
+
+/// What one shard hands over when a segment is sealed.
+pub struct SealPart {
+    pub(super) sealed: Sealed,
+    pub(super) queues: SealedQueues,
+    pub(super) keys: Vec<KeyBlock>,
+    pub(super) snapshots: Vec<Snapshot>,
+}
+
+pub(super) fn write_indexes(
+    disk: &dyn Disk,
+    layout: &Layout,
+    parts: &[SealPart],
+) -> DiskResult<()> {
+    let Sealed { segment, link, .. } = parts[0].sealed;
+    let queues: Vec<_> = parts.iter().map(|part| &part.queues).collect();
+    consume_queue::file::write(disk, layout, &segment, link, &queues)?;
+    key_index::file::write(disk, layout, &segment, link, parts.iter().flat_map(|part| &part.keys))
+}
+
+pub struct Keeper {
+    disk: Arc<dyn Disk>,
+    layout: Layout,
+    settings: StoreSettings,
+    view: LogView,
+    /// When each indexed segment passes `--retention`. In uptime, so a stepped clock deletes nothing.
+    expiries: VecDeque<Duration>,
+    spares: Spares,
+    salt_seed: u64,
+    is_segment_wanted: bool,
+    unindexed: BTreeMap<LogPosition, Vec<SealPart>>,
+    checkpoints: [LogPosition; checkpoint::SLOTS],
+    checkpoint_bytes: u64,
+    has_asked_for_checkpoint: bool,
+    synced_to_note: Option<LogPosition>,
+    is_disk_full: bool,
+    last_seal: Option<Duration>,
+    /// Segments go by faster than a spare can be filled, so filling would only take bandwidth.
+    is_log_fast: bool,
+    fill_due: Duration,
+    outputs: Vec<KeeperOutput>,
+}
+
+impl Keeper {
+    pub(super) fn new(
+        disk: Arc<dyn Disk>,
+        layout: Layout,
+        settings: StoreSettings,
+        view: LogView,
+        checkpoints: [LogPosition; checkpoint::SLOTS],
+        salt_seed: u64,
+        now: Now,
+    ) -> Self {
+        let expiry = |indexed: &Indexed| {
+            let age =
+                Duration::from_millis(now.wall.saturating_sub(indexed.sealed_at).max(0) as u64);
+            now.uptime + settings.retention.age.saturating_sub(age)
+        };
+        Self {
+            spares: Spares::new(disk.clone(), layout.clone(), settings.segment_bytes),
+            expiries: view.indexed.iter().map(expiry).collect(),
+            disk,
+            layout,
+            settings,
+            view,
+            salt_seed,
+            is_segment_wanted: false,
+            unindexed: BTreeMap::new(),
+            checkpoints,
+            checkpoint_bytes: 0,
+            has_asked_for_checkpoint: false,
+            synced_to_note: None,
+            is_disk_full: false,
+            last_seal: None,
+            is_log_fast: false,
+            fill_due: now.uptime,
+            outputs: Vec::new(),
+        }
+    }
+
+    pub fn handle(&mut self, input: KeeperInput) {
+        match input {
+            KeeperInput::SegmentWanted => self.is_segment_wanted = true,
+            KeeperInput::Sealed(part) => {
+                self.unindexed.entry(part.sealed.segment.base).or_default().push(part);
+            }
+            KeeperInput::Synced(position) => self.synced_to_note = Some(position),
+        }
+    }
+
+    pub fn take_outputs(&mut self) -> impl Iterator<Item = KeeperOutput> {
+        self.outputs.drain(..)
+    }
+
+    /// Does the most urgent piece of work, and returns the uptime at which to call again if no
+    /// input comes. An error is fatal.
+    pub fn work(&mut self, now: Now) -> StoreResult<Duration> {
+        let mut is_short = false;
+        // A shortage in one chore must not keep the others, which may end it, from running.
+        for chore in [
+            Self::give_segment,
+            Self::file_oldest_seal,
+            Self::expire_oldest,
+            Self::note_synced,
+            Self::add_spare,
+        ] {
+            match chore(self, now) {
+                Ok(true) => return Ok(now.uptime),
+                Ok(false) => {}
+                Err(StoreError::Disk(error)) if error.is_shortage() => {
+                    if !self.is_disk_full {
+                        tracing::warn!("{error}");
+                    }
+                    is_short = true;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.set_disk_full(is_short || self.spare_count() < SPARE_SEGMENTS);
+        if now.uptime >= self.fill_due {
+            let has_filled = !self.is_log_fast && self.spares.fill_piece().unwrap_or(false);
+            self.fill_due =
+                now.uptime + if has_filled { spares::FILL_PAUSE } else { CHECK_INTERVAL };
+        }
+        Ok(self.fill_due)
+    }
+
+    /// For a clean stop: files what is sealed, and notes the synced position.
+    pub fn finish(&mut self, now: Now) -> StoreResult<()> {
+        while self.file_oldest_seal(now)? {}
+        self.note_synced(now).map(drop)
+    }
+
+    fn publish_view(&mut self, min_offsets: Option<Arc<QueueEnds>>) {
+        let view = Arc::new(self.view.clone());
+        self.outputs.push(KeeperOutput::EveryShard(ViewUpdate { view, min_offsets }));
+    }
+
+    fn open_segment(&self) -> Segment {
+        self.view.recent[self.unindexed.len().min(self.view.recent.len() - 1)]
+    }
+
+    /// Counts a segment that the commit core holds but has not started.
+    fn spare_count(&self) -> usize {
+        self.spares.count() + self.view.recent.len().saturating_sub(self.unindexed.len() + 1)
+    }
+
+    fn older_checkpoint(&self) -> usize {
+        usize::from(self.checkpoints[1] < self.checkpoints[0])
+    }
+
+    fn give_segment(&mut self, _: Now) -> StoreResult<bool> {
+        // Shards hold the indexes of all recent segments, so the log may not run far ahead.
+        if !self.is_segment_wanted || self.view.recent.len() > 2 {
+            return Ok(false);
+        }
+        let base = self.view.recent.last().expect("one segment is always open").end();
+        let Some(segment) = self.spares.make_segment(base, mix(self.salt_seed, base.0))? else {
+            return Ok(false);
+        };
+        self.is_segment_wanted = false;
+        self.view.recent.push(segment);
+        self.publish_view(None);
+        self.outputs.push(KeeperOutput::Commit(CommitInput::Segment(segment)));
+        Ok(true)
+    }
+
+    fn file_oldest_seal(&mut self, now: Now) -> StoreResult<bool> {
+        let oldest = self.unindexed.values().next();
+        let Some(parts) = oldest.filter(|parts| parts.len() == self.settings.shards) else {
+            return Ok(false);
+        };
+        let Sealed { segment, link, wants_checkpoint } = parts[0].sealed;
+        write_indexes(&*self.disk, &self.layout, parts)?;
+        if wants_checkpoint {
+            let slot = self.older_checkpoint();
+            let snapshots = parts.iter().flat_map(|part| &part.snapshots);
+            let path = self.layout.checkpoint(slot);
+            self.checkpoint_bytes =
+                checkpoint::write(&*self.disk, path, segment.end(), link, snapshots)?;
+            (self.checkpoints[slot], self.has_asked_for_checkpoint) = (segment.end(), false);
+            self.outputs
+                .push(KeeperOutput::Commit(CommitInput::CheckpointBytes(self.checkpoint_bytes)));
+        }
+        self.unindexed.pop_first();
+        self.view.recent.remove(0);
+        self.view.indexed.push(Indexed { segment, sealed_at: link.time });
+        self.expiries.push_back(now.uptime + self.settings.retention.age);
+        self.publish_view(None);
+        let life = self.last_seal.replace(now.uptime).map(|last| now.uptime - last);
+        self.is_log_fast = life.is_some_and(|life| life < self.spares.time_to_fill());
+        self.fill_due = now.uptime;
+        Ok(true)
+    }
+
+    fn note_synced(&mut self, _: Now) -> StoreResult<bool> {
+        let Some(position) = self.synced_to_note else { return Ok(false) };
+        marks::write_synced(&*self.disk, &self.layout, position)?;
+        self.synced_to_note = None;
+        Ok(true)
+    }
+
+    fn add_spare(&mut self, _: Now) -> StoreResult<bool> {
+        let is_needed = self.is_segment_wanted && self.spares.count() == 0;
+        if self.spare_count() >= SPARE_SEGMENTS && !is_needed {
+            return Ok(false);
+        }
+        // Beside the segment: room for index files, and for replacing a checkpoint.
+        let needed = u64::from(self.settings.segment_bytes) * 2 + 2 * self.checkpoint_bytes;
+        if self.disk.space(self.layout.root())?.available < needed {
+            return Ok(false);
+        }
+        self.spares.add_new()?;
+        Ok(true)
+    }
+
+    fn set_disk_full(&mut self, is_full: bool) {
+        if std::mem::replace(&mut self.is_disk_full, is_full) != is_full {
+            match is_full {
+                true => tracing::warn!("the disk is full: sends are refused until there is room"),
+                false => tracing::info!("the disk has room again: sends are accepted"),
+            }
+            self.outputs.push(KeeperOutput::Commit(CommitInput::DiskFull(is_full)));
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! Deletes the oldest segments, in an order that a crash at any point cannot harm.
+
+use super::{Keeper, KeeperOutput, SPARE_SEGMENTS};
+use crate::model::{LogPosition, Now};
+use crate::store::consume_queue::file::read_ends;
+use crate::store::marks::{self, LogStart};
+use crate::store::view::Indexed;
+use crate::store::{CommitInput, StoreResult, checkpoint};
+use std::sync::Arc;
+
+impl Keeper {
+    /// Deletes at most one segment. Returns whether it did.
+    pub(super) fn expire_oldest(&mut self, now: Now) -> StoreResult<bool> {
+        let Some(&oldest) = self.view.indexed.first() else { return Ok(false) };
+        let Some(setting) = self.reason_to_delete(&oldest, now)? else { return Ok(false) };
+        let segment = oldest.segment;
+        if !self.bring_checkpoints_to(segment.end())? {
+            return Ok(false);
+        }
+        let min_offsets = read_ends(&*self.disk, &self.layout, &segment)?;
+        let start = LogStart { position: segment.end(), min_offsets };
+        marks::write_log_start(&*self.disk, &self.layout, &start)?;
+        self.view.indexed.remove(0);
+        self.expiries.pop_front();
+        self.publish_view(Some(Arc::new(start.min_offsets)));
+
+        // From here on, recovery would finish the job.
+        let path = self.layout.segment(segment.base);
+        if self.spare_count() < SPARE_SEGMENTS && segment.size == self.settings.segment_bytes {
+            self.spares.add_used(&path)?;
+        } else {
+            self.disk.remove(&path)?;
+        }
+        self.disk.remove(&self.layout.queue_index(segment.base))?;
+        self.disk.remove(&self.layout.key_index(segment.base))?;
+        self.disk.sync_dir(&self.layout.log_dir())?;
+        tracing::debug!(?path, setting, "retention deleted a segment");
+        Ok(true)
+    }
+
+    fn reason_to_delete(&self, oldest: &Indexed, now: Now) -> StoreResult<Option<&'static str>> {
+        let retention = self.settings.retention;
+        if self.expiries.front().is_some_and(|&expiry| expiry <= now.uptime) {
+            return Ok(Some("--retention"));
+        }
+        let log_bytes = self.open_segment().end().0 - oldest.segment.base.0;
+        if retention.bytes.is_some_and(|limit| log_bytes > limit) {
+            return Ok(Some("--retention-size"));
+        }
+        let Some(share) = retention.disk_share else { return Ok(None) };
+        let space = self.disk.space(self.layout.root())?;
+        let is_over = space.used as f64 > share * (space.used + space.available) as f64;
+        // On a small disk the reserve can run out before the share is reached.
+        Ok((is_over || self.is_disk_full).then_some("--retention-disk"))
+    }
+
+    /// A segment may go only when neither checkpoint needs it for its replay.
+    fn bring_checkpoints_to(&mut self, position: LogPosition) -> StoreResult<bool> {
+        let older = self.older_checkpoint();
+        let newer = 1 - older;
+        if self.checkpoints[newer] < position {
+            if !std::mem::replace(&mut self.has_asked_for_checkpoint, true) {
+                self.outputs.push(KeeperOutput::Commit(CommitInput::CheckpointNow));
+            }
+            return Ok(false);
+        }
+        if self.checkpoints[older] < position {
+            checkpoint::copy(&*self.disk, &self.layout, newer, older)?;
+            self.checkpoints[older] = self.checkpoints[newer];
+        }
+        Ok(true)
+    }
+}

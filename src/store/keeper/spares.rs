@@ -1,0 +1,94 @@
+//! Files that wait to become segments.
+//!
+//! A synced write to blocks that were written before needs no commit of the file system's journal,
+//! which makes it a third faster and keeps it clear of other files' syncs. So a deleted segment
+//! is reused, and a new file is filled with zeros, slowly, while it waits.
+
+use crate::disk::{Disk, DiskResult};
+use crate::model::LogPosition;
+use crate::store::Layout;
+use crate::store::commit_log::segment::Segment;
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+const FILL_PIECE_BYTES: u32 = 256 << 10;
+pub(super) const FILL_PAUSE: Duration = Duration::from_millis(2);
+
+struct Spare {
+    path: PathBuf,
+    filled: u32,
+}
+
+pub struct Spares {
+    disk: Arc<dyn Disk>,
+    layout: Layout,
+    size: u32,
+    files: VecDeque<Spare>,
+    named: u64,
+}
+
+impl Spares {
+    pub fn new(disk: Arc<dyn Disk>, layout: Layout, size: u32) -> Self {
+        Self { disk, layout, size, files: VecDeque::new(), named: 0 }
+    }
+
+    pub fn count(&self) -> usize {
+        self.files.len()
+    }
+
+    fn next_path(&mut self) -> PathBuf {
+        self.named += 1;
+        self.layout.spare(self.named)
+    }
+
+    pub fn add_new(&mut self) -> DiskResult<()> {
+        let path = self.next_path();
+        if let Err(error) = self.disk.create(&path)?.allocate(self.size.into()) {
+            self.disk.remove(&path)?;
+            return Err(error);
+        }
+        self.files.push_back(Spare { path, filled: 0 });
+        Ok(())
+    }
+
+    /// Takes over the file of a deleted segment of the right size.
+    pub fn add_used(&mut self, segment: &Path) -> DiskResult<()> {
+        let path = self.next_path();
+        self.disk.rename(segment, &path)?;
+        self.files.push_back(Spare { path, filled: self.size });
+        Ok(())
+    }
+
+    pub(super) fn time_to_fill(&self) -> Duration {
+        FILL_PAUSE * self.size.div_ceil(FILL_PIECE_BYTES)
+    }
+
+    /// Writes one more piece of zeros. Returns whether there was one to write.
+    pub fn fill_piece(&mut self) -> DiskResult<bool> {
+        let Some(spare) = self.files.iter_mut().find(|spare| spare.filled < self.size) else {
+            return Ok(false);
+        };
+        let length = FILL_PIECE_BYTES.min(self.size - spare.filled);
+        self.disk.open(&spare.path)?.write_zeros(spare.filled.into(), length as usize)?;
+        spare.filled += length;
+        Ok(true)
+    }
+
+    /// Turns the oldest spare, filled or not, into an empty segment that survives a power cut.
+    pub fn make_segment(&mut self, base: LogPosition, salt: u64) -> DiskResult<Option<Segment>> {
+        let Some(spare) = self.files.front_mut() else { return Ok(None) };
+        let (segment, path) = (Segment { base, size: self.size, salt }, self.layout.segment(base));
+        let file = self.disk.open(&spare.path)?;
+        spare.filled = self.size;
+        segment.write_header(&*file)?;
+        file.sync()?;
+        file.drop_cache();
+        self.disk.rename(&spare.path, &path)?;
+        spare.path = path;
+        self.disk.sync_dir(&self.layout.log_dir())?;
+        self.files.pop_front();
+        Ok(Some(segment))
+    }
+}

@@ -1,0 +1,43 @@
+//! The key index: from the hash of a key to the positions of the records that may have it.
+//!
+//! The topic is not hashed, so that an id can be found without one. Every hit is compared with
+//! the record itself.
+
+pub(super) mod file;
+pub(super) mod memory;
+
+use crate::model::{TopicId, UnixMillis};
+use crate::store::Entry;
+use crate::wire::properties::Indexed;
+use std::ops::RangeInclusive;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KeyRow {
+    pub hash: u32,
+    /// From the segment's base.
+    pub offset: u32,
+}
+
+pub(super) fn key_hash(key: &str) -> u32 {
+    crc32fast::hash(key.as_bytes())
+}
+
+#[derive(Clone, Debug)]
+pub struct KeyQuery {
+    pub topic: TopicId,
+    /// One of a message's keys, or its unique key.
+    pub key: String,
+    pub stored: RangeInclusive<UnixMillis>,
+    pub max_messages: usize,
+    pub max_bytes: usize,
+}
+
+impl KeyQuery {
+    pub(super) fn matches(&self, entry: &Entry<'_>) -> bool {
+        entry.topic() == self.topic
+            && entry.record().is_some_and(|record| {
+                self.stored.contains(&record.stamp.store_time)
+                    && Indexed::of(record.properties).all_keys().any(|key| key == self.key)
+            })
+    }
+}

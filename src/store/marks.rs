@@ -1,0 +1,55 @@
+//! Two small files that say how far the log reaches, so that recovery can tell loss from absence.
+
+use super::consume_queue::QueueEnds;
+use super::{Layout, StoreError, StoreResult};
+use crate::disk::{self, Disk, DiskResult};
+use crate::model::LogPosition;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+/// Written before retention deletes a segment. It is not derived: once a queue's messages are
+/// all gone, nothing else knows its next offset.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct LogStart {
+    pub position: LogPosition,
+    pub min_offsets: QueueEnds,
+}
+
+fn write(disk: &dyn Disk, path: PathBuf, value: &impl Serialize) -> DiskResult<()> {
+    let mut bytes = postcard::to_stdvec(value).expect("numbers always encode");
+    bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
+    disk::replace(disk, path, &bytes)
+}
+
+/// The content of a file that ends in its CRC.
+pub fn checked(bytes: &[u8]) -> Option<&[u8]> {
+    let (content, crc) = bytes.split_last_chunk()?;
+    (crc32fast::hash(content).to_be_bytes() == *crc).then_some(content)
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    postcard::from_bytes(checked(bytes)?).ok()
+}
+
+pub fn write_log_start(disk: &dyn Disk, layout: &Layout, start: &LogStart) -> DiskResult<()> {
+    write(disk, layout.log_start(), start)
+}
+
+pub fn read_log_start(disk: &dyn Disk, layout: &Layout) -> StoreResult<LogStart> {
+    match disk::read_if_present(disk, &layout.log_start())? {
+        Some(bytes) => decode(&bytes).ok_or_else(|| StoreError::Missing(layout.log_start())),
+        None => Ok(LogStart::default()),
+    }
+}
+
+/// Later frames vouch for earlier ones; this vouches for the last.
+pub fn write_synced(disk: &dyn Disk, layout: &Layout, position: LogPosition) -> DiskResult<()> {
+    write(disk, layout.synced(), &position)
+}
+
+/// Only a lower bound, so an absent or damaged note counts as zero.
+pub fn read_synced(disk: &dyn Disk, layout: &Layout) -> DiskResult<LogPosition> {
+    let bytes = disk::read_if_present(disk, &layout.synced())?;
+    Ok(bytes.and_then(|bytes| decode(&bytes)).unwrap_or_default())
+}

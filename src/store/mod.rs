@@ -1,0 +1,45 @@
+//! The message store: one CommitLog, and the indexes derived from it. `docs/storage-format.md`
+//! has the bytes.
+//!
+//! Four roles share the work. Each is a state machine that takes inputs and `now`, and hands back
+//! outputs; none has a thread, a channel or a clock.
+//!
+//! | Role | Runs on | Job |
+//! |---|---|---|
+//! | [`Committer`] | the commit core | stamps appends and forms frames |
+//! | [`ShardStore`] | each shard | recent indexes and the tail cache |
+//! | [`Keeper`] | a helper thread | segments, index files, checkpoints, retention |
+//! | [`Reader`] | helper threads | reads of older data, through mappings |
+
+mod checkpoint;
+mod commit;
+pub mod commit_log;
+mod consume_queue;
+mod error;
+mod keeper;
+mod key_index;
+mod layout;
+mod marks;
+mod reader;
+mod recovery;
+mod settings;
+mod shard_store;
+mod table;
+mod tail;
+mod view;
+
+pub use checkpoint::{Snapshot, SnapshotWriter};
+pub use commit::{
+    Append, AppendBuffer, Batch, Chunk, CommitInput, CommitOutput, Committer, Dispatch, Origin,
+    Refusal, Sealed, TopicChange, TopicShape, Write,
+};
+pub use commit_log::entry::{Entry, EntryKind, Envelope};
+pub use consume_queue::{Found, QueueKey, QueueRead, TimeBound};
+pub use error::{StoreError, StoreResult};
+pub use keeper::{Keeper, KeeperInput, KeeperOutput, SealPart};
+pub use key_index::KeyQuery;
+pub use layout::Layout;
+pub use reader::Reader;
+pub use recovery::{Recovered, Replay, recover};
+pub use settings::{AckMode, Retention, StoreSettings};
+pub use shard_store::{Plan, ShardStore, ViewUpdate};

@@ -1,0 +1,241 @@
+//! Reads what has left memory. Runs on helper threads only, since every step may wait for the disk.
+//!
+//! Bytes are copied out of the mapping first and verified after, so a segment that is reused
+//! under a reader gives an error and never wrong data.
+
+use super::commit_log::entry::ENVELOPE_BYTES;
+use super::commit_log::segment::Segment;
+use super::consume_queue::file::QueueFile;
+use super::consume_queue::{SCAN_SLOTS, Slot};
+use super::key_index::memory::KeyBlock;
+use super::key_index::{self, key_hash};
+use super::table::{TableReader, partition_point};
+use super::view::LogView;
+use super::{
+    Entry, Found, KeyQuery, Layout, QueueKey, QueueRead, StoreError, StoreResult, TimeBound, marks,
+};
+use crate::disk::{Disk, Mapping};
+use crate::model::{LogPosition, QueueOffset};
+use bytes::Bytes;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry as MapEntry;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// Mapped pages count as the process's memory, so all mappings are dropped at these limits.
+const RESIDENT_BYTES: usize = 24 << 20;
+const MAPPINGS: usize = 64;
+/// A key that other topics use heavily must not keep a helper busy for long.
+const KEY_CANDIDATES: usize = 100_000;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum FileKind {
+    Log,
+    Queues,
+    Keys,
+}
+
+pub struct Reader {
+    disk: Arc<dyn Disk>,
+    layout: Layout,
+    mappings: BTreeMap<(LogPosition, FileKind), Box<dyn Mapping>>,
+}
+
+impl Reader {
+    pub fn new(disk: Arc<dyn Disk>, layout: Layout) -> Self {
+        Self { disk, layout, mappings: BTreeMap::new() }
+    }
+
+    /// Drops every mapping; one of a deleted file would hold its disk space.
+    pub fn release(&mut self) {
+        self.mappings.clear();
+    }
+
+    pub(super) fn with_view<T>(
+        &mut self,
+        view: &LogView,
+        read: impl FnOnce(&mut Self, &LogView) -> StoreResult<T>,
+    ) -> StoreResult<T> {
+        self.mappings.retain(|file, _| file.0 >= view.start());
+        read(self, view).map_err(|error| {
+            self.release();
+            // Retention moves the log's start before it touches a file.
+            match marks::read_log_start(&*self.disk, &self.layout) {
+                Ok(start) if start.position > view.start() => StoreError::Expired,
+                _ => error,
+            }
+        })
+    }
+
+    fn path(&self, base: LogPosition, kind: FileKind) -> PathBuf {
+        match kind {
+            FileKind::Log => self.layout.segment(base),
+            FileKind::Queues => self.layout.queue_index(base),
+            FileKind::Keys => self.layout.key_index(base),
+        }
+    }
+
+    fn mapping(&mut self, base: LogPosition, kind: FileKind) -> StoreResult<&mut dyn Mapping> {
+        let resident: usize = self.mappings.values().map(|mapping| mapping.resident_bytes()).sum();
+        if resident > RESIDENT_BYTES || self.mappings.len() > MAPPINGS {
+            self.release();
+        }
+        let path = (!self.mappings.contains_key(&(base, kind))).then(|| self.path(base, kind));
+        Ok(match self.mappings.entry((base, kind)) {
+            MapEntry::Occupied(known) => known.into_mut().as_mut(),
+            MapEntry::Vacant(free) => {
+                free.insert(self.disk.map(&path.unwrap_or_default())?).as_mut()
+            }
+        })
+    }
+
+    fn table(&mut self, segment: &Segment, kind: FileKind) -> StoreResult<TableReader<'_>> {
+        let path = self.path(segment.base, kind);
+        TableReader::open(self.mapping(segment.base, kind)?, path, segment)
+    }
+
+    fn queue_file(&mut self, segment: &Segment) -> StoreResult<QueueFile<'_>> {
+        self.table(segment, FileKind::Queues).map(QueueFile)
+    }
+
+    /// Up to `limit` slots from `from` on, all of one segment.
+    pub(super) fn slots(
+        &mut self,
+        view: &LogView,
+        key: QueueKey,
+        from: QueueOffset,
+        limit: usize,
+    ) -> StoreResult<Vec<Slot>> {
+        let at = partition_point(view.indexed.len(), |at| {
+            let run = self.queue_file(&view.indexed[at].segment)?.run(key)?;
+            Ok(run.is_none_or(|run| run.end() <= from))
+        })?;
+        let mut file =
+            self.queue_file(&view.indexed.get(at).ok_or(StoreError::Expired)?.segment)?;
+        let run = file.run(key)?.filter(|run| run.first <= from).ok_or(StoreError::Expired)?;
+        let indexes = (from.0 - run.first.0) as usize..run.count as usize;
+        indexes.take(limit).map(|index| file.slot(&run, index)).collect()
+    }
+
+    pub(super) fn read_queue(&mut self, view: &LogView, read: &QueueRead) -> StoreResult<Found> {
+        let limit = if read.filter.is_some() { SCAN_SLOTS } else { read.max_messages };
+        let (slots, next) = read.select(self.slots(view, read.key, read.from, limit)?.into_iter());
+        Ok(Found { records: self.records(view, &slots)?, next })
+    }
+
+    pub(super) fn records(&mut self, view: &LogView, slots: &[Slot]) -> StoreResult<Vec<Bytes>> {
+        // Small enough that one step cannot pass the memory limit by much.
+        const SLOTS_AT_ONCE: usize = 64;
+        let mut copied = Vec::with_capacity(slots.iter().map(|slot| slot.size as usize).sum());
+        let mut rest = slots;
+        while let Some(first) = rest.first() {
+            let segment = view.segment_of(first.position).ok_or(StoreError::Expired)?;
+            let here = rest.partition_point(|slot| slot.position < segment.end());
+            let (step, later) = rest.split_at(here.min(SLOTS_AT_ONCE));
+            self.copy_entries(&segment, step, &mut copied)?;
+            rest = later;
+        }
+        let mut copied = Bytes::from(copied);
+        let next_record =
+            |slot: &Slot| copied.split_to(slot.size as usize).split_off(ENVELOPE_BYTES);
+        Ok(slots.iter().map(next_record).collect())
+    }
+
+    fn copy_entries(
+        &mut self,
+        segment: &Segment,
+        slots: &[Slot],
+        out: &mut Vec<u8>,
+    ) -> StoreResult<()> {
+        let mapping = self.mapping(segment.base, FileKind::Log)?;
+        let range = |slot: &Slot| {
+            let offset = segment.offset_of(slot.position);
+            offset..offset + slot.size as usize
+        };
+        slots.iter().for_each(|slot| mapping.announce(range(slot)));
+        for slot in slots {
+            let start = out.len();
+            mapping.copy_to(range(slot), out)?;
+            let entry = Entry::first(&out[start..]);
+            if !entry.is_some_and(|entry| entry.verify(slot.position, segment.salt)) {
+                let (path, position) = (self.layout.segment(segment.base), slot.position);
+                return Err(StoreError::DamagedLog { path, position, cause: "a checksum fails" });
+            }
+        }
+        Ok(())
+    }
+
+    /// The whole entry that starts at `position`. `None` if none does.
+    pub(super) fn entry_at(
+        &mut self,
+        view: &LogView,
+        position: LogPosition,
+    ) -> StoreResult<Option<Bytes>> {
+        let Some(segment) = view.segment_of(position) else { return Ok(None) };
+        let mapping = self.mapping(segment.base, FileKind::Log)?;
+        let (start, mut bytes) = (segment.offset_of(position), Vec::new());
+        let room = (segment.size as usize - start).min(super::commit::MAX_APPEND_BYTES);
+        mapping.copy_to(start..start + ENVELOPE_BYTES.min(room), &mut bytes)?;
+        let length =
+            Entry::claimed_len(&bytes).filter(|length| (bytes.len()..=room).contains(length));
+        let Some(length) = length else { return Ok(None) };
+        mapping.copy_to(start + bytes.len()..start + length, &mut bytes)?;
+        let is_entry =
+            Entry::first(&bytes).is_some_and(|entry| entry.verify(position, segment.salt));
+        Ok(is_entry.then(|| bytes.into()))
+    }
+
+    /// `None` if the bound lies after every indexed segment.
+    pub(super) fn offset_at(
+        &mut self,
+        view: &LogView,
+        key: QueueKey,
+        bound: TimeBound,
+    ) -> StoreResult<Option<QueueOffset>> {
+        let at = view.indexed.partition_point(|indexed| bound.is_after(indexed.sealed_at));
+        let Some(indexed) = view.indexed.get(at) else { return Ok(None) };
+        let mut file = self.queue_file(&indexed.segment)?;
+        let Some(run) = file.run(key)? else { return Ok(Some(QueueOffset(0))) };
+        let is_earlier = |index| Ok(bound.is_after(file.slot(&run, index)?.store_time));
+        Ok(Some(run.first.plus(partition_point(run.count as usize, is_earlier)?)))
+    }
+
+    pub(super) fn find_by_key(
+        &mut self,
+        view: &LogView,
+        recent: &[KeyBlock],
+        query: &KeyQuery,
+    ) -> StoreResult<Vec<Bytes>> {
+        let hash = key_hash(&query.key);
+        let hits_in = |block: &KeyBlock| {
+            let rows = block.rows.iter().filter(|row| row.hash == hash);
+            rows.map(|row| block.base.plus(row.offset as usize)).collect::<Vec<_>>()
+        };
+        let mut candidates: Vec<_> = recent.iter().flat_map(hits_in).collect();
+        let first = view.indexed.partition_point(|known| known.sealed_at < *query.stored.start());
+        let last = view.indexed.partition_point(|known| known.sealed_at <= *query.stored.end());
+        let mut older = view.indexed.iter().take(last + 1).skip(first).rev();
+        let (mut found, mut bytes, mut tried) = (Vec::new(), 0, 0);
+        while found.len() < query.max_messages && bytes < query.max_bytes && tried < KEY_CANDIDATES
+        {
+            let Some(position) = candidates.pop() else {
+                let Some(indexed) = older.next() else { break };
+                let mut table = self.table(&indexed.segment, FileKind::Keys)?;
+                candidates = key_index::file::positions(&mut table, &indexed.segment, hash)?;
+                continue;
+            };
+            // A record that names a key twice has two rows.
+            if candidates.last() == Some(&position) {
+                continue;
+            }
+            tried += 1;
+            let entry = self.entry_at(view, position)?.unwrap_or_default();
+            if Entry::first(&entry).is_some_and(|entry| query.matches(&entry)) {
+                bytes += entry.len();
+                found.push(entry.slice(ENVELOPE_BYTES..));
+            }
+        }
+        found.reverse();
+        Ok(found)
+    }
+}

@@ -1,0 +1,63 @@
+//! Decides what the bytes after the last whole frame are.
+//!
+//! | After the last whole frame | Verdict |
+//! |---|---|
+//! | Zeros, and no later frame header | A clean end |
+//! | Anything, if the `synced` note or a later frame or segment vouches for it | Damage: refuse |
+//! | Anything else | A torn write: keep the bytes aside, and erase them |
+
+use super::folder;
+use crate::disk::{self, BLOCK_BYTES, Disk, File};
+use crate::model::LogPosition;
+use crate::store::commit_log::frame::HEADER_BYTES;
+use crate::store::commit_log::scan::Scanner;
+use crate::store::commit_log::segment::Segment;
+use crate::store::{Layout, StoreError, StoreResult, marks};
+
+/// Leaves the segment clean and synced. Returns the bytes of its last block, up to the log's end.
+pub(super) fn settle(
+    disk: &dyn Disk,
+    layout: &Layout,
+    segment: &Segment,
+    file: &dyn File,
+    scanner: &mut Scanner<'_>,
+) -> StoreResult<Vec<u8>> {
+    let end = scanner.position;
+    let damaged =
+        |cause| StoreError::DamagedLog { path: layout.segment(segment.base), position: end, cause };
+    if marks::read_synced(disk, layout)? > end {
+        return Err(damaged("the log was synced beyond this point, but no whole frame is here"));
+    }
+    for base in folder::segment_bases(disk, layout)?.into_iter().filter(|&base| base > segment.base)
+    {
+        if folder::has_frames(disk, layout, &folder::open_segment(disk, layout, base)?)? {
+            return Err(damaged("a later segment holds frames, but no whole frame is here"));
+        }
+    }
+    let later = scanner.last_header_beyond()?;
+    if later.is_some_and(|later| later.synced > end) {
+        return Err(damaged("a later frame was written after this one was synced"));
+    }
+
+    let offset = segment.offset_of(end);
+    if later.is_some() || scanner.bytes_at(end, HEADER_BYTES)?.iter().any(|&byte| byte != 0) {
+        let known_end = later.map_or(end, |later| later.end()).plus(HEADER_BYTES);
+        let torn_end = LogPosition(known_end.0.next_multiple_of(BLOCK_BYTES as u64));
+        let torn = scanner.bytes_at(end, (torn_end.0 - end.0) as usize)?;
+        let kept_in = layout.torn_tail(end);
+        disk::replace(disk, kept_in.clone(), &torn)?;
+        file.write_at(offset as u64, &vec![0; torn.len()])?;
+        tracing::warn!(
+            position = end.0,
+            bytes = torn.len(),
+            ?kept_in,
+            "cut a torn write off the log"
+        );
+    }
+    // What was read may never have been synced, and is about to be served.
+    file.sync()?;
+    let partial_block =
+        file.read_at((offset - offset % BLOCK_BYTES) as u64, offset % BLOCK_BYTES)?;
+    file.drop_cache();
+    Ok(partial_block)
+}

@@ -1,0 +1,37 @@
+//! What an operator can choose about the store.
+
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AckMode {
+    /// An ack follows the sync of its bytes and of all bytes before them.
+    Durable,
+    /// An ack follows the direct write; a sync follows within 100 ms.
+    Written,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub age: Duration,
+    pub bytes: Option<u64>,
+    /// Between 0 and 1.
+    pub disk_share: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct StoreSettings {
+    pub ack: AckMode,
+    /// A multiple of the block size.
+    pub segment_bytes: u32,
+    pub retention: Retention,
+    /// How much of the newest log stays in memory.
+    pub tail_bytes: u64,
+    pub shards: usize,
+}
+
+impl StoreSettings {
+    /// Retention deletes whole segments, so a quiet one must end too.
+    pub(super) fn seal_age(&self) -> Duration {
+        self.retention.age / 8
+    }
+}

@@ -1,0 +1,198 @@
+//! A shard's part of the store: the recent indexes of its topics, and the tail cache.
+
+use super::commit_log::entry::ENVELOPE_BYTES;
+use super::consume_queue::memory::ConsumeQueues;
+use super::consume_queue::{QueueEnds, Slot};
+use super::key_index::memory::RecentKeys;
+use super::tail::Tail;
+use super::view::LogView;
+use super::{
+    Chunk, Entry, EntryKind, Found, KeyQuery, QueueKey, QueueRead, Reader, SealPart, Sealed,
+    Snapshot, StoreResult, TimeBound,
+};
+use crate::model::{LogPosition, QueueOffset, TopicId, UnixMillis};
+use crate::wire::properties::Indexed;
+use bytes::Bytes;
+use std::ops::Range;
+use std::sync::Arc;
+
+type DiskRead<T> = Box<dyn FnOnce(&mut Reader) -> StoreResult<T> + Send>;
+
+/// An answer, or the work for a helper thread that will give it.
+pub enum Plan<T> {
+    Ready(T),
+    OnDisk(DiskRead<T>),
+}
+
+/// From the keeper to every shard.
+#[derive(Clone, Debug)]
+pub struct ViewUpdate {
+    pub(super) view: Arc<LogView>,
+    /// Set when retention has moved the start of the log.
+    pub(super) min_offsets: Option<Arc<QueueEnds>>,
+}
+
+#[derive(Debug, Default)]
+pub struct ShardStore {
+    queues: ConsumeQueues,
+    keys: RecentKeys,
+    tail: Tail,
+    tail_bytes: u64,
+    view: Arc<LogView>,
+    applied: LogPosition,
+}
+
+impl ShardStore {
+    pub fn new(tail_bytes: u64) -> Self {
+        Self { tail_bytes, ..Self::default() }
+    }
+
+    /// Prepares to index the log from the segment at `base`, given the queues' ends there.
+    pub fn start_at(
+        &mut self,
+        base: LogPosition,
+        ends: impl Iterator<Item = (QueueKey, QueueOffset)>,
+    ) {
+        self.keys = RecentKeys::starting_at(base);
+        self.applied = base;
+        ends.for_each(|(key, end)| self.queues.restore_end(key, end));
+    }
+
+    /// Indexes an entry that holds a record. Returns the queue that grew, if one did.
+    pub fn index(&mut self, position: LogPosition, entry: &Entry<'_>) -> Option<QueueKey> {
+        let record = entry.record()?;
+        Indexed::of(record.properties).all_keys().for_each(|key| self.keys.push(key, position));
+        (entry.kind() == EntryKind::MESSAGE).then(|| {
+            let key = QueueKey { topic: entry.topic(), queue: record.queue };
+            let (size, tag_hash) = (entry.size() as u32, entry.tag_hash());
+            let slot = Slot { position, size, tag_hash, store_time: record.stamp.store_time };
+            self.queues.push(key, record.stamp.queue_offset, slot);
+            key
+        })
+    }
+
+    pub fn cache(&mut self, chunk: Chunk) {
+        self.tail.push(chunk);
+    }
+
+    /// Notes that the log is acknowledged up to `end`.
+    pub fn advance(&mut self, end: LogPosition, memory_mark: u64) {
+        self.applied = end;
+        self.tail.forget_before(memory_mark.saturating_sub(self.tail_bytes));
+    }
+
+    /// This shard has applied all its entries before this position.
+    pub fn applied(&self) -> LogPosition {
+        self.applied
+    }
+
+    pub fn seal(&mut self, sealed: Sealed, snapshots: Vec<Snapshot>) -> SealPart {
+        // The segment's slots stay for one more round, for consumers that are just behind.
+        let keep_from = self.view.indexed_until().min(sealed.segment.base);
+        let queues = self.queues.seal(sealed.segment.base, keep_from);
+        SealPart { sealed, queues, keys: self.keys.seal(sealed.segment.end()), snapshots }
+    }
+
+    pub fn update_view(&mut self, update: &ViewUpdate) {
+        self.view = update.view.clone();
+        self.keys.forget_before(self.view.indexed_until());
+        for &(key, min) in update.min_offsets.iter().flat_map(|mins| mins.iter()) {
+            self.queues.raise_min(key, min);
+        }
+    }
+
+    pub fn remove_topic(&mut self, topic: TopicId) {
+        self.queues.remove_topic(topic);
+    }
+
+    pub fn queue_ends(&self, topic: TopicId) -> Vec<QueueOffset> {
+        self.queues.ends(topic)
+    }
+
+    /// The offsets that can be read.
+    pub fn range(&self, key: QueueKey) -> Range<QueueOffset> {
+        self.queues.get(key).map(|queue| queue.min..queue.end).unwrap_or_default()
+    }
+
+    pub(super) fn on_disk<T>(
+        &self,
+        read: impl FnOnce(&mut Reader, &LogView) -> StoreResult<T> + Send + 'static,
+    ) -> Plan<T> {
+        let view = self.view.clone();
+        Plan::OnDisk(Box::new(move |reader| reader.with_view(&view, read)))
+    }
+
+    /// Finds nothing, and makes no progress, if `from` is outside the queue's range.
+    pub fn read(&self, read: QueueRead) -> Plan<Found> {
+        let queue = self.queues.get(read.key);
+        let Some(queue) = queue.filter(|queue| (queue.min..queue.end).contains(&read.from)) else {
+            return Plan::Ready(Found { records: Vec::new(), next: read.from });
+        };
+        let Some(skipped) = read.from.0.checked_sub(queue.first_in_memory().0) else {
+            return self.on_disk(move |reader, view| reader.read_queue(view, &read));
+        };
+        let (slots, next) = read.select(queue.slots.range(skipped as usize..).copied());
+        let cached = |slot: &Slot| {
+            self.tail.slice(slot.position.plus(ENVELOPE_BYTES), slot.size as usize - ENVELOPE_BYTES)
+        };
+        // The tail holds a suffix of the log, so the disk is asked only for what lies before it.
+        let cold = slots.iter().take_while(|slot| cached(slot).is_none()).count();
+        let mut warm = Vec::with_capacity(slots.len() - cold);
+        warm.extend(slots[cold..].iter().map_while(cached));
+        debug_assert_eq!(cold + warm.len(), slots.len());
+        if cold == 0 {
+            return Plan::Ready(Found { records: warm, next });
+        }
+        self.on_disk(move |reader, view| {
+            let mut records = reader.records(view, &slots[..cold])?;
+            records.extend(warm);
+            Ok(Found { records, next })
+        })
+    }
+
+    /// The entry that starts at `position`, if it is one of this shard's and still in memory.
+    pub fn cached_entry(&self, position: LogPosition) -> Option<Bytes> {
+        self.tail.entry_at(position).filter(|_| position >= self.view.start())
+    }
+
+    /// The whole entry that starts at `position`, if one does. The caller knows that the log is
+    /// acknowledged beyond it.
+    pub fn entry_at(&self, position: LogPosition) -> Plan<Option<Bytes>> {
+        match self.cached_entry(position) {
+            Some(entry) => Plan::Ready(Some(entry)),
+            None => self.on_disk(move |reader, view| reader.entry_at(view, position)),
+        }
+    }
+
+    pub fn store_time(&self, key: QueueKey, offset: QueueOffset) -> Plan<Option<UnixMillis>> {
+        let queue = self.queues.get(key).filter(|queue| (queue.min..queue.end).contains(&offset));
+        let Some(queue) = queue else { return Plan::Ready(None) };
+        match offset.0.checked_sub(queue.first_in_memory().0) {
+            Some(index) => Plan::Ready(Some(queue.slots[index as usize].store_time)),
+            None => self.on_disk(move |reader, view| {
+                Ok(reader.slots(view, key, offset, 1)?.first().map(|slot| slot.store_time))
+            }),
+        }
+    }
+
+    /// The first offset whose store time meets the bound, or the queue's end.
+    pub fn offset_at(&self, key: QueueKey, bound: TimeBound) -> Plan<QueueOffset> {
+        let Some(queue) = self.queues.get(key) else { return Plan::Ready(QueueOffset(0)) };
+        let earlier = queue.slots.partition_point(|slot| bound.is_after(slot.store_time));
+        let (min, in_memory) = (queue.min, queue.first_in_memory().plus(earlier));
+        if earlier > 0 || in_memory <= min {
+            return Plan::Ready(in_memory.max(min));
+        }
+        self.on_disk(move |reader, view| {
+            Ok(reader
+                .offset_at(view, key, bound)?
+                .map_or(in_memory, |found| found.clamp(min, in_memory)))
+        })
+    }
+
+    /// The newest matching records, oldest first.
+    pub fn find_by_key(&self, query: KeyQuery) -> Plan<Vec<Bytes>> {
+        let recent = self.keys.blocks();
+        self.on_disk(move |reader, view| reader.find_by_key(view, &recent, &query))
+    }
+}
