@@ -68,15 +68,17 @@ pub struct Indexed<'a> {
 impl<'a> Indexed<'a> {
     pub fn of(text: &'a str) -> Self {
         let mut found = Self::default();
-        for (name, value) in iter(text) {
-            match name {
-                TAGS => found.tag = Some(value),
-                UNIQUE_KEY => found.unique_key = Some(value),
-                KEYS => found.keys = value,
-                _ => {}
-            }
-        }
+        iter(text).for_each(|(name, value)| found.take(name, value));
         found
+    }
+
+    pub fn take(&mut self, name: &str, value: &'a str) {
+        match name {
+            TAGS => self.tag = Some(value),
+            UNIQUE_KEY => self.unique_key = Some(value),
+            KEYS => self.keys = value,
+            _ => {}
+        }
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {

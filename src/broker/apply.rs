@@ -1,0 +1,85 @@
+//! Turns log entries into state, and state into a checkpoint's entries. Applying reads no clock.
+
+use super::{Output, Shard};
+use crate::model::{LogPosition, TopicId};
+use crate::store::{
+    Chunk, CommitInput, Dispatch, Entry, EntryKind, KeeperInput, Snapshot, StoreError, StoreResult,
+};
+
+/// Every kind of entry besides `EntryKind::MESSAGE`. `docs/storage-format.md` has their payloads.
+pub(super) mod kinds {
+    use crate::store::EntryKind;
+
+    pub const CATALOG: EntryKind = EntryKind { number: 2, version: 1 };
+    pub const OFFSETS: EntryKind = EntryKind { number: 3, version: 1 };
+}
+
+impl Shard {
+    pub(super) fn apply_dispatch(&mut self, dispatch: Dispatch) -> StoreResult<()> {
+        for chunk in dispatch.chunks {
+            self.apply_chunk(&chunk)?;
+            self.store.cache(chunk);
+        }
+        self.store.advance(dispatch.end, dispatch.memory_mark);
+        if let Some(sealed) = dispatch.sealed {
+            let snapshots = if sealed.wants_checkpoint { self.snapshots() } else { Vec::new() };
+            let part = self.store.seal(sealed, snapshots);
+            self.outputs.push(Output::Keeper(KeeperInput::Sealed(part)));
+        }
+        if dispatch.wants_report {
+            self.outputs.push(Output::Commit(CommitInput::Applied(self.id)));
+        }
+        let mut grown = std::mem::take(&mut self.grown);
+        grown.sort_unstable();
+        grown.dedup();
+        for queue in grown.drain(..) {
+            self.wake_pulls(queue);
+        }
+        self.grown = grown;
+        Ok(())
+    }
+
+    pub(super) fn apply_chunk(&mut self, chunk: &Chunk) -> StoreResult<()> {
+        Entry::all(&chunk.entries, chunk.position)
+            .try_for_each(|(at, entry)| self.apply(at, &entry))
+    }
+
+    /// `position` means nothing for an entry of a checkpoint.
+    pub(super) fn apply(&mut self, position: LogPosition, entry: &Entry<'_>) -> StoreResult<()> {
+        let topic = entry.topic();
+        let is_ours = self.owner_of(topic) == self.id && self.catalog.topic_by_id(topic).is_some();
+        if !is_ours && topic != TopicId::EVERY_SHARD {
+            return Ok(());
+        }
+        if let Some(queue) = self.store.index(position, entry).filter(|_| !self.is_replaying) {
+            self.grown.push(queue);
+        }
+        // `None` is a payload that does not decode.
+        let applied = match entry.kind() {
+            EntryKind::MESSAGE => Some(()),
+            kinds::CATALOG => self.apply_catalog(entry.payload()),
+            kinds::OFFSETS => self.apply_offsets(topic, entry.payload()),
+            _ => None,
+        };
+        let EntryKind { number: kind, version } = entry.kind();
+        applied.ok_or(StoreError::UnknownEntry { kind, version })
+    }
+
+    fn snapshots(&self) -> Vec<Snapshot> {
+        let mut snapshots = vec![self.offsets.snapshot()];
+        snapshots.extend(self.catalog_snapshot());
+        snapshots
+    }
+
+    /// Drops every feature's state of a deleted topic.
+    pub(super) fn forget_topic(&mut self, topic: TopicId) {
+        self.store.remove_topic(topic);
+        self.offsets.remove_topic(topic);
+        self.wake_pulls_of_topic(topic);
+    }
+
+    /// Drops every feature's record of how far a deleted group had come.
+    pub(super) fn forget_progress(&mut self, group: &str) {
+        self.offsets.remove_group(group);
+    }
+}

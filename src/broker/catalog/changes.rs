@@ -1,0 +1,186 @@
+//! Creating, changing and deleting topics and groups.
+//!
+//! One change is in the log at a time, so each is decided on a catalog that holds all before it.
+
+use super::{CATALOG_OWNER, Catalog, CatalogEntry, ENVELOPE, Group, Topic, TopicConfig};
+use crate::broker::shard::NewEntry;
+use crate::broker::{Broker, BrokerError, BrokerResult, Reply, Shard};
+use crate::model::{TopicId, limits, names};
+use crate::store::{Origin, TopicChange};
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+/// RocketMQ's own tools consume in these, whatever `--auto-create` says.
+const TOOL_GROUPS: [&str; 2] = ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"];
+
+/// `None` when there is nothing to change.
+type Decision = BrokerResult<Option<CatalogEntry>>;
+type Decide = Box<dyn FnOnce(&Catalog) -> Decision + Send>;
+
+#[derive(Default)]
+pub(super) struct Waiting {
+    changes: VecDeque<(Decide, Reply<()>)>,
+    is_one_in_flight: bool,
+}
+
+impl Shard {
+    fn decide_next_change(&mut self) {
+        while !self.catalog.waiting.is_one_in_flight
+            && let Some((decide, reply)) = self.catalog.waiting.changes.pop_front()
+        {
+            match decide(&self.catalog) {
+                Ok(Some(entry)) => self.log_change(&entry, reply),
+                unchanged => reply.send(self, unchanged.map(drop)),
+            }
+        }
+    }
+
+    fn log_change(&mut self, entry: &CatalogEntry, reply: Reply<()>) {
+        let change = match entry {
+            CatalogEntry::Topic(topic) => {
+                Some(TopicChange { topic: topic.id, shape: Some(topic.config.shape()) })
+            }
+            CatalogEntry::TopicDeleted(id) => Some(TopicChange { topic: *id, shape: None }),
+            _ => None,
+        };
+        self.catalog.waiting.is_one_in_flight = true;
+        self.append(
+            Origin::Broker,
+            change,
+            &[NewEntry::Payload(ENVELOPE, &entry.encode())],
+            |shard, outcome| {
+                shard.catalog.waiting.is_one_in_flight = false;
+                reply.send(shard, outcome.map(drop).map_err(Into::into));
+                shard.decide_next_change();
+            },
+        );
+    }
+}
+
+impl Catalog {
+    fn decide_topic(&self, name: Arc<str>, config: TopicConfig) -> Decision {
+        config.check()?;
+        let old = self.topics.get(&name);
+        if old.is_some_and(|old| old.config == config) {
+            return Ok(None);
+        }
+        let id = old.map(|old| old.id.0).or(self.last_topic_id.0.checked_add(1));
+        let Some(id) = id.filter(|_| old.is_some() || self.topics.len() < limits::TOPICS) else {
+            return Err(BrokerError::Limit { what: "topics", limit: limits::TOPICS });
+        };
+        let other_queues = self.queue_count - old.map_or(0, |old| old.config.queues() as usize);
+        if other_queues + config.queues() as usize > limits::QUEUES {
+            return Err(BrokerError::Limit { what: "queues", limit: limits::QUEUES });
+        }
+        Ok(Some(CatalogEntry::Topic(Arc::new(Topic { id: TopicId(id), name, config }))))
+    }
+
+    fn decide_group(&self, group: Group) -> Decision {
+        group.check()?;
+        match self.groups.get(&group.group_name) {
+            Some(old) if **old == group => Ok(None),
+            None if self.groups.len() >= limits::GROUPS => {
+                Err(BrokerError::Limit { what: "groups", limit: limits::GROUPS })
+            }
+            _ => Ok(Some(CatalogEntry::Group(Arc::new(group)))),
+        }
+    }
+}
+
+impl Broker {
+    /// When this returns, every core that a client may ask next knows the change.
+    async fn change_catalog(
+        &self,
+        decide: impl FnOnce(&Catalog) -> Decision + Send + 'static,
+    ) -> BrokerResult<()> {
+        self.ask(CATALOG_OWNER, |shard, reply| {
+            shard.catalog.waiting.changes.push_back((Box::new(decide), reply));
+            shard.decide_next_change();
+        })
+        .await
+    }
+
+    /// Creates or changes a topic. `configure` is given the present configuration, if any.
+    pub async fn put_topic(
+        &self,
+        name: &str,
+        configure: impl FnOnce(Option<&TopicConfig>) -> BrokerResult<TopicConfig> + Send + 'static,
+    ) -> BrokerResult<()> {
+        names::check_topic(name)?;
+        if names::is_reserved_topic(name) {
+            return Err(BrokerError::NoPermission(format!("the topic name {name:?} is reserved")));
+        }
+        let name = Arc::<str>::from(name);
+        self.change_catalog(move |catalog| {
+            let config = configure(catalog.topics.get(&name).map(|old| &old.config))?;
+            catalog.decide_topic(name, config)
+        })
+        .await
+    }
+
+    /// Creates the topic unless it exists, whatever `--auto-create` says.
+    pub async fn ensure_topic(&self, name: &str, queues: u32) -> BrokerResult<Arc<Topic>> {
+        if self.catalog().find_topic(name).is_none() {
+            let configure = move |old: Option<&TopicConfig>| {
+                Ok(old.cloned().unwrap_or(TopicConfig::with_queues(queues)))
+            };
+            self.put_topic(name, configure).await?;
+        }
+        self.catalog().topic(name)
+    }
+
+    /// Deleting what does not exist succeeds: tools delete on the broker, then on the name server.
+    pub async fn delete_topic(&self, name: &str) -> BrokerResult<()> {
+        names::check_topic(name)?;
+        let name = name.to_owned();
+        self.change_catalog(move |catalog| {
+            Ok(catalog.find_topic(&name).map(|topic| CatalogEntry::TopicDeleted(topic.id)))
+        })
+        .await
+    }
+
+    /// Creates or changes a group. `configure` is given the present one, if any.
+    pub async fn put_group(
+        &self,
+        name: &str,
+        configure: impl FnOnce(Option<&Group>) -> BrokerResult<Group> + Send + 'static,
+    ) -> BrokerResult<()> {
+        names::check_group(name)?;
+        let group_name = Arc::<str>::from(name);
+        self.change_catalog(move |catalog| {
+            let group = configure(catalog.groups.get(&group_name).map(|old| &**old))?;
+            catalog.decide_group(Group { group_name, ..group })
+        })
+        .await
+    }
+
+    /// The group, created first if `--auto-create` allows it.
+    pub async fn group(&self, name: &str) -> BrokerResult<Arc<Group>> {
+        let find = || self.catalog().find_group(name).cloned();
+        if let Some(group) = find() {
+            return Ok(group);
+        }
+        names::check_group(name)?;
+        if self.settings().auto_create || TOOL_GROUPS.contains(&name) {
+            self.put_group(name, |old| Ok(old.cloned().unwrap_or_default())).await?;
+        }
+        find().ok_or_else(|| BrokerError::NoGroup(name.into()))
+    }
+
+    /// Push consumers subscribe to it, and tools find a group's broker through its route. A group
+    /// whose name is too long for a topic has none.
+    pub async fn ensure_retry_topic(&self, group: &Group) -> BrokerResult<()> {
+        let name = names::retry_topic(&group.group_name);
+        if names::check_topic(&name).is_ok() {
+            self.ensure_topic(&name, group.retry_queue_nums.max(1)).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn delete_group(&self, name: &str, with_progress: bool) -> BrokerResult<()> {
+        names::check_group(name)?;
+        let name = name.into();
+        self.change_catalog(move |_| Ok(Some(CatalogEntry::GroupDeleted { name, with_progress })))
+            .await
+    }
+}

@@ -1,0 +1,156 @@
+//! Topics, groups and subscriptions. Every shard has a copy, which only log entries change.
+
+mod changes;
+mod definitions;
+
+pub use definitions::{
+    Attributes, Group, Subscription, Subscriptions, Topic, TopicConfig, change_attributes,
+};
+
+use super::apply::kinds;
+use super::{BrokerError, BrokerResult, Shard};
+use crate::model::{ShardId, TopicId, names};
+use crate::store::{Envelope, Snapshot};
+use changes::Waiting;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+/// Decides every change to topics and groups.
+const CATALOG_OWNER: ShardId = ShardId(0);
+pub(super) const ENVELOPE: Envelope =
+    Envelope { kind: kinds::CATALOG, topic: TopicId::EVERY_SHARD, settles: None };
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum CatalogEntry {
+    Topic(Arc<Topic>),
+    TopicDeleted(TopicId),
+    /// In a checkpoint only, since the topic with the highest id may be gone.
+    LastTopicId(TopicId),
+    Group(Arc<Group>),
+    GroupDeleted {
+        name: Arc<str>,
+        with_progress: bool,
+    },
+    Subscriptions {
+        group: Arc<str>,
+        topics: Arc<Subscriptions>,
+    },
+}
+
+impl CatalogEntry {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("all keys are strings")
+    }
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    topics: BTreeMap<Arc<str>, Arc<Topic>>,
+    topics_by_id: FxHashMap<TopicId, Arc<Topic>>,
+    last_topic_id: TopicId,
+    queue_count: usize,
+    groups: BTreeMap<Arc<str>, Arc<Group>>,
+    subscriptions: BTreeMap<Arc<str>, Arc<Subscriptions>>,
+    /// Rises with each change, so that a tool that reads in pages notices one.
+    pub changes: u64,
+    waiting: Waiting,
+}
+
+impl Catalog {
+    pub fn find_topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(name)
+    }
+
+    pub fn topic(&self, name: &str) -> BrokerResult<Arc<Topic>> {
+        match self.topics.get(name) {
+            Some(topic) => Ok(topic.clone()),
+            None => Err(names::check_topic(name)
+                .map_or_else(Into::into, |()| BrokerError::NoTopic(name.into()))),
+        }
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics_by_id.get(&id)
+    }
+
+    /// In the order of their names.
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.topics.values()
+    }
+
+    pub fn find_group(&self, name: &str) -> Option<&Arc<Group>> {
+        self.groups.get(name)
+    }
+
+    /// In the order of their names.
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = &Arc<Group>> {
+        self.groups.values()
+    }
+
+    pub fn subscriptions(&self, group: &str) -> Option<&Arc<Subscriptions>> {
+        self.subscriptions.get(group)
+    }
+
+    fn remove_topic(&mut self, id: TopicId) {
+        if let Some(old) = self.topics_by_id.remove(&id) {
+            self.topics.remove(&old.name);
+            self.queue_count -= old.config.queues() as usize;
+        }
+    }
+}
+
+impl Shard {
+    pub(super) fn apply_catalog(&mut self, payload: &[u8]) -> Option<()> {
+        let catalog = &mut self.catalog;
+        catalog.changes += 1;
+        match serde_json::from_slice(payload).ok()? {
+            CatalogEntry::Topic(topic) => {
+                catalog.remove_topic(topic.id);
+                catalog.last_topic_id = catalog.last_topic_id.max(topic.id);
+                catalog.queue_count += topic.config.queues() as usize;
+                catalog.topics_by_id.insert(topic.id, topic.clone());
+                catalog.topics.insert(topic.name.clone(), topic);
+            }
+            CatalogEntry::TopicDeleted(id) => {
+                catalog.remove_topic(id);
+                self.forget_topic(id);
+            }
+            CatalogEntry::LastTopicId(id) => catalog.last_topic_id = catalog.last_topic_id.max(id),
+            CatalogEntry::Group(group) => {
+                drop(catalog.groups.insert(group.group_name.clone(), group))
+            }
+            CatalogEntry::GroupDeleted { name, with_progress } => {
+                catalog.groups.remove(&name);
+                catalog.subscriptions.remove(&name);
+                if with_progress {
+                    self.forget_progress(&name);
+                }
+            }
+            CatalogEntry::Subscriptions { group, topics } => {
+                if catalog.groups.contains_key(&group) {
+                    catalog.subscriptions.insert(group, topics);
+                }
+            }
+        }
+        Some(())
+    }
+
+    /// One shard's copy stands for all.
+    pub(super) fn catalog_snapshot(&self) -> Option<Snapshot> {
+        let catalog = (self.id == CATALOG_OWNER).then_some(&self.catalog)?;
+        let subscribed = |(group, topics): (&Arc<str>, &Arc<Subscriptions>)| {
+            CatalogEntry::Subscriptions { group: group.clone(), topics: topics.clone() }
+        };
+        let entries: Vec<_> = std::iter::once(CatalogEntry::LastTopicId(catalog.last_topic_id))
+            .chain(catalog.topics().cloned().map(CatalogEntry::Topic))
+            .chain(catalog.groups().cloned().map(CatalogEntry::Group))
+            .chain(catalog.subscriptions.iter().map(subscribed))
+            .collect();
+        Some(Box::new(move |out| {
+            entries.iter().try_for_each(|entry| out.put(ENVELOPE, &entry.encode()))
+        }))
+    }
+}

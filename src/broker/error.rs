@@ -1,0 +1,54 @@
+//! Why an operation failed. Each adapter maps these to its protocol's codes.
+
+use crate::model::names::NameError;
+use crate::store::{Refusal, StoreError};
+
+pub type BrokerResult<T> = Result<T, BrokerError>;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BrokerError {
+    #[error(transparent)]
+    BadName(#[from] NameError),
+    #[error("{0}")]
+    BadParameter(String),
+    #[error("{0}")]
+    BadMessage(String),
+    #[error("{0}")]
+    BadFilter(String),
+    #[error("topic {0:?} does not exist")]
+    NoTopic(String),
+    #[error("group {0:?} does not exist")]
+    NoGroup(String),
+    #[error("{0}")]
+    NoPermission(String),
+    #[error("group {group:?} has no subscription to topic {topic:?}")]
+    NoSubscription { group: String, topic: String },
+    #[error("the broker has not yet seen this version of group {0:?}'s subscription")]
+    StaleSubscription(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0} is not supported")]
+    NotSupported(String),
+    #[error("the broker is at its limit of {limit} {what}")]
+    Limit { what: &'static str, limit: usize },
+    #[error("not stored: {0}")]
+    Refused(#[from] Refusal),
+    #[error("retention has just deleted this part of the log")]
+    Expired,
+    #[error("{0}")]
+    ReadFailed(String),
+    #[error("the broker is stopping")]
+    Stopping,
+}
+
+impl From<StoreError> for BrokerError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Expired => Self::Expired,
+            other => {
+                tracing::error!("{other}");
+                Self::ReadFailed(other.to_string())
+            }
+        }
+    }
+}

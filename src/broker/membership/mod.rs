@@ -1,0 +1,250 @@
+//! Who is in each group right now. It lives in memory only, on the shard that the group's name
+//! gives; what the members subscribe to is logged.
+
+use super::catalog::{self, CatalogEntry, Subscriptions};
+use super::filter::Filter;
+use super::shard::NewEntry;
+use super::{Broker, BrokerError, BrokerResult, ConnectionId, Notice, Reply, Shard};
+use crate::model::{ShardId, limits, names};
+use crate::store::Origin;
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const BYTES_PER_SHARD: usize = 64 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Producer,
+    Consumer,
+}
+
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub id: Arc<str>,
+    pub connection: ConnectionId,
+    pub address: SocketAddr,
+    pub language: &'static str,
+    pub version: i32,
+}
+
+/// How a consumer says that it consumes, in the protocol's words. Tools show it.
+#[derive(Clone, Debug, Default)]
+pub struct Consuming {
+    pub consume_type: &'static str,
+    pub message_model: &'static str,
+    pub from_where: &'static str,
+    pub subscriptions: Arc<Subscriptions>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub client: Client,
+    pub consuming: Consuming,
+    last_heard: Duration,
+}
+
+impl Member {
+    fn bytes(&self) -> usize {
+        let subscriptions = self.consuming.subscriptions.iter();
+        let bytes = subscriptions.map(|(topic, known)| 128 + topic.len() + known.expression.len());
+        1024 + bytes.sum::<usize>()
+    }
+}
+
+type GroupKey = (Role, Arc<str>);
+
+#[derive(Default)]
+pub(super) struct Membership {
+    /// Members by client id.
+    groups: BTreeMap<GroupKey, BTreeMap<Arc<str>, Member>>,
+    bytes: usize,
+    sweep_due: Option<Duration>,
+}
+
+pub(super) fn shard_of_group(group: &str, shards: usize) -> ShardId {
+    ShardId(crc32fast::hash(group.as_bytes()) as usize % shards)
+}
+
+impl Membership {
+    pub(super) fn next_deadline(&self) -> Option<Duration> {
+        self.sweep_due
+    }
+
+    pub(super) fn members(
+        &self,
+        role: Role,
+        group: &Arc<str>,
+    ) -> impl Iterator<Item = &Member> + use<'_> {
+        self.groups.get(&(role, group.clone())).into_iter().flat_map(BTreeMap::values)
+    }
+
+    /// Every topic that a member subscribes to, each with the newest version of its filter.
+    fn merged_subscriptions(&self, group: &Arc<str>) -> Subscriptions {
+        let mut merged = Subscriptions::new();
+        for (topic, theirs) in self
+            .members(Role::Consumer, group)
+            .flat_map(|member| member.consuming.subscriptions.iter())
+        {
+            if merged.get(topic).is_none_or(|known| known.version < theirs.version) {
+                merged.insert(topic.clone(), theirs.clone());
+            }
+        }
+        merged
+    }
+}
+
+impl Shard {
+    fn join(&mut self, (role, group): GroupKey, member: Member, reply: Reply<()>) {
+        let membership = &mut self.membership;
+        let old = membership
+            .groups
+            .get(&(role, group.clone()))
+            .and_then(|all| all.get(&member.client.id));
+        let bytes = membership.bytes - old.map_or(0, Member::bytes) + member.bytes();
+        if bytes > BYTES_PER_SHARD {
+            let what = "bytes of group members and subscriptions on one core";
+            return reply.send(self, Err(BrokerError::Limit { what, limit: BYTES_PER_SHARD }));
+        }
+        let is_same = old.is_some_and(|old| {
+            old.consuming.subscriptions.keys().eq(member.consuming.subscriptions.keys())
+        });
+        membership.bytes = bytes;
+        membership.sweep_due.get_or_insert(self.now.uptime + SWEEP_INTERVAL);
+        membership
+            .groups
+            .entry((role, group.clone()))
+            .or_default()
+            .insert(member.client.id.clone(), member);
+        if role == Role::Producer {
+            return reply.send(self, Ok(()));
+        }
+        let topics = Arc::new(membership.merged_subscriptions(&group));
+        let is_logged = self.catalog.subscriptions(&group) == Some(&topics);
+        let entry = CatalogEntry::Subscriptions { group: group.clone(), topics };
+        // Members pull as soon as they are told, so every core must know the filters first.
+        let finish = move |shard: &mut Self, outcome: BrokerResult<()>| {
+            reply.send(shard, outcome);
+            if !is_same {
+                shard.tell_to_rebalance(&group);
+            }
+        };
+        if is_logged {
+            return finish(self, Ok(()));
+        }
+        let entry = NewEntry::Payload(catalog::ENVELOPE, &entry.encode());
+        self.append(Origin::Broker, None, &[entry], |shard, outcome| {
+            finish(shard, outcome.map(drop).map_err(Into::into))
+        });
+    }
+
+    fn tell_to_rebalance(&mut self, group: &Arc<str>) {
+        if self
+            .catalog
+            .find_group(group)
+            .is_none_or(|group| group.notify_consumer_ids_changed_enable)
+        {
+            let members = self.membership.members(Role::Consumer, group);
+            for connection in members.map(|member| member.client.connection).collect::<Vec<_>>() {
+                self.notify(connection, Notice::Rebalance { group: group.clone() });
+            }
+        }
+    }
+
+    pub(super) fn remove_members(&mut self, is_gone: impl Fn(&GroupKey, &Member) -> bool) {
+        let (Membership { groups, bytes, .. }, mut shrunk) = (&mut self.membership, Vec::new());
+        groups.retain(|key, members| {
+            let before = members.len();
+            members.retain(|_, member| {
+                let is_gone = is_gone(key, member);
+                *bytes -= if is_gone { member.bytes() } else { 0 };
+                !is_gone
+            });
+            if members.len() < before && key.0 == Role::Consumer {
+                shrunk.push(key.1.clone());
+            }
+            !members.is_empty()
+        });
+        shrunk.iter().for_each(|group| self.tell_to_rebalance(group));
+    }
+
+    pub(super) fn expire_members(&mut self) {
+        let now = self.now.uptime;
+        if self.membership.sweep_due.take_if(|due| *due <= now).is_some() {
+            self.remove_members(|_, member| member.last_heard + SILENCE_LIMIT <= now);
+            self.membership.sweep_due = (self.membership.bytes > 0).then_some(now + SWEEP_INTERVAL);
+        }
+    }
+}
+
+impl Broker {
+    async fn join(
+        &self,
+        role: Role,
+        group: &str,
+        client: Client,
+        consuming: Consuming,
+    ) -> BrokerResult<()> {
+        names::check_group(group)?;
+        if !(1..=limits::CLIENT_ID_BYTES).contains(&client.id.len()) {
+            return Err(BrokerError::BadParameter(format!(
+                "a client id has 1 to {} bytes",
+                limits::CLIENT_ID_BYTES
+            )));
+        }
+        let key = (role, group.into());
+        self.ask(self.shard_of_group(group), move |shard, reply| {
+            shard.join(key, Member { client, consuming, last_heard: shard.now.uptime }, reply);
+        })
+        .await
+    }
+
+    pub async fn join_as_producer(&self, group: &str, client: Client) -> BrokerResult<()> {
+        self.join(Role::Producer, group, client, Consuming::default()).await
+    }
+
+    /// When this returns, the group, its retry topic and its subscriptions are known on every core.
+    pub async fn join_as_consumer(
+        &self,
+        group: &str,
+        client: Client,
+        consuming: Consuming,
+    ) -> BrokerResult<()> {
+        for (topic, subscription) in consuming.subscriptions.iter() {
+            // Every push consumer lists its retry topic, even one whose name is too long to exist.
+            names::check_topic(topic).or_else(|error| {
+                if *topic == names::retry_topic(group) { Ok(()) } else { Err(error) }
+            })?;
+            Filter::parse(&subscription.kind, &subscription.expression)?;
+        }
+        let known = self.group(group).await?;
+        if consuming.message_model == "BROADCASTING" && !known.consume_broadcast_enable {
+            return Err(BrokerError::NoPermission(format!(
+                "broadcasting is disabled for group {group:?}"
+            )));
+        }
+        self.ensure_retry_topic(&known).await?;
+        self.join(Role::Consumer, group, client, consuming).await
+    }
+
+    pub async fn leave(&self, role: Role, group: &str, client_id: &str) -> BrokerResult<()> {
+        let (left, client_id): (GroupKey, Arc<str>) = ((role, group.into()), client_id.into());
+        self.query(self.shard_of_group(group), move |shard| {
+            shard.remove_members(|key, member| *key == left && member.client.id == client_id);
+            Ok(())
+        })
+        .await
+    }
+
+    /// In the order of their client ids.
+    pub async fn members(&self, role: Role, group: &str) -> BrokerResult<Vec<Member>> {
+        let name = group.into();
+        self.query(self.shard_of_group(group), move |shard| {
+            Ok(shard.membership.members(role, &name).cloned().collect())
+        })
+        .await
+    }
+}

@@ -1,0 +1,35 @@
+//! The broker's features, independent of any protocol.
+//!
+//! A [`Shard`] is a state machine: mail and `now` go in, [`Output`]s come out. Each feature adds
+//! its state to it, its methods in an `impl Shard`, its log entries in `apply`, and its operations
+//! in an `impl Broker`, which is the handle that protocol adapters hold.
+//!
+//! State that a checkpoint captures changes only when its log entry is applied, so that live
+//! traffic and replay run the same code. A decision that is not logged yet is kept beside it.
+
+mod apply;
+pub mod catalog;
+mod error;
+pub mod filter;
+mod handle;
+pub mod lookup;
+mod mail;
+pub mod membership;
+pub mod offsets;
+mod open;
+pub mod pull;
+pub mod send;
+mod shard;
+
+pub use error::{BrokerError, BrokerResult};
+pub use handle::{Broker, Driver};
+pub use mail::{ConnectionId, Mail, Notice, Output, ReadJob, Reply};
+pub use open::{Opened, open};
+pub use shard::{NewEntry, Shard};
+
+#[derive(Clone, Debug)]
+pub struct BrokerSettings {
+    pub cluster: String,
+    pub broker_name: String,
+    pub auto_create: bool,
+}

@@ -1,0 +1,200 @@
+//! How far each group has come in each queue.
+//!
+//! Memory changes at once and the log follows. So a checkpoint may be a little ahead of the log,
+//! which is harmless: a consumer did report that offset.
+
+use super::apply::kinds;
+use super::shard::NewEntry;
+use super::{Broker, BrokerError, BrokerResult, Shard};
+use crate::model::{QueueId, QueueOffset, TopicId};
+use crate::store::{Envelope, Origin, QueueKey, Snapshot};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Pulls carry offsets too. Logging each at once would put a sync behind every pull.
+const LOG_DELAY: Duration = Duration::from_millis(200);
+const CELLS_PER_SHARD: usize = 4_000_000;
+/// Small enough for the smallest segment.
+const OFFSETS_PER_ENTRY: usize = 2048;
+
+/// By queue id. Shared with a checkpoint that is being written.
+type Progress = Arc<Vec<Option<QueueOffset>>>;
+
+#[derive(Serialize, Deserialize)]
+struct OffsetsEntry<'a> {
+    group: &'a str,
+    offsets: Vec<(QueueId, QueueOffset)>,
+}
+
+fn encode(group: &str, offsets: &[(QueueId, QueueOffset)]) -> Vec<u8> {
+    postcard::to_stdvec(&OffsetsEntry { group, offsets: offsets.to_vec() })
+        .expect("text and numbers always encode")
+}
+
+#[derive(Default)]
+pub(super) struct Offsets {
+    progress: BTreeMap<(TopicId, Arc<str>), Progress>,
+    cells: usize,
+    unlogged: BTreeMap<(TopicId, Arc<str>), BTreeSet<QueueId>>,
+    log_due: Option<Duration>,
+}
+
+impl Offsets {
+    pub(super) fn get(&self, group: &Arc<str>, key: QueueKey) -> Option<QueueOffset> {
+        *self.progress.get(&(key.topic, group.clone()))?.get(key.queue.0 as usize)?
+    }
+
+    fn set(&mut self, group: Arc<str>, key: QueueKey, offset: QueueOffset) {
+        let progress = Arc::make_mut(self.progress.entry((key.topic, group)).or_default());
+        let index = key.queue.0 as usize;
+        if index >= progress.len() {
+            self.cells += index + 1 - progress.len();
+            progress.resize(index + 1, None);
+        }
+        progress[index] = Some(offset);
+    }
+
+    /// The groups that have an offset in a topic.
+    pub(super) fn groups_of(&self, topic: TopicId) -> impl Iterator<Item = &Arc<str>> {
+        let from = self.progress.range((topic, Arc::from(""))..).map(|found| found.0);
+        from.take_while(move |key| key.0 == topic).map(|key| &key.1)
+    }
+
+    fn remove(&mut self, is_removed: impl Fn(&(TopicId, Arc<str>)) -> bool) {
+        self.progress.retain(|key, _| !is_removed(key));
+        self.unlogged.retain(|key, _| !is_removed(key));
+        self.cells = self.progress.values().map(|progress| progress.len()).sum();
+    }
+
+    pub(super) fn remove_topic(&mut self, topic: TopicId) {
+        if self.groups_of(topic).next().is_some() {
+            self.remove(|key| key.0 == topic);
+        }
+    }
+
+    pub(super) fn remove_group(&mut self, group: &str) {
+        self.remove(|key| *key.1 == *group);
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Duration> {
+        self.log_due
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        let all = self.progress.clone();
+        Box::new(move |out| {
+            all.iter().try_for_each(|((topic, group), progress)| {
+                let known = (0..)
+                    .map(QueueId)
+                    .zip(progress.iter())
+                    .filter_map(|(queue, at)| Some((queue, (*at)?)));
+                out.put(
+                    Envelope::new(kinds::OFFSETS, *topic),
+                    &encode(group, &known.collect::<Vec<_>>()),
+                )
+            })
+        })
+    }
+}
+
+impl Shard {
+    pub(super) fn apply_offsets(&mut self, topic: TopicId, payload: &[u8]) -> Option<()> {
+        // While the broker runs, memory is ahead of these entries.
+        if self.is_replaying {
+            let entry: OffsetsEntry<'_> = postcard::from_bytes(payload).ok()?;
+            let group = Arc::<str>::from(entry.group);
+            for (queue, offset) in entry.offsets {
+                self.offsets.set(group.clone(), QueueKey { topic, queue }, offset);
+            }
+        }
+        Some(())
+    }
+
+    /// Takes effect at once, and reaches the log within `LOG_DELAY`.
+    pub(super) fn set_offset(
+        &mut self,
+        group: &Arc<str>,
+        key: QueueKey,
+        offset: QueueOffset,
+    ) -> BrokerResult<()> {
+        match self.offsets.get(group, key) {
+            Some(old) if old == offset => return Ok(()),
+            None if self.offsets.cells >= CELLS_PER_SHARD => {
+                return Err(BrokerError::Limit {
+                    what: "consumer offsets on one core",
+                    limit: CELLS_PER_SHARD,
+                });
+            }
+            _ => self.check_topic_exists(key.topic)?,
+        }
+        self.offsets.set(group.clone(), key, offset);
+        self.offsets.unlogged.entry((key.topic, group.clone())).or_default().insert(key.queue);
+        self.offsets.log_due.get_or_insert(self.now.uptime + LOG_DELAY);
+        Ok(())
+    }
+
+    pub(super) fn log_due_offsets(&mut self) {
+        if self.offsets.log_due.is_some_and(|due| due <= self.now.uptime) {
+            self.log_offsets();
+        }
+    }
+
+    pub(super) fn log_offsets(&mut self) {
+        self.offsets.log_due = None;
+        for ((topic, group), queues) in std::mem::take(&mut self.offsets.unlogged) {
+            let current =
+                |queue| Some((queue, self.offsets.get(&group, QueueKey { topic, queue })?));
+            let offsets: Vec<_> = queues.into_iter().filter_map(current).collect();
+            for part in offsets.chunks(OFFSETS_PER_ENTRY) {
+                let entry =
+                    NewEntry::Payload(Envelope::new(kinds::OFFSETS, topic), &encode(&group, part));
+                self.append(Origin::Broker, None, &[entry], |_, _| {});
+            }
+        }
+    }
+}
+
+impl Broker {
+    /// Returns once the offset is stored. It may move backwards.
+    pub async fn commit_offset(
+        &self,
+        group: Arc<str>,
+        key: QueueKey,
+        offset: QueueOffset,
+    ) -> BrokerResult<()> {
+        self.ask(self.owner_of(key.topic), move |shard, reply| {
+            let outcome = shard.set_offset(&group, key, offset);
+            shard.log_offsets();
+            shard.append(Origin::Broker, None, &[], |shard, _| reply.send(shard, outcome));
+        })
+        .await
+    }
+
+    /// The committed offset, and the queue's oldest one.
+    pub async fn committed_offset(
+        &self,
+        group: Arc<str>,
+        key: QueueKey,
+    ) -> BrokerResult<(Option<QueueOffset>, QueueOffset)> {
+        let question = move |shard: &mut Shard| {
+            Ok((shard.offsets.get(&group, key), shard.store.range(key).start))
+        };
+        self.query(self.owner_of(key.topic), question).await
+    }
+
+    pub async fn groups_with_offsets(&self, topic: TopicId) -> BrokerResult<Vec<Arc<str>>> {
+        self.query(self.owner_of(topic), move |shard| {
+            Ok(shard.offsets.groups_of(topic).cloned().collect())
+        })
+        .await
+    }
+
+    pub async fn topics_with_offsets(&self, group: Arc<str>) -> BrokerResult<Vec<TopicId>> {
+        let of_shard = move |shard: &mut Shard| -> Vec<_> {
+            shard.offsets.progress.keys().filter(|key| key.1 == group).map(|key| key.0).collect()
+        };
+        Ok(self.query_all(of_shard).await?.concat())
+    }
+}

@@ -1,0 +1,68 @@
+//! The pulls that wait for a message or for their deadline.
+
+use super::{Pull, Pulled};
+use crate::broker::{ConnectionId, Reply};
+use crate::store::QueueKey;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+pub(super) struct Held {
+    pub(super) pull: Pull,
+    pub(super) deadline: Duration,
+    pub(super) reply: Reply<Pulled>,
+}
+
+#[derive(Default)]
+pub struct HeldPulls {
+    by_queue: BTreeMap<(QueueKey, u64), Held>,
+    by_deadline: BTreeSet<(Duration, QueueKey, u64)>,
+    held_so_far: u64,
+}
+
+impl HeldPulls {
+    pub(super) fn count(&self) -> usize {
+        self.by_queue.len()
+    }
+
+    pub(super) fn hold(&mut self, held: Held) {
+        self.held_so_far += 1;
+        self.by_deadline.insert((held.deadline, held.pull.read.key, self.held_so_far));
+        self.by_queue.insert((held.pull.read.key, self.held_so_far), held);
+    }
+
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.by_deadline.first().map(|first| first.0)
+    }
+
+    fn take(&mut self, id: (QueueKey, u64)) -> Option<Held> {
+        let held = self.by_queue.remove(&id)?;
+        self.by_deadline.remove(&(held.deadline, id.0, id.1));
+        Some(held)
+    }
+
+    pub(super) fn take_expired(&mut self, now: Duration) -> Option<Held> {
+        let &(_, key, number) = self.by_deadline.first().filter(|first| first.0 <= now)?;
+        self.take((key, number))
+    }
+
+    /// Marks the present, so that a pull that is held again is not taken twice in one round.
+    pub(super) fn mark(&self) -> u64 {
+        self.held_so_far
+    }
+
+    pub(super) fn take_one_of(
+        &mut self,
+        queues: &RangeInclusive<QueueKey>,
+        mark: u64,
+    ) -> Option<Held> {
+        let (&id, _) = self.by_queue.range((*queues.start(), 0)..=(*queues.end(), mark)).next()?;
+        self.take(id)
+    }
+
+    pub(super) fn take_all_of(&mut self, is_chosen: impl Fn(ConnectionId) -> bool) -> Vec<Held> {
+        let chosen = self.by_queue.iter().filter(|held| is_chosen(held.1.pull.connection));
+        let ids: Vec<_> = chosen.map(|held| *held.0).collect();
+        ids.into_iter().filter_map(|id| self.take(id)).collect()
+    }
+}

@@ -1,0 +1,174 @@
+//! Pulls: reads of one queue from an offset, held while there is nothing to return.
+
+mod held;
+
+pub(super) use held::HeldPulls;
+
+use super::filter::Filter;
+use super::{Broker, BrokerError, BrokerResult, ConnectionId, Shard};
+use crate::model::{QueueId, QueueOffset, TopicId};
+use crate::store::{Found, QueueKey, QueueRead};
+use bytes::Bytes;
+use held::Held;
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+use std::time::Duration;
+
+const MAX_MESSAGES: usize = 1024;
+const MAX_BYTES: usize = 1 << 20;
+const MAX_HOLD: Duration = Duration::from_secs(60);
+const HELD_PER_SHARD: usize = 200_000;
+const EXPIRIES_PER_TICK: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct PullRequest {
+    pub connection: ConnectionId,
+    pub group: Arc<str>,
+    pub key: QueueKey,
+    pub from: QueueOffset,
+    pub max_messages: usize,
+    pub max_bytes: usize,
+    pub filter: Filter,
+    /// An offset to commit on arrival.
+    pub commit: Option<QueueOffset>,
+    pub hold: Duration,
+}
+
+struct Pull {
+    connection: ConnectionId,
+    read: QueueRead,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PullStatus {
+    Found,
+    NothingNew,
+    /// Nothing matched, but there may be more.
+    NoMatch,
+    /// The offset is outside the queue; `next` is the nearest one inside.
+    OffsetMoved,
+}
+
+#[derive(Debug)]
+pub struct Pulled {
+    pub status: PullStatus,
+    pub records: Vec<Bytes>,
+    pub next: QueueOffset,
+    pub range: Range<QueueOffset>,
+}
+
+impl Shard {
+    fn serve_pull(&mut self, mut held: Held) {
+        let (key, from) = (held.pull.read.key, held.pull.read.from);
+        if let Err(error) = self.check_topic_exists(key.topic) {
+            return held.reply.send(self, Err(error));
+        }
+        let range = self.store.range(key);
+        if from == range.end && held.deadline > self.now.uptime && !self.is_stopping {
+            if self.pulls.count() >= HELD_PER_SHARD {
+                let limit =
+                    BrokerError::Limit { what: "waiting pulls on one core", limit: HELD_PER_SHARD };
+                return held.reply.send(self, Err(limit));
+            }
+            return self.pulls.hold(held);
+        }
+        if !range.contains(&from) {
+            let status =
+                if from == range.end { PullStatus::NothingNew } else { PullStatus::OffsetMoved };
+            let next = from.clamp(range.start, range.end);
+            return held.reply.send(self, Ok(Pulled { status, records: Vec::new(), next, range }));
+        }
+        self.read(self.store.read(held.pull.read.clone()), move |shard, found| {
+            let range = shard.store.range(key);
+            let Found { records, next } = match found {
+                // The next pull learns the new minimum.
+                Err(BrokerError::Expired) if from >= range.start => {
+                    Found { records: Vec::new(), next: from }
+                }
+                Err(BrokerError::Expired) => return shard.serve_pull(held),
+                Err(error) => return held.reply.send(shard, Err(error)),
+                Ok(found) => found,
+            };
+            if records.is_empty() && next == range.end && held.deadline > shard.now.uptime {
+                held.pull.read.from = next;
+                return shard.serve_pull(held);
+            }
+            let status = if records.is_empty() { PullStatus::NoMatch } else { PullStatus::Found };
+            held.reply.send(shard, Ok(Pulled { status, records, next, range }));
+        });
+    }
+
+    fn wake_pulls_in(&mut self, queues: RangeInclusive<QueueKey>) {
+        let mark = self.pulls.mark();
+        while let Some(held) = self.pulls.take_one_of(&queues, mark) {
+            self.serve_pull(held);
+        }
+    }
+
+    pub(super) fn wake_pulls(&mut self, queue: QueueKey) {
+        self.wake_pulls_in(queue..=queue);
+    }
+
+    pub(super) fn wake_pulls_of_topic(&mut self, topic: TopicId) {
+        let key = |queue| QueueKey { topic, queue: QueueId(queue) };
+        self.wake_pulls_in(key(0)..=key(u32::MAX));
+    }
+
+    pub(super) fn expire_pulls(&mut self) {
+        for _ in 0..EXPIRIES_PER_TICK {
+            let Some(held) = self.pulls.take_expired(self.now.uptime) else { break };
+            self.serve_pull(held);
+        }
+    }
+
+    /// Answers the chosen connections' pulls without further waiting.
+    pub(super) fn release_pulls(&mut self, is_chosen: impl Fn(ConnectionId) -> bool) {
+        for held in self.pulls.take_all_of(is_chosen) {
+            self.serve_pull(Held { deadline: Duration::ZERO, ..held });
+        }
+    }
+}
+
+impl Broker {
+    /// The filter that a group's heartbeats have registered. An unknown one is an error, never
+    /// "everything": the consumer would be sent what it has filtered out.
+    pub fn registered_filter(
+        &self,
+        group: &str,
+        topic: &str,
+        version: i64,
+    ) -> BrokerResult<Filter> {
+        match self.catalog().subscriptions(group).and_then(|topics| topics.get(topic)) {
+            None => Err(BrokerError::NoSubscription { group: group.into(), topic: topic.into() }),
+            Some(known) if known.version < version => {
+                Err(BrokerError::StaleSubscription(group.into()))
+            }
+            Some(known) => Filter::parse(&known.kind, &known.expression),
+        }
+    }
+
+    pub async fn pull(&self, request: PullRequest) -> BrokerResult<Pulled> {
+        let PullRequest { connection, group, key, from, filter, commit, hold, .. } = request;
+        let read = QueueRead {
+            key,
+            from,
+            max_messages: request.max_messages.min(MAX_MESSAGES),
+            max_bytes: request.max_bytes.min(MAX_BYTES),
+            filter: filter.tag_hashes(),
+        };
+        let answer = self.ask(self.owner_of(key.topic), move |shard, reply| {
+            if let Some(Err(error)) = commit.map(|offset| shard.set_offset(&group, key, offset)) {
+                return reply.send(shard, Err(error));
+            }
+            let deadline = shard.now.uptime + hold.min(MAX_HOLD);
+            shard.serve_pull(Held { pull: Pull { connection, read }, deadline, reply });
+        });
+        let mut pulled = answer.await?;
+        // Here, on the connection's core, so that the topic's shard reads no message.
+        pulled.records.retain(|record| filter.takes(record));
+        if pulled.status == PullStatus::Found && pulled.records.is_empty() {
+            pulled.status = PullStatus::NoMatch;
+        }
+        Ok(pulled)
+    }
+}

@@ -1,0 +1,205 @@
+//! Sends. They are checked and encoded on the connection's own core, and go straight to the
+//! commit core; a plain send allocates nothing.
+
+mod properties;
+
+use super::catalog::Topic;
+use super::shard::Completion;
+use super::{Broker, BrokerError, BrokerResult, BrokerSettings, ConnectionId, Shard};
+use crate::model::{LogPosition, QueueId, ShardId, UnixMillis, limits, names};
+use crate::store::{AppendBuffer, EntryKind, Envelope, Origin};
+use crate::wire::batch::{self, BatchItem};
+use crate::wire::record::{Record, Stamp, sys_flag};
+use properties::{Asked, PropertyWriter};
+use smallvec::SmallVec;
+use std::net::SocketAddr;
+
+/// The other bits describe the stored record, and are the broker's to set.
+const CLIENT_FLAGS: i32 = sys_flag::COMPRESSED | sys_flag::MULTI_TAG | sys_flag::CODEC_MASK;
+
+#[derive(Clone, Copy, Debug)]
+pub struct SendRequest<'a> {
+    pub topic: &'a str,
+    /// Below zero, the broker picks one.
+    pub queue: i64,
+    pub user_flag: i32,
+    pub sys_flag: i32,
+    pub born_time: UnixMillis,
+    pub born_host: SocketAddr,
+    pub store_host: SocketAddr,
+    pub reconsume_count: i32,
+    pub properties: &'a str,
+    pub body: &'a [u8],
+    /// The body holds the messages, in the form of `wire::batch`.
+    pub is_batch: bool,
+}
+
+/// Comes back with a send's outcome. Besides the connection, it means nothing to the broker.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket {
+    pub connection: ConnectionId,
+    pub request: u64,
+    pub credit: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sent {
+    pub queue: QueueId,
+    /// Of the first message.
+    pub stamp: Stamp,
+    /// Of a single message.
+    pub unique_key: SmallVec<[u8; 64]>,
+    /// For a batch: how far each later message lies from the first.
+    pub later: Vec<u32>,
+}
+
+impl Sent {
+    pub fn positions(&self) -> impl Iterator<Item = LogPosition> {
+        let distances = std::iter::once(&0).chain(&self.later);
+        distances.map(|&distance| self.stamp.position.plus(distance as usize))
+    }
+}
+
+pub(super) struct Intake {
+    properties: PropertyWriter,
+    queues_picked: u32,
+}
+
+impl Intake {
+    pub(super) fn new(settings: &BrokerSettings, shard: ShardId, key_seed: u64) -> Self {
+        Self { properties: PropertyWriter::new(settings, shard, key_seed), queues_picked: 0 }
+    }
+
+    fn queue_for(&mut self, topic: &Topic, asked: i64) -> BrokerResult<QueueId> {
+        let shape = topic.config.shape();
+        if !shape.is_writable || shape.write_queues == 0 {
+            return Err(BrokerError::NoPermission(format!(
+                "topic {:?} does not permit writing",
+                topic.name
+            )));
+        }
+        if asked >= 0 {
+            return Ok(topic.queue_below(asked, shape.write_queues)?.queue);
+        }
+        self.queues_picked = self.queues_picked.wrapping_add(1);
+        Ok(QueueId(self.queues_picked % shape.write_queues))
+    }
+}
+
+fn check_body(body: &[u8]) -> BrokerResult<()> {
+    match (body.len(), limits::BODY_BYTES) {
+        (0, _) => Err(BrokerError::BadMessage("the body is empty".into())),
+        (bytes, limit) if bytes > limit => Err(BrokerError::BadMessage(format!(
+            "the body takes {bytes} bytes; the limit is {limit}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+impl Shard {
+    fn send(&mut self, request: &SendRequest<'_>, ticket: Ticket) -> BrokerResult<()> {
+        let topic = self.catalog.topic(request.topic).map_err(|error| {
+            match names::is_reserved_topic(request.topic) {
+                true => BrokerError::NoPermission(format!("topic {:?} is reserved", request.topic)),
+                false => error,
+            }
+        })?;
+        check_body(request.body)?;
+        self.intake.properties.check(request.properties)?;
+        let record = Record {
+            queue: self.intake.queue_for(&topic, request.queue)?,
+            user_flag: request.user_flag,
+            stamp: Stamp::default(),
+            sys_flag: request.sys_flag & CLIENT_FLAGS,
+            born_time: request.born_time,
+            born_host: request.born_host,
+            store_host: request.store_host,
+            reconsume_count: request.reconsume_count,
+            half_position: LogPosition(0),
+            body: request.body,
+            topic: &topic.name,
+            properties: request.properties,
+        };
+        if request.is_batch {
+            return self.send_batch(&topic, &record, ticket);
+        }
+        let asked = Asked::of(request.properties);
+        if asked.is_transactional || asked.has_delay {
+            return Err(BrokerError::NotSupported("a timed or transactional message".into()));
+        }
+        let (properties, indexed) = self.intake.properties.write(request.properties, &asked);
+        let record = Record { properties, ..record };
+        self.appends.begin(Origin::Producer, None, AppendBuffer::entry_bytes(record.encoded_len()));
+        self.appends.put_record(Envelope::new(EntryKind::MESSAGE, topic.id), &record, &indexed);
+        let unique_key = SmallVec::from_slice(indexed.unique_key.unwrap_or_default().as_bytes());
+        self.completions.push_back(Completion::Send(
+            ticket,
+            Sent { queue: record.queue, unique_key, ..Sent::default() },
+        ));
+        Ok(())
+    }
+
+    /// `whole` has the batch as its body. Its own properties are dropped: each item has its own.
+    fn send_batch<'a>(
+        &mut self,
+        topic: &Topic,
+        whole: &Record<'a>,
+        ticket: Ticket,
+    ) -> BrokerResult<()> {
+        let record_of = |item: &BatchItem<'a>| Record {
+            user_flag: item.user_flag,
+            body: item.body,
+            properties: item.properties,
+            ..*whole
+        };
+        let (mut items, mut bytes) = (Vec::new(), 0);
+        for item in batch::items(whole.body) {
+            let item = item.map_err(|error| BrokerError::BadMessage(error.to_string()))?;
+            check_body(item.body)?;
+            self.intake.properties.check(item.properties)?;
+            let asked = Asked::of(item.properties);
+            if asked.is_transactional
+                || asked.has_delay
+                || topic.name.starts_with(names::RETRY_PREFIX)
+            {
+                return Err(BrokerError::BadMessage(
+                    "a batch cannot hold a timed, transactional or retried message".into(),
+                ));
+            }
+            if items.len() == limits::BATCH_MESSAGES {
+                return Err(BrokerError::BadMessage(format!(
+                    "a batch holds at most {} messages",
+                    items.len()
+                )));
+            }
+            let record = record_of(&item);
+            bytes += AppendBuffer::entry_bytes(
+                record.encoded_len() + self.intake.properties.most_added(),
+            );
+            items.push((record, asked));
+        }
+        self.appends.begin(Origin::Producer, None, bytes);
+        let (mut later, mut distance) = (Vec::with_capacity(items.len()), 0);
+        for (record, asked) in &items {
+            let (properties, indexed) = self.intake.properties.write(record.properties, asked);
+            let record = Record { properties, ..*record };
+            self.appends.put_record(Envelope::new(EntryKind::MESSAGE, topic.id), &record, &indexed);
+            distance += AppendBuffer::entry_bytes(record.encoded_len()) as u32;
+            later.push(distance);
+        }
+        later.pop();
+        self.completions.push_back(Completion::Send(
+            ticket,
+            Sent { queue: whole.queue, later, ..Sent::default() },
+        ));
+        Ok(())
+    }
+}
+
+impl Broker {
+    /// After `Ok`, the outcome comes as an `Output::Sent` with this ticket. After an error,
+    /// nothing is stored.
+    pub fn send(&self, request: &SendRequest<'_>, ticket: Ticket) -> BrokerResult<()> {
+        self.with_home(|shard| shard.send(request, ticket))
+    }
+}

@@ -1,0 +1,219 @@
+//! One shard's state, and the few verbs from which features are built: tell, append and read.
+
+use super::catalog::Catalog;
+use super::mail::Task;
+use super::membership::Membership;
+use super::offsets::Offsets;
+use super::pull::HeldPulls;
+use super::send::{Intake, Sent, Ticket};
+use super::{BrokerResult, BrokerSettings, ConnectionId, Mail, Notice, Output, ReadJob};
+use crate::model::{Now, ShardId, TopicId};
+use crate::store::{
+    AppendBuffer, CommitInput, Envelope, Origin, Plan, QueueKey, Refusal, ShardStore, StoreResult,
+    StoreSettings, TopicChange,
+};
+use crate::wire::properties::Indexed;
+use crate::wire::record::{Record, Stamp};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+type AfterAppend = Box<dyn FnOnce(&mut Shard, Result<Stamp, Refusal>) + Send>;
+
+pub(super) enum Completion {
+    /// The hot path, which allocates nothing.
+    Send(Ticket, Sent),
+    Then(AfterAppend),
+}
+
+/// An entry to append.
+pub enum NewEntry<'a> {
+    Record(Envelope, Record<'a>),
+    Payload(Envelope, &'a [u8]),
+}
+
+pub struct Shard {
+    pub(super) id: ShardId,
+    pub(super) shard_count: usize,
+    pub(super) settings: Arc<BrokerSettings>,
+    pub(super) now: Now,
+    pub(super) is_replaying: bool,
+    pub(super) is_stopping: bool,
+    pub(super) store: ShardStore,
+    pub(super) appends: AppendBuffer,
+    /// One for each append whose outcome is not back yet, in order.
+    pub(super) completions: VecDeque<Completion>,
+    pub(super) outputs: Vec<Output>,
+    /// The queues that gained a message in the dispatch being applied.
+    pub(super) grown: Vec<QueueKey>,
+
+    pub(super) catalog: Catalog,
+    pub(super) intake: Intake,
+    pub(super) offsets: Offsets,
+    pub(super) pulls: HeldPulls,
+    pub(super) membership: Membership,
+}
+
+impl Shard {
+    pub(super) fn new(
+        id: ShardId,
+        settings: Arc<BrokerSettings>,
+        store: &StoreSettings,
+        key_seed: u64,
+        now: Now,
+    ) -> Self {
+        Self {
+            id,
+            shard_count: store.shards,
+            now,
+            is_replaying: true,
+            is_stopping: false,
+            store: ShardStore::new(store.tail_bytes),
+            appends: AppendBuffer::new(id),
+            completions: VecDeque::new(),
+            outputs: Vec::new(),
+            grown: Vec::new(),
+            catalog: Catalog::default(),
+            intake: Intake::new(&settings, id, key_seed),
+            offsets: Offsets::default(),
+            pulls: HeldPulls::default(),
+            membership: Membership::default(),
+            settings,
+        }
+    }
+
+    pub fn id(&self) -> ShardId {
+        self.id
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn set_now(&mut self, now: Now) {
+        self.now = now;
+    }
+
+    /// An error is fatal: the log holds an entry that cannot be applied.
+    pub fn handle(&mut self, mail: Mail) -> StoreResult<()> {
+        match mail {
+            Mail::Dispatch(dispatch) => self.apply_dispatch(dispatch)?,
+            Mail::Outcomes(appends) => {
+                for append in appends {
+                    match self.completions.pop_front().expect("each append has a completion") {
+                        Completion::Send(ticket, sent) => {
+                            let sent = append.outcome.map(|stamp| Sent { stamp, ..sent });
+                            self.outputs.push(Output::Sent(ticket, sent.map_err(Into::into)));
+                        }
+                        Completion::Then(then) => then(self, append.outcome),
+                    }
+                }
+            }
+            Mail::View(update) => self.store.update_view(&update),
+            Mail::Run(task) => task(self),
+        }
+        Ok(())
+    }
+
+    /// The uptime at which `tick` has work.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        let deadlines = [
+            self.pulls.next_deadline(),
+            self.offsets.next_deadline(),
+            self.membership.next_deadline(),
+        ];
+        deadlines.into_iter().flatten().min()
+    }
+
+    /// Does a bounded amount of the work that is due.
+    pub fn tick(&mut self) {
+        self.expire_pulls();
+        self.log_due_offsets();
+        self.expire_members();
+    }
+
+    /// Ends what waits for a connection that has closed.
+    pub(super) fn forget_connection(&mut self, connection: ConnectionId) {
+        self.release_pulls(|held| held == connection);
+        self.remove_members(|_, member| member.client.connection == connection);
+    }
+
+    /// Answers all that is held, and logs all that is not logged yet.
+    pub(super) fn begin_stop(&mut self) {
+        self.is_stopping = true;
+        self.release_pulls(|_| true);
+        self.log_offsets();
+    }
+
+    /// Moves all that is to be delivered into `into`. Appends leave as whole batches.
+    pub fn take_outputs(&mut self, into: &mut Vec<Output>) {
+        into.extend(
+            self.appends.take_batches().map(|batch| Output::Commit(CommitInput::Append(batch))),
+        );
+        into.append(&mut self.outputs);
+    }
+
+    pub(super) fn owner_of(&self, topic: TopicId) -> ShardId {
+        topic.owner(self.shard_count)
+    }
+
+    /// Runs a task on a shard: at once, if it is this one.
+    pub(super) fn tell(&mut self, shard: ShardId, task: impl FnOnce(&mut Self) + Send + 'static) {
+        if shard == self.id {
+            task(self);
+        } else {
+            self.outputs.push(Output::Shard(shard, Mail::Run(Box::new(task))));
+        }
+    }
+
+    pub(super) fn notify(&mut self, connection: ConnectionId, notice: Notice) {
+        self.tell(connection.shard, move |home| {
+            home.outputs.push(Output::Notice(connection, notice))
+        });
+    }
+
+    /// Stores the entries together or not at all. `then` gets the first one's stamp, after every
+    /// shard has been handed the entries. With no entries, it waits for all earlier appends.
+    pub(super) fn append(
+        &mut self,
+        origin: Origin,
+        change: Option<TopicChange>,
+        entries: &[NewEntry<'_>],
+        then: impl FnOnce(&mut Self, Result<Stamp, Refusal>) + Send + 'static,
+    ) {
+        let bytes = entries.iter().map(|entry| match entry {
+            NewEntry::Record(_, record) => AppendBuffer::entry_bytes(record.encoded_len()),
+            NewEntry::Payload(_, payload) => AppendBuffer::entry_bytes(payload.len()),
+        });
+        self.appends.begin(origin, change, bytes.sum());
+        for entry in entries {
+            match entry {
+                NewEntry::Record(envelope, record) => {
+                    self.appends.put_record(*envelope, record, &Indexed::of(record.properties));
+                }
+                NewEntry::Payload(envelope, payload) => {
+                    self.appends.put_payload(*envelope, payload)
+                }
+            }
+        }
+        self.completions.push_back(Completion::Then(Box::new(then)));
+    }
+
+    /// Calls `then` at once if the answer is in memory, and else when a helper has read it.
+    pub(super) fn read<T: Send + 'static>(
+        &mut self,
+        plan: Plan<T>,
+        then: impl FnOnce(&mut Self, BrokerResult<T>) + Send + 'static,
+    ) {
+        match plan {
+            Plan::Ready(answer) => then(self, Ok(answer)),
+            Plan::OnDisk(read) => self.outputs.push(Output::Read(ReadJob {
+                shard: self.id,
+                read: Box::new(move |reader| -> Task {
+                    let answer = read(reader).map_err(Into::into);
+                    Box::new(move |shard| then(shard, answer))
+                }),
+            })),
+        }
+    }
+}
