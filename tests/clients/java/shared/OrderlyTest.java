@@ -97,8 +97,9 @@ class OrderlyTest extends Fixture {
         var consumer = Clients.pushConsumer(group, topic, "*");
         consumer.setMaxReconsumeTimes(retries);
         consumer.setSuspendCurrentQueueTimeMillis(10);
-        consumer.registerMessageListener((MessageListenerOrderly) (batch, context) ->
-                accepts.test(batch) ? ConsumeOrderlyStatus.SUCCESS : ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT);
+        consumer.registerMessageListener((MessageListenerOrderly) (batch, context) -> accepts.test(batch)
+                ? ConsumeOrderlyStatus.SUCCESS
+                : ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT);
         clients.start(consumer);
     }
 

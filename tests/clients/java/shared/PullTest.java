@@ -144,6 +144,7 @@ class PullTest extends Fixture {
     }
 
     private static List<Object> summary(PullResult result) {
-        return List.of(result.getPullStatus(), result.getNextBeginOffset(), result.getMinOffset(), result.getMaxOffset());
+        return List.of(
+                result.getPullStatus(), result.getNextBeginOffset(), result.getMinOffset(), result.getMaxOffset());
     }
 }

@@ -42,7 +42,8 @@ class RecoveryTest extends Fixture {
         assertEquals(sent, bodies(stored(topic, 50)));
         assertEquals(ids, stored(topic, 50).stream().map(Messages::offsetId).toList());
         assertEquals("keyed", body(Admin.API.viewMessage(topic, last.getOffsetMsgId())));
-        assertEquals(List.of("keyed"), bodies(Admin.API.queryMessage(topic, "key", 32, 0, Long.MAX_VALUE).getMessageList()));
+        assertEquals(List.of("keyed"),
+                bodies(Admin.API.queryMessage(topic, "key", 32, 0, Long.MAX_VALUE).getMessageList()));
         assertEquals(50, send(message(topic, "next")).getQueueOffset());
     }
 

@@ -49,7 +49,8 @@ class TransactionTest extends Fixture {
         producer.sendMessageInTransaction(message(topic, "open"), LocalTransactionState.UNKNOW);
         producer.sendMessageInTransaction(message(topic, "undone"), LocalTransactionState.ROLLBACK_MESSAGE);
 
-        var sent = producer.sendMessageInTransaction(tagged(topic, "paid", "done"), LocalTransactionState.COMMIT_MESSAGE);
+        var sent = producer.sendMessageInTransaction(
+                tagged(topic, "paid", "done"), LocalTransactionState.COMMIT_MESSAGE);
 
         MessageExt read = stored(topic, 1).get(0);
         assertEquals(List.of("done", "paid", sent.getMsgId()), List.of(body(read), read.getTags(), read.getMsgId()));

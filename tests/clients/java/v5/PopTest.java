@@ -140,7 +140,8 @@ class PopTest extends Fixture {
             inboxes.forEach(inbox -> assertFalse(inbox.messages().isEmpty()));
         });
 
-        awaitEquals(sorted(sent), () -> inboxes.stream().flatMap(inbox -> inbox.sortedBodies().stream()).sorted().toList());
+        awaitEquals(sorted(sent),
+                () -> inboxes.stream().flatMap(inbox -> inbox.sortedBodies().stream()).sorted().toList());
     }
 
     @Crash

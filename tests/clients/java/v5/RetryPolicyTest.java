@@ -26,7 +26,8 @@ class RetryPolicyTest extends Fixture {
         MessageExt failed = stored(topic, 1).get(0);
         long before = System.currentTimeMillis();
 
-        Admin.protocol().consumerSendMessageBack(Broker.ADDRESS, Broker.NAME, failed, group, 0, Admin.TIMEOUT_MILLIS, 16);
+        Admin.protocol().consumerSendMessageBack(
+                Broker.ADDRESS, Broker.NAME, failed, group, 0, Admin.TIMEOUT_MILLIS, 16);
 
         assertBetween(1_000, 9_000, stored(retryTopic(group), 1).get(0).getStoreTimestamp() - before);
     }

@@ -2,10 +2,12 @@ package support;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static support.Checks.awaitEquals;
 
 import java.io.IOException;
 import java.net.Socket;
 import java.util.Objects;
+import java.util.Set;
 
 /** The broker that the runner has started. */
 public final class Broker {
@@ -22,11 +24,13 @@ public final class Broker {
     }
 
     /** Returns once the broker is ready again. */
-    public static void start() throws IOException {
+    public static void start() throws Exception {
         ask("start");
+        // RocketMQ reports that it is ready before its name server has heard from it.
+        awaitEquals(Set.of(NAME), () -> Admin.API.examineBrokerClusterInfo().getBrokerAddrTable().keySet());
     }
 
-    public static void killAndRestart() throws IOException {
+    public static void killAndRestart() throws Exception {
         kill();
         start();
     }
