@@ -103,7 +103,7 @@ impl Shard {
                     match self.completions.pop_front().expect("each append has a completion") {
                         Completion::Send(ticket, sent) => {
                             let sent = append.outcome.map(|stamp| Sent { stamp, ..sent });
-                            self.outputs.push(Output::Sent(ticket, sent.map_err(Into::into)));
+                            self.finish_send(ticket, sent.map_err(Into::into));
                         }
                         Completion::Then(then) => then(self, append.outcome),
                     }

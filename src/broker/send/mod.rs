@@ -1,7 +1,10 @@
 //! Sends. They are checked and encoded on the connection's own core, and go straight to the
 //! commit core; a plain send allocates nothing.
 
+mod forward;
 mod properties;
+
+pub use forward::OwnedSend;
 
 use super::catalog::Topic;
 use super::shard::Completion;
@@ -13,6 +16,7 @@ use crate::wire::record::{Record, Stamp, sys_flag};
 use properties::{Asked, PropertyWriter};
 use smallvec::SmallVec;
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 /// The other bits describe the stored record, and are the broker's to set.
 const CLIENT_FLAGS: i32 = sys_flag::COMPRESSED | sys_flag::MULTI_TAG | sys_flag::CODEC_MASK;
@@ -104,10 +108,20 @@ impl Shard {
                 false => error,
             }
         })?;
+        self.store_send(&topic, request, ticket)
+    }
+
+    /// Runs on the connection's shard, or on the topic's if the send was forwarded.
+    pub(super) fn store_send(
+        &mut self,
+        topic: &Arc<Topic>,
+        request: &SendRequest<'_>,
+        ticket: Ticket,
+    ) -> BrokerResult<()> {
         check_body(request.body)?;
         self.intake.properties.check(request.properties)?;
         let record = Record {
-            queue: self.intake.queue_for(&topic, request.queue)?,
+            queue: self.intake.queue_for(topic, request.queue)?,
             user_flag: request.user_flag,
             stamp: Stamp::default(),
             sys_flag: request.sys_flag & CLIENT_FLAGS,
@@ -121,11 +135,15 @@ impl Shard {
             properties: request.properties,
         };
         if request.is_batch {
-            return self.send_batch(&topic, &record, ticket);
+            return self.send_batch(topic, &record, ticket);
         }
         let asked = Asked::of(request.properties);
-        if asked.is_transactional || asked.has_delay {
-            return Err(BrokerError::NotSupported("a timed or transactional message".into()));
+        if asked.is_transactional {
+            return Err(BrokerError::NotSupported("a transactional message".into()));
+        }
+        // Timed messages wait outside their queue.
+        if asked.has_delay {
+            return Err(BrokerError::NotSupported("a timed message".into()));
         }
         let (properties, indexed) = self.intake.properties.write(request.properties, &asked);
         let record = Record { properties, ..record };
