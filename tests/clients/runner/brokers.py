@@ -28,6 +28,8 @@ ROCKETMQ_PROPERTIES = {
     # Shorter waits.
     "transactionCheckInterval": "1000",
     "enableSingleTopicRegister": "true",
+    # RocketMQ spends checks while no producer is connected, and at that pace soon runs out.
+    "transactionCheckMax": "1000",
     # A small, busy machine.
     "brokerFastFailureEnable": "false",
     "osPageCacheBusyTimeOutMills": "10000",
