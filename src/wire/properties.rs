@@ -10,6 +10,8 @@ pub const DELAY_LEVEL: &str = "DELAY";
 pub const DELAY_SECONDS: &str = "TIMER_DELAY_SEC";
 pub const DELAY_MILLIS: &str = "TIMER_DELAY_MS";
 pub const DELIVER_AT: &str = "TIMER_DELIVER_MS";
+/// Set by the broker on a timer, and kept on its release.
+pub const DUE_AT: &str = "TIMER_OUT_MS";
 pub const TRANSACTIONAL: &str = "TRAN_MSG";
 pub const PRODUCER_GROUP: &str = "PGROUP";
 pub const SHARDING_KEY: &str = "__SHARDINGKEY";

@@ -1,0 +1,60 @@
+//! The copy of a failed message that goes to a retry or a dead-letter topic.
+
+use crate::broker::catalog::Topic;
+use crate::broker::{BrokerError, BrokerResult};
+use crate::model::{LogPosition, QueueId, limits};
+use crate::wire::offset_id;
+use crate::wire::properties::{self as names, push};
+use crate::wire::record::{Record, sys_flag};
+
+/// These asked for a wait that is over. Kept, they would hold back a replayed dead letter.
+const SPENT: [&str; 7] = [
+    names::DELAY_LEVEL,
+    names::DELAY_SECONDS,
+    names::DELAY_MILLIS,
+    names::DELIVER_AT,
+    names::DUE_AT,
+    names::TRANSACTIONAL,
+    names::POP_HANDLE,
+];
+
+pub struct Failed<'a> {
+    original: Record<'a>,
+    properties: String,
+}
+
+impl<'a> Failed<'a> {
+    /// `original` is the stored record, with the count of retries that it had when it failed.
+    pub fn new(original: Record<'a>) -> BrokerResult<Self> {
+        let mut properties = String::new();
+        names::push_all_but(&mut properties, original.properties, &SPENT);
+        if original.property(names::RETRY_TOPIC).is_none() {
+            push(&mut properties, names::RETRY_TOPIC, original.topic);
+        }
+        if original.property(names::ORIGIN_MESSAGE_ID).is_none() {
+            let id = offset_id::text(original.store_host, original.stamp.position);
+            push(&mut properties, names::ORIGIN_MESSAGE_ID, &id);
+        }
+        match (properties.len(), limits::PROPERTIES_BYTES) {
+            (bytes, limit) if bytes > limit => Err(BrokerError::BadMessage(format!(
+                "with a retry's own, the properties take {bytes} bytes; the limit is {limit}"
+            ))),
+            _ => Ok(Self { original, properties }),
+        }
+    }
+
+    /// The record to append to `topic`. Its count is one higher.
+    pub fn record_for<'b>(&'b self, topic: &'b Topic) -> Record<'b> {
+        let queues = u64::from(topic.config.write_queues.max(1));
+        let spread = crc32fast::hash(&self.original.stamp.position.0.to_be_bytes());
+        Record {
+            queue: QueueId((u64::from(spread) % queues) as u32),
+            sys_flag: self.original.sys_flag & !sys_flag::TRANSACTION_MASK,
+            reconsume_count: self.original.reconsume_count.saturating_add(1),
+            half_position: LogPosition(0),
+            topic: &topic.name,
+            properties: &self.properties,
+            ..self.original
+        }
+    }
+}
