@@ -17,7 +17,9 @@ mod mail;
 pub mod membership;
 pub mod offsets;
 mod open;
+mod parking;
 pub mod pull;
+pub mod retry;
 pub mod send;
 mod shard;
 

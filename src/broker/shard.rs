@@ -109,7 +109,7 @@ impl Shard {
                     }
                 }
             }
-            Mail::View(update) => self.store.update_view(&update),
+            Mail::View(update) => self.update_view(&update),
             Mail::Run(task) => task(self),
         }
         Ok(())

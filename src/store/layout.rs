@@ -27,6 +27,14 @@ impl Layout {
         self.root.join("index")
     }
 
+    pub fn parked_dir(&self) -> PathBuf {
+        self.root.join("parked")
+    }
+
+    pub(super) fn parked(&self, base: LogPosition) -> PathBuf {
+        self.parked_dir().join(format!("{base:020}.parked"))
+    }
+
     pub fn segment(&self, base: LogPosition) -> PathBuf {
         self.log_dir().join(format!("{base:020}{SEGMENT_SUFFIX}"))
     }

@@ -1,6 +1,7 @@
 //! Two small files that say how far the log reaches, so that recovery can tell loss from absence.
 
 use super::consume_queue::QueueEnds;
+use super::parked::Parked;
 use super::{Layout, StoreError, StoreResult};
 use crate::disk::{self, Disk, DiskResult};
 use crate::model::LogPosition;
@@ -14,6 +15,8 @@ use std::path::PathBuf;
 pub struct LogStart {
     pub position: LogPosition,
     pub min_offsets: QueueEnds,
+    /// Oldest first.
+    pub parked: Vec<Parked>,
 }
 
 fn write(disk: &dyn Disk, path: PathBuf, value: &impl Serialize) -> DiskResult<()> {

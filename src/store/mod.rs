@@ -8,7 +8,7 @@
 //! |---|---|---|
 //! | [`Committer`] | the commit core | stamps appends and forms frames |
 //! | [`ShardStore`] | each shard | recent indexes and the tail cache |
-//! | [`Keeper`] | a helper thread | segments, index files, checkpoints, retention |
+//! | [`Keeper`] | a helper thread | segments, index files, checkpoints, retention, parking |
 //! | [`Reader`] | helper threads | reads of older data, through mappings |
 
 mod checkpoint;
@@ -20,6 +20,7 @@ mod keeper;
 mod key_index;
 mod layout;
 mod marks;
+mod parked;
 mod reader;
 mod recovery;
 mod settings;
@@ -39,6 +40,7 @@ pub use error::{StoreError, StoreResult};
 pub use keeper::{Keeper, KeeperInput, KeeperOutput, SealPart};
 pub use key_index::KeyQuery;
 pub use layout::Layout;
+pub use parked::Waiting;
 pub use reader::Reader;
 pub use recovery::{Recovered, Replay, recover};
 pub use settings::{AckMode, Retention, StoreSettings};

@@ -33,6 +33,7 @@ enum FileKind {
     Log,
     Queues,
     Keys,
+    Parked,
 }
 
 pub struct Reader {
@@ -56,7 +57,10 @@ impl Reader {
         view: &LogView,
         read: impl FnOnce(&mut Self, &LogView) -> StoreResult<T>,
     ) -> StoreResult<T> {
-        self.mappings.retain(|file, _| file.0 >= view.start());
+        self.mappings.retain(|&(base, kind), _| match kind {
+            FileKind::Parked => view.parked_index_of(base).is_some(),
+            _ => base >= view.start(),
+        });
         read(self, view).map_err(|error| {
             self.release();
             // Retention moves the log's start before it touches a file.
@@ -72,6 +76,7 @@ impl Reader {
             FileKind::Log => self.layout.segment(base),
             FileKind::Queues => self.layout.queue_index(base),
             FileKind::Keys => self.layout.key_index(base),
+            FileKind::Parked => self.layout.parked(base),
         }
     }
 
@@ -165,24 +170,73 @@ impl Reader {
         Ok(())
     }
 
-    /// The whole entry that starts at `position`. `None` if none does.
+    /// The whole entry that starts at `position`, in the log or parked. `None` if none does.
     pub(super) fn entry_at(
         &mut self,
         view: &LogView,
         position: LogPosition,
     ) -> StoreResult<Option<Bytes>> {
-        let Some(segment) = view.segment_of(position) else { return Ok(None) };
+        let Some(segment) = view.segment_of(position) else {
+            return self.parked_entry_at(view, position);
+        };
         let mapping = self.mapping(segment.base, FileKind::Log)?;
-        let (start, mut bytes) = (segment.offset_of(position), Vec::new());
-        let room = (segment.size as usize - start).min(super::commit::MAX_APPEND_BYTES);
-        mapping.copy_to(start..start + ENVELOPE_BYTES.min(room), &mut bytes)?;
-        let length =
-            Entry::claimed_len(&bytes).filter(|length| (bytes.len()..=room).contains(length));
-        let Some(length) = length else { return Ok(None) };
-        mapping.copy_to(start + bytes.len()..start + length, &mut bytes)?;
-        let is_entry =
-            Entry::first(&bytes).is_some_and(|entry| entry.verify(position, segment.salt));
-        Ok(is_entry.then(|| bytes.into()))
+        let entry = copy_entry(mapping, segment.offset_of(position), position, segment.salt)?;
+        // The file may have been reused since the view was made, and the entry parked.
+        if entry.is_none() && marks::read_log_start(&*self.disk, &self.layout)?.position > position
+        {
+            return Err(StoreError::Expired);
+        }
+        Ok(entry)
+    }
+
+    fn parked_entry_at(
+        &mut self,
+        view: &LogView,
+        position: LogPosition,
+    ) -> StoreResult<Option<Bytes>> {
+        let Some(parked) = view.parked_index_of(position).map(|at| view.parked[at]) else {
+            return Ok(None);
+        };
+        let mapping = match self.mapping(parked.segment.base, FileKind::Parked) {
+            // Deleted since the view was made, so nothing in it waits.
+            Err(StoreError::Disk(error)) if error.is_not_found() => return Ok(None),
+            other => other?,
+        };
+        let Some(start) = parked.find(mapping, position)? else { return Ok(None) };
+        copy_entry(mapping, start, position, parked.segment.salt)
+    }
+
+    /// Reads the entries that are still `None`, and cuts the list at `max_bytes` or at a failure.
+    pub(super) fn fill_entries(
+        &mut self,
+        view: &LogView,
+        positions: &[LogPosition],
+        known: Vec<Option<Bytes>>,
+        max_bytes: usize,
+    ) -> StoreResult<Vec<Option<Bytes>>> {
+        // Scattered entries then load side by side. A failure shows again when one is read.
+        for (&position, _) in positions.iter().zip(&known).filter(|pair| pair.1.is_none()) {
+            if let Some(segment) = view.segment_of(position)
+                && let Ok(mapping) = self.mapping(segment.base, FileKind::Log)
+            {
+                let start = segment.offset_of(position);
+                mapping.announce(start..start + ENVELOPE_BYTES);
+            }
+        }
+        let (mut entries, mut bytes) = (Vec::with_capacity(known.len()), 0);
+        for (&position, known) in positions.iter().zip(known) {
+            let entry = known.map_or_else(|| self.entry_at(view, position), |hit| Ok(Some(hit)));
+            let entry = match entry {
+                Err(_) if !entries.is_empty() => break,
+                other => other?,
+            };
+            bytes += entry.as_ref().map_or(0, Bytes::len);
+            entries.push(entry);
+            if bytes >= max_bytes {
+                break;
+            }
+        }
+        Ok(entries)
     }
 
     /// `None` if the bound lies after every indexed segment.
@@ -238,4 +292,24 @@ impl Reader {
         found.reverse();
         Ok(found)
     }
+}
+
+/// The entry at `start` of a file, if it is the one that was written at `position`.
+fn copy_entry(
+    file: &mut dyn Mapping,
+    start: usize,
+    position: LogPosition,
+    salt: u64,
+) -> StoreResult<Option<Bytes>> {
+    let room = file.size().saturating_sub(start).min(super::commit::MAX_APPEND_BYTES);
+    if room < ENVELOPE_BYTES {
+        return Ok(None);
+    }
+    let mut bytes = Vec::new();
+    file.copy_to(start..start + ENVELOPE_BYTES, &mut bytes)?;
+    let length = Entry::claimed_len(&bytes).filter(|length| (bytes.len()..=room).contains(length));
+    let Some(length) = length else { return Ok(None) };
+    file.copy_to(start + bytes.len()..start + length, &mut bytes)?;
+    let is_entry = Entry::first(&bytes).is_some_and(|entry| entry.verify(position, salt));
+    Ok(is_entry.then(|| bytes.into()))
 }

@@ -30,6 +30,14 @@ pub struct ViewUpdate {
     pub(super) view: Arc<LogView>,
     /// Set when retention has moved the start of the log.
     pub(super) min_offsets: Option<Arc<QueueEnds>>,
+    /// The shard answers with `KeeperInput::Waiting`, for the positions below this one.
+    pub census: Option<LogPosition>,
+}
+
+impl ViewUpdate {
+    pub(super) fn of(view: LogView) -> Self {
+        Self { view: Arc::new(view), min_offsets: None, census: None }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -101,6 +109,11 @@ impl ShardStore {
         }
     }
 
+    /// Whether only the reserve is left, which is for acks and administration.
+    pub fn is_disk_full(&self) -> bool {
+        self.view.is_disk_full
+    }
+
     pub fn remove_topic(&mut self, topic: TopicId) {
         self.queues.remove_topic(topic);
     }
@@ -162,6 +175,31 @@ impl ShardStore {
             Some(entry) => Plan::Ready(Some(entry)),
             None => self.on_disk(move |reader, view| reader.entry_at(view, position)),
         }
+    }
+
+    /// The entries at positions that this shard has applied: at least the first, and no more once
+    /// they take `max_bytes`. `None` stands for a damaged one.
+    pub fn entries_at(
+        &self,
+        positions: Vec<LogPosition>,
+        max_bytes: usize,
+    ) -> Plan<Vec<Option<Bytes>>> {
+        let cached = |&position: &LogPosition| {
+            let length = Entry::claimed_len(&self.tail.slice(position, ENVELOPE_BYTES)?)?;
+            self.tail.slice(position, length)
+        };
+        let (mut entries, mut bytes) = (Vec::with_capacity(positions.len()), 0);
+        for entry in positions.iter().map(cached) {
+            bytes += entry.as_ref().map_or(0, Bytes::len);
+            entries.push(entry);
+            if bytes >= max_bytes {
+                break;
+            }
+        }
+        if entries.iter().all(Option::is_some) {
+            return Plan::Ready(entries);
+        }
+        self.on_disk(move |reader, view| reader.fill_entries(view, &positions, entries, max_bytes))
     }
 
     pub fn store_time(&self, key: QueueKey, offset: QueueOffset) -> Plan<Option<UnixMillis>> {

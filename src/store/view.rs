@@ -1,7 +1,9 @@
 //! Which segments exist. The keeper publishes a new view on each change; a read holds one.
 
 use super::commit_log::segment::Segment;
+use super::parked::Parked;
 use crate::model::{LogPosition, UnixMillis};
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Indexed {
@@ -16,6 +18,9 @@ pub struct LogView {
     pub indexed: Vec<Indexed>,
     /// The segments after those. Shards still hold their indexes.
     pub recent: Vec<Segment>,
+    /// What is left of deleted segments, oldest first.
+    pub parked: Arc<[Parked]>,
+    pub is_disk_full: bool,
 }
 
 impl LogView {
@@ -26,6 +31,11 @@ impl LogView {
     pub fn indexed_until(&self) -> LogPosition {
         let after_indexed = || self.indexed.last().map(|last| last.segment.end());
         self.recent.first().map(|first| first.base).or_else(after_indexed).unwrap_or_default()
+    }
+
+    pub fn parked_index_of(&self, position: LogPosition) -> Option<usize> {
+        let at = self.parked.partition_point(|file| file.segment.end() <= position);
+        self.parked.get(at).filter(|file| file.segment.base <= position).map(|_| at)
     }
 
     pub fn segment_of(&self, position: LogPosition) -> Option<Segment> {

@@ -5,11 +5,12 @@ use crate::disk::{BLOCK_BYTES, DiskResult, File};
 use crate::model::LogPosition;
 use crate::wire::Cursor;
 use bytes::BufMut;
+use serde::{Deserialize, Serialize};
 
 const MAGIC: [u8; 4] = *b"RMQS";
 const HEADER_BYTES: usize = 30;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segment {
     /// The position of the file's first byte.
     pub base: LogPosition,

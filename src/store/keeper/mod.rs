@@ -1,6 +1,7 @@
 //! The keeper does all that creates or deletes a file, so that no executor has to: it prepares
 //! segments, writes indexes and checkpoints, and applies retention.
 
+mod parking;
 mod retention;
 mod spares;
 
@@ -14,10 +15,11 @@ use super::key_index::memory::KeyBlock;
 use super::view::{Indexed, LogView};
 use super::{
     CommitInput, Layout, Sealed, Snapshot, StoreError, StoreResult, StoreSettings, ViewUpdate,
-    checkpoint, key_index, marks,
+    Waiting, checkpoint, key_index, marks,
 };
 use crate::disk::{Disk, DiskResult};
 use crate::model::{LogPosition, Now};
+use parking::Census;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,6 +33,8 @@ pub enum KeeperInput {
     Sealed(SealPart),
     /// The log is idle, and synced up to here.
     Synced(LogPosition),
+    /// One shard's answer to a census.
+    Waiting(Vec<Waiting>),
 }
 
 pub enum KeeperOutput {
@@ -71,8 +75,9 @@ pub struct Keeper {
     checkpoints: [LogPosition; checkpoint::SLOTS],
     checkpoint_bytes: u64,
     has_asked_for_checkpoint: bool,
+    census: Census,
+    census_due: Duration,
     synced_to_note: Option<LogPosition>,
-    is_disk_full: bool,
     last_seal: Option<Duration>,
     /// Segments go by faster than a spare can be filled, so filling would only take bandwidth.
     is_log_fast: bool,
@@ -108,8 +113,9 @@ impl Keeper {
             checkpoints,
             checkpoint_bytes: 0,
             has_asked_for_checkpoint: false,
+            census: Census::None,
+            census_due: now.uptime,
             synced_to_note: None,
-            is_disk_full: false,
             last_seal: None,
             is_log_fast: false,
             fill_due: now.uptime,
@@ -124,6 +130,7 @@ impl Keeper {
                 self.unindexed.entry(part.sealed.segment.base).or_default().push(part);
             }
             KeeperInput::Synced(position) => self.synced_to_note = Some(position),
+            KeeperInput::Waiting(answer) => self.census.add_answer(answer),
         }
     }
 
@@ -140,6 +147,7 @@ impl Keeper {
             Self::give_segment,
             Self::file_oldest_seal,
             Self::expire_oldest,
+            Self::take_census,
             Self::note_synced,
             Self::add_spare,
         ] {
@@ -147,7 +155,7 @@ impl Keeper {
                 Ok(true) => return Ok(now.uptime),
                 Ok(false) => {}
                 Err(StoreError::Disk(error)) if error.is_shortage() => {
-                    if !self.is_disk_full {
+                    if !self.view.is_disk_full {
                         tracing::warn!("{error}");
                     }
                     is_short = true;
@@ -171,8 +179,8 @@ impl Keeper {
     }
 
     fn publish_view(&mut self, min_offsets: Option<Arc<QueueEnds>>) {
-        let view = Arc::new(self.view.clone());
-        self.outputs.push(KeeperOutput::EveryShard(ViewUpdate { view, min_offsets }));
+        let update = ViewUpdate { min_offsets, ..ViewUpdate::of(self.view.clone()) };
+        self.outputs.push(KeeperOutput::EveryShard(update));
     }
 
     fn open_segment(&self) -> Segment {
@@ -254,12 +262,13 @@ impl Keeper {
     }
 
     fn set_disk_full(&mut self, is_full: bool) {
-        if std::mem::replace(&mut self.is_disk_full, is_full) != is_full {
+        if std::mem::replace(&mut self.view.is_disk_full, is_full) != is_full {
             match is_full {
                 true => tracing::warn!("the disk is full: sends are refused until there is room"),
                 false => tracing::info!("the disk has room again: sends are accepted"),
             }
             self.outputs.push(KeeperOutput::Commit(CommitInput::DiskFull(is_full)));
+            self.publish_view(None);
         }
     }
 }

@@ -17,9 +17,11 @@ impl Keeper {
         if !self.bring_checkpoints_to(segment.end())? {
             return Ok(false);
         }
+        let Some(parked) = self.park(segment)? else { return Ok(false) };
         let min_offsets = read_ends(&*self.disk, &self.layout, &segment)?;
-        let start = LogStart { position: segment.end(), min_offsets };
+        let start = LogStart { position: segment.end(), min_offsets, parked: parked.to_vec() };
         marks::write_log_start(&*self.disk, &self.layout, &start)?;
+        self.view.parked = parked;
         self.view.indexed.remove(0);
         self.expiries.pop_front();
         self.publish_view(Some(Arc::new(start.min_offsets)));
@@ -51,7 +53,7 @@ impl Keeper {
         let space = self.disk.space(self.layout.root())?;
         let is_over = space.used as f64 > share * (space.used + space.available) as f64;
         // On a small disk the reserve can run out before the share is reached.
-        Ok((is_over || self.is_disk_full).then_some("--retention-disk"))
+        Ok((is_over || self.view.is_disk_full).then_some("--retention-disk"))
     }
 
     /// A segment may go only when neither checkpoint needs it for its replay.

@@ -6,7 +6,9 @@ use crate::store::commit_log::FORMAT_VERSION;
 use crate::store::commit_log::frame::HEADER_BYTES;
 use crate::store::commit_log::segment::Segment;
 use crate::store::keeper::Spares;
+use crate::store::parked::Parked;
 use crate::store::{Layout, StoreError, StoreResult};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 fn format_line() -> String {
@@ -102,4 +104,16 @@ pub(super) fn tidy(
         disk.sync_dir(&folder)?;
     }
     Ok(())
+}
+
+/// Deletes the parked files that `log-start` does not list yet, or lists no more.
+pub(super) fn tidy_parked(disk: &dyn Disk, layout: &Layout, kept: &[Parked]) -> StoreResult<()> {
+    let kept: BTreeSet<_> = kept.iter().map(|file| layout.parked(file.segment.base)).collect();
+    let folder = layout.parked_dir();
+    for path in disk.list(&folder)?.iter().map(|name| folder.join(name)) {
+        if !kept.contains(&path) {
+            disk.remove(&path)?;
+        }
+    }
+    Ok(disk.sync_dir(&folder)?)
 }

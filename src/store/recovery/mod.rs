@@ -55,9 +55,12 @@ pub fn recover(
     }
     let (shared_disk, disk) = (disk.clone(), &**disk);
     disk.create_dir(&layout.index_dir())?;
+    disk.create_dir(&layout.parked_dir())?;
     // A killed process may have renamed files that a power cut could still take back.
     disk.sync_dir(layout.root())?;
     let start = marks::read_log_start(disk, layout)?;
+    start.parked.iter().try_for_each(|file| file.check_present(disk, layout))?;
+    let empty_view = LogView { parked: start.parked.as_slice().into(), ..LogView::default() };
     let (checkpoint, checkpoints) = newest_checkpoint(disk, layout, start.position)?;
     let Checkpoint { position: replay_from, mut link, entries } = checkpoint;
     state.restore(&entries)?;
@@ -73,8 +76,8 @@ pub fn recover(
     state.start_at(segment.base, &indexes.ends_after(indexes.indexed.len())?);
 
     let log_end = loop {
-        let view = Arc::new(LogView { indexed: indexes.indexed.clone(), recent: vec![segment] });
-        state.update_view(&ViewUpdate { view, min_offsets: None });
+        let (indexed, recent) = (indexes.indexed.clone(), vec![segment]);
+        state.update_view(&ViewUpdate::of(LogView { indexed, recent, ..empty_view.clone() }));
         let file = disk.open(&layout.segment(segment.base))?;
         let mut scanner = Scanner::new(&*file, segment, Some(link));
         let (mut first_time, mut index_rows) = (None, 0);
@@ -105,9 +108,10 @@ pub fn recover(
     };
 
     folder::tidy(disk, layout, start.position..segment.end())?;
-    let view = LogView { indexed: indexes.indexed, recent: vec![segment] };
+    folder::tidy_parked(disk, layout, &start.parked)?;
+    let view = LogView { indexed: indexes.indexed, recent: vec![segment], ..empty_view };
     let min_offsets = Some(Arc::new(start.min_offsets));
-    state.update_view(&ViewUpdate { view: Arc::new(view.clone()), min_offsets });
+    state.update_view(&ViewUpdate { min_offsets, ..ViewUpdate::of(view.clone()) });
     Ok(Recovered {
         committer: Committer::new(settings, log_end, now),
         keeper: Keeper::new(

@@ -1,0 +1,25 @@
+//! Tells the keeper which entries must outlive their segments.
+
+use super::{Output, Shard};
+use crate::model::LogPosition;
+use crate::store::{KeeperInput, ViewUpdate, Waiting};
+use std::ops::Range;
+
+impl Shard {
+    /// The positions in `range` whose entries a feature will still read, one item per feature.
+    /// `ShardStore::entry_at` finds those whatever the retention.
+    ///
+    /// An entry waits until the entry that settles it is *applied*; a decision is not enough.
+    /// Positions outside the range are ignored, and the order is free.
+    fn waiting_in(&self, _range: Range<LogPosition>) -> Vec<Waiting> {
+        vec![]
+    }
+
+    pub(super) fn update_view(&mut self, update: &ViewUpdate) {
+        self.store.update_view(update);
+        if let Some(before) = update.census {
+            let waiting = self.waiting_in(LogPosition(0)..before);
+            self.outputs.push(Output::Keeper(KeeperInput::Waiting(waiting)));
+        }
+    }
+}
