@@ -12,6 +12,11 @@ pub(super) mod kinds {
 
     pub const CATALOG: EntryKind = EntryKind { number: 2, version: 1 };
     pub const OFFSETS: EntryKind = EntryKind { number: 3, version: 1 };
+
+    pub const HALF: EntryKind = EntryKind { number: 8, version: 1 };
+    pub const ROLLBACK: EntryKind = EntryKind { number: 9, version: 1 };
+    pub const OPEN_TRANSACTION: EntryKind = EntryKind { number: 10, version: 1 };
+    pub const SEEN_KEYS: EntryKind = EntryKind { number: 11, version: 1 };
 }
 
 impl Shard {
@@ -47,15 +52,22 @@ impl Shard {
     /// `position` means nothing for an entry of a checkpoint.
     pub(super) fn apply(&mut self, position: LogPosition, entry: &Entry<'_>) -> StoreResult<()> {
         let topic = entry.topic();
-        let is_ours = self.owner_of(topic) == self.id && self.catalog.topic_by_id(topic).is_some();
-        if !is_ours && topic != TopicId::EVERY_SHARD {
-            return Ok(());
+        let ours = (self.owner_of(topic) == self.id).then(|| self.catalog.topic_by_id(topic));
+        match ours.flatten().map(|topic| topic.config.dedup_window()) {
+            None if topic != TopicId::EVERY_SHARD => return Ok(()),
+            Some(Some(window)) => self.remember_send(entry, window),
+            _ => {}
         }
+        entry.settles().into_iter().for_each(|half| self.transactions.close(half));
         if let Some(queue) = self.store.index(position, entry).filter(|_| !self.is_replaying) {
             self.grown.push(queue);
         }
         // `None` is a payload that does not decode.
         let applied = match entry.kind() {
+            kinds::HALF => self.apply_half(position, entry),
+            kinds::ROLLBACK => Some(()),
+            kinds::OPEN_TRANSACTION => self.restore_transaction(entry.payload()),
+            kinds::SEEN_KEYS => self.restore_seen_keys(topic, entry.payload()),
             EntryKind::MESSAGE => Some(()),
             kinds::CATALOG => self.apply_catalog(entry.payload()),
             kinds::OFFSETS => self.apply_offsets(topic, entry.payload()),
@@ -68,12 +80,15 @@ impl Shard {
     fn snapshots(&self) -> Vec<Snapshot> {
         let mut snapshots = vec![self.offsets.snapshot()];
         snapshots.extend(self.catalog_snapshot());
+        snapshots.extend([self.transactions.snapshot(), self.dedup.snapshot()]);
         snapshots
     }
 
     /// Drops every feature's state of a deleted topic.
     pub(super) fn forget_topic(&mut self, topic: TopicId) {
         self.store.remove_topic(topic);
+        self.transactions.remove_topic(topic);
+        self.dedup.remove_topic(topic);
         self.offsets.remove_topic(topic);
         self.wake_pulls_of_topic(topic);
     }

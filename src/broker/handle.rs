@@ -42,6 +42,10 @@ impl Broker {
         self.home
     }
 
+    pub(super) fn shard_count(&self) -> usize {
+        self.shard_count
+    }
+
     pub fn now(&self) -> Now {
         self.shard.borrow().now
     }

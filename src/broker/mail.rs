@@ -39,7 +39,17 @@ pub struct ConnectionId {
 /// What the broker tells a client unasked.
 #[derive(Debug)]
 pub enum Notice {
-    Rebalance { group: Arc<str> },
+    Rebalance {
+        group: Arc<str>,
+    },
+    /// Asks a producer how the transaction of this half message ended.
+    CheckTransaction {
+        record: Vec<u8>,
+    },
+    /// The reply to one of the client's requests.
+    Reply {
+        record: Vec<u8>,
+    },
 }
 
 /// Work for a helper thread.

@@ -9,6 +9,7 @@
 
 mod apply;
 pub mod catalog;
+mod dedup;
 mod error;
 pub mod filter;
 mod handle;
@@ -20,8 +21,10 @@ mod open;
 mod parking;
 pub mod pull;
 pub mod retry;
+mod reply;
 pub mod send;
 mod shard;
+pub mod transactions;
 
 pub use error::{BrokerError, BrokerResult};
 pub use handle::{Broker, Driver};

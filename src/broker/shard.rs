@@ -1,11 +1,13 @@
 //! One shard's state, and the few verbs from which features are built: tell, append and read.
 
 use super::catalog::Catalog;
+use super::dedup::Dedup;
 use super::mail::Task;
 use super::membership::Membership;
 use super::offsets::Offsets;
 use super::pull::HeldPulls;
 use super::send::{Intake, Sent, Ticket};
+use super::transactions::Transactions;
 use super::{BrokerResult, BrokerSettings, ConnectionId, Mail, Notice, Output, ReadJob};
 use crate::model::{Now, ShardId, TopicId};
 use crate::store::{
@@ -49,6 +51,8 @@ pub struct Shard {
 
     pub(super) catalog: Catalog,
     pub(super) intake: Intake,
+    pub(super) dedup: Dedup,
+    pub(super) transactions: Transactions,
     pub(super) offsets: Offsets,
     pub(super) pulls: HeldPulls,
     pub(super) membership: Membership,
@@ -75,6 +79,8 @@ impl Shard {
             grown: Vec::new(),
             catalog: Catalog::default(),
             intake: Intake::new(&settings, id, key_seed),
+            dedup: Dedup::default(),
+            transactions: Transactions::default(),
             offsets: Offsets::default(),
             pulls: HeldPulls::default(),
             membership: Membership::default(),
@@ -119,6 +125,8 @@ impl Shard {
     pub fn next_deadline(&self) -> Option<Duration> {
         let deadlines = [
             self.pulls.next_deadline(),
+            self.transactions.next_deadline(),
+            self.dedup.next_deadline(),
             self.offsets.next_deadline(),
             self.membership.next_deadline(),
         ];
@@ -128,6 +136,8 @@ impl Shard {
     /// Does a bounded amount of the work that is due.
     pub fn tick(&mut self) {
         self.expire_pulls();
+        self.check_transactions();
+        self.forget_old_keys();
         self.log_due_offsets();
         self.expire_members();
     }

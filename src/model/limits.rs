@@ -1,5 +1,7 @@
 //! Limits that clients can see. `docs/limits.md` lists them.
 
+use std::time::Duration;
+
 /// A message body, or a whole batch.
 pub const BODY_BYTES: usize = 4 << 20;
 /// Clients read the length of the properties as an `i16`.
@@ -11,6 +13,10 @@ pub const CLIENT_ID_BYTES: usize = 255;
 pub const FILTER_BYTES: usize = 16 << 10;
 /// The offset ids of a batch must fit the header of its reply.
 pub const BATCH_MESSAGES: usize = 16_384;
+
+pub const OPEN_TRANSACTIONS_PER_CORE: usize = 250_000;
+pub const DEDUP_KEYS_PER_CORE: usize = 500_000;
+pub const DEDUP_WINDOW: Duration = Duration::from_secs(24 * 3600);
 
 pub const TOPICS: usize = 200_000;
 pub const QUEUES_PER_TOPIC: u32 = 131_072;

@@ -6,6 +6,8 @@ pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 /// Producers use this topic's route to send to a topic that does not exist yet.
 pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
+/// Holds the messages of transactions that ran out of check-backs.
+pub const UNSETTLED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
 /// RocketMQ keeps its own state in these, so tools expect that no client writes to them.
 const RESERVED_TOPICS: [&str; 7] = [
@@ -13,7 +15,7 @@ const RESERVED_TOPICS: [&str; 7] = [
     "SCHEDULE_TOPIC_XXXX",
     "RMQ_SYS_TRANS_HALF_TOPIC",
     "RMQ_SYS_TRANS_OP_HALF_TOPIC",
-    "TRANS_CHECK_MAX_TIME_TOPIC",
+    UNSETTLED_TOPIC,
     "SELF_TEST_TOPIC",
     "OFFSET_MOVED_EVENT",
 ];

@@ -105,6 +105,12 @@ impl<'a> Record<'a> {
         FIXED_BYTES + ipv6_hosts * IPV6_EXTRA_BYTES + variable
     }
 
+    pub fn to_vec(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(self.encoded_len());
+        self.encode(&mut bytes);
+        bytes
+    }
+
     /// The caller has checked the topic and the properties against their limits.
     pub fn encode(&self, out: &mut impl BufMut) {
         let host_flags = (i32::from(self.born_host.is_ipv6()) * sys_flag::BORN_HOST_V6)

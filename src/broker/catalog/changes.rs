@@ -7,6 +7,8 @@ use crate::broker::shard::NewEntry;
 use crate::broker::{Broker, BrokerError, BrokerResult, Reply, Shard};
 use crate::model::{TopicId, limits, names};
 use crate::store::{Origin, TopicChange};
+use crate::wire::bodies::PERM_READ;
+use futures_channel::oneshot;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
@@ -33,6 +35,20 @@ impl Shard {
                 unchanged => reply.send(self, unchanged.map(drop)),
             }
         }
+    }
+
+    /// Starts to create a topic that only the broker writes to, unless it exists.
+    pub(in crate::broker) fn create_read_only_topic(&mut self, name: &'static str) {
+        let config = TopicConfig { perm: PERM_READ, ..TopicConfig::with_queues(1) };
+        let decide = move |catalog: &Catalog| match catalog.find_topic(name) {
+            Some(_) => Ok(None),
+            None => catalog.decide_topic(name.into(), config),
+        };
+        self.tell(CATALOG_OWNER, |shard| {
+            let unheard = Reply { home: shard.id, sender: oneshot::channel().0 };
+            shard.catalog.waiting.changes.push_back((Box::new(decide), unheard));
+            shard.decide_next_change();
+        });
     }
 
     fn log_change(&mut self, entry: &CatalogEntry, reply: Reply<()>) {

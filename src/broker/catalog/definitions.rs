@@ -54,7 +54,8 @@ impl TopicConfig {
                 "perm {perm} is no sum of 4 (read), 2 (write) and 1 (inherit)"
             )));
         }
-        check_size("attributes", &self.attributes)
+        check_size("attributes", &self.attributes)?;
+        self.check_attributes()
     }
 }
 

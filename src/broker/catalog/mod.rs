@@ -1,5 +1,6 @@
 //! Topics, groups and subscriptions. Every shard has a copy, which only log entries change.
 
+mod attributes;
 mod changes;
 mod definitions;
 

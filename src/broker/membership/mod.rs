@@ -82,6 +82,13 @@ impl Membership {
         self.groups.get(&(role, group.clone())).into_iter().flat_map(BTreeMap::values)
     }
 
+    /// When a client was last heard as a producer, and on which connection.
+    pub(super) fn find_producer(&self, client_id: &str) -> Option<(Duration, ConnectionId)> {
+        let producers = self.groups.iter().take_while(|group| group.0.0 == Role::Producer);
+        let found = producers.filter_map(|group| group.1.get(client_id));
+        found.map(|member| (member.last_heard, member.client.connection)).max()
+    }
+
     /// Every topic that a member subscribes to, each with the newest version of its filter.
     fn merged_subscriptions(&self, group: &Arc<str>) -> Subscriptions {
         let mut merged = Subscriptions::new();
@@ -120,6 +127,9 @@ impl Shard {
             .or_default()
             .insert(member.client.id.clone(), member);
         if role == Role::Producer {
+            if !is_same {
+                self.resume_checks(&group);
+            }
             return reply.send(self, Ok(()));
         }
         let topics = Arc::new(membership.merged_subscriptions(&group));

@@ -40,7 +40,7 @@ impl Shard {
     }
 
     /// Carries on with a send on its topic's shard. If `then` succeeds, it sees to the outcome.
-    pub fn forward_send(
+    pub(in crate::broker) fn forward_send(
         &mut self,
         send: OwnedSend,
         then: impl FnOnce(&mut Self, OwnedSend) -> BrokerResult<()> + Send + 'static,

@@ -5,6 +5,7 @@ mod forward;
 mod properties;
 
 pub use forward::OwnedSend;
+pub(super) use properties::Asked;
 
 use super::catalog::Topic;
 use super::shard::Completion;
@@ -13,7 +14,7 @@ use crate::model::{LogPosition, QueueId, ShardId, UnixMillis, limits, names};
 use crate::store::{AppendBuffer, EntryKind, Envelope, Origin};
 use crate::wire::batch::{self, BatchItem};
 use crate::wire::record::{Record, Stamp, sys_flag};
-use properties::{Asked, PropertyWriter};
+use properties::PropertyWriter;
 use smallvec::SmallVec;
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -74,6 +75,30 @@ impl Intake {
         Self { properties: PropertyWriter::new(settings, shard, key_seed), queues_picked: 0 }
     }
 
+    /// Checks a send, and gives its record with the properties as they came.
+    pub(super) fn record_of<'a>(
+        &mut self,
+        topic: &'a Topic,
+        request: &SendRequest<'a>,
+    ) -> BrokerResult<Record<'a>> {
+        check_body(request.body)?;
+        self.properties.check(request.properties)?;
+        Ok(Record {
+            queue: self.queue_for(topic, request.queue)?,
+            user_flag: request.user_flag,
+            stamp: Stamp::default(),
+            sys_flag: request.sys_flag & CLIENT_FLAGS,
+            born_time: request.born_time,
+            born_host: request.born_host,
+            store_host: request.store_host,
+            reconsume_count: request.reconsume_count,
+            half_position: LogPosition(0),
+            body: request.body,
+            topic: &topic.name,
+            properties: request.properties,
+        })
+    }
+
     fn queue_for(&mut self, topic: &Topic, asked: i64) -> BrokerResult<QueueId> {
         let shape = topic.config.shape();
         if !shape.is_writable || shape.write_queues == 0 {
@@ -101,13 +126,17 @@ fn check_body(body: &[u8]) -> BrokerResult<()> {
 }
 
 impl Shard {
-    fn send(&mut self, request: &SendRequest<'_>, ticket: Ticket) -> BrokerResult<()> {
+    pub(super) fn send(&mut self, request: &SendRequest<'_>, ticket: Ticket) -> BrokerResult<()> {
         let topic = self.catalog.topic(request.topic).map_err(|error| {
             match names::is_reserved_topic(request.topic) {
                 true => BrokerError::NoPermission(format!("topic {:?} is reserved", request.topic)),
                 false => error,
             }
         })?;
+        if topic.config.dedup_window().is_some() {
+            self.forward_send(OwnedSend::new(topic, request, ticket), Self::send_once);
+            return Ok(());
+        }
         self.store_send(&topic, request, ticket)
     }
 
@@ -118,43 +147,38 @@ impl Shard {
         request: &SendRequest<'_>,
         ticket: Ticket,
     ) -> BrokerResult<()> {
-        check_body(request.body)?;
-        self.intake.properties.check(request.properties)?;
-        let record = Record {
-            queue: self.intake.queue_for(topic, request.queue)?,
-            user_flag: request.user_flag,
-            stamp: Stamp::default(),
-            sys_flag: request.sys_flag & CLIENT_FLAGS,
-            born_time: request.born_time,
-            born_host: request.born_host,
-            store_host: request.store_host,
-            reconsume_count: request.reconsume_count,
-            half_position: LogPosition(0),
-            body: request.body,
-            topic: &topic.name,
-            properties: request.properties,
-        };
+        let record = self.intake.record_of(topic, request)?;
         if request.is_batch {
             return self.send_batch(topic, &record, ticket);
         }
         let asked = Asked::of(request.properties);
-        if asked.is_transactional {
-            return Err(BrokerError::NotSupported("a transactional message".into()));
+        // A consumer's retry of a committed message still bears the mark.
+        if asked.is_transactional && !(asked.has_delay && request.reconsume_count > 0) {
+            return self.send_half(OwnedSend::new(topic.clone(), request, ticket));
         }
         // Timed messages wait outside their queue.
         if asked.has_delay {
             return Err(BrokerError::NotSupported("a timed message".into()));
         }
-        let (properties, indexed) = self.intake.properties.write(request.properties, &asked);
-        let record = Record { properties, ..record };
-        self.appends.begin(Origin::Producer, None, AppendBuffer::entry_bytes(record.encoded_len()));
-        self.appends.put_record(Envelope::new(EntryKind::MESSAGE, topic.id), &record, &indexed);
-        let unique_key = SmallVec::from_slice(indexed.unique_key.unwrap_or_default().as_bytes());
-        self.completions.push_back(Completion::Send(
-            ticket,
-            Sent { queue: record.queue, unique_key, ..Sent::default() },
-        ));
+        let sent = self.put_sent(Envelope::new(EntryKind::MESSAGE, topic.id), &record, &asked);
+        self.completions.push_back(Completion::Send(ticket, sent));
         Ok(())
+    }
+
+    /// Appends a producer's record with its properties in their stored form. The caller adds the
+    /// completion.
+    pub(super) fn put_sent(
+        &mut self,
+        envelope: Envelope,
+        record: &Record<'_>,
+        asked: &Asked<'_>,
+    ) -> Sent {
+        let (properties, indexed) = self.intake.properties.write(record.properties, asked);
+        let record = Record { properties, ..*record };
+        self.appends.begin(Origin::Producer, None, AppendBuffer::entry_bytes(record.encoded_len()));
+        self.appends.put_record(envelope, &record, &indexed);
+        let unique_key = SmallVec::from_slice(indexed.unique_key.unwrap_or_default().as_bytes());
+        Sent { queue: record.queue, unique_key, ..Sent::default() }
     }
 
     /// `whole` has the batch as its body. Its own properties are dropped: each item has its own.

@@ -36,6 +36,11 @@ impl<'a> Asked<'a> {
         }
         asked
     }
+
+    /// Whether the message was consumed from a broker, and is now sent again.
+    pub fn was_stored_before(&self) -> bool {
+        self.has_replaced
+    }
 }
 
 pub struct PropertyWriter {

@@ -9,6 +9,7 @@ pub(super) mod memory;
 use crate::model::{TopicId, UnixMillis};
 use crate::store::Entry;
 use crate::wire::properties::Indexed;
+use crate::wire::record::sys_flag;
 use std::ops::RangeInclusive;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,7 +37,9 @@ impl KeyQuery {
     pub(super) fn matches(&self, entry: &Entry<'_>) -> bool {
         entry.topic() == self.topic
             && entry.record().is_some_and(|record| {
-                self.stored.contains(&record.stamp.store_time)
+                // A half message is nobody's to read.
+                record.sys_flag & sys_flag::TRANSACTION_MASK != sys_flag::PREPARED
+                    && self.stored.contains(&record.stamp.store_time)
                     && Indexed::of(record.properties).all_keys().any(|key| key == self.key)
             })
     }

@@ -1,0 +1,179 @@
+//! The unique keys that one shard remembers, each with the answer that its send got.
+
+use crate::model::{KeyDigest, LogPosition, QueueId, QueueOffset, TopicId, UnixMillis, limits};
+use crate::wire::properties::UNIQUE_KEY;
+use crate::wire::record::{Record, Stamp};
+use imbl::Vector;
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+const STEPS_PER_SWEEP: usize = 2048;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seen {
+    pub key: KeyDigest,
+    pub queue: QueueId,
+    pub queue_offset: QueueOffset,
+    pub position: LogPosition,
+    pub store_time: UnixMillis,
+}
+
+impl Seen {
+    pub fn of(record: &Record<'_>) -> Option<Self> {
+        let Stamp { queue_offset, position, store_time } = record.stamp;
+        let key = KeyDigest::of(record.property(UNIQUE_KEY)?);
+        Some(Self { key, queue: record.queue, queue_offset, position, store_time })
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        let Self { queue_offset, position, store_time, .. } = *self;
+        Stamp { queue_offset, position, store_time }
+    }
+
+    pub fn is_within(&self, window: Duration, now: UnixMillis) -> bool {
+        i128::from(now) - i128::from(self.store_time) < window.as_millis().cast_signed()
+    }
+}
+
+#[derive(Default)]
+struct TopicKeys {
+    /// Oldest first. A checkpoint shares it instead of copying it.
+    seen: Vector<Seen>,
+    forgotten: usize,
+    /// Each key's newest place in `seen`, counting the forgotten ones.
+    places: BTreeMap<KeyDigest, usize>,
+}
+
+pub struct Memory {
+    topics: BTreeMap<TopicId, TopicKeys>,
+    by_size: BTreeSet<(usize, TopicId)>,
+    /// How many more keys fit.
+    room: usize,
+    /// Where the sweep goes on.
+    unswept: TopicId,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self::with_room(limits::DEDUP_KEYS_PER_CORE)
+    }
+}
+
+impl Memory {
+    fn with_room(room: usize) -> Self {
+        Self { topics: BTreeMap::new(), by_size: BTreeSet::new(), room, unswept: TopicId(0) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.topics.is_empty()
+    }
+
+    pub fn find(&self, topic: TopicId, key: KeyDigest) -> Option<&Seen> {
+        let keys = self.topics.get(&topic)?;
+        keys.seen.get(keys.places.get(&key)? - keys.forgotten)
+    }
+
+    /// When memory is full the largest topic gives way, so a busy one cannot harm a quiet one.
+    pub fn push(&mut self, topic: TopicId, seen: Seen) {
+        if let Some(&(_, largest)) = self.by_size.last().filter(|_| self.room == 0) {
+            self.forget_oldest(largest);
+        }
+        let keys = self.topics.entry(topic).or_default();
+        self.by_size.remove(&(keys.seen.len(), topic));
+        keys.places.insert(seen.key, keys.forgotten + keys.seen.len());
+        keys.seen.push_back(seen);
+        self.by_size.insert((keys.seen.len(), topic));
+        self.room -= 1;
+    }
+
+    fn forget_oldest(&mut self, topic: TopicId) {
+        let keys = self.topics.get_mut(&topic).expect("the caller has found the topic");
+        self.by_size.remove(&(keys.seen.len(), topic));
+        let oldest = keys.seen.pop_front().expect("a topic with no keys is removed");
+        if keys.places.get(&oldest.key) == Some(&keys.forgotten) {
+            keys.places.remove(&oldest.key);
+        }
+        keys.forgotten += 1;
+        self.room += 1;
+        match keys.seen.len() {
+            0 => drop(self.topics.remove(&topic)),
+            size => drop(self.by_size.insert((size, topic))),
+        }
+    }
+
+    pub fn remove_topic(&mut self, topic: TopicId) {
+        if let Some(keys) = self.topics.remove(&topic) {
+            self.by_size.remove(&(keys.seen.len(), topic));
+            self.room += keys.seen.len();
+        }
+    }
+
+    /// Forgets a bounded number of expired keys. Returns whether it has been through all topics.
+    pub fn sweep(
+        &mut self,
+        window_of: impl Fn(TopicId) -> Option<Duration>,
+        now: UnixMillis,
+    ) -> bool {
+        for _ in 0..STEPS_PER_SWEEP {
+            let Some((&topic, keys)) = self.topics.range(self.unswept..).next() else {
+                self.unswept = TopicId(0);
+                return true;
+            };
+            if window_of(topic).is_some_and(|window| keys.seen[0].is_within(window, now)) {
+                self.unswept = TopicId(topic.0.wrapping_add(1));
+            } else {
+                self.forget_oldest(topic);
+            }
+        }
+        false
+    }
+
+    pub fn share(&self) -> Vec<(TopicId, Vector<Seen>)> {
+        self.topics.iter().map(|(topic, keys)| (*topic, keys.seen.clone())).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BUSY: TopicId = TopicId(1);
+    const QUIET: TopicId = TopicId(2);
+
+    fn seen(key: &str, store_time: UnixMillis) -> Seen {
+        let (queue, queue_offset, position) = Default::default();
+        Seen { key: KeyDigest::of(key), queue, queue_offset, position, store_time }
+    }
+
+    fn time_of(memory: &Memory, topic: TopicId, key: &str) -> Option<UnixMillis> {
+        memory.find(topic, KeyDigest::of(key)).map(|seen| seen.store_time)
+    }
+
+    #[test]
+    fn a_full_memory_forgets_the_oldest_key_of_the_largest_topic() {
+        let mut memory = Memory::with_room(3);
+        memory.push(QUIET, seen("a", 1));
+        for (time, key) in (2..).zip(["a", "b", "c"]) {
+            memory.push(BUSY, seen(key, time));
+        }
+
+        assert_eq!(time_of(&memory, QUIET, "a"), Some(1));
+        assert_eq!(
+            ["a", "b", "c"].map(|key| time_of(&memory, BUSY, key)),
+            [None, Some(3), Some(4)]
+        );
+    }
+
+    #[test]
+    fn a_key_that_came_again_outlives_its_first_window() {
+        let (mut memory, window_of) = (Memory::default(), |_| Some(Duration::from_secs(1)));
+        memory.push(BUSY, seen("a", 0));
+        memory.push(BUSY, seen("a", 1_000));
+
+        assert!(memory.sweep(window_of, 1_999));
+        assert_eq!(time_of(&memory, BUSY, "a"), Some(1_000));
+        assert!(memory.sweep(window_of, 2_000));
+        assert!(memory.is_empty());
+    }
+}

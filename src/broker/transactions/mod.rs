@@ -1,0 +1,165 @@
+//! Transactional messages. A half message is a record on its real topic that takes no queue
+//! offset. The entry that settles it is the committed message itself, or a rollback.
+//!
+//! The topic's shard decides, and takes only the first outcome.
+
+mod checks;
+mod outcome;
+
+pub use outcome::{EndTransaction, Outcome};
+
+use super::apply::kinds;
+use super::send::{Asked, OwnedSend, Sent};
+use super::shard::Completion;
+use super::{BrokerError, BrokerResult, Shard};
+use crate::model::{KeyDigest, LogPosition, TopicId, UnixMillis, limits, names};
+use crate::store::{Entry, Envelope, Snapshot};
+use crate::wire::properties;
+use crate::wire::record::{Record, sys_flag};
+use checks::Checks;
+use imbl::OrdMap;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+const IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+const DEFAULT_IMMUNITY: Duration = Duration::from_secs(6);
+
+/// What is known of an open transaction without reading its half message.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Half {
+    topic: TopicId,
+    group: Arc<str>,
+    unique_key: KeyDigest,
+    bytes: u32,
+    stored_at: UnixMillis,
+    immunity: Duration,
+}
+
+impl Half {
+    fn of(entry: &Entry<'_>) -> Option<Self> {
+        let record = entry.record()?;
+        Some(Self {
+            topic: entry.topic(),
+            group: record.property(properties::PRODUCER_GROUP)?.into(),
+            unique_key: KeyDigest::of(record.property(properties::UNIQUE_KEY)?),
+            bytes: entry.size() as u32,
+            stored_at: record.stamp.store_time,
+            immunity: immunity_of(record.properties).ok()?,
+        })
+    }
+}
+
+fn immunity_of(text: &str) -> BrokerResult<Duration> {
+    // RocketMQ reads -1 as "not set".
+    let Some(asked) = properties::get(text, IMMUNITY_SECONDS).filter(|&asked| asked != "-1") else {
+        return Ok(DEFAULT_IMMUNITY);
+    };
+    let seconds = asked.parse::<u32>().map_err(|_| {
+        BrokerError::BadMessage(format!(
+            "{IMMUNITY_SECONDS} is {asked:.32}, not a count of seconds"
+        ))
+    })?;
+    Ok(Duration::from_secs(seconds.into()))
+}
+
+#[derive(Default)]
+pub(super) struct Transactions {
+    /// By the half message's position. A checkpoint shares the map instead of copying it.
+    open: OrdMap<LogPosition, Half>,
+    /// Half messages on their way to the log.
+    arriving: usize,
+    /// Open transactions whose outcome is decided, and not logged yet.
+    deciding: BTreeSet<LogPosition>,
+    checks: Checks,
+}
+
+impl Transactions {
+    /// Does nothing if the position is not that of an open transaction.
+    pub(super) fn close(&mut self, position: LogPosition) {
+        if let Some(half) = self.open.remove(&position) {
+            self.deciding.remove(&position);
+            self.checks.forget(position, &half.group);
+        }
+    }
+
+    fn undecided(&self, position: LogPosition) -> Option<&Half> {
+        self.open.get(&position).filter(|_| !self.deciding.contains(&position))
+    }
+
+    pub(super) fn remove_topic(&mut self, topic: TopicId) {
+        let theirs = self.open.iter().filter(|open| open.1.topic == topic).map(|open| *open.0);
+        theirs.collect::<Vec<_>>().into_iter().for_each(|position| self.close(position));
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Duration> {
+        self.checks.next_deadline()
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        let open = self.open.clone();
+        Box::new(move |out| {
+            open.iter().try_for_each(|(position, half)| {
+                let payload = postcard::to_stdvec(&(position, half));
+                let payload = payload.expect("text and numbers always encode");
+                out.put(Envelope::new(kinds::OPEN_TRANSACTION, half.topic), &payload)
+            })
+        })
+    }
+}
+
+impl Shard {
+    pub(super) fn send_half(&mut self, send: OwnedSend) -> BrokerResult<()> {
+        let text = send.request().properties;
+        if Asked::of(text).has_delay {
+            return Err(BrokerError::BadMessage("a transactional message cannot be timed".into()));
+        }
+        let group = properties::get(text, properties::PRODUCER_GROUP).ok_or_else(|| {
+            BrokerError::BadMessage(format!(
+                "a transactional message needs its producer group in the property {}",
+                properties::PRODUCER_GROUP
+            ))
+        })?;
+        names::check_group(group)?;
+        immunity_of(text)?;
+        self.forward_send(send, Self::store_half);
+        Ok(())
+    }
+
+    fn store_half(&mut self, send: OwnedSend) -> BrokerResult<()> {
+        let limit = limits::OPEN_TRANSACTIONS_PER_CORE;
+        if self.transactions.open.len() + self.transactions.arriving >= limit {
+            return Err(BrokerError::Limit { what: "open transactions on one core", limit });
+        }
+        let record = self.intake.record_of(&send.topic, &send.request())?;
+        let record = Record { sys_flag: record.sys_flag | sys_flag::PREPARED, ..record };
+        let envelope = Envelope::new(kinds::HALF, send.topic.id);
+        let sent = self.put_sent(envelope, &record, &Asked::of(record.properties));
+        self.transactions.arriving += 1;
+        let ticket = send.ticket;
+        self.completions.push_back(Completion::Then(Box::new(move |shard, outcome| {
+            shard.transactions.arriving -= 1;
+            let sent = outcome.map(|stamp| Sent { stamp, ..sent });
+            shard.finish_send(ticket, sent.map_err(Into::into));
+        })));
+        Ok(())
+    }
+
+    pub(super) fn apply_half(&mut self, position: LogPosition, entry: &Entry<'_>) -> Option<()> {
+        Half::of(entry).map(|half| self.open_transaction(position, half))
+    }
+
+    pub(super) fn restore_transaction(&mut self, payload: &[u8]) -> Option<()> {
+        let (position, half) = postcard::from_bytes(payload).ok()?;
+        self.open_transaction(position, half);
+        Some(())
+    }
+
+    fn open_transaction(&mut self, position: LogPosition, half: Half) {
+        let age = self.now.wall.saturating_sub(half.stored_at).max(0).cast_unsigned();
+        let immune_for = half.immunity.saturating_sub(Duration::from_millis(age));
+        self.transactions.checks.schedule(position, self.now.uptime + immune_for);
+        self.transactions.open.insert(position, half);
+    }
+}
