@@ -147,9 +147,11 @@ impl Shard {
     }
 
     fn check(&mut self, position: LogPosition, half: &Record<'_>, producer: ConnectionId) {
-        let is_undecided = self.transactions.undecided(position).is_some();
+        // On a full disk the answer could not be stored, and the check would be wasted.
+        let is_useful =
+            self.transactions.undecided(position).is_some() && !self.store.is_disk_full();
         let progress = self.transactions.checks.progress.get_mut(&position);
-        let Some(progress) = progress.filter(|_| is_undecided) else { return };
+        let Some(progress) = progress.filter(|_| is_useful) else { return };
         if progress.checks < MOST_CHECKS {
             progress.checks += 1;
             self.notify(producer, Notice::CheckTransaction { record: half.to_vec() });

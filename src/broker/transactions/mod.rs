@@ -13,13 +13,14 @@ use super::send::{Asked, OwnedSend, Sent};
 use super::shard::Completion;
 use super::{BrokerError, BrokerResult, Shard};
 use crate::model::{KeyDigest, LogPosition, TopicId, UnixMillis, limits, names};
-use crate::store::{Entry, Envelope, Snapshot};
+use crate::store::{Entry, Envelope, Snapshot, Waiting};
 use crate::wire::properties;
 use crate::wire::record::{Record, sys_flag};
 use checks::Checks;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -95,6 +96,11 @@ impl Transactions {
 
     pub(super) fn next_deadline(&self) -> Option<Duration> {
         self.checks.next_deadline()
+    }
+
+    pub(super) fn waiting_in(&self, range: Range<LogPosition>) -> Waiting {
+        let positions = self.open.clone().into_iter().map(|open| open.0);
+        Box::new(positions.take_while(move |position| *position < range.end))
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {

@@ -5,7 +5,7 @@ use crate::broker::apply::kinds;
 use crate::broker::catalog::Topic;
 use crate::broker::{Broker, BrokerError, BrokerResult, NewEntry, Reply, Shard};
 use crate::model::{KeyDigest, LogPosition, QueueId, ShardId, TopicId, limits};
-use crate::store::{Entry, EntryKind, Envelope, Origin};
+use crate::store::{Entry, EntryKind, Envelope, Origin, Refusal};
 use crate::wire::properties;
 use crate::wire::record::{Record, sys_flag};
 use std::sync::Arc;
@@ -56,6 +56,10 @@ impl Shard {
             let what = if unique_key == claim.unique_key { "producer group" } else { "unique key" };
             let cause = format!("the half message at position {position} has another {what}");
             return reply.send(self, Err(BrokerError::BadParameter(cause)));
+        }
+        // A commit copies the message, which the space kept for the broker's own changes is not for.
+        if claim.outcome == Outcome::Commit && self.store.is_disk_full() {
+            return reply.send(self, Err(Refusal::DiskFull.into()));
         }
         self.transactions.deciding.insert(position);
         if claim.outcome == Outcome::Rollback {
