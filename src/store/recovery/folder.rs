@@ -9,6 +9,7 @@ use crate::store::keeper::Spares;
 use crate::store::parked::Parked;
 use crate::store::{Layout, StoreError, StoreResult};
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::Arc;
 
 fn format_line() -> String {
@@ -45,7 +46,14 @@ pub(super) fn create(
     spares.add_new()?;
     while may_go_on_filling() && spares.fill_piece()? {}
     spares.make_segment(LogPosition(0), salt)?;
-    disk.sync_dir(layout.root())?;
+    // The data folder and its parents may be new too. One that cannot be read is not.
+    for folder in layout.root().ancestors() {
+        let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+        match disk.sync_dir(folder) {
+            Err(error) if folder == layout.root() => return Err(error.into()),
+            _ => {}
+        }
+    }
     Ok(disk::replace(&**disk, layout.format(), format_line().as_bytes())?)
 }
 
