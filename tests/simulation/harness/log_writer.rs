@@ -1,0 +1,72 @@
+//! Does the writes and syncs that the committer asks for, each in two steps, so that other roles
+//! run, and crashes fall, while one is in flight.
+
+use fastrand::Rng;
+use ringmq::disk::{BLOCK_BYTES, Disk, DiskResult, File};
+use ringmq::model::Now;
+use ringmq::store::{Committer, Layout, Write};
+use std::sync::Arc;
+
+struct InFlight {
+    write: Write,
+    file: Box<dyn File>,
+    bytes: Vec<u8>,
+    written: usize,
+}
+
+pub(super) struct LogWriter {
+    disk: Arc<dyn Disk>,
+    layout: Layout,
+    skips_syncs: bool,
+    in_flight: Option<InFlight>,
+    pub(super) is_syncing: bool,
+}
+
+impl LogWriter {
+    pub(super) fn new(disk: Arc<dyn Disk>, layout: Layout, skips_syncs: bool) -> Self {
+        Self { disk, layout, skips_syncs, in_flight: None, is_syncing: false }
+    }
+
+    pub(super) fn is_writing(&self) -> bool {
+        self.in_flight.is_some()
+    }
+
+    pub(super) fn start(
+        &mut self,
+        committer: &mut Committer,
+        now: Now,
+        rng: &mut Rng,
+    ) -> DiskResult<()> {
+        if committer.poll_sync(now) {
+            // A sync vouches for nothing that is written after it starts.
+            self.sync(committer)?;
+            self.is_syncing = true;
+        }
+        let Some(write) = committer.poll_write(now) else { return Ok(()) };
+        assert!(self.in_flight.is_none(), "one write is in flight at a time");
+        assert_eq!((write.offset as usize % BLOCK_BYTES, write.length % BLOCK_BYTES), (0, 0));
+        // A real buffer comes with old bytes in it.
+        let mut bytes = vec![0xA5; write.length];
+        committer.fill(&mut bytes);
+        let file = self.disk.open(&self.layout.segment(write.segment))?;
+        assert!(write.offset + write.length as u64 <= file.size()?, "a segment never grows");
+        let written = rng.usize(..=write.length / BLOCK_BYTES) * BLOCK_BYTES;
+        file.write_at(write.offset, &bytes[..written])?;
+        self.in_flight = Some(InFlight { write, file, bytes, written });
+        Ok(())
+    }
+
+    pub(super) fn finish_write(&mut self, committer: &mut Committer, now: Now) -> DiskResult<()> {
+        let InFlight { write, file, bytes, written } = self.in_flight.take().expect("a write");
+        file.write_at(write.offset + written as u64, &bytes[written..])?;
+        if write.sync && !self.skips_syncs {
+            file.sync()?;
+        }
+        committer.write_done(now);
+        Ok(())
+    }
+
+    pub(super) fn sync(&self, committer: &Committer) -> DiskResult<()> {
+        self.disk.open(&self.layout.segment(committer.open_segment()))?.sync()
+    }
+}

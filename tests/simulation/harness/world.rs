@@ -1,0 +1,310 @@
+//! The disk, the clock and the broker's process, and the verbs that scenarios are written in.
+
+use super::MemoryDisk;
+use super::log_writer::LogWriter;
+use super::process::Process;
+use super::tasks::{Pending, Woken};
+use fastrand::Rng;
+use ringmq::broker::{self, Broker, BrokerSettings, ConnectionId, Notice};
+use ringmq::disk::Disk;
+use ringmq::model::{Now, ShardId, UnixMillis};
+use ringmq::store::{AckMode, Layout, Reader, Retention, StoreResult, StoreSettings};
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+const FIRST_WALL: UnixMillis = 1_800_000_000_000;
+/// How long a wait may take, on the virtual clock, before it counts as a hang.
+const PATIENCE: Duration = Duration::from_secs(600);
+const STEPS_PER_WAIT: u32 = 2_000_000;
+
+/// Takes effect at the next start.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub store: StoreSettings,
+    pub broker: BrokerSettings,
+    /// A fault, to show that the scenarios notice one: writes are reported synced, and are not.
+    pub skips_syncs: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let age = Duration::from_secs(72 * 3600);
+        Self {
+            store: StoreSettings {
+                ack: AckMode::Durable,
+                segment_bytes: 64 << 10,
+                retention: Retention { age, bytes: None, disk_share: None },
+                tail_bytes: 8 << 10,
+                shards: 3,
+            },
+            broker: BrokerSettings {
+                cluster: "DefaultCluster".into(),
+                broker_name: "broker-a".into(),
+                auto_create: true,
+            },
+            skips_syncs: false,
+        }
+    }
+}
+
+pub struct World {
+    pub config: Config,
+    pub disk: MemoryDisk,
+    pub layout: Layout,
+    /// The source of all chance; scenarios draw from it too.
+    pub rng: Rng,
+    now: Rc<Cell<Now>>,
+    wall_at_start: UnixMillis,
+    process: Option<Process>,
+    numbers_given: u64,
+}
+
+impl World {
+    /// A world whose broker has not started yet.
+    pub fn new(seed: u64, configure: impl FnOnce(&mut Config)) -> Self {
+        let mut config = Config::default();
+        configure(&mut config);
+        Self {
+            config,
+            disk: MemoryDisk::default(),
+            layout: Layout::new("/data"),
+            rng: Rng::with_seed(seed),
+            now: Rc::new(Cell::new(Now { wall: FIRST_WALL, uptime: Duration::ZERO })),
+            wall_at_start: FIRST_WALL,
+            process: None,
+            numbers_given: 0,
+        }
+    }
+
+    pub fn start(seed: u64, configure: impl FnOnce(&mut Config)) -> Self {
+        let mut world = Self::new(seed, configure);
+        world.restart();
+        world
+    }
+
+    // Starting and stopping.
+
+    /// False after a stop or a crash, also one that `disk.fail_after` has caused.
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    /// Kills the broker if it runs, and starts it with `config`.
+    pub fn restart(&mut self) {
+        self.kill();
+        self.try_start().unwrap_or_else(|error| panic!("the store does not open: {error}"));
+    }
+
+    /// After `disk.fail_after`, this crashes in the middle of recovery.
+    pub fn try_start(&mut self) -> StoreResult<()> {
+        assert!(!self.is_running(), "the broker runs already");
+        self.wall_at_start = self.now().wall;
+        self.set_uptime(Duration::ZERO);
+        let disk: Arc<dyn Disk> = Arc::new(self.disk.clone());
+        let Config { store, broker, skips_syncs } = self.config.clone();
+        let seeds = [self.rng.u64(..), self.rng.u64(..)];
+        let opened = broker::open(&disk, &self.layout, store, broker, seeds, &|| true, self.now())?;
+        let log = LogWriter::new(disk.clone(), self.layout.clone(), skips_syncs);
+        let reader = Reader::new(disk, self.layout.clone());
+        self.process = Some(Process::new(opened, log, reader, &self.now));
+        Ok(())
+    }
+
+    /// `kill -9`: what was written stays, but is not safe from a later power cut.
+    pub fn kill(&mut self) {
+        self.process = None;
+        self.disk.end_failure();
+    }
+
+    pub fn power_cut(&mut self) {
+        self.kill();
+        self.disk.cut_power(&mut self.rng);
+    }
+
+    /// Kills or cuts the power, by chance, and restarts with a shard count picked by chance.
+    pub fn crash_and_restart(&mut self) {
+        if self.rng.bool() {
+            self.power_cut();
+        }
+        self.config.store.shards = [1, 2, 3, 8][self.rng.usize(..4)];
+        self.restart();
+    }
+
+    /// SIGTERM.
+    pub fn stop(&mut self) {
+        let stops: Vec<_> = (0..self.process().cores.len())
+            .map(|shard| self.spawn_on(ShardId(shard), async |broker| broker.stop().await))
+            .collect();
+        self.run_until(|_| stops.iter().all(Pending::is_done));
+        self.settle();
+        if let Some(Err(error)) = self.process.take().map(|mut last| last.finish(self.now())) {
+            assert!(self.disk.has_failed(), "the stop failed: {error}");
+        }
+    }
+
+    pub fn delete_indexes(&mut self) {
+        assert!(!self.is_running(), "stop the broker first");
+        self.disk.delete(self.layout.index_dir());
+    }
+
+    // Time.
+
+    pub fn now(&self) -> Now {
+        self.now.get()
+    }
+
+    fn set_uptime(&self, uptime: Duration) {
+        self.now.set(Now { wall: self.wall_at_start + uptime.as_millis() as i64, uptime });
+    }
+
+    /// Steps the wall clock alone, in either direction.
+    pub fn step_wall_clock(&mut self, millis: i64) {
+        self.wall_at_start += millis;
+        self.set_uptime(self.now().uptime);
+    }
+
+    /// Lets time pass, stopping at every deadline on the way. The broker may be down.
+    pub fn advance(&mut self, duration: Duration) {
+        let end = self.now().uptime + duration;
+        self.run_within(duration, |_| false);
+        self.set_uptime(end.max(self.now().uptime));
+    }
+
+    // Running.
+
+    /// Gives one role a turn, which takes a few microseconds. Returns whether any had work.
+    pub fn step(&mut self) -> bool {
+        let Some(process) = &mut self.process else { return false };
+        let now = self.now.get();
+        match process.step(now, &mut self.rng) {
+            Ok(false) => return false,
+            Ok(true) if !self.disk.has_failed() => {}
+            Err(error) if !self.disk.has_failed() => panic!("a role has failed: {error}"),
+            _ => self.process = None,
+        }
+        let taken = Duration::from_micros(self.rng.u64(..10));
+        self.set_uptime(now.uptime + taken);
+        true
+    }
+
+    pub fn steps(&mut self, count: usize) {
+        (0..count).all(|_| self.step());
+    }
+
+    /// Runs until every role waits for a deadline.
+    pub fn settle(&mut self) {
+        self.run_within(Duration::ZERO, |_| false);
+    }
+
+    /// Runs, and jumps from deadline to deadline, until the condition holds or the broker is down.
+    pub fn run_until(&mut self, condition: impl FnMut(&mut Self) -> bool) {
+        let is_met = self.run_within(PATIENCE, condition);
+        assert!(is_met || !self.is_running(), "still waiting after {PATIENCE:?}");
+    }
+
+    /// Like `run_until`, but gives up after `limit`. Returns whether the condition was met.
+    pub fn run_within(
+        &mut self,
+        limit: Duration,
+        mut condition: impl FnMut(&mut Self) -> bool,
+    ) -> bool {
+        let start = self.now().uptime;
+        for _ in 0..STEPS_PER_WAIT {
+            if condition(self) {
+                return true;
+            }
+            if !self.step() {
+                let now = self.now().uptime;
+                let Some(process) = self.process.as_ref().filter(|_| now < start + limit) else {
+                    return false;
+                };
+                // The keeper polls twice a second. Longer strides make a wait of days quick.
+                let keeper_due = process.keeper_due.max(now + (now - start) / 16);
+                self.set_uptime(process.next_deadline().min(keeper_due).min(start + limit));
+            }
+        }
+        panic!("a role is busy without end");
+    }
+
+    // Operations.
+
+    pub(super) fn process(&mut self) -> &mut Process {
+        self.process.as_mut().expect("the broker is down")
+    }
+
+    pub fn any_shard(&mut self) -> ShardId {
+        let shards = self.process().cores.len();
+        ShardId(self.rng.usize(..shards))
+    }
+
+    pub(super) fn next_number(&mut self) -> u64 {
+        self.numbers_given += 1;
+        self.numbers_given
+    }
+
+    /// A new connection, on a core picked by chance. It ends with the process.
+    pub fn connect(&mut self) -> ConnectionId {
+        ConnectionId { shard: self.any_shard(), number: self.next_number() }
+    }
+
+    /// A core's handle, as a connection has it when a request has just arrived.
+    pub fn broker(&mut self, shard: ShardId) -> Broker {
+        let broker = self.process().cores[shard.0].broker.clone();
+        broker.catch_up();
+        broker
+    }
+
+    /// Starts an operation on a core picked by chance.
+    pub fn spawn<T: 'static>(
+        &mut self,
+        operation: impl AsyncFnOnce(Broker) -> T + 'static,
+    ) -> Pending<T> {
+        let shard = self.any_shard();
+        self.spawn_on(shard, operation)
+    }
+
+    pub fn spawn_on<T: 'static>(
+        &mut self,
+        shard: ShardId,
+        operation: impl AsyncFnOnce(Broker) -> T + 'static,
+    ) -> Pending<T> {
+        let (broker, (pending, answer)) = (self.broker(shard), Pending::new());
+        let task = async move { answer.set(operation(broker).await) };
+        self.process().cores[shard.0].tasks.spawn(task);
+        pending
+    }
+
+    pub fn wait<T>(&mut self, pending: &Pending<T>) -> T {
+        self.run_until(|_| pending.is_done());
+        pending.take().expect("the broker went down before it answered")
+    }
+
+    /// Runs an operation to its end on a core picked by chance. It may borrow.
+    pub fn run<T>(&mut self, operation: impl AsyncFnOnce(Broker) -> T) -> T {
+        let shard = self.any_shard();
+        self.run_on(shard, operation)
+    }
+
+    pub fn run_on<T>(&mut self, shard: ShardId, operation: impl AsyncFnOnce(Broker) -> T) -> T {
+        let mut task = std::pin::pin!(operation(self.broker(shard)));
+        let (woken, mut answer) = (Woken::new(), None);
+        let waker = Waker::from(woken.clone());
+        self.run_until(|_| {
+            if woken.take()
+                && let Poll::Ready(ready) = task.as_mut().poll(&mut Context::from_waker(&waker))
+            {
+                answer = Some(ready);
+            }
+            answer.is_some()
+        });
+        answer.expect("the broker went down before it answered")
+    }
+
+    /// What the running broker has told its clients since the last call.
+    pub fn take_notices(&mut self) -> Vec<(ConnectionId, Notice)> {
+        std::mem::take(&mut self.process().notices)
+    }
+}
