@@ -6,3 +6,6 @@
 mod harness;
 
 mod basics;
+mod invariant;
+mod recovery;
+mod space;

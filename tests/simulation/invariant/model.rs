@@ -1,0 +1,144 @@
+//! What the clients have been told, and so what the broker must hold.
+
+use crate::harness::{Message, Stored};
+use ringmq::model::{LogPosition, QueueOffset, UnixMillis};
+use ringmq::wire::properties::{KEYS, TAGS};
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::time::Duration;
+
+/// Tells apart the topics that have had one name. It is kept in a topic's `sys_flag`.
+pub type Life = i32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// Not answered: it may be stored, once.
+    Open,
+    /// A client has learnt its place, at this uptime.
+    Stored(QueueOffset, LogPosition, Duration),
+    /// Refused, or found absent after a crash. It must never appear.
+    Absent,
+}
+
+pub struct Tracked {
+    /// Its body starts with its number in the model.
+    pub message: Message,
+    pub life: Life,
+    pub sent_at: UnixMillis,
+    /// The number of the first message of its batch.
+    pub batch: usize,
+    pub fate: Fate,
+}
+
+/// A setting that one client at a time changes.
+#[derive(Debug)]
+pub struct Register<T> {
+    /// Oldest first, each with the time of its ack.
+    values: Vec<(Option<T>, Option<Duration>)>,
+}
+
+impl<T> Default for Register<T> {
+    fn default() -> Self {
+        Self { values: vec![(None, Some(Duration::ZERO))] }
+    }
+}
+
+impl<T: Copy + Debug + PartialEq> Register<T> {
+    /// Returns false, and does nothing, while another change is in flight.
+    pub fn begin(&mut self, value: Option<T>) -> bool {
+        let is_free = self.values.last().is_some_and(|last| last.1.is_some());
+        self.values.extend(is_free.then_some((value, None)));
+        is_free
+    }
+
+    pub fn acknowledge(&mut self, now: Duration) {
+        self.values.last_mut().unwrap().1 = Some(now);
+    }
+
+    pub fn refuse(&mut self) {
+        self.values.pop();
+    }
+
+    fn doubt_after(&mut self, time: Duration) {
+        self.values.iter_mut().for_each(|value| value.1 = value.1.filter(|&at| at <= time));
+    }
+
+    /// With nothing in flight, the value is the last acknowledged one or one that followed it.
+    pub fn observe(&mut self, found: Option<T>, what: impl Debug) {
+        let sure = self.values.iter().rposition(|value| value.1.is_some()).unwrap();
+        let Some(at) = self.values[sure..].iter().rposition(|value| value.0 == found) else {
+            panic!("{what:?} is {found:?}, but {:?} was acknowledged", self.values[sure].0);
+        };
+        self.values.truncate(sure + at + 1);
+    }
+
+    fn take_as_synced(&mut self) {
+        self.values = vec![(self.values.last().unwrap().0, Some(Duration::ZERO))];
+    }
+}
+
+#[derive(Default)]
+pub struct Model {
+    pub messages: Vec<Tracked>,
+    pub topics: BTreeMap<&'static str, Register<Life>>,
+    pub last_life: Life,
+    /// By topic, queue and group.
+    pub offsets: BTreeMap<(Life, i64, &'static str), Register<QueueOffset>>,
+    /// Set from a stop until the next audit: the uptime up to which acks survive a power cut.
+    pub synced_until: Option<Duration>,
+}
+
+impl Model {
+    pub fn doubt_the_unsynced(&mut self) {
+        let Some(time) = self.synced_until else { return };
+        for tracked in &mut self.messages {
+            if matches!(tracked.fate, Fate::Stored(.., at) if at > time) {
+                tracked.fate = Fate::Open;
+            }
+        }
+        self.topics.values_mut().for_each(|register| register.doubt_after(time));
+        self.offsets.values_mut().for_each(|register| register.doubt_after(time));
+    }
+
+    /// Recovery syncs all that it keeps, so what the first audit finds is there for good.
+    pub fn take_as_synced(&mut self) {
+        for tracked in &mut self.messages {
+            tracked.fate = match tracked.fate {
+                Fate::Stored(offset, position, _) => Fate::Stored(offset, position, Duration::ZERO),
+                Fate::Open | Fate::Absent => Fate::Absent,
+            };
+        }
+        self.topics.values_mut().for_each(Register::take_as_synced);
+        self.offsets.values_mut().for_each(Register::take_as_synced);
+    }
+
+    pub fn place(&mut self, number: usize, offset: QueueOffset, at: LogPosition, now: Duration) {
+        let fate = &mut self.messages[number].fate;
+        match *fate {
+            Fate::Open => *fate = Fate::Stored(offset, at, now),
+            Fate::Absent => panic!("message {number} was refused or absent, and is at {offset}"),
+            Fate::Stored(known, known_at, _) => assert_eq!(
+                (offset, at),
+                (known, known_at),
+                "message {number} was acknowledged in another place"
+            ),
+        }
+    }
+
+    /// Checks a record that a read of this topic has returned. Returns the message's number.
+    pub fn observe(&mut self, stored: &Stored, life: Life, now: Duration) -> usize {
+        let number: usize = stored.text().split(':').next().unwrap().parse().unwrap();
+        let (record, tracked) = (stored.record(), &self.messages[number]);
+        let sent = &tracked.message;
+        assert_eq!((tracked.life, sent.queue), (life, record.queue.0.into()));
+        assert!(record.body == sent.body && record.topic == sent.topic, "{stored:?} has changed");
+        for name in [TAGS, KEYS] {
+            assert_eq!(
+                record.property(name),
+                ringmq::wire::properties::get(&sent.properties, name)
+            );
+        }
+        self.place(number, stored.offset(), stored.position(), now);
+        number
+    }
+}

@@ -1,0 +1,141 @@
+//! Retention, and disks that fill.
+
+use crate::harness::{Config, Message, World, for_seeds};
+use ringmq::broker::{BrokerError, BrokerResult};
+use ringmq::model::QueueOffset;
+use ringmq::store::Refusal;
+use std::time::Duration;
+
+const SEGMENT_BYTES: u64 = 64 << 10;
+const DISK_BYTES: u64 = 16 * SEGMENT_BYTES;
+const FULL: BrokerError = BrokerError::Refused(Refusal::DiskFull);
+const SECOND: Duration = Duration::from_secs(1);
+
+fn start(seed: u64, configure: impl FnOnce(&mut Config)) -> World {
+    let mut world = World::start(seed, configure);
+    world.disk.set_capacity(DISK_BYTES);
+    world.create_topic("orders", 1);
+    world
+}
+
+fn send(world: &mut World) -> BrokerResult<QueueOffset> {
+    let sent = world.send(&Message::new("orders", 0, [b'x'; 5000]))?;
+    Ok(sent.stamp.queue_offset)
+}
+
+/// Returns how many messages the disk took.
+fn fill_disk(world: &mut World) -> usize {
+    let taken = (0..1000).take_while(|_| send(world).is_ok()).count();
+    world.settle();
+    assert_eq!(send(world), Err(FULL));
+    taken
+}
+
+#[test]
+fn a_full_disk_refuses_sends_serves_the_rest_and_resumes() {
+    for_seeds(5, |seed| {
+        let mut world = start(seed, |_| {});
+        let taken = fill_disk(&mut world);
+        assert!(taken > 80, "{taken}");
+
+        let key = world.queue("orders", 0);
+        let commit = async |broker: ringmq::broker::Broker| {
+            broker.commit_offset("billing".into(), key, QueueOffset(3)).await
+        };
+        world.run(commit).unwrap();
+        world.create_topic("payments", 1);
+        world.crash_and_restart();
+        world.advance(SECOND);
+        assert_eq!(send(&mut world), Err(FULL));
+        assert_eq!(world.read_queue("orders", 0).len(), taken);
+
+        world.disk.set_capacity(2 * DISK_BYTES);
+        world.advance(SECOND);
+        assert_eq!(send(&mut world), Ok(QueueOffset(taken as u64)));
+    });
+}
+
+#[test]
+fn retention_by_age_ends_the_refusals() {
+    for_seeds(5, |seed| {
+        let mut world = start(seed, |config| config.store.retention.age = 100 * SECOND);
+        let taken = fill_disk(&mut world);
+        world.advance(130 * SECOND);
+        assert_eq!(send(&mut world), Ok(QueueOffset(taken as u64)));
+        assert_eq!(world.read_queue("orders", 0).len(), 1);
+    });
+}
+
+#[test]
+fn retention_goes_on_when_another_program_has_taken_the_last_byte() {
+    let mut world = start(1, |config| config.store.retention.age = 100 * SECOND);
+    (0..60).for_each(|_| assert!(send(&mut world).is_ok()));
+    world.advance(20 * SECOND);
+    world.disk.set_capacity(world.disk.used());
+
+    world.advance(130 * SECOND);
+
+    assert_eq!(send(&mut world), Ok(QueueOffset(60)));
+    assert_eq!(world.read_queue("orders", 0).len(), 1);
+}
+
+#[test]
+fn a_broker_stops_and_repairs_its_log_on_a_disk_with_no_byte_free() {
+    let mut world = start(1, |_| {});
+    send(&mut world).unwrap();
+    world.settle();
+    world.disk.set_capacity(world.disk.used());
+    world.stop();
+    let log = world.layout.segment(Default::default());
+    world.disk.edit(log, |bytes| {
+        let end = bytes.iter().rposition(|&byte| byte != 0).unwrap();
+        bytes[end + 1..][..8].fill(0xFF);
+    });
+
+    world.restart();
+
+    assert_eq!(world.read_queue("orders", 0).len(), 1);
+}
+
+#[test]
+fn retention_by_share_refuses_no_send_and_deletes_no_more_than_it_must() {
+    // At the second share, the store's own reserve runs out first.
+    for share in [0.6, 0.99] {
+        for_seeds(3, |seed| {
+            let mut world = start(seed, |config| config.store.retention.disk_share = Some(share));
+            for number in 0..400 {
+                assert_eq!(send(&mut world), Ok(QueueOffset(number)));
+                world.settle();
+                let key = world.queue("orders", 0);
+                let range = world.run(async |broker| broker.queue_range(key).await).unwrap();
+                assert!(range.end.0 - range.start.0 >= number.min(36), "{range:?}");
+                assert!(world.disk.used() as f64 <= share * DISK_BYTES as f64);
+            }
+        });
+    }
+}
+
+#[test]
+fn a_stepped_wall_clock_deletes_nothing() {
+    let mut world = start(1, |config| config.store.retention.age = 3600 * SECOND);
+    (0..40).for_each(|_| assert!(send(&mut world).is_ok()));
+
+    world.step_wall_clock(365 * 86_400_000);
+    world.advance(3500 * SECOND);
+
+    assert_eq!(world.read_queue("orders", 0).len(), 40);
+}
+
+#[test]
+fn a_queue_whose_messages_have_all_expired_goes_on_from_its_last_offset() {
+    let mut world = start(1, |config| config.store.retention.age = 3600 * SECOND);
+    (0..3).for_each(|_| assert!(send(&mut world).is_ok()));
+    world.advance(4100 * SECOND);
+    assert_eq!(world.read_queue("orders", 0), []);
+
+    world.power_cut();
+    world.delete_indexes();
+    world.restart();
+
+    assert_eq!(send(&mut world), Ok(QueueOffset(3)));
+}
