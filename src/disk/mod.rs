@@ -30,10 +30,14 @@ impl DiskError {
         self.source.kind() == io::ErrorKind::NotFound
     }
 
+    pub fn is_out_of_space(&self) -> bool {
+        matches!(self.source.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT))
+    }
+
     /// Out of space or of descriptors: the same call may succeed later.
     pub fn is_shortage(&self) -> bool {
-        let code = self.source.raw_os_error();
-        matches!(code, Some(libc::ENOSPC | libc::EDQUOT | libc::EMFILE | libc::ENFILE))
+        self.is_out_of_space()
+            || matches!(self.source.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
     }
 }
 

@@ -4,13 +4,14 @@
 //! under a reader gives an error and never wrong data.
 
 use super::commit_log::entry::ENVELOPE_BYTES;
+use super::commit_log::frame::{FrameHeader, HEADER_BYTES};
 use super::commit_log::segment::Segment;
 use super::consume_queue::file::QueueFile;
 use super::consume_queue::{SCAN_SLOTS, Slot};
 use super::key_index::memory::KeyBlock;
 use super::key_index::{self, key_hash};
 use super::table::{TableReader, partition_point};
-use super::view::LogView;
+use super::view::{Indexed, LogView};
 use super::{
     Entry, Found, KeyQuery, Layout, QueueKey, QueueRead, StoreError, StoreResult, TimeBound, marks,
 };
@@ -180,7 +181,16 @@ impl Reader {
             return self.parked_entry_at(view, position);
         };
         let mapping = self.mapping(segment.base, FileKind::Log)?;
-        let entry = copy_entry(mapping, segment.offset_of(position), position, segment.salt)?;
+        let mut entry = copy_entry(mapping, segment.offset_of(position), position, segment.salt)?;
+        // Behind the last frame there may be sound entries of a write that a power cut tore.
+        if let Some(&Indexed { seal, .. }) = view.indexed_from(position)
+            && position > seal
+        {
+            let (start, mut header) = (segment.offset_of(seal), Vec::new());
+            mapping.copy_to(start..start + HEADER_BYTES, &mut header)?;
+            let last = FrameHeader::decode(&header, seal, segment.salt);
+            entry = entry.filter(|_| last.is_some_and(|last| position < last.0.end()));
+        }
         // The file may have been reused since the view was made, and the entry parked.
         if entry.is_none() && marks::read_log_start(&*self.disk, &self.layout)?.position > position
         {

@@ -10,6 +10,8 @@ pub struct Indexed {
     pub segment: Segment,
     /// No record in the segment is newer, and none after it is older.
     pub sealed_at: UnixMillis,
+    /// The position of its last frame.
+    pub seal: LogPosition,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -38,9 +40,12 @@ impl LogView {
         self.parked.get(at).filter(|file| file.segment.base <= position).map(|_| at)
     }
 
+    pub fn indexed_from(&self, position: LogPosition) -> Option<&Indexed> {
+        self.indexed.get(self.indexed.partition_point(|known| known.segment.end() <= position))
+    }
+
     pub fn segment_of(&self, position: LogPosition) -> Option<Segment> {
-        let at = self.indexed.partition_point(|known| known.segment.end() <= position);
-        let indexed = self.indexed.get(at).map(|known| &known.segment);
+        let indexed = self.indexed_from(position).map(|known| &known.segment);
         let found = indexed.or_else(|| self.recent.iter().find(|recent| position < recent.end()));
         found.filter(|segment| segment.base <= position).copied()
     }

@@ -141,7 +141,7 @@ impl Keeper {
     /// Does the most urgent piece of work, and returns the uptime at which to call again if no
     /// input comes. An error is fatal.
     pub fn work(&mut self, now: Now) -> StoreResult<Duration> {
-        let mut is_short = false;
+        let (mut is_short, mut is_out_of_space) = (false, false);
         // A shortage in one chore must not keep the others, which may end it, from running.
         for chore in [
             Self::give_segment,
@@ -159,9 +159,14 @@ impl Keeper {
                         tracing::warn!("{error}");
                     }
                     is_short = true;
+                    is_out_of_space |= error.is_out_of_space();
                 }
                 Err(error) => return Err(error),
             }
+        }
+        // Even retention must write before it deletes, so the second spare makes way for it.
+        if is_out_of_space && self.spare_count() >= SPARE_SEGMENTS {
+            self.spares.delete_newest()?;
         }
         self.set_disk_full(is_short || self.spare_count() < SPARE_SEGMENTS);
         if now.uptime >= self.fill_due {
@@ -174,8 +179,21 @@ impl Keeper {
 
     /// For a clean stop: files what is sealed, and notes the synced position.
     pub fn finish(&mut self, now: Now) -> StoreResult<()> {
-        while self.file_oldest_seal(now)? {}
-        self.note_synced(now).map(drop)
+        for chore in [Self::file_oldest_seal, Self::note_synced] {
+            loop {
+                match chore(self, now) {
+                    Ok(true) => continue,
+                    Ok(false) => {}
+                    // The log is complete without them, and the next start makes up for both.
+                    Err(StoreError::Disk(error)) if error.is_shortage() => {
+                        tracing::warn!("{error}")
+                    }
+                    Err(error) => return Err(error),
+                }
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn publish_view(&mut self, min_offsets: Option<Arc<QueueEnds>>) {
@@ -231,7 +249,7 @@ impl Keeper {
         }
         self.unindexed.pop_first();
         self.view.recent.remove(0);
-        self.view.indexed.push(Indexed { segment, sealed_at: link.time });
+        self.view.indexed.push(Indexed { segment, sealed_at: link.time, seal: link.position });
         self.expiries.push_back(now.uptime + self.settings.retention.age);
         self.publish_view(None);
         let life = self.last_seal.replace(now.uptime).map(|last| now.uptime - last);
@@ -247,14 +265,17 @@ impl Keeper {
         Ok(true)
     }
 
+    /// Beside the segment: room for index files, and for replacing a checkpoint.
+    fn room_for_a_spare(&self) -> u64 {
+        u64::from(self.settings.segment_bytes) * 2 + 2 * self.checkpoint_bytes
+    }
+
     fn add_spare(&mut self, _: Now) -> StoreResult<bool> {
         let is_needed = self.is_segment_wanted && self.spares.count() == 0;
         if self.spare_count() >= SPARE_SEGMENTS && !is_needed {
             return Ok(false);
         }
-        // Beside the segment: room for index files, and for replacing a checkpoint.
-        let needed = u64::from(self.settings.segment_bytes) * 2 + 2 * self.checkpoint_bytes;
-        if self.disk.space(self.layout.root())?.available < needed {
+        if self.disk.space(self.layout.root())?.available < self.room_for_a_spare() {
             return Ok(false);
         }
         self.spares.add_new()?;

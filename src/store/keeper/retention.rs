@@ -53,7 +53,8 @@ impl Keeper {
         let space = self.disk.space(self.layout.root())?;
         let is_over = space.used as f64 > share * (space.used + space.available) as f64;
         // On a small disk the reserve can run out before the share is reached.
-        Ok((is_over || self.view.is_disk_full).then_some("--retention-disk"))
+        let is_tight = space.available < self.room_for_a_spare();
+        Ok((is_over || is_tight).then_some("--retention-disk"))
     }
 
     /// A segment may go only when neither checkpoint needs it for its replay.

@@ -61,6 +61,10 @@ impl Spares {
         Ok(())
     }
 
+    pub(super) fn delete_newest(&mut self) -> DiskResult<()> {
+        self.files.pop_back().map_or(Ok(()), |spare| self.disk.remove(&spare.path))
+    }
+
     pub(super) fn time_to_fill(&self) -> Duration {
         FILL_PAUSE * self.size.div_ceil(FILL_PIECE_BYTES)
     }

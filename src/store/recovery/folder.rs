@@ -88,6 +88,14 @@ pub(super) fn has_frames(disk: &dyn Disk, layout: &Layout, segment: &Segment) ->
     Ok(bytes.iter().any(|&byte| byte != 0))
 }
 
+/// On a full disk, their space is what recovery has for a torn tail and for indexes.
+pub(super) fn delete_spares(disk: &dyn Disk, layout: &Layout) -> StoreResult<()> {
+    let folder = layout.log_dir();
+    let names = disk.list(&folder)?;
+    let mut spares = names.iter().filter(|name| name.ends_with(TEMPORARY_SUFFIX));
+    Ok(spares.try_for_each(|name| disk.remove(&folder.join(name)))?)
+}
+
 /// Deletes unfinished files, and the segments and indexes outside `kept`.
 pub(super) fn tidy(
     disk: &dyn Disk,

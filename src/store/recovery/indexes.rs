@@ -28,7 +28,7 @@ impl Indexes<'_> {
             Some((header, _)) => header.seal,
             None => self.rebuild(self.indexed.len(), segment)?,
         };
-        self.indexed.push(Indexed { segment, sealed_at: seal.time });
+        self.indexed.push(Indexed { segment, sealed_at: seal.time, seal: seal.position });
         Ok(())
     }
 

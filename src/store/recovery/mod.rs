@@ -54,6 +54,7 @@ pub fn recover(
         folder::create(disk, layout, settings.segment_bytes, mix(salt_seed, 0), may_go_on_filling)?;
     }
     let (shared_disk, disk) = (disk.clone(), &**disk);
+    folder::delete_spares(disk, layout)?;
     disk.create_dir(&layout.index_dir())?;
     disk.create_dir(&layout.parked_dir())?;
     // A killed process may have renamed files that a power cut could still take back.
