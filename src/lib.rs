@@ -1,9 +1,14 @@
 //! The inside of the `ringmq` and `ringmq-loadgen` commands. Not a public interface.
 #![doc(hidden)]
 
+pub mod api;
 pub mod broker;
+pub mod cli;
 pub mod client;
+pub mod config;
 pub mod disk;
 pub mod model;
+pub mod runtime;
+pub mod server;
 pub mod store;
 pub mod wire;

@@ -1,0 +1,3 @@
+//! Protocol adapters: connections, mapped to the broker's operations.
+
+pub mod remoting;

@@ -1,0 +1,94 @@
+//! Administration of consumer groups.
+
+use super::request::Request;
+use super::response::{Answer, Response};
+use super::topics::data_version;
+use crate::broker::catalog::{Group, Topic, change_attributes};
+use serde_json::json;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub(super) async fn update(request: Request) -> Answer {
+    let group: Group = request.json()?;
+    let name = group.group_name.clone();
+    let configure = move |old: Option<&Group>| {
+        let mut attributes = old.map(|old| old.attributes.clone()).unwrap_or_default();
+        // A tool that writes back what it read sends the present attributes without a sign.
+        let is_change = |(name, value): &(&String, &String)| attributes.get(*name) != Some(*value);
+        let changes: Vec<_> = group.attributes.iter().filter(is_change).collect();
+        change_attributes(
+            &mut attributes,
+            changes.into_iter().map(|(name, value)| (name.as_str(), value.as_str())),
+        )?;
+        Ok(Group { attributes, ..group })
+    };
+    request.broker.put_group(&name, configure).await?;
+    request.broker.ensure_retry_topic(&*request.broker.group(&name).await?).await?;
+    Ok(Response::success())
+}
+
+pub(super) async fn delete(request: Request) -> Answer {
+    let with_progress = request.optional("cleanOffset")?.unwrap_or(false);
+    request.broker.delete_group(request.text("groupName")?, with_progress).await?;
+    Ok(Response::success())
+}
+
+pub(super) async fn config(request: Request) -> Answer {
+    Ok(Response::json(&request.broker.group(request.text("group")?).await?))
+}
+
+pub(super) async fn all_configs(request: Request) -> Answer {
+    let (first, count) = request.page("groupSeq", "maxGroupNum")?;
+    let catalog = request.broker.catalog();
+    let table: BTreeMap<_, _> =
+        catalog.groups().skip(first).take(count).map(|group| (&group.group_name, group)).collect();
+    let body = json!({ "subscriptionGroupTable": table, "dataVersion": data_version(&catalog) });
+    Ok(Response::json(&body).number("totalGroupNum", catalog.groups().len()))
+}
+
+/// The topics that the request names, or else all that the group reads or has read.
+async fn topics_to_report(
+    request: &Request,
+    group: &Arc<str>,
+) -> Result<Vec<Arc<Topic>>, Response> {
+    let field = |name| request.header.field(name).filter(|value| !value.is_empty());
+    let with_offsets = request.broker.topics_with_offsets(group.clone()).await?;
+    let catalog = request.broker.catalog();
+    if let Some(names) = field("topicList").or(field("topic")) {
+        return Ok(names.split(';').filter_map(|name| catalog.find_topic(name)).cloned().collect());
+    }
+    let subscribed = catalog.subscriptions(group).into_iter().flat_map(|all| all.keys());
+    let subscribed = subscribed.filter_map(|name| catalog.find_topic(name));
+    let mut topics: Vec<_> = with_offsets
+        .iter()
+        .filter_map(|&id| catalog.topic_by_id(id))
+        .chain(subscribed)
+        .cloned()
+        .collect();
+    topics.sort_unstable_by_key(|topic| topic.id);
+    topics.dedup_by_key(|topic| topic.id);
+    Ok(topics)
+}
+
+pub(super) async fn progress(request: Request) -> Answer {
+    let group = Arc::from(request.text("consumerGroup")?);
+    let mut rows = Vec::new();
+    for topic in topics_to_report(&request, &group).await? {
+        let states = request
+            .broker
+            .queue_states(topic.id, topic.config.read_queues, Some(group.clone()))
+            .await?;
+        for (queue, state) in (0..).zip(states) {
+            let committed = state.committed.unwrap_or_default();
+            let progress = json!({
+                "brokerOffset": state.range.end,
+                "consumerOffset": committed,
+                // How far a group has pulled is not kept; it has pulled at least this far.
+                "pullOffset": committed,
+                "lastTimestamp": request.time_before(&topic, queue, committed).await?,
+            });
+            rows.push((request.message_queue(&topic.name, queue), progress));
+        }
+    }
+    Ok(Response::offset_table(rows))
+}

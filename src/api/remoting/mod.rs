@@ -1,0 +1,129 @@
+//! RocketMQ's Remoting protocol. Both ports serve every request: the name server's codes and the
+//! broker's do not overlap.
+
+mod clients;
+mod connection;
+mod groups;
+mod lookups;
+mod notices;
+mod pull;
+mod request;
+mod response;
+mod routes;
+mod routing;
+mod send;
+mod session;
+mod topics;
+
+use crate::broker::{Broker, ConnectionId};
+use crate::runtime::{self, Signal};
+use crate::wire::header::Header;
+use rustc_hash::FxHashMap;
+use session::{Budget, Session};
+use std::cell::{Cell, RefCell};
+use std::net::{IpAddr, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+
+/// How clients are told to reach the broker. What is not set is taken from the connection.
+#[derive(Clone, Debug)]
+pub struct Addresses {
+    pub host: Option<String>,
+    pub ip: Option<IpAddr>,
+    pub port: u16,
+}
+
+/// One core's connections.
+pub struct Remoting {
+    broker: Broker,
+    addresses: Addresses,
+    sessions: RefCell<FxHashMap<u64, Rc<Session>>>,
+    sessions_made: Cell<u64>,
+    budget: Rc<Budget>,
+    /// Shared by all connections, so that an idle one holds no buffer.
+    input: RefCell<Vec<u8>>,
+    header: RefCell<Header>,
+    is_stopping: Cell<bool>,
+    session_ended: Signal,
+}
+
+impl Remoting {
+    pub fn new(broker: Broker, addresses: Addresses) -> Rc<Self> {
+        Rc::new(Self {
+            broker,
+            addresses,
+            sessions: RefCell::default(),
+            sessions_made: Cell::new(0),
+            budget: Rc::default(),
+            input: RefCell::new(vec![0; connection::INPUT_BYTES]),
+            header: RefCell::default(),
+            is_stopping: Cell::new(false),
+            session_ended: Signal::default(),
+        })
+    }
+
+    /// `place` is held until the connection has closed.
+    pub fn serve(self: &Rc<Self>, stream: TcpStream, place: Arc<()>) {
+        self.broker.catch_up();
+        let number = self.sessions_made.replace(self.sessions_made.get() + 1);
+        let id = ConnectionId { shard: self.broker.home(), number };
+        let session = Session::new(
+            id,
+            stream,
+            &self.addresses,
+            self.budget.clone(),
+            self.broker.now().uptime,
+        );
+        // It fails only if the client has gone already.
+        let Some(session) = session.ok().filter(|_| !self.is_stopping.get()).map(Rc::new) else {
+            return;
+        };
+        self.sessions.borrow_mut().insert(number, session.clone());
+        let (remoting, reader) = (self.clone(), session.clone());
+        runtime::spawn(async move { remoting.read_requests(&reader).await });
+        let remoting = self.clone();
+        runtime::spawn(async move {
+            session.write_replies().await;
+            // Again, for a heartbeat that was still on its way when reading ended.
+            remoting.disconnect(&session);
+            remoting.sessions.borrow_mut().remove(&number);
+            remoting.session_ended.raise();
+            drop(place);
+        });
+    }
+
+    fn disconnect(&self, session: &Session) {
+        if session.is_known_to_shards.get() {
+            self.broker.disconnect(session.id);
+        }
+    }
+
+    fn session(&self, connection: ConnectionId) -> Option<Rc<Session>> {
+        self.sessions.borrow().get(&connection.number).cloned()
+    }
+
+    pub fn close_silent_connections(&self) {
+        self.broker.catch_up();
+        let now = self.broker.now().uptime;
+        let sessions = self.sessions.borrow();
+        sessions
+            .values()
+            .filter(|session| session.last_heard.get() + SILENCE_LIMIT <= now)
+            .for_each(|session| session.abort());
+    }
+
+    /// Takes no more requests, and returns when those in hand are answered and all is logged.
+    pub async fn stop(&self) {
+        self.is_stopping.set(true);
+        self.sessions.borrow().values().for_each(|session| session.stop_reading());
+        // It fails only if the shard is gone, and then there is nothing to wait for.
+        let _ = self.broker.stop().await;
+        while !self.sessions.borrow().is_empty() {
+            self.session_ended.wait().await;
+        }
+        let _ = self.broker.stop().await;
+    }
+}

@@ -1,0 +1,21 @@
+//! Requests from the broker to a client.
+
+use super::Remoting;
+use crate::broker::{ConnectionId, Notice};
+use crate::wire::codes::request as code;
+use crate::wire::frame::{FrameWriter, Head};
+
+impl Remoting {
+    pub fn deliver(&self, connection: ConnectionId, notice: Notice) {
+        let Some(session) = self.session(connection) else { return };
+        let one_way = |code| Head::one_way(session.encoding.get(), code, 0);
+        match notice {
+            Notice::Rebalance { group } => session.queue(|out| {
+                FrameWriter::new(out, one_way(code::REBALANCE))
+                    .field("consumerGroup", &group)
+                    .finish(&[]);
+            }),
+            Notice::CheckTransaction { .. } | Notice::Reply { .. } => {}
+        }
+    }
+}

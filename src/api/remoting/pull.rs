@@ -1,0 +1,92 @@
+//! Pulls, and the offsets that consumers keep on the broker.
+
+use super::request::Request;
+use super::response::{Answer, Response};
+use crate::broker::filter::Filter;
+use crate::broker::pull::{PullRequest, PullStatus, Pulled};
+use crate::model::QueueOffset;
+use crate::wire::codes::response as code;
+use std::time::Duration;
+
+const COMMITS_OFFSET: i32 = 1;
+const MAY_BE_HELD: i32 = 2;
+const HAS_SUBSCRIPTION: i32 = 4;
+const DEFAULT_MAX_BYTES: usize = 256 << 10;
+
+pub(super) async fn pull(request: Request) -> Answer {
+    let group = request.broker.group(request.text("consumerGroup")?).await?;
+    group.check_may_consume()?;
+    let topic = request.topic()?;
+    topic.check_readable()?;
+    let flags: i32 = request.optional("sysFlag")?.unwrap_or(0);
+    let field = |name| request.header.field(name).unwrap_or("");
+    let filter = if flags & HAS_SUBSCRIPTION != 0 {
+        Filter::parse(field("expressionType"), field("subscription"))?
+    } else {
+        let version = request.optional("subVersion")?.unwrap_or(0);
+        request.broker.registered_filter(&group.group_name, &topic.name, version)?
+    };
+    // Clients use a negative number for "none".
+    let natural = |name| {
+        Ok::<_, Response>(
+            request.optional::<i64>(name)?.and_then(|value| u64::try_from(value).ok()),
+        )
+    };
+    let from: i64 = request.required("queueOffset")?;
+    let pull = PullRequest {
+        connection: request.session.id,
+        group: group.group_name.clone(),
+        key: topic.queue_below(request.required("queueId")?, topic.config.read_queues)?,
+        from: QueueOffset(from.max(0).cast_unsigned()),
+        max_messages: request.required::<usize>("maxMsgNums")?.max(1),
+        max_bytes: natural("maxMsgBytes")?
+            .filter(|&bytes| bytes > 0)
+            .map_or(DEFAULT_MAX_BYTES, |bytes| bytes as usize),
+        filter,
+        commit: natural("commitOffset")?.filter(|_| flags & COMMITS_OFFSET != 0).map(QueueOffset),
+        hold: Duration::from_millis(
+            natural("suspendTimeoutMillis")?.filter(|_| flags & MAY_BE_HELD != 0).unwrap_or(0),
+        ),
+    };
+    let from = pull.from;
+    let mut pulled = request.broker.pull(pull).await?;
+    if request.session.is_backlogged() && pulled.status == PullStatus::Found {
+        // The client asks again once it has read what waits for it.
+        pulled = Pulled { status: PullStatus::NoMatch, records: Vec::new(), next: from, ..pulled };
+    }
+    let (code, remark) = match pulled.status {
+        PullStatus::Found => (code::SUCCESS, "FOUND"),
+        PullStatus::NothingNew => (code::PULL_NOTHING_NEW, "no new message"),
+        PullStatus::NoMatch => (code::PULL_AGAIN, "no message to return; pull again"),
+        PullStatus::OffsetMoved => (code::PULL_OFFSET_MOVED, "the offset is outside the queue"),
+    };
+    Ok(Response::new(code, remark)
+        .number("nextBeginOffset", pulled.next.0)
+        .number("minOffset", pulled.range.start.0)
+        .number("maxOffset", pulled.range.end.0)
+        .number("suggestWhichBrokerId", 0)
+        .body(pulled.records))
+}
+
+pub(super) async fn read_offset(request: Request) -> Answer {
+    let group = request.text("consumerGroup")?;
+    let offset = match request.broker.committed_offset(group.into(), request.queue()?).await? {
+        (Some(committed), _) => committed,
+        // As in RocketMQ, a new group starts a queue that is still whole from its beginning. Else
+        // a consumer would miss what was sent while it was starting.
+        (None, QueueOffset(0)) if request.optional("setZeroIfNotFound")?.unwrap_or(true) => {
+            QueueOffset(0)
+        }
+        (None, _) => {
+            return Err(Response::new(code::NOT_FOUND, "the group has no offset in this queue"));
+        }
+    };
+    Ok(Response::success().number("offset", offset.0))
+}
+
+pub(super) async fn commit_offset(request: Request) -> Answer {
+    let (key, offset) = (request.queue()?, QueueOffset(request.required("commitOffset")?));
+    let group = request.broker.group(request.text("consumerGroup")?).await?;
+    request.broker.commit_offset(group.group_name.clone(), key, offset).await?;
+    Ok(Response::success())
+}

@@ -1,0 +1,125 @@
+//! Replies, and the codes of the broker's errors.
+
+use super::request::Caller;
+use super::session::Session;
+use crate::broker::BrokerError;
+use crate::store::Refusal;
+use crate::wire::bodies::MessageQueue;
+use crate::wire::codes::response as code;
+use crate::wire::frame::{self, FrameWriter, Head};
+use bytes::Bytes;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+const REMARK_CHARS: usize = 1024;
+/// Leaves room for the header in the largest frame that a client takes.
+const BODY_BYTES: usize = frame::MAX_BYTES - (1 << 20);
+
+/// Both sides are sent alike; the error side lets a handler leave early with `?`.
+pub(super) type Answer = Result<Response, Response>;
+
+enum Field {
+    Number(i64),
+    Text(String),
+}
+
+#[derive(Default)]
+pub(super) struct Response {
+    code: i32,
+    remark: String,
+    fields: Vec<(&'static str, Field)>,
+    body: Vec<Bytes>,
+}
+
+impl Response {
+    pub fn success() -> Self {
+        Self::default()
+    }
+
+    pub fn new(code: i32, remark: impl AsRef<str>) -> Self {
+        Self {
+            code,
+            remark: remark.as_ref().chars().take(REMARK_CHARS).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Compact, which the Go client's parser relies on.
+    pub fn json(body: &impl Serialize) -> Self {
+        Self::success().body(vec![serde_json::to_vec(body).expect("all keys are strings").into()])
+    }
+
+    /// `{"offsetTable":{QUEUE:value},…}`. Objects as keys are not JSON, but Java's tools expect them.
+    pub fn offset_table(rows: impl IntoIterator<Item = (MessageQueue, Value)>) -> Self {
+        let rows: Vec<_> =
+            rows.into_iter().map(|(queue, value)| format!("{}:{value}", json!(queue))).collect();
+        Self::success().body(vec![format!("{{\"offsetTable\":{{{}}}}}", rows.join(",")).into()])
+    }
+
+    /// Clients read every number as a Java `long`, so larger ones are capped.
+    pub fn number(mut self, name: &'static str, value: impl TryInto<i64>) -> Self {
+        self.fields.push((name, Field::Number(value.try_into().unwrap_or(i64::MAX))));
+        self
+    }
+
+    pub fn text(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        self.fields.push((name, Field::Text(value.into())));
+        self
+    }
+
+    /// The parts are sent end to end.
+    pub fn body(self, body: Vec<Bytes>) -> Self {
+        Self { body, ..self }
+    }
+
+    pub fn send(self, session: &Session, caller: Caller) {
+        let body_bytes: usize = self.body.iter().map(Bytes::len).sum();
+        if body_bytes > BODY_BYTES {
+            let remark = format!("the answer takes {body_bytes} bytes, more than a frame holds");
+            return Self::new(code::ERROR, remark).send(session, caller);
+        }
+        if caller.wants_reply {
+            session.queue(|out| {
+                let head = Head {
+                    remark: &self.remark,
+                    ..Head::response(caller.encoding, self.code, caller.opaque)
+                };
+                let frame =
+                    self.fields.iter().fold(
+                        FrameWriter::new(out, head),
+                        |frame, field| match field {
+                            (name, Field::Number(number)) => frame.number(name, *number),
+                            (name, Field::Text(text)) => frame.field(name, text),
+                        },
+                    );
+                frame.finish_with(|out| {
+                    out.reserve(body_bytes);
+                    self.body.iter().for_each(|part| out.extend_from_slice(part));
+                });
+            });
+        }
+    }
+}
+
+impl From<BrokerError> for Response {
+    fn from(error: BrokerError) -> Self {
+        use BrokerError as E;
+        let code = match &error {
+            E::BadName(_) | E::BadParameter(_) | E::Refused(Refusal::NoQueue(_)) => {
+                code::INVALID_PARAMETER
+            }
+            E::BadMessage(_) | E::Refused(Refusal::TooLarge { .. }) => code::ILLEGAL_MESSAGE,
+            E::BadFilter(_) => code::BAD_FILTER,
+            E::NoTopic(_) | E::Refused(Refusal::NoTopic) => code::NO_TOPIC,
+            E::NoGroup(_) => code::NO_GROUP,
+            E::NoPermission(_) | E::Refused(Refusal::NotWritable) => code::NO_PERMISSION,
+            E::NoSubscription { .. } => code::NO_SUBSCRIPTION,
+            E::StaleSubscription(_) => code::STALE_SUBSCRIPTION,
+            E::NotSupported(_) => code::NOT_SUPPORTED,
+            E::Limit { .. } => code::BUSY,
+            E::Refused(Refusal::DiskFull) | E::Stopping => code::UNAVAILABLE,
+            E::NotFound(_) | E::Expired | E::ReadFailed(_) => code::ERROR,
+        };
+        Self::new(code, error.to_string())
+    }
+}

@@ -1,0 +1,161 @@
+//! Sends. They have no task of their own: a ticket finds the connection again when the outcome is known.
+
+use super::Remoting;
+use super::request::{Caller, missing, parse};
+use super::response::Response;
+use super::routes::AUTO_CREATE_QUEUES;
+use super::session::Session;
+use crate::broker::send::{SendRequest, Sent, Ticket};
+use crate::broker::{Broker, BrokerError, BrokerResult};
+use crate::wire::codes::{request, response};
+use crate::wire::frame::{FrameWriter, Head};
+use crate::wire::header::Header;
+use crate::wire::offset_id;
+
+/// A record's fixed part and its bookkeeping, so that tiny sends cannot pile up without bound.
+const SEND_CREDIT: usize = 256;
+
+pub(super) fn is_send(code: i32) -> bool {
+    matches!(code, request::SEND | request::SEND_SHORT | request::SEND_BATCH)
+}
+
+/// Code 10 has long field names, and 310 and 320 have letters; one pass takes either.
+#[derive(Default)]
+pub(super) struct SendFields<'a> {
+    topic: Option<&'a str>,
+    default_queues: Option<&'a str>,
+    queue: Option<&'a str>,
+    sys_flag: Option<&'a str>,
+    born_time: Option<&'a str>,
+    user_flag: Option<&'a str>,
+    properties: Option<&'a str>,
+    reconsume_count: Option<&'a str>,
+    is_batch: Option<&'a str>,
+}
+
+impl<'a> SendFields<'a> {
+    pub fn of(header: &'a Header) -> Self {
+        let mut fields = Self::default();
+        for (name, value) in header.fields() {
+            *match name {
+                "b" | "topic" => &mut fields.topic,
+                "d" | "defaultTopicQueueNums" => &mut fields.default_queues,
+                "e" | "queueId" => &mut fields.queue,
+                "f" | "sysFlag" => &mut fields.sys_flag,
+                "g" | "bornTimestamp" => &mut fields.born_time,
+                "h" | "flag" => &mut fields.user_flag,
+                "i" | "properties" => &mut fields.properties,
+                "j" | "reconsumeTimes" => &mut fields.reconsume_count,
+                "m" | "batch" => &mut fields.is_batch,
+                _ => continue,
+            } = Some(value);
+        }
+        fields
+    }
+
+    pub fn request(
+        &self,
+        session: &Session,
+        code: i32,
+        body: &'a [u8],
+    ) -> Result<SendRequest<'a>, Response> {
+        Ok(SendRequest {
+            topic: self.topic.ok_or_else(|| missing("topic"))?,
+            queue: parse("queueId", self.queue)?.unwrap_or(-1),
+            user_flag: parse("flag", self.user_flag)?.unwrap_or(0),
+            sys_flag: parse("sysFlag", self.sys_flag)?.unwrap_or(0),
+            born_time: parse("bornTimestamp", self.born_time)?.unwrap_or(0),
+            born_host: session.peer,
+            store_host: session.store_host,
+            reconsume_count: parse("reconsumeTimes", self.reconsume_count)?.unwrap_or(0),
+            properties: self.properties.unwrap_or(""),
+            body,
+            // The C++ client sends its batches as code 310.
+            is_batch: code == request::SEND_BATCH || matches!(self.is_batch, Some("true" | "1")),
+        })
+    }
+}
+
+/// A topic to create before a send is tried again.
+pub(super) struct MissingTopic {
+    name: String,
+    queues: u32,
+    caller: Caller,
+    frame_bytes: usize,
+}
+
+impl MissingTopic {
+    /// If that fails, it answers the send and returns the length of its frame, to be skipped.
+    pub async fn create(self, broker: &Broker, session: &Session) -> usize {
+        session.take_credit(0);
+        let created = broker.ensure_topic(&self.name, self.queues).await;
+        let skipped = created.err().map_or(0, |error| {
+            Response::from(error).send(session, self.caller);
+            self.frame_bytes
+        });
+        session.return_credit(0);
+        skipped
+    }
+}
+
+pub(super) fn start(
+    broker: &Broker,
+    session: &Session,
+    header: &Header,
+    body: &[u8],
+    frame_bytes: usize,
+) -> Option<MissingTopic> {
+    let (caller, fields) = (Caller::of(header), SendFields::of(header));
+    let credit = frame_bytes + SEND_CREDIT;
+    let ticket = Ticket { connection: session.id, request: caller.pack(), credit: credit as u32 };
+    match fields.request(session, header.code, body).map(|request| broker.send(&request, ticket)) {
+        Ok(Ok(())) => session.take_credit(credit),
+        Ok(Err(BrokerError::NoTopic(name))) if broker.settings().auto_create => {
+            let asked = fields
+                .default_queues
+                .and_then(|count| count.parse().ok())
+                .filter(|&count| count > 0);
+            let queues = asked.unwrap_or(AUTO_CREATE_QUEUES).min(AUTO_CREATE_QUEUES);
+            return Some(MissingTopic { name, queues, caller, frame_bytes });
+        }
+        Ok(Err(error)) => Response::from(error).send(session, caller),
+        Err(failure) => failure.send(session, caller),
+    }
+    None
+}
+
+impl Remoting {
+    pub fn answer_send(&self, ticket: Ticket, outcome: BrokerResult<Sent>) {
+        let Some(session) = self.session(ticket.connection) else { return };
+        let caller = Caller::unpack(ticket.request);
+        match outcome {
+            Ok(sent) if caller.wants_reply => {
+                session.queue(|out| write_sent(out, &session, caller, &sent))
+            }
+            Ok(_) => {}
+            Err(error) => Response::from(error).send(&session, caller),
+        }
+        session.return_credit(ticket.credit as usize);
+    }
+}
+
+fn write_sent(out: &mut Vec<u8>, session: &Session, caller: Caller, sent: &Sent) {
+    let write_ids = |out: &mut Vec<u8>| {
+        for position in sent.positions() {
+            offset_id::write(out, session.store_host, position);
+            out.push(b',');
+        }
+        out.pop();
+    };
+    let mut frame =
+        FrameWriter::new(out, Head::response(caller.encoding, response::SUCCESS, caller.opaque))
+            .plain_field("msgId", write_ids)
+            .number("queueId", sent.queue.0)
+            .number("queueOffset", sent.stamp.queue_offset.0)
+            .field("MSG_REGION", "DefaultRegion")
+            .field("TRACE_ON", "true");
+    if let Some(key) = str::from_utf8(&sent.unique_key).ok().filter(|key| !key.is_empty()) {
+        frame = frame.field("transactionId", key);
+    }
+    frame.finish(&[]);
+}

@@ -1,0 +1,130 @@
+//! Administration of topics.
+
+use super::request::Request;
+use super::response::{Answer, Response};
+use crate::broker::catalog::{Catalog, Topic, TopicConfig, change_attributes};
+use crate::model::QueueOffset;
+use serde_json::{Map, Value, json};
+use std::collections::BTreeSet;
+
+pub(super) async fn update(request: Request) -> Answer {
+    let config = TopicConfig {
+        read_queues: request.required("readQueueNums")?,
+        write_queues: request.required("writeQueueNums")?,
+        perm: request.required("perm")?,
+        is_ordered: request.optional("order")?.unwrap_or(false),
+        sys_flag: request.optional("topicSysFlag")?.unwrap_or(0),
+        attributes: Default::default(),
+    };
+    let changes = request.header.field("attributes").unwrap_or("").to_owned();
+    let configure = move |old: Option<&TopicConfig>| {
+        let mut attributes = old.map(|old| old.attributes.clone()).unwrap_or_default();
+        let changes = changes.split(',').filter(|change| !change.is_empty());
+        change_attributes(
+            &mut attributes,
+            changes.map(|change| change.split_once('=').unwrap_or((change, ""))),
+        )?;
+        Ok(TopicConfig { attributes, ..config })
+    };
+    request.broker.put_topic(request.text("topic")?, configure).await?;
+    Ok(Response::success())
+}
+
+/// Is a request that names a cluster meant for this one?
+fn is_for_our_cluster(request: &Request, field: &str) -> bool {
+    request
+        .header
+        .field(field)
+        .is_none_or(|name| name.is_empty() || name == request.broker.settings().cluster)
+}
+
+pub(super) async fn delete(request: Request) -> Answer {
+    if is_for_our_cluster(&request, "clusterName") {
+        request.broker.delete_topic(request.text("topic")?).await?;
+    }
+    Ok(Response::success())
+}
+
+pub(super) async fn names(request: Request) -> Answer {
+    let catalog = request.broker.catalog();
+    let is_ours = is_for_our_cluster(&request, "cluster");
+    let names: Vec<_> = catalog.topics().filter(|_| is_ours).map(|topic| &topic.name).collect();
+    Ok(Response::json(&json!({ "topicList": names })))
+}
+
+fn describe(topic: &Topic) -> Value {
+    json!({
+        "topicName": topic.name,
+        "readQueueNums": topic.config.read_queues,
+        "writeQueueNums": topic.config.write_queues,
+        "perm": topic.config.perm,
+        "topicFilterType": "SINGLE_TAG",
+        "topicSysFlag": topic.config.sys_flag,
+        "order": topic.config.is_ordered,
+        "attributes": topic.config.attributes,
+    })
+}
+
+/// A tool that reads a list in pages starts again if this changes between them.
+pub(super) fn data_version(catalog: &Catalog) -> Value {
+    json!({ "counter": catalog.changes, "stateVersion": 0, "timestamp": 0 })
+}
+
+pub(super) async fn config(request: Request) -> Answer {
+    Ok(Response::json(&describe(&*request.topic()?)))
+}
+
+pub(super) async fn all_configs(request: Request) -> Answer {
+    let (first, count) = request.page("topicSeq", "maxTopicNum")?;
+    let catalog = request.broker.catalog();
+    let page = catalog.topics().skip(first).take(count);
+    let table: Map<_, _> = page.map(|topic| (topic.name.to_string(), describe(topic))).collect();
+    let body = json!({ "topicConfigTable": table, "dataVersion": data_version(&catalog) });
+    Ok(Response::json(&body).number("totalTopicNum", catalog.topics().len()))
+}
+
+impl Request {
+    /// The store time of the message before `offset`; 0 if there is none.
+    pub async fn time_before(
+        &self,
+        topic: &Topic,
+        queue: i32,
+        offset: QueueOffset,
+    ) -> Result<i64, Response> {
+        let Some(last) = offset.0.checked_sub(1) else { return Ok(0) };
+        Ok(self
+            .broker
+            .store_time(topic.queue(queue.into())?, QueueOffset(last))
+            .await?
+            .unwrap_or(0))
+    }
+}
+
+pub(super) async fn stats(request: Request) -> Answer {
+    let topic = request.topic()?;
+    let mut rows = Vec::new();
+    for (queue, state) in
+        (0..).zip(request.broker.queue_states(topic.id, topic.config.queues(), None).await?)
+    {
+        let stats = json!({
+            "minOffset": state.range.start,
+            "maxOffset": state.range.end,
+            "lastUpdateTimestamp": request.time_before(&topic, queue, state.range.end).await?,
+        });
+        rows.push((request.message_queue(&topic.name, queue), stats));
+    }
+    Ok(Response::offset_table(rows))
+}
+
+pub(super) async fn groups(request: Request) -> Answer {
+    let topic = request.topic()?;
+    let mut names = BTreeSet::from_iter(request.broker.groups_with_offsets(topic.id).await?);
+    let catalog = request.broker.catalog();
+    let is_subscribed = |group: &str| {
+        catalog.subscriptions(group).is_some_and(|all| all.contains_key(&*topic.name))
+    };
+    names.extend(
+        catalog.groups().map(|group| &group.group_name).filter(|name| is_subscribed(name)).cloned(),
+    );
+    Ok(Response::json(&json!({ "groupList": names })))
+}

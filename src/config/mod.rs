@@ -1,0 +1,97 @@
+//! The settings of `ringmq serve`. A flag wins over a variable, and a variable over the file.
+
+mod file;
+mod values;
+
+pub use file::with_file_defaults;
+pub use values::Advertise;
+
+use clap::{ArgAction, Args, ValueEnum};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Ack {
+    /// After the message is synced to disk
+    Durable,
+    /// After the direct write; a sync follows within 100 ms
+    Written,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct ServeConfig {
+    /// Folder of the store
+    #[arg(long, default_value = "./ringmq-data", value_name = "DIR")]
+    pub data_dir: PathBuf,
+
+    /// Address of every port
+    #[arg(long, default_value = "127.0.0.1", value_name = "IP")]
+    pub listen: IpAddr,
+
+    /// Address given out in routes [default: the address that the client dialled]
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub advertise: Option<Advertise>,
+
+    /// Port for routes; 0 picks a free one
+    #[arg(long, default_value = "9876", value_name = "PORT")]
+    pub namesrv_port: u16,
+
+    /// Port for messages and administration; 0 picks a free one
+    #[arg(long, default_value = "10911", value_name = "PORT")]
+    pub broker_port: u16,
+
+    /// Reserved: the gRPC API is not served
+    #[arg(long, hide = true)]
+    pub grpc_port: Option<u16>,
+
+    /// Reserved: HTTP is not served
+    #[arg(long, hide = true)]
+    pub http_port: Option<u16>,
+
+    /// Number of executors [default: all the CPUs that the process may use]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub cores: Option<u16>,
+
+    /// Pin each executor to a CPU, and spin instead of sleeping between messages
+    #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1,
+          action = ArgAction::Set, value_name = "BOOL", value_parser = values::switch)]
+    pub busy_poll: bool,
+
+    /// When a send is acknowledged
+    #[arg(long, default_value = "durable", ignore_case = true)]
+    pub ack: Ack,
+
+    /// Size of a log file, from 256KiB to 2GiB; a message must fit in one
+    #[arg(long, default_value = "64MiB", value_name = "SIZE", value_parser = values::segment_size)]
+    pub segment_size: u32,
+
+    /// Delete messages older than this, consumed or not
+    #[arg(long, default_value = "72h", value_name = "TIME", value_parser = values::duration)]
+    pub retention: Duration,
+
+    /// Also delete the oldest segments when the log is larger than this
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    pub retention_size: Option<u64>,
+
+    /// Also delete the oldest segments when the disk is fuller than this, such as 85%
+    #[arg(long, value_name = "SHARE", value_parser = values::share)]
+    pub retention_disk: Option<f64>,
+
+    /// Create topics and groups on first use
+    #[arg(long, default_value = "true", default_missing_value = "true", num_args = 0..=1,
+          action = ArgAction::Set, value_name = "BOOL", value_parser = values::switch)]
+    pub auto_create: bool,
+
+    /// Name of the cluster
+    #[arg(long, default_value = "DefaultCluster", value_name = "NAME", value_parser = values::name)]
+    pub cluster: String,
+
+    /// Name of this broker
+    #[arg(long, default_value = "broker-a", value_name = "NAME", value_parser = values::name)]
+    pub broker_name: String,
+
+    /// TOML file whose keys are these flags, such as `retention = "24h"`
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}

@@ -1,0 +1,107 @@
+//! Sizes, times and addresses as people write them.
+
+use bytesize::ByteSize;
+use std::net::{IpAddr, SocketAddr};
+use std::str::FromStr;
+use std::time::Duration;
+
+const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=2 << 30;
+const SEGMENT_STEP_BYTES: u64 = 4096;
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+const NAME_BYTES: usize = 100;
+
+pub fn size(text: &str) -> Result<u64, String> {
+    let parsed = text.trim().parse::<ByteSize>().ok().filter(|size| size.0 > 0);
+    parsed.map(|size| size.0).ok_or("write a size above zero, such as 64MiB or 10GB".into())
+}
+
+pub fn segment_size(text: &str) -> Result<u32, String> {
+    let bytes = Some(size(text)?).filter(|bytes| SEGMENT_BYTES.contains(bytes));
+    bytes
+        .map(|bytes| bytes.next_multiple_of(SEGMENT_STEP_BYTES) as u32)
+        .ok_or("a segment has 256KiB to 2GiB".into())
+}
+
+pub fn duration(text: &str) -> Result<Duration, String> {
+    let parsed = humantime::parse_duration(text.trim())
+        .ok()
+        .filter(|time| !time.is_zero() && *time <= LONGEST);
+    parsed.ok_or("write a time above zero and up to 100 years, such as 90s, 72h or 7d".into())
+}
+
+pub fn share(text: &str) -> Result<f64, String> {
+    let percent =
+        text.trim().strip_suffix('%').and_then(|number| number.trim().parse::<f64>().ok());
+    let percent = percent.filter(|percent| *percent > 0.0 && *percent < 100.0);
+    percent
+        .map(|percent| percent / 100.0)
+        .ok_or("write a share between 0% and 100%, such as 85%".into())
+}
+
+pub fn switch(text: &str) -> Result<bool, String> {
+    text.trim().to_ascii_lowercase().parse().map_err(|_| "write true or false".into())
+}
+
+/// Such names stand in message properties and in space-separated handles.
+pub fn name(text: &str) -> Result<String, String> {
+    let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.');
+    let is_name = (1..=NAME_BYTES).contains(&text.len()) && text.chars().all(is_legal);
+    is_name.then(|| text.into()).ok_or(format!("write 1 to {NAME_BYTES} letters, digits and _ - ."))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Advertise {
+    pub host: String,
+    pub port: Option<u16>,
+}
+
+impl FromStr for Advertise {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (ip, port) = match text.parse::<SocketAddr>() {
+            Ok(address) => (Some(address.ip()), Some(address.port())),
+            Err(_) => (text.trim_matches(['[', ']']).parse::<IpAddr>().ok(), None),
+        };
+        let wrong = || "write a host or host:port that clients can reach".to_owned();
+        match (ip, text.split_once(':')) {
+            (Some(ip), _) if ip.is_unspecified() => Err(wrong()),
+            (Some(ip), _) => Ok(Self { host: ip.to_string(), port }),
+            (None, Some((host, port))) => Ok(Self {
+                host: name(host).map_err(|_| wrong())?,
+                port: Some(port.parse().map_err(|_| wrong())?),
+            }),
+            (None, None) => Ok(Self { host: name(text).map_err(|_| wrong())?, port: None }),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_times_and_shares_are_read_as_people_write_them() {
+        assert_eq!(size("64MiB"), Ok(64 << 20));
+        assert_eq!(size("10 gb"), Ok(10_000_000_000));
+        assert_eq!(segment_size("1MB"), Ok(1_003_520));
+        assert_eq!(duration("1h 30m"), Ok(Duration::from_secs(5400)));
+        assert_eq!(share("85%"), Ok(0.85));
+    }
+
+    #[test]
+    fn a_value_that_could_be_misread_is_refused() {
+        assert!(duration("72").is_err());
+        assert!(share("0.85").is_err());
+        assert!(segment_size("64").is_err());
+        assert!("0.0.0.0".parse::<Advertise>().is_err());
+    }
+
+    #[test]
+    fn an_advertised_address_may_have_a_port() {
+        let advertised = |host: &str, port| Ok(Advertise { host: host.into(), port });
+        assert_eq!("mq.example:7000".parse(), advertised("mq.example", Some(7000)));
+        assert_eq!("[::1]:7000".parse(), advertised("::1", Some(7000)));
+        assert_eq!("::1".parse(), advertised("::1", None));
+    }
+}

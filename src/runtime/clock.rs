@@ -1,0 +1,24 @@
+//! The real clocks.
+
+use crate::model::Now;
+use std::time::{Duration, Instant, SystemTime};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    started: Instant,
+}
+
+impl Clock {
+    pub fn start() -> Self {
+        Self { started: Instant::now() }
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn now(&self) -> Now {
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
+        Now { wall, uptime: self.uptime() }
+    }
+}

@@ -1,0 +1,17 @@
+//! Executors, sockets, the log's file and clocks. glommio's quirks end here.
+
+mod alarm;
+mod clock;
+mod executor;
+mod log_file;
+mod preflight;
+mod signal;
+mod socket;
+
+pub use alarm::{Alarm, AlarmClock};
+pub use clock::Clock;
+pub use executor::{ExecutorSettings, spawn, spawn_helper, start_executor, yield_now};
+pub use log_file::LogFile;
+pub use preflight::{RuntimeError, allowed_cpus, check_direct_io, prepare_process};
+pub use signal::Signal;
+pub use socket::Socket;

@@ -1,0 +1,94 @@
+//! What the process needs from the machine, checked first: glommio would panic, or stay silent.
+
+use rustix::fs::OFlags;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::io;
+use std::path::{Path, PathBuf};
+
+/// glommio refuses to start with less.
+const LOCKED_BYTES_NEEDED: u64 = 512 << 10;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RuntimeError {
+    #[error(
+        "the kernel refused io_uring: {0}; run on Linux 5.14 or later, check the sysctl \
+         kernel.io_uring_disabled, and in a container use a seccomp profile that allows \
+         io_uring_setup, io_uring_enter and io_uring_register"
+    )]
+    IoUring(io::Error),
+    #[error(
+        "the limit on locked memory is {} KiB, and io_uring needs {} KiB or more; raise it with \
+         `ulimit -l 8192`, systemd's LimitMEMLOCK=8M or Docker's --ulimit memlock=8388608",
+        .0 >> 10, LOCKED_BYTES_NEEDED >> 10
+    )]
+    LockedMemory(u64),
+    #[error(
+        "the file system under {} refused direct I/O: {source}; choose a --data-dir on one that \
+         supports O_DIRECT, such as XFS or ext4", path.display()
+    )]
+    DirectIo { path: PathBuf, source: io::Error },
+    #[error("cannot write in {}: {source}; check its permissions, or choose another --data-dir", path.display())]
+    Unwritable { path: PathBuf, source: io::Error },
+    #[error(
+        "cannot start an executor: {0}; raise the limits on locked memory and open files, or lower --cores"
+    )]
+    Executor(String),
+}
+
+/// Raises a soft limit as far as it may go, and returns it.
+fn raise_limit(resource: Resource) -> u64 {
+    let limit = getrlimit(resource);
+    // If this is refused, the old limit is judged instead.
+    let _ = setrlimit(resource, Rlimit { current: limit.maximum, ..limit });
+    getrlimit(resource).current.unwrap_or(u64::MAX)
+}
+
+/// Returns how many descriptors the process may open.
+pub fn prepare_process() -> Result<u64, RuntimeError> {
+    let locked_bytes = raise_limit(Resource::Memlock);
+    if locked_bytes < LOCKED_BYTES_NEEDED {
+        return Err(RuntimeError::LockedMemory(locked_bytes));
+    }
+    let mut parameters = rustix::io_uring::io_uring_params::default();
+    // SAFETY: the parameters are all zero, so they name no descriptor and no memory.
+    let ring = unsafe { rustix::io_uring::io_uring_setup(2, &mut parameters) };
+    ring.map_err(|error| RuntimeError::IoUring(error.into()))?;
+    keep_freed_slabs();
+    Ok(raise_limit(Resource::Nofile))
+}
+
+/// The tail cache frees a slab for each that it takes. glibc would return every one to the kernel,
+/// and the next would cost a page fault per 4 KiB.
+fn keep_freed_slabs() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `mallopt` takes two integers and only changes the allocator's thresholds.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 32 << 20);
+    }
+}
+
+pub fn check_direct_io(folder: &Path) -> Result<(), RuntimeError> {
+    let path = folder.to_owned();
+    let probe = match tempfile::tempfile_in(folder) {
+        Ok(probe) => probe,
+        Err(source) => return Err(RuntimeError::Unwritable { path, source }),
+    };
+    if let Err(error) = rustix::fs::fcntl_setfl(&probe, OFlags::DIRECT) {
+        return Err(RuntimeError::DirectIo { path, source: error.into() });
+    }
+    if rustix::fs::statfs(folder).is_ok_and(|stats| stats.f_type == libc::TMPFS_MAGIC) {
+        tracing::warn!(
+            ?path,
+            "the data folder is on tmpfs: nothing reaches a disk, and a reboot loses it all"
+        );
+    }
+    Ok(())
+}
+
+/// The CPUs that this process may run on.
+pub fn allowed_cpus() -> Vec<usize> {
+    let allowed = rustix::thread::sched_getaffinity(None);
+    let is_allowed = |cpu: &usize| allowed.as_ref().map_or(*cpu == 0, |set| set.is_set(*cpu));
+    (0..rustix::thread::CpuSet::MAX_CPU).filter(is_allowed).collect()
+}

@@ -1,0 +1,106 @@
+//! Runs the commit role on an executor.
+
+use super::fail;
+use super::post::{CommitMail, KeeperMail, Post};
+use crate::broker::Mail;
+use crate::disk::DiskError;
+use crate::model::LogPosition;
+use crate::runtime::{self, Alarm, Clock, LogFile};
+use crate::store::{AckMode, CommitOutput, Committer, Layout};
+use flume::Receiver;
+use futures_lite::StreamExt;
+use std::io;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+pub(super) struct CommitDriver {
+    pub committer: Committer,
+    pub inbox: Receiver<CommitMail>,
+    pub alarm: Alarm,
+    pub post: Post,
+    pub layout: Layout,
+    pub ack: AckMode,
+    pub clock: Clock,
+}
+
+/// After a failed write or sync nobody knows what is on disk, and a second sync could succeed
+/// without having saved it. So nothing more is acknowledged; a restart finds out.
+fn stop_on_failure<T>(
+    result: io::Result<T>,
+    operation: &'static str,
+    path: impl FnOnce() -> PathBuf,
+) -> T {
+    result.unwrap_or_else(|source| fail(DiskError::at(operation, &path())(source)))
+}
+
+impl CommitDriver {
+    pub async fn run(mut self) {
+        let mut arrivals = self.inbox.clone().into_stream();
+        let mut base = self.committer.open_segment();
+        let mut file = self.open(base).await;
+        let (mut first, mut is_stopping) = (None, false);
+        loop {
+            for mail in first.take().into_iter().chain(self.inbox.try_iter()) {
+                match mail {
+                    CommitMail::Input(input) => self.committer.handle(input),
+                    CommitMail::Alarm => {}
+                    CommitMail::SyncDone => self.committer.sync_done(self.clock.now()),
+                    CommitMail::Stop => is_stopping = true,
+                }
+            }
+            let now = self.clock.now();
+            if self.committer.poll_sync(now) {
+                let (file, post, path) =
+                    (file.clone(), self.post.clone(), self.layout.segment(base));
+                runtime::spawn(async move {
+                    stop_on_failure(file.sync().await, "sync", || path);
+                    post.to_commit(CommitMail::SyncDone);
+                });
+            }
+            let write = self.committer.poll_write(now);
+            self.deliver();
+            if let Some(write) = write {
+                let fill = |buffer: &mut [u8]| self.committer.fill(buffer);
+                let written = file.write(write.offset, write.length, write.sync, fill).await;
+                stop_on_failure(written, "write", || self.layout.segment(base));
+                self.committer.write_done(self.clock.now());
+                self.deliver();
+                if self.committer.open_segment() != base {
+                    base = self.committer.open_segment();
+                    file = self.open(base).await;
+                }
+            } else if is_stopping {
+                stop_on_failure(file.sync().await, "sync", || self.layout.segment(base));
+                self.committer.finish();
+                self.deliver();
+                return self.post.to_keeper(KeeperMail::Stop);
+            } else {
+                self.alarm.ring_by(self.committer.next_deadline(), now.uptime);
+                first = arrivals.next().await;
+            }
+        }
+    }
+
+    async fn open(&self, base: LogPosition) -> Rc<LogFile> {
+        let path = self.layout.segment(base);
+        Rc::new(stop_on_failure(
+            LogFile::open(&path, self.ack == AckMode::Durable).await,
+            "open",
+            || path,
+        ))
+    }
+
+    fn deliver(&mut self) {
+        for output in self.committer.take_outputs() {
+            match output {
+                CommitOutput::Dispatch(shard, dispatch) => {
+                    self.post.to_shard(shard, Mail::Dispatch(dispatch))
+                }
+                CommitOutput::Outcomes(shard, appends) => {
+                    self.post.to_shard(shard, Mail::Outcomes(appends))
+                }
+                CommitOutput::Keeper(input) => self.post.to_keeper(KeeperMail::Input(input)),
+            }
+        }
+    }
+}

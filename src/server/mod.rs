@@ -1,0 +1,213 @@
+//! `ringmq serve`, from the first check to the last sync.
+
+mod commit_driver;
+mod helpers;
+mod listen;
+mod post;
+mod roles;
+mod shard_driver;
+
+use crate::api::remoting::Addresses;
+use crate::broker::{self, BrokerSettings, Opened};
+use crate::config::{Ack, ServeConfig};
+use crate::disk::{Disk, DiskError, RealDisk};
+use crate::runtime::{self, Clock, RuntimeError};
+use crate::store::{AckMode, Layout, Retention, StoreError, StoreSettings};
+use flume::{Receiver, Sender};
+use listen::Acceptor;
+use post::{CommitMail, Event, Post};
+use roles::Placement;
+use rustix::rand::GetRandomFlags;
+use shard_driver::Control;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use std::fs::{File, TryLockError};
+use std::io::{self, Write};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const TAIL_BYTES: u64 = 64 << 20;
+const FIRST_SEGMENT_FILL_TIME: Duration = Duration::from_millis(80);
+const LOG_LINES_BUFFERED: usize = 4096;
+const MAX_CONNECTIONS: u64 = 65_536;
+/// Connections may not take the descriptors that a segment roll needs.
+const RESERVED_DESCRIPTORS: u64 = 64;
+const DESCRIPTORS_PER_CORE: u64 = 8;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+/// A client that does not read its replies cannot hold up a stop for longer.
+const DRAIN_TIME: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error(transparent)]
+    Runtime(#[from] RuntimeError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("{0}; check its permissions, or choose another --data-dir")]
+    DataFolder(#[from] DiskError),
+    #[error("the data folder {} is in use by another ringmq; stop that one, or choose another --data-dir", .0.display())]
+    InUse(PathBuf),
+    #[error(
+        "cannot listen on {address}: {source}; stop what uses the port, or choose another --listen or {flag}"
+    )]
+    Listen { address: SocketAddr, flag: &'static str, source: io::Error },
+    #[error("cannot start a thread: {0}; raise the limit on processes, or lower --cores")]
+    Thread(io::Error),
+    #[error("the kernel gave no random numbers: {0}")]
+    Random(io::Error),
+}
+
+/// Ends the process at once. What was acknowledged is in the log, and recovery does the rest.
+fn fail(cause: impl std::fmt::Display) -> ! {
+    let _ = writeln!(io::stderr(), "ringmq: {cause}; stopping");
+    std::process::exit(1)
+}
+
+pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
+    let clock = Clock::start();
+    // Lines go through a thread, and are dropped rather than make an executor wait.
+    let appender = tracing_appender::non_blocking::NonBlockingBuilder::default();
+    let (log, _flush_at_exit) =
+        appender.buffered_lines_limit(LOG_LINES_BUFFERED).finish(io::stderr());
+    tracing_subscriber::fmt().with_writer(log).with_target(false).init();
+    // glommio would go on without the executor that panicked.
+    std::panic::set_hook(Box::new(|panic| fail(format_args!("internal error: {panic}"))));
+    let (to_main, events) = flume::unbounded();
+    forward_signals(to_main.clone())?;
+
+    let descriptors = runtime::prepare_process()?;
+    let _lock = lock_data_folder(&config.data_dir)?;
+    runtime::check_direct_io(&config.data_dir)?;
+    let (namesrv, namesrv_address) =
+        listen::bind((config.listen, config.namesrv_port).into(), "--namesrv-port")?;
+    let (broker, broker_address) =
+        listen::bind((config.listen, config.broker_port).into(), "--broker-port")?;
+    if config.grpc_port.or(config.http_port).is_some() {
+        tracing::warn!("--grpc-port and --http-port are not supported: only Remoting is served");
+    }
+
+    let all_cpus = std::thread::available_parallelism().map_or(1, usize::from);
+    let placement = Placement {
+        cores: config.cores.map_or(all_cpus, usize::from),
+        busy_poll: config.busy_poll,
+    };
+    let (layout, settings) =
+        (Layout::new(&config.data_dir), store_settings(config, placement.shards()));
+    let opened = open_store(config, &layout, settings, clock)?;
+    let addresses = addresses(config, broker_address.port());
+    let (post, cores) =
+        roles::start(opened, &placement, &layout, settings.ack, &addresses, to_main, clock)?;
+
+    let reserved = RESERVED_DESCRIPTORS + DESCRIPTORS_PER_CORE * placement.cores as u64;
+    let max_connections = descriptors.saturating_sub(reserved).clamp(8, MAX_CONNECTIONS) as usize;
+    let acceptor = Acceptor { cores: cores.clone(), places: Arc::new(()), max_connections };
+    for (listener, acceptor) in [(namesrv, acceptor.clone()), (broker, acceptor)] {
+        runtime::spawn_helper("accept", move || acceptor.run(&listener))
+            .map_err(ServeError::Thread)?;
+    }
+    // Nobody may be reading, which is no reason to stop.
+    let _ =
+        writeln!(io::stdout(), "ringmq ready namesrv={namesrv_address} broker={broker_address}");
+
+    while events.recv_timeout(SWEEP_INTERVAL).is_err() {
+        cores.iter().for_each(|core| drop(core.send(Control::CloseSilentConnections)));
+    }
+    stop(&post, &cores, &events);
+    Ok(())
+}
+
+fn forward_signals(to_main: Sender<Event>) -> Result<(), ServeError> {
+    let mut signals =
+        signal_hook::iterator::Signals::new([SIGTERM, SIGINT]).map_err(ServeError::Thread)?;
+    let forward = move || signals.forever().for_each(|_| drop(to_main.send(Event::Signal)));
+    runtime::spawn_helper("signals", forward).map_err(ServeError::Thread)
+}
+
+/// The folder itself is locked, so that a refused store is left without even a lock file.
+fn lock_data_folder(path: &Path) -> Result<File, ServeError> {
+    if !path.is_dir() {
+        RealDisk.create_dir(path)?;
+        RealDisk.sync_dir(&path.join(".."))?;
+    }
+    let folder = File::open(path).map_err(DiskError::at("open", path))?;
+    match folder.try_lock() {
+        Ok(()) => Ok(folder),
+        Err(TryLockError::WouldBlock) => Err(ServeError::InUse(path.into())),
+        Err(TryLockError::Error(error)) => Err(DiskError::at("lock", path)(error).into()),
+    }
+}
+
+fn store_settings(config: &ServeConfig, shards: usize) -> StoreSettings {
+    StoreSettings {
+        ack: match config.ack {
+            Ack::Durable => AckMode::Durable,
+            Ack::Written => AckMode::Written,
+        },
+        segment_bytes: config.segment_size,
+        retention: Retention {
+            age: config.retention,
+            bytes: config.retention_size,
+            disk_share: config.retention_disk,
+        },
+        tail_bytes: TAIL_BYTES,
+        shards,
+    }
+}
+
+fn open_store(
+    config: &ServeConfig,
+    layout: &Layout,
+    store: StoreSettings,
+    clock: Clock,
+) -> Result<Opened, ServeError> {
+    let settings = BrokerSettings {
+        cluster: config.cluster.clone(),
+        broker_name: config.broker_name.clone(),
+        auto_create: config.auto_create,
+    };
+    let disk: Arc<dyn Disk> = Arc::new(RealDisk);
+    let may_go_on_filling = || clock.uptime() < FIRST_SEGMENT_FILL_TIME;
+    Ok(broker::open(
+        &disk,
+        layout,
+        store,
+        settings,
+        [random()?, random()?],
+        &may_go_on_filling,
+        clock.now(),
+    )?)
+}
+
+fn random() -> Result<u64, ServeError> {
+    let mut bytes = [0; 8];
+    let filled = rustix::rand::getrandom(&mut bytes, GetRandomFlags::empty());
+    filled.map(|_| u64::from_ne_bytes(bytes)).map_err(|error| ServeError::Random(error.into()))
+}
+
+fn addresses(config: &ServeConfig, broker_port: u16) -> Addresses {
+    let advertise = config.advertise.as_ref();
+    let host = advertise.map(|advertise| advertise.host.clone());
+    // Offset ids hold an IP address, so a name is looked up here, once. Not all clients read IPv6.
+    let resolve = |host: &str| (host, 0).to_socket_addrs().ok()?.map(|found| found.ip()).min();
+    let ip = host.as_deref().and_then(resolve);
+    if host.is_some() && ip.is_none() {
+        tracing::warn!(
+            "--advertise does not resolve here; offset ids will hold the dialled address"
+        );
+    }
+    Addresses {
+        host,
+        ip,
+        port: advertise.and_then(|advertise| advertise.port).unwrap_or(broker_port),
+    }
+}
+
+fn stop(post: &Post, cores: &[Sender<Control>], events: &Receiver<Event>) {
+    cores.iter().for_each(|core| drop(core.send(Control::Stop)));
+    let deadline = Instant::now() + DRAIN_TIME;
+    let in_time = std::iter::from_fn(|| events.recv_deadline(deadline).ok());
+    in_time.filter(|event| matches!(event, Event::CoreStopped)).take(cores.len()).for_each(drop);
+    post.to_commit(CommitMail::Stop);
+    events.iter().find(|event| matches!(event, Event::StoreStopped));
+}

@@ -1,0 +1,106 @@
+//! Puts each role on its thread, and joins them with channels.
+
+use super::commit_driver::CommitDriver;
+use super::post::{CommitMail, Event, Post};
+use super::shard_driver::{self, Control, ShardParts};
+use super::{ServeError, helpers};
+use crate::api::remoting::Addresses;
+use crate::broker::{Mail, Opened};
+use crate::disk::RealDisk;
+use crate::runtime::{self, AlarmClock, Clock, ExecutorSettings};
+use crate::store::{AckMode, Layout, Reader};
+use flume::Sender;
+use std::sync::Arc;
+use std::time::Duration;
+
+const READERS: usize = 2;
+/// From this many cores up, the commit role has one to itself.
+const CORES_FOR_OWN_COMMIT: usize = 4;
+const WRITE_BUFFER_BYTES: usize = 2 << 20;
+const BUSY_POLL: Duration = Duration::from_millis(5);
+
+pub(super) struct Placement {
+    pub cores: usize,
+    pub busy_poll: bool,
+}
+
+impl Placement {
+    pub fn shards(&self) -> usize {
+        if self.cores >= CORES_FOR_OWN_COMMIT { self.cores - 1 } else { self.cores }
+    }
+
+    fn executor(&self, core: usize, commits: bool) -> ExecutorSettings {
+        let cpus = runtime::allowed_cpus();
+        ExecutorSettings {
+            name: format!("core{core}"),
+            write_buffer_bytes: if commits { WRITE_BUFFER_BYTES } else { 0 },
+            busy_poll: self.busy_poll.then(|| (cpus[core % cpus.len()], BUSY_POLL)),
+        }
+    }
+}
+
+/// Returns the post, and a way to each core that serves connections.
+pub(super) fn start(
+    opened: Opened,
+    placement: &Placement,
+    layout: &Layout,
+    ack: AckMode,
+    addresses: &Addresses,
+    main: Sender<Event>,
+    clock: Clock,
+) -> Result<(Post, Vec<Sender<Control>>), ServeError> {
+    let mut alarms = AlarmClock::new(clock);
+    let (mut shards, mut controls, mut parts) = (Vec::new(), Vec::new(), Vec::new());
+    for shard in opened.shards {
+        let ((to_shard, inbox), (to_core, control)) = (flume::unbounded(), flume::unbounded());
+        let ring = to_shard.clone();
+        let alarm = alarms.add(move || drop(ring.send(Mail::Run(Box::new(|_| {})))));
+        shards.push(to_shard);
+        controls.push(to_core);
+        parts.push(ShardParts { shard, inbox, control, alarm });
+    }
+    let (commit, inbox) = flume::unbounded();
+    let (keeper, keeper_inbox) = flume::unbounded();
+    let (readers, read_jobs) = flume::unbounded();
+    let post = Post { shards, commit: commit.clone(), keeper, readers, main };
+    let alarm = alarms.add(move || drop(commit.send(CommitMail::Alarm)));
+    let committer = opened.committer;
+    let mut commit = Some(CommitDriver {
+        committer,
+        inbox,
+        alarm,
+        post: post.clone(),
+        layout: layout.clone(),
+        ack,
+        clock,
+    });
+    alarms.start().map_err(ServeError::Thread)?;
+
+    let mut parts = parts.into_iter();
+    for core in 0..placement.cores {
+        let commit = commit.take();
+        let shard = if commit.is_some() && placement.shards() < placement.cores {
+            None
+        } else {
+            parts.next()
+        };
+        let (post, addresses) = (post.clone(), addresses.clone());
+        runtime::start_executor(placement.executor(core, commit.is_some()), move || {
+            commit.into_iter().for_each(|commit| runtime::spawn(commit.run()));
+            if let Some(shard) = shard {
+                shard_driver::start(shard, post, addresses, clock);
+            }
+        })?;
+    }
+
+    for _ in 0..READERS {
+        let (reader, jobs, post) =
+            (Reader::new(Arc::new(RealDisk), layout.clone()), read_jobs.clone(), post.clone());
+        runtime::spawn_helper("reader", move || helpers::run_reader(reader, &jobs, &post))
+            .map_err(ServeError::Thread)?;
+    }
+    let keeper_post = post.clone();
+    let run_keeper = move || helpers::run_keeper(opened.keeper, &keeper_inbox, &keeper_post, clock);
+    runtime::spawn_helper("keeper", run_keeper).map_err(ServeError::Thread)?;
+    Ok((post, controls))
+}

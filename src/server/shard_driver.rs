@@ -1,0 +1,135 @@
+//! Runs one shard and its connections on an executor.
+
+use super::fail;
+use super::post::{CommitMail, Event, KeeperMail, Post};
+use crate::api::remoting::{Addresses, Remoting};
+use crate::broker::{Broker, Driver, Mail, Output, Shard};
+use crate::model::Now;
+use crate::runtime::{self, Alarm, Clock, Signal};
+use flume::Receiver;
+use futures_lite::StreamExt;
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::Poll;
+
+pub(super) enum Control {
+    /// The second part keeps the connection's place among those allowed.
+    Serve(TcpStream, Arc<()>),
+    CloseSilentConnections,
+    Stop,
+}
+
+pub(super) struct ShardParts {
+    pub shard: Shard,
+    pub inbox: Receiver<Mail>,
+    pub control: Receiver<Control>,
+    pub alarm: Alarm,
+}
+
+struct Inbox {
+    mail: Receiver<Mail>,
+    clock: Clock,
+    has_work: Signal,
+}
+
+impl Driver for Inbox {
+    fn now(&self) -> Now {
+        self.clock.now()
+    }
+
+    fn catch_up(&self, shard: &mut Shard) {
+        for mail in self.mail.try_iter().take(self.mail.len()) {
+            shard.handle(mail).unwrap_or_else(|error| fail(error));
+        }
+    }
+
+    fn wake(&self) {
+        self.has_work.raise();
+    }
+}
+
+/// Must be called on the shard's executor.
+pub(super) fn start(parts: ShardParts, post: Post, addresses: Addresses, clock: Clock) {
+    let shard = Rc::new(RefCell::new(parts.shard));
+    let inbox = Rc::new(Inbox { mail: parts.inbox, clock, has_work: Signal::default() });
+    let remoting = Remoting::new(Broker::new(shard.clone(), inbox.clone()), addresses);
+    runtime::spawn(obey(parts.control, remoting.clone(), post.clone()));
+    runtime::spawn(pump(shard, inbox, remoting, post, parts.alarm));
+}
+
+async fn obey(control: Receiver<Control>, remoting: Rc<Remoting>, post: Post) {
+    while let Ok(order) = control.recv_async().await {
+        match order {
+            Control::Serve(stream, place) => remoting.serve(stream, place),
+            Control::CloseSilentConnections => remoting.close_silent_connections(),
+            Control::Stop => {
+                remoting.stop().await;
+                post.to_main(Event::CoreStopped);
+            }
+        }
+    }
+}
+
+/// Runs after the connections that were ready, so that all their appends leave as one batch.
+async fn pump(
+    shard: Rc<RefCell<Shard>>,
+    inbox: Rc<Inbox>,
+    remoting: Rc<Remoting>,
+    post: Post,
+    mut alarm: Alarm,
+) {
+    let (mut arrivals, mut outputs) = (inbox.mail.stream(), Vec::new());
+    let mut first = None;
+    loop {
+        let now = inbox.now();
+        let (deadline, is_due_again) = {
+            let mut shard = shard.borrow_mut();
+            shard.set_now(now);
+            if let Some(mail) = first {
+                shard.handle(mail).unwrap_or_else(|error| fail(error));
+            }
+            inbox.catch_up(&mut shard);
+            let is_due = |deadline: Option<_>| deadline.is_some_and(|due| due <= now.uptime);
+            let mut deadline = shard.next_deadline();
+            if is_due(deadline) {
+                shard.tick();
+                deadline = shard.next_deadline();
+            }
+            shard.take_outputs(&mut outputs);
+            (deadline, is_due(deadline))
+        };
+        for output in outputs.drain(..) {
+            match output {
+                Output::Shard(to, mail) => post.to_shard(to, mail),
+                Output::Commit(input) => post.to_commit(CommitMail::Input(input)),
+                Output::Keeper(input) => post.to_keeper(KeeperMail::Input(input)),
+                Output::Read(job) => post.to_readers(job),
+                Output::Notice(connection, notice) => remoting.deliver(connection, notice),
+                Output::Sent(ticket, outcome) => remoting.answer_send(ticket, outcome),
+            }
+        }
+        if is_due_again {
+            inbox.wake();
+        } else {
+            alarm.ring_by(deadline, now.uptime);
+        }
+        // Always through the executor's queue, so that a stream of mail cannot starve connections.
+        let mut has_waited = false;
+        first = poll_fn(|context| {
+            let is_first_poll = !std::mem::replace(&mut has_waited, true);
+            if is_first_poll && (is_due_again || !inbox.mail.is_empty()) {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            let has_work = inbox.has_work.poll(context);
+            match arrivals.poll_next(context) {
+                Poll::Pending => has_work.map(|()| None),
+                arrived => arrived,
+            }
+        })
+        .await;
+    }
+}
