@@ -12,6 +12,9 @@ pub(super) mod kinds {
 
     pub const CATALOG: EntryKind = EntryKind { number: 2, version: 1 };
     pub const OFFSETS: EntryKind = EntryKind { number: 3, version: 1 };
+    pub const TIMER: EntryKind = EntryKind { number: 4, version: 1 };
+    pub const RECALL: EntryKind = EntryKind { number: 5, version: 1 };
+    pub const TIMER_BLOCK: EntryKind = EntryKind { number: 6, version: 1 };
 
     pub const HALF: EntryKind = EntryKind { number: 8, version: 1 };
     pub const ROLLBACK: EntryKind = EntryKind { number: 9, version: 1 };
@@ -68,7 +71,10 @@ impl Shard {
             kinds::ROLLBACK => Some(()),
             kinds::OPEN_TRANSACTION => self.restore_transaction(entry.payload()),
             kinds::SEEN_KEYS => self.restore_seen_keys(topic, entry.payload()),
-            EntryKind::MESSAGE => Some(()),
+            EntryKind::MESSAGE => self.timers.apply_message(entry),
+            kinds::TIMER => self.timers.apply_timer(position, entry),
+            kinds::RECALL => self.timers.apply_recall(entry),
+            kinds::TIMER_BLOCK => self.timers.apply_block(entry),
             kinds::CATALOG => self.apply_catalog(entry.payload()),
             kinds::OFFSETS => self.apply_offsets(topic, entry.payload()),
             _ => None,
@@ -78,7 +84,7 @@ impl Shard {
     }
 
     fn snapshots(&self) -> Vec<Snapshot> {
-        let mut snapshots = vec![self.offsets.snapshot()];
+        let mut snapshots = vec![self.offsets.snapshot(), self.timers.snapshot()];
         snapshots.extend(self.catalog_snapshot());
         snapshots.extend([self.transactions.snapshot(), self.dedup.snapshot()]);
         snapshots
@@ -89,6 +95,7 @@ impl Shard {
         self.store.remove_topic(topic);
         self.transactions.remove_topic(topic);
         self.dedup.remove_topic(topic);
+        self.timers.remove_topic(topic);
         self.offsets.remove_topic(topic);
         self.wake_pulls_of_topic(topic);
     }

@@ -27,6 +27,8 @@ pub enum BrokerError {
     StaleSubscription(String),
     #[error("{0}")]
     NotFound(String),
+    #[error("the message cannot be recalled: {0}")]
+    CannotRecall(&'static str),
     #[error("{0} is not supported")]
     NotSupported(String),
     #[error("the broker is at its limit of {limit} {what}")]

@@ -24,6 +24,7 @@ mod reply;
 pub mod retry;
 pub mod send;
 mod shard;
+pub mod timers;
 pub mod transactions;
 
 pub use error::{BrokerError, BrokerResult};
@@ -37,4 +38,5 @@ pub struct BrokerSettings {
     pub cluster: String,
     pub broker_name: String,
     pub auto_create: bool,
+    pub timers: timers::TimerSettings,
 }

@@ -12,7 +12,7 @@ impl Shard {
     /// An entry waits until the entry that settles it is *applied*; a decision is not enough.
     /// Positions outside the range are ignored, and the order is free.
     fn waiting_in(&self, range: Range<LogPosition>) -> Vec<Waiting> {
-        vec![self.transactions.waiting_in(range)]
+        vec![self.timers.waiting_in(range.clone()), self.transactions.waiting_in(range)]
     }
 
     pub(super) fn update_view(&mut self, update: &ViewUpdate) {

@@ -7,6 +7,7 @@ use super::membership::Membership;
 use super::offsets::Offsets;
 use super::pull::HeldPulls;
 use super::send::{Intake, Sent, Ticket};
+use super::timers::Timers;
 use super::transactions::Transactions;
 use super::{BrokerResult, BrokerSettings, ConnectionId, Mail, Notice, Output, ReadJob};
 use crate::model::{Now, ShardId, TopicId};
@@ -52,6 +53,7 @@ pub struct Shard {
     pub(super) catalog: Catalog,
     pub(super) intake: Intake,
     pub(super) dedup: Dedup,
+    pub(super) timers: Timers,
     pub(super) transactions: Transactions,
     pub(super) offsets: Offsets,
     pub(super) pulls: HeldPulls,
@@ -80,6 +82,7 @@ impl Shard {
             catalog: Catalog::default(),
             intake: Intake::new(&settings, id, key_seed),
             dedup: Dedup::default(),
+            timers: Timers::new(store.shards),
             transactions: Transactions::default(),
             offsets: Offsets::default(),
             pulls: HeldPulls::default(),
@@ -127,6 +130,7 @@ impl Shard {
             self.pulls.next_deadline(),
             self.transactions.next_deadline(),
             self.dedup.next_deadline(),
+            self.next_timer_deadline(),
             self.offsets.next_deadline(),
             self.membership.next_deadline(),
         ];
@@ -138,6 +142,7 @@ impl Shard {
         self.expire_pulls();
         self.check_transactions();
         self.forget_old_keys();
+        self.tick_timers();
         self.log_due_offsets();
         self.expire_members();
     }

@@ -8,4 +8,6 @@ mod harness;
 mod basics;
 mod invariant;
 mod recovery;
+mod retries;
 mod space;
+mod timers;

@@ -116,7 +116,9 @@ impl Shard {
         let key = properties::get(request.properties, properties::UNIQUE_KEY);
         let key = key.filter(|_| !request.is_batch).unwrap_or_default();
         let unique_key = SmallVec::from_slice(key.as_bytes());
-        Some(Sent { queue: first.queue, stamp: first.stamp(), unique_key, later })
+        let due = self.due_time(request.properties).ok().flatten();
+        let timer = due.map(|due| (send.topic.id, due));
+        Some(Sent { queue: first.queue, stamp: first.stamp(), unique_key, later, timer })
     }
 
     /// For each entry of a topic with this window.

@@ -8,7 +8,7 @@ use crate::wire::properties::{self as names, push};
 use crate::wire::record::{Record, sys_flag};
 
 /// These asked for a wait that is over. Kept, they would hold back a replayed dead letter.
-const SPENT: [&str; 7] = [
+pub(super) const SPENT: [&str; 7] = [
     names::DELAY_LEVEL,
     names::DELAY_SECONDS,
     names::DELAY_MILLIS,

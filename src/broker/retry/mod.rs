@@ -7,14 +7,92 @@ mod failed;
 pub use back_off::{back_off, level_delay};
 pub use failed::Failed;
 
-use super::catalog::Topic;
-use super::{Broker, BrokerResult, NewEntry};
-use crate::model::names;
+use super::apply::kinds;
+use super::catalog::{Group, Topic};
+use super::send::{SendRequest, Ticket};
+use super::timers::timer_properties;
+use super::{Broker, BrokerError, BrokerResult, NewEntry};
+use crate::model::{LogPosition, names};
 use crate::store::{EntryKind, Envelope, Origin};
+use crate::wire::properties;
 use crate::wire::record::Record;
 use std::sync::Arc;
+use std::time::Duration;
+
+/// A consumer's report that it has failed the message at a position.
+#[derive(Clone, Copy, Debug)]
+pub struct SendBack<'a> {
+    pub group: &'a str,
+    pub position: LogPosition,
+    /// Zero leaves the delay to the group's policy, and below zero gives up.
+    pub delay_level: i32,
+    /// The consumer's own limit, which replaces the group's.
+    pub max_retries: Option<i32>,
+}
+
+/// Clients write "not set" as -1.
+fn retry_limit(group: &Group, consumers_own: Option<i32>) -> i32 {
+    consumers_own.filter(|&limit| limit >= 0).unwrap_or(group.retry_max_times)
+}
 
 impl Broker {
+    /// Returns once the retry or the dead letter is stored.
+    pub async fn send_back(&self, request: SendBack<'_>) -> BrokerResult<()> {
+        let SendBack { position, delay_level, .. } = request;
+        let group = self.group(request.group).await?;
+        let stored = self.record_at(position).await?;
+        // A timer or a half message has reached no consumer.
+        let record = Record::decode(&stored.record).filter(|_| stored.kind == EntryKind::MESSAGE);
+        let record = record.ok_or_else(|| {
+            BrokerError::NotFound(format!("no delivered message starts at position {position}"))
+        })?;
+        if delay_level < 0 || record.reconsume_count >= retry_limit(&group, request.max_retries) {
+            return self.dead_letter(request.group, record).await;
+        }
+        let delay = match delay_level {
+            0 => back_off(&group, record.reconsume_count.try_into().unwrap_or(0)),
+            level => level_delay(level.unsigned_abs().into()),
+        };
+        self.retry_after(delay, &group, record).await
+    }
+
+    async fn retry_after(
+        &self,
+        delay: Duration,
+        group: &Group,
+        record: Record<'_>,
+    ) -> BrokerResult<()> {
+        self.ensure_retry_topic(group).await?;
+        let topic = self.catalog().topic(&names::retry_topic(&group.group_name))?;
+        let due =
+            self.with_home(|shard| shard.check_room_for_timer().map(|()| shard.time_after(delay)))?;
+        let failed = Failed::new(record)?;
+        let copy = failed.record_for(&topic);
+        let properties = &timer_properties(copy.properties, due)?;
+        self.store_copy(Envelope::new(kinds::TIMER, topic.id), Record { properties, ..copy }).await
+    }
+
+    /// `send`, for a retry topic. A client sends there itself when its send-back has failed, and
+    /// when an orderly consumer gives up; the record's count is then already one higher.
+    pub async fn send_retry(
+        &self,
+        request: &SendRequest<'_>,
+        max_retries: Option<i32>,
+        ticket: Ticket,
+    ) -> BrokerResult<()> {
+        let name = request.topic.strip_prefix(names::RETRY_PREFIX).filter(|_| !request.is_batch);
+        let Some(name) = name else { return self.send(request, ticket) };
+        let group = self.group(name).await?;
+        if request.reconsume_count <= retry_limit(&group, max_retries) {
+            self.ensure_retry_topic(&group).await?;
+            return self.send(request, ticket);
+        }
+        let (topic, mut properties) = (self.dead_letter_topic(name).await?, String::new());
+        properties::push_all_but(&mut properties, request.properties, &failed::SPENT);
+        let (topic, properties) = (&*topic.name, &*properties);
+        self.send(&SendRequest { topic, queue: -1, properties, ..*request }, ticket)
+    }
+
     /// Created at its first use, readable, whatever `--auto-create` says.
     pub async fn dead_letter_topic(&self, group: &str) -> BrokerResult<Arc<Topic>> {
         self.ensure_topic(&names::dead_letter_topic(group), 1).await
@@ -35,7 +113,7 @@ impl Broker {
                 let _ = sender.send(stored);
             });
         });
-        outcome.await.map_err(|_| super::BrokerError::Stopping)??;
+        outcome.await.map_err(|_| BrokerError::Stopping)??;
         Ok(())
     }
 }

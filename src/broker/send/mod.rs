@@ -3,6 +3,7 @@
 
 mod forward;
 mod properties;
+mod timed;
 
 pub use forward::OwnedSend;
 pub(super) use properties::Asked;
@@ -10,7 +11,7 @@ pub(super) use properties::Asked;
 use super::catalog::Topic;
 use super::shard::Completion;
 use super::{Broker, BrokerError, BrokerResult, BrokerSettings, ConnectionId, Shard};
-use crate::model::{LogPosition, QueueId, ShardId, UnixMillis, limits, names};
+use crate::model::{LogPosition, QueueId, ShardId, TopicId, UnixMillis, limits, names};
 use crate::store::{AppendBuffer, EntryKind, Envelope, Origin};
 use crate::wire::batch::{self, BatchItem};
 use crate::wire::record::{Record, Stamp, sys_flag};
@@ -56,6 +57,8 @@ pub struct Sent {
     pub unique_key: SmallVec<[u8; 64]>,
     /// For a batch: how far each later message lies from the first.
     pub later: Vec<u32>,
+    /// For a message that waits: its topic and its due time.
+    pub timer: Option<(TopicId, UnixMillis)>,
 }
 
 impl Sent {
@@ -157,8 +160,10 @@ impl Shard {
             return self.send_half(OwnedSend::new(topic.clone(), request, ticket));
         }
         // Timed messages wait outside their queue.
-        if asked.has_delay {
-            return Err(BrokerError::NotSupported("a timed message".into()));
+        if asked.has_delay
+            && let Some(due) = self.due_time(request.properties)?
+        {
+            return self.send_timer(topic.id, &record, due, ticket);
         }
         let sent = self.put_sent(Envelope::new(EntryKind::MESSAGE, topic.id), &record, &asked);
         self.completions.push_back(Completion::Send(ticket, sent));

@@ -7,7 +7,7 @@ pub(super) mod file;
 pub(super) mod memory;
 
 use crate::model::{TopicId, UnixMillis};
-use crate::store::Entry;
+use crate::store::{Entry, EntryKind};
 use crate::wire::properties::Indexed;
 use crate::wire::record::sys_flag;
 use std::ops::RangeInclusive;
@@ -35,7 +35,9 @@ pub struct KeyQuery {
 
 impl KeyQuery {
     pub(super) fn matches(&self, entry: &Entry<'_>) -> bool {
-        entry.topic() == self.topic
+        // A record that waited is stored again when its wait ends, and would be found twice.
+        entry.kind() == EntryKind::MESSAGE
+            && entry.topic() == self.topic
             && entry.record().is_some_and(|record| {
                 // A half message is nobody's to read.
                 record.sys_flag & sys_flag::TRANSACTION_MASK != sys_flag::PREPARED

@@ -88,12 +88,8 @@ impl World {
         self.run(async |broker| broker.catalog().topic(topic)?.queue(queue)).unwrap()
     }
 
-    pub fn start_send_on(
-        &mut self,
-        connection: ConnectionId,
-        message: &Message,
-    ) -> Pending<BrokerResult<Sent>> {
-        let request = SendRequest {
+    pub fn request_of<'a>(&self, message: &'a Message) -> SendRequest<'a> {
+        SendRequest {
             topic: &message.topic,
             queue: message.queue,
             user_flag: 0,
@@ -105,7 +101,23 @@ impl World {
             properties: &message.properties,
             body: &message.body,
             is_batch: message.is_batch,
-        };
+        }
+    }
+
+    /// A ticket for a send that the scenario makes itself, and where its outcome will be.
+    pub fn ticket(&mut self, connection: ConnectionId) -> (Ticket, Pending<BrokerResult<Sent>>) {
+        let ticket = Ticket { connection, request: self.next_number(), credit: 0 };
+        let (pending, answer) = Pending::new();
+        self.process().sends.insert(ticket.request, answer);
+        (ticket, pending)
+    }
+
+    pub fn start_send_on(
+        &mut self,
+        connection: ConnectionId,
+        message: &Message,
+    ) -> Pending<BrokerResult<Sent>> {
+        let request = self.request_of(message);
         let ticket = Ticket { connection, request: self.next_number(), credit: 0 };
         let (pending, answer) = Pending::new();
         match self.broker(connection.shard).send(&request, ticket) {

@@ -1,0 +1,120 @@
+//! When a message asks to be delivered, and the properties of the timer that holds it till then.
+
+use crate::broker::retry::level_delay;
+use crate::broker::{BrokerError, BrokerResult, Shard};
+use crate::model::{UnixMillis, limits};
+use crate::wire::properties as names;
+use std::time::Duration;
+
+/// A time that has only just passed still makes a timer, which is due at once. An ordinary send
+/// would overtake the earlier messages of that time that are being released.
+const JUST_PASSED_MILLIS: i64 = 1_000;
+
+fn number(properties: &str, name: &str) -> BrokerResult<Option<i64>> {
+    let parse = |text: &str| {
+        text.parse().map_err(|_| {
+            let text: String = text.chars().take(40).collect();
+            BrokerError::BadMessage(format!("property {name} is {text:?}, not a whole number"))
+        })
+    };
+    names::get(properties, name).map(parse).transpose()
+}
+
+fn millis(duration: Duration) -> i64 {
+    duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+/// `None` for a message that need not wait. The first property that is present counts.
+fn asked_time(properties: &str, now: UnixMillis) -> BrokerResult<Option<UnixMillis>> {
+    let after = |delay: i64| (delay > 0).then(|| now.saturating_add(delay));
+    if let Some(level @ 1..) = number(properties, names::DELAY_LEVEL)? {
+        return Ok(after(millis(level_delay(level.unsigned_abs()))));
+    }
+    if let Some(seconds) = number(properties, names::DELAY_SECONDS)? {
+        return Ok(after(seconds.saturating_mul(1_000)));
+    }
+    if let Some(delay) = number(properties, names::DELAY_MILLIS)? {
+        return Ok(after(delay));
+    }
+    Ok(number(properties, names::DELIVER_AT)?.filter(|&due| due > now - JUST_PASSED_MILLIS))
+}
+
+impl Shard {
+    /// The time that a new message's properties ask for, if it must wait.
+    pub(in crate::broker) fn due_time(&self, properties: &str) -> BrokerResult<Option<UnixMillis>> {
+        let limit = self.settings.timers.max_delay;
+        match asked_time(properties, self.now.wall)? {
+            Some(due) if due > self.time_after(limit) => Err(BrokerError::BadMessage(format!(
+                "the message is due in {} s; the limit (--max-delay) is {} s",
+                due.saturating_sub(self.now.wall).unsigned_abs().div_ceil(1_000),
+                limit.as_secs()
+            ))),
+            due => Ok(due),
+        }
+    }
+
+    /// No later than `--max-delay` allows.
+    pub(in crate::broker) fn time_after(&self, delay: Duration) -> UnixMillis {
+        self.now.wall.saturating_add(millis(delay.min(self.settings.timers.max_delay)))
+    }
+}
+
+/// The properties that a timer's record must have.
+pub fn timer_properties(properties: &str, due: UnixMillis) -> BrokerResult<String> {
+    let mut text = String::with_capacity(properties.len() + 32);
+    // As in RocketMQ, a delivered message has no level, so forwarding it does not delay it.
+    names::push_all_but(&mut text, properties, &[names::DELAY_LEVEL, names::DUE_AT]);
+    names::push(&mut text, names::DUE_AT, itoa::Buffer::new().format(due));
+    match (text.len(), limits::PROPERTIES_BYTES) {
+        (bytes, limit) if bytes > limit => Err(BrokerError::BadMessage(format!(
+            "with a timer's own, the properties take {bytes} bytes; the limit is {limit}"
+        ))),
+        _ => Ok(text),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: UnixMillis = 1_000_000;
+
+    fn asked(pairs: &[(&str, &str)]) -> BrokerResult<Option<UnixMillis>> {
+        let mut text = String::new();
+        pairs.iter().for_each(|(name, value)| names::push(&mut text, name, value));
+        asked_time(&text, NOW)
+    }
+
+    #[test]
+    fn a_level_wins_over_seconds_over_milliseconds_over_a_time() {
+        let all = [
+            ("DELAY", "2"),
+            ("TIMER_DELAY_SEC", "7"),
+            ("TIMER_DELAY_MS", "30"),
+            ("TIMER_DELIVER_MS", "1000009"),
+        ];
+        let times = [0, 1, 2, 3].map(|first| asked(&all[first..]).unwrap().unwrap() - NOW);
+        assert_eq!(times, [5_000, 7_000, 30, 9]);
+    }
+
+    #[test]
+    fn no_delay_and_a_time_long_past_need_no_timer() {
+        for pair in [("DELAY", "-1"), ("TIMER_DELAY_SEC", "0"), ("TIMER_DELIVER_MS", "999000")] {
+            assert_eq!(asked(&[pair]), Ok(None));
+        }
+        assert_eq!(asked(&[("TIMER_DELIVER_MS", "999001")]), Ok(Some(999_001)));
+    }
+
+    #[test]
+    fn huge_numbers_do_not_wrap_into_the_past() {
+        let huge = i64::MAX.to_string();
+        assert_eq!(asked(&[("TIMER_DELAY_SEC", &huge)]), Ok(Some(i64::MAX)));
+        assert_eq!(asked(&[("DELAY", &huge)]), Ok(Some(NOW + 7_200_000)));
+    }
+
+    #[test]
+    fn a_delay_that_is_no_number_is_named() {
+        let error = asked(&[("TIMER_DELAY_MS", "soon")]).unwrap_err();
+        assert_eq!(error.to_string(), "property TIMER_DELAY_MS is \"soon\", not a whole number");
+    }
+}

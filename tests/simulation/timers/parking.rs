@@ -1,0 +1,115 @@
+//! Timers that outlive their segments.
+
+use super::{HOUR_MILLIS, SECOND, handle_of, recall, send_in, timed, waiting};
+use crate::harness::{World, for_seeds};
+use ringmq::store::{AckMode, StoreError};
+
+fn world_of_short_retention(seed: u64, ack: AckMode) -> World {
+    let mut world = World::start(seed, |config| {
+        (config.store.retention.age, config.store.ack) = (8 * SECOND, ack);
+    });
+    world.create_topic("orders", 1);
+    world
+}
+
+fn parked_files(world: &World) -> Vec<String> {
+    world.disk.contents().into_keys().filter(|path| path.contains("parked/")).collect()
+}
+
+#[test]
+fn a_timer_outlives_retention_and_its_file_goes_when_nothing_in_it_waits() {
+    let mut world = world_of_short_retention(1, AckMode::Durable);
+    let recalled = send_in(&mut world, 300 * 24 * HOUR_MILLIS, "recalled");
+    send_in(&mut world, 364 * 24 * HOUR_MILLIS, "next year");
+    world.advance(30 * SECOND);
+    let parked = parked_files(&world);
+    assert_eq!(parked.len(), 1);
+
+    let handle = handle_of(&mut world, &recalled);
+    recall(&mut world, &handle).unwrap();
+    world.advance(30 * SECOND);
+    world.power_cut();
+    world.delete_indexes();
+    world.restart();
+    assert_eq!(parked_files(&world), parked);
+
+    world.step_wall_clock(364 * 24 * HOUR_MILLIS);
+    world.advance(2 * SECOND);
+    assert_eq!(world.bodies("orders", 0), ["next year"]);
+    world.advance(10 * SECOND);
+    assert_eq!(parked_files(&world), [""; 0]);
+}
+
+#[test]
+fn a_missing_parked_file_stops_the_start_and_is_named() {
+    let mut world = world_of_short_retention(2, AckMode::Durable);
+    send_in(&mut world, HOUR_MILLIS, "precious");
+    world.advance(30 * SECOND);
+    world.stop();
+    let name = parked_files(&world).remove(0);
+
+    world.disk.delete(world.layout.root().join(&name));
+
+    assert!(matches!(world.try_start(), Err(StoreError::Missing(path)) if path.ends_with(name)));
+}
+
+#[test]
+fn a_damaged_parked_timer_holds_back_no_other() {
+    let mut world = world_of_short_retention(3, AckMode::Durable);
+    send_in(&mut world, 40_000, "damaged");
+    send_in(&mut world, 40_000, "whole");
+    world.advance(30 * SECOND);
+
+    let path = world.layout.root().join(parked_files(&world).remove(0));
+    world.disk.edit(path, |bytes| bytes[100] ^= 1);
+    world.restart();
+    world.advance(12 * SECOND);
+
+    assert_eq!(world.bodies("orders", 0), ["whole"]);
+    assert_eq!(waiting(&mut world), 1);
+}
+
+/// A release that is acknowledged and not yet synced may be taken back, and its timer needed again.
+#[test]
+fn a_power_cut_just_after_a_parked_file_is_deleted_loses_no_timer() {
+    for_seeds(30, |seed| {
+        let mut world = world_of_short_retention(seed, AckMode::Written);
+        let due = world.now().wall + HOUR_MILLIS;
+        world.send(&timed("precious", due)).unwrap();
+        world.advance(30 * SECOND);
+        // A census comes about 8 s after a start. Some of these releases fall just before it.
+        world.step_wall_clock(due - world.now().wall - 7_950 - 20 * (seed % 30) as i64);
+        world.restart();
+        while !parked_files(&world).is_empty() {
+            world.advance(SECOND / if world.now().uptime < 7 * SECOND { 1 } else { 100 });
+        }
+
+        world.power_cut();
+        world.restart();
+        world.advance(SECOND);
+
+        assert_eq!(waiting(&mut world), 0);
+    });
+}
+
+#[test]
+fn a_crash_at_any_step_of_parking_loses_no_timer() {
+    for changes in 0.. {
+        let mut world = world_of_short_retention(changes.into(), AckMode::Durable);
+        send_in(&mut world, HOUR_MILLIS, "precious");
+        world.advance(8 * SECOND);
+        world.disk.fail_after(changes);
+        world.advance(4 * SECOND);
+        if world.is_running() {
+            return assert_eq!(parked_files(&world).len(), 1);
+        }
+
+        world.crash_and_restart();
+        world.advance(12 * SECOND);
+        world.crash_and_restart();
+        world.step_wall_clock(HOUR_MILLIS);
+        world.advance(2 * SECOND);
+
+        assert_eq!(world.bodies("orders", 0), ["precious"], "after {changes} changes");
+    }
+}
