@@ -83,6 +83,14 @@ pub struct ServeConfig {
           action = ArgAction::Set, value_name = "BOOL", value_parser = values::switch)]
     pub auto_create: bool,
 
+    /// How far ahead a timed message may be due, whatever the retention
+    #[arg(long, default_value = "365d", value_name = "TIME", value_parser = values::duration)]
+    pub max_delay: Duration,
+
+    /// How many timed messages and retries may wait at once; each takes about 8 bytes of memory
+    #[arg(long, default_value = "20000000", value_name = "N")]
+    pub max_timers: usize,
+
     /// Name of the cluster
     #[arg(long, default_value = "DefaultCluster", value_name = "NAME", value_parser = values::name)]
     pub cluster: String,

@@ -8,6 +8,7 @@ mod roles;
 mod shard_driver;
 
 use crate::api::remoting::Addresses;
+use crate::broker::timers::TimerSettings;
 use crate::broker::{self, BrokerSettings, Opened};
 use crate::config::{Ack, ServeConfig};
 use crate::disk::{Disk, DiskError, RealDisk};
@@ -165,6 +166,7 @@ fn open_store(
         cluster: config.cluster.clone(),
         broker_name: config.broker_name.clone(),
         auto_create: config.auto_create,
+        timers: TimerSettings { max_delay: config.max_delay, max_waiting: config.max_timers },
     };
     let disk: Arc<dyn Disk> = Arc::new(RealDisk);
     let may_go_on_filling = || clock.uptime() < FIRST_SEGMENT_FILL_TIME;

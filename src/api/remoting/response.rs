@@ -116,6 +116,7 @@ impl From<BrokerError> for Response {
             E::NoSubscription { .. } => code::NO_SUBSCRIPTION,
             E::StaleSubscription(_) => code::STALE_SUBSCRIPTION,
             E::NotSupported(_) => code::NOT_SUPPORTED,
+            E::CannotRecall(_) => code::ILLEGAL_OPERATION,
             E::Limit { .. } => code::BUSY,
             E::Refused(Refusal::DiskFull) | E::Stopping => code::UNAVAILABLE,
             E::NotFound(_) | E::Expired | E::ReadFailed(_) => code::ERROR,
