@@ -43,6 +43,7 @@ impl OwnBroker {
             .arg(HIDDEN_ARGUMENT)
             .arg(scratch.path())
             .args(["serve", "--listen=127.0.0.1", "--namesrv-port=0", "--broker-port=0"])
+            .args(["--grpc-port=0", "--http-port=0"])
             .arg(format!("--retention-size={retention}"))
             .arg("--data-dir")
             .arg(scratch.path().join("data"))
@@ -124,8 +125,7 @@ pub fn serve(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
     else {
         return ExitCode::FAILURE;
     };
-    eprintln!("this build holds no broker; give --server");
-    let code = ExitCode::FAILURE;
+    let code = ringmq::cli::run([OsString::from("ringmq")].into_iter().chain(arguments));
     // A parent that was killed outright could not remove the folder.
     if getppid() != parent {
         _ = fs::remove_dir_all(scratch);

@@ -4,4 +4,5 @@ mod audit;
 mod command;
 mod faulty_broker;
 mod measurement;
+mod own_broker;
 mod reports;

@@ -1,0 +1,78 @@
+//! With no `--server`, a real broker is started, and nothing of it is left afterwards.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::command::{command, folder, run};
+
+const HERE: &str = "--scratch-dir . --json result.json";
+
+fn scratch_folders(parent: &Path) -> usize {
+    fs::read_dir(parent).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count()
+}
+
+/// Returns once the load is flowing.
+fn start_long_run(folder: &Path) -> Child {
+    let mut command = command(folder, &format!("{HERE} --rate 200 --warmup 0 --duration 30s"));
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.as_mut().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().contains("acked")));
+    assert_eq!(scratch_folders(folder), 1);
+    child
+}
+
+#[test]
+fn with_no_rate_it_measures_latency_and_then_the_highest_rate() {
+    let run = run(&format!("{HERE} --warmup 0 --duration 300ms"));
+
+    assert_eq!((run.traffic(), run.findings()), ([3000, 3000, 0, 3000], [0; 4]));
+    let [acked, received] = run.numbers(["peak/acked", "peak/received"]);
+    assert!(acked >= 2048 && received == acked, "{acked} acked, {received} received");
+    assert_eq!((run.exit_code, scratch_folders(run.folder.path())), (0, 0));
+}
+
+#[test]
+fn a_backlog_is_read_back_whole() {
+    let run = run(&format!("{HERE} --backlog 4MiB --batch 32 --topics 3"));
+    assert_eq!(run.numbers(["fill/acked", "received"]), [4096, 4096]);
+    assert_eq!((run.findings(), run.exit_code), ([0; 4], 0));
+}
+
+#[test]
+fn ctrl_c_keeps_the_figures_and_removes_the_broker() {
+    let folder = folder();
+    let mut child = start_long_run(folder.path());
+    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
+
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+    assert_eq!(scratch_folders(folder.path()), 0);
+    let result = fs::read_to_string(folder.path().join("result.json")).unwrap();
+    assert!(result.contains("\"interrupted\": true"));
+}
+
+#[test]
+fn the_broker_removes_itself_when_the_load_generator_is_killed() {
+    let folder = folder();
+    let mut child = start_long_run(folder.path());
+    child.kill().unwrap();
+    child.wait().unwrap();
+
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while scratch_folders(folder.path()) > 0 {
+        assert!(Instant::now() < deadline, "the scratch folder is still there");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[test]
+fn a_broker_that_cannot_start_has_its_reason_shown() {
+    let run = run(&format!("{HERE} --broker-arg=--ack=never"));
+    assert_eq!((run.exit_code, scratch_folders(run.folder.path())), (2, 0));
+    assert!(run.stderr.contains("did not start") && run.stderr.contains("never"), "{}", run.stderr);
+}
