@@ -24,6 +24,7 @@ RINGMQ_FEATURES = [
     "admin",
     "auto-create-off",
     "bad-input",
+    "delay-level",
     "encoding",
     "lite-pull",
     "namespace",
@@ -31,7 +32,10 @@ RINGMQ_FEATURES = [
     "push",
     "query",
     "recovery",
+    "retry",
+    "retry-policy",
     "send",
+    "timer",
 ]
 
 

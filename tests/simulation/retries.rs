@@ -110,7 +110,7 @@ fn a_clients_own_send_to_the_retry_topic_waits_or_past_the_limit_is_a_dead_lette
         let (request, connection) = (world.request_of(&message), world.connect());
         let (ticket, sent) = world.ticket(connection);
         let send = async |broker: Broker| broker.send_retry(&request, Some(2), ticket).await;
-        world.run_on(connection.shard, send).unwrap();
+        world.run_on(connection.shard, send);
         world.wait(&sent).unwrap();
     }
     world.advance(Duration::from_secs(4));

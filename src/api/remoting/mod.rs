@@ -13,6 +13,7 @@ mod routes;
 mod routing;
 mod send;
 mod session;
+mod timers;
 mod topics;
 
 use crate::broker::{Broker, ConnectionId};

@@ -2,7 +2,7 @@
 
 use super::request::Request;
 use super::response::Answer;
-use super::{clients, groups, lookups, pull, routes, topics};
+use super::{clients, groups, lookups, pull, routes, timers, topics};
 use crate::wire::codes::request as code;
 use std::pin::Pin;
 
@@ -28,6 +28,9 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::PULL | code::LITE_PULL => to!(pull::pull, Long),
         code::READ_OFFSET => to!(pull::read_offset),
         code::COMMIT_OFFSET => to!(pull::commit_offset),
+
+        code::SEND_BACK => to!(timers::send_back),
+        code::RECALL => to!(timers::recall),
 
         code::HEARTBEAT => to!(clients::heartbeat),
         code::UNREGISTER => to!(clients::unregister),

@@ -5,8 +5,10 @@ use super::request::{Caller, missing, parse};
 use super::response::Response;
 use super::routes::AUTO_CREATE_QUEUES;
 use super::session::Session;
+use super::timers::start_retry_send;
 use crate::broker::send::{SendRequest, Sent, Ticket};
 use crate::broker::{Broker, BrokerError, BrokerResult};
+use crate::model::names::RETRY_PREFIX;
 use crate::wire::codes::{request, response};
 use crate::wire::frame::{FrameWriter, Head};
 use crate::wire::header::Header;
@@ -108,7 +110,13 @@ pub(super) fn start(
     let (caller, fields) = (Caller::of(header), SendFields::of(header));
     let credit = frame_bytes + SEND_CREDIT;
     let ticket = Ticket { connection: session.id, request: caller.pack(), credit: credit as u32 };
-    match fields.request(session, header.code, body).map(|request| broker.send(&request, ticket)) {
+    let started = fields.request(session, header.code, body).and_then(|request| {
+        match request.topic.starts_with(RETRY_PREFIX) {
+            true => start_retry_send(broker, header, &request, ticket).map(Ok),
+            false => Ok(broker.send(&request, ticket)),
+        }
+    });
+    match started {
         Ok(Ok(())) => session.take_credit(credit),
         Ok(Err(BrokerError::NoTopic(name))) if broker.settings().auto_create => {
             let asked = fields
@@ -130,7 +138,7 @@ impl Remoting {
         let caller = Caller::unpack(ticket.request);
         match outcome {
             Ok(sent) if caller.wants_reply => {
-                session.queue(|out| write_sent(out, &session, caller, &sent))
+                session.queue(|out| write_sent(out, &self.broker, &session, caller, &sent))
             }
             Ok(_) => {}
             Err(error) => Response::from(error).send(&session, caller),
@@ -139,7 +147,7 @@ impl Remoting {
     }
 }
 
-fn write_sent(out: &mut Vec<u8>, session: &Session, caller: Caller, sent: &Sent) {
+fn write_sent(out: &mut Vec<u8>, broker: &Broker, session: &Session, caller: Caller, sent: &Sent) {
     let write_ids = |out: &mut Vec<u8>| {
         for position in sent.positions() {
             offset_id::write(out, session.store_host, position);
@@ -156,6 +164,9 @@ fn write_sent(out: &mut Vec<u8>, session: &Session, caller: Caller, sent: &Sent)
             .field("TRACE_ON", "true");
     if let Some(key) = str::from_utf8(&sent.unique_key).ok().filter(|key| !key.is_empty()) {
         frame = frame.field("transactionId", key);
+    }
+    if let Some(handle) = broker.recall_handle(sent) {
+        frame = frame.field("recallHandle", &handle);
     }
     frame.finish(&[]);
 }

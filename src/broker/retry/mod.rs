@@ -73,8 +73,20 @@ impl Broker {
     }
 
     /// `send`, for a retry topic. A client sends there itself when its send-back has failed, and
-    /// when an orderly consumer gives up; the record's count is then already one higher.
+    /// when an orderly consumer gives up; the record's count is then already one higher. An
+    /// error too comes with the ticket.
     pub async fn send_retry(
+        &self,
+        request: &SendRequest<'_>,
+        max_retries: Option<i32>,
+        ticket: Ticket,
+    ) {
+        if let Err(error) = self.route_retry(request, max_retries, ticket).await {
+            self.with_home(|shard| shard.finish_send(ticket, Err(error)));
+        }
+    }
+
+    async fn route_retry(
         &self,
         request: &SendRequest<'_>,
         max_retries: Option<i32>,
