@@ -27,6 +27,7 @@ mod shard;
 pub mod timers;
 pub mod transactions;
 
+use crate::model::names;
 pub use error::{BrokerError, BrokerResult};
 pub use handle::{Broker, Driver};
 pub use mail::{ConnectionId, Mail, Notice, Output, ReadJob, Reply};
@@ -38,5 +39,15 @@ pub struct BrokerSettings {
     pub cluster: String,
     pub broker_name: String,
     pub auto_create: bool,
+    /// Whether a send must be of its topic's message type.
+    pub checks_types: bool,
     pub timers: timers::TimerSettings,
+}
+
+impl BrokerSettings {
+    /// Clients expect these topics on every broker, so their first use creates them.
+    pub fn provides_topic(&self, name: &str) -> bool {
+        name == names::TRACE_TOPIC
+            || name.strip_suffix(names::REPLY_TOPIC_SUFFIX) == Some(&self.cluster)
+    }
 }

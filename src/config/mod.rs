@@ -19,6 +19,16 @@ pub enum Ack {
     Written,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum TypeCheck {
+    /// Not on Remoting, as in RocketMQ
+    Grpc,
+    /// On every protocol
+    All,
+    /// Nowhere
+    Off,
+}
+
 #[derive(Clone, Debug, Args)]
 pub struct ServeConfig {
     /// Folder of the store
@@ -90,6 +100,10 @@ pub struct ServeConfig {
     /// How many timed messages and retries may wait at once; each takes about 8 bytes of memory
     #[arg(long, default_value = "20000000", value_name = "N")]
     pub max_timers: usize,
+
+    /// Where a message is refused if it is not of its topic's message.type
+    #[arg(long, default_value = "grpc", ignore_case = true, value_name = "WHERE")]
+    pub type_check: TypeCheck,
 
     /// Name of the cluster
     #[arg(long, default_value = "DefaultCluster", value_name = "NAME", value_parser = values::name)]

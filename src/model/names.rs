@@ -6,6 +6,9 @@ pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 /// Producers use this topic's route to send to a topic that does not exist yet.
 pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
+pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
+/// Follows the cluster's name.
+pub const REPLY_TOPIC_SUFFIX: &str = "_REPLY_TOPIC";
 /// Holds the messages of transactions that ran out of check-backs.
 pub const UNSETTLED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 

@@ -10,7 +10,7 @@ mod shard_driver;
 use crate::api::remoting::Addresses;
 use crate::broker::timers::TimerSettings;
 use crate::broker::{self, BrokerSettings, Opened};
-use crate::config::{Ack, ServeConfig};
+use crate::config::{Ack, ServeConfig, TypeCheck};
 use crate::disk::{Disk, DiskError, RealDisk};
 use crate::runtime::{self, Clock, RuntimeError};
 use crate::store::{AckMode, Layout, Retention, StoreError, StoreSettings};
@@ -166,6 +166,7 @@ fn open_store(
         cluster: config.cluster.clone(),
         broker_name: config.broker_name.clone(),
         auto_create: config.auto_create,
+        checks_types: config.type_check == TypeCheck::All,
         timers: TimerSettings { max_delay: config.max_delay, max_waiting: config.max_timers },
     };
     let disk: Arc<dyn Disk> = Arc::new(RealDisk);

@@ -24,18 +24,23 @@ RINGMQ_FEATURES = [
     "admin",
     "auto-create-off",
     "bad-input",
+    "dedup",
     "delay-level",
     "encoding",
     "lite-pull",
+    "message-type",
     "namespace",
     "pull",
     "push",
     "query",
     "recovery",
+    "request-reply",
     "retry",
     "retry-policy",
     "send",
     "timer",
+    "trace",
+    "transaction",
 ]
 
 

@@ -1,11 +1,11 @@
 //! Reads a connection's frames, and starts each request in the order of arrival.
 
-use super::Remoting;
 use super::request::{Caller, Request};
 use super::response::Response;
 use super::routing::{self, Wait};
 use super::send::{self, MissingTopic};
 use super::session::Session;
+use super::{Remoting, replies};
 use crate::runtime;
 use crate::wire::WireError;
 use crate::wire::codes::response as code;
@@ -133,6 +133,15 @@ impl Remoting {
     }
 
     fn start_request(&self, session: &Rc<Session>, header: &Header, body: &[u8], length: usize) {
+        let request = || Request {
+            broker: self.broker.clone(),
+            session: session.clone(),
+            header: header.clone(),
+            body: body.to_vec(),
+        };
+        if replies::is_reply(header.code) {
+            return replies::start(request(), length);
+        }
         let caller = Caller::of(header);
         let Some((handler, wait)) = routing::handler(header.code) else {
             let remark = format!("request code {} is not supported", header.code);
@@ -147,13 +156,7 @@ impl Remoting {
                     .send(session, caller);
             }
         }
-        let (broker, session) = (self.broker.clone(), session.clone());
-        let answer = handler(Request {
-            broker,
-            session: session.clone(),
-            header: header.clone(),
-            body: body.to_vec(),
-        });
+        let (answer, session) = (handler(request()), session.clone());
         runtime::spawn(async move {
             answer.await.unwrap_or_else(|failure| failure).send(&session, caller);
             match wait {

@@ -7,6 +7,7 @@ mod groups;
 mod lookups;
 mod notices;
 mod pull;
+mod replies;
 mod request;
 mod response;
 mod routes;
@@ -15,6 +16,7 @@ mod send;
 mod session;
 mod timers;
 mod topics;
+mod transactions;
 
 use crate::broker::{Broker, ConnectionId};
 use crate::runtime::{self, Signal};

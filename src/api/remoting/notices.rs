@@ -1,6 +1,6 @@
 //! Requests from the broker to a client.
 
-use super::Remoting;
+use super::{Remoting, replies, transactions};
 use crate::broker::{ConnectionId, Notice};
 use crate::wire::codes::request as code;
 use crate::wire::frame::{FrameWriter, Head};
@@ -15,7 +15,14 @@ impl Remoting {
                     .field("consumerGroup", &group)
                     .finish(&[]);
             }),
-            Notice::CheckTransaction { .. } | Notice::Reply { .. } => {}
+            Notice::CheckTransaction { record } => session.queue(|out| {
+                let frame = FrameWriter::new(out, one_way(code::CHECK_TRANSACTION));
+                transactions::write_check(frame, &self.broker.settings().broker_name, &record);
+            }),
+            Notice::Reply { record } => session.queue(|out| {
+                let frame = FrameWriter::new(out, one_way(code::DELIVER_REPLY));
+                replies::write_delivery(frame, &record);
+            }),
         }
     }
 }

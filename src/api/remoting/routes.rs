@@ -32,6 +32,9 @@ impl Request {
 
 pub(super) async fn route(request: Request) -> Answer {
     let (name, settings) = (request.text("topic")?, request.broker.settings());
+    if settings.provides_topic(name) {
+        request.broker.ensure_topic(name, 1).await?;
+    }
     let stored = request.broker.catalog().find_topic(name).map(|topic| topic.config.clone());
     // Clients find a broker through these names before any topic of theirs exists.
     let is_signpost = name == settings.cluster

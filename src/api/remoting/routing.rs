@@ -2,7 +2,7 @@
 
 use super::request::Request;
 use super::response::Answer;
-use super::{clients, groups, lookups, pull, routes, timers, topics};
+use super::{clients, groups, lookups, pull, routes, timers, topics, transactions};
 use crate::wire::codes::request as code;
 use std::pin::Pin;
 
@@ -31,6 +31,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
 
         code::SEND_BACK => to!(timers::send_back),
         code::RECALL => to!(timers::recall),
+        code::END_TRANSACTION => to!(transactions::end),
 
         code::HEARTBEAT => to!(clients::heartbeat),
         code::UNREGISTER => to!(clients::unregister),

@@ -100,6 +100,11 @@ impl MissingTopic {
     }
 }
 
+pub(super) fn ticket(session: &Session, caller: Caller, frame_bytes: usize) -> Ticket {
+    let credit = (frame_bytes + SEND_CREDIT) as u32;
+    Ticket { connection: session.id, request: caller.pack(), credit }
+}
+
 pub(super) fn start(
     broker: &Broker,
     session: &Session,
@@ -108,8 +113,7 @@ pub(super) fn start(
     frame_bytes: usize,
 ) -> Option<MissingTopic> {
     let (caller, fields) = (Caller::of(header), SendFields::of(header));
-    let credit = frame_bytes + SEND_CREDIT;
-    let ticket = Ticket { connection: session.id, request: caller.pack(), credit: credit as u32 };
+    let ticket = ticket(session, caller, frame_bytes);
     let started = fields.request(session, header.code, body).and_then(|request| {
         match request.topic.starts_with(RETRY_PREFIX) {
             true => start_retry_send(broker, header, &request, ticket).map(Ok),
@@ -117,7 +121,10 @@ pub(super) fn start(
         }
     });
     match started {
-        Ok(Ok(())) => session.take_credit(credit),
+        Ok(Ok(())) => session.take_credit(ticket.credit as usize),
+        Ok(Err(BrokerError::NoTopic(name))) if broker.settings().provides_topic(&name) => {
+            return Some(MissingTopic { name, queues: 1, caller, frame_bytes });
+        }
         Ok(Err(BrokerError::NoTopic(name))) if broker.settings().auto_create => {
             let asked = fields
                 .default_queues

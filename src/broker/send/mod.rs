@@ -4,6 +4,7 @@
 mod forward;
 mod properties;
 mod timed;
+mod types;
 
 pub use forward::OwnedSend;
 pub(super) use properties::Asked;
@@ -155,6 +156,7 @@ impl Shard {
             return self.send_batch(topic, &record, ticket);
         }
         let asked = Asked::of(request.properties);
+        self.check_type(topic, request.properties, &asked)?;
         // A consumer's retry of a committed message still bears the mark.
         if asked.is_transactional && !(asked.has_delay && request.reconsume_count > 0) {
             return self.send_half(OwnedSend::new(topic.clone(), request, ticket));
@@ -213,6 +215,7 @@ impl Shard {
                     "a batch cannot hold a timed, transactional or retried message".into(),
                 ));
             }
+            self.check_type(topic, item.properties, &asked)?;
             if items.len() == limits::BATCH_MESSAGES {
                 return Err(BrokerError::BadMessage(format!(
                     "a batch holds at most {} messages",

@@ -44,6 +44,7 @@ impl Default for Config {
                 cluster: "DefaultCluster".into(),
                 broker_name: "broker-a".into(),
                 auto_create: true,
+                checks_types: false,
                 timers: Default::default(),
             },
             skips_syncs: false,

@@ -1,3 +1,4 @@
+import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertThrows;
 import static org.junit.jupiter.api.Assertions.assertTrue;
@@ -8,6 +9,7 @@ import static support.Names.queue;
 import static support.Names.unique;
 
 import org.apache.rocketmq.client.exception.MQClientException;
+import org.apache.rocketmq.client.producer.SendStatus;
 import org.junit.jupiter.api.Test;
 import support.Admin;
 import support.Broker;
@@ -41,6 +43,13 @@ class AutoCreateOffTest extends Fixture {
 
         assertRefused(Code.NO_GROUP, () -> clients.puller(group).pull(queue(topic, 0), "*", 0, 1));
         assertFalse(Admin.groups().contains(group));
+    }
+
+    @Test
+    void theTraceAndReplyTopicsNeedNoAdministrator() throws Exception {
+        for (String topic : new String[] {"RMQ_SYS_TRACE_TOPIC", "DefaultCluster_REPLY_TOPIC"}) {
+            assertEquals(SendStatus.SEND_OK, producer().send(message(topic, "taken")).getSendStatus());
+        }
     }
 
     /** Tested here, because with auto-creation RocketMQ lists a group again that 4.9 has deleted. */

@@ -1,0 +1,56 @@
+//! Request and reply: the replier's send, and its delivery to the requester.
+
+use super::request::{Caller, Request};
+use super::response::Response;
+use super::send::{self, SendFields};
+use crate::broker::send::Ticket;
+use crate::runtime;
+use crate::wire::codes::request as code;
+use crate::wire::frame::FrameWriter;
+use crate::wire::record::Record;
+
+pub(super) fn is_reply(request_code: i32) -> bool {
+    matches!(request_code, code::SEND_REPLY | code::SEND_REPLY_SHORT)
+}
+
+/// The reply is answered like any send, through its ticket.
+pub(super) fn start(request: Request, frame_bytes: usize) {
+    let caller = Caller::of(&request.header);
+    let ticket = send::ticket(&request.session, caller, frame_bytes);
+    request.session.take_credit(ticket.credit as usize);
+    runtime::spawn(async move {
+        if let Err(failure) = send_reply(&request, ticket).await {
+            failure.send(&request.session, caller);
+            request.session.return_credit(ticket.credit as usize);
+        }
+    });
+}
+
+async fn send_reply(request: &Request, ticket: Ticket) -> Result<(), Response> {
+    let Request { broker, session, header, body } = request;
+    let reply = SendFields::of(header).request(session, header.code, body)?;
+    if broker.settings().auto_create || broker.settings().provides_topic(reply.topic) {
+        broker.ensure_topic(reply.topic, 1).await?;
+    }
+    Ok(broker.send_reply(&reply, ticket).await?)
+}
+
+pub(super) fn write_delivery(frame: FrameWriter<'_>, record: &[u8]) {
+    let reply = Record::decode(record).expect("the broker has encoded it");
+    frame
+        // Clients insist on these three, and use none of them.
+        .field("producerGroup", "CLIENT_INNER_PRODUCER")
+        .field("defaultTopic", reply.topic)
+        .number("defaultTopicQueueNums", 1)
+        .field("topic", reply.topic)
+        .number("queueId", reply.queue.0)
+        .number("sysFlag", reply.sys_flag)
+        .number("flag", reply.user_flag)
+        .number("reconsumeTimes", reply.reconsume_count)
+        .number("bornTimestamp", reply.born_time)
+        .number("storeTimestamp", reply.stamp.store_time)
+        .field("bornHost", &reply.born_host.to_string())
+        .field("storeHost", &reply.store_host.to_string())
+        .field("properties", reply.properties)
+        .finish(reply.body);
+}
