@@ -20,6 +20,10 @@ pub(super) mod kinds {
     pub const ROLLBACK: EntryKind = EntryKind { number: 9, version: 1 };
     pub const OPEN_TRANSACTION: EntryKind = EntryKind { number: 10, version: 1 };
     pub const SEEN_KEYS: EntryKind = EntryKind { number: 11, version: 1 };
+
+    pub const LOCKS: EntryKind = EntryKind { number: 12, version: 1 };
+    pub const POPS: EntryKind = EntryKind { number: 13, version: 1 };
+    pub const MODE: EntryKind = EntryKind { number: 14, version: 1 };
 }
 
 impl Shard {
@@ -42,6 +46,7 @@ impl Shard {
         grown.dedup();
         for queue in grown.drain(..) {
             self.wake_pulls(queue);
+            self.wake_pops(queue);
         }
         self.grown = grown;
         Ok(())
@@ -77,6 +82,9 @@ impl Shard {
             kinds::TIMER_BLOCK => self.timers.apply_block(entry),
             kinds::CATALOG => self.apply_catalog(entry.payload()),
             kinds::OFFSETS => self.apply_offsets(topic, entry.payload()),
+            kinds::LOCKS => self.apply_locks(topic, entry.payload()),
+            kinds::POPS => self.apply_pops(topic, entry.payload()),
+            kinds::MODE => self.modes.apply(topic, entry.payload()),
             _ => None,
         };
         let EntryKind { number: kind, version } = entry.kind();
@@ -85,6 +93,7 @@ impl Shard {
 
     fn snapshots(&self) -> Vec<Snapshot> {
         let mut snapshots = vec![self.offsets.snapshot(), self.timers.snapshot()];
+        snapshots.extend([self.locks.snapshot(), self.pops.snapshot(), self.modes.snapshot()]);
         snapshots.extend(self.catalog_snapshot());
         snapshots.extend([self.transactions.snapshot(), self.dedup.snapshot()]);
         snapshots
@@ -98,10 +107,15 @@ impl Shard {
         self.timers.remove_topic(topic);
         self.offsets.remove_topic(topic);
         self.wake_pulls_of_topic(topic);
+        self.locks.remove_topic(topic);
+        self.forget_pops(|popped, _| popped == topic);
+        self.modes.forget(|popped, _| popped == topic);
     }
 
     /// Drops every feature's record of how far a deleted group had come.
     pub(super) fn forget_progress(&mut self, group: &str) {
         self.offsets.remove_group(group);
+        self.forget_pops(|_, popping| popping == group);
+        self.modes.forget(|_, popping| popping == group);
     }
 }

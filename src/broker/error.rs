@@ -1,6 +1,7 @@
 //! Why an operation failed. Each adapter maps these to its protocol's codes.
 
 use crate::model::names::NameError;
+use crate::model::{QueueId, QueueOffset};
 use crate::store::{Refusal, StoreError};
 
 pub type BrokerResult<T> = Result<T, BrokerError>;
@@ -25,6 +26,8 @@ pub enum BrokerError {
     NoSubscription { group: String, topic: String },
     #[error("the broker has not yet seen this version of group {0:?}'s subscription")]
     StaleSubscription(String),
+    #[error("the receipt for offset {offset} of queue {queue} is not valid: {cause}")]
+    StaleReceipt { queue: QueueId, offset: QueueOffset, cause: &'static str },
     #[error("{0}")]
     NotFound(String),
     #[error("the message cannot be recalled: {0}")]

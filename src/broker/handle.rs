@@ -1,5 +1,6 @@
 //! The handle through which a core's connections reach every shard.
 
+use super::filter::FilterCache;
 use super::{BrokerError, BrokerResult, BrokerSettings, ConnectionId, Reply, Shard};
 use crate::model::{Now, ShardId, TopicId};
 use crate::store::Origin;
@@ -24,6 +25,7 @@ pub struct Broker {
     home: ShardId,
     shard_count: usize,
     settings: Arc<BrokerSettings>,
+    pub(super) filters: Rc<RefCell<FilterCache>>,
 }
 
 impl Broker {
@@ -31,7 +33,7 @@ impl Broker {
         let local = shard.borrow();
         let (home, shard_count, settings) = (local.id, local.shard_count, local.settings.clone());
         drop(local);
-        Self { shard, driver, home, shard_count, settings }
+        Self { shard, driver, home, shard_count, settings, filters: Rc::default() }
     }
 
     pub fn settings(&self) -> &BrokerSettings {

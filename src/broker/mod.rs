@@ -8,17 +8,20 @@
 //! traffic and replay run the same code. A decision that is not logged yet is kept beside it.
 
 mod apply;
+pub mod assignment;
 pub mod catalog;
 mod dedup;
 mod error;
 pub mod filter;
 mod handle;
+pub mod locks;
 pub mod lookup;
 mod mail;
 pub mod membership;
 pub mod offsets;
 mod open;
 mod parking;
+pub mod pop;
 pub mod pull;
 mod reply;
 pub mod retry;

@@ -1,10 +1,13 @@
 //! One shard's state, and the few verbs from which features are built: tell, append and read.
 
+use super::assignment::Modes;
 use super::catalog::Catalog;
 use super::dedup::Dedup;
+use super::locks::Locks;
 use super::mail::Task;
 use super::membership::Membership;
 use super::offsets::Offsets;
+use super::pop::Pops;
 use super::pull::HeldPulls;
 use super::send::{Intake, Sent, Ticket};
 use super::timers::Timers;
@@ -57,6 +60,9 @@ pub struct Shard {
     pub(super) transactions: Transactions,
     pub(super) offsets: Offsets,
     pub(super) pulls: HeldPulls,
+    pub(super) locks: Locks,
+    pub(super) pops: Pops,
+    pub(super) modes: Modes,
     pub(super) membership: Membership,
 }
 
@@ -86,6 +92,9 @@ impl Shard {
             transactions: Transactions::default(),
             offsets: Offsets::default(),
             pulls: HeldPulls::default(),
+            locks: Locks::default(),
+            pops: Pops::default(),
+            modes: Modes::default(),
             membership: Membership::default(),
             settings,
         }
@@ -132,6 +141,8 @@ impl Shard {
             self.dedup.next_deadline(),
             self.next_timer_deadline(),
             self.offsets.next_deadline(),
+            self.locks.next_deadline(),
+            self.pops.next_deadline(),
             self.membership.next_deadline(),
         ];
         deadlines.into_iter().flatten().min()
@@ -144,12 +155,15 @@ impl Shard {
         self.forget_old_keys();
         self.tick_timers();
         self.log_due_offsets();
+        self.expire_locks();
+        self.serve_due_pops();
         self.expire_members();
     }
 
     /// Ends what waits for a connection that has closed.
     pub(super) fn forget_connection(&mut self, connection: ConnectionId) {
         self.release_pulls(|held| held == connection);
+        self.release_pops(|held| held == connection);
         self.remove_members(|_, member| member.client.connection == connection);
     }
 
@@ -157,6 +171,7 @@ impl Shard {
     pub(super) fn begin_stop(&mut self) {
         self.is_stopping = true;
         self.release_pulls(|_| true);
+        self.stop_pops();
         self.log_offsets();
     }
 

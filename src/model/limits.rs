@@ -11,6 +11,9 @@ pub const TOPIC_NAME_BYTES: usize = 127;
 pub const GROUP_NAME_BYTES: usize = 255;
 pub const CLIENT_ID_BYTES: usize = 255;
 pub const FILTER_BYTES: usize = 16 << 10;
+/// Of parentheses, signs and NOTs in an SQL filter.
+pub const FILTER_DEPTH: usize = 64;
+pub const FILTER_COMPARISONS: usize = 512;
 /// The offset ids of a batch must fit the header of its reply.
 pub const BATCH_MESSAGES: usize = 16_384;
 

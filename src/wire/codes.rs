@@ -8,6 +8,7 @@ pub mod request {
     pub const COMMIT_OFFSET: i32 = 15;
     pub const UPDATE_TOPIC: i32 = 17;
     pub const ALL_TOPIC_CONFIGS: i32 = 21;
+    pub const BROKER_STATUS: i32 = 28;
     pub const OFFSET_BY_TIME: i32 = 29;
     pub const MAX_OFFSET: i32 = 30;
     pub const MIN_OFFSET: i32 = 31;

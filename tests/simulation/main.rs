@@ -6,7 +6,11 @@
 mod harness;
 
 mod basics;
+mod filters;
 mod invariant;
+mod locks;
+mod pop;
+mod pop_model;
 mod recovery;
 mod retries;
 mod space;

@@ -1,11 +1,15 @@
 //! RocketMQ's Remoting protocol. Both ports serve every request: the name server's codes and the
 //! broker's do not overlap.
 
+mod assignment;
 mod clients;
 mod connection;
+mod filters;
 mod groups;
+mod locks;
 mod lookups;
 mod notices;
+mod pop;
 mod pull;
 mod replies;
 mod request;
@@ -14,6 +18,7 @@ mod routes;
 mod routing;
 mod send;
 mod session;
+mod status;
 mod timers;
 mod topics;
 mod transactions;

@@ -2,7 +2,6 @@
 
 use super::request::Request;
 use super::response::{Answer, Response};
-use crate::broker::filter::Filter;
 use crate::broker::pull::{PullRequest, PullStatus, Pulled};
 use crate::model::QueueOffset;
 use crate::wire::codes::response as code;
@@ -21,7 +20,7 @@ pub(super) async fn pull(request: Request) -> Answer {
     let flags: i32 = request.optional("sysFlag")?.unwrap_or(0);
     let field = |name| request.header.field(name).unwrap_or("");
     let filter = if flags & HAS_SUBSCRIPTION != 0 {
-        Filter::parse(field("expressionType"), field("subscription"))?
+        request.broker.filter(field("expressionType"), field("subscription"))?
     } else {
         let version = request.optional("subVersion")?.unwrap_or(0);
         request.broker.registered_filter(&group.group_name, &topic.name, version)?

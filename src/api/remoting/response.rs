@@ -115,6 +115,7 @@ impl From<BrokerError> for Response {
             E::NoPermission(_) | E::Refused(Refusal::NotWritable) => code::NO_PERMISSION,
             E::NoSubscription { .. } => code::NO_SUBSCRIPTION,
             E::StaleSubscription(_) => code::STALE_SUBSCRIPTION,
+            E::StaleReceipt { .. } => code::NO_MESSAGE,
             E::NotSupported(_) => code::NOT_SUPPORTED,
             E::CannotRecall(_) => code::ILLEGAL_OPERATION,
             E::Limit { .. } => code::BUSY,

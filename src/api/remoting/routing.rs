@@ -2,7 +2,10 @@
 
 use super::request::Request;
 use super::response::Answer;
-use super::{clients, groups, lookups, pull, routes, timers, topics, transactions};
+use super::{
+    assignment, clients, filters, groups, locks, lookups, pop, pull, routes, status, timers,
+    topics, transactions,
+};
 use crate::wire::codes::request as code;
 use std::pin::Pin;
 
@@ -28,6 +31,16 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::PULL | code::LITE_PULL => to!(pull::pull, Long),
         code::READ_OFFSET => to!(pull::read_offset),
         code::COMMIT_OFFSET => to!(pull::commit_offset),
+        code::LOCK_QUEUES => to!(locks::lock),
+        code::UNLOCK_QUEUES => to!(locks::unlock),
+        code::CHECK_FILTER => to!(filters::check),
+
+        code::ASSIGNMENT => to!(assignment::query),
+        code::SET_REQUEST_MODE => to!(assignment::set_mode),
+        code::POP => to!(pop::pop, Long),
+        code::ACK => to!(pop::ack),
+        code::BATCH_ACK => to!(pop::batch_ack),
+        code::CHANGE_INVISIBILITY => to!(pop::change_invisibility),
 
         code::SEND_BACK => to!(timers::send_back),
         code::RECALL => to!(timers::recall),
@@ -48,6 +61,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
 
         code::ROUTE => to!(routes::route),
         code::CLUSTER => to!(routes::cluster),
+        code::BROKER_STATUS => to!(status::table),
 
         code::UPDATE_TOPIC => to!(topics::update),
         code::DELETE_TOPIC | code::DELETE_TOPIC_ROUTE => to!(topics::delete),

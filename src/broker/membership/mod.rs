@@ -1,8 +1,9 @@
 //! Who is in each group right now. It lives in memory only, on the shard that the group's name
 //! gives; what the members subscribe to is logged.
 
+mod disagreement;
+
 use super::catalog::{self, CatalogEntry, Subscriptions};
-use super::filter::Filter;
 use super::shard::NewEntry;
 use super::{Broker, BrokerError, BrokerResult, ConnectionId, Notice, Reply, Shard};
 use crate::model::{ShardId, limits, names};
@@ -63,6 +64,7 @@ pub(super) struct Membership {
     groups: BTreeMap<GroupKey, BTreeMap<Arc<str>, Member>>,
     bytes: usize,
     sweep_due: Option<Duration>,
+    disagreements: u64,
 }
 
 pub(super) fn shard_of_group(group: &str, shards: usize) -> ShardId {
@@ -120,6 +122,7 @@ impl Shard {
             old.consuming.subscriptions.keys().eq(member.consuming.subscriptions.keys())
         });
         membership.bytes = bytes;
+        membership.note_disagreements(&group, &member);
         membership.sweep_due.get_or_insert(self.now.uptime + SWEEP_INTERVAL);
         membership
             .groups
@@ -151,7 +154,7 @@ impl Shard {
         });
     }
 
-    fn tell_to_rebalance(&mut self, group: &Arc<str>) {
+    pub(super) fn tell_to_rebalance(&mut self, group: &Arc<str>) {
         if self
             .catalog
             .find_group(group)
@@ -228,7 +231,7 @@ impl Broker {
             names::check_topic(topic).or_else(|error| {
                 if *topic == names::retry_topic(group) { Ok(()) } else { Err(error) }
             })?;
-            Filter::parse(&subscription.kind, &subscription.expression)?;
+            self.filter(&subscription.kind, &subscription.expression)?;
         }
         let known = self.group(group).await?;
         if consuming.message_model == "BROADCASTING" && !known.consume_broadcast_enable {

@@ -46,7 +46,7 @@ impl Offsets {
         *self.progress.get(&(key.topic, group.clone()))?.get(key.queue.0 as usize)?
     }
 
-    fn set(&mut self, group: Arc<str>, key: QueueKey, offset: QueueOffset) {
+    pub(super) fn set(&mut self, group: Arc<str>, key: QueueKey, offset: QueueOffset) {
         let progress = Arc::make_mut(self.progress.entry((key.topic, group)).or_default());
         let index = key.queue.0 as usize;
         if index >= progress.len() {
@@ -129,6 +129,7 @@ impl Shard {
             }
             _ => self.check_topic_exists(key.topic)?,
         }
+        self.reset_pops(group, key, offset);
         self.offsets.set(group.clone(), key, offset);
         self.offsets.unlogged.entry((key.topic, group.clone())).or_default().insert(key.queue);
         self.offsets.log_due.get_or_insert(self.now.uptime + LOG_DELAY);

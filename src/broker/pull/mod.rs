@@ -4,10 +4,11 @@ mod held;
 
 pub(super) use held::HeldPulls;
 
-use super::filter::Filter;
+use super::filter::{Filter, SCAN_MESSAGES};
 use super::{Broker, BrokerError, BrokerResult, ConnectionId, Shard};
 use crate::model::{QueueId, QueueOffset, TopicId};
 use crate::store::{Found, QueueKey, QueueRead};
+use crate::wire::record::Stamp;
 use bytes::Bytes;
 use held::Held;
 use std::ops::{Range, RangeInclusive};
@@ -19,6 +20,8 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_HOLD: Duration = Duration::from_secs(60);
 const HELD_PER_SHARD: usize = 200_000;
 const EXPIRIES_PER_TICK: usize = 256;
+/// After this many reads with no match the consumer is told, so that its offset keeps up.
+const READS_PER_PULL: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct PullRequest {
@@ -143,32 +146,56 @@ impl Broker {
             Some(known) if known.version < version => {
                 Err(BrokerError::StaleSubscription(group.into()))
             }
-            Some(known) => Filter::parse(&known.kind, &known.expression),
+            Some(known) => self.filter(&known.kind, &known.expression),
         }
     }
 
     pub async fn pull(&self, request: PullRequest) -> BrokerResult<Pulled> {
         let PullRequest { connection, group, key, from, filter, commit, hold, .. } = request;
-        let read = QueueRead {
+        let wanted = request.max_messages.clamp(1, MAX_MESSAGES);
+        let mut read = QueueRead {
             key,
             from,
-            max_messages: request.max_messages.min(MAX_MESSAGES),
+            max_messages: wanted,
             max_bytes: request.max_bytes.min(MAX_BYTES),
             filter: filter.tag_hashes(),
         };
-        let answer = self.ask(self.owner_of(key.topic), move |shard, reply| {
-            if let Some(Err(error)) = commit.map(|offset| shard.set_offset(&group, key, offset)) {
-                return reply.send(shard, Err(error));
+        let deadline = self.now().uptime + hold.min(MAX_HOLD);
+        let (mut commit, mut reads) = (commit.map(|offset| (group, offset)), 0);
+        loop {
+            let (pull, commit) = (Pull { connection, read: read.clone() }, commit.take());
+            let answer = self.ask(self.owner_of(key.topic), move |shard, reply| {
+                match commit.map(|(group, offset)| shard.set_offset(&group, key, offset)) {
+                    Some(Err(error)) => reply.send(shard, Err(error)),
+                    _ => shard.serve_pull(Held { pull, deadline, reply }),
+                }
+            });
+            let mut pulled = answer.await?;
+            if pulled.status != PullStatus::Found {
+                return Ok(pulled);
             }
-            let deadline = shard.now.uptime + hold.min(MAX_HOLD);
-            shard.serve_pull(Held { pull: Pull { connection, read }, deadline, reply });
-        });
-        let mut pulled = answer.await?;
-        // Here, on the connection's core, so that the topic's shard reads no message.
-        pulled.records.retain(|record| filter.takes(record));
-        if pulled.status == PullStatus::Found && pulled.records.is_empty() {
-            pulled.status = PullStatus::NoMatch;
+            // Here, on the connection's core, so that the topic's shard reads no message.
+            pulled.keep_matching(&filter, wanted);
+            reads += 1;
+            let is_at_end = pulled.next == pulled.range.end && self.now().uptime >= deadline;
+            if pulled.status == PullStatus::Found || is_at_end || reads == READS_PER_PULL {
+                return Ok(pulled);
+            }
+            (read.from, read.max_messages) = (pulled.next, wanted.max(SCAN_MESSAGES));
+            futures_lite::future::yield_now().await;
         }
-        Ok(pulled)
+    }
+}
+
+impl Pulled {
+    fn keep_matching(&mut self, filter: &Filter, wanted: usize) {
+        self.records.retain(|record| filter.takes(record));
+        if let Some(first_left_out) = self.records.get(wanted) {
+            self.next = Stamp::of(first_left_out).queue_offset;
+            self.records.truncate(wanted);
+        }
+        if self.records.is_empty() {
+            self.status = PullStatus::NoMatch;
+        }
     }
 }

@@ -60,6 +60,22 @@ class SubscriptionTest extends Fixture {
     }
 
     @Test
+    @RingmqOnly("RocketMQ does not notice")
+    void membersThatDisagreeOnAFilterAreCounted() throws Exception {
+        String topic = Admin.newTopic(1);
+        long before = disagreements();
+
+        clients.listen(Clients.pushConsumer(group, topic, "red"));
+        clients.listen(Clients.pushConsumer(group, topic, "blue"));
+
+        awaitEquals(before + 1, () -> disagreements());
+    }
+
+    private static long disagreements() throws Exception {
+        return Long.parseLong(Admin.API.fetchBrokerRuntimeStats(Broker.ADDRESS).getTable().get("filterDisagreements"));
+    }
+
+    @Test
     void aLaterMemberReplacesTheGroupsFilter() throws Exception {
         String topic = Admin.newTopic(1);
         var first = Clients.pushConsumer(group, topic, "red");

@@ -1,5 +1,11 @@
 //! Which messages a consumer wants.
 
+mod cache;
+mod sql;
+
+pub(super) use cache::FilterCache;
+pub use sql::Sql;
+
 use super::{BrokerError, BrokerResult};
 use crate::model::{TagFilter, limits};
 use crate::wire::properties;
@@ -7,12 +13,16 @@ use crate::wire::record::Record;
 use std::sync::Arc;
 
 pub const TAG_KIND: &str = "TAG";
+pub const SQL_KIND: &str = "SQL92";
+/// How many messages a filter that reads them is shown in one step.
+pub(super) const SCAN_MESSAGES: usize = 256;
 
 #[derive(Clone, Debug, Default)]
 pub enum Filter {
     #[default]
     All,
     Tags(Arc<TagFilter>),
+    Sql(Arc<Sql>),
 }
 
 impl Filter {
@@ -29,6 +39,10 @@ impl Filter {
                 let tags = TagFilter::parse(expression);
                 Ok(if tags.takes_all() { Self::All } else { Self::Tags(Arc::new(tags)) })
             }
+            SQL_KIND => match Sql::parse(expression) {
+                Ok(sql) => Ok(Self::Sql(Arc::new(sql))),
+                Err(error) => Err(BrokerError::BadFilter(error.to_string())),
+            },
             other => Err(BrokerError::NotSupported(format!("the filter type {other:.32}"))),
         }
     }
@@ -37,8 +51,13 @@ impl Filter {
     pub fn tag_hashes(&self) -> Option<Arc<TagFilter>> {
         match self {
             Self::Tags(tags) => Some(tags.clone()),
-            Self::All => None,
+            Self::All | Self::Sql(_) => None,
         }
+    }
+
+    /// Whether the index says nothing about which messages it takes.
+    pub fn reads_messages(&self) -> bool {
+        matches!(self, Self::Sql(_))
     }
 
     pub fn takes(&self, record: &[u8]) -> bool {
@@ -46,6 +65,9 @@ impl Filter {
             Self::All => true,
             Self::Tags(tags) => Record::decode(record)
                 .is_some_and(|record| tags.takes(record.property(properties::TAGS))),
+            Self::Sql(sql) => {
+                Record::decode(record).is_some_and(|record| sql.takes(record.properties))
+            }
         }
     }
 }

@@ -1,0 +1,45 @@
+//! Locking and unlocking queues, for orderly consumers.
+
+use super::request::Request;
+use super::response::{Answer, Response};
+use crate::store::QueueKey;
+use crate::wire::bodies::MessageQueue;
+use serde::Deserialize;
+use serde_json::json;
+use std::collections::BTreeMap;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Claim {
+    consumer_group: String,
+    client_id: String,
+    #[serde(default)]
+    mq_set: Vec<MessageQueue>,
+}
+
+impl Claim {
+    /// A queue that does not exist is left out, so that it does not cost the client the others.
+    fn queues(&self, request: &Request) -> BTreeMap<QueueKey, &MessageQueue> {
+        let catalog = request.broker.catalog();
+        let key = |named: &MessageQueue| {
+            catalog.find_topic(&named.topic)?.queue(named.queue_id.into()).ok()
+        };
+        self.mq_set.iter().filter_map(|named| Some((key(named)?, named))).collect()
+    }
+}
+
+pub(super) async fn lock(request: Request) -> Answer {
+    let claim: Claim = request.json()?;
+    let queues = claim.queues(&request);
+    let keys = queues.keys().copied().collect();
+    let held = request.broker.lock_queues(&claim.consumer_group, &claim.client_id, keys).await?;
+    let held: Vec<_> = held.iter().map(|key| queues[key]).collect();
+    Ok(Response::json(&json!({ "lockOKMQSet": held })))
+}
+
+pub(super) async fn unlock(request: Request) -> Answer {
+    let claim: Claim = request.json()?;
+    let keys = claim.queues(&request).into_keys().collect();
+    request.broker.unlock_queues(&claim.consumer_group, &claim.client_id, keys).await?;
+    Ok(Response::success())
+}

@@ -1,0 +1,166 @@
+//! Pops, acks and changes of invisibility.
+//!
+//! The client builds each message's handle from the reply:
+//! `startOffset popTime invisibleTime reviveQid marker brokerName queueId queueOffset`.
+//! Of this the broker needs only the pop time back.
+
+use super::request::Request;
+use super::response::{Answer, Response};
+use crate::broker::BrokerError;
+use crate::broker::pop::{MAX_ACKS, PopRequest, Popped, Receipt};
+use crate::model::{QueueOffset, UnixMillis, names};
+use crate::wire::codes::response as code;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::Deserialize;
+use std::time::Duration;
+
+const STARTS_AT_NEWEST: i32 = 1;
+/// The `reviveQid` by which clients know an ordered handle.
+const ORDERED: i32 = 999;
+
+fn invalid(remark: impl AsRef<str>) -> Response {
+    Response::new(code::INVALID_PARAMETER, remark)
+}
+
+fn with_times(response: Response, popped_at: UnixMillis, visible_at: UnixMillis) -> Response {
+    response
+        .number("popTime", popped_at)
+        .number("invisibleTime", visible_at.saturating_sub(popped_at).max(0))
+}
+
+/// Clients derive this from a record's topic, and look the offsets up by it.
+fn marker(topic: &str) -> u8 {
+    topic.starts_with(names::RETRY_PREFIX).into()
+}
+
+fn describe(popped: Popped, marker: u8) -> Response {
+    let (mut starts, mut offsets) = (Vec::new(), Vec::new());
+    for run in popped.messages.chunk_by(|a, b| a.receipt.queue == b.receipt.queue) {
+        let all: Vec<_> = run.iter().map(|message| message.receipt.offset.to_string()).collect();
+        starts.push(format!("{marker} {} {}", run[0].receipt.queue, all[0]));
+        offsets.push(format!("{marker} {} {}", run[0].receipt.queue, all.join(",")));
+    }
+    Response::new(code::SUCCESS, "FOUND")
+        .text("startOffsetInfo", starts.join(";"))
+        .text("msgOffsetInfo", offsets.join(";"))
+        .body(popped.messages.into_iter().map(|message| message.record).collect())
+}
+
+pub(super) async fn pop(request: Request) -> Answer {
+    let topic = request.topic()?;
+    let field = |name| request.header.field(name).unwrap_or("");
+    let is_ordered = request.optional("order")?.unwrap_or(false);
+    let pop = PopRequest {
+        connection: request.session.id,
+        group: request.text("consumerGroup")?.into(),
+        queue: match request.required("queueId")? {
+            ..0 => None,
+            id => Some(topic.queue(id)?.queue),
+        },
+        max_messages: request.required("maxMsgNums")?,
+        invisible: Duration::from_millis(request.required("invisibleTime")?),
+        hold: Duration::from_millis(
+            request.optional::<i64>("pollTime")?.unwrap_or(0).max(0).cast_unsigned(),
+        ),
+        filter: request.broker.filter(field("expType"), field("exp"))?,
+        starts_at_newest: request.optional("initMode")? == Some(STARTS_AT_NEWEST),
+        attempt: is_ordered.then(|| field("attemptId").into()),
+    };
+    let (popped, if_empty) = match request.broker.pop(&topic, pop).await {
+        Ok(popped) => (popped, Response::new(code::POP_NOTHING_NEW, "no new message")),
+        Err(limit @ BrokerError::Limit { .. }) => {
+            (Popped::default(), Response::new(code::POP_FULL, limit.to_string()))
+        }
+        Err(error) => return Err(error.into()),
+    };
+    let Popped { popped_at, visible_at, backlog, .. } = popped;
+    let response =
+        if popped.messages.is_empty() { if_empty } else { describe(popped, marker(&topic.name)) };
+    Ok(with_times(response, popped_at, visible_at)
+        .number("reviveQid", if is_ordered { ORDERED } else { 0 })
+        .number("restNum", backlog))
+}
+
+/// The receipt, and the handle's `reviveQid`.
+fn read_handle(request: &Request) -> Result<(Receipt, i64), Response> {
+    let handle = request.text("extraInfo")?;
+    let number = |index| {
+        let part = handle.split(' ').nth(index).and_then(|part| part.parse().ok());
+        part.ok_or_else(|| invalid(format!("extraInfo is not the handle of a pop: {handle:.80}")))
+    };
+    let (queue, offset) = (request.queue()?.queue, QueueOffset(request.required("offset")?));
+    Ok((Receipt { queue, offset, popped_at: number(1)? }, number(3)?))
+}
+
+pub(super) async fn ack(request: Request) -> Answer {
+    let (topic, group) = (request.topic()?.id, request.text("consumerGroup")?.into());
+    let outcomes = request.broker.ack(topic, group, vec![read_handle(&request)?.0]).await?;
+    outcomes.into_iter().collect::<Result<(), _>>()?;
+    Ok(Response::success())
+}
+
+pub(super) async fn change_invisibility(request: Request) -> Answer {
+    let (topic, group) = (request.topic()?.id, request.text("consumerGroup")?.into());
+    let (receipt, revive_queue) = read_handle(&request)?;
+    let invisible = Duration::from_millis(request.required("invisibleTime")?);
+    let visible_at = request.broker.change_invisibility(topic, group, receipt, invisible).await?;
+    Ok(with_times(Response::success(), receipt.popped_at, visible_at)
+        .number("reviveQid", revive_queue))
+}
+
+#[derive(Deserialize)]
+struct BatchAck {
+    acks: Vec<QueueAcks>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct QueueAcks {
+    #[serde(alias = "c")]
+    consumer_group: String,
+    #[serde(alias = "t")]
+    topic: String,
+    #[serde(alias = "q")]
+    queue_id: i64,
+    #[serde(alias = "so")]
+    start_offset: u64,
+    #[serde(alias = "pt")]
+    pop_time: UnixMillis,
+    /// Base64. Bit `i`, counted from the first byte's lowest, stands for `start_offset + i`.
+    #[serde(alias = "b")]
+    bit_set: String,
+}
+
+impl QueueAcks {
+    fn offsets(&self) -> Result<impl Iterator<Item = QueueOffset>, Response> {
+        let bytes = BASE64_STANDARD
+            .decode(&self.bit_set)
+            .map_err(|error| invalid(format!("the bit set is not base64: {error}")))?;
+        let bits = (0u64..).zip(bytes).filter(|pair| pair.1 != 0).flat_map(|(index, byte)| {
+            (0..8).filter(move |bit| byte >> bit & 1 == 1).map(move |bit| index * 8 + bit)
+        });
+        Ok(bits.map(|bit| QueueOffset(self.start_offset.saturating_add(bit))))
+    }
+}
+
+/// A malformed request acknowledges nothing. A stale receipt is reported, and stops no other.
+pub(super) async fn batch_ack(request: Request) -> Answer {
+    let (mut parts, mut count) = (Vec::new(), 0);
+    for acks in request.json::<BatchAck>()?.acks {
+        let key = request.broker.catalog().topic(&acks.topic)?.queue(acks.queue_id)?;
+        let receipt = |offset| Receipt { queue: key.queue, offset, popped_at: acks.pop_time };
+        let receipts: Vec<_> = acks.offsets()?.take(MAX_ACKS + 1).map(receipt).collect();
+        count += receipts.len().max(1);
+        if count > MAX_ACKS {
+            return Err(invalid(format!("a request holds at most {MAX_ACKS} acks")));
+        }
+        parts.push((key.topic, acks.consumer_group.into(), receipts));
+    }
+    let ask = |(topic, group, receipts)| request.broker.ack(topic, group, receipts);
+    let mut outcome = Ok(());
+    for answer in parts.into_iter().map(ask).collect::<Vec<_>>() {
+        outcome = outcome.and(answer.await?.into_iter().collect());
+    }
+    outcome?;
+    Ok(Response::success())
+}

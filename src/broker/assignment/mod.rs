@@ -1,0 +1,111 @@
+//! Assignment by the broker: whether a group pulls or pops a topic, and who takes which queues.
+
+mod share;
+
+pub use share::Strategy;
+
+use super::apply::kinds;
+use super::catalog::Topic;
+use super::membership::Role;
+use super::shard::NewEntry;
+use super::{Broker, BrokerError, BrokerResult, Shard};
+use crate::model::{QueueId, TopicId, names};
+use crate::store::{Envelope, Origin, Snapshot};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+const MODES_PER_SHARD: usize = 200_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Mode {
+    #[default]
+    Pull,
+    /// A member also pops the queues of the next `shared_with` members; with 0, of all.
+    Pop { shared_with: u32 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Assigned {
+    Queues(Vec<QueueId>),
+    /// The member pops without naming a queue.
+    AnyQueue,
+}
+
+/// Holds only what differs from the default.
+#[derive(Default)]
+pub(super) struct Modes(BTreeMap<(TopicId, Arc<str>), Mode>);
+
+fn encode(group: &str, mode: Mode) -> Vec<u8> {
+    postcard::to_stdvec(&(group, mode)).expect("text and numbers always encode")
+}
+
+impl Modes {
+    pub(super) fn apply(&mut self, topic: TopicId, payload: &[u8]) -> Option<()> {
+        match postcard::from_bytes::<(&str, Mode)>(payload).ok()? {
+            (group, Mode::Pull) => self.0.remove(&(topic, group.into())),
+            (group, mode) => self.0.insert((topic, group.into()), mode),
+        };
+        Some(())
+    }
+
+    pub(super) fn forget(&mut self, is_chosen: impl Fn(TopicId, &str) -> bool) {
+        self.0.retain(|key, _| !is_chosen(key.0, &key.1));
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        let all = self.0.clone();
+        Box::new(move |out| {
+            all.iter().try_for_each(|((topic, group), mode)| {
+                out.put(Envelope::new(kinds::MODE, *topic), &encode(group, *mode))
+            })
+        })
+    }
+}
+
+impl Broker {
+    /// Returns once the mode is stored. The members are told to ask for their queues again.
+    pub async fn set_mode(&self, topic: &Topic, group: &str, mode: Mode) -> BrokerResult<()> {
+        if topic.name.starts_with(names::RETRY_PREFIX) {
+            return Err(BrokerError::NoPermission("a retry topic is always pulled".into()));
+        }
+        let key = (topic.id, self.group(group).await?.group_name.clone());
+        let members_shard = self.shard_of_group(group);
+        self.ask(self.owner_of(topic.id), move |shard, reply| {
+            let modes = &shard.modes.0;
+            if modes.len() >= MODES_PER_SHARD && !modes.contains_key(&key) {
+                let what = "groups and topics in POP mode on one core";
+                return reply.send(shard, Err(BrokerError::Limit { what, limit: MODES_PER_SHARD }));
+            }
+            let entry = NewEntry::Payload(Envelope::new(kinds::MODE, key.0), &encode(&key.1, mode));
+            shard.append(Origin::Broker, None, &[entry], move |shard, outcome| {
+                reply.send(shard, outcome.map(drop).map_err(Into::into));
+                shard.tell(members_shard, move |shard| shard.tell_to_rebalance(&key.1));
+            });
+        })
+        .await
+    }
+
+    pub async fn mode(&self, topic: TopicId, group: &str) -> BrokerResult<Mode> {
+        let key = (topic, group.into());
+        let question =
+            move |shard: &mut Shard| Ok(shard.modes.0.get(&key).copied().unwrap_or_default());
+        self.query(self.owner_of(topic), question).await
+    }
+
+    /// A member's share of a topic. `None` if the client is not known as a member yet, as just
+    /// after a restart; it then keeps what it has.
+    pub async fn assignment(
+        &self,
+        topic: &Topic,
+        group: &str,
+        client_id: &str,
+        mode: Mode,
+        strategy: Strategy,
+    ) -> BrokerResult<Option<Assigned>> {
+        let members = self.members(Role::Consumer, group).await?;
+        let index = members.iter().position(|member| *member.client.id == *client_id);
+        let (members, queues) = (members.len() as u32, topic.config.read_queues);
+        Ok(index.map(|index| share::of(index as u32, members, queues, mode, strategy)))
+    }
+}

@@ -1,0 +1,192 @@
+//! POP: the broker hands a group's messages to whoever asks, and hides each until it is
+//! acknowledged or its time is up. Then it is delivered again from its place in the queue.
+//!
+//! Every decision is a [`ledger::Change`]. It takes effect on the group's [`desk::Desk`] at once,
+//! and on its ledger, which checkpoints capture, when its entry is applied. Changes are logged in
+//! order, so a crash takes back only the last few, and none that an answer depended on.
+
+mod desk;
+mod journal;
+mod ledger;
+mod round;
+mod serve;
+mod settle;
+
+use super::catalog::Topic;
+use super::filter::Filter;
+use super::{Broker, BrokerError, BrokerResult, ConnectionId};
+use crate::model::{QueueId, QueueOffset, TopicId, UnixMillis};
+use crate::store::QueueKey;
+use crate::wire::record::Record;
+use bytes::Bytes;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub const MAX_MESSAGES: usize = 32;
+pub const MAX_INVISIBLE: Duration = Duration::from_secs(24 * 3600);
+pub const MAX_ACKS: usize = 16_384;
+/// For one group on one topic. Beyond it, only what has timed out is delivered.
+pub const IN_FLIGHT_PER_GROUP: usize = 65_536;
+const IN_FLIGHT_PER_SHARD: usize = 500_000;
+const MAX_HOLD: Duration = Duration::from_secs(60);
+const ATTEMPT_ID_BYTES: usize = 255;
+
+#[derive(Clone, Debug)]
+pub struct PopRequest {
+    pub connection: ConnectionId,
+    pub group: Arc<str>,
+    /// `None` for any of the topic's queues.
+    pub queue: Option<QueueId>,
+    pub max_messages: usize,
+    pub invisible: Duration,
+    pub hold: Duration,
+    pub filter: Filter,
+    /// Where a group with no offset starts in a queue that retention has already cut.
+    pub starts_at_newest: bool,
+    /// Makes the pop ordered. A repeat of a non-empty id gets the same batch again.
+    pub attempt: Option<Arc<str>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Popped {
+    /// Those of one queue are together, and in order.
+    pub messages: Vec<PoppedMessage>,
+    pub popped_at: UnixMillis,
+    pub visible_at: UnixMillis,
+    /// How many more messages wait in the queues that these came from.
+    pub backlog: u64,
+}
+
+#[derive(Debug)]
+pub struct PoppedMessage {
+    pub receipt: Receipt,
+    /// How often the group has been given it before. The record's reconsume count includes this.
+    pub redeliveries: u32,
+    pub record: Bytes,
+}
+
+/// Names one delivery of a message. It stays valid when the invisibility is changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub queue: QueueId,
+    pub offset: QueueOffset,
+    pub popped_at: UnixMillis,
+}
+
+/// A group on a topic.
+type DeskKey = (TopicId, Arc<str>);
+
+#[derive(Default)]
+pub(super) struct Pops {
+    desks: BTreeMap<TopicId, BTreeMap<Arc<str>, desk::Desk>>,
+    /// When each desk is to be served next.
+    agenda: BTreeSet<(Duration, DeskKey)>,
+    journal: journal::Journal,
+    /// These three are sums over all desks.
+    in_flight: usize,
+    waiting: usize,
+    surveyed: usize,
+}
+
+impl Pops {
+    fn desk(&mut self, key: &DeskKey) -> Option<&mut desk::Desk> {
+        self.desks.get_mut(&key.0)?.get_mut(&key.1)
+    }
+
+    fn open_desk(&mut self, key: &DeskKey) -> &mut desk::Desk {
+        self.desks.entry(key.0).or_default().entry(key.1.clone()).or_default()
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Duration> {
+        self.agenda.first().map(|first| first.0).into_iter().chain(self.journal.due).min()
+    }
+}
+
+fn queue_key(desk: &DeskKey, queue: QueueId) -> QueueKey {
+    QueueKey { topic: desk.0, queue }
+}
+
+fn check_invisible(invisible: Duration) -> BrokerResult<()> {
+    if invisible > MAX_INVISIBLE {
+        let (asked, limit) = (invisible.as_millis(), MAX_INVISIBLE.as_millis());
+        return Err(BrokerError::BadParameter(format!(
+            "a message can be invisible for at most {limit} ms, not {asked}"
+        )));
+    }
+    Ok(())
+}
+
+impl PopRequest {
+    fn check(&self, topic: &Topic) -> BrokerResult<()> {
+        topic.check_readable()?;
+        if let Some(queue) = self.queue {
+            topic.queue_below(queue.0.into(), topic.config.read_queues)?;
+        }
+        if !(1..=MAX_MESSAGES).contains(&self.max_messages) {
+            return Err(BrokerError::BadParameter(format!(
+                "a pop takes 1 to {MAX_MESSAGES} messages, not {}",
+                self.max_messages
+            )));
+        }
+        if self.attempt.as_ref().is_some_and(|id| id.len() > ATTEMPT_ID_BYTES) {
+            return Err(BrokerError::BadParameter(format!(
+                "an attempt id has at most {ATTEMPT_ID_BYTES} bytes"
+            )));
+        }
+        check_invisible(self.invisible)
+    }
+}
+
+impl PoppedMessage {
+    fn raise_reconsume_count(&mut self) {
+        let Some(stored) = Record::decode(&self.record) else { return };
+        let reconsume_count = stored.reconsume_count.saturating_add_unsigned(self.redeliveries);
+        let mut raised = Vec::with_capacity(self.record.len());
+        Record { reconsume_count, ..stored }.encode(&mut raised);
+        self.record = raised.into();
+    }
+}
+
+impl Broker {
+    /// Has no messages if the hold ends first. An ordered batch is returned once it is logged.
+    pub async fn pop(&self, topic: &Topic, request: PopRequest) -> BrokerResult<Popped> {
+        request.check(topic)?;
+        self.group(&request.group).await?.check_may_consume()?;
+        let topic = topic.id;
+        let answer =
+            self.ask(self.owner_of(topic), move |shard, reply| shard.pop(topic, request, reply));
+        let mut popped = answer.await?;
+        let repeated = popped.messages.iter_mut().filter(|message| message.redeliveries > 0);
+        repeated.for_each(PoppedMessage::raise_reconsume_count);
+        Ok(popped)
+    }
+
+    /// Resolves, once the acks are stored, to an outcome for each receipt. Acknowledging twice is
+    /// harmless. The question is sent at once, so that acks of several topics share a sync.
+    pub fn ack(
+        &self,
+        topic: TopicId,
+        group: Arc<str>,
+        receipts: Vec<Receipt>,
+    ) -> impl Future<Output = BrokerResult<Vec<BrokerResult<()>>>> + use<> {
+        self.ask(self.owner_of(topic), move |shard, reply| {
+            shard.ack(&(topic, group), &receipts, reply)
+        })
+    }
+
+    /// Hides the message for `invisible` from now. Returns the new end, once that is stored.
+    pub async fn change_invisibility(
+        &self,
+        topic: TopicId,
+        group: Arc<str>,
+        receipt: Receipt,
+        invisible: Duration,
+    ) -> BrokerResult<UnixMillis> {
+        check_invisible(invisible)?;
+        self.ask(self.owner_of(topic), move |shard, reply| {
+            shard.change_invisibility(&(topic, group), receipt, invisible, reply)
+        })
+        .await
+    }
+}

@@ -1,0 +1,263 @@
+//! Serves the pops that wait at a desk, oldest first, whenever it may have something for them.
+
+use super::desk::Waiting;
+use super::ledger::Change;
+use super::round::Pick;
+use super::{DeskKey, IN_FLIGHT_PER_GROUP, IN_FLIGHT_PER_SHARD, MAX_HOLD, queue_key};
+use super::{PopRequest, Popped};
+use crate::broker::{BrokerError, BrokerResult, ConnectionId, Reply, Shard};
+use crate::model::{QueueId, QueueOffset, TopicId};
+use crate::store::{Found, Plan, QueueKey};
+use std::time::Duration;
+
+const WAITING_PER_DESK: usize = 1024;
+const WAITING_PER_SHARD: usize = 200_000;
+/// The queues of a topic count once for each group that pops it.
+const QUEUES_PER_SHARD: usize = 1_000_000;
+const ROUNDS_PER_TURN: usize = 4;
+const DESKS_PER_TICK: usize = 16;
+/// How long past its hold a pop may go on through messages that its filter refuses.
+const SCAN_GRACE: Duration = Duration::from_millis(500);
+
+impl Shard {
+    pub(super) fn pop(&mut self, topic: TopicId, request: PopRequest, reply: Reply<Popped>) {
+        let key = (topic, request.group.clone());
+        if let Err(error) = self.admit_pop(&key, &request) {
+            return reply.send(self, Err(error));
+        }
+        let deadline = self.now.uptime + request.hold.min(MAX_HOLD);
+        self.pops.waiting += 1;
+        self.pops.open_desk(&key).waiting.push_back(Waiting { request, deadline, reply });
+        self.serve_desk(&key);
+    }
+
+    fn admit_pop(&mut self, key: &DeskKey, request: &PopRequest) -> BrokerResult<()> {
+        self.check_topic_exists(key.0)?;
+        let limit = |what, limit| Err(BrokerError::Limit { what, limit });
+        if self.pops.waiting >= WAITING_PER_SHARD {
+            return limit("waiting pops on one core", WAITING_PER_SHARD);
+        }
+        if self.pops.desk(key).is_some_and(|desk| desk.waiting.len() >= WAITING_PER_DESK) {
+            return limit("waiting pops of one group on one topic", WAITING_PER_DESK);
+        }
+        self.survey(key, request.starts_at_newest)
+    }
+
+    /// Brings the desk in line with the number of the topic's read queues.
+    fn survey(&mut self, key: &DeskKey, starts_at_newest: bool) -> BrokerResult<()> {
+        let count = self.catalog.topic_by_id(key.0).map_or(0, |topic| topic.config.read_queues);
+        let known = self.pops.desk(key).map(|desk| desk.surveyed);
+        if known == Some(count) {
+            return Ok(());
+        }
+        let known = known.unwrap_or(0);
+        let total = self.pops.surveyed - known as usize + count as usize;
+        if total > QUEUES_PER_SHARD {
+            let what = "popped queues on one core";
+            return Err(BrokerError::Limit { what, limit: QUEUES_PER_SHARD });
+        }
+        self.pops.surveyed = total;
+        let desk = self.pops.open_desk(key);
+        desk.surveyed = count;
+        desk.ready.split_off(&QueueId(count));
+        for id in (known..count).map(QueueId) {
+            let range = self.store.range(queue_key(key, id));
+            // As with pulls, a new group misses nothing of a queue that is still whole.
+            if starts_at_newest
+                && range.start.0 > 0
+                && self.offsets.get(&key.1, queue_key(key, id)).is_none()
+            {
+                let newest = QueueOffset(range.end.0 - 1).max(range.start);
+                self.decide_pop(key, id, Change::Start(newest));
+            }
+            if range.end.0 > 0 {
+                self.pops.open_desk(key).mark_ready(id);
+            }
+        }
+        Ok(())
+    }
+
+    fn serve_desk(&mut self, key: &DeskKey) {
+        let now = self.now.uptime;
+        self.schedule_desk(key, None);
+        if self.pops.desk(key).is_none_or(|desk| desk.is_reading) {
+            return;
+        }
+        let has_room = self.room_in_flight(key) > 0;
+        let desk = self.pops.open_desk(key);
+        desk.time_out(now);
+        if has_room {
+            std::mem::take(&mut desk.stalled).into_iter().for_each(|id| desk.mark_ready(id));
+        }
+        let (mut index, mut rounds) = (0, 0);
+        while let Some(waiting) = self.pops.open_desk(key).waiting.remove(index) {
+            if rounds == ROUNDS_PER_TURN {
+                self.pops.open_desk(key).waiting.insert(index, waiting);
+                return self.schedule_desk(key, Some(now));
+            }
+            let Some(round) = self.plan_round(key, &waiting.request) else {
+                if waiting.deadline <= now || self.is_stopping {
+                    let answer = self.explain_empty_pop(key);
+                    self.answer_pop(waiting, answer);
+                } else {
+                    self.pops.open_desk(key).waiting.insert(index, waiting);
+                    index += 1;
+                }
+                continue;
+            };
+            rounds += 1;
+            match round.into_read() {
+                (picks, Plan::Ready(found)) => {
+                    self.finish_round(key, waiting, index, &picks, found)
+                }
+                (picks, plan) => return self.read_round(key.clone(), waiting, picks, plan),
+            }
+        }
+        let desk = self.pops.open_desk(key);
+        let deadline = desk.waiting.iter().map(|waiting| waiting.deadline).min();
+        let next = deadline.map(|deadline| deadline.min(desk.next_timeout().unwrap_or(deadline)));
+        self.schedule_desk(key, next);
+    }
+
+    fn read_round(
+        &mut self,
+        key: DeskKey,
+        waiting: Waiting,
+        picks: Vec<Pick>,
+        plan: Plan<Vec<Found>>,
+    ) {
+        self.pops.open_desk(&key).is_reading = true;
+        self.read(plan, move |shard, found| {
+            // The topic or the group may have been deleted meanwhile.
+            let Some(desk) = shard.pops.desk(&key) else {
+                return shard.answer_pop(waiting, Ok(Popped::default()));
+            };
+            desk.is_reading = false;
+            match found {
+                Ok(found) => shard.finish_round(&key, waiting, 0, &picks, found),
+                // The next round learns the queue's new start.
+                Err(BrokerError::Expired) => shard.finish_round(&key, waiting, 0, &[], Vec::new()),
+                Err(error) => shard.answer_pop(waiting, Err(error)),
+            }
+            shard.serve_desk(&key);
+        });
+    }
+
+    /// Answers the pop, or puts it back in line at `index`.
+    fn finish_round(
+        &mut self,
+        key: &DeskKey,
+        waiting: Waiting,
+        index: usize,
+        picks: &[Pick],
+        found: Vec<Found>,
+    ) {
+        let popped = self.hand_out(key, &waiting.request, picks, found);
+        let may_go_on = self.now.uptime < waiting.deadline + SCAN_GRACE && !self.is_stopping;
+        if popped.messages.is_empty() && may_go_on {
+            self.pops.open_desk(key).waiting.insert(index, waiting);
+        } else if popped.messages.is_empty() || waiting.request.attempt.is_none() {
+            self.answer_pop(waiting, Ok(popped));
+        } else {
+            // A restart that forgot this batch would give its queue a second holder.
+            self.log_pops(key, |shard, stored| shard.answer_pop(waiting, stored.and(Ok(popped))));
+        }
+    }
+
+    fn explain_empty_pop(&mut self, key: &DeskKey) -> BrokerResult<Popped> {
+        if self.pops.open_desk(key).in_flight >= IN_FLIGHT_PER_GROUP {
+            let what = "unacknowledged messages of one group on one topic";
+            return Err(BrokerError::Limit { what, limit: IN_FLIGHT_PER_GROUP });
+        }
+        if self.pops.in_flight >= IN_FLIGHT_PER_SHARD {
+            let what = "unacknowledged messages on one core";
+            return Err(BrokerError::Limit { what, limit: IN_FLIGHT_PER_SHARD });
+        }
+        Ok(Popped::default())
+    }
+
+    fn answer_pop(&mut self, waiting: Waiting, answer: BrokerResult<Popped>) {
+        self.pops.waiting -= 1;
+        waiting.reply.send(self, answer);
+    }
+
+    fn schedule_desk(&mut self, key: &DeskKey, at: Option<Duration>) {
+        let Some(desk) = self.pops.desk(key) else { return };
+        let at = at.filter(|_| !desk.waiting.is_empty());
+        let old = std::mem::replace(&mut desk.served_next, at);
+        if old != at {
+            old.map(|old| self.pops.agenda.remove(&(old, key.clone())));
+            self.pops.agenda.extend(at.map(|at| (at, key.clone())));
+        }
+    }
+
+    /// Has the next tick serve the desk, unless an earlier one is to.
+    pub(super) fn wake_desk(&mut self, key: &DeskKey) {
+        let planned = self.pops.desk(key).and_then(|desk| desk.served_next);
+        self.schedule_desk(key, Some(planned.unwrap_or(Duration::MAX).min(self.now.uptime)));
+    }
+
+    pub(in crate::broker) fn wake_pops(&mut self, grown: QueueKey) {
+        let Some(desks) = self.pops.desks.get_mut(&grown.topic) else { return };
+        let mut awaited = Vec::new();
+        for (group, desk) in desks {
+            desk.mark_ready(grown.queue);
+            if !desk.waiting.is_empty() {
+                awaited.push((grown.topic, group.clone()));
+            }
+        }
+        for key in awaited {
+            // The queue may be new. If it is over the limit, the next pop is told.
+            self.survey(&key, false).ok();
+            self.wake_desk(&key);
+        }
+    }
+
+    pub(in crate::broker) fn serve_due_pops(&mut self) {
+        let due = self.pops.agenda.iter().take_while(|first| first.0 <= self.now.uptime);
+        for (_, key) in due.take(DESKS_PER_TICK).cloned().collect::<Vec<_>>() {
+            self.serve_desk(&key);
+        }
+        self.log_due_pops();
+    }
+
+    /// Answers the chosen connections' pops with nothing: no one may be there to take a message.
+    pub(in crate::broker) fn release_pops(&mut self, is_chosen: impl Fn(ConnectionId) -> bool) {
+        let mut released = Vec::new();
+        for desk in self.pops.desks.values_mut().flat_map(|desks| desks.values_mut()) {
+            if desk.waiting.iter().any(|waiting| is_chosen(waiting.request.connection)) {
+                let (chosen, others) = std::mem::take(&mut desk.waiting)
+                    .into_iter()
+                    .partition(|waiting| is_chosen(waiting.request.connection));
+                desk.waiting = others;
+                released.extend(chosen);
+            }
+        }
+        released.into_iter().for_each(|waiting| self.answer_pop(waiting, Ok(Popped::default())));
+    }
+
+    pub(in crate::broker) fn stop_pops(&mut self) {
+        self.release_pops(|_| true);
+        self.log_pops_of_desks(usize::MAX);
+    }
+
+    /// Drops the state of the chosen topics and groups.
+    pub(in crate::broker) fn forget_pops(&mut self, is_chosen: impl Fn(TopicId, &str) -> bool) {
+        let (pops, mut released) = (&mut self.pops, Vec::new());
+        pops.journal.remove(|key| is_chosen(key.0, &key.1));
+        pops.agenda.retain(|(_, key)| !is_chosen(key.0, &key.1));
+        pops.desks.retain(|&topic, desks| {
+            desks.retain(|group, desk| {
+                let is_chosen = is_chosen(topic, group);
+                if is_chosen {
+                    pops.in_flight -= desk.in_flight;
+                    pops.surveyed -= desk.surveyed as usize;
+                    released.extend(desk.waiting.drain(..));
+                }
+                !is_chosen
+            });
+            !desks.is_empty()
+        });
+        released.into_iter().for_each(|waiting| self.answer_pop(waiting, Ok(Popped::default())));
+    }
+}

@@ -1,0 +1,92 @@
+//! What ends or prolongs a flight: acks, changes of invisibility, and a reset of the offset.
+
+use super::ledger::{Change, Flight};
+use super::{DeskKey, MAX_ACKS, Receipt};
+use crate::broker::{BrokerError, BrokerResult, Reply, Shard};
+use crate::model::{QueueOffset, UnixMillis};
+use crate::store::QueueKey;
+use std::sync::Arc;
+use std::time::Duration;
+
+fn stale(receipt: Receipt, cause: &'static str) -> BrokerError {
+    BrokerError::StaleReceipt { queue: receipt.queue, offset: receipt.offset, cause }
+}
+
+impl Shard {
+    pub(super) fn ack(
+        &mut self,
+        key: &DeskKey,
+        receipts: &[Receipt],
+        reply: Reply<Vec<BrokerResult<()>>>,
+    ) {
+        if receipts.len() > MAX_ACKS {
+            let limit = BrokerError::Limit { what: "acks in one request", limit: MAX_ACKS };
+            return reply.send(self, Err(limit));
+        }
+        let outcomes = receipts.iter().map(|&receipt| self.settle(key, receipt)).collect();
+        // A repeated ack waits too: the first may still be on its way to the log.
+        self.log_pops(key, |shard, stored| reply.send(shard, stored.and(Ok(outcomes))));
+    }
+
+    fn settle(&mut self, key: &DeskKey, receipt: Receipt) -> BrokerResult<()> {
+        let Receipt { queue: id, offset, popped_at } = receipt;
+        let queue = self.pops.desk(key).and_then(|desk| desk.queues.get(&id));
+        let Some(queue) = queue.filter(|queue| offset < queue.next) else {
+            return Err(stale(receipt, "it is not known to have been delivered"));
+        };
+        let Some(flight) = queue.flight(offset) else { return Ok(()) };
+        // A late ack still says that the work is done. But in an ordered queue it would let the
+        // next batch out while the new holder works on this one.
+        if queue.attempt.is_some() && flight.popped_at != popped_at {
+            return Err(stale(receipt, "it has been delivered again"));
+        }
+        self.decide_pop(key, id, Change::Settled(offset));
+        let desk = self.pops.open_desk(key);
+        // An ordered pop also waits behind unordered flights.
+        let is_unblocked = desk.queues[&id].hidden.is_empty();
+        if is_unblocked {
+            desk.mark_ready(id);
+        }
+        if is_unblocked || !desk.stalled.is_empty() {
+            self.wake_desk(key);
+        }
+        Ok(())
+    }
+
+    pub(super) fn change_invisibility(
+        &mut self,
+        key: &DeskKey,
+        receipt: Receipt,
+        invisible: Duration,
+        reply: Reply<UnixMillis>,
+    ) {
+        let queue = self.pops.desk(key).and_then(|desk| desk.queues.get(&receipt.queue));
+        let flight = match queue.and_then(|queue| queue.flight(receipt.offset)) {
+            Some(flight) if flight.popped_at == receipt.popped_at => flight,
+            Some(_) => return reply.send(self, Err(stale(receipt, "it has been delivered again"))),
+            None => return reply.send(self, Err(stale(receipt, "it is not in flight"))),
+        };
+        let visible_at = self.now.wall + invisible.as_millis() as i64;
+        let change = Change::InFlight(receipt.offset, Flight { visible_at, ..flight });
+        self.decide_pop(key, receipt.queue, change);
+        self.wake_desk(key);
+        self.log_pops(key, move |shard, stored| reply.send(shard, stored.and(Ok(visible_at))));
+    }
+
+    /// A pull or a tool has set the group's offset, so its pops go on from there.
+    pub(in crate::broker) fn reset_pops(
+        &mut self,
+        group: &Arc<str>,
+        queue: QueueKey,
+        offset: QueueOffset,
+    ) {
+        let key = (queue.topic, group.clone());
+        let Some(desk) = self.pops.desk(&key) else { return };
+        desk.mark_ready(queue.queue);
+        if desk.queues.contains_key(&queue.queue) {
+            self.decide_pop(&key, queue.queue, Change::Reset(offset));
+            self.log_pops(&key, |_, _| {});
+        }
+        self.wake_desk(&key);
+    }
+}
