@@ -6,12 +6,16 @@
 mod harness;
 
 mod basics;
+mod dedup;
 mod filters;
 mod invariant;
+mod invariant;
 mod locks;
+mod message_types;
 mod pop;
 mod pop_model;
 mod recovery;
 mod retries;
 mod space;
 mod timers;
+mod transactions;

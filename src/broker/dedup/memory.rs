@@ -1,8 +1,10 @@
 //! The unique keys that one shard remembers, each with the answer that its send got.
 
+use crate::broker::apply::kinds;
 use crate::model::{KeyDigest, LogPosition, QueueId, QueueOffset, TopicId, UnixMillis, limits};
-use crate::wire::properties::UNIQUE_KEY;
-use crate::wire::record::{Record, Stamp};
+use crate::store::Entry;
+use crate::wire::properties::{DUE_AT, UNIQUE_KEY};
+use crate::wire::record::Stamp;
 use imbl::Vector;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,13 +19,24 @@ pub struct Seen {
     pub queue_offset: QueueOffset,
     pub position: LogPosition,
     pub store_time: UnixMillis,
+    /// Of a timed message. Its recall handle holds this.
+    pub due: Option<UnixMillis>,
 }
 
 impl Seen {
-    pub fn of(record: &Record<'_>) -> Option<Self> {
+    pub fn of(entry: &Entry<'_>) -> Option<Self> {
+        let record = entry.record()?;
+        let due = (entry.kind() == kinds::TIMER).then(|| record.property(DUE_AT)?.parse().ok());
         let Stamp { queue_offset, position, store_time } = record.stamp;
         let key = KeyDigest::of(record.property(UNIQUE_KEY)?);
-        Some(Self { key, queue: record.queue, queue_offset, position, store_time })
+        Some(Self {
+            key,
+            queue: record.queue,
+            queue_offset,
+            position,
+            store_time,
+            due: due.flatten(),
+        })
     }
 
     pub fn stamp(&self) -> Stamp {
@@ -143,7 +156,7 @@ mod tests {
 
     fn seen(key: &str, store_time: UnixMillis) -> Seen {
         let (queue, queue_offset, position) = Default::default();
-        Seen { key: KeyDigest::of(key), queue, queue_offset, position, store_time }
+        Seen { key: KeyDigest::of(key), queue, queue_offset, position, store_time, due: None }
     }
 
     fn time_of(memory: &Memory, topic: TopicId, key: &str) -> Option<UnixMillis> {

@@ -116,16 +116,14 @@ impl Shard {
         let key = properties::get(request.properties, properties::UNIQUE_KEY);
         let key = key.filter(|_| !request.is_batch).unwrap_or_default();
         let unique_key = SmallVec::from_slice(key.as_bytes());
-        let due = self.due_time(request.properties).ok().flatten();
-        let timer = due.map(|due| (send.topic.id, due));
+        let timer = first.due.map(|due| (send.topic.id, due));
         Some(Sent { queue: first.queue, stamp: first.stamp(), unique_key, later, timer })
     }
 
     /// For each entry of a topic with this window.
     pub(super) fn remember_send(&mut self, entry: &Entry<'_>, window: Duration) {
         // An entry that settles another is the broker's own copy of a message.
-        let record = entry.record().filter(|_| entry.settles().is_none());
-        let Some(seen) = record.as_ref().and_then(Seen::of) else { return };
+        let Some(seen) = Seen::of(entry).filter(|_| entry.settles().is_none()) else { return };
         let earlier = self.dedup.memory.find(entry.topic(), seen.key);
         if !earlier.is_some_and(|earlier| earlier.is_within(window, seen.store_time)) {
             self.remember(entry.topic(), seen);

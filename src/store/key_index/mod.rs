@@ -9,7 +9,6 @@ pub(super) mod memory;
 use crate::model::{TopicId, UnixMillis};
 use crate::store::{Entry, EntryKind};
 use crate::wire::properties::Indexed;
-use crate::wire::record::sys_flag;
 use std::ops::RangeInclusive;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,9 +38,7 @@ impl KeyQuery {
         entry.kind() == EntryKind::MESSAGE
             && entry.topic() == self.topic
             && entry.record().is_some_and(|record| {
-                // A half message is nobody's to read.
-                record.sys_flag & sys_flag::TRANSACTION_MASK != sys_flag::PREPARED
-                    && self.stored.contains(&record.stamp.store_time)
+                self.stored.contains(&record.stamp.store_time)
                     && Indexed::of(record.properties).all_keys().any(|key| key == self.key)
             })
     }

@@ -2,7 +2,9 @@
 
 use super::{Pending, World};
 use bytes::Bytes;
+use ringmq::broker::catalog::TopicConfig;
 use ringmq::broker::filter::Filter;
+use ringmq::broker::membership::Client;
 use ringmq::broker::pull::{PullRequest, PullStatus};
 use ringmq::broker::send::{SendRequest, Sent, Ticket};
 use ringmq::broker::{BrokerResult, ConnectionId};
@@ -82,6 +84,21 @@ impl std::fmt::Debug for Stored {
 impl World {
     pub fn create_topic(&mut self, name: &str, queues: u32) -> TopicId {
         self.run(async |broker| broker.ensure_topic(name, queues).await).unwrap().id
+    }
+
+    /// Creates or replaces a topic that has one attribute.
+    pub fn put_topic_with(&mut self, name: &str, queues: u32, (attribute, value): (&str, &str)) {
+        let attributes = [(attribute.into(), value.into())].into();
+        let config = TopicConfig { attributes, ..TopicConfig::with_queues(queues) };
+        self.run(async |broker| broker.put_topic(name, |_| Ok(config)).await).unwrap();
+    }
+
+    /// Connects a producer with this client id.
+    pub fn join_as_producer(&mut self, group: &str, id: &str) -> ConnectionId {
+        let (connection, address) = (self.connect(), ([127, 0, 0, 1], 40_000).into());
+        let client = Client { id: id.into(), connection, address, language: "JAVA", version: 0 };
+        self.run(async |broker| broker.join_as_producer(group, client).await).unwrap();
+        connection
     }
 
     pub fn queue(&mut self, topic: &str, queue: i64) -> QueueKey {
