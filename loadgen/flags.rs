@@ -88,6 +88,9 @@ pub struct Flags {
     /// With --mode timer: how long after its send a message is due
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_time, help_heading = "Message types")]
     pub delay: Duration,
+    /// With --mode timer: all messages are due at once, --delay after the start of the run
+    #[arg(long, help_heading = "Message types")]
+    pub due_together: bool,
     /// With --mode transaction: the share that is rolled back
     #[arg(long, value_name = "PERCENT", default_value_t = 10, value_parser = clap::value_parser!(u8).range(0..100), help_heading = "Message types")]
     pub rollback_percent: u8,

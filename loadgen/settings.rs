@@ -91,6 +91,8 @@ pub struct Settings {
     pub timeout: Duration,
     #[serde(rename = "delay_seconds", with = "seconds")]
     pub delay: Duration,
+    #[serde(default)]
+    pub due_together: bool,
     pub rollback_percent: u8,
     pub keys: usize,
     pub topic_prefix: String,
@@ -143,6 +145,7 @@ impl Settings {
             duration: flags.duration.unwrap_or(Duration::from_secs(seconds)),
             timeout: flags.timeout,
             delay: flags.delay,
+            due_together: flags.due_together,
             rollback_percent: flags.rollback_percent,
             keys: flags.keys,
             topic_prefix: flags.topic_prefix.clone(),

@@ -34,13 +34,16 @@ pub struct Books {
     /// Of the current second.
     pub tally: Tally,
     timer_delay: Nanos,
+    due_together: bool,
     rollback_percent: u64,
 }
 
 impl Books {
     /// When the timer message whose send was due at `due` is to be delivered.
     pub fn timer_due(&self, due: Nanos) -> Nanos {
-        self.clock.round_up_to_millisecond(due + self.timer_delay)
+        let time =
+            if self.due_together { due.max(self.timer_delay) } else { due + self.timer_delay };
+        self.clock.round_up_to_millisecond(time)
     }
 
     /// A function of the stamp, so that a check-back or a delivery needs no record of it.
@@ -87,6 +90,7 @@ impl<'a> Worker<'a> {
             ledger: Ledger::new(promises, queues.len()),
             tally: Tally::default(),
             timer_delay: nanos(settings.timer_delay()),
+            due_together: settings.due_together,
             rollback_percent: rollback_percent.into(),
         };
         Ok(Self {
