@@ -3,7 +3,7 @@
 use crate::harness::{Message, Stored, World, for_seeds};
 use ringmq::broker::catalog::Group;
 use ringmq::broker::retry::SendBack;
-use ringmq::broker::{Broker, BrokerError, BrokerResult};
+use ringmq::broker::{BrokerError, BrokerResult};
 use ringmq::model::LogPosition;
 use serde_json::json;
 use std::time::Duration;
@@ -101,22 +101,40 @@ fn only_a_delivered_message_can_be_sent_back() {
     }
 }
 
+/// A client's own send to the retry topic, with a limit of two retries.
+fn send_retry(world: &mut World, reconsume_count: i32, body: &str) {
+    let message = Message::new(RETRIES, 0, body).with("DELAY", 2).with("RETRY_TOPIC", "orders");
+    let message = Message { reconsume_count, ..message };
+    let (request, connection) = (world.request_of(&message), world.connect());
+    let (ticket, sent) = world.ticket(connection);
+    world.run_on(connection.shard, async |broker| {
+        broker.send_retry(&request, Some(2), ticket).await
+    });
+    world.wait(&sent).unwrap();
+}
+
 #[test]
 fn a_clients_own_send_to_the_retry_topic_waits_or_past_the_limit_is_a_dead_letter() {
     let mut world = World::start(4, |_| {});
-    for (reconsume_count, body) in [(2, "again"), (3, "dead")] {
-        let message =
-            Message { reconsume_count, ..Message::new(RETRIES, 0, body).with("DELAY", 2) };
-        let (request, connection) = (world.request_of(&message), world.connect());
-        let (ticket, sent) = world.ticket(connection);
-        let send = async |broker: Broker| broker.send_retry(&request, Some(2), ticket).await;
-        world.run_on(connection.shard, send);
-        world.wait(&sent).unwrap();
-    }
+    world.create_topic("orders", 1);
+    send_retry(&mut world, 2, "again");
+    send_retry(&mut world, 3, "dead");
     world.advance(Duration::from_secs(4));
 
     assert_eq!(world.bodies(DEAD_LETTERS, 0), ["dead"]);
     assert_eq!(world.bodies(RETRIES, 0), [""; 0]);
     world.advance(Duration::from_secs(2));
     assert_eq!(world.bodies(RETRIES, 0), ["again"]);
+}
+
+#[test]
+fn an_orderly_consumer_gives_up_at_the_limit_itself() {
+    let mut world = World::start(5, |_| {});
+    world.create_topic("orders", 2);
+    let queues = vec![world.queue("orders", 1)];
+    world.run(async |broker| broker.lock_queues("billing", "client", queues).await).unwrap();
+
+    send_retry(&mut world, 2, "dead");
+
+    assert_eq!(world.bodies(DEAD_LETTERS, 0), ["dead"]);
 }

@@ -60,6 +60,11 @@ impl Locks {
         }
     }
 
+    pub(super) fn has_any(&self, topic: TopicId, group: Arc<str>) -> bool {
+        let queues = (topic, group.clone(), QueueId(0))..=(topic, group, QueueId(u32::MAX));
+        self.leases.range(queues).next().is_some()
+    }
+
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
         self.logged.retain(|key, _| key.0 != topic);
         self.leases.retain(|key, _| key.0 != topic);

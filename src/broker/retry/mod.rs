@@ -16,6 +16,7 @@ use crate::model::{LogPosition, names};
 use crate::store::{EntryKind, Envelope, Origin};
 use crate::wire::properties;
 use crate::wire::record::Record;
+use std::cmp::Ordering;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -95,7 +96,12 @@ impl Broker {
         let name = request.topic.strip_prefix(names::RETRY_PREFIX).filter(|_| !request.is_batch);
         let Some(name) = name else { return self.send(request, ticket) };
         let group = self.group(name).await?;
-        if request.reconsume_count <= retry_limit(&group, max_retries) {
+        let is_dead = match request.reconsume_count.cmp(&retry_limit(&group, max_retries)) {
+            // The orderly consumers of Java 4 and Go give up without raising the count.
+            Ordering::Equal => self.consumes_in_order(&group, request).await?,
+            order => order.is_gt(),
+        };
+        if !is_dead {
             self.ensure_retry_topic(&group).await?;
             return self.send(request, ticket);
         }
@@ -103,6 +109,18 @@ impl Broker {
         properties::push_all_but(&mut properties, request.properties, &failed::SPENT);
         let (topic, properties) = (&*topic.name, &*properties);
         self.send(&SendRequest { topic, queue: -1, properties, ..*request }, ticket)
+    }
+
+    /// Whether the group holds a queue lock on the topic that a retry first came from.
+    async fn consumes_in_order(
+        &self,
+        group: &Group,
+        retry: &SendRequest<'_>,
+    ) -> BrokerResult<bool> {
+        let name = properties::get(retry.properties, properties::RETRY_TOPIC);
+        let topic = name.and_then(|name| self.catalog().find_topic(name).map(|topic| topic.id));
+        let (Some(topic), group) = (topic, group.group_name.clone()) else { return Ok(false) };
+        self.query(self.owner_of(topic), move |shard| Ok(shard.locks.has_any(topic, group))).await
     }
 
     /// Created at its first use, readable, whatever `--auto-create` says.
