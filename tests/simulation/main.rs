@@ -9,7 +9,6 @@ mod basics;
 mod dedup;
 mod filters;
 mod invariant;
-mod invariant;
 mod locks;
 mod message_types;
 mod pop;
