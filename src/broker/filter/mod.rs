@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 pub const TAG_KIND: &str = "TAG";
 pub const SQL_KIND: &str = "SQL92";
-/// How many messages a filter that reads them is shown in one step.
+/// How many messages are read at once after a filter has refused some.
 pub(super) const SCAN_MESSAGES: usize = 256;
 
 #[derive(Clone, Debug, Default)]
@@ -53,11 +53,6 @@ impl Filter {
             Self::Tags(tags) => Some(tags.clone()),
             Self::All | Self::Sql(_) => None,
         }
-    }
-
-    /// Whether the index says nothing about which messages it takes.
-    pub fn reads_messages(&self) -> bool {
-        matches!(self, Self::Sql(_))
     }
 
     pub fn takes(&self, record: &[u8]) -> bool {

@@ -26,6 +26,8 @@ pub(super) struct Queue {
     pub attempt: Option<Arc<str>>,
     /// New and timed-out messages take turns, so that neither kind starves the other.
     pub is_turn_of_new: bool,
+    /// The filter refused something in the last read, so the next reads more than it can deliver.
+    pub is_sparse: bool,
 }
 
 impl Queue {

@@ -180,10 +180,11 @@ impl Shard {
         request: &PopRequest,
     ) {
         let wanted = request.max_messages - round.messages;
+        let is_sparse = self.pop_queue(key, id).is_some_and(|queue| queue.is_sparse);
         let plan = self.store.read(QueueRead {
             key: queue_key(key, id),
             from,
-            max_messages: if request.filter.reads_messages() { SCAN_MESSAGES } else { wanted },
+            max_messages: if is_sparse { SCAN_MESSAGES } else { wanted },
             max_bytes: REPLY_BYTES - round.bytes,
             filter: request.filter.tag_hashes(),
         });
@@ -260,6 +261,7 @@ impl Shard {
             return;
         }
         let most = request.max_messages.min(popped.messages.len() + self.room_in_flight(key));
+        let mut is_sparse = false;
         for record in records {
             if popped.messages.len() >= most {
                 next = Stamp::of(&record).queue_offset;
@@ -267,9 +269,13 @@ impl Shard {
             }
             if request.filter.takes(&record) {
                 self.put_in_flight(popped, key, request, id, record, 0);
+            } else {
+                is_sparse = true;
             }
         }
-        if self.pop_queue(key, id).is_some_and(|queue| queue.next < next) {
+        let Some(queue) = self.pops.open_desk(key).queues.get_mut(&id) else { return };
+        queue.is_sparse = is_sparse;
+        if queue.next < next {
             self.decide_pop(key, id, Change::Passed(next));
         }
     }

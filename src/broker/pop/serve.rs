@@ -223,6 +223,9 @@ impl Shard {
 
     /// Answers the chosen connections' pops with nothing: no one may be there to take a message.
     pub(in crate::broker) fn release_pops(&mut self, is_chosen: impl Fn(ConnectionId) -> bool) {
+        if self.pops.waiting == 0 {
+            return;
+        }
         let mut released = Vec::new();
         for desk in self.pops.desks.values_mut().flat_map(|desks| desks.values_mut()) {
             if desk.waiting.iter().any(|waiting| is_chosen(waiting.request.connection)) {
