@@ -3,6 +3,7 @@
 mod alarm;
 mod clock;
 mod executor;
+mod inbox;
 mod log_file;
 mod preflight;
 mod signal;
@@ -11,6 +12,7 @@ mod socket;
 pub use alarm::{Alarm, AlarmClock};
 pub use clock::Clock;
 pub use executor::{ExecutorSettings, spawn, spawn_helper, start_executor, yield_now};
+pub use inbox::Inbox;
 pub use log_file::LogFile;
 pub use preflight::{RuntimeError, allowed_cpus, check_direct_io, prepare_process};
 pub use signal::Signal;

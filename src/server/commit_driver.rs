@@ -5,10 +5,9 @@ use super::post::{CommitMail, KeeperMail, Post};
 use crate::broker::Mail;
 use crate::disk::DiskError;
 use crate::model::LogPosition;
-use crate::runtime::{self, Alarm, Clock, LogFile};
+use crate::runtime::{self, Alarm, Clock, Inbox, LogFile};
 use crate::store::{AckMode, CommitOutput, Committer, Layout};
 use flume::Receiver;
-use futures_lite::StreamExt;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -35,12 +34,12 @@ fn stop_on_failure<T>(
 
 impl CommitDriver {
     pub async fn run(mut self) {
-        let mut arrivals = self.inbox.clone().into_stream();
+        let inbox = Inbox::new(self.inbox.clone());
         let mut base = self.committer.open_segment();
         let mut file = self.open(base).await;
         let (mut first, mut is_stopping) = (None, false);
         loop {
-            for mail in first.take().into_iter().chain(self.inbox.try_iter()) {
+            for mail in first.take().into_iter().chain(inbox.arrived()) {
                 match mail {
                     CommitMail::Input(input) => self.committer.handle(input),
                     CommitMail::Alarm => {}
@@ -76,7 +75,7 @@ impl CommitDriver {
                 return self.post.to_keeper(KeeperMail::Stop);
             } else {
                 self.alarm.ring_by(self.committer.next_deadline(), now.uptime);
-                first = arrivals.next().await;
+                first = inbox.next().await;
             }
         }
     }

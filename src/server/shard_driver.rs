@@ -5,9 +5,8 @@ use super::post::{CommitMail, Event, KeeperMail, Post};
 use crate::api::remoting::{Addresses, Remoting};
 use crate::broker::{Broker, Driver, Mail, Output, Shard};
 use crate::model::Now;
-use crate::runtime::{self, Alarm, Clock, Signal};
+use crate::runtime::{self, Alarm, Clock, Inbox, Signal};
 use flume::Receiver;
-use futures_lite::StreamExt;
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::net::TcpStream;
@@ -29,19 +28,20 @@ pub(super) struct ShardParts {
     pub alarm: Alarm,
 }
 
-struct Inbox {
-    mail: Receiver<Mail>,
+/// What the shard shares with the connections of its core.
+struct Desk {
+    mail: Inbox<Mail>,
     clock: Clock,
     has_work: Signal,
 }
 
-impl Driver for Inbox {
+impl Driver for Desk {
     fn now(&self) -> Now {
         self.clock.now()
     }
 
     fn catch_up(&self, shard: &mut Shard) {
-        for mail in self.mail.try_iter().take(self.mail.len()) {
+        for mail in self.mail.arrived() {
             shard.handle(mail).unwrap_or_else(|error| fail(error));
         }
     }
@@ -54,14 +54,14 @@ impl Driver for Inbox {
 /// Must be called on the shard's executor.
 pub(super) fn start(parts: ShardParts, post: Post, addresses: Addresses, clock: Clock) {
     let shard = Rc::new(RefCell::new(parts.shard));
-    let inbox = Rc::new(Inbox { mail: parts.inbox, clock, has_work: Signal::default() });
-    let remoting = Remoting::new(Broker::new(shard.clone(), inbox.clone()), addresses);
-    runtime::spawn(obey(parts.control, remoting.clone(), post.clone()));
-    runtime::spawn(pump(shard, inbox, remoting, post, parts.alarm));
+    let desk = Rc::new(Desk { mail: Inbox::new(parts.inbox), clock, has_work: Signal::default() });
+    let remoting = Remoting::new(Broker::new(shard.clone(), desk.clone()), addresses);
+    runtime::spawn(obey(Inbox::new(parts.control), remoting.clone(), post.clone()));
+    runtime::spawn(pump(shard, desk, remoting, post, parts.alarm));
 }
 
-async fn obey(control: Receiver<Control>, remoting: Rc<Remoting>, post: Post) {
-    while let Ok(order) = control.recv_async().await {
+async fn obey(control: Inbox<Control>, remoting: Rc<Remoting>, post: Post) {
+    while let Some(order) = control.next().await {
         match order {
             Control::Serve(stream, place) => remoting.serve(stream, place),
             Control::CloseSilentConnections => remoting.close_silent_connections(),
@@ -76,22 +76,22 @@ async fn obey(control: Receiver<Control>, remoting: Rc<Remoting>, post: Post) {
 /// Runs after the connections that were ready, so that all their appends leave as one batch.
 async fn pump(
     shard: Rc<RefCell<Shard>>,
-    inbox: Rc<Inbox>,
+    desk: Rc<Desk>,
     remoting: Rc<Remoting>,
     post: Post,
     mut alarm: Alarm,
 ) {
-    let (mut arrivals, mut outputs) = (inbox.mail.stream(), Vec::new());
+    let mut outputs = Vec::new();
     let mut first = None;
     loop {
-        let now = inbox.now();
+        let now = desk.now();
         let (deadline, is_due_again) = {
             let mut shard = shard.borrow_mut();
             shard.set_now(now);
             if let Some(mail) = first {
                 shard.handle(mail).unwrap_or_else(|error| fail(error));
             }
-            inbox.catch_up(&mut shard);
+            desk.catch_up(&mut shard);
             let is_due = |deadline: Option<_>| deadline.is_some_and(|due| due <= now.uptime);
             let mut deadline = shard.next_deadline();
             if is_due(deadline) {
@@ -112,7 +112,7 @@ async fn pump(
             }
         }
         if is_due_again {
-            inbox.wake();
+            desk.wake();
         } else {
             alarm.ring_by(deadline, now.uptime);
         }
@@ -120,12 +120,12 @@ async fn pump(
         let mut has_waited = false;
         first = poll_fn(|context| {
             let is_first_poll = !std::mem::replace(&mut has_waited, true);
-            if is_first_poll && (is_due_again || !inbox.mail.is_empty()) {
+            if is_first_poll && (is_due_again || !desk.mail.is_empty()) {
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            let has_work = inbox.has_work.poll(context);
-            match arrivals.poll_next(context) {
+            let has_work = desk.has_work.poll(context);
+            match desk.mail.poll_next(context) {
                 Poll::Pending => has_work.map(|()| None),
                 arrived => arrived,
             }
