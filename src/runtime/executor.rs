@@ -1,12 +1,19 @@
 //! Starting threads and tasks.
 
 use super::RuntimeError;
+use futures_lite::future::poll_once;
+use glommio::timer::Timer;
 use glommio::{LocalExecutorBuilder, Placement};
+use std::future::poll_fn;
 use std::io;
-use std::time::Duration;
+use std::mem::replace;
+use std::task::Poll;
+use std::time::{Duration, Instant};
 
-/// glommio's default, 100 ms, is how long a wake from another core may wait behind a busy task.
-const PREEMPT_AFTER: Duration = Duration::from_micros(500);
+/// glommio's preemption timer must never fire. If it does just after it is armed, as when the
+/// kernel runs another thread there, the executor goes to sleep with tasks ready to run. So a task
+/// that could go on without waiting calls `yield_now` instead.
+const PREEMPT_AFTER: Duration = Duration::from_secs(86_400);
 /// Helpers yield the CPU to executors, but are not starved by them.
 const HELPER_NICENESS: i32 = 5;
 
@@ -51,9 +58,27 @@ pub fn spawn(task: impl Future<Output = ()> + 'static) {
     glommio::spawn_local(task).detach();
 }
 
-/// Lets the executor's other ready tasks run first.
+/// Lets the executor run its other ready tasks, submit their I/O and collect what has finished.
+///
+/// glommio's own yields stay inside its task queue. A timer goes through the reactor, and one that
+/// has expired by then costs no kernel timeout.
 pub async fn yield_now() {
-    futures_lite::future::yield_now().await;
+    let mut delay = Duration::from_nanos(500);
+    loop {
+        let mut timer = Timer::new(delay);
+        let expired = Instant::now() + delay;
+        if poll_once(&mut timer).await.is_none() {
+            while Instant::now() <= expired {
+                std::hint::spin_loop();
+            }
+            let mut has_waited = false;
+            return poll_fn(|_| {
+                if replace(&mut has_waited, true) { Poll::Ready(()) } else { Poll::Pending }
+            })
+            .await;
+        }
+        delay *= 2;
+    }
 }
 
 /// Starts a thread for work that blocks.

@@ -88,7 +88,7 @@ async fn pump(
         let (deadline, is_due_again) = {
             let mut shard = shard.borrow_mut();
             shard.set_now(now);
-            if let Some(mail) = first {
+            if let Some(mail) = first.take() {
                 shard.handle(mail).unwrap_or_else(|error| fail(error));
             }
             desk.catch_up(&mut shard);
@@ -111,19 +111,13 @@ async fn pump(
                 Output::Sent(ticket, outcome) => remoting.answer_send(ticket, outcome),
             }
         }
-        if is_due_again {
-            desk.wake();
-        } else {
-            alarm.ring_by(deadline, now.uptime);
+        if is_due_again || !desk.mail.is_empty() {
+            // A stream of work must not starve the connections.
+            runtime::yield_now().await;
+            continue;
         }
-        // Always through the executor's queue, so that a stream of mail cannot starve connections.
-        let mut has_waited = false;
+        alarm.ring_by(deadline, now.uptime);
         first = poll_fn(|context| {
-            let is_first_poll = !std::mem::replace(&mut has_waited, true);
-            if is_first_poll && (is_due_again || !desk.mail.is_empty()) {
-                context.waker().wake_by_ref();
-                return Poll::Pending;
-            }
             let has_work = desk.has_work.poll(context);
             match desk.mail.poll_next(context) {
                 Poll::Pending => has_work.map(|()| None),
