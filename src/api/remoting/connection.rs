@@ -24,31 +24,31 @@ pub(super) const INPUT_BYTES: usize = CARRY_BYTES + READ_BYTES;
 const REQUEST_CREDIT: usize = 32 << 10;
 const POLL_OVERHEAD_BYTES: usize = 1024;
 
-/// Why the frames at hand were not all served.
-enum Pause {
-    NeedsInput,
-    NeedsRoom,
+/// What a connection waits for before more of its frames can be served.
+enum Needs {
+    Input,
+    Room,
     /// Later frames wait too, so that a connection's sends stay in order.
-    NeedsTopic(MissingTopic),
+    Topic(MissingTopic),
 }
 
 impl Remoting {
     pub(super) async fn read_requests(self: &Rc<Self>, session: &Rc<Session>) {
-        let (mut unserved, mut pause) = (Vec::new(), Pause::NeedsInput);
+        let (mut unserved, mut needs) = (Vec::new(), Needs::Input);
         while session.is_reading() {
             let mut received = 0;
-            match pause {
-                Pause::NeedsInput => match self.receive(session).await {
+            match needs {
+                Needs::Input => match self.receive(session).await {
                     Some(bytes) => received = bytes,
                     None => break,
                 },
-                Pause::NeedsRoom => session.wait_for_room().await,
-                Pause::NeedsTopic(missing) => {
+                Needs::Room => session.wait_for_room().await,
+                Needs::Topic(missing) => {
                     drop(unserved.drain(..missing.create(&self.broker, session).await))
                 }
             }
             match self.serve_input(session, &mut unserved, received) {
-                Ok(next) => pause = next,
+                Ok(next) => needs = next,
                 Err(error) => {
                     tracing::warn!(peer = %session.peer, "closing a connection: {error}");
                     break;
@@ -81,40 +81,40 @@ impl Remoting {
         session: &Rc<Session>,
         unserved: &mut Vec<u8>,
         received: usize,
-    ) -> Result<Pause, WireError> {
+    ) -> Result<Needs, WireError> {
         self.broker.catch_up();
         session.last_heard.set(self.broker.now().uptime);
         let shared = &mut self.input.borrow_mut()[..CARRY_BYTES + received];
-        let pause;
+        let needs;
         if let Some(start) = CARRY_BYTES.checked_sub(unserved.len()) {
             shared[start..CARRY_BYTES].copy_from_slice(unserved);
             let mut input = &shared[start..];
-            pause = self.serve_frames(session, &mut input);
+            needs = self.serve_frames(session, &mut input);
             unserved.clear();
             unserved.extend_from_slice(input);
         } else {
             unserved.extend_from_slice(&shared[CARRY_BYTES..]);
             let mut input = &unserved[..];
-            pause = self.serve_frames(session, &mut input);
+            needs = self.serve_frames(session, &mut input);
             unserved.drain(..unserved.len() - input.len());
         }
         if unserved.is_empty() {
             *unserved = Vec::new();
         }
-        pause
+        needs
     }
 
     fn serve_frames(
         self: &Rc<Self>,
         session: &Rc<Session>,
         input: &mut &[u8],
-    ) -> Result<Pause, WireError> {
+    ) -> Result<Needs, WireError> {
         let mut header = self.header.borrow_mut();
         while session.is_reading()
             && let Split::Whole(frame, length) = frame::split(input)?
         {
             if !session.has_room() {
-                return Ok(Pause::NeedsRoom);
+                return Ok(Needs::Room);
             }
             header.decode(frame.encoding, frame.header)?;
             if !header.is_response() {
@@ -124,12 +124,12 @@ impl Remoting {
                 } else if let Some(missing) =
                     send::start(&self.broker, session, &header, frame.body, length)
                 {
-                    return Ok(Pause::NeedsTopic(missing));
+                    return Ok(Needs::Topic(missing));
                 }
             }
             *input = &input[length..];
         }
-        Ok(Pause::NeedsInput)
+        Ok(Needs::Input)
     }
 
     fn start_request(&self, session: &Rc<Session>, header: &Header, body: &[u8], length: usize) {
