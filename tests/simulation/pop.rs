@@ -137,6 +137,20 @@ fn an_ordered_batch_belongs_to_its_attempt_until_it_times_out() {
 }
 
 #[test]
+fn an_old_holder_cannot_keep_the_rest_of_a_batch_that_has_gone_to_another() {
+    let mut world = start(&["a", "b"]);
+    let receipt = take(&mut world, 2, Some("first")).messages[1].receipt;
+    world.advance(INVISIBLE);
+    assert_eq!(seen(&take(&mut world, 1, Some("second"))), ["a1"]);
+
+    let topic = world.queue(TOPIC, 0).topic;
+    let kept =
+        world.run(async |it| it.change_invisibility(topic, GROUP.into(), receipt, INVISIBLE).await);
+
+    assert!(matches!(kept, Err(BrokerError::StaleReceipt { .. })), "{kept:?}");
+}
+
+#[test]
 fn setting_the_offset_or_deleting_the_group_starts_it_again() {
     let mut world = start(&["a", "b", "c"]);
     let (key, popped) = (world.queue(TOPIC, 0), take(&mut world, 3, None));

@@ -3,7 +3,7 @@
 use super::ledger::{Change, Flight};
 use super::{PopRequest, Popped};
 use crate::broker::Reply;
-use crate::model::{Now, QueueId, QueueOffset};
+use crate::model::{Now, QueueId, QueueOffset, UnixMillis};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,6 +40,12 @@ impl Queue {
     pub fn progress(&self) -> QueueOffset {
         let firsts = [self.hidden.keys().next(), self.timed_out.keys().next()];
         firsts.into_iter().flatten().min().copied().unwrap_or(self.next)
+    }
+
+    /// Whether the ordered batch of that time has gone to another pop, if only its first part.
+    pub fn has_later_holder(&self, popped_at: UnixMillis) -> bool {
+        let first = self.flight(self.progress());
+        self.attempt.is_some() && first.is_some_and(|first| first.popped_at > popped_at)
     }
 
     fn offsets(&self) -> Vec<QueueOffset> {

@@ -62,6 +62,9 @@ impl Shard {
     ) {
         let queue = self.pops.desk(key).and_then(|desk| desk.queues.get(&receipt.queue));
         let flight = match queue.and_then(|queue| queue.flight(receipt.offset)) {
+            Some(_) if queue.is_some_and(|queue| queue.has_later_holder(receipt.popped_at)) => {
+                return reply.send(self, Err(stale(receipt, "its queue has a new holder")));
+            }
             Some(flight) if flight.popped_at == receipt.popped_at => flight,
             Some(_) => return reply.send(self, Err(stale(receipt, "it has been delivered again"))),
             None => return reply.send(self, Err(stale(receipt, "it is not in flight"))),
