@@ -1,0 +1,67 @@
+//! Finding messages by key, id and time, both while they are recent and from index files.
+
+use crate::support::{Client, Server, bodies, by_key, position_of};
+use ringmq::client::{Connection, Message, Pull, Request};
+use ringmq::wire::codes::{request, response};
+use ringmq::wire::properties::{KEYS, UNIQUE_KEY};
+use std::time::Duration;
+
+fn check_now_and_later(mut server: Server, check: impl Fn(&mut Connection)) {
+    check(&mut server.connect());
+    server.connect().send_all("filler", 0, (0..8).map(|_| Message::new([0; 100_000])));
+    check(&mut server.connect());
+    server.stop();
+    server.start_again(&["--cores=3"]);
+    check(&mut server.connect());
+}
+
+#[test]
+fn by_key_by_unique_key_and_by_offset_id() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    // Each pair has one hash: the first in RocketMQ's index, the second in ours.
+    let keys = ["Aa", "BB", "plumless", "buckeroo"];
+    let ids = keys.map(|key| {
+        let message = Message::new(key).property(KEYS, format!("{key} shared"));
+        client.send("other", 0, &Message::new("other").property(KEYS, key)).unwrap();
+        client.send("orders", 1, &message.property(UNIQUE_KEY, format!("id-{key}"))).unwrap()
+    });
+
+    check_now_and_later(server, |client| {
+        let mut found = |request| bodies(&client.call_ok(&request).unwrap());
+        for (key, sent) in keys.into_iter().zip(&ids) {
+            let unique = by_key("orders", &format!("id-{key}")).field("_UNIQUE_KEY_QUERY", true);
+            let view = Request::new(request::VIEW_BY_POSITION);
+            assert_eq!(found(by_key("orders", key)), [key]);
+            assert_eq!(found(unique), [key]);
+            assert_eq!(found(view.field("offset", position_of(&sent.offset_id))), [key]);
+        }
+        assert_eq!(found(by_key("orders", "shared")), keys);
+        client.assert_refused(&by_key("orders", "absent"), response::NOT_FOUND, "key");
+    });
+}
+
+#[test]
+fn an_offset_by_time() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let times = [0, 1, 2].map(|offset| {
+        // So that the store times differ by more than one.
+        std::thread::sleep(Duration::from_millis(3));
+        client.send("orders", 0, &Message::new("timed")).unwrap();
+        let pulled = client.pull(&Pull::new("readers", "orders", 0, offset)).unwrap();
+        pulled.response.records().unwrap()[0].stamp.store_time
+    });
+
+    check_now_and_later(server, |client| {
+        let ask = |code| Request::new(code).field("topic", "orders").field("queueId", 0);
+        let mut offset_at = |time: i64, boundary| {
+            let request = ask(request::OFFSET_BY_TIME).field("timestamp", time);
+            client.number(&request.field("boundaryType", boundary), "offset")
+        };
+        let asked = [0, times[1], times[1] + 1, times[2] + 1];
+        assert_eq!(asked.map(|time| offset_at(time, "LOWER")), [0, 1, 2, 3]);
+        assert_eq!(asked.map(|time| offset_at(time, "UPPER")), [0, 1, 1, 2]);
+        assert_eq!(client.number(&ask(request::OLDEST_TIME), "timestamp"), times[0]);
+    });
+}

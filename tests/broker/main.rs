@@ -1,0 +1,12 @@
+//! The real `ringmq` binary, on real files and loopback sockets.
+
+mod support;
+
+mod administration;
+mod bad_input;
+mod consuming;
+mod lookups;
+mod restarts;
+mod retention;
+mod sending;
+mod start_up;

@@ -1,0 +1,96 @@
+//! Every form of send, in both header encodings.
+
+use crate::support::{Client, ENCODINGS, Server, position_of};
+use ringmq::client::{Message, Pull, Request, Sent};
+use ringmq::wire::codes::request;
+use ringmq::wire::frame::Head;
+use ringmq::wire::header::Encoding;
+use ringmq::wire::properties::{KEYS, TAGS, UNIQUE_KEY};
+use ringmq::wire::record::sys_flag;
+
+#[test]
+fn a_message_comes_back_as_it_was_sent() {
+    let server = Server::start(&[]);
+    for (offset, encoding) in (0..).zip(ENCODINGS) {
+        let mut client = server.connect().with_encoding(encoding);
+        let properties = [(TAGS, "paid"), (KEYS, "a b"), (UNIQUE_KEY, "ID"), ("ü", "\"\\\n😀")];
+        let bare = Message::new(Vec::from_iter(0..=255));
+        let message = properties.iter().fold(bare, |all, (name, value)| all.property(name, value));
+        let send = Request::send("orders", 3, &message).field("h", -7).field("g", 1234);
+
+        let response = client.call(&send.field("f", sys_flag::COMPRESSED)).unwrap();
+
+        assert_eq!(response.header.encoding, encoding);
+        let sent = Sent::from_response(response).unwrap();
+        assert_eq!((sent.queue, sent.offset), (3, offset));
+        let pulled = client.pull(&Pull::new("readers", "orders", 3, offset)).unwrap();
+        let [record] = pulled.response.records().unwrap()[..] else { panic!("{pulled:?}") };
+        assert_eq!((record.topic, record.body), ("orders", &message.body[..]));
+        assert_eq!((record.user_flag, record.born_time), (-7, 1234));
+        assert_eq!((record.sys_flag, record.store_host), (sys_flag::COMPRESSED, server.broker));
+        assert_eq!(record.stamp.position.0, position_of(&sent.offset_id));
+        assert!(properties.iter().all(|(name, value)| record.property(name) == Some(value)));
+    }
+}
+
+#[test]
+fn one_way_pipelined_and_batch_sends_keep_their_order() {
+    let server = Server::start(&[]);
+    for (topic, encoding) in ["json", "binary"].into_iter().zip(ENCODINGS) {
+        let mut client = server.connect().with_encoding(encoding);
+        let send = |body| Request::send(topic, 0, &Message::new(body));
+        let long_names = Request::new(request::SEND).field("topic", topic).field("queueId", 0);
+
+        // The topic is created while these wait.
+        client.one_way(&send("one-way")).unwrap();
+        let second = client.start(&long_names.body("long names")).unwrap();
+        let batch = client.start(&Request::send_batch(topic, 0, &["a", "b"].map(Message::new)));
+        client.call_ok(&send("last")).unwrap();
+
+        let batch = Sent::from_response(client.response_to(batch.unwrap()).unwrap()).unwrap();
+        assert_eq!(client.next_response().unwrap().header.opaque, second);
+        assert_eq!(client.read_queue(topic, 0), ["one-way", "long names", "a", "b", "last"]);
+        let pulled = client.pull(&Pull::new("readers", topic, 0, batch.offset)).unwrap().response;
+        let positions = pulled.records().unwrap().into_iter().map(|record| record.stamp.position.0);
+        assert!(batch.offset_id.split(',').map(position_of).eq(positions.take(2)));
+    }
+}
+
+#[test]
+fn a_frame_may_arrive_a_byte_at_a_time() {
+    let server = Server::start(&["--cores=1"]);
+    let (mut client, mut other, mut bytes) = (server.connect(), server.connect(), Vec::new());
+    let send = Request::send("orders", 0, &Message::new("slow"));
+    send.encode(&mut bytes, Head::request(Encoding::RocketMq, send.code, 9));
+    for byte in bytes {
+        client.write_bytes(&[byte]).unwrap();
+        // The core's one input buffer serves another connection in between.
+        other.brokers().unwrap();
+    }
+    client.response_to(9).unwrap().success().unwrap();
+    assert_eq!(other.read_queue("orders", 0), ["slow"]);
+}
+
+#[test]
+fn the_largest_messages_are_served_from_memory_and_from_disk() {
+    let mut server = Server::start(&["--segment-size=10MiB"]);
+    let bodies = ["a", "b", "c", "d"].map(|letter| letter.repeat(4 << 20));
+    server.connect().send_all("orders", 0, bodies.iter().map(|body| Message::new(body.as_str())));
+    assert!(server.connect().read_queue("orders", 0) == bodies);
+
+    server.stop();
+    server.start_again(&[]);
+
+    assert!(server.connect().read_queue("orders", 0) == bodies);
+}
+
+#[test]
+fn every_core_sees_a_message_as_soon_as_it_is_acknowledged() {
+    let server = Server::start(&["--cores=8"]);
+    let mut clients: Vec<_> = (0..7).map(|_| server.connect()).collect();
+    for number in 0..100 {
+        let topic = format!("topic-{}", number % 20);
+        let sent = clients[number % 7].send(&topic, 0, &Message::new("seen")).unwrap();
+        assert_eq!(clients[(number + 3) % 7].max_offset(&topic, 0).unwrap(), sent.offset + 1);
+    }
+}

@@ -1,0 +1,137 @@
+//! A broker that cannot start says why, and what to do about it.
+
+use crate::support::{Client, Server, command, scratch_folder, wait_until};
+use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
+use ringmq::client::Message;
+use rustix::process::{Resource, Rlimit, setrlimit};
+use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::{fs, io};
+
+#[track_caller]
+fn assert_fails(mut command: Command, cause: &str, remedy: &str) {
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    wait_until("the broker has given up", || child.try_wait().unwrap().is_some());
+    let output = child.wait_with_output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert_eq!((output.status.code(), &*output.stdout), (Some(1), &b""[..]), "{message}");
+    assert!(message.contains(cause) && message.contains(remedy), "{message}");
+    assert!(message.lines().count() == 1 && !message.contains("panic"), "{message}");
+}
+
+/// Makes one system call fail in the child: always, or if its third argument has this bit.
+fn deny(command: &mut Command, call: libc::c_long, bit: Option<i32>, error: i32) {
+    const THIRD_ARGUMENT_AT: u32 = if cfg!(target_endian = "little") { 32 } else { 36 };
+    let step = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
+    let filter = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, call as u32, 3),
+        step(BPF_LD | BPF_W | BPF_ABS, THIRD_ARGUMENT_AT, 0),
+        step(BPF_JMP | BPF_JSET | BPF_K, bit.unwrap_or(0) as u32, bit.is_some().into()),
+        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | error as u32, 0),
+        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let install = move || {
+        rustix::thread::set_no_new_privs(true)?;
+        let program =
+            libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
+        let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
+        // SAFETY: `program` points at `len` instructions, which the kernel only copies.
+        match unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) } {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(install) };
+}
+
+#[test]
+fn io_uring_is_refused() {
+    for call in [libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register] {
+        let folder = scratch_folder();
+        let mut command = command(folder.path(), &[]);
+        deny(&mut command, call, None, libc::EPERM);
+        assert_fails(command, "refused io_uring", "seccomp profile");
+    }
+}
+
+#[test]
+fn the_file_system_refuses_direct_io() {
+    let folder = scratch_folder();
+    let mut command = command(folder.path(), &[]);
+    // What such a file system answers. Mounting a real one would need root.
+    deny(&mut command, libc::SYS_fcntl, Some(libc::O_DIRECT), libc::EINVAL);
+    assert_fails(command, "refused direct I/O", "choose a --data-dir");
+}
+
+fn assert_fails_at_limit(resource: Resource, limit: u64, cause: &str, remedy: &str) {
+    let folder = scratch_folder();
+    let mut command = command(folder.path(), &["--cores=8"]);
+    let limit = Rlimit { current: Some(limit), maximum: Some(limit) };
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(move || Ok(setrlimit(resource, limit)?)) };
+    assert_fails(command, cause, remedy);
+}
+
+#[test]
+fn locked_memory_is_too_low() {
+    assert_fails_at_limit(Resource::Memlock, 64 << 10, "locked memory is 64 KiB", "ulimit -l");
+}
+
+#[test]
+fn too_few_files_may_be_open() {
+    for limit in 24..30 {
+        assert_fails_at_limit(Resource::Nofile, limit, "open files", "lower --cores");
+    }
+}
+
+#[test]
+fn a_port_is_taken() {
+    let (folder, taken) = (scratch_folder(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let address = taken.local_addr().unwrap();
+    for flag in ["--namesrv-port", "--broker-port"] {
+        let command = command(folder.path(), &[&format!("{flag}={}", address.port())]);
+        assert_fails(command, &address.to_string(), flag);
+    }
+}
+
+#[test]
+fn another_ringmq_has_the_port_or_the_folder() {
+    let (server, folder) = (Server::start(&[]), scratch_folder());
+    let same_port = format!("--broker-port={}", server.broker.port());
+
+    assert_fails(command(folder.path(), &[&same_port]), "cannot listen", "--broker-port");
+    assert_fails(command(&server.data_dir(), &[]), "in use by another ringmq", "--data-dir");
+
+    server.connect().send("orders", 0, &Message::new("unharmed")).unwrap();
+}
+
+#[test]
+fn the_data_folder_is_a_file() {
+    let folder = scratch_folder();
+    fs::write(folder.path().join("file"), "").unwrap();
+    assert_fails(command(&folder.path().join("file"), &[]), "cannot create", "--data-dir");
+}
+
+#[test]
+fn the_store_is_of_an_unknown_version_or_damaged() {
+    let mut server = Server::start(&[]);
+    server.connect().send_all("orders", 0, ["first", "second"].map(Message::new).into_iter());
+    server.stop();
+    let (format, segment) = (server.data_dir().join("format"), server.segments().remove(0));
+    let contents = || server.paths().into_iter().map(|path| (fs::read(&path).ok(), path));
+
+    fs::write(&format, "ringmq store 2\n").unwrap();
+    let before: Vec<_> = contents().collect();
+    assert_fails(command(&server.data_dir(), &[]), "ringmq store 2", "run the version that wrote");
+    assert!(contents().eq(before));
+
+    fs::write(&format, "ringmq store 1\n").unwrap();
+    let mut bytes = fs::read(&segment).unwrap();
+    let body = bytes.windows(6).position(|window| window == b"second").unwrap();
+    bytes[body] ^= 1;
+    fs::write(&segment, bytes).unwrap();
+    assert_fails(command(&server.data_dir(), &[]), segment.to_str().unwrap(), "from a backup");
+}
