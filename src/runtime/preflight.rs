@@ -1,12 +1,21 @@
 //! What the process needs from the machine, checked first: glommio would panic, or stay silent.
 
 use rustix::fs::OFlags;
+use rustix::io::Errno;
+use rustix::io_uring::{
+    IoringEnterFlags, IoringRegisterOp, io_uring_enter, io_uring_params, io_uring_register,
+    io_uring_setup,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{io, ptr};
 
 /// glommio refuses to start with less.
 const LOCKED_BYTES_NEEDED: u64 = 512 << 10;
+/// Connections may not take the descriptors that a segment roll needs.
+const RESERVED_DESCRIPTORS: u64 = 64;
+const DESCRIPTORS_PER_CORE: u64 = 8;
+const FEWEST_CONNECTIONS: u64 = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RuntimeError {
@@ -22,6 +31,11 @@ pub enum RuntimeError {
         .0 >> 10, LOCKED_BYTES_NEEDED >> 10
     )]
     LockedMemory(u64),
+    #[error(
+        "the limit on open files is {limit}, and {needed} or more are needed; raise it with \
+         `ulimit -n` or systemd's LimitNOFILE, or lower --cores"
+    )]
+    OpenFiles { limit: u64, needed: u64 },
     #[error(
         "the file system under {} refused direct I/O: {source}; choose a --data-dir on one that \
          supports O_DIRECT, such as XFS or ext4", path.display()
@@ -43,18 +57,35 @@ fn raise_limit(resource: Resource) -> u64 {
     getrlimit(resource).current.unwrap_or(u64::MAX)
 }
 
-/// Returns how many descriptors the process may open.
-pub fn prepare_process() -> Result<u64, RuntimeError> {
+/// Returns how many descriptors are left for connections.
+pub fn prepare_process(cores: usize) -> Result<u64, RuntimeError> {
     let locked_bytes = raise_limit(Resource::Memlock);
     if locked_bytes < LOCKED_BYTES_NEEDED {
         return Err(RuntimeError::LockedMemory(locked_bytes));
     }
-    let mut parameters = rustix::io_uring::io_uring_params::default();
-    // SAFETY: the parameters are all zero, so they name no descriptor and no memory.
-    let ring = unsafe { rustix::io_uring::io_uring_setup(2, &mut parameters) };
-    ring.map_err(|error| RuntimeError::IoUring(error.into()))?;
+    let descriptors = raise_limit(Resource::Nofile);
+    let needed = RESERVED_DESCRIPTORS + DESCRIPTORS_PER_CORE * cores as u64;
+    if descriptors < needed + FEWEST_CONNECTIONS {
+        let needed = needed + FEWEST_CONNECTIONS;
+        return Err(RuntimeError::OpenFiles { limit: descriptors, needed });
+    }
+    try_io_uring().map_err(|error| RuntimeError::IoUring(error.into()))?;
     keep_freed_slabs();
-    Ok(raise_limit(Resource::Nofile))
+    Ok(descriptors - needed)
+}
+
+/// A seccomp profile may deny any one of the three calls.
+fn try_io_uring() -> Result<(), Errno> {
+    // SAFETY: the parameters are all zero, so they name no descriptor and no memory.
+    let ring = unsafe { io_uring_setup(2, &mut io_uring_params::default()) }?;
+    // SAFETY: nothing is submitted, and nothing is awaited.
+    unsafe { io_uring_enter(&ring, 0, 0, IoringEnterFlags::empty()) }?;
+    // SAFETY: this operation takes no argument.
+    match unsafe { io_uring_register(&ring, IoringRegisterOp::UnregisterBuffers, ptr::null(), 0) } {
+        // The kernel's answer when there are no buffers, so the call itself is allowed.
+        Err(Errno::NXIO) => Ok(()),
+        other => other.map(drop),
+    }
 }
 
 /// The tail cache frees a slab for each that it takes. glibc would return every one to the kernel,

@@ -32,9 +32,6 @@ const TAIL_BYTES: u64 = 64 << 20;
 const FIRST_SEGMENT_FILL_TIME: Duration = Duration::from_millis(80);
 const LOG_LINES_BUFFERED: usize = 4096;
 const MAX_CONNECTIONS: u64 = 65_536;
-/// Connections may not take the descriptors that a segment roll needs.
-const RESERVED_DESCRIPTORS: u64 = 64;
-const DESCRIPTORS_PER_CORE: u64 = 8;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// A client that does not read its replies cannot hold up a stop for longer.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
@@ -77,7 +74,12 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let (to_main, events) = flume::unbounded();
     forward_signals(to_main.clone())?;
 
-    let descriptors = runtime::prepare_process()?;
+    let all_cpus = std::thread::available_parallelism().map_or(1, usize::from);
+    let placement = Placement {
+        cores: config.cores.map_or(all_cpus, usize::from),
+        busy_poll: config.busy_poll,
+    };
+    let descriptors = runtime::prepare_process(placement.cores)?;
     let _lock = lock_data_folder(&config.data_dir)?;
     runtime::check_direct_io(&config.data_dir)?;
     let (namesrv, namesrv_address) =
@@ -88,11 +90,6 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         tracing::warn!("--grpc-port and --http-port are not supported: only Remoting is served");
     }
 
-    let all_cpus = std::thread::available_parallelism().map_or(1, usize::from);
-    let placement = Placement {
-        cores: config.cores.map_or(all_cpus, usize::from),
-        busy_poll: config.busy_poll,
-    };
     let (layout, settings) =
         (Layout::new(&config.data_dir), store_settings(config, placement.shards()));
     let opened = open_store(config, &layout, settings, clock)?;
@@ -100,8 +97,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let (post, cores) =
         roles::start(opened, &placement, &layout, settings.ack, &addresses, to_main, clock)?;
 
-    let reserved = RESERVED_DESCRIPTORS + DESCRIPTORS_PER_CORE * placement.cores as u64;
-    let max_connections = descriptors.saturating_sub(reserved).clamp(8, MAX_CONNECTIONS) as usize;
+    let max_connections = descriptors.min(MAX_CONNECTIONS) as usize;
     let acceptor = Acceptor { cores: cores.clone(), places: Arc::new(()), max_connections };
     for (listener, acceptor) in [(namesrv, acceptor.clone()), (broker, acceptor)] {
         runtime::spawn_helper("accept", move || acceptor.run(&listener))

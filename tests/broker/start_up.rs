@@ -82,9 +82,7 @@ fn locked_memory_is_too_low() {
 
 #[test]
 fn too_few_files_may_be_open() {
-    for limit in 24..30 {
-        assert_fails_at_limit(Resource::Nofile, limit, "open files", "lower --cores");
-    }
+    assert_fails_at_limit(Resource::Nofile, 24, "open files is 24", "ulimit -n");
 }
 
 #[test]
