@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
 use tempfile::TempDir;
 
 const DEFAULT_FLAGS: [&str; 4] =
@@ -42,8 +43,10 @@ fn launch(folder: &Path, flags: &[&str]) -> (Child, [SocketAddr; 2]) {
     let log = File::options().create(true).append(true).open(folder.join("log")).unwrap();
     let mut command = command(&folder.join("data"), flags);
     let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
-    let mut line = String::new();
-    BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).unwrap();
+    let (output, (sender, first_line)) = (child.stdout.take().unwrap(), mpsc::channel());
+    std::thread::spawn(move || sender.send(BufReader::new(output).lines().next()));
+    let line = first_line.recv_timeout(PATIENCE).ok().flatten().and_then(Result::ok);
+    let line = line.unwrap_or_default();
     let log = || fs::read_to_string(folder.join("log")).unwrap();
     assert!(line.starts_with("ringmq ready"), "the broker did not start:\n{}", log());
     let address = |name| {
