@@ -63,7 +63,7 @@ impl Shard {
         let ours = (self.owner_of(topic) == self.id).then(|| self.catalog.topic_by_id(topic));
         match ours.flatten().map(|topic| topic.config.dedup_window()) {
             None if topic != TopicId::EVERY_SHARD => return Ok(()),
-            Some(Some(window)) => self.remember_send(entry, window),
+            Some(Some(window)) => self.remember_send(position, entry, window),
             _ => {}
         }
         entry.settles().into_iter().for_each(|half| self.transactions.close(half));

@@ -2,6 +2,7 @@
 
 use crate::harness::{Message, World, for_seeds};
 use ringmq::broker::send::Sent;
+use ringmq::broker::transactions::{EndTransaction, Outcome};
 use ringmq::model::{LogPosition, QueueId, QueueOffset};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -126,4 +127,37 @@ fn timed_and_half_messages_get_their_first_answer() {
     }
     world.advance(20 * SECOND);
     assert_eq!(count(&mut world), 1);
+}
+
+#[test]
+fn a_rollback_or_a_recall_frees_the_key() {
+    let end = |world: &mut World, position: LogPosition, outcome: Outcome| {
+        let (group, unique_key) = ("checkout", "half");
+        let end = EndTransaction { position, group, unique_key, topic: None, outcome };
+        world.run(async |broker| broker.end_transaction(end).await).unwrap();
+    };
+    // With a filler, the restart learns the keys from a checkpoint.
+    for fillers in [0, 50] {
+        let mut world = start(1);
+        world.create_topic("filler", 1);
+        let timed = keyed("timed", 0).with("TIMER_DELAY_SEC", 10);
+        let half = keyed("half", 0).with("TRAN_MSG", true).with("PGROUP", "checkout");
+        let sent = world.send(&timed).unwrap();
+        let handle = world.run(async |broker| broker.recall_handle(&sent)).unwrap();
+        world.run(async |broker| broker.recall("orders", &handle).await).unwrap();
+        let position = world.send(&half).unwrap().stamp.position;
+        end(&mut world, position, Outcome::Rollback);
+        for _ in 0..fillers {
+            world.send(&Message::new("filler", 0, vec![0; 9000])).unwrap();
+        }
+        world.crash_and_restart();
+
+        world.send(&timed).unwrap();
+        let position = world.send(&half).unwrap().stamp.position;
+        end(&mut world, position, Outcome::Commit);
+        assert_eq!(world.send(&half).unwrap().stamp.position, position);
+
+        world.advance(20 * SECOND);
+        assert_eq!(count(&mut world), 2);
+    }
 }

@@ -100,6 +100,20 @@ impl Memory {
         self.room -= 1;
     }
 
+    /// Lets the key of the send at `sent` be used again, as the entry at `position` has undone it.
+    ///
+    /// The key is added once more, as expired. So a checkpoint carries this like any other key, and
+    /// `seen` stays sorted by position.
+    pub fn void(&mut self, topic: TopicId, sent: LogPosition, position: LogPosition) {
+        let Some(keys) = self.topics.get(&topic) else { return };
+        let Ok(index) = keys.seen.binary_search_by_key(&sent, |seen| seen.position) else { return };
+        let seen = keys.seen[index];
+        // A later send may have the key by now.
+        if self.find(topic, seen.key) == Some(&seen) {
+            self.push(topic, Seen { position, store_time: UnixMillis::MIN, ..seen });
+        }
+    }
+
     fn forget_oldest(&mut self, topic: TopicId) {
         let keys = self.topics.get_mut(&topic).expect("the caller has found the topic");
         self.by_size.remove(&(keys.seen.len(), topic));

@@ -8,7 +8,7 @@ mod memory;
 use super::apply::kinds;
 use super::send::{Asked, OwnedSend, Sent};
 use super::{BrokerResult, Shard};
-use crate::model::{KeyDigest, TopicId, limits};
+use crate::model::{KeyDigest, LogPosition, TopicId, limits};
 use crate::store::{Entry, Envelope, Origin, Snapshot};
 use crate::wire::{batch, properties};
 use memory::{Memory, Seen};
@@ -121,7 +121,13 @@ impl Shard {
     }
 
     /// For each entry of a topic with this window.
-    pub(super) fn remember_send(&mut self, entry: &Entry<'_>, window: Duration) {
+    pub(super) fn remember_send(&mut self, at: LogPosition, entry: &Entry<'_>, window: Duration) {
+        // The first answer would now name a message that is never delivered.
+        if let Some(sent) = entry.settles()
+            && [kinds::ROLLBACK, kinds::RECALL].contains(&entry.kind())
+        {
+            return self.dedup.memory.void(entry.topic(), sent, at);
+        }
         // An entry that settles another is the broker's own copy of a message.
         let Some(seen) = Seen::of(entry).filter(|_| entry.settles().is_none()) else { return };
         let earlier = self.dedup.memory.find(entry.topic(), seen.key);
