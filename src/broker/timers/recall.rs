@@ -89,8 +89,7 @@ impl Broker {
             Err(BrokerError::NotFound(_)) => return Err(not_waiting()),
             other => other?,
         };
-        // A position can be guessed, so the key must match. The time is the record's, since the
-        // handle of a de-duplicated repeat has only an estimate.
+        // A position can be guessed, so the key must match. The time too is the record's.
         let due = Record::decode(&stored.record)
             .filter(|record| record.property(UNIQUE_KEY) == Some(&unique_key))
             .and_then(|record| record.property(DUE_AT)?.parse().ok());
