@@ -83,6 +83,9 @@ pub fn open(
         let ends = shards[topic.id.owner(shards.len()).0].store.queue_ends(topic.id);
         committer.restore_topic(topic.id, topic.config.shape(), ends);
     }
-    shards.iter_mut().for_each(|shard| shard.is_replaying = false);
+    for shard in &mut shards {
+        shard.is_replaying = false;
+        shard.plan_pop_sweep();
+    }
     Ok(Opened { shards, committer, keeper })
 }

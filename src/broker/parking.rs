@@ -17,6 +17,9 @@ impl Shard {
 
     pub(super) fn update_view(&mut self, update: &ViewUpdate) {
         self.store.update_view(update);
+        if update.moves_start() {
+            self.plan_pop_sweep();
+        }
         if let Some(before) = update.census {
             let waiting = self.waiting_in(LogPosition(0)..before);
             self.outputs.push(Output::Keeper(KeeperInput::Waiting(waiting)));

@@ -35,6 +35,11 @@ pub struct ViewUpdate {
 }
 
 impl ViewUpdate {
+    /// Whether retention has deleted messages.
+    pub fn moves_start(&self) -> bool {
+        self.min_offsets.is_some()
+    }
+
     pub(super) fn of(view: LogView) -> Self {
         Self { view: Arc::new(view), min_offsets: None, census: None }
     }

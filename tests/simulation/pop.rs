@@ -201,3 +201,11 @@ fn the_mode_survives_checkpoints_and_a_crash() {
     world.crash_and_restart();
     assert_eq!(world.run(async |broker| broker.mode(topic.id, GROUP).await), Ok(mode));
 }
+
+#[test]
+fn retention_ends_the_flights_of_a_group_that_never_pops_again() {
+    let mut world = start(&["a", "b"]);
+    take(&mut world, 2, None);
+    world.advance(Duration::from_secs(100 * 3600));
+    assert_eq!(progress(&mut world, 0), 2);
+}

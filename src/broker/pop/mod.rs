@@ -11,6 +11,7 @@ mod ledger;
 mod round;
 mod serve;
 mod settle;
+mod sweep;
 
 use super::catalog::Topic;
 use super::filter::Filter;
@@ -83,6 +84,7 @@ pub(super) struct Pops {
     /// When each desk is to be served next.
     agenda: BTreeSet<(Duration, DeskKey)>,
     journal: journal::Journal,
+    sweep: sweep::Sweep,
     /// These three are sums over all desks.
     in_flight: usize,
     waiting: usize,
@@ -99,7 +101,8 @@ impl Pops {
     }
 
     pub(super) fn next_deadline(&self) -> Option<Duration> {
-        self.agenda.first().map(|first| first.0).into_iter().chain(self.journal.due).min()
+        let serve = self.agenda.first().map(|first| first.0);
+        [serve, self.journal.due, self.sweep.next_deadline()].into_iter().flatten().min()
     }
 }
 

@@ -218,6 +218,7 @@ impl Shard {
         for (_, key) in due.take(DESKS_PER_TICK).cloned().collect::<Vec<_>>() {
             self.serve_desk(&key);
         }
+        self.sweep_pops();
         self.log_due_pops();
     }
 
