@@ -212,6 +212,7 @@ impl Shard {
         entries: BrokerResult<Vec<Option<Bytes>>>,
     ) {
         let releases = &mut self.timers.releases;
+        let has_failed = entries.is_err();
         let entries = match entries {
             Ok(entries) => entries,
             Err(BrokerError::ReadFailed(_)) if releases.failed_reads >= FAILED_READS => vec![None],
@@ -221,6 +222,10 @@ impl Shard {
         if entries.is_empty() && !batch.is_empty() {
             releases.failed_reads = releases.failed_reads.saturating_add(1);
             releases.paused_until = self.now.uptime + PAUSE_AFTER_FAILED_READ;
+        } else if has_failed {
+            // The count stays, so a run of unreadable timers is waited for only once. And the next
+            // try must not begin before this one has got past them.
+            releases.retry_skipped_at = Some(self.now.uptime + RETRY_SKIPPED_AFTER);
         } else {
             releases.failed_reads = 0;
         }

@@ -113,3 +113,17 @@ fn a_crash_at_any_step_of_parking_loses_no_timer() {
         assert_eq!(world.bodies("orders", 0), ["precious"], "after {changes} changes");
     }
 }
+
+#[test]
+fn many_unreadable_timers_do_not_hold_back_a_later_one() {
+    let mut world = world_of_short_retention(1, AckMode::Durable);
+    (0..200).for_each(|_| _ = send_in(&mut world, 60_000, "unreadable"));
+    world.advance(30 * SECOND);
+    world.restart();
+    parked_files(&world).iter().for_each(|path| world.disk.edit(path, Vec::clear));
+
+    send_in(&mut world, 31_000, "readable");
+    world.advance(35 * SECOND);
+
+    assert_eq!(world.bodies("orders", 0), ["readable"]);
+}
