@@ -209,3 +209,20 @@ fn retention_ends_the_flights_of_a_group_that_never_pops_again() {
     world.advance(Duration::from_secs(100 * 3600));
     assert_eq!(progress(&mut world, 0), 2);
 }
+
+#[test]
+fn a_group_is_not_new_to_a_queue_that_was_empty_when_it_popped() {
+    let mut world = start(&[]);
+    let take_from_newest = |world: &mut World| {
+        let request = PopRequest { starts_at_newest: true, ..request(world, 8) };
+        seen(&world.run(async |broker| pop(broker, request).await).unwrap())
+    };
+    assert_eq!(take_from_newest(&mut world), [""; 0]);
+    world.send(&Message::new(TOPIC, 0, "expires")).unwrap();
+    world.advance(Duration::from_secs(100 * 3600));
+    for body in ["a", "b"] {
+        world.send(&Message::new(TOPIC, 0, body)).unwrap();
+    }
+    world.crash_and_restart();
+    assert_eq!(take_from_newest(&mut world), ["a0", "b0"]);
+}

@@ -62,13 +62,12 @@ impl Shard {
         desk.ready.split_off(&QueueId(count));
         for id in (known..count).map(QueueId) {
             let range = self.store.range(queue_key(key, id));
-            // As with pulls, a new group misses nothing of a queue that is still whole.
-            if starts_at_newest
-                && range.start.0 > 0
-                && self.offsets.get(&key.1, queue_key(key, id)).is_none()
-            {
-                let newest = QueueOffset(range.end.0 - 1).max(range.start);
-                self.decide_pop(key, id, Change::Start(newest));
+            // An empty queue gets an offset too, or after a restart the group would seem new to it.
+            if self.offsets.get(&key.1, queue_key(key, id)).is_none() {
+                // As with pulls, a new group misses nothing of a queue that is still whole.
+                let skips = starts_at_newest && range.start.0 > 0;
+                let start = if skips { QueueOffset(range.end.0 - 1) } else { range.start };
+                self.decide_pop(key, id, Change::Start(start.max(range.start)));
             }
             if range.end.0 > 0 {
                 self.pops.open_desk(key).mark_ready(id);
