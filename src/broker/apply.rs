@@ -24,6 +24,7 @@ pub(super) mod kinds {
     pub const LOCKS: EntryKind = EntryKind { number: 12, version: 1 };
     pub const POPS: EntryKind = EntryKind { number: 13, version: 1 };
     pub const MODE: EntryKind = EntryKind { number: 14, version: 1 };
+    pub const PROGRESS_DELETED: EntryKind = EntryKind { number: 15, version: 1 };
 }
 
 impl Shard {
@@ -85,6 +86,7 @@ impl Shard {
             kinds::LOCKS => self.apply_locks(topic, entry.payload()),
             kinds::POPS => self.apply_pops(topic, entry.payload()),
             kinds::MODE => self.modes.apply(topic, entry.payload()),
+            kinds::PROGRESS_DELETED => self.apply_progress_deleted(topic, entry.payload()),
             _ => None,
         };
         let EntryKind { number: kind, version } = entry.kind();
@@ -114,6 +116,7 @@ impl Shard {
 
     /// Drops every feature's record of how far a deleted group had come.
     pub(super) fn forget_progress(&mut self, group: &str) {
+        self.log_progress_deleted(group);
         self.offsets.remove_group(group);
         self.forget_pops(|_, popping| popping == group);
         self.modes.forget(|_, popping| popping == group);

@@ -1,6 +1,6 @@
 //! POP, one behaviour at a time. `pop_model` mixes them with crashes.
 
-use crate::harness::{Message, Stored, World};
+use crate::harness::{Message, Stored, World, for_seeds};
 use ringmq::broker::assignment::Mode;
 use ringmq::broker::filter::{Filter, SQL_KIND};
 use ringmq::broker::pop::{IN_FLIGHT_PER_GROUP, PopRequest, Popped, Receipt};
@@ -225,4 +225,25 @@ fn a_group_is_not_new_to_a_queue_that_was_empty_when_it_popped() {
     }
     world.crash_and_restart();
     assert_eq!(take_from_newest(&mut world), ["a0", "b0"]);
+}
+
+#[test]
+fn progress_that_races_with_its_groups_deletion_is_the_same_after_a_restart() {
+    for_seeds(100, |seed| {
+        let mut world = World::start(seed, |_| {});
+        world.create_topic(TOPIC, 1);
+        world.send(&Message::new(TOPIC, 0, "a")).unwrap();
+        take(&mut world, 1, None);
+        let key = world.queue(TOPIC, 0);
+        let deleted = world.spawn(async |broker| broker.delete_group(GROUP, true).await);
+        let steps = world.rng.usize(..8);
+        world.steps(steps);
+        world.spawn(async move |it| it.commit_offset(GROUP.into(), key, QueueOffset(1)).await);
+        world.wait(&deleted).unwrap();
+        world.settle();
+
+        let before = progress(&mut world, 0);
+        world.crash_and_restart();
+        assert_eq!(progress(&mut world, 0), before);
+    });
 }

@@ -197,6 +197,7 @@ impl Broker {
         names::check_group(name)?;
         let name = name.into();
         self.change_catalog(move |_| Ok(Some(CatalogEntry::GroupDeleted { name, with_progress })))
-            .await
+            .await?;
+        self.wait_for_all_appends().await
     }
 }

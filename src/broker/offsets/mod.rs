@@ -3,6 +3,8 @@
 //! Memory changes at once and the log follows. So a checkpoint may be a little ahead of the log,
 //! which is harmless: a consumer did report that offset.
 
+mod deletion;
+
 use super::apply::kinds;
 use super::shard::NewEntry;
 use super::{Broker, BrokerError, BrokerResult, Shard};

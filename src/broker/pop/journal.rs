@@ -62,6 +62,15 @@ impl Shard {
         Some(())
     }
 
+    pub(in crate::broker) fn apply_pops_deleted(&mut self, key: &DeskKey) {
+        self.pops.journal.ledgers.remove(key);
+        if self.is_replaying
+            && let Some(desk) = self.pops.desks.get_mut(&key.0).and_then(|all| all.remove(&key.1))
+        {
+            self.pops.in_flight -= desk.in_flight;
+        }
+    }
+
     /// The group's offset follows, and needs no entry of its own: a replay comes through here too.
     fn change_desk(&mut self, key: &DeskKey, queue: QueueId, change: &Change) {
         let desk = self.pops.open_desk(key);

@@ -16,8 +16,7 @@ pub(super) struct Flight {
     pub bytes: u32,
 }
 
-/// A change to one queue. Only `Start` has an effect on a queue that has not started, so changes
-/// that reach the log behind their group's deletion bring nothing back.
+/// A change to one queue. Only `Start` has an effect on a queue that has not started.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) enum Change {
     Start(QueueOffset),
