@@ -138,3 +138,16 @@ fn an_orderly_consumer_gives_up_at_the_limit_itself() {
 
     assert_eq!(world.bodies(DEAD_LETTERS, 0), ["dead"]);
 }
+
+#[test]
+fn the_longest_properties_that_a_send_takes_leave_room_for_retries() {
+    let mut world = World::start(6, |config| config.store.segment_bytes = 256 << 10);
+    let topic = "t".repeat(127);
+    world.create_topic(&topic, 1);
+    let padded = |bytes| Message::new(&topic, 0, "poison").with("pad", "x".repeat(bytes));
+    (32_000..32_768).rev().find(|&bytes| world.send(&padded(bytes)).is_ok()).unwrap();
+    let first = world.read_queue(&topic, 0).remove(0);
+
+    assert_eq!(fail_to_the_end(&mut world, first, Some(2)), [10, 30]);
+    assert_eq!(world.bodies(DEAD_LETTERS, 0), ["poison"]);
+}

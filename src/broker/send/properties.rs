@@ -10,6 +10,10 @@ const REGION: (&str, &str) = ("MSG_REGION", "DefaultRegion");
 const TRACE_ON: (&str, &str) = ("TRACE_ON", "true");
 /// A message that is sent again brings these from its earlier life.
 const REPLACED: [&str; 4] = [names::POP_HANDLE, names::CLUSTER, REGION.0, TRACE_ON.0];
+/// Kept free for what a retry adds, be it made by the broker or by a client.
+const ROOM_FOR_RETRY: usize = 512;
+/// A client's own retry names its topic already. It may still need an origin and a due time.
+const ROOM_FOR_NEXT_RETRY: usize = 128;
 
 /// What a message's properties ask of the broker.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,9 +65,12 @@ impl PropertyWriter {
         Self { added, key_prefix, keys_made: 0, text: String::new(), made_key: String::new() }
     }
 
-    /// Checks that what `write` makes of these properties will fit a record.
+    /// Checks that what `write` makes of these properties will fit a record, in a retry too.
     pub fn check(&self, text: &str) -> BrokerResult<()> {
-        match limits::PROPERTIES_BYTES - self.most_added() {
+        let most = limits::PROPERTIES_BYTES - self.most_added();
+        let is_long_retry =
+            text.len() > most - ROOM_FOR_RETRY && names::get(text, names::RETRY_TOPIC).is_some();
+        match most - if is_long_retry { ROOM_FOR_NEXT_RETRY } else { ROOM_FOR_RETRY } {
             limit if text.len() > limit => Err(BrokerError::BadMessage(format!(
                 "the properties take {} bytes; the limit is {limit}",
                 text.len()
