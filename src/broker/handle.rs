@@ -6,6 +6,7 @@ use crate::model::{Now, ShardId, TopicId};
 use crate::store::Origin;
 use futures_channel::oneshot;
 use std::cell::{Ref, RefCell};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -16,6 +17,8 @@ pub trait Driver {
     fn catch_up(&self, shard: &mut Shard);
     /// The shard may have outputs, or an earlier deadline.
     fn wake(&self);
+    /// Resolves once the core has seen to its other tasks and to its I/O.
+    fn next_turn(&self) -> Pin<Box<dyn Future<Output = ()>>>;
 }
 
 #[derive(Clone)]
@@ -64,6 +67,10 @@ impl Broker {
     /// This core's copy of the topics and groups. Not to be held across an await.
     pub fn catalog(&self) -> Ref<'_, super::catalog::Catalog> {
         Ref::map(self.shard.borrow(), Shard::catalog)
+    }
+
+    pub(super) async fn next_turn(&self) {
+        self.driver.next_turn().await;
     }
 
     pub(super) fn with_home<T>(&self, act: impl FnOnce(&mut Shard) -> T) -> T {

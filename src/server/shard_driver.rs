@@ -10,6 +10,7 @@ use flume::Receiver;
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::net::TcpStream;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
@@ -48,6 +49,10 @@ impl Driver for Desk {
 
     fn wake(&self) {
         self.has_work.raise();
+    }
+
+    fn next_turn(&self) -> Pin<Box<dyn Future<Output = ()>>> {
+        Box::pin(runtime::yield_now())
     }
 }
 

@@ -85,6 +85,8 @@ pub(super) struct Pops {
     agenda: BTreeSet<(Duration, DeskKey)>,
     journal: journal::Journal,
     sweep: sweep::Sweep,
+    /// A filter has refused messages since the last tick. Such a read is long, so it ends the turn.
+    has_scanned: bool,
     /// These three are sums over all desks.
     in_flight: usize,
     waiting: usize,

@@ -273,6 +273,7 @@ impl Shard {
                 is_sparse = true;
             }
         }
+        self.pops.has_scanned |= is_sparse;
         let Some(queue) = self.pops.open_desk(key).queues.get_mut(&id) else { return };
         queue.is_sparse = is_sparse;
         if queue.next < next {

@@ -90,7 +90,7 @@ impl Shard {
         }
         let (mut index, mut rounds) = (0, 0);
         while let Some(waiting) = self.pops.open_desk(key).waiting.remove(index) {
-            if rounds == ROUNDS_PER_TURN {
+            if rounds == ROUNDS_PER_TURN || self.pops.has_scanned {
                 self.pops.open_desk(key).waiting.insert(index, waiting);
                 return self.schedule_desk(key, Some(now));
             }
@@ -215,8 +215,12 @@ impl Shard {
     pub(in crate::broker) fn serve_due_pops(&mut self) {
         let due = self.pops.agenda.iter().take_while(|first| first.0 <= self.now.uptime);
         for (_, key) in due.take(DESKS_PER_TICK).cloned().collect::<Vec<_>>() {
+            if self.pops.has_scanned {
+                break;
+            }
             self.serve_desk(&key);
         }
+        self.pops.has_scanned = false;
         self.sweep_pops();
         self.log_due_pops();
     }

@@ -182,7 +182,7 @@ impl Broker {
                 return Ok(pulled);
             }
             (read.from, read.max_messages) = (pulled.next, wanted.max(SCAN_MESSAGES));
-            futures_lite::future::yield_now().await;
+            self.next_turn().await;
         }
     }
 }

@@ -13,6 +13,7 @@ use ringmq::store::{
 };
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
+use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -43,6 +44,10 @@ impl Driver for Mailbox {
 
     fn wake(&self) {
         self.is_woken.set(true);
+    }
+
+    fn next_turn(&self) -> Pin<Box<dyn Future<Output = ()>>> {
+        Box::pin(futures_lite::future::yield_now())
     }
 }
 
