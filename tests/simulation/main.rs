@@ -10,6 +10,7 @@ mod dedup;
 mod filters;
 mod invariant;
 mod locks;
+mod membership;
 mod message_types;
 mod pop;
 mod pop_model;

@@ -65,6 +65,8 @@ pub(super) struct Membership {
     bytes: usize,
     sweep_due: Option<Duration>,
     disagreements: u64,
+    /// By group: how many entries of subscriptions are on their way to the log.
+    logging: BTreeMap<Arc<str>, usize>,
 }
 
 pub(super) fn shard_of_group(group: &str, shards: usize) -> ShardId {
@@ -136,8 +138,11 @@ impl Shard {
             return reply.send(self, Ok(()));
         }
         let topics = Arc::new(membership.merged_subscriptions(&group));
-        let is_logged = self.catalog.subscriptions(&group) == Some(&topics);
+        // An entry that is still on its way will replace what the catalog has.
+        let is_logged = !membership.logging.contains_key(&group)
+            && self.catalog.subscriptions(&group) == Some(&topics);
         let entry = CatalogEntry::Subscriptions { group: group.clone(), topics };
+        let name = group.clone();
         // Members pull as soon as they are told, so every core must know the filters first.
         let finish = move |shard: &mut Self, outcome: BrokerResult<()>| {
             reply.send(shard, outcome);
@@ -149,7 +154,12 @@ impl Shard {
             return finish(self, Ok(()));
         }
         let entry = NewEntry::Payload(catalog::ENVELOPE, &entry.encode());
+        *self.membership.logging.entry(name.clone()).or_default() += 1;
         self.append(Origin::Broker, None, &[entry], |shard, outcome| {
+            let logging = &mut shard.membership.logging;
+            if let Some(count @ 2..) = logging.remove(&name) {
+                logging.insert(name, count - 1);
+            }
             finish(shard, outcome.map(drop).map_err(Into::into))
         });
     }
