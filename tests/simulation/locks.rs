@@ -6,7 +6,7 @@ use ringmq::store::QueueKey;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-fn lock(world: &mut World, client: &str, queue: QueueKey) -> bool {
+pub fn lock(world: &mut World, client: &str, queue: QueueKey) -> bool {
     world.run(async |broker| broker.lock_queues("g", client, vec![queue]).await).unwrap() == [queue]
 }
 

@@ -18,4 +18,5 @@ mod recovery;
 mod retries;
 mod space;
 mod timers;
+mod together;
 mod transactions;

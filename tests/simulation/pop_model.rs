@@ -28,7 +28,7 @@ enum Call {
 }
 
 #[derive(Default)]
-struct Model {
+pub struct Model {
     is_ordered: bool,
     deliveries: BTreeMap<Place, Delivery>,
     ack_asked: BTreeSet<Place>,
@@ -40,7 +40,7 @@ struct Model {
 }
 
 impl Model {
-    fn start_pop(&mut self, world: &mut World) {
+    pub fn start_pop(&mut self, world: &mut World) {
         self.attempts += 1;
         let count = world.rng.usize(1..6);
         let request = PopRequest {
@@ -53,7 +53,7 @@ impl Model {
         self.calls.push(Call::Pop(world.spawn(async |broker| pop(broker, request).await)));
     }
 
-    fn start_ack(&mut self, world: &mut World, place: Place) {
+    pub fn start_ack(&mut self, world: &mut World, place: Place) {
         let receipt = self.deliveries[&place].receipt;
         self.ack_asked.insert(place);
         self.calls.push(Call::Ack(place, world.spawn(async move |it| ack(it, receipt).await)));
@@ -70,7 +70,7 @@ impl Model {
         self.calls.push(Call::Change(place, change));
     }
 
-    fn open_places(&self) -> Vec<Place> {
+    pub fn open_places(&self) -> Vec<Place> {
         self.deliveries.keys().filter(|place| !self.acked.contains(place)).copied().collect()
     }
 
@@ -109,7 +109,7 @@ impl Model {
     }
 
     /// Takes the answers that have come; a crash has lost the rest.
-    fn end_calls(&mut self) {
+    pub fn end_calls(&mut self) {
         let mut pops = Vec::new();
         for call in std::mem::take(&mut self.calls) {
             match call {
@@ -128,7 +128,7 @@ impl Model {
         self.settled.clone_from(&self.acked);
     }
 
-    fn note_crash(&mut self) {
+    pub fn note_crash(&mut self) {
         for delivery in self.deliveries.values_mut() {
             delivery.is_since_crash = false;
             delivery.hidden_until = delivery.hidden_until.filter(|_| self.is_ordered);

@@ -11,7 +11,7 @@ use ringmq::wire::record::Record;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-const GROUP: &str = "checkout";
+pub const GROUP: &str = "checkout";
 const SECOND: Duration = Duration::from_secs(1);
 
 fn start(seed: u64) -> World {
@@ -20,7 +20,7 @@ fn start(seed: u64) -> World {
     world
 }
 
-fn half(topic: &str, key: &str) -> Message {
+pub fn half(topic: &str, key: &str) -> Message {
     let message = Message::new(topic, 0, format!("{key:900}")).with("UNIQ_KEY", key);
     message.with("TRAN_MSG", true).with("PGROUP", GROUP)
 }
@@ -29,7 +29,7 @@ fn open(world: &mut World, key: &str) -> LogPosition {
     world.send(&half("orders", key)).unwrap().stamp.position
 }
 
-fn start_end(
+pub fn start_end(
     world: &mut World,
     position: LogPosition,
     (group, key): (&'static str, &str),
@@ -43,7 +43,12 @@ fn start_end(
     })
 }
 
-fn end(world: &mut World, position: LogPosition, key: &str, outcome: Outcome) -> BrokerResult<()> {
+pub fn end(
+    world: &mut World,
+    position: LogPosition,
+    key: &str,
+    outcome: Outcome,
+) -> BrokerResult<()> {
     let pending = start_end(world, position, (GROUP, key), outcome);
     world.wait(&pending)
 }

@@ -1,6 +1,6 @@
 //! Timed messages: short scenarios here, parked ones in `parking`, and a seeded model in `model`.
 
-mod model;
+pub mod model;
 mod parking;
 
 use crate::harness::{Message, World, for_seeds};

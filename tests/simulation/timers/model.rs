@@ -6,7 +6,7 @@ use ringmq::model::{QueueOffset, UnixMillis};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-const TOPICS: [&str; 2] = ["orders", "invoices"];
+pub const TOPICS: [&str; 2] = ["orders", "invoices"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fate {
@@ -24,7 +24,7 @@ struct Timer {
 }
 
 #[derive(Default)]
-struct Model {
+pub struct Model {
     /// A message's body is its index here.
     timers: Vec<Timer>,
     /// By topic: every message that was ever seen, since retention deletes them soon.
@@ -32,7 +32,7 @@ struct Model {
 }
 
 impl Model {
-    fn send(&mut self, world: &mut World) {
+    pub fn send(&mut self, world: &mut World) {
         let topic = world.rng.usize(..TOPICS.len());
         // Whole seconds, so that many times are equal.
         let due = (world.now().wall / 1_000 + world.rng.i64(2..40)) * 1_000;
@@ -46,7 +46,7 @@ impl Model {
         self.timers.push(Timer { topic, due, fate, handle });
     }
 
-    fn recall(&mut self, world: &mut World) {
+    pub fn recall(&mut self, world: &mut World) {
         let Some(timer) = world.rng.choice(&mut self.timers) else { return };
         let Some(handle) = timer.handle.take() else { return };
         let topic = TOPICS[timer.topic];
@@ -60,7 +60,7 @@ impl Model {
         }
     }
 
-    fn look(&mut self, world: &mut World) {
+    pub fn look(&mut self, world: &mut World) {
         for (topic, seen) in TOPICS.iter().zip(&mut self.seen) {
             for stored in world.read_queue(topic, 0) {
                 let number: usize = stored.text().trim().parse().unwrap();
@@ -70,7 +70,7 @@ impl Model {
         }
     }
 
-    fn check(&self) {
+    pub fn check(&self) {
         for (topic, seen) in self.seen.iter().enumerate() {
             let mut last_of_time = BTreeMap::new();
             for &number in seen.values() {
