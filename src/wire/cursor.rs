@@ -13,7 +13,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn text(&mut self, length: usize) -> Option<&'a str> {
-        str::from_utf8(self.bytes(length)?).ok()
+        simdutf8::basic::from_utf8(self.bytes(length)?).ok()
     }
 
     pub fn u8(&mut self) -> Option<u8> {

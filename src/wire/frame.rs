@@ -98,6 +98,7 @@ impl<'a> FrameWriter<'a> {
         Self { fields_start: out.len(), out, encoding, start }
     }
 
+    #[inline(always)]
     pub fn field(mut self, name: &str, value: &str) -> Self {
         match self.encoding {
             Encoding::Json => {
@@ -109,11 +110,13 @@ impl<'a> FrameWriter<'a> {
         }
     }
 
+    #[inline]
     pub fn number(self, name: &str, value: impl itoa::Integer) -> Self {
         self.plain_field(name, |out| put_number(out, value))
     }
 
     /// A field whose value `write` appends. The value must need no escaping in JSON.
+    #[inline]
     pub fn plain_field(mut self, name: &str, write: impl FnOnce(&mut Vec<u8>)) -> Self {
         match self.encoding {
             Encoding::Json => {
@@ -134,6 +137,7 @@ impl<'a> FrameWriter<'a> {
         self
     }
 
+    #[inline(always)]
     fn put_json_name(&mut self, name: &str) {
         if self.out.len() > self.fields_start {
             self.out.push(b',');
@@ -196,6 +200,8 @@ fn put_number(out: &mut Vec<u8>, value: impl itoa::Integer) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
+/// Inlined, so that the test of a constant name or value is done by the compiler.
+#[inline(always)]
 fn put_json_text(out: &mut Vec<u8>, text: &str) {
     // No early exit, so that the test is vectorised.
     let needs_escape = |any, byte: u8| any | (byte < b' ') | (byte == b'"') | (byte == b'\\');

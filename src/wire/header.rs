@@ -32,7 +32,7 @@ pub struct Header {
     pub flag: i32,
     pub(super) language: u8,
     pub(super) remark: Range<usize>,
-    /// The remark and every name and value, unescaped, end to end.
+    /// Holds the remark and every name and value, unescaped.
     pub(super) text: String,
     fields: Vec<(Range<usize>, Range<usize>)>,
 }
@@ -96,6 +96,7 @@ impl Header {
         &self.text[self.remark.clone()]
     }
 
+    #[inline]
     pub fn fields(&self) -> impl DoubleEndedIterator<Item = (&str, &str)> {
         let text = |range: &Range<usize>| &self.text[range.clone()];
         self.fields.iter().map(move |(name, value)| (text(name), text(value)))
@@ -103,6 +104,12 @@ impl Header {
 
     /// The last field of this name, as in a map.
     pub fn field(&self, name: &str) -> Option<&str> {
-        self.fields().rfind(|field| field.0 == name).map(|field| field.1)
+        let is_named = |at: &Range<usize>| {
+            at.len() == name.len() && self.text.as_bytes()[at.clone()] == *name.as_bytes()
+        };
+        self.fields
+            .iter()
+            .rfind(|field| is_named(&field.0))
+            .map(|field| &self.text[field.1.clone()])
     }
 }

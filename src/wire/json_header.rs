@@ -4,11 +4,14 @@
 //! properties of every send hold several.
 
 use super::header::{Header, LANGUAGES, OTHER_LANGUAGE};
+use super::search::find_either;
 use serde::de::IgnoredAny;
 use std::ops::Range;
 
 pub(super) fn decode(header: &mut Header, bytes: &[u8]) -> Option<()> {
-    let mut parser = Parser { input: str::from_utf8(bytes).ok()?, at: 0 };
+    let mut parser = Parser { input: simdutf8::basic::from_utf8(bytes).ok()?, at: 0 };
+    // One copy of the whole, so that a string without escapes is only a range of it.
+    header.text.push_str(parser.input);
     let mut has_code = false;
     parser.object(header, |parser, header, name| {
         match &header.text[name] {
@@ -44,15 +47,18 @@ impl<'a> Parser<'a> {
     }
 
     /// The next byte that is not white space.
+    #[inline(always)]
     fn peek(&mut self) -> Option<u8> {
         loop {
             match *self.input.as_bytes().get(self.at)? {
+                byte if byte > b' ' => return Some(byte),
                 b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
                 byte => return Some(byte),
             }
         }
     }
 
+    #[inline(always)]
     fn take(&mut self, byte: u8) -> bool {
         let found = self.peek() == Some(byte);
         self.at += usize::from(found);
@@ -96,13 +102,12 @@ impl<'a> Parser<'a> {
     }
 
     /// The C++ client sends some values as numbers; they count as their text.
+    #[inline(always)]
     fn scalar(&mut self, out: &mut String) -> Option<Range<usize>> {
         if self.peek()? == b'"' {
             return self.string(out);
         }
-        let start = out.len();
-        out.push_str(self.word()?);
-        Some(start..out.len())
+        self.word().map(|word| self.at - word.len()..self.at)
     }
 
     fn skip_value(&mut self, scratch: &mut String) -> Option<()> {
@@ -116,18 +121,36 @@ impl<'a> Parser<'a> {
         Some(())
     }
 
+    /// Moves past the next quote or backslash. Returns what lay before it, and whether the string
+    /// ends there.
+    #[inline(always)]
+    fn plain_run(&mut self) -> Option<(Range<usize>, bool)> {
+        let rest = self.rest();
+        let length = find_either(rest, b'"', b'\\')?;
+        let run = self.at..self.at + length;
+        self.at = run.end + 1;
+        Some((run, rest[length] == b'"'))
+    }
+
+    #[inline(always)]
     fn string(&mut self, out: &mut String) -> Option<Range<usize>> {
         self.take(b'"').then_some(())?;
+        match self.plain_run()? {
+            (whole, true) => Some(whole),
+            (first, false) => self.escaped_string(first, out),
+        }
+    }
+
+    fn escaped_string(&mut self, first: Range<usize>, out: &mut String) -> Option<Range<usize>> {
         let start = out.len();
+        out.push_str(self.input.get(first)?);
         loop {
-            let rest = self.rest();
-            let plain = rest.iter().position(|&byte| byte == b'"' || byte == b'\\')?;
-            out.push_str(self.input.get(self.at..self.at + plain)?);
-            self.at += plain + 1;
-            if rest[plain] == b'"' {
+            out.push(self.escape()?);
+            let (run, is_last) = self.plain_run()?;
+            out.push_str(self.input.get(run)?);
+            if is_last {
                 return Some(start..out.len());
             }
-            out.push(self.escape()?);
         }
     }
 

@@ -10,6 +10,7 @@ mod json_header;
 pub mod offset_id;
 pub mod properties;
 pub mod record;
+mod search;
 
 pub use cursor::Cursor;
 

@@ -14,7 +14,8 @@ pub fn write(out: &mut Vec<u8>, store_host: SocketAddr, position: LogPosition) {
     free.put_u64(position.0);
     let length = MAX_BYTES - free.len();
     let digit = |nibble: u8| b"0123456789ABCDEF"[usize::from(nibble)];
-    out.extend(bytes[..length].iter().flat_map(|byte| [digit(byte >> 4), digit(byte & 15)]));
+    let digits = bytes.map(|byte| [digit(byte >> 4), digit(byte & 15)]);
+    out.extend_from_slice(digits[..length].as_flattened());
 }
 
 pub fn text(store_host: SocketAddr, position: LogPosition) -> String {

@@ -1,5 +1,7 @@
 //! A message's properties: `name 0x01 value 0x02`, repeated, with no escaping.
 
+use super::search::find_either;
+
 pub const TAGS: &str = "TAGS";
 pub const KEYS: &str = "KEYS";
 pub const UNIQUE_KEY: &str = "UNIQ_KEY";
@@ -25,12 +27,14 @@ const AFTER_VALUE: u8 = 2;
 pub fn iter(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
     std::iter::from_fn(move || {
         while !text.is_empty() {
-            let end = memchr::memchr(AFTER_VALUE, text.as_bytes()).unwrap_or(text.len());
+            let bytes = text.as_bytes();
+            let name_end = find_either(bytes, AFTER_NAME, AFTER_VALUE).unwrap_or(bytes.len());
+            let value = find_either(&bytes[name_end..], AFTER_VALUE, AFTER_VALUE);
+            let end = value.map_or(bytes.len(), |length| name_end + length);
             let pair = &text[..end];
             text = text.get(end + 1..).unwrap_or("");
-            match pair.bytes().position(|byte| byte == AFTER_NAME) {
-                Some(at) if at > 0 && at + 1 < end => return Some((&pair[..at], &pair[at + 1..])),
-                _ => {}
+            if name_end > 0 && name_end + 1 < end {
+                return Some((&pair[..name_end], &pair[name_end + 1..]));
             }
         }
         None
