@@ -70,7 +70,7 @@ pub fn prepare_process(cores: usize) -> Result<u64, RuntimeError> {
         return Err(RuntimeError::OpenFiles { limit: descriptors, needed });
     }
     try_io_uring().map_err(|error| RuntimeError::IoUring(error.into()))?;
-    keep_freed_slabs();
+    keep_freed_buffers();
     Ok(descriptors - needed)
 }
 
@@ -88,14 +88,14 @@ fn try_io_uring() -> Result<(), Errno> {
     }
 }
 
-/// The tail cache frees a slab for each that it takes. glibc would return every one to the kernel,
-/// and the next would cost a page fault per 4 KiB.
-fn keep_freed_slabs() {
+/// Large messages and cold reads free a buffer for each that they take. glibc would return every
+/// one to the kernel, and the next would cost a page fault per 4 KiB.
+fn keep_freed_buffers() {
     #[cfg(target_env = "gnu")]
     // SAFETY: `mallopt` takes two integers and only changes the allocator's thresholds.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
 }
 

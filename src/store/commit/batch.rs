@@ -1,5 +1,6 @@
 //! Appends on their way to the commit core, and back.
 
+use super::slabs::Slab;
 use crate::model::{QueueId, ShardId, TopicId, tag_hash};
 use crate::store::Envelope;
 use crate::store::commit_log::entry::ENVELOPE_BYTES;
@@ -10,8 +11,6 @@ use std::mem;
 
 /// The largest batch of the largest messages, with room for each item's record and envelope.
 pub const MAX_APPEND_BYTES: usize = 12 << 20;
-/// Entries are built in slabs. The same bytes later serve as the tail cache.
-const SLAB_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
@@ -76,14 +75,14 @@ pub struct Batch {
 #[derive(Debug)]
 pub struct AppendBuffer {
     shard: ShardId,
-    slab: BytesMut,
+    slab: Slab,
     appends: Vec<Append>,
     full: Vec<Batch>,
 }
 
 impl AppendBuffer {
     pub fn new(shard: ShardId) -> Self {
-        Self { shard, slab: BytesMut::new(), appends: Vec::new(), full: Vec::new() }
+        Self { shard, slab: Slab::default(), appends: Vec::new(), full: Vec::new() }
     }
 
     /// How much log an entry with this payload takes.
@@ -93,23 +92,21 @@ impl AppendBuffer {
 
     /// Starts an append of about `bytes`; the entries put next belong to it.
     pub fn begin(&mut self, origin: Origin, change: Option<TopicChange>, bytes: usize) {
-        if self.slab.capacity() - self.slab.len() < bytes {
+        if !self.slab.has_room(bytes) {
             self.close_batch();
-            // A large append gets memory of its own, which bounds the waste at a slab's end.
-            self.slab =
-                BytesMut::with_capacity(if bytes > SLAB_BYTES / 8 { bytes } else { SLAB_BYTES });
+            self.slab.renew(bytes);
         }
         let outcome = Ok(Stamp::default());
         self.appends.push(Append { bytes: 0, index_rows: 0, origin, change, outcome });
     }
 
     pub fn put_record(&mut self, envelope: Envelope, record: &Record<'_>, indexed: &Indexed<'_>) {
-        envelope.write_record(&mut self.slab, record, indexed.tag.map_or(0, tag_hash));
+        envelope.write_record(&mut self.slab.free, record, indexed.tag.map_or(0, tag_hash));
         self.count(record.encoded_len(), 1 + indexed.all_keys().count());
     }
 
     pub fn put_payload(&mut self, envelope: Envelope, payload: &[u8]) {
-        envelope.write_payload(&mut self.slab, payload);
+        envelope.write_payload(&mut self.slab.free, payload);
         self.count(payload.len(), 0);
     }
 
@@ -123,7 +120,7 @@ impl AppendBuffer {
         if !self.appends.is_empty() {
             let next_appends = Vec::with_capacity(self.appends.len());
             let appends = mem::replace(&mut self.appends, next_appends);
-            self.full.push(Batch { from: self.shard, entries: self.slab.split(), appends });
+            self.full.push(Batch { from: self.shard, entries: self.slab.free.split(), appends });
         }
     }
 

@@ -7,6 +7,7 @@
 mod batch;
 mod group;
 mod messages;
+mod slabs;
 mod topics;
 
 pub(super) use batch::MAX_APPEND_BYTES;
