@@ -129,7 +129,7 @@ impl CommitCore {
             TopicShape { write_queues: QUEUES, is_writable: true },
             Vec::new(),
         );
-        Self { committer, write_buffer: vec![0; 2 << 20] }
+        Self { committer, write_buffer: vec![0; 4 << 20] }
     }
 
     /// Returns what would go to the shard, which is also where it would be freed.

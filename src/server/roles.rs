@@ -16,7 +16,7 @@ use std::time::Duration;
 const READERS: usize = 2;
 /// From this many cores up, the commit role has one to itself.
 const CORES_FOR_OWN_COMMIT: usize = 4;
-const WRITE_BUFFER_BYTES: usize = 2 << 20;
+const WRITE_BUFFER_BYTES: usize = 8 << 20;
 const BUSY_POLL: Duration = Duration::from_millis(5);
 
 pub(super) struct Placement {

@@ -25,8 +25,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 use topics::Topics;
 
-/// With its padding, a frame then fits a write buffer of 1 MiB.
-const FRAME_BYTES: usize = (1 << 20) - 3 * BLOCK_BYTES;
+/// With its padding, a frame then fits a write buffer of 4 MiB.
+const FRAME_BYTES: usize = (4 << 20) - 3 * BLOCK_BYTES;
 /// Bounds the memory of the indexes, whatever the segment size.
 const INDEX_ROWS_PER_SEGMENT: u32 = 1 << 19;
 const REPORT_EVERY_BYTES: u64 = 4 << 20;
