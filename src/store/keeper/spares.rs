@@ -69,9 +69,9 @@ impl Spares {
         FILL_PAUSE * self.size.div_ceil(FILL_PIECE_BYTES)
     }
 
-    /// Writes one more piece of zeros. Returns whether there was one to write.
+    /// Writes one more piece of zeros to the spare that is next in line. Returns whether there was one to write.
     pub fn fill_piece(&mut self) -> DiskResult<bool> {
-        let Some(spare) = self.files.iter_mut().find(|spare| spare.filled < self.size) else {
+        let Some(spare) = self.files.front_mut().filter(|spare| spare.filled < self.size) else {
             return Ok(false);
         };
         let length = FILL_PIECE_BYTES.min(self.size - spare.filled);
