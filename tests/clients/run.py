@@ -19,35 +19,6 @@ from runner.suite import Suite
 
 SUITES: list[Suite] = [JavaSuite("5.5.0"), JavaSuite("4.9.8"), GoSuite()]
 
-# What runs against ringmq when no --feature is given.
-RINGMQ_FEATURES = [
-    "admin",
-    "auto-create-off",
-    "bad-input",
-    "dedup",
-    "delay-level",
-    "encoding",
-    "lite-pull",
-    "message-type",
-    "namespace",
-    "ordered-pop",
-    "orderly",
-    "pop",
-    "pull",
-    "push",
-    "query",
-    "recovery",
-    "request-reply",
-    "retry",
-    "retry-policy",
-    "send",
-    "sql-filter",
-    "subscription",
-    "timer",
-    "trace",
-    "transaction",
-]
-
 
 def parse_arguments() -> argparse.Namespace:
     suites = [suite.name for suite in SUITES]
@@ -71,8 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--no-build", action="store_true", help="use what the last run fetched and built")
     arguments = parser.parse_args()
     arguments.suite = arguments.suite or suites
-    defaults = RINGMQ_FEATURES if arguments.broker == "ringmq" else features
-    arguments.feature = arguments.feature or defaults
+    arguments.feature = arguments.feature or features
     return arguments
 
 

@@ -47,7 +47,8 @@ _DIVISORS = {"bytes_per_second": 1e6}
 _KEY = (
     "A cell is the median of the rounds, with their range in brackets. CPU time is that of the "
     "broker's own processes, without the kernel's write-back. Memory is the broker's resident set, "
-    "which includes mapped files and, for a JVM, as much of its fixed heap as it has touched."
+    "which includes mapped files and, for a JVM, as much of its fixed heap as it has touched. "
+    "Stolen CPU is time that the hypervisor gave to other machines during the round."
 )
 
 
@@ -99,7 +100,7 @@ def _brokers(results: Results) -> str:
 
 
 def _figures(results: Results, case: Case) -> str:
-    columns = _COLUMNS.get(case.name, _LATENCY)
+    columns = {**_COLUMNS.get(case.name, _LATENCY), "stolen_percent": "CPU stolen, %"}
     rows = []
     for peer in case.peers:
         for variant, samples in results.cases[case.name].get(peer, {}).items():

@@ -20,3 +20,9 @@ def describe(folder: Path) -> dict[str, str]:
         "File system": file_system,
         "Open files a process": f"{resource.getrlimit(resource.RLIMIT_NOFILE)[1]:,}",
     }
+
+
+def stolen_seconds_per_cpu() -> float:
+    """How long, so far, a hypervisor has run others while this machine had work."""
+    ticks = int(Path("/proc/stat").read_text().split()[8])
+    return ticks / os.sysconf("SC_CLK_TCK") / (os.cpu_count() or 1)

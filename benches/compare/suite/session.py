@@ -118,11 +118,14 @@ def _run_case(case: Case, peers: list[str], stage: Stage, results: Results) -> N
 
 
 def _measure(step: Step, stage: Stage, peer: str) -> Sample:
+    stolen_before, began = machine.stolen_seconds_per_cpu(), time.monotonic()
     try:
         sample = step.measure(stage, peer)
     except (OSError, StartError, subprocess.SubprocessError, KeyError, ValueError) as failure:
         print(f"  {peer}: {failure}", file=sys.stderr)
         sample = Sample(error=str(failure).partition("\n")[0].rstrip(":") or repr(failure))
+    stolen = machine.stolen_seconds_per_cpu() - stolen_before
+    sample.figures["stolen_percent"] = round(100 * stolen / (time.monotonic() - began), 1)
     # The results are published, so they name no folder of this machine.
     for folder in TARGET, REPOSITORY:
         sample.error = sample.error.replace(f"{folder}/", "")
@@ -145,6 +148,7 @@ def _summary(sample: Sample) -> str:
         "idle_mib": "{:,.0f} MiB",
         "idle_cpu_percent": "{:.2f}% of a core",
         "bytes_per_queue": "{:,.0f} bytes a queue",
+        "stolen_percent": "{:.0f}% stolen",
     }
     figures = sample.figures
     parts = [text.format(figures[name]) for name, text in formats.items() if figures.get(name)]

@@ -63,6 +63,8 @@ class Load:
 class Footprint:
     def measure(self, stage: Stage, peer: str) -> Sample:
         broker = stage.fresh(peer)
+        # Every broker goes on preparing for a moment after it reports ready.
+        time.sleep(1)
         broker.settle()
         cpu_before = broker.cpu_seconds()
         time.sleep(stage.settings.seconds)
