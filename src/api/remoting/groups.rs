@@ -28,7 +28,9 @@ pub(super) async fn update(request: Request) -> Answer {
 }
 
 pub(super) async fn delete(request: Request) -> Answer {
-    let with_progress = request.optional("cleanOffset")?.unwrap_or(false);
+    // The second name is Java 4.9's.
+    let with_progress =
+        request.optional("cleanOffset")?.or(request.optional("removeOffset")?).unwrap_or(false);
     request.broker.delete_group(request.text("groupName")?, with_progress).await?;
     Ok(Response::success())
 }
