@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
         help="%(choices)s",
     )
     add("--filter", default="", metavar="REGEX", help="only tests whose name has a match")
-    add("--jobs", type=int, default=3, help="brokers and suites that run at once (default: 3)")
+    add("--jobs", type=int, default=1, help="brokers and suites that run at once (default: 1)")
     add("--differences", action="store_true", help="on RocketMQ, run the ringmq-only tests too")
     add("--no-build", action="store_true", help="use what the last run fetched and built")
     arguments = parser.parse_args()

@@ -13,10 +13,12 @@ import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.junit.jupiter.api.Test;
 import support.Admin;
+import support.Alone;
 import support.Broker;
 import support.Crash;
 import support.Fixture;
 
+@Alone
 class DelayLevelTest extends Fixture {
     @Test
     void messagesEnterTheirQueueWhenTheirLevelIsDue() throws Exception {

@@ -18,6 +18,7 @@ import org.apache.rocketmq.common.message.Message;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import support.Admin;
+import support.Alone;
 import support.Clients;
 import support.Code;
 import support.Fixture;
@@ -63,6 +64,7 @@ class RequestReplyTest extends Fixture {
     }
 
     @Test
+    @Alone
     void aReplyToARequesterThatHasLeftFails() throws Exception {
         var requester = clients.producer();
         assertThrows(RequestTimeoutException.class, () -> requester.request(message(topic, "impatient"), 3_000));

@@ -7,6 +7,7 @@ import org.apache.rocketmq.common.message.MessageExt;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import support.Admin;
+import support.Alone;
 import support.Broker;
 import support.Crash;
 import support.Fixture;
@@ -42,6 +43,7 @@ class OrderedPopTest extends Fixture {
     }
 
     @Test
+    @Alone
     void aBatchThatTimesOutComesAgainBeforeLaterMessages() throws Exception {
         take(Popper.SHORT, "first");
 

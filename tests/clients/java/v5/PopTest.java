@@ -19,6 +19,7 @@ import org.apache.rocketmq.common.message.MessageRequestMode;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import support.Admin;
+import support.Alone;
 import support.Broker;
 import support.Clients;
 import support.Crash;
@@ -77,6 +78,7 @@ class PopTest extends Fixture {
     }
 
     @Test
+    @Alone
     void onlyAnUnacknowledgedMessageComesAgainWithAHigherCount() throws Exception {
         fill(topic, 1, List.of("acked", "dropped"));
         long before = System.currentTimeMillis();
@@ -92,6 +94,7 @@ class PopTest extends Fixture {
     }
 
     @Test
+    @Alone
     void aBatchAckCoversExactlyItsMessages() throws Exception {
         fill(topic, 1, List.of("a", "b", "c", "d"));
         List<MessageExt> popped = take(4, Popper.SHORT);
@@ -102,6 +105,7 @@ class PopTest extends Fixture {
     }
 
     @Test
+    @Alone
     void invisibilityCanBeExtended() throws Exception {
         fill(topic, 1, List.of("extended", "dropped"));
 

@@ -9,12 +9,14 @@ import org.apache.rocketmq.remoting.protocol.subscription.CustomizedRetryPolicy;
 import org.apache.rocketmq.remoting.protocol.subscription.GroupRetryPolicyType;
 import org.junit.jupiter.api.Test;
 import support.Admin;
+import support.Alone;
 import support.Broker;
 import support.Compat;
 import support.Crash;
 import support.Fixture;
 import support.RingmqOnly;
 
+@Alone
 class RetryPolicyTest extends Fixture {
     @Test
     @RingmqOnly("RocketMQ applies a group's policy only in its Proxy")

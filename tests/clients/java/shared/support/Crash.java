@@ -11,5 +11,5 @@ import org.junit.jupiter.api.Test;
 @Target(ElementType.METHOD)
 @Retention(RetentionPolicy.RUNTIME)
 @Test
-@Tag("crash")
+@Tag("alone")
 public @interface Crash {}

@@ -10,7 +10,7 @@ import org.junit.platform.launcher.TagFilter;
 import org.junit.platform.launcher.core.LauncherDiscoveryRequestBuilder;
 import org.junit.platform.launcher.core.LauncherFactory;
 
-/** Runs test classes: first the ordinary tests in parallel, then each {@link Crash} test alone. */
+/** Runs test classes: first the ordinary tests in parallel, then each {@link Crash} and {@link Alone} test. */
 public final class Main {
     private Main() {}
 
@@ -25,15 +25,15 @@ public final class Main {
         System.exit(report.failed() ? 1 : 0);
     }
 
-    private static void run(List<String> classes, Pattern pattern, boolean crashes, Report report) {
+    private static void run(List<String> classes, Pattern pattern, boolean alone, Report report) {
         PostDiscoveryFilter named = test -> FilterResult.includedIf(
                 pattern.matcher(Report.name(test.getSource(), test.getDisplayName())).find());
         var request = LauncherDiscoveryRequestBuilder.request()
                 .selectors(classes.stream().map(DiscoverySelectors::selectClass).toList())
-                .filters(named, crashes ? TagFilter.includeTags("crash") : TagFilter.excludeTags("crash"))
+                .filters(named, alone ? TagFilter.includeTags("alone") : TagFilter.excludeTags("crash"))
                 .configurationParameters(Map.of(
                         "junit.jupiter.execution.timeout.default", "3m",
-                        "junit.jupiter.execution.parallel.enabled", String.valueOf(!crashes),
+                        "junit.jupiter.execution.parallel.enabled", String.valueOf(!alone),
                         "junit.jupiter.execution.parallel.mode.default", "concurrent",
                         "junit.jupiter.execution.parallel.config.strategy", "fixed",
                         "junit.jupiter.execution.parallel.config.fixed.parallelism", "12"))
