@@ -1,9 +1,10 @@
 //! The settings of `ringmq serve`. A flag wins over a variable, and a variable over the file.
 
 mod file;
+mod given;
 mod values;
 
-pub use file::with_file_defaults;
+pub use given::Given;
 pub use values::Advertise;
 
 use clap::{ArgAction, Args, ValueEnum};
