@@ -21,7 +21,7 @@ def enter_loopback_namespace() -> bool:
     Returns True in that second run, and False where namespaces are not permitted. Fetch all
     dependencies first. The reason is RocketMQ's replication port, which ignores `bindAddress`.
     """
-    if os.environ.get(_INSIDE):
+    if in_loopback_namespace():
         _bring_up_loopback()
         return True
     for unshare in _UNSHARE if shutil.which("unshare") else ():
@@ -30,6 +30,10 @@ def enter_loopback_namespace() -> bool:
             command = [*unshare, sys.executable, *sys.orig_argv[1:]]
             os.execvpe(command[0], command, {**os.environ, _INSIDE: "1"})
     return False
+
+
+def in_loopback_namespace() -> bool:
+    return bool(os.environ.get(_INSIDE))
 
 
 def _bring_up_loopback() -> None:

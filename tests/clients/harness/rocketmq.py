@@ -1,12 +1,14 @@
-"""Runs Apache RocketMQ's name server and broker from their Maven jars."""
+"""Runs Apache RocketMQ's name server, broker and proxy from their Maven jars."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from .java import java_command
 from .maven import class_path
+from .netns import in_loopback_namespace
 from .ports import free_port
-from .process import Process
+from .process import Process, StartError
 from .server import Server
 
 ROCKETMQ_VERSION = "5.5.0"
@@ -16,12 +18,11 @@ _OPENS = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in ("sun.ni
 _VIP_AND_REPLICATION_PORTS = (-2, 1)
 
 
-def fetch_rocketmq() -> str:
-    """The class path of both servers. Call it before the network is cut off."""
-    return class_path(
-        f"org.apache.rocketmq:rocketmq-broker:{ROCKETMQ_VERSION}",
-        f"org.apache.rocketmq:rocketmq-namesrv:{ROCKETMQ_VERSION}",
-    )
+def fetch_rocketmq(proxy: bool = False) -> None:
+    """Fetches the servers' jars. Call it before the network is cut off."""
+    _libraries("broker")
+    if proxy:
+        _libraries("proxy")
 
 
 class RocketMQ(Server):
@@ -34,8 +35,13 @@ class RocketMQ(Server):
         jvm_flags: Sequence[str] = ("-Xmx1g",),
         namesrv_jvm_flags: Sequence[str] = ("-Xmx256m",),
         launcher: Sequence[str] = (),
+        proxy: Mapping[str, object] | None = None,
     ) -> None:
-        """`properties` and `jvm_flags` are the broker's. `launcher` goes before both commands."""
+        """`properties` and `jvm_flags` are the broker's. `launcher` goes before both commands.
+
+        With `proxy` settings, even empty ones, the broker runs inside the proxy ("local mode"),
+        which serves gRPC.
+        """
         namesrv_port, broker_port = free_port(), free_port(_VIP_AND_REPLICATION_PORTS)
         namesrv_settings = {"listenPort": str(namesrv_port), "bindAddress": "127.0.0.1"}
         broker_settings = {
@@ -51,11 +57,15 @@ class RocketMQ(Server):
             "brokerIP1": "127.0.0.1",
             "brokerIP2": "127.0.0.1",
         }
-        processes = [
-            _process("namesrv", directory, namesrv_settings, namesrv_jvm_flags, launcher),
-            _process("broker", directory, broker_settings, jvm_flags, launcher),
-        ]
-        super().__init__(namesrv_port, broker_port, processes)
+        namesrv = _process("namesrv", directory, namesrv_settings, namesrv_jvm_flags, launcher)
+        if proxy is None:
+            grpc_port = None
+            broker = _process("broker", directory, broker_settings, jvm_flags, launcher)
+        else:
+            grpc_port = free_port()
+            proxy_settings = {**proxy, "grpcServerPort": grpc_port}
+            broker = _proxy(directory, broker_settings, proxy_settings, jvm_flags, launcher)
+        super().__init__(namesrv_port, broker_port, [namesrv, broker], grpc_port)
 
 
 def _process(
@@ -66,11 +76,59 @@ def _process(
     launcher: Sequence[str],
 ) -> Process:
     home = directory / role
-    java = java_command(
-        home, fetch_rocketmq(), [f"-Drocketmq.home.dir={home}", *_OPENS, *jvm_flags]
-    )
-    configuration = home / f"{role}.properties"
-    configuration.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    java = _java(home, _libraries("broker"), jvm_flags)
+    configuration = _write_properties(home / f"{role}.properties", settings)
     main = f"org.apache.rocketmq.{role}.{role.capitalize()}Startup"
-    command = [*launcher, *java, main, "-c", str(configuration)]
+    command = [*launcher, *java, main, "-c", configuration]
     return Process(command, "boot success", directory / f"{role}.log")
+
+
+def _proxy(
+    directory: Path,
+    broker_settings: Mapping[str, str],
+    proxy_settings: Mapping[str, object],
+    jvm_flags: Sequence[str],
+    launcher: Sequence[str],
+) -> Process:
+    if not in_loopback_namespace():
+        raise StartError(
+            "RocketMQ's proxy listens on every interface, so it runs only in a network namespace, "
+            "and `unshare --net` is not permitted here"
+        )
+    home = directory / "broker"
+    java = _java(home, _libraries("proxy"), jvm_flags)
+    settings = {
+        **proxy_settings,
+        "proxyMode": "local",
+        "brokerConfigPath": _write_properties(home / "broker.properties", broker_settings),
+        "namesrvAddr": broker_settings["namesrvAddr"],
+        "rocketMQClusterName": broker_settings["brokerClusterName"],
+        "localServeAddr": "127.0.0.1",
+        "remotingListenPort": free_port(),
+    }
+    configuration = home / "proxy.json"
+    configuration.write_text(json.dumps(settings))
+    command = [
+        *launcher,
+        *java,
+        "org.apache.rocketmq.proxy.ProxyStartup",
+        "-pc",
+        str(configuration),
+    ]
+    return Process(command, "startup successfully", directory / "broker.log")
+
+
+def _libraries(module: str) -> str:
+    return class_path(
+        f"org.apache.rocketmq:rocketmq-{module}:{ROCKETMQ_VERSION}",
+        f"org.apache.rocketmq:rocketmq-namesrv:{ROCKETMQ_VERSION}",
+    )
+
+
+def _java(home: Path, libraries: str, jvm_flags: Sequence[str]) -> list[str]:
+    return java_command(home, libraries, [f"-Drocketmq.home.dir={home}", *_OPENS, *jvm_flags])
+
+
+def _write_properties(path: Path, settings: Mapping[str, str]) -> str:
+    path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+    return str(path)

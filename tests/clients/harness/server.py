@@ -9,10 +9,17 @@ from .process import Process
 class Server:
     """A name server and a broker on loopback, running for the length of a `with` block."""
 
-    def __init__(self, namesrv_port: int, broker_port: int, processes: Sequence[Process]) -> None:
+    def __init__(
+        self,
+        namesrv_port: int,
+        broker_port: int,
+        processes: Sequence[Process],
+        grpc_port: int | None = None,
+    ) -> None:
         """`processes` are in starting order; the last is the broker."""
         self.namesrv_address = f"127.0.0.1:{namesrv_port}"
         self.broker_address = f"127.0.0.1:{broker_port}"
+        self.grpc_address = None if grpc_port is None else f"127.0.0.1:{grpc_port}"
         self.broker = processes[-1]
         self._processes = list(processes)
 
