@@ -1,10 +1,11 @@
-//! Codecs for RocketMQ's Remoting protocol. No I/O, and no allocation per message.
+//! Codecs for RocketMQ's protocols. No I/O, and for Remoting no allocation per message.
 
 pub mod batch;
 pub mod bodies;
 pub mod codes;
 mod cursor;
 pub mod frame;
+pub mod grpc;
 pub mod header;
 mod json_header;
 pub mod offset_id;
