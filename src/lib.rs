@@ -7,6 +7,7 @@ pub mod cli;
 pub mod client;
 pub mod config;
 pub mod disk;
+pub mod metrics;
 pub mod model;
 pub mod runtime;
 pub mod server;

@@ -70,6 +70,7 @@ impl Shard {
         entry.settles().into_iter().for_each(|half| self.transactions.close(half));
         if let Some(queue) = self.store.index(position, entry).filter(|_| !self.is_replaying) {
             self.grown.push(queue);
+            self.traffic.count_incoming(topic, entry.payload().len(), self.now.uptime);
         }
         // `None` is a payload that does not decode.
         let applied = match entry.kind() {
@@ -110,6 +111,7 @@ impl Shard {
         self.offsets.remove_topic(topic);
         self.wake_pulls_of_topic(topic);
         self.locks.remove_topic(topic);
+        self.traffic.remove_topic(topic);
         self.forget_pops(|popped, _| popped == topic);
         self.modes.forget(|popped, _| popped == topic);
     }

@@ -28,6 +28,7 @@ pub mod retry;
 pub mod send;
 mod shard;
 pub mod timers;
+pub mod traffic;
 pub mod transactions;
 
 use crate::model::names;

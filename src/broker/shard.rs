@@ -11,6 +11,7 @@ use super::pop::Pops;
 use super::pull::HeldPulls;
 use super::send::{Intake, Sent, Ticket};
 use super::timers::Timers;
+use super::traffic::Traffic;
 use super::transactions::Transactions;
 use super::{BrokerResult, BrokerSettings, ConnectionId, Mail, Notice, Output, ReadJob};
 use crate::model::{Now, ShardId, TopicId};
@@ -64,6 +65,7 @@ pub struct Shard {
     pub(super) pops: Pops,
     pub(super) modes: Modes,
     pub(super) membership: Membership,
+    pub(super) traffic: Traffic,
 }
 
 impl Shard {
@@ -96,6 +98,7 @@ impl Shard {
             pops: Pops::default(),
             modes: Modes::default(),
             membership: Membership::default(),
+            traffic: Traffic::default(),
             settings,
         }
     }
@@ -164,6 +167,7 @@ impl Shard {
     pub(super) fn forget_connection(&mut self, connection: ConnectionId) {
         self.release_pulls(|held| held == connection);
         self.release_pops(|held| held == connection);
+        self.traffic.remove_puller(connection);
         self.remove_members(|_, member| member.client.connection == connection);
     }
 

@@ -4,13 +4,17 @@ use super::fail;
 use super::post::{CommitMail, KeeperMail, Post};
 use crate::broker::Mail;
 use crate::disk::DiskError;
+use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::LogPosition;
 use crate::runtime::{self, Alarm, Clock, Inbox, LogFile};
-use crate::store::{AckMode, CommitOutput, Committer, Layout};
+use crate::store::{AckMode, CommitInput, CommitOutput, Committer, Layout};
 use flume::Receiver;
+use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 pub(super) struct CommitDriver {
     pub committer: Committer,
@@ -20,6 +24,9 @@ pub(super) struct CommitDriver {
     pub layout: Layout,
     pub ack: AckMode,
     pub clock: Clock,
+    pub metrics: Arc<CoreMetrics>,
+    /// For each batch that the committer holds, in order: when it was read.
+    pub read_times: VecDeque<Duration>,
 }
 
 /// After a failed write or sync nobody knows what is on disk, and a second sync could succeed
@@ -42,6 +49,10 @@ impl CommitDriver {
             for mail in first.take().into_iter().chain(inbox.arrived()) {
                 match mail {
                     CommitMail::Input(input) => self.committer.handle(input),
+                    CommitMail::Append(batch, read) => {
+                        self.read_times.push_back(read);
+                        self.committer.handle(CommitInput::Append(batch));
+                    }
                     CommitMail::Alarm => {}
                     CommitMail::SyncDone => self.committer.sync_done(self.clock.now()),
                     CommitMail::Stop => is_stopping = true,
@@ -51,19 +62,27 @@ impl CommitDriver {
             if self.committer.poll_sync(now) {
                 let (file, post, path) =
                     (file.clone(), self.post.clone(), self.layout.segment(base));
+                let (metrics, clock) = (self.metrics.clone(), self.clock);
                 runtime::spawn(async move {
                     stop_on_failure(file.sync().await, "sync", || path);
+                    metrics.record_sync(clock.uptime() - now.uptime);
                     post.to_commit(CommitMail::SyncDone);
                 });
             }
             let write = self.committer.poll_write(now);
-            self.deliver();
+            self.deliver(|_| None);
             if let Some(write) = write {
-                let fill = |buffer: &mut [u8]| self.committer.fill(buffer);
+                let mut sync_started = None;
+                let fill = |buffer: &mut [u8]| {
+                    self.committer.fill(buffer);
+                    sync_started = write.sync.then(|| self.clock.uptime());
+                };
                 let written = file.write(write.offset, write.length, write.sync, fill).await;
                 stop_on_failure(written, "write", || self.layout.segment(base));
-                self.committer.write_done(self.clock.now());
-                self.deliver();
+                let done = self.clock.now();
+                self.committer.write_done(done);
+                let (frame_started, stored) = (now.uptime, done.uptime);
+                self.deliver(|read| Some(SendTimes { read, frame_started, sync_started, stored }));
                 if self.committer.open_segment() != base {
                     base = self.committer.open_segment();
                     file = self.open(base).await;
@@ -71,7 +90,7 @@ impl CommitDriver {
             } else if is_stopping {
                 stop_on_failure(file.sync().await, "sync", || self.layout.segment(base));
                 self.committer.finish();
-                self.deliver();
+                self.deliver(|_| None);
                 return self.post.to_keeper(KeeperMail::Stop);
             } else {
                 self.alarm.ring_by(self.committer.next_deadline(), now.uptime);
@@ -89,14 +108,15 @@ impl CommitDriver {
         ))
     }
 
-    fn deliver(&mut self) {
+    fn deliver(&mut self, times_of: impl Fn(Duration) -> Option<SendTimes>) {
         for output in self.committer.take_outputs() {
             match output {
                 CommitOutput::Dispatch(shard, dispatch) => {
                     self.post.to_shard(shard, Mail::Dispatch(dispatch))
                 }
                 CommitOutput::Outcomes(shard, appends) => {
-                    self.post.to_shard(shard, Mail::Outcomes(appends))
+                    let times = self.read_times.pop_front().and_then(&times_of);
+                    self.post.to_shard_timed(shard, Mail::Outcomes(appends), times)
                 }
                 CommitOutput::Keeper(input) => self.post.to_keeper(KeeperMail::Input(input)),
             }

@@ -6,6 +6,7 @@ mod listen;
 mod post;
 mod roles;
 mod shard_driver;
+mod watch;
 
 use crate::api::remoting::Addresses;
 use crate::broker::timers::TimerSettings;

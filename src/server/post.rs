@@ -4,12 +4,19 @@
 //! enters them is bounded at its source: by each connection's credit, and by the shards' reports.
 
 use crate::broker::{Mail, ReadJob};
+use crate::metrics::SendTimes;
 use crate::model::ShardId;
-use crate::store::{CommitInput, KeeperInput};
+use crate::store::{Batch, CommitInput, KeeperInput};
 use flume::Sender;
+use std::time::Duration;
+
+/// A shard's mail. The outcomes of a batch that was written come with its times.
+pub(super) type Letter = (Mail, Option<SendTimes>);
 
 pub(super) enum CommitMail {
     Input(CommitInput),
+    /// With the uptime at which its first request was read.
+    Append(Batch, Duration),
     Alarm,
     SyncDone,
     Stop,
@@ -29,7 +36,7 @@ pub(super) enum Event {
 /// A send fails only when its role has stopped, and then nothing waits for the result.
 #[derive(Clone)]
 pub(super) struct Post {
-    pub shards: Vec<Sender<Mail>>,
+    pub shards: Vec<Sender<Letter>>,
     pub commit: Sender<CommitMail>,
     pub keeper: Sender<KeeperMail>,
     pub readers: Sender<ReadJob>,
@@ -38,7 +45,11 @@ pub(super) struct Post {
 
 impl Post {
     pub fn to_shard(&self, shard: ShardId, mail: Mail) {
-        let _ = self.shards[shard.0].send(mail);
+        self.to_shard_timed(shard, mail, None);
+    }
+
+    pub fn to_shard_timed(&self, shard: ShardId, mail: Mail, times: Option<SendTimes>) {
+        let _ = self.shards[shard.0].send((mail, times));
     }
 
     pub fn to_commit(&self, mail: CommitMail) {

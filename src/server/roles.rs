@@ -3,13 +3,15 @@
 use super::commit_driver::CommitDriver;
 use super::post::{CommitMail, Event, Post};
 use super::shard_driver::{self, Control, ShardParts};
-use super::{ServeError, helpers};
+use super::{ServeError, helpers, watch};
 use crate::api::remoting::Addresses;
 use crate::broker::{Mail, Opened};
 use crate::disk::RealDisk;
+use crate::metrics::Metrics;
 use crate::runtime::{self, AlarmClock, Clock, ExecutorSettings};
 use crate::store::{AckMode, Layout, Reader};
 use flume::Sender;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,14 +52,16 @@ pub(super) fn start(
     clock: Clock,
 ) -> Result<(Post, Vec<Sender<Control>>), ServeError> {
     let mut alarms = AlarmClock::new(clock);
+    let metrics = Arc::new(Metrics::new(placement.cores));
     let (mut shards, mut controls, mut parts) = (Vec::new(), Vec::new(), Vec::new());
-    for shard in opened.shards {
+    let shard_cores = &metrics.cores[placement.cores - placement.shards()..];
+    for (shard, metrics) in opened.shards.into_iter().zip(shard_cores.iter().cloned()) {
         let ((to_shard, inbox), (to_core, control)) = (flume::unbounded(), flume::unbounded());
         let ring = to_shard.clone();
-        let alarm = alarms.add(move || drop(ring.send(Mail::Run(Box::new(|_| {})))));
+        let alarm = alarms.add(move || drop(ring.send((Mail::Run(Box::new(|_| {})), None))));
         shards.push(to_shard);
         controls.push(to_core);
-        parts.push(ShardParts { shard, inbox, control, alarm });
+        parts.push(ShardParts { shard, inbox, control, alarm, metrics });
     }
     let (commit, inbox) = flume::unbounded();
     let (keeper, keeper_inbox) = flume::unbounded();
@@ -73,10 +77,13 @@ pub(super) fn start(
         layout: layout.clone(),
         ack,
         clock,
+        metrics: metrics.cores[0].clone(),
+        read_times: VecDeque::new(),
     });
     alarms.start().map_err(ServeError::Thread)?;
 
     let mut parts = parts.into_iter();
+    let mut probed = Vec::new();
     for core in 0..placement.cores {
         let commit = commit.take();
         let shard = if commit.is_some() && placement.shards() < placement.cores {
@@ -85,13 +92,20 @@ pub(super) fn start(
             parts.next()
         };
         let (post, addresses) = (post.clone(), addresses.clone());
+        let ((to_core, probes), core_metrics) =
+            (watch::probe_channel(), metrics.cores[core].clone());
+        probed.push(to_core);
         runtime::start_executor(placement.executor(core, commit.is_some()), move || {
+            runtime::spawn(watch::answer_probes(probes, core_metrics, clock));
             commit.into_iter().for_each(|commit| runtime::spawn(commit.run()));
             if let Some(shard) = shard {
                 shard_driver::start(shard, post, addresses, clock);
             }
         })?;
     }
+
+    let watcher = std::thread::Builder::new().name("watch".into());
+    watcher.spawn(move || watch::run(&metrics, &probed, clock)).map_err(ServeError::Thread)?;
 
     for _ in 0..READERS {
         let (reader, jobs, post) =

@@ -1,19 +1,22 @@
 //! Runs one shard and its connections on an executor.
 
 use super::fail;
-use super::post::{CommitMail, Event, KeeperMail, Post};
+use super::post::{CommitMail, Event, KeeperMail, Letter, Post};
 use crate::api::remoting::{Addresses, Remoting};
-use crate::broker::{Broker, Driver, Mail, Output, Shard};
+use crate::broker::{Broker, Driver, Output, Shard};
+use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::Now;
 use crate::runtime::{self, Alarm, Clock, Inbox, Signal};
+use crate::store::CommitInput;
 use flume::Receiver;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::net::TcpStream;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 pub(super) enum Control {
     /// The second part keeps the connection's place among those allowed.
@@ -24,27 +27,53 @@ pub(super) enum Control {
 
 pub(super) struct ShardParts {
     pub shard: Shard,
-    pub inbox: Receiver<Mail>,
+    pub inbox: Receiver<Letter>,
     pub control: Receiver<Control>,
     pub alarm: Alarm,
+    pub metrics: Arc<CoreMetrics>,
 }
 
 /// What the shard shares with the connections of its core.
 struct Desk {
-    mail: Inbox<Mail>,
+    mail: Inbox<Letter>,
     clock: Clock,
     has_work: Signal,
+    metrics: Arc<CoreMetrics>,
+    /// When the first request since the pump's last round was read.
+    first_read: Cell<Option<Duration>>,
+    /// The batches whose replies the pump has yet to queue, each with its number of sends.
+    answered: RefCell<Vec<(u64, SendTimes)>>,
+}
+
+impl Desk {
+    fn open(&self, (mail, times): Letter, shard: &mut Shard) {
+        let before = shard.sends_answered();
+        shard.handle(mail).unwrap_or_else(|error| fail(error));
+        if let (sends @ 1.., Some(times)) = (shard.sends_answered() - before, times) {
+            self.answered.borrow_mut().push((sends, times));
+        }
+    }
+
+    fn record_replies(&self) {
+        let mut answered = self.answered.borrow_mut();
+        if !answered.is_empty() {
+            let now = self.clock.uptime();
+            for (sends, times) in answered.drain(..) {
+                self.metrics.record_sends(sends, &times, now);
+            }
+        }
+    }
 }
 
 impl Driver for Desk {
     fn now(&self) -> Now {
-        self.clock.now()
+        let now = self.clock.now();
+        self.first_read.update(|first| first.or(Some(now.uptime)));
+        now
     }
 
     fn catch_up(&self, shard: &mut Shard) {
-        for mail in self.mail.arrived() {
-            shard.handle(mail).unwrap_or_else(|error| fail(error));
-        }
+        self.mail.arrived().for_each(|letter| self.open(letter, shard));
     }
 
     fn wake(&self) {
@@ -59,7 +88,14 @@ impl Driver for Desk {
 /// Must be called on the shard's executor.
 pub(super) fn start(parts: ShardParts, post: Post, addresses: Addresses, clock: Clock) {
     let shard = Rc::new(RefCell::new(parts.shard));
-    let desk = Rc::new(Desk { mail: Inbox::new(parts.inbox), clock, has_work: Signal::default() });
+    let desk = Rc::new(Desk {
+        mail: Inbox::new(parts.inbox),
+        clock,
+        has_work: Signal::default(),
+        metrics: parts.metrics,
+        first_read: Cell::default(),
+        answered: RefCell::default(),
+    });
     let remoting = Remoting::new(Broker::new(shard.clone(), desk.clone()), addresses);
     runtime::spawn(obey(Inbox::new(parts.control), remoting.clone(), post.clone()));
     runtime::spawn(pump(shard, desk, remoting, post, parts.alarm));
@@ -89,12 +125,13 @@ async fn pump(
     let mut outputs = Vec::new();
     let mut first = None;
     loop {
-        let now = desk.now();
+        let now = desk.clock.now();
+        let first_read = desk.first_read.take().unwrap_or(now.uptime);
         let (deadline, is_due_again) = {
             let mut shard = shard.borrow_mut();
             shard.set_now(now);
-            if let Some(mail) = first.take() {
-                shard.handle(mail).unwrap_or_else(|error| fail(error));
+            if let Some(letter) = first.take() {
+                desk.open(letter, &mut shard);
             }
             desk.catch_up(&mut shard);
             let is_due = |deadline: Option<_>| deadline.is_some_and(|due| due <= now.uptime);
@@ -104,11 +141,16 @@ async fn pump(
                 deadline = shard.next_deadline();
             }
             shard.take_outputs(&mut outputs);
+            let (incoming, outgoing) = shard.messages_passed();
+            desk.metrics.publish_traffic(incoming, outgoing);
             (deadline, is_due(deadline))
         };
         for output in outputs.drain(..) {
             match output {
                 Output::Shard(to, mail) => post.to_shard(to, mail),
+                Output::Commit(CommitInput::Append(batch)) => {
+                    post.to_commit(CommitMail::Append(batch, first_read))
+                }
                 Output::Commit(input) => post.to_commit(CommitMail::Input(input)),
                 Output::Keeper(input) => post.to_keeper(KeeperMail::Input(input)),
                 Output::Read(job) => post.to_readers(job),
@@ -116,6 +158,7 @@ async fn pump(
                 Output::Sent(ticket, outcome) => remoting.answer_send(ticket, outcome),
             }
         }
+        desk.record_replies();
         if is_due_again || !desk.mail.is_empty() {
             // A stream of work must not starve the connections.
             runtime::yield_now().await;

@@ -12,6 +12,7 @@ pub mod offset_id;
 pub mod properties;
 pub mod record;
 mod search;
+pub mod story;
 
 pub use cursor::Cursor;
 

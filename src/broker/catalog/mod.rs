@@ -16,6 +16,7 @@ use changes::Waiting;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 /// Decides every change to topics and groups.
@@ -82,6 +83,16 @@ impl Catalog {
         self.topics.values()
     }
 
+    /// Those whose names come after this one, in order.
+    pub fn topics_after(&self, name: &str) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|found| found.1)
+    }
+
+    /// Those whose names come after this one, in order.
+    pub fn groups_after(&self, name: &str) -> impl Iterator<Item = &Arc<Group>> {
+        self.groups.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|found| found.1)
+    }
+
     pub fn find_group(&self, name: &str) -> Option<&Arc<Group>> {
         self.groups.get(name)
     }
@@ -126,6 +137,7 @@ impl Shard {
             CatalogEntry::GroupDeleted { name, with_progress } => {
                 catalog.groups.remove(&name);
                 catalog.subscriptions.remove(&name);
+                self.traffic.remove_group(&name);
                 if with_progress {
                     self.forget_progress(&name);
                 }

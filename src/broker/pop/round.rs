@@ -8,6 +8,7 @@ use super::{
 };
 use crate::broker::Shard;
 use crate::broker::filter::SCAN_MESSAGES;
+use crate::broker::traffic::Delivery;
 use crate::model::{QueueId, QueueOffset};
 use crate::store::{Found, Plan, QueueRead};
 use crate::wire::record::Stamp;
@@ -246,6 +247,8 @@ impl Shard {
             let end = self.store.range(queue_key(key, id)).end;
             popped.backlog += self.pop_queue(key, id).map_or(0, |queue| end.0 - queue.next.0);
         }
+        let delivery = Delivery::of(popped.messages.iter().map(|message| &message.record));
+        self.count_outgoing(key.0, &key.1, &request.filter, delivery);
         popped
     }
 

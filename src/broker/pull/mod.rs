@@ -5,6 +5,7 @@ mod held;
 pub(super) use held::HeldPulls;
 
 use super::filter::{Filter, SCAN_MESSAGES};
+use super::traffic::{Delivery, Puller};
 use super::{Broker, BrokerError, BrokerResult, ConnectionId, Shard};
 use crate::model::{QueueId, QueueOffset, TopicId};
 use crate::store::{Found, QueueKey, QueueRead};
@@ -39,7 +40,10 @@ pub struct PullRequest {
 
 struct Pull {
     connection: ConnectionId,
+    group: Arc<str>,
     read: QueueRead,
+    /// The connection's core will filter what is found, and report what it has kept.
+    is_filtered: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -97,6 +101,10 @@ impl Shard {
                 return shard.serve_pull(held);
             }
             let status = if records.is_empty() { PullStatus::NoMatch } else { PullStatus::Found };
+            if let Pull { connection, group, is_filtered: false, .. } = held.pull {
+                let puller = Puller { connection, group, filter: Filter::All };
+                shard.count_pull(&puller, key, next, Delivery::of(records.iter()));
+            }
             held.reply.send(shard, Ok(Pulled { status, records, next, range }));
         });
     }
@@ -151,7 +159,20 @@ impl Broker {
     }
 
     pub async fn pull(&self, request: PullRequest) -> BrokerResult<Pulled> {
-        let PullRequest { connection, group, key, from, filter, commit, hold, .. } = request;
+        let pulled = self.pull_matching(&request).await?;
+        let PullRequest { connection, group, key, from, filter, .. } = request;
+        if !matches!(filter, Filter::All) && pulled.next != from {
+            let (next, delivery) = (pulled.next, Delivery::of(pulled.records.iter()));
+            let puller = Puller { connection, group, filter };
+            let count = move |owner: &mut Shard| owner.count_pull(&puller, key, next, delivery);
+            self.with_home(|home| home.tell(self.owner_of(key.topic), count));
+        }
+        Ok(pulled)
+    }
+
+    async fn pull_matching(&self, request: &PullRequest) -> BrokerResult<Pulled> {
+        let PullRequest { connection, ref group, key, from, ref filter, mut commit, hold, .. } =
+            *request;
         let wanted = request.max_messages.clamp(1, MAX_MESSAGES);
         let mut read = QueueRead {
             key,
@@ -161,11 +182,13 @@ impl Broker {
             filter: filter.tag_hashes(),
         };
         let deadline = self.now().uptime + hold.min(MAX_HOLD);
-        let (mut commit, mut reads) = (commit.map(|offset| (group, offset)), 0);
+        let (is_filtered, mut reads) = (!matches!(filter, Filter::All), 0);
         loop {
-            let (pull, commit) = (Pull { connection, read: read.clone() }, commit.take());
+            let pull = Pull { connection, group: group.clone(), read: read.clone(), is_filtered };
+            let commit = commit.take();
             let answer = self.ask(self.owner_of(key.topic), move |shard, reply| {
-                match commit.map(|(group, offset)| shard.set_offset(&group, key, offset)) {
+                shard.traffic.add_puller(connection);
+                match commit.map(|offset| shard.set_offset(&pull.group, key, offset)) {
                     Some(Err(error)) => reply.send(shard, Err(error)),
                     _ => shard.serve_pull(Held { pull, deadline, reply }),
                 }
@@ -175,7 +198,7 @@ impl Broker {
                 return Ok(pulled);
             }
             // Here, on the connection's core, so that the topic's shard reads no message.
-            pulled.keep_matching(&filter, wanted);
+            pulled.keep_matching(filter, wanted);
             reads += 1;
             let is_at_end = pulled.next == pulled.range.end && self.now().uptime >= deadline;
             if pulled.status == PullStatus::Found || is_at_end || reads == READS_PER_PULL {

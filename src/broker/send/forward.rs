@@ -34,6 +34,7 @@ impl OwnedSend {
 impl Shard {
     /// Gives a send its outcome, from any shard.
     pub(in crate::broker) fn finish_send(&mut self, ticket: Ticket, outcome: BrokerResult<Sent>) {
+        self.traffic.sends_answered += 1;
         self.tell(ticket.connection.shard, move |home| {
             home.outputs.push(Output::Sent(ticket, outcome))
         });

@@ -1,0 +1,208 @@
+//! What has gone into each topic and out to each group since the start. It is kept on the topic's
+//! shard, in memory only.
+
+use super::filter::Filter;
+use super::{Broker, BrokerResult, ConnectionId, Shard};
+use crate::metrics::{Meter, Reading};
+use crate::model::{QueueId, QueueOffset, TopicId};
+use crate::store::QueueKey;
+use bytes::Bytes;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Beyond these, a new pair of topic and group counts only towards the totals.
+const READERS_PER_SHARD: usize = 100_000;
+const CURSORS_PER_SHARD: usize = 1_000_000;
+
+/// One group on one topic.
+#[derive(Default)]
+pub(super) struct Reader {
+    pub meter: Meter,
+    /// Of its latest request. A client that sends no heartbeat has registered none.
+    pub filter: Filter,
+    /// Where the latest pull of each queue ended, and who made it.
+    cursors: FxHashMap<QueueId, (QueueOffset, ConnectionId)>,
+}
+
+#[derive(Default)]
+pub(super) struct Traffic {
+    incoming: FxHashMap<TopicId, Box<Meter>>,
+    readers: FxHashMap<TopicId, BTreeMap<Arc<str>, Box<Reader>>>,
+    reader_count: usize,
+    cursor_count: usize,
+    /// The open connections that have pulled from this shard.
+    pullers: FxHashSet<ConnectionId>,
+    all_incoming: Meter,
+    all_outgoing: Meter,
+    pub sends_answered: u64,
+}
+
+/// What one pull or pop has handed to a group.
+#[derive(Clone, Copy)]
+pub(super) struct Delivery {
+    messages: u64,
+    bytes: u64,
+}
+
+impl Delivery {
+    pub fn of<'a>(records: impl ExactSizeIterator<Item = &'a Bytes>) -> Self {
+        let messages = records.len() as u64;
+        Self { messages, bytes: records.map(|record| record.len() as u64).sum() }
+    }
+}
+
+/// Who pulls, and with which filter.
+#[derive(Clone)]
+pub(super) struct Puller {
+    pub connection: ConnectionId,
+    pub group: Arc<str>,
+    pub filter: Filter,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TopicTraffic {
+    pub incoming: Reading,
+    /// By group.
+    pub outgoing: BTreeMap<Arc<str>, Reading>,
+}
+
+impl Traffic {
+    pub fn count_incoming(&mut self, topic: TopicId, bytes: usize, now: Duration) {
+        self.incoming.entry(topic).or_default().add(1, bytes as u64, now);
+        self.all_incoming.add(1, bytes as u64, now);
+    }
+
+    pub fn incoming(&self, topic: TopicId, now: Duration) -> Reading {
+        self.incoming.get(&topic).map(|meter| meter.read(now)).unwrap_or_default()
+    }
+
+    pub fn reader(&self, topic: TopicId, group: &str) -> Option<&Reader> {
+        self.readers.get(&topic)?.get(group).map(Box::as_ref)
+    }
+
+    pub fn readers_of(&self, topic: TopicId) -> impl Iterator<Item = (&Arc<str>, &Reader)> {
+        self.readers.get(&topic).into_iter().flatten().map(|(group, reader)| (group, &**reader))
+    }
+
+    /// How far the queue has been pulled by a member that is still connected.
+    pub fn pulled(&self, reader: &Reader, queue: QueueId) -> Option<QueueOffset> {
+        let (next, connection) = reader.cursors.get(&queue)?;
+        self.pullers.contains(connection).then_some(*next)
+    }
+
+    pub fn add_puller(&mut self, connection: ConnectionId) {
+        self.pullers.insert(connection);
+    }
+
+    pub fn remove_puller(&mut self, connection: ConnectionId) {
+        self.pullers.remove(&connection);
+    }
+
+    pub fn remove_topic(&mut self, topic: TopicId) {
+        self.incoming.remove(&topic);
+        for reader in self.readers.remove(&topic).unwrap_or_default().values() {
+            self.reader_count -= 1;
+            self.cursor_count -= reader.cursors.len();
+        }
+    }
+
+    pub fn remove_group(&mut self, group: &str) {
+        for reader in self.readers.values_mut().filter_map(|readers| readers.remove(group)) {
+            self.reader_count -= 1;
+            self.cursor_count -= reader.cursors.len();
+        }
+    }
+}
+
+impl Shard {
+    pub(super) fn count_outgoing(
+        &mut self,
+        topic: TopicId,
+        group: &Arc<str>,
+        filter: &Filter,
+        Delivery { messages, bytes }: Delivery,
+    ) -> Option<&mut Reader> {
+        let (traffic, now) = (&mut self.traffic, self.now.uptime);
+        traffic.all_outgoing.add(messages, bytes, now);
+        if traffic.reader(topic, group).is_none() {
+            // The topic may have been deleted while its messages were read.
+            self.catalog.topic_by_id(topic).filter(|_| traffic.reader_count < READERS_PER_SHARD)?;
+            traffic.readers.entry(topic).or_default().insert(group.clone(), Box::default());
+            traffic.reader_count += 1;
+        }
+        let reader = traffic.readers.get_mut(&topic)?.get_mut(group)?;
+        reader.meter.add(messages, bytes, now);
+        reader.filter = filter.clone();
+        Some(reader)
+    }
+
+    /// `next` is where the pull has ended.
+    pub(super) fn count_pull(
+        &mut self,
+        puller: &Puller,
+        key: QueueKey,
+        next: QueueOffset,
+        delivery: Delivery,
+    ) {
+        let has_room = self.traffic.cursor_count < CURSORS_PER_SHARD;
+        if let Some(reader) =
+            self.count_outgoing(key.topic, &puller.group, &puller.filter, delivery)
+            && (has_room || reader.cursors.contains_key(&key.queue))
+            && reader.cursors.insert(key.queue, (next, puller.connection)).is_none()
+        {
+            self.traffic.cursor_count += 1;
+        }
+    }
+
+    /// How many sends this shard has given their outcome.
+    pub fn sends_answered(&self) -> u64 {
+        self.traffic.sends_answered
+    }
+
+    /// How many messages its topics have taken in, and how many they have handed out.
+    pub fn messages_passed(&self) -> (u64, u64) {
+        (self.traffic.all_incoming.messages(), self.traffic.all_outgoing.messages())
+    }
+}
+
+impl Broker {
+    pub async fn topic_traffic(&self, topic: TopicId) -> BrokerResult<TopicTraffic> {
+        self.query(self.owner_of(topic), move |shard| {
+            let (readers, now) = (shard.traffic.readers_of(topic), shard.now.uptime);
+            Ok(TopicTraffic {
+                incoming: shard.traffic.incoming(topic, now),
+                outgoing: readers.map(|(group, it)| (group.clone(), it.meter.read(now))).collect(),
+            })
+        })
+        .await
+    }
+
+    /// Incoming and outgoing, over all topics, deleted ones too.
+    pub async fn total_traffic(&self) -> BrokerResult<(Reading, Reading)> {
+        let of_shard = |Shard { traffic, now, .. }: &mut Shard| {
+            (traffic.all_incoming.read(now.uptime), traffic.all_outgoing.read(now.uptime))
+        };
+        let mut sums = (Reading::default(), Reading::default());
+        for (incoming, outgoing) in self.query_all(of_shard).await? {
+            sums.0 += incoming;
+            sums.1 += outgoing;
+        }
+        Ok(sums)
+    }
+
+    /// How far the group's connected members have pulled each queue.
+    pub async fn pulled_offsets(
+        &self,
+        topic: TopicId,
+        group: Arc<str>,
+    ) -> BrokerResult<BTreeMap<QueueId, QueueOffset>> {
+        self.query(self.owner_of(topic), move |Shard { traffic, .. }| {
+            let Some(reader) = traffic.reader(topic, &group) else { return Ok(BTreeMap::new()) };
+            let pulled = |&queue| Some((queue, traffic.pulled(reader, queue)?));
+            Ok(reader.cursors.keys().filter_map(pulled).collect())
+        })
+        .await
+    }
+}

@@ -1,0 +1,155 @@
+//! Counts messages since the start, and over windows that slide in steps.
+
+use std::ops::AddAssign;
+use std::time::Duration;
+
+/// `SLOTS` steps of `STEP` seconds, of which the newest is still filling.
+#[derive(Clone, Copy, Debug)]
+struct Window<const SLOTS: usize, const STEP: u64>([u64; SLOTS]);
+
+impl<const SLOTS: usize, const STEP: u64> Default for Window<SLOTS, STEP> {
+    fn default() -> Self {
+        Self([0; SLOTS])
+    }
+}
+
+impl<const SLOTS: usize, const STEP: u64> Window<SLOTS, STEP> {
+    /// Adds the messages of the second `then`, and slides on to the second `now`.
+    fn slide(&mut self, messages: u64, then: u64, now: u64) {
+        self.0[(then / STEP) as usize % SLOTS] += messages;
+        for step in (then / STEP + 1..=now / STEP).take(SLOTS) {
+            self.0[step as usize % SLOTS] = 0;
+        }
+    }
+
+    fn span(&self, now: Duration) -> Span {
+        let start = (now.as_secs() / STEP).saturating_sub(SLOTS as u64 - 1) * STEP;
+        let (messages, seconds) = (self.0.iter().sum(), now.as_secs_f64() - start as f64);
+        Span { messages, per_second: messages as f64 / seconds.max(1.0) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Span {
+    pub messages: u64,
+    pub per_second: f64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Reading {
+    /// Since the start.
+    pub messages: u64,
+    pub bytes: u64,
+    /// The last 8 to 10 seconds.
+    pub recent: Span,
+    /// The last 50 to 60 seconds.
+    pub minute: Span,
+    /// The last 50 to 60 minutes.
+    pub hour: Span,
+    /// The last 23 to 24 hours.
+    pub day: Span,
+}
+
+impl AddAssign for Span {
+    fn add_assign(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.per_second += other.per_second;
+    }
+}
+
+impl AddAssign for Reading {
+    fn add_assign(&mut self, other: Self) {
+        self.messages += other.messages;
+        self.bytes += other.bytes;
+        self.recent += other.recent;
+        self.minute += other.minute;
+        self.hour += other.hour;
+        self.day += other.day;
+    }
+}
+
+/// Times are uptimes. The windows are touched at most once a second.
+#[derive(Clone, Debug, Default)]
+#[repr(C)]
+pub struct Meter {
+    messages: u64,
+    bytes: u64,
+    second: u64,
+    /// How many of the messages the windows have been given.
+    windowed: u64,
+    recent: Window<5, 2>,
+    minute: Window<6, 10>,
+    hour: Window<6, 600>,
+    day: Window<24, 3600>,
+}
+
+impl Meter {
+    pub fn add(&mut self, messages: u64, bytes: u64, now: Duration) {
+        if now.as_secs() > self.second {
+            self.slide_to(now.as_secs());
+        }
+        self.messages += messages;
+        self.bytes += bytes;
+    }
+
+    #[cold]
+    fn slide_to(&mut self, second: u64) {
+        let (new, then) = (self.messages - self.windowed, self.second);
+        self.recent.slide(new, then, second);
+        self.minute.slide(new, then, second);
+        self.hour.slide(new, then, second);
+        self.day.slide(new, then, second);
+        (self.windowed, self.second) = (self.messages, second);
+    }
+
+    pub fn messages(&self) -> u64 {
+        self.messages
+    }
+
+    pub fn read(&self, now: Duration) -> Reading {
+        let mut current = self.clone();
+        current.slide_to(now.as_secs());
+        Reading {
+            messages: self.messages,
+            bytes: self.bytes,
+            recent: current.recent.span(now),
+            minute: current.minute.span(now),
+            hour: current.hour.span(now),
+            day: current.day.span(now),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_steady_rate_reads_the_same_in_every_window() {
+        let mut meter = Meter::default();
+        (0..100_001).for_each(|second| meter.add(3, 30, Duration::from_secs(second)));
+
+        let Reading { bytes, recent, minute, hour, day, .. } =
+            meter.read(Duration::from_secs(100_001));
+
+        assert_eq!(bytes, 3_000_030);
+        assert_eq!([recent, minute, hour, day].map(|span| span.per_second), [3.0; 4]);
+    }
+
+    #[test]
+    fn a_burst_leaves_each_window_in_turn() {
+        let mut meter = Meter::default();
+        meter.add(7, 0, Duration::from_secs(1));
+        let counts_at = |second| {
+            let Reading { messages, recent, minute, hour, day, .. } =
+                meter.read(Duration::from_secs(second));
+            [recent.messages, minute.messages, hour.messages, day.messages, messages]
+        };
+
+        assert_eq!(counts_at(1), [7, 7, 7, 7, 7]);
+        assert_eq!(counts_at(10), [0, 7, 7, 7, 7]);
+        assert_eq!(counts_at(60), [0, 0, 7, 7, 7]);
+        assert_eq!(counts_at(3_600), [0, 0, 0, 7, 7]);
+        assert_eq!(counts_at(86_400), [0, 0, 0, 0, 7]);
+    }
+}

@@ -1,0 +1,77 @@
+//! Where a send's time goes. Clocks are read once for a batch or a frame, and each send in it
+//! counts with that time.
+
+use super::Histogram;
+use super::histogram::Tally;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// From reading the request until the commit core starts on its frame.
+    Wait,
+    /// Stamping and copying the frame; with `--ack written`, the direct write too.
+    Write,
+    /// The disk makes the frame durable. With `--ack written` this follows the reply.
+    Sync,
+    /// From there until the reply is queued for the socket.
+    Reply,
+}
+
+impl Stage {
+    pub const ALL: [Self; 4] = [Self::Wait, Self::Write, Self::Sync, Self::Reply];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Wait => "wait",
+            Self::Write => "write",
+            Self::Sync => "sync",
+            Self::Reply => "reply",
+        }
+    }
+}
+
+/// The uptimes at which one batch passed each point.
+#[derive(Clone, Copy, Debug)]
+pub struct SendTimes {
+    pub read: Duration,
+    pub frame_started: Duration,
+    /// `None` if the write did not sync.
+    pub sync_started: Option<Duration>,
+    pub stored: Duration,
+}
+
+/// Written by one executor only.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+pub struct CoreMetrics {
+    pub(super) stages: [Histogram; Stage::ALL.len()],
+    pub(super) sends: Histogram,
+    /// How late the executor answered its probes.
+    pub stalls: Histogram,
+    pub(super) messages_in: Tally,
+    pub(super) messages_out: Tally,
+}
+
+impl CoreMetrics {
+    pub fn record_sends(&self, sends: u64, times: &SendTimes, replied: Duration) {
+        let record = |stage: Stage, from, to: Duration| {
+            self.stages[stage as usize].record(to.saturating_sub(from), sends);
+        };
+        record(Stage::Wait, times.read, times.frame_started);
+        record(Stage::Write, times.frame_started, times.sync_started.unwrap_or(times.stored));
+        times.sync_started.into_iter().for_each(|from| record(Stage::Sync, from, times.stored));
+        record(Stage::Reply, times.stored, replied);
+        self.sends.record(replied.saturating_sub(times.read), sends);
+    }
+
+    /// A sync for which no send waits.
+    pub fn record_sync(&self, took: Duration) {
+        self.stages[Stage::Sync as usize].record(took, 1);
+    }
+
+    /// How many messages the core's topics have taken in and handed out since the start.
+    pub fn publish_traffic(&self, incoming: u64, outgoing: u64) {
+        self.messages_in.set(incoming);
+        self.messages_out.set(outgoing);
+    }
+}
