@@ -30,7 +30,7 @@ public final class Main {
                 pattern.matcher(Report.name(test.getSource(), test.getDisplayName())).find());
         var request = LauncherDiscoveryRequestBuilder.request()
                 .selectors(classes.stream().map(DiscoverySelectors::selectClass).toList())
-                .filters(named, alone ? TagFilter.includeTags("alone") : TagFilter.excludeTags("crash"))
+                .filters(named, alone ? TagFilter.includeTags("alone") : TagFilter.excludeTags("alone"))
                 .configurationParameters(Map.of(
                         "junit.jupiter.execution.timeout.default", "3m",
                         "junit.jupiter.execution.parallel.enabled", String.valueOf(!alone),
