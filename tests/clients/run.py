@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--broker", choices=["ringmq", "rocketmq"], default="ringmq")
-    add("--binary", type=Path, help="the ringmq to test (default: build one for release)")
+    add("--binary", type=Path, help="the ringmq to test (default: build one, with its assertions)")
     add("--suite", action="extend", nargs="+", choices=suites)
     add(
         "--feature",
@@ -54,7 +54,7 @@ def main() -> int:
         if arguments.broker == "rocketmq":
             fetch_rocketmq()
         elif arguments.binary is None:
-            build_ringmq()
+            build_ringmq(release=False)
         for suite in suites:
             suite.build()
         # The run inside the namespace has no network to build with.
@@ -62,7 +62,7 @@ def main() -> int:
     enter_loopback_namespace()
 
     shutil.rmtree(LOGS, ignore_errors=True)
-    binary = arguments.binary or TARGET / "release" / "ringmq"
+    binary = arguments.binary or TARGET / "debug" / "ringmq"
     options = Options(arguments.broker, binary, arguments.filter, arguments.differences)
     batches = plan(suites, arguments.feature, options)
     with ThreadPoolExecutor(arguments.jobs) as pool:

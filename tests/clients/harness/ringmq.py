@@ -10,10 +10,12 @@ from .process import Process
 from .server import Server
 
 
-def build_ringmq(binary: str = "ringmq") -> Path:
-    """Builds one of the package's binaries for release."""
-    subprocess.run(["cargo", "build", "--release", "--bin", binary], cwd=REPOSITORY, check=True)
-    return TARGET / "release" / binary
+def build_ringmq(binary: str = "ringmq", release: bool = True) -> Path:
+    """Builds one of the package's binaries."""
+    profile = "release" if release else "dev"
+    command = ["cargo", "build", "--profile", profile, "--bin", binary]
+    subprocess.run(command, cwd=REPOSITORY, check=True)
+    return TARGET / ("release" if release else "debug") / binary
 
 
 class Ringmq(Server):
