@@ -25,6 +25,9 @@ pub(super) mod kinds {
     pub const POPS: EntryKind = EntryKind { number: 13, version: 1 };
     pub const MODE: EntryKind = EntryKind { number: 14, version: 1 };
     pub const PROGRESS_DELETED: EntryKind = EntryKind { number: 15, version: 1 };
+
+    /// Part of the catalog. A kind of its own, so that tools know which payloads hold secrets.
+    pub const USER: EntryKind = EntryKind { number: 16, version: 1 };
 }
 
 impl Shard {
@@ -82,7 +85,7 @@ impl Shard {
             kinds::TIMER => self.timers.apply_timer(position, entry),
             kinds::RECALL => self.timers.apply_recall(entry),
             kinds::TIMER_BLOCK => self.timers.apply_block(entry),
-            kinds::CATALOG => self.apply_catalog(entry.payload()),
+            kinds::CATALOG | kinds::USER => self.apply_catalog(entry.payload()),
             kinds::OFFSETS => self.apply_offsets(topic, entry.payload()),
             kinds::LOCKS => self.apply_locks(topic, entry.payload()),
             kinds::POPS => self.apply_pops(topic, entry.payload()),

@@ -69,7 +69,11 @@ impl Broker {
         Ref::map(self.shard.borrow(), Shard::catalog)
     }
 
-    pub(super) async fn next_turn(&self) {
+    pub(super) fn peek<T>(&self, look: impl FnOnce(&Shard) -> T) -> T {
+        look(&self.shard.borrow())
+    }
+
+    pub async fn next_turn(&self) {
         self.driver.next_turn().await;
     }
 

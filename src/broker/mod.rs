@@ -7,6 +7,7 @@
 //! State that a checkpoint captures changes only when its log entry is applied, so that live
 //! traffic and replay run the same code. A decision that is not logged yet is kept beside it.
 
+pub mod access;
 mod apply;
 pub mod assignment;
 pub mod catalog;
@@ -46,6 +47,7 @@ pub struct BrokerSettings {
     /// Whether a send must be of its topic's message type.
     pub checks_types: bool,
     pub timers: timers::TimerSettings,
+    pub access: access::AccessSettings,
 }
 
 impl BrokerSettings {

@@ -1,6 +1,6 @@
 //! One blocking connection. Replies may come in any order, between the server's own requests.
 
-use super::{ClientError, Inbox, Incoming, Request};
+use super::{ClientError, Credentials, Inbox, Incoming, Request};
 use crate::wire::frame::Head;
 use crate::wire::header::{Encoding, Header};
 use std::collections::VecDeque;
@@ -15,6 +15,7 @@ pub struct Connection {
     stream: TcpStream,
     peer: SocketAddr,
     encoding: Encoding,
+    credentials: Option<Credentials>,
     timeout: Duration,
     next_opaque: i32,
     inbox: Inbox,
@@ -32,6 +33,7 @@ impl Connection {
             stream,
             peer,
             encoding: Encoding::Json,
+            credentials: None,
             timeout,
             next_opaque: 0,
             inbox: Inbox::with_capacity(16 << 10),
@@ -41,6 +43,11 @@ impl Connection {
 
     pub fn with_encoding(self, encoding: Encoding) -> Self {
         Self { encoding, ..self }
+    }
+
+    /// Signs every request from now on.
+    pub fn with_credentials(self, credentials: Option<Credentials>) -> Self {
+        Self { credentials, ..self }
     }
 
     /// Changes how long a frame is waited for.
@@ -69,7 +76,11 @@ impl Connection {
             let (mut bytes, mut opaques) = (Vec::new(), Vec::new());
             for request in requests.by_ref().take(PIPELINE_DEPTH) {
                 let opaque = self.take_opaque();
-                request.encode(&mut bytes, Head::request(self.encoding, request.code, opaque));
+                self.encode(
+                    &request,
+                    &mut bytes,
+                    Head::request(self.encoding, request.code, opaque),
+                );
                 opaques.push(opaque);
             }
             self.write_bytes(&bytes)?;
@@ -121,9 +132,16 @@ impl Connection {
         self.next_opaque
     }
 
+    fn encode(&self, request: &Request, out: &mut Vec<u8>, head: Head<'_>) {
+        match &self.credentials {
+            Some(credentials) => request.clone().signed(credentials).encode(out, head),
+            None => request.encode(out, head),
+        }
+    }
+
     fn write(&mut self, request: &Request, head: Head<'_>) -> Result<(), ClientError> {
         let mut bytes = Vec::new();
-        request.encode(&mut bytes, head);
+        self.encode(request, &mut bytes, head);
         self.write_bytes(&bytes)
     }
 

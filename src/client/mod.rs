@@ -4,12 +4,14 @@
 
 mod calls;
 mod connection;
+mod credentials;
 mod inbox;
 mod incoming;
 mod request;
 
 pub use calls::{Pulled, Sent};
 pub use connection::Connection;
+pub use credentials::Credentials;
 pub use inbox::Inbox;
 pub use incoming::Incoming;
 pub use request::{Message, Pull, Request, pull_flag};

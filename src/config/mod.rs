@@ -106,6 +106,15 @@ pub struct ServeConfig {
     #[arg(long, default_value = "grpc", ignore_case = true, value_name = "WHERE")]
     pub type_check: TypeCheck,
 
+    /// Refuse every request unless a rule lets its user make it
+    #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1,
+          action = ArgAction::Set, value_name = "BOOL", value_parser = values::switch)]
+    pub access_control: bool,
+
+    /// File that holds the secret of the super user `admin`; others must not be able to read it
+    #[arg(long, value_name = "FILE")]
+    pub admin_secret_file: Option<PathBuf>,
+
     /// Name of the cluster
     #[arg(long, default_value = "DefaultCluster", value_name = "NAME", value_parser = values::name)]
     pub cluster: String,

@@ -26,3 +26,11 @@ pub const QUEUES_PER_TOPIC: u32 = 131_072;
 pub const QUEUES: usize = 2_000_000;
 pub const GROUPS: usize = 50_000;
 pub const ATTRIBUTES_BYTES: usize = 2048;
+
+pub const USERS: usize = 10_000;
+pub const USER_NAME_BYTES: usize = 128;
+pub const SECRET_BYTES: usize = 1024;
+pub const RULES: usize = 100_000;
+/// A user is one log entry, which must fit the smallest segment. This is about 1,000 rules.
+pub const RULE_BYTES_PER_USER: usize = 128 << 10;
+pub const RULES_PER_REQUEST: usize = 1024;

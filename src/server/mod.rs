@@ -1,5 +1,6 @@
 //! `ringmq serve`, from the first check to the last sync.
 
+mod access;
 mod commit_driver;
 mod helpers;
 mod listen;
@@ -9,6 +10,7 @@ mod shard_driver;
 mod watch;
 
 use crate::api::remoting::Addresses;
+use crate::broker::access::AccessSettings;
 use crate::broker::timers::TimerSettings;
 use crate::broker::{self, BrokerSettings, Opened};
 use crate::config::{Ack, ServeConfig, TypeCheck};
@@ -43,6 +45,8 @@ pub enum ServeError {
     Runtime(#[from] RuntimeError),
     #[error(transparent)]
     Store(#[from] StoreError),
+    #[error(transparent)]
+    Access(#[from] access::AccessError),
     #[error("{0}; check its permissions, or choose another --data-dir")]
     DataFolder(#[from] DiskError),
     #[error("the data folder {} is in use by another ringmq; stop that one, or choose another --data-dir", .0.display())]
@@ -80,6 +84,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         cores: config.cores.map_or(all_cpus, usize::from),
         busy_poll: config.busy_poll,
     };
+    let access = access::settings(config)?;
     let descriptors = runtime::prepare_process(placement.cores)?;
     let _lock = lock_data_folder(&config.data_dir)?;
     runtime::check_direct_io(&config.data_dir)?;
@@ -93,7 +98,8 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
 
     let (layout, settings) =
         (Layout::new(&config.data_dir), store_settings(config, placement.shards()));
-    let opened = open_store(config, &layout, settings, clock)?;
+    let opened = open_store(config, &layout, settings, access, clock)?;
+    access::check_super_user(config, &opened.shards[0])?;
     let addresses = addresses(config, broker_address.port());
     let (post, cores) =
         roles::start(opened, &placement, &layout, settings.ack, &addresses, to_main, clock)?;
@@ -157,6 +163,7 @@ fn open_store(
     config: &ServeConfig,
     layout: &Layout,
     store: StoreSettings,
+    access: AccessSettings,
     clock: Clock,
 ) -> Result<Opened, ServeError> {
     let settings = BrokerSettings {
@@ -165,6 +172,7 @@ fn open_store(
         auto_create: config.auto_create,
         checks_types: config.type_check == TypeCheck::All,
         timers: TimerSettings { max_delay: config.max_delay, max_waiting: config.max_timers },
+        access,
     };
     let disk: Arc<dyn Disk> = Arc::new(RealDisk);
     let may_go_on_filling = || clock.uptime() < FIRST_SEGMENT_FILL_TIME;

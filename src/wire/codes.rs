@@ -36,6 +36,7 @@ pub mod request {
     pub const CONSUME_STATS: i32 = 208;
     pub const DELETE_TOPIC: i32 = 215;
     pub const DELETE_TOPIC_ROUTE: i32 = 216;
+    pub const RESET_OFFSET: i32 = 222;
     pub const TOPICS_OF_CLUSTER: i32 = 224;
     pub const GROUPS_OF_TOPIC: i32 = 300;
     pub const SEND_SHORT: i32 = 310;
@@ -49,6 +50,16 @@ pub mod request {
     pub const RECALL: i32 = 370;
     pub const ASSIGNMENT: i32 = 400;
     pub const SET_REQUEST_MODE: i32 = 401;
+    pub const CREATE_USER: i32 = 3001;
+    pub const UPDATE_USER: i32 = 3002;
+    pub const DELETE_USER: i32 = 3003;
+    pub const GET_USER: i32 = 3004;
+    pub const LIST_USERS: i32 = 3005;
+    pub const CREATE_ACL: i32 = 3006;
+    pub const UPDATE_ACL: i32 = 3007;
+    pub const DELETE_ACL: i32 = 3008;
+    pub const GET_ACL: i32 = 3009;
+    pub const LIST_ACLS: i32 = 3010;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBILITY: i32 = 200_053;

@@ -12,7 +12,9 @@ pub mod offset_id;
 pub mod properties;
 pub mod record;
 mod search;
+pub mod signature;
 pub mod story;
+pub mod users;
 
 pub use cursor::Cursor;
 

@@ -61,7 +61,8 @@ fn a_disagreement_on_a_filter_is_counted_once() {
     let mut world = World::start(1, |_| {});
     let mut count_after = |id: &str, expression: &str| {
         let (connection, address) = (world.connect(), ([127, 0, 0, 1], 40_000).into());
-        let client = Client { id: id.into(), connection, address, language: "JAVA", version: 0 };
+        let client =
+            Client { id: id.into(), connection, address, language: "JAVA", version: 0, user: None };
         let filter = Subscription { kind: "TAG".into(), expression: expression.into(), version: 1 };
         let subscriptions = Arc::new([(TOPIC.into(), filter)].into());
         let consuming = Consuming { subscriptions, ..Consuming::default() };

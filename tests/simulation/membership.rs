@@ -10,7 +10,8 @@ use std::sync::Arc;
 fn the_last_heartbeat_wins_even_if_it_returns_to_what_is_logged() {
     let mut world = World::start(1, |config| config.store.shards = 1);
     let (connection, address) = (world.connect(), ([127, 0, 0, 1], 40_000).into());
-    let client = Client { id: "a".into(), connection, address, language: "JAVA", version: 0 };
+    let client =
+        Client { id: "a".into(), connection, address, language: "JAVA", version: 0, user: None };
     let subscribe = |world: &mut World, topic: &str| {
         let all = Subscription { kind: "TAG".into(), expression: "*".into(), version: 1 };
         let subscriptions = Arc::new([(topic.into(), all)].into());

@@ -1,5 +1,6 @@
 //! Assignment by the broker, for push consumers that do not share out queues themselves.
 
+use super::guard::GroupsAndTopics;
 use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::BrokerError;
@@ -35,6 +36,12 @@ struct Query {
     client_id: String,
     strategy_name: Option<String>,
     message_model: Option<String>,
+}
+
+/// Of either request.
+pub(super) fn group_and_topic(request: &Request) -> GroupsAndTopics {
+    let SetMode { consumer_group, topic, .. } = request.json()?;
+    Ok(vec![(consumer_group, topic)])
 }
 
 pub(super) async fn set_mode(request: Request) -> Answer {

@@ -56,6 +56,7 @@ pub(super) async fn heartbeat(request: Request) -> Answer {
         address: request.session.peer,
         language: request.header.language(),
         version: request.header.version,
+        user: request.user().map(Into::into),
     };
     // One heartbeat carries all the groups of a process, so a refused one must not stop the rest.
     let mut outcome = Ok(());

@@ -1,7 +1,10 @@
 //! Locking and unlocking queues, for orderly consumers.
 
+use super::guard::GroupsAndTopics;
 use super::request::Request;
 use super::response::{Answer, Response};
+use crate::broker::BrokerError;
+use crate::model::names;
 use crate::store::QueueKey;
 use crate::wire::bodies::MessageQueue;
 use serde::Deserialize;
@@ -26,6 +29,14 @@ impl Claim {
         };
         self.mq_set.iter().filter_map(|named| Some((key(named)?, named))).collect()
     }
+}
+
+/// The group's own retry topic is among them, so that a claim with no queue needs a right too.
+pub(super) fn groups_and_topics(request: &Request) -> GroupsAndTopics {
+    let Claim { consumer_group: group, mq_set, .. } = request.json()?;
+    names::check_group(&group).map_err(BrokerError::from)?;
+    let topics = mq_set.into_iter().map(|queue| queue.topic).chain([names::retry_topic(&group)]);
+    Ok(topics.map(|topic| (group.clone(), topic)).collect())
 }
 
 pub(super) async fn lock(request: Request) -> Answer {

@@ -6,6 +6,7 @@ mod clients;
 mod connection;
 mod filters;
 mod groups;
+mod guard;
 mod locks;
 mod lookups;
 mod notices;
@@ -22,6 +23,9 @@ mod status;
 mod timers;
 mod topics;
 mod transactions;
+mod users;
+
+pub use routing::serves;
 
 use crate::broker::{Broker, ConnectionId};
 use crate::runtime::{self, Signal};

@@ -4,6 +4,7 @@
 //! `startOffset popTime invisibleTime reviveQid marker brokerName queueId queueOffset`.
 //! Of this the broker needs only the pop time back.
 
+use super::guard::GroupsAndTopics;
 use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::BrokerError;
@@ -141,6 +142,11 @@ impl QueueAcks {
         });
         Ok(bits.map(|bit| QueueOffset(self.start_offset.saturating_add(bit))))
     }
+}
+
+pub(super) fn groups_and_topics(request: &Request) -> GroupsAndTopics {
+    let all = request.json::<BatchAck>()?.acks.into_iter();
+    Ok(all.map(|acks| (acks.consumer_group, acks.topic)).collect())
 }
 
 /// A malformed request acknowledges nothing. A stale receipt is reported, and stops no other.

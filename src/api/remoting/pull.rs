@@ -57,7 +57,9 @@ pub(super) async fn pull(request: Request) -> Answer {
         PullStatus::Found => (code::SUCCESS, "FOUND"),
         PullStatus::NothingNew => (code::PULL_NOTHING_NEW, "no new message"),
         PullStatus::NoMatch => (code::PULL_AGAIN, "no message to return; pull again"),
-        PullStatus::OffsetMoved => (code::PULL_OFFSET_MOVED, "the offset is outside the queue"),
+        PullStatus::OffsetMoved => {
+            (code::PULL_OFFSET_MOVED, "the offset is outside the queue, or was reset")
+        }
     };
     Ok(Response::new(code, remark)
         .number("nextBeginOffset", pulled.next.0)

@@ -72,6 +72,11 @@ impl Response {
         Self { body, ..self }
     }
 
+    /// The cause, if this refuses a request for lack of permission.
+    pub fn denial(&self) -> Option<&str> {
+        (self.code == code::NO_PERMISSION).then_some(&self.remark)
+    }
+
     pub fn send(self, session: &Session, caller: Caller) {
         let body_bytes: usize = self.body.iter().map(Bytes::len).sum();
         if body_bytes > BODY_BYTES {

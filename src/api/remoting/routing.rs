@@ -1,11 +1,14 @@
-//! Which function serves which request code. Sends take a shorter way, in `send`.
+//! Which function serves which request code, and who may call it. Sends take a shorter way, in
+//! `send`.
 
+use super::guard::{self, COMMIT, CONSUME, Needs, READ, WRITE_CONFIG};
 use super::request::Request;
 use super::response::Answer;
 use super::{
-    assignment, clients, filters, groups, locks, lookups, pop, pull, routes, status, timers,
-    topics, transactions,
+    assignment, clients, filters, groups, locks, lookups, pop, pull, replies, routes, send, status,
+    timers, topics, transactions, users,
 };
+use crate::broker::access::Action::{Delete, Get, List, Pub, Sub};
 use crate::wire::codes::request as code;
 use std::pin::Pin;
 
@@ -18,64 +21,97 @@ pub(super) enum Wait {
     Long,
 }
 
+/// Whether a request code gets anything but "not supported".
+pub fn serves(request_code: i32) -> bool {
+    handler(request_code).is_some()
+        || send::is_send(request_code)
+        || replies::is_reply(request_code)
+}
+
 pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
+    // The one way to make a row, so there is none without a rule.
     macro_rules! to {
-        ($function:path) => {
-            to!($function, Short)
+        ($function:path, $needs:expr) => {
+            to!($function, $needs, Short)
         };
-        ($function:path, $wait:ident) => {
-            (|request| Box::pin($function(request)), Wait::$wait)
+        ($function:path, $needs:expr, $wait:ident) => {
+            (
+                |request| match request.broker.has_access_control() {
+                    false => Box::pin($function(request)),
+                    true => Box::pin(async move {
+                        request.check_access($needs).await?;
+                        $function(request).await
+                    }),
+                },
+                Wait::$wait,
+            )
         };
     }
+    const GROUP: &str = "consumerGroup";
+    const CONSUMING: Needs = Needs::GroupAndTopic(GROUP, CONSUME);
+    const LISTING: Needs = Needs::Cluster(&[List, Get]);
     let found: (Handler, Wait) = match request_code {
-        code::PULL | code::LITE_PULL => to!(pull::pull, Long),
-        code::READ_OFFSET => to!(pull::read_offset),
-        code::COMMIT_OFFSET => to!(pull::commit_offset),
-        code::LOCK_QUEUES => to!(locks::lock),
-        code::UNLOCK_QUEUES => to!(locks::unlock),
-        code::CHECK_FILTER => to!(filters::check),
+        code::PULL | code::LITE_PULL => to!(pull::pull, CONSUMING, Long),
+        code::READ_OFFSET => to!(pull::read_offset, Needs::GroupAndTopic(GROUP, READ)),
+        code::COMMIT_OFFSET => to!(pull::commit_offset, Needs::GroupAndTopic(GROUP, COMMIT)),
+        code::LOCK_QUEUES => to!(locks::lock, guard::LOCKING),
+        code::UNLOCK_QUEUES => to!(locks::unlock, guard::LOCKING),
+        code::CHECK_FILTER => to!(filters::check, Needs::SigningIn),
 
-        code::ASSIGNMENT => to!(assignment::query),
-        code::SET_REQUEST_MODE => to!(assignment::set_mode),
-        code::POP => to!(pop::pop, Long),
-        code::ACK => to!(pop::ack),
-        code::BATCH_ACK => to!(pop::batch_ack),
-        code::CHANGE_INVISIBILITY => to!(pop::change_invisibility),
+        code::ASSIGNMENT => to!(assignment::query, guard::ASSIGNING),
+        code::SET_REQUEST_MODE => to!(assignment::set_mode, guard::SETTING_MODE),
+        code::POP => to!(pop::pop, CONSUMING, Long),
+        code::ACK => to!(pop::ack, CONSUMING),
+        code::BATCH_ACK => to!(pop::batch_ack, guard::ACKING),
+        code::CHANGE_INVISIBILITY => to!(pop::change_invisibility, CONSUMING),
 
-        code::SEND_BACK => to!(timers::send_back),
-        code::RECALL => to!(timers::recall),
-        code::END_TRANSACTION => to!(transactions::end),
+        code::SEND_BACK => to!(timers::send_back, Needs::FailedMessage),
+        code::RECALL => to!(timers::recall, Needs::Topic(&[Pub])),
+        code::END_TRANSACTION => to!(transactions::end, Needs::OpenTransaction),
 
-        code::HEARTBEAT => to!(clients::heartbeat),
-        code::UNREGISTER => to!(clients::unregister),
-        code::GROUP_MEMBERS => to!(clients::member_ids),
-        code::CONSUMER_CONNECTIONS => to!(clients::consumer_connections),
-        code::PRODUCER_CONNECTIONS => to!(clients::producer_connections),
+        code::HEARTBEAT => to!(clients::heartbeat, Needs::Heartbeat),
+        code::UNREGISTER => to!(clients::unregister, Needs::Leaving),
+        code::GROUP_MEMBERS => to!(clients::member_ids, Needs::Group(GROUP, READ)),
+        code::CONSUMER_CONNECTIONS => to!(clients::consumer_connections, Needs::Group(GROUP, READ)),
+        code::PRODUCER_CONNECTIONS => to!(clients::producer_connections, Needs::Cluster(&[Get])),
 
-        code::MAX_OFFSET => to!(lookups::max_offset),
-        code::MIN_OFFSET => to!(lookups::min_offset),
-        code::OLDEST_TIME => to!(lookups::oldest_time),
-        code::OFFSET_BY_TIME => to!(lookups::offset_by_time),
-        code::QUERY_BY_KEY => to!(lookups::by_key),
-        code::VIEW_BY_POSITION => to!(lookups::by_position),
+        code::MAX_OFFSET => to!(lookups::max_offset, Needs::Topic(READ)),
+        code::MIN_OFFSET => to!(lookups::min_offset, Needs::Topic(READ)),
+        code::OLDEST_TIME => to!(lookups::oldest_time, Needs::Topic(READ)),
+        code::OFFSET_BY_TIME => to!(lookups::offset_by_time, Needs::Topic(READ)),
+        code::QUERY_BY_KEY => to!(lookups::by_key, Needs::Topic(READ)),
+        code::VIEW_BY_POSITION => to!(lookups::by_position, Needs::StoredMessage),
 
-        code::ROUTE => to!(routes::route),
-        code::CLUSTER => to!(routes::cluster),
-        code::BROKER_STATUS => to!(status::table),
+        code::ROUTE => to!(routes::route, Needs::SigningIn),
+        code::CLUSTER => to!(routes::cluster, Needs::SigningIn),
+        code::BROKER_STATUS => to!(status::table, Needs::Cluster(&[Get])),
 
-        code::UPDATE_TOPIC => to!(topics::update),
-        code::DELETE_TOPIC | code::DELETE_TOPIC_ROUTE => to!(topics::delete),
-        code::ALL_TOPICS | code::TOPICS_OF_CLUSTER => to!(topics::names),
-        code::ALL_TOPIC_CONFIGS => to!(topics::all_configs),
-        code::TOPIC_CONFIG => to!(topics::config),
-        code::TOPIC_STATS => to!(topics::stats),
-        code::GROUPS_OF_TOPIC => to!(topics::groups),
+        code::UPDATE_TOPIC => to!(topics::update, Needs::Topic(WRITE_CONFIG)),
+        code::DELETE_TOPIC | code::DELETE_TOPIC_ROUTE => {
+            to!(topics::delete, Needs::Topic(&[Delete]))
+        }
+        code::ALL_TOPICS | code::TOPICS_OF_CLUSTER => to!(topics::names, LISTING),
+        code::ALL_TOPIC_CONFIGS => to!(topics::all_configs, LISTING),
+        code::TOPIC_CONFIG => to!(topics::config, Needs::Topic(&[Pub, Sub, Get])),
+        code::TOPIC_STATS => to!(topics::stats, Needs::Topic(READ)),
+        code::GROUPS_OF_TOPIC => to!(topics::groups, Needs::Topic(&[Get])),
 
-        code::UPDATE_GROUP => to!(groups::update),
-        code::DELETE_GROUP => to!(groups::delete),
-        code::ALL_GROUP_CONFIGS => to!(groups::all_configs),
-        code::GROUP_CONFIG => to!(groups::config),
-        code::CONSUME_STATS => to!(groups::progress),
+        code::UPDATE_GROUP => to!(groups::update, Needs::GroupInBody),
+        code::DELETE_GROUP => to!(groups::delete, Needs::Group("groupName", &[Delete])),
+        code::ALL_GROUP_CONFIGS => to!(groups::all_configs, LISTING),
+        code::GROUP_CONFIG => to!(groups::config, Needs::Group("group", READ)),
+        code::CONSUME_STATS => to!(groups::progress, Needs::Progress),
+        code::RESET_OFFSET => to!(groups::reset_offsets, Needs::GroupAndTopic("group", COMMIT)),
+
+        code::CREATE_USER => to!(users::create, Needs::SuperUser),
+        code::UPDATE_USER => to!(users::update, Needs::SuperUser),
+        code::DELETE_USER => to!(users::delete, Needs::SuperUser),
+        code::GET_USER => to!(users::get, Needs::SuperUser),
+        code::LIST_USERS => to!(users::list, Needs::SuperUser),
+        code::CREATE_ACL | code::UPDATE_ACL => to!(users::put_rules, Needs::SuperUser),
+        code::DELETE_ACL => to!(users::delete_rules, Needs::SuperUser),
+        code::GET_ACL => to!(users::get_rules, Needs::SuperUser),
+        code::LIST_ACLS => to!(users::list_rules, Needs::SuperUser),
         _ => return None,
     };
     Some(found)

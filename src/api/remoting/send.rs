@@ -1,11 +1,11 @@
 //! Sends. They have no task of their own: a ticket finds the connection again when the outcome is known.
 
-use super::Remoting;
 use super::request::{Caller, missing, parse};
 use super::response::Response;
 use super::routes::AUTO_CREATE_QUEUES;
 use super::session::Session;
 use super::timers::start_retry_send;
+use super::{Remoting, guard};
 use crate::broker::send::{SendRequest, Sent, Ticket};
 use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::names::RETRY_PREFIX;
@@ -55,12 +55,17 @@ impl<'a> SendFields<'a> {
         fields
     }
 
+    /// Every kind of send comes this way, so this is where its sender's rights are checked.
     pub fn request(
         &self,
+        broker: &Broker,
         session: &Session,
-        code: i32,
+        header: &Header,
         body: &'a [u8],
     ) -> Result<SendRequest<'a>, Response> {
+        if broker.has_access_control() {
+            guard::check_send(broker, session, header, body, self.topic.unwrap_or(""))?;
+        }
         Ok(SendRequest {
             topic: self.topic.ok_or_else(|| missing("topic"))?,
             queue: parse("queueId", self.queue)?.unwrap_or(-1),
@@ -73,7 +78,8 @@ impl<'a> SendFields<'a> {
             properties: self.properties.unwrap_or(""),
             body,
             // The C++ client sends its batches as code 310.
-            is_batch: code == request::SEND_BATCH || matches!(self.is_batch, Some("true" | "1")),
+            is_batch: header.code == request::SEND_BATCH
+                || matches!(self.is_batch, Some("true" | "1")),
         })
     }
 }
@@ -114,7 +120,7 @@ pub(super) fn start(
 ) -> Option<MissingTopic> {
     let (caller, fields) = (Caller::of(header), SendFields::of(header));
     let ticket = ticket(session, caller, frame_bytes);
-    let started = fields.request(session, header.code, body).and_then(|request| {
+    let started = fields.request(broker, session, header, body).and_then(|request| {
         match request.topic.starts_with(RETRY_PREFIX) {
             true => start_retry_send(broker, header, &request, ticket).map(Ok),
             false => Ok(broker.send(&request, ticket)),

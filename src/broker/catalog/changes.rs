@@ -2,7 +2,7 @@
 //!
 //! One change is in the log at a time, so each is decided on a catalog that holds all before it.
 
-use super::{CATALOG_OWNER, Catalog, CatalogEntry, ENVELOPE, Group, Topic, TopicConfig};
+use super::{CATALOG_OWNER, Catalog, CatalogEntry, Group, Topic, TopicConfig};
 use crate::broker::shard::NewEntry;
 use crate::broker::{Broker, BrokerError, BrokerResult, Reply, Shard};
 use crate::model::{TopicId, limits, names};
@@ -63,7 +63,7 @@ impl Shard {
         self.append(
             Origin::Broker,
             change,
-            &[NewEntry::Payload(ENVELOPE, &entry.encode())],
+            &[NewEntry::Payload(entry.envelope(), &entry.encode())],
             |shard, outcome| {
                 shard.catalog.waiting.is_one_in_flight = false;
                 reply.send(shard, outcome.map(drop).map_err(Into::into));
@@ -105,7 +105,7 @@ impl Catalog {
 
 impl Broker {
     /// When this returns, every core that a client may ask next knows the change.
-    async fn change_catalog(
+    pub(in crate::broker) async fn change_catalog(
         &self,
         decide: impl FnOnce(&Catalog) -> Decision + Send + 'static,
     ) -> BrokerResult<()> {

@@ -1,4 +1,4 @@
-//! Topics, groups and subscriptions. Every shard has a copy, which only log entries change.
+//! Topics, groups, subscriptions and users. Every shard has a copy, which only log entries change.
 
 mod attributes;
 mod changes;
@@ -8,6 +8,7 @@ pub use definitions::{
     Attributes, Group, Subscription, Subscriptions, Topic, TopicConfig, change_attributes,
 };
 
+use super::access::User;
 use super::apply::kinds;
 use super::{BrokerError, BrokerResult, Shard};
 use crate::model::{ShardId, TopicId, names};
@@ -40,9 +41,18 @@ pub(super) enum CatalogEntry {
         group: Arc<str>,
         topics: Arc<Subscriptions>,
     },
+    User(Arc<User>),
+    UserDeleted(Arc<str>),
 }
 
 impl CatalogEntry {
+    fn envelope(&self) -> Envelope {
+        match self {
+            Self::User(_) | Self::UserDeleted(_) => Envelope { kind: kinds::USER, ..ENVELOPE },
+            _ => ENVELOPE,
+        }
+    }
+
     pub(super) fn encode(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("all keys are strings")
     }
@@ -56,6 +66,7 @@ pub struct Catalog {
     queue_count: usize,
     groups: BTreeMap<Arc<str>, Arc<Group>>,
     subscriptions: BTreeMap<Arc<str>, Arc<Subscriptions>>,
+    pub(super) users: BTreeMap<Arc<str>, Arc<User>>,
     /// Rises with each change, so that a tool that reads in pages notices one.
     pub changes: u64,
     waiting: Waiting,
@@ -147,6 +158,8 @@ impl Shard {
                     catalog.subscriptions.insert(group, topics);
                 }
             }
+            CatalogEntry::User(user) => drop(catalog.users.insert(user.name.clone(), user)),
+            CatalogEntry::UserDeleted(name) => drop(catalog.users.remove(&name)),
         }
         Some(())
     }
@@ -161,9 +174,10 @@ impl Shard {
             .chain(catalog.topics().cloned().map(CatalogEntry::Topic))
             .chain(catalog.groups().cloned().map(CatalogEntry::Group))
             .chain(catalog.subscriptions.iter().map(subscribed))
+            .chain(catalog.users.values().cloned().map(CatalogEntry::User))
             .collect();
         Some(Box::new(move |out| {
-            entries.iter().try_for_each(|entry| out.put(ENVELOPE, &entry.encode()))
+            entries.iter().try_for_each(|entry| out.put(entry.envelope(), &entry.encode()))
         }))
     }
 }

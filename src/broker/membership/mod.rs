@@ -30,6 +30,8 @@ pub struct Client {
     pub address: SocketAddr,
     pub language: &'static str,
     pub version: i32,
+    /// Who signed in, if access control is on.
+    pub user: Option<Arc<str>>,
 }
 
 /// How a consumer says that it consumes, in the protocol's words. Tools show it.

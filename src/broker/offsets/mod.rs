@@ -4,6 +4,7 @@
 //! which is harmless: a consumer did report that offset.
 
 mod deletion;
+mod reset;
 
 use super::apply::kinds;
 use super::shard::NewEntry;
@@ -41,6 +42,8 @@ pub(super) struct Offsets {
     cells: usize,
     unlogged: BTreeMap<(TopicId, Arc<str>), BTreeSet<QueueId>>,
     log_due: Option<Duration>,
+    /// Queues whose offset was reset under a consumer that has not pulled since.
+    unheard_resets: BTreeSet<(QueueKey, Arc<str>)>,
 }
 
 impl Offsets {
@@ -67,6 +70,7 @@ impl Offsets {
     fn remove(&mut self, is_removed: impl Fn(&(TopicId, Arc<str>)) -> bool) {
         self.progress.retain(|key, _| !is_removed(key));
         self.unlogged.retain(|key, _| !is_removed(key));
+        self.unheard_resets.retain(|(key, group)| !is_removed(&(key.topic, group.clone())));
         self.cells = self.progress.values().map(|progress| progress.len()).sum();
     }
 
@@ -168,7 +172,7 @@ impl Broker {
         offset: QueueOffset,
     ) -> BrokerResult<()> {
         self.ask(self.owner_of(key.topic), move |shard, reply| {
-            let outcome = shard.set_offset(&group, key, offset);
+            let outcome = shard.report_offset(&group, key, offset);
             shard.log_offsets();
             shard.append(Origin::Broker, None, &[], |shard, _| reply.send(shard, outcome));
         })

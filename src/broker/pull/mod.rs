@@ -52,7 +52,8 @@ pub enum PullStatus {
     NothingNew,
     /// Nothing matched, but there may be more.
     NoMatch,
-    /// The offset is outside the queue; `next` is the nearest one inside.
+    /// The offset is outside the queue; `next` is the nearest one inside. Or the group has been
+    /// reset to `next`.
     OffsetMoved,
 }
 
@@ -71,6 +72,11 @@ impl Shard {
             return held.reply.send(self, Err(error));
         }
         let range = self.store.range(key);
+        if let Some(next) = self.offsets.take_reset(&held.pull.group, key).filter(|&to| to != from)
+        {
+            let status = PullStatus::OffsetMoved;
+            return held.reply.send(self, Ok(Pulled { status, records: Vec::new(), next, range }));
+        }
         if from == range.end && held.deadline > self.now.uptime && !self.is_stopping {
             if self.pulls.count() >= HELD_PER_SHARD {
                 let limit =
@@ -188,7 +194,7 @@ impl Broker {
             let commit = commit.take();
             let answer = self.ask(self.owner_of(key.topic), move |shard, reply| {
                 shard.traffic.add_puller(connection);
-                match commit.map(|offset| shard.set_offset(&pull.group, key, offset)) {
+                match commit.map(|offset| shard.report_offset(&pull.group, key, offset)) {
                     Some(Err(error)) => reply.send(shard, Err(error)),
                     _ => shard.serve_pull(Held { pull, deadline, reply }),
                 }

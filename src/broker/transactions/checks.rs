@@ -5,7 +5,8 @@
 //! nothing and uses up no check. None of this is logged: a restart gives a transaction its checks
 //! again.
 
-use crate::broker::membership::{Role, shard_of_group};
+use crate::broker::access::{Action, Resource};
+use crate::broker::membership::{Client, Role, shard_of_group};
 use crate::broker::{ConnectionId, Notice, Shard};
 use crate::model::{LogPosition, ShardId, names};
 use crate::wire::record::Record;
@@ -110,7 +111,7 @@ impl Shard {
         let asker = self.id;
         self.tell(shard_of_group(&group, self.shard_count), move |shard| {
             let members = shard.membership.members(Role::Producer, &group);
-            let producers: Vec<_> = members.map(|member| member.client.connection).collect();
+            let producers: Vec<_> = members.map(|member| member.client.clone()).collect();
             shard.tell(asker, move |asker| {
                 asker.transactions.checks.awaited -= 1;
                 if !producers.is_empty() {
@@ -120,7 +121,7 @@ impl Shard {
         });
     }
 
-    fn run_round(&mut self, group: &Arc<str>, producers: &[ConnectionId]) {
+    fn run_round(&mut self, group: &Arc<str>, producers: &[Client]) {
         let (now, mut bytes) = (self.now.uptime, 0);
         for _ in 0..ROUND_CHECKS {
             let checks = &mut self.transactions.checks;
@@ -129,11 +130,11 @@ impl Shard {
             checks.leave_backlog(position, group);
             checks.schedule(position, now + CHECK_INTERVAL);
             checks.next_round = now + ROUND_PAUSE;
-            checks.awaited += 1;
             // Each check of one transaction goes to the next producer, in case one cannot answer.
             let turn = crc32fast::hash(&position.0.to_be_bytes()) as usize
                 + checks.progress[&position].checks as usize;
-            let producer = producers[turn % producers.len()];
+            let Some(producer) = self.producer_to_ask(position, producers, turn) else { continue };
+            self.transactions.checks.awaited += 1;
             bytes += self.transactions.open[&position].bytes;
             self.read_half(position, move |shard, half| {
                 shard.transactions.checks.awaited -= 1;
@@ -144,6 +145,21 @@ impl Shard {
             });
         }
         self.transactions.checks.get_in_line(group);
+    }
+
+    /// A check holds the message, and anyone may join a producer group. So only a client that may
+    /// send to the topic is asked.
+    fn producer_to_ask(
+        &self,
+        position: LogPosition,
+        producers: &[Client],
+        turn: usize,
+    ) -> Option<ConnectionId> {
+        let topic = self.catalog.topic_by_id(self.transactions.open[&position].topic)?;
+        let (later, first) = producers.split_at(turn % producers.len());
+        let may_send =
+            |client: &&Client| self.lets(client, Action::Pub, Resource::Topic(&topic.name));
+        first.iter().chain(later).find(may_send).map(|client| client.connection)
     }
 
     fn check(&mut self, position: LogPosition, half: &Record<'_>, producer: ConnectionId) {

@@ -162,6 +162,12 @@ impl Shard {
 }
 
 impl Broker {
+    pub async fn topic_of_transaction(&self, position: LogPosition) -> BrokerResult<TopicId> {
+        let find = move |shard: &mut Shard| Some(shard.transactions.open.get(&position)?.topic);
+        let found = self.query_all(find).await?.into_iter().flatten().next();
+        found.ok_or_else(|| already_ended(position))
+    }
+
     /// Returns once the outcome is stored. Any later outcome for it gets `NotFound`.
     pub async fn end_transaction(&self, request: EndTransaction<'_>) -> BrokerResult<()> {
         let EndTransaction { position, outcome, .. } = request;

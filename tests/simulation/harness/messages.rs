@@ -96,7 +96,8 @@ impl World {
     /// Connects a producer with this client id.
     pub fn join_as_producer(&mut self, group: &str, id: &str) -> ConnectionId {
         let (connection, address) = (self.connect(), ([127, 0, 0, 1], 40_000).into());
-        let client = Client { id: id.into(), connection, address, language: "JAVA", version: 0 };
+        let client =
+            Client { id: id.into(), connection, address, language: "JAVA", version: 0, user: None };
         self.run(async |broker| broker.join_as_producer(group, client).await).unwrap();
         connection
     }

@@ -46,6 +46,7 @@ impl Default for Config {
                 auto_create: true,
                 checks_types: false,
                 timers: Default::default(),
+                access: Default::default(),
             },
             skips_syncs: false,
         }

@@ -1,0 +1,180 @@
+//! Checks a request's signature, and the rights that its row in the routing table names.
+
+use super::request::Request;
+use super::response::Response;
+use super::session::Session;
+use super::{assignment, groups, locks, pop};
+use crate::broker::access::Action::{self, Create, Get, Pub, Sub, Update};
+use crate::broker::access::{Denied, Principal, Resource};
+use crate::broker::{Broker, BrokerError};
+use crate::metrics::counters;
+use crate::model::{LogPosition, TopicId, names};
+use crate::store::Refusal;
+use crate::wire::bodies::Heartbeat;
+use crate::wire::header::Header;
+use crate::wire::signature;
+use std::cell::Cell;
+use std::time::Duration;
+
+/// A refused client tries again and again, so a core logs one refusal in this time.
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
+
+/// One of these is enough.
+pub(super) type Actions = &'static [Action];
+pub(super) const READ: Actions = &[Sub, Get];
+pub(super) const COMMIT: Actions = &[Sub, Update];
+pub(super) const CONSUME: Actions = &[Sub];
+pub(super) const WRITE_CONFIG: Actions = &[Create, Update];
+
+pub(super) type GroupsAndTopics = Result<Vec<(String, String)>, Response>;
+
+/// What a caller must be allowed. Text is the name of the field that holds a group.
+#[derive(Clone, Copy)]
+pub(super) enum Needs {
+    /// Any user: the answer says only where the broker is, or comes from the request alone.
+    SigningIn,
+    SuperUser,
+    Cluster(Actions),
+    Topic(Actions),
+    Group(&'static str, Actions),
+    GroupAndTopic(&'static str, Actions),
+    /// The group, and those topics that the request names.
+    Progress,
+    /// The topic of the message at `offset`, whatever topic the request names.
+    StoredMessage,
+    /// That, and the group that retries it.
+    FailedMessage,
+    /// The topic of the half message at `commitLogOffset`.
+    OpenTransaction,
+    /// Every consumer group in the body, with its topics.
+    Heartbeat,
+    /// The consumer group, if one is named.
+    Leaving,
+    /// The pairs of a group and a topic that the function finds in the body.
+    InBody(fn(&Request) -> GroupsAndTopics, Actions),
+    /// The group that the body configures.
+    GroupInBody,
+}
+
+pub(super) const LOCKING: Needs = Needs::InBody(locks::groups_and_topics, CONSUME);
+pub(super) const ACKING: Needs = Needs::InBody(pop::groups_and_topics, CONSUME);
+pub(super) const ASSIGNING: Needs = Needs::InBody(assignment::group_and_topic, READ);
+pub(super) const SETTING_MODE: Needs = Needs::InBody(assignment::group_and_topic, COMMIT);
+
+impl From<Denied> for Response {
+    fn from(denied: Denied) -> Self {
+        BrokerError::from(denied).into()
+    }
+}
+
+fn sign_in(
+    broker: &Broker,
+    session: &Session,
+    header: &Header,
+    body: &[u8],
+) -> Result<Principal, Denied> {
+    broker.authenticate(header.field(signature::ACCESS_KEY), session.peer.ip(), |secret| {
+        signature::is_signed(secret, header, body)
+    })
+}
+
+/// One-way requests get no answer, so the log is the only place that shows their refusal.
+fn log_refusal(broker: &Broker, session: &Session, header: &Header, refusal: &Response) {
+    thread_local!(static QUIET_UNTIL: Cell<Duration> = const { Cell::new(Duration::ZERO) });
+    let now = broker.now().uptime;
+    let Some(cause) = refusal.denial() else { return };
+    counters::ACCESS_DENIED.add(1);
+    if QUIET_UNTIL.get() <= now {
+        QUIET_UNTIL.set(now + LOG_INTERVAL);
+        tracing::warn!(peer = %session.peer, code = header.code, "refused a request: {cause}");
+    }
+}
+
+/// A consumer sends to its own retry topic when it cannot send a message back.
+pub(super) fn check_send(
+    broker: &Broker,
+    session: &Session,
+    header: &Header,
+    body: &[u8],
+    topic: &str,
+) -> Result<(), Response> {
+    let action = if topic.starts_with(names::RETRY_PREFIX) { Sub } else { Pub };
+    sign_in(broker, session, header, body)
+        .and_then(|caller| caller.check(&[action], Resource::Topic(topic)))
+        .map_err(Response::from)
+        .inspect_err(|refusal| log_refusal(broker, session, header, refusal))
+}
+
+impl Request {
+    pub async fn check_access(&self, needs: Needs) -> Result<(), Response> {
+        let Self { broker, session, header, body, .. } = self;
+        let check = async { self.check(&sign_in(broker, session, header, body)?, needs).await };
+        check.await.inspect_err(|refusal| log_refusal(broker, session, header, refusal))
+    }
+
+    /// The user whose signature `check_access` has accepted.
+    pub fn user(&self) -> Option<&str> {
+        self.header.field(signature::ACCESS_KEY).filter(|_| self.broker.has_access_control())
+    }
+
+    async fn check(&self, caller: &Principal, needs: Needs) -> Result<(), Response> {
+        let on_topic = |actions, name: &str| caller.check(actions, Resource::Topic(name));
+        let on_group = |actions, name: &str| caller.check(actions, Resource::Group(name));
+        match needs {
+            Needs::SigningIn => {}
+            Needs::SuperUser => caller.check_super()?,
+            Needs::Cluster(actions) => {
+                caller.check(actions, Resource::Cluster(&self.broker.settings().cluster))?
+            }
+            Needs::Topic(actions) => on_topic(actions, self.text("topic")?)?,
+            Needs::Group(field, actions) => on_group(actions, self.text(field)?)?,
+            Needs::GroupAndTopic(field, actions) => {
+                on_group(actions, self.text(field)?)?;
+                on_topic(actions, self.text("topic")?)?;
+            }
+            Needs::Progress => {
+                on_group(READ, self.text("consumerGroup")?)?;
+                let mut topics = groups::named_topics(self).into_iter().flatten();
+                topics.try_for_each(|topic| on_topic(READ, topic))?;
+            }
+            Needs::StoredMessage => on_topic(READ, &self.topic_of_stored_message().await?)?,
+            Needs::FailedMessage => {
+                on_group(CONSUME, self.text("group")?)?;
+                on_topic(CONSUME, &self.topic_of_stored_message().await?)?;
+            }
+            Needs::OpenTransaction => {
+                let position = LogPosition(self.required("commitLogOffset")?);
+                let topic = self.broker.topic_of_transaction(position).await?;
+                on_topic(&[Pub], &self.name_of(topic)?)?;
+            }
+            Needs::Heartbeat => {
+                for consumer in self.json::<Heartbeat>()?.consumer_data_set {
+                    on_group(CONSUME, &consumer.group_name)?;
+                    let mut topics = consumer.subscription_data_set.iter();
+                    topics.try_for_each(|subscription| on_topic(CONSUME, &subscription.topic))?;
+                }
+            }
+            Needs::Leaving => {
+                let group = self.header.field("consumerGroup").filter(|name| !name.is_empty());
+                group.map_or(Ok(()), |group| on_group(CONSUME, group))?;
+            }
+            Needs::InBody(pairs, actions) => {
+                for (group, topic) in pairs(self)? {
+                    on_group(actions, &group)?;
+                    on_topic(actions, &topic)?;
+                }
+            }
+            Needs::GroupInBody => on_group(WRITE_CONFIG, &groups::name_in_body(self)?)?,
+        }
+        Ok(())
+    }
+
+    async fn topic_of_stored_message(&self) -> Result<String, Response> {
+        self.name_of(self.broker.record_at(LogPosition(self.required("offset")?)).await?.topic)
+    }
+
+    fn name_of(&self, topic: TopicId) -> Result<String, Response> {
+        let name = self.broker.catalog().topic_by_id(topic).map(|topic| topic.name.to_string());
+        name.ok_or_else(|| BrokerError::from(Refusal::NoTopic).into())
+    }
+}

@@ -1,0 +1,146 @@
+//! Who a caller is, and what the caller may do. Users and their rules are part of the catalog, so
+//! every core decides alone.
+//!
+//! An adapter turns a request's credentials into a [`Principal`], and asks it before it acts.
+
+mod rules;
+mod users;
+
+pub use rules::{Action, Pattern, Resource, Rule, parse_source};
+pub use users::{Secret, User, UserChange};
+
+use super::membership::Client;
+use super::{Broker, BrokerError, Shard};
+use crate::wire::signature;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, Default)]
+pub struct AccessSettings {
+    pub is_on: bool,
+    /// A super user that is not in the log, so that no request can lock the operator out.
+    pub administrator: Option<Arc<User>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Denied {
+    #[error("access control is on, and the request has no credentials")]
+    NoCredentials,
+    /// One answer for all three, so that it tells nobody which users exist.
+    #[error("the user is unknown or disabled, or the secret is wrong")]
+    BadCredentials,
+    #[error("{0}")]
+    Forbidden(String),
+}
+
+impl From<Denied> for BrokerError {
+    fn from(denied: Denied) -> Self {
+        Self::NoPermission(denied.to_string())
+    }
+}
+
+/// A caller who has signed in, with the rights of that moment. Good for one request.
+#[derive(Clone, Debug)]
+pub struct Principal {
+    /// `None` while access control is off.
+    user: Option<(Arc<User>, IpAddr)>,
+}
+
+impl Principal {
+    pub fn name(&self) -> Option<&Arc<str>> {
+        self.user.as_ref().map(|(user, _)| &user.name)
+    }
+
+    /// Whether a rule allows one of the actions.
+    pub fn may(&self, actions: &[Action], resource: Resource<'_>) -> bool {
+        self.user.as_ref().is_none_or(|(user, from)| user.may(actions, resource, *from))
+    }
+
+    pub fn check(&self, actions: &[Action], resource: Resource<'_>) -> Result<(), Denied> {
+        match &self.user {
+            Some((user, from)) if !self.may(actions, resource) => {
+                let actions: Vec<_> = actions.iter().map(Action::to_string).collect();
+                Err(Denied::Forbidden(format!(
+                    "user {:?} at {from} has no permission to {} {resource}",
+                    user.name,
+                    actions.join(" or "),
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Consuming takes `Sub` on both the group and the topic.
+    pub fn check_consume(&self, group: &str, topic: &str) -> Result<(), Denied> {
+        self.check(&[Action::Sub], Resource::Group(group))?;
+        self.check(&[Action::Sub], Resource::Topic(topic))
+    }
+
+    pub fn check_super(&self) -> Result<(), Denied> {
+        match &self.user {
+            Some((user, _)) if !user.is_super => Err(Denied::Forbidden(format!(
+                "user {:?} has no permission: only a super user manages users and rules",
+                user.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Shard {
+    fn find_user(&self, name: &str) -> Option<&Arc<User>> {
+        let administrator = self.settings.access.administrator.as_ref();
+        administrator.filter(|user| *user.name == *name).or_else(|| self.catalog.users.get(name))
+    }
+
+    /// For a client that signed in earlier, by the rules of now.
+    pub(super) fn lets(&self, client: &Client, action: Action, resource: Resource<'_>) -> bool {
+        let user = || client.user.as_ref().and_then(|name| self.find_user(name));
+        let from = client.address.ip().to_canonical();
+        !self.settings.access.is_on
+            || user().is_some_and(|user| user.is_enabled && user.may(&[action], resource, from))
+    }
+
+    /// Whether a stored user or the administrator can manage the others.
+    pub fn has_super_user(&self) -> bool {
+        self.settings.access.administrator.is_some()
+            || self.catalog.users.values().any(|user| user.is_super && user.is_enabled)
+    }
+}
+
+impl Broker {
+    pub fn has_access_control(&self) -> bool {
+        self.settings().access.is_on
+    }
+
+    /// `user` is the name that the request gives, if any, and `is_proved` says whether the request
+    /// was made with a given secret. While access control is off, everyone may do everything.
+    pub fn authenticate(
+        &self,
+        user: Option<&str>,
+        from: IpAddr,
+        is_proved: impl FnOnce(&str) -> bool,
+    ) -> Result<Principal, Denied> {
+        if !self.has_access_control() {
+            return Ok(Principal { user: None });
+        }
+        let name = user.filter(|name| !name.is_empty()).ok_or(Denied::NoCredentials)?;
+        let user = self.peek(|shard| shard.find_user(name).cloned());
+        // An unknown user costs the same work as a known one.
+        let is_proved = is_proved(user.as_ref().map_or("", |user| user.secret.reveal()));
+        let user = user.filter(|user| is_proved & user.is_enabled).ok_or(Denied::BadCredentials)?;
+        Ok(Principal { user: Some((user, from.to_canonical())) })
+    }
+
+    /// For HTTP Basic: a user's name and secret, if the request has them.
+    pub fn authenticate_password(
+        &self,
+        credentials: Option<(&str, &[u8])>,
+        from: IpAddr,
+    ) -> Result<Principal, Denied> {
+        let (user, password) = credentials.unzip();
+        self.authenticate(user, from, |secret| {
+            password.is_some_and(|password| signature::is_same_secret(secret, password))
+        })
+    }
+}

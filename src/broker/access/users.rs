@@ -1,0 +1,207 @@
+//! Users, and changes to them. Each change logs the whole user.
+
+use super::rules::{self, Action, Pattern, Resource, Rule};
+use crate::broker::catalog::{Catalog, CatalogEntry};
+use crate::broker::{Broker, BrokerError, BrokerResult};
+use crate::model::limits;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+const ADMINISTRATOR: &str = "admin";
+
+/// Kept as it is, not hashed: checking a client's signature takes the secret itself.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(text: String) -> BrokerResult<Self> {
+        let limit = limits::SECRET_BYTES;
+        match text.len() <= limit && !text.trim().is_empty() {
+            true => Ok(Self(text)),
+            false => Err(BrokerError::BadParameter(format!("a secret has 1 to {limit} bytes"))),
+        }
+    }
+
+    pub(super) fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("(hidden)")
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct User {
+    pub name: Arc<str>,
+    pub(super) secret: Secret,
+    pub is_super: bool,
+    pub is_enabled: bool,
+    pub rules: Vec<Rule>,
+}
+
+/// What is `None` stays as it is.
+#[derive(Clone, Debug, Default)]
+pub struct UserChange {
+    pub secret: Option<Secret>,
+    pub is_super: Option<bool>,
+    pub is_enabled: Option<bool>,
+}
+
+impl User {
+    fn new(name: Arc<str>, secret: Secret) -> Self {
+        Self { name, secret, is_super: false, is_enabled: true, rules: Vec::new() }
+    }
+
+    pub fn administrator(secret: Secret) -> Self {
+        Self { is_super: true, ..Self::new(ADMINISTRATOR.into(), secret) }
+    }
+
+    pub(super) fn may(&self, actions: &[Action], resource: Resource<'_>, from: IpAddr) -> bool {
+        self.is_super || rules::allow(&self.rules, actions, resource, from)
+    }
+
+    fn with(self, change: UserChange) -> Self {
+        Self {
+            secret: change.secret.unwrap_or(self.secret),
+            is_super: change.is_super.unwrap_or(self.is_super),
+            is_enabled: change.is_enabled.unwrap_or(self.is_enabled),
+            ..self
+        }
+    }
+}
+
+/// HTTP Basic cuts a name at `:`, and gRPC's header at `/` and `,`.
+fn check_name(name: &str) -> BrokerResult<()> {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.@%|".contains(&byte);
+    let limit = limits::USER_NAME_BYTES;
+    match (1..=limit).contains(&name.len()) && name.bytes().all(is_legal) {
+        true => Ok(()),
+        false => Err(BrokerError::BadParameter(format!(
+            "a user's name has 1 to {limit} letters, digits and _ - . @ % |"
+        ))),
+    }
+}
+
+fn no_user(name: &str) -> BrokerError {
+    BrokerError::NotFound(format!("user {name:?} does not exist"))
+}
+
+impl Catalog {
+    fn check_room_for(&self, user: &User) -> BrokerResult<()> {
+        let others = || self.users.values().filter(|other| other.name != user.name);
+        let bytes = serde_json::to_vec(&user.rules).map_or(usize::MAX, |json| json.len());
+        let rules = user.rules.len() + others().map(|other| other.rules.len()).sum::<usize>();
+        let counts = [
+            ("users", others().count() + 1, limits::USERS),
+            ("bytes of rules for one user", bytes, limits::RULE_BYTES_PER_USER),
+            ("rules", rules, limits::RULES),
+        ];
+        let passed = counts.into_iter().find(|(_, count, limit)| count > limit);
+        passed.map_or(Ok(()), |(what, _, limit)| Err(BrokerError::Limit { what, limit }))
+    }
+}
+
+impl Broker {
+    /// In the order of their names, the administrator included.
+    pub fn users(&self) -> Vec<Arc<User>> {
+        let mut users = self.catalog().users.clone();
+        let administrator = self.settings().access.administrator.clone();
+        users.extend(administrator.map(|user| (user.name.clone(), user)));
+        users.into_values().collect()
+    }
+
+    pub fn find_user(&self, name: &str) -> Option<Arc<User>> {
+        self.peek(|shard| shard.find_user(name).cloned())
+    }
+
+    /// `change` is given the present user, if any, and returns `None` to delete it.
+    async fn change_user(
+        &self,
+        name: &str,
+        change: impl FnOnce(&Arc<str>, Option<User>) -> BrokerResult<Option<User>> + Send + 'static,
+    ) -> BrokerResult<()> {
+        check_name(name)?;
+        if name == ADMINISTRATOR && self.settings().access.administrator.is_some() {
+            return Err(BrokerError::NoPermission(format!(
+                "user {name:?} comes from --admin-secret-file, and only that file changes it"
+            )));
+        }
+        let name = Arc::<str>::from(name);
+        self.change_catalog(move |catalog| {
+            let old = catalog.users.get(&name);
+            let Some(user) = change(&name, old.map(|old| User::clone(old)))? else {
+                return Ok(old.map(|_| CatalogEntry::UserDeleted(name)));
+            };
+            catalog.check_room_for(&user)?;
+            Ok(Some(CatalogEntry::User(Arc::new(user))))
+        })
+        .await
+    }
+
+    pub async fn create_user(&self, name: &str, mut change: UserChange) -> BrokerResult<()> {
+        self.change_user(name, |name, old| match (old, change.secret.take()) {
+            (None, Some(secret)) => Ok(Some(User::new(name.clone(), secret).with(change))),
+            (None, None) => Err(BrokerError::BadParameter("a new user needs a secret".into())),
+            (Some(_), _) => Err(BrokerError::BadParameter(format!("user {name:?} exists already"))),
+        })
+        .await
+    }
+
+    pub async fn update_user(&self, name: &str, change: UserChange) -> BrokerResult<()> {
+        self.change_user(name, |name, old| Ok(Some(old.ok_or_else(|| no_user(name))?.with(change))))
+            .await
+    }
+
+    /// Its rules go with it. Deleting what does not exist succeeds.
+    pub async fn delete_user(&self, name: &str) -> BrokerResult<()> {
+        self.change_user(name, |_, _| Ok(None)).await
+    }
+
+    /// Each replaces the user's rule for the same pattern, if there is one.
+    pub async fn put_rules(&self, name: &str, rules: Vec<Rule>) -> BrokerResult<()> {
+        if rules.len() > limits::RULES_PER_REQUEST {
+            let limit = limits::RULES_PER_REQUEST;
+            return Err(BrokerError::Limit { what: "rules in one request", limit });
+        }
+        self.change_user(name, |name, old| {
+            let mut user = old.ok_or_else(|| no_user(name))?;
+            for rule in rules {
+                match user.rules.iter_mut().find(|old| old.place() == rule.place()) {
+                    Some(old) => *old = rule,
+                    None => user.rules.push(rule),
+                }
+            }
+            Ok(Some(user))
+        })
+        .await
+    }
+
+    /// Deletes the rule for a pattern, or without one all of the user's.
+    pub async fn delete_rules(
+        &self,
+        name: &str,
+        pattern: Option<Pattern>,
+        is_fallback: bool,
+    ) -> BrokerResult<()> {
+        self.change_user(name, move |name, old| {
+            let mut user = old.ok_or_else(|| no_user(name))?;
+            let before = user.rules.len();
+            user.rules.retain(|rule| {
+                pattern.as_ref().is_some_and(|pattern| rule.place() != (is_fallback, pattern))
+            });
+            // A misspelt pattern must not look like a right that was taken away.
+            match pattern.filter(|_| user.rules.len() == before) {
+                Some(pattern) => {
+                    Err(BrokerError::NotFound(format!("user {name:?} has no rule for {pattern}")))
+                }
+                None => Ok(Some(user)),
+            }
+        })
+        .await
+    }
+}

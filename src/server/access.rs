@@ -1,0 +1,61 @@
+//! Access control at start: the administrator's secret, and who could be let in or locked out.
+
+use crate::broker::Shard;
+use crate::broker::access::{AccessSettings, Secret, User};
+use crate::config::ServeConfig;
+use crate::model::limits;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+#[derive(Debug, thiserror::Error)]
+pub enum AccessError {
+    #[error("cannot use --admin-secret-file {}: {cause}", path.display())]
+    SecretFile { path: PathBuf, cause: String },
+    #[error(
+        "--access-control is on, but there is no super user; \
+         put a secret for the user admin in a file, and name it with --admin-secret-file"
+    )]
+    NoSuperUser,
+}
+
+fn read_secret(path: &Path) -> Result<Secret, Box<dyn std::error::Error>> {
+    let file = File::open(path)?;
+    // A group may read it, since that is how container platforms hand over secrets.
+    if file.metadata()?.permissions().mode() & 0o027 != 0 {
+        return Err("other users can read or change it; run chmod 600 on it".into());
+    }
+    let mut text = String::new();
+    file.take(2 * limits::SECRET_BYTES as u64).read_to_string(&mut text)?;
+    let text = text.trim_start_matches('\u{feff}').trim();
+    if text.contains(char::is_control) {
+        return Err("it must hold the secret alone, on one line of UTF-8".into());
+    }
+    Ok(Secret::new(text.into())?)
+}
+
+pub(super) fn settings(config: &ServeConfig) -> Result<AccessSettings, AccessError> {
+    let administrator = |path: &PathBuf| match read_secret(path) {
+        Ok(secret) => Ok(Arc::new(User::administrator(secret))),
+        Err(cause) => Err(AccessError::SecretFile { path: path.clone(), cause: cause.to_string() }),
+    };
+    let administrator = config.admin_secret_file.as_ref().map(administrator).transpose()?;
+    if !config.access_control && !config.listen.to_canonical().is_loopback() {
+        tracing::warn!(
+            "listening on {} without --access-control: whoever can reach it may read, send and delete",
+            config.listen
+        );
+    } else if !config.access_control && administrator.is_some() {
+        tracing::warn!("--admin-secret-file protects nothing without --access-control");
+    }
+    Ok(AccessSettings { is_on: config.access_control, administrator })
+}
+
+pub(super) fn check_super_user(config: &ServeConfig, shard: &Shard) -> Result<(), AccessError> {
+    match config.access_control && !shard.has_super_user() {
+        true => Err(AccessError::NoSuperUser),
+        false => Ok(()),
+    }
+}
