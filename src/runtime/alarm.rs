@@ -34,7 +34,9 @@ impl AlarmClock {
         Alarm { number: self.rings.len() - 1, sender: self.sender.clone(), armed: None }
     }
 
+    /// Also makes `sleep` work.
     pub fn start(self) -> io::Result<()> {
+        super::sleep::start_thread()?;
         std::thread::Builder::new().name("alarm".into()).spawn(move || self.run()).map(drop)
     }
 

@@ -7,7 +7,9 @@ mod inbox;
 mod log_file;
 mod preflight;
 mod signal;
+mod sleep;
 mod socket;
+mod stream;
 
 pub use alarm::{Alarm, AlarmClock};
 pub use clock::Clock;
@@ -16,4 +18,6 @@ pub use inbox::Inbox;
 pub use log_file::LogFile;
 pub use preflight::{RuntimeError, allowed_cpus, check_direct_io, prepare_process};
 pub use signal::Signal;
+pub use sleep::{sleep, within};
 pub use socket::Socket;
+pub use stream::{Stream, Tls};

@@ -26,8 +26,12 @@ impl Socket {
         Pin::new(&mut *self.0.borrow_mut()).poll_read(context, buffer)
     }
 
+    pub fn poll_write(&self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.0.borrow_mut()).poll_write(context, bytes)
+    }
+
     pub async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        poll_fn(|context| Pin::new(&mut *self.0.borrow_mut()).poll_write(context, bytes)).await
+        poll_fn(|context| self.poll_write(context, bytes)).await
     }
 
     /// Ends a waiting read or write, so that its task can finish by itself: glommio leaks a task
