@@ -36,6 +36,9 @@ pub enum BrokerError {
     NotSupported(String),
     #[error("the broker is at its limit of {limit} {what}")]
     Limit { what: &'static str, limit: usize },
+    /// The same request may succeed a moment later.
+    #[error("the broker is busy: {0}")]
+    Busy(&'static str),
     #[error("not stored: {0}")]
     Refused(#[from] Refusal),
     #[error("retention has just deleted this part of the log")]

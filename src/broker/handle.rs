@@ -19,6 +19,10 @@ pub trait Driver {
     fn wake(&self);
     /// Resolves once the core has seen to its other tasks and to its I/O.
     fn next_turn(&self) -> Pin<Box<dyn Future<Output = ()>>>;
+    /// Whether this core's appends have gone unanswered for so long that no more should join them.
+    fn is_log_stalled(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone)]
@@ -75,6 +79,13 @@ impl Broker {
 
     pub async fn next_turn(&self) {
         self.driver.next_turn().await;
+    }
+
+    pub(super) fn check_log_moves(&self) -> BrokerResult<()> {
+        match self.driver.is_log_stalled() {
+            true => Err(BrokerError::Busy("its disk has finished no write for a second")),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn with_home<T>(&self, act: impl FnOnce(&mut Shard) -> T) -> T {

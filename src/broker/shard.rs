@@ -165,16 +165,16 @@ impl Shard {
 
     /// Ends what waits for a connection that has closed.
     pub(super) fn forget_connection(&mut self, connection: ConnectionId) {
-        self.release_pulls(|held| held == connection);
-        self.release_pops(|held| held == connection);
+        self.release_pulls(Some(connection));
+        self.release_pops_of(connection);
         self.traffic.remove_puller(connection);
-        self.remove_members(|_, member| member.client.connection == connection);
+        self.remove_members_of(connection);
     }
 
     /// Answers all that is held, and logs all that is not logged yet.
     pub(super) fn begin_stop(&mut self) {
         self.is_stopping = true;
-        self.release_pulls(|_| true);
+        self.release_pulls(None);
         self.stop_pops();
         self.log_offsets();
     }

@@ -123,7 +123,7 @@ impl From<BrokerError> for Response {
             E::StaleReceipt { .. } => code::NO_MESSAGE,
             E::NotSupported(_) => code::NOT_SUPPORTED,
             E::CannotRecall(_) => code::ILLEGAL_OPERATION,
-            E::Limit { .. } => code::BUSY,
+            E::Limit { .. } | E::Busy(_) => code::BUSY,
             E::Refused(Refusal::DiskFull) | E::Stopping => code::UNAVAILABLE,
             E::NotFound(_) | E::Expired | E::ReadFailed(_) => code::ERROR,
         };

@@ -8,6 +8,7 @@ use super::shard::NewEntry;
 use super::{Broker, BrokerError, BrokerResult, Reply, Shard};
 use crate::model::{QueueId, TopicId, limits, names};
 use crate::store::{Envelope, Origin, QueueKey, Snapshot};
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -41,7 +42,8 @@ struct Lease {
 
 #[derive(Default)]
 pub(super) struct Locks {
-    logged: BTreeMap<LockKey, Arc<str>>,
+    /// A checkpoint takes a copy, which shares its nodes.
+    logged: OrdMap<LockKey, Arc<str>>,
     /// What has been decided, which the log may not hold yet.
     leases: BTreeMap<LockKey, Lease>,
     by_end: BTreeSet<(Duration, LockKey)>,
@@ -66,9 +68,15 @@ impl Locks {
     }
 
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
-        self.logged.retain(|key, _| key.0 != topic);
-        self.leases.retain(|key, _| key.0 != topic);
-        self.by_end.retain(|(_, key)| key.0 != topic);
+        let first = (topic, Arc::<str>::default(), QueueId(0));
+        let logged = self.logged.range(first.clone()..).map(|lock| lock.0);
+        let leased = self.leases.range(first..).map(|lock| lock.0);
+        let is_ours = |key: &&LockKey| key.0 == topic;
+        let keys = logged.take_while(is_ours).chain(leased.take_while(is_ours));
+        for key in keys.cloned().collect::<Vec<_>>() {
+            self.logged.remove(&key);
+            self.free(&key);
+        }
     }
 
     pub(super) fn next_deadline(&self) -> Option<Duration> {

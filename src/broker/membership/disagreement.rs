@@ -21,7 +21,7 @@ fn agree(one: &Subscription, other: &Subscription) -> bool {
 impl Membership {
     /// Looks only at filters that are new for this member, so its later heartbeats add nothing.
     pub(super) fn note_disagreements(&mut self, group: &Arc<str>, member: &Member) {
-        let Some(members) = self.groups.get(&(Role::Consumer, group.clone())) else { return };
+        let Some(members) = self.roster.group(&(Role::Consumer, group.clone())) else { return };
         let before = members.get(&member.client.id).map(|old| &old.consuming.subscriptions);
         for (topic, filter) in member.consuming.subscriptions.iter() {
             if before.and_then(|all| all.get(topic)).is_some_and(|old| agree(old, filter)) {

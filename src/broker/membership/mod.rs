@@ -2,19 +2,21 @@
 //! gives; what the members subscribe to is logged.
 
 mod disagreement;
+mod roster;
 
 use super::catalog::{self, CatalogEntry, Subscriptions};
 use super::shard::NewEntry;
 use super::{Broker, BrokerError, BrokerResult, ConnectionId, Notice, Reply, Shard};
 use crate::model::{ShardId, limits, names};
 use crate::store::Origin;
-use std::collections::BTreeMap;
+use roster::{Roster, Seat};
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
-const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+const EXPIRIES_PER_TICK: usize = 256;
 const BYTES_PER_SHARD: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,10 +64,7 @@ type GroupKey = (Role, Arc<str>);
 
 #[derive(Default)]
 pub(super) struct Membership {
-    /// Members by client id.
-    groups: BTreeMap<GroupKey, BTreeMap<Arc<str>, Member>>,
-    bytes: usize,
-    sweep_due: Option<Duration>,
+    roster: Roster,
     disagreements: u64,
     /// By group: how many entries of subscriptions are on their way to the log.
     logging: BTreeMap<Arc<str>, usize>,
@@ -77,7 +76,7 @@ pub(super) fn shard_of_group(group: &str, shards: usize) -> ShardId {
 
 impl Membership {
     pub(super) fn next_deadline(&self) -> Option<Duration> {
-        self.sweep_due
+        self.roster.by_silence().next().map(|(heard, _)| *heard + SILENCE_LIMIT)
     }
 
     pub(super) fn members(
@@ -85,13 +84,12 @@ impl Membership {
         role: Role,
         group: &Arc<str>,
     ) -> impl Iterator<Item = &Member> + use<'_> {
-        self.groups.get(&(role, group.clone())).into_iter().flat_map(BTreeMap::values)
+        self.roster.group(&(role, group.clone())).into_iter().flat_map(BTreeMap::values)
     }
 
     /// When a client was last heard as a producer, and on which connection.
-    pub(super) fn find_producer(&self, client_id: &str) -> Option<(Duration, ConnectionId)> {
-        let producers = self.groups.iter().take_while(|group| group.0.0 == Role::Producer);
-        let found = producers.filter_map(|group| group.1.get(client_id));
+    pub(super) fn find_producer(&self, client_id: &Arc<str>) -> Option<(Duration, ConnectionId)> {
+        let found = self.roster.producers_named(client_id);
         found.map(|member| (member.last_heard, member.client.connection)).max()
     }
 
@@ -113,11 +111,9 @@ impl Membership {
 impl Shard {
     fn join(&mut self, (role, group): GroupKey, member: Member, reply: Reply<()>) {
         let membership = &mut self.membership;
-        let old = membership
-            .groups
-            .get(&(role, group.clone()))
-            .and_then(|all| all.get(&member.client.id));
-        let bytes = membership.bytes - old.map_or(0, Member::bytes) + member.bytes();
+        let old = membership.roster.group(&(role, group.clone()));
+        let old = old.and_then(|all| all.get(&member.client.id));
+        let bytes = membership.roster.bytes() - old.map_or(0, Member::bytes) + member.bytes();
         if bytes > BYTES_PER_SHARD {
             let what = "bytes of group members and subscriptions on one core";
             return reply.send(self, Err(BrokerError::Limit { what, limit: BYTES_PER_SHARD }));
@@ -125,14 +121,8 @@ impl Shard {
         let is_same = old.is_some_and(|old| {
             old.consuming.subscriptions.keys().eq(member.consuming.subscriptions.keys())
         });
-        membership.bytes = bytes;
         membership.note_disagreements(&group, &member);
-        membership.sweep_due.get_or_insert(self.now.uptime + SWEEP_INTERVAL);
-        membership
-            .groups
-            .entry((role, group.clone()))
-            .or_default()
-            .insert(member.client.id.clone(), member);
+        membership.roster.insert((role, group.clone()), member);
         if role == Role::Producer {
             if !is_same {
                 self.resume_checks(&group);
@@ -179,29 +169,21 @@ impl Shard {
         }
     }
 
-    pub(super) fn remove_members(&mut self, is_gone: impl Fn(&GroupKey, &Member) -> bool) {
-        let (Membership { groups, bytes, .. }, mut shrunk) = (&mut self.membership, Vec::new());
-        groups.retain(|key, members| {
-            let before = members.len();
-            members.retain(|_, member| {
-                let is_gone = is_gone(key, member);
-                *bytes -= if is_gone { member.bytes() } else { 0 };
-                !is_gone
-            });
-            if members.len() < before && key.0 == Role::Consumer {
-                shrunk.push(key.1.clone());
-            }
-            !members.is_empty()
-        });
-        shrunk.iter().for_each(|group| self.tell_to_rebalance(group));
+    fn remove_members(&mut self, mut seats: Vec<Seat>) {
+        seats.retain(|seat| self.membership.roster.remove(seat));
+        let groups = seats.into_iter().map(|seat| seat.0);
+        let shrunk: BTreeSet<_> = groups.filter(|group| group.0 == Role::Consumer).collect();
+        shrunk.iter().for_each(|group| self.tell_to_rebalance(&group.1));
+    }
+
+    pub(super) fn remove_members_of(&mut self, connection: ConnectionId) {
+        self.remove_members(self.membership.roster.seats_of(connection).cloned().collect());
     }
 
     pub(super) fn expire_members(&mut self) {
-        let now = self.now.uptime;
-        if self.membership.sweep_due.take_if(|due| *due <= now).is_some() {
-            self.remove_members(|_, member| member.last_heard + SILENCE_LIMIT <= now);
-            self.membership.sweep_due = (self.membership.bytes > 0).then_some(now + SWEEP_INTERVAL);
-        }
+        let oldest = self.membership.roster.by_silence().take(EXPIRIES_PER_TICK);
+        let silent = oldest.take_while(|(heard, _)| *heard + SILENCE_LIMIT <= self.now.uptime);
+        self.remove_members(silent.map(|(_, seat)| seat.clone()).collect());
     }
 }
 
@@ -258,7 +240,7 @@ impl Broker {
     pub async fn leave(&self, role: Role, group: &str, client_id: &str) -> BrokerResult<()> {
         let (left, client_id): (GroupKey, Arc<str>) = ((role, group.into()), client_id.into());
         self.query(self.shard_of_group(group), move |shard| {
-            shard.remove_members(|key, member| *key == left && member.client.id == client_id);
+            shard.remove_members(vec![(left, client_id)]);
             Ok(())
         })
         .await

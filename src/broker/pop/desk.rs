@@ -12,6 +12,8 @@ const TIMEOUTS_PER_STEP: usize = 1024;
 
 pub(super) struct Waiting {
     pub request: PopRequest,
+    /// Its key in `Pops::waiting`, with the connection.
+    pub number: u64,
     pub deadline: Duration,
     pub reply: Reply<Popped>,
 }

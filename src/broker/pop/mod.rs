@@ -87,10 +87,12 @@ pub(super) struct Pops {
     sweep: sweep::Sweep,
     /// A filter has refused messages since the last tick. Such a read is long, so it ends the turn.
     has_scanned: bool,
-    /// These three are sums over all desks.
+    /// These two are sums over all desks.
     in_flight: usize,
-    waiting: usize,
     surveyed: usize,
+    /// The desk of each pop that is not answered yet.
+    waiting: BTreeMap<(ConnectionId, u64), DeskKey>,
+    pops_so_far: u64,
 }
 
 impl Pops {

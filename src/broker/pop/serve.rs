@@ -8,6 +8,7 @@ use super::{PopRequest, Popped};
 use crate::broker::{BrokerError, BrokerResult, ConnectionId, Reply, Shard};
 use crate::model::{QueueId, QueueOffset, TopicId};
 use crate::store::{Found, Plan, QueueKey};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 const WAITING_PER_DESK: usize = 1024;
@@ -26,15 +27,17 @@ impl Shard {
             return reply.send(self, Err(error));
         }
         let deadline = self.now.uptime + request.hold.min(MAX_HOLD);
-        self.pops.waiting += 1;
-        self.pops.open_desk(&key).waiting.push_back(Waiting { request, deadline, reply });
+        self.pops.pops_so_far += 1;
+        let number = self.pops.pops_so_far;
+        self.pops.waiting.insert((request.connection, number), key.clone());
+        self.pops.open_desk(&key).waiting.push_back(Waiting { request, number, deadline, reply });
         self.serve_desk(&key);
     }
 
     fn admit_pop(&mut self, key: &DeskKey, request: &PopRequest) -> BrokerResult<()> {
         self.check_topic_exists(key.0)?;
         let limit = |what, limit| Err(BrokerError::Limit { what, limit });
-        if self.pops.waiting >= WAITING_PER_SHARD {
+        if self.pops.waiting.len() >= WAITING_PER_SHARD {
             return limit("waiting pops on one core", WAITING_PER_SHARD);
         }
         if self.pops.desk(key).is_some_and(|desk| desk.waiting.len() >= WAITING_PER_DESK) {
@@ -176,7 +179,7 @@ impl Shard {
     }
 
     fn answer_pop(&mut self, waiting: Waiting, answer: BrokerResult<Popped>) {
-        self.pops.waiting -= 1;
+        self.pops.waiting.remove(&(waiting.request.connection, waiting.number));
         waiting.reply.send(self, answer);
     }
 
@@ -225,14 +228,16 @@ impl Shard {
         self.log_due_pops();
     }
 
-    /// Answers the chosen connections' pops with nothing: no one may be there to take a message.
-    pub(in crate::broker) fn release_pops(&mut self, is_chosen: impl Fn(ConnectionId) -> bool) {
-        if self.pops.waiting == 0 {
-            return;
-        }
+    /// Answers a connection's pops with nothing: no one may be there to take a message.
+    pub(in crate::broker) fn release_pops_of(&mut self, connection: ConnectionId) {
+        let theirs = self.pops.waiting.range((connection, 0)..=(connection, u64::MAX));
+        self.release_pops(theirs.map(|pop| pop.1.clone()).collect(), |held| held == connection);
+    }
+
+    fn release_pops(&mut self, desks: BTreeSet<DeskKey>, is_chosen: impl Fn(ConnectionId) -> bool) {
         let mut released = Vec::new();
-        for desk in self.pops.desks.values_mut().flat_map(|desks| desks.values_mut()) {
-            if desk.waiting.iter().any(|waiting| is_chosen(waiting.request.connection)) {
+        for key in desks {
+            if let Some(desk) = self.pops.desk(&key) {
                 let (chosen, others) = std::mem::take(&mut desk.waiting)
                     .into_iter()
                     .partition(|waiting| is_chosen(waiting.request.connection));
@@ -244,7 +249,7 @@ impl Shard {
     }
 
     pub(in crate::broker) fn stop_pops(&mut self) {
-        self.release_pops(|_| true);
+        self.release_pops(self.pops.waiting.values().cloned().collect(), |_| true);
         self.log_pops_of_desks(usize::MAX);
     }
 

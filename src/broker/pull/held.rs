@@ -17,6 +17,7 @@ pub(super) struct Held {
 pub struct HeldPulls {
     by_queue: BTreeMap<(QueueKey, u64), Held>,
     by_deadline: BTreeSet<(Duration, QueueKey, u64)>,
+    by_connection: BTreeMap<(ConnectionId, u64), QueueKey>,
     held_so_far: u64,
 }
 
@@ -28,6 +29,7 @@ impl HeldPulls {
     pub(super) fn hold(&mut self, held: Held) {
         self.held_so_far += 1;
         self.by_deadline.insert((held.deadline, held.pull.read.key, self.held_so_far));
+        self.by_connection.insert((held.pull.connection, self.held_so_far), held.pull.read.key);
         self.by_queue.insert((held.pull.read.key, self.held_so_far), held);
     }
 
@@ -38,6 +40,7 @@ impl HeldPulls {
     fn take(&mut self, id: (QueueKey, u64)) -> Option<Held> {
         let held = self.by_queue.remove(&id)?;
         self.by_deadline.remove(&(held.deadline, id.0, id.1));
+        self.by_connection.remove(&(held.pull.connection, id.1));
         Some(held)
     }
 
@@ -60,9 +63,12 @@ impl HeldPulls {
         self.take(id)
     }
 
-    pub(super) fn take_all_of(&mut self, is_chosen: impl Fn(ConnectionId) -> bool) -> Vec<Held> {
-        let chosen = self.by_queue.iter().filter(|held| is_chosen(held.1.pull.connection));
-        let ids: Vec<_> = chosen.map(|held| *held.0).collect();
+    pub(super) fn take_all_of(&mut self, connection: Option<ConnectionId>) -> Vec<Held> {
+        let chosen = match connection {
+            Some(one) => self.by_connection.range((one, 0)..=(one, u64::MAX)),
+            None => self.by_connection.range(..),
+        };
+        let ids: Vec<_> = chosen.map(|(&(_, number), &key)| (key, number)).collect();
         ids.into_iter().filter_map(|id| self.take(id)).collect()
     }
 }

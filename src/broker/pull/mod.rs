@@ -138,9 +138,9 @@ impl Shard {
         }
     }
 
-    /// Answers the chosen connections' pulls without further waiting.
-    pub(super) fn release_pulls(&mut self, is_chosen: impl Fn(ConnectionId) -> bool) {
-        for held in self.pulls.take_all_of(is_chosen) {
+    /// Answers one connection's pulls, or all, without further waiting.
+    pub(super) fn release_pulls(&mut self, connection: Option<ConnectionId>) {
+        for held in self.pulls.take_all_of(connection) {
             self.serve_pull(Held { deadline: Duration::ZERO, ..held });
         }
     }

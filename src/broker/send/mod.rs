@@ -250,6 +250,7 @@ impl Broker {
     /// After `Ok`, the outcome comes as an `Output::Sent` with this ticket. After an error,
     /// nothing is stored.
     pub fn send(&self, request: &SendRequest<'_>, ticket: Ticket) -> BrokerResult<()> {
+        self.check_log_moves()?;
         self.with_home(|shard| shard.send(request, ticket))
     }
 }
