@@ -1,3 +1,4 @@
 //! Protocol adapters: connections, mapped to the broker's operations.
 
+pub mod budget;
 pub mod remoting;

@@ -1,7 +1,9 @@
 //! Why an operation failed. Each adapter maps these to its protocol's codes.
 
+use crate::metrics::counters;
 use crate::model::names::NameError;
 use crate::model::{QueueId, QueueOffset};
+use crate::runtime::warn_rarely;
 use crate::store::{Refusal, StoreError};
 
 pub type BrokerResult<T> = Result<T, BrokerError>;
@@ -47,6 +49,15 @@ pub enum BrokerError {
     ReadFailed(String),
     #[error("the broker is stopping")]
     Stopping,
+}
+
+impl BrokerError {
+    /// Counts the refusal, and logs it: that is all that a one-way request leaves behind.
+    pub fn busy(cause: &'static str) -> Self {
+        counters::REFUSED_REQUESTS.add(1);
+        warn_rarely!("refusing requests: {cause}");
+        Self::Busy(cause)
+    }
 }
 
 impl From<StoreError> for BrokerError {

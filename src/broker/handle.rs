@@ -9,6 +9,7 @@ use std::cell::{Ref, RefCell};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// What runs a shard: an executor's task, or a test.
 pub trait Driver {
@@ -20,7 +21,7 @@ pub trait Driver {
     /// Resolves once the core has seen to its other tasks and to its I/O.
     fn next_turn(&self) -> Pin<Box<dyn Future<Output = ()>>>;
     /// Whether this core's appends have gone unanswered for so long that no more should join them.
-    fn is_log_stalled(&self) -> bool {
+    fn has_log_stalled(&self, _uptime: Duration) -> bool {
         false
     }
 }
@@ -82,8 +83,8 @@ impl Broker {
     }
 
     pub(super) fn check_log_moves(&self) -> BrokerResult<()> {
-        match self.driver.is_log_stalled() {
-            true => Err(BrokerError::Busy("its disk has finished no write for a second")),
+        match self.driver.has_log_stalled(self.now().uptime) {
+            true => Err(BrokerError::busy("its disk has finished no write for a second")),
             false => Ok(()),
         }
     }

@@ -64,6 +64,11 @@ pub struct ServeConfig {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub cores: Option<u16>,
 
+    /// Memory that caches, buffers and connections are sized to [default: the cgroup's limit, or
+    /// the machine's memory]
+    #[arg(long, value_name = "SIZE", value_parser = values::memory)]
+    pub memory_limit: Option<u64>,
+
     /// Pin each executor to a CPU, and spin instead of sleeping between messages
     #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1,
           action = ArgAction::Set, value_name = "BOOL", value_parser = values::switch)]

@@ -1,5 +1,6 @@
 //! Sizes, times and addresses as people write them.
 
+use crate::model::limits::LEAST_MEMORY;
 use bytesize::ByteSize;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
@@ -20,6 +21,10 @@ pub fn segment_size(text: &str) -> Result<u32, String> {
     bytes
         .map(|bytes| bytes.next_multiple_of(SEGMENT_STEP_BYTES) as u32)
         .ok_or("a segment has 256KiB to 2GiB".into())
+}
+
+pub fn memory(text: &str) -> Result<u64, String> {
+    Some(size(text)?).filter(|&bytes| bytes >= LEAST_MEMORY).ok_or("write 256MiB or more".into())
 }
 
 pub fn duration(text: &str) -> Result<Duration, String> {

@@ -34,7 +34,11 @@ counters! {
     DELETED_UNCONSUMED: "ringmq_deleted_unconsumed_messages_total",
         "Messages that retention deleted before a group had consumed them";
     REFUSED_CONNECTIONS: "ringmq_refused_connections_total",
-        "Connections closed at once because too many were open";
+        "Connections refused because too many were open";
+    RESET_CONNECTIONS: "ringmq_reset_connections_total",
+        "Connections reset because their unread bytes took too much memory";
+    REFUSED_REQUESTS: "ringmq_refused_requests_total",
+        "Requests refused because the broker was overloaded or its disk had stalled";
     ACCESS_DENIED: "ringmq_access_denied_total",
         "Requests refused by access control";
 }

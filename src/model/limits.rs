@@ -1,4 +1,4 @@
-//! Limits that clients can see. `docs/configuration.md` lists them.
+//! Limits that clients can see. `docs/limits.md` lists them.
 
 use std::time::Duration;
 
@@ -16,6 +16,9 @@ pub const FILTER_DEPTH: usize = 64;
 pub const FILTER_COMPARISONS: usize = 512;
 /// The offset ids of a batch must fit the header of its reply.
 pub const BATCH_MESSAGES: usize = 16_384;
+
+/// The shares of less could not hold the largest request and the largest reply.
+pub const LEAST_MEMORY: u64 = 256 << 20;
 
 pub const OPEN_TRANSACTIONS_PER_CORE: usize = 250_000;
 pub const DEDUP_KEYS_PER_CORE: usize = 500_000;

@@ -19,7 +19,12 @@ impl LogFile {
         // `O_DSYNC` saves the trip to the executor between a write and its sync.
         let flags = if syncs_each_write { libc::O_DSYNC } else { 0 };
         // Write-only, or glommio may take the device for pollable and fail later writes.
-        let file = OpenOptions::new().write(true).custom_flags(flags).dma_open(path).await?;
+        let file = OpenOptions::new().write(true).custom_flags(flags).dma_open(path).await;
+        // glommio's own conversion loses the error's number.
+        let file = file.map_err(|error| match error.raw_os_error() {
+            Some(number) => io::Error::from_raw_os_error(number),
+            None => error.into(),
+        })?;
         // SAFETY: `file` keeps the descriptor open for as long as it is borrowed.
         let descriptor = unsafe { BorrowedFd::borrow_raw(file.as_raw_fd()) };
         // The lock lasts as long as any write through this descriptor, even past a `kill -9`.

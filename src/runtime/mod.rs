@@ -5,10 +5,13 @@ mod clock;
 mod executor;
 mod inbox;
 mod log_file;
+mod memory;
 mod preflight;
+mod rare_warning;
 mod signal;
 mod sleep;
 mod socket;
+mod socket_memory;
 mod stream;
 
 pub use alarm::{Alarm, AlarmClock};
@@ -16,8 +19,13 @@ pub use clock::Clock;
 pub use executor::{ExecutorSettings, spawn, spawn_helper, start_executor, yield_now};
 pub use inbox::Inbox;
 pub use log_file::LogFile;
-pub use preflight::{RuntimeError, allowed_cpus, check_direct_io, prepare_process};
+pub use memory::{Lease, Memory, Pool, memory_limit, most_cores};
+pub use preflight::{
+    RuntimeError, allowed_cpus, check_direct_io, is_out_of_descriptors, prepare_process,
+};
+pub(crate) use rare_warning::warn_rarely;
 pub use signal::Signal;
 pub use sleep::{sleep, within};
 pub use socket::Socket;
+pub use socket_memory::{size_socket_buffers, trim_socket_memory};
 pub use stream::{Stream, Tls};

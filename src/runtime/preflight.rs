@@ -123,3 +123,7 @@ pub fn allowed_cpus() -> Vec<usize> {
     let is_allowed = |cpu: &usize| allowed.as_ref().map_or(*cpu == 0, |set| set.is_set(*cpu));
     (0..rustix::thread::CpuSet::MAX_CPU).filter(is_allowed).collect()
 }
+
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}

@@ -1,5 +1,6 @@
 //! A TCP connection that one task reads while another writes.
 
+use super::socket_memory::{self, Counted};
 use futures_lite::{AsyncRead, AsyncWrite};
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -8,13 +9,19 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-pub struct Socket(RefCell<glommio::net::TcpStream>);
+pub struct Socket {
+    /// First, so that it is dropped first.
+    _counted: Counted,
+    stream: RefCell<glommio::net::TcpStream>,
+}
 
 impl Socket {
     /// Must be called on the executor that will use the socket.
     pub fn adopt(stream: std::net::TcpStream) -> Self {
+        let _counted = Counted::new(stream.as_raw_fd());
         // SAFETY: `into_raw_fd` gives up an open TCP socket that nothing else owns.
-        Self(RefCell::new(unsafe { glommio::net::TcpStream::from_raw_fd(stream.into_raw_fd()) }))
+        let stream = unsafe { glommio::net::TcpStream::from_raw_fd(stream.into_raw_fd()) };
+        Self { _counted, stream: RefCell::new(stream) }
     }
 
     /// The buffer is touched only during the call, so idle connections can share one.
@@ -23,11 +30,11 @@ impl Socket {
         context: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.0.borrow_mut()).poll_read(context, buffer)
+        Pin::new(&mut *self.stream.borrow_mut()).poll_read(context, buffer)
     }
 
     pub fn poll_write(&self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.0.borrow_mut()).poll_write(context, bytes)
+        Pin::new(&mut *self.stream.borrow_mut()).poll_write(context, bytes)
     }
 
     pub async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
@@ -37,10 +44,21 @@ impl Socket {
     /// Ends a waiting read or write, so that its task can finish by itself: glommio leaks a task
     /// that is cancelled.
     pub fn shut_down(&self) {
-        let stream = self.0.borrow();
-        // SAFETY: `stream` keeps the descriptor open for as long as it is borrowed.
-        let descriptor = unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) };
         // It fails only if the connection is gone already.
-        let _ = rustix::net::shutdown(descriptor, rustix::net::Shutdown::Both);
+        let _ = rustix::net::shutdown(self.descriptor(), rustix::net::Shutdown::Both);
+    }
+
+    /// The same, and drops what the kernel has not delivered.
+    pub fn reset(&self) {
+        socket_memory::reset(self.descriptor());
+    }
+
+    pub fn unread_bytes(&self) -> usize {
+        rustix::io::ioctl_fionread(self.descriptor()).unwrap_or(0) as usize
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        // SAFETY: `self` keeps the descriptor open for as long as it is borrowed.
+        unsafe { BorrowedFd::borrow_raw(self.stream.borrow().as_raw_fd()) }
     }
 }

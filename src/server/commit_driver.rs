@@ -13,8 +13,10 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
+
+const PAUSE_BEFORE_REOPEN: Duration = Duration::from_millis(50);
+use std::sync::Arc;
 
 pub(super) struct CommitDriver {
     pub committer: Committer,
@@ -101,11 +103,16 @@ impl CommitDriver {
 
     async fn open(&self, base: LogPosition) -> Rc<LogFile> {
         let path = self.layout.segment(base);
-        Rc::new(stop_on_failure(
-            LogFile::open(&path, self.ack == AckMode::Durable).await,
-            "open",
-            || path,
-        ))
+        loop {
+            match LogFile::open(&path, self.ack == AckMode::Durable).await {
+                // Nothing was written, so this can wait. Meanwhile sends are refused.
+                Err(error) if runtime::is_out_of_descriptors(&error) => {
+                    runtime::warn_rarely!("cannot open {}: {error}", path.display());
+                    runtime::sleep(PAUSE_BEFORE_REOPEN).await;
+                }
+                opened => return Rc::new(stop_on_failure(opened, "open", || path)),
+            }
+        }
     }
 
     fn deliver(&mut self, times_of: impl Fn(Duration) -> Option<SendTimes>) {

@@ -10,6 +10,9 @@ use flume::Receiver;
 use std::time::Duration;
 
 const IDLE_BEFORE_UNMAPPING: Duration = Duration::from_millis(500);
+const PAUSE: Duration = Duration::from_millis(1);
+/// Whoever holds the records may be waiting for another read.
+const MOST_PAUSES: usize = 200;
 
 pub(super) fn run_keeper(
     mut keeper: Keeper,
@@ -45,11 +48,20 @@ pub(super) fn run_keeper(
     }
 }
 
-pub(super) fn run_reader(mut reader: Reader, jobs: &Receiver<ReadJob>, post: &Post) {
+pub(super) fn run_reader(
+    mut reader: Reader,
+    jobs: &Receiver<ReadJob>,
+    post: &Post,
+    lendable: usize,
+) {
     while let Ok(job) = jobs.recv_timeout(IDLE_BEFORE_UNMAPPING).or_else(|_| {
         reader.release();
         jobs.recv()
     }) {
+        // Or it would fill memory faster than a busy executor empties it.
+        for _ in (0..MOST_PAUSES).take_while(|_| reader.lent_bytes() > lendable) {
+            std::thread::sleep(PAUSE);
+        }
         let (shard, mail) = job.run(&mut reader);
         post.to_shard(shard, mail);
     }

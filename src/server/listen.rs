@@ -2,14 +2,24 @@
 
 use super::ServeError;
 use super::shard_driver::Control;
+use crate::api::budget::Place;
+use crate::metrics::counters;
+use crate::runtime::{self, Memory, Pool, warn_rarely};
 use flume::Sender;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::fs::File;
 use std::net::{SocketAddr, TcpListener};
-use std::sync::Arc;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 /// std asks for 128, which a fleet of clients that reconnects at once overflows.
 const BACKLOG: i32 = 4096;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+const MAX_CONNECTIONS: usize = 65_536;
+/// An idle connection's socket, its place in io_uring, its tasks and its session.
+const CONNECTION_BYTES: usize = 8 << 10;
+/// This many connections past the limit may be open at once, to be told why they are refused.
+const TURNED_AWAY: usize = 16;
 
 pub(super) fn bind(
     address: SocketAddr,
@@ -23,34 +33,73 @@ pub(super) fn bind(
     bound.map_err(|source| ServeError::Listen { address, flag, source })
 }
 
+/// One for all ports, so that the limits hold for their sum.
 #[derive(Clone)]
 pub(super) struct Acceptor {
-    pub cores: Vec<Sender<Control>>,
-    /// Each open connection holds a clone.
-    pub places: Arc<()>,
-    pub max_connections: usize,
+    cores: Vec<Sender<Control>>,
+    memory: &'static Memory,
+    open: &'static Pool,
+    turned_away: &'static Pool,
 }
 
 impl Acceptor {
-    pub fn run(self, listener: &TcpListener) {
-        let mut was_full = false;
-        for (accepted, core) in listener.incoming().zip(self.cores.iter().cycle()) {
-            let is_full = Arc::strong_count(&self.places) > self.max_connections;
-            if is_full && !was_full {
-                tracing::warn!(
-                    limit = self.max_connections,
-                    "closing new connections: too many are open"
+    pub fn new(cores: Vec<Sender<Control>>, memory: &'static Memory, descriptors: u64) -> Self {
+        let descriptors = usize::try_from(descriptors).unwrap_or(usize::MAX);
+        let turned_away = TURNED_AWAY.min(descriptors / 4);
+        let pool = |size| &*Box::leak(Box::new(Pool::new(size)));
+        let open = pool(MAX_CONNECTIONS.min(descriptors - turned_away));
+        Self { cores, memory, open, turned_away: pool(turned_away) }
+    }
+
+    pub fn max_connections(&self) -> usize {
+        self.open.size().min(self.memory.connections.size() / CONNECTION_BYTES)
+    }
+
+    fn find_place(&self) -> Option<Place> {
+        match self.open.take(1).zip(self.memory.connections.take(CONNECTION_BYTES)) {
+            Some((descriptor, memory)) => Some(Place { descriptor, memory: Some(memory) }),
+            None => {
+                counters::REFUSED_CONNECTIONS.add(1);
+                warn_rarely!(
+                    open = self.open.used(),
+                    "refusing new connections: too many are open for the limits on memory and on \
+                     open files"
                 );
+                Some(Place { descriptor: self.turned_away.take(1)?, memory: None })
             }
-            was_full = is_full;
+        }
+    }
+
+    pub fn run(self, listener: &TcpListener) {
+        let mut spare = File::open("/").ok();
+        for (accepted, core) in listener.incoming().zip(self.cores.iter().cycle()) {
             match accepted.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) {
-                Ok(_) if is_full => {}
-                Ok(stream) => drop(core.send(Control::Serve(stream, self.places.clone()))),
+                Ok(stream) => {
+                    let Some(place) = self.find_place() else { continue };
+                    let share = self.memory.socket_bytes;
+                    runtime::size_socket_buffers(stream.as_fd(), self.open.used(), share);
+                    drop(core.send(Control::Serve(stream, place)));
+                }
                 Err(error) => {
-                    tracing::warn!("cannot accept a connection: {error}");
-                    std::thread::sleep(PAUSE_AFTER_ERROR);
+                    warn_rarely!("cannot accept a connection: {error}");
+                    let is_out = runtime::is_out_of_descriptors(&error);
+                    if !(is_out && close_next(listener, &mut spare)) {
+                        std::thread::sleep(PAUSE_AFTER_ERROR);
+                    }
                 }
             }
         }
     }
+}
+
+/// With no descriptor left, a client would wait in the backlog for ever. So the spare one is lent
+/// for long enough to close its connection. Returns whether one was closed.
+fn close_next(listener: &TcpListener, spare: &mut Option<File>) -> bool {
+    let mut waiting = [PollFd::new(listener, PollFlags::IN)];
+    let is_waiting = poll(&mut waiting, Some(&Timespec::default())).is_ok_and(|count| count > 0);
+    let is_closed = is_waiting && spare.take().map(drop).is_some() && listener.accept().is_ok();
+    if spare.is_none() {
+        *spare = File::open("/").ok();
+    }
+    is_closed
 }

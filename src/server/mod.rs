@@ -4,9 +4,11 @@ mod access;
 mod commit_driver;
 mod helpers;
 mod listen;
+mod patrol;
 mod post;
 mod roles;
 mod shard_driver;
+mod stall;
 mod watch;
 
 use crate::api::remoting::Addresses;
@@ -15,8 +17,10 @@ use crate::broker::timers::TimerSettings;
 use crate::broker::{self, BrokerSettings, Opened};
 use crate::config::{Ack, ServeConfig, TypeCheck};
 use crate::disk::{Disk, DiskError, RealDisk};
+use crate::model::limits::LEAST_MEMORY;
 use crate::runtime::{self, Clock, RuntimeError};
 use crate::store::{AckMode, Layout, Retention, StoreError, StoreSettings};
+use bytesize::ByteSize;
 use flume::{Receiver, Sender};
 use listen::Acceptor;
 use post::{CommitMail, Event, Post};
@@ -31,11 +35,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const TAIL_BYTES: u64 = 64 << 20;
 const FIRST_SEGMENT_FILL_TIME: Duration = Duration::from_millis(80);
 const LOG_LINES_BUFFERED: usize = 4096;
-const MAX_CONNECTIONS: u64 = 65_536;
-const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// A client that does not read its replies cannot hold up a stop for longer.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
 
@@ -79,11 +80,8 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let (to_main, events) = flume::unbounded();
     forward_signals(to_main.clone())?;
 
-    let all_cpus = std::thread::available_parallelism().map_or(1, usize::from);
-    let placement = Placement {
-        cores: config.cores.map_or(all_cpus, usize::from),
-        busy_poll: config.busy_poll,
-    };
+    let memory_limit = memory_limit(config);
+    let placement = Placement::new(config, memory_limit);
     let access = access::settings(config)?;
     let descriptors = runtime::prepare_process(placement.cores)?;
     let _lock = lock_data_folder(&config.data_dir)?;
@@ -96,16 +94,16 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         tracing::warn!("--grpc-port and --http-port are not supported: only Remoting is served");
     }
 
-    let (layout, settings) =
-        (Layout::new(&config.data_dir), store_settings(config, placement.shards()));
+    let (layout, settings) = (Layout::new(&config.data_dir), store_settings(config, &placement));
     let opened = open_store(config, &layout, settings, access, clock)?;
     access::check_super_user(config, &opened.shards[0])?;
     let addresses = addresses(config, broker_address.port());
     let (post, cores) =
         roles::start(opened, &placement, &layout, settings.ack, &addresses, to_main, clock)?;
 
-    let max_connections = descriptors.min(MAX_CONNECTIONS) as usize;
-    let acceptor = Acceptor { cores: cores.clone(), places: Arc::new(()), max_connections };
+    let acceptor = Acceptor::new(cores.clone(), placement.memory, descriptors);
+    let connections = acceptor.max_connections();
+    tracing::info!(connections, "sized to {} of memory", ByteSize(memory_limit));
     for (listener, acceptor) in [(namesrv, acceptor.clone()), (broker, acceptor)] {
         runtime::spawn_helper("accept", move || acceptor.run(&listener))
             .map_err(ServeError::Thread)?;
@@ -114,11 +112,22 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let _ =
         writeln!(io::stdout(), "ringmq ready namesrv={namesrv_address} broker={broker_address}");
 
-    while events.recv_timeout(SWEEP_INTERVAL).is_err() {
-        cores.iter().for_each(|core| drop(core.send(Control::CloseSilentConnections)));
-    }
+    patrol::until_signal(&events, &cores, placement.memory);
     stop(&post, &cores, &events);
     Ok(())
+}
+
+fn memory_limit(config: &ServeConfig) -> u64 {
+    let found = runtime::memory_limit();
+    let limit = config.memory_limit.unwrap_or(found);
+    if found < limit.max(LEAST_MEMORY) {
+        tracing::warn!(
+            "the process may use {} of memory, and sizes itself to {}; under load it may be killed",
+            ByteSize(found),
+            ByteSize(limit.max(LEAST_MEMORY))
+        );
+    }
+    limit
 }
 
 fn forward_signals(to_main: Sender<Event>) -> Result<(), ServeError> {
@@ -142,7 +151,7 @@ fn lock_data_folder(path: &Path) -> Result<File, ServeError> {
     }
 }
 
-fn store_settings(config: &ServeConfig, shards: usize) -> StoreSettings {
+fn store_settings(config: &ServeConfig, placement: &Placement) -> StoreSettings {
     StoreSettings {
         ack: match config.ack {
             Ack::Durable => AckMode::Durable,
@@ -154,8 +163,8 @@ fn store_settings(config: &ServeConfig, shards: usize) -> StoreSettings {
             bytes: config.retention_size,
             disk_share: config.retention_disk,
         },
-        tail_bytes: TAIL_BYTES,
-        shards,
+        tail_bytes: placement.memory.tail_bytes as u64,
+        shards: placement.shards(),
     }
 }
 

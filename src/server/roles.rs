@@ -6,9 +6,10 @@ use super::shard_driver::{self, Control, ShardParts};
 use super::{ServeError, helpers, watch};
 use crate::api::remoting::Addresses;
 use crate::broker::{Mail, Opened};
+use crate::config::ServeConfig;
 use crate::disk::RealDisk;
 use crate::metrics::Metrics;
-use crate::runtime::{self, AlarmClock, Clock, ExecutorSettings};
+use crate::runtime::{self, AlarmClock, Clock, ExecutorSettings, Memory};
 use crate::store::{AckMode, Layout, Reader};
 use flume::Sender;
 use std::collections::VecDeque;
@@ -24,11 +25,23 @@ const BUSY_POLL: Duration = Duration::from_millis(5);
 pub(super) struct Placement {
     pub cores: usize,
     pub busy_poll: bool,
+    pub memory: &'static Memory,
+}
+
+fn shards_on(cores: usize) -> usize {
+    if cores >= CORES_FOR_OWN_COMMIT { cores - 1 } else { cores }
 }
 
 impl Placement {
+    pub fn new(config: &ServeConfig, memory_limit: u64) -> Self {
+        let cpus = std::thread::available_parallelism().map_or(1, usize::from);
+        let cores = config.cores.map_or(cpus.min(runtime::most_cores(memory_limit)), usize::from);
+        let memory = Memory::divide(memory_limit, shards_on(cores));
+        Self { cores, busy_poll: config.busy_poll, memory }
+    }
+
     pub fn shards(&self) -> usize {
-        if self.cores >= CORES_FOR_OWN_COMMIT { self.cores - 1 } else { self.cores }
+        shards_on(self.cores)
     }
 
     fn executor(&self, core: usize, commits: bool) -> ExecutorSettings {
@@ -61,7 +74,7 @@ pub(super) fn start(
         let alarm = alarms.add(move || drop(ring.send((Mail::Run(Box::new(|_| {})), None))));
         shards.push(to_shard);
         controls.push(to_core);
-        parts.push(ShardParts { shard, inbox, control, alarm, metrics });
+        parts.push(ShardParts { shard, inbox, control, alarm, memory: placement.memory, metrics });
     }
     let (commit, inbox) = flume::unbounded();
     let (keeper, keeper_inbox) = flume::unbounded();
@@ -107,11 +120,14 @@ pub(super) fn start(
     let watcher = std::thread::Builder::new().name("watch".into());
     watcher.spawn(move || watch::run(&metrics, &probed, clock)).map_err(ServeError::Thread)?;
 
+    let lendable = placement.memory.cold_read_bytes / READERS;
     for _ in 0..READERS {
         let (reader, jobs, post) =
             (Reader::new(Arc::new(RealDisk), layout.clone()), read_jobs.clone(), post.clone());
-        runtime::spawn_helper("reader", move || helpers::run_reader(reader, &jobs, &post))
-            .map_err(ServeError::Thread)?;
+        runtime::spawn_helper("reader", move || {
+            helpers::run_reader(reader, &jobs, &post, lendable)
+        })
+        .map_err(ServeError::Thread)?;
     }
     let keeper_post = post.clone();
     let run_keeper = move || helpers::run_keeper(opened.keeper, &keeper_inbox, &keeper_post, clock);

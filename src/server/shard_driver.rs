@@ -2,11 +2,13 @@
 
 use super::fail;
 use super::post::{CommitMail, Event, KeeperMail, Letter, Post};
+use super::stall::StallWatch;
+use crate::api::budget::{Budget, Place};
 use crate::api::remoting::{Addresses, Remoting};
-use crate::broker::{Broker, Driver, Output, Shard};
+use crate::broker::{Broker, Driver, Mail, Output, Shard};
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::Now;
-use crate::runtime::{self, Alarm, Clock, Inbox, Signal};
+use crate::runtime::{self, Alarm, Clock, Inbox, Memory, Signal};
 use crate::store::CommitInput;
 use flume::Receiver;
 use std::cell::{Cell, RefCell};
@@ -19,8 +21,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 pub(super) enum Control {
-    /// The second part keeps the connection's place among those allowed.
-    Serve(TcpStream, Arc<()>),
+    Serve(TcpStream, Place),
+    LookAtClock,
     CloseSilentConnections,
     Stop,
 }
@@ -30,6 +32,7 @@ pub(super) struct ShardParts {
     pub inbox: Receiver<Letter>,
     pub control: Receiver<Control>,
     pub alarm: Alarm,
+    pub memory: &'static Memory,
     pub metrics: Arc<CoreMetrics>,
 }
 
@@ -38,6 +41,7 @@ struct Desk {
     mail: Inbox<Letter>,
     clock: Clock,
     has_work: Signal,
+    stall: StallWatch,
     metrics: Arc<CoreMetrics>,
     /// When the first request since the pump's last round was read.
     first_read: Cell<Option<Duration>>,
@@ -47,6 +51,9 @@ struct Desk {
 
 impl Desk {
     fn open(&self, (mail, times): Letter, shard: &mut Shard) {
+        if matches!(mail, Mail::Outcomes(_)) {
+            self.stall.batch_answered(self.clock.uptime());
+        }
         let before = shard.sends_answered();
         shard.handle(mail).unwrap_or_else(|error| fail(error));
         if let (sends @ 1.., Some(times)) = (shard.sends_answered() - before, times) {
@@ -76,6 +83,10 @@ impl Driver for Desk {
         self.mail.arrived().for_each(|letter| self.open(letter, shard));
     }
 
+    fn has_log_stalled(&self, uptime: Duration) -> bool {
+        self.stall.is_stalled(uptime)
+    }
+
     fn wake(&self) {
         self.has_work.raise();
     }
@@ -92,11 +103,13 @@ pub(super) fn start(parts: ShardParts, post: Post, addresses: Addresses, clock: 
         mail: Inbox::new(parts.inbox),
         clock,
         has_work: Signal::default(),
+        stall: StallWatch::default(),
         metrics: parts.metrics,
         first_read: Cell::default(),
         answered: RefCell::default(),
     });
-    let remoting = Remoting::new(Broker::new(shard.clone(), desk.clone()), addresses);
+    let budget = Rc::new(Budget::new(parts.memory));
+    let remoting = Remoting::new(Broker::new(shard.clone(), desk.clone()), addresses, budget);
     runtime::spawn(obey(Inbox::new(parts.control), remoting.clone(), post.clone()));
     runtime::spawn(pump(shard, desk, remoting, post, parts.alarm));
 }
@@ -105,6 +118,7 @@ async fn obey(control: Inbox<Control>, remoting: Rc<Remoting>, post: Post) {
     while let Some(order) = control.next().await {
         match order {
             Control::Serve(stream, place) => remoting.serve(stream, place),
+            Control::LookAtClock => remoting.look_at_clock(),
             Control::CloseSilentConnections => remoting.close_silent_connections(),
             Control::Stop => {
                 remoting.stop().await;
@@ -149,6 +163,7 @@ async fn pump(
             match output {
                 Output::Shard(to, mail) => post.to_shard(to, mail),
                 Output::Commit(CommitInput::Append(batch)) => {
+                    desk.stall.batch_sent(now.uptime);
                     post.to_commit(CommitMail::Append(batch, first_read))
                 }
                 Output::Commit(input) => post.to_commit(CommitMail::Input(input)),

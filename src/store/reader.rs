@@ -22,6 +22,7 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry as MapEntry;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Mapped pages count as the process's memory, so all mappings are dropped at these limits.
 const RESIDENT_BYTES: usize = 24 << 20;
@@ -41,11 +42,32 @@ pub struct Reader {
     disk: Arc<dyn Disk>,
     layout: Layout,
     mappings: BTreeMap<(LogPosition, FileKind), Box<dyn Mapping>>,
+    lent_bytes: Arc<AtomicUsize>,
+}
+
+/// Records that were copied out. They count as lent until the last of them is dropped.
+struct Lent(Vec<u8>, Arc<AtomicUsize>);
+
+impl AsRef<[u8]> for Lent {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Drop for Lent {
+    fn drop(&mut self) {
+        self.1.fetch_sub(self.0.len(), Relaxed);
+    }
 }
 
 impl Reader {
     pub fn new(disk: Arc<dyn Disk>, layout: Layout) -> Self {
-        Self { disk, layout, mappings: BTreeMap::new() }
+        Self { disk, layout, mappings: BTreeMap::new(), lent_bytes: Arc::default() }
+    }
+
+    /// The memory of the records that it has read and that are still in use.
+    pub fn lent_bytes(&self) -> usize {
+        self.lent_bytes.load(Relaxed)
     }
 
     /// Drops every mapping; one of a deleted file would hold its disk space.
@@ -141,7 +163,8 @@ impl Reader {
             self.copy_entries(&segment, step, &mut copied)?;
             rest = later;
         }
-        let mut copied = Bytes::from(copied);
+        self.lent_bytes.fetch_add(copied.len(), Relaxed);
+        let mut copied = Bytes::from_owner(Lent(copied, self.lent_bytes.clone()));
         let next_record =
             |slot: &Slot| copied.split_to(slot.size as usize).split_off(ENVELOPE_BYTES);
         Ok(slots.iter().map(next_record).collect())

@@ -25,6 +25,15 @@ pub enum Split<'a> {
 
 /// Finds the first frame of `input`. Lengths are judged as soon as they arrive.
 pub fn split(input: &[u8]) -> Result<Split<'_>, WireError> {
+    split_at_end_of::<true>(input)
+}
+
+/// Like `split`, as if the frame ended with its header.
+pub fn split_header(input: &[u8]) -> Result<Split<'_>, WireError> {
+    split_at_end_of::<false>(input)
+}
+
+fn split_at_end_of<const BODY: bool>(input: &[u8]) -> Result<Split<'_>, WireError> {
     let Some(length) = input.first_chunk().copied().map(u32::from_be_bytes) else {
         return Ok(Split::Needs(PREFIX_BYTES));
     };
@@ -44,6 +53,7 @@ pub fn split(input: &[u8]) -> Result<Split<'_>, WireError> {
     if header_length > (total - PREFIX_BYTES).min(MAX_HEADER_BYTES) {
         return Err(WireError::HeaderLength(header_length));
     }
+    let total = if BODY { total } else { PREFIX_BYTES + header_length };
     let Some(content) = input.get(PREFIX_BYTES..total) else {
         return Ok(Split::Needs(total));
     };

@@ -5,8 +5,11 @@ use super::response::Response;
 use super::routing::{self, Wait};
 use super::send::{self, MissingTopic};
 use super::session::Session;
+use super::unserved::{Claim, Unserved};
 use super::{Remoting, replies};
-use crate::runtime;
+use crate::api::budget::{self, Lane};
+use crate::broker::BrokerError;
+use crate::runtime::{self, warn_rarely};
 use crate::wire::WireError;
 use crate::wire::codes::response as code;
 use crate::wire::frame::{self, Split};
@@ -14,37 +17,83 @@ use crate::wire::header::Header;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 /// A partial frame up to this size is copied in front of the next read, instead of the read
 /// being copied behind it.
 const CARRY_BYTES: usize = 128 << 10;
 const READ_BYTES: usize = 256 << 10;
+/// While memory is short: whatever is read may have to be kept.
+const SHORT_READ_BYTES: usize = 32 << 10;
 pub(super) const INPUT_BYTES: usize = CARRY_BYTES + READ_BYTES;
 /// The credit that a request takes besides its own bytes. It stands for the reply.
 const REQUEST_CREDIT: usize = 32 << 10;
 const POLL_OVERHEAD_BYTES: usize = 1024;
+const TOO_MANY_CONNECTIONS: &str = "too many connections are open";
 
 /// What a connection waits for before more of its frames can be served.
 enum Needs {
     Input,
-    Room,
+    /// Credit in this lane, or else for the client to read its replies.
+    Room(Option<Lane>),
     /// Later frames wait too, so that a connection's sends stay in order.
     Topic(MissingTopic),
 }
 
+/// `None` for a long poll, which is refused at once if there is no room for it.
+fn lane_of(request_code: i32) -> Option<Lane> {
+    if send::is_send(request_code) || replies::is_reply(request_code) {
+        return Some(Lane::Sends);
+    }
+    (!routing::is_long_poll(request_code)).then_some(Lane::Others)
+}
+
+fn refuse(session: &Session, header: &Header, cause: &'static str) {
+    Response::from(BrokerError::busy(cause)).send(session, Caller::of(header));
+}
+
+/// Answers a frame that there is no memory for as soon as its header is there, and skips the rest.
+fn refuse_partial(
+    session: &Session,
+    header: &mut Header,
+    claim: &mut Claim,
+    input: &mut &[u8],
+    length: usize,
+    now: Duration,
+) -> Result<Needs, WireError> {
+    match frame::split_header(input)? {
+        Split::Needs(header_end) if claim.hold_frame(header_end, now) => return Ok(Needs::Input),
+        Split::Needs(_) => {
+            warn_rarely!(peer = %session.peer, "closing a connection: {}", budget::TOO_MUCH_INPUT);
+            session.stop_reading();
+        }
+        Split::Whole(frame, _) => {
+            header.decode(frame.encoding, frame.header)?;
+            if !header.is_response() {
+                refuse(session, header, budget::TOO_MUCH_INPUT);
+            }
+        }
+    }
+    claim.end_frame(length, false);
+    claim.to_skip = length - std::mem::take(input).len();
+    Ok(Needs::Input)
+}
+
 impl Remoting {
     pub(super) async fn read_requests(self: &Rc<Self>, session: &Rc<Session>) {
-        let (mut unserved, mut needs) = (Vec::new(), Needs::Input);
+        let (mut unserved, mut needs) = (Unserved::new(&self.budget.memory.input), Needs::Input);
         while session.is_reading() {
-            let mut received = 0;
+            let (mut received, most) = (0, self.read_size(&unserved));
+            let is_waiting = !matches!(needs, Needs::Input) || session.is_turned_away;
+            self.watch(session, is_waiting || unserved.claim.is_receiving_much());
             match needs {
-                Needs::Input => match self.receive(session).await {
+                Needs::Input => match self.receive(session, most).await {
                     Some(bytes) => received = bytes,
                     None => break,
                 },
-                Needs::Room => session.wait_for_room().await,
+                Needs::Room(lane) => session.wait_for_room(lane).await,
                 Needs::Topic(missing) => {
-                    drop(unserved.drain(..missing.create(&self.broker, session).await))
+                    drop(unserved.bytes.drain(..missing.create(&self.broker, session).await))
                 }
             }
             match self.serve_input(session, &mut unserved, received) {
@@ -54,24 +103,40 @@ impl Remoting {
                     break;
                 }
             }
-            if received == READ_BYTES {
+            if received == most {
                 runtime::yield_now().await;
             }
         }
+        self.watch(session, false);
         session.stop_reading();
         self.disconnect(session);
     }
 
-    /// Reads into the shared buffer, which the caller must empty before it waits again.
-    async fn receive(&self, session: &Session) -> Option<usize> {
+    /// A large frame is read up to its end, so that its buffer never has to grow.
+    fn read_size(&self, unserved: &Unserved) -> usize {
+        match unserved.claim.needed.saturating_sub(unserved.bytes.len()) {
+            missing @ 1.. if unserved.claim.needed > CARRY_BYTES => missing.min(READ_BYTES),
+            _ if self.budget.memory.input.is_over_half() => SHORT_READ_BYTES,
+            _ => READ_BYTES,
+        }
+    }
+
+    /// Reads into the shared buffer, which the caller must empty before it waits again. Zero
+    /// bytes are no end: it is time to look at the clock.
+    async fn receive(&self, session: &Session, most: usize) -> Option<usize> {
         poll_fn(|context| {
-            while session.may_read.poll(context).is_ready() {}
+            let mut was_woken = false;
+            while session.may_read.poll(context).is_ready() {
+                was_woken = true;
+            }
             if !session.is_reading() {
                 return Poll::Ready(None);
             }
-            let read =
-                session.socket.poll_read(context, &mut self.input.borrow_mut()[CARRY_BYTES..]);
-            read.map(|read| read.ok().filter(|&bytes| bytes > 0))
+            let buffer = &mut self.input.borrow_mut()[CARRY_BYTES..][..most];
+            match session.socket.poll_read(context, buffer) {
+                Poll::Pending if was_woken && session.is_watched.get() => Poll::Ready(Some(0)),
+                read => read.map(|read| read.ok().filter(|&bytes| bytes > 0)),
+            }
         })
         .await
     }
@@ -79,56 +144,93 @@ impl Remoting {
     fn serve_input(
         self: &Rc<Self>,
         session: &Rc<Session>,
-        unserved: &mut Vec<u8>,
+        unserved: &mut Unserved,
         received: usize,
     ) -> Result<Needs, WireError> {
         self.broker.catch_up();
-        session.last_heard.set(self.broker.now().uptime);
-        let shared = &mut self.input.borrow_mut()[..CARRY_BYTES + received];
-        let needs;
-        if let Some(start) = CARRY_BYTES.checked_sub(unserved.len()) {
-            shared[start..CARRY_BYTES].copy_from_slice(unserved);
+        let Unserved { bytes, claim } = unserved;
+        let skipped = claim.to_skip.min(received);
+        claim.to_skip -= skipped;
+        let (shared, fresh) = (&mut self.input.borrow_mut(), CARRY_BYTES + skipped);
+        let shared = &mut shared[..CARRY_BYTES + received];
+        let before = bytes.len();
+        let needs = if bytes.len() <= CARRY_BYTES && claim.needed <= CARRY_BYTES {
+            let start = fresh - bytes.len();
+            shared[start..fresh].copy_from_slice(bytes);
             let mut input = &shared[start..];
-            needs = self.serve_frames(session, &mut input);
-            unserved.clear();
-            unserved.extend_from_slice(input);
+            let needs = self.serve_frames(session, claim, &mut input)?;
+            bytes.clear();
+            unserved.keep(input);
+            needs
         } else {
-            unserved.extend_from_slice(&shared[CARRY_BYTES..]);
-            let mut input = &unserved[..];
-            needs = self.serve_frames(session, &mut input);
-            unserved.drain(..unserved.len() - input.len());
+            bytes.extend_from_slice(&shared[fresh..]);
+            let mut input = &bytes[..];
+            let needs = self.serve_frames(session, claim, &mut input)?;
+            bytes.drain(..bytes.len() - input.len());
+            unserved.keep(&[]);
+            needs
+        };
+        if received > 0 || unserved.bytes.len() < before {
+            session.last_heard.set(self.broker.now().uptime);
         }
-        if unserved.is_empty() {
-            *unserved = Vec::new();
-        }
-        needs
+        Ok(needs)
     }
 
+    /// What it leaves in `input` has been claimed.
     fn serve_frames(
         self: &Rc<Self>,
         session: &Rc<Session>,
+        claim: &mut Claim,
         input: &mut &[u8],
     ) -> Result<Needs, WireError> {
-        let mut header = self.header.borrow_mut();
-        while session.is_reading()
-            && let Split::Whole(frame, length) = frame::split(input)?
-        {
-            if !session.has_room() {
-                return Ok(Needs::Room);
-            }
+        let (mut header, now) = (self.header.borrow_mut(), self.broker.now().uptime);
+        while session.is_reading() && !input.is_empty() {
+            let (frame, length) = match frame::split(input)? {
+                Split::Whole(frame, length) => (frame, length),
+                Split::Needs(length) if claim.hold_frame(length, now) => return Ok(Needs::Input),
+                Split::Needs(length) => {
+                    return refuse_partial(session, &mut header, claim, input, length, now);
+                }
+            };
             header.decode(frame.encoding, frame.header)?;
-            if !header.is_response() {
+            let (is_backlogged, lane) = (session.is_backlogged(), lane_of(header.code));
+            let has_room =
+                !is_backlogged && lane.is_none_or(|lane| session.has_credit(lane, length));
+            if header.is_response() {
+                // We ask nothing that needs an answer.
+            } else if session.is_turned_away {
+                refuse(session, &header, TOO_MANY_CONNECTIONS);
+                session.stop_reading();
+            } else if !has_room {
+                // A refusal would only add to the replies that a client does not read.
+                let arrived = || input.len() + session.socket.unread_bytes();
+                if (is_backlogged || claim.may_wait(now, arrived)) && claim.hold(input.len()) {
+                    return Ok(Needs::Room(lane.filter(|_| !is_backlogged)));
+                }
+                let cause = if is_backlogged {
+                    budget::TOO_MANY_REPLIES
+                } else {
+                    budget::TOO_MANY_REQUESTS
+                };
+                refuse(session, &header, cause);
+            } else {
                 session.encoding.set(frame.encoding);
                 if !send::is_send(header.code) {
                     self.start_request(session, &header, frame.body, length);
                 } else if let Some(missing) =
                     send::start(&self.broker, session, &header, frame.body, length)
                 {
-                    return Ok(Needs::Topic(missing));
+                    if claim.hold(input.len()) {
+                        claim.needed = 0;
+                        return Ok(Needs::Topic(missing));
+                    }
+                    refuse(session, &header, budget::TOO_MUCH_INPUT);
                 }
             }
+            claim.end_frame(length, has_room);
             *input = &input[length..];
         }
+        *input = &[];
         Ok(Needs::Input)
     }
 
@@ -149,7 +251,7 @@ impl Remoting {
         };
         let bytes = length + if wait == Wait::Long { POLL_OVERHEAD_BYTES } else { REQUEST_CREDIT };
         match wait {
-            Wait::Short => session.take_credit(bytes),
+            Wait::Short => session.take_credit(Lane::Others, bytes),
             Wait::Long if session.start_poll(bytes) => {}
             Wait::Long => {
                 return Response::new(code::BUSY, "too many polls are waiting on this core")
@@ -160,7 +262,7 @@ impl Remoting {
         runtime::spawn(async move {
             answer.await.unwrap_or_else(|failure| failure).send(&session, caller);
             match wait {
-                Wait::Short => session.return_credit(bytes),
+                Wait::Short => session.return_credit(Lane::Others, bytes),
                 Wait::Long => session.end_poll(bytes),
             }
         });

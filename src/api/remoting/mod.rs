@@ -10,6 +10,7 @@ mod guard;
 mod locks;
 mod lookups;
 mod notices;
+mod outbox;
 mod pop;
 mod pull;
 mod replies;
@@ -23,22 +24,25 @@ mod status;
 mod timers;
 mod topics;
 mod transactions;
+mod unserved;
 mod users;
 
 pub use routing::serves;
 
+use super::budget::{Budget, Place, Pressure};
 use crate::broker::{Broker, ConnectionId};
 use crate::runtime::{self, Signal};
 use crate::wire::header::Header;
 use rustc_hash::FxHashMap;
-use session::{Budget, Session};
+use session::Session;
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, TcpStream};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+/// How long a connection past the limit may take to ask something and be told so.
+const TURNED_AWAY_TIME: Duration = Duration::from_millis(800);
 
 /// How clients are told to reach the broker. What is not set is taken from the connection.
 #[derive(Clone, Debug)]
@@ -55,6 +59,7 @@ pub struct Remoting {
     sessions: RefCell<FxHashMap<u64, Rc<Session>>>,
     sessions_made: Cell<u64>,
     budget: Rc<Budget>,
+    watched: Cell<usize>,
     /// Shared by all connections, so that an idle one holds no buffer.
     input: RefCell<Vec<u8>>,
     header: RefCell<Header>,
@@ -63,13 +68,14 @@ pub struct Remoting {
 }
 
 impl Remoting {
-    pub fn new(broker: Broker, addresses: Addresses) -> Rc<Self> {
+    pub fn new(broker: Broker, addresses: Addresses, budget: Rc<Budget>) -> Rc<Self> {
         Rc::new(Self {
             broker,
             addresses,
             sessions: RefCell::default(),
             sessions_made: Cell::new(0),
-            budget: Rc::default(),
+            budget,
+            watched: Cell::new(0),
             input: RefCell::new(vec![0; connection::INPUT_BYTES]),
             header: RefCell::default(),
             is_stopping: Cell::new(false),
@@ -77,8 +83,7 @@ impl Remoting {
         })
     }
 
-    /// `place` is held until the connection has closed.
-    pub fn serve(self: &Rc<Self>, stream: TcpStream, place: Arc<()>) {
+    pub fn serve(self: &Rc<Self>, stream: TcpStream, place: Place) {
         self.broker.catch_up();
         let number = self.sessions_made.replace(self.sessions_made.get() + 1);
         let id = ConnectionId { shard: self.broker.home(), number };
@@ -87,6 +92,7 @@ impl Remoting {
             stream,
             &self.addresses,
             self.budget.clone(),
+            place.memory.is_none(),
             self.broker.now().uptime,
         );
         // It fails only if the client has gone already.
@@ -115,6 +121,28 @@ impl Remoting {
 
     fn session(&self, connection: ConnectionId) -> Option<Rc<Session>> {
         self.sessions.borrow().get(&connection.number).cloned()
+    }
+
+    fn watch(&self, session: &Session, is_watched: bool) {
+        let was_watched = session.is_watched.replace(is_watched);
+        self.watched.update(|count| count + usize::from(is_watched) - usize::from(was_watched));
+    }
+
+    /// To be called every 100 ms. It ends the waits that have lasted too long, so that no
+    /// connection needs a timer.
+    pub fn look_at_clock(&self) {
+        self.budget.wake_waiting();
+        if self.watched.get() == 0 && self.budget.reply_pressure() == Pressure::Low {
+            return;
+        }
+        self.broker.catch_up();
+        let now = self.broker.now().uptime;
+        for session in self.sessions.borrow().values() {
+            if session.is_turned_away && session.opened + TURNED_AWAY_TIME <= now {
+                session.abort();
+            }
+            session.look_at_clock();
+        }
     }
 
     pub fn close_silent_connections(&self) {

@@ -49,7 +49,7 @@ pub(super) async fn pull(request: Request) -> Answer {
     };
     let from = pull.from;
     let mut pulled = request.broker.pull(pull).await?;
-    if request.session.is_backlogged() && pulled.status == PullStatus::Found {
+    if !request.session.has_room_for_messages() && pulled.status == PullStatus::Found {
         // The client asks again once it has read what waits for it.
         pulled = Pulled { status: PullStatus::NoMatch, records: Vec::new(), next: from, ..pulled };
     }

@@ -2,6 +2,7 @@
 
 use super::request::Caller;
 use super::session::Session;
+use crate::api::budget::TOO_MANY_REPLIES;
 use crate::broker::BrokerError;
 use crate::store::Refusal;
 use crate::wire::bodies::MessageQueue;
@@ -11,6 +12,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+const LARGE_BODY_BYTES: usize = 16 << 10;
 const REMARK_CHARS: usize = 1024;
 /// Leaves room for the header in the largest frame that a client takes.
 const BODY_BYTES: usize = frame::MAX_BYTES - (1 << 20);
@@ -82,6 +84,9 @@ impl Response {
         if body_bytes > BODY_BYTES {
             let remark = format!("the answer takes {body_bytes} bytes, more than a frame holds");
             return Self::new(code::ERROR, remark).send(session, caller);
+        }
+        if body_bytes > LARGE_BODY_BYTES && !session.has_room_for_large_reply() {
+            return Self::from(BrokerError::busy(TOO_MANY_REPLIES)).send(session, caller);
         }
         if caller.wants_reply {
             session.queue(|out| {

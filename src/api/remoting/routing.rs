@@ -116,3 +116,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
     };
     Some(found)
 }
+
+pub(super) fn is_long_poll(request_code: i32) -> bool {
+    handler(request_code).is_some_and(|found| found.1 == Wait::Long)
+}

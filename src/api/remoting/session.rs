@@ -1,34 +1,26 @@
 //! One connection's state: what it has in flight, and the replies that wait for its socket.
 //!
 //! A request holds credit until it is answered. A connection without room is not read, so TCP
-//! slows the client and nothing is refused or lost.
+//! slows the client; only a request that has waited too long is refused.
 
 use super::Addresses;
+use super::outbox::Outbox;
+use crate::api::budget::{Budget, Lane, Pressure};
 use crate::broker::ConnectionId;
-use crate::runtime::{Signal, Socket};
+use crate::metrics::counters;
+use crate::runtime::{Signal, Socket, warn_rarely};
 use crate::wire::header::Encoding;
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
+use std::future::poll_fn;
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
+use std::task::Poll;
 use std::time::Duration;
 
 const CREDIT_PER_CONNECTION: usize = 4 << 20;
-const CREDIT_PER_CORE: usize = 16 << 20;
-/// Long polls have a budget of their own: a connection full of them must still be read.
-const POLL_BYTES_PER_CORE: usize = 256 << 20;
-/// Above this many unsent bytes a connection is not read, and its pulls return no messages.
-const BACKLOG_BYTES: usize = 4 << 20;
-const BACKLOG_BYTES_TO_CLOSE: usize = 64 << 20;
-const SPARE_BUFFERS: usize = 8;
-
-/// What one core's connections share.
-#[derive(Default)]
-pub(super) struct Budget {
-    credit: Cell<usize>,
-    poll_bytes: Cell<usize>,
-    spare_buffers: RefCell<Vec<Vec<u8>>>,
-}
+/// While memory for replies is short, a connection may be stuck for this many looks at the clock.
+const STUCK_LOOKS: u32 = 8;
 
 pub(super) struct Session {
     pub id: ConnectionId,
@@ -39,19 +31,23 @@ pub(super) struct Session {
     pub socket: Socket,
     /// Of the client's latest request; what we ask of it is sent the same way.
     pub encoding: Cell<Encoding>,
+    pub opened: Duration,
     pub last_heard: Cell<Duration>,
     /// It has joined a group or polled, so the shards must hear of its end.
     pub is_known_to_shards: Cell<bool>,
     /// Raised when there may be room again, or reading is to stop.
     pub may_read: Signal,
+    /// It came past the limit on connections, and its first request is told so.
+    pub is_turned_away: bool,
+    /// Its reader has bytes in hand that may have to be given up.
+    pub is_watched: Cell<bool>,
     budget: Rc<Budget>,
-    credit: Cell<usize>,
+    credit: [Cell<usize>; 2],
     in_flight: Cell<usize>,
     is_reading: Cell<bool>,
     is_waiting_for_room: Cell<bool>,
     is_broken: Cell<bool>,
-    unsent: RefCell<Vec<u8>>,
-    being_sent: Cell<usize>,
+    outbox: Outbox,
     may_write: Signal,
 }
 
@@ -66,6 +62,7 @@ impl Session {
         stream: TcpStream,
         addresses: &Addresses,
         budget: Rc<Budget>,
+        is_turned_away: bool,
         now: Duration,
     ) -> io::Result<Self> {
         let ip = addresses.ip.unwrap_or(canonical(stream.local_addr()?).ip());
@@ -78,17 +75,19 @@ impl Session {
             broker_address: format!("{host}:{}", addresses.port),
             socket: Socket::adopt(stream),
             encoding: Cell::default(),
+            opened: now,
             last_heard: Cell::new(now),
             is_known_to_shards: Cell::new(false),
             may_read: Signal::default(),
+            is_turned_away,
+            is_watched: Cell::new(false),
+            outbox: Outbox::new(budget.clone()),
             budget,
-            credit: Cell::new(0),
+            credit: Default::default(),
             in_flight: Cell::new(0),
             is_reading: Cell::new(true),
             is_waiting_for_room: Cell::new(false),
             is_broken: Cell::new(false),
-            unsent: RefCell::default(),
-            being_sent: Cell::new(0),
             may_write: Signal::default(),
         })
     }
@@ -107,51 +106,59 @@ impl Session {
     /// Closes now; replies are dropped.
     pub fn abort(&self) {
         self.is_broken.set(true);
-        self.unsent.take();
-        self.socket.shut_down();
+        self.outbox.discard();
+        self.socket.reset();
         self.stop_reading();
     }
 
-    fn backlog(&self) -> usize {
-        self.unsent.borrow().len() + self.being_sent.get()
-    }
-
+    /// Whether it is too far behind with its replies to be read.
     pub fn is_backlogged(&self) -> bool {
-        self.backlog() > BACKLOG_BYTES
+        self.outbox.is_backlogged()
     }
 
-    /// A connection with nothing in flight may always take one request, so that a few busy ones
-    /// cannot shut out the rest.
-    fn is_short_of_core_credit(&self) -> bool {
-        self.credit.get() > 0 && self.budget.credit.get() >= CREDIT_PER_CORE
+    pub fn has_room_for_messages(&self) -> bool {
+        !self.is_backlogged() && self.budget.reply_pressure() < Pressure::OverHalf
     }
 
-    pub fn has_room(&self) -> bool {
-        self.credit.get() < CREDIT_PER_CONNECTION
-            && !self.is_short_of_core_credit()
-            && !self.is_backlogged()
+    pub fn has_room_for_large_reply(&self) -> bool {
+        self.budget.reply_pressure() < Pressure::Full
     }
 
-    pub async fn wait_for_room(&self) {
-        while self.is_reading() && !self.has_room() {
-            self.is_waiting_for_room.set(true);
-            self.may_read.wait().await;
-        }
+    pub fn has_credit(&self, lane: Lane, bytes: usize) -> bool {
+        let credit = self.credit[lane as usize].get();
+        credit < CREDIT_PER_CONNECTION && self.budget.has_credit(lane, bytes, credit == 0)
+    }
+
+    /// Returns when it is worth looking again.
+    pub async fn wait_for_room(&self, lane: Option<Lane>) {
+        let mut is_first_poll = true;
+        self.is_waiting_for_room.set(true);
+        poll_fn(|context| {
+            if !std::mem::take(&mut is_first_poll) {
+                let _ = self.may_read.poll(context);
+                return Poll::Ready(());
+            }
+            if lane.is_some_and(|lane| self.credit[lane as usize].get() == 0) {
+                self.budget.wake_on_credit(context.waker());
+            }
+            self.may_read.poll(context)
+        })
+        .await;
         self.is_waiting_for_room.set(false);
     }
 
-    pub fn take_credit(&self, bytes: usize) {
+    pub fn take_credit(&self, lane: Lane, bytes: usize) {
         self.in_flight.update(|count| count + 1);
-        self.credit.update(|credit| credit + bytes);
-        self.budget.credit.update(|credit| credit + bytes);
+        self.credit[lane as usize].update(|credit| credit + bytes);
+        self.budget.take_credit(lane, bytes);
     }
 
-    pub fn return_credit(&self, bytes: usize) {
+    pub fn return_credit(&self, lane: Lane, bytes: usize) {
         if self.is_waiting_for_room.get() {
             self.may_read.raise();
         }
-        self.credit.update(|credit| credit - bytes);
-        self.budget.credit.update(|credit| credit - bytes);
+        self.credit[lane as usize].update(|credit| credit - bytes);
+        self.budget.return_credit(lane, bytes);
         self.in_flight.update(|count| count - 1);
         if !self.is_reading() {
             self.may_write.raise();
@@ -160,44 +167,54 @@ impl Session {
 
     /// Returns whether there was room.
     pub fn start_poll(&self, bytes: usize) -> bool {
-        let has_room = self.budget.poll_bytes.get() + bytes <= POLL_BYTES_PER_CORE;
+        let has_room = self.budget.start_poll(bytes);
         if has_room {
-            self.budget.poll_bytes.update(|held| held + bytes);
             self.is_known_to_shards.set(true);
-            self.take_credit(0);
+            self.take_credit(Lane::Others, 0);
         }
         has_room
     }
 
     pub fn end_poll(&self, bytes: usize) {
-        self.budget.poll_bytes.update(|held| held - bytes);
-        self.return_credit(0);
+        self.budget.end_poll(bytes);
+        self.return_credit(Lane::Others, 0);
+    }
+
+    fn abort_for_not_reading(&self) {
+        counters::RESET_CONNECTIONS.add(1);
+        warn_rarely!(peer = %self.peer, "resetting a connection that does not read its replies");
+        self.abort();
+    }
+
+    /// Called at a steady pace while anything on the core is short.
+    pub fn look_at_clock(&self) {
+        let is_stuck = self.budget.reply_pressure() > Pressure::Low
+            && (self.outbox.look() > STUCK_LOOKS || self.outbox.is_hopeless());
+        if is_stuck && !self.is_broken.get() {
+            self.abort_for_not_reading();
+        } else if self.is_watched.get() {
+            self.may_read.raise();
+        }
     }
 
     /// Queues the frames that `write` appends. All that is queued in one turn leaves in one write.
     pub fn queue(&self, write: impl FnOnce(&mut Vec<u8>)) {
-        if self.backlog() > BACKLOG_BYTES_TO_CLOSE {
-            tracing::warn!(peer = %self.peer, "closing a connection that does not read its replies");
-            self.abort();
+        if self.outbox.is_hopeless() {
+            self.abort_for_not_reading();
         }
         if !self.is_broken.get() {
-            let mut unsent = self.unsent.borrow_mut();
-            if unsent.capacity() == 0 {
-                *unsent = self.budget.spare_buffers.borrow_mut().pop().unwrap_or_default();
-            }
-            write(&mut unsent);
+            self.outbox.push(write);
             self.may_write.raise();
         }
     }
 
     /// Returns when the connection is finished with.
     pub async fn write_replies(&self) {
-        while self.is_reading() || self.in_flight.get() > 0 || self.backlog() > 0 {
+        while self.is_reading() || self.in_flight.get() > 0 || self.outbox.backlog() > 0 {
             self.may_write.wait().await;
-            let mut buffer = self.unsent.take();
+            let buffer = self.outbox.take();
             let mut rest = &buffer[..];
             while !rest.is_empty() {
-                self.being_sent.set(rest.len());
                 match self.socket.write(rest).await {
                     Ok(written) if written > 0 => rest = &rest[written..],
                     _ => {
@@ -206,14 +223,9 @@ impl Session {
                     }
                 }
             }
-            self.being_sent.set(0);
+            self.outbox.finish(buffer);
             if self.is_waiting_for_room.get() {
                 self.may_read.raise();
-            }
-            buffer.clear();
-            let mut spares = self.budget.spare_buffers.borrow_mut();
-            if spares.len() < SPARE_BUFFERS && (1..=BACKLOG_BYTES).contains(&buffer.capacity()) {
-                spares.push(buffer);
             }
         }
         self.socket.shut_down();

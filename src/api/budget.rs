@@ -1,0 +1,116 @@
+//! What the connections of one core share, whatever their protocol.
+
+use crate::runtime::{Lease, Memory};
+use std::cell::{Cell, RefCell};
+use std::task::Waker;
+
+pub const TOO_MANY_REQUESTS: &str = "too many requests are waiting for their answers";
+pub const TOO_MUCH_INPUT: &str = "too many large or slow requests are arriving at once";
+pub const TOO_MANY_REPLIES: &str = "too many replies are waiting for clients to read them";
+
+const SMALL_REQUEST_BYTES: usize = 64 << 10;
+
+/// A connection's place among those allowed. It is held until the connection has closed.
+#[derive(Debug)]
+pub struct Place {
+    pub descriptor: Lease,
+    /// `None` past the limit: the connection stays only long enough to be told so.
+    pub memory: Option<Lease>,
+}
+
+/// Sends have credit of their own, so that other requests go on while sends wait for the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lane {
+    Sends,
+    Others,
+}
+
+/// How much of the core's share the unread replies take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pressure {
+    Low,
+    /// A connection that is behind gets no more.
+    OverQuarter,
+    /// No pull returns messages.
+    OverHalf,
+    /// Large replies are refused, and connections that are behind are reset.
+    Full,
+}
+
+pub struct Budget {
+    pub memory: &'static Memory,
+    credit: [Cell<usize>; 2],
+    poll_bytes: Cell<usize>,
+    reply_bytes: Cell<usize>,
+    /// Connections with nothing in flight, which no answer of their own will wake.
+    waiting: RefCell<Vec<Waker>>,
+}
+
+impl Budget {
+    pub fn new(memory: &'static Memory) -> Self {
+        Self {
+            memory,
+            credit: Default::default(),
+            poll_bytes: Cell::new(0),
+            reply_bytes: Cell::new(0),
+            waiting: RefCell::default(),
+        }
+    }
+
+    /// A connection with nothing in flight may overdraw, and by more for a small request, so that
+    /// a few busy ones cannot shut out the rest.
+    pub fn has_credit(&self, lane: Lane, bytes: usize, is_idle: bool) -> bool {
+        let share = self.memory.request_bytes_per_core;
+        let most = match is_idle {
+            false => share,
+            true if bytes > SMALL_REQUEST_BYTES => share + share / 2,
+            true => 2 * share,
+        };
+        self.credit[lane as usize].get() < most
+    }
+
+    pub fn take_credit(&self, lane: Lane, bytes: usize) {
+        self.credit[lane as usize].update(|credit| credit + bytes);
+    }
+
+    pub fn return_credit(&self, lane: Lane, bytes: usize) {
+        self.credit[lane as usize].update(|credit| credit - bytes);
+        if !self.waiting.borrow().is_empty() {
+            self.wake_waiting();
+        }
+    }
+
+    pub fn wake_on_credit(&self, waker: &Waker) {
+        self.waiting.borrow_mut().push(waker.clone());
+    }
+
+    pub fn wake_waiting(&self) {
+        self.waiting.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// Long polls have a share of their own: a connection full of them must still be read.
+    /// Returns whether there was room.
+    pub fn start_poll(&self, bytes: usize) -> bool {
+        let has_room = self.poll_bytes.get() + bytes <= self.memory.poll_bytes_per_core;
+        self.poll_bytes.update(|held| if has_room { held + bytes } else { held });
+        has_room
+    }
+
+    pub fn end_poll(&self, bytes: usize) {
+        self.poll_bytes.update(|held| held - bytes);
+    }
+
+    /// A connection's unread replies took `old` bytes, and now take `new`.
+    pub fn note_replies(&self, old: usize, new: usize) {
+        self.reply_bytes.update(|bytes| bytes - old + new);
+    }
+
+    pub fn reply_pressure(&self) -> Pressure {
+        match (self.reply_bytes.get(), self.memory.reply_bytes_per_core) {
+            (bytes, share) if bytes <= share / 4 => Pressure::Low,
+            (bytes, share) if bytes <= share / 2 => Pressure::OverQuarter,
+            (bytes, share) if bytes <= share => Pressure::OverHalf,
+            _ => Pressure::Full,
+        }
+    }
+}

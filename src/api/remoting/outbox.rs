@@ -1,0 +1,109 @@
+//! The replies that wait for a connection's socket.
+
+use crate::api::budget::{Budget, Pressure};
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+
+/// Above this many unsent bytes a connection is not read, and its pulls return no messages.
+const BACKLOG_BYTES: usize = 4 << 20;
+const BACKLOG_BYTES_UNDER_PRESSURE: usize = 16 << 10;
+const BACKLOG_BYTES_TO_CLOSE: usize = 64 << 20;
+const SPARE_BUFFERS: usize = 8;
+
+thread_local! {
+    /// Shared by a core's connections, so that an idle one holds no buffer.
+    static SPARES: RefCell<Vec<Vec<u8>>> = RefCell::default();
+}
+
+pub(super) struct Outbox {
+    budget: Rc<Budget>,
+    unsent: RefCell<Vec<u8>>,
+    /// The length and the capacity of the buffer that the writer has taken.
+    being_sent: Cell<(usize, usize)>,
+    /// How many looks at the clock that buffer has sat through.
+    looks: Cell<u32>,
+    charged: Cell<usize>,
+}
+
+impl Outbox {
+    pub fn new(budget: Rc<Budget>) -> Self {
+        let (unsent, being_sent, looks, charged) = Default::default();
+        Self { budget, unsent, being_sent, looks, charged }
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.unsent.borrow().len() + self.being_sent.get().0
+    }
+
+    /// The writer holds a buffer between turns only when the socket is full.
+    fn is_blocked(&self) -> bool {
+        self.being_sent.get().0 > 0
+    }
+
+    pub fn is_backlogged(&self) -> bool {
+        match self.budget.reply_pressure() {
+            Pressure::Low => self.backlog() > BACKLOG_BYTES,
+            _ => self.is_blocked() || self.backlog() > BACKLOG_BYTES_UNDER_PRESSURE,
+        }
+    }
+
+    pub fn is_hopeless(&self) -> bool {
+        self.is_blocked()
+            && (self.backlog() > BACKLOG_BYTES_TO_CLOSE
+                || self.budget.reply_pressure() == Pressure::Full)
+    }
+
+    /// Returns how many looks in a row have found it stuck on one buffer.
+    pub fn look(&self) -> u32 {
+        self.looks.update(|looks| looks.saturating_add(self.is_blocked().into()));
+        self.looks.get()
+    }
+
+    fn charge(&self) {
+        let held = self.unsent.borrow().capacity() + self.being_sent.get().1;
+        self.budget.note_replies(self.charged.replace(held), held);
+    }
+
+    pub fn push(&self, write: impl FnOnce(&mut Vec<u8>)) {
+        let mut unsent = self.unsent.borrow_mut();
+        if unsent.capacity() == 0 {
+            *unsent = SPARES.with_borrow_mut(Vec::pop).unwrap_or_default();
+        }
+        write(&mut unsent);
+        drop(unsent);
+        self.charge();
+    }
+
+    /// The buffer counts as unsent until it is given to `finish`.
+    pub fn take(&self) -> Vec<u8> {
+        let buffer = self.unsent.take();
+        self.being_sent.set((buffer.len(), buffer.capacity()));
+        buffer
+    }
+
+    pub fn finish(&self, mut buffer: Vec<u8>) {
+        self.being_sent.take();
+        self.looks.take();
+        self.charge();
+        buffer.clear();
+        let largest = BACKLOG_BYTES.min(self.budget.memory.reply_bytes_per_core / 64);
+        SPARES.with_borrow_mut(|spares| {
+            if spares.len() < SPARE_BUFFERS && (1..=largest).contains(&buffer.capacity()) {
+                spares.push(buffer);
+            }
+        });
+    }
+
+    /// Its share is free at once: the writer drops its own buffer in its next turn.
+    pub fn discard(&self) {
+        self.unsent.take();
+        self.being_sent.take();
+        self.charge();
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        self.discard();
+    }
+}

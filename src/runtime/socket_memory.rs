@@ -1,0 +1,101 @@
+//! Bounds what the kernel holds for our sockets, which counts against a cgroup's limit.
+//!
+//! Buffers small enough that all could be full at once would make every connection slow. So they
+//! only get smaller as connections get more, and if too many do fill, the fullest are reset.
+
+use rustix::net::sockopt;
+use std::collections::BTreeSet;
+use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// What Linux starts a connection with. Less would take back a window that is already offered.
+const SMALLEST_BUFFER: usize = 128 << 10;
+const ENOUGH_FOR_ANY_BUFFER: usize = 4 << 20;
+
+/// Locked when a connection opens or closes, and never for long.
+static OPEN: Mutex<BTreeSet<RawFd>> = Mutex::new(BTreeSet::new());
+
+fn open_sockets() -> MutexGuard<'static, BTreeSet<RawFd>> {
+    OPEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps a socket in the census. It must be dropped before the socket is closed.
+pub(super) struct Counted(RawFd);
+
+impl Counted {
+    pub fn new(socket: RawFd) -> Self {
+        open_sockets().insert(socket);
+        Self(socket)
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        open_sockets().remove(&self.0);
+    }
+}
+
+/// For a new socket, one of `open` that have `share` bytes between them.
+pub fn size_socket_buffers(socket: BorrowedFd<'_>, open: usize, share: usize) {
+    let bytes = (share / 4 / open.max(16)).max(SMALLEST_BUFFER);
+    if bytes < ENOUGH_FOR_ANY_BUFFER {
+        // The kernel doubles what it is given. If it refuses, the census still holds.
+        let _ = sockopt::set_socket_recv_buffer_size(socket, bytes / 2);
+        let _ = sockopt::set_socket_send_buffer_size(socket, bytes / 2);
+    }
+}
+
+/// Ends a connection and frees its buffers now. A close would keep what the peer has not read.
+pub(super) fn reset(socket: BorrowedFd<'_>) {
+    // These fail only if the connection is gone already.
+    let _ = rustix::net::connect_unspec(socket);
+    let _ = rustix::net::shutdown(socket, rustix::net::Shutdown::Both);
+}
+
+/// Zero if the descriptor is no longer a socket.
+fn held_bytes(socket: RawFd) -> usize {
+    let mut counts = [0u32; 9];
+    let mut length = size_of_val(&counts) as libc::socklen_t;
+    let (level, name) = (libc::SOL_SOCKET, libc::SO_MEMINFO);
+    // SAFETY: the kernel writes at most `length` bytes, and the call changes nothing, whatever
+    // the descriptor has come to mean.
+    unsafe { libc::getsockopt(socket, level, name, counts.as_mut_ptr().cast(), &mut length) };
+    let queues = [libc::SK_MEMINFO_RMEM_ALLOC, libc::SK_MEMINFO_WMEM_QUEUED];
+    queues.iter().map(|&queue| counts[queue as usize] as usize).sum()
+}
+
+/// For all of the machine's TCP sockets: a cheap upper bound.
+fn machine_held_bytes() -> Option<usize> {
+    let table = std::fs::read_to_string("/proc/net/sockstat").ok()?;
+    let (_, pages) = table.lines().find(|line| line.starts_with("TCP:"))?.rsplit_once(" mem ")?;
+    Some(pages.trim().parse::<usize>().ok()? * rustix::param::page_size())
+}
+
+/// If the sockets hold more than `share`, resets the fullest until a quarter of it is free, and
+/// returns how many. It may take milliseconds, so it is not for an executor.
+pub fn trim_socket_memory(share: usize) -> usize {
+    if open_sockets().is_empty() || machine_held_bytes().is_some_and(|bytes| bytes <= share) {
+        return 0;
+    }
+    let sockets: Vec<_> = open_sockets().iter().copied().collect();
+    let mut sockets: Vec<_> = sockets.into_iter().map(|one| (held_bytes(one), one)).collect();
+    let mut total: usize = sockets.iter().map(|socket| socket.0).sum();
+    if total <= share {
+        return 0;
+    }
+    sockets.sort_unstable();
+    let mut count = 0;
+    while total > share / 4 * 3
+        && let Some((bytes, socket)) = sockets.pop()
+    {
+        total -= bytes;
+        let open = open_sockets();
+        // It may have drained since, or its number may have gone to a new connection.
+        if open.contains(&socket) && held_bytes(socket) > bytes / 2 {
+            // SAFETY: a socket leaves `OPEN` before it is closed, and the lock is held.
+            reset(unsafe { BorrowedFd::borrow_raw(socket) });
+            count += 1;
+        }
+    }
+    count
+}

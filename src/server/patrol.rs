@@ -1,0 +1,37 @@
+//! The main thread's rounds, between the start and the signal to stop.
+
+use super::post::Event;
+use super::shard_driver::Control;
+use crate::metrics::counters;
+use crate::runtime::{self, Memory, warn_rarely};
+use flume::{Receiver, Sender};
+use std::time::{Duration, Instant};
+
+/// Short, since sockets can fill at gigabytes a second.
+const ROUND: Duration = Duration::from_millis(25);
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) fn until_signal(events: &Receiver<Event>, cores: &[Sender<Control>], memory: &Memory) {
+    let tell = |order: fn() -> Control| cores.iter().for_each(|core| drop(core.send(order())));
+    let (mut last_look, mut last_sweep, mut pause) = (Instant::now(), Instant::now(), ROUND);
+    while events.recv_timeout(pause).is_err() {
+        let now = Instant::now();
+        // Early rather than late: a refusal is promised within a second.
+        if now + ROUND / 2 >= last_look + LOOK_INTERVAL {
+            last_look = now;
+            tell(|| Control::LookAtClock);
+        }
+        if now >= last_sweep + SWEEP_INTERVAL {
+            last_sweep = now;
+            tell(|| Control::CloseSilentConnections);
+        }
+        let count = runtime::trim_socket_memory(memory.socket_bytes);
+        if count > 0 {
+            counters::RESET_CONNECTIONS.add(count as u64);
+            warn_rarely!(count, "resetting the fullest connections: sockets hold too much memory");
+        }
+        // A long census that found nothing is not worth a large part of a CPU.
+        pause = if count > 0 { ROUND } else { (now.elapsed() * 20).clamp(ROUND, LOOK_INTERVAL) };
+    }
+}
