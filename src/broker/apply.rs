@@ -75,14 +75,15 @@ impl Shard {
             self.grown.push(queue);
             self.traffic.count_incoming(topic, entry.payload().len(), self.now.uptime);
         }
+        let live = (!self.is_replaying).then_some(self.now.uptime);
         // `None` is a payload that does not decode.
         let applied = match entry.kind() {
             kinds::HALF => self.apply_half(position, entry),
             kinds::ROLLBACK => Some(()),
             kinds::OPEN_TRANSACTION => self.restore_transaction(entry.payload()),
             kinds::SEEN_KEYS => self.restore_seen_keys(topic, entry.payload()),
-            EntryKind::MESSAGE => self.timers.apply_message(entry),
-            kinds::TIMER => self.timers.apply_timer(position, entry),
+            EntryKind::MESSAGE => self.timers.apply_message(entry, live),
+            kinds::TIMER => self.timers.apply_timer(position, entry, live),
             kinds::RECALL => self.timers.apply_recall(entry),
             kinds::TIMER_BLOCK => self.timers.apply_block(entry),
             kinds::CATALOG | kinds::USER => self.apply_catalog(entry.payload()),

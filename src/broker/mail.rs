@@ -1,5 +1,6 @@
 //! What goes in and out of a shard.
 
+use super::question::{ClientAnswer, Question};
 use super::send::{Sent, Ticket};
 use super::{BrokerResult, Shard};
 use crate::model::ShardId;
@@ -49,6 +50,11 @@ pub enum Notice {
     /// The reply to one of the client's requests.
     Reply {
         record: Vec<u8>,
+    },
+    /// Dropping it tells the asker that no answer will come.
+    Question {
+        question: Question,
+        answer_to: oneshot::Sender<ClientAnswer>,
     },
 }
 

@@ -24,10 +24,12 @@ mod open;
 mod parking;
 pub mod pop;
 pub mod pull;
+pub mod question;
 mod reply;
 pub mod retry;
 pub mod send;
 mod shard;
+pub mod status;
 pub mod timers;
 pub mod traffic;
 pub mod transactions;
@@ -48,6 +50,8 @@ pub struct BrokerSettings {
     pub checks_types: bool,
     pub timers: timers::TimerSettings,
     pub access: access::AccessSettings,
+    /// Only for tools to show: the configuration in RocketMQ's words.
+    pub properties: Vec<(&'static str, String)>,
 }
 
 impl BrokerSettings {

@@ -10,6 +10,7 @@ use super::offsets::Offsets;
 use super::pop::Pops;
 use super::pull::HeldPulls;
 use super::send::{Intake, Sent, Ticket};
+use super::status::Mornings;
 use super::timers::Timers;
 use super::traffic::Traffic;
 use super::transactions::Transactions;
@@ -65,6 +66,7 @@ pub struct Shard {
     pub(super) pops: Pops,
     pub(super) modes: Modes,
     pub(super) membership: Membership,
+    pub(super) mornings: Mornings,
     pub(super) traffic: Traffic,
 }
 
@@ -98,6 +100,7 @@ impl Shard {
             pops: Pops::default(),
             modes: Modes::default(),
             membership: Membership::default(),
+            mornings: Mornings::default(),
             traffic: Traffic::default(),
             settings,
         }
@@ -113,6 +116,7 @@ impl Shard {
 
     pub fn set_now(&mut self, now: Now) {
         self.now = now;
+        self.mornings.advance(now.wall, self.messages_passed());
     }
 
     /// An error is fatal: the log holds an entry that cannot be applied.

@@ -2,6 +2,7 @@
 
 mod file;
 mod given;
+mod shown;
 mod values;
 
 pub use given::Given;

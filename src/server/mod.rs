@@ -182,6 +182,7 @@ fn open_store(
         checks_types: config.type_check == TypeCheck::All,
         timers: TimerSettings { max_delay: config.max_delay, max_waiting: config.max_timers },
         access,
+        properties: config.rocketmq_properties(),
     };
     let disk: Arc<dyn Disk> = Arc::new(RealDisk);
     let may_go_on_filling = || clock.uptime() < FIRST_SEGMENT_FILL_TIME;

@@ -39,8 +39,8 @@ enum FileKind {
 }
 
 pub struct Reader {
-    disk: Arc<dyn Disk>,
-    layout: Layout,
+    pub(super) disk: Arc<dyn Disk>,
+    pub(super) layout: Layout,
     mappings: BTreeMap<(LogPosition, FileKind), Box<dyn Mapping>>,
     lent_bytes: Arc<AtomicUsize>,
 }

@@ -8,6 +8,7 @@ pub mod request {
     pub const COMMIT_OFFSET: i32 = 15;
     pub const UPDATE_TOPIC: i32 = 17;
     pub const ALL_TOPIC_CONFIGS: i32 = 21;
+    pub const BROKER_CONFIG: i32 = 26;
     pub const BROKER_STATUS: i32 = 28;
     pub const OFFSET_BY_TIME: i32 = 29;
     pub const MAX_OFFSET: i32 = 30;
@@ -24,6 +25,9 @@ pub mod request {
     pub const LOCK_QUEUES: i32 = 41;
     pub const UNLOCK_QUEUES: i32 = 42;
     pub const CHECK_FILTER: i32 = 46;
+    pub const PUT_KEY: i32 = 100;
+    pub const GET_KEY: i32 = 101;
+    pub const DELETE_KEY: i32 = 102;
     pub const ROUTE: i32 = 105;
     pub const CLUSTER: i32 = 106;
     pub const UPDATE_GROUP: i32 = 200;
@@ -39,11 +43,18 @@ pub mod request {
     pub const RESET_OFFSET: i32 = 222;
     pub const TOPICS_OF_CLUSTER: i32 = 224;
     pub const GROUPS_OF_TOPIC: i32 = 300;
+    pub const SIGNPOST_TOPICS: i32 = 304;
+    pub const SYSTEM_TOPICS: i32 = 305;
+    pub const CONSUMER_STATUS: i32 = 307;
+    pub const CONSUME_DIRECTLY: i32 = 309;
     pub const SEND_SHORT: i32 = 310;
+    pub const TRAFFIC: i32 = 315;
+    pub const ALL_PROGRESS: i32 = 317;
     pub const SEND_BATCH: i32 = 320;
     pub const SEND_REPLY: i32 = 324;
     pub const SEND_REPLY_SHORT: i32 = 325;
     pub const DELIVER_REPLY: i32 = 326;
+    pub const ALL_PRODUCERS: i32 = 328;
     pub const TOPIC_CONFIG: i32 = 351;
     pub const GROUP_CONFIG: i32 = 352;
     pub const LITE_PULL: i32 = 361;
@@ -86,6 +97,7 @@ pub mod response {
     pub const NO_GROUP: i32 = 26;
     pub const INVALID_PARAMETER: i32 = 29;
     pub const GROUP_OFFLINE: i32 = 206;
+    pub const CONSUMER_TIMEOUT: i32 = 207;
     pub const NO_MESSAGE: i32 = 208;
     pub const POP_FULL: i32 = 209;
     pub const POP_NOTHING_NEW: i32 = 210;

@@ -2,6 +2,8 @@
 
 mod support;
 
+mod access;
+mod access_table;
 mod administration;
 mod bad_input;
 mod consuming;
@@ -10,3 +12,4 @@ mod restarts;
 mod retention;
 mod sending;
 mod start_up;
+mod tools;

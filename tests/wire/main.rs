@@ -2,6 +2,7 @@
 
 mod headers;
 mod records;
+mod signatures;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -113,6 +113,25 @@ pub(super) async fn producer_connections(request: Request) -> Answer {
     Ok(Response::json(&json!({ "connectionSet": connections(&members) })))
 }
 
+pub(super) async fn all_producers(request: Request) -> Answer {
+    let mut table = Map::new();
+    for (group, _) in request.broker.member_counts(Role::Producer).await? {
+        let (members, now) =
+            (request.broker.members(Role::Producer, &group).await?, request.broker.now());
+        let describe = |Member { client, last_heard, .. }: &Member| {
+            json!({
+                "clientId": client.id,
+                "remoteIP": client.address,
+                "language": client.language,
+                "version": client.version,
+                "lastUpdateTimestamp": now.wall - now.uptime.saturating_sub(*last_heard).as_millis() as i64,
+            })
+        };
+        table.insert(group.to_string(), members.iter().map(describe).collect());
+    }
+    Ok(Response::json(&json!({ "data": table })))
+}
+
 fn describe_subscription(topic: &str, subscription: &Subscription) -> Value {
     let tags =
         TagFilter::parse(if subscription.kind == TAG_KIND { &subscription.expression } else { "" });

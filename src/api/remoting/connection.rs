@@ -197,7 +197,7 @@ impl Remoting {
             let has_room =
                 !is_backlogged && lane.is_none_or(|lane| session.has_credit(lane, length));
             if header.is_response() {
-                // We ask nothing that needs an answer.
+                session.take_answer(&header, frame.body);
             } else if session.is_turned_away {
                 refuse(session, &header, TOO_MANY_CONNECTIONS);
                 session.stop_reading();

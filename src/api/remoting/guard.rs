@@ -3,21 +3,17 @@
 use super::request::Request;
 use super::response::Response;
 use super::session::Session;
-use super::{assignment, groups, locks, pop};
-use crate::broker::access::Action::{self, Create, Get, Pub, Sub, Update};
+use super::{assignment, groups, locks, pop, progress, relay};
+use crate::broker::access::Action::{self, Create, Delete, Get, Pub, Sub, Update};
 use crate::broker::access::{Denied, Principal, Resource};
 use crate::broker::{Broker, BrokerError};
 use crate::metrics::counters;
 use crate::model::{LogPosition, TopicId, names};
+use crate::runtime::warn_rarely;
 use crate::store::Refusal;
 use crate::wire::bodies::Heartbeat;
 use crate::wire::header::Header;
 use crate::wire::signature;
-use std::cell::Cell;
-use std::time::Duration;
-
-/// A refused client tries again and again, so a core logs one refusal in this time.
-const LOG_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One of these is enough.
 pub(super) type Actions = &'static [Action];
@@ -44,6 +40,10 @@ pub(super) enum Needs {
     StoredMessage,
     /// That, and the group that retries it.
     FailedMessage,
+    /// The topic of the message that `msgId` names, and the group that is to consume it.
+    ResentMessage,
+    /// The topic that is the `key`.
+    Key,
     /// The topic of the half message at `commitLogOffset`.
     OpenTransaction,
     /// Every consumer group in the body, with its topics.
@@ -79,14 +79,10 @@ fn sign_in(
 }
 
 /// One-way requests get no answer, so the log is the only place that shows their refusal.
-fn log_refusal(broker: &Broker, session: &Session, header: &Header, refusal: &Response) {
-    thread_local!(static QUIET_UNTIL: Cell<Duration> = const { Cell::new(Duration::ZERO) });
-    let now = broker.now().uptime;
-    let Some(cause) = refusal.denial() else { return };
-    counters::ACCESS_DENIED.add(1);
-    if QUIET_UNTIL.get() <= now {
-        QUIET_UNTIL.set(now + LOG_INTERVAL);
-        tracing::warn!(peer = %session.peer, code = header.code, "refused a request: {cause}");
+fn log_refusal(session: &Session, header: &Header, refusal: &Response) {
+    if let Some(cause) = refusal.denial() {
+        counters::ACCESS_DENIED.add(1);
+        warn_rarely!(peer = %session.peer, code = header.code, "refused a request: {cause}");
     }
 }
 
@@ -102,14 +98,14 @@ pub(super) fn check_send(
     sign_in(broker, session, header, body)
         .and_then(|caller| caller.check(&[action], Resource::Topic(topic)))
         .map_err(Response::from)
-        .inspect_err(|refusal| log_refusal(broker, session, header, refusal))
+        .inspect_err(|refusal| log_refusal(session, header, refusal))
 }
 
 impl Request {
     pub async fn check_access(&self, needs: Needs) -> Result<(), Response> {
         let Self { broker, session, header, body, .. } = self;
         let check = async { self.check(&sign_in(broker, session, header, body)?, needs).await };
-        check.await.inspect_err(|refusal| log_refusal(broker, session, header, refusal))
+        check.await.inspect_err(|refusal| log_refusal(session, header, refusal))
     }
 
     /// The user whose signature `check_access` has accepted.
@@ -120,6 +116,7 @@ impl Request {
     async fn check(&self, caller: &Principal, needs: Needs) -> Result<(), Response> {
         let on_topic = |actions, name: &str| caller.check(actions, Resource::Topic(name));
         let on_group = |actions, name: &str| caller.check(actions, Resource::Group(name));
+        let offset = || self.required("offset").map(LogPosition);
         match needs {
             Needs::SigningIn => {}
             Needs::SuperUser => caller.check_super()?,
@@ -134,14 +131,19 @@ impl Request {
             }
             Needs::Progress => {
                 on_group(READ, self.text("consumerGroup")?)?;
-                let mut topics = groups::named_topics(self).into_iter().flatten();
+                let mut topics = progress::named_topics(self).into_iter().flatten();
                 topics.try_for_each(|topic| on_topic(READ, topic))?;
             }
-            Needs::StoredMessage => on_topic(READ, &self.topic_of_stored_message().await?)?,
+            Needs::StoredMessage => on_topic(READ, &self.topic_at(offset()?).await?)?,
             Needs::FailedMessage => {
                 on_group(CONSUME, self.text("group")?)?;
-                on_topic(CONSUME, &self.topic_of_stored_message().await?)?;
+                on_topic(CONSUME, &self.topic_at(offset()?).await?)?;
             }
+            Needs::ResentMessage => {
+                on_group(COMMIT, self.text("consumerGroup")?)?;
+                on_topic(READ, &self.topic_at(relay::position_of_message(self)?).await?)?;
+            }
+            Needs::Key => on_topic(&[Get, Create, Update, Delete], self.text("key")?)?,
             Needs::OpenTransaction => {
                 let position = LogPosition(self.required("commitLogOffset")?);
                 let topic = self.broker.topic_of_transaction(position).await?;
@@ -169,8 +171,8 @@ impl Request {
         Ok(())
     }
 
-    async fn topic_of_stored_message(&self) -> Result<String, Response> {
-        self.name_of(self.broker.record_at(LogPosition(self.required("offset")?)).await?.topic)
+    async fn topic_at(&self, position: LogPosition) -> Result<String, Response> {
+        self.name_of(self.broker.record_at(position).await?.topic)
     }
 
     fn name_of(&self, topic: TopicId) -> Result<String, Response> {

@@ -20,6 +20,18 @@ const BODY_BYTES: usize = frame::MAX_BYTES - (1 << 20);
 /// Both sides are sent alike; the error side lets a handler leave early with `?`.
 pub(super) type Answer = Result<Response, Response>;
 
+/// `{"offsetTable":{QUEUE:value,…},"rate":0}`. Objects as keys are not JSON, but Java's tools
+/// expect them.
+pub(super) fn offset_table(
+    rows: impl IntoIterator<Item = (MessageQueue, Value)>,
+    rate: Option<(&str, f64)>,
+) -> String {
+    let rows: Vec<_> =
+        rows.into_iter().map(|(queue, value)| format!("{}:{value}", json!(queue))).collect();
+    let rate = rate.map(|(name, rate)| format!(",\"{name}\":{}", json!(rate))).unwrap_or_default();
+    format!("{{\"offsetTable\":{{{}}}{rate}}}", rows.join(","))
+}
+
 enum Field {
     Number(i64),
     Text(String),
@@ -51,11 +63,8 @@ impl Response {
         Self::success().body(vec![serde_json::to_vec(body).expect("all keys are strings").into()])
     }
 
-    /// `{"offsetTable":{QUEUE:value},…}`. Objects as keys are not JSON, but Java's tools expect them.
-    pub fn offset_table(rows: impl IntoIterator<Item = (MessageQueue, Value)>) -> Self {
-        let rows: Vec<_> =
-            rows.into_iter().map(|(queue, value)| format!("{}:{value}", json!(queue))).collect();
-        Self::success().body(vec![format!("{{\"offsetTable\":{{{}}}}}", rows.join(",")).into()])
+    pub fn text_body(text: String) -> Self {
+        Self::success().body(vec![text.into()])
     }
 
     /// Clients read every number as a Java `long`, so larger ones are capped.

@@ -5,8 +5,8 @@ use super::guard::{self, COMMIT, CONSUME, Needs, READ, WRITE_CONFIG};
 use super::request::Request;
 use super::response::Answer;
 use super::{
-    assignment, clients, filters, groups, locks, lookups, pop, pull, replies, routes, send, status,
-    timers, topics, transactions, users,
+    assignment, clients, filters, groups, keys, locks, lookups, pop, progress, pull, relay,
+    replies, routes, send, status, timers, topics, transactions, users,
 };
 use crate::broker::access::Action::{Delete, Get, List, Pub, Sub};
 use crate::wire::codes::request as code;
@@ -74,6 +74,9 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::GROUP_MEMBERS => to!(clients::member_ids, Needs::Group(GROUP, READ)),
         code::CONSUMER_CONNECTIONS => to!(clients::consumer_connections, Needs::Group(GROUP, READ)),
         code::PRODUCER_CONNECTIONS => to!(clients::producer_connections, Needs::Cluster(&[Get])),
+        code::ALL_PRODUCERS => to!(clients::all_producers, Needs::Cluster(&[Get])),
+        code::CONSUMER_STATUS => to!(relay::consumer_status, Needs::Group(GROUP, &[Get])),
+        code::CONSUME_DIRECTLY => to!(relay::consume_directly, Needs::ResentMessage),
 
         code::MAX_OFFSET => to!(lookups::max_offset, Needs::Topic(READ)),
         code::MIN_OFFSET => to!(lookups::min_offset, Needs::Topic(READ)),
@@ -85,12 +88,19 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::ROUTE => to!(routes::route, Needs::SigningIn),
         code::CLUSTER => to!(routes::cluster, Needs::SigningIn),
         code::BROKER_STATUS => to!(status::table, Needs::Cluster(&[Get])),
+        code::BROKER_CONFIG => to!(status::config, Needs::Cluster(&[Get])),
+        code::TRAFFIC => to!(status::traffic, Needs::Cluster(&[Get])),
+        code::GET_KEY => to!(keys::get, Needs::Key),
+        code::PUT_KEY => to!(keys::put, Needs::Key),
+        code::DELETE_KEY => to!(keys::delete, Needs::Key),
 
         code::UPDATE_TOPIC => to!(topics::update, Needs::Topic(WRITE_CONFIG)),
         code::DELETE_TOPIC | code::DELETE_TOPIC_ROUTE => {
             to!(topics::delete, Needs::Topic(&[Delete]))
         }
         code::ALL_TOPICS | code::TOPICS_OF_CLUSTER => to!(topics::names, LISTING),
+        code::SIGNPOST_TOPICS => to!(topics::signposts, LISTING),
+        code::SYSTEM_TOPICS => to!(topics::system_names, LISTING),
         code::ALL_TOPIC_CONFIGS => to!(topics::all_configs, LISTING),
         code::TOPIC_CONFIG => to!(topics::config, Needs::Topic(&[Pub, Sub, Get])),
         code::TOPIC_STATS => to!(topics::stats, Needs::Topic(READ)),
@@ -100,8 +110,9 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::DELETE_GROUP => to!(groups::delete, Needs::Group("groupName", &[Delete])),
         code::ALL_GROUP_CONFIGS => to!(groups::all_configs, LISTING),
         code::GROUP_CONFIG => to!(groups::config, Needs::Group("group", READ)),
-        code::CONSUME_STATS => to!(groups::progress, Needs::Progress),
-        code::RESET_OFFSET => to!(groups::reset_offsets, Needs::GroupAndTopic("group", COMMIT)),
+        code::CONSUME_STATS => to!(progress::of_group, Needs::Progress),
+        code::ALL_PROGRESS => to!(progress::of_all_groups, Needs::Cluster(&[Get])),
+        code::RESET_OFFSET => to!(progress::reset, Needs::GroupAndTopic("group", COMMIT)),
 
         code::CREATE_USER => to!(users::create, Needs::SuperUser),
         code::UPDATE_USER => to!(users::update, Needs::SuperUser),

@@ -5,6 +5,7 @@
 
 use super::Addresses;
 use super::outbox::Outbox;
+use super::relay::Questions;
 use crate::api::budget::{Budget, Lane, Pressure};
 use crate::broker::ConnectionId;
 use crate::metrics::counters;
@@ -41,6 +42,7 @@ pub(super) struct Session {
     pub is_turned_away: bool,
     /// Its reader has bytes in hand that may have to be given up.
     pub is_watched: Cell<bool>,
+    pub questions: Questions,
     budget: Rc<Budget>,
     credit: [Cell<usize>; 2],
     in_flight: Cell<usize>,
@@ -82,6 +84,7 @@ impl Session {
             is_turned_away,
             is_watched: Cell::new(false),
             outbox: Outbox::new(budget.clone()),
+            questions: Questions::default(),
             budget,
             credit: Default::default(),
             in_flight: Cell::new(0),

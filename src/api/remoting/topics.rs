@@ -1,9 +1,9 @@
 //! Administration of topics.
 
 use super::request::Request;
-use super::response::{Answer, Response};
+use super::response::{Answer, Response, offset_table};
 use crate::broker::catalog::{Catalog, Topic, TopicConfig, change_attributes};
-use crate::model::QueueOffset;
+use crate::model::{QueueOffset, names};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 
@@ -49,6 +49,20 @@ pub(super) async fn names(request: Request) -> Answer {
     let catalog = request.broker.catalog();
     let is_ours = is_for_our_cluster(&request, "cluster");
     let names: Vec<_> = catalog.topics().filter(|_| is_ours).map(|topic| &topic.name).collect();
+    Ok(Response::json(&json!({ "topicList": names })))
+}
+
+/// The names that have a route but are no topics. The address makes a tool ask for `system_names`.
+pub(super) async fn signposts(request: Request) -> Answer {
+    let (settings, address) = (request.broker.settings(), &request.session.broker_address);
+    let names = [&settings.cluster, &settings.broker_name];
+    Ok(Response::json(&json!({ "topicList": names, "brokerAddr": address })))
+}
+
+pub(super) async fn system_names(request: Request) -> Answer {
+    let (catalog, settings) = (request.broker.catalog(), request.broker.settings());
+    let is_system = |name: &&str| settings.provides_topic(name) || names::is_reserved_topic(name);
+    let names: Vec<_> = catalog.topics().map(|topic| &*topic.name).filter(is_system).collect();
     Ok(Response::json(&json!({ "topicList": names })))
 }
 
@@ -113,7 +127,8 @@ pub(super) async fn stats(request: Request) -> Answer {
         });
         rows.push((request.message_queue(&topic.name, queue), stats));
     }
-    Ok(Response::offset_table(rows))
+    let rate = request.broker.topic_traffic(topic.id).await?.incoming.minute.per_second;
+    Ok(Response::text_body(offset_table(rows, Some(("topicPutTps", rate)))))
 }
 
 pub(super) async fn groups(request: Request) -> Answer {

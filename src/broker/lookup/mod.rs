@@ -42,7 +42,7 @@ impl Shard {
 
 impl Broker {
     /// Asks a topic's shard for a plan, and carries it out.
-    async fn read<T: Send + 'static>(
+    pub(super) async fn read<T: Send + 'static>(
         &self,
         topic: TopicId,
         plan: impl Fn(&Shard) -> Plan<T> + Clone + Send + 'static,

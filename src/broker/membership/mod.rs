@@ -1,6 +1,7 @@
 //! Who is in each group right now. It lives in memory only, on the shard that the group's name
 //! gives; what the members subscribe to is logged.
 
+mod census;
 mod disagreement;
 mod roster;
 
@@ -49,7 +50,7 @@ pub struct Consuming {
 pub struct Member {
     pub client: Client,
     pub consuming: Consuming,
-    last_heard: Duration,
+    pub last_heard: Duration,
 }
 
 impl Member {

@@ -32,6 +32,10 @@ impl Roster {
         self.groups.get(group)
     }
 
+    pub fn sizes(&self) -> impl Iterator<Item = (&GroupKey, usize)> {
+        self.groups.iter().map(|(group, members)| (group, members.len()))
+    }
+
     pub fn insert(&mut self, group: GroupKey, member: Member) {
         let id = member.client.id.clone();
         let seat = (group.clone(), id.clone());

@@ -5,6 +5,7 @@
 //! carries the due time as a property, which is why applying them reads nothing from the disk.
 
 mod due;
+mod figures;
 mod recall;
 mod release;
 mod set;
@@ -13,6 +14,7 @@ pub(super) use due::timer_properties;
 
 use super::apply::kinds;
 use super::{Broker, BrokerError, BrokerResult, Shard};
+use crate::metrics::Meter;
 use crate::model::{LogPosition, ShardId, TopicId, UnixMillis};
 use crate::store::{Entry, Envelope, Snapshot, Waiting};
 use crate::wire::properties;
@@ -42,6 +44,8 @@ pub(super) struct Timers {
     releases: Releases,
     /// What each shard last said that it holds. A send is judged on its connection's core.
     counts: Vec<usize>,
+    added: Meter,
+    released: Meter,
 }
 
 impl Timers {
@@ -50,22 +54,37 @@ impl Timers {
             waiting: TimerSet::default(),
             releases: Releases::default(),
             counts: vec![0; shards],
+            added: Meter::default(),
+            released: Meter::default(),
         }
     }
 
-    pub(super) fn apply_timer(&mut self, position: LogPosition, entry: &Entry<'_>) -> Option<()> {
+    /// `live` is the uptime, unless the log is being replayed. Only the figures use it.
+    pub(super) fn apply_timer(
+        &mut self,
+        position: LogPosition,
+        entry: &Entry<'_>,
+        live: Option<Duration>,
+    ) -> Option<()> {
         let timer = Timer { due: due_of(entry)?, position };
         self.waiting.insert(entry.topic(), timer);
+        live.into_iter().for_each(|now| self.added.add(1, 0, now));
         self.releases.look_at(entry.topic(), timer);
         Some(())
     }
 
     /// What a message settles, if anything, need not be a timer.
-    pub(super) fn apply_message(&mut self, entry: &Entry<'_>) -> Option<()> {
+    pub(super) fn apply_message(
+        &mut self,
+        entry: &Entry<'_>,
+        live: Option<Duration>,
+    ) -> Option<()> {
         if let Some(position) = entry.settles()
             && let Some(due) = due_of(entry)
+            && self.waiting.remove(entry.topic(), Timer { due, position })
+            && let Some(now) = live
         {
-            self.waiting.remove(entry.topic(), Timer { due, position });
+            self.released.add(1, 0, now);
         }
         Some(())
     }

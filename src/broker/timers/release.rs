@@ -114,6 +114,12 @@ impl Releases {
         self.look_at(topic, timer);
     }
 
+    /// Of the timers whose release has not begun.
+    pub(super) fn first_due(&self) -> Option<UnixMillis> {
+        let heads = self.heads_by_time.first().map(|head| &head.0);
+        heads.into_iter().chain(self.loaded.keys().next()).map(|timer| timer.due).min()
+    }
+
     /// The due time of the next timer to read, if there is room to.
     fn next_to_read(&self) -> Option<UnixMillis> {
         let has_room = !self.is_reading && self.loaded_load.is_below(LOADED);

@@ -47,6 +47,7 @@ impl Default for Config {
                 checks_types: false,
                 timers: Default::default(),
                 access: Default::default(),
+                properties: Vec::new(),
             },
             skips_syncs: false,
         }

@@ -1,0 +1,174 @@
+//! Every Remoting request, and the rights that it takes.
+
+use crate::access::{ADMIN, Guarded, credentials, rule};
+use crate::support::{by_key, position_of};
+use ringmq::api::remoting::serves;
+use ringmq::client::{Connection, Message, Pull, Request};
+use ringmq::wire::codes::request::*;
+use ringmq::wire::codes::response::{NO_PERMISSION, NOT_SUPPORTED};
+use serde_json::json;
+use std::collections::BTreeSet;
+
+/// A resource, and an action on it.
+type Right = (&'static str, &'static str);
+
+enum Takes {
+    /// All of these. With none, any user will do.
+    Rights(Vec<Right>),
+    SuperUser,
+}
+
+const TOPIC: &str = "Topic:orders";
+const GROUP: &str = "Group:billing";
+const CLUSTER_GET: Right = ("Cluster:DefaultCluster", "Get");
+const CLUSTER_LIST: Right = ("Cluster:DefaultCluster", "List");
+
+/// Its fields all name the same topic and group, under each name that some request uses.
+fn request(code: i32) -> Request {
+    let groups = ["consumerGroup", "group", "groupName"].into_iter();
+    let request = groups.fold(Request::new(code), |request, name| request.field(name, "billing"));
+    request.field("topic", "orders").field("queueId", 0)
+}
+
+/// In an order in which each works: deletions come last.
+fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
+    let message = Message::new("paid").property("UNIQ_KEY", "K");
+    let id = admin.send("orders", 0, &message).unwrap().offset_id;
+    let half = message.clone().property("TRAN_MSG", true).property("PGROUP", "shop");
+    let half = position_of(&admin.send("orders", 0, &half).unwrap().offset_id);
+    // What is found by position is judged by its own topic, not by the one that the caller names.
+    let lying = |code| request(code).field("topic", "decoy").field("offset", position_of(&id));
+    let send = |code| Request { code, ..Request::send("orders", 0, &message) };
+    let pull = |code| Request { code, ..Request::pull(&Pull::new("billing", "orders", 0, 0)) };
+    let body = json!({
+        "consumerGroup": "billing", "groupName": "billing", "topic": "orders", "clientId": "one",
+        "mqSet": [{ "topic": "orders", "queueId": 0 }],
+        "acks": [{ "c": "billing", "t": "orders", "q": 0, "so": 0, "pt": 1, "b": "AQ==" }],
+    });
+    let in_body = |code| Request::new(code).field("topic", "decoy").json(&body);
+
+    let mut table = Vec::new();
+    let mut add = |requests: &[Request], rights: &[Right]| {
+        table.extend(requests.iter().map(|it| (it.clone(), Takes::Rights(rights.to_vec()))));
+    };
+    add(&[ROUTE, CLUSTER, CHECK_FILTER].map(request), &[]);
+    add(&[Request::producer_heartbeat("one", "shop")], &[]);
+
+    add(&[SEND, SEND_SHORT, SEND_REPLY, SEND_REPLY_SHORT].map(send), &[(TOPIC, "Pub")]);
+    add(&[Request::send_batch("orders", 0, &[Message::new("x")])], &[(TOPIC, "Pub")]);
+    add(&[Request::send("decoy", 0, &message).field("topic", "orders")], &[(TOPIC, "Pub")]);
+    add(
+        &[request(RECALL), lying(END_TRANSACTION).field("commitLogOffset", half)],
+        &[(TOPIC, "Pub")],
+    );
+    add(&[Request::send("%RETRY%billing", 0, &message).field("a", "decoy")], &[(GROUP, "Sub")]);
+
+    let consuming = [(GROUP, "Sub"), (TOPIC, "Sub")];
+    add(&[PULL, LITE_PULL].map(pull), &consuming);
+    add(&[READ_OFFSET, COMMIT_OFFSET, RESET_OFFSET, CONSUME_STATS].map(request), &consuming);
+    add(&[POP, ACK, CHANGE_INVISIBILITY].map(request), &consuming);
+    add(&[LOCK_QUEUES, UNLOCK_QUEUES, BATCH_ACK].map(in_body), &consuming);
+    add(&[ASSIGNMENT, SET_REQUEST_MODE].map(in_body), &consuming);
+    add(&[lying(SEND_BACK), lying(CONSUME_DIRECTLY).field("msgId", &id)], &consuming);
+    add(&[Request::consumer_heartbeat("one", "billing", &[("orders", "*")])], &consuming);
+    add(&[request(UNREGISTER)], &[(GROUP, "Sub")]);
+    let others_retries = Request::pull(&Pull::new("mine", "%RETRY%billing", 0, 0));
+    add(&[others_retries], &[("Group:mine", "Sub"), (GROUP, "Sub")]);
+
+    add(&[MAX_OFFSET, MIN_OFFSET, OLDEST_TIME, OFFSET_BY_TIME].map(request), &[(TOPIC, "Get")]);
+    add(&[by_key("orders", "K"), lying(VIEW_BY_POSITION)], &[(TOPIC, "Get")]);
+    add(&[TOPIC_CONFIG, TOPIC_STATS, GROUPS_OF_TOPIC].map(request), &[(TOPIC, "Get")]);
+    add(&[GROUP_MEMBERS, CONSUMER_CONNECTIONS, GROUP_CONFIG].map(request), &[(GROUP, "Get")]);
+    add(&[request(CONSUMER_STATUS)], &[(GROUP, "Get")]);
+    add(&[BROKER_STATUS, BROKER_CONFIG, TRAFFIC].map(request), &[CLUSTER_GET]);
+    add(&[PRODUCER_CONNECTIONS, ALL_PRODUCERS, ALL_PROGRESS].map(request), &[CLUSTER_GET]);
+    add(&[ALL_TOPICS, TOPICS_OF_CLUSTER, ALL_TOPIC_CONFIGS].map(request), &[CLUSTER_LIST]);
+    add(&[ALL_GROUP_CONFIGS, SIGNPOST_TOPICS, SYSTEM_TOPICS].map(request), &[CLUSTER_LIST]);
+    let key =
+        |code| Request::new(code).field("namespace", "ORDER_TOPIC_CONFIG").field("key", "orders");
+    add(&[GET_KEY, PUT_KEY, DELETE_KEY].map(key), &[(TOPIC, "Get")]);
+
+    add(&[Request::create_topic("orders", 1)], &[(TOPIC, "Create")]);
+    add(&[in_body(UPDATE_GROUP)], &[(GROUP, "Create")]);
+    add(&[DELETE_TOPIC, DELETE_TOPIC_ROUTE].map(request), &[(TOPIC, "Delete")]);
+    add(&[request(DELETE_GROUP)], &[(GROUP, "Delete")]);
+    table.extend((CREATE_USER..=LIST_ACLS).map(|code| (request(code), Takes::SuperUser)));
+    table
+}
+
+fn start() -> (Guarded, Vec<(Request, Takes)>) {
+    let mut broker = Guarded::start();
+    broker.admin.create_topic("orders", 1).unwrap();
+    broker.admin.create_group("billing").unwrap();
+    let table = table(&mut broker.admin);
+    (broker, table)
+}
+
+#[test]
+fn the_table_holds_every_request_that_is_served() {
+    let listed: BTreeSet<_> = start().1.iter().map(|row| row.0.code).collect();
+    let served: BTreeSet<_> = (i16::MIN.into()..1 << 20).filter(|&code| serves(code)).collect();
+    assert_eq!(served.symmetric_difference(&listed).collect::<Vec<_>>(), [&0; 0]);
+}
+
+#[test]
+fn no_request_is_served_without_a_valid_signature() {
+    let (broker, table) = start();
+    let mut stranger = broker.server.connect();
+    for (request, _) in table {
+        let signed = request.clone().signed(&credentials(ADMIN));
+        let mut wrong_secret = credentials(ADMIN);
+        wrong_secret.secret.push('x');
+        let mut no_secret = credentials("nobody");
+        no_secret.secret.clear();
+        let attempts = [
+            request.clone(),
+            request.clone().signed(&wrong_secret),
+            request.clone().signed(&no_secret),
+            signed.clone().without("Signature"),
+            signed.clone().field("added", "later"),
+            signed.body("changed"),
+        ];
+        for attempt in attempts {
+            assert_eq!(stranger.call(&attempt).unwrap().code(), NO_PERMISSION, "{attempt:?}");
+        }
+    }
+}
+
+#[test]
+fn each_request_takes_its_rights_and_no_more() {
+    let (mut broker, table) = start();
+    let mut user = broker.add_user("user", &[]);
+    let everything = rule("*", "All", "Allow");
+    for (request, takes) in table {
+        let mut code_with = |rules: &[_]| {
+            broker.set_rules("user", rules);
+            user.call(&request).unwrap().code()
+        };
+        let code = match takes {
+            Takes::Rights(rights) => {
+                for (resource, _) in &rights {
+                    let all_but_one = [everything.clone(), rule(resource, "All", "Deny")];
+                    assert_eq!(code_with(&all_but_one), NO_PERMISSION, "{resource} {request:?}");
+                    let action = if resource.starts_with("Cluster") { "Delete" } else { "List" };
+                    assert_eq!(
+                        code_with(&[rule("*", action, "Allow")]),
+                        NO_PERMISSION,
+                        "{request:?}"
+                    );
+                }
+                let rules = rights.iter().map(|(resource, action)| rule(resource, action, "Allow"));
+                code_with(&rules.collect::<Vec<_>>())
+            }
+            Takes::SuperUser => {
+                assert_eq!(
+                    code_with(std::slice::from_ref(&everything)),
+                    NO_PERMISSION,
+                    "{request:?}"
+                );
+                broker.admin.call(&request).unwrap().code()
+            }
+        };
+        assert!(![NO_PERMISSION, NOT_SUPPORTED].contains(&code), "code {code} for {request:?}");
+    }
+}
