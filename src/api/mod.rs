@@ -1,4 +1,5 @@
 //! Protocol adapters: connections, mapped to the broker's operations.
 
 pub mod budget;
+pub mod grpc;
 pub mod remoting;

@@ -34,6 +34,7 @@ pub mod timers;
 pub mod traffic;
 pub mod transactions;
 
+use crate::config::TypeCheck;
 use crate::model::names;
 pub use error::{BrokerError, BrokerResult};
 pub use handle::{Broker, Driver};
@@ -46,8 +47,8 @@ pub struct BrokerSettings {
     pub cluster: String,
     pub broker_name: String,
     pub auto_create: bool,
-    /// Whether a send must be of its topic's message type.
-    pub checks_types: bool,
+    /// Where a send must be of its topic's message type.
+    pub type_check: TypeCheck,
     pub timers: timers::TimerSettings,
     pub access: access::AccessSettings,
     /// Only for tools to show: the configuration in RocketMQ's words.

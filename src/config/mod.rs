@@ -23,7 +23,7 @@ pub enum Ack {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum TypeCheck {
-    /// Not on Remoting, as in RocketMQ
+    /// On gRPC alone, as in RocketMQ
     Grpc,
     /// On every protocol
     All,
@@ -53,9 +53,9 @@ pub struct ServeConfig {
     #[arg(long, default_value = "10911", value_name = "PORT")]
     pub broker_port: u16,
 
-    /// Reserved: the gRPC API is not served
-    #[arg(long, hide = true)]
-    pub grpc_port: Option<u16>,
+    /// Port for RocketMQ 5's gRPC API, in TLS or cleartext; 0 picks a free one
+    #[arg(long, default_value = "8081", value_name = "PORT")]
+    pub grpc_port: u16,
 
     /// Reserved: HTTP is not served
     #[arg(long, hide = true)]

@@ -26,6 +26,8 @@ pub const DEDUP_WINDOW: Duration = Duration::from_secs(24 * 3600);
 
 pub const TOPICS: usize = 200_000;
 pub const QUEUES_PER_TOPIC: u32 = 131_072;
+/// The most queues that a topic gets when its first use creates it.
+pub const AUTO_CREATE_QUEUES: u32 = 8;
 pub const QUEUES: usize = 2_000_000;
 pub const GROUPS: usize = 50_000;
 pub const ATTRIBUTES_BYTES: usize = 2048;

@@ -9,6 +9,18 @@ pub enum MessageType {
 }
 
 impl MessageType {
+    pub const ALL: [Self; 4] = [Self::Normal, Self::Fifo, Self::Delay, Self::Transaction];
+
+    /// The first that applies.
+    pub fn of(is_transactional: bool, has_delay: bool, has_group: bool) -> Self {
+        match (is_transactional, has_delay, has_group) {
+            (true, ..) => Self::Transaction,
+            (_, true, _) => Self::Delay,
+            (.., true) => Self::Fifo,
+            _ => Self::Normal,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Normal => "NORMAL",
@@ -19,7 +31,6 @@ impl MessageType {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        let all = [Self::Normal, Self::Fifo, Self::Delay, Self::Transaction];
-        all.into_iter().find(|known| known.name() == name)
+        Self::ALL.into_iter().find(|known| known.name() == name)
     }
 }

@@ -59,6 +59,11 @@ pub fn is_reserved_topic(name: &str) -> bool {
     RESERVED_TOPICS.contains(&name) || name.starts_with("rmq_sys_")
 }
 
+/// These take a group's failed messages, from topics of every type.
+pub fn takes_failed_messages(topic: &str) -> bool {
+    topic.starts_with(RETRY_PREFIX) || topic.starts_with(DEAD_LETTER_PREFIX)
+}
+
 pub fn retry_topic(group: &str) -> String {
     format!("{RETRY_PREFIX}{group}")
 }

@@ -1,7 +1,7 @@
 //! Accepts connections, and deals them out evenly to the shards' cores.
 
 use super::ServeError;
-use super::shard_driver::Control;
+use super::shard_driver::{Control, Protocol};
 use crate::api::budget::Place;
 use crate::metrics::counters;
 use crate::runtime::{self, Memory, Pool, warn_rarely};
@@ -70,7 +70,7 @@ impl Acceptor {
         }
     }
 
-    pub fn run(self, listener: &TcpListener) {
+    pub fn run(self, listener: &TcpListener, protocol: Protocol) {
         let mut spare = File::open("/").ok();
         for (accepted, core) in listener.incoming().zip(self.cores.iter().cycle()) {
             match accepted.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) {
@@ -78,7 +78,7 @@ impl Acceptor {
                     let Some(place) = self.find_place() else { continue };
                     let share = self.memory.socket_bytes;
                     runtime::size_socket_buffers(stream.as_fd(), self.open.used(), share);
-                    drop(core.send(Control::Serve(stream, place)));
+                    drop(core.send(Control::Serve(protocol, stream, place)));
                 }
                 Err(error) => {
                     warn_rarely!("cannot accept a connection: {error}");

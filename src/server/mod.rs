@@ -1,6 +1,7 @@
 //! `ringmq serve`, from the first check to the last sync.
 
 mod access;
+mod certificate;
 mod commit_driver;
 mod helpers;
 mod listen;
@@ -15,7 +16,7 @@ use crate::api::remoting::Addresses;
 use crate::broker::access::AccessSettings;
 use crate::broker::timers::TimerSettings;
 use crate::broker::{self, BrokerSettings, Opened};
-use crate::config::{Ack, ServeConfig, TypeCheck};
+use crate::config::{Ack, ServeConfig};
 use crate::disk::{Disk, DiskError, RealDisk};
 use crate::model::limits::LEAST_MEMORY;
 use crate::runtime::{self, Clock, RuntimeError};
@@ -26,7 +27,7 @@ use listen::Acceptor;
 use post::{CommitMail, Event, Post};
 use roles::Placement;
 use rustix::rand::GetRandomFlags;
-use shard_driver::Control;
+use shard_driver::{Control, Protocol, Serving};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
@@ -48,6 +49,8 @@ pub enum ServeError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Access(#[from] access::AccessError),
+    #[error(transparent)]
+    Certificate(#[from] certificate::CertificateError),
     #[error("{0}; check its permissions, or choose another --data-dir")]
     DataFolder(#[from] DiskError),
     #[error("the data folder {} is in use by another ringmq; stop that one, or choose another --data-dir", .0.display())]
@@ -90,27 +93,35 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         listen::bind((config.listen, config.namesrv_port).into(), "--namesrv-port")?;
     let (broker, broker_address) =
         listen::bind((config.listen, config.broker_port).into(), "--broker-port")?;
-    if config.grpc_port.or(config.http_port).is_some() {
-        tracing::warn!("--grpc-port and --http-port are not supported: only Remoting is served");
+    let (grpc, grpc_address) =
+        listen::bind((config.listen, config.grpc_port).into(), "--grpc-port")?;
+    if config.http_port.is_some() {
+        tracing::warn!("--http-port is not supported");
     }
 
     let (layout, settings) = (Layout::new(&config.data_dir), store_settings(config, &placement));
     let opened = open_store(config, &layout, settings, access, clock)?;
     access::check_super_user(config, &opened.shards[0])?;
     let addresses = addresses(config, broker_address.port());
+    let serving = Serving { addresses, tls: certificate::self_signed(config)? };
     let (post, cores) =
-        roles::start(opened, &placement, &layout, settings.ack, &addresses, to_main, clock)?;
+        roles::start(opened, &placement, &layout, settings.ack, &serving, to_main, clock)?;
 
     let acceptor = Acceptor::new(cores.clone(), placement.memory, descriptors);
     let connections = acceptor.max_connections();
     tracing::info!(connections, "sized to {} of memory", ByteSize(memory_limit));
-    for (listener, acceptor) in [(namesrv, acceptor.clone()), (broker, acceptor)] {
-        runtime::spawn_helper("accept", move || acceptor.run(&listener))
+    let listeners =
+        [(namesrv, Protocol::Remoting), (broker, Protocol::Remoting), (grpc, Protocol::Grpc)];
+    for (listener, protocol) in listeners {
+        let acceptor = acceptor.clone();
+        runtime::spawn_helper("accept", move || acceptor.run(&listener, protocol))
             .map_err(ServeError::Thread)?;
     }
     // Nobody may be reading, which is no reason to stop.
-    let _ =
-        writeln!(io::stdout(), "ringmq ready namesrv={namesrv_address} broker={broker_address}");
+    let _ = writeln!(
+        io::stdout(),
+        "ringmq ready namesrv={namesrv_address} broker={broker_address} grpc={grpc_address}"
+    );
 
     patrol::until_signal(&events, &cores, placement.memory);
     stop(&post, &cores, &events);
@@ -179,7 +190,7 @@ fn open_store(
         cluster: config.cluster.clone(),
         broker_name: config.broker_name.clone(),
         auto_create: config.auto_create,
-        checks_types: config.type_check == TypeCheck::All,
+        type_check: config.type_check,
         timers: TimerSettings { max_delay: config.max_delay, max_waiting: config.max_timers },
         access,
         properties: config.rocketmq_properties(),

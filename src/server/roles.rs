@@ -2,9 +2,8 @@
 
 use super::commit_driver::CommitDriver;
 use super::post::{CommitMail, Event, Post};
-use super::shard_driver::{self, Control, ShardParts};
+use super::shard_driver::{self, Control, Serving, ShardParts};
 use super::{ServeError, helpers, watch};
-use crate::api::remoting::Addresses;
 use crate::broker::{Mail, Opened};
 use crate::config::ServeConfig;
 use crate::disk::RealDisk;
@@ -60,7 +59,7 @@ pub(super) fn start(
     placement: &Placement,
     layout: &Layout,
     ack: AckMode,
-    addresses: &Addresses,
+    serving: &Serving,
     main: Sender<Event>,
     clock: Clock,
 ) -> Result<(Post, Vec<Sender<Control>>), ServeError> {
@@ -104,7 +103,7 @@ pub(super) fn start(
         } else {
             parts.next()
         };
-        let (post, addresses) = (post.clone(), addresses.clone());
+        let (post, serving) = (post.clone(), serving.clone());
         let ((to_core, probes), core_metrics) =
             (watch::probe_channel(), metrics.cores[core].clone());
         probed.push(to_core);
@@ -112,7 +111,7 @@ pub(super) fn start(
             runtime::spawn(watch::answer_probes(probes, core_metrics, clock));
             commit.into_iter().for_each(|commit| runtime::spawn(commit.run()));
             if let Some(shard) = shard {
-                shard_driver::start(shard, post, addresses, clock);
+                shard_driver::start(shard, post, serving, clock);
             }
         })?;
     }

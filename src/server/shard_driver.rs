@@ -4,11 +4,12 @@ use super::fail;
 use super::post::{CommitMail, Event, KeeperMail, Letter, Post};
 use super::stall::StallWatch;
 use crate::api::budget::{Budget, Place};
+use crate::api::grpc::Grpc;
 use crate::api::remoting::{Addresses, Remoting};
 use crate::broker::{Broker, Driver, Mail, Output, Shard};
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::Now;
-use crate::runtime::{self, Alarm, Clock, Inbox, Memory, Signal};
+use crate::runtime::{self, Alarm, Clock, Inbox, Memory, Signal, Tls};
 use crate::store::CommitInput;
 use flume::Receiver;
 use std::cell::{Cell, RefCell};
@@ -20,8 +21,21 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+#[derive(Clone, Copy)]
+pub(super) enum Protocol {
+    Remoting,
+    Grpc,
+}
+
+/// What the protocols need to know of the ports.
+#[derive(Clone)]
+pub(super) struct Serving {
+    pub addresses: Addresses,
+    pub tls: Tls,
+}
+
 pub(super) enum Control {
-    Serve(TcpStream, Place),
+    Serve(Protocol, TcpStream, Place),
     LookAtClock,
     CloseSilentConnections,
     Stop,
@@ -97,7 +111,7 @@ impl Driver for Desk {
 }
 
 /// Must be called on the shard's executor.
-pub(super) fn start(parts: ShardParts, post: Post, addresses: Addresses, clock: Clock) {
+pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Clock) {
     let shard = Rc::new(RefCell::new(parts.shard));
     let desk = Rc::new(Desk {
         mail: Inbox::new(parts.inbox),
@@ -109,19 +123,27 @@ pub(super) fn start(parts: ShardParts, post: Post, addresses: Addresses, clock: 
         answered: RefCell::default(),
     });
     let budget = Rc::new(Budget::new(parts.memory));
-    let remoting = Remoting::new(Broker::new(shard.clone(), desk.clone()), addresses, budget);
-    runtime::spawn(obey(Inbox::new(parts.control), remoting.clone(), post.clone()));
-    runtime::spawn(pump(shard, desk, remoting, post, parts.alarm));
+    let broker = Broker::new(shard.clone(), desk.clone());
+    let grpc = Grpc::new(broker.clone(), serving.addresses.clone(), &serving.tls);
+    let remoting = Remoting::new(broker, serving.addresses, budget);
+    runtime::spawn(obey(Inbox::new(parts.control), remoting.clone(), grpc.clone(), post.clone()));
+    runtime::spawn(pump(shard, desk, remoting, grpc, post, parts.alarm));
 }
 
-async fn obey(control: Inbox<Control>, remoting: Rc<Remoting>, post: Post) {
+async fn obey(control: Inbox<Control>, remoting: Rc<Remoting>, grpc: Rc<Grpc>, post: Post) {
     while let Some(order) = control.next().await {
         match order {
-            Control::Serve(stream, place) => remoting.serve(stream, place),
+            Control::Serve(Protocol::Remoting, stream, place) => remoting.serve(stream, place),
+            Control::Serve(Protocol::Grpc, stream, place) => grpc.serve(stream, place),
             Control::LookAtClock => remoting.look_at_clock(),
-            Control::CloseSilentConnections => remoting.close_silent_connections(),
+            Control::CloseSilentConnections => {
+                remoting.close_silent_connections();
+                grpc.close_silent_connections();
+            }
             Control::Stop => {
+                grpc.begin_stop();
                 remoting.stop().await;
+                grpc.finish_stop().await;
                 post.to_main(Event::CoreStopped);
             }
         }
@@ -133,6 +155,7 @@ async fn pump(
     shard: Rc<RefCell<Shard>>,
     desk: Rc<Desk>,
     remoting: Rc<Remoting>,
+    grpc: Rc<Grpc>,
     post: Post,
     mut alarm: Alarm,
 ) {
@@ -169,6 +192,10 @@ async fn pump(
                 Output::Commit(input) => post.to_commit(CommitMail::Input(input)),
                 Output::Keeper(input) => post.to_keeper(KeeperMail::Input(input)),
                 Output::Read(job) => post.to_readers(job),
+                Output::Notice(to, notice) if Grpc::owns(to) => grpc.deliver(to, notice),
+                Output::Sent(ticket, outcome) if Grpc::owns(ticket.connection) => {
+                    grpc.answer_send(ticket, outcome)
+                }
                 Output::Notice(connection, notice) => remoting.deliver(connection, notice),
                 Output::Sent(ticket, outcome) => remoting.answer_send(ticket, outcome),
             }

@@ -3,6 +3,7 @@
 pub mod batch;
 pub mod bodies;
 pub mod codes;
+pub mod compression;
 mod cursor;
 pub mod frame;
 pub mod grpc;

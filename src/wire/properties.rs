@@ -19,6 +19,28 @@ pub const PRODUCER_GROUP: &str = "PGROUP";
 pub const SHARDING_KEY: &str = "__SHARDINGKEY";
 pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
 pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+pub const BORN_HOST: &str = "__BORNHOST";
+pub const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
+pub const IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
+
+/// The names that RocketMQ's clients and brokers keep for themselves.
+#[rustfmt::skip]
+pub fn is_reserved(name: &str) -> bool {
+    matches!(
+        name,
+        TAGS | KEYS | UNIQUE_KEY | CLUSTER | POP_HANDLE | WAIT | DELAY_LEVEL | DELAY_SECONDS
+            | DELAY_MILLIS | DELIVER_AT | DUE_AT | TRANSACTIONAL | PRODUCER_GROUP | RETRY_TOPIC
+            | ORIGIN_MESSAGE_ID | BORN_HOST | "BORN_TIMESTAMP" | "RECONSUME_TIME" | "TRACE_ON"
+            | "MSG_REGION" | "DLQ_ORIGIN_TOPIC" | "DLQ_ORIGIN_MESSAGE_ID" | "REAL_TOPIC" | "REAL_QID"
+            | "MIN_OFFSET" | "MAX_OFFSET" | "BUYER_ID" | "TRANSFER_FLAG" | "CORRECTION_FLAG"
+            | "MQ2_FLAG" | "MAX_RECONSUME_TIMES" | "CONSUME_START_TIME" | "POP_CK_OFFSET"
+            | "1ST_POP_TIME" | "TRAN_PREPARED_QUEUE_OFFSET" | "DUP_INFO" | "EXTEND_UNIQ_INFO"
+            | "INSTANCE_ID" | "CORRELATION_ID" | "REPLY_TO_CLIENT" | "TTL" | "ARRIVE_TIME"
+            | "PUSH_REPLY_TIME" | "MSG_TYPE" | "INNER_MULTI_QUEUE_OFFSET" | "__CRC32#"
+            | "TIMER_ENQUEUE_MS" | "TIMER_DEQUEUE_MS" | "TIMER_ROLL_TIMES" | "TIMER_DEL_UNIQKEY"
+            | "TIMER_DELAY_LEVEL"
+    )
+}
 
 const AFTER_NAME: u8 = 1;
 const AFTER_VALUE: u8 = 2;
@@ -39,6 +61,12 @@ pub fn iter(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
         }
         None
     })
+}
+
+/// Like `iter`, and with the pairs whose value is empty.
+pub fn iter_with_empty(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let pairs = text.split(char::from(AFTER_VALUE));
+    pairs.filter_map(|pair| pair.split_once(char::from(AFTER_NAME))).filter(|it| !it.0.is_empty())
 }
 
 /// Of two pairs with one name, the last counts.

@@ -89,7 +89,7 @@ fn too_few_files_may_be_open() {
 fn a_port_is_taken() {
     let (folder, taken) = (scratch_folder(), TcpListener::bind("127.0.0.1:0").unwrap());
     let address = taken.local_addr().unwrap();
-    for flag in ["--namesrv-port", "--broker-port"] {
+    for flag in ["--namesrv-port", "--broker-port", "--grpc-port"] {
         let command = command(folder.path(), &[&format!("{flag}={}", address.port())]);
         assert_fails(command, &address.to_string(), flag);
     }

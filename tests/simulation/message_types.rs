@@ -2,6 +2,7 @@
 
 use crate::harness::{Message, World};
 use ringmq::broker::BrokerError;
+use ringmq::config::TypeCheck;
 
 #[test]
 fn a_type_is_enforced_only_when_checks_are_on() {
@@ -11,7 +12,7 @@ fn a_type_is_enforced_only_when_checks_are_on() {
     let ordered = plain.clone().with("__SHARDINGKEY", "order-1");
     world.send(&plain).unwrap();
 
-    world.config.broker.checks_types = true;
+    world.config.broker.type_check = TypeCheck::All;
     world.restart();
 
     let cause = "topic \"orders\" takes FIFO messages, and this one is NORMAL";
@@ -23,7 +24,7 @@ fn a_type_is_enforced_only_when_checks_are_on() {
 
 #[test]
 fn a_mixed_topic_and_a_dead_letter_topic_take_every_type() {
-    let mut world = World::start(1, |config| config.broker.checks_types = true);
+    let mut world = World::start(1, |config| config.broker.type_check = TypeCheck::All);
     for (topic, declared) in [("orders", "MIXED"), ("%DLQ%billing", "NORMAL")] {
         world.put_topic_with(topic, 1, ("message.type", declared));
         world.send(&Message::new(topic, 0, "paid").with("__SHARDINGKEY", "order-1")).unwrap();

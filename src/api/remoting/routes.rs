@@ -4,12 +4,10 @@ use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::BrokerError;
 use crate::broker::catalog::TopicConfig;
+use crate::model::limits::AUTO_CREATE_QUEUES;
 use crate::model::names::AUTO_CREATE_TEMPLATE;
 use crate::wire::bodies::{BrokerData, MASTER_ID, MessageQueue, PERM_INHERIT, QueueData, Route};
 use serde_json::json;
-
-/// The most queues that a topic gets when a send creates it.
-pub(super) const AUTO_CREATE_QUEUES: u32 = 8;
 
 impl Request {
     fn broker_data(&self) -> BrokerData {

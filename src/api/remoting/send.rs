@@ -2,13 +2,13 @@
 
 use super::request::{Caller, missing, parse};
 use super::response::Response;
-use super::routes::AUTO_CREATE_QUEUES;
 use super::session::Session;
 use super::timers::start_retry_send;
 use super::{Remoting, guard};
 use crate::api::budget::Lane;
 use crate::broker::send::{SendRequest, Sent, Ticket};
 use crate::broker::{Broker, BrokerError, BrokerResult};
+use crate::model::limits::AUTO_CREATE_QUEUES;
 use crate::model::names::RETRY_PREFIX;
 use crate::wire::codes::{request, response};
 use crate::wire::frame::{FrameWriter, Head};

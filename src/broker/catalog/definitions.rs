@@ -171,6 +171,11 @@ impl Group {
         check_size("attributes", &self.attributes)
     }
 
+    /// The first delivery, and the retries.
+    pub fn most_deliveries(&self) -> u32 {
+        self.retry_max_times.max(0).cast_unsigned() + 1
+    }
+
     pub fn check_may_consume(&self) -> BrokerResult<()> {
         match self.consume_enable {
             true => Ok(()),

@@ -1,8 +1,8 @@
 //! One group on one topic as decided so far: what is in flight, and which pops wait.
 
 use super::ledger::{Change, Flight};
-use super::{PopRequest, Popped};
-use crate::broker::Reply;
+use super::{PopRequest, Popped, Terms};
+use crate::broker::{ConnectionId, Reply};
 use crate::model::{Now, QueueId, QueueOffset, UnixMillis};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -12,6 +12,7 @@ const TIMEOUTS_PER_STEP: usize = 1024;
 
 pub(super) struct Waiting {
     pub request: PopRequest,
+    pub terms: Terms,
     /// Its key in `Pops::waiting`, with the connection.
     pub number: u64,
     pub deadline: Duration,
@@ -60,6 +61,8 @@ pub(super) struct Desk {
     pub queues: BTreeMap<QueueId, Queue>,
     pub in_flight: usize,
     timeouts: BTreeSet<(Duration, QueueId, QueueOffset)>,
+    /// The holders of hidden messages that are leased.
+    leases: BTreeMap<(QueueId, QueueOffset), ConnectionId>,
     attempts: BTreeSet<(Arc<str>, QueueId)>,
     /// Every queue that may have something to deliver, so that a pop looks at no idle one.
     pub ready: BTreeSet<QueueId>,
@@ -107,10 +110,34 @@ impl Desk {
         let Some(queue) = self.queues.get_mut(&id) else { return };
         if let Some((_, until)) = queue.hidden.remove(&offset) {
             self.timeouts.remove(&(until, id, offset));
+            self.leases.remove(&(id, offset));
             self.in_flight -= 1;
         } else if queue.timed_out.remove(&offset).is_some() {
             self.in_flight -= 1;
         }
+    }
+
+    /// Any later change to the flight ends the lease.
+    pub fn lease(
+        &mut self,
+        id: QueueId,
+        offset: QueueOffset,
+        holder: ConnectionId,
+        until: Duration,
+    ) {
+        let hidden = self.queues.get_mut(&id).and_then(|queue| queue.hidden.get_mut(&offset));
+        let Some((_, timeout)) = hidden else { return };
+        self.timeouts.remove(&(std::mem::replace(timeout, until), id, offset));
+        self.timeouts.insert((until, id, offset));
+        self.leases.insert((id, offset), holder);
+    }
+
+    pub fn leased_to(
+        &self,
+        holder: ConnectionId,
+    ) -> impl Iterator<Item = (QueueId, QueueOffset, Flight)> {
+        let theirs = self.leases.iter().filter(move |lease| *lease.1 == holder);
+        theirs.filter_map(|(&(id, offset), _)| Some((id, offset, self.queues[&id].flight(offset)?)))
     }
 
     fn set_attempt(&mut self, id: QueueId, attempt: Option<Arc<str>>) {
@@ -144,6 +171,7 @@ impl Desk {
             let due = self.timeouts.first().filter(|first| first.0 <= now);
             let Some(&(_, id, offset)) = due else { break };
             self.timeouts.pop_first();
+            self.leases.remove(&(id, offset));
             if let Some(queue) = self.queues.get_mut(&id) {
                 queue.timed_out.extend(queue.hidden.remove(&offset).map(|(it, _)| (offset, it)));
             }

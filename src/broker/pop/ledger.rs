@@ -11,9 +11,27 @@ pub(super) struct Flight {
     /// Differs between any two deliveries of one message, so it tells their receipts apart.
     pub popped_at: UnixMillis,
     pub visible_at: UnixMillis,
-    pub redeliveries: u32,
+    /// The deliveries before this one, and the `UNCOUNTED` bit.
+    pub count: u32,
     /// Of the record, so that a reply can be sized before it is read.
     pub bytes: u32,
+}
+
+/// This delivery does not count, so the next takes its number.
+const UNCOUNTED: u32 = 1 << 31;
+
+impl Flight {
+    pub fn redeliveries(self) -> u32 {
+        self.count & !UNCOUNTED
+    }
+
+    pub fn next_redeliveries(self) -> u32 {
+        (self.redeliveries() + u32::from(self.count & UNCOUNTED == 0)).min(!UNCOUNTED)
+    }
+
+    pub fn until(self, visible_at: UnixMillis, counts: bool) -> Self {
+        Self { visible_at, count: self.redeliveries() | if counts { 0 } else { UNCOUNTED }, ..self }
+    }
 }
 
 /// A change to one queue. Only `Start` has an effect on a queue that has not started.

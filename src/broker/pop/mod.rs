@@ -6,7 +6,9 @@
 //! order, so a crash takes back only the last few, and none that an answer depended on.
 
 mod desk;
+mod giving_up;
 mod journal;
+mod leases;
 mod ledger;
 mod round;
 mod serve;
@@ -30,7 +32,7 @@ pub const MAX_ACKS: usize = 16_384;
 /// For one group on one topic. Beyond it, only what has timed out is delivered.
 pub const IN_FLIGHT_PER_GROUP: usize = 65_536;
 const IN_FLIGHT_PER_SHARD: usize = 500_000;
-const MAX_HOLD: Duration = Duration::from_secs(60);
+pub const MAX_HOLD: Duration = Duration::from_secs(60);
 const ATTEMPT_ID_BYTES: usize = 255;
 
 #[derive(Clone, Debug)]
@@ -47,6 +49,14 @@ pub struct PopRequest {
     pub starts_at_newest: bool,
     /// Makes the pop ordered. A repeat of a non-empty id gets the same batch again.
     pub attempt: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Terms {
+    /// Tells a connection's pops apart, so that one can be cancelled.
+    pub number: u64,
+    /// The messages stay hidden beyond `invisible`, until the connection's leases are ended.
+    pub is_leased: bool,
 }
 
 #[derive(Debug, Default)]
@@ -158,11 +168,20 @@ impl PoppedMessage {
 impl Broker {
     /// Has no messages if the hold ends first. An ordered batch is returned once it is logged.
     pub async fn pop(&self, topic: &Topic, request: PopRequest) -> BrokerResult<Popped> {
+        self.pop_on(Terms::default(), topic, request).await
+    }
+
+    pub async fn pop_on(
+        &self,
+        terms: Terms,
+        topic: &Topic,
+        request: PopRequest,
+    ) -> BrokerResult<Popped> {
         request.check(topic)?;
         self.group(&request.group).await?.check_may_consume()?;
         let topic = topic.id;
-        let answer =
-            self.ask(self.owner_of(topic), move |shard, reply| shard.pop(topic, request, reply));
+        let answer = self
+            .ask(self.owner_of(topic), move |shard, reply| shard.pop(topic, request, terms, reply));
         let mut popped = answer.await?;
         let repeated = popped.messages.iter_mut().filter(|message| message.redeliveries > 0);
         repeated.for_each(PoppedMessage::raise_reconsume_count);
@@ -192,7 +211,7 @@ impl Broker {
     ) -> BrokerResult<UnixMillis> {
         check_invisible(invisible)?;
         self.ask(self.owner_of(topic), move |shard, reply| {
-            shard.change_invisibility(&(topic, group), receipt, invisible, reply)
+            shard.change_invisibility(&(topic, group), receipt, invisible, true, reply)
         })
         .await
     }

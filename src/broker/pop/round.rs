@@ -226,9 +226,9 @@ impl Shard {
                     continue;
                 }
                 Pick::TimedOut(id, offset, flight) => {
-                    (id, offset, flight, flight.redeliveries.saturating_add(1))
+                    (id, offset, flight, flight.next_redeliveries())
                 }
-                Pick::Repeated(id, offset, flight) => (id, offset, flight, flight.redeliveries),
+                Pick::Repeated(id, offset, flight) => (id, offset, flight, flight.redeliveries()),
             };
             let Some(queue) = self.pop_queue(key, id) else { continue };
             // The old holder of an ordered batch may have asked for more time meanwhile.
@@ -298,7 +298,7 @@ impl Shard {
         }
         let (offset, popped_at) = (Stamp::of(&record).queue_offset, popped.popped_at);
         let (visible_at, bytes) = (popped.visible_at, record.len() as u32);
-        let flight = Flight { popped_at, visible_at, redeliveries, bytes };
+        let flight = Flight { popped_at, visible_at, count: redeliveries, bytes };
         self.decide_pop(key, queue, Change::InFlight(offset, flight));
         let receipt = Receipt { queue, offset, popped_at };
         popped.messages.push(PoppedMessage { receipt, redeliveries, record });

@@ -4,7 +4,7 @@ use super::desk::Waiting;
 use super::ledger::Change;
 use super::round::Pick;
 use super::{DeskKey, IN_FLIGHT_PER_GROUP, IN_FLIGHT_PER_SHARD, MAX_HOLD, queue_key};
-use super::{PopRequest, Popped};
+use super::{PopRequest, Popped, Terms};
 use crate::broker::{BrokerError, BrokerResult, ConnectionId, Reply, Shard};
 use crate::model::{QueueId, QueueOffset, TopicId};
 use crate::store::{Found, Plan, QueueKey};
@@ -21,7 +21,13 @@ const DESKS_PER_TICK: usize = 16;
 const SCAN_GRACE: Duration = Duration::from_millis(500);
 
 impl Shard {
-    pub(super) fn pop(&mut self, topic: TopicId, request: PopRequest, reply: Reply<Popped>) {
+    pub(super) fn pop(
+        &mut self,
+        topic: TopicId,
+        request: PopRequest,
+        terms: Terms,
+        reply: Reply<Popped>,
+    ) {
         let key = (topic, request.group.clone());
         if let Err(error) = self.admit_pop(&key, &request) {
             return reply.send(self, Err(error));
@@ -30,7 +36,13 @@ impl Shard {
         self.pops.pops_so_far += 1;
         let number = self.pops.pops_so_far;
         self.pops.waiting.insert((request.connection, number), key.clone());
-        self.pops.open_desk(&key).waiting.push_back(Waiting { request, number, deadline, reply });
+        self.pops.open_desk(&key).waiting.push_back(Waiting {
+            request,
+            terms,
+            number,
+            deadline,
+            reply,
+        });
         self.serve_desk(&key);
     }
 
@@ -155,6 +167,9 @@ impl Shard {
         found: Vec<Found>,
     ) {
         let popped = self.hand_out(key, &waiting.request, picks, found);
+        if waiting.terms.is_leased {
+            self.lease(key, &popped, waiting.request.connection);
+        }
         let may_go_on = self.now.uptime < waiting.deadline + SCAN_GRACE && !self.is_stopping;
         if popped.messages.is_empty() && may_go_on {
             self.pops.open_desk(key).waiting.insert(index, waiting);
@@ -181,6 +196,15 @@ impl Shard {
     fn answer_pop(&mut self, waiting: Waiting, answer: BrokerResult<Popped>) {
         self.pops.waiting.remove(&(waiting.request.connection, waiting.number));
         waiting.reply.send(self, answer);
+    }
+
+    pub(super) fn cancel_pop(&mut self, key: &DeskKey, from: ConnectionId, terms: Terms) {
+        let Some(desk) = self.pops.desk(key) else { return };
+        let is_it = |it: &Waiting| it.terms == terms && it.request.connection == from;
+        let index = desk.waiting.iter().position(is_it);
+        if let Some(waiting) = index.and_then(|index| desk.waiting.remove(index)) {
+            self.answer_pop(waiting, Ok(Popped::default()));
+        }
     }
 
     fn schedule_desk(&mut self, key: &DeskKey, at: Option<Duration>) {

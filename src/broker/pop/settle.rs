@@ -1,6 +1,6 @@
 //! What ends or prolongs a flight: acks, changes of invisibility, and a reset of the offset.
 
-use super::ledger::{Change, Flight};
+use super::ledger::Change;
 use super::{DeskKey, MAX_ACKS, Receipt};
 use crate::broker::{BrokerError, BrokerResult, Reply, Shard};
 use crate::model::{QueueOffset, UnixMillis};
@@ -8,7 +8,7 @@ use crate::store::QueueKey;
 use std::sync::Arc;
 use std::time::Duration;
 
-fn stale(receipt: Receipt, cause: &'static str) -> BrokerError {
+pub(super) fn stale(receipt: Receipt, cause: &'static str) -> BrokerError {
     BrokerError::StaleReceipt { queue: receipt.queue, offset: receipt.offset, cause }
 }
 
@@ -58,22 +58,39 @@ impl Shard {
         key: &DeskKey,
         receipt: Receipt,
         invisible: Duration,
+        counts: bool,
         reply: Reply<UnixMillis>,
     ) {
+        match self.hide_for(key, receipt, invisible, counts) {
+            Ok(end) => {
+                self.log_pops(key, move |shard, stored| reply.send(shard, stored.and(Ok(end))))
+            }
+            Err(error) => reply.send(self, Err(error)),
+        }
+    }
+
+    /// `counts` says whether the present delivery counts as one.
+    pub(super) fn hide_for(
+        &mut self,
+        key: &DeskKey,
+        receipt: Receipt,
+        invisible: Duration,
+        counts: bool,
+    ) -> BrokerResult<UnixMillis> {
         let queue = self.pops.desk(key).and_then(|desk| desk.queues.get(&receipt.queue));
         let flight = match queue.and_then(|queue| queue.flight(receipt.offset)) {
             Some(_) if queue.is_some_and(|queue| queue.has_later_holder(receipt.popped_at)) => {
-                return reply.send(self, Err(stale(receipt, "its queue has a new holder")));
+                return Err(stale(receipt, "its queue has a new holder"));
             }
             Some(flight) if flight.popped_at == receipt.popped_at => flight,
-            Some(_) => return reply.send(self, Err(stale(receipt, "it has been delivered again"))),
-            None => return reply.send(self, Err(stale(receipt, "it is not in flight"))),
+            Some(_) => return Err(stale(receipt, "it has been delivered again")),
+            None => return Err(stale(receipt, "it is not in flight")),
         };
         let visible_at = self.now.wall + invisible.as_millis() as i64;
-        let change = Change::InFlight(receipt.offset, Flight { visible_at, ..flight });
+        let change = Change::InFlight(receipt.offset, flight.until(visible_at, counts));
         self.decide_pop(key, receipt.queue, change);
         self.wake_desk(key);
-        self.log_pops(key, move |shard, stored| reply.send(shard, stored.and(Ok(visible_at))));
+        Ok(visible_at)
     }
 
     /// A pull or a tool has set the group's offset, so its pops go on from there.

@@ -29,6 +29,24 @@ pub fn back_off(group: &Group, retries: u32) -> Duration {
     }
 }
 
+/// Every step of the group's policy, for a client that keeps the count itself. The last repeats.
+pub fn all_delays(group: &Group) -> Vec<Duration> {
+    const MOST_STEPS: u32 = 32;
+    let policy = &group.group_retry_policy;
+    let own_millis: Option<Vec<u64>> = match policy["type"].as_str() {
+        Some("EXPONENTIAL") => (0..MOST_STEPS)
+            .map(|step| exponential(&policy["exponentialRetryPolicy"], step))
+            .collect(),
+        _ => policy["customizedRetryPolicy"]["next"]
+            .as_array()
+            .and_then(|delays| delays.iter().map(Value::as_u64).collect()),
+    };
+    match own_millis.filter(|all| !all.is_empty()) {
+        Some(all) => all.into_iter().map(|it| Duration::from_millis(it).min(LONGEST)).collect(),
+        None => LEVEL_SECONDS.map(Duration::from_secs).into(),
+    }
+}
+
 fn exponential(policy: &Value, retries: u32) -> Option<u64> {
     policy.as_object()?;
     let field = |name: &str, default| policy[name].as_u64().unwrap_or(default);

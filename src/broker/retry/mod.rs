@@ -4,7 +4,7 @@
 mod back_off;
 mod failed;
 
-pub use back_off::{back_off, level_delay};
+pub use back_off::{all_delays, back_off, level_delay};
 pub use failed::Failed;
 
 use super::apply::kinds;

@@ -3,36 +3,33 @@
 use super::Asked;
 use crate::broker::catalog::Topic;
 use crate::broker::{BrokerError, BrokerResult, Shard};
+use crate::config::TypeCheck;
 use crate::model::{MessageType, names};
 use crate::wire::properties;
 
-fn type_of(text: &str, asked: &Asked<'_>) -> MessageType {
-    if asked.is_transactional {
-        MessageType::Transaction
-    } else if asked.has_delay {
-        MessageType::Delay
-    } else if properties::get(text, properties::SHARDING_KEY).is_some() {
-        MessageType::Fifo
-    } else {
-        MessageType::Normal
+impl Topic {
+    pub fn check_type(&self, found: MessageType) -> BrokerResult<()> {
+        match self.config.message_type() {
+            Some(declared) if declared != found && !names::takes_failed_messages(&self.name) => {
+                Err(BrokerError::BadMessage(format!(
+                    "topic {:?} takes {} messages, and this one is {}",
+                    self.name,
+                    declared.name(),
+                    found.name()
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
 impl Shard {
+    /// With `TypeCheck::Grpc`, that adapter alone checks.
     pub(super) fn check_type(&self, topic: &Topic, text: &str, asked: &Asked) -> BrokerResult<()> {
-        let declared = self.settings.checks_types.then(|| topic.config.message_type()).flatten();
-        let Some(declared) = declared else { return Ok(()) };
-        let found = type_of(text, asked);
-        // These take a group's failed messages from topics of every type.
-        let prefixes = [names::RETRY_PREFIX, names::DEAD_LETTER_PREFIX];
-        if found == declared || prefixes.iter().any(|prefix| topic.name.starts_with(prefix)) {
+        if self.settings.type_check != TypeCheck::All {
             return Ok(());
         }
-        Err(BrokerError::BadMessage(format!(
-            "topic {:?} takes {} messages, and this one is {}",
-            topic.name,
-            declared.name(),
-            found.name()
-        )))
+        let has_group = properties::get(text, properties::SHARDING_KEY).is_some();
+        topic.check_type(MessageType::of(asked.is_transactional, asked.has_delay, has_group))
     }
 }

@@ -5,6 +5,7 @@
 
 mod checks;
 mod outcome;
+mod repeats;
 
 pub use outcome::{EndTransaction, Outcome};
 
@@ -14,7 +15,7 @@ use super::shard::Completion;
 use super::{BrokerError, BrokerResult, Shard};
 use crate::model::{KeyDigest, LogPosition, TopicId, UnixMillis, limits, names};
 use crate::store::{Entry, Envelope, Snapshot, Waiting};
-use crate::wire::properties;
+use crate::wire::properties::{self, IMMUNITY_SECONDS};
 use crate::wire::record::{Record, sys_flag};
 use checks::Checks;
 use imbl::OrdMap;
@@ -24,7 +25,6 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-const IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
 const DEFAULT_IMMUNITY: Duration = Duration::from_secs(6);
 
 /// What is known of an open transaction without reading its half message.

@@ -8,6 +8,7 @@ pub mod framing;
 mod message;
 pub mod metadata;
 mod producing;
+pub mod request;
 mod routes;
 mod status;
 

@@ -12,8 +12,8 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use tempfile::TempDir;
 
-const DEFAULT_FLAGS: [&str; 4] =
-    ["--namesrv-port=0", "--broker-port=0", "--cores=2", "--segment-size=256KiB"];
+const DEFAULT_FLAGS: [&str; 5] =
+    ["--namesrv-port=0", "--broker-port=0", "--grpc-port=0", "--cores=2", "--segment-size=256KiB"];
 
 /// Under `target`, since the system's temporary folder may be in memory.
 pub fn scratch_folder() -> TempDir {
@@ -35,11 +35,12 @@ pub fn command(data_dir: &Path, flags: &[&str]) -> Command {
 pub struct Server {
     pub namesrv: SocketAddr,
     pub broker: SocketAddr,
+    pub grpc: SocketAddr,
     child: Child,
     folder: TempDir,
 }
 
-fn launch(folder: &Path, flags: &[&str]) -> (Child, [SocketAddr; 2]) {
+fn launch(folder: &Path, flags: &[&str]) -> (Child, [SocketAddr; 3]) {
     let log = File::options().create(true).append(true).open(folder.join("log")).unwrap();
     let mut command = command(&folder.join("data"), flags);
     let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
@@ -52,19 +53,19 @@ fn launch(folder: &Path, flags: &[&str]) -> (Child, [SocketAddr; 2]) {
     let address = |name| {
         line.split_whitespace().find_map(|word| word.strip_prefix(name)?.parse().ok()).unwrap()
     };
-    (child, ["namesrv=", "broker="].map(address))
+    (child, ["namesrv=", "broker=", "grpc="].map(address))
 }
 
 impl Server {
     pub fn start(flags: &[&str]) -> Self {
         let folder = scratch_folder();
-        let (child, [namesrv, broker]) = launch(folder.path(), flags);
-        Self { namesrv, broker, child, folder }
+        let (child, [namesrv, broker, grpc]) = launch(folder.path(), flags);
+        Self { namesrv, broker, grpc, child, folder }
     }
 
     /// On the same data, after `end`.
     pub fn start_again(&mut self, flags: &[&str]) {
-        (self.child, [self.namesrv, self.broker]) = launch(self.folder.path(), flags);
+        (self.child, [self.namesrv, self.broker, self.grpc]) = launch(self.folder.path(), flags);
     }
 
     pub fn connect(&self) -> Connection {

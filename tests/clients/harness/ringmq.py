@@ -29,7 +29,7 @@ class Ringmq(Server):
         launcher: Sequence[str] = (),
     ) -> None:
         """`launcher` goes before the command, and must exec it: `taskset -c 0`, for example."""
-        namesrv_port, broker_port = free_port(), free_port()
+        namesrv_port, broker_port, grpc_port = free_port(), free_port(), free_port()
         command = [
             *launcher,
             str(binary.resolve()),
@@ -37,7 +37,8 @@ class Ringmq(Server):
             *("--data-dir", str(directory / "data")),
             *("--namesrv-port", str(namesrv_port)),
             *("--broker-port", str(broker_port)),
+            *("--grpc-port", str(grpc_port)),
             *flags,
         ]
         process = Process(command, "^ringmq ready", directory / "broker.log")
-        super().__init__(namesrv_port, broker_port, [process])
+        super().__init__(namesrv_port, broker_port, [process], grpc_port)

@@ -44,7 +44,7 @@ impl Default for Config {
                 cluster: "DefaultCluster".into(),
                 broker_name: "broker-a".into(),
                 auto_create: true,
-                checks_types: false,
+                type_check: ringmq::config::TypeCheck::Grpc,
                 timers: Default::default(),
                 access: Default::default(),
                 properties: Vec::new(),

@@ -1,0 +1,191 @@
+//! One HTTP/2 connection: its limits, the task that drives it, and its end.
+
+use super::Grpc;
+use super::budget::Budget;
+use super::call::Chunk;
+use super::clients::Client;
+use super::transport::{Transport, Turn};
+use crate::broker::ConnectionId;
+use crate::runtime::{self, Signal, Socket, Stream};
+use futures_lite::FutureExt;
+use h2::RecvStream;
+use h2::server::SendResponse;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+const STREAMS: u32 = 4096;
+const HEADER_BYTES: u32 = 16 << 10;
+const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 4 << 20;
+/// More streams than this that are opened and reset within one read end the connection.
+const RESETS_AT_ONCE: usize = 512;
+const PREFACE_TIME: Duration = Duration::from_secs(10);
+/// At a stop, for the client to read its last replies and close its end first.
+const LINGER_TIME: Duration = Duration::from_millis(250);
+
+pub(super) struct Connection {
+    pub id: ConnectionId,
+    pub peer: SocketAddr,
+    /// What the client dialled.
+    pub local: SocketAddr,
+    pub store_host: SocketAddr,
+    pub budget: Rc<Budget>,
+    /// By client id. Some gRPC libraries put all the clients of a process on one connection.
+    pub clients: RefCell<HashMap<Arc<str>, Rc<Client>>>,
+    pub last_heard: Cell<Duration>,
+    /// Raised when the connection is to close, or the broker to stop.
+    pub attention: Signal,
+    is_closed: Cell<bool>,
+}
+
+impl Connection {
+    pub fn new(grpc: &Grpc, stream: &TcpStream) -> io::Result<Self> {
+        let canonical = |it: SocketAddr| SocketAddr::new(it.ip().to_canonical(), it.port());
+        let local = canonical(stream.local_addr()?);
+        Ok(Self {
+            id: grpc.new_id(),
+            peer: canonical(stream.peer_addr()?),
+            local,
+            // Tools look a message up at its store host, over Remoting.
+            store_host: (grpc.addresses.ip.unwrap_or(local.ip()), grpc.addresses.port).into(),
+            budget: Budget::new(grpc.budget.clone()),
+            clients: RefCell::default(),
+            last_heard: Cell::new(grpc.broker.now().uptime),
+            attention: Signal::default(),
+            is_closed: Cell::new(false),
+        })
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.get()
+    }
+
+    pub fn close(&self) {
+        self.is_closed.set(true);
+        self.attention.raise();
+    }
+}
+
+struct Driver<'a> {
+    grpc: &'a Rc<Grpc>,
+    connection: &'a Rc<Connection>,
+    h2: h2::server::Connection<Transport, Chunk>,
+    transport: Transport,
+    accepted: Vec<(http::Request<RecvStream>, SendResponse<Chunk>)>,
+    has_said_goodbye: bool,
+    is_lingering: bool,
+}
+
+enum Next {
+    Work(Turn),
+    Linger,
+    Close,
+}
+
+impl Driver<'_> {
+    fn poll_turn(&mut self, context: &mut Context<'_>) -> Poll<Next> {
+        while self.connection.attention.poll(context).is_ready() {}
+        if self.connection.is_closed() {
+            return Poll::Ready(Next::Close);
+        }
+        if self.grpc.is_stopping.get() && !std::mem::replace(&mut self.has_said_goodbye, true) {
+            self.h2.graceful_shutdown();
+        }
+        while let Poll::Ready(next) = self.h2.poll_accept(context) {
+            match next {
+                Some(Ok(call)) => self.accepted.push(call),
+                Some(Err(error)) if error.is_library() => {
+                    runtime::warn_rarely!(peer = %self.connection.peer, "closing a connection: {error}");
+                    return Poll::Ready(Next::Close);
+                }
+                _ => return Poll::Ready(Next::Close),
+            }
+        }
+        let Ok(turn) = self.transport.end_turn(context) else { return Poll::Ready(Next::Close) };
+        if turn.read_bytes > 0 {
+            self.connection.last_heard.set(self.grpc.broker.now().uptime);
+        }
+        if turn.is_cut_short || !self.accepted.is_empty() {
+            return Poll::Ready(Next::Work(turn));
+        }
+        if self.has_said_goodbye && !self.is_lingering && turn.is_flushed {
+            return self.connection.budget.poll_empty(context).map(|()| Next::Linger);
+        }
+        Poll::Pending
+    }
+
+    /// Returns whether the connection is still open.
+    async fn drive(&mut self) -> bool {
+        loop {
+            let turn = match poll_fn(|context| self.poll_turn(context)).await {
+                Next::Work(turn) => turn,
+                Next::Linger => return true,
+                Next::Close => return false,
+            };
+            // Calls that waited for the rest of their request go first, so sends keep their order.
+            futures_lite::future::yield_now().await;
+            for (request, respond) in self.accepted.drain(..) {
+                self.grpc.start_call(self.connection, request, respond);
+            }
+            self.accepted.shrink_to(16);
+            if turn.is_cut_short {
+                runtime::yield_now().await;
+            }
+        }
+    }
+}
+
+impl Grpc {
+    async fn shake_hands<'a>(
+        self: &'a Rc<Self>,
+        connection: &'a Rc<Connection>,
+        socket: Socket,
+    ) -> Option<Driver<'a>> {
+        let stream = Stream::accept(socket, &self.tls, PREFACE_TIME).await.ok()?;
+        let transport = Transport::new(stream, self.spares.clone());
+        let handshake = h2::server::Builder::new()
+            .max_concurrent_streams(STREAMS)
+            .max_header_list_size(HEADER_BYTES)
+            .initial_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .max_pending_accept_reset_streams(RESETS_AT_ONCE)
+            .handshake(transport.clone());
+        Some(Driver {
+            grpc: self,
+            connection,
+            h2: runtime::within(PREFACE_TIME, handshake).await?.ok()?,
+            transport,
+            accepted: Vec::new(),
+            has_said_goodbye: false,
+            is_lingering: false,
+        })
+    }
+
+    /// Returns when the connection has closed and its calls have ended.
+    pub(super) async fn run_connection(
+        self: &Rc<Self>,
+        connection: &Rc<Connection>,
+        socket: Socket,
+    ) {
+        let unwanted = async {
+            connection.attention.wait().await;
+            None
+        };
+        if let Some(mut driver) = self.shake_hands(connection, socket).or(unwanted).await
+            && driver.drive().await
+        {
+            driver.is_lingering = true;
+            runtime::within(LINGER_TIME, driver.drive()).await;
+        }
+        connection.is_closed.set(true);
+        self.forget_clients(connection, |_| true);
+        poll_fn(|context| connection.budget.poll_empty(context)).await;
+    }
+}

@@ -1,0 +1,137 @@
+//! Takes a call from its headers to its handler. Every request passes through `Call::admit`.
+
+use super::call::{Call, Chunk, Input, Output};
+use super::connection::Connection;
+use super::status::{self, Answer};
+use super::{Grpc, clients, receipts, receive, routes, send, telemetry, transactions};
+use crate::runtime;
+use crate::wire::grpc::request::Request;
+use crate::wire::grpc::{Code, GrpcCode, Method, Status, StatusResponse, framing, metadata};
+use bytes::Bytes;
+use h2::RecvStream;
+use h2::server::SendResponse;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// A call's task and its stream.
+const CALL_BYTES: usize = 4096;
+const HEADER_OVERHEAD_BYTES: usize = 64;
+/// For the rest of a request to arrive, since its first part holds memory.
+const REQUEST_TIME: Duration = Duration::from_secs(60);
+
+impl Grpc {
+    pub(super) fn start_call(
+        self: &Rc<Self>,
+        connection: &Rc<Connection>,
+        request: http::Request<RecvStream>,
+        respond: SendResponse<Chunk>,
+    ) {
+        let ((head, body), budget) = (request.into_parts(), &connection.budget);
+        let mut output = Output::new(respond, budget.clone());
+        let content_type = head.headers.get(CONTENT_TYPE).map_or(&[][..], |it| it.as_bytes());
+        if !content_type.starts_with(metadata::CONTENT_TYPE.as_bytes()) {
+            return output.refuse(StatusCode::UNSUPPORTED_MEDIA_TYPE);
+        }
+        let path = head.uri.path();
+        let Some(method) = Method::of_path(path).filter(|_| head.method == http::Method::POST)
+        else {
+            let cause = format!("the method {path:.128} is not implemented");
+            return output.end(GrpcCode::Unimplemented, &cause);
+        };
+        if self.is_stopping.get() {
+            return output.end(GrpcCode::Unavailable, status::STOPPING);
+        }
+        let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+        let bytes = CALL_BYTES + headers.map(|bytes| bytes + HEADER_OVERHEAD_BYTES).sum::<usize>();
+        let (grpc, connection) = (self.clone(), connection.clone());
+        let call = Call { grpc, connection, method, metadata: head.headers };
+        if let Err(status) = budget.check_room(bytes) {
+            return call.fail(&mut output, status);
+        }
+        let (charge, input) = (budget.charge(bytes), Input::new(body, method.most_bytes(), budget));
+        runtime::spawn(async move {
+            match method {
+                Method::Telemetry => Box::pin(telemetry::serve(&call, input, output)).await,
+                _ => call.serve(input, output).await,
+            }
+            drop(charge);
+        });
+    }
+}
+
+fn encoded(reply: Answer<impl prost::Message>) -> Answer<Bytes> {
+    reply.map(|reply| framing::encode(&reply))
+}
+
+fn bare(outcome: Answer<()>) -> Answer<Bytes> {
+    encoded(outcome.map(|()| StatusResponse { status: Some(Status::ok()) }))
+}
+
+impl Call {
+    /// Decodes a request, and checks what is asked of every one.
+    pub(super) fn admit(&self, message: Bytes) -> Answer<Request> {
+        self.broker().catch_up();
+        let request = Request::decode(self.method, message)?;
+        self.client_id()?;
+        if self.broker().has_access_control() {
+            return Err(Status::new(
+                Code::Unauthorized,
+                "gRPC is closed while access control is on",
+            ));
+        }
+        Ok(request)
+    }
+
+    async fn serve(&self, mut input: Input, mut output: Output) {
+        let message = runtime::within(REQUEST_TIME, input.only()).await.unwrap_or_else(|| {
+            let cause = format!("the request did not arrive whole within {REQUEST_TIME:?}");
+            Err(Status::new(Code::BadRequest, cause))
+        });
+        // The rarer handlers are boxed, which keeps the task of a send small.
+        let answer = match message.and_then(|message| self.admit(message)) {
+            Ok(Request::Send(request)) => encoded(send::send(self, request).await),
+            Ok(Request::Receive(request)) => {
+                match Box::pin(receive::serve(self, *request, &mut output)).await {
+                    Ok(()) => return,
+                    Err(status) => Err(status),
+                }
+            }
+            Ok(other) => Box::pin(self.answer(other)).await,
+            Err(status) => Err(status),
+        };
+        match answer {
+            Ok(reply) => output.reply(reply),
+            Err(status) => self.fail(&mut output, status),
+        }
+    }
+
+    async fn answer(&self, request: Request) -> Answer<Bytes> {
+        match request {
+            Request::Ack(request) => encoded(receipts::ack(self, request).await),
+            Request::ChangeInvisibility(request) => {
+                encoded(receipts::change_invisibility(self, *request).await)
+            }
+            Request::DeadLetter(request) => bare(receipts::dead_letter(self, *request).await),
+            Request::EndTransaction(request) => bare(transactions::end(self, request).await),
+            Request::Recall(request) => encoded(send::recall(self, request).await),
+            Request::Route(request) => encoded(routes::route(self, request).await),
+            Request::Assignment(request) => encoded(routes::assignment(self, request).await),
+            Request::Heartbeat(request) => bare(clients::heartbeat(self, request).await),
+            Request::Termination(_) => bare(clients::terminate(self)),
+            Request::LiteSubscription => Err(status::no_lite_topics()),
+            Request::Send(_) | Request::Receive(_) | Request::Telemetry(_) => {
+                unreachable!("these calls have been dispatched")
+            }
+        }
+    }
+
+    /// A failure travels in the reply, whose first field is the status in every call.
+    fn fail(&self, output: &mut Output, status: Status) {
+        match self.method {
+            Method::Telemetry => telemetry::fail(self, output, status),
+            _ => output.reply(framing::encode(&StatusResponse { status: Some(status) })),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! RocketMQ 5's gRPC API. Each call is a task, and a connection's own task does all of its I/O.
+
+mod budget;
+mod call;
+mod clients;
+mod connection;
+mod dispatch;
+mod inbound;
+mod outbound;
+mod receipts;
+mod receive;
+mod routes;
+mod send;
+mod settings;
+mod status;
+mod telemetry;
+mod transactions;
+mod transport;
+
+use super::budget::Place;
+use super::remoting::Addresses;
+use crate::broker::send::Sent;
+use crate::broker::{Broker, BrokerResult, ConnectionId};
+use crate::runtime::{self, Signal, Socket, Tls};
+use clients::Client;
+use connection::Connection;
+use futures_channel::oneshot;
+use rustc_hash::FxHashMap;
+use std::cell::{Cell, RefCell};
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// Remoting counts its connections up from zero.
+const FIRST_NUMBER: u64 = 1 << 63;
+/// Clients send a heartbeat every 10 to 30 s, and no poll waits for more than 60.
+const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+
+/// One core's connections.
+pub struct Grpc {
+    broker: Broker,
+    addresses: Addresses,
+    tls: Tls,
+    connections: RefCell<FxHashMap<u64, Rc<Connection>>>,
+    /// By the number under which the shards know them.
+    clients: RefCell<FxHashMap<u64, Rc<Client>>>,
+    /// By the `request` of their tickets.
+    sends: RefCell<FxHashMap<u64, oneshot::Sender<BrokerResult<Sent>>>>,
+    next_number: Cell<u64>,
+    queues_picked: Cell<u32>,
+    budget: Rc<budget::CoreBudget>,
+    spares: Rc<transport::Spares>,
+    is_stopping: Cell<bool>,
+    connection_ended: Signal,
+}
+
+impl Grpc {
+    pub fn new(broker: Broker, addresses: Addresses, tls: &Tls) -> Rc<Self> {
+        Rc::new(Self {
+            broker,
+            addresses,
+            tls: tls.for_protocol("h2"),
+            connections: RefCell::default(),
+            clients: RefCell::default(),
+            sends: RefCell::default(),
+            next_number: Cell::new(FIRST_NUMBER),
+            queues_picked: Cell::new(0),
+            budget: Rc::default(),
+            spares: Rc::default(),
+            is_stopping: Cell::new(false),
+            connection_ended: Signal::default(),
+        })
+    }
+
+    /// Whether what a shard has for this connection is to be given to this adapter.
+    pub fn owns(connection: ConnectionId) -> bool {
+        connection.number >= FIRST_NUMBER
+    }
+
+    fn new_id(&self) -> ConnectionId {
+        let number = self.next_number.replace(self.next_number.get() + 1);
+        ConnectionId { shard: self.broker.home(), number }
+    }
+
+    /// `place` is held until the connection has closed and its calls have ended.
+    pub fn serve(self: &Rc<Self>, stream: TcpStream, place: Place) {
+        self.broker.catch_up();
+        let is_wanted = place.memory.is_some() && !self.is_stopping.get();
+        // It fails only if the client has gone already.
+        let connection = Connection::new(self, &stream).ok().filter(|_| is_wanted);
+        let Some(connection) = connection.map(Rc::new) else { return };
+        self.connections.borrow_mut().insert(connection.id.number, connection.clone());
+        let grpc = self.clone();
+        runtime::spawn(async move {
+            grpc.run_connection(&connection, Socket::adopt(stream)).await;
+            grpc.connections.borrow_mut().remove(&connection.id.number);
+            grpc.connection_ended.raise();
+            drop(place);
+        });
+    }
+
+    pub fn close_silent_connections(&self) {
+        self.broker.catch_up();
+        let Some(since) = self.broker.now().uptime.checked_sub(SILENCE_LIMIT) else { return };
+        for connection in self.connections.borrow().values() {
+            if connection.last_heard.get() <= since {
+                connection.close();
+            }
+            self.forget_clients(connection, |client| client.last_heard.get() <= since);
+        }
+    }
+
+    /// Takes no more calls. The shard's own stop then answers the polls that wait.
+    pub fn begin_stop(&self) {
+        self.is_stopping.set(true);
+        self.connections.borrow().values().for_each(|connection| connection.attention.raise());
+        self.clients.borrow().values().for_each(|client| client.end_telemetry());
+    }
+
+    /// Returns when the calls in hand are answered and all is logged.
+    pub async fn finish_stop(&self) {
+        while !self.connections.borrow().is_empty() {
+            self.connection_ended.wait().await;
+        }
+        // It fails only if the shard is gone, and then there is nothing to wait for.
+        let _ = self.broker.stop().await;
+    }
+}

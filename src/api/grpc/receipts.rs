@@ -1,0 +1,119 @@
+//! What a consumer does with a receipt handle: ack, change of invisibility, and dead-lettering.
+//!
+//! Push consumers repeat these until they succeed or the handle is called invalid, so that is the
+//! answer whenever a handle can never work.
+
+use super::call::Call;
+use super::status::{self, Answer};
+use crate::broker::pop::Receipt;
+use crate::model::{QueueId, QueueOffset, TopicId};
+use crate::wire::grpc::{
+    AckMessageRequest, AckMessageResponse, AckMessageResultEntry, ChangeInvisibleDurationRequest,
+    ChangeInvisibleDurationResponse, Code, DeadLetterRequest, Resource, Status, Time,
+};
+use std::sync::Arc;
+use std::time::Duration;
+
+const MOST_INVISIBLE: Duration = Duration::from_secs(12 * 3600);
+
+/// The topic and group that handles belong to.
+pub(super) struct Scope {
+    pub topic: TopicId,
+    pub group: Arc<str>,
+    /// Ends each handle, so that one of another group or topic acknowledges nothing here.
+    mark: u32,
+}
+
+fn invalid(cause: impl std::fmt::Display) -> Status {
+    Status::new(Code::InvalidReceiptHandle, format!("receipt_handle is not valid: {cause}"))
+}
+
+impl Scope {
+    pub fn new(topic: TopicId, group: Arc<str>) -> Self {
+        let mut mark = crc32fast::Hasher::new_with_initial(topic.0);
+        mark.update(group.as_bytes());
+        Self { topic, group, mark: mark.finalize() }
+    }
+
+    fn named(call: &Call, topic: &Option<Resource>, group: &Option<Resource>) -> Answer<Self> {
+        let (topic, group) = (status::topic_name(topic)?, status::group_name(group)?);
+        Ok(Self::new(call.broker().catalog().topic(topic).map_err(invalid)?.id, group.into()))
+    }
+
+    pub fn handle(&self, Receipt { queue, offset, popped_at }: Receipt) -> String {
+        format!("{queue} {offset} {popped_at} {}", self.mark)
+    }
+
+    fn receipt(&self, handle: &str) -> Answer<Receipt> {
+        let mut parts = handle.split(' ');
+        let mut read = || {
+            let queue = QueueId(parts.next()?.parse().ok()?);
+            let offset = QueueOffset(parts.next()?.parse().ok()?);
+            let receipt = Receipt { queue, offset, popped_at: parts.next()?.parse().ok()? };
+            (parts.next()?.parse() == Ok(self.mark) && parts.next().is_none()).then_some(receipt)
+        };
+        read().ok_or_else(|| invalid("this broker gave no such handle for this topic and group"))
+    }
+}
+
+pub(super) fn invisible_time(asked: Option<Time>, least: Duration) -> Answer<Duration> {
+    let time = asked.unwrap_or_default().duration();
+    time.filter(|time| (least..=MOST_INVISIBLE).contains(time)).ok_or_else(|| {
+        let [least, most] = [least, MOST_INVISIBLE].map(humantime::format_duration);
+        let cause = format!("invisible_duration must be from {least} to {most}");
+        Status::new(Code::IllegalInvisibleTime, cause)
+    })
+}
+
+pub(super) async fn ack(call: &Call, request: AckMessageRequest) -> Answer<AckMessageResponse> {
+    const MOST_ENTRIES: usize = 4096;
+    let scope = Scope::named(call, &request.topic, &request.group)?;
+    if !(1..=MOST_ENTRIES).contains(&request.entries.len()) {
+        return Err(Status::new(
+            Code::BadRequest,
+            format!("entries must hold 1 to {MOST_ENTRIES}"),
+        ));
+    }
+    let (mut entries, mut receipts) = (Vec::new(), Vec::new());
+    for entry in request.entries {
+        let receipt = status::check_not_lite(&entry.lite_topic)
+            .and_then(|()| scope.receipt(&entry.receipt_handle));
+        entries.push(AckMessageResultEntry {
+            message_id: entry.message_id,
+            receipt_handle: entry.receipt_handle,
+            status: receipt.map(|receipt| receipts.push(receipt)).err(),
+        });
+    }
+    // Small entries make a large reply.
+    let mut held = call.connection.budget.charge(0);
+    held.grow(entries.len() * 256)?;
+    let outcomes = call.broker().ack(scope.topic, scope.group, receipts).await?;
+    for (entry, outcome) in entries.iter_mut().filter(|it| it.status.is_none()).zip(outcomes) {
+        entry.status = Some(outcome.map_or_else(Into::into, |()| Status::ok()));
+    }
+    let status = status::overall(entries.iter().filter_map(|entry| entry.status.as_ref()));
+    Ok(AckMessageResponse { status: Some(status), entries })
+}
+
+pub(super) async fn change_invisibility(
+    call: &Call,
+    request: ChangeInvisibleDurationRequest,
+) -> Answer<ChangeInvisibleDurationResponse> {
+    status::check_not_lite(&request.lite_topic)?;
+    let scope = Scope::named(call, &request.topic, &request.group)?;
+    let invisible = invisible_time(request.invisible_duration, Duration::ZERO)?;
+    let (broker, receipt) = (call.broker(), scope.receipt(&request.receipt_handle)?);
+    match request.suspend {
+        Some(true) => broker.postpone(scope.topic, scope.group, receipt, invisible).await?,
+        _ => broker.change_invisibility(scope.topic, scope.group, receipt, invisible).await?,
+    };
+    let (status, receipt_handle) = (Some(Status::ok()), request.receipt_handle);
+    Ok(ChangeInvisibleDurationResponse { status, receipt_handle })
+}
+
+pub(super) async fn dead_letter(call: &Call, request: DeadLetterRequest) -> Answer<()> {
+    status::check_not_lite(&request.lite_topic)?;
+    let scope = Scope::named(call, &request.topic, &request.group)?;
+    let receipt = scope.receipt(&request.receipt_handle)?;
+    Ok(call.broker().give_up(scope.topic, scope.group, receipt).await?)
+}

@@ -1,0 +1,205 @@
+//! ReceiveMessage: a pop over all of a topic's queues, whichever one the client names.
+
+use super::call::{Call, Output};
+use super::clients::{Client, GRACE_AFTER_LOSS};
+use super::outbound;
+use super::receipts::{self, Scope};
+use super::status::{self, Answer};
+use crate::broker::catalog::{Group, Topic};
+use crate::broker::pop::{self, PopRequest, PoppedMessage, Terms};
+use crate::model::limits;
+use crate::wire::grpc::{
+    Code, Encoding, GrpcCode, ReceiveMessageRequest, ReceiveMessageResponse, Received, Status,
+    Time, framing, metadata,
+};
+use crate::wire::record::Record;
+use futures_channel::oneshot;
+use futures_lite::FutureExt;
+use futures_lite::future::poll_once;
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+const LEAST_INVISIBLE: Duration = Duration::from_secs(10);
+const DEFAULT_WAIT: Duration = Duration::from_secs(20);
+/// What clients add to their wait, to make their deadline.
+const USUAL_REQUEST_TIME: Duration = Duration::from_secs(3);
+const MARGIN: Duration = Duration::from_secs(1);
+/// No more messages are added to a reply of this size. Only decompression gets it there.
+const REPLY_BYTES: usize = limits::BODY_BYTES;
+
+/// How long to hold a poll. The reply always leaves ahead of the call's deadline.
+fn wait_time(asked: Option<Duration>, deadline: Option<Duration>) -> Duration {
+    let Some(left) = deadline else { return asked.unwrap_or(DEFAULT_WAIT) };
+    let implied = left.saturating_sub(USUAL_REQUEST_TIME).max(MARGIN);
+    asked.unwrap_or(implied).min(left - MARGIN.min(left / 4))
+}
+
+struct Poll<'a> {
+    call: &'a Call,
+    client: Rc<Client>,
+    topic: Arc<Topic>,
+    group: Arc<Group>,
+    scope: Scope,
+    request: PopRequest,
+    terms: Terms,
+}
+
+impl<'a> Poll<'a> {
+    async fn new(call: &'a Call, asked: ReceiveMessageRequest) -> Answer<Self> {
+        let topic = asked.message_queue.and_then(|queue| queue.topic);
+        let (topic, group) = (status::topic_name(&topic)?, status::group_name(&asked.group)?);
+        let filter = status::filter(call.broker(), &asked.filter_expression.unwrap_or_default())?.0;
+        let invisible = match asked.auto_renew {
+            true => GRACE_AFTER_LOSS,
+            false => receipts::invisible_time(asked.invisible_duration, LEAST_INVISIBLE)?,
+        };
+        let negative = || Status::new(Code::IllegalPollingTime, "long_polling_timeout is negative");
+        let wait = asked.long_polling_timeout.map(|time| time.duration().ok_or_else(negative));
+        let deadline = call.header(metadata::TIMEOUT).and_then(metadata::parse_timeout);
+        let hold = wait_time(wait.transpose()?, deadline).min(pop::MAX_HOLD);
+        let Ok(batch @ 1..) = usize::try_from(asked.batch_size) else {
+            return Err(Status::new(Code::BadRequest, "batch_size must be at least 1"));
+        };
+        let (topic, group) = (call.topic(topic).await?, call.broker().group(group).await?);
+        let client = call.client()?;
+        client.has_leases.update(|has| has || asked.auto_renew);
+        let request = PopRequest {
+            connection: client.id,
+            group: group.group_name.clone(),
+            queue: None,
+            max_messages: batch.min(pop::MAX_MESSAGES),
+            invisible,
+            hold,
+            filter,
+            starts_at_newest: true,
+            attempt: group
+                .consume_message_orderly
+                .then(|| asked.attempt_id.unwrap_or_default().into()),
+        };
+        let terms = Terms { number: call.grpc.new_id().number, is_leased: asked.auto_renew };
+        let scope = Scope::new(topic.id, group.group_name.clone());
+        Ok(Self { call, client, topic, group, scope, request, terms })
+    }
+
+    /// A cancelled pop may have taken messages already, so its answer is still awaited.
+    async fn pop(&self, hold: Duration, output: &mut Output) -> Answer<Vec<PoppedMessage>> {
+        let (broker, request) = (self.call.broker(), PopRequest { hold, ..self.request.clone() });
+        let mut pop = pin!(broker.pop_on(self.terms, &self.topic, request));
+        let cancelled = async {
+            output.cancelled().await;
+            broker.cancel_pop(self.topic.id, self.scope.group.clone(), self.client.id, self.terms);
+            None
+        };
+        let popped = match async { Some(pop.as_mut().await) }.or(cancelled).await {
+            Some(popped) => popped,
+            None => pop.await,
+        };
+        Ok(popped?.messages)
+    }
+
+    async fn is_abandoned(&self, output: &mut Output) -> bool {
+        self.client.is_gone() || poll_once(output.cancelled()).await.is_some()
+    }
+
+    /// Waits on when all that it finds has had its last delivery.
+    async fn messages(&self, output: &mut Output) -> Answer<Vec<PoppedMessage>> {
+        let broker = self.call.broker();
+        let (mut hold, end) = (self.request.hold, broker.now().uptime + self.request.hold);
+        while !self.is_abandoned(output).await {
+            let mut messages = self.pop(hold, output).await?;
+            let found = messages.len();
+            broker.drop_exhausted(self.topic.id, &self.group, &mut messages).await;
+            hold = end.saturating_sub(broker.now().uptime);
+            if found == 0 || !messages.is_empty() || hold.is_zero() {
+                return Ok(messages);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    fn give_back(&self, receipts: impl IntoIterator<Item = pop::Receipt>) {
+        let receipts: Vec<_> = receipts.into_iter().collect();
+        if !receipts.is_empty() {
+            self.call.broker().give_back(self.topic.id, self.scope.group.clone(), receipts);
+        }
+    }
+
+    /// The whole reply stream, and how many of the messages it holds.
+    fn encode(&self, messages: &[PoppedMessage]) -> (Vec<u8>, usize) {
+        let size = messages.iter().map(|message| message.record.len() + 128).sum::<usize>() + 64;
+        let (mut reply, mut count, mut work) = (Vec::with_capacity(size), 0, 0);
+        let mut push = |content| {
+            framing::push(&mut reply, &ReceiveMessageResponse { content: Some(content) });
+        };
+        push(Received::Status(match messages {
+            [] => Status::new(Code::MessageNotFound, "no new message"),
+            _ => Status::ok(),
+        }));
+        for popped in messages {
+            let record = Record::decode(&popped.record).filter(|_| work < REPLY_BYTES);
+            let Some(record) = record else { break };
+            let mut message = outbound::message(&popped.record, &record);
+            let system = message.system_properties.get_or_insert_default();
+            system.receipt_handle = Some(self.scope.handle(popped.receipt));
+            system.invisible_duration = Some(self.request.invisible.into());
+            let has_failed_to_inflate = system.body_encoding() == Encoding::Gzip;
+            work += if has_failed_to_inflate { limits::BODY_BYTES } else { message.body.len() };
+            count += 1;
+            push(Received::Message(Box::new(message)));
+        }
+        push(Received::DeliveryTimestamp(Time::from_millis(self.call.broker().now().wall)));
+        (reply, count)
+    }
+}
+
+/// Whatever does not reach the socket is given back, and does not count as delivered.
+pub(super) async fn serve(
+    call: &Call,
+    request: ReceiveMessageRequest,
+    output: &mut Output,
+) -> Answer<()> {
+    let poll = Poll::new(call, request).await?;
+    let mut messages = poll.messages(output).await?;
+    let receipt = |message: PoppedMessage| message.receipt;
+    let room = call.connection.budget.check_room(messages.iter().map(|it| it.record.len()).sum());
+    if !messages.is_empty() && (room.is_err() || poll.is_abandoned(output).await) {
+        poll.give_back(messages.drain(..).map(receipt));
+        room?;
+    }
+    let (reply, count) = poll.encode(&messages);
+    poll.give_back(messages.drain(count..).map(receipt));
+    let receipts: Vec<_> = messages.into_iter().map(receipt).collect();
+    let (written, is_written) = oneshot::channel();
+    output.send(reply.into(), Some(written));
+    output.end(GrpcCode::Ok, "");
+    if !receipts.is_empty() && is_written.await.is_err() {
+        poll.give_back(receipts);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn millis(asked: Option<u64>, deadline: Option<u64>) -> u128 {
+        wait_time(asked.map(Duration::from_millis), deadline.map(Duration::from_millis)).as_millis()
+    }
+
+    #[test]
+    fn a_poll_waits_as_asked_and_ends_ahead_of_its_deadline() {
+        assert_eq!(millis(Some(20_000), Some(23_000)), 20_000);
+        assert_eq!(millis(Some(40_000), Some(40_000)), 39_000);
+        assert_eq!(millis(Some(5_000), Some(400)), 300);
+        assert_eq!(millis(Some(0), None), 0);
+    }
+
+    #[test]
+    fn a_poll_that_names_no_time_takes_it_from_its_deadline() {
+        assert_eq!(millis(None, Some(8_000)), 5_000);
+        assert_eq!(millis(None, Some(3_000)), 1_000);
+        assert_eq!(millis(None, None), 20_000);
+    }
+}

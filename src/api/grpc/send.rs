@@ -1,0 +1,171 @@
+//! Sends and recalls.
+
+use super::Grpc;
+use super::call::Call;
+use super::inbound::Inbound;
+use super::status::{self, Answer};
+use crate::broker::catalog::Topic;
+use crate::broker::send::{SendRequest, Sent, Ticket};
+use crate::broker::{BrokerError, BrokerResult};
+use crate::config::TypeCheck;
+use crate::model::MessageType;
+use crate::wire::grpc::request::SEND_BYTES;
+use crate::wire::grpc::{
+    Code, Message, RecallMessageRequest, RecallMessageResponse, SendMessageRequest,
+    SendMessageResponse, SendResultEntry, Status,
+};
+use crate::wire::offset_id;
+use futures_channel::oneshot;
+use smallvec::SmallVec;
+
+type Outcome = oneshot::Receiver<BrokerResult<Sent>>;
+
+/// The queue that RocketMQ's proxy picks, so a group keeps its queue when it moves here: a jump
+/// consistent hash of Java's hash of the string.
+fn queue_of_group(group: &str, queues: u32) -> u32 {
+    let hash = group
+        .encode_utf16()
+        .fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    let (mut state, mut queue) = (i64::from(hash).cast_unsigned(), 0);
+    loop {
+        state = state.wrapping_mul(2_862_933_555_777_941_757).wrapping_add(1);
+        let chance = f64::from(((state >> 33) as i32).wrapping_add(1)) / 2f64.powi(31);
+        match u32::try_from((f64::from(queue + 1) / chance) as i32) {
+            Ok(next) if next < queues => queue = next,
+            _ => return queue,
+        }
+    }
+}
+
+impl Grpc {
+    pub fn answer_send(&self, ticket: Ticket, outcome: BrokerResult<Sent>) {
+        if let Some(waiting) = self.sends.borrow_mut().remove(&ticket.request) {
+            let _ = waiting.send(outcome);
+        }
+    }
+}
+
+impl Call {
+    pub(super) fn check_type(&self, topic: &Topic, kind: MessageType) -> Answer<()> {
+        if self.broker().settings().type_check == TypeCheck::Off {
+            return Ok(());
+        }
+        topic.check_type(kind).map_err(|error| Status::new(Code::TypeConflict, error.to_string()))
+    }
+
+    fn start_send(&self, topic: &Topic, message: &Inbound, turn: u32) -> BrokerResult<Outcome> {
+        let queues = topic.config.write_queues.max(1);
+        let queue = message.group.as_ref().map_or(turn % queues, |it| queue_of_group(it, queues));
+        let request = SendRequest {
+            topic: &topic.name,
+            queue: queue.into(),
+            user_flag: 0,
+            sys_flag: 0,
+            born_time: message.born_time,
+            born_host: self.connection.peer,
+            store_host: self.connection.store_host,
+            reconsume_count: 0,
+            properties: &message.properties,
+            body: &message.body,
+            is_batch: false,
+        };
+        let number = self.grpc.new_id().number;
+        let ticket = Ticket { connection: self.connection.id, request: number, credit: 0 };
+        self.broker().send(&request, ticket)?;
+        let (sender, outcome) = oneshot::channel();
+        self.grpc.sends.borrow_mut().insert(number, sender);
+        Ok(outcome)
+    }
+
+    /// One bad message refuses them all.
+    fn read_messages(&self, topic: &str, all: Vec<Message>) -> Answer<SmallVec<[Inbound; 1]>> {
+        let (now, max_delay) =
+            (self.broker().now().wall, self.broker().settings().timers.max_delay);
+        let (mut messages, mut bytes) = (SmallVec::new(), 0);
+        for message in all {
+            if message.topic.as_ref().is_none_or(|own| own.name != topic) {
+                let cause = "the messages of one request must have the same topic";
+                return Err(Status::new(Code::MessageCorrupted, cause));
+            }
+            let message = Inbound::of(message, topic, now, max_delay)?;
+            bytes += message.body.len();
+            if bytes > SEND_BYTES {
+                let cause = format!("decompressed, the bodies take more than {SEND_BYTES} bytes");
+                return Err(Status::new(Code::PayloadTooLarge, cause));
+            }
+            messages.push(message);
+        }
+        Ok(messages)
+    }
+
+    fn describe_sent(
+        &self,
+        id: String,
+        kind: MessageType,
+        sent: BrokerResult<Sent>,
+    ) -> SendResultEntry {
+        let mut entry = SendResultEntry { message_id: id, ..SendResultEntry::default() };
+        if let Ok(sent) = &sent {
+            entry.offset = sent.stamp.queue_offset.0 as i64;
+            entry.recall_handle = self.broker().recall_handle(sent).unwrap_or_default();
+            if kind == MessageType::Transaction {
+                entry.transaction_id =
+                    offset_id::text(self.connection.store_host, sent.stamp.position);
+            }
+        }
+        SendResultEntry { status: Some(sent.map_or_else(Into::into, |_| Status::ok())), ..entry }
+    }
+}
+
+/// Each message is a send of its own. Those without a group go to one queue, in their order.
+pub(super) async fn send(call: &Call, request: SendMessageRequest) -> Answer<SendMessageResponse> {
+    let first = request.messages.first();
+    let first = first.ok_or_else(|| Status::new(Code::MessageCorrupted, "messages is empty"))?;
+    let name = status::topic_name(&first.topic)?.to_owned();
+    let messages = call.read_messages(&name, request.messages)?;
+    // The store has the bodies as they are now, which may be far larger than the request was.
+    let mut held = call.connection.budget.charge(0);
+    held.grow(messages.iter().map(|message| message.body.len()).sum())?;
+    let topic = call.topic(&name).await?;
+    messages.iter().try_for_each(|message| call.check_type(&topic, message.kind))?;
+
+    let turn = call.grpc.queues_picked.replace(call.grpc.queues_picked.get().wrapping_add(1));
+    let start =
+        |message: Inbound| (call.start_send(&topic, &message, turn), message.id, message.kind);
+    let started: SmallVec<[_; 1]> = messages.into_iter().map(start).collect();
+    if started.iter().any(|started| started.2 == MessageType::Transaction) {
+        // The message is on its way whatever happens here, and the next heartbeat tries again.
+        let _ = Box::pin(call.declare_topic(&name)).await;
+    }
+    let mut entries = Vec::with_capacity(started.len());
+    for (outcome, id, kind) in started {
+        let sent = async { outcome?.await.unwrap_or(Err(BrokerError::Stopping)) };
+        entries.push(call.describe_sent(id, kind, sent.await));
+    }
+    let status = status::overall(entries.iter().filter_map(|entry| entry.status.as_ref()));
+    Ok(SendMessageResponse { status: Some(status), entries })
+}
+
+pub(super) async fn recall(
+    call: &Call,
+    request: RecallMessageRequest,
+) -> Answer<RecallMessageResponse> {
+    let topic = call.broker().catalog().topic(status::topic_name(&request.topic)?)?;
+    call.check_type(&topic, MessageType::Delay)?;
+    let message_id = call.broker().recall(&topic.name, &request.recall_handle).await?;
+    Ok(RecallMessageResponse { status: Some(Status::ok()), message_id })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_queue_takes_its_share_of_groups_and_moves_no_other() {
+        let groups = (0..1000).map(|number| format!("order-{number}"));
+        let pairs = groups.map(|group| (queue_of_group(&group, 4), queue_of_group(&group, 5)));
+        let moved: Vec<_> = pairs.filter(|(before, after)| before != after).collect();
+        assert!(moved.iter().all(|&(_, after)| after == 4));
+        assert!((150..250).contains(&moved.len()), "{}", moved.len());
+    }
+}

@@ -1,0 +1,192 @@
+//! The Telemetry stream: a client's settings come up it, and ours and check-backs go down.
+
+use super::Grpc;
+use super::budget::Budget;
+use super::call::{Call, Input, Output};
+use super::clients::Client;
+use super::status::{self, Answer};
+use super::{settings, transactions};
+use crate::broker::catalog::Subscriptions;
+use crate::broker::{ConnectionId, Notice};
+use crate::runtime::{self, Signal};
+use crate::wire::grpc::request::Request;
+use crate::wire::grpc::{Code, Command, GrpcCode, Settings, Status, TelemetryCommand, framing};
+use bytes::Bytes;
+use futures_lite::FutureExt;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The Node.js client hangs if the settings come before it has begun to wait for them. So it gets
+/// them again, at doubling intervals, until a heartbeat shows that it has got that far.
+const FIRST_REPEAT: Duration = Duration::from_millis(50);
+const LAST_REPEAT: Duration = Duration::from_secs(30);
+/// Decoded settings, and the reply that is kept, against their size on the wire.
+const KEPT_BYTES_PER_BYTE: usize = 16;
+
+/// What a client's settings say that it is.
+pub(super) enum Declared {
+    Producer { topics: BTreeSet<String> },
+    Consumer { group: String, is_push: bool, subscriptions: Arc<Subscriptions> },
+}
+
+pub(super) struct Telemetry {
+    pub declared: RefCell<Option<Rc<Declared>>>,
+    pub must_end: Signal,
+    output: RefCell<Output>,
+    budget: Rc<Budget>,
+}
+
+impl Telemetry {
+    fn send(&self, command: Bytes) -> Answer<()> {
+        self.budget.check_room(command.len())?;
+        self.output.borrow_mut().send(command, None);
+        Ok(())
+    }
+}
+
+enum Event {
+    Message(Answer<Option<Bytes>>),
+    Repeat(Duration),
+    End,
+}
+
+/// Ends the stream. Its failures travel in gRPC's own status.
+pub(super) fn fail(call: &Call, output: &mut Output, status: Status) {
+    let code = match status.code() {
+        Code::NotImplemented => GrpcCode::Unimplemented,
+        Code::Unauthorized => GrpcCode::Unauthenticated,
+        Code::TooManyRequests | Code::PayloadTooLarge => GrpcCode::ResourceExhausted,
+        Code::InternalServerError => GrpcCode::Unavailable,
+        _ => GrpcCode::InvalidArgument,
+    };
+    let message = status.message.clone();
+    // Without this, the Node.js client's start would wait for ever.
+    if call.is_from_node() {
+        output
+            .send(framing::encode(&TelemetryCommand { status: Some(status), command: None }), None);
+    }
+    output.end(code, &message);
+}
+
+pub(super) async fn serve(call: &Call, input: Input, mut output: Output) {
+    // Some clients make no other call until they have the headers.
+    output.begin();
+    let client = match call.client() {
+        Ok(client) => client,
+        Err(status) => return fail(call, &mut output, status),
+    };
+    let telemetry = Rc::new(Telemetry {
+        declared: RefCell::default(),
+        must_end: Signal::default(),
+        output: RefCell::new(output),
+        budget: call.connection.budget.clone(),
+    });
+    // An older stream stays open: a client whose stream is ended opens yet another.
+    client.streams.borrow_mut().push(telemetry.clone());
+    let outcome = converse(call, &client, &telemetry, input).await;
+    client.streams.borrow_mut().retain(|open| !Rc::ptr_eq(open, &telemetry));
+    let is_producer =
+        matches!(telemetry.declared.borrow().as_deref(), Some(Declared::Producer { .. }));
+    // Check-backs that cannot reach it would be used up.
+    if is_producer && client.telemetry().is_none() && !client.is_gone() {
+        call.broker().disconnect(client.id);
+    }
+    let output = &mut telemetry.output.borrow_mut();
+    match outcome {
+        Ok(()) if call.grpc.is_stopping.get() => {
+            output.end(GrpcCode::Unavailable, status::STOPPING)
+        }
+        Ok(()) => output.end(GrpcCode::Ok, ""),
+        Err(status) => fail(call, output, status),
+    }
+}
+
+async fn converse(
+    call: &Call,
+    client: &Client,
+    telemetry: &Telemetry,
+    mut input: Input,
+) -> Answer<()> {
+    let (mut reply, mut repeat) = (Bytes::new(), None);
+    let mut kept = call.connection.budget.charge(0);
+    loop {
+        let ended = async {
+            telemetry.must_end.wait().await;
+            Event::End
+        };
+        let repeated = async {
+            let Some(pause) = repeat else { return std::future::pending().await };
+            runtime::sleep(pause).await;
+            Event::Repeat(pause)
+        };
+        match ended.or(async { Event::Message(input.next().await) }).or(repeated).await {
+            Event::End => return Ok(()),
+            Event::Repeat(_) if client.has_sent_heartbeat.get() => repeat = None,
+            Event::Repeat(pause) => {
+                telemetry.send(reply.clone())?;
+                repeat = Some(pause * 2).filter(|&next| next <= LAST_REPEAT);
+            }
+            Event::Message(message) => {
+                let Some(message) = message? else { return Ok(()) };
+                let bytes = message.len();
+                if let Request::Telemetry(TelemetryCommand { command, .. }) = call.admit(message)?
+                    && let Some(Command::Settings(settings)) = command
+                {
+                    kept.set(0);
+                    kept.grow(bytes * KEPT_BYTES_PER_BYTE)?;
+                    reply = adopt(call, client, telemetry, *settings).await?;
+                    telemetry.send(reply.clone())?;
+                    repeat = call.is_from_node().then_some(FIRST_REPEAT);
+                }
+                runtime::yield_now().await;
+            }
+        }
+    }
+}
+
+/// Returns the answer to the settings.
+async fn adopt(
+    call: &Call,
+    client: &Client,
+    telemetry: &Telemetry,
+    theirs: Settings,
+) -> Answer<Bytes> {
+    telemetry.declared.replace(Some(Rc::new(settings::read(call, &theirs)?)));
+    client.last_heard.set(call.broker().now().uptime);
+    // The next heartbeat tries again, and reports the cause. A failure here would only hang a start.
+    let _ = call.join_as_declared(client).await;
+    let command = Some(Command::Settings(Box::new(settings::answer(call, theirs))));
+    Ok(framing::encode(&TelemetryCommand { status: Some(Status::ok()), command }))
+}
+
+impl Call {
+    pub(super) fn is_from_node(&self) -> bool {
+        self.language() == "NODE_JS"
+    }
+
+    /// A producer need not name its topics at its start, and should still get its check-backs.
+    pub(super) async fn declare_topic(&self, topic: &str) -> Answer<()> {
+        let Some(client) = self.known_client() else { return Ok(()) };
+        let Some(telemetry) = client.telemetry() else { return Ok(()) };
+        let mut topics = match client.declared().as_deref() {
+            Some(Declared::Producer { topics }) if !topics.contains(topic) => topics.clone(),
+            _ => return Ok(()),
+        };
+        topics.insert(topic.into());
+        telemetry.declared.replace(Some(Rc::new(Declared::Producer { topics })));
+        self.join_as_producer(&client, topic).await
+    }
+}
+
+impl Grpc {
+    pub fn deliver(&self, to: ConnectionId, notice: Notice) {
+        let telemetry = self.clients.borrow().get(&to.number).and_then(|client| client.telemetry());
+        if let (Some(telemetry), Notice::CheckTransaction { record }) = (telemetry, notice) {
+            // Without room it is dropped, and the transaction is checked again later.
+            let _ = telemetry.send(transactions::check_back(record.into()));
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Moves a message that is in flight to its group's dead-letter topic. The copy is stored before
+//! the ack, so a crash between the two repeats the message and does not lose it.
+
+use super::settle::stale;
+use super::{DeskKey, PoppedMessage, Receipt, queue_key};
+use crate::broker::catalog::Group;
+use crate::broker::{Broker, BrokerError, BrokerResult, Reply, Shard};
+use crate::model::TopicId;
+use crate::store::QueueRead;
+use crate::wire::record::Record;
+use std::sync::Arc;
+
+impl Shard {
+    /// `None` if the message is settled, or retention has deleted it.
+    fn read_flight(
+        &mut self,
+        key: &DeskKey,
+        receipt: Receipt,
+        reply: Reply<Option<PoppedMessage>>,
+    ) {
+        let queue = self.pops.desk(key).and_then(|desk| desk.queues.get(&receipt.queue));
+        let flight = queue.and_then(|queue| queue.flight(receipt.offset));
+        let (key, from) = (queue_key(key, receipt.queue), receipt.offset);
+        let Some(flight) = flight.filter(|_| from >= self.store.range(key).start) else {
+            return reply.send(self, Ok(None));
+        };
+        if flight.popped_at != receipt.popped_at {
+            return reply.send(self, Err(stale(receipt, "it has been delivered again")));
+        }
+        let read = QueueRead { key, from, max_messages: 1, max_bytes: 0, filter: None };
+        self.read(self.store.read(read), move |shard, found| {
+            let message =
+                |record| PoppedMessage { receipt, redeliveries: flight.redeliveries(), record };
+            reply.send(shard, found.map(|found| found.records.into_iter().next().map(message)));
+        });
+    }
+}
+
+impl Broker {
+    async fn store_dead_letter(&self, group: &str, message: &PoppedMessage) -> BrokerResult<()> {
+        let unreadable = || BrokerError::ReadFailed("the message's record cannot be read".into());
+        self.dead_letter(group, Record::decode(&message.record).ok_or_else(unreadable)?).await
+    }
+
+    /// Returns once the dead letter and the ack are stored. A repeat is harmless.
+    pub async fn give_up(
+        &self,
+        topic: TopicId,
+        group: Arc<str>,
+        receipt: Receipt,
+    ) -> BrokerResult<()> {
+        let key = (topic, group.clone());
+        let read = move |shard: &mut Shard, reply| shard.read_flight(&key, receipt, reply);
+        if let Some(mut message) = self.ask(self.owner_of(topic), read).await? {
+            message.raise_reconsume_count();
+            self.store_dead_letter(&group, &message).await?;
+        }
+        self.ack(topic, group, vec![receipt]).await?.into_iter().collect()
+    }
+
+    /// Gives up on those of a pop's messages that the group has been given as often as it allows.
+    /// One whose dead letter cannot be stored stays, and is delivered once more.
+    pub async fn drop_exhausted(
+        &self,
+        topic: TopicId,
+        group: &Group,
+        messages: &mut Vec<PoppedMessage>,
+    ) {
+        let mut dead = Vec::new();
+        for message in messages.iter().filter(|it| it.redeliveries >= group.most_deliveries()) {
+            if self.store_dead_letter(&group.group_name, message).await.is_ok() {
+                dead.push(message.receipt);
+            }
+        }
+        if !dead.is_empty() {
+            messages.retain(|message| !dead.contains(&message.receipt));
+            // Without the ack, they come round again.
+            self.ack(topic, group.group_name.clone(), dead).await.ok();
+        }
+    }
+}

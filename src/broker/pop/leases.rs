@@ -1,0 +1,83 @@
+//! For consumers that the broker watches over: messages that stay hidden while their holder lives,
+//! pops that are cancelled, and deliveries that do not count.
+//!
+//! A lease is not logged, and needs no renewing. The log has the pop's own invisibility, and that
+//! is what is left of the lease after a restart.
+
+use super::ledger::Change;
+use super::{DeskKey, Popped, Receipt, Terms, check_invisible};
+use crate::broker::{Broker, BrokerResult, ConnectionId, Shard};
+use crate::model::{ShardId, TopicId, UnixMillis};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Ends the lease of a holder that is alive and stuck.
+const LONGEST_LEASE: Duration = Duration::from_secs(3 * 3600);
+
+impl Shard {
+    pub(super) fn lease(&mut self, key: &DeskKey, popped: &Popped, holder: ConnectionId) {
+        let (until, desk) = (self.now.uptime + LONGEST_LEASE, self.pops.open_desk(key));
+        for Receipt { queue, offset, .. } in popped.messages.iter().map(|it| it.receipt) {
+            desk.lease(queue, offset, holder, until);
+        }
+    }
+
+    fn end_leases(&mut self, holder: ConnectionId, grace: Duration) {
+        let mut held = Vec::new();
+        for (&topic, desks) in &self.pops.desks {
+            for (group, desk) in desks {
+                let flights = desk.leased_to(holder);
+                held.extend(flights.map(|flight| ((topic, group.clone()), flight)));
+            }
+        }
+        let visible_at = self.now.wall + grace.as_millis() as i64;
+        for (key, (queue, offset, flight)) in held {
+            self.decide_pop(&key, queue, Change::InFlight(offset, flight.until(visible_at, true)));
+            self.wake_desk(&key);
+        }
+    }
+}
+
+impl Broker {
+    /// The holder's leased messages can be delivered again after `grace`.
+    pub fn end_leases(&self, holder: ConnectionId, grace: Duration) {
+        self.with_home(|home| {
+            for shard in (0..self.shard_count()).map(ShardId) {
+                home.tell(shard, move |shard| shard.end_leases(holder, grace));
+            }
+        });
+    }
+
+    /// Ends the wait of a pop. Its answer still comes, and may hold messages.
+    pub fn cancel_pop(&self, topic: TopicId, group: Arc<str>, from: ConnectionId, terms: Terms) {
+        let cancel = move |shard: &mut Shard| shard.cancel_pop(&(topic, group), from, terms);
+        self.with_home(|home| home.tell(self.owner_of(topic), cancel));
+    }
+
+    /// For messages that never reached their consumer. They can be delivered again at once.
+    pub fn give_back(&self, topic: TopicId, group: Arc<str>, receipts: Vec<Receipt>) {
+        let give_back = move |shard: &mut Shard| {
+            let key = (topic, group);
+            for receipt in receipts {
+                // One that has a new holder by now is in good hands.
+                shard.hide_for(&key, receipt, Duration::ZERO, false).ok();
+            }
+        };
+        self.with_home(|home| home.tell(self.owner_of(topic), give_back));
+    }
+
+    /// Like `change_invisibility`, but the next delivery does not count as another.
+    pub async fn postpone(
+        &self,
+        topic: TopicId,
+        group: Arc<str>,
+        receipt: Receipt,
+        invisible: Duration,
+    ) -> BrokerResult<UnixMillis> {
+        check_invisible(invisible)?;
+        self.ask(self.owner_of(topic), move |shard, reply| {
+            shard.change_invisibility(&(topic, group), receipt, invisible, false, reply)
+        })
+        .await
+    }
+}
