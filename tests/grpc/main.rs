@@ -1,0 +1,15 @@
+//! The gRPC API of the real `ringmq` binary, over loopback sockets.
+
+#[allow(dead_code, unused_imports)]
+#[path = "../broker/support/mod.rs"]
+mod support;
+
+mod channel;
+mod requests;
+
+mod bad_input;
+mod both_protocols;
+mod clients;
+mod connections;
+mod consuming;
+mod producing;
