@@ -24,6 +24,7 @@ pub(super) fn key_hash(key: &str) -> u32 {
 
 #[derive(Clone, Debug)]
 pub struct KeyQuery {
+    /// `EVERY_SHARD` stands for any topic, and also finds timers and half messages.
     pub topic: TopicId,
     /// One of a message's keys, or its unique key.
     pub key: String,
@@ -35,8 +36,8 @@ pub struct KeyQuery {
 impl KeyQuery {
     pub(super) fn matches(&self, entry: &Entry<'_>) -> bool {
         // A record that waited is stored again when its wait ends, and would be found twice.
-        entry.kind() == EntryKind::MESSAGE
-            && entry.topic() == self.topic
+        let is_ours = entry.kind() == EntryKind::MESSAGE && entry.topic() == self.topic;
+        (is_ours || self.topic == TopicId::EVERY_SHARD)
             && entry.record().is_some_and(|record| {
                 self.stored.contains(&record.stamp.store_time)
                     && Indexed::of(record.properties).all_keys().any(|key| key == self.key)
