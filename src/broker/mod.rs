@@ -30,6 +30,7 @@ pub mod retry;
 pub mod send;
 mod shard;
 pub mod status;
+pub mod story;
 pub mod timers;
 pub mod traffic;
 pub mod transactions;

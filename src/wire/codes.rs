@@ -71,6 +71,8 @@ pub mod request {
     pub const DELETE_ACL: i32 = 3008;
     pub const GET_ACL: i32 = 3009;
     pub const LIST_ACLS: i32 = 3010;
+    /// ringmq's own.
+    pub const MESSAGE_STORY: i32 = 21_001;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBILITY: i32 = 200_053;

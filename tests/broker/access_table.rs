@@ -77,6 +77,7 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
 
     add(&[MAX_OFFSET, MIN_OFFSET, OLDEST_TIME, OFFSET_BY_TIME].map(request), &[(TOPIC, "Get")]);
     add(&[by_key("orders", "K"), lying(VIEW_BY_POSITION)], &[(TOPIC, "Get")]);
+    add(&[request(MESSAGE_STORY).field("id", "K")], &[(TOPIC, "Get")]);
     add(&[TOPIC_CONFIG, TOPIC_STATS, GROUPS_OF_TOPIC].map(request), &[(TOPIC, "Get")]);
     add(&[GROUP_MEMBERS, CONSUMER_CONNECTIONS, GROUP_CONFIG].map(request), &[(GROUP, "Get")]);
     add(&[request(CONSUMER_STATUS)], &[(GROUP, "Get")]);

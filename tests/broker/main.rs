@@ -12,4 +12,5 @@ mod restarts;
 mod retention;
 mod sending;
 mod start_up;
+mod stories;
 mod tools;

@@ -2,6 +2,7 @@
 
 use super::request::Request;
 use super::response::{Answer, Response};
+use crate::broker::BrokerError;
 use crate::model::{LogPosition, QueueOffset};
 use crate::store::{KeyQuery, TimeBound};
 use crate::wire::codes::response as code;
@@ -77,4 +78,15 @@ pub(super) async fn by_position(request: Request) -> Answer {
         .map(|topic| topic.check_readable())
         .transpose()?;
     Ok(Response::success().body(vec![found.record]))
+}
+
+pub(super) async fn story(request: Request) -> Answer {
+    let Request { broker, session, header, .. } = &request;
+    // The signature has been checked on the way here.
+    let caller = broker.authenticate(request.user(), session.peer.ip(), |_| true)?;
+    let topic = header.field("topic").filter(|name| !name.is_empty());
+    match broker.stories(request.text("id")?, topic, &caller).await {
+        Err(BrokerError::NotFound(cause)) => Err(Response::new(code::NOT_FOUND, cause)),
+        stories => Ok(Response::json(&stories?)),
+    }
 }

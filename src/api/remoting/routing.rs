@@ -84,6 +84,8 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::OFFSET_BY_TIME => to!(lookups::offset_by_time, Needs::Topic(READ)),
         code::QUERY_BY_KEY => to!(lookups::by_key, Needs::Topic(READ)),
         code::VIEW_BY_POSITION => to!(lookups::by_position, Needs::StoredMessage),
+        // The answer leaves out what the user may not read.
+        code::MESSAGE_STORY => to!(lookups::story, Needs::SigningIn),
 
         code::ROUTE => to!(routes::route, Needs::SigningIn),
         code::CLUSTER => to!(routes::cluster, Needs::SigningIn),

@@ -117,6 +117,11 @@ impl Catalog {
         self.subscriptions.get(group)
     }
 
+    /// The groups whose heartbeats have named the topic.
+    pub fn subscribers<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a Arc<str>> {
+        self.subscriptions.iter().filter(move |known| known.1.contains_key(topic)).map(|it| it.0)
+    }
+
     fn remove_topic(&mut self, id: TopicId) {
         if let Some(old) = self.topics_by_id.remove(&id) {
             self.topics.remove(&old.name);

@@ -1,8 +1,9 @@
 //! Finding offsets and messages: by time, by key and by position.
 
 use super::{Broker, BrokerError, BrokerResult, Shard};
-use crate::model::{LogPosition, QueueId, QueueOffset, TopicId, UnixMillis};
-use crate::store::{Entry, KeyQuery, Plan, QueueKey, Refusal, TimeBound};
+use crate::model::{LogPosition, QueueId, QueueOffset, ShardId, TopicId, UnixMillis};
+use crate::store::{Entry, KeyQuery, Plan, QueueKey, QueueRead, Refusal, TimeBound};
+use crate::wire::record::Stamp;
 use bytes::Bytes;
 use std::ops::Range;
 use std::sync::Arc;
@@ -47,13 +48,21 @@ impl Broker {
         topic: TopicId,
         plan: impl Fn(&Shard) -> Plan<T> + Clone + Send + 'static,
     ) -> BrokerResult<T> {
+        self.read_on(self.owner_of(topic), plan).await
+    }
+
+    pub(super) async fn read_on<T: Send + 'static>(
+        &self,
+        shard: ShardId,
+        plan: impl Fn(&Shard) -> Plan<T> + Clone + Send + 'static,
+    ) -> BrokerResult<T> {
         const TRIES: usize = 4;
         let mut answer = Err(BrokerError::Expired);
         // Retention may delete a segment under the read; the next plan leaves it out.
         for _ in 0..TRIES {
             let plan = plan.clone();
             answer = self
-                .ask(self.owner_of(topic), move |shard, reply| {
+                .ask(shard, move |shard, reply| {
                     shard.read(plan(shard), |shard, answer| reply.send(shard, answer))
                 })
                 .await;
@@ -95,6 +104,21 @@ impl Broker {
         offset: QueueOffset,
     ) -> BrokerResult<Option<UnixMillis>> {
         self.read(key.topic, move |shard| shard.store.store_time(key, offset)).await
+    }
+
+    pub async fn record_in_queue(
+        &self,
+        key: QueueKey,
+        from: QueueOffset,
+    ) -> BrokerResult<Option<Bytes>> {
+        let read = QueueRead { key, from, max_messages: 1, max_bytes: 0, filter: None };
+        let found = self.read(key.topic, move |shard| shard.store.read(read.clone())).await?;
+        Ok(found.records.into_iter().find(|record| Stamp::of(record).queue_offset == from))
+    }
+
+    /// Every shard is asked.
+    pub async fn is_disk_full(&self) -> BrokerResult<bool> {
+        Ok(self.query_all(|shard| shard.store.is_disk_full()).await?.contains(&true))
     }
 
     pub async fn find_by_key(&self, query: KeyQuery) -> BrokerResult<Vec<Bytes>> {

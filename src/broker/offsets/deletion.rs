@@ -40,7 +40,7 @@ impl Shard {
 
 impl Broker {
     /// Returns once all that any shard has appended so far is stored.
-    pub(in crate::broker) async fn wait_for_all_appends(&self) -> BrokerResult<()> {
+    pub async fn wait_for_all_appends(&self) -> BrokerResult<()> {
         let ask = |shard| {
             self.ask(ShardId(shard), |shard, reply| {
                 shard.append(Origin::Broker, None, &[], |shard, _| reply.send(shard, Ok(())));

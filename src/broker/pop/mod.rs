@@ -7,6 +7,7 @@
 
 mod desk;
 mod giving_up;
+mod inspect;
 mod journal;
 mod leases;
 mod ledger;
@@ -14,6 +15,8 @@ mod round;
 mod serve;
 mod settle;
 mod sweep;
+
+pub(super) use inspect::Unacknowledged;
 
 use super::catalog::Topic;
 use super::filter::Filter;

@@ -101,6 +101,15 @@ impl Timers {
         Some(())
     }
 
+    pub(super) fn is_waiting(
+        &self,
+        topic: TopicId,
+        due: UnixMillis,
+        position: LogPosition,
+    ) -> bool {
+        self.waiting.contains(topic, Timer { due, position })
+    }
+
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
         self.waiting.remove_topic(topic);
         self.releases.remove_topic(topic);

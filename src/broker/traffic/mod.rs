@@ -1,6 +1,10 @@
 //! What has gone into each topic and out to each group since the start. It is kept on the topic's
 //! shard, in memory only.
 
+mod survey;
+
+pub use survey::{GroupSurvey, Lag, TopicSurvey};
+
 use super::filter::Filter;
 use super::{Broker, BrokerResult, ConnectionId, Shard};
 use crate::metrics::{Meter, Reading};
@@ -154,6 +158,10 @@ impl Shard {
         {
             self.traffic.cursor_count += 1;
         }
+    }
+
+    pub(super) fn pulled(&self, group: &str, key: QueueKey) -> Option<QueueOffset> {
+        self.traffic.pulled(self.traffic.reader(key.topic, group)?, key.queue)
     }
 
     /// How many sends this shard has given their outcome.

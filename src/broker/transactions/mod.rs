@@ -12,7 +12,7 @@ pub use outcome::{EndTransaction, Outcome};
 use super::apply::kinds;
 use super::send::{Asked, OwnedSend, Sent};
 use super::shard::Completion;
-use super::{BrokerError, BrokerResult, Shard};
+use super::{Broker, BrokerError, BrokerResult, Shard};
 use crate::model::{KeyDigest, LogPosition, TopicId, UnixMillis, limits, names};
 use crate::store::{Entry, Envelope, Snapshot, Waiting};
 use crate::wire::properties::{self, IMMUNITY_SECONDS};
@@ -83,6 +83,10 @@ impl Transactions {
             self.deciding.remove(&position);
             self.checks.forget(position, &half.group);
         }
+    }
+
+    pub(super) fn is_open(&self, position: LogPosition) -> bool {
+        self.open.contains_key(&position)
     }
 
     fn undecided(&self, position: LogPosition) -> Option<&Half> {
@@ -167,5 +171,11 @@ impl Shard {
         let immune_for = half.immunity.saturating_sub(Duration::from_millis(age));
         self.transactions.checks.schedule(position, self.now.uptime + immune_for);
         self.transactions.open.insert(position, half);
+    }
+}
+
+impl Broker {
+    pub async fn open_transactions(&self) -> BrokerResult<usize> {
+        Ok(self.query_all(|shard| shard.transactions.open.len()).await?.into_iter().sum())
     }
 }

@@ -1,0 +1,45 @@
+//! What tools and metrics may know of a group's pops.
+
+use super::Pops;
+use super::desk::Queue;
+use crate::model::{QueueOffset, UnixMillis};
+use crate::store::QueueKey;
+use std::time::Duration;
+
+/// One group's view of one queue that it pops.
+pub(in crate::broker) struct PoppedQueue<'a>(&'a Queue);
+
+pub(in crate::broker) struct Unacknowledged {
+    pub redeliveries: u32,
+    /// `None` once its time is up.
+    pub hidden_until: Option<UnixMillis>,
+}
+
+impl Pops {
+    pub(in crate::broker) fn queue(&self, group: &str, key: QueueKey) -> Option<PoppedQueue<'_>> {
+        self.desks.get(&key.topic)?.get(group)?.queues.get(&key.queue).map(PoppedQueue)
+    }
+}
+
+impl PoppedQueue<'_> {
+    /// The first offset that has never been delivered.
+    pub fn next(&self) -> QueueOffset {
+        self.0.next
+    }
+
+    pub fn hidden(&self) -> u64 {
+        self.0.hidden.len() as u64
+    }
+
+    pub fn timed_out(&self) -> u64 {
+        self.0.timed_out.len() as u64
+    }
+
+    pub fn unacknowledged(&self, offset: QueueOffset, now: Duration) -> Option<Unacknowledged> {
+        let flight = self.0.flight(offset)?;
+        // A flight is moved to the timed-out ones only when a pop comes.
+        let is_hidden = self.0.hidden.get(&offset).is_some_and(|hidden| hidden.1 > now);
+        let hidden_until = is_hidden.then_some(flight.visible_at);
+        Some(Unacknowledged { redeliveries: flight.redeliveries(), hidden_until })
+    }
+}
