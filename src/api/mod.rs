@@ -2,4 +2,5 @@
 
 pub mod budget;
 pub mod grpc;
+pub mod http;
 pub mod remoting;

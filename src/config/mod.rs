@@ -57,9 +57,13 @@ pub struct ServeConfig {
     #[arg(long, default_value = "8081", value_name = "PORT")]
     pub grpc_port: u16,
 
-    /// Reserved: HTTP is not served
-    #[arg(long, hide = true)]
-    pub http_port: Option<u16>,
+    /// Port for the console, metrics and health checks; 0 picks a free one
+    #[arg(long, default_value = "9880", value_name = "PORT")]
+    pub http_port: u16,
+
+    /// More host names by which the HTTP port is reached, separated by commas
+    #[arg(long, value_name = "NAMES")]
+    pub http_hosts: Option<String>,
 
     /// Number of executors [default: all the CPUs that the process may use]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]

@@ -11,6 +11,8 @@ pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
 pub const REPLY_TOPIC_SUFFIX: &str = "_REPLY_TOPIC";
 /// Holds the messages of transactions that ran out of check-backs.
 pub const UNSETTLED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
+/// This group's offsets in the dead-letter topics say how far each has been replayed.
+pub const REPLAY_GROUP: &str = "ringmq-dlq-replay";
 
 /// RocketMQ keeps its own state in these, so tools expect that no client writes to them.
 const RESERVED_TOPICS: [&str; 7] = [

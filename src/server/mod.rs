@@ -12,12 +12,14 @@ mod shard_driver;
 mod stall;
 mod watch;
 
+use crate::api::http::{Site, Starting};
 use crate::api::remoting::Addresses;
 use crate::broker::access::AccessSettings;
 use crate::broker::timers::TimerSettings;
 use crate::broker::{self, BrokerSettings, Opened};
 use crate::config::{Ack, ServeConfig};
 use crate::disk::{Disk, DiskError, RealDisk};
+use crate::metrics::Metrics;
 use crate::model::limits::LEAST_MEMORY;
 use crate::runtime::{self, Clock, RuntimeError};
 use crate::store::{AckMode, Layout, Retention, StoreError, StoreSettings};
@@ -95,23 +97,31 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         listen::bind((config.listen, config.broker_port).into(), "--broker-port")?;
     let (grpc, grpc_address) =
         listen::bind((config.listen, config.grpc_port).into(), "--grpc-port")?;
-    if config.http_port.is_some() {
-        tracing::warn!("--http-port is not supported");
-    }
+    let (http, http_address) =
+        listen::bind((config.listen, config.http_port).into(), "--http-port")?;
+    let starting = Starting::answer_on(&http).map_err(ServeError::Thread)?;
 
     let (layout, settings) = (Layout::new(&config.data_dir), store_settings(config, &placement));
     let opened = open_store(config, &layout, settings, access, clock)?;
     access::check_super_user(config, &opened.shards[0])?;
     let addresses = addresses(config, broker_address.port());
-    let serving = Serving { addresses, tls: certificate::self_signed(config)? };
+    let tls = certificate::self_signed(config)?;
+    let site =
+        Site::open(config, Metrics::new(placement.cores), &tls).map_err(ServeError::Thread)?;
+    let serving = Serving { addresses, tls, site };
     let (post, cores) =
         roles::start(opened, &placement, &layout, settings.ack, &serving, to_main, clock)?;
 
     let acceptor = Acceptor::new(cores.clone(), placement.memory, descriptors);
     let connections = acceptor.max_connections();
     tracing::info!(connections, "sized to {} of memory", ByteSize(memory_limit));
-    let listeners =
-        [(namesrv, Protocol::Remoting), (broker, Protocol::Remoting), (grpc, Protocol::Grpc)];
+    let listeners = [
+        (namesrv, Protocol::Remoting),
+        (broker, Protocol::Remoting),
+        (grpc, Protocol::Grpc),
+        (http, Protocol::Http),
+    ];
+    drop(starting);
     for (listener, protocol) in listeners {
         let acceptor = acceptor.clone();
         runtime::spawn_helper("accept", move || acceptor.run(&listener, protocol))
@@ -120,7 +130,8 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     // Nobody may be reading, which is no reason to stop.
     let _ = writeln!(
         io::stdout(),
-        "ringmq ready namesrv={namesrv_address} broker={broker_address} grpc={grpc_address}"
+        "ringmq ready namesrv={namesrv_address} broker={broker_address} grpc={grpc_address} \
+         http={http_address}"
     );
 
     patrol::until_signal(&events, &cores, placement.memory);

@@ -7,7 +7,6 @@ use super::{ServeError, helpers, watch};
 use crate::broker::{Mail, Opened};
 use crate::config::ServeConfig;
 use crate::disk::RealDisk;
-use crate::metrics::Metrics;
 use crate::runtime::{self, AlarmClock, Clock, ExecutorSettings, Memory};
 use crate::store::{AckMode, Layout, Reader};
 use flume::Sender;
@@ -64,7 +63,7 @@ pub(super) fn start(
     clock: Clock,
 ) -> Result<(Post, Vec<Sender<Control>>), ServeError> {
     let mut alarms = AlarmClock::new(clock);
-    let metrics = Arc::new(Metrics::new(placement.cores));
+    let metrics = serving.site.metrics.clone();
     let (mut shards, mut controls, mut parts) = (Vec::new(), Vec::new(), Vec::new());
     let shard_cores = &metrics.cores[placement.cores - placement.shards()..];
     for (shard, metrics) in opened.shards.into_iter().zip(shard_cores.iter().cloned()) {

@@ -5,6 +5,7 @@ use super::post::{CommitMail, Event, KeeperMail, Letter, Post};
 use super::stall::StallWatch;
 use crate::api::budget::{Budget, Place};
 use crate::api::grpc::Grpc;
+use crate::api::http::{Http, Site};
 use crate::api::remoting::{Addresses, Remoting};
 use crate::broker::{Broker, Driver, Mail, Output, Shard};
 use crate::metrics::{CoreMetrics, SendTimes};
@@ -25,6 +26,7 @@ use std::time::Duration;
 pub(super) enum Protocol {
     Remoting,
     Grpc,
+    Http,
 }
 
 /// What the protocols need to know of the ports.
@@ -32,6 +34,7 @@ pub(super) enum Protocol {
 pub(super) struct Serving {
     pub addresses: Addresses,
     pub tls: Tls,
+    pub site: Arc<Site>,
 }
 
 pub(super) enum Control {
@@ -125,22 +128,37 @@ pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Cloc
     let budget = Rc::new(Budget::new(parts.memory));
     let broker = Broker::new(shard.clone(), desk.clone());
     let grpc = Grpc::new(broker.clone(), serving.addresses.clone(), &serving.tls);
+    let http = Http::new(broker.clone(), serving.site);
     let remoting = Remoting::new(broker, serving.addresses, budget);
-    runtime::spawn(obey(Inbox::new(parts.control), remoting.clone(), grpc.clone(), post.clone()));
+    runtime::spawn(obey(
+        Inbox::new(parts.control),
+        remoting.clone(),
+        grpc.clone(),
+        http,
+        post.clone(),
+    ));
     runtime::spawn(pump(shard, desk, remoting, grpc, post, parts.alarm));
 }
 
-async fn obey(control: Inbox<Control>, remoting: Rc<Remoting>, grpc: Rc<Grpc>, post: Post) {
+async fn obey(
+    control: Inbox<Control>,
+    remoting: Rc<Remoting>,
+    grpc: Rc<Grpc>,
+    http: Rc<Http>,
+    post: Post,
+) {
     while let Some(order) = control.next().await {
         match order {
             Control::Serve(Protocol::Remoting, stream, place) => remoting.serve(stream, place),
             Control::Serve(Protocol::Grpc, stream, place) => grpc.serve(stream, place),
+            Control::Serve(Protocol::Http, stream, place) => http.serve(stream, place),
             Control::LookAtClock => remoting.look_at_clock(),
             Control::CloseSilentConnections => {
                 remoting.close_silent_connections();
                 grpc.close_silent_connections();
             }
             Control::Stop => {
+                http.begin_stop();
                 grpc.begin_stop();
                 remoting.stop().await;
                 grpc.finish_stop().await;

@@ -7,6 +7,7 @@ mod access_table;
 mod administration;
 mod bad_input;
 mod consuming;
+mod http;
 mod lookups;
 mod restarts;
 mod retention;

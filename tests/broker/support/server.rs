@@ -12,8 +12,14 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use tempfile::TempDir;
 
-const DEFAULT_FLAGS: [&str; 5] =
-    ["--namesrv-port=0", "--broker-port=0", "--grpc-port=0", "--cores=2", "--segment-size=256KiB"];
+const DEFAULT_FLAGS: [&str; 6] = [
+    "--namesrv-port=0",
+    "--broker-port=0",
+    "--grpc-port=0",
+    "--http-port=0",
+    "--cores=2",
+    "--segment-size=256KiB",
+];
 
 /// Under `target`, since the system's temporary folder may be in memory.
 pub fn scratch_folder() -> TempDir {
@@ -36,11 +42,12 @@ pub struct Server {
     pub namesrv: SocketAddr,
     pub broker: SocketAddr,
     pub grpc: SocketAddr,
+    pub http: SocketAddr,
     child: Child,
     folder: TempDir,
 }
 
-fn launch(folder: &Path, flags: &[&str]) -> (Child, [SocketAddr; 3]) {
+fn launch(folder: &Path, flags: &[&str]) -> (Child, [SocketAddr; 4]) {
     let log = File::options().create(true).append(true).open(folder.join("log")).unwrap();
     let mut command = command(&folder.join("data"), flags);
     let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
@@ -53,19 +60,20 @@ fn launch(folder: &Path, flags: &[&str]) -> (Child, [SocketAddr; 3]) {
     let address = |name| {
         line.split_whitespace().find_map(|word| word.strip_prefix(name)?.parse().ok()).unwrap()
     };
-    (child, ["namesrv=", "broker=", "grpc="].map(address))
+    (child, ["namesrv=", "broker=", "grpc=", "http="].map(address))
 }
 
 impl Server {
     pub fn start(flags: &[&str]) -> Self {
         let folder = scratch_folder();
-        let (child, [namesrv, broker, grpc]) = launch(folder.path(), flags);
-        Self { namesrv, broker, grpc, child, folder }
+        let (child, [namesrv, broker, grpc, http]) = launch(folder.path(), flags);
+        Self { namesrv, broker, grpc, http, child, folder }
     }
 
     /// On the same data, after `end`.
     pub fn start_again(&mut self, flags: &[&str]) {
-        (self.child, [self.namesrv, self.broker, self.grpc]) = launch(self.folder.path(), flags);
+        (self.child, [self.namesrv, self.broker, self.grpc, self.http]) =
+            launch(self.folder.path(), flags);
     }
 
     pub fn connect(&self) -> Connection {
@@ -85,6 +93,10 @@ impl Server {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
         wait_until("the broker has ended", || self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
     pub fn stop(&mut self) {

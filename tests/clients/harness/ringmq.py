@@ -30,6 +30,8 @@ class Ringmq(Server):
     ) -> None:
         """`launcher` goes before the command, and must exec it: `taskset -c 0`, for example."""
         namesrv_port, broker_port, grpc_port = free_port(), free_port(), free_port()
+        http_port = free_port()
+        self.http_address = f"127.0.0.1:{http_port}"
         command = [
             *launcher,
             str(binary.resolve()),
@@ -38,6 +40,7 @@ class Ringmq(Server):
             *("--namesrv-port", str(namesrv_port)),
             *("--broker-port", str(broker_port)),
             *("--grpc-port", str(grpc_port)),
+            *("--http-port", str(http_port)),
             *flags,
         ]
         process = Process(command, "^ringmq ready", directory / "broker.log")

@@ -1,0 +1,58 @@
+// Requests to the broker, and the links between pages.
+
+/** @typedef {Record<string, string | number | null | undefined>} Parameters */
+
+/**
+ * A page of the console. `refresh` is called at once, and then again after each `every` ms.
+ * @typedef {object} View
+ * @property {string} title
+ * @property {Node[]} nodes
+ * @property {() => Promise<void>} refresh
+ * @property {number} [every]
+ */
+
+/** The broker has answered, and said no. */
+export class Refusal extends Error {
+  /**
+   * @param {number} status
+   * @param {string} cause
+   */
+  constructor(status, cause) {
+    super(cause);
+    this.status = status;
+  }
+}
+
+const PATIENCE_MILLIS = 30_000;
+
+/** @param {Parameters} parameters */
+function queryOf(parameters) {
+  const query = new URLSearchParams();
+  for (const [name, value] of Object.entries(parameters)) {
+    if (value !== null && value !== undefined && value !== "") query.set(name, String(value));
+  }
+  return query.size > 0 ? `?${query}` : "";
+}
+
+/**
+ * @param {string} path
+ * @param {Parameters} parameters
+ * @returns {Promise<any>}
+ */
+export async function get(path, parameters) {
+  // `fetch` refuses a relative address on a page that was opened as user:secret@host.
+  const base = location.origin + location.pathname;
+  const response = await fetch(new URL(`api/${path}${queryOf(parameters)}`, base), {
+    signal: AbortSignal.timeout(PATIENCE_MILLIS),
+  });
+  if (!response.ok) throw new Refusal(response.status, (await response.text()).trim());
+  return response.json();
+}
+
+/**
+ * @param {string} page
+ * @param {Parameters} parameters
+ */
+export function address(page, parameters = {}) {
+  return `#/${page}${queryOf(parameters)}`;
+}

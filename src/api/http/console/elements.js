@@ -1,0 +1,119 @@
+// Builds the page from nodes. Text is never parsed as markup.
+
+import { address } from "./api.js";
+
+/** @typedef {Node | string | null | false} Child */
+
+/**
+ * @template Row
+ * @typedef {object} Column
+ * @property {Child} title
+ * @property {(row: Row) => Child} cell
+ * @property {boolean} [isNumber]
+ */
+
+/**
+ * @template {Element} E
+ * @param {E} element
+ * @param {Record<string, string | number>} attributes
+ * @param {Child[]} children
+ */
+export function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, `${value}`);
+  element.append(...children.filter((child) => child !== null && child !== false));
+  return element;
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Record<string, string | number>} attributes
+ * @param {Child[]} children
+ */
+export function h(tag, attributes, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+/**
+ * Changes only what differs, so that a refresh keeps the focus, a selection and a click under way.
+ * @param {Node} parent
+ * @param {Child[]} children
+ */
+export function show(parent, ...children) {
+  const wanted = [...h("div", {}, ...children).childNodes];
+  for (const extra of [...parent.childNodes].slice(wanted.length)) extra.remove();
+  wanted.forEach((node, index) => {
+    const old = parent.childNodes[index];
+    if (!old) parent.appendChild(node);
+    else if (old.isEqualNode(node)) return;
+    else if (old.cloneNode().isEqualNode(node.cloneNode())) show(old, ...node.childNodes);
+    else old.replaceWith(node);
+  });
+}
+
+/** @param {string} topic */
+export const topicLink = (topic) => h("a", { href: address("topic", { topic }) }, topic);
+
+/** @param {string} group */
+export const groupLink = (group) => h("a", { href: address("group", { group }) }, group);
+
+/** @param {string} text */
+export const note = (text) => h("p", { class: "note" }, text);
+
+/**
+ * @param {Child} title
+ * @param {Child[]} children
+ */
+export const card = (title, ...children) =>
+  h("section", { class: "card" }, title && h("h2", {}, title), ...children);
+
+/**
+ * @param {string} title
+ * @param {Child[]} beside
+ */
+export const heading = (title, ...beside) =>
+  h("div", { class: "heading" }, h("h1", {}, title), ...beside);
+
+/**
+ * @param {string} text
+ * @param {"good" | "busy" | "warning" | "bad" | "quiet"} tone
+ */
+export const badge = (text, tone) => h("span", { class: `badge ${tone}` }, text);
+
+/** @param {[label: string, value: Child, below?: string][]} figures */
+export function tiles(figures) {
+  const tile = (/** @type {typeof figures[0]} */ [label, value, below]) =>
+    h("div", {}, h("dt", {}, label), h("dd", {}, value, below ? h("small", {}, below) : null));
+  return h("dl", { class: "tiles" }, ...figures.map(tile));
+}
+
+/** @param {[label: string, value: Child][]} pairs Those without a value are left out. */
+export function facts(pairs) {
+  const given = pairs.filter(([, value]) => value);
+  const rows = given.flatMap(([label, value]) => [h("dt", {}, label), h("dd", {}, value)]);
+  return h("dl", { class: "facts" }, ...rows);
+}
+
+/**
+ * @template Row
+ * @param {Column<Row>[]} columns
+ * @param {Row[]} rows
+ * @param {string} whenEmpty
+ */
+export function table(columns, rows, whenEmpty) {
+  if (rows.length === 0) return note(whenEmpty);
+  const style = (/** @type {Column<Row>} */ column) => ({ class: column.isNumber ? "number" : "" });
+  const head = h("tr", {}, ...columns.map((column) => h("th", style(column), column.title)));
+  const body = rows.map((row) =>
+    h("tr", {}, ...columns.map((column) => h("td", style(column), column.cell(row)))),
+  );
+  const whole = h("table", {}, h("thead", {}, head), h("tbody", {}, ...body));
+  return h("div", { class: "scroll" }, whole);
+}
+
+/**
+ * A link that looks like a button. Without an address it is disabled.
+ * @param {string} text
+ * @param {string | false} href
+ */
+export const button = (text, href) => h("a", { class: "button", ...(href && { href }) }, text);

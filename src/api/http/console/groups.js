@@ -1,0 +1,117 @@
+// The list of consumer groups, one group, and the groups that have dead letters.
+
+import { address, get } from "./api.js";
+import {
+  badge,
+  card,
+  groupLink,
+  h,
+  heading,
+  note,
+  show,
+  table,
+  tiles,
+  topicLink,
+} from "./elements.js";
+import { count, rate } from "./format.js";
+import { listing, numbers } from "./listing.js";
+import { PROGRESS } from "./topics.js";
+
+/** @type {Record<string, string>} */
+const WORDS = {
+  CONSUME_ACTIVELY: "pull",
+  CONSUME_PASSIVELY: "push",
+  CONSUME_POP: "pop",
+  CLUSTERING: "shares the messages",
+  BROADCASTING: "gets every message",
+};
+
+/** @param {string} group */
+const deadLettersOf = (group) => address("queue", { topic: `%DLQ%${group}` });
+
+/** @param {{name: string, dead_letters: number}} row */
+function deadLetterCount({ name, dead_letters }) {
+  if (dead_letters === 0) return h("span", { class: "faint" }, "0");
+  return h("a", { class: "alarming", href: deadLettersOf(name) }, count(dead_letters));
+}
+
+const DEAD_LETTERS = { title: "Dead letters", cell: deadLetterCount, isNumber: true };
+
+/** @param {URLSearchParams} parameters */
+export function groups(parameters) {
+  /** @type {import("./listing.js").Listing["columns"]} */
+  const columns = {
+    name: { title: "Group", cell: (row) => groupLink(row.name) },
+    members: numbers("Members", "members"),
+    topics: numbers("Topics", "topics"),
+    out_per_second: numbers("Out/s", "out_per_second", rate),
+    in_flight: numbers("In flight", "in_flight"),
+    lag: numbers("Lag", "lag"),
+    dead_letters: DEAD_LETTERS,
+  };
+  const whenEmpty = "There are no consumer groups yet.";
+  const list = { page: "groups", title: "Consumer groups", source: "groups", sort: "lag" };
+  return listing({ ...list, columns, whenEmpty }, parameters);
+}
+
+/** @param {URLSearchParams} parameters */
+export function deadLetters(parameters) {
+  /** @type {import("./listing.js").Listing["columns"]} */
+  const columns = {
+    name: { title: "Group", cell: (row) => h("a", { href: deadLettersOf(row.name) }, row.name) },
+    dead_letters: DEAD_LETTERS,
+  };
+  const whenEmpty = "No group has dead letters.";
+  const list = { page: "dead-letters", title: "Dead letters", source: "groups" };
+  const fixed = { dead: 1 };
+  return listing({ ...list, fixed, sort: "dead_letters", columns, whenEmpty }, parameters);
+}
+
+/** @type {import("./elements.js").Column<any>[]} */
+const MEMBER_COLUMNS = [
+  { title: "Client id", cell: (member) => member.id },
+  { title: "Address", cell: (member) => member.address },
+  { title: "Language", cell: (member) => member.language },
+  { title: "Type", cell: (member) => WORDS[member.consume_type] ?? member.consume_type },
+  { title: "Model", cell: (member) => WORDS[member.model] ?? member.model },
+];
+
+/**
+ * @param {URLSearchParams} parameters
+ * @returns {import("./api.js").View}
+ */
+export function group(parameters) {
+  const name = parameters.get("group") ?? "";
+  const content = h("div", {});
+  async function refresh() {
+    const { summary, topics, members, ...settings } = await get("group", { group: name });
+    const filters = new Map(Object.entries(settings.filters));
+    /** @type {import("./elements.js").Column<any>[]} */
+    const topicColumns = [
+      { title: "Topic", cell: (row) => topicLink(row.topic) },
+      { title: "Filter", cell: (row) => h("code", {}, filters.get(row.topic) ?? "") },
+      ...PROGRESS,
+    ];
+    show(
+      content,
+      heading(name, !settings.is_enabled && badge("consuming is disabled", "warning")),
+      tiles([
+        ["Lag", count(summary.lag), `${count(summary.in_flight)} in flight`],
+        ["Messages out", rate(summary.out_per_second), "a second"],
+        ["Members", count(summary.members)],
+        ["Dead letters", deadLetterCount(summary), `after ${settings.max_retries} retries`],
+      ]),
+      card(
+        "Topics",
+        table(topicColumns, topics, "The group has read no topic."),
+        topics.length < summary.topics && note(`These are the ${topics.length} furthest behind.`),
+      ),
+      card(
+        "Members",
+        table(MEMBER_COLUMNS, members, "No member is connected."),
+        members.length < summary.members && note(`These are the first ${members.length}.`),
+      ),
+    );
+  }
+  return { title: name, nodes: [content], refresh, every: 2000 };
+}

@@ -1,0 +1,109 @@
+// The broker as a whole: its figures, and charts of its last minutes.
+
+import { address, get } from "./api.js";
+import { Chart } from "./chart.js";
+import { h, heading, show, tiles } from "./elements.js";
+import { bytes, compact, count, micros, rate, span } from "./format.js";
+
+/**
+ * @typedef {object} Sample
+ * @property {number} time
+ * @property {number} in_per_second
+ * @property {number} out_per_second
+ * @property {Record<string, number[] | undefined>} micros
+ */
+
+const [MEDIAN, P99, MAXIMUM] = [0, 1, 2];
+const MINUTES = [1, 5, 10];
+const SAMPLES_KEPT = 600;
+
+/**
+ * @param {string} name
+ * @param {number} rank
+ */
+const timeOf = (name, rank) => (/** @type {Sample} */ sample) => sample.micros[name]?.[rank];
+
+/** @returns {Chart<Sample>[]} */
+function makeCharts() {
+  /** @type {(name: string) => import("./chart.js").Line<Sample>[]} */
+  const ranks = (name) => [
+    ["median", timeOf(name, MEDIAN)],
+    ["p99", timeOf(name, P99)],
+    ["max", timeOf(name, MAXIMUM)],
+  ];
+  /** @type {import("./chart.js").Line<Sample>[]} */
+  const traffic = [
+    ["in", (sample) => sample.in_per_second],
+    ["out", (sample) => sample.out_per_second],
+  ];
+  /** @type {import("./chart.js").Line<Sample>[]} */
+  const stages = ["wait", "write", "sync", "reply"].map((stage) => [stage, timeOf(stage, P99)]);
+  return [
+    new Chart("Traffic", "messages a second", traffic, compact),
+    new Chart("Send latency", "from reading a request to its reply", ranks("send"), micros),
+    new Chart("Stages of a send", "p99; a tall sync points at the disk", stages, micros),
+    new Chart("Executor stalls", "a tall one points at the CPU", ranks("stall"), micros),
+  ];
+}
+
+/**
+ * @param {any} broker
+ * @param {Sample | undefined} last
+ */
+function figures(broker, last) {
+  const { log_bytes, disk_free_bytes } = broker.usage;
+  const link = (/** @type {string} */ page) => h("a", { href: address(page) }, count(broker[page]));
+  return tiles([
+    ["Messages in", rate(last?.in_per_second), "a second"],
+    ["Messages out", rate(last?.out_per_second), "a second"],
+    ["Send latency", micros(last?.micros.send?.[P99]), "p99"],
+    ["Topics", link("topics")],
+    ["Groups", link("groups")],
+    ["Timers", count(broker.timers), `${count(broker.open_transactions)} open transactions`],
+    ["Log", bytes(log_bytes), `${bytes(disk_free_bytes)} free`],
+  ]);
+}
+
+/** @param {any} broker */
+function describe(broker) {
+  const parts = [
+    broker.cluster,
+    `ringmq ${broker.version}`,
+    broker.cores === 1 ? "1 core" : `${broker.cores} cores`,
+    `${bytes(broker.usage.resident_bytes)} of memory`,
+    `up ${span(broker.uptime_seconds)}`,
+  ];
+  return h("span", { class: "about" }, parts.join(" · "));
+}
+
+/**
+ * @param {URLSearchParams} parameters
+ * @returns {import("./api.js").View}
+ */
+export function overview(parameters) {
+  const minutes = MINUTES.find((it) => `${it}` === parameters.get("minutes")) ?? MINUTES[0];
+  const choices = () =>
+    MINUTES.map((it) => {
+      const link = { href: address("", { minutes: it }), "aria-current": `${it === minutes}` };
+      return h("a", link, `${it} min`);
+    });
+  const [top, charts] = [h("div", {}), makeCharts()];
+  /** @type {Sample[]} */
+  let samples = [];
+  async function refresh() {
+    // A clock that has been set back leaves samples in the future.
+    const broker = await get("overview", { after: samples.at(-1)?.time });
+    samples = [...samples, ...broker.samples].filter((it) => it.time <= broker.now + 2000);
+    samples = samples.slice(-SAMPLES_KEPT);
+    show(
+      top,
+      heading(broker.broker, describe(broker), h("span", { class: "choices" }, ...choices())),
+      broker.is_disk_full && h("p", { class: "banner" }, "The disk is full, so sends are refused."),
+      figures(broker, samples.at(-1)),
+    );
+    const end = samples.at(-1)?.time ?? broker.now;
+    for (const chart of charts) chart.update(samples, end - minutes * 60_000, end);
+  }
+  const nodes = [top, h("div", { class: "charts" }, ...charts.map((chart) => chart.node))];
+  return { title: "Overview", nodes, refresh, every: 1000 };
+}

@@ -1,0 +1,102 @@
+// The list of topics, and one topic.
+
+import { address, get } from "./api.js";
+import {
+  button,
+  card,
+  facts,
+  groupLink,
+  h,
+  heading,
+  note,
+  show,
+  table,
+  tiles,
+  topicLink,
+} from "./elements.js";
+import { count, rate } from "./format.js";
+import { listing, numbers } from "./listing.js";
+
+const PERMISSIONS = ["none", "write only", "read only", "read and write"];
+
+/** @param {URLSearchParams} parameters */
+export function topics(parameters) {
+  /** @type {import("./listing.js").Listing["columns"]} */
+  const columns = {
+    name: { title: "Topic", cell: (row) => topicLink(row.name) },
+    queues: numbers("Queues", "queues"),
+    stored: numbers("Stored", "stored"),
+    in_per_second: numbers("In/s", "in_per_second", rate),
+    out_per_second: numbers("Out/s", "out_per_second", rate),
+    groups: numbers("Groups", "groups"),
+    lag: numbers("Largest lag", "lag"),
+  };
+  const whenEmpty = "There are no topics yet.";
+  const list = { page: "topics", title: "Topics", source: "topics", sort: "stored" };
+  return listing({ ...list, columns, whenEmpty }, parameters);
+}
+
+/** The figures of one group on one topic. */
+export const PROGRESS = [
+  numbers("Out/s", "out_per_second", rate),
+  numbers("In flight", "in_flight"),
+  numbers("Lag", "lag"),
+];
+
+/**
+ * @param {string} topic
+ * @param {[first: number, end: number][]} ranges
+ */
+function queueTable(topic, ranges) {
+  const rows = ranges.map(([first, end], queue) => ({ queue, first, end, stored: end - first }));
+  const link = (/** @type {{queue: number}} */ { queue }) =>
+    h("a", { href: address("queue", { topic, queue }) }, `Queue ${queue}`);
+  const columns = [
+    { title: "Queue", cell: link },
+    numbers("First offset", "first"),
+    numbers("Next offset", "end"),
+    numbers("Stored", "stored"),
+  ];
+  return table(columns, rows, "");
+}
+
+/**
+ * @param {URLSearchParams} parameters
+ * @returns {import("./api.js").View}
+ */
+export function topic(parameters) {
+  const name = parameters.get("topic") ?? "";
+  const content = h("div", {});
+  async function refresh() {
+    const { summary, config, queues, groups } = await get("topic", { topic: name });
+    const groupColumn = { title: "Group", cell: (/** @type {any} */ row) => groupLink(row.group) };
+    const settings = facts([
+      ["Permission", PERMISSIONS[(config.perm >> 1) & 3]],
+      ["Read queues", count(config.read_queues)],
+      ["Write queues", count(config.write_queues)],
+      ...Object.entries(config.attributes),
+    ]);
+    show(
+      content,
+      tiles([
+        ["Stored", count(summary.stored), "messages"],
+        ["Messages in", rate(summary.in_per_second), "a second"],
+        ["Messages out", rate(summary.out_per_second), "a second"],
+        ["Largest lag", count(summary.lag), "messages"],
+      ]),
+      card(
+        "Groups",
+        table([groupColumn, ...PROGRESS], groups, "No group has read this topic."),
+        groups.length < summary.groups && note(`These are the ${groups.length} furthest behind.`),
+      ),
+      card(
+        "Queues",
+        queueTable(name, queues),
+        queues.length < summary.queues && note(`These are the first ${queues.length}.`),
+      ),
+      card("Settings", settings),
+    );
+  }
+  const search = button("Find a message", address("messages", { topic: name }));
+  return { title: name, nodes: [heading(name, search), content], refresh, every: 2000 };
+}

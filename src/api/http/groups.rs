@@ -1,0 +1,155 @@
+//! Consumer groups, for the console.
+
+use super::listing::{Column, Listing};
+use super::reply::{Answer, Content};
+use super::request::Request;
+use super::topics::keep_readable;
+use crate::broker::BrokerError;
+use crate::broker::access::Resource;
+use crate::broker::membership::{Member, Role};
+use crate::broker::story::READ;
+use crate::broker::traffic::TopicSurvey;
+use crate::model::names;
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+const READINGS_SHOWN: usize = 200;
+const MEMBERS_SHOWN: usize = 500;
+
+#[derive(Default, Serialize)]
+struct Row {
+    name: Arc<str>,
+    members: usize,
+    /// Without its retry topic.
+    topics: usize,
+    out_per_second: f64,
+    lag: u64,
+    in_flight: u64,
+    /// Without those that have been replayed.
+    dead_letters: u64,
+}
+
+const COLUMNS: &[Column<Row>] = &[
+    ("members", |row| row.members as f64),
+    ("topics", |row| row.topics as f64),
+    ("out_per_second", |row| row.out_per_second),
+    ("lag", |row| row.lag as f64),
+    ("in_flight", |row| row.in_flight as f64),
+    ("dead_letters", |row| row.dead_letters as f64),
+];
+
+type Rows = BTreeMap<Arc<str>, Row>;
+
+fn new_row(name: &Arc<str>, members: usize) -> (Arc<str>, Row) {
+    (name.clone(), Row { name: name.clone(), members, ..Row::default() })
+}
+
+fn add_up(rows: &mut Rows, surveys: &[TopicSurvey]) {
+    for survey in surveys {
+        let topic = &survey.topic.name;
+        let owner = topic.strip_prefix(names::DEAD_LETTER_PREFIX);
+        if let Some(row) = owner.and_then(|group| rows.get_mut(group)) {
+            let replay = survey.groups.iter().find(|it| &*it.group == names::REPLAY_GROUP);
+            row.dead_letters =
+                replay.and_then(|it| it.lag).map_or(survey.stored, |lag| lag.total());
+        }
+        for reader in &survey.groups {
+            let Some(row) = rows.get_mut(&reader.group) else { continue };
+            let lag = reader.lag.unwrap_or_default();
+            row.topics += usize::from(!topic.starts_with(names::RETRY_PREFIX));
+            row.out_per_second += reader.outgoing.recent.per_second;
+            row.lag += lag.total();
+            row.in_flight += lag.in_flight;
+        }
+    }
+}
+
+/// One group on one topic.
+#[derive(Serialize)]
+pub(super) struct Reading {
+    topic: Arc<str>,
+    group: Arc<str>,
+    out_per_second: f64,
+    lag: Option<u64>,
+    in_flight: Option<u64>,
+}
+
+impl Reading {
+    pub fn all_of(survey: &TopicSurvey) -> impl Iterator<Item = Self> {
+        survey.groups.iter().map(|reader| Self {
+            topic: survey.topic.name.clone(),
+            group: reader.group.clone(),
+            out_per_second: reader.outgoing.recent.per_second,
+            lag: reader.lag.map(|lag| lag.total()),
+            in_flight: reader.lag.map(|lag| lag.in_flight),
+        })
+    }
+
+    /// They end up in the order of their names, so that rows do not jump about.
+    pub fn keep_furthest_behind(all: &mut Vec<Self>) {
+        all.sort_by_key(|reading| Reverse(reading.lag));
+        all.truncate(READINGS_SHOWN);
+        all.sort_by_key(|it| (it.topic.starts_with('%'), it.topic.clone(), it.group.clone()));
+    }
+}
+
+/// With the parameter `dead`, only the groups that have dead letters.
+pub(super) async fn list(Request { broker, site, caller, query }: Request) -> Answer {
+    let (listing, wants_dead) = (Listing::of(&query, COLUMNS)?, query.get("dead").is_some());
+    let (groups, members) =
+        (broker.all_groups().await, broker.member_counts(Role::Consumer).await?);
+    let mut surveys = broker.survey(broker.all_topics().await).await?;
+    let finish = move || {
+        keep_readable(&mut surveys, &caller);
+        let members = BTreeMap::from_iter(members);
+        let names = groups.iter().map(|group| &group.group_name);
+        let readable = names.filter(|name| caller.may(READ, Resource::Group(name)));
+        let mut rows: Rows =
+            readable.map(|name| new_row(name, members.get(name).copied().unwrap_or(0))).collect();
+        add_up(&mut rows, &surveys);
+        let rows = rows.into_values().filter(|row| !wants_dead || row.dead_letters > 0);
+        Content::json(&listing.page(rows.collect(), |row| &row.name))
+    };
+    site.back_room.run(finish).await
+}
+
+fn describe(Member { client, consuming, .. }: &Member) -> Value {
+    json!({
+        "id": client.id,
+        "address": client.address,
+        "language": client.language,
+        "consume_type": consuming.consume_type,
+        "model": consuming.message_model,
+    })
+}
+
+pub(super) async fn show(Request { broker, site, caller, query }: Request) -> Answer {
+    let name: Arc<str> = query.required("group")?.into();
+    let group = broker.catalog().find_group(&name).cloned();
+    let group = group.ok_or_else(|| BrokerError::NoGroup(name.to_string()))?;
+    let subscriptions = broker.catalog().subscriptions(&name).cloned().unwrap_or_default();
+    let members = broker.members(Role::Consumer, &name).await?;
+    let mut surveys = broker.survey(broker.all_topics().await).await?;
+    let finish = move || {
+        keep_readable(&mut surveys, &caller);
+        let mut rows = Rows::from([new_row(&name, members.len())]);
+        add_up(&mut rows, &surveys);
+        let mut readings: Vec<_> =
+            surveys.iter().flat_map(Reading::all_of).filter(|it| it.group == name).collect();
+        Reading::keep_furthest_behind(&mut readings);
+        let filter_of =
+            |it: &Reading| Some((it.topic.clone(), &subscriptions.get(&*it.topic)?.expression));
+        Content::json(&json!({
+            "summary": rows[&name],
+            "is_enabled": group.consume_enable,
+            "max_retries": group.retry_max_times,
+            "filters": readings.iter().filter_map(filter_of).collect::<BTreeMap<_, _>>(),
+            "topics": readings,
+            "members": members.iter().take(MEMBERS_SHOWN).map(describe).collect::<Vec<_>>(),
+        }))
+    };
+    site.back_room.run(finish).await
+}

@@ -1,0 +1,54 @@
+//! Keeps other web sites from using an operator's browser to reach the broker.
+
+use super::reply::Failure;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use http::StatusCode;
+use http::request::Parts;
+use http::uri::Authority;
+use std::net::IpAddr;
+
+/// One that is not text matches nothing.
+fn header<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
+    head.headers.get(name).map(|value| value.to_str().unwrap_or("?"))
+}
+
+/// A site can point its own name at the broker's address, and its pages may then read the answers.
+/// It cannot do that with an address, or with a name that the operator has given.
+pub(super) fn check_host(head: &Parts, known: &[String]) -> Result<(), Failure> {
+    let authority = header(head, "host").and_then(|host| host.parse::<Authority>().ok());
+    let Some(authority) = authority.filter(|it| !it.as_str().contains('@')) else {
+        return Err(Failure::new(StatusCode::BAD_REQUEST, "the request has no valid Host header"));
+    };
+    let host = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
+    let mut names = known.iter().map(String::as_str).chain(["localhost"]);
+    if host.parse::<IpAddr>().is_ok() || names.any(|name| name.eq_ignore_ascii_case(host)) {
+        return Ok(());
+    }
+    let cause =
+        format!("this broker is not known as {host:.255}; if it is, add that to --http-hosts");
+    Err(Failure::new(StatusCode::FORBIDDEN, cause))
+}
+
+/// Browsers say where a request comes from. From elsewhere, only a link to the console is followed.
+pub(super) fn check_site(head: &Parts) -> Result<(), Failure> {
+    let is_link = head.uri.path() == "/" && header(head, "sec-fetch-dest") == Some("document");
+    let site = header(head, "sec-fetch-site");
+    let is_own_site = is_link || site.is_none_or(|site| matches!(site, "same-origin" | "none"));
+    let is_own_origin = header(head, "origin").is_none_or(|origin| {
+        let hosts = origin.split_once("://").map(|parts| parts.1).zip(header(head, "host"));
+        hosts.is_some_and(|(theirs, ours)| theirs.eq_ignore_ascii_case(ours))
+    });
+    if is_own_site && is_own_origin {
+        return Ok(());
+    }
+    Err(Failure::new(StatusCode::FORBIDDEN, "requests from other sites are refused"))
+}
+
+pub(super) fn basic_credentials(head: &Parts) -> Option<(String, Vec<u8>)> {
+    let (scheme, encoded) = header(head, "authorization")?.split_once(' ')?;
+    let pair =
+        STANDARD.decode(encoded.trim()).ok().filter(|_| scheme.eq_ignore_ascii_case("basic"))?;
+    let colon = memchr::memchr(b':', &pair)?;
+    Some((str::from_utf8(&pair[..colon]).ok()?.into(), pair[colon + 1..].into()))
+}

@@ -1,0 +1,28 @@
+//! `/healthz` and `/readyz`.
+
+use super::reply::{Answer, Content, Failure, TEXT};
+use crate::broker::{Broker, BrokerError};
+use crate::runtime;
+use http::StatusCode;
+use std::time::Duration;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+
+async fn in_time<T>(check: impl Future<Output = Result<T, BrokerError>>, what: &str) -> Answer {
+    let cause = || format!("{what} has not answered for {} s", PATIENCE.as_secs());
+    let outcome = runtime::within(PATIENCE, check).await;
+    outcome.ok_or_else(|| Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause()))??;
+    Ok(Content { kind: TEXT, body: "ok\n".into() })
+}
+
+/// A restart would not cure a slow disk, so this does not wait for it.
+pub(super) async fn is_alive(broker: &Broker) -> Answer {
+    in_time(broker.is_disk_full(), "a core").await
+}
+
+pub(super) async fn is_ready(broker: &Broker, is_stopping: bool) -> Answer {
+    if is_stopping {
+        return Err(BrokerError::Stopping.into());
+    }
+    in_time(broker.wait_for_all_appends(), "the log").await
+}

@@ -1,0 +1,37 @@
+//! What the kernel says of the process and its disk. These calls block.
+
+use crate::store::Layout;
+use rustix::time::{ClockId, clock_gettime};
+use serde::Serialize;
+use std::fs;
+
+/// `None` is a figure that could not be read.
+#[derive(Serialize)]
+pub(super) struct Usage {
+    pub cpu_seconds: f64,
+    pub resident_bytes: Option<u64>,
+    /// The CommitLog's folder, with the segments that are prepared.
+    pub log_bytes: Option<u64>,
+    pub disk_free_bytes: Option<u64>,
+}
+
+impl Usage {
+    pub fn measure(layout: &Layout) -> Self {
+        let (cpu, folder) = (clock_gettime(ClockId::ProcessCPUTime), layout.log_dir());
+        let sizes = |files: fs::ReadDir| {
+            files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum()
+        };
+        Self {
+            cpu_seconds: cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9,
+            resident_bytes: resident_bytes(),
+            log_bytes: fs::read_dir(&folder).ok().map(sizes),
+            disk_free_bytes: rustix::fs::statvfs(&folder).ok().map(|it| it.f_bavail * it.f_frsize),
+        }
+    }
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    Some(line.trim_end_matches("kB").trim().parse::<u64>().ok()? << 10)
+}

@@ -1,0 +1,77 @@
+//! The HTTP port: metrics, health and the console. No request changes anything.
+
+mod back_room;
+mod groups;
+mod guard;
+mod health;
+mod listing;
+mod machine;
+mod messages;
+mod overview;
+mod prometheus;
+mod reply;
+mod request;
+pub mod routes;
+mod starting;
+mod topics;
+mod transport;
+
+pub use starting::Starting;
+
+use crate::broker::Broker;
+use crate::config::ServeConfig;
+use crate::metrics::Metrics;
+use crate::runtime::Tls;
+use crate::store::Layout;
+use back_room::BackRoom;
+use std::cell::Cell;
+use std::io;
+use std::rc::Rc;
+use std::sync::{Arc, Mutex};
+
+/// What the cores share.
+pub struct Site {
+    /// The names, besides `localhost`, that a request's `Host` may give.
+    hosts: Vec<String>,
+    pub metrics: Arc<Metrics>,
+    layout: Layout,
+    tls: Tls,
+    back_room: BackRoom,
+    /// Locked only in the back room.
+    rosters: Mutex<prometheus::Rosters>,
+}
+
+impl Site {
+    pub fn open(config: &ServeConfig, metrics: Metrics, tls: &Tls) -> io::Result<Arc<Self>> {
+        let given = config.http_hosts.iter().flat_map(|names| names.split(','));
+        let mut hosts: Vec<_> = given.map(|name| name.trim().to_owned()).collect();
+        hosts.extend(config.advertise.iter().map(|advertise| advertise.host.clone()));
+        let (metrics, layout) = (Arc::new(metrics), Layout::new(&config.data_dir));
+        hosts.push(rustix::system::uname().nodename().to_string_lossy().into());
+        let (tls, back_room) = (tls.for_protocol("http/1.1"), BackRoom::start()?);
+        Ok(Arc::new(Self { hosts, metrics, layout, tls, back_room, rosters: Mutex::default() }))
+    }
+}
+
+/// One core's connections.
+pub struct Http {
+    broker: Broker,
+    site: Arc<Site>,
+    /// Each open connection holds a clone.
+    connections: Rc<()>,
+    /// Each request that reads the broker's state holds a clone.
+    requests: Rc<()>,
+    is_stopping: Cell<bool>,
+}
+
+impl Http {
+    pub fn new(broker: Broker, site: Arc<Site>) -> Rc<Self> {
+        let (connections, requests) = (Rc::default(), Rc::default());
+        Rc::new(Self { broker, site, connections, requests, is_stopping: Cell::new(false) })
+    }
+
+    /// Requests are still answered, but the broker is no longer ready.
+    pub fn begin_stop(&self) {
+        self.is_stopping.set(true);
+    }
+}

@@ -1,0 +1,110 @@
+//! `/metrics`. A name that starts with `rocketmq_` is one that Apache RocketMQ's broker has.
+
+mod cap;
+mod series;
+mod text;
+
+pub(super) use series::Rosters;
+
+use super::Site;
+use super::machine::Usage;
+use super::reply::{Answer, Content};
+use super::request::Request;
+use crate::broker::membership::Role;
+use crate::broker::{Broker, BrokerResult};
+use crate::metrics::{Distribution, Metrics, Stage, counters};
+use series::{Key, Series};
+use std::sync::PoisonError;
+use text::Exposition;
+
+pub(super) async fn scrape(Request { broker, site, .. }: Request) -> Answer {
+    let settings = broker.settings();
+    let mut out = Exposition::new(&[
+        ("cluster", &settings.cluster),
+        ("node_type", "broker"),
+        ("node_id", &settings.broker_name),
+    ]);
+    write_broker(&mut out, &broker).await?;
+    let members = broker.member_counts(Role::Consumer).await?;
+    let (surveys, shared) = (broker.survey(broker.all_topics().await).await?, site.clone());
+    let choose = move || {
+        let mut rosters = shared.rosters.lock().unwrap_or_else(PoisonError::into_inner);
+        Series::of(&surveys, &members, &mut rosters)
+    };
+    let mut series = site.back_room.run(choose).await?;
+    series.lag_times = lag_times(&broker, &series.lags.named).await?;
+    let shared = site.clone();
+    let finish = move || {
+        series.write(&mut out);
+        write_timings(&mut out, &shared.metrics);
+        write_process(&mut out, &shared);
+        Content { kind: text::CONTENT_TYPE, body: out.finish().into() }
+    };
+    site.back_room.run(finish).await
+}
+
+async fn lag_times(broker: &Broker, lags: &[(Key, [u64; 2])]) -> BrokerResult<Vec<(Key, u64)>> {
+    let mut times = Vec::with_capacity(lags.len());
+    for (key, [lag, _]) in lags {
+        let Key { topic: Some((_, topic)), group: Some(group) } = key else { continue };
+        let age = match lag {
+            0 => Some(0),
+            _ => {
+                let oldest = broker.oldest_unconsumed(*topic, group.clone()).await?;
+                oldest.map(|time| broker.now().wall.saturating_sub(time).max(0).cast_unsigned())
+            }
+        };
+        times.extend(age.map(|age| (key.clone(), age)));
+    }
+    Ok(times)
+}
+
+async fn write_broker(out: &mut Exposition, broker: &Broker) -> BrokerResult<()> {
+    let (topics, groups) = (broker.catalog().topics().len(), broker.catalog().groups().len());
+    let producers: usize = broker.member_counts(Role::Producer).await?.iter().map(|it| it.1).sum();
+    let started = broker.now().wall - broker.now().uptime.as_millis() as i64;
+    out.gauge("ringmq_build_info", "The broker's version")
+        .sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
+    out.gauge("process_start_time_seconds", "When the broker started").value(started / 1000);
+    out.gauge("rocketmq_topic_number", "Topics").value(topics);
+    out.gauge("rocketmq_consumer_group_number", "Consumer groups").value(groups);
+    out.gauge("rocketmq_producer_connections", "Members of producer groups").value(producers);
+    out.gauge("rocketmq_timing_messages", "Timed messages and retries that wait")
+        .value(broker.waiting_timers().await?);
+    out.gauge("rocketmq_half_messages", "Open transactions")
+        .value(broker.open_transactions().await?);
+    out.gauge("ringmq_disk_full", "1 while sends are refused for lack of space")
+        .value(u8::from(broker.is_disk_full().await?));
+    out.counter("ringmq_filter_disagreements_total", "Members that joined with another filter")
+        .value(broker.filter_disagreements().await?);
+    for counter in counters::ALL {
+        out.counter(counter.name, counter.help).value(counter.get());
+    }
+    Ok(())
+}
+
+fn write_timings(out: &mut Exposition, metrics: &Metrics) {
+    let totals = metrics.totals();
+    out.histogram("ringmq_send_seconds", "From reading a send to queueing its reply")
+        .times(&[], &totals.sends);
+    out.histogram("ringmq_send_stage_seconds", "The time that sends spent in each stage");
+    for stage in Stage::ALL {
+        out.times(&[("stage", stage.name())], &totals.stages[stage as usize]);
+    }
+    out.histogram("ringmq_executor_stall_seconds", "How late an executor answered a probe");
+    for (number, core) in metrics.cores.iter().enumerate() {
+        out.times(&[("core", &number.to_string())], &Distribution::of(&core.stalls));
+    }
+}
+
+fn write_process(out: &mut Exposition, site: &Site) {
+    let usage = Usage::measure(&site.layout);
+    out.counter("process_cpu_seconds_total", "CPU time used").value(usage.cpu_seconds);
+    for (name, help, bytes) in [
+        ("process_resident_memory_bytes", "Memory in use", usage.resident_bytes),
+        ("rocketmq_storage_size", "Bytes of the CommitLog's files", usage.log_bytes),
+        ("ringmq_disk_free_bytes", "Free space under the store", usage.disk_free_bytes),
+    ] {
+        bytes.into_iter().for_each(|bytes| out.gauge(name, help).value(bytes));
+    }
+}

@@ -1,0 +1,139 @@
+//! The metrics that have a topic or a group as a label.
+
+use super::cap::{self, Capped, Roster};
+use super::text::Exposition;
+use crate::broker::traffic::{Lag, TopicSurvey};
+use crate::metrics::Reading;
+use crate::model::{TopicId, names};
+use std::sync::Arc;
+
+/// No topic or group can have this name.
+const REST: &str = "(other)";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Key {
+    pub topic: Option<(Arc<str>, TopicId)>,
+    pub group: Option<Arc<str>>,
+}
+
+/// Lives from one scrape to the next.
+#[derive(Default)]
+pub(in crate::api::http) struct Rosters {
+    incoming: Roster<Key>,
+    outgoing: Roster<Key>,
+    dead_letters: Roster<Key>,
+}
+
+pub(super) struct Series {
+    incoming: Capped<Key>,
+    outgoing: Capped<Key>,
+    dead_letters: Capped<Key>,
+    stored: Capped<Key>,
+    members: Capped<Key>,
+    /// The whole lag, and the part of it that is in flight.
+    pub lags: Capped<Key>,
+    /// In milliseconds, of those in `lags` that have one.
+    pub lag_times: Vec<(Key, u64)>,
+}
+
+impl Series {
+    pub fn of(
+        surveys: &[TopicSurvey],
+        members: &[(Arc<str>, usize)],
+        rosters: &mut Rosters,
+    ) -> Self {
+        let [mut incoming, mut outgoing, mut dead_letters, mut stored, mut lags] =
+            [const { Vec::new() }; 5];
+        let traffic = |reading: &Reading| [reading.messages, reading.bytes];
+        let group_key = |group: Arc<str>| Key { topic: None, group: Some(group) };
+        for survey in surveys {
+            let name = &survey.topic.name;
+            let key = |group| Key { topic: Some((name.clone(), survey.topic.id)), group };
+            let dead_of = name.strip_prefix(names::DEAD_LETTER_PREFIX);
+            // As in RocketMQ, retries and dead letters are not traffic.
+            let is_traffic = dead_of.is_none() && !name.starts_with(names::RETRY_PREFIX);
+            incoming.extend(is_traffic.then(|| (key(None), traffic(&survey.incoming))));
+            dead_letters
+                .extend(dead_of.map(|it| (group_key(it.into()), traffic(&survey.incoming))));
+            stored.push((key(None), [survey.stored, 0]));
+            for reader in &survey.groups {
+                let key = || key(Some(reader.group.clone()));
+                outgoing.extend(is_traffic.then(|| (key(), traffic(&reader.outgoing))));
+                lags.extend(reader.lag.map(|lag: Lag| (key(), [lag.total(), lag.in_flight])));
+            }
+        }
+        let members = members.iter().map(|it| (group_key(it.0.clone()), [it.1 as u64, 0]));
+        Self {
+            incoming: rosters.incoming.cap(incoming),
+            outgoing: rosters.outgoing.cap(outgoing),
+            dead_letters: rosters.dead_letters.cap(dead_letters),
+            stored: cap::largest(stored),
+            members: cap::largest(members.collect()),
+            lags: cap::largest(lags),
+            lag_times: Vec::new(),
+        }
+    }
+
+    pub fn write(&self, out: &mut Exposition) {
+        let (first, second): (Figure, Figure) = (|figures| figures[0], |figures| figures[1]);
+        out.counter("rocketmq_messages_in_total", "Messages that entered a topic's queues");
+        write(out, &self.incoming, Has::Topic, first);
+        out.counter("rocketmq_throughput_in_total", "Bytes of those messages");
+        write(out, &self.incoming, Has::Topic, second);
+        out.counter("rocketmq_messages_out_total", "Messages handed to a group");
+        write(out, &self.outgoing, Has::Both, first);
+        out.counter("rocketmq_throughput_out_total", "Bytes of those messages");
+        write(out, &self.outgoing, Has::Both, second);
+        out.counter("rocketmq_send_to_dlq_messages_total", "Messages that a group dead-lettered");
+        write(out, &self.dead_letters, Has::Group, first);
+        out.gauge("ringmq_stored_messages", "Messages that a topic's queues hold");
+        write(out, &self.stored, Has::Topic, first);
+        out.gauge("rocketmq_consumer_connections", "Members of a consumer group");
+        write(out, &self.members, Has::Group, first);
+        out.gauge("rocketmq_consumer_lag_messages", "Messages that a group has not consumed");
+        write(out, &self.lags, Has::Lag, first);
+        out.gauge("rocketmq_consumer_inflight_messages", "The part of the lag that members hold");
+        write(out, &self.lags, Has::Lag, second);
+        out.gauge("rocketmq_consumer_ready_messages", "The part of the lag that no member holds");
+        write(out, &self.lags, Has::Lag, |[lag, in_flight]| lag - in_flight);
+        out.gauge("rocketmq_consumer_lag_latency", "Age of the oldest message of the lag, in ms");
+        for (key, millis) in &self.lag_times {
+            out.sample(&labels(Some(key), Has::Lag), millis);
+        }
+    }
+}
+
+type Figure = fn([u64; 2]) -> u64;
+
+/// The labels of a metric.
+#[derive(Clone, Copy, PartialEq)]
+enum Has {
+    Topic,
+    Group,
+    Both,
+    /// Both, and `is_retry`.
+    Lag,
+}
+
+fn labels(key: Option<&Key>, has: Has) -> Vec<(&str, &str)> {
+    let topic = key.and_then(|key| key.topic.as_ref()).map_or(REST, |topic| &topic.0);
+    let group = key.and_then(|key| key.group.as_deref()).unwrap_or(REST);
+    let is_system = names::is_reserved_topic(topic)
+        || topic == names::TRACE_TOPIC
+        || group.starts_with("CID_RMQ_SYS_");
+    let text = |is_so: bool| if is_so { "true" } else { "false" };
+    let all = [
+        (has != Has::Topic).then_some(("consumer_group", group)),
+        (has != Has::Group).then_some(("topic", topic)),
+        (has == Has::Lag).then(|| ("is_retry", text(topic.starts_with(names::RETRY_PREFIX)))),
+        Some(("is_system", text(is_system))),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+fn write(out: &mut Exposition, series: &Capped<Key>, has: Has, figure: Figure) {
+    let named = series.named.iter().map(|(key, figures)| (Some(key), *figures));
+    for (key, figures) in named.chain(series.rest.map(|sums| (None, sums))) {
+        out.sample(&labels(key, has), figure(figures));
+    }
+}

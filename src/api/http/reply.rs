@@ -1,0 +1,97 @@
+//! Responses, and the statuses of errors.
+
+use crate::broker::BrokerError;
+use crate::broker::access::Denied;
+use bytes::Bytes;
+use http::{HeaderValue, Response, StatusCode, header};
+use http_body_util::Full;
+use serde::Serialize;
+
+pub(super) const TEXT: &str = "text/plain; charset=utf-8";
+
+/// Nothing but our own files is loaded or run, and no text can be turned into markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+    require-trusted-types-for 'script'; trusted-types 'none'";
+const ON_EVERY_RESPONSE: [(&str, &str); 5] = [
+    ("content-security-policy", POLICY),
+    ("x-content-type-options", "nosniff"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("referrer-policy", "no-referrer"),
+    ("cache-control", "no-store"),
+];
+
+pub(super) type Answer = Result<Content, Failure>;
+
+pub(super) struct Content {
+    pub kind: &'static str,
+    pub body: Bytes,
+}
+
+impl Content {
+    pub fn json(body: &impl Serialize) -> Self {
+        let body = serde_json::to_vec(body).expect("all keys are strings");
+        Self { kind: "application/json", body: body.into() }
+    }
+}
+
+pub(super) struct Failure {
+    pub status: StatusCode,
+    pub cause: String,
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, cause: impl Into<String>) -> Self {
+        Self { status, cause: cause.into() }
+    }
+
+    pub fn busy() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "too many HTTP requests are in hand; try again")
+    }
+}
+
+impl From<BrokerError> for Failure {
+    fn from(error: BrokerError) -> Self {
+        use BrokerError as E;
+        let status = match error {
+            E::BadName(_) | E::BadParameter(_) => StatusCode::BAD_REQUEST,
+            E::NoTopic(_) | E::NoGroup(_) | E::NotFound(_) => StatusCode::NOT_FOUND,
+            E::NoPermission(_) => StatusCode::FORBIDDEN,
+            E::ReadFailed(_) => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error.to_string())
+    }
+}
+
+impl From<Denied> for Failure {
+    fn from(denied: Denied) -> Self {
+        let is_known = matches!(denied, Denied::Forbidden(_));
+        let status = if is_known { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED };
+        Self::new(status, denied.to_string())
+    }
+}
+
+pub(super) fn respond(answer: Answer) -> Response<Full<Bytes>> {
+    let (status, Content { kind, body }) = match answer {
+        Ok(content) => (StatusCode::OK, content),
+        Err(Failure { status, cause }) => {
+            (status, Content { kind: TEXT, body: format!("{cause}\n").into() })
+        }
+    };
+    let mut response = Response::new(Full::new(body));
+    *response.status_mut() = status;
+    let special = match status {
+        StatusCode::UNAUTHORIZED => {
+            Some(("www-authenticate", r#"Basic realm="ringmq", charset="UTF-8""#))
+        }
+        StatusCode::METHOD_NOT_ALLOWED => Some(("allow", "GET, HEAD")),
+        _ => None,
+    };
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
+    for (name, value) in ON_EVERY_RESPONSE.into_iter().chain(special) {
+        headers.insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,163 @@
+//! Every path, with what it serves and what its caller must be allowed.
+
+use super::reply::{Answer, Content, Failure};
+use super::request::{Query, Request};
+use super::{Http, groups, guard, health, messages, overview, prometheus, topics};
+use crate::broker::access::{Action, Principal, Resource};
+use crate::broker::story::READ;
+use crate::metrics::counters;
+use http::request::Parts;
+use http::{Method, StatusCode};
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::rc::Rc;
+
+const REQUESTS_PER_CORE: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Needs {
+    /// Nor is the `Host` checked: a probe learns only whether the broker runs.
+    Nothing,
+    /// Any user. The answer leaves out the topics and groups that the user may not read.
+    SigningIn,
+    /// `Get` on the cluster.
+    Cluster,
+    /// The right to read the topic that the parameter `topic` names.
+    Topic,
+    /// The right to read the group that the parameter `group` names.
+    Group,
+}
+
+enum Serves {
+    Health,
+    Readiness,
+    File { kind: &'static str, text: &'static str },
+    State(fn(Request) -> Pin<Box<dyn Future<Output = Answer>>>),
+}
+
+pub struct Route {
+    pub path: &'static str,
+    pub needs: Needs,
+    serves: Serves,
+}
+
+macro_rules! file {
+    ($path:expr, $name:literal, $kind:literal) => {
+        Route {
+            path: $path,
+            needs: Needs::SigningIn,
+            serves: Serves::File {
+                kind: concat!($kind, "; charset=utf-8"),
+                text: include_str!(concat!("console/", $name)),
+            },
+        }
+    };
+    ($name:literal, $kind:literal) => {
+        file!(concat!("/", $name), $name, $kind)
+    };
+}
+
+macro_rules! state {
+    ($path:literal, $needs:ident, $function:path) => {
+        Route {
+            path: $path,
+            needs: Needs::$needs,
+            serves: Serves::State(|request| Box::pin($function(request))),
+        }
+    };
+}
+
+pub static ROUTES: &[Route] = &[
+    Route { path: "/healthz", needs: Needs::Nothing, serves: Serves::Health },
+    Route { path: "/readyz", needs: Needs::Nothing, serves: Serves::Readiness },
+    state!("/metrics", Cluster, prometheus::scrape),
+    state!("/api/overview", Cluster, overview::show),
+    state!("/api/topics", SigningIn, topics::list),
+    state!("/api/topic", Topic, topics::show),
+    state!("/api/groups", SigningIn, groups::list),
+    state!("/api/group", Group, groups::show),
+    state!("/api/queue", Topic, messages::browse),
+    state!("/api/stories", SigningIn, messages::stories),
+    file!("/", "index.html", "text/html"),
+    file!("console.css", "text/css"),
+    file!("icon.svg", "image/svg+xml"),
+    file!("main.js", "text/javascript"),
+    file!("api.js", "text/javascript"),
+    file!("chart.js", "text/javascript"),
+    file!("elements.js", "text/javascript"),
+    file!("format.js", "text/javascript"),
+    file!("groups.js", "text/javascript"),
+    file!("listing.js", "text/javascript"),
+    file!("messages.js", "text/javascript"),
+    file!("overview.js", "text/javascript"),
+    file!("topics.js", "text/javascript"),
+];
+
+impl Http {
+    pub(super) async fn answer(&self, head: &Parts, peer: IpAddr) -> Answer {
+        let route = ROUTES.iter().find(|route| route.path == head.uri.path());
+        if route.is_none_or(|route| route.needs != Needs::Nothing) {
+            guard::check_host(head, &self.site.hosts)?;
+            guard::check_site(head)?;
+        }
+        let route = route.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "no such page"))?;
+        if !matches!(head.method, Method::GET | Method::HEAD) {
+            return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "use GET"));
+        }
+        self.broker.catch_up();
+        let query = Query::parse(head.uri.query().unwrap_or(""));
+        match route.serves {
+            Serves::Health => health::is_alive(&self.broker).await,
+            Serves::Readiness => health::is_ready(&self.broker, self.is_stopping.get()).await,
+            Serves::File { kind, text } => {
+                self.admit(head, peer, route.needs, &query)?;
+                Ok(Content { kind, body: text.into() })
+            }
+            Serves::State(handler) => {
+                let caller = self.admit(head, peer, route.needs, &query)?;
+                if Rc::strong_count(&self.requests) > REQUESTS_PER_CORE {
+                    return Err(Failure::busy());
+                }
+                let _in_hand = self.requests.clone();
+                let (broker, site) = (self.broker.clone(), self.site.clone());
+                handler(Request { broker, site, caller, query }).await
+            }
+        }
+    }
+
+    fn admit(
+        &self,
+        head: &Parts,
+        peer: IpAddr,
+        needs: Needs,
+        query: &Query,
+    ) -> Result<Principal, Failure> {
+        self.check_rights(head, peer, needs, query).inspect_err(|failure| {
+            // A browser always tries without credentials first.
+            let has_tried = head.headers.contains_key(http::header::AUTHORIZATION);
+            if has_tried && failure.status != StatusCode::BAD_REQUEST {
+                counters::ACCESS_DENIED.add(1);
+            }
+        })
+    }
+
+    fn check_rights(
+        &self,
+        head: &Parts,
+        peer: IpAddr,
+        needs: Needs,
+        query: &Query,
+    ) -> Result<Principal, Failure> {
+        let credentials = guard::basic_credentials(head);
+        let credentials = credentials.as_ref().map(|(user, password)| (&**user, &**password));
+        let caller = self.broker.authenticate_password(credentials, peer)?;
+        let cluster = Resource::Cluster(&self.broker.settings().cluster);
+        match needs {
+            Needs::Nothing | Needs::SigningIn => {}
+            Needs::Cluster => caller.check(&[Action::Get], cluster)?,
+            Needs::Topic => caller.check(READ, Resource::Topic(query.required("topic")?))?,
+            Needs::Group => caller.check(READ, Resource::Group(query.required("group")?))?,
+        }
+        Ok(caller)
+    }
+}

@@ -1,0 +1,102 @@
+//! Runs hyper on one of our streams.
+
+use super::{Http, reply};
+use crate::api::budget::Place;
+use crate::metrics::counters;
+use crate::runtime::{self, Socket, Stream};
+use futures_lite::FutureExt;
+use http::Request;
+use hyper::body::Incoming;
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::io;
+use std::net::{IpAddr, TcpStream};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+const CONNECTIONS_PER_CORE: usize = 128;
+const HEAD_BYTES: usize = 32 << 10;
+const READ_BYTES: usize = 4096;
+const FIRST_BYTE_TIME: Duration = Duration::from_secs(10);
+/// From one request to the next. It also ends a client that sends or reads too slowly.
+const TIME_PER_REQUEST: Duration = Duration::from_secs(90);
+
+struct Transport<'a>(&'a Stream);
+
+impl Read for Transport<'_> {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        mut buffer: ReadBufCursor<'_>,
+    ) -> Poll<io::Result<()>> {
+        let bytes = &mut [0; READ_BYTES][..buffer.remaining().min(READ_BYTES)];
+        let count = ready!(self.0.poll_read(context, bytes))?;
+        buffer.put_slice(&bytes[..count]);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Write for Transport<'_> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.0.poll_write(context, bytes)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.poll_flush(context)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.0.poll_flush(context)
+    }
+}
+
+impl Http {
+    pub fn serve(self: &Rc<Self>, stream: TcpStream, place: Place) {
+        if place.memory.is_none() {
+            return;
+        }
+        if Rc::strong_count(&self.connections) > CONNECTIONS_PER_CORE {
+            return counters::REFUSED_CONNECTIONS.add(1);
+        }
+        // It fails only if the client has gone already.
+        let Ok(peer) = stream.peer_addr() else { return };
+        let (http, places) = (self.clone(), (place, self.connections.clone()));
+        runtime::spawn(async move {
+            let socket = Socket::adopt(stream);
+            if let Ok(stream) = Stream::accept(socket, &http.site.tls, FIRST_BYTE_TIME).await {
+                http.answer_requests(&stream, peer.ip()).await;
+                stream.shut_down();
+            }
+            drop(places);
+        });
+    }
+
+    async fn answer_requests(&self, stream: &Stream, peer: IpAddr) {
+        let last_request = &Cell::new(Instant::now());
+        let service = service_fn(|request: Request<Incoming>| async move {
+            last_request.set(Instant::now());
+            // A client that pipelines must not keep the executor to itself.
+            runtime::yield_now().await;
+            Ok::<_, Infallible>(reply::respond(self.answer(&request.into_parts().0, peer).await))
+        });
+        let mut server = http1::Builder::new();
+        server.max_buf_size(HEAD_BYTES).half_close(true);
+        // hyper has told the client what was wrong with its request.
+        let served = async { drop(server.serve_connection(Transport(stream), service).await) };
+        let timed_out = async {
+            while let Some(left) = TIME_PER_REQUEST.checked_sub(last_request.get().elapsed()) {
+                runtime::sleep(left).await;
+            }
+        };
+        served.or(timed_out).await;
+    }
+}

@@ -1,0 +1,139 @@
+//! Who gets an answer. These tests walk the table of routes.
+
+use super::{column, exchange, get};
+use crate::access::{Guarded, credentials, rule};
+use crate::support::Server;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ringmq::api::http::routes::{Needs, ROUTES};
+use ringmq::client::{Message, Request};
+use ringmq::wire::codes::{request, response};
+use ringmq::wire::properties::KEYS;
+use serde_json::Value;
+
+/// Enough for every route.
+const PARAMETERS: &str = "topic=orders&group=billing&id=key";
+
+fn basic(user: &str, secret: &str) -> String {
+    format!("Authorization: Basic {}", STANDARD.encode(format!("{user}:{secret}")))
+}
+
+fn signed_in(user: &str) -> String {
+    basic(user, &credentials(user).secret)
+}
+
+fn guarded_with_messages() -> Guarded {
+    let mut guarded = Guarded::start();
+    for topic in ["orders", "salaries"] {
+        guarded.admin.send(topic, 0, &Message::new("m").property(KEYS, "key")).unwrap();
+        for group in ["billing", "payroll"] {
+            guarded.admin.call_ok(&Request::commit_offset(group, topic, 0, 0)).unwrap();
+        }
+    }
+    guarded
+}
+
+#[test]
+fn every_route_takes_the_right_that_the_table_names() {
+    let mut guarded = guarded_with_messages();
+    let users = [
+        ("operator", "Cluster:DefaultCluster", Needs::Cluster),
+        ("reader", "Topic:orders", Needs::Topic),
+        ("owner", "Group:billing", Needs::Group),
+        ("outsider", "Topic:other", Needs::SigningIn),
+    ];
+    for (user, resource, _) in users {
+        guarded.add_user(user, &[rule(resource, "Get", "Allow")]);
+    }
+    for route in ROUTES {
+        let target = format!("{}?{PARAMETERS}", route.path);
+        let ask = |header: &str| get(guarded.server.http, &target, &[header]);
+        let is_open = matches!(route.path, "/healthz" | "/readyz");
+        for header in ["Accept: */*", &basic("admin", "wrong"), "Authorization: Basic !"] {
+            let reply = ask(header);
+            assert_eq!(reply.status, if is_open { 200 } else { 401 }, "{target}");
+            assert_eq!(reply.head.contains("www-authenticate: Basic"), !is_open);
+        }
+        assert_eq!(ask(&signed_in("admin")).status, 200, "{target}");
+        let needs = match route.path {
+            "/metrics" | "/api/overview" => Needs::Cluster,
+            "/api/topic" | "/api/queue" | "/api/stories" => Needs::Topic,
+            "/api/group" => Needs::Group,
+            _ => route.needs,
+        };
+        for (user, _, has) in users {
+            let may = needs == has || matches!(needs, Needs::Nothing | Needs::SigningIn);
+            assert_eq!(
+                ask(&signed_in(user)).status,
+                if may { 200 } else { 403 },
+                "{user} {target}"
+            );
+        }
+    }
+}
+
+#[test]
+fn lists_and_stories_hold_only_what_the_user_may_read() {
+    let mut guarded = guarded_with_messages();
+    let rules = ["Topic:orders", "Group:billing"].map(|resource| rule(resource, "Sub", "Allow"));
+    let mut client = guarded.add_user("reader", &rules);
+    let ask = |target: &str| get(guarded.server.http, target, &[&signed_in("reader")]).body;
+    let story = Request::new(request::MESSAGE_STORY).field("id", "key");
+    let mut answers =
+        ["topics", "groups", "topic?topic=orders", "group?group=billing", "stories?id=key"]
+            .map(|path| ask(&format!("/api/{path}")))
+            .to_vec();
+    answers.push(client.call_ok(&story).unwrap().json::<Value>().unwrap().to_string());
+
+    for answer in &answers {
+        assert!(answer.contains("orders") || answer.contains("billing"), "{answer}");
+        assert!(!answer.contains("salaries") && !answer.contains("payroll"), "{answer}");
+    }
+    let groups: Value = serde_json::from_str(&answers[1]).unwrap();
+    assert_eq!(column(&groups["rows"], "lag"), [1]);
+    let refused = client.call(&story.field("topic", "salaries")).unwrap();
+    assert_eq!(refused.code(), response::NO_PERMISSION);
+}
+
+#[test]
+fn other_sites_and_foreign_hosts_get_only_the_health_checks() {
+    let server = Server::start(&["--http-hosts=one.test, Two.test", "--advertise=localhost"]);
+    let own_origin = format!("Origin: http://{}", server.http);
+    for route in ROUTES {
+        let status = |header: &str| get(server.http, route.path, &[header]).status;
+        for header in [
+            "Host: other.test",
+            "Host: localhost.other.test:9880",
+            "Host: 127.0.0.1.other.test",
+            "Origin: http://other.test",
+            "Origin: http://127.0.0.1:1",
+            "Origin: null",
+            "Sec-Fetch-Site: cross-site",
+            "Sec-Fetch-Site: same-site",
+        ] {
+            assert_eq!(status(header) == 403, route.needs != Needs::Nothing, "{header}");
+        }
+        for header in ["Host: localhost:1", "Host: [::1]:9880", "Host: two.test", &own_origin] {
+            assert_ne!(status(header), 403, "{header}");
+        }
+        let head = get(server.http, route.path, &[]).head;
+        assert!(head.contains("content-security-policy: default-src 'none'"), "{head}");
+    }
+    let link = ["Sec-Fetch-Site: cross-site", "Sec-Fetch-Dest: document"];
+    assert_eq!(["/", "/metrics"].map(|path| get(server.http, path, &link).status), [200, 403]);
+}
+
+#[test]
+fn what_is_no_plain_get_is_refused_and_the_port_goes_on() {
+    let server = Server::start(&[]);
+    let rest = "HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n";
+    for (request, status) in [
+        (format!("POST /metrics {rest}Content-Length: 2\r\n\r\nhi"), 405),
+        (format!("GET / {rest}Padding: {}\r\n\r\n", "x".repeat(40_000)), 431),
+        ("GET / HTTP/1.0\r\n\r\n".into(), 400),
+        ("\0\0\0\x10 not HTTP\r\n\r\n".into(), 400),
+        (format!("HEAD /metrics {rest}\r\n"), 200),
+    ] {
+        assert_eq!(exchange(server.http, &request).status, status, "{request:.40}");
+    }
+}
