@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use clap::{ArgAction, Args, Parser, Subcommand};
 
-use crate::settings::{HeaderFormat, Mode, Rate};
+use crate::settings::{HeaderFormat, Mode, Protocol, Rate};
 
 /// Measures a RocketMQ-compatible broker, and audits every message.
 ///
@@ -41,6 +41,12 @@ pub struct Flags {
     /// A name server. Without it, a broker is started in a scratch folder and removed afterwards
     #[arg(long, value_name = "HOST:PORT")]
     pub server: Option<String>,
+    /// What carries the messages. Topics and groups are always made over Remoting
+    #[arg(long, value_enum, default_value_t = Protocol::Remoting)]
+    pub protocol: Protocol,
+    /// With --protocol grpc: the broker's gRPC port, or its proxy [default: the broker's host, 8081]
+    #[arg(long, value_name = "HOST:PORT", requires = "server")]
+    pub grpc_endpoint: Option<String>,
     /// Messages a second, or `max` [default: 10000, followed by a short run at max]
     #[arg(long, value_name = "N|max")]
     pub rate: Option<Rate>,
@@ -132,9 +138,12 @@ pub struct Flags {
     /// [default: 16 times the messages in flight]
     #[arg(long, value_name = "N", help_heading = "Tuning")]
     pub max_lag: Option<usize>,
-    /// Messages asked for in one pull; a POP asks for at most 32
+    /// Messages asked for in one pull; a POP or a gRPC poll asks for at most 32
     #[arg(long, value_name = "N", default_value_t = 256, help_heading = "Tuning")]
     pub pull_batch: usize,
+    /// With --protocol grpc: long polls in flight on each topic [default: one for each queue]
+    #[arg(long, value_name = "N", help_heading = "Tuning")]
+    pub polls: Option<usize>,
     /// Commit the consumer's offset with each pull, as Java's push consumer does
     #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set, help_heading = "Tuning")]
     pub commit_offsets: bool,

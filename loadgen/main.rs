@@ -71,7 +71,9 @@ fn measure(flags: &Flags) -> Result<ExitCode> {
             (broker.name_server.clone(), Some(broker))
         }
     };
-    let target = &Target::find(&name_server, &settings)?;
+    let own_endpoint = own_broker.as_ref().and_then(|broker| broker.grpc_endpoint.as_deref());
+    let grpc_endpoint = flags.grpc_endpoint.as_deref().or(own_endpoint);
+    let target = &Target::find(&name_server, grpc_endpoint, &settings)?;
     let (settings, progress, own) = (&settings, &progress, own_broker.as_ref());
     let result = Scenario { flags, settings, target, own_broker: own, progress }.run();
     progress.clear();

@@ -30,6 +30,7 @@ const LOG_FILE: &str = "broker.log";
 
 pub struct OwnBroker {
     pub name_server: String,
+    pub grpc_endpoint: Option<String>,
     child: Child,
     scratch: TempDir,
 }
@@ -56,18 +57,19 @@ impl OwnBroker {
             .spawn()
             .context("cannot start a broker")?;
         let output = BufReader::new(child.stdout.take().expect("it was piped"));
-        let mut broker = Self { name_server: String::new(), child, scratch };
+        let mut broker = Self { name_server: String::new(), grpc_endpoint: None, child, scratch };
 
         let (ready, is_ready) = mpsc::channel();
         thread::spawn(move || {
             for line in output.lines().map_while(Result::ok) {
-                let mut words = line.strip_prefix("ringmq ready").unwrap_or("").split(' ');
-                if let Some(address) = words.find_map(|word| word.strip_prefix("namesrv=")) {
-                    _ = ready.send(address.to_owned());
+                let words = || line.strip_prefix("ringmq ready").unwrap_or("").split(' ');
+                let address = |name| words().find_map(|it| Some(it.strip_prefix(name)?.to_owned()));
+                if let Some(name_server) = address("namesrv=") {
+                    _ = ready.send((name_server, address("grpc=")));
                 }
             }
         });
-        broker.name_server = is_ready
+        (broker.name_server, broker.grpc_endpoint) = is_ready
             .recv_timeout(START_TIMEOUT)
             .map_err(|_| anyhow!("the broker did not start:\n{}", broker.end_of_log()))?;
         Ok(broker)

@@ -58,7 +58,7 @@ impl Scenario<'_> {
 
     fn live(&self, settings: &Settings) -> Result<Outcome> {
         let queues = self.target.queues_from_end()?;
-        match settings.mode {
+        match settings.effective_mode() {
             Mode::Fifo if settings.consumers > 0 => self.live_with_locks(settings, &queues),
             Mode::Pop if settings.consumers > 0 => self.live_with_pop(settings, &queues),
             _ => self.drive(Work::Live, settings, &queues, &self.group("consumers"), || {}),
@@ -155,7 +155,7 @@ impl Scenario<'_> {
         mut each_second: impl FnMut(),
     ) -> Result<Outcome> {
         let Target { broker, topics, .. } = self.target;
-        if settings.consumers > 0 && !matches!(settings.mode, Mode::Fifo | Mode::Pop) {
+        if settings.consumers > 0 && !matches!(settings.effective_mode(), Mode::Fifo | Mode::Pop) {
             self.target.create_group(consumer_group)?;
         }
         let activity = match work {

@@ -71,10 +71,22 @@ pub enum HeaderFormat {
     Binary,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    /// RocketMQ's classic protocol
+    #[default]
+    Remoting,
+    /// RocketMQ 5's API, in cleartext: plain messages, received and acknowledged one by one
+    Grpc,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     /// The name server, or none for a broker of our own.
     pub server: Option<String>,
+    #[serde(default)]
+    pub protocol: Protocol,
     pub mode: Mode,
     pub rate: Rate,
     pub size: usize,
@@ -99,6 +111,8 @@ pub struct Settings {
     pub in_flight: usize,
     pub max_lag: usize,
     pub pull_batch: usize,
+    #[serde(default)]
+    pub polls: usize,
     pub commit_offsets: bool,
     pub header: HeaderFormat,
     pub threads: usize,
@@ -110,17 +124,22 @@ impl Settings {
     pub fn from_flags(flags: &Flags, cpus: usize) -> Result<Self> {
         check_ranges(flags)?;
         check_combinations(flags)?;
+        check_protocol(flags)?;
         let size = flags.size.as_u64() as usize;
 
         // A thread audits alone, so it needs a producer, a consumer and a queue of its own.
+        let (shares, of_what) = match flags.protocol {
+            Protocol::Remoting => (flags.topics * flags.queues, "queues"),
+            Protocol::Grpc => (flags.topics, "topics"),
+        };
         let most_threads = [flags.producers, flags.consumers.filter(|&count| count > 0)]
             .into_iter()
             .flatten()
-            .fold(flags.topics * flags.queues, usize::min);
+            .fold(shares, usize::min);
         let threads = flags.threads.unwrap_or((cpus / 4).clamp(1, most_threads));
         ensure!(
             threads <= most_threads,
-            "--threads {threads} needs at least as many producers, consumers and queues"
+            "--threads {threads} needs at least as many producers, consumers and {of_what}"
         );
 
         let reads_backlog = flags.backlog.is_some() || flags.replay;
@@ -133,6 +152,7 @@ impl Settings {
         let in_flight = flags.in_flight.unwrap_or(fitting.min(2048) * threads);
         Ok(Self {
             server: flags.server.clone(),
+            protocol: flags.protocol,
             mode: flags.mode,
             rate: flags.rate.unwrap_or(rate),
             size,
@@ -152,12 +172,18 @@ impl Settings {
             in_flight,
             max_lag: flags.max_lag.unwrap_or(16 * in_flight * flags.batch),
             pull_batch: flags.pull_batch,
+            polls: flags.polls.unwrap_or(flags.queues),
             commit_offsets: flags.commit_offsets,
             header: flags.header,
             threads,
             backlog_bytes: flags.backlog.map(|size| size.as_u64()),
             replay_bytes_per_second: flags.replay_rate.map(|size| size.as_u64()),
         })
+    }
+
+    /// Over gRPC, every consumer pops.
+    pub fn effective_mode(&self) -> Mode {
+        if self.protocol == Protocol::Grpc { Mode::Pop } else { self.mode }
     }
 
     /// How long messages are meant to stay invisible.
@@ -180,6 +206,7 @@ fn check_ranges(flags: &Flags) -> Result<()> {
         ("--keys", Some(flags.keys), 1..=100_000),
         ("--in-flight", flags.in_flight, 1..=1_000_000),
         ("--pull-batch", Some(flags.pull_batch), 1..=100_000),
+        ("--polls", flags.polls, 1..=100_000),
         ("--threads", flags.threads, 1..=256),
         ("--size", Some(flags.size.as_u64() as usize), STAMP_SIZE..=LARGEST_REQUEST_BODY),
     ] {
@@ -240,6 +267,28 @@ fn check_combinations(flags: &Flags) -> Result<()> {
     ensure!(
         !flags.sweep || flags.rate != Some(Rate::Max),
         "--sweep starts from --rate, which must be a number"
+    );
+    Ok(())
+}
+
+fn check_protocol(flags: &Flags) -> Result<()> {
+    if flags.protocol == Protocol::Remoting {
+        ensure!(flags.grpc_endpoint.is_none(), "--grpc-endpoint needs --protocol grpc");
+        ensure!(flags.polls.is_none(), "--polls needs --protocol grpc");
+        return Ok(());
+    }
+    for (flag, is_given) in [
+        (&*format!("--mode {}", flags.mode), !matches!(flags.mode, Mode::Normal | Mode::Pop)),
+        ("--backlog", flags.backlog.is_some()),
+        ("--replay", flags.replay),
+        ("--header binary", flags.header != HeaderFormat::Json),
+        ("--commit-offsets false", !flags.commit_offsets),
+    ] {
+        ensure!(!is_given, "{flag} is not supported over gRPC; use --protocol remoting");
+    }
+    ensure!(
+        flags.topics * flags.polls.unwrap_or(0) <= MOST_QUEUES,
+        "--topics times --polls must be at most {MOST_QUEUES}"
     );
     Ok(())
 }

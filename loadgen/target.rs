@@ -1,6 +1,6 @@
 //! The broker under test, and the administration around a run: topics, offsets and locks.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -11,13 +11,15 @@ use serde_json::{Value, json};
 
 use crate::engine::Queue;
 use crate::interrupt;
-use crate::settings::Settings;
+use crate::settings::{Protocol, Settings};
 
 const LOCKS_IN_A_REQUEST: usize = 1000;
+const DEFAULT_GRPC_PORT: u16 = 8081;
 
 pub struct Broker {
     pub name: String,
     pub address: SocketAddr,
+    pub grpc_address: SocketAddr,
 }
 
 pub struct Target {
@@ -30,12 +32,20 @@ pub struct Target {
 
 impl Target {
     /// Of a cluster, only the first broker by name is driven.
-    pub fn find(name_server: &str, settings: &Settings) -> Result<Self> {
+    pub fn find(
+        name_server: &str,
+        grpc_endpoint: Option<&str>,
+        settings: &Settings,
+    ) -> Result<Self> {
         // A short --timeout is meant for sends; creating a topic may well take longer.
         let timeout = settings.timeout.max(Duration::from_secs(10));
-        let brokers = Connection::connect(name_server, timeout)?
-            .brokers()
-            .with_context(|| format!("cannot list the brokers of the name server {name_server}"))?;
+        let brokers = Connection::connect(name_server, timeout)?.brokers().with_context(|| {
+            let hint = match settings.protocol {
+                Protocol::Remoting => "",
+                Protocol::Grpc => " (a gRPC port goes in --grpc-endpoint)",
+            };
+            format!("cannot list the brokers of the name server {name_server}{hint}")
+        })?;
         let (name, address) = brokers
             .into_iter()
             .find_map(|mut it| Some((it.broker_name, it.broker_addrs.remove(MASTER_ID)?)))
@@ -43,9 +53,14 @@ impl Target {
         let address = Connection::connect(address, timeout)
             .with_context(|| format!("cannot reach the broker {name}"))?
             .peer();
+        let grpc_address = match grpc_endpoint {
+            Some(endpoint) => resolve(endpoint)
+                .with_context(|| format!("cannot find the --grpc-endpoint {endpoint}"))?,
+            None => SocketAddr::new(address.ip(), DEFAULT_GRPC_PORT),
+        };
         Ok(Self {
             name_server: name_server.to_owned(),
-            broker: Broker { name, address },
+            broker: Broker { name, address, grpc_address },
             topics: (0..settings.topics).map(|index| settings.topic_name(index)).collect(),
             queues_per_topic: settings.queues as u32,
             timeout,
@@ -183,4 +198,9 @@ impl Target {
         ensure!(!interrupt::is_requested(), "interrupted");
         Ok(())
     }
+}
+
+/// Prefers IPv4, since `localhost` may give an IPv6 address first, where no broker listens.
+fn resolve(endpoint: &str) -> Result<SocketAddr> {
+    endpoint.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).context("it has no address")
 }

@@ -18,19 +18,51 @@ use super::worker::{Books, describe_refusal};
 use super::{Plan, Queue, TAG, Work, share};
 use crate::audit::{BacklogAudit, Delivery, Timing};
 use crate::measure::{MILLISECOND, Nanos, SECOND};
-use crate::payload::{Inspection, Stamp};
+use crate::payload::Stamp;
 use crate::settings::{Mode, Settings};
 
 /// As long as Java's push consumer lets the broker hold a pull.
 const HOLD: Duration = Duration::from_secs(15);
-const REST_AFTER_ERROR: Nanos = 100 * MILLISECOND;
+pub const REST_AFTER_ERROR: Nanos = 100 * MILLISECOND;
 /// Pulls in flight during a replay: enough to keep a disk busy, or under a limit, to be smooth.
 const REPLAY_PULLS: usize = 64;
 const LIMITED_REPLAY_PULLS: usize = 2;
 
+/// One thread's consumers, of either protocol.
+pub trait Consuming: Send {
+    fn links(&self) -> &[Link];
+
+    fn links_mut(&mut self) -> &mut [Link];
+
+    /// Writes the requests that can be made now.
+    fn ask(&mut self, books: &Books, now: Nanos);
+
+    /// When to call `ask` again, unless a response comes first. Call it after flushing.
+    fn next_wake(&self) -> Option<Nanos>;
+
+    fn read(&mut self, link: usize, books: &mut Books, now: Nanos);
+
+    /// Asks again for what was in flight on a connection that broke.
+    fn note_failures(&mut self, books: &mut Books);
+
+    fn do_chores(&mut self, books: &mut Books, now: Nanos);
+
+    /// When the last message came that had not come before, or was allowed to.
+    fn last_progress(&self) -> Nanos;
+
+    /// Only a replay has ends, and a backlog.
+    fn has_reached_every_end(&self) -> bool {
+        false
+    }
+
+    fn backlog(&mut self) -> Option<&mut BacklogAudit> {
+        None
+    }
+}
+
 pub struct Consumers<'a> {
     /// The queue with index `i` is read on the link `i % links.len()`, with `i` as its opaque.
-    pub links: Vec<Link>,
+    links: Vec<Link>,
     reader: Reader<'a>,
     request: Template,
     most_pulls: usize,
@@ -104,8 +136,21 @@ impl<'a> Consumers<'a> {
         })
     }
 
-    /// Asks for more from each queue that has no request in flight.
-    pub fn ask(&mut self, books: &Books, now: Nanos) {
+    fn allowed_at(&self) -> Nanos {
+        (self.reader.bytes_read as f64 * self.nanos_per_byte) as Nanos
+    }
+}
+
+impl Consuming for Consumers<'_> {
+    fn links(&self) -> &[Link] {
+        &self.links
+    }
+
+    fn links_mut(&mut self) -> &mut [Link] {
+        &mut self.links
+    }
+
+    fn ask(&mut self, books: &Books, now: Nanos) {
         if now < self.allowed_at() {
             return;
         }
@@ -127,23 +172,17 @@ impl<'a> Consumers<'a> {
         }
     }
 
-    /// When to call `ask` again, unless a response comes first. Call it after flushing.
-    pub fn next_wake(&self) -> Option<Nanos> {
+    fn next_wake(&self) -> Option<Nanos> {
         let mut links = self.links.iter().zip(&self.reader.ready);
         let can_ask = links.any(|(link, ready)| link.has_room() && !ready.is_empty());
         (can_ask && self.reader.pulls_in_flight < self.most_pulls).then(|| self.allowed_at())
     }
 
-    fn allowed_at(&self) -> Nanos {
-        (self.reader.bytes_read as f64 * self.nanos_per_byte) as Nanos
-    }
-
-    pub fn read(&mut self, link: usize, books: &mut Books, now: Nanos) {
+    fn read(&mut self, link: usize, books: &mut Books, now: Nanos) {
         self.links[link].each_frame(|frame, out| self.reader.handle(frame, out, books, now));
     }
 
-    /// Asks again for what was in flight on a connection that broke.
-    pub fn note_failures(&mut self, books: &mut Books) {
+    fn note_failures(&mut self, books: &mut Books) {
         let count = self.links.len();
         for (first, link) in self.links.iter_mut().enumerate() {
             let Some(cause) = link.take_failure() else { continue };
@@ -156,7 +195,7 @@ impl<'a> Consumers<'a> {
         }
     }
 
-    pub fn do_chores(&mut self, now: Nanos) {
+    fn do_chores(&mut self, _: &mut Books, now: Nanos) {
         self.links.iter_mut().for_each(|link| _ = link.redial(now));
         let reader = &mut self.reader;
         while let Some(&(_, index)) = reader.resting.front().filter(|rest| rest.0 <= now) {
@@ -165,16 +204,15 @@ impl<'a> Consumers<'a> {
         }
     }
 
-    /// When the last message came that had not come before, or was allowed to.
-    pub fn last_progress(&self) -> Nanos {
+    fn last_progress(&self) -> Nanos {
         self.reader.last_progress.max(self.allowed_at())
     }
 
-    pub fn has_reached_every_end(&self) -> bool {
+    fn has_reached_every_end(&self) -> bool {
         self.reader.unfinished_queues == 0
     }
 
-    pub fn backlog(&mut self) -> Option<&mut BacklogAudit> {
+    fn backlog(&mut self) -> Option<&mut BacklogAudit> {
         self.reader.backlog.as_mut()
     }
 }
@@ -278,12 +316,8 @@ impl Reader<'_> {
         if self.backlog.as_mut().is_some_and(|backlog| !backlog.reach(queue, offset)) {
             return false;
         }
+        let found = books.identify(record.body, || stamp_from_properties(record));
         let is_ours = |stamp: Stamp| self.backlog.is_some() || stamp.sender == books.sender;
-        let found = match books.payloads.inspect(record.body) {
-            Inspection::Intact(stamp) => Some((stamp, true)),
-            Inspection::Damaged(stamp) => Some((stamp, false)),
-            Inspection::Unstamped => stamp_from_properties(record).map(|stamp| (stamp, false)),
-        };
         let Some((stamp, is_intact)) = found.filter(|found| is_ours(found.0)) else {
             books.tally.findings.foreign += 1;
             return self.backlog.is_some();

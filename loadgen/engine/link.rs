@@ -44,6 +44,10 @@ impl Link {
         })
     }
 
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     pub fn has_room(&self) -> bool {
         self.stream.is_some() && self.out.len() - self.written < BUFFER_BYTES
     }
@@ -98,6 +102,13 @@ impl Link {
         }
     }
 
+    /// Like `each_frame`, for any protocol: `handle` returns how many bytes it has used.
+    pub fn take_bytes(&mut self, handle: impl FnOnce(&[u8], &mut Vec<u8>) -> Result<usize>) {
+        if let Err(error) = self.inbox.take(|bytes| handle(bytes, &mut self.out)) {
+            self.fail(format!("{error:#}"));
+        }
+    }
+
     /// Why the connection broke, once for each break.
     pub fn take_failure(&mut self) -> Option<String> {
         self.failure.take()
@@ -124,7 +135,7 @@ impl Link {
         }
     }
 
-    fn fail(&mut self, cause: String) {
+    pub fn fail(&mut self, cause: String) {
         (self.stream, self.failure, self.written) = (None, Some(cause), 0);
         self.out.clear();
         self.inbox.clear();

@@ -4,6 +4,7 @@
 //! itself. So threads share nothing, and only a tally a second passes between them.
 
 mod consumers;
+mod grpc;
 mod link;
 mod pop;
 mod producers;

@@ -12,9 +12,9 @@ use super::template::{Template, Value};
 use crate::settings::{HeaderFormat, Settings};
 
 pub const ACK_OPAQUE: i32 = -2;
-const MOST_MESSAGES: usize = 32;
+pub const MOST_MESSAGES: usize = 32;
 /// The Java client's default.
-const INVISIBLE_MILLIS: u64 = 60_000;
+pub const INVISIBLE_MILLIS: u64 = 60_000;
 const RETRY_PREFIX: &str = "%RETRY%";
 
 /// Holes: topic, queue, and as the fourth the time.

@@ -11,6 +11,7 @@ use ringmq::wire::header::{Encoding, Header};
 use ringmq::wire::record::{Record, sys_flag};
 use ringmq::wire::{WireError, offset_id, properties};
 
+use super::grpc::GrpcSends;
 use super::link::Link;
 use super::schedule::Schedule;
 use super::template::{Template, Value};
@@ -19,7 +20,7 @@ use super::{Plan, Queue, TAG, share};
 use crate::audit::{Fate, Timing};
 use crate::measure::{Nanos, SECOND, nanos};
 use crate::payload::{Inspection, Stamp};
-use crate::settings::{Mode, Settings};
+use crate::settings::{Mode, Protocol, Settings};
 
 /// A send's opaque is the low bits of its request's number. Other requests have this one.
 const OTHER_OPAQUE: i32 = -1;
@@ -33,6 +34,8 @@ const STORED_WITH_DOUBT: std::ops::RangeInclusive<i32> = 10..=12;
 pub struct Producers<'a> {
     pub links: Vec<Link>,
     sends: Sends<'a>,
+    /// Over gRPC, this writes and reads in place of `sends`, which still counts.
+    grpc: Option<GrpcSends<'a>>,
     schedule: Schedule,
     /// The most messages in flight, and awaited by consumers, at the highest rate.
     most_in_flight: usize,
@@ -67,9 +70,13 @@ impl<'a> Producers<'a> {
     pub fn connect(plan: &Plan<'a>, thread: usize, queues: Vec<Queue>) -> Result<Self> {
         let settings = plan.settings;
         let mine = |total: usize| share(total as u64, thread, settings.threads).max(1);
-        let links = (0..mine(settings.producers))
-            .map(|_| Link::connect(plan.broker.address, settings.timeout))
-            .collect::<Result<_>>()?;
+        let (links, grpc) = if settings.protocol == Protocol::Grpc {
+            let (links, grpc) = GrpcSends::connect(plan, mine(settings.producers), &queues)?;
+            (links, Some(grpc))
+        } else {
+            let connect = |_| Link::connect(plan.broker.address, settings.timeout);
+            ((0..mine(settings.producers)).map(connect).collect::<Result<_>>()?, None)
+        };
         // A check-back may go to any member of a group, and only this thread knows its outcomes.
         let group = format!("{}-producers-{thread}", settings.topic_prefix);
         let mut heartbeat = Vec::new();
@@ -80,6 +87,7 @@ impl<'a> Producers<'a> {
         let is_lag_bounded = settings.max_lag > 0 && settings.mode != Mode::Timer;
         Ok(Self {
             links,
+            grpc,
             schedule: Schedule::new(settings, plan.work, thread),
             most_in_flight: mine(settings.in_flight) as usize * settings.batch,
             most_awaited: if is_lag_bounded { mine(settings.max_lag) } else { u64::MAX },
@@ -115,7 +123,15 @@ impl<'a> Producers<'a> {
             if timing.is_measured && self.schedule.is_paced() {
                 books.tally.lateness.record(now - due.max(self.released_at), 1);
             }
-            self.sends.write(&mut self.links[link].out, books, timing, now);
+            let (sends, out) = (&mut self.sends, &mut self.links[link].out);
+            match &mut self.grpc {
+                None => sends.write(out, books, timing, now),
+                Some(grpc) => {
+                    let queue = sends.queue_of(sends.count);
+                    grpc.write((link, out), (queue, &sends.queues[queue]), books, timing, now);
+                }
+            }
+            sends.count += 1;
             self.schedule.advance();
             self.last_send = now;
         }
@@ -144,7 +160,9 @@ impl<'a> Producers<'a> {
         let is_key_busy = sends.settings.mode == Mode::Fifo
             && sends.count.checked_sub(sends.keys).is_some_and(|last| ledger.is_in_flight(last));
         let link = self.link_of(sends.count);
-        (!is_window_full && !is_key_busy && self.links[link].has_room()).then_some(link)
+        let has_room =
+            self.links[link].has_room() && self.grpc.as_ref().is_none_or(|it| it.has_room(link));
+        (!is_window_full && !is_key_busy && has_room).then_some(link)
     }
 
     /// Shifts after each round of the queues, so that every producer writes to every queue.
@@ -154,7 +172,14 @@ impl<'a> Producers<'a> {
     }
 
     pub fn read(&mut self, link: usize, books: &mut Books, now: Nanos) {
-        self.links[link].each_frame(|frame, out| self.sends.handle(frame, out, books, now));
+        let (index, link, sends) = (link, &mut self.links[link], &mut self.sends);
+        match &mut self.grpc {
+            None => link.each_frame(|frame, out| sends.handle(frame, out, books, now)),
+            Some(grpc) => grpc.read(index, link, |request, answer| match answer {
+                Ok(()) => sends.ack(request, 0, books, now),
+                Err((fate, cause)) => sends.fail(request, fate, &cause, books, None),
+            }),
+        }
     }
 
     /// Fails what was in flight on a connection that broke.
@@ -197,6 +222,9 @@ impl<'a> Producers<'a> {
             books.tally.send.record(timeout, measured * batch);
         }
 
+        if let Some(grpc) = &mut self.grpc {
+            return grpc.do_chores(&mut self.links, books, now);
+        }
         let is_heartbeat_due = now >= self.next_heartbeat;
         for link in &mut self.links {
             if link.redial(now) || (is_heartbeat_due && link.has_room()) {
@@ -292,7 +320,6 @@ impl Sends<'_> {
             }
         });
         books.tally.traffic(timing.is_measured).sent += batch as u64;
-        self.count += 1;
     }
 
     fn handle(

@@ -9,15 +9,16 @@ use rustix::event::{PollFlags, Timespec, poll};
 use rustix::time::{ClockId, clock_gettime};
 use smallvec::SmallVec;
 
-use super::consumers::Consumers;
+use super::consumers::{Consumers, Consuming};
+use super::grpc::GrpcConsumers;
 use super::link::Link;
 use super::producers::Producers;
-use super::{Plan, Work};
+use super::{Plan, Queue, Work};
 use crate::audit::{Ledger, Promises};
 use crate::interrupt;
 use crate::measure::{Clock, MILLISECOND, Nanos, SECOND, Tally, Tick, nanos};
-use crate::payload::{Payloads, Stamp, scramble};
-use crate::settings::{Mode, Settings};
+use crate::payload::{Inspection, Payloads, Stamp, scramble};
+use crate::settings::{Mode, Protocol, Settings};
 
 const CHORE_INTERVAL: Nanos = 50 * MILLISECOND;
 /// How long consumers stay after the last expected message, to see those that should not come.
@@ -50,14 +51,40 @@ impl Books {
     pub fn is_rolled_back(&self, stamp: Stamp) -> bool {
         self.rollback_percent > 0 && scramble(stamp.sequence + 1) % 100 < self.rollback_percent
     }
+
+    /// A delivered message's stamp, and whether its body is intact. A ruined one is known `by_id`.
+    pub fn identify(
+        &mut self,
+        body: &[u8],
+        by_id: impl FnOnce() -> Option<Stamp>,
+    ) -> Option<(Stamp, bool)> {
+        match self.payloads.inspect(body) {
+            Inspection::Intact(stamp) => Some((stamp, true)),
+            Inspection::Damaged(stamp) => Some((stamp, false)),
+            Inspection::Unstamped => by_id().map(|stamp| (stamp, false)),
+        }
+    }
+}
+
+pub fn describe_refusal(what: &str, response: &Header) -> String {
+    describe_code(what, response.code, response.remark())
 }
 
 /// The remark is cut at its first number, so that refusals with one cause are counted together.
-pub fn describe_refusal(what: &str, response: &Header) -> String {
+pub fn describe_code(what: &str, code: i32, whole_remark: &str) -> String {
     let is_kept = |letter: &char| !letter.is_ascii_digit() && !letter.is_control();
-    let remark: String = response.remark().chars().take_while(is_kept).take(100).collect();
-    let ellipsis = if remark.len() < response.remark().len() { "…" } else { "" };
-    format!("{what} refused with code {}: {remark}{ellipsis}", response.code)
+    let remark: String = whole_remark.chars().take_while(is_kept).take(100).collect();
+    let ellipsis = if remark.len() < whole_remark.len() { "…" } else { "" };
+    format!("{what} refused with code {code}: {remark}{ellipsis}")
+}
+
+/// A gRPC poll reads all the queues of its topic, so there a thread has whole topics.
+fn queues_of_thread(plan: &Plan<'_>, thread: usize) -> Vec<Queue> {
+    let (queues, threads) = (plan.queues.iter(), plan.settings.threads);
+    match plan.settings.protocol {
+        Protocol::Remoting => queues.skip(thread).step_by(threads).cloned().collect(),
+        Protocol::Grpc => queues.filter(|queue| queue.topic % threads == thread).cloned().collect(),
+    }
 }
 
 pub struct Worker<'a> {
@@ -65,7 +92,7 @@ pub struct Worker<'a> {
     work: Work,
     settings: &'a Settings,
     producers: Producers<'a>,
-    consumers: Consumers<'a>,
+    consumers: Box<dyn Consuming + 'a>,
     books: Books,
     /// The second being tallied, counted from the end of the warm-up.
     second: i64,
@@ -76,11 +103,14 @@ pub struct Worker<'a> {
 impl<'a> Worker<'a> {
     pub fn connect(plan: &Plan<'a>, index: usize) -> Result<Self> {
         let (settings, mode) = (plan.settings, plan.settings.mode);
-        let queues: Vec<_> =
-            plan.queues.iter().skip(index).step_by(settings.threads).cloned().collect();
-        let consumers = Consumers::connect(plan, index, queues.clone())?;
+        let queues = queues_of_thread(plan, index);
+        let consumers: Box<dyn Consuming> = match settings.protocol {
+            Protocol::Remoting => Box::new(Consumers::connect(plan, index, queues.clone())?),
+            Protocol::Grpc => Box::new(GrpcConsumers::connect(plan, index, &queues)?),
+        };
+        let has_consumers = !consumers.links().is_empty();
         let promises =
-            Promises::of(mode, !consumers.links.is_empty(), queues.len() * settings.keys);
+            Promises::of(settings.effective_mode(), has_consumers, queues.len() * settings.keys);
         let rollback_percent =
             if mode == Mode::Transaction { settings.rollback_percent } else { 0 };
         let books = Books {
@@ -118,7 +148,7 @@ impl<'a> Worker<'a> {
             }
             if now >= next_chores {
                 self.producers.do_chores(&mut self.books, now);
-                self.consumers.do_chores(now);
+                self.consumers.do_chores(&mut self.books, now);
                 if interrupt::is_requested() || self.conclude(now) {
                     return self.report(ticks, true);
                 }
@@ -135,7 +165,7 @@ impl<'a> Worker<'a> {
         self.producers.send_due(&mut self.books, now);
         self.producers.links.iter_mut().for_each(Link::flush);
         self.consumers.ask(&self.books, now);
-        self.consumers.links.iter_mut().for_each(Link::flush);
+        self.consumers.links_mut().iter_mut().for_each(Link::flush);
     }
 
     fn wait_and_read(&mut self, wake: Nanos) {
@@ -144,7 +174,7 @@ impl<'a> Worker<'a> {
             for _ in 0..READS_IN_A_TURN {
                 let has_more = match index.checked_sub(producers) {
                     None => self.producers.links[index].fill(),
-                    Some(link) => self.consumers.links[link].fill(),
+                    Some(link) => self.consumers.links_mut()[link].fill(),
                 };
                 match index.checked_sub(producers) {
                     None => self.producers.read(index, &mut self.books, clock.now()),
@@ -162,7 +192,7 @@ impl<'a> Worker<'a> {
 
     /// Returns the links with something to read: the producers' by index, then the consumers'.
     fn wait(&self, wake: Nanos) -> SmallVec<[usize; 16]> {
-        let links = || self.producers.links.iter().chain(&self.consumers.links);
+        let links = || self.producers.links.iter().chain(self.consumers.links());
         let mut fds: SmallVec<[_; 16]> = links().filter_map(Link::poll_fd).collect();
         let sleep = wake.saturating_sub(self.books.clock.now());
         let sleep = Timespec { tv_sec: (sleep / SECOND) as _, tv_nsec: (sleep % SECOND) as _ };
@@ -190,7 +220,7 @@ impl<'a> Worker<'a> {
         let sends_ended_at = *self.sends_ended_at.get_or_insert(now);
         let awaited = self.books.ledger.awaited();
         let patience = match awaited {
-            0 if self.consumers.links.is_empty() => return true,
+            0 if self.consumers.links().is_empty() => return true,
             0 => LINGER,
             _ => timeout,
         };

@@ -2,7 +2,7 @@
 
 use super::units::{self, byte_rate, count, micros, plural, rate, three_digits};
 use crate::outcome::{Latency, Outcome, Sweep};
-use crate::settings::{Mode, Rate};
+use crate::settings::{Mode, Protocol, Rate};
 
 /// Rows of cells. The first row and the first column are headings.
 pub type Table = Vec<Vec<String>>;
@@ -18,6 +18,9 @@ pub fn workload(outcome: &Outcome) -> String {
     let has_sent = !is_replay(outcome) || outcome.fill.is_some();
     if has_sent {
         parts.push(format!("{} {} messages", units::size(settings.size as u64), settings.mode));
+    }
+    if settings.protocol == Protocol::Grpc {
+        parts.push("over gRPC".to_owned());
     }
     if settings.batch > 1 {
         parts.push(format!("batches of {}", settings.batch));

@@ -53,6 +53,12 @@ impl Inbox {
         }
     }
 
+    /// For another protocol's frames: `take` returns how many of the held bytes it has used.
+    pub fn take<E>(&mut self, take: impl FnOnce(&[u8]) -> Result<usize, E>) -> Result<(), E> {
+        self.start += take(&self.bytes[self.start..self.end])?;
+        Ok(())
+    }
+
     pub fn clear(&mut self) {
         (self.start, self.end, self.needed) = (0, 0, 0);
     }

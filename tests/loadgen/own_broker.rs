@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::command::{command, folder, run};
+use crate::command::{SHORT, command, folder, run};
 
 const HERE: &str = "--scratch-dir . --json result.json";
 
@@ -35,6 +35,15 @@ fn with_no_rate_it_measures_latency_and_then_the_highest_rate() {
     let [acked, received] = run.numbers(["peak/acked", "peak/received"]);
     assert!(acked >= 2048 && received == acked, "{acked} acked, {received} received");
     assert_eq!((run.exit_code, scratch_folders(run.folder.path())), (0, 0));
+}
+
+#[test]
+fn every_popped_message_is_received_once_and_its_acknowledgement_is_accepted() {
+    for shape in ["", "--batch 10 --topics 2 --queues 3 --consumers 2 --threads 2"] {
+        let run = run(&format!("{HERE} {SHORT} --mode pop {shape}"));
+        assert_eq!((run.traffic(), run.findings()), ([500, 500, 0, 500], [0; 4]), "{shape}");
+        assert_eq!((&run.json()["errors"], run.exit_code), (&serde_json::json!({}), 0));
+    }
 }
 
 #[test]

@@ -1,0 +1,288 @@
+//! One client's calls over one connection, and the telemetry and heartbeats that register it.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use prost::Message;
+use ringmq::wire::grpc::framing::{self, Splitter};
+use ringmq::wire::grpc::{
+    ClientType, Code, Command, HeartbeatRequest, Method, Role, Settings, Status, StatusResponse,
+    TelemetryCommand, metadata,
+};
+use rustix::event::{Timespec, poll};
+
+use super::fields::Fields;
+use super::http2::{Connection, Event};
+use crate::engine::Plan;
+use crate::engine::link::Link;
+use crate::engine::worker::describe_code;
+use crate::measure::{Nanos, SECOND, nanos};
+
+/// As the official clients do.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
+/// A short `--timeout` is meant for sends; a server that has just started may take longer.
+const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+/// Lets the load generator time a send out before the server does, and so count its latency.
+const GRACE: Nanos = SECOND;
+
+/// A call's messages, or why it failed.
+pub type Outcome = Result<Replies, String>;
+
+pub struct Replies(Splitter);
+
+impl Replies {
+    pub fn next<M: Message + Default>(&mut self) -> Result<Option<M>, String> {
+        let bytes = self.0.take().map_err(|error| error.to_string())?;
+        bytes.map(M::decode).transpose().map_err(|error| error.to_string())
+    }
+
+    /// Of a unary call.
+    pub fn status(mut self) -> Result<Status, String> {
+        let status = self.next::<StatusResponse>()?.and_then(|reply| reply.status);
+        status.ok_or_else(|| "the reply has no status".to_owned())
+    }
+}
+
+/// Why a unary call did not succeed, if it did not.
+pub fn complaint(what: &str, outcome: Outcome) -> Option<String> {
+    match outcome.and_then(Replies::status) {
+        Ok(status) if status.code == Code::Ok as i32 => None,
+        Ok(status) => Some(describe_code(what, status.code, &status.message)),
+        Err(cause) => Some(format!("{what} failed: {cause}")),
+    }
+}
+
+enum Purpose<P> {
+    Telemetry,
+    Heartbeat,
+    Owners(P),
+}
+
+struct Call<P> {
+    purpose: Purpose<P>,
+    deadline: Nanos,
+    received: Vec<u8>,
+    /// None until the trailers have come.
+    grpc_status: Option<i32>,
+    grpc_message: String,
+}
+
+impl<P> Call<P> {
+    fn finish(self) -> (Purpose<P>, Outcome) {
+        let outcome = match self.grpc_status {
+            Some(0) => Ok(replies(self.received)),
+            Some(code) => Err(describe_code("gRPC", code, &self.grpc_message)),
+            None => Err("the answer has no gRPC status".to_owned()),
+        };
+        (self.purpose, outcome)
+    }
+}
+
+fn replies(bytes: Vec<u8>) -> Replies {
+    let mut splitter = Splitter::new(usize::MAX);
+    splitter.push(bytes.into());
+    Replies(splitter)
+}
+
+/// The owner names each of its calls with a `P`, and gets that back with the outcome.
+pub struct Channel<P> {
+    greeting: TelemetryCommand,
+    heartbeat: HeartbeatRequest,
+    session: Session<P>,
+    next_heartbeat: Nanos,
+    /// Of its own calls, for the owner to count.
+    pub complaints: Vec<String>,
+}
+
+/// What starts afresh with each connection.
+struct Session<P> {
+    connection: Connection<Call<P>>,
+    fields: Fields,
+    request: Vec<u8>,
+    has_greeted: bool,
+    /// Apache RocketMQ serves a consumer only once it has answered its settings.
+    is_registered: bool,
+}
+
+impl<P> Session<P> {
+    fn start(link: &mut Link) -> Self {
+        let client_id = format!("loadgen@{}@{:016x}", std::process::id(), fastrand::u64(..));
+        Self {
+            fields: Fields::new(link.address(), &client_id),
+            connection: Connection::start(&mut link.out),
+            request: Vec::new(),
+            has_greeted: false,
+            is_registered: false,
+        }
+    }
+
+    /// A call with no timeout keeps its stream open.
+    fn call(
+        &mut self,
+        out: &mut Vec<u8>,
+        purpose: Purpose<P>,
+        (method, request): (Method, &impl Message),
+        timeout: Option<Duration>,
+        now: Nanos,
+    ) {
+        let deadline = timeout.map_or(Nanos::MAX, |timeout| now + nanos(timeout) + GRACE);
+        let (received, grpc_message) = Default::default();
+        let call = Call { purpose, deadline, received, grpc_status: None, grpc_message };
+        self.request.clear();
+        framing::push(&mut self.request, request);
+        let fields = self.fields.encode(method, timeout);
+        self.connection.open(out, call, fields, &self.request, timeout.is_some());
+    }
+}
+
+impl<P> Channel<P> {
+    /// Returns once the server has registered the client.
+    pub fn connect(plan: &Plan<'_>, role: Role) -> Result<(Link, Self)> {
+        let address = plan.broker.grpc_address;
+        let patience = plan.settings.timeout.max(LEAST_PATIENCE);
+        let connect = || {
+            let mut link = Link::connect(address, patience)?;
+            let mut channel = Self::new(&mut link, role, plan.settings.timeout);
+            channel.await_registration(&mut link, patience)?;
+            anyhow::Ok((link, channel))
+        };
+        connect().with_context(|| format!("cannot use gRPC at {address}; see --grpc-endpoint"))
+    }
+
+    fn new(link: &mut Link, role: Role, timeout: Duration) -> Self {
+        let (client_type, group) = match &role {
+            Role::Publishing(_) => (ClientType::Producer, None),
+            Role::Subscription(it) => (ClientType::SimpleConsumer, it.group.clone()),
+        };
+        let settings = Settings {
+            client_type: Some(client_type.into()),
+            request_timeout: Some(timeout.into()),
+            role: Some(role),
+            ..Settings::default()
+        };
+        let command = Some(Command::Settings(settings.into()));
+        Self {
+            greeting: TelemetryCommand { status: None, command },
+            heartbeat: HeartbeatRequest { group, client_type: client_type.into() },
+            session: Session::start(link),
+            next_heartbeat: nanos(HEARTBEAT_INTERVAL),
+            complaints: Vec::new(),
+        }
+    }
+
+    fn await_registration(&mut self, link: &mut Link, patience: Duration) -> Result<()> {
+        let began = Instant::now();
+        while !self.session.is_registered {
+            ensure!(began.elapsed() < patience, "it did not answer within {patience:?}");
+            link.flush();
+            if let Some(fd) = link.poll_fd() {
+                _ = poll(&mut [fd], Some(&Timespec { tv_sec: 1, tv_nsec: 0 }));
+            }
+            link.fill();
+            self.read(link, |_, _| {});
+            if let Some(cause) = link.take_failure() {
+                bail!(cause);
+            }
+        }
+        Ok(())
+    }
+
+    /// How many calls the owner may have open, beside the channel's own.
+    pub fn most_calls(&self) -> usize {
+        self.session.connection.most_streams().unwrap_or(0).saturating_sub(2)
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.session.is_registered && self.session.connection.can_open()
+    }
+
+    pub fn call(
+        &mut self,
+        out: &mut Vec<u8>,
+        purpose: P,
+        request: (Method, &impl Message),
+        timeout: Duration,
+        now: Nanos,
+    ) {
+        self.session.call(out, Purpose::Owners(purpose), request, Some(timeout), now);
+    }
+
+    /// Handles what has arrived. Calls on a connection that breaks get no outcome.
+    pub fn read(&mut self, link: &mut Link, mut on_end: impl FnMut(P, Outcome)) {
+        link.take_bytes(|input, out| {
+            let Session { connection, is_registered, .. } = &mut self.session;
+            let mut telemetry_end = None;
+            let taken = connection.read(input, out, |event| {
+                let (purpose, outcome) = match event {
+                    Event::Field(call, name, value) => return note_field(call, name, value),
+                    Event::Data(call, data) => {
+                        call.received.extend_from_slice(data);
+                        if matches!(call.purpose, Purpose::Telemetry) {
+                            *is_registered = *is_registered || has_settings(&call.received);
+                            call.received.retain(|_| !*is_registered);
+                        }
+                        return;
+                    }
+                    Event::End(call) => call.finish(),
+                    Event::Reset(call, code) => {
+                        (call.purpose, Err(format!("reset with HTTP/2 error {code}")))
+                    }
+                };
+                match purpose {
+                    Purpose::Owners(purpose) => on_end(purpose, outcome),
+                    Purpose::Heartbeat => self.complaints.extend(complaint("heartbeat", outcome)),
+                    Purpose::Telemetry => telemetry_end = Some(outcome.err()),
+                }
+            })?;
+            if let Some(cause) = telemetry_end {
+                return Err(anyhow!(cause.unwrap_or_default()).context("telemetry ended"));
+            }
+            if !self.session.has_greeted && self.session.connection.can_open() {
+                self.session.has_greeted = true;
+                let greeting = (Method::Telemetry, &self.greeting);
+                self.session.call(out, Purpose::Telemetry, greeting, None, 0);
+            }
+            Ok(taken)
+        });
+    }
+
+    /// Broken connections, heartbeats and deadlines. Returns the calls that have timed out.
+    pub fn do_chores(&mut self, link: &mut Link, now: Nanos) -> Vec<P> {
+        if link.redial(now) {
+            self.session = Session::start(link);
+        }
+        if !link.is_up() {
+            return Vec::new();
+        }
+        if now >= self.next_heartbeat && self.has_room() {
+            self.next_heartbeat = now + nanos(HEARTBEAT_INTERVAL);
+            let (request, timeout) = ((Method::Heartbeat, &self.heartbeat), HEARTBEAT_INTERVAL);
+            self.session.call(&mut link.out, Purpose::Heartbeat, request, Some(timeout), now);
+        }
+        let connection = &mut self.session.connection;
+        let overdue = connection.cancel(&mut link.out, |call| call.deadline <= now);
+        // The telemetry stream never ends by itself.
+        if connection.is_spent() && connection.open_streams() <= 1 {
+            link.fail("it takes no more calls".to_owned());
+        }
+        let of_owner = |call: Call<P>| match call.purpose {
+            Purpose::Owners(purpose) => Some(purpose),
+            _ => None,
+        };
+        overdue.into_iter().filter_map(of_owner).collect()
+    }
+}
+
+fn note_field<P>(call: &mut Call<P>, name: &[u8], value: &[u8]) {
+    if name == metadata::STATUS.as_bytes() {
+        call.grpc_status = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
+    } else if name == metadata::STATUS_MESSAGE.as_bytes() {
+        call.grpc_message = String::from_utf8_lossy(value).into_owned();
+    }
+}
+
+fn has_settings(received: &[u8]) -> bool {
+    let mut replies = replies(received.to_vec());
+    std::iter::from_fn(|| replies.next::<TelemetryCommand>().ok()?)
+        .any(|reply| matches!(reply.command, Some(Command::Settings(_))))
+}

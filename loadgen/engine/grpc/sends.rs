@@ -1,0 +1,116 @@
+//! Encodes `SendMessage` calls, and judges their outcomes.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use ringmq::wire::grpc::{
+    Code, Encoding, Message, MessageType, Method, Publishing, Resource, Role, SendMessageRequest,
+    SystemProperties, Time,
+};
+
+use super::channel::{Channel, Replies};
+use crate::audit::{Fate, Timing};
+use crate::engine::link::Link;
+use crate::engine::worker::{Books, describe_code};
+use crate::engine::{Plan, Queue, TAG};
+use crate::measure::Nanos;
+use crate::payload::Stamp;
+
+/// From these on, the fault is the server's, and may have come after the message was stored.
+const SERVER_FAULTS: i32 = 50_000;
+
+pub struct GrpcSends<'a> {
+    /// One for each of the producers' links. A call is named by its request's number.
+    channels: Vec<Channel<u64>>,
+    topics: &'a [String],
+    size: usize,
+    timeout: Duration,
+    /// Filled in again for each call, so that a send allocates nothing.
+    request: SendMessageRequest,
+}
+
+impl<'a> GrpcSends<'a> {
+    pub fn connect(plan: &Plan<'a>, count: u64, queues: &[Queue]) -> Result<(Vec<Link>, Self)> {
+        let topics = queues.iter().filter(|queue| queue.id == 0);
+        let topics = topics.map(|queue| Resource::named(&plan.topics[queue.topic])).collect();
+        let role = Role::Publishing(Publishing { topics, ..Publishing::default() });
+        let (links, channels) =
+            (0..count).map(|_| Channel::connect(plan, role.clone())).collect::<Result<_>>()?;
+        let system = SystemProperties {
+            tag: Some(TAG.to_owned()),
+            body_encoding: Encoding::Identity.into(),
+            message_type: MessageType::Normal.into(),
+            born_host: "loadgen".to_owned(),
+            ..SystemProperties::default()
+        };
+        let message = Message { system_properties: Some(system), ..Message::default() };
+        let settings = plan.settings;
+        let request = SendMessageRequest { messages: vec![message; settings.batch] };
+        let (size, timeout) = (settings.size, settings.timeout);
+        Ok((links, Self { channels, topics: plan.topics, size, timeout, request }))
+    }
+
+    pub fn has_room(&self, link: usize) -> bool {
+        self.channels[link].has_room()
+    }
+
+    pub fn write(
+        &mut self,
+        (link, out): (usize, &mut Vec<u8>),
+        (index, queue): (usize, &Queue),
+        books: &mut Books,
+        timing: Timing,
+        now: Nanos,
+    ) {
+        let batch = self.request.messages.len() as u64;
+        let number = books.ledger.next_sequence() / batch;
+        let born = Time::from_millis(books.clock.unix_millis(now) as i64);
+        for message in &mut self.request.messages {
+            let sequence = books.ledger.send(index, timing, now);
+            let stamp = Stamp { sender: books.sender, sequence };
+            message.topic.get_or_insert_default().name.clone_from(&self.topics[queue.topic]);
+            let system = message.system_properties.get_or_insert_default();
+            system.message_id.clear();
+            system.message_id.push_str(str::from_utf8(&stamp.unique_key()).unwrap_or(""));
+            (system.queue_id, system.born_timestamp) = (queue.id as i32, Some(born));
+            let mut body = Vec::from(std::mem::take(&mut message.body));
+            body.clear();
+            body.reserve_exact(self.size);
+            books.payloads.write(&mut body, stamp, self.size);
+            message.body = body.into();
+        }
+        books.tally.traffic(timing.is_measured).sent += batch;
+        let request = (Method::SendMessage, &self.request);
+        self.channels[link].call(out, number, request, self.timeout, now);
+    }
+
+    /// Calls `on_answer` with each request's number and, if it failed, its fate and the cause.
+    pub fn read(
+        &mut self,
+        index: usize,
+        link: &mut Link,
+        mut on_answer: impl FnMut(u64, Result<(), (Fate, String)>),
+    ) {
+        self.channels[index].read(link, |request, outcome| {
+            let answer = match outcome.and_then(Replies::status) {
+                Ok(status) if status.code == Code::Ok as i32 => Ok(()),
+                Ok(status) => {
+                    let is_refused =
+                        (Code::BadRequest as i32..SERVER_FAULTS).contains(&status.code);
+                    let fate = if is_refused { Fate::Discarded } else { Fate::Unknown };
+                    Err((fate, describe_code("send", status.code, &status.message)))
+                }
+                Err(cause) => Err((Fate::Unknown, format!("send failed: {cause}"))),
+            };
+            on_answer(request, answer);
+        });
+    }
+
+    pub fn do_chores(&mut self, links: &mut [Link], books: &mut Books, now: Nanos) {
+        for (channel, link) in self.channels.iter_mut().zip(links) {
+            // The ledger has timed these sends out already.
+            drop(channel.do_chores(link, now));
+            channel.complaints.drain(..).for_each(|cause| books.tally.error(&cause, 1));
+        }
+    }
+}
