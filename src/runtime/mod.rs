@@ -6,6 +6,7 @@ mod executor;
 mod inbox;
 mod log_file;
 mod memory;
+mod pacing;
 mod preflight;
 mod rare_warning;
 mod signal;
@@ -20,6 +21,7 @@ pub use executor::{ExecutorSettings, spawn, spawn_helper, start_executor, yield_
 pub use inbox::Inbox;
 pub use log_file::LogFile;
 pub use memory::{Lease, Memory, Pool, memory_limit, most_cores};
+pub use pacing::{Pace, start_pacing};
 pub use preflight::{
     RuntimeError, allowed_cpus, check_direct_io, is_out_of_descriptors, prepare_process,
 };

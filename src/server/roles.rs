@@ -92,6 +92,9 @@ pub(super) fn start(
         read_times: VecDeque::new(),
     });
     alarms.start().map_err(ServeError::Thread)?;
+    if !placement.busy_poll {
+        runtime::start_pacing().map_err(ServeError::Thread)?;
+    }
 
     let mut parts = parts.into_iter();
     let mut probed = Vec::new();

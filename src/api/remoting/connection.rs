@@ -105,6 +105,8 @@ impl Remoting {
             }
             if received == most {
                 runtime::yield_now().await;
+            } else if received < most / 2 && unserved.bytes.is_empty() {
+                session.pace.rest(self.broker.now().uptime).await;
             }
         }
         self.watch(session, false);
@@ -225,6 +227,8 @@ impl Remoting {
                         return Ok(Needs::Topic(missing));
                     }
                     refuse(session, &header, budget::TOO_MUCH_INPUT);
+                } else {
+                    session.pace.count_send();
                 }
             }
             claim.end_frame(length, has_room);

@@ -9,7 +9,7 @@ use super::relay::Questions;
 use crate::api::budget::{Budget, Lane, Pressure};
 use crate::broker::ConnectionId;
 use crate::metrics::counters;
-use crate::runtime::{Signal, Socket, warn_rarely};
+use crate::runtime::{Pace, Signal, Socket, warn_rarely};
 use crate::wire::header::Encoding;
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -43,6 +43,7 @@ pub(super) struct Session {
     /// Its reader has bytes in hand that may have to be given up.
     pub is_watched: Cell<bool>,
     pub questions: Questions,
+    pub pace: Pace,
     budget: Rc<Budget>,
     credit: [Cell<usize>; 2],
     in_flight: Cell<usize>,
@@ -85,6 +86,7 @@ impl Session {
             is_watched: Cell::new(false),
             outbox: Outbox::new(budget.clone()),
             questions: Questions::default(),
+            pace: Pace::default(),
             budget,
             credit: Default::default(),
             in_flight: Cell::new(0),
