@@ -125,7 +125,10 @@ impl Keeper {
 
     pub fn handle(&mut self, input: KeeperInput) {
         match input {
-            KeeperInput::SegmentWanted => self.is_segment_wanted = true,
+            KeeperInput::SegmentWanted => {
+                self.is_segment_wanted = true;
+                self.spares.fill_gently();
+            }
             KeeperInput::Sealed(part) => {
                 self.unindexed.entry(part.sealed.segment.base).or_default().push(part);
             }
@@ -172,7 +175,7 @@ impl Keeper {
         if now.uptime >= self.fill_due {
             let has_filled = !self.is_log_fast && self.spares.fill_piece().unwrap_or(false);
             self.fill_due =
-                now.uptime + if has_filled { spares::FILL_PAUSE } else { CHECK_INTERVAL };
+                now.uptime + if has_filled { self.spares.fill_pause() } else { CHECK_INTERVAL };
         }
         Ok(self.fill_due)
     }

@@ -13,8 +13,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-const FILL_PIECE_BYTES: u32 = 256 << 10;
-pub(super) const FILL_PAUSE: Duration = Duration::from_millis(2);
+/// The size of a piece of zeros, and the pause after it.
+type Filling = (u32, Duration);
+/// Until the log has asked for a segment, since a broker that has just started has little traffic.
+const BRISK: Filling = (256 << 10, Duration::from_millis(2));
+/// The log's next sync waits for the zeros too, and brisk filling showed in the p99.
+const GENTLE: Filling = (32 << 10, Duration::from_millis(4));
 
 struct Spare {
     path: PathBuf,
@@ -27,11 +31,12 @@ pub struct Spares {
     size: u32,
     files: VecDeque<Spare>,
     named: u64,
+    filling: Filling,
 }
 
 impl Spares {
     pub fn new(disk: Arc<dyn Disk>, layout: Layout, size: u32) -> Self {
-        Self { disk, layout, size, files: VecDeque::new(), named: 0 }
+        Self { disk, layout, size, files: VecDeque::new(), named: 0, filling: BRISK }
     }
 
     pub fn count(&self) -> usize {
@@ -65,8 +70,16 @@ impl Spares {
         self.files.pop_back().map_or(Ok(()), |spare| self.disk.remove(&spare.path))
     }
 
+    pub(super) fn fill_gently(&mut self) {
+        self.filling = GENTLE;
+    }
+
+    pub(super) fn fill_pause(&self) -> Duration {
+        self.filling.1
+    }
+
     pub(super) fn time_to_fill(&self) -> Duration {
-        FILL_PAUSE * self.size.div_ceil(FILL_PIECE_BYTES)
+        self.fill_pause() * self.size.div_ceil(self.filling.0)
     }
 
     /// Writes one more piece of zeros to the spare that is next in line. Returns whether there was one to write.
@@ -74,7 +87,7 @@ impl Spares {
         let Some(spare) = self.files.front_mut().filter(|spare| spare.filled < self.size) else {
             return Ok(false);
         };
-        let length = FILL_PIECE_BYTES.min(self.size - spare.filled);
+        let length = self.filling.0.min(self.size - spare.filled);
         self.disk.open(&spare.path)?.write_zeros(spare.filled.into(), length as usize)?;
         spare.filled += length;
         Ok(true)
