@@ -48,6 +48,7 @@ pub struct BrokerSettings {
     pub cluster: String,
     pub broker_name: String,
     pub auto_create: bool,
+    pub auto_create_groups: bool,
     /// Where a send must be of its topic's message type.
     pub type_check: TypeCheck,
     pub timers: timers::TimerSettings,

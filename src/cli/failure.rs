@@ -2,6 +2,7 @@
 
 use super::output;
 use std::fmt::Display;
+use std::path::Path;
 use std::process::ExitCode;
 
 pub type Outcome<T = ()> = Result<T, Failure>;
@@ -9,22 +10,52 @@ pub type Outcome<T = ()> = Result<T, Failure>;
 #[derive(Debug)]
 pub struct Failure {
     exit_code: u8,
-    message: String,
+    message: Option<String>,
 }
 
 impl Failure {
     pub fn new(message: impl Display) -> Self {
-        Self { exit_code: 1, message: message.to_string() }
+        Self { exit_code: 1, message: Some(message.to_string()) }
+    }
+
+    /// With the code that clap gives its own errors.
+    pub fn usage(message: impl Display) -> Self {
+        Self { exit_code: 2, ..Self::new(message) }
+    }
+
+    pub fn not_found(message: impl Display) -> Self {
+        Self { exit_code: 3, ..Self::new(message) }
+    }
+
+    pub fn unreachable(message: impl Display) -> Self {
+        Self { exit_code: 4, ..Self::new(message) }
+    }
+
+    pub fn denied(message: impl Display) -> Self {
+        Self { exit_code: 5, ..Self::new(message) }
+    }
+
+    pub fn reading(path: &Path, cause: impl Display) -> Self {
+        match path == Path::new("-") {
+            true => Self::new(format_args!("cannot read standard input: {cause}")),
+            false => Self::new(format_args!("cannot read {}: {cause}", path.display())),
+        }
+    }
+
+    /// Says where in its input the command was.
+    pub fn at(self, place: impl Display) -> Self {
+        let message = self.message.map(|message| format!("{place}: {message}"));
+        Self { message, ..self }
     }
 
     /// Ends silently, with the code of a process that SIGPIPE has killed.
     pub fn closed_pipe() -> Self {
-        Self { exit_code: 141, message: String::new() }
+        Self { exit_code: 141, message: None }
     }
 
     pub fn report(self) -> ExitCode {
-        if !self.message.is_empty() {
-            output::note(format_args!("ringmq: {}", self.message));
+        if let Some(message) = self.message {
+            output::note(format_args!("ringmq: {message}"));
         }
         ExitCode::from(self.exit_code)
     }

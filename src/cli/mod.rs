@@ -1,8 +1,26 @@
 //! The `ringmq` command. Each subcommand has a file, with its arguments and their `run`.
 
+mod acl;
+mod changes;
+mod cluster;
+mod completions;
+mod config;
+mod consume;
+mod dlq;
+mod doctor;
 pub mod failure;
+mod group;
+mod message;
 pub mod output;
+mod position;
+mod reading;
+mod remote;
+mod send;
 mod serve;
+mod status;
+pub mod table;
+mod topic;
+mod user;
 
 use clap::Parser;
 use failure::Failure;
@@ -10,16 +28,64 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 #[derive(Parser)]
-#[command(name = "ringmq", version, about)]
+#[command(
+    name = "ringmq",
+    version,
+    about,
+    after_help = "\
+Examples:
+  ringmq serve
+  ringmq send orders hello
+  ringmq consume orders
+  ringmq group lag --server mq.example:9876 --json
+
+Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found, 4 unreachable, 5 not permitted."
+)]
 enum Ringmq {
     /// Run the broker and its name server
     Serve(serve::Serve),
+    /// Show the brokers, with their traffic and disk use
+    Status(status::Status),
+    /// Create, list, describe, update and delete topics
+    Topic(topic::Topic),
+    /// Manage consumer groups, see their lag and move their offsets
+    Group(group::Group),
+    /// Send messages from arguments, a file or standard input
+    Send(send::Send),
+    /// Print a topic's messages
+    Consume(consume::Consume),
+    /// Tell where a message is stored, and what each group has done with it
+    Message(message::Message),
+    /// List and replay dead letters
+    Dlq(dlq::Dlq),
+    /// Manage the users of access control
+    User(user::User),
+    /// Say what each user may do
+    Acl(acl::Acl),
+    /// Check this machine for what the broker needs, and name the remedies
+    Doctor(doctor::Doctor),
+    /// Print the settings that `serve` would use, and where each comes from
+    Config(config::Config),
+    /// Print a script that completes these commands in a shell
+    Completions(completions::Completions),
 }
 
 /// `args` starts with the program's name.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let outcome = match Ringmq::parse_from(args) {
         Ringmq::Serve(command) => command.run(),
+        Ringmq::Status(command) => command.run(),
+        Ringmq::Topic(command) => command.run(),
+        Ringmq::Group(command) => command.run(),
+        Ringmq::Send(command) => command.run(),
+        Ringmq::Consume(command) => command.run(),
+        Ringmq::Message(command) => command.run(),
+        Ringmq::Dlq(command) => command.run(),
+        Ringmq::User(command) => command.run(),
+        Ringmq::Acl(command) => command.run(),
+        Ringmq::Doctor(command) => command.run(),
+        Ringmq::Config(command) => command.run(),
+        Ringmq::Completions(command) => command.run(),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

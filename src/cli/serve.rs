@@ -1,10 +1,19 @@
 //! `ringmq serve`.
 
 use super::failure::{Failure, Outcome};
-use crate::config::Given;
+use super::output;
+use crate::config::{Given, Loaded};
 use crate::server;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Each flag is also a variable (--data-dir is RINGMQ_DATA_DIR) and a key of the --config file.
+A flag wins over a variable, and a variable over the file.
+
+Examples:
+  ringmq serve
+  ringmq serve --data-dir /var/lib/ringmq --listen 0.0.0.0 --retention 7d
+  ringmq serve --config conf/broker.conf")]
 pub struct Serve {
     #[command(flatten)]
     settings: Given,
@@ -12,7 +21,13 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Outcome {
-        let config = self.settings.load().map_err(Failure::new)?;
-        Ok(server::serve(&config)?)
+        Ok(server::serve(&load(&self.settings)?.config)?)
     }
+}
+
+/// Also tells what there is to say about the file.
+pub fn load(settings: &Given) -> Outcome<Loaded> {
+    let loaded = settings.load().map_err(Failure::new)?;
+    loaded.notes.iter().for_each(|note| output::note(format_args!("ringmq: {note}")));
+    Ok(loaded)
 }

@@ -1,37 +1,72 @@
-//! The configuration file. Its values become the flags' defaults, so both are checked alike.
+//! Reads the configuration file as text, and tells its two formats apart.
 
-use clap::Command;
+use super::given::Assignment;
+use super::{broker_conf, properties, toml_file};
+use std::io::Read;
 use std::path::Path;
-use toml::{Table, Value};
 
-pub fn with_file_defaults(mut serve: Command, path: &Path) -> Result<Command, String> {
-    let shown = path.display();
-    let text =
-        std::fs::read_to_string(path).map_err(|error| format!("cannot read {shown}: {error}"))?;
-    let table: Table = text.parse().map_err(|error| format!("{shown} is not TOML: {error}"))?;
-    for (key, value) in table {
-        let id = key.replace('-', "_");
-        if id == "config" || !serve.get_arguments().any(|flag| flag.get_id() == id.as_str()) {
-            return Err(format!(
-                "{shown}: {key:?} is no setting; the keys are the flags of `ringmq serve --help`"
-            ));
-        }
-        let value = match value {
-            Value::String(text) => text,
-            Value::Integer(number) => number.to_string(),
-            Value::Boolean(switch) => switch.to_string(),
-            _ => return Err(format!("{shown}: {key} must be text, a whole number, true or false")),
-        };
-        // Tried alone first, so that the error names the file and not a flag that nobody typed.
-        let alone = ["serve".to_owned(), format!("--{}={value}", key.replace('_', "-"))];
-        if let Err(error) = serve.clone().try_get_matches_from(alone) {
-            let cause = error.to_string();
-            return Err(format!(
-                "{shown}: {}",
-                cause.lines().next().unwrap_or_default().trim_start_matches("error: ")
-            ));
-        }
-        serve = serve.mut_arg(id, |flag| flag.default_value(value));
+const MAX_BYTES: u64 = 1 << 20;
+
+#[derive(Default)]
+pub(super) struct Contents {
+    pub assignments: Vec<Assignment>,
+    pub notes: Vec<String>,
+}
+
+/// `names` are the settings that a file may hold; `overrides` are the flags and variables.
+pub(super) fn read(
+    path: &Path,
+    names: &[&str],
+    overrides: &[Assignment],
+) -> Result<Contents, String> {
+    let (shown, mut bytes) = (path.display().to_string(), Vec::new());
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read {shown}: {error}"))?;
+    let text = decode(&bytes).replace("\r\n", "\n").replace('\r', "\n");
+    if bytes.len() as u64 > MAX_BYTES || text.contains('\0') {
+        return Err(format!("{shown} is no configuration file: it is binary, or over 1 MiB"));
     }
-    Ok(serve)
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let lines = properties::parse(&text);
+    let is_named_so = extension == "conf" || extension == "properties";
+    let is_rocketmqs = |line: &properties::Line| {
+        broker_conf::is_known(&line.key) || (is_named_so && is_camel_case(&line.key))
+    };
+    match extension != "toml" && lines.iter().any(is_rocketmqs) {
+        true => broker_conf::translate(&shown, lines, names, overrides),
+        false => toml_file::parse(&shown, &text, names),
+    }
+}
+
+/// Bytes that are not UTF-8, such as comments in GBK, become U+FFFD.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = rest.as_chunks().0.iter().copied().map(unit).collect();
+        String::from_utf16_lossy(&units)
+    };
+    let text = match bytes {
+        [0xFF, 0xFE, ..] | [1..=255, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0xFE, 0xFF, ..] | [0, 1..=255, ..] => utf16(bytes, u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes).into_owned(),
+    };
+    // Files that were joined have a byte-order mark in the middle too.
+    text.replace('\u{feff}', "").trim_end_matches('\x1a').into()
+}
+
+fn is_camel_case(key: &str) -> bool {
+    key.as_bytes().windows(2).any(|two| two[0].is_ascii_lowercase() && two[1].is_ascii_uppercase())
+}
+
+/// A value that `decode` has damaged would name another folder than the one that was meant.
+pub(super) fn check_encoding(source: &str, value: &str) -> Result<(), String> {
+    match value.contains(char::REPLACEMENT_CHARACTER) {
+        true => Err(format!("{source}: the value is not UTF-8; save the file as UTF-8")),
+        false => Ok(()),
+    }
+}
+
+/// What is left of a key without its letter case, `-` and `_`.
+pub(super) fn folded(key: &str) -> String {
+    key.replace(['-', '_'], "").to_lowercase()
 }

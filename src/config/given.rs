@@ -1,40 +1,166 @@
-//! The settings as the flags and variables give them, before the file is read.
+//! Lays flags over variables over the file. It knows the settings only through clap, so a new
+//! field of `ServeConfig` needs nothing here.
 
 use super::{ServeConfig, file};
+use clap::builder::{Resettable, ValueParser};
 use clap::parser::ValueSource;
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use std::error::Error;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::Path;
 
+const HIDDEN: &str = "(hidden)";
+
+/// The flags on the command line.
 pub struct Given(ArgMatches);
 
+pub struct Loaded {
+    pub config: ServeConfig,
+    pub settings: Vec<Setting>,
+    /// What the operator should know about the file.
+    pub notes: Vec<String>,
+}
+
+/// A setting as it may be shown.
+pub struct Setting {
+    pub setting: String,
+    pub value: Option<String>,
+    pub source: String,
+    /// What the broker does while it has no value, if the flag's help says so.
+    pub fallback: Option<String>,
+}
+
+/// What one flag, variable or line of the file says.
+pub(super) struct Assignment {
+    /// The flag's name, without its dashes.
+    pub name: String,
+    pub values: Vec<OsString>,
+    pub source: String,
+}
+
 impl Given {
-    pub fn load(&self) -> Result<ServeConfig, String> {
-        let mut serve = ServeConfig::augment_args(Command::new("serve"));
-        let mut args = vec![OsString::from("serve")];
-        for flag in serve.get_arguments() {
-            let id = flag.get_id().as_str();
-            if self.0.value_source(id) != Some(ValueSource::DefaultValue) {
-                for value in self.0.get_raw(id).into_iter().flatten() {
-                    let mut arg = OsString::from(format!("--{}=", flag.get_long().unwrap_or(id)));
-                    arg.push(value);
-                    args.push(arg);
-                }
+    pub fn load(&self) -> Result<Loaded, String> {
+        let serve = ServeConfig::augment_args(Command::new("serve").no_binary_name(true));
+        let flags: Vec<_> = serve.get_arguments().cloned().collect();
+        let given = |flag| self.typed(flag).or_else(|| variable(flag));
+        let mut assignments: Vec<_> = flags.iter().filter_map(given).collect();
+        let mut notes = Vec::new();
+        if let Some(config) = assignments.iter().find(|given| given.name == "config") {
+            let names: Vec<_> = flags.iter().map(name).filter(|name| *name != "config").collect();
+            let contents = file::read(Path::new(&config.values[0]), &names, &assignments)?;
+            assignments.extend(contents.assignments);
+            notes = contents.notes;
+        }
+
+        let (mut args, mut settings) = (Vec::new(), Vec::new());
+        for flag in &flags {
+            let mut all = assignments.iter().filter(|given| given.name == name(flag));
+            // Also those that lose, so that a bad file does not wait for the day its flag goes.
+            all.clone().try_for_each(|given| check(flag, given))?;
+            let winner = all.next();
+            args.extend(winner.into_iter().flat_map(|given| as_args(flag, given)));
+            if winner.is_some() || !flag.is_hide_set() {
+                settings.push(describe(flag, winner));
             }
         }
-        if let Some(path) = self.0.get_one::<PathBuf>("config") {
-            serve = file::with_file_defaults(serve, path)?;
+        let matches = serve.try_get_matches_from(args).map_err(|error| summary(&error))?;
+        let config = ServeConfig::from_arg_matches(&matches).map_err(|error| summary(&error))?;
+        Ok(Loaded { config, settings, notes })
+    }
+
+    fn typed(&self, flag: &Arg) -> Option<Assignment> {
+        let id = flag.get_id().as_str();
+        let is_typed = self.0.value_source(id) == Some(ValueSource::CommandLine);
+        let values = self.0.get_raw(id).filter(|_| is_typed)?.map(OsString::from).collect();
+        Some(Assignment { name: name(flag).into(), values, source: format!("--{}", name(flag)) })
+    }
+}
+
+/// An empty variable counts as unset, since that is how a template leaves one.
+fn variable(flag: &Arg) -> Option<Assignment> {
+    let source = format!("RINGMQ_{}", name(flag).replace('-', "_").to_uppercase());
+    let value = std::env::var_os(&source).filter(|value| !value.is_empty())?;
+    Some(Assignment { name: name(flag).into(), values: vec![value], source })
+}
+
+fn name(flag: &Arg) -> &str {
+    flag.get_long().unwrap_or(flag.get_id().as_str())
+}
+
+fn is_secret(flag: &Arg) -> bool {
+    let says_so = ["secret", "password", "token"].iter().any(|word| name(flag).contains(word));
+    flag.is_hide_env_values_set() || (says_so && !name(flag).ends_with("-file"))
+}
+
+/// Without its ties to other flags, whose values may come from elsewhere.
+fn alone(flag: Arg) -> Arg {
+    flag.requires(Resettable::Reset).conflicts_with(Resettable::Reset)
+}
+
+fn as_args(flag: &Arg, given: &Assignment) -> Vec<OsString> {
+    let as_arg = |value: &OsString| {
+        let mut arg = OsString::from(format!("--{}", given.name));
+        match flag.get_action().takes_values() {
+            false if value.eq_ignore_ascii_case("false") => return None,
+            false if value.eq_ignore_ascii_case("true") => {}
+            _ => arg.extend(["=".as_ref(), value.as_os_str()]),
         }
-        let matches = serve.try_get_matches_from(args).map_err(|error| error.to_string())?;
-        ServeConfig::from_arg_matches(&matches).map_err(|error| error.to_string())
+        Some(arg)
+    };
+    given.values.iter().filter_map(as_arg).collect()
+}
+
+fn shown(flag: &Arg, values: impl Iterator<Item = impl AsRef<std::ffi::OsStr>>) -> String {
+    let values: Vec<_> = values.map(|value| value.as_ref().display().to_string()).collect();
+    if is_secret(flag) { HIDDEN.into() } else { values.join(",") }
+}
+
+/// Tries the value by itself, so that the error names its source and not a flag that nobody typed.
+fn check(flag: &Arg, given: &Assignment) -> Result<(), String> {
+    let command = Command::new("serve").no_binary_name(true).arg(alone(flag.clone()));
+    let Err(error) = command.try_get_matches_from(as_args(flag, given)) else { return Ok(()) };
+    let choices: Vec<_> = flag.get_possible_values();
+    let choices: Vec<_> = choices.iter().map(|choice| choice.get_name()).collect();
+    let value = shown(flag, given.values.iter());
+    let cause = match error.source() {
+        _ if given.values.len() > 1 && error.source().is_none() => "write one value".into(),
+        Some(cause) => cause.to_string(),
+        None if !choices.is_empty() => format!("write one of {}", choices.join(", ")),
+        None if is_secret(flag) => error.kind().to_string(),
+        None => summary(&error),
+    };
+    Err(format!("{}: {} cannot be {value:?}: {cause}", given.source, given.name))
+}
+
+/// The first paragraph of clap's message, on one line.
+fn summary(error: &clap::Error) -> String {
+    let text = error.to_string();
+    let lines: Vec<_> = text.lines().map(str::trim).take_while(|line| !line.is_empty()).collect();
+    lines.join(" ").trim_start_matches("error: ").into()
+}
+
+fn describe(flag: &Arg, given: Option<&Assignment>) -> Setting {
+    let defaults = Some(flag.get_default_values()).filter(|values| !values.is_empty());
+    let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+    let fallback = help.split_once("[default: ").and_then(|(_, rest)| rest.strip_suffix(']'));
+    Setting {
+        setting: name(flag).into(),
+        value: given
+            .map(|given| shown(flag, given.values.iter()))
+            .or(defaults.map(|values| shown(flag, values.iter()))),
+        source: given.map_or("default".into(), |given| given.source.clone()),
+        fallback: fallback.map(String::from),
     }
 }
 
 impl Args for Given {
     fn augment_args(command: Command) -> Command {
-        ServeConfig::augment_args(command).mut_args(|flag| {
-            let variable = format!("RINGMQ_{}", flag.get_id().as_str().to_uppercase());
-            flag.env(variable).hide_env_values(true)
+        ServeConfig::augment_args(command).mut_args(|flag| match is_secret(&flag) {
+            // Left for `check`, since clap would repeat a bad value in its error.
+            true if flag.get_action().takes_values() => {
+                alone(flag).value_parser(ValueParser::os_string())
+            }
+            _ => alone(flag),
         })
     }
 
@@ -51,5 +177,24 @@ impl FromArgMatches for Given {
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
         self.0 = matches.clone();
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_secret_is_neither_shown_nor_repeated_in_an_error() {
+        let flag = |name: &'static str| Arg::new(name).long(name).value_parser(["right"]);
+        let shows = |flag: Arg| {
+            let (name, source) = (name(&flag).into(), "a file".into());
+            let given = Assignment { name, values: vec!["sesame".into()], source };
+            let told = [describe(&flag, Some(&given)).value, check(&flag, &given).err()];
+            told.map(|text| text.unwrap().contains("sesame"))
+        };
+        assert_eq!(shows(flag("peer-secret")), [false; 2]);
+        assert_eq!(shows(flag("peer-key").hide_env_values(true)), [false; 2]);
+        assert_eq!(shows(flag("peer-secret-file")), [true; 2]);
     }
 }

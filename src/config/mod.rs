@@ -1,12 +1,15 @@
 //! The settings of `ringmq serve`. A flag wins over a variable, and a variable over the file.
 
+mod broker_conf;
 mod file;
 mod given;
+mod properties;
 mod shown;
+mod toml_file;
 mod values;
 
-pub use given::Given;
-pub use values::Advertise;
+pub use given::{Given, Loaded, Setting};
+pub use values::{Advertise, duration, switch};
 
 use clap::{ArgAction, Args, ValueEnum};
 use std::net::IpAddr;
@@ -104,6 +107,11 @@ pub struct ServeConfig {
           action = ArgAction::Set, value_name = "BOOL", value_parser = values::switch)]
     pub auto_create: bool,
 
+    /// Create groups on first use [default: as --auto-create]
+    #[arg(long, default_missing_value = "true", num_args = 0..=1, value_name = "BOOL",
+          value_parser = values::switch)]
+    pub auto_create_groups: Option<bool>,
+
     /// How far ahead a timed message may be due, whatever the retention
     #[arg(long, default_value = "365d", value_name = "TIME", value_parser = values::duration)]
     pub max_delay: Duration,
@@ -133,7 +141,13 @@ pub struct ServeConfig {
     #[arg(long, default_value = "broker-a", value_name = "NAME", value_parser = values::name)]
     pub broker_name: String,
 
-    /// TOML file whose keys are these flags, such as `retention = "24h"`
+    /// TOML file whose keys are these flags, such as `retention = "24h"`; or RocketMQ's broker.conf
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
+}
+
+impl ServeConfig {
+    pub fn creates_groups(&self) -> bool {
+        self.auto_create_groups.unwrap_or(self.auto_create)
+    }
 }

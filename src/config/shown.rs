@@ -18,7 +18,7 @@ impl ServeConfig {
             ("cleanFileForciblyEnable", self.retention_disk.is_some().to_string()),
             ("maxMessageSize", crate::model::limits::BODY_BYTES.to_string()),
             ("autoCreateTopicEnable", self.auto_create.to_string()),
-            ("autoCreateSubscriptionGroup", self.auto_create.to_string()),
+            ("autoCreateSubscriptionGroup", self.creates_groups().to_string()),
             ("timerMaxDelaySec", self.max_delay.as_secs().to_string()),
             ("enablePropertyFilter", true.to_string()),
             ("traceTopicEnable", true.to_string()),

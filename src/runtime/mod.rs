@@ -23,7 +23,8 @@ pub use log_file::LogFile;
 pub use memory::{Lease, Memory, Pool, memory_limit, most_cores};
 pub use pacing::{Pace, start_pacing};
 pub use preflight::{
-    RuntimeError, allowed_cpus, check_direct_io, is_out_of_descriptors, prepare_process,
+    RuntimeError, allowed_cpus, check_direct_io, check_io_uring, is_out_of_descriptors,
+    prepare_process, raise_locked_memory, raise_open_files,
 };
 pub(crate) use rare_warning::warn_rarely;
 pub use signal::Signal;

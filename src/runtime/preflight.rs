@@ -59,19 +59,34 @@ fn raise_limit(resource: Resource) -> u64 {
 
 /// Returns how many descriptors are left for connections.
 pub fn prepare_process(cores: usize) -> Result<u64, RuntimeError> {
-    let locked_bytes = raise_limit(Resource::Memlock);
-    if locked_bytes < LOCKED_BYTES_NEEDED {
-        return Err(RuntimeError::LockedMemory(locked_bytes));
+    raise_locked_memory()?;
+    let descriptors = raise_open_files(cores)?;
+    check_io_uring()?;
+    keep_freed_buffers();
+    Ok(descriptors)
+}
+
+/// Returns the limit in bytes.
+pub fn raise_locked_memory() -> Result<u64, RuntimeError> {
+    match raise_limit(Resource::Memlock) {
+        bytes if bytes < LOCKED_BYTES_NEEDED => Err(RuntimeError::LockedMemory(bytes)),
+        bytes => Ok(bytes),
     }
+}
+
+/// Returns how many descriptors are left for connections.
+pub fn raise_open_files(cores: usize) -> Result<u64, RuntimeError> {
     let descriptors = raise_limit(Resource::Nofile);
     let needed = RESERVED_DESCRIPTORS + DESCRIPTORS_PER_CORE * cores as u64;
     if descriptors < needed + FEWEST_CONNECTIONS {
         let needed = needed + FEWEST_CONNECTIONS;
         return Err(RuntimeError::OpenFiles { limit: descriptors, needed });
     }
-    try_io_uring().map_err(|error| RuntimeError::IoUring(error.into()))?;
-    keep_freed_buffers();
     Ok(descriptors - needed)
+}
+
+pub fn check_io_uring() -> Result<(), RuntimeError> {
+    try_io_uring().map_err(|error| RuntimeError::IoUring(error.into()))
 }
 
 /// A seccomp profile may deny any one of the three calls.

@@ -10,6 +10,7 @@ mod post;
 mod roles;
 mod shard_driver;
 mod stall;
+mod systemd;
 mod watch;
 
 use crate::api::http::{Site, Starting};
@@ -133,6 +134,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         "ringmq ready namesrv={namesrv_address} broker={broker_address} grpc={grpc_address} \
          http={http_address}"
     );
+    systemd::notify_ready();
 
     patrol::until_signal(&events, &cores, placement.memory);
     stop(&post, &cores, &events);
@@ -201,6 +203,7 @@ fn open_store(
         cluster: config.cluster.clone(),
         broker_name: config.broker_name.clone(),
         auto_create: config.auto_create,
+        auto_create_groups: config.creates_groups(),
         type_check: config.type_check,
         timers: TimerSettings { max_delay: config.max_delay, max_waiting: config.max_timers },
         access,

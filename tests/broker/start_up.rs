@@ -1,13 +1,13 @@
 //! A broker that cannot start says why, and what to do about it.
 
-use crate::support::{Client, Server, command, scratch_folder, wait_until};
+use crate::support::{Client, Server, command, install_filter, scratch_folder, wait_until};
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 use ringmq::client::Message;
 use rustix::process::{Resource, Rlimit, setrlimit};
+use std::fs;
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::{fs, io};
 
 #[track_caller]
 fn assert_fails(mut command: Command, cause: &str, remedy: &str) {
@@ -32,19 +32,7 @@ fn deny(command: &mut Command, call: libc::c_long, bit: Option<i32>, error: i32)
         step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | error as u32, 0),
         step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0),
     ];
-    let install = move || {
-        rustix::thread::set_no_new_privs(true)?;
-        let program =
-            libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
-        let mode = libc::c_ulong::from(libc::SECCOMP_MODE_FILTER);
-        // SAFETY: `program` points at `len` instructions, which the kernel only copies.
-        match unsafe { libc::prctl(libc::PR_SET_SECCOMP, mode, &raw const program) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
-    };
-    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
-    unsafe { command.pre_exec(install) };
+    install_filter(command, filter.into());
 }
 
 #[test]

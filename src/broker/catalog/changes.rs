@@ -177,7 +177,7 @@ impl Broker {
             return Ok(group);
         }
         names::check_group(name)?;
-        if self.settings().auto_create || TOOL_GROUPS.contains(&name) {
+        if self.settings().auto_create_groups || TOOL_GROUPS.contains(&name) {
             self.put_group(name, |old| Ok(old.cloned().unwrap_or_default())).await?;
         }
         find().ok_or_else(|| BrokerError::NoGroup(name.into()))

@@ -1,7 +1,9 @@
 //! What the tests share.
 
+mod seccomp;
 mod server;
 
+pub use seccomp::install_filter;
 pub use server::{Server, command, scratch_folder};
 
 use ringmq::client::{Connection, Incoming, Message, Pull, Request};

@@ -44,6 +44,7 @@ impl Default for Config {
                 cluster: "DefaultCluster".into(),
                 broker_name: "broker-a".into(),
                 auto_create: true,
+                auto_create_groups: true,
                 type_check: ringmq::config::TypeCheck::Grpc,
                 timers: Default::default(),
                 access: Default::default(),

@@ -1,0 +1,166 @@
+//! `ringmq acl`.
+
+use super::cluster::Cluster;
+use super::failure::{Failure, Outcome};
+use super::remote::Remote;
+use super::table::Format;
+use super::user;
+use crate::client::Request;
+use crate::wire::codes::request;
+use crate::wire::users::{AclInfo, PolicyInfo, RuleInfo, SUBJECT_PREFIX};
+use serde_json::{Value, json};
+
+const ACTIONS: [&str; 8] = ["Pub", "Sub", "Create", "Update", "Delete", "Get", "List", "All"];
+const COLUMNS: [&str; 6] = ["user", "resource", "decision", "actions", "sources", "policy"];
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+A user has one rule for each resource. The most specific rule that matches decides; without one,
+the answer is no.
+
+Examples:
+  ringmq acl allow billing Topic:orders Group:billing --actions sub
+  ringmq acl deny billing 'Topic:secret-*' --actions all
+  ringmq acl list billing
+  ringmq acl delete billing Topic:orders")]
+pub struct Acl {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Allow actions on resources, in place of the user's earlier rules for them
+    #[command(after_help = "\
+Examples:
+  ringmq acl allow shop 'Topic:orders-*' --actions pub,get --source 10.0.0.0/8")]
+    Allow(Rule),
+    /// Deny actions on resources, in place of the user's earlier rules for them
+    #[command(after_help = "Examples:\n  ringmq acl deny shop Topic:orders-audit --actions all")]
+    Deny(Rule),
+    /// List the rules of one user, or of all
+    #[command(after_help = "Examples:\n  ringmq acl list shop --json")]
+    List {
+        #[arg(value_name = "USER")]
+        name: Option<String>,
+    },
+    /// Delete a user's rules for some resources
+    #[command(after_help = "Examples:\n  ringmq acl delete shop 'Topic:orders-*'")]
+    Delete {
+        #[arg(value_name = "USER")]
+        name: String,
+        /// As `ringmq acl list` shows them
+        #[arg(required = true)]
+        resource: Vec<String>,
+    },
+}
+
+#[derive(clap::Args)]
+struct Rule {
+    #[arg(value_name = "USER")]
+    name: String,
+    /// Topic:NAME, Group:NAME, Cluster:NAME or *; a name may end in *
+    #[arg(required = true)]
+    resource: Vec<String>,
+    /// Separated by commas
+    #[arg(short, long, required = true, value_delimiter = ',', ignore_case = true, value_parser = ACTIONS)]
+    actions: Vec<String>,
+    /// Only for clients at this address or in this network; may be repeated
+    #[arg(long, value_name = "IP[/BITS]", value_delimiter = ',')]
+    source: Vec<String>,
+}
+
+impl Acl {
+    pub fn run(self) -> Outcome {
+        let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
+        let name = match self.action {
+            Action::List { name } => name,
+            Action::Allow(rule) => Some(rule.put(cluster, "Allow")?),
+            Action::Deny(rule) => Some(rule.put(cluster, "Deny")?),
+            Action::Delete { name, resource } => {
+                delete(cluster, &name, &resource)?;
+                Some(name)
+            }
+        };
+        list(cluster, name.as_deref(), format)
+    }
+}
+
+impl Rule {
+    /// Returns the user's name.
+    fn put(self, cluster: &mut Cluster, decision: &str) -> Outcome<String> {
+        user::find(cluster, &self.name)?;
+        let entry = |resource| RuleInfo {
+            resource,
+            actions: self.actions.clone(),
+            source_ips: Some(self.source.clone()),
+            decision: decision.into(),
+        };
+        let entries = self.resource.into_iter().map(entry).collect();
+        let subject = format!("{SUBJECT_PREFIX}{}", self.name);
+        let request = Request::new(request::CREATE_ACL).field("subject", &subject);
+        let policies = vec![PolicyInfo { policy_type: Some("Custom".into()), entries }];
+        cluster.call_all(&request.json(&AclInfo { subject: Some(subject), policies }))?;
+        Ok(self.name)
+    }
+}
+
+/// A rule that several brokers have is there once.
+fn rules(cluster: &mut Cluster, only: Option<&str>) -> Outcome<Vec<Value>> {
+    only.map(|name| user::find(cluster, name)).transpose()?;
+    let request = Request::new(request::LIST_ACLS).field("subjectFilter", only.unwrap_or(""));
+    let (mut rows, mut seen) = (Vec::new(), std::collections::HashSet::new());
+    for (_, answer) in cluster.call_all(&request)? {
+        for AclInfo { subject, policies } in answer.list()? {
+            let subject = subject.unwrap_or_default();
+            let name = subject.strip_prefix(SUBJECT_PREFIX).unwrap_or(&subject);
+            for policy in policies.iter().filter(|_| only.is_none_or(|only| only == name)) {
+                let row = |rule: &RuleInfo| {
+                    json!({
+                        "user": name,
+                        "resource": rule.resource,
+                        "decision": rule.decision,
+                        "actions": rule.actions,
+                        "sources": rule.source_ips.as_deref().unwrap_or_default(),
+                        "policy": policy.policy_type,
+                    })
+                };
+                rows.extend(
+                    policy.entries.iter().map(row).filter(|row| seen.insert(row.to_string())),
+                );
+            }
+        }
+    }
+    Ok(rows)
+}
+
+fn list(cluster: &mut Cluster, only: Option<&str>, format: Format) -> Outcome {
+    format.list(&rules(cluster, only)?, &COLUMNS)
+}
+
+/// A misspelt resource deletes nothing, and must not look as if a right had been taken away.
+fn delete(cluster: &mut Cluster, name: &str, resources: &[String]) -> Outcome {
+    let (rules, mut chosen) = (rules(cluster, Some(name))?, Vec::new());
+    let parts = |text: &str| {
+        let (kind, name) = text.split_once(':').unwrap_or((text, ""));
+        (kind.to_lowercase(), name.to_owned())
+    };
+    for resource in resources {
+        let is_meant =
+            |rule: &&Value| rule["resource"].as_str().map(parts) == Some(parts(resource));
+        if !rules.iter().any(|rule| is_meant(&rule)) {
+            return Err(Failure::not_found(format!("user {name:?} has no rule for {resource}")));
+        }
+        chosen.extend(rules.iter().filter(is_meant));
+    }
+    for rule in chosen {
+        let request = Request::new(request::DELETE_ACL)
+            .field("subject", format!("{SUBJECT_PREFIX}{name}"))
+            .field("resource", rule["resource"].as_str().unwrap_or_default())
+            .field("policyType", rule["policy"].as_str().unwrap_or_default());
+        cluster.call_all(&request)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,32 @@
+//! `ringmq config`.
+
+use super::failure::Outcome;
+use super::serve;
+use super::table::Format;
+use crate::config::{Given, Setting};
+use serde_json::json;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+It takes the flags, variables and file of `ringmq serve`, and starts nothing. Secrets are hidden.
+
+Examples:
+  ringmq config --config conf/broker.conf
+  RINGMQ_RETENTION=7d ringmq config --config ringmq.toml --json")]
+pub struct Config {
+    #[command(flatten)]
+    settings: Given,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Config {
+    pub fn run(self) -> Outcome {
+        let row = |Setting { setting, value, source, fallback }| {
+            let fallback = fallback.filter(|_| !self.format.json).map(|text| format!("({text})"));
+            json!({ "setting": setting, "value": value.or(fallback), "source": source })
+        };
+        let rows: Vec<_> = serve::load(&self.settings)?.settings.into_iter().map(row).collect();
+        self.format.list(&rows, &["setting", "value", "source"])
+    }
+}

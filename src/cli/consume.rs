@@ -1,0 +1,160 @@
+//! `ringmq consume`.
+
+use super::cluster::Cluster;
+use super::failure::{Failure, Outcome};
+use super::group;
+use super::position::Position;
+use super::reading::{Backlog, Follower, ONLOOKER, Queue, Selection, Step, Subscription};
+use super::remote::Remote;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+/// How often a follower looks for queues that were added.
+const ROUTE_INTERVAL: Duration = Duration::from_secs(2);
+const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+It prints what the topic holds, oldest first, and ends. Without --group it moves no offsets.
+
+Examples:
+  ringmq consume orders
+  ringmq consume orders --from end --follow
+  ringmq consume orders --from 15m --tag 'paid || shipped' --json
+  ringmq consume orders --group export --count 100 --raw")]
+pub struct Consume {
+    topic: String,
+    /// Go on where this group stopped, and commit what is printed
+    #[arg(short, long)]
+    group: Option<String>,
+    /// start, end, an offset, an age such as 2h, or a time such as 2030-01-31T09:30:00Z; for a
+    /// group, only where it has no offset yet
+    #[arg(long, default_value = "start", value_name = "WHERE")]
+    from: Position,
+    /// Keep waiting for new messages
+    #[arg(short, long)]
+    follow: bool,
+    /// End after this many messages
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    count: Option<u64>,
+    /// Only messages with this tag, or one of several: 'paid || shipped'
+    #[arg(short, long, value_name = "TAGS")]
+    tag: Option<String>,
+    /// Only messages whose properties match, such as 'amount > 100'
+    #[arg(long, value_name = "CONDITION", conflicts_with = "tag")]
+    sql: Option<String>,
+    /// Print only the bodies, with a newline after each
+    #[arg(long, conflicts_with = "json")]
+    raw: bool,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+struct Session<'a> {
+    command: &'a Consume,
+    cluster: Cluster,
+    left: u64,
+    /// Offsets behind what is printed. A failure drops them, since its output may be lost too.
+    uncommitted: BTreeMap<Queue, u64>,
+    last_commit: Instant,
+}
+
+impl Consume {
+    pub fn run(self) -> Outcome {
+        let subscription = Subscription {
+            group: self.group.clone().unwrap_or(ONLOOKER.into()),
+            topic: self.topic.clone(),
+            filter: self.sql.clone().or(self.tag.clone()).unwrap_or("*".into()),
+            is_sql: self.sql.is_some(),
+        };
+        let mut cluster = self.remote.connect()?;
+        let mut backlog = Backlog::new(&subscription, self.starts(&mut cluster)?);
+        let mut session = Session {
+            command: &self,
+            cluster,
+            left: self.count.unwrap_or(u64::MAX),
+            uncommitted: BTreeMap::new(),
+            last_commit: Instant::now(),
+        };
+        while session.left > 0 {
+            let Some(step) = backlog.next(&mut session.cluster)? else { break };
+            session.take(step)?;
+        }
+        session.commit()?;
+        if self.follow && session.left > 0 {
+            let mut follower = Follower::new(session.cluster.dialler.clone(), subscription.clone());
+            follower.add(backlog.into_ends())?;
+            session.follow(follower)?;
+        }
+        Ok(())
+    }
+
+    fn starts(&self, cluster: &mut Cluster) -> Outcome<Vec<(Queue, u64)>> {
+        let (topic, mut starts) = (&self.topic, Vec::new());
+        let queues = self.selection.queues(cluster, topic)?;
+        if let Some(group) = &self.group {
+            let first_queues = queues.chunk_by(|a, b| a.node == b.node).map(|same| &*same[0].node);
+            if let Some(member) = group::online(cluster, group, first_queues)?.members.keys().next()
+            {
+                return Err(Failure::new(format!(
+                    "group {group:?} has a running consumer, {member}, whose offsets this would \
+                     overwrite; leave out --group, or name another"
+                )));
+            }
+        }
+        for queue in queues {
+            let committed = self.group.as_ref().map(|group| queue.committed(cluster, group, topic));
+            let offset = match committed.transpose()?.flatten() {
+                Some(offset) => offset,
+                None => queue.offset_of(cluster, topic, self.from)?,
+            };
+            starts.push((queue, offset));
+        }
+        Ok(starts)
+    }
+}
+
+impl Session<'_> {
+    fn take(&mut self, Step { queue, next, message }: Step) -> Outcome {
+        if self.left == 0 {
+            return Ok(());
+        }
+        if let Some(message) = message {
+            match self.command.raw {
+                true => message.print_body()?,
+                false => message.print(&queue.node.name, self.command.remote.format)?,
+            }
+            self.left -= 1;
+        }
+        self.uncommitted.insert(queue, next);
+        if self.last_commit.elapsed() >= COMMIT_INTERVAL { self.commit() } else { Ok(()) }
+    }
+
+    fn commit(&mut self) -> Outcome {
+        let offsets = std::mem::take(&mut self.uncommitted);
+        if let Some(group) = &self.command.group {
+            for (queue, offset) in offsets {
+                queue.commit(&mut self.cluster, group, &self.command.topic, offset)?;
+            }
+        }
+        self.last_commit = Instant::now();
+        Ok(())
+    }
+
+    fn follow(&mut self, mut follower: Follower) -> Outcome {
+        let mut last_route = Instant::now();
+        while self.left > 0 {
+            follower.wait(ROUTE_INTERVAL)?.into_iter().try_for_each(|step| self.take(step))?;
+            self.commit()?;
+            if last_route.elapsed() >= ROUTE_INTERVAL {
+                let queues =
+                    self.command.selection.queues(&mut self.cluster, &self.command.topic)?;
+                follower.add(queues.into_iter().map(|queue| (queue, 0)).collect())?;
+                last_route = Instant::now();
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! `ringmq doctor`: would the broker start here, and would it run well?
+
+mod address;
+mod disk;
+mod process;
+
+use super::failure::{Failure, Outcome};
+use super::table::Format;
+use super::{output, serve};
+use crate::config::Given;
+use serde::Serialize;
+use std::fmt::Display;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+It takes the flags, variables and file of `ringmq serve`. Run it as the broker's user and under
+its limits. It writes one nameless file of 1 MiB, and exits with 1 if any check fails.
+
+Examples:
+  ringmq doctor
+  ringmq doctor --config /etc/ringmq/ringmq.toml --json")]
+pub struct Doctor {
+    #[command(flatten)]
+    settings: Given,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    /// The broker would run, but not as well as it could.
+    Warn,
+    /// It would not start, or not work.
+    Fail,
+}
+
+#[derive(Debug, Serialize)]
+struct Finding {
+    status: Status,
+    finding: String,
+    remedy: Option<String>,
+}
+
+impl Finding {
+    fn ok(finding: impl Display) -> Self {
+        Self { status: Status::Ok, finding: finding.to_string(), remedy: None }
+    }
+
+    fn warn(finding: impl Display, remedy: impl Display) -> Self {
+        Self { status: Status::Warn, remedy: Some(remedy.to_string()), ..Self::ok(finding) }
+    }
+
+    fn fail(finding: impl Display, remedy: impl Display) -> Self {
+        Self { status: Status::Fail, ..Self::warn(finding, remedy) }
+    }
+
+    /// From an error that would stop the broker. Those end in their remedy.
+    fn refusal(error: impl Display) -> Self {
+        let text = error.to_string();
+        let (cause, remedy) = text.rsplit_once("; ").unwrap_or((&text, ""));
+        Self::fail(cause, remedy)
+    }
+}
+
+#[derive(Serialize)]
+struct Check {
+    check: &'static str,
+    #[serde(flatten)]
+    result: Finding,
+}
+
+impl Doctor {
+    pub fn run(self) -> Outcome {
+        let config = serve::load(&self.settings)?.config;
+        let checks = process::check(&config).into_iter().chain(disk::check(&config));
+        let checks = checks.chain([("address", address::check(&config))]);
+        let checks: Vec<_> = checks.map(|(check, result)| Check { check, result }).collect();
+        match self.format.json {
+            true => output::json(&checks)?,
+            false => checks.iter().try_for_each(print)?,
+        }
+        let failed = checks.iter().filter(|it| it.result.status == Status::Fail);
+        match failed.map(|it| it.check).collect::<Vec<_>>() {
+            failed if failed.is_empty() => Ok(()),
+            failed => Err(Failure::new(format!("these checks failed: {}", failed.join(", ")))),
+        }
+    }
+}
+
+fn print(Check { check, result }: &Check) -> Outcome {
+    let status = match result.status {
+        Status::Ok => "ok",
+        Status::Warn => "WARN",
+        Status::Fail => "FAIL",
+    };
+    output::line(format_args!("{status:<6}{check:<15}{}", result.finding))?;
+    result
+        .remedy
+        .iter()
+        .try_for_each(|remedy| output::line(format_args!("{:21}remedy: {remedy}", "")))
+}

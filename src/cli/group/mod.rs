@@ -1,0 +1,176 @@
+//! `ringmq group`.
+
+mod progress;
+mod reset;
+mod settings;
+
+pub use progress::progress;
+
+use super::changes::Confirmation;
+use super::cluster::{Cluster, Node};
+use super::failure::{Failure, Outcome};
+use super::remote::Remote;
+use super::table::{self, Format};
+use super::{output, topic};
+use crate::client::Request;
+use crate::model::names;
+use crate::wire::bodies::SubscriptionData;
+use crate::wire::codes::{request, response};
+use serde_json::{Value, json};
+use settings::{Change, SUMMARY, summary};
+use std::collections::BTreeMap;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ringmq group create billing --retries 5
+  ringmq group lag
+  ringmq group describe billing
+  ringmq group reset billing --topic orders --to 2h
+  ringmq group delete billing")]
+pub struct Group {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create a group on every broker that lacks it
+    #[command(after_help = "Examples:\n  ringmq group create billing --retries 5 --ordered")]
+    Create(Change),
+    /// List the groups
+    #[command(after_help = "Examples:\n  ringmq group list --json")]
+    List,
+    /// Show a group's settings, members, subscriptions and lag
+    #[command(after_help = "Examples:\n  ringmq group describe billing")]
+    Describe { group: String },
+    /// Change the settings that are named, and keep the others
+    #[command(after_help = "Examples:\n  ringmq group update billing --enabled=false")]
+    Update(Change),
+    /// Delete a group with its offsets, retries and dead letters
+    #[command(after_help = "Examples:\n  ringmq group delete billing --yes")]
+    Delete {
+        group: String,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
+    /// Show how far behind every group is on each topic, or one group in each queue
+    #[command(after_help = "\
+Examples:
+  ringmq group lag
+  ringmq group lag billing --topic orders --json")]
+    Lag {
+        group: Option<String>,
+        /// Only on this topic
+        #[arg(short, long)]
+        topic: Option<String>,
+    },
+    /// Move a group's offsets, to read messages again or to skip them; its consumers may be running
+    #[command(after_help = "\
+Examples:
+  ringmq group reset billing --topic orders --to 2h --dry-run
+  ringmq group reset billing --topic orders --to 2030-01-31T17:30:00+08:00
+  ringmq group reset billing --topic orders --queue 3 --to 1500
+  ringmq group reset billing --topic orders --to end")]
+    Reset(reset::Reset),
+}
+
+impl Group {
+    pub fn run(self) -> Outcome {
+        let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
+        match self.action {
+            Action::Create(change) => change.create(cluster, format),
+            Action::Update(change) => change.update(cluster, format),
+            Action::List => {
+                let groups = cluster.groups()?;
+                let rows: Vec<_> = groups.iter().map(|(name, on)| summary(name, on)).collect();
+                format.list(&rows, &SUMMARY)
+            }
+            Action::Describe { group } => describe(cluster, &group, format),
+            Action::Delete { group, confirmation } => {
+                delete(cluster, &group, &confirmation, format)
+            }
+            Action::Lag { group, topic } => {
+                progress::lag(cluster, group.as_deref(), topic.as_deref(), format)
+            }
+            Action::Reset(reset) => reset.run(cluster, format),
+        }
+    }
+}
+
+/// The group's settings on each broker that has it.
+pub fn settings_of(cluster: &mut Cluster, group: &str) -> Outcome<Vec<(Node, Value)>> {
+    let found = cluster.groups()?.remove(group);
+    found.ok_or_else(|| Failure::not_found(format!("group {group:?} does not exist")))
+}
+
+#[derive(Default)]
+pub struct Online {
+    /// By client id.
+    pub members: BTreeMap<String, Value>,
+    subscriptions: BTreeMap<String, SubscriptionData>,
+}
+
+pub fn online<'a>(
+    cluster: &mut Cluster,
+    group: &str,
+    brokers: impl Iterator<Item = &'a Node>,
+) -> Outcome<Online> {
+    let request = Request::new(request::CONSUMER_CONNECTIONS).field("consumerGroup", group);
+    let mut online = Online::default();
+    for node in brokers {
+        let Some(answer) = cluster.find(node, &request, response::GROUP_OFFLINE)? else { continue };
+        for client in answer.member::<Vec<Value>>("connectionSet")? {
+            let id = table::cell(&client["clientId"]);
+            let member = json!({ "member": id, "address": client["clientAddr"], "language": client["language"] });
+            online.members.insert(id, member);
+        }
+        online.subscriptions.append(&mut answer.member("subscriptionTable")?);
+    }
+    Ok(online)
+}
+
+fn describe(cluster: &mut Cluster, group: &str, format: Format) -> Outcome {
+    let brokers = settings_of(cluster, group)?;
+    let nodes = || brokers.iter().map(|(node, _)| node);
+    let online = online(cluster, group, nodes())?;
+    let members: Vec<_> = online.members.into_values().collect();
+    let mut topics = progress::by_topic(group, &progress(cluster, group, None, nodes())?);
+    for row in &mut topics {
+        let known = row["topic"].as_str().and_then(|topic| online.subscriptions.get(topic));
+        row["filter"] = json!(known.map(|subscription| &subscription.sub_string));
+    }
+    let mut result = summary(group, &brokers);
+    result["lag"] = topics.iter().filter_map(|row| row["lag"].as_u64()).sum::<u64>().into();
+    if format.json {
+        (result["members"], result["topics"]) = (members.into(), topics.into());
+        return output::json(&result);
+    }
+    result["members"] = members.len().into();
+    table::table(&[result], &[&SUMMARY[..], &["members", "lag"]].concat())?;
+    table::section(&topics, &["topic", "filter", "lag", "last_consumed_stored_at"])?;
+    table::section(&members, &["member", "address", "language"])
+}
+
+fn delete(
+    cluster: &mut Cluster,
+    group: &str,
+    confirmation: &Confirmation,
+    format: Format,
+) -> Outcome {
+    let brokers = settings_of(cluster, group)?;
+    confirmation.ask(&format!("Delete group {group}, its offsets and its dead letters?"))?;
+    // The group goes last, so that the command can be repeated if it fails halfway.
+    for topic in [names::retry_topic(group), names::dead_letter_topic(group)] {
+        let route = cluster.find_route(&topic)?;
+        if !route.is_empty() {
+            topic::delete(cluster, &topic, route.iter().map(|(node, _)| node))?;
+        }
+    }
+    for (node, _) in &brokers {
+        cluster.call(node, &Request::delete_group(group))?;
+    }
+    format.done(&summary(group, &brokers), format_args!("Deleted group {group}"))
+}

@@ -1,0 +1,91 @@
+//! How far groups have come.
+
+use super::settings_of;
+use crate::cli::cluster::{Cluster, Node};
+use crate::cli::failure::Outcome;
+use crate::cli::table::{self, Format};
+use crate::client::Request;
+use crate::wire::bodies::MessageQueue;
+use crate::wire::codes::request;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Progress {
+    broker_offset: u64,
+    pub consumer_offset: u64,
+    /// The store time of the last message that was consumed.
+    last_timestamp: i64,
+}
+
+impl Progress {
+    fn lag(&self) -> u64 {
+        self.broker_offset.saturating_sub(self.consumer_offset)
+    }
+}
+
+/// In each queue of the topic, or of all that the group reads.
+pub fn progress<'a>(
+    cluster: &mut Cluster,
+    group: &str,
+    topic: Option<&str>,
+    brokers: impl Iterator<Item = &'a Node>,
+) -> Outcome<Vec<(MessageQueue, Progress)>> {
+    let request = Request::new(request::CONSUME_STATS).field("consumerGroup", group);
+    let request = topic.into_iter().fold(request, |request, topic| request.field("topic", topic));
+    let mut queues = Vec::new();
+    for node in brokers {
+        queues.extend(cluster.call(node, &request)?.offset_table()?);
+    }
+    queues.sort_by(|a, b| a.0.topic.cmp(&b.0.topic));
+    Ok(queues)
+}
+
+pub fn by_topic(group: &str, queues: &[(MessageQueue, Progress)]) -> Vec<Value> {
+    let mut topics = BTreeMap::<_, (u64, i64)>::new();
+    for (queue, progress) in queues {
+        let (lag, newest) = topics.entry(&queue.topic).or_default();
+        (*lag, *newest) = (*lag + progress.lag(), progress.last_timestamp.max(*newest));
+    }
+    let row = |(topic, (lag, newest))| json!({ "group": group, "topic": topic, "lag": lag, "last_consumed_stored_at": table::time(newest) });
+    topics.into_iter().map(row).collect()
+}
+
+pub fn lag(
+    cluster: &mut Cluster,
+    group: Option<&str>,
+    topic: Option<&str>,
+    format: Format,
+) -> Outcome {
+    topic.map(|topic| cluster.route(topic)).transpose()?;
+    let mut rows = Vec::new();
+    let Some(group) = group else {
+        for (group, brokers) in cluster.groups()? {
+            // Asked about a topic, a broker answers even for a group that has never read it.
+            let mut queues = progress(cluster, &group, None, brokers.iter().map(|(node, _)| node))?;
+            queues.retain(|(queue, _)| topic.is_none_or(|topic| topic == queue.topic));
+            rows.extend(by_topic(&group, &queues));
+        }
+        return format.list(&rows, &["group", "topic", "lag", "last_consumed_stored_at"]);
+    };
+    let brokers = settings_of(cluster, group)?;
+    for (queue, progress) in progress(cluster, group, topic, brokers.iter().map(|(node, _)| node))?
+    {
+        rows.push(json!({
+            "group": group,
+            "topic": queue.topic,
+            "broker": queue.broker_name,
+            "queue": queue.queue_id,
+            "offset": progress.consumer_offset,
+            "end": progress.broker_offset,
+            "lag": progress.lag(),
+            "last_consumed_stored_at": table::time(progress.last_timestamp),
+        }));
+    }
+    format.list(
+        &rows,
+        &["topic", "broker", "queue", "offset", "end", "lag", "last_consumed_stored_at"],
+    )
+}

@@ -1,0 +1,129 @@
+//! `ringmq message`: where is my message?
+
+use super::failure::{Failure, Outcome};
+use super::remote::Remote;
+use super::{output, table};
+use crate::client::Request;
+use crate::wire::codes::{request, response};
+use crate::wire::story::{MessageState, Stories, Story};
+use serde_json::{Value, json};
+
+/// The members of a story that hold a time.
+const TIMES: [&str; 4] = ["sent_at", "stored_at", "due_at", "at"];
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ringmq message 7F0000017D8218B4AAC2576D1C7E0000
+  ringmq message order-17 --topic orders --json")]
+pub struct Message {
+    /// A message id, an offset id, or a key
+    #[arg(value_name = "ID_OR_KEY")]
+    id: String,
+    /// Look only in this topic
+    #[arg(short, long)]
+    topic: Option<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Message {
+    pub fn run(self) -> Outcome {
+        let mut cluster = self.remote.connect()?;
+        let mut request = Request::new(request::MESSAGE_STORY).field("id", &self.id);
+        let brokers = match &self.topic {
+            None => cluster.brokers()?,
+            Some(topic) => {
+                request = request.field("topic", topic);
+                cluster.route(topic)?.into_iter().map(|(node, _)| node).collect()
+            }
+        };
+        let mut stories = Vec::new();
+        for node in &brokers {
+            let Some(answer) = cluster.find(node, &request, response::NOT_FOUND)? else { continue };
+            let Stories { messages, has_more } = answer.json()?;
+            if has_more {
+                output::note(format_args!(
+                    "ringmq: {} may have older ones with this key",
+                    node.name
+                ));
+            }
+            stories.extend(messages.into_iter().map(|story| (&node.name, story)));
+        }
+        if stories.is_empty() {
+            return Err(Failure::not_found(format!(
+                "no message has the id or key {:?}: it was never stored, or retention has deleted it",
+                self.id
+            )));
+        }
+        stories.sort_by_key(|(_, story)| story.message.stored_at);
+        let as_json = stories.iter().map(|(broker, story)| as_json(broker, story));
+        if self.remote.format.json {
+            return output::json(&as_json.collect::<Vec<_>>());
+        }
+        for (index, ((_, story), json)) in stories.iter().zip(as_json).enumerate() {
+            if index > 0 {
+                output::line("")?;
+            }
+            tell(story, &json)?;
+        }
+        Ok(())
+    }
+}
+
+/// With times as the other commands write them.
+fn as_json(broker: &str, story: &Story) -> Value {
+    let write_times = |object: &mut Value| {
+        for key in TIMES {
+            if let Some(time) = object.get_mut(key) {
+                *time = json!(time.as_i64().and_then(table::time));
+            }
+        }
+    };
+    let mut json = json!(story);
+    json["broker"] = broker.into();
+    write_times(&mut json);
+    json["groups"].as_array_mut().into_iter().flatten().for_each(write_times);
+    json
+}
+
+fn tell(story: &Story, json: &Value) -> Outcome {
+    let (message, text) = (&story.message, |key: &str| table::cell(&json[key]));
+    let offset = message.offset.map(|offset| format!(", offset {offset}")).unwrap_or_default();
+    let state = match story.state {
+        MessageState::Stored if story.groups.is_empty() => {
+            "stored; no group reads its topic".into()
+        }
+        MessageState::Stored => "stored".into(),
+        MessageState::TimerWaiting => format!("its timer is waiting until {}", text("due_at")),
+        MessageState::Recalled => "recalled before it was due".into(),
+        MessageState::TransactionOpen => "its transaction is still open".into(),
+        MessageState::RolledBack => "its transaction was rolled back".into(),
+        MessageState::SetAside => "set aside: no check-back settled its transaction".into(),
+    };
+    let body = match &message.body {
+        Some(start) if message.is_body_cut => format!("{start}… ({} bytes)", message.body_bytes),
+        Some(whole) => whole.clone(),
+        None => format!("({} bytes that are not text)", message.body_bytes),
+    };
+    let lines = [
+        ("Message", text("id")),
+        ("Offset id", text("offset_id")),
+        (
+            "Where",
+            format!("topic {}, {}, queue {}{offset}", message.topic, text("broker"), message.queue),
+        ),
+        ("Sent", format!("{} from {}", text("sent_at"), message.sent_from)),
+        ("Stored", text("stored_at")),
+        ("Tag", text("tag")),
+        ("Keys", text("keys")),
+        ("Body", body),
+        ("State", state),
+    ];
+    lines.iter().try_for_each(|(label, value)| output::line(format_args!("{label:<11}{value}")))?;
+    let mut groups = json["groups"].as_array().cloned().unwrap_or_default();
+    for group in &mut groups {
+        group["state"] = table::cell(&group["state"]).replace('_', " ").into();
+    }
+    table::section(&groups, &["group", "state", "retries", "at", "detail"])
+}

@@ -1,0 +1,189 @@
+//! `ringmq send`.
+
+use super::changes::pair;
+use super::cluster::{Cluster, Node};
+use super::failure::{Failure, Outcome};
+use super::output;
+use super::position::{self, moment};
+use super::reading::{Queue, Selection};
+use super::remote::{self, Remote};
+use crate::client::Message;
+use crate::config;
+use crate::model::names::{self, AUTO_CREATE_TEMPLATE};
+use crate::model::{UnixMillis, limits, tag_hash};
+use crate::wire::bodies::{PERM_WRITE, QueueData};
+use crate::wire::properties;
+use serde_json::json;
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+/// A topic that a send creates gets as many as `Request::send` asks for.
+const NEW_TOPIC_QUEUES: u32 = 4;
+/// Enough to see that a body is too large, even behind a CRLF.
+const READ_BYTES: u64 = limits::BODY_BYTES as u64 + 2;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Each message is stored before the next is sent, and the first refusal ends the command.
+
+Examples:
+  ringmq send orders 'first message' 'second message'
+  ringmq send orders --tag paid --key order-17 --property amount=120 '{\"order\":17}'
+  ringmq send reminders --delay 90s 'the tea is ready'
+  ringmq send images --file cat.png
+  ringmq send events < events.jsonl")]
+pub struct Send {
+    topic: String,
+    /// One message each [default: each line of standard input that is not empty]
+    #[arg(conflicts_with = "file")]
+    body: Vec<OsString>,
+    /// Send this whole file as one message; - is standard input
+    #[arg(short, long)]
+    file: Option<PathBuf>,
+    /// The tag, by which consumers filter
+    #[arg(short, long, value_parser = text)]
+    tag: Option<String>,
+    /// A word by which `ringmq message` finds it; may be repeated
+    #[arg(short, long, value_parser = text)]
+    key: Vec<String>,
+    /// A property of your own; may be repeated
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = property)]
+    property: Vec<(String, String)>,
+    /// Deliver after this time, such as 90s or 7d
+    #[arg(short, long, value_name = "TIME", value_parser = config::duration)]
+    delay: Option<Duration>,
+    /// Deliver at this time, such as 2030-01-31T09:30:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with = "delay")]
+    at: Option<UnixMillis>,
+    /// Messages with the same word here go to one queue, and so stay in order
+    #[arg(long, value_name = "WORD", value_parser = text)]
+    order_key: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+/// The wire form of properties has no escapes, and drops an empty value.
+fn text(value: &str) -> Result<String, String> {
+    let is_sendable = !value.is_empty() && !value.contains(['\x01', '\x02']);
+    is_sendable.then(|| value.into()).ok_or("write some text, without U+0001 and U+0002".into())
+}
+
+fn property(assignment: &str) -> Result<(String, String), String> {
+    pair(assignment).and_then(|(name, value)| Ok((text(&name)?, text(&value)?)))
+}
+
+/// The queues that take sends, on brokers that permit them if there are any.
+pub fn writable(route: Vec<(Node, QueueData)>) -> impl Iterator<Item = Queue> {
+    // With none, the broker's own refusal names the cause.
+    let is_closed = route.iter().all(|(_, data)| data.perm & PERM_WRITE == 0);
+    let open = route.into_iter().filter(move |(_, data)| is_closed || data.perm & PERM_WRITE != 0);
+    open.flat_map(|(node, data)| Queue::all_of(node, data.write_queue_nums))
+}
+
+/// The queue that Java's `SelectMessageQueueByHash` picks for a string.
+pub fn queue_for<'a>(key: &str, queues: &'a [Queue]) -> &'a Queue {
+    &queues[tag_hash(key).unsigned_abs() as usize % queues.len()]
+}
+
+impl Send {
+    pub fn run(self) -> Outcome {
+        names::check_topic(&self.topic).map_err(Failure::usage)?;
+        let mut cluster = self.remote.connect()?;
+        let queues = self.queues(&mut cluster)?;
+        let mut turns = queues.iter().cycle().skip(fastrand::usize(..queues.len()));
+        let mut send = |body: &[u8]| {
+            let queue = turns.next().expect("there is a queue");
+            self.send(&mut cluster, queue, body)
+        };
+        if let Some(path) = &self.file {
+            let mut body = Vec::new();
+            let read = remote::open(path)?.take(READ_BYTES).read_to_end(&mut body);
+            read.map_err(|error| Failure::reading(path, error))?;
+            return send(&body);
+        }
+        match self.body.is_empty() {
+            true => each_line(send),
+            false => self.body.iter().try_for_each(|body| send(body.as_bytes())),
+        }
+    }
+
+    fn queues(&self, cluster: &mut Cluster) -> Outcome<Vec<Queue>> {
+        let (topic, mut route) = (&self.topic, cluster.find_route(&self.topic)?);
+        if route.is_empty() {
+            route = cluster.find_route(AUTO_CREATE_TEMPLATE)?;
+            for (_, data) in &mut route {
+                data.write_queue_nums = data.write_queue_nums.min(NEW_TOPIC_QUEUES);
+            }
+        }
+        if route.is_empty() {
+            let remedy = format!("create it with `ringmq topic create {topic}`");
+            return Err(Failure::not_found(format!("topic {topic:?} does not exist; {remedy}")));
+        }
+        let queues = self.selection.choose(topic, writable(route))?;
+        let ordered = self.order_key.as_ref().map(|key| vec![queue_for(key, &queues).clone()]);
+        Ok(ordered.unwrap_or(queues))
+    }
+
+    fn send(&self, cluster: &mut Cluster, queue: &Queue, body: &[u8]) -> Outcome {
+        if body.len() > limits::BODY_BYTES {
+            let limit = limits::BODY_BYTES >> 20;
+            return Err(Failure::new(format!("a message has at most {limit} MiB; this is larger")));
+        }
+        let ours = [
+            (properties::UNIQUE_KEY, Some(format!("{:032X}", fastrand::u128(..)))),
+            (properties::TAGS, self.tag.clone()),
+            (properties::KEYS, Some(self.key.join(" ")).filter(|keys| !keys.is_empty())),
+            (properties::SHARDING_KEY, self.order_key.clone()),
+            (properties::DELAY_MILLIS, self.delay.map(|delay| position::millis(delay).to_string())),
+            (properties::DELIVER_AT, self.at.map(|time| time.to_string())),
+        ];
+        let ours = ours.iter().filter_map(|(name, value)| Some((*name, value.as_ref()?)));
+        let all = ours.chain(self.property.iter().map(|(name, value)| (name.as_str(), value)));
+        let message =
+            all.fold(Message::new(body), |message, (name, value)| message.property(name, value));
+        let sent =
+            cluster.with(&queue.node, |broker| broker.send(&self.topic, queue.id, &message))?;
+
+        let id = properties::get(&message.properties, properties::UNIQUE_KEY).unwrap_or_default();
+        // A timed message gets its offset when it is due.
+        let offset = Some(sent.offset).filter(|_| self.delay.is_none() && self.at.is_none());
+        let result = json!({
+            "id": id,
+            "offset_id": sent.offset_id,
+            "topic": self.topic,
+            "broker": queue.node.name,
+            "queue": sent.queue,
+            "offset": offset,
+        });
+        let place = offset.map_or(" when due".into(), |offset| format!("@{offset}"));
+        let (topic, broker) = (&self.topic, &queue.node.name);
+        self.remote
+            .format
+            .done(&result, format_args!("{id}  {topic}  {broker}:{}{place}", sent.queue))
+    }
+}
+
+fn each_line(mut send: impl FnMut(&[u8]) -> Outcome) -> Outcome {
+    if io::stdin().is_terminal() {
+        output::note("Each line is sent as a message. End with Ctrl-D.");
+    }
+    let (mut input, mut line) = (BufReader::new(io::stdin()), Vec::new());
+    for number in 1_u64.. {
+        line.clear();
+        let read = input.by_ref().take(READ_BYTES).read_until(b'\n', &mut line);
+        if read.map_err(|error| Failure::reading(Path::new("-"), error))? == 0 {
+            break;
+        }
+        let body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
+        let body = body.strip_prefix("\u{feff}".as_bytes()).filter(|_| number == 1).unwrap_or(body);
+        if !body.is_empty() {
+            send(body).map_err(|failure| failure.at(format_args!("line {number}")))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,324 @@
+//! `ringmq topic`.
+
+use super::changes::{Confirmation, pair};
+use super::cluster::{Cluster, Node};
+use super::failure::{Failure, Outcome};
+use super::output;
+use super::remote::Remote;
+use super::table::{self, Format};
+use crate::client::Request;
+use crate::model::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use crate::wire::bodies::{PERM_INHERIT, PERM_READ, PERM_WRITE};
+use crate::wire::codes::{request, response};
+use clap::ValueEnum;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+
+const DEFAULT_QUEUES: u32 = 8;
+const MESSAGE_TYPE: &str = "message.type";
+const TYPES: [&str; 5] = ["normal", "fifo", "delay", "transaction", "mixed"];
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ringmq topic create orders --queues 16
+  ringmq topic list
+  ringmq topic describe orders --json
+  ringmq topic update orders --perm read
+  ringmq topic delete orders")]
+pub struct Topic {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create a topic on every broker that lacks it
+    #[command(after_help = "\
+Examples:
+  ringmq topic create orders
+  ringmq topic create payments --queues 4 --type fifo --attribute dedup.window=60s")]
+    Create(Change),
+    /// List the topics
+    #[command(after_help = "Examples:\n  ringmq topic list --all --json")]
+    List {
+        /// With the groups' retry and dead-letter topics
+        #[arg(short, long)]
+        all: bool,
+    },
+    /// Show a topic's settings, its queues and the groups that read it
+    #[command(after_help = "Examples:\n  ringmq topic describe orders")]
+    Describe { topic: String },
+    /// Change the settings that are named, and keep the others
+    #[command(after_help = "\
+Examples:
+  ringmq topic update orders --queues 32
+  ringmq topic update orders --attribute dedup.window=")]
+    Update(Change),
+    /// Delete a topic with its messages, its timers and the groups' offsets in it
+    #[command(after_help = "Examples:\n  ringmq topic delete orders --yes")]
+    Delete {
+        topic: String,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
+}
+
+#[derive(clap::Args)]
+struct Change {
+    topic: String,
+    /// Queues on each broker [default: 8 for a new topic]
+    #[arg(short, long, value_name = "N")]
+    queues: Option<u32>,
+    /// How many of them take sends; lower it first to drain the others
+    #[arg(long, value_name = "N")]
+    write_queues: Option<u32>,
+    /// What clients may do
+    #[arg(long, ignore_case = true)]
+    perm: Option<Perm>,
+    /// The one type of message that it is for
+    #[arg(long = "type", ignore_case = true, value_name = "TYPE", value_parser = TYPES)]
+    message_type: Option<String>,
+    /// Set an attribute, or with no value remove it; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    attribute: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Perm {
+    ReadWrite = (PERM_READ | PERM_WRITE) as isize,
+    Read = PERM_READ as isize,
+    Write = PERM_WRITE as isize,
+    None = 0,
+}
+
+fn perm_name(perm: u32) -> Option<String> {
+    let known = Perm::value_variants().iter().find(|it| **it as u32 == perm & !PERM_INHERIT)?;
+    Some(known.to_possible_value()?.get_name().into())
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Settings {
+    read_queue_nums: u32,
+    write_queue_nums: u32,
+    perm: u32,
+    topic_sys_flag: i32,
+    order: bool,
+    attributes: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueStats {
+    pub min_offset: u64,
+    pub max_offset: u64,
+    pub last_update_timestamp: i64,
+}
+
+impl Topic {
+    pub fn run(self) -> Outcome {
+        let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
+        match self.action {
+            Action::Create(change) => change.create(cluster, format),
+            Action::Update(change) => change.update(cluster, format),
+            Action::List { all } => list(cluster, all, format),
+            Action::Describe { topic } => describe(cluster, &topic, format),
+            Action::Delete { topic, confirmation } => {
+                let brokers = settings_of(cluster, &topic)?;
+                confirmation.ask(&format!("Delete topic {topic} and all its messages?"))?;
+                delete(cluster, &topic, brokers.iter().map(|(node, _)| node))?;
+                format.done(&summary(&topic, &brokers), format_args!("Deleted topic {topic}"))
+            }
+        }
+    }
+}
+
+impl Change {
+    fn applied_to(&self, old: &Settings) -> Outcome<Settings> {
+        let mut new = Settings {
+            read_queue_nums: self.queues.unwrap_or(old.read_queue_nums),
+            write_queue_nums: self.write_queues.or(self.queues).unwrap_or(old.write_queue_nums),
+            perm: self.perm.map_or(old.perm, |perm| perm as u32 | old.perm & PERM_INHERIT),
+            ..old.clone()
+        };
+        if self.write_queues.is_some_and(|count| count > new.read_queue_nums) {
+            return Err(Failure::usage("nobody could read more --write-queues than --queues"));
+        }
+        let typed = self.message_type.iter().map(|name| (MESSAGE_TYPE.into(), name.to_uppercase()));
+        for (name, value) in self.attribute.iter().cloned().chain(typed) {
+            if name.contains(',') || value.contains(',') {
+                return Err(Failure::usage("an attribute holds no comma; repeat --attribute"));
+            }
+            match value.is_empty() {
+                true => new.attributes.remove(&name),
+                false => new.attributes.insert(name, value),
+            };
+        }
+        Ok(new)
+    }
+
+    fn request(&self, old: &Settings, new: &Settings) -> Request {
+        let removed = old.attributes.keys().filter(|name| !new.attributes.contains_key(*name));
+        let set =
+            new.attributes.iter().filter(|(name, value)| old.attributes.get(*name) != Some(value));
+        let changes = set.map(|(name, value)| format!("+{name}={value}"));
+        let changes: Vec<_> = changes.chain(removed.map(|name| format!("-{name}"))).collect();
+        Request::create_topic(&self.topic, new.read_queue_nums)
+            .field("writeQueueNums", new.write_queue_nums)
+            .field("perm", new.perm)
+            .field("topicSysFlag", new.topic_sys_flag)
+            .field("order", new.order)
+            .field("attributes", changes.join(","))
+    }
+
+    /// It may be repeated, so a script can finish what an unreachable broker has cut short.
+    fn create(&self, cluster: &mut Cluster, format: Format) -> Outcome {
+        let topic = &self.topic;
+        names::check_topic(topic).map_err(Failure::usage)?;
+        let (mut brokers, mut lacking) = (Vec::new(), Vec::new());
+        for node in cluster.brokers()? {
+            match settings_on(cluster, &node, topic)? {
+                Some(old) if self.applied_to(&old)? == old => brokers.push((node, old)),
+                Some(_) => {
+                    return Err(Failure::new(format!(
+                        "topic {topic:?} exists with other settings; use `ringmq topic update`"
+                    )));
+                }
+                None => lacking.push(node),
+            }
+        }
+        let default = Settings {
+            read_queue_nums: DEFAULT_QUEUES,
+            write_queue_nums: DEFAULT_QUEUES,
+            perm: Perm::ReadWrite as u32,
+            ..Settings::default()
+        };
+        let new = self.applied_to(brokers.first().map_or(&default, |(_, sibling)| sibling))?;
+        let verb = if lacking.is_empty() { "Found" } else { "Created" };
+        for node in lacking {
+            cluster.call(&node, &self.request(&default, &new))?;
+            brokers.push((node, new.clone()));
+        }
+        self.report(verb, &brokers, format)
+    }
+
+    fn update(&self, cluster: &mut Cluster, format: Format) -> Outcome {
+        let names_a_number = self.queues.or(self.write_queues).is_some() || self.perm.is_some();
+        if !names_a_number && self.message_type.is_none() && self.attribute.is_empty() {
+            return Err(Failure::usage(
+                "name a setting to change; see `ringmq topic update --help`",
+            ));
+        }
+        let mut brokers = settings_of(cluster, &self.topic)?;
+        for (node, settings) in &mut brokers {
+            let new = self.applied_to(settings)?;
+            cluster.call(node, &self.request(settings, &new))?;
+            if new.read_queue_nums < settings.read_queue_nums {
+                let (first, name) = (new.read_queue_nums, &node.name);
+                output::note(format_args!(
+                    "ringmq: messages in {name}'s queues from {first} up cannot be read until --queues is raised again"
+                ));
+            }
+            *settings = new;
+        }
+        self.report("Updated", &brokers, format)
+    }
+
+    fn report(&self, verb: &str, brokers: &[(Node, Settings)], format: Format) -> Outcome {
+        let (topic, summary) = (&self.topic, summary(&self.topic, brokers));
+        let (queues, brokers) = (&summary["queues"], table::cell(&summary["brokers"]));
+        let noun = if queues == 1 { "queue" } else { "queues" };
+        format.done(&summary, format_args!("{verb} topic {topic}: {queues} {noun} on {brokers}"))
+    }
+}
+
+fn settings_on(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<Option<Settings>> {
+    let request = Request::new(request::TOPIC_CONFIG).field("topic", topic);
+    Ok(cluster.find(node, &request, response::NO_TOPIC)?.map(|found| found.json()).transpose()?)
+}
+
+fn settings_of(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<(Node, Settings)>> {
+    let mut brokers = Vec::new();
+    for (node, _) in cluster.route(topic)? {
+        brokers.extend(settings_on(cluster, &node, topic)?.map(|settings| (node, settings)));
+    }
+    let brokers = Some(brokers).filter(|brokers| !brokers.is_empty());
+    brokers.ok_or_else(|| Failure::not_found(format!("topic {topic:?} does not exist")))
+}
+
+const SUMMARY: [&str; 6] = ["topic", "queues", "write_queues", "perm", "brokers", "attributes"];
+
+fn summary(topic: &str, brokers: &[(Node, Settings)]) -> Value {
+    let all = || brokers.iter().map(|(_, settings)| settings);
+    json!({
+        "topic": topic,
+        "queues": all().map(|it| u64::from(it.read_queue_nums)).sum::<u64>(),
+        "write_queues": all().map(|it| u64::from(it.write_queue_nums)).sum::<u64>(),
+        "perm": perm_name(all().fold(0, |perm, it| perm | it.perm)),
+        "brokers": brokers.iter().map(|(node, _)| &node.name).collect::<Vec<_>>(),
+        "attributes": all().flat_map(|it| &it.attributes).collect::<BTreeMap<_, _>>(),
+    })
+}
+
+fn list(cluster: &mut Cluster, all: bool, format: Format) -> Outcome {
+    let mut topics = cluster.topics()?;
+    topics.retain(|name, _| {
+        all || !(name.starts_with(RETRY_PREFIX) || name.starts_with(DEAD_LETTER_PREFIX))
+    });
+    let rows: Vec<_> = topics.iter().map(|(name, brokers)| summary(name, brokers)).collect();
+    format.list(&rows, &SUMMARY)
+}
+
+pub fn queue_stats(
+    cluster: &mut Cluster,
+    node: &Node,
+    topic: &str,
+) -> Outcome<Vec<(i32, QueueStats)>> {
+    let answer = cluster.call(node, &Request::new(request::TOPIC_STATS).field("topic", topic))?;
+    Ok(answer.offset_table()?.into_iter().map(|(queue, stats)| (queue.queue_id, stats)).collect())
+}
+
+fn describe(cluster: &mut Cluster, topic: &str, format: Format) -> Outcome {
+    let brokers = settings_of(cluster, topic)?;
+    let (mut queues, mut groups, mut total) = (Vec::new(), BTreeSet::<String>::new(), 0);
+    for (node, _) in &brokers {
+        for (queue, stats) in queue_stats(cluster, node, topic)? {
+            let messages = stats.max_offset.saturating_sub(stats.min_offset);
+            total += messages;
+            queues.push(json!({
+                "broker": node.name,
+                "queue": queue,
+                "start": stats.min_offset,
+                "end": stats.max_offset,
+                "messages": messages,
+                "last_stored_at": table::time(stats.last_update_timestamp),
+            }));
+        }
+        let readers = Request::new(request::GROUPS_OF_TOPIC).field("topic", topic);
+        groups.extend(cluster.call(node, &readers)?.member::<Vec<String>>("groupList")?);
+    }
+    let mut result = summary(topic, &brokers);
+    (result["messages"], result["groups"]) = (json!(total), json!(groups));
+    if format.json {
+        result["offsets"] = queues.into();
+        return output::json(&result);
+    }
+    table::table(&[result], &[&SUMMARY[..], &["messages", "groups"]].concat())?;
+    table::section(&queues, &["broker", "queue", "start", "end", "messages", "last_stored_at"])
+}
+
+pub fn delete<'a>(
+    cluster: &mut Cluster,
+    topic: &str,
+    brokers: impl Iterator<Item = &'a Node>,
+) -> Outcome {
+    for node in brokers {
+        cluster.call(node, &Request::new(request::DELETE_TOPIC).field("topic", topic))?;
+    }
+    let route = Request::new(request::DELETE_TOPIC_ROUTE).field("topic", topic);
+    cluster.call(&cluster.namesrv.clone(), &route).map(drop)
+}

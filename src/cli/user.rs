@@ -1,0 +1,166 @@
+//! `ringmq user`.
+
+use super::changes::Confirmation;
+use super::cluster::Cluster;
+use super::failure::{Failure, Outcome};
+use super::output;
+use super::remote::{Remote, read_secret};
+use super::table::Format;
+use crate::client::Request;
+use crate::config::switch;
+use crate::wire::codes::request;
+use crate::wire::users::UserInfo;
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use rustix::rand::{GetRandomFlags, getrandom};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+const COLUMNS: [&str; 4] = ["user", "super", "enabled", "brokers"];
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  export RINGMQ_USER=admin RINGMQ_SECRET_FILE=/etc/ringmq/admin.secret
+  ringmq user create billing
+  ringmq user list
+  ringmq user update billing --enabled=false
+  ringmq user delete billing")]
+pub struct User {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create a user on every broker. Unless a secret is given, one is made and printed once
+    #[command(after_help = "\
+Examples:
+  ringmq user create billing
+  ringmq user create operator --super --new-secret-file operator.secret")]
+    Create(Change),
+    /// List the users
+    #[command(after_help = "Examples:\n  ringmq user list --json")]
+    List,
+    /// Show one user; `ringmq acl list` shows its rules
+    #[command(after_help = "Examples:\n  ringmq user describe billing")]
+    Describe { name: String },
+    /// Change the settings that are named, and keep the others
+    #[command(after_help = "Examples:\n  ringmq user update billing --generate-secret")]
+    Update(Change),
+    /// Delete a user and its rules
+    #[command(after_help = "Examples:\n  ringmq user delete billing --yes")]
+    Delete {
+        name: String,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
+}
+
+#[derive(clap::Args)]
+struct Change {
+    name: String,
+    /// Its secret. Other users of this machine can see a flag
+    #[arg(long, value_name = "SECRET", group = "new", allow_hyphen_values = true)]
+    new_secret: Option<String>,
+    /// A file that holds its secret; - is standard input
+    #[arg(long, value_name = "FILE", group = "new")]
+    new_secret_file: Option<PathBuf>,
+    /// Make a random secret, and print it once
+    #[arg(long, group = "new")]
+    generate_secret: bool,
+    /// Whether it may do everything, whatever the rules say
+    #[arg(long = "super", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = switch)]
+    is_super: Option<bool>,
+    /// Whether it may sign in
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = switch)]
+    enabled: Option<bool>,
+}
+
+impl User {
+    pub fn run(self) -> Outcome {
+        let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
+        match self.action {
+            Action::Create(change) => change.apply(cluster, request::CREATE_USER, format),
+            Action::Update(change) => change.apply(cluster, request::UPDATE_USER, format),
+            Action::List => format.list(&Vec::from_iter(users(cluster)?.into_values()), &COLUMNS),
+            Action::Describe { name } => match find(cluster, &name)? {
+                user if format.json => output::json(&user),
+                user => format.list(&[user], &COLUMNS),
+            },
+            Action::Delete { name, confirmation } => {
+                let user = find(cluster, &name)?;
+                confirmation.ask(&format!("Delete user {name} and its rules?"))?;
+                cluster.call_all(&Request::new(request::DELETE_USER).field("username", &name))?;
+                format.done(&user, format_args!("Deleted user {name}"))
+            }
+        }
+    }
+}
+
+fn users(cluster: &mut Cluster) -> Outcome<BTreeMap<String, Value>> {
+    let mut users = BTreeMap::new();
+    for (node, answer) in cluster.call_all(&Request::new(request::LIST_USERS))? {
+        for info in answer.list::<UserInfo>()? {
+            let is =
+                |word: Option<String>, yes| word.is_some_and(|word| word.eq_ignore_ascii_case(yes));
+            let name = info.username.unwrap_or_default();
+            let user = users.entry(name.clone()).or_insert(json!({
+                "user": name,
+                "super": is(info.user_type, "Super"),
+                "enabled": is(info.user_status, "enable"),
+                "brokers": [],
+            }));
+            user["brokers"].as_array_mut().expect("made above").push(json!(node.name));
+        }
+    }
+    Ok(users)
+}
+
+pub fn find(cluster: &mut Cluster, name: &str) -> Outcome<Value> {
+    let user = users(cluster)?.remove(name);
+    user.ok_or_else(|| Failure::not_found(format!("user {name:?} does not exist")))
+}
+
+fn random_secret() -> Outcome<String> {
+    let mut bytes = [0; 24];
+    getrandom(&mut bytes, GetRandomFlags::empty())?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+}
+
+impl Change {
+    fn apply(self, cluster: &mut Cluster, code: i32, format: Format) -> Outcome {
+        let (name, is_new) = (&self.name, code == request::CREATE_USER);
+        let given =
+            self.new_secret_file.as_deref().map(read_secret).transpose()?.or(self.new_secret);
+        if given.as_deref() == Some("") {
+            return Err(Failure::usage("--new-secret is empty"));
+        }
+        let generates = self.generate_secret || (is_new && given.is_none());
+        let generated = generates.then(random_secret).transpose()?;
+        let word =
+            |on: Option<bool>, yes: &str, no: &str| on.map(|on| if on { yes } else { no }.into());
+        let info = UserInfo {
+            username: Some(name.clone()),
+            password: given.or(generated.clone()),
+            user_type: word(self.is_super, "Super", "Normal"),
+            user_status: word(self.enabled, "enable", "disable"),
+        };
+        if !is_new {
+            if info.password.is_none() && self.is_super.or(self.enabled).is_none() {
+                return Err(Failure::usage(
+                    "name a setting to change; see `ringmq user update --help`",
+                ));
+            }
+            find(cluster, name)?;
+        }
+        cluster.call_all(&Request::new(code).field("username", name).json(&info))?;
+        let verb = if is_new { "Created" } else { "Updated" };
+        let told =
+            generated.as_ref().map(|secret| format!("; its secret, shown only now: {secret}"));
+        let sentence = format!("{verb} user {name}{}", told.unwrap_or_default());
+        format.done(&json!({ "user": name, "secret": generated }), sentence)
+    }
+}

@@ -1,0 +1,211 @@
+//! RocketMQ's `broker.conf`, turned into our settings.
+
+use super::file::{Contents, check_encoding, folded};
+use super::given::Assignment;
+use super::properties::Line;
+use super::values::switch;
+use std::path::Path;
+
+type Convert = fn(&str) -> Result<String, String>;
+
+/// RocketMQ's key, our setting, and how the value changes. Of two keys for one setting, the first wins.
+const KEYS: &[(&str, &str, Convert)] = &[
+    ("brokerClusterName", "cluster", same),
+    ("brokerName", "broker-name", same),
+    ("brokerIP1", "advertise", same),
+    ("bindAddress", "listen", same),
+    ("listenPort", "broker-port", same),
+    ("storePathRootDir", "data-dir", own_folder),
+    ("flushDiskType", "ack", ack),
+    ("fileReservedTime", "retention", |hours| Ok(format!("{}h", whole(hours)?))),
+    (FORCED_RATIO, "retention-disk", |ratio| percent(ratio, 30, FORCED_PERCENT)),
+    (USED_RATIO, "retention-disk", |ratio| percent(ratio, FORCED_PERCENT, 95)),
+    ("autoCreateTopicEnable", "auto-create", boolean),
+    (CREATE_GROUPS, "auto-create-groups", boolean),
+    ("timerMaxDelaySec", "max-delay", |seconds| Ok(format!("{}s", whole(seconds)?))),
+];
+/// Keys that set nothing by themselves, but are looked at.
+const OTHER_KEYS: [&str; 5] = ["brokerId", "brokerRole", "deleteWhen", "namesrvAddr", FORCED_CLEAN];
+const ACCESS_KEYS: [&str; 3] = ["aclEnable", "authenticationEnabled", "authorizationEnabled"];
+
+const CREATE_GROUPS: &str = "autoCreateSubscriptionGroup";
+const FORCED_CLEAN: &str = "cleanFileForciblyEnable";
+const FORCED_RATIO: &str = "diskSpaceCleanForciblyRatio";
+/// Above this share RocketMQ only deletes expired files sooner, which ringmq always does at once.
+const USED_RATIO: &str = "diskMaxUsedSpaceRatio";
+/// Where RocketMQ starts to delete files that have not expired, unless told to start earlier.
+const FORCED_PERCENT: u64 = 85;
+const DELAY_LEVELS: &str = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h";
+
+fn same(value: &str) -> Result<String, String> {
+    Ok(value.into())
+}
+
+/// RocketMQ's store is of another format, and has an `index` folder as ours does.
+fn own_folder(root: &str) -> Result<String, String> {
+    Ok(Path::new(root).join("ringmq").display().to_string())
+}
+
+fn ack(flush: &str) -> Result<String, String> {
+    match folded(flush).as_str() {
+        "syncflush" => Ok("durable".into()),
+        "asyncflush" => Ok("written".into()),
+        _ => Err("write SYNC_FLUSH or ASYNC_FLUSH".into()),
+    }
+}
+
+fn boolean(value: &str) -> Result<String, String> {
+    switch(value).map(|on| on.to_string())
+}
+
+fn whole(value: &str) -> Result<u64, String> {
+    value.parse().map_err(|_| "write a whole number, with no unit".into())
+}
+
+fn percent(value: &str, least: u64, most: u64) -> Result<String, String> {
+    let number = whole(value.trim_end_matches('%').trim_end()).ok().filter(|number| *number <= 100);
+    Ok(format!("{}%", number.ok_or("write a whole percentage, such as 85")?.clamp(least, most)))
+}
+
+pub(super) fn setting_for(key: &str) -> Option<&'static str> {
+    KEYS.iter().find(|known| known.0.eq_ignore_ascii_case(key)).map(|known| known.1)
+}
+
+/// Whether the key shows that its file is RocketMQ's.
+pub(super) fn is_known(key: &str) -> bool {
+    let mut others = OTHER_KEYS.iter().chain(&ACCESS_KEYS);
+    setting_for(key).is_some() || others.any(|known| known.eq_ignore_ascii_case(key))
+}
+
+struct Translation<'a> {
+    path: &'a str,
+    /// The lines that nothing has used yet.
+    lines: Vec<Line>,
+    contents: Contents,
+}
+
+pub(super) fn translate(
+    path: &str,
+    lines: Vec<Line>,
+    names: &[&str],
+    overrides: &[Assignment],
+) -> Result<Contents, String> {
+    let mut file = Translation { path, lines, contents: Contents::default() };
+    file.refuse_slave()?;
+    // Our own keys may stand in the file too, and win.
+    for name in names.iter().filter(|name| setting_for(&folded(name)).is_none()) {
+        file.assign(name, name, same)?;
+    }
+    file.assign_access_control()?;
+    if file.is_on(FORCED_CLEAN)? == Some(false) {
+        file.lines.retain(|line| setting_for(&line.key) != Some("retention-disk"));
+    }
+    let used_ratio = file.find(USED_RATIO).and_then(|line| whole(&line.value).ok());
+    for &(key, name, convert) in KEYS {
+        file.assign(key, name, convert)?;
+    }
+
+    let source = |name| {
+        let mut all = overrides.iter().chain(&file.contents.assignments);
+        all.find(|given| given.name == name).map(|given| given.source.as_str())
+    };
+    let comes_from = |name, key| source(name).is_some_and(|at| at.ends_with(&format!("({key})")));
+    let is_unreachable = comes_from("advertise", "brokerIP1") && source("listen").is_none();
+    let is_raised = comes_from("retention-disk", USED_RATIO)
+        && used_ratio.is_some_and(|ratio| ratio < FORCED_PERCENT);
+    // RocketMQ's two switches are independent.
+    if comes_from("auto-create", "autoCreateTopicEnable") {
+        let source = format!("RocketMQ's default for {CREATE_GROUPS}");
+        let (name, values) = ("auto-create-groups".into(), vec!["true".into()]);
+        file.contents.assignments.push(Assignment { name, values, source });
+    }
+    if is_unreachable {
+        file.note("only 127.0.0.1 is listened on; for other hosts, add bindAddress=0.0.0.0");
+    }
+    if is_raised {
+        file.note(&format!(
+            "as in RocketMQ, messages that have not expired are kept until the disk is \
+             {FORCED_PERCENT}% full, although {USED_RATIO} is lower; {FORCED_RATIO} lowers that"
+        ));
+    }
+    Ok(file.list_the_rest())
+}
+
+impl Translation<'_> {
+    /// Of a repeated key the last counts, and an empty value sets nothing.
+    fn find(&self, key: &str) -> Option<&Line> {
+        let last = self.lines.iter().rfind(|line| folded(&line.key) == folded(key));
+        last.filter(|line| !line.value.is_empty())
+    }
+
+    fn source(&self, line: &Line, key: &str) -> String {
+        format!("{} line {} ({key})", self.path, line.number)
+    }
+
+    fn forget(&mut self, key: &str) {
+        self.lines.retain(|line| folded(&line.key) != folded(key));
+    }
+
+    fn note(&mut self, text: &str) {
+        self.contents.notes.push(format!("{}: {text}", self.path));
+    }
+
+    /// Uses up the key, and returns its source and its converted value.
+    fn take(&mut self, key: &str, convert: Convert) -> Result<Option<(String, String)>, String> {
+        let Some(line) = self.find(key) else { return Ok(None) };
+        let source = self.source(line, key);
+        check_encoding(&source, &line.value)?;
+        let value = convert(&line.value)
+            .map_err(|cause| format!("{source}: it cannot be {:?}: {cause}", line.value))?;
+        self.forget(key);
+        Ok(Some((source, value)))
+    }
+
+    fn assign(&mut self, key: &str, name: &str, convert: Convert) -> Result<(), String> {
+        if let Some((source, value)) = self.take(key, convert)? {
+            let values = vec![value.into()];
+            self.contents.assignments.push(Assignment { name: name.into(), values, source });
+        }
+        Ok(())
+    }
+
+    fn is_on(&mut self, key: &str) -> Result<Option<bool>, String> {
+        Ok(self.take(key, boolean)?.map(|(_, value)| value == "true"))
+    }
+
+    /// To skip this key would start a second master.
+    fn refuse_slave(&self) -> Result<(), String> {
+        let role = self.find("brokerRole").filter(|role| folded(&role.value) == "slave");
+        role.map_or(Ok(()), |role| {
+            let source = self.source(role, "brokerRole");
+            Err(format!("{source}: ringmq cannot be a slave; use the master's file"))
+        })
+    }
+
+    /// One key that is on is enough, so that no file leaves the broker more open than it was.
+    fn assign_access_control(&mut self) -> Result<(), String> {
+        for key in ACCESS_KEYS {
+            if let Some((source, on)) = self.take(key, boolean)?.filter(|(_, on)| on == "true") {
+                let (name, values) = ("access-control".into(), vec![on.into()]);
+                self.contents.assignments.push(Assignment { name, values, source });
+            }
+        }
+        Ok(())
+    }
+
+    /// Keys only, since the value of an unknown key may be a secret.
+    fn list_the_rest(mut self) -> Contents {
+        let levels = self.find("messageDelayLevel").map(|line| line.value.to_lowercase());
+        if levels.is_some_and(|levels| levels.split_whitespace().ne(DELAY_LEVELS.split(' '))) {
+            self.note(&format!("messageDelayLevel is not used; the levels are {DELAY_LEVELS}"));
+            self.forget("messageDelayLevel");
+        }
+        let mut seen = std::collections::HashSet::new();
+        let keys = self.lines.iter().map(|line| line.key.as_str());
+        let keys: Vec<_> = keys.filter(|key| seen.insert(folded(key))).collect();
+        if !keys.is_empty() {
+            self.note(&format!("these keys do not apply to ringmq: {}", keys.join(", ")));
+        }
+        self.contents
+    }
+}

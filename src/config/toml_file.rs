@@ -1,0 +1,64 @@
+//! A TOML file whose keys are the flags of `ringmq serve`.
+
+use super::broker_conf;
+use super::file::{Contents, check_encoding, folded};
+use super::given::Assignment;
+use std::collections::BTreeMap;
+use toml::{Spanned, Value};
+
+/// The least Jaro-Winkler similarity at which a setting is suggested.
+const CLOSE_ENOUGH: f64 = 0.8;
+
+pub(super) fn parse(path: &str, text: &str, names: &[&str]) -> Result<Contents, String> {
+    let place = |at: usize| {
+        let newlines = text.bytes().take(at).filter(|&byte| byte == b'\n').count();
+        format!("{path} line {}", newlines + 1)
+    };
+    // The parser's own report would quote the line, which may hold a secret.
+    let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
+        let place = error.span().map_or(path.into(), |span| place(span.start));
+        let cause = error.message();
+        format!("{place}: not TOML: {cause}; write each key once, as in retention = \"72h\"")
+    })?;
+    let mut entries: Vec<_> = table.into_iter().collect();
+    entries.sort_by_key(|(key, _)| key.span().start);
+
+    let mut assignments = Vec::<Assignment>::new();
+    for (key, value) in entries {
+        let (source, key) = (place(key.span().start), key.into_inner());
+        let name = key.replace('_', "-");
+        if value.is_table() {
+            return Err(format!("{source}: [{key}] is a section; the file has plain keys only"));
+        }
+        if !names.contains(&name.as_str()) {
+            return Err(format!("{source}: {key:?} is no setting; {}", suggestion(&key, names)));
+        }
+        if let Some(first) = assignments.iter().find(|earlier| earlier.name == name) {
+            return Err(format!("{source}: {name} is set already, in {}", first.source));
+        }
+        let items = if let Value::Array(items) = value { items } else { vec![value] };
+        let mut values = Vec::new();
+        for item in items {
+            let text = match item {
+                Value::String(text) => text,
+                Value::Integer(number) => number.to_string(),
+                Value::Float(number) => number.to_string(),
+                Value::Boolean(switch) => switch.to_string(),
+                _ => return Err(format!("{source}: {key} must be text, a number, true or false")),
+            };
+            check_encoding(&source, &text)?;
+            values.push(text.into());
+        }
+        assignments.push(Assignment { name, values, source });
+    }
+    Ok(Contents { assignments, notes: Vec::new() })
+}
+
+fn suggestion(key: &str, names: &[&str]) -> String {
+    let scored = names.iter().map(|name| (strsim::jaro_winkler(&folded(key), &folded(name)), name));
+    let closest = scored.filter(|found| found.0 >= CLOSE_ENOUGH).max_by(|a, b| a.0.total_cmp(&b.0));
+    match broker_conf::setting_for(key).or(closest.map(|found| *found.1)) {
+        Some(name) => format!("did you mean {name:?}?"),
+        None => "the keys are the flags of `ringmq serve --help`".into(),
+    }
+}

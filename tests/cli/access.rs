@@ -1,0 +1,54 @@
+use crate::run::{Ran, Run, Target, column};
+use crate::support::{Server, scratch_folder};
+use serde_json::json;
+use std::io::Write;
+
+#[test]
+fn an_administrator_makes_a_user_who_may_do_only_what_the_rules_say() {
+    let folder = scratch_folder();
+    let mut file = tempfile::NamedTempFile::new_in(&folder).unwrap();
+    file.write_all(b"the-secret-of-admin\r\n").unwrap();
+    let path = file.path().display();
+    let server = Server::start(&["--access-control=true", &format!("--admin-secret-file={path}")]);
+    let admin =
+        |words: &str| server.command(&format!("{words} -u admin --secret-file {path}")).run();
+    let shop = |words: &str, secret: &str| -> Ran {
+        server.command(words).env("RINGMQ_USER", "shop").env("RINGMQ_SECRET", secret).run()
+    };
+    server.fails("topic list", 5, "code 16");
+    server.fails("topic list --user admin", 2, "RINGMQ_SECRET");
+
+    admin("topic create orders").ok();
+    admin("topic create audit").ok();
+    let created = admin("user create shop --json").json();
+    let secret = created["secret"].as_str().unwrap();
+    shop("send orders hello", secret).fails(5, "code 16");
+
+    admin("acl allow shop Topic:* Group:shop --actions pub,sub --source 127.0.0.0/8").ok();
+    let rules = admin("acl deny shop topic:audit --actions all --json").json();
+    assert_eq!(rules, admin("acl list --json").json());
+    assert_eq!(column(&rules, "resource").as_array().unwrap().len(), 3);
+    shop("send orders hello", secret).ok();
+    assert_eq!(shop("consume orders -g shop --raw", secret).ok(), "hello\n");
+    shop("send audit hello", secret).fails(5, "Topic:audit");
+    shop("user list", secret).fails(5, "code 16");
+
+    admin("acl delete shop Topic:audti").fails(3, "no rule for Topic:audti");
+    admin("acl delete shop topic:audit").ok();
+    admin("user update shop --new-secret another-long-secret").ok();
+    shop("send audit hello", secret).fails(5, "code 16");
+    shop("send audit hello", "another-long-secret").ok();
+
+    admin("user update shop --enabled=false").ok();
+    let expected =
+        json!({ "user": "shop", "super": false, "enabled": false, "brokers": ["broker-a"] });
+    assert_eq!(admin("user describe shop --json").json(), expected);
+    admin("user delete shop").ok();
+    admin("acl list shop").fails(3, "user \"shop\" does not exist");
+}
+
+#[test]
+fn help_does_not_show_the_secret_in_the_environment() {
+    let help = crate::run::ringmq("send --help").env("RINGMQ_SECRET", "open-sesame").run().ok();
+    assert!(help.contains("RINGMQ_SECRET") && !help.contains("open-sesame"));
+}

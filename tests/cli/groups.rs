@@ -1,0 +1,113 @@
+use crate::run::{Target, column};
+use crate::support::{Server, wait_until};
+use ringmq::client::Request;
+use ringmq::wire::codes::request;
+use serde_json::{Value, json};
+use std::time::SystemTime;
+
+#[test]
+fn a_group_is_created_updated_described_and_deleted() {
+    let server = Server::start(&["--auto-create=false"]);
+    server.ok("topic create orders -q 2");
+    server.ok("send orders a b c");
+    server.fails("consume orders --group billing", 3, "billing");
+    assert_eq!(
+        server.ok("group create billing --retries 5"),
+        "Created group billing on broker-a\n"
+    );
+    server.fails("group create billing --retries 6", 1, "ringmq group update");
+    server.ok("consume orders --group billing -n 1");
+    let mut member = server.connect();
+    member.heartbeat("host@1", "billing", &[("orders", "paid")]).unwrap();
+
+    let described = server.json("group describe billing");
+    assert_eq!((&described["retries"], &described["lag"]), (&json!(5), &json!(2)));
+    assert_eq!(column(&described["members"], "member"), json!(["host@1"]));
+    assert_eq!(column(&described["topics"], "filter"), json!(["paid"]));
+    server.fails("consume orders --group billing", 1, "running consumer, host@1");
+
+    server.ok("group update billing --enabled=false");
+    let listed = &server.json("group list")[0];
+    assert_eq!((&listed["enabled"], &listed["retries"]), (&json!(false), &json!(5)));
+
+    server.ok("group delete billing");
+    assert_eq!(column(&server.json("topic list --all"), "topic"), json!(["orders"]));
+    assert_eq!(server.json("topic describe orders")["groups"], json!([]));
+}
+
+#[test]
+fn asking_about_a_misspelt_group_does_not_create_it() {
+    let server = Server::start(&[]);
+    server.ok("topic create orders");
+    for words in ["describe", "lag", "delete", "update --retries 1", "reset -t orders --to end"] {
+        server.fails(&format!("group {words} biling"), 3, "group \"biling\" does not exist");
+    }
+    assert_eq!(server.json("group list"), json!([]));
+}
+
+#[test]
+fn an_update_keeps_the_settings_that_other_tools_made() {
+    let server = Server::start(&[]);
+    let policy = json!({ "type": "EXPONENTIAL" });
+    let group =
+        json!({ "groupName": "g", "groupRetryPolicy": policy, "attributes": { "+a": "b" } });
+    server.connect().call_ok(&Request::new(request::UPDATE_GROUP).json(&group)).unwrap();
+
+    server.ok("group update g --ordered");
+
+    let read = Request::new(request::GROUP_CONFIG).field("group", "g");
+    let group: Value = server.connect().call_ok(&read).unwrap().json().unwrap();
+    assert_eq!((&group["groupRetryPolicy"], &group["attributes"]), (&policy, &json!({ "a": "b" })));
+    assert_eq!(group["consumeMessageOrderly"], true);
+}
+
+#[test]
+fn lag_is_shown_by_topic_for_all_groups_and_by_queue_for_one() {
+    let server = Server::start(&[]);
+    server.ok("topic create orders -q 2");
+    server.ok("send orders -q 0 a b c");
+    server.ok("send other x");
+    server.ok("consume orders -g billing -n 1");
+    server.ok("consume other -g audit");
+    server.ok("send orders -q 1 d");
+
+    let all = server.json("group lag");
+    assert_eq!(
+        (column(&all, "group"), column(&all, "lag")),
+        (json!(["audit", "billing"]), json!([0, 3]))
+    );
+    assert_eq!(column(&server.json("group lag -t orders"), "group"), json!(["billing"]));
+    assert_eq!(column(&server.json("group lag billing"), "lag"), json!([2, 1]));
+}
+
+#[test]
+fn offsets_are_reset_to_an_end_a_time_or_an_offset() {
+    let server = Server::start(&[]);
+    server.ok("topic create orders -q 2");
+    server.ok("send orders -q 0 a b");
+    let now = || humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+    let sent = now();
+    wait_until("the clock has moved", || now() > sent);
+    let between = now();
+    server.ok("send orders -q 0 c");
+    server.ok("send orders -q 1 d");
+    let read = || server.ok("consume orders -g billing --raw");
+    let reset = |to: &str| server.json(&format!("group reset billing -t orders --to {to}"));
+    assert_eq!(read(), "a\nb\nc\nd\n");
+
+    let planned = reset("start --dry-run");
+    assert_eq!(
+        (column(&planned, "old_offset"), column(&planned, "lag")),
+        (json!([3, 1]), json!([3, 1]))
+    );
+    assert_eq!(read(), "");
+    for (to, expected) in [(&*between, "c\nd\n"), ("1h", "a\nb\nc\nd\n"), ("1 -q 0", "b\nc\n")] {
+        reset(to);
+        assert_eq!(read(), expected, "{to}");
+    }
+    server.fails("group reset billing -t orders --to 2", 1, "outside queue 1");
+    assert_eq!(read(), "");
+    reset("start");
+    reset("end");
+    assert_eq!(read(), "");
+}

@@ -1,0 +1,18 @@
+//! The `ringmq` command, run as its users run it, against real brokers.
+
+mod access;
+mod backup;
+mod cluster;
+mod configuration;
+mod dead_letters;
+mod deploying;
+mod doctor;
+mod groups;
+mod messages;
+mod run;
+mod stories;
+#[allow(dead_code, unused_imports, reason = "shared with the broker's tests")]
+#[path = "../broker/support/mod.rs"]
+mod support;
+mod topics;
+mod usage;
