@@ -2,7 +2,7 @@
 
 use crate::support::{PATIENCE, Server};
 use bytes::Bytes;
-use futures_lite::future::block_on;
+use futures_lite::future::{block_on, poll_once};
 use h2::client::{ResponseFuture, SendRequest};
 use h2::{Reason, RecvStream, SendStream};
 use http::HeaderMap;
@@ -157,6 +157,13 @@ impl Call {
 
     pub fn cancel(mut self) {
         self.output.send_reset(Reason::CANCEL);
+    }
+
+    pub fn has_reply(&mut self) -> bool {
+        if self.input.is_none() {
+            self.input = block_on(poll_once(&mut self.response)).map(Result::unwrap);
+        }
+        self.input.is_some()
     }
 
     pub fn head(&mut self) -> &mut http::Response<RecvStream> {

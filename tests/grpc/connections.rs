@@ -1,6 +1,6 @@
 //! TLS, the limits of a connection, and a stop.
 
-use crate::channel::Channel;
+use crate::channel::{Call, Channel};
 use crate::requests::*;
 use crate::support::{PATIENCE, Server, wait_until};
 use ringmq::wire::grpc::*;
@@ -87,11 +87,12 @@ fn unfinished_requests_are_refused_beyond_a_connections_share_which_comes_back()
         call
     };
 
-    let calls: Vec<_> = (0..15).map(start).collect();
+    let mut calls: Vec<_> = (0..17).map(start).collect();
 
-    wait_until("a send is refused", || {
-        channel.try_send(messages.clone()).code() == Code::TooManyRequests
-    });
+    wait_until("one is answered", || calls.iter_mut().any(Call::has_reply));
+    let reply = calls.iter_mut().find_map(|call| call.has_reply().then(|| call.next())).unwrap();
+    let reply: StatusResponse = reply.unwrap();
+    assert_status(reply.status.unwrap(), Code::TooManyRequests, "");
     Channel::open(&server, "other").send(message("orders", "unharmed"));
     calls.into_iter().for_each(|call| call.cancel());
     wait_until("there is room again", || channel.try_send(messages.clone()) == Status::ok());

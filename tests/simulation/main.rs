@@ -9,6 +9,7 @@ mod basics;
 mod dedup;
 mod filters;
 mod invariant;
+mod leases;
 mod locks;
 mod membership;
 mod message_types;

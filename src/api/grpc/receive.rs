@@ -78,7 +78,8 @@ impl<'a> Poll<'a> {
                 .consume_message_orderly
                 .then(|| asked.attempt_id.unwrap_or_default().into()),
         };
-        let terms = Terms { number: call.grpc.new_id().number, is_leased: asked.auto_renew };
+        let slack = if hold >= 4 * MARGIN { MARGIN / 4 } else { Duration::ZERO };
+        let terms = Terms { number: call.grpc.new_id().number, slack, is_leased: asked.auto_renew };
         let scope = Scope::new(topic.id, group.group_name.clone());
         Ok(Self { call, client, topic, group, scope, request, terms })
     }

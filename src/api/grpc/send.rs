@@ -122,10 +122,12 @@ pub(super) async fn send(call: &Call, request: SendMessageRequest) -> Answer<Sen
     let first = request.messages.first();
     let first = first.ok_or_else(|| Status::new(Code::MessageCorrupted, "messages is empty"))?;
     let name = status::topic_name(&first.topic)?.to_owned();
+    let arrived: usize = request.messages.iter().map(|message| message.body.len()).sum();
     let messages = call.read_messages(&name, request.messages)?;
-    // The store has the bodies as they are now, which may be far larger than the request was.
+    // The request is charged as it arrived, and decompression may have added to it.
     let mut held = call.connection.budget.charge(0);
-    held.grow(messages.iter().map(|message| message.body.len()).sum())?;
+    let plain: usize = messages.iter().map(|message| message.body.len()).sum();
+    held.grow(plain.saturating_sub(arrived))?;
     let topic = call.topic(&name).await?;
     messages.iter().try_for_each(|message| call.check_type(&topic, message.kind))?;
 

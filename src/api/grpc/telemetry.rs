@@ -25,6 +25,8 @@ const FIRST_REPEAT: Duration = Duration::from_millis(50);
 const LAST_REPEAT: Duration = Duration::from_secs(30);
 /// Decoded settings, and the reply that is kept, against their size on the wire.
 const KEPT_BYTES_PER_BYTE: usize = 16;
+/// A producer with more must name them in its settings.
+const LEARNED_TOPICS: usize = 256;
 
 /// What a client's settings say that it is.
 pub(super) enum Declared {
@@ -172,7 +174,11 @@ impl Call {
         let Some(client) = self.known_client() else { return Ok(()) };
         let Some(telemetry) = client.telemetry() else { return Ok(()) };
         let mut topics = match client.declared().as_deref() {
-            Some(Declared::Producer { topics }) if !topics.contains(topic) => topics.clone(),
+            Some(Declared::Producer { topics })
+                if !topics.contains(topic) && topics.len() < LEARNED_TOPICS =>
+            {
+                topics.clone()
+            }
             _ => return Ok(()),
         };
         topics.insert(topic.into());

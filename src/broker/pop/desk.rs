@@ -1,23 +1,15 @@
 //! One group on one topic as decided so far: what is in flight, and which pops wait.
 
+use super::PopRequest;
 use super::ledger::{Change, Flight};
-use super::{PopRequest, Popped, Terms};
-use crate::broker::{ConnectionId, Reply};
+use super::line::{Line, Waiting};
+use crate::broker::ConnectionId;
 use crate::model::{Now, QueueId, QueueOffset, UnixMillis};
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 const TIMEOUTS_PER_STEP: usize = 1024;
-
-pub(super) struct Waiting {
-    pub request: PopRequest,
-    pub terms: Terms,
-    /// Its key in `Pops::waiting`, with the connection.
-    pub number: u64,
-    pub deadline: Duration,
-    pub reply: Reply<Popped>,
-}
 
 #[derive(Default)]
 pub(super) struct Queue {
@@ -72,7 +64,9 @@ pub(super) struct Desk {
     pub surveyed: u32,
     /// Where the next pop starts to look.
     pub rotation: QueueId,
-    pub waiting: VecDeque<Waiting>,
+    pub waiting: Line,
+    /// No waiting pop before this number repeats the attempt of a batch.
+    pub first_unexamined: u64,
     /// While a helper reads for one pop the others wait, since they would read the same.
     pub is_reading: bool,
     pub served_next: Option<Duration>,
@@ -145,7 +139,10 @@ impl Desk {
         if let Some(old) = std::mem::replace(&mut queue.attempt, attempt.clone()) {
             self.attempts.remove(&(old, id));
         }
-        self.attempts.extend(attempt.filter(|new| !new.is_empty()).map(|new| (new, id)));
+        if let Some(new) = attempt.filter(|new| !new.is_empty()) {
+            self.attempts.insert((new, id));
+            self.first_unexamined = 0;
+        }
     }
 
     fn remove_queue(&mut self, id: QueueId) {
@@ -177,6 +174,12 @@ impl Desk {
             }
             self.mark_ready(id);
         }
+    }
+
+    /// Takes out the first pop, from this number on, that the desk may have something for.
+    pub fn take_candidate(&mut self, from: u64) -> Option<Waiting> {
+        let is_idle = self.ready.is_empty();
+        self.waiting.take_first_from(if is_idle { from.max(self.first_unexamined) } else { from })
     }
 
     /// The next ready queue that a pop may use.

@@ -11,6 +11,7 @@ mod inspect;
 mod journal;
 mod leases;
 mod ledger;
+mod line;
 mod round;
 mod serve;
 mod settle;
@@ -56,8 +57,10 @@ pub struct PopRequest {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Terms {
-    /// Tells a connection's pops apart, so that one can be cancelled.
+    /// Tells a connection's pops apart, so that one can be cancelled. Not zero.
     pub number: u64,
+    /// The hold may last this much longer, so that many end in one wake.
+    pub slack: Duration,
     /// The messages stay hidden beyond `invisible`, until the connection's leases are ended.
     pub is_leased: bool,
 }

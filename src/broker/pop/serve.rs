@@ -1,17 +1,16 @@
 //! Serves the pops that wait at a desk, oldest first, whenever it may have something for them.
 
-use super::desk::Waiting;
 use super::ledger::Change;
+use super::line::Waiting;
 use super::round::Pick;
 use super::{DeskKey, IN_FLIGHT_PER_GROUP, IN_FLIGHT_PER_SHARD, MAX_HOLD, queue_key};
 use super::{PopRequest, Popped, Terms};
 use crate::broker::{BrokerError, BrokerResult, ConnectionId, Reply, Shard};
 use crate::model::{QueueId, QueueOffset, TopicId};
 use crate::store::{Found, Plan, QueueKey};
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-const WAITING_PER_DESK: usize = 1024;
+const WAITING_PER_DESK: usize = 16_384;
 const WAITING_PER_SHARD: usize = 200_000;
 /// The queues of a topic count once for each group that pops it.
 const QUEUES_PER_SHARD: usize = 1_000_000;
@@ -32,17 +31,13 @@ impl Shard {
         if let Err(error) = self.admit_pop(&key, &request) {
             return reply.send(self, Err(error));
         }
-        let deadline = self.now.uptime + request.hold.min(MAX_HOLD);
+        let asked = (self.now.uptime + request.hold.min(MAX_HOLD)).as_nanos();
+        let deadline =
+            Duration::from_nanos(asked.next_multiple_of(terms.slack.as_nanos().max(1)) as u64);
         self.pops.pops_so_far += 1;
         let number = self.pops.pops_so_far;
         self.pops.waiting.insert((request.connection, number), key.clone());
-        self.pops.open_desk(&key).waiting.push_back(Waiting {
-            request,
-            terms,
-            number,
-            deadline,
-            reply,
-        });
+        self.pops.open_desk(&key).waiting.put(Waiting { request, terms, number, deadline, reply });
         self.serve_desk(&key);
     }
 
@@ -103,32 +98,36 @@ impl Shard {
         if has_room {
             std::mem::take(&mut desk.stalled).into_iter().for_each(|id| desk.mark_ready(id));
         }
-        let (mut index, mut rounds) = (0, 0);
-        while let Some(waiting) = self.pops.open_desk(key).waiting.remove(index) {
+        let (mut from, mut rounds) = (0, 0);
+        while let Some(waiting) = self.pops.open_desk(key).take_candidate(from) {
             if rounds == ROUNDS_PER_TURN || self.pops.has_scanned {
-                self.pops.open_desk(key).waiting.insert(index, waiting);
+                self.pops.open_desk(key).waiting.put(waiting);
                 return self.schedule_desk(key, Some(now));
             }
+            from = waiting.number;
             let Some(round) = self.plan_round(key, &waiting.request) else {
-                if waiting.deadline <= now || self.is_stopping {
-                    let answer = self.explain_empty_pop(key);
-                    self.answer_pop(waiting, answer);
+                from += 1;
+                if waiting.deadline <= now {
+                    self.answer_empty_pop(key, waiting);
                 } else {
-                    self.pops.open_desk(key).waiting.insert(index, waiting);
-                    index += 1;
+                    self.pops.open_desk(key).waiting.put(waiting);
                 }
                 continue;
             };
             rounds += 1;
             match round.into_read() {
-                (picks, Plan::Ready(found)) => {
-                    self.finish_round(key, waiting, index, &picks, found)
-                }
+                (picks, Plan::Ready(found)) => self.finish_round(key, waiting, &picks, found),
                 (picks, plan) => return self.read_round(key.clone(), waiting, picks, plan),
             }
         }
+        let due = if self.is_stopping { Duration::MAX } else { now };
+        while let Some(waiting) = self.pops.open_desk(key).waiting.take_due(due) {
+            self.answer_empty_pop(key, waiting);
+        }
+        let next_number = self.pops.pops_so_far + 1;
         let desk = self.pops.open_desk(key);
-        let deadline = desk.waiting.iter().map(|waiting| waiting.deadline).min();
+        desk.first_unexamined = next_number;
+        let deadline = desk.waiting.next_deadline();
         let next = deadline.map(|deadline| deadline.min(desk.next_timeout().unwrap_or(deadline)));
         self.schedule_desk(key, next);
     }
@@ -148,31 +147,29 @@ impl Shard {
             };
             desk.is_reading = false;
             match found {
-                Ok(found) => shard.finish_round(&key, waiting, 0, &picks, found),
+                Ok(found) => shard.finish_round(&key, waiting, &picks, found),
                 // The next round learns the queue's new start.
-                Err(BrokerError::Expired) => shard.finish_round(&key, waiting, 0, &[], Vec::new()),
+                Err(BrokerError::Expired) => shard.finish_round(&key, waiting, &[], Vec::new()),
                 Err(error) => shard.answer_pop(waiting, Err(error)),
             }
             shard.serve_desk(&key);
         });
     }
 
-    /// Answers the pop, or puts it back in line at `index`.
-    fn finish_round(
-        &mut self,
-        key: &DeskKey,
-        waiting: Waiting,
-        index: usize,
-        picks: &[Pick],
-        found: Vec<Found>,
-    ) {
+    /// Answers the pop, or puts it back in line.
+    fn finish_round(&mut self, key: &DeskKey, waiting: Waiting, picks: &[Pick], found: Vec<Found>) {
         let popped = self.hand_out(key, &waiting.request, picks, found);
         if waiting.terms.is_leased {
             self.lease(key, &popped, waiting.request.connection);
         }
         let may_go_on = self.now.uptime < waiting.deadline + SCAN_GRACE && !self.is_stopping;
         if popped.messages.is_empty() && may_go_on {
-            self.pops.open_desk(key).waiting.insert(index, waiting);
+            let desk = self.pops.open_desk(key);
+            // What it was to be given again may have changed while a helper read it.
+            if picks.iter().any(|pick| matches!(pick, Pick::Repeated(..))) {
+                desk.first_unexamined = desk.first_unexamined.min(waiting.number);
+            }
+            desk.waiting.put(waiting);
         } else if popped.messages.is_empty() || waiting.request.attempt.is_none() {
             self.answer_pop(waiting, Ok(popped));
         } else {
@@ -193,16 +190,19 @@ impl Shard {
         Ok(Popped::default())
     }
 
+    fn answer_empty_pop(&mut self, key: &DeskKey, waiting: Waiting) {
+        let answer = self.explain_empty_pop(key);
+        self.answer_pop(waiting, answer);
+    }
+
     fn answer_pop(&mut self, waiting: Waiting, answer: BrokerResult<Popped>) {
         self.pops.waiting.remove(&(waiting.request.connection, waiting.number));
         waiting.reply.send(self, answer);
     }
 
     pub(super) fn cancel_pop(&mut self, key: &DeskKey, from: ConnectionId, terms: Terms) {
-        let Some(desk) = self.pops.desk(key) else { return };
-        let is_it = |it: &Waiting| it.terms == terms && it.request.connection == from;
-        let index = desk.waiting.iter().position(is_it);
-        if let Some(waiting) = index.and_then(|index| desk.waiting.remove(index)) {
+        if let Some(waiting) = self.pops.desk(key).and_then(|it| it.waiting.take_named(from, terms))
+        {
             self.answer_pop(waiting, Ok(Popped::default()));
         }
     }
@@ -255,25 +255,19 @@ impl Shard {
     /// Answers a connection's pops with nothing: no one may be there to take a message.
     pub(in crate::broker) fn release_pops_of(&mut self, connection: ConnectionId) {
         let theirs = self.pops.waiting.range((connection, 0)..=(connection, u64::MAX));
-        self.release_pops(theirs.map(|pop| pop.1.clone()).collect(), |held| held == connection);
+        self.release_pops(theirs.map(|(id, key)| (id.1, key.clone())).collect());
     }
 
-    fn release_pops(&mut self, desks: BTreeSet<DeskKey>, is_chosen: impl Fn(ConnectionId) -> bool) {
-        let mut released = Vec::new();
-        for key in desks {
-            if let Some(desk) = self.pops.desk(&key) {
-                let (chosen, others) = std::mem::take(&mut desk.waiting)
-                    .into_iter()
-                    .partition(|waiting| is_chosen(waiting.request.connection));
-                desk.waiting = others;
-                released.extend(chosen);
+    fn release_pops(&mut self, pops: Vec<(u64, DeskKey)>) {
+        for (number, key) in pops {
+            if let Some(waiting) = self.pops.desk(&key).and_then(|desk| desk.waiting.take(number)) {
+                self.answer_pop(waiting, Ok(Popped::default()));
             }
         }
-        released.into_iter().for_each(|waiting| self.answer_pop(waiting, Ok(Popped::default())));
     }
 
     pub(in crate::broker) fn stop_pops(&mut self) {
-        self.release_pops(self.pops.waiting.values().cloned().collect(), |_| true);
+        self.release_pops(self.pops.waiting.iter().map(|(id, key)| (id.1, key.clone())).collect());
         self.log_pops_of_desks(usize::MAX);
     }
 
@@ -288,7 +282,7 @@ impl Shard {
                 if is_chosen {
                     pops.in_flight -= desk.in_flight;
                     pops.surveyed -= desk.surveyed as usize;
-                    released.extend(desk.waiting.drain(..));
+                    released.extend(desk.waiting.take_all());
                 }
                 !is_chosen
             });
