@@ -13,6 +13,7 @@ _COLOURS = {
     "ringmq": "#e8590c",
     "rocketmq": "#4c8bd9",
     "rocketmq-sync": "#8fb4e3",
+    "rocketmq-proxy": "#4c8bd9",
     "kafka": "#8b949e",
     "nats": "#3aa58b",
 }
@@ -43,6 +44,14 @@ _BAR_CHARTS: dict[str, tuple[str, Sequence[_Panel]]] = {
             ("64k", "megabytes_per_second", CASES["64k"].title),
             ("batch", "megabytes_per_second", CASES["batch"].title),
             ("catch-up", "replay_megabytes", CASES["catch-up"].title),
+        ],
+    ),
+    "grpc.svg": (
+        _WORKLOAD,
+        [
+            ("grpc-max", "acked_per_second", CASES["grpc-max"].title),
+            ("grpc-half", "send_p99_ms", f"{CASES['grpc-half'].title}: send p99"),
+            ("grpc-half", "e2e_p99_ms", f"{CASES['grpc-half'].title}: end-to-end p99"),
         ],
     ),
     "message-types.svg": (

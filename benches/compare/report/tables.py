@@ -41,7 +41,9 @@ _COLUMNS: Mapping[str, Mapping[str, str]] = {
         "many_mib": "With 100,000, MiB",
         "bytes_per_queue": "Bytes a queue",
     },
-    **dict.fromkeys(("max", "batch", "64k", "hot-topic", "queues"), _THROUGHPUT),
+    **dict.fromkeys(("max", "batch", "64k", "hot-topic", "queues", "grpc-max"), _THROUGHPUT),
+    "grpc-half": {**_RATE, **_LATENCY},
+    "grpc-polls": {"idle_cpu_percent": "CPU, % of a core", "peak_mib": "Peak memory, MiB"},
 }
 _DIVISORS = {"bytes_per_second": 1e6}
 _KEY = (
@@ -84,7 +86,7 @@ def _target_row(target: Target) -> list[str]:
     return [
         target.label,
         "" if reading.value is None else number(reading.value) + target.unit,
-        f"{target.relation} {target.bound:,g}{target.unit}",
+        f"{target.relation} {round(target.bound, 3):,g}{target.unit}",
         "met" if target.verdict == "met" else f"**{target.verdict}**",
         "; ".join(dict.fromkeys(reading.faults + reading.remarks)),
     ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from suite.cases import CASES
+from suite.grpc_steps import PROXY, half_of_proxy
 from suite.peers import PEERS
 from suite.results import Results
 
@@ -62,6 +63,7 @@ def evaluate(results: Results) -> list[Target]:
         _soak,
         _footprint,
         _modes,
+        _grpc,
     )
     return [target for group in groups for target in group(results)]
 
@@ -208,3 +210,18 @@ def _modes(results: Results) -> Iterator[Target]:
         yield Target(label, _against(results, "e2e_p99_ms", case, "rocketmq"), "≤", 0.5)
     lateness = _read(results, "e2e_p99_ms", "timer")
     yield Target("Timers at 5,000/s: p99 of lateness", lateness, "≤", 10, " ms")
+
+
+def _grpc(results: Results) -> Iterator[Target]:
+    ratio = _against(results, _RATE, "grpc-max", PROXY)
+    yield Target("gRPC: highest rate, against RocketMQ's proxy", ratio, "≥", 5)
+    peers = CASES["grpc-half"].peers
+    rates = {_read(results, "offered_per_second", "grpc-half", peer).value for peer in peers}
+    for tail, name in _TAILS.items():
+        ratio = _against(results, f"{tail}_p99_ms", "grpc-half", PROXY)
+        if ratio.value is not None and rates != {half_of_proxy(results)}:
+            ratio = ratio.faulted("the proxy's highest rate has been measured again since")
+        label = f"gRPC: {name.lower()} p99 at half of the proxy's highest rate, against the proxy"
+        yield Target(label, ratio, "≤", 1 / 3)
+    share = _read(results, "idle_cpu_percent", "grpc-polls")
+    yield Target("gRPC: share of a core for 5,000 waiting polls", share, "<", 1, "%")

@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from .loads import Workload
+from .grpc_steps import PROXY, HalfOfProxy, WaitingPolls
+from .loads import GRPC, Workload
 from .peers import PEERS
 from .settings import Settings
 from .steps import BesideReplay, CatchUp, Footprint, IdleQueues, Limit, Load, Soak, Step
 
-_ALL = tuple(PEERS)
+_ALL = tuple(name for name in PEERS if name != PROXY)
 _DEFAULTS = ("ringmq", "rocketmq", "kafka", "nats")
 _REMOTING = ("ringmq", "rocketmq")
+_GRPC = ("ringmq", PROXY)
 _OURS = ("ringmq",)
 
 
@@ -73,6 +75,9 @@ _CASES = (
     Case("replay", "10,000/s beside a replay at 100 MB/s", _REMOTING, _REPLAY, ("rocketmq",)),
     _load("batch", "Batches of 32", _DEFAULTS, Workload(batch=32), _ALL[1:]),
     _load("64k", "64 KiB messages", _DEFAULTS, Workload(size=65_536), _ALL[1:]),
+    _load("grpc-max", "Highest rate over gRPC", _GRPC, GRPC),
+    Case("grpc-half", "gRPC at half of the proxy's highest rate", _GRPC, {"": HalfOfProxy()}),
+    Case("grpc-polls", "5,000 waiting gRPC polls", _GRPC, {"": WaitingPolls()}, _GRPC),
     Case(
         "queues",
         "Highest send rate by number of queues, no consumer",

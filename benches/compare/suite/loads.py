@@ -26,12 +26,19 @@ class Workload:
     consume: bool = True
     mode: str = "normal"
     java: bool = False
+    grpc: bool = False
+    # More flags for ringmq-loadgen.
+    tuning: tuple[str, ...] = ()
     lead_in: int = 1
     seconds: int = 0
 
     @property
     def shape(self) -> tuple[object, ...]:
         return self.size, self.batch, self.mode, self.topics * self.queues
+
+
+# Both brokers get a window that keeps them busy, and a rate counts only if consumers keep up.
+GRPC = Workload(grpc=True, tuning=("--in-flight=512", "--max-lag=4096"))
 
 
 def loadgen(broker: Broker, tools: Tools, prefix: str) -> list[object]:
@@ -49,6 +56,9 @@ def drive(broker: Broker, workload: Workload, tools: Tools) -> Sample:
         return sample
     if not report:
         return sample
+    # Failed sends are counted apart. A failed poll or acknowledgement would spare the broker work.
+    others = [cause for cause in report["errors"] if cause[:4] != "send"] if workload.grpc else []
+    sample.error = sample.error or "; ".join(others)
     # The broker's CPU time spans the lead-in too, and ringmq-loadgen counts those sends apart.
     acked = report["acked"] + report.get("warmup", {}).get("acked", 0)
     if acked:
@@ -87,7 +97,9 @@ def _command(broker: Broker, workload: Workload, tools: Tools) -> list[object]:
     if not workload.consume:
         # Rounds share these topics, or each would add its 100,000 queues to the last one's.
         prefix = f"unread{workload.topics}x{workload.queues}"
-    return [*loadgen(broker, tools, prefix), *options, *flags(mode=workload.mode)]
+    if workload.grpc:
+        options += flags(protocol="grpc", grpc_endpoint=broker.server.grpc_address)
+    return [*loadgen(broker, tools, prefix), *options, *flags(mode=workload.mode), *workload.tuning]
 
 
 def _java_command(broker: Broker, workload: Workload, topic: str) -> list[object]:

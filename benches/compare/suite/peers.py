@@ -2,7 +2,7 @@
 
 import subprocess
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness import REPOSITORY, ROCKETMQ_VERSION, Ringmq, RocketMQ, Server, fetch_rocketmq
@@ -29,6 +29,10 @@ _ROCKETMQ_LARGE_PULLS = {
     "maxTransferBytesOnMessageInDisk": "1048576",
 }
 
+# Acknowledgements are merged in memory, instead of each becoming a message of its own.
+_PROXY_BROKER = {"enablePopBufferMerge": "true"}
+_PROXY = {"enableGrpcEpoll": "true"}
+
 # A peer is paused while another is measured, and must not then take itself for dead.
 _DAY_MS = "86400000"
 _NAMESRV_PAUSABLE = {"scanNotActiveBrokerInterval": _DAY_MS, "serverChannelMaxIdleTimeSeconds": "0"}
@@ -48,6 +52,8 @@ class Peer:
     properties: Mapping[str, str] = field(default_factory=dict)
     jvm: str = ""
     fetch: Callable[[], object] = lambda: None
+    # The settings of RocketMQ's proxy, if the broker runs inside one.
+    proxy: Mapping[str, str] | None = None
 
     def jvm_flags(self, heap: str) -> list[str]:
         return [f"-Xms{heap}", f"-Xmx{heap}", *self.jvm.split()] if self.jvm else []
@@ -71,10 +77,11 @@ class Peer:
         }
 
     def _assignments(self) -> list[str]:
-        return [f"{key}={value}" for key, value in self.properties.items()]
+        settings = {**self.properties, **(self.proxy or {})}
+        return [f"{key}={value}" for key, value in settings.items()]
 
     def _rocketmq(self, directory: Path, heap: str) -> Server:
-        server = RocketMQ(directory, self.properties, self.jvm_flags(heap))
+        server = RocketMQ(directory, self.properties, self.jvm_flags(heap), proxy=self.proxy)
         with (directory / "namesrv" / "namesrv.properties").open("a") as configuration:
             configuration.writelines(f"{key}={value}\n" for key, value in _NAMESRV_PAUSABLE.items())
         return server
@@ -93,12 +100,22 @@ def _rocketmq(name: str, title: str, ack: str, flush: str) -> Peer:
     )
 
 
+def _with_proxy(plain: Peer) -> Peer:
+    return replace(
+        plain,
+        properties={**plain.properties, **_PROXY_BROKER},
+        fetch=lambda: fetch_rocketmq(proxy=True),
+        proxy=_PROXY,
+    )
+
+
 PEERS = {
     peer.name: peer
     for peer in (
         Peer("ringmq", "ringmq", "disk sync", "ringmq", properties={"--retention-size": "4GiB"}),
         _rocketmq("rocketmq", "RocketMQ", "page cache", "ASYNC_FLUSH"),
         _rocketmq("rocketmq-sync", "RocketMQ, sync flush", "disk sync", "SYNC_FLUSH"),
+        _with_proxy(_rocketmq("rocketmq-proxy", "RocketMQ's proxy", "page cache", "ASYNC_FLUSH")),
         Peer(
             "kafka",
             "Kafka",

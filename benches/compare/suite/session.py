@@ -24,7 +24,7 @@ from .cases import CASES, Case
 from .peers import PEERS
 from .results import Results, Sample
 from .settings import Settings
-from .stage import NATIVE_WARMUP_SECONDS, Stage
+from .stage import Stage, warmup_seconds
 from .steps import Step
 from .tools import Tools, build_driver, fetch_java_client
 
@@ -65,7 +65,7 @@ def install(plan: Plan, binaries: Path | None) -> Tools:
 def print_estimate(plan: Plan, settings: Settings) -> None:
     to_warm = {peer for case, peers in plan if case.warm for peer in peers}
     warmups = (
-        settings.warmup + 5 if PEERS[peer].jvm else NATIVE_WARMUP_SECONDS for peer in to_warm
+        warmup_seconds(PEERS[peer], settings) + (5 if PEERS[peer].jvm else 0) for peer in to_warm
     )
     seconds = {"warm-up": float(sum(warmups))}
     for case, peers in plan:
@@ -84,7 +84,10 @@ def run(plan: Plan, settings: Settings, tools: Tools, results: Results) -> None:
     exit_on_sigterm()
     print_estimate(plan, settings)
     began = time.monotonic()
-    with scratch_directory("compare") as folder, closing(Stage(folder, tools, settings)) as stage:
+    with (
+        scratch_directory("compare") as folder,
+        closing(Stage(folder, tools, settings, results)) as stage,
+    ):
         results.machine = machine.describe(folder)
         for index, (case, peers) in enumerate(plan):
             print(f"\n[{time.monotonic() - began:4.0f} s] {case.name}: {case.title}", flush=True)

@@ -7,18 +7,27 @@ from dataclasses import replace
 from pathlib import Path
 
 from .broker import Broker
-from .loads import Workload, drive
-from .peers import PEERS
+from .loads import GRPC, Workload, drive
+from .peers import PEERS, Peer
+from .results import Results
 from .settings import Settings
 from .tools import Tools
 
-NATIVE_WARMUP_SECONDS = 2
+_NATIVE_WARMUP_SECONDS = 2
 _LEAST_FREE_BYTES = 10 * 2**30
 
 
+def warmup_seconds(peer: Peer, settings: Settings) -> int:
+    if not peer.jvm:
+        return _NATIVE_WARMUP_SECONDS
+    # The proxy's JIT compiler has gRPC's code to compile, beside the broker's.
+    return settings.warmup * (1 if peer.proxy is None else 2)
+
+
 class Stage:
-    def __init__(self, directory: Path, tools: Tools, settings: Settings) -> None:
+    def __init__(self, directory: Path, tools: Tools, settings: Settings, results: Results) -> None:
         self.directory, self.tools, self.settings = directory, tools, settings
+        self.results = results
         self._brokers: dict[str, Broker] = {}
         self._running: Broker | None = None
 
@@ -80,11 +89,12 @@ class Stage:
             raise OSError(f"less than {_LEAST_FREE_BYTES >> 30} GiB of disk is free")
 
     def _warm_up(self, broker: Broker) -> None:
-        seconds = self.settings.warmup if broker.peer.jvm else NATIVE_WARMUP_SECONDS
+        seconds = warmup_seconds(broker.peer, self.settings)
         print(f"  warming up {broker.peer.name} for {seconds} s", flush=True)
         # Flat out, and then paced, which runs other code and leaves the JIT compiler some CPU.
-        flat_out = Workload(lead_in=0, seconds=max(1, seconds // 3))
-        for workload in flat_out, replace(flat_out, rate=10_000, seconds=max(1, seconds * 2 // 3)):
+        load, pace = (Workload(), 10_000) if broker.peer.proxy is None else (GRPC, 2_000)
+        flat_out = replace(load, lead_in=0, seconds=max(1, seconds // 3))
+        for workload in flat_out, replace(flat_out, rate=pace, seconds=max(1, seconds * 2 // 3)):
             if error := drive(broker, workload, self.tools).error:
                 print(f"  warming up {broker.peer.name}: {error}", flush=True)
 
