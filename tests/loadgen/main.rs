@@ -3,6 +3,10 @@
 mod audit;
 mod command;
 mod faulty_broker;
+mod grpc;
 mod measurement;
 mod own_broker;
 mod reports;
+#[allow(dead_code, unused_imports)]
+#[path = "../broker/support/mod.rs"]
+mod support;
