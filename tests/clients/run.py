@@ -15,9 +15,10 @@ from harness import TARGET, build_ringmq, enter_loopback_namespace, exit_on_sigt
 from runner.batch import LOGS, Options, plan
 from runner.go_suite import GoSuite
 from runner.java_suite import JavaSuite
+from runner.spring_suite import SpringSuite
 from runner.suite import Suite
 
-SUITES: list[Suite] = [JavaSuite("5.5.0"), JavaSuite("4.9.8"), GoSuite()]
+SUITES: list[Suite] = [JavaSuite("5.5.0"), JavaSuite("4.9.8"), SpringSuite(), GoSuite()]
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from harness import Ringmq, RocketMQ, Server, scratch_directory
 
+from . import access
 from .brokers import ROCKETMQ_JVM_FLAGS, ROCKETMQ_PROPERTIES, SPECIAL_SETTINGS, Settings
 from .control import control_port
 from .suite import OUTPUT, Suite
@@ -82,9 +83,13 @@ class Batch:
             self._tests.kill()
 
     def _server(self, directory: Path) -> Server:
-        if self._options.broker == "ringmq":
-            return Ringmq(self._options.binary, directory, self._settings.ringmq_flags)
+        flags = list(self._settings.ringmq_flags)
         properties = {**ROCKETMQ_PROPERTIES, **self._settings.rocketmq_properties}
+        if self._settings.has_access_control:
+            flags += access.ringmq_flags(directory)
+            properties |= access.rocketmq_properties()
+        if self._options.broker == "ringmq":
+            return Ringmq(self._options.binary, directory, flags)
         return RocketMQ(directory, properties, ROCKETMQ_JVM_FLAGS)
 
     def _run_tests(self, server: Server, home: Path, outcome: Outcome) -> None:
@@ -97,6 +102,7 @@ class Batch:
                 **os.environ,
                 "NAMESRV_ADDR": server.namesrv_address,
                 "BROKER_ADDR": server.broker_address,
+                "ADMIN_SECRET": access.ADMIN_SECRET if self._settings.has_access_control else "",
                 "CONTROL_PORT": str(port),
                 "RUN_RINGMQ_ONLY": str(is_ringmq or self._options.run_differences).lower(),
                 "ROCKETMQ_GO_LOG_LEVEL": "fatal",

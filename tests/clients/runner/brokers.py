@@ -8,10 +8,13 @@ from dataclasses import dataclass, field
 class Settings:
     ringmq_flags: tuple[str, ...] = ()
     rocketmq_properties: Mapping[str, str] = field(default_factory=dict)
+    has_access_control: bool = False
 
 
 # The features that cannot share a broker with the others.
 SPECIAL_SETTINGS = {
+    "access": Settings(has_access_control=True),
+    "mqadmin": Settings(has_access_control=True),
     "auto-create-off": Settings(
         ("--auto-create=false",),
         {"autoCreateTopicEnable": "false", "autoCreateSubscriptionGroup": "false"},

@@ -11,7 +11,7 @@ from harness import class_path, java_command
 
 from .suite import OUTPUT, SOURCES, camel_case
 
-_JUNIT = (
+JUNIT = (
     "org.junit.jupiter:junit-jupiter:5.11.4",
     "org.junit.platform:junit-platform-launcher:1.11.4",
 )
@@ -49,7 +49,7 @@ class JavaSuite:
 
     def _libraries(self) -> str:
         client = class_path(f"org.apache.rocketmq:rocketmq-tools:{self._version}")
-        return f"{client}{os.pathsep}{class_path(*_JUNIT)}"
+        return f"{client}{os.pathsep}{class_path(*JUNIT)}"
 
     def _files(self, pattern: str) -> list[Path]:
         return sorted(path for folder in self._folders for path in folder.glob(pattern))

@@ -1,12 +1,10 @@
 import static support.Checks.awaitEquals;
-import static support.Messages.body;
 import static support.Messages.message;
 import static support.Names.unique;
 
 import java.util.List;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
-import org.apache.rocketmq.client.trace.TraceDataEncoder;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.junit.jupiter.api.Test;
 import support.Admin;
@@ -35,15 +33,6 @@ class TraceTest extends Fixture {
         String id = producer.send(message(topic, "traced")).getMsgId();
         clients.listen(consumer).expect(List.of("traced"));
 
-        awaitEquals(List.of("Pub", "SubAfter", "SubBefore"), () -> steps(traceTopic, id));
-    }
-
-    private static List<String> steps(String traceTopic, String messageId) throws Exception {
-        return Admin.API.queryMessage(traceTopic, messageId, 32, 0, Long.MAX_VALUE).getMessageList().stream()
-                .flatMap(trace -> TraceDataEncoder.decoderFromTraceDataString(body(trace)).stream())
-                .filter(step -> step.getTraceBeans().get(0).getMsgId().equals(messageId))
-                .map(step -> step.getTraceType().name())
-                .sorted()
-                .toList();
+        awaitEquals(List.of("Pub", "SubAfter", "SubBefore"), () -> Admin.traceSteps(traceTopic, id));
     }
 }

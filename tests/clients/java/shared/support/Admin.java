@@ -11,6 +11,7 @@ import java.util.Set;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.impl.MQClientAPIImpl;
 import org.apache.rocketmq.client.impl.MQClientManager;
+import org.apache.rocketmq.client.trace.TraceDataEncoder;
 import org.apache.rocketmq.common.TopicConfig;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.remoting.protocol.RemotingCommand;
@@ -70,6 +71,16 @@ public final class Admin {
         return Long.parseLong(response.getExtFields().get("offset"));
     }
 
+    /** The kinds of the trace records of a message, sorted. */
+    public static List<String> traceSteps(String traceTopic, String messageId) throws Exception {
+        return API.queryMessage(traceTopic, messageId, 32, 0, Long.MAX_VALUE).getMessageList().stream()
+                .flatMap(trace -> TraceDataEncoder.decoderFromTraceDataString(Messages.body(trace)).stream())
+                .filter(step -> step.getTraceBeans().get(0).getMsgId().equals(messageId))
+                .map(step -> step.getTraceType().name())
+                .sorted()
+                .toList();
+    }
+
     /** Sends a request past the checks that the client's public API makes. */
     public static RemotingCommand invoke(int code, String body, Map<String, Object> fields) throws Exception {
         var request = RemotingCommand.createRequestCommand(code, null);
@@ -84,7 +95,7 @@ public final class Admin {
     }
 
     private static DefaultMQAdminExt start() {
-        var admin = Clients.isolate(new DefaultMQAdminExt(TIMEOUT_MILLIS));
+        var admin = Clients.isolate(new DefaultMQAdminExt(Users.ADMIN, TIMEOUT_MILLIS));
         try {
             admin.start();
         } catch (MQClientException failure) {

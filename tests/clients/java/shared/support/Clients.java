@@ -8,9 +8,11 @@ import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
+import org.apache.rocketmq.remoting.RPCHook;
 
 /** Starts the clients of one test, and shuts them down after it. */
 public final class Clients {
@@ -27,7 +29,7 @@ public final class Clients {
     }
 
     public DefaultMQProducer producer() throws MQClientException {
-        return start(new DefaultMQProducer(unique("producers")));
+        return start(new DefaultMQProducer(unique("producers"), Users.ADMIN));
     }
 
     public <T extends DefaultMQProducer> T start(T producer) throws MQClientException {
@@ -42,7 +44,12 @@ public final class Clients {
 
     /** Not yet started, so that the test can configure it. */
     public static DefaultMQPushConsumer pushConsumer(String group, String topic, String tags) throws MQClientException {
-        var consumer = new DefaultMQPushConsumer(group);
+        return pushConsumer(group, topic, tags, Users.ADMIN);
+    }
+
+    public static DefaultMQPushConsumer pushConsumer(String group, String topic, String tags, RPCHook signer)
+            throws MQClientException {
+        var consumer = new DefaultMQPushConsumer(group, signer, new AllocateMessageQueueAveragely());
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.subscribe(topic, tags);
         return consumer;
@@ -74,7 +81,7 @@ public final class Clients {
     }
 
     public DefaultMQPullConsumer puller(String group) throws MQClientException {
-        return start(new DefaultMQPullConsumer(group));
+        return start(new DefaultMQPullConsumer(group, Users.ADMIN));
     }
 
     public DefaultMQPullConsumer start(DefaultMQPullConsumer consumer) throws MQClientException {
