@@ -72,7 +72,8 @@ struct Change {
     #[arg(long, group = "new")]
     generate_secret: bool,
     /// Whether it may do everything, whatever the rules say
-    #[arg(long = "super", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = switch)]
+    #[arg(long = "super", value_name = "BOOL", num_args = 0..=1, default_missing_value = "true",
+          require_equals = true, value_parser = switch)]
     is_super: Option<bool>,
     /// Whether it may sign in
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = switch)]

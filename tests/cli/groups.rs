@@ -53,7 +53,7 @@ fn an_update_keeps_the_settings_that_other_tools_made() {
         json!({ "groupName": "g", "groupRetryPolicy": policy, "attributes": { "+a": "b" } });
     server.connect().call_ok(&Request::new(request::UPDATE_GROUP).json(&group)).unwrap();
 
-    server.ok("group update g --ordered");
+    server.ok("group update --ordered g");
 
     let read = Request::new(request::GROUP_CONFIG).field("group", "g");
     let group: Value = server.connect().call_ok(&read).unwrap().json().unwrap();

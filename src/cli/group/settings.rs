@@ -22,7 +22,8 @@ pub struct Change {
     #[arg(long, value_name = "N")]
     retries: Option<u16>,
     /// Whether gRPC consumers get messages in order
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", value_parser = switch)]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true",
+          require_equals = true, value_parser = switch)]
     ordered: Option<bool>,
 }
 
