@@ -6,7 +6,7 @@ use crate::store::{
     Chunk, CommitInput, Dispatch, Entry, EntryKind, KeeperInput, Snapshot, StoreError, StoreResult,
 };
 
-/// Every kind of entry besides `EntryKind::MESSAGE`. `docs/storage-format.md` has their payloads.
+/// Every kind of entry besides the store's own. `docs/storage-format.md` has their payloads.
 pub(super) mod kinds {
     use crate::store::EntryKind;
 
@@ -79,7 +79,7 @@ impl Shard {
         // `None` is a payload that does not decode.
         let applied = match entry.kind() {
             kinds::HALF => self.apply_half(position, entry),
-            kinds::ROLLBACK => Some(()),
+            kinds::ROLLBACK | EntryKind::LOST => Some(()),
             kinds::OPEN_TRANSACTION => self.restore_transaction(entry.payload()),
             kinds::SEEN_KEYS => self.restore_seen_keys(topic, entry.payload()),
             EntryKind::MESSAGE => self.timers.apply_message(entry, live),

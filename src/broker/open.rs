@@ -4,7 +4,7 @@ use super::{BrokerSettings, Shard};
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now, QueueOffset, ShardId, TopicId};
 use crate::store::{
-    self, Chunk, Committer, Entry, Keeper, Layout, QueueKey, Recovered, Replay, Sealed,
+    self, Chunk, Committer, Entry, EntryKind, Keeper, Layout, QueueKey, Recovered, Replay, Sealed,
     StoreResult, StoreSettings, ViewUpdate,
 };
 use std::sync::Arc;
@@ -15,15 +15,20 @@ pub struct Opened {
     pub keeper: Keeper,
 }
 
-struct Shards(Vec<Shard>);
+struct Shards {
+    all: Vec<Shard>,
+    /// A repair has removed entries from what is being replayed.
+    has_loss: bool,
+}
 
 impl Replay for Shards {
     fn restore(&mut self, entries: &[u8]) -> StoreResult<()> {
         // The catalog goes first, since an entry of an unknown topic is skipped.
         for is_catalog in [true, false] {
             for (position, entry) in Entry::all(entries, LogPosition(0)) {
+                self.has_loss |= entry.kind() == EntryKind::LOST;
                 if (entry.topic() == TopicId::EVERY_SHARD) == is_catalog {
-                    self.0.iter_mut().try_for_each(|shard| shard.apply(position, &entry))?;
+                    self.all.iter_mut().try_for_each(|shard| shard.apply(position, &entry))?;
                 }
             }
         }
@@ -31,7 +36,10 @@ impl Replay for Shards {
     }
 
     fn start_at(&mut self, base: LogPosition, ends: &[(QueueKey, QueueOffset)]) {
-        for Shard { store, catalog, id, shard_count, .. } in &mut self.0 {
+        if let Some(last) = ends.iter().map(|end| end.0.topic).max().filter(|_| self.has_loss) {
+            self.all.iter_mut().for_each(|shard| shard.reserve_topic_id(last));
+        }
+        for Shard { store, catalog, id, shard_count, .. } in &mut self.all {
             let is_ours = |topic: TopicId| {
                 topic.owner(*shard_count) == *id && catalog.topic_by_id(topic).is_some()
             };
@@ -40,18 +48,26 @@ impl Replay for Shards {
     }
 
     fn update_view(&mut self, update: &ViewUpdate) {
-        self.0.iter_mut().for_each(|shard| shard.store.update_view(update));
+        self.all.iter_mut().for_each(|shard| shard.store.update_view(update));
     }
 
     fn replay(&mut self, chunk: &Chunk) -> StoreResult<()> {
-        self.0.iter_mut().try_for_each(|shard| {
-            shard.store.advance(chunk.position.plus(chunk.entries.len()), 0);
-            shard.apply_chunk(chunk)
-        })
+        let end = chunk.position.plus(chunk.entries.len());
+        self.all.iter_mut().for_each(|shard| shard.store.advance(end, 0));
+        for (position, entry) in Entry::all(&chunk.entries, chunk.position) {
+            self.has_loss |= entry.kind() == EntryKind::LOST;
+            for shard in &mut self.all {
+                if self.has_loss {
+                    shard.make_up_for_loss(position, &entry);
+                }
+                shard.apply(position, &entry)?;
+            }
+        }
+        Ok(())
     }
 
     fn seal(&mut self, sealed: Sealed) {
-        self.0.iter_mut().for_each(|shard| drop(shard.store.seal(sealed, Vec::new())));
+        self.all.iter_mut().for_each(|shard| drop(shard.store.seal(sealed, Vec::new())));
     }
 }
 
@@ -68,7 +84,8 @@ pub fn open(
 ) -> StoreResult<Opened> {
     let settings = Arc::new(settings);
     let new_shard = |id| Shard::new(ShardId(id), settings.clone(), &store_settings, key_seed, now);
-    let mut shards = Shards((0..store_settings.shards).map(new_shard).collect());
+    let all = (0..store_settings.shards).map(new_shard).collect();
+    let mut shards = Shards { all, has_loss: false };
     let Recovered { mut committer, keeper } = store::recover(
         disk,
         layout,
@@ -78,7 +95,7 @@ pub fn open(
         may_go_on_filling,
         now,
     )?;
-    let Shards(mut shards) = shards;
+    let mut shards = shards.all;
     for topic in shards[0].catalog.topics() {
         let ends = shards[topic.id.owner(shards.len()).0].store.queue_ends(topic.id);
         committer.restore_topic(topic.id, topic.config.shape(), ends);

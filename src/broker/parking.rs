@@ -16,6 +16,7 @@ impl Shard {
     }
 
     pub(super) fn update_view(&mut self, update: &ViewUpdate) {
+        self.report_unconsumed(update);
         self.store.update_view(update);
         if update.moves_start() {
             self.plan_pop_sweep();

@@ -14,7 +14,7 @@ use super::status::Mornings;
 use super::timers::Timers;
 use super::traffic::Traffic;
 use super::transactions::Transactions;
-use super::{BrokerResult, BrokerSettings, ConnectionId, Mail, Notice, Output, ReadJob};
+use super::{BrokerResult, BrokerSettings, ConnectionId, Mail, Notice, Output, ReadJob, Reply};
 use crate::model::{Now, ShardId, TopicId};
 use crate::store::{
     AppendBuffer, CommitInput, Envelope, Origin, Plan, QueueKey, Refusal, ShardStore, StoreResult,
@@ -210,6 +210,11 @@ impl Shard {
         });
     }
 
+    /// Comes before a change whose entry is `Origin::Decided`, since that cannot be taken back.
+    pub(super) fn check_log_has_room(&self) -> BrokerResult<()> {
+        if self.store.is_log_full() { Err(Refusal::DiskFull.into()) } else { Ok(()) }
+    }
+
     /// Stores the entries together or not at all. `then` gets the first one's stamp, after every
     /// shard has been handed the entries. With no entries, it waits for all earlier appends.
     pub(super) fn append(
@@ -235,6 +240,13 @@ impl Shard {
             }
         }
         self.completions.push_back(Completion::Then(Box::new(then)));
+    }
+
+    /// Sends `outcome` once all that this shard has appended is stored, or else the refusal.
+    pub(super) fn reply_once_stored(&mut self, reply: Reply<()>, outcome: BrokerResult<()>) {
+        self.append(Origin::Broker, None, &[], |shard, stored| {
+            reply.send(shard, stored.map_err(Into::into).and(outcome))
+        });
     }
 
     /// Calls `then` at once if the answer is in memory, and else when a helper has read it.

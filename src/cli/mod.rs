@@ -18,6 +18,7 @@ mod remote;
 mod send;
 mod serve;
 mod status;
+mod store;
 pub mod table;
 mod topic;
 mod user;
@@ -68,6 +69,8 @@ enum Ringmq {
     Config(config::Config),
     /// Print a script that completes these commands in a shell
     Completions(completions::Completions),
+    /// Check, print or repair the files of a stopped broker
+    Store(store::Store),
 }
 
 /// `args` starts with the program's name.
@@ -86,6 +89,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Ringmq::Doctor(command) => command.run(),
         Ringmq::Config(command) => command.run(),
         Ringmq::Completions(command) => command.run(),
+        Ringmq::Store(command) => command.run(),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -39,6 +39,14 @@ impl DiskError {
         self.is_out_of_space()
             || matches!(self.source.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
     }
+
+    /// The file is gone, cut short or unreadable, so that only another copy can help.
+    pub fn is_damage(&self) -> bool {
+        // Populating a mapping reports an unreadable page as `EFAULT`.
+        let codes = [libc::EIO, libc::EFAULT, libc::EBADMSG, libc::EUCLEAN, libc::ENODATA];
+        matches!(self.source.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof)
+            || self.source.raw_os_error().is_some_and(|code| codes.contains(&code))
+    }
 }
 
 pub type DiskResult<T> = Result<T, DiskError>;
@@ -58,6 +66,10 @@ pub trait Disk: Send + Sync {
     /// Makes an empty file that only its owner can read.
     fn create(&self, path: &Path) -> DiskResult<Box<dyn File>>;
     fn open(&self, path: &Path) -> DiskResult<Box<dyn File>>;
+    /// Works on a file system that is mounted read-only.
+    fn open_to_read(&self, path: &Path) -> DiskResult<Box<dyn File>> {
+        self.open(path)
+    }
     fn map(&self, path: &Path) -> DiskResult<Box<dyn Mapping>>;
     fn rename(&self, from: &Path, to: &Path) -> DiskResult<()>;
     fn remove(&self, path: &Path) -> DiskResult<()>;
@@ -100,6 +112,7 @@ pub struct NewFile<'a> {
     file: Box<dyn File>,
     written: u64,
     buffer: Vec<u8>,
+    is_published: bool,
 }
 
 impl<'a> NewFile<'a> {
@@ -111,7 +124,15 @@ impl<'a> NewFile<'a> {
         temporary.push(TEMPORARY_SUFFIX);
         let temporary = PathBuf::from(temporary);
         let file = disk.create(&temporary)?;
-        Ok(Self { disk, path, temporary, file, written: 0, buffer: Vec::new() })
+        Ok(Self {
+            disk,
+            path,
+            temporary,
+            file,
+            written: 0,
+            buffer: Vec::new(),
+            is_published: false,
+        })
     }
 
     pub fn append(&mut self, bytes: &[u8]) -> DiskResult<()> {
@@ -135,8 +156,19 @@ impl<'a> NewFile<'a> {
     pub fn publish(mut self) -> DiskResult<u64> {
         self.flush()?;
         self.disk.rename(&self.temporary, &self.path)?;
+        self.is_published = true;
         self.disk.sync_dir(self.path.parent().unwrap_or(Path::new(".")))?;
         Ok(self.written)
+    }
+}
+
+impl Drop for NewFile<'_> {
+    /// On a full disk, an unfinished file would hold the last free bytes.
+    fn drop(&mut self) {
+        if !self.is_published {
+            // If this fails too, the next start deletes it.
+            let _ = self.disk.remove(&self.temporary);
+        }
     }
 }
 
@@ -148,9 +180,18 @@ pub fn replace(disk: &dyn Disk, path: PathBuf, bytes: &[u8]) -> DiskResult<()> {
 
 /// The whole of a file, or `None` if there is no such file.
 pub fn read_if_present(disk: &dyn Disk, path: &Path) -> DiskResult<Option<Vec<u8>>> {
-    match disk.open(path) {
+    match disk.open_to_read(path) {
         Ok(file) => file.read_at(0, file.size()? as usize).map(Some),
         Err(error) if error.is_not_found() => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+pub fn remove_if_present(disk: &dyn Disk, path: &Path) -> DiskResult<()> {
+    disk.remove(path).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
+}
+
+/// For reading a file that another one can stand in for.
+pub fn unless_damaged<T>(read: DiskResult<T>) -> DiskResult<Option<T>> {
+    read.map(Some).or_else(|error| if error.is_damage() { Ok(None) } else { Err(error) })
 }

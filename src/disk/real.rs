@@ -16,7 +16,7 @@ struct RealFile {
 }
 
 fn open_with(path: &Path, options: &mut OpenOptions) -> DiskResult<Box<dyn File>> {
-    let file = options.read(true).write(true).mode(0o600).open(path);
+    let file = options.read(true).mode(0o600).open(path);
     Ok(Box::new(RealFile { file: file.map_err(DiskError::at("open", path))?, path: path.into() }))
 }
 
@@ -36,10 +36,14 @@ impl Disk for RealDisk {
     }
 
     fn create(&self, path: &Path) -> DiskResult<Box<dyn File>> {
-        open_with(path, OpenOptions::new().create(true).truncate(true))
+        open_with(path, OpenOptions::new().write(true).create(true).truncate(true))
     }
 
     fn open(&self, path: &Path) -> DiskResult<Box<dyn File>> {
+        open_with(path, OpenOptions::new().write(true))
+    }
+
+    fn open_to_read(&self, path: &Path) -> DiskResult<Box<dyn File>> {
         open_with(path, &mut OpenOptions::new())
     }
 

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 /// Two files are kept, so that a damaged one has a fallback.
 pub const SLOTS: usize = 2;
 const MAGIC: [u8; 4] = *b"RMQC";
+pub const CRC_BYTES: usize = 4;
 
 /// State that a shard has captured cheaply. Encoding it is left to a helper thread.
 pub type Snapshot = Box<dyn Fn(&mut SnapshotWriter<'_>) -> DiskResult<()> + Send>;
@@ -42,7 +43,7 @@ struct Header {
 }
 
 /// The default is the state of an empty log.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Checkpoint {
     /// The base of the first segment to replay.
     pub position: LogPosition,
@@ -73,28 +74,53 @@ pub fn write<'a>(
 /// `None` if the slot is empty or damaged.
 pub fn read(disk: &dyn Disk, layout: &Layout, slot: usize) -> DiskResult<Option<Checkpoint>> {
     let path = layout.checkpoint(slot);
-    let Some(bytes) = disk::read_if_present(disk, &path)?.map(Bytes::from) else { return Ok(None) };
-    let decoded =
-        marks::checked(&bytes).and_then(|all| postcard::take_from_bytes::<Header>(all).ok());
-    match decoded {
-        Some((Header { magic: MAGIC, version: FORMAT_VERSION, position, link }, entries)) => {
-            Ok(Some(Checkpoint { position, link, entries: bytes.slice_ref(entries) }))
+    let bytes = match disk::unless_damaged(disk::read_if_present(disk, &path))? {
+        Some(None) => return Ok(None),
+        read => Bytes::from(read.flatten().unwrap_or_default()),
+    };
+    let found = decode(&bytes);
+    if found.is_none() {
+        tracing::warn!(?path, "ignoring a damaged checkpoint");
+    }
+    Ok(found)
+}
+
+pub fn decode(file: &Bytes) -> Option<Checkpoint> {
+    marks::checked(file)?;
+    claimed_by(file)
+}
+
+/// What a file says, whether or not it is sound.
+pub fn claimed_by(file: &Bytes) -> Option<Checkpoint> {
+    let content = &file[..file.len().checked_sub(CRC_BYTES)?];
+    match postcard::take_from_bytes(content).ok()? {
+        (Header { magic: MAGIC, version: FORMAT_VERSION, position, link }, entries) => {
+            Some(Checkpoint { position, link, entries: file.slice_ref(entries) })
         }
-        _ => {
-            tracing::warn!(?path, "ignoring a damaged checkpoint");
-            Ok(None)
-        }
+        _ => None,
     }
 }
 
-/// Copies one slot over the other, a piece at a time.
-pub fn copy(disk: &dyn Disk, layout: &Layout, from: usize, to: usize) -> DiskResult<()> {
+/// Copies one slot over the other, a piece at a time. Returns false, and leaves the other as it
+/// is, if the first is missing or damaged.
+pub fn copy(disk: &dyn Disk, layout: &Layout, from: usize, to: usize) -> DiskResult<bool> {
     const PIECE_BYTES: u64 = 1 << 20;
-    let source = disk.open(&layout.checkpoint(from))?;
+    let path = layout.checkpoint(from);
+    let Some(source) = disk::unless_damaged(disk.open(&path))? else { return Ok(false) };
     let mut target = NewFile::create(disk, layout.checkpoint(to))?;
-    let size = source.size()?;
-    for offset in (0..size).step_by(PIECE_BYTES as usize) {
-        target.append(&source.read_at(offset, PIECE_BYTES.min(size - offset) as usize)?)?;
+    let (end, mut crc) =
+        (source.size()?.saturating_sub(CRC_BYTES as u64), crc32fast::Hasher::new());
+    for offset in (0..end).step_by(PIECE_BYTES as usize) {
+        let piece = source.read_at(offset, PIECE_BYTES.min(end - offset) as usize);
+        let Some(piece) = disk::unless_damaged(piece)? else { break };
+        crc.update(&piece);
+        target.append(&piece)?;
     }
-    target.publish().map(drop)
+    let crc = crc.finalize().to_be_bytes();
+    if disk::unless_damaged(source.read_at(end, CRC_BYTES))?.is_none_or(|found| found != crc) {
+        tracing::warn!(?path, "replacing a damaged checkpoint");
+        return Ok(false);
+    }
+    target.append(&crc)?;
+    target.publish().map(|_| true)
 }

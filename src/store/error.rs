@@ -17,18 +17,21 @@ pub enum StoreError {
     UnknownFormat { path: PathBuf, found: String },
     #[error(
         "{} is damaged at log position {position}: {cause}; \
-         nothing was cut, restore the file from a backup", path.display()
+         nothing was cut: restore the file from a backup, or stop the broker and run \
+         `ringmq store repair`", path.display()
     )]
     DamagedLog { path: PathBuf, position: LogPosition, cause: &'static str },
-    #[error("{} is missing or damaged; restore it from a backup", .0.display())]
+    #[error("{} is missing or damaged; restore it from a backup, or run `ringmq store repair`", .0.display())]
     Missing(PathBuf),
-    #[error("{} is damaged; delete it and restart, which rebuilds it", .0.display())]
+    #[error("{} is damaged, and cannot be rebuilt; check the disk", .0.display())]
     DamagedIndex(PathBuf),
     #[error(
         "the store holds an entry of kind {kind}, version {version}, that this ringmq cannot \
          read; run the version that wrote it"
     )]
     UnknownEntry { kind: u8, version: u8 },
+    #[error("{} holds no ringmq store; name the broker's folder with --data-dir", .0.display())]
+    NoStore(PathBuf),
     #[error("retention has deleted this part of the log")]
     Expired,
 }

@@ -31,6 +31,11 @@ impl Layout {
         self.root.join("parked")
     }
 
+    /// Where repairs keep the files that they replace.
+    pub(super) fn damaged_dir(&self) -> PathBuf {
+        self.root.join("damaged")
+    }
+
     pub(super) fn parked(&self, base: LogPosition) -> PathBuf {
         self.parked_dir().join(format!("{base:020}.parked"))
     }
@@ -41,6 +46,11 @@ impl Layout {
 
     pub(super) fn segment_base(file_name: &str) -> Option<LogPosition> {
         file_name.strip_suffix(SEGMENT_SUFFIX)?.parse().ok().map(LogPosition)
+    }
+
+    /// Of a segment, an index file or a parked file.
+    pub(super) fn base_of(file_name: &str) -> Option<LogPosition> {
+        file_name.split_once('.')?.0.parse().ok().map(LogPosition)
     }
 
     pub(super) fn spare(&self, number: u64) -> PathBuf {

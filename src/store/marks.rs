@@ -20,9 +20,13 @@ pub struct LogStart {
 }
 
 fn write(disk: &dyn Disk, path: PathBuf, value: &impl Serialize) -> DiskResult<()> {
+    disk::replace(disk, path, &encode(value))
+}
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = postcard::to_stdvec(value).expect("numbers always encode");
     bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
-    disk::replace(disk, path, &bytes)
+    bytes
 }
 
 /// The content of a file that ends in its CRC.
@@ -31,7 +35,7 @@ pub fn checked(bytes: &[u8]) -> Option<&[u8]> {
     (crc32fast::hash(content).to_be_bytes() == *crc).then_some(content)
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
     postcard::from_bytes(checked(bytes)?).ok()
 }
 
@@ -53,6 +57,6 @@ pub fn write_synced(disk: &dyn Disk, layout: &Layout, position: LogPosition) -> 
 
 /// Only a lower bound, so an absent or damaged note counts as zero.
 pub fn read_synced(disk: &dyn Disk, layout: &Layout) -> DiskResult<LogPosition> {
-    let bytes = disk::read_if_present(disk, &layout.synced())?;
-    Ok(bytes.and_then(|bytes| decode(&bytes)).unwrap_or_default())
+    let bytes = disk::unless_damaged(disk::read_if_present(disk, &layout.synced()))?;
+    Ok(bytes.flatten().and_then(|bytes| decode(&bytes)).unwrap_or_default())
 }

@@ -3,10 +3,11 @@
 //!
 //! A file holds the entries as the log had them, so their checksums still hold. A table follows,
 //! with a row for each: its offset in the segment and its offset in the file, both `u32`.
+//! Last comes a copy of what `log-start` says of the file, from which a repair can restore that.
 
 use super::commit_log::segment::Segment;
 use super::table::partition_point;
-use super::{Layout, StoreError, StoreResult};
+use super::{Layout, StoreError, StoreResult, marks};
 use crate::disk::{Disk, Mapping, NewFile};
 use crate::model::LogPosition;
 use crate::wire::Cursor;
@@ -22,7 +23,7 @@ pub type Waiting = Box<dyn Iterator<Item = LogPosition> + Send>;
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Parked {
     pub segment: Segment,
-    entry_bytes: u32,
+    pub entry_bytes: u32,
     rows: u32,
 }
 
@@ -35,17 +36,40 @@ impl Parked {
         entries: impl Iterator<Item = StoreResult<(LogPosition, Bytes)>>,
     ) -> StoreResult<Self> {
         let mut file = NewFile::create(disk, layout.parked(segment.base))?;
-        let (mut table, mut entry_bytes) = (Vec::new(), 0);
+        let (mut rows, mut entry_bytes) = (Vec::new(), 0);
         for entry in entries {
             let (position, entry) = entry?;
-            table.put_u32(segment.offset_of(position) as u32);
-            table.put_u32(entry_bytes);
+            rows.push((position, entry.len()));
             file.append(&entry)?;
             entry_bytes += entry.len() as u32;
         }
-        file.append(&table)?;
+        let parked = Self { segment, entry_bytes, rows: rows.len() as u32 };
+        file.append(&parked.ending(rows.into_iter()))?;
         file.publish()?;
-        Ok(Self { segment, entry_bytes, rows: (table.len() / ROW_BYTES) as u32 })
+        Ok(parked)
+    }
+
+    /// Its last byte is the length of the rest.
+    fn footer(&self) -> Vec<u8> {
+        let mut bytes = marks::encode(self);
+        bytes.push(bytes.len() as u8);
+        bytes
+    }
+
+    pub fn from_footer(file: &[u8]) -> Option<Self> {
+        let (&length, rest) = file.split_last()?;
+        marks::decode(&rest[rest.len().checked_sub(length.into())?..])
+    }
+
+    /// All that follows the entries, if they have these positions and sizes.
+    pub fn ending(&self, entries: impl Iterator<Item = (LogPosition, usize)>) -> Vec<u8> {
+        let (mut bytes, mut in_file) = (Vec::new(), 0);
+        for (position, size) in entries {
+            bytes.put_u32(self.segment.offset_of(position) as u32);
+            bytes.put_u32(in_file);
+            in_file += size as u32;
+        }
+        [bytes, self.footer()].concat()
     }
 
     fn row_start(&self, row: usize) -> usize {
@@ -54,8 +78,9 @@ impl Parked {
 
     pub fn check_present(&self, disk: &dyn Disk, layout: &Layout) -> StoreResult<()> {
         let path = layout.parked(self.segment.base);
+        let whole = self.row_start(self.rows as usize) + self.footer().len();
         match disk.open(&path).and_then(|file| file.size()) {
-            Ok(size) if size == self.row_start(self.rows as usize) as u64 => Ok(()),
+            Ok(size) if size == whole as u64 => Ok(()),
             Err(error) if !error.is_not_found() => Err(error.into()),
             _ => Err(StoreError::Missing(path)),
         }

@@ -10,19 +10,20 @@ use super::consume_queue::file::QueueFile;
 use super::consume_queue::{SCAN_SLOTS, Slot};
 use super::key_index::memory::KeyBlock;
 use super::key_index::{self, key_hash};
-use super::table::{TableReader, partition_point};
+use super::table::{TableReader, blame_index, partition_point};
 use super::view::{Indexed, LogView};
 use super::{
-    Entry, Found, KeyQuery, Layout, QueueKey, QueueRead, StoreError, StoreResult, TimeBound, marks,
+    Entry, Found, KeyQuery, Layout, QueueKey, QueueRead, StoreError, StoreResult, TimeBound,
+    indexing, marks,
 };
 use crate::disk::{Disk, Mapping};
 use crate::model::{LogPosition, QueueOffset};
 use bytes::Bytes;
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry as MapEntry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
 /// Mapped pages count as the process's memory, so all mappings are dropped at these limits.
 const RESIDENT_BYTES: usize = 24 << 20;
@@ -119,7 +120,41 @@ impl Reader {
 
     fn table(&mut self, segment: &Segment, kind: FileKind) -> StoreResult<TableReader<'_>> {
         let path = self.path(segment.base, kind);
-        TableReader::open(self.mapping(segment.base, kind)?, path, segment)
+        let mapping = self.mapping(segment.base, kind).map_err(|error| match error {
+            StoreError::Disk(error) => blame_index(error),
+            other => other,
+        });
+        TableReader::open(mapping?, path, segment)
+    }
+
+    /// Runs a read of index files, and rebuilds each that turns out to be damaged.
+    fn with_indexes<T>(
+        &mut self,
+        view: &LogView,
+        read: impl Fn(&mut Self) -> StoreResult<T>,
+    ) -> StoreResult<T> {
+        /// Two helpers must not write one file.
+        static REBUILDING: Mutex<()> = Mutex::new(());
+        match read(self) {
+            Err(StoreError::DamagedIndex(_)) => {}
+            other => return other,
+        }
+        let _turn = REBUILDING.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut rebuilt = BTreeSet::new();
+        loop {
+            // The file may have been replaced since it was mapped.
+            self.release();
+            let path = match read(self) {
+                Err(StoreError::DamagedIndex(path)) => path,
+                other => return other,
+            };
+            let base = path.file_name().and_then(|name| Layout::base_of(name.to_str()?));
+            let Some(base) = base.filter(|&base| rebuilt.insert(base)) else {
+                return Err(StoreError::DamagedIndex(path));
+            };
+            indexing::rebuild_live(&*self.disk, &self.layout, view, base)?;
+            tracing::warn!(?path, "rebuilt a damaged index");
+        }
     }
 
     fn queue_file(&mut self, segment: &Segment) -> StoreResult<QueueFile<'_>> {
@@ -134,15 +169,17 @@ impl Reader {
         from: QueueOffset,
         limit: usize,
     ) -> StoreResult<Vec<Slot>> {
-        let at = partition_point(view.indexed.len(), |at| {
-            let run = self.queue_file(&view.indexed[at].segment)?.run(key)?;
-            Ok(run.is_none_or(|run| run.end() <= from))
-        })?;
-        let mut file =
-            self.queue_file(&view.indexed.get(at).ok_or(StoreError::Expired)?.segment)?;
-        let run = file.run(key)?.filter(|run| run.first <= from).ok_or(StoreError::Expired)?;
-        let indexes = (from.0 - run.first.0) as usize..run.count as usize;
-        indexes.take(limit).map(|index| file.slot(&run, index)).collect()
+        self.with_indexes(view, |reader| {
+            let at = partition_point(view.indexed.len(), |at| {
+                let run = reader.queue_file(&view.indexed[at].segment)?.run(key)?;
+                Ok(run.is_none_or(|run| run.end() <= from))
+            })?;
+            let mut file =
+                reader.queue_file(&view.indexed.get(at).ok_or(StoreError::Expired)?.segment)?;
+            let run = file.run(key)?.filter(|run| run.first <= from).ok_or(StoreError::Expired)?;
+            let indexes = (from.0 - run.first.0) as usize..run.count as usize;
+            indexes.take(limit).map(|index| file.slot(&run, index)).collect()
+        })
     }
 
     pub(super) fn read_queue(&mut self, view: &LogView, read: &QueueRead) -> StoreResult<Found> {
@@ -281,10 +318,12 @@ impl Reader {
     ) -> StoreResult<Option<QueueOffset>> {
         let at = view.indexed.partition_point(|indexed| bound.is_after(indexed.sealed_at));
         let Some(indexed) = view.indexed.get(at) else { return Ok(None) };
-        let mut file = self.queue_file(&indexed.segment)?;
-        let Some(run) = file.run(key)? else { return Ok(Some(QueueOffset(0))) };
-        let is_earlier = |index| Ok(bound.is_after(file.slot(&run, index)?.store_time));
-        Ok(Some(run.first.plus(partition_point(run.count as usize, is_earlier)?)))
+        self.with_indexes(view, |reader| {
+            let mut file = reader.queue_file(&indexed.segment)?;
+            let Some(run) = file.run(key)? else { return Ok(Some(QueueOffset(0))) };
+            let is_earlier = |index| Ok(bound.is_after(file.slot(&run, index)?.store_time));
+            Ok(Some(run.first.plus(partition_point(run.count as usize, is_earlier)?)))
+        })
     }
 
     pub(super) fn find_by_key(
@@ -307,8 +346,10 @@ impl Reader {
         {
             let Some(position) = candidates.pop() else {
                 let Some(indexed) = older.next() else { break };
-                let mut table = self.table(&indexed.segment, FileKind::Keys)?;
-                candidates = key_index::file::positions(&mut table, &indexed.segment, hash)?;
+                candidates = self.with_indexes(view, |reader| {
+                    let mut table = reader.table(&indexed.segment, FileKind::Keys)?;
+                    key_index::file::positions(&mut table, &indexed.segment, hash)
+                })?;
                 continue;
             };
             // A record that names a key twice has two rows.

@@ -2,7 +2,7 @@
 
 use super::commit_log::entry::ENVELOPE_BYTES;
 use super::consume_queue::memory::ConsumeQueues;
-use super::consume_queue::{QueueEnds, Slot};
+use super::consume_queue::{LostEnds, QueueEnds, Slot};
 use super::key_index::memory::RecentKeys;
 use super::tail::Tail;
 use super::view::LogView;
@@ -30,6 +30,8 @@ pub struct ViewUpdate {
     pub(super) view: Arc<LogView>,
     /// Set when retention has moved the start of the log.
     pub(super) min_offsets: Option<Arc<QueueEnds>>,
+    /// The setting that has just moved it.
+    pub deleted_by: Option<&'static str>,
     /// The shard answers with `KeeperInput::Waiting`, for the positions below this one.
     pub census: Option<LogPosition>,
 }
@@ -40,8 +42,13 @@ impl ViewUpdate {
         self.min_offsets.is_some()
     }
 
+    /// Each queue's new minimum; none unless the start has moved.
+    pub fn min_offsets(&self) -> &[(QueueKey, QueueOffset)] {
+        self.min_offsets.as_deref().map_or(&[], Vec::as_slice)
+    }
+
     pub(super) fn of(view: LogView) -> Self {
-        Self { view: Arc::new(view), min_offsets: None, census: None }
+        Self { view: Arc::new(view), min_offsets: None, deleted_by: None, census: None }
     }
 }
 
@@ -53,6 +60,8 @@ pub struct ShardStore {
     tail_bytes: u64,
     view: Arc<LogView>,
     applied: LogPosition,
+    /// What follows the last frame in the sealed segments that have no index files yet.
+    unused: Vec<Range<LogPosition>>,
 }
 
 impl ShardStore {
@@ -84,6 +93,21 @@ impl ShardStore {
         })
     }
 
+    /// Does nothing unless the entry is of the kind `LOST`.
+    pub fn skip_lost(
+        &mut self,
+        at: LogPosition,
+        entry: &Entry<'_>,
+        is_ours: impl Fn(TopicId) -> bool,
+    ) {
+        if entry.kind() == EntryKind::LOST {
+            let LostEnds { time, ends } = LostEnds::of(entry);
+            for (key, end) in ends.into_iter().filter(|end| is_ours(end.0.topic)) {
+                self.queues.skip_to(key, end, at, time);
+            }
+        }
+    }
+
     pub fn cache(&mut self, chunk: Chunk) {
         self.tail.push(chunk);
     }
@@ -100,6 +124,7 @@ impl ShardStore {
     }
 
     pub fn seal(&mut self, sealed: Sealed, snapshots: Vec<Snapshot>) -> SealPart {
+        self.unused.push(self.applied..sealed.segment.end());
         // The segment's slots stay for one more round, for consumers that are just behind.
         let keep_from = self.view.indexed_until().min(sealed.segment.base);
         let queues = self.queues.seal(sealed.segment.base, keep_from);
@@ -109,7 +134,8 @@ impl ShardStore {
     pub fn update_view(&mut self, update: &ViewUpdate) {
         self.view = update.view.clone();
         self.keys.forget_before(self.view.indexed_until());
-        for &(key, min) in update.min_offsets.iter().flat_map(|mins| mins.iter()) {
+        self.unused.retain(|unused| unused.end > self.view.indexed_until());
+        for &(key, min) in update.min_offsets() {
             self.queues.raise_min(key, min);
         }
     }
@@ -117,6 +143,11 @@ impl ShardStore {
     /// Whether only the reserve is left, which is for acks and administration.
     pub fn is_disk_full(&self) -> bool {
         self.view.is_disk_full
+    }
+
+    /// Whether the reserve is used up too, so that every append is refused.
+    pub fn is_log_full(&self) -> bool {
+        self.view.is_log_full
     }
 
     pub fn remove_topic(&mut self, topic: TopicId) {
@@ -178,6 +209,10 @@ impl ShardStore {
     pub fn entry_at(&self, position: LogPosition) -> Plan<Option<Bytes>> {
         match self.cached_entry(position) {
             Some(entry) => Plan::Ready(Some(entry)),
+            // Sound entries of a write that a power cut tore may lie there.
+            None if self.unused.iter().any(|unused| unused.contains(&position)) => {
+                Plan::Ready(None)
+            }
             None => self.on_disk(move |reader, view| reader.entry_at(view, position)),
         }
     }

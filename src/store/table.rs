@@ -7,12 +7,12 @@ use super::commit_log::frame::Link;
 use super::commit_log::mix;
 use super::commit_log::segment::Segment;
 use super::{StoreError, StoreResult};
-use crate::disk::{Disk, DiskResult, Mapping, NewFile};
+use crate::disk::{self, Disk, DiskError, DiskResult, Mapping, NewFile};
 use crate::wire::Cursor;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
-const PAGE_BYTES: usize = 4096;
+pub const PAGE_BYTES: usize = 4096;
 const CONTENT_BYTES: usize = PAGE_BYTES - 8;
 /// An index of another version is rebuilt.
 const INDEX_VERSION: u16 = 1;
@@ -28,6 +28,8 @@ pub trait Row: Sized {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct TableHeader {
     version: u16,
+    /// From this a repair learns of a segment that has lost its header, or is missing.
+    segment: Segment,
     /// The frame that sealed the indexed segment.
     pub seal: Link,
     /// The number of rows in the first table.
@@ -50,18 +52,38 @@ fn decode_header(page: &[u8], file_bytes: usize, salt: u64) -> Option<TableHeade
     (header.version == INDEX_VERSION && header.pages * PAGE_BYTES == file_bytes).then_some(header)
 }
 
-/// `None` if the file is absent, cut short or not this segment's.
+/// `None` if the file is absent, unreadable, cut short or not this segment's.
 pub fn read_header(
     disk: &dyn Disk,
     path: &Path,
     segment: &Segment,
 ) -> DiskResult<Option<TableHeader>> {
-    let file = match disk.open(path) {
-        Err(error) if error.is_not_found() => return Ok(None),
-        other => other?,
-    };
-    let size = file.size()? as usize;
-    Ok(decode_header(&file.read_at(0, PAGE_BYTES.min(size))?, size, segment.salt))
+    let header = disk.open_to_read(path).and_then(|file| {
+        let size = file.size()? as usize;
+        Ok(decode_header(&file.read_at(0, PAGE_BYTES.min(size))?, size, segment.salt))
+    });
+    Ok(disk::unless_damaged(header)?.flatten())
+}
+
+/// The segment that an index file belongs to, given the file's first page.
+pub fn segment_of(page: &[u8]) -> Option<Segment> {
+    let TableHeader { version, segment, .. } = postcard::from_bytes(page).ok()?;
+    verified(page, 0, segment.salt).filter(|_| version == INDEX_VERSION).map(|_| segment)
+}
+
+/// Like `read_header`, and `None` too if any page is damaged.
+pub fn verify(disk: &dyn Disk, path: &Path, segment: &Segment) -> DiskResult<Option<TableHeader>> {
+    let bytes =
+        disk::unless_damaged(disk::read_if_present(disk, path))?.flatten().unwrap_or_default();
+    let mut pages = bytes.chunks(PAGE_BYTES).enumerate();
+    let header = pages.next().and_then(|(_, page)| decode_header(page, bytes.len(), segment.salt));
+    Ok(header
+        .filter(|_| pages.all(|(number, page)| verified(page, number, segment.salt).is_some())))
+}
+
+/// For a failure to read an index file.
+pub fn blame_index(error: DiskError) -> StoreError {
+    if error.is_damage() { StoreError::DamagedIndex(error.path) } else { error.into() }
 }
 
 pub fn pages_for<R: Row>(rows: usize) -> usize {
@@ -84,7 +106,8 @@ impl<'a> TableWriter<'a> {
         rows: usize,
         pages: usize,
     ) -> DiskResult<Self> {
-        let header = TableHeader { version: INDEX_VERSION, seal, rows, pages: pages + 1 };
+        let header =
+            TableHeader { version: INDEX_VERSION, segment: *segment, seal, rows, pages: pages + 1 };
         let page = postcard::to_stdvec(&header).expect("a header of numbers always encodes");
         let mut writer = Self { file, salt: segment.salt, page, pages_written: 0 };
         writer.end_page()?;
@@ -133,7 +156,7 @@ impl<'a> TableReader<'a> {
         segment: &Segment,
     ) -> StoreResult<Self> {
         let mut page = Vec::new();
-        mapping.copy_to(0..PAGE_BYTES.min(mapping.size()), &mut page)?;
+        mapping.copy_to(0..PAGE_BYTES.min(mapping.size()), &mut page).map_err(blame_index)?;
         match decode_header(&page, mapping.size(), segment.salt) {
             Some(header) => {
                 Ok(Self { mapping, path, salt: segment.salt, header, page, page_number: None })
@@ -148,7 +171,8 @@ impl<'a> TableReader<'a> {
         if self.page_number != Some(number) {
             self.page.clear();
             self.page_number = None;
-            self.mapping.copy_to(number * PAGE_BYTES..(number + 1) * PAGE_BYTES, &mut self.page)?;
+            let range = number * PAGE_BYTES..(number + 1) * PAGE_BYTES;
+            self.mapping.copy_to(range, &mut self.page).map_err(blame_index)?;
             self.page_number = verified(&self.page, number, self.salt).map(|_| number);
         }
         let bytes = self.page_number.map(|_| &self.page[index % R::PER_PAGE * R::BYTES..]);

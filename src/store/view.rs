@@ -23,6 +23,8 @@ pub struct LogView {
     /// What is left of deleted segments, oldest first.
     pub parked: Arc<[Parked]>,
     pub is_disk_full: bool,
+    /// The reserve is used up too.
+    pub is_log_full: bool,
 }
 
 impl LogView {

@@ -6,6 +6,9 @@
 mod harness;
 
 mod basics;
+mod crafted;
+mod crashes;
+mod damage;
 mod dedup;
 mod filters;
 mod invariant;
@@ -16,6 +19,7 @@ mod message_types;
 mod pop;
 mod pop_model;
 mod recovery;
+mod repair;
 mod retries;
 mod space;
 mod timers;

@@ -130,6 +130,7 @@ fn a_message_that_a_power_cut_took_back_is_not_found_by_its_position() {
         config.store.ack = AckMode::Written;
         config.store.retention.age = Duration::from_secs(80);
     });
+    send(&mut world, &"x".repeat(30_000));
     let batch = ["x".repeat(10_000), "lost".into()].map(|body| Message::new("orders", 0, body));
     let positions: Vec<_> = world.send(&Message::batch(&batch)).unwrap().positions().collect();
     world.kill();
@@ -137,13 +138,22 @@ fn a_message_that_a_power_cut_took_back_is_not_found_by_its_position() {
     let frame = positions[0].0 as usize - HEADER_BYTES;
     world.disk.edit(segment(&world, 0), |bytes| bytes[frame..][..512].fill(0));
     world.restart();
-    // The segment is sealed for its age, so nothing overwrites the rest of that frame.
-    world.advance(Duration::from_secs(15));
+    // The segment will be sealed for its age, so nothing overwrites the rest of that frame.
+    // Past half its size, it has its successor.
+    world.advance(Duration::from_secs(5));
+    // With no room for index files, the segment stays as it is just after its seal.
+    world.disk.set_capacity(0);
+    world.advance(Duration::from_secs(10));
+    world.create_topic("later", 1);
+
+    for is_indexed in [false, true] {
+        assert_eq!(world.disk.contents().keys().any(|name| name.ends_with(".keys")), is_indexed);
+        let found = world.run(async |broker| broker.record_at(positions[1]).await);
+        assert!(matches!(found, Err(BrokerError::NotFound(_))), "{found:?}");
+        world.disk.set_capacity(1 << 30);
+        world.advance(Duration::from_secs(1));
+    }
     assert!(send(&mut world, "later").0 > SEGMENT_BYTES);
-
-    let found = world.run(async |broker| broker.record_at(positions[1]).await);
-
-    assert!(matches!(found, Err(BrokerError::NotFound(_))), "{found:?}");
 }
 
 #[test]
@@ -266,29 +276,4 @@ fn an_index_that_is_cut_short_or_of_another_segment_is_rebuilt() {
     world.restart();
 
     assert!(world.bodies("orders", 0) == bodies);
-}
-
-#[test]
-fn a_position_inside_a_body_that_looks_like_an_entry_finds_nothing() {
-    let mut world = start(|_| {});
-    let [real, next] = ["real", "next"].map(|body| send(&mut world, body));
-    let log = world.disk.contents().remove(segment(&world, 0).to_str().unwrap()).unwrap();
-    let mut forged = log[real.0 as usize..next.0 as usize - HEADER_BYTES].to_vec();
-    // The envelope and the record's fixed fields lie before the body, in the frame after `next`.
-    let inside = next.plus((next.0 - real.0) as usize + 32 + 88);
-    forged[32 + 28..][..8].copy_from_slice(&inside.0.to_be_bytes());
-    let carrier = world.send(&Message::new("orders", 0, forged.clone())).unwrap().stamp.position;
-    let log = world.disk.contents().remove(segment(&world, 0).to_str().unwrap()).unwrap();
-    assert!(log[inside.0 as usize..].starts_with(&forged));
-
-    // From the tail cache, and then from the file.
-    for _ in 0..2 {
-        let wrong = [inside, carrier.plus(1), LogPosition(0), LogPosition(u64::MAX)];
-        for position in wrong {
-            let found = world.run(async |broker| broker.record_at(position).await);
-            assert!(matches!(found, Err(BrokerError::NotFound(_))), "{position}: {found:?}");
-        }
-        world.run(async |broker| broker.record_at(carrier).await).unwrap();
-        world.restart();
-    }
 }

@@ -4,6 +4,7 @@ use crate::harness::{Config, Message, World, for_seeds};
 use ringmq::broker::{BrokerError, BrokerResult};
 use ringmq::model::QueueOffset;
 use ringmq::store::Refusal;
+use std::sync::Arc;
 use std::time::Duration;
 
 const SEGMENT_BYTES: u64 = 64 << 10;
@@ -138,4 +139,44 @@ fn a_queue_whose_messages_have_all_expired_goes_on_from_its_last_offset() {
     world.restart();
 
     assert_eq!(send(&mut world), Ok(QueueOffset(3)));
+}
+
+#[test]
+fn with_the_reserve_used_up_changes_are_refused_at_once_and_resume() {
+    for_seeds(10, |seed| {
+        let mut world = start(seed, |_| {});
+        let taken = fill_disk(&mut world);
+        let key = world.queue("orders", 0);
+        let group = Arc::<str>::from("g".repeat(250));
+        let commit = |world: &mut World, offset| {
+            let group = group.clone();
+            world.run(async |broker| broker.commit_offset(group, key, QueueOffset(offset)).await)
+        };
+        let refused = (0..10_000).find(|&offset| commit(&mut world, offset).is_err()).unwrap();
+        assert!(refused > 150, "the reserve took only {refused} commits");
+
+        // Memory may hold this offset already, and the log does not.
+        assert_eq!(commit(&mut world, refused), Err(FULL));
+        assert_eq!(world.run(async |it| it.ensure_topic("payments", 1).await).err(), Some(FULL));
+        assert_eq!(send(&mut world), Err(FULL));
+        assert_eq!(world.read_queue("orders", 0).len(), taken);
+
+        world.disk.set_capacity(2 * DISK_BYTES);
+        world.advance(SECOND);
+        commit(&mut world, refused).unwrap();
+        world.power_cut();
+        world.restart();
+        let found = world.run(async |broker| broker.committed_offset(group.clone(), key).await);
+        assert_eq!(found.unwrap().0, Some(QueueOffset(refused)));
+        assert_eq!(send(&mut world), Ok(QueueOffset(taken as u64)));
+    });
+}
+
+#[test]
+fn a_full_disk_deletes_nothing_unless_a_retention_setting_says_so() {
+    let mut world = start(1, |_| {});
+    let taken = fill_disk(&mut world);
+    world.disk.set_capacity(0);
+    world.advance(71 * 3600 * SECOND);
+    assert_eq!(world.read_queue("orders", 0).len(), taken);
 }

@@ -128,6 +128,9 @@ impl Shard {
         if self.check_topic_exists(topic).is_err() {
             return reply.send(self, Ok(Vec::new()));
         }
+        if let Err(error) = self.check_log_has_room() {
+            return reply.send(self, Err(error));
+        }
         let (mut held, mut gained) = (Vec::new(), Vec::new());
         let mut refusal = None;
         for queue in queues {
@@ -180,7 +183,7 @@ impl Shard {
         let payload = encode(group, holder, queues);
         let entry = [NewEntry::Payload(Envelope::new(kinds::LOCKS, topic), &payload)];
         let entries = if queues.is_empty() { &[][..] } else { &entry };
-        self.append(Origin::Broker, None, entries, |shard, outcome| {
+        self.append(Origin::Decided, None, entries, |shard, outcome| {
             then(shard, outcome.map(drop).map_err(Into::into))
         });
     }

@@ -17,7 +17,7 @@ impl Shard {
         for topic in keys.map(|key| key.0).collect::<Vec<_>>() {
             let envelope = Envelope::new(kinds::PROGRESS_DELETED, topic);
             let entry = NewEntry::Payload(envelope, group.as_bytes());
-            self.append(Origin::Broker, None, &[entry], |_, _| {});
+            self.append(Origin::Decided, None, &[entry], |_, _| {});
         }
     }
 
@@ -41,11 +41,8 @@ impl Shard {
 impl Broker {
     /// Returns once all that any shard has appended so far is stored.
     pub async fn wait_for_all_appends(&self) -> BrokerResult<()> {
-        let ask = |shard| {
-            self.ask(ShardId(shard), |shard, reply| {
-                shard.append(Origin::Broker, None, &[], |shard, _| reply.send(shard, Ok(())));
-            })
-        };
+        let ask =
+            |shard| self.ask(ShardId(shard), |shard, reply| shard.reply_once_stored(reply, Ok(())));
         for answer in (0..self.shard_count()).map(ask).collect::<Vec<_>>() {
             answer.await?;
         }

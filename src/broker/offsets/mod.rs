@@ -144,7 +144,11 @@ impl Shard {
 
     pub(super) fn log_due_offsets(&mut self) {
         if self.offsets.log_due.is_some_and(|due| due <= self.now.uptime) {
-            self.log_offsets();
+            match self.check_log_has_room() {
+                Ok(()) => self.log_offsets(),
+                // Pulls go on, and their offsets wait here.
+                Err(_) => self.offsets.log_due = Some(self.now.uptime + LOG_DELAY),
+            }
         }
     }
 
@@ -157,7 +161,7 @@ impl Shard {
             for part in offsets.chunks(OFFSETS_PER_ENTRY) {
                 let entry =
                     NewEntry::Payload(Envelope::new(kinds::OFFSETS, topic), &encode(&group, part));
-                self.append(Origin::Broker, None, &[entry], |_, _| {});
+                self.append(Origin::Decided, None, &[entry], |_, _| {});
             }
         }
     }
@@ -172,9 +176,12 @@ impl Broker {
         offset: QueueOffset,
     ) -> BrokerResult<()> {
         self.ask(self.owner_of(key.topic), move |shard, reply| {
+            if let Err(error) = shard.check_log_has_room() {
+                return reply.send(shard, Err(error));
+            }
             let outcome = shard.report_offset(&group, key, offset);
             shard.log_offsets();
-            shard.append(Origin::Broker, None, &[], |shard, _| reply.send(shard, outcome));
+            shard.reply_once_stored(reply, outcome);
         })
         .await
     }

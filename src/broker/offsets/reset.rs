@@ -7,7 +7,7 @@ use super::Offsets;
 use crate::broker::membership::Role;
 use crate::broker::{Broker, BrokerError, BrokerResult, Shard};
 use crate::model::{QueueId, QueueOffset, TopicId};
-use crate::store::{Origin, QueueKey};
+use crate::store::QueueKey;
 use std::sync::Arc;
 
 impl Offsets {
@@ -77,11 +77,14 @@ impl Broker {
         // Broadcast consumers keep offsets of their own.
         let is_running = members.iter().any(|it| it.consuming.message_model != "BROADCASTING");
         self.ask(self.owner_of(topic), move |shard, reply| {
+            if let Err(error) = shard.check_log_has_room() {
+                return reply.send(shard, Err(error));
+            }
             let outcome = offsets.into_iter().try_for_each(|(queue, offset)| {
                 shard.reset_offset(&group, QueueKey { topic, queue }, offset, is_running)
             });
             shard.log_offsets();
-            shard.append(Origin::Broker, None, &[], |shard, _| reply.send(shard, outcome));
+            shard.reply_once_stored(reply, outcome);
         })
         .await
     }

@@ -34,6 +34,11 @@ fn encode(group: &str, changes: &[(QueueId, Change)]) -> Vec<u8> {
     postcard::to_stdvec(&(group, changes)).expect("text and numbers always encode")
 }
 
+pub(in crate::broker) fn describe_pops(payload: &[u8]) -> Option<serde_json::Value> {
+    let (group, changes): (&str, Changes) = postcard::from_bytes(payload).ok()?;
+    Some(serde_json::json!({ "group": group, "changes": changes }))
+}
+
 impl Pops {
     pub(in crate::broker) fn snapshot(&self) -> Snapshot {
         let all = self.journal.ledgers.clone();
@@ -108,7 +113,7 @@ impl Shard {
         let payload = self.pops.journal.unlogged.remove(key).map(|all| encode(&key.1, &all));
         let envelope = Envelope::new(kinds::POPS, key.0);
         let entry = payload.as_deref().map(|payload| NewEntry::Payload(envelope, payload));
-        self.append(Origin::Broker, None, entry.as_slice(), |shard, outcome| {
+        self.append(Origin::Decided, None, entry.as_slice(), |shard, outcome| {
             then(shard, outcome.map(drop).map_err(Into::into))
         });
     }

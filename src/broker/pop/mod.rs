@@ -18,6 +18,7 @@ mod settle;
 mod sweep;
 
 pub(super) use inspect::Unacknowledged;
+pub(super) use journal::describe_pops;
 
 use super::catalog::Topic;
 use super::filter::Filter;

@@ -235,11 +235,16 @@ impl Shard {
             let is_kept = matches!(pick, Pick::TimedOut(..))
                 && is_ordered(queue, request)
                 && queue.hidden.values().any(|hidden| hidden.0.popped_at != popped.popped_at);
-            if let Some(record) = found.records.into_iter().next()
-                && queue.flight(offset) == Some(flight)
-                && !is_kept
-            {
-                self.put_in_flight(&mut popped, key, request, id, record, redeliveries);
+            if is_kept || queue.flight(offset) != Some(flight) {
+                continue;
+            }
+            match found.records.into_iter().find(|it| Stamp::of(it).queue_offset == offset) {
+                Some(record) => {
+                    self.put_in_flight(&mut popped, key, request, id, record, redeliveries)
+                }
+                // The read has passed over it, so a repair has given it up.
+                None if found.next > offset => self.decide_pop(key, id, Change::Settled(offset)),
+                None => {}
             }
         }
         for run in popped.messages.chunk_by(|a, b| a.receipt.queue == b.receipt.queue) {

@@ -43,6 +43,7 @@ impl Shard {
 
     fn admit_pop(&mut self, key: &DeskKey, request: &PopRequest) -> BrokerResult<()> {
         self.check_topic_exists(key.0)?;
+        self.check_log_has_room()?;
         let limit = |what, limit| Err(BrokerError::Limit { what, limit });
         if self.pops.waiting.len() >= WAITING_PER_SHARD {
             return limit("waiting pops on one core", WAITING_PER_SHARD);

@@ -23,6 +23,9 @@ impl Shard {
             let limit = BrokerError::Limit { what: "acks in one request", limit: MAX_ACKS };
             return reply.send(self, Err(limit));
         }
+        if let Err(error) = self.check_log_has_room() {
+            return reply.send(self, Err(error));
+        }
         let outcomes = receipts.iter().map(|&receipt| self.settle(key, receipt)).collect();
         // A repeated ack waits too: the first may still be on its way to the log.
         self.log_pops(key, |shard, stored| reply.send(shard, stored.and(Ok(outcomes))));
@@ -77,6 +80,7 @@ impl Shard {
         invisible: Duration,
         counts: bool,
     ) -> BrokerResult<UnixMillis> {
+        self.check_log_has_room()?;
         let queue = self.pops.desk(key).and_then(|desk| desk.queues.get(&receipt.queue));
         let flight = match queue.and_then(|queue| queue.flight(receipt.offset)) {
             Some(_) if queue.is_some_and(|queue| queue.has_later_holder(receipt.popped_at)) => {

@@ -16,8 +16,11 @@ pub const MAX_APPEND_BYTES: usize = 12 << 20;
 pub enum Origin {
     /// New messages. They need a writable topic, and they stop first when the disk fills.
     Producer,
-    /// The broker's own changes.
+    /// The broker's own changes. They go on until the reserve is used up.
     Broker,
+    /// Changes that the shard's memory holds already, and that the log must therefore get. With
+    /// the reserve used up they are reported as refused, and stored first when there is room.
+    Decided,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,9 +67,10 @@ pub struct Append {
     pub outcome: Result<Stamp, Refusal>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Batch {
-    pub(super) from: ShardId,
+    /// `None` if the outcomes have been reported already.
+    pub(super) from: Option<ShardId>,
     pub(super) entries: BytesMut,
     pub(super) appends: Vec<Append>,
 }
@@ -120,7 +124,8 @@ impl AppendBuffer {
         if !self.appends.is_empty() {
             let next_appends = Vec::with_capacity(self.appends.len());
             let appends = mem::replace(&mut self.appends, next_appends);
-            self.full.push(Batch { from: self.shard, entries: self.slab.free.split(), appends });
+            let (from, entries) = (Some(self.shard), self.slab.free.split());
+            self.full.push(Batch { from, entries, appends });
         }
     }
 

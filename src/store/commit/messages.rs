@@ -14,6 +14,8 @@ pub enum CommitInput {
     Applied(ShardId),
     /// The segment after the open one is ready.
     Segment(Segment),
+    /// There is no room for that segment. It still comes if room is made.
+    NoSegment,
     DiskFull(bool),
     /// Retention waits for a checkpoint.
     CheckpointNow,

@@ -62,6 +62,10 @@ pub struct Committer {
     seal_due: Option<Duration>,
     next_segment: Option<Segment>,
     has_asked_for_segment: bool,
+    is_segment_denied: bool,
+    /// Set while the last segment is full: the `Origin::Decided` appends that wait for room.
+    /// Shards stop deciding once they hear of it, which bounds these.
+    owed: Option<Batch>,
     is_disk_full: bool,
     must_checkpoint: bool,
     checkpoint_bytes: u64,
@@ -87,6 +91,8 @@ impl Committer {
             seal_due: log.age.map(|age| now.uptime + settings.seal_age().saturating_sub(age)),
             next_segment: None,
             has_asked_for_segment: false,
+            is_segment_denied: false,
+            owed: None,
             is_disk_full: false,
             must_checkpoint: false,
             checkpoint_bytes: 0,
@@ -109,10 +115,20 @@ impl Committer {
         match input {
             CommitInput::Append(batch) => self.waiting.push_back(batch),
             CommitInput::Applied(shard) => self.unanswered_reports[shard.0] -= 1,
-            CommitInput::Segment(segment) => self.next_segment = Some(segment),
+            CommitInput::Segment(segment) => self.take_segment(segment),
+            CommitInput::NoSegment => self.is_segment_denied = true,
             CommitInput::DiskFull(is_full) => self.is_disk_full = is_full,
             CommitInput::CheckpointNow => self.must_checkpoint = true,
             CommitInput::CheckpointBytes(bytes) => self.checkpoint_bytes = bytes,
+        }
+    }
+
+    fn take_segment(&mut self, segment: Segment) {
+        (self.next_segment, self.is_segment_denied) = (Some(segment), false);
+        if let Some(owed) = self.owed.take() {
+            debug_assert_eq!(self.taken, 0, "refusing never stops in the middle of a batch");
+            self.waiting.push_front(owed);
+            self.outputs.push(CommitOutput::Keeper(KeeperInput::LogFull(false)));
         }
     }
 
@@ -152,6 +168,12 @@ impl Committer {
         // Store time never decreases, so that a queue can be searched by it.
         self.group.restart(self.log.position, now.wall.max(self.log.link.time));
         let is_segment_full = self.stamp_waiting();
+        if is_segment_full && self.is_segment_denied {
+            // All are refused from here on, so that no barrier passes an append that is owed.
+            self.owed = Some(Batch::default());
+            self.outputs.push(CommitOutput::Keeper(KeeperInput::LogFull(true)));
+            self.stamp_waiting();
+        }
         let is_old = self.seal_due.is_some_and(|due| due <= now.uptime);
         let wants_seal = is_segment_full || is_old || self.must_checkpoint;
         let segment = self.log.segment;
@@ -183,6 +205,12 @@ impl Committer {
                 let entries = &mut batch.entries[self.group.run_bytes..][..bytes];
                 let verdict = if append.bytes > limit {
                     Err(Refusal::TooLarge { bytes: append.bytes, limit })
+                } else if let Some(owed) = &mut self.owed {
+                    if append.origin == Origin::Decided && bytes > 0 {
+                        owed.entries.extend_from_slice(entries);
+                        owed.appends.push(*append);
+                    }
+                    Err(Refusal::DiskFull)
                 } else if self.is_disk_full && append.origin == Origin::Producer {
                     Err(Refusal::DiskFull)
                 } else {
@@ -211,7 +239,9 @@ impl Committer {
                 self.taken += 1;
             }
             self.group.end_run(&mut batch.entries);
-            self.group.outcomes.push((batch.from, std::mem::take(&mut batch.appends)));
+            if let Some(shard) = batch.from {
+                self.group.outcomes.push((shard, std::mem::take(&mut batch.appends)));
+            }
             self.waiting.pop_front();
             self.taken = 0;
         }
@@ -222,6 +252,7 @@ impl Committer {
         let (segment, group) = (self.log.segment, &mut self.group);
         let header = FrameHeader {
             seals: group.seals,
+            is_mended: false,
             salt: segment.salt,
             entry_bytes: group.entry_bytes() as u32,
             sequence: self.log.link.sequence + 1,

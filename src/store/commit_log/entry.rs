@@ -20,7 +20,7 @@ const TAG_HASH_AT: usize = 20;
 const SETTLES_AT: usize = 24;
 const HOLDS_RECORD: u8 = 1;
 
-/// What a payload means. The store knows only `MESSAGE`; the broker defines the rest.
+/// What a payload means. The store knows only `MESSAGE` and `LOST`; the broker defines the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EntryKind {
     pub number: u8,
@@ -30,6 +30,8 @@ pub struct EntryKind {
 impl EntryKind {
     /// A record that takes the next offset of its queue.
     pub const MESSAGE: Self = Self { number: 1, version: 1 };
+    /// Fills the place of damaged bytes that a repair has given up.
+    pub const LOST: Self = Self { number: 0, version: 1 };
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -147,6 +149,16 @@ impl<'a> Entry<'a> {
 
     pub fn checksum(&self) -> u64 {
         u64::from_be_bytes(self.field(0))
+    }
+
+    /// For an entry of a checkpoint, which has no place in the log.
+    pub fn verify_unplaced(&self) -> bool {
+        self.checksum() == u64::from(crc32fast::hash(&self.0[CHECKSUM_BYTES..]))
+    }
+
+    /// A test that costs nothing, and that most bytes which are no entry fail.
+    pub fn is_plausible(&self) -> bool {
+        self.0[VERSION_AT] > 0 && self.0[FLAGS_AT - 1] == 0 && self.0[FLAGS_AT] <= HOLDS_RECORD
     }
 
     /// Whether these are the bytes that were written at `position` of the segment with this salt.

@@ -10,9 +10,10 @@ use bytes::BufMut;
 use serde::{Deserialize, Serialize};
 
 pub const HEADER_BYTES: usize = 68;
-const MAGIC: [u8; 4] = *b"RMQF";
+pub const MAGIC: [u8; 4] = *b"RMQF";
 pub(super) const SALT_AT: usize = 8;
 const SEALS_SEGMENT: u16 = 1;
+const IS_MENDED: u16 = 2;
 /// Room for a replication term.
 const EPOCH: u32 = 1;
 
@@ -23,12 +24,15 @@ pub struct Link {
     pub sequence: u64,
     pub checksum: u32,
     pub time: UnixMillis,
+    pub is_mended: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct FrameHeader {
     /// The log goes on in the next segment.
     pub seals: bool,
+    /// A repair has written it in the place of others, so its neighbours are not linked to it.
+    pub is_mended: bool,
     pub salt: u64,
     pub entry_bytes: u32,
     pub sequence: u64,
@@ -47,7 +51,8 @@ impl FrameHeader {
         let mut out = &mut bytes[..];
         out.put_slice(&MAGIC);
         out.put_u16(FORMAT_VERSION);
-        out.put_u16(if self.seals { SEALS_SEGMENT } else { 0 });
+        let flag = |is_set, bit| if is_set { bit } else { 0 };
+        out.put_u16(flag(self.seals, SEALS_SEGMENT) | flag(self.is_mended, IS_MENDED));
         out.put_u64(self.salt);
         out.put_u32(EPOCH);
         out.put_u32(self.entry_bytes);
@@ -60,10 +65,8 @@ impl FrameHeader {
         let (covered, last) = bytes.split_at_mut(HEADER_BYTES - 4);
         let checksum = crc32fast::hash(covered);
         last.copy_from_slice(&checksum.to_be_bytes());
-        (
-            bytes,
-            Link { position: self.position, sequence: self.sequence, checksum, time: self.time },
-        )
+        let Self { position, sequence, time, is_mended, .. } = *self;
+        (bytes, Link { position, sequence, checksum, time, is_mended })
     }
 
     /// The header at the start of `bytes`, if it was written at this position with this salt.
@@ -73,6 +76,7 @@ impl FrameHeader {
         let (entry_bytes, sequence, _position) = (input.u32()?, input.u64()?, input.u64()?);
         let header = Self {
             seals: flags & SEALS_SEGMENT != 0,
+            is_mended: flags & IS_MENDED != 0,
             salt,
             entry_bytes,
             sequence,
@@ -86,8 +90,15 @@ impl FrameHeader {
         bytes.starts_with(&expected).then_some((header, link))
     }
 
+    /// The salt that the bytes of a header claim.
+    pub fn claimed_salt(bytes: &[u8]) -> Option<u64> {
+        Cursor(bytes.get(SALT_AT..)?).u64()
+    }
+
     pub fn follows(&self, previous: &Link) -> bool {
-        self.sequence == previous.sequence + 1 && self.previous_checksum == previous.checksum
+        let is_linked = self.sequence == previous.sequence.wrapping_add(1)
+            && self.previous_checksum == previous.checksum;
+        is_linked || self.is_mended || previous.is_mended
     }
 
     pub fn end(&self) -> LogPosition {

@@ -21,8 +21,11 @@ impl ScannedFrame {
     }
 }
 
+/// Takes an offset and a length.
+type Read<'a> = Box<dyn Fn(u64, usize) -> DiskResult<Vec<u8>> + 'a>;
+
 pub struct Scanner<'a> {
-    file: &'a dyn File,
+    read: Read<'a>,
     segment: Segment,
     /// Where the next frame would start.
     pub position: LogPosition,
@@ -35,9 +38,13 @@ pub struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     pub fn new(file: &'a dyn File, segment: Segment, link: Option<Link>) -> Self {
+        Self::over(Box::new(|offset, length| file.read_at(offset, length)), segment, link)
+    }
+
+    pub fn over(read: Read<'a>, segment: Segment, link: Option<Link>) -> Self {
         let position = segment.first_frame();
         Self {
-            file,
+            read,
             segment,
             position,
             link,
@@ -53,15 +60,14 @@ impl<'a> Scanner<'a> {
         let left = self.segment.size as usize - offset;
         let length = length.min(left);
         if offset < self.window_offset || offset + length > self.window_offset + self.window.len() {
-            self.window =
-                self.file.read_at(offset as u64, length.max(WINDOW_BYTES).min(left))?.into();
+            self.window = (self.read)(offset as u64, length.max(WINDOW_BYTES).min(left))?.into();
             self.window_offset = offset;
         }
         let start = offset - self.window_offset;
         Ok(self.window.slice(start..start + length))
     }
 
-    fn header_at(&mut self, position: LogPosition) -> DiskResult<Option<(FrameHeader, Link)>> {
+    pub fn header_at(&mut self, position: LogPosition) -> DiskResult<Option<(FrameHeader, Link)>> {
         let bytes = self.bytes_at(position, frame::HEADER_BYTES)?;
         Ok(FrameHeader::decode(&bytes, position, self.segment.salt))
     }
@@ -93,19 +99,31 @@ impl<'a> Scanner<'a> {
         Ok(Some(ScannedFrame { header, entries }))
     }
 
+    /// The first sound frame header at or after a position.
+    pub fn header_from(&mut self, position: LogPosition) -> DiskResult<Option<FrameHeader>> {
+        // Less than a window, so that a search from each header to the next reads no byte twice.
+        const STEP_BYTES: usize = WINDOW_BYTES / 16;
+        let salt = self.segment.salt.to_be_bytes();
+        let mut from = position.plus(frame::SALT_AT);
+        while from < self.segment.end() {
+            // Overlapping, for a salt that straddles two steps.
+            let step = self.bytes_at(from, STEP_BYTES + salt.len() - 1)?;
+            for found in memchr::memmem::find_iter(&step, &salt) {
+                let position = LogPosition(from.plus(found).0 - frame::SALT_AT as u64);
+                if let Some((header, _)) = self.header_at(position)? {
+                    return Ok(Some(header));
+                }
+            }
+            from = from.plus(STEP_BYTES);
+        }
+        Ok(None)
+    }
+
     /// The last sound frame header at or after the place where the scan stopped.
     pub fn last_header_beyond(&mut self) -> DiskResult<Option<FrameHeader>> {
-        let salt = self.segment.salt.to_be_bytes();
-        let finder = memchr::memmem::Finder::new(&salt);
-        let (mut from, mut last) = (self.position.plus(frame::SALT_AT), None);
-        while from < self.segment.end() {
-            // Overlapping, for a salt that straddles two windows.
-            let window = self.bytes_at(from, WINDOW_BYTES + salt.len() - 1)?;
-            for found in finder.find_iter(&window) {
-                let position = LogPosition(from.plus(found).0 - frame::SALT_AT as u64);
-                last = self.header_at(position)?.map(|found| found.0).or(last);
-            }
-            from = from.plus(WINDOW_BYTES);
+        let (mut from, mut last) = (self.position, None);
+        while let Some(header) = self.header_from(from)? {
+            (from, last) = (header.position.plus(frame::HEADER_BYTES), Some(header));
         }
         Ok(last)
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 const MAGIC: [u8; 4] = *b"RMQS";
 const HEADER_BYTES: usize = 30;
+const SIZE_AT: usize = 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segment {
@@ -33,7 +34,7 @@ impl Segment {
         (position.0 - self.base.0) as usize
     }
 
-    fn header(&self) -> Vec<u8> {
+    pub fn header(&self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
         bytes.put_u16(FORMAT_VERSION);
         bytes.put_u64(self.base.0);
@@ -56,7 +57,13 @@ impl Segment {
             return Ok(None);
         };
         let bytes = file.read_at(0, HEADER_BYTES.min(size as usize))?;
-        let salt = bytes.get(HEADER_BYTES - 12..).and_then(|rest| Cursor(rest).u64());
-        Ok(salt.map(|salt| Self { base, size, salt }).filter(|found| found.header() == bytes))
+        let claimed = Self::claimed_by(&bytes, base);
+        Ok(claimed.filter(|found| found.size == size && found.header() == bytes))
+    }
+
+    /// What the first bytes of a file say, whether or not they are sound.
+    pub fn claimed_by(bytes: &[u8], base: LogPosition) -> Option<Self> {
+        let mut input = Cursor(bytes.get(SIZE_AT..)?);
+        Some(Self { base, size: input.u32()?, salt: input.u64()? })
     }
 }

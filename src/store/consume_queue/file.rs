@@ -6,7 +6,7 @@ use crate::disk::{Disk, DiskResult, NewFile};
 use crate::model::{LogPosition, QueueId, QueueOffset, TopicId};
 use crate::store::commit_log::frame::Link;
 use crate::store::commit_log::segment::Segment;
-use crate::store::table::{Row, TableReader, TableWriter, pages_for, partition_point};
+use crate::store::table::{Row, TableReader, TableWriter, blame_index, pages_for, partition_point};
 use crate::store::{Layout, StoreResult};
 use crate::wire::Cursor;
 use bytes::BufMut;
@@ -95,6 +95,6 @@ impl QueueFile<'_> {
 /// Every queue's end at the end of a segment.
 pub fn read_ends(disk: &dyn Disk, layout: &Layout, segment: &Segment) -> StoreResult<QueueEnds> {
     let path = layout.queue_index(segment.base);
-    let mut mapping = disk.map(&path)?;
+    let mut mapping = disk.map(&path).map_err(blame_index)?;
     QueueFile(TableReader::open(mapping.as_mut(), path, segment)?).ends()
 }

@@ -1,7 +1,7 @@
 //! The recent part of a shard's ConsumeQueues.
 
-use super::{QueueKey, Slot};
-use crate::model::{LogPosition, QueueId, QueueOffset, TopicId};
+use super::{QueueEnds, QueueKey, Slot};
+use crate::model::{LogPosition, QueueId, QueueOffset, TopicId, UnixMillis};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -17,6 +17,14 @@ pub struct Queue {
 impl Queue {
     pub fn first_in_memory(&self) -> QueueOffset {
         QueueOffset(self.end.0 - self.slots.len() as u64)
+    }
+
+    /// Marks the offsets before `end` that have no message as lost.
+    #[cold]
+    fn skip_to(&mut self, end: QueueOffset, position: LogPosition, store_time: UnixMillis) {
+        let lost = Slot { position, size: 0, tag_hash: 0, store_time };
+        self.slots.extend((self.end.0..end.0).map(|_| lost));
+        self.end = self.end.max(end);
     }
 
     fn forget_before(&mut self, position: LogPosition) {
@@ -52,6 +60,12 @@ pub struct SealedQueues {
     pub slots: Vec<Slot>,
 }
 
+impl SealedQueues {
+    pub fn ends(&self) -> QueueEnds {
+        self.runs.iter().map(|run| (run.key, run.end())).collect()
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct ConsumeQueues {
     topics: FxHashMap<TopicId, Vec<Queue>>,
@@ -72,9 +86,16 @@ impl ConsumeQueues {
 
     pub fn push(&mut self, key: QueueKey, offset: QueueOffset, slot: Slot) {
         let queue = self.get_or_add(key);
-        debug_assert_eq!(offset, queue.end, "queue offsets have no gaps");
+        if offset != queue.end {
+            debug_assert!(offset > queue.end, "an offset is given once");
+            queue.skip_to(offset, slot.position, slot.store_time);
+        }
         queue.slots.push_back(slot);
         queue.end = offset.plus(1);
+    }
+
+    pub fn skip_to(&mut self, key: QueueKey, end: QueueOffset, at: LogPosition, time: UnixMillis) {
+        self.get_or_add(key).skip_to(end, at, time);
     }
 
     /// Only for a queue that holds no slots yet.

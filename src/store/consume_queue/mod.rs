@@ -22,10 +22,25 @@ pub struct QueueKey {
 /// The end offsets of the queues that have ever held a message, at one position of the log.
 pub type QueueEnds = Vec<(QueueKey, QueueOffset)>;
 
+/// The payload of a `LOST` entry. A later message shows by its offset that earlier ones are gone;
+/// this is for the queues that lost their newest, so that no offset is given twice.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct LostEnds {
+    pub time: UnixMillis,
+    pub ends: QueueEnds,
+}
+
+impl LostEnds {
+    /// An entry that is too small for them has none.
+    pub fn of(entry: &super::Entry<'_>) -> Self {
+        postcard::from_bytes(entry.payload()).unwrap_or_default()
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Slot {
     pub position: LogPosition,
-    /// Of the whole entry.
+    /// Of the whole entry. Zero if the message is lost, and reads pass over its offset.
     pub size: u32,
     pub tag_hash: i32,
     pub store_time: UnixMillis,
@@ -56,7 +71,8 @@ impl QueueRead {
         let mut chosen = Vec::with_capacity(self.max_messages.min(slots.size_hint().0));
         let (mut bytes, mut next) = (0, self.from);
         for slot in slots.take(SCAN_SLOTS) {
-            if self.filter.as_ref().is_none_or(|filter| filter.may_take(slot.tag_hash)) {
+            let is_wanted = self.filter.as_ref().is_none_or(|it| it.may_take(slot.tag_hash));
+            if is_wanted && slot.size > 0 {
                 bytes += slot.size as usize;
                 let is_full = chosen.len() >= self.max_messages || bytes > self.max_bytes;
                 if is_full && !chosen.is_empty() {

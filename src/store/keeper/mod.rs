@@ -10,14 +10,14 @@ pub(super) use spares::Spares;
 use super::commit_log::mix;
 use super::commit_log::segment::Segment;
 use super::consume_queue::memory::SealedQueues;
-use super::consume_queue::{self, QueueEnds};
+use super::indexing::write_indexes;
 use super::key_index::memory::KeyBlock;
 use super::view::{Indexed, LogView};
 use super::{
     CommitInput, Layout, Sealed, Snapshot, StoreError, StoreResult, StoreSettings, ViewUpdate,
-    Waiting, checkpoint, key_index, marks,
+    Waiting, checkpoint, marks,
 };
-use crate::disk::{Disk, DiskResult};
+use crate::disk::Disk;
 use crate::model::{LogPosition, Now};
 use parking::Census;
 use std::collections::{BTreeMap, VecDeque};
@@ -31,6 +31,8 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 pub enum KeeperInput {
     SegmentWanted,
     Sealed(SealPart),
+    /// Whether the commit core refuses every append, for want of a segment.
+    LogFull(bool),
     /// The log is idle, and synced up to here.
     Synced(LogPosition),
     /// One shard's answer to a census.
@@ -50,17 +52,6 @@ pub struct SealPart {
     pub(super) snapshots: Vec<Snapshot>,
 }
 
-pub(super) fn write_indexes(
-    disk: &dyn Disk,
-    layout: &Layout,
-    parts: &[SealPart],
-) -> DiskResult<()> {
-    let Sealed { segment, link, .. } = parts[0].sealed;
-    let queues: Vec<_> = parts.iter().map(|part| &part.queues).collect();
-    consume_queue::file::write(disk, layout, &segment, link, &queues)?;
-    key_index::file::write(disk, layout, &segment, link, parts.iter().flat_map(|part| &part.keys))
-}
-
 pub struct Keeper {
     disk: Arc<dyn Disk>,
     layout: Layout,
@@ -71,6 +62,9 @@ pub struct Keeper {
     spares: Spares,
     salt_seed: u64,
     is_segment_wanted: bool,
+    has_denied_segment: bool,
+    /// The oldest segment is to go.
+    is_deletion_due: bool,
     unindexed: BTreeMap<LogPosition, Vec<SealPart>>,
     checkpoints: [LogPosition; checkpoint::SLOTS],
     checkpoint_bytes: u64,
@@ -109,6 +103,8 @@ impl Keeper {
             view,
             salt_seed,
             is_segment_wanted: false,
+            has_denied_segment: false,
+            is_deletion_due: false,
             unindexed: BTreeMap::new(),
             checkpoints,
             checkpoint_bytes: 0,
@@ -132,6 +128,7 @@ impl Keeper {
             KeeperInput::Sealed(part) => {
                 self.unindexed.entry(part.sealed.segment.base).or_default().push(part);
             }
+            KeeperInput::LogFull(is_full) => self.set_log_full(is_full),
             KeeperInput::Synced(position) => self.synced_to_note = Some(position),
             KeeperInput::Waiting(answer) => self.census.add_answer(answer),
         }
@@ -167,11 +164,15 @@ impl Keeper {
                 Err(error) => return Err(error),
             }
         }
-        // Even retention must write before it deletes, so the second spare makes way for it.
-        if is_out_of_space && self.spare_count() >= SPARE_SEGMENTS {
+        // Even retention must write before it deletes, so the spares make way for it.
+        if is_out_of_space && (self.spare_count() >= SPARE_SEGMENTS || self.is_deletion_due) {
             self.spares.delete_newest()?;
         }
         self.set_disk_full(is_short || self.spare_count() < SPARE_SEGMENTS);
+        let is_stuck = self.is_segment_wanted && (is_short || self.spares.count() == 0);
+        if is_stuck && !std::mem::replace(&mut self.has_denied_segment, true) {
+            self.outputs.push(KeeperOutput::Commit(CommitInput::NoSegment));
+        }
         if now.uptime >= self.fill_due {
             let has_filled = !self.is_log_fast && self.spares.fill_piece().unwrap_or(false);
             self.fill_due =
@@ -199,9 +200,8 @@ impl Keeper {
         Ok(())
     }
 
-    fn publish_view(&mut self, min_offsets: Option<Arc<QueueEnds>>) {
-        let update = ViewUpdate { min_offsets, ..ViewUpdate::of(self.view.clone()) };
-        self.outputs.push(KeeperOutput::EveryShard(update));
+    fn publish_view(&mut self) {
+        self.outputs.push(KeeperOutput::EveryShard(ViewUpdate::of(self.view.clone())));
     }
 
     fn open_segment(&self) -> Segment {
@@ -222,13 +222,19 @@ impl Keeper {
         if !self.is_segment_wanted || self.view.recent.len() > 2 {
             return Ok(false);
         }
+        // A fast log may ask for the last spare before the disk is known to be full.
+        let is_reserve = self.spares.count() == 1
+            && !(self.has_room_for_a_spare()? && self.spares.add_new().is_ok());
         let base = self.view.recent.last().expect("one segment is always open").end();
         let Some(segment) = self.spares.make_segment(base, mix(self.salt_seed, base.0))? else {
             return Ok(false);
         };
-        self.is_segment_wanted = false;
+        (self.is_segment_wanted, self.has_denied_segment) = (false, false);
         self.view.recent.push(segment);
-        self.publish_view(None);
+        if is_reserve && self.settings.retention.disk_share.is_none() {
+            self.set_disk_full(true);
+        }
+        self.publish_view();
         self.outputs.push(KeeperOutput::Commit(CommitInput::Segment(segment)));
         Ok(true)
     }
@@ -254,7 +260,7 @@ impl Keeper {
         self.view.recent.remove(0);
         self.view.indexed.push(Indexed { segment, sealed_at: link.time, seal: link.position });
         self.expiries.push_back(now.uptime + self.settings.retention.age);
-        self.publish_view(None);
+        self.publish_view();
         let life = self.last_seal.replace(now.uptime).map(|last| now.uptime - last);
         self.is_log_fast = life.is_some_and(|life| life < self.spares.time_to_fill());
         self.fill_due = now.uptime;
@@ -273,16 +279,31 @@ impl Keeper {
         u64::from(self.settings.segment_bytes) * 2 + 2 * self.checkpoint_bytes
     }
 
+    fn has_room_for_a_spare(&self) -> StoreResult<bool> {
+        Ok(self.disk.space(self.layout.root())?.available >= self.room_for_a_spare())
+    }
+
     fn add_spare(&mut self, _: Now) -> StoreResult<bool> {
         let is_needed = self.is_segment_wanted && self.spares.count() == 0;
         if self.spare_count() >= SPARE_SEGMENTS && !is_needed {
             return Ok(false);
         }
-        if self.disk.space(self.layout.root())?.available < self.room_for_a_spare() {
+        if !self.has_room_for_a_spare()? {
             return Ok(false);
         }
         self.spares.add_new()?;
         Ok(true)
+    }
+
+    fn set_log_full(&mut self, is_full: bool) {
+        if is_full {
+            tracing::error!(
+                "the disk's reserve is used up: acks and administration are refused too, until \
+                 there is room"
+            );
+        }
+        self.view.is_log_full = is_full;
+        self.publish_view();
     }
 
     fn set_disk_full(&mut self, is_full: bool) {
@@ -292,7 +313,7 @@ impl Keeper {
                 false => tracing::info!("the disk has room again: sends are accepted"),
             }
             self.outputs.push(KeeperOutput::Commit(CommitInput::DiskFull(is_full)));
-            self.publish_view(None);
+            self.publish_view();
         }
     }
 }

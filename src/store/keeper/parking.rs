@@ -93,7 +93,7 @@ impl Keeper {
         start.parked = files(true).map(|file| *file.0).collect();
         marks::write_log_start(&*self.disk, &self.layout, &start)?;
         self.view.parked = start.parked.into();
-        self.publish_view(None);
+        self.publish_view();
 
         // From here on, recovery would finish the job.
         for (file, _) in files(false) {

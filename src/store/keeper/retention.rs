@@ -2,29 +2,34 @@
 
 use super::{Keeper, KeeperOutput, SPARE_SEGMENTS};
 use crate::model::{LogPosition, Now};
-use crate::store::consume_queue::file::read_ends;
 use crate::store::marks::{self, LogStart};
 use crate::store::view::Indexed;
-use crate::store::{CommitInput, StoreResult, checkpoint};
+use crate::store::{CommitInput, StoreResult, ViewUpdate, checkpoint, indexing};
 use std::sync::Arc;
 
 impl Keeper {
     /// Deletes at most one segment. Returns whether it did.
     pub(super) fn expire_oldest(&mut self, now: Now) -> StoreResult<bool> {
+        self.is_deletion_due = false;
         let Some(&oldest) = self.view.indexed.first() else { return Ok(false) };
         let Some(setting) = self.reason_to_delete(&oldest, now)? else { return Ok(false) };
+        self.is_deletion_due = true;
         let segment = oldest.segment;
         if !self.bring_checkpoints_to(segment.end())? {
             return Ok(false);
         }
         let Some(parked) = self.park(segment)? else { return Ok(false) };
-        let min_offsets = read_ends(&*self.disk, &self.layout, &segment)?;
+        let min_offsets = indexing::ends_of_oldest(&*self.disk, &self.layout, segment)?;
         let start = LogStart { position: segment.end(), min_offsets, parked: parked.to_vec() };
         marks::write_log_start(&*self.disk, &self.layout, &start)?;
         self.view.parked = parked;
         self.view.indexed.remove(0);
         self.expiries.pop_front();
-        self.publish_view(Some(Arc::new(start.min_offsets)));
+        self.outputs.push(KeeperOutput::EveryShard(ViewUpdate {
+            min_offsets: Some(Arc::new(start.min_offsets)),
+            deleted_by: Some(setting),
+            ..ViewUpdate::of(self.view.clone())
+        }));
 
         // From here on, recovery would finish the job.
         let path = self.layout.segment(segment.base);
@@ -33,8 +38,7 @@ impl Keeper {
         } else {
             self.disk.remove(&path)?;
         }
-        self.disk.remove(&self.layout.queue_index(segment.base))?;
-        self.disk.remove(&self.layout.key_index(segment.base))?;
+        indexing::remove(&*self.disk, &self.layout, segment.base)?;
         self.disk.sync_dir(&self.layout.log_dir())?;
         tracing::debug!(?path, setting, "retention deleted a segment");
         Ok(true)
@@ -68,7 +72,10 @@ impl Keeper {
             return Ok(false);
         }
         if self.checkpoints[older] < position {
-            checkpoint::copy(&*self.disk, &self.layout, newer, older)?;
+            if !checkpoint::copy(&*self.disk, &self.layout, newer, older)? {
+                self.checkpoints[newer] = LogPosition(0);
+                return self.bring_checkpoints_to(position);
+            }
             self.checkpoints[older] = self.checkpoints[newer];
         }
         Ok(true)

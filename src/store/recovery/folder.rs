@@ -12,12 +12,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-fn format_line() -> String {
+pub fn format_line() -> String {
     format!("ringmq store {FORMAT_VERSION}\n")
 }
 
 /// Returns whether a store exists. Writes nothing.
-pub(super) fn check_format(disk: &dyn Disk, layout: &Layout) -> StoreResult<bool> {
+pub fn check_format(disk: &dyn Disk, layout: &Layout) -> StoreResult<bool> {
     match disk::read_if_present(disk, &layout.format())? {
         None => Ok(false),
         Some(bytes) if bytes == format_line().as_bytes() => Ok(true),
@@ -57,7 +57,7 @@ pub(super) fn create(
     Ok(disk::replace(&**disk, layout.format(), format_line().as_bytes())?)
 }
 
-pub(super) fn segment_bases(disk: &dyn Disk, layout: &Layout) -> StoreResult<Vec<LogPosition>> {
+pub fn segment_bases(disk: &dyn Disk, layout: &Layout) -> StoreResult<Vec<LogPosition>> {
     Ok(disk.list(&layout.log_dir())?.iter().filter_map(|name| Layout::segment_base(name)).collect())
 }
 
@@ -105,7 +105,7 @@ pub(super) fn tidy(
     for folder in [layout.root().to_owned(), layout.log_dir(), layout.index_dir()] {
         let is_root = folder == layout.root();
         for name in disk.list(&folder)? {
-            let base = name.split_once('.').and_then(|parts| parts.0.parse().ok()).map(LogPosition);
+            let base = Layout::base_of(&name);
             let is_stale = if is_root {
                 // The folder may hold other people's files.
                 let ours = ["checkpoint-", "log-start.", "synced.", "torn-", "format."];

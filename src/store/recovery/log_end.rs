@@ -3,7 +3,7 @@
 //! | After the last whole frame | Verdict |
 //! |---|---|
 //! | Zeros, and no later frame header | A clean end |
-//! | Anything, if the `synced` note or a later frame or segment vouches for it | Damage: refuse |
+//! | Anything, if the `synced` note, an index, or a later frame or segment vouches for it | Damage: refuse |
 //! | Anything else | A torn write: keep the bytes aside, and erase them |
 
 use super::folder;
@@ -12,7 +12,7 @@ use crate::model::LogPosition;
 use crate::store::commit_log::frame::HEADER_BYTES;
 use crate::store::commit_log::scan::Scanner;
 use crate::store::commit_log::segment::Segment;
-use crate::store::{Layout, StoreError, StoreResult, marks};
+use crate::store::{Layout, StoreError, StoreResult, marks, table};
 
 /// Leaves the segment clean and synced. Returns the bytes of its last block, up to the log's end.
 pub(super) fn settle(
@@ -27,6 +27,9 @@ pub(super) fn settle(
         |cause| StoreError::DamagedLog { path: layout.segment(segment.base), position: end, cause };
     if marks::read_synced(disk, layout)? > end {
         return Err(damaged("the log was synced beyond this point, but no whole frame is here"));
+    }
+    if table::read_header(disk, &layout.queue_index(segment.base), segment)?.is_some() {
+        return Err(damaged("the segment was sealed and indexed, but no whole frame is here"));
     }
     for base in folder::segment_bases(disk, layout)?.into_iter().filter(|&base| base > segment.base)
     {

@@ -3,7 +3,7 @@
 //! It restores the newest sound checkpoint, replays the log from there, rebuilds the indexes that
 //! are missing, and settles the log's end. It blocks, and runs before the executors start.
 
-mod folder;
+pub(super) mod folder;
 mod indexes;
 mod log_end;
 
@@ -70,11 +70,13 @@ pub fn recover(
     let mut indexes =
         Indexes { disk, layout, min_offsets: &start.min_offsets, indexed: Vec::new() };
     let mut segment = folder::open_segment(disk, layout, start.position)?;
+    let mut behind_checkpoint = Vec::new();
     while segment.base < replay_from {
-        indexes.add(segment)?;
+        behind_checkpoint.push(segment);
         segment = folder::open_segment(disk, layout, segment.end())?;
     }
-    state.start_at(segment.base, &indexes.ends_after(indexes.indexed.len())?);
+    indexes.add(&behind_checkpoint)?;
+    state.start_at(segment.base, &indexes.prefix().ends()?);
 
     let log_end = loop {
         let (indexed, recent) = (indexes.indexed.clone(), vec![segment]);
@@ -103,7 +105,7 @@ pub fn recover(
             };
         }
         file.sync()?;
-        indexes.add(segment)?;
+        indexes.add(&[segment])?;
         state.seal(Sealed { segment, link, wants_checkpoint: false });
         segment = folder::open_segment(disk, layout, segment.end())?;
     };

@@ -1,6 +1,8 @@
 //! A disk in memory that promises no more than POSIX does. A power cut drops, keeps or tears each
-//! unsynced write, sector by sector, and drops or keeps each unsynced change to a folder.
+//! unsynced write, sector by sector, and drops or keeps each unsynced change to a folder. A
+//! write that fails leaves a part of its bytes, and a sync that fails loses bytes for good.
 
+use super::content::{Change, Content};
 use fastrand::Rng;
 use ringmq::disk::{Disk, DiskError, DiskResult, File, Mapping, Space};
 use std::collections::BTreeMap;
@@ -8,61 +10,6 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
-
-const SECTOR_BYTES: usize = 512;
-
-#[derive(Default)]
-struct Content {
-    bytes: Vec<u8>,
-    synced: Vec<u8>,
-    unsynced: Vec<Change>,
-}
-
-enum Change {
-    Write(usize, Vec<u8>),
-    Resize(usize),
-}
-
-impl Change {
-    fn apply(&self, file: &mut Vec<u8>) {
-        match self {
-            Self::Write(offset, bytes) => write(file, *offset, bytes),
-            Self::Resize(size) => resize(file, *size),
-        }
-    }
-}
-
-/// `Vec::resize` goes byte by byte in a debug build.
-fn resize(file: &mut Vec<u8>, size: usize) {
-    file.extend_from_slice(&vec![0; size.saturating_sub(file.len())]);
-    file.truncate(size);
-}
-
-fn write(file: &mut Vec<u8>, offset: usize, bytes: &[u8]) {
-    resize(file, file.len().max(offset + bytes.len()));
-    file[offset..][..bytes.len()].copy_from_slice(bytes);
-}
-
-impl Content {
-    fn cut_power(&mut self, rng: &mut Rng) {
-        for change in std::mem::take(&mut self.unsynced) {
-            match (rng.u8(..3), &change) {
-                (0, _) => {}
-                (1, Change::Write(offset, bytes)) => {
-                    let end = offset + bytes.len();
-                    let sectors = offset / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES);
-                    for sector in sectors.filter(|_| rng.u8(..4) > 0) {
-                        let from = (sector * SECTOR_BYTES).max(*offset);
-                        let to = ((sector + 1) * SECTOR_BYTES).min(end);
-                        write(&mut self.synced, from, &bytes[from - offset..to - offset]);
-                    }
-                }
-                _ => change.apply(&mut self.synced),
-            }
-        }
-        self.bytes = self.synced.clone();
-    }
-}
 
 type Inode = Arc<Mutex<Content>>;
 
@@ -108,6 +55,18 @@ struct State {
     capacity: u64,
     changes_left: Option<u32>,
     has_failed: bool,
+    changes_before_error: Option<u32>,
+    has_erred: bool,
+    ignored_syncs: IgnoredSyncs,
+    rng: Rng,
+}
+
+/// To the store's logic, a sync that does nothing is the same as one that is never called.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum IgnoredSyncs {
+    None,
+    OfSegments,
+    OfLogFolder,
 }
 
 impl State {
@@ -115,7 +74,10 @@ impl State {
     fn begin(&mut self, operation: &'static str, path: &Path) -> DiskResult<()> {
         self.has_failed |= self.changes_left == Some(0);
         self.changes_left = self.changes_left.map(|left| left.saturating_sub(1));
-        if self.has_failed { Err(failure(operation, path, libc::EIO)) } else { Ok(()) }
+        let errs = self.changes_before_error == Some(0);
+        self.changes_before_error = self.changes_before_error.and_then(|left| left.checked_sub(1));
+        self.has_erred |= errs;
+        if self.has_failed || errs { Err(failure(operation, path, libc::EIO)) } else { Ok(()) }
     }
 
     fn inode(&self, path: &Path) -> DiskResult<Inode> {
@@ -169,6 +131,10 @@ impl Default for MemoryDisk {
             capacity: 1 << 40,
             changes_left: None,
             has_failed: false,
+            changes_before_error: None,
+            has_erred: false,
+            ignored_syncs: IgnoredSyncs::None,
+            rng: Rng::with_seed(0),
         })))
     }
 }
@@ -187,9 +153,25 @@ impl MemoryDisk {
         self.state().has_failed
     }
 
+    /// Lets this many more calls change the disk. The next one alone fails, and the broker decides
+    /// whether to stop.
+    pub fn err_after(&self, changes: u32, rng: &mut Rng) {
+        let mut state = self.state();
+        (state.changes_before_error, state.rng) = (Some(changes), rng.fork());
+    }
+
+    pub fn has_erred(&self) -> bool {
+        self.state().has_erred
+    }
+
     pub(super) fn end_failure(&self) {
         let mut state = self.state();
         (state.changes_left, state.has_failed) = (None, false);
+        (state.changes_before_error, state.has_erred) = (None, false);
+    }
+
+    pub(super) fn ignore_syncs(&self, which: IgnoredSyncs) {
+        self.state().ignored_syncs = which;
     }
 
     /// May be less than what is in use, as when another program fills the disk.
@@ -224,10 +206,26 @@ impl MemoryDisk {
 
     /// Changes a file for good, as a failing medium or an operator would.
     pub fn edit(&self, path: impl AsRef<Path>, edit: impl FnOnce(&mut Vec<u8>)) {
-        let inode = self.state().inode(path.as_ref()).unwrap();
-        let mut content = inode.lock().unwrap();
-        edit(&mut content.bytes);
-        (content.synced, content.unsynced) = (content.bytes.clone(), Vec::new());
+        self.state().inode(path.as_ref()).unwrap().lock().unwrap().edit(edit);
+    }
+
+    /// Makes reads of these bytes fail, as a bad sector does.
+    pub fn spoil(&self, path: impl AsRef<Path>, bytes: Range<usize>) {
+        self.state().inode(path.as_ref()).unwrap().lock().unwrap().unreadable = bytes;
+    }
+
+    /// Another disk with the same files, all of them synced.
+    pub fn copy(&self) -> Self {
+        let (copy, folders) = (Self::default(), self.state().names.clone());
+        let files = self.contents().into_iter().map(|(name, bytes)| {
+            let mut content = Content::default();
+            content.edit(|empty| *empty = bytes);
+            (name, Node::File(Arc::new(Mutex::new(content))))
+        });
+        let names: Names = folders.into_iter().chain(files).collect();
+        copy.state().synced_names = names.clone();
+        copy.state().names = names;
+        copy
     }
 
     /// Deletes a file, or a folder and all in it, for good.
@@ -240,7 +238,7 @@ impl MemoryDisk {
         });
     }
 
-    fn file(&self, path: &Path) -> DiskResult<Box<MemoryFile>> {
+    pub(super) fn file(&self, path: &Path) -> DiskResult<Box<MemoryFile>> {
         let inode = self.state().inode(path)?;
         Ok(Box::new(MemoryFile { disk: self.clone(), path: path.into(), inode }))
     }
@@ -306,6 +304,9 @@ impl Disk for MemoryDisk {
         let state = &mut *self.state();
         state.begin("sync", path)?;
         state.check_folder(path)?;
+        if state.ignored_syncs == IgnoredSyncs::OfLogFolder && path.ends_with("log") {
+            return Ok(());
+        }
         for change in state.unsynced.extract_if(.., |change| change.folder == path) {
             change.apply(&mut state.synced_names);
         }
@@ -317,7 +318,7 @@ impl Disk for MemoryDisk {
     }
 }
 
-struct MemoryFile {
+pub(super) struct MemoryFile {
     disk: MemoryDisk,
     path: PathBuf,
     inode: Inode,
@@ -325,19 +326,32 @@ struct MemoryFile {
 
 impl MemoryFile {
     fn change(&self, change: Change) -> DiskResult<()> {
-        self.disk.state().begin("write", &self.path)?;
+        let (size, state) = (Mapping::size(self), &mut *self.disk.state());
         let end = match &change {
             Change::Write(offset, bytes) => offset + bytes.len(),
             Change::Resize(size) => *size,
         };
-        let growth = end.saturating_sub(Mapping::size(self)) as u64;
-        if growth > 0 && growth > self.disk.state().space().available {
-            return Err(failure("write", &self.path, libc::ENOSPC));
+        let (mut outcome, mut reached) = (state.begin("write", &self.path), end);
+        if outcome.is_err() {
+            reached = if state.has_failed { 0 } else { state.rng.usize(..=end.min(size)) };
+        } else if end > size && (end - size) as u64 > state.space().available {
+            reached = size + state.space().available as usize;
+            outcome = Err(failure("write", &self.path, libc::ENOSPC));
         }
-        let mut content = self.inode.lock().unwrap();
-        change.apply(&mut content.bytes);
-        content.unsynced.push(change);
-        Ok(())
+        match change {
+            Change::Write(offset, mut bytes) if reached > offset => {
+                bytes.truncate(reached - offset);
+                self.inode.lock().unwrap().change(Change::Write(offset, bytes));
+            }
+            Change::Resize(_) if outcome.is_ok() => self.inode.lock().unwrap().change(change),
+            _ => {}
+        }
+        outcome
+    }
+
+    pub(super) fn write_directly(&self, offset: u64, bytes: &[u8]) -> DiskResult<()> {
+        self.inode.lock().unwrap().has_direct_writes = true;
+        self.write_at(offset, bytes)
     }
 }
 
@@ -348,6 +362,10 @@ impl File for MemoryFile {
 
     fn read_at(&self, offset: u64, length: usize) -> DiskResult<Vec<u8>> {
         let content = self.inode.lock().unwrap();
+        let bad = &content.unreadable;
+        if (offset as usize) < bad.end && bad.start < offset as usize + length {
+            return Err(failure("read", &self.path, libc::EIO));
+        }
         let bytes = content.bytes.get(offset as usize..offset as usize + length);
         let short = || DiskError::at("read", &self.path)(io::ErrorKind::UnexpectedEof);
         bytes.map(<[u8]>::to_vec).ok_or_else(short)
@@ -366,10 +384,16 @@ impl File for MemoryFile {
     }
 
     fn sync(&self) -> DiskResult<()> {
-        self.disk.state().begin("sync", &self.path)?;
-        let content = &mut *self.inode.lock().unwrap();
-        content.unsynced.drain(..).for_each(|change| change.apply(&mut content.synced));
-        Ok(())
+        let state = &mut *self.disk.state();
+        let (begun, mut content) = (state.begin("sync", &self.path), self.inode.lock().unwrap());
+        let is_ignored =
+            state.ignored_syncs == IgnoredSyncs::OfSegments && key(&self.path).ends_with(".log");
+        match begun {
+            Ok(()) if !is_ignored => content.sync(),
+            Err(_) if !state.has_failed => content.fail_sync(&mut state.rng),
+            _ => {}
+        }
+        begun
     }
 
     fn wait_for_writer(&self) -> DiskResult<()> {

@@ -1,30 +1,34 @@
 //! Does the writes and syncs that the committer asks for, each in two steps, so that other roles
 //! run, and crashes fall, while one is in flight.
 
+use super::content::SECTOR_BYTES;
+use super::disk::MemoryFile;
+use super::{MemoryDisk, Planted};
 use fastrand::Rng;
 use ringmq::disk::{BLOCK_BYTES, Disk, DiskResult, File};
 use ringmq::model::Now;
 use ringmq::store::{Committer, Layout, Write};
-use std::sync::Arc;
 
 struct InFlight {
     write: Write,
-    file: Box<dyn File>,
+    file: Box<MemoryFile>,
     bytes: Vec<u8>,
     written: usize,
 }
 
 pub(super) struct LogWriter {
-    disk: Arc<dyn Disk>,
+    disk: MemoryDisk,
     layout: Layout,
-    skips_syncs: bool,
+    planted: Option<Planted>,
+    /// Under `Planted::AckBeforeSync`, the file of the last write.
+    sync_owed: Option<Box<MemoryFile>>,
     in_flight: Option<InFlight>,
     pub(super) is_syncing: bool,
 }
 
 impl LogWriter {
-    pub(super) fn new(disk: Arc<dyn Disk>, layout: Layout, skips_syncs: bool) -> Self {
-        Self { disk, layout, skips_syncs, in_flight: None, is_syncing: false }
+    pub(super) fn new(disk: MemoryDisk, layout: Layout, planted: Option<Planted>) -> Self {
+        Self { disk, layout, planted, sync_owed: None, in_flight: None, is_syncing: false }
     }
 
     pub(super) fn is_writing(&self) -> bool {
@@ -48,19 +52,24 @@ impl LogWriter {
         // A real buffer comes with old bytes in it.
         let mut bytes = vec![0xA5; write.length];
         committer.fill(&mut bytes);
-        let file = self.disk.open(&self.layout.segment(write.segment))?;
+        self.sync_owed.take().map_or(Ok(()), |file| file.sync())?;
+        let file = self.disk.file(&self.layout.segment(write.segment))?;
         assert!(write.offset + write.length as u64 <= file.size()?, "a segment never grows");
-        let written = rng.usize(..=write.length / BLOCK_BYTES) * BLOCK_BYTES;
-        file.write_at(write.offset, &bytes[..written])?;
+        // A short write, which ends anywhere.
+        let written = rng.usize(..=write.length / SECTOR_BYTES) * SECTOR_BYTES;
+        file.write_directly(write.offset, &bytes[..written])?;
         self.in_flight = Some(InFlight { write, file, bytes, written });
         Ok(())
     }
 
     pub(super) fn finish_write(&mut self, committer: &mut Committer, now: Now) -> DiskResult<()> {
         let InFlight { write, file, bytes, written } = self.in_flight.take().expect("a write");
-        file.write_at(write.offset + written as u64, &bytes[written..])?;
-        if write.sync && !self.skips_syncs {
-            file.sync()?;
+        file.write_directly(write.offset + written as u64, &bytes[written..])?;
+        match self.planted {
+            _ if !write.sync => {}
+            Some(Planted::AckBeforeSync) => self.sync_owed = Some(file),
+            Some(Planted::FailedSyncIsRetried) => file.sync().or_else(|_| file.sync())?,
+            _ => file.sync()?,
         }
         committer.write_done(now);
         Ok(())

@@ -18,6 +18,7 @@
 // Each scenario uses its own part of the harness.
 #![allow(dead_code, unused_imports)]
 
+mod content;
 mod disk;
 mod log_writer;
 mod messages;
@@ -28,7 +29,7 @@ mod world;
 pub use disk::MemoryDisk;
 pub use messages::{Message, Stored};
 pub use tasks::Pending;
-pub use world::{Config, World};
+pub use world::{Config, Planted, World};
 
 /// Runs a scenario for the seeds below `count`, and names the seed that fails.
 pub fn for_seeds(count: u64, mut scenario: impl FnMut(u64)) {

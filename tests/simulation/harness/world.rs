@@ -1,6 +1,7 @@
 //! The disk, the clock and the broker's process, and the verbs that scenarios are written in.
 
 use super::MemoryDisk;
+use super::disk::IgnoredSyncs;
 use super::log_writer::LogWriter;
 use super::process::Process;
 use super::tasks::{Pending, Woken};
@@ -20,13 +21,25 @@ const FIRST_WALL: UnixMillis = 1_800_000_000_000;
 const PATIENCE: Duration = Duration::from_secs(600);
 const STEPS_PER_WAIT: u32 = 2_000_000;
 
+/// A mistake that the harness makes in the broker's name, to show that the scenarios notice it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Planted {
+    /// A write is acknowledged, and synced only when the next one starts.
+    AckBeforeSync,
+    /// A failed sync is repeated, and the write acknowledged if that succeeds.
+    FailedSyncIsRetried,
+    /// A new segment takes frames before its name is synced.
+    NoFolderSync,
+    /// Recovery serves what it has read without syncing it.
+    NoSyncInRecovery,
+}
+
 /// Takes effect at the next start.
 #[derive(Clone, Debug)]
 pub struct Config {
     pub store: StoreSettings,
     pub broker: BrokerSettings,
-    /// A fault, to show that the scenarios notice one: writes are reported synced, and are not.
-    pub skips_syncs: bool,
+    pub planted: Option<Planted>,
 }
 
 impl Default for Config {
@@ -50,7 +63,7 @@ impl Default for Config {
                 access: Default::default(),
                 properties: Vec::new(),
             },
-            skips_syncs: false,
+            planted: None,
         }
     }
 }
@@ -90,6 +103,14 @@ impl World {
         world
     }
 
+    /// Another world with a copy of the disk, and its broker down.
+    pub fn fork(&self, seed: u64) -> Self {
+        let mut fork = Self::new(seed, |config| *config = self.config.clone());
+        fork.disk = self.disk.copy();
+        fork.step_wall_clock(self.now().wall - FIRST_WALL);
+        fork
+    }
+
     // Starting and stopping.
 
     /// False after a stop or a crash, also one that `disk.fail_after` has caused.
@@ -109,10 +130,14 @@ impl World {
         self.wall_at_start = self.now().wall;
         self.set_uptime(Duration::ZERO);
         let disk: Arc<dyn Disk> = Arc::new(self.disk.clone());
-        let Config { store, broker, skips_syncs } = self.config.clone();
+        let Config { store, broker, planted } = self.config.clone();
         let seeds = [self.rng.u64(..), self.rng.u64(..)];
+        let ignoring =
+            |fault, syncs| if planted == Some(fault) { syncs } else { IgnoredSyncs::None };
+        self.disk.ignore_syncs(ignoring(Planted::NoSyncInRecovery, IgnoredSyncs::OfSegments));
         let opened = broker::open(&disk, &self.layout, store, broker, seeds, &|| true, self.now())?;
-        let log = LogWriter::new(disk.clone(), self.layout.clone(), skips_syncs);
+        self.disk.ignore_syncs(ignoring(Planted::NoFolderSync, IgnoredSyncs::OfLogFolder));
+        let log = LogWriter::new(self.disk.clone(), self.layout.clone(), planted);
         let reader = Reader::new(disk, self.layout.clone());
         self.process = Some(Process::new(opened, log, reader, &self.now));
         Ok(())
@@ -146,7 +171,7 @@ impl World {
         self.run_until(|_| stops.iter().all(Pending::is_done));
         self.settle();
         if let Some(Err(error)) = self.process.take().map(|mut last| last.finish(self.now())) {
-            assert!(self.disk.has_failed(), "the stop failed: {error}");
+            assert!(self.disk.has_failed() || self.disk.has_erred(), "the stop failed: {error}");
         }
     }
 
@@ -187,7 +212,9 @@ impl World {
         match process.step(now, &mut self.rng) {
             Ok(false) => return false,
             Ok(true) if !self.disk.has_failed() => {}
-            Err(error) if !self.disk.has_failed() => panic!("a role has failed: {error}"),
+            Err(error) if !self.disk.has_failed() && !self.disk.has_erred() => {
+                panic!("a role has failed: {error}")
+            }
             _ => self.process = None,
         }
         let taken = Duration::from_micros(self.rng.u64(..10));

@@ -1,9 +1,10 @@
-//! Reads everything back, in every way, and compares it with the model. No change is in flight.
+//! Reads everything back, in every way, and compares it with the model. No request is in flight,
+//! but timers may fall due meanwhile.
 
 use super::Run;
 use super::model::{Fate, Life};
 use super::traffic::{GROUPS, QUEUES, TOPICS, WORDS, key_query};
-use crate::harness::Stored;
+use crate::harness::{Stored, World};
 use ringmq::broker::catalog::Topic;
 use ringmq::broker::filter::Filter;
 use ringmq::broker::pull::{PullRequest, PullStatus};
@@ -34,16 +35,28 @@ impl Run {
 
     fn audit_queue(&mut self, topic: &Topic, queue: i64) -> Vec<Stored> {
         let (life, key) = (topic.config.sys_flag, topic.queue(queue).unwrap());
-        let all = self.world.read_queue(&topic.name, queue);
-        let range = self.world.run(async |broker| broker.queue_range(key).await).unwrap();
+        let range_of = |world: &mut World| world.run(async |it| it.queue_range(key).await).unwrap();
+        let (all, range) = loop {
+            let end = range_of(&mut self.world).end;
+            let read = (self.world.read_queue(&topic.name, queue), range_of(&mut self.world));
+            if read.1.end == end {
+                break read;
+            }
+        };
+        self.audited_ends.insert(key, range.end);
         let first = range.end.0 - all.len() as u64;
         assert!(first <= range.start.0, "{range:?} holds only {all:?}");
         assert!(all.iter().map(|stored| stored.offset().0).eq(first..range.end.0));
         assert!(all.is_sorted_by_key(|stored| stored.record().stamp.store_time));
 
         let now = self.world.now().uptime;
-        let found = all.iter().map(|stored| self.model.observe(stored, life, now)).collect();
-        self.audit_absent(life, queue, &found, QueueOffset(first));
+        let found: Vec<_> =
+            all.iter().map(|stored| self.model.observe(stored, life, now)).collect();
+        self.audit_absent(life, queue, &found.iter().copied().collect(), QueueOffset(first));
+        self.audit_progress(key, first, &found);
+        if first > 0 {
+            self.model.count("audits behind retention");
+        }
         for group in GROUPS {
             let read =
                 self.world.run(async |broker| broker.committed_offset(group.into(), key).await);
@@ -66,7 +79,7 @@ impl Run {
             if let Fate::Stored(offset, position, _) = tracked.fate {
                 assert!(
                     offset < first && self.may_have_expired(number, position),
-                    "message {number} was acknowledged at offset {offset}, and is lost"
+                    "message {number} at offset {offset} was acknowledged, and is lost"
                 );
             }
         }
@@ -85,10 +98,11 @@ impl Run {
         age >= retention.age.as_millis() as i64 || retention.bytes.is_some_and(is_far_behind)
     }
 
-    /// Drops what retention has deleted by now.
+    /// Drops what retention has deleted by now, and what has come since the queue was read.
     fn still_kept(&mut self, key: QueueKey, all: &mut Vec<Stored>) {
         let range = self.world.run(async |broker| broker.queue_range(key).await).unwrap();
-        all.retain(|stored| stored.record().queue != key.queue || stored.offset() >= range.start);
+        let kept = range.start..self.audited_ends[&key];
+        all.retain(|stored| stored.record().queue != key.queue || kept.contains(&stored.offset()));
     }
 
     fn audit_tags(&mut self, key: QueueKey, all: &[Stored]) {
@@ -128,7 +142,7 @@ impl Run {
                 broker.queue_range(key).await.unwrap(),
             )
         });
-        if range.start == all[0].offset() {
+        if range == (all[0].offset()..self.audited_ends[&key]) {
             let first_from = |time| {
                 range.start.plus(all.partition_point(|old| old.record().stamp.store_time < time))
             };

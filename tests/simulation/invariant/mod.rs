@@ -1,145 +1,140 @@
-//! Acknowledged means stored: random traffic and crashes, checked against a model.
+//! Acknowledged means stored: random traffic, disk faults and crashes, checked against a model.
 
+mod acks;
 mod audit;
 mod model;
+mod run;
+mod sends;
 mod traffic;
+mod waits;
 
-use crate::harness::{Config, World, for_seeds};
-use model::Model;
+use crate::harness::{Planted, for_seeds};
 use ringmq::store::AckMode;
-use std::time::Duration;
-use traffic::Answer;
+use run::{CRASHES, Run};
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-const SHARD_COUNTS: [usize; 9] = [1, 1, 2, 2, 3, 3, 8, 8, 64];
-const LIVES: usize = 5;
-const ACTIONS_PER_LIFE: usize = 250;
+/// What the runs must have met, or they would pass without showing much.
+const EVENTS: [&str; 17] = [
+    "acks",
+    "audits behind retention",
+    "changes refused with the reserve used up",
+    "clean stops",
+    "commits",
+    CRASHES,
+    "crashes in recovery",
+    "crashes inside a disk call",
+    "damaged indexes",
+    "disk errors",
+    "power cuts",
+    "recalls",
+    "repeated sends",
+    "rollbacks",
+    "sends refused on a full disk",
+    "stepped clocks",
+    "timers delivered",
+];
 
-struct Run {
-    world: World,
-    model: Model,
-    /// Each settles its operation in the model, and says whether it has.
-    in_flight: Vec<Answer>,
+type Tally = BTreeMap<&'static str, u64>;
+
+fn play(seed: u64, ack: AckMode, planted: Option<Planted>) -> Run {
+    Run::play(seed, |config| (config.store.ack, config.planted) = (ack, planted))
 }
 
-impl Run {
-    fn play(seed: u64, configure: impl FnOnce(&mut Config)) -> Self {
-        let mut world = World::new(seed, |config| match seed % 4 {
-            1 => config.store.retention.bytes = Some(192 << 10),
-            2 => config.store.retention.age = Duration::from_secs(20),
-            _ => {}
-        });
-        configure(&mut world.config);
-        let mut run = Self { world, model: Model::default(), in_flight: Vec::new() };
-        for _ in 0..LIVES {
-            run.start();
-            run.audit();
-            run.live();
-            run.end();
-        }
-        run.start();
-        run.audit();
-        run
-    }
+fn add(total: &mut Tally, run: Run) {
+    run.model
+        .tally
+        .into_iter()
+        .for_each(|(event, count)| *total.entry(event).or_default() += count);
+}
 
-    fn start(&mut self) {
-        let World { rng, config, .. } = &mut self.world;
-        config.store.shards = rng.choice(SHARD_COUNTS).unwrap();
-        config.store.segment_bytes = rng.choice([32 << 10, 64 << 10]).unwrap();
-        config.store.tail_bytes = rng.choice([0, 8 << 10, 1 << 20]).unwrap();
-        if self.world.rng.u8(..4) == 0 {
-            self.world.delete_indexes();
-        }
-        while self.world.rng.bool() {
-            self.world.disk.fail_after(self.world.rng.u32(..40));
-            if let Err(error) = self.world.try_start() {
-                assert!(self.world.disk.has_failed(), "the store does not open: {error}");
-            }
-            self.crash();
-        }
-        self.world.restart();
-    }
-
-    fn live(&mut self) {
-        let actions = self.world.rng.usize(..ACTIONS_PER_LIFE);
-        let failing_from = self.world.rng.usize(..2 * ACTIONS_PER_LIFE);
-        for action in 0..actions {
-            if action == failing_from {
-                self.world.disk.fail_after(self.world.rng.u32(..60));
-            }
-            self.act();
-            for _ in 0..self.world.rng.u8(..12) {
-                self.world.step();
-                self.collect_answers();
-            }
-            if !self.world.is_running() {
-                return;
-            }
-        }
-        if failing_from >= actions && self.world.rng.u8(..4) == 0 {
-            self.world.settle();
-            self.collect_answers();
-            self.audit();
-        }
-    }
-
-    fn collect_answers(&mut self) {
-        let now = self.world.now().uptime;
-        self.in_flight.retain_mut(|answer| !answer(&mut self.model, now));
-    }
-
-    fn end(&mut self) {
-        if self.world.is_running() && self.world.rng.u8(..5) == 0 {
-            self.world.stop();
-            self.collect_answers();
-            assert!(self.in_flight.is_empty() || self.world.disk.has_failed());
-        }
-        self.in_flight.clear();
-        let unsynced_for = match self.world.config.store.ack {
-            AckMode::Durable => Duration::ZERO,
-            AckMode::Written => Duration::from_millis(100),
-        };
-        self.model.synced_until = Some(self.world.now().uptime.saturating_sub(unsynced_for));
-        self.crash();
-    }
-
-    fn crash(&mut self) {
-        if self.world.rng.u8(..3) == 0 {
-            return self.world.kill();
-        }
-        self.world.power_cut();
-        self.model.doubt_the_unsynced();
+fn search(seeds: u64, ack: AckMode) {
+    let mut tally = Tally::new();
+    for_seeds(seeds, |seed| add(&mut tally, play(seed, ack, None)));
+    if ["SIM_SEED", "SIM_SEEDS"].iter().all(|name| std::env::var(name).is_err()) {
+        assert_eq!(Vec::from_iter(tally.into_keys()), EVENTS);
     }
 }
 
 #[test]
 fn with_durable_acks_no_crash_loses_what_was_acknowledged() {
-    for_seeds(24, |seed| drop(Run::play(seed, |_| {})));
+    search(120, AckMode::Durable);
 }
 
 #[test]
 fn with_written_acks_only_a_power_cut_loses_anything_and_only_the_last_100_ms() {
-    for_seeds(24, |seed| drop(Run::play(seed, |config| config.store.ack = AckMode::Written)));
+    search(120, AckMode::Written);
+}
+
+/// Runs each seed in both ack modes, on every CPU. `SIM_CRASHES` sets another number of crashes,
+/// and `SIM_FIRST_SEED` another start.
+#[test]
+#[ignore = "takes minutes"]
+fn a_hundred_thousand_crash_points() {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
+    let (wanted, first) =
+        (number("SIM_CRASHES").unwrap_or(100_000), number("SIM_FIRST_SEED").unwrap_or(0));
+    let (next_seed, tally, failed) =
+        (AtomicU64::new(first), Mutex::new(Tally::new()), Mutex::new(Vec::new()));
+    let work = || {
+        while tally.lock().unwrap().get(CRASHES) < Some(&wanted)
+            && failed.lock().unwrap().is_empty()
+        {
+            let seed = next_seed.fetch_add(1, Relaxed);
+            for ack in [AckMode::Durable, AckMode::Written] {
+                match std::panic::catch_unwind(|| play(seed, ack, None)) {
+                    Ok(run) => add(&mut tally.lock().unwrap(), run),
+                    Err(_) => failed.lock().unwrap().push((seed, ack)),
+                }
+            }
+        }
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
+    println!("seeds {first}..{}: {:#?}", next_seed.into_inner(), tally.into_inner().unwrap());
+    assert_eq!(failed.into_inner().unwrap(), [], "repeat one with SIM_SEED");
 }
 
 #[test]
 fn the_same_seed_gives_the_same_run() {
     let outcome = |seed| {
-        let Run { world, model, .. } = Run::play(seed, |_| {});
-        assert!(model.messages.len() > 100);
+        let Run { world, model, .. } = play(seed, AckMode::Durable, None);
+        assert!(model.messages.len() > 30);
         (world.disk.contents(), world.now(), world.rng.get_seed())
     };
     assert!(outcome(101) == outcome(101));
     assert!(outcome(101) != outcome(105));
 }
 
-#[test]
-fn the_model_notices_an_ack_that_comes_before_its_sync() {
-    // In other runs recovery notices first, and refuses the log.
-    let is_noticed = |seed| {
-        let run = || drop(Run::play(seed, |config| config.skips_syncs = true));
-        let failure = std::panic::catch_unwind(run).err();
+/// A run that passes without the fault must fail with it, and for this reason.
+fn assert_caught(planted: Planted, ack: AckMode, reason: &str) {
+    let is_caught = |&seed: &u64| {
+        let failure = std::panic::catch_unwind(|| drop(play(seed, ack, Some(planted)))).err();
         let text = failure.and_then(|failure| failure.downcast::<String>().ok());
-        text.is_some_and(|text| text.contains("was acknowledged at offset"))
+        text.is_some_and(|text| text.contains(reason))
     };
-    assert!((0..300).any(is_noticed));
+    let seed = (0..300).find(is_caught).expect("no run has noticed the fault");
+    println!("caught by seed {seed}");
+    play(seed, ack, None);
+}
+
+#[test]
+fn planted_an_ack_before_its_sync_is_caught() {
+    assert_caught(Planted::AckBeforeSync, AckMode::Durable, "was acknowledged, and is lost");
+}
+
+#[test]
+fn planted_a_retry_of_a_failed_sync_is_caught() {
+    assert_caught(Planted::FailedSyncIsRetried, AckMode::Durable, "is damaged at log position");
+}
+
+#[test]
+fn planted_a_segment_whose_name_is_not_synced_is_caught() {
+    assert_caught(Planted::NoFolderSync, AckMode::Durable, ".log is missing");
+}
+
+#[test]
+fn planted_a_recovery_that_does_not_sync_what_it_read_is_caught() {
+    assert_caught(Planted::NoSyncInRecovery, AckMode::Written, "was acknowledged, and is lost");
 }

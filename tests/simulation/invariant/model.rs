@@ -1,7 +1,9 @@
 //! What the clients have been told, and so what the broker must hold.
 
+use super::waits::Wait;
 use crate::harness::{Message, Stored};
-use ringmq::model::{LogPosition, QueueOffset, UnixMillis};
+use ringmq::broker::pop::Receipt;
+use ringmq::model::{LogPosition, QueueOffset, TopicId, UnixMillis};
 use ringmq::wire::properties::{KEYS, TAGS};
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -28,6 +30,13 @@ pub struct Tracked {
     /// The number of the first message of its batch.
     pub batch: usize,
     pub fate: Fate,
+    /// Of a timed or a transactional message, which gets its place later.
+    pub wait: Option<Wait>,
+    /// It has been sent again, to a topic that de-duplicates.
+    pub is_repeated: bool,
+    pub is_ack_asked: bool,
+    /// When a consumer's ack was answered, and how many had been before.
+    pub acked: Option<(Duration, u64)>,
 }
 
 /// A setting that one client at a time changes.
@@ -35,28 +44,36 @@ pub struct Tracked {
 pub struct Register<T> {
     /// Oldest first, each with the time of its ack.
     values: Vec<(Option<T>, Option<Duration>)>,
+    is_busy: bool,
 }
 
 impl<T> Default for Register<T> {
     fn default() -> Self {
-        Self { values: vec![(None, Some(Duration::ZERO))] }
+        Self { values: vec![(None, Some(Duration::ZERO))], is_busy: false }
     }
 }
 
 impl<T: Copy + Debug + PartialEq> Register<T> {
     /// Returns false, and does nothing, while another change is in flight.
     pub fn begin(&mut self, value: Option<T>) -> bool {
-        let is_free = self.values.last().is_some_and(|last| last.1.is_some());
+        let is_free = !std::mem::replace(&mut self.is_busy, true);
         self.values.extend(is_free.then_some((value, None)));
         is_free
     }
 
     pub fn acknowledge(&mut self, now: Duration) {
         self.values.last_mut().unwrap().1 = Some(now);
+        self.is_busy = false;
     }
 
     pub fn refuse(&mut self) {
         self.values.pop();
+        self.is_busy = false;
+    }
+
+    /// The change was not acknowledged, and may yet take effect.
+    pub fn leave_open(&mut self) {
+        self.is_busy = false;
     }
 
     fn doubt_after(&mut self, time: Duration) {
@@ -74,6 +91,7 @@ impl<T: Copy + Debug + PartialEq> Register<T> {
 
     fn take_as_synced(&mut self) {
         self.values = vec![(self.values.last().unwrap().0, Some(Duration::ZERO))];
+        self.is_busy = false;
     }
 }
 
@@ -86,15 +104,28 @@ pub struct Model {
     pub offsets: BTreeMap<(Life, i64, &'static str), Register<QueueOffset>>,
     /// Set from a stop until the next audit: the uptime up to which acks survive a power cut.
     pub synced_until: Option<Duration>,
+    /// Of the messages that have been popped, each with its number.
+    pub receipts: Vec<(usize, TopicId, Receipt)>,
+    pub acks: u64,
+    /// The disk has been full or has erred in this life, so requests may be refused.
+    pub is_disk_troubled: bool,
+    /// How often each kind of event has occurred.
+    pub tally: BTreeMap<&'static str, u64>,
 }
 
 impl Model {
+    pub fn count(&mut self, event: &'static str) {
+        *self.tally.entry(event).or_default() += 1;
+    }
+
     pub fn doubt_the_unsynced(&mut self) {
         let Some(time) = self.synced_until else { return };
         for tracked in &mut self.messages {
             if matches!(tracked.fate, Fate::Stored(.., at) if at > time) {
                 tracked.fate = Fate::Open;
             }
+            tracked.acked.take_if(|acked| acked.0 > time);
+            tracked.wait.iter_mut().for_each(|wait| wait.doubt_after(time));
         }
         self.topics.values_mut().for_each(|register| register.doubt_after(time));
         self.offsets.values_mut().for_each(|register| register.doubt_after(time));
@@ -105,8 +136,11 @@ impl Model {
         for tracked in &mut self.messages {
             tracked.fate = match tracked.fate {
                 Fate::Stored(offset, position, _) => Fate::Stored(offset, position, Duration::ZERO),
+                Fate::Open if tracked.wait.is_some() => Fate::Open,
                 Fate::Open | Fate::Absent => Fate::Absent,
             };
+            tracked.acked.iter_mut().for_each(|acked| acked.0 = Duration::ZERO);
+            tracked.wait.iter_mut().for_each(Wait::take_as_synced);
         }
         self.topics.values_mut().for_each(Register::take_as_synced);
         self.offsets.values_mut().for_each(Register::take_as_synced);
@@ -138,6 +172,7 @@ impl Model {
                 ringmq::wire::properties::get(&sent.properties, name)
             );
         }
+        tracked.wait.iter().for_each(|wait| wait.check_delivery(stored));
         self.place(number, stored.offset(), stored.position(), now);
         number
     }

@@ -1,12 +1,13 @@
 //! What the clients do. Nothing here waits for an answer, so all of it overlaps.
 
 use super::Run;
-use super::model::{Fate, Life, Model, Tracked};
-use crate::harness::{Message, Pending, Stored};
-use ringmq::broker::catalog::{Topic, TopicConfig};
+use super::model::{Life, Model};
+use crate::harness::{Pending, Stored, World};
+use ringmq::broker::BrokerError;
+use ringmq::broker::catalog::{Group, Topic, TopicConfig};
 use ringmq::broker::filter::Filter;
 use ringmq::broker::pull::PullRequest;
-use ringmq::broker::{BrokerError, ConnectionId};
+use ringmq::disk::Disk;
 use ringmq::model::QueueOffset;
 use ringmq::store::{KeyQuery, Refusal, TimeBound};
 use ringmq::wire::properties::{KEYS, TAGS};
@@ -19,7 +20,10 @@ pub const QUEUES: i64 = 2;
 /// The first two have one hash as tags, and the last two as keys.
 pub const WORDS: [&str; 4] = ["Aa", "BB", "plumless", "buckeroo"];
 
-const TOPIC_GONE: BrokerError = BrokerError::Refused(Refusal::NoTopic);
+pub const DEDUPLICATED: &str = TOPICS[2];
+
+pub const TOPIC_GONE: BrokerError = BrokerError::Refused(Refusal::NoTopic);
+pub const DISK_FULL: BrokerError = BrokerError::Refused(Refusal::DiskFull);
 
 pub type Answer = Box<dyn FnMut(&mut Model, Duration) -> bool>;
 
@@ -28,8 +32,17 @@ pub fn key_query(topic: &Topic, key: &str) -> KeyQuery {
     KeyQuery { topic: topic.id, key, stored, max_messages: usize::MAX, max_bytes: usize::MAX }
 }
 
+impl Model {
+    /// Only a topic's deletion or a troubled disk may make a request fail.
+    pub fn excuse(&self, error: &BrokerError) {
+        let is_of_disk = matches!(error, &DISK_FULL | BrokerError::ReadFailed(_));
+        let is_gone = matches!(error, &TOPIC_GONE | BrokerError::NoTopic(_));
+        assert!(is_gone || (is_of_disk && self.is_disk_troubled), "a request failed: {error}");
+    }
+}
+
 impl Run {
-    fn on_answer<T: 'static>(
+    pub(super) fn on_answer<T: 'static>(
         &mut self,
         pending: Pending<T>,
         mut settle: impl FnMut(&mut Model, T, Duration) + 'static,
@@ -51,11 +64,20 @@ impl Run {
             0 => self.change_topic(name, None),
             1..=5 => self.wait_a_little(),
             6..=7 => self.step_wall_clock(),
-            8..=30 => self.commit_offset(&topic, queue),
-            31..=50 => self.pull(&topic, queue),
-            51..=60 => self.look_up(topic, queue),
-            61..=85 => self.send(connection, &topic, queue, 5),
-            _ => self.send(connection, &topic, queue, 1),
+            8 => self.damage_an_index(),
+            9..=24 => self.commit_offset(&topic, queue),
+            25..=38 => self.pull(&topic, queue),
+            39..=44 => self.look_up(topic, queue),
+            45..=54 => self.pop(topic),
+            55..=68 => self.ack(),
+            69..=80 => self.end_a_wait(),
+            81..=90 => self.send_timed(connection, &topic, queue),
+            91..=100 => self.send_half(connection, &topic, queue),
+            101..=105 => self.repeat_a_send(connection),
+            // These eat into the reserve, which sends cannot.
+            106..=170 if self.is_disk_full => self.put_large_group(),
+            106..=130 => self.send_batch(connection, &topic, queue),
+            _ => self.send_one(connection, &topic, queue),
         }
     }
 
@@ -72,7 +94,31 @@ impl Run {
         if self.world.config.store.retention.age > Duration::from_secs(3600) {
             let millis = self.world.rng.i64(-60_000..60_000);
             self.world.step_wall_clock(millis);
+            self.model.count("stepped clocks");
         }
+    }
+
+    fn damage_an_index(&mut self) {
+        let (World { disk, rng, layout, .. }, model) = (&mut self.world, &mut self.model);
+        let Some(name) = rng.choice(disk.list(&layout.index_dir()).unwrap()) else { return };
+        disk.edit(layout.index_dir().join(name), |bytes| {
+            rng.choice(bytes).into_iter().for_each(|byte| *byte ^= 4)
+        });
+        model.count("damaged indexes");
+    }
+
+    fn put_large_group(&mut self) {
+        let value = self.world.rng.u64(..).to_string().repeat(100);
+        let (group_retry_policy, attributes) =
+            (value.clone().into(), [("note".into(), value)].into());
+        let group = Group { group_retry_policy, attributes, ..Group::default() };
+        let put = self.world.spawn(async |broker| broker.put_group("large", |_| Ok(group)).await);
+        self.on_answer(put, |model, outcome, _| {
+            if let Err(error) = outcome {
+                model.excuse(&error);
+                model.count("changes refused with the reserve used up");
+            }
+        });
     }
 
     fn change_topic(&mut self, name: &'static str, life: Option<Life>) {
@@ -81,56 +127,20 @@ impl Run {
         }
         let change = self.world.spawn(async move |broker| match life {
             Some(sys_flag) => {
-                let config = TopicConfig { sys_flag, ..TopicConfig::with_queues(QUEUES as u32) };
+                let mut config =
+                    TopicConfig { sys_flag, ..TopicConfig::with_queues(QUEUES as u32) };
+                if name == DEDUPLICATED {
+                    config.attributes.insert("dedup.window".into(), "3600s".into());
+                }
                 broker.put_topic(name, |_| Ok(config)).await
             }
             None => broker.delete_topic(name).await,
         });
         self.on_answer(change, move |model, outcome, now| {
-            outcome.unwrap();
-            model.topics.get_mut(name).unwrap().acknowledge(now);
-        });
-    }
-
-    fn send(&mut self, connection: ConnectionId, topic: &Topic, queue: i64, most: usize) {
-        let (rng, first) = (&mut self.world.rng, self.model.messages.len());
-        let count = rng.usize(1..=most);
-        let new_message = |number: usize| {
-            let padding = match rng.u8(..100) {
-                0 => 70_000,
-                1..=10 => rng.usize(..6000),
-                _ => rng.usize(..800),
-            };
-            let body = format!("{number}:{}", rng.alphanumeric().to_string().repeat(padding));
-            let mut message = Message::new(&topic.name, queue, body);
-            if rng.bool() {
-                message = message.with(TAGS, rng.choice(WORDS).unwrap());
-            }
-            if rng.u8(..4) == 0 {
-                message =
-                    message.with(KEYS, [(); 2].map(|()| rng.choice(WORDS).unwrap()).join(" "));
-            }
-            message
-        };
-        let messages: Vec<_> = (first..first + count).map(new_message).collect();
-        let whole = if most > 1 { Message::batch(&messages) } else { messages[0].clone() };
-        let (life, sent_at) = (topic.config.sys_flag, self.world.now().wall);
-        let track = |message| Tracked { message, life, sent_at, batch: first, fate: Fate::Open };
-        self.model.messages.extend(messages.into_iter().map(track));
-        let send = self.world.start_send_on(connection, &whole);
-        self.on_answer(send, move |model, outcome, now| match outcome {
-            Ok(sent) => {
-                assert_eq!(sent.positions().count(), count);
-                for (index, position) in sent.positions().enumerate() {
-                    model.place(first + index, sent.stamp.queue_offset.plus(index), position, now);
-                }
-            }
-            Err(error) => {
-                let is_too_large = matches!(error, BrokerError::Refused(Refusal::TooLarge { .. }));
-                assert!(error == TOPIC_GONE || is_too_large, "a send failed: {error}");
-                for tracked in &mut model.messages[first..][..count] {
-                    assert_eq!(std::mem::replace(&mut tracked.fate, Fate::Absent), Fate::Open);
-                }
+            outcome.iter().for_each(|()| model.topics.get_mut(name).unwrap().acknowledge(now));
+            if let Err(error) = outcome {
+                model.excuse(&error);
+                model.topics.get_mut(name).unwrap().refuse();
             }
         });
     }
@@ -150,7 +160,10 @@ impl Run {
             match outcome {
                 Ok(()) => register.acknowledge(now),
                 Err(TOPIC_GONE) => register.refuse(),
-                Err(error) => panic!("a commit failed: {error}"),
+                Err(error) => {
+                    register.leave_open();
+                    model.excuse(&error);
+                }
             }
         });
     }
@@ -183,7 +196,10 @@ impl Run {
                     }
                 }
             }
-            Err(error) => assert_eq!(error, TOPIC_GONE),
+            Err(error) => {
+                assert_ne!(error, DISK_FULL, "pulls go on");
+                model.excuse(&error);
+            }
         });
     }
 
@@ -195,7 +211,8 @@ impl Run {
             broker.find_by_key(KeyQuery { max_messages: 8, ..key_query(&topic, key) }).await
         });
         self.on_answer(lookups, move |model, found, now| {
-            for stored in found.unwrap().into_iter().map(Stored) {
+            let found = found.inspect_err(|error| model.excuse(error));
+            for stored in found.unwrap_or_default().into_iter().map(Stored) {
                 model.observe(&stored, life, now);
                 assert!(stored.property(KEYS).unwrap().contains(key));
             }

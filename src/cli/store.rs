@@ -1,0 +1,177 @@
+//! `ringmq store`: checks, prints and repairs the files of a broker that is not running.
+
+use super::failure::{Failure, Outcome};
+use super::output;
+use crate::broker::describe::{describe, named_topic};
+use crate::disk::{DiskError, RealDisk};
+use crate::model::{LogPosition, TopicId};
+use crate::store::offline::{self, Finding, Gone, Problem, Survey};
+use crate::store::{Entry, EntryKind, Layout, StoreError};
+use clap::{Args, Subcommand};
+use indicatif::{ProgressBar, ProgressStyle};
+use rustix::rand::{GetRandomFlags, getrandom};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs::{File, TryLockError};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+const BEYOND_OFFSETS: &str = "Damaged bytes may also have held offsets, acks, timers, or changes to \
+    topics, groups and users. A queue whose newest messages are gone without trace gives their \
+    offsets again.";
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ringmq store verify --data-dir /var/lib/ringmq
+  ringmq store dump --from 67112960 | head
+  ringmq store repair --data-dir /var/lib/ringmq")]
+pub struct Store {
+    /// Folder of the store
+    #[arg(
+        long,
+        global = true,
+        env = "RINGMQ_DATA_DIR",
+        default_value = "./ringmq-data",
+        value_name = "DIR"
+    )]
+    data_dir: PathBuf,
+
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Check every checksum, and list what is damaged; exits with 1 if anything is
+    #[command(after_help = "Examples:\n  ringmq store verify --data-dir /var/lib/ringmq")]
+    Verify,
+    /// Print each entry as a line of JSON, without users' secrets
+    #[command(after_help = "Examples:\n  ringmq store dump --from 67112960 --bodies | head")]
+    Dump {
+        /// Start at this log position, and leave out the checkpoint
+        #[arg(long, value_name = "POSITION")]
+        from: Option<u64>,
+        /// Print the bodies of messages too
+        #[arg(long)]
+        bodies: bool,
+    },
+    /// Give up the damaged bytes so that the broker starts; keeps the original files
+    #[command(after_help = "Examples:\n  ringmq store repair --data-dir /var/lib/ringmq")]
+    Repair,
+}
+
+impl Store {
+    pub fn run(self) -> Outcome {
+        let (_lock, layout) = (lock(&self.data_dir)?, Layout::new(&self.data_dir));
+        match self.action {
+            Action::Verify => verify(&layout),
+            Action::Dump { from, bodies } => dump(&layout, from.map(LogPosition), bodies),
+            Action::Repair => repair(&layout),
+        }
+    }
+}
+
+/// Takes the lock that a broker does.
+fn lock(path: &Path) -> Outcome<File> {
+    if !path.is_dir() {
+        return Err(StoreError::NoStore(path.into()).into());
+    }
+    let folder = File::open(path).map_err(DiskError::at("open", path))?;
+    match folder.try_lock() {
+        Ok(()) => Ok(folder),
+        Err(TryLockError::Error(error)) => Err(DiskError::at("lock", path)(error).into()),
+        Err(TryLockError::WouldBlock) => Err(Failure::new(format_args!(
+            "{} is in use by another ringmq; stop that first",
+            path.display()
+        ))),
+    }
+}
+
+fn short<'a>(layout: &Layout, path: &'a Path) -> std::path::Display<'a> {
+    let inside = path.strip_prefix(layout.root()).ok().filter(|rest| !rest.as_os_str().is_empty());
+    inside.unwrap_or(path).display()
+}
+
+fn finding_line(layout: &Layout, Finding { path, problem }: &Finding) -> String {
+    let label = if problem.is_damage() { "damage" } else { "note" };
+    format!("{label}: {}: {problem}", short(layout, path))
+}
+
+/// Prints what a survey finds, and returns it with the printed text.
+fn survey(layout: &Layout) -> Outcome<(Survey<'_>, String)> {
+    let (mut names, mut messages) = (BTreeMap::<TopicId, String>::new(), 0u64);
+    let mut visit = |_: &Path, _, entry: &Entry<'_>| {
+        messages += u64::from(entry.kind() == EntryKind::MESSAGE);
+        let named = named_topic(entry, |topic| !names.contains_key(&topic));
+        names.extend(named);
+    };
+    let bar =
+        ProgressBar::new(100).with_style(ProgressStyle::with_template("reading {bar} {pos}%")?);
+    let survey = Survey::take(&RealDisk, layout, &mut visit, &mut |done| bar.set_position(done));
+    bar.finish_and_clear();
+    let survey = survey?;
+
+    let mut lines: Vec<_> = survey.findings.iter().map(|it| finding_line(layout, it)).collect();
+    lines.extend(survey.gone.iter().map(|Gone { key, offsets }| {
+        let topic = names.get(&key.topic).cloned().unwrap_or_else(|| format!("#{}", key.topic));
+        let (queue, first, last) = (key.queue, offsets.start, offsets.end.0 - 1);
+        format!("gone: topic {topic}, queue {queue}, offsets {first} to {last}")
+    }));
+    let is_loss = |finding: &Finding| {
+        matches!(finding.problem, Problem::Lost(..) | Problem::MissingSegment(_))
+    };
+    lines.extend(survey.findings.iter().any(is_loss).then(|| BEYOND_OFFSETS.into()));
+    let gone: u64 = survey.gone.iter().map(|gone| gone.offsets.end.0 - gone.offsets.start.0).sum();
+    let segments = survey.segment_count();
+    lines.push(format!("segments: {segments}; sound messages: {messages}; messages gone: {gone}"));
+    lines.iter().try_for_each(output::line)?;
+    Ok((survey, lines.join("\n") + "\n"))
+}
+
+fn verify(layout: &Layout) -> Outcome {
+    if survey(layout)?.0.has_damage() {
+        let advice = "the store is damaged; restore it from a backup, or run `ringmq store repair`";
+        return Err(Failure::new(advice));
+    }
+    output::line("the store is sound")
+}
+
+fn repair(layout: &Layout) -> Outcome {
+    // The new files are for their owner alone.
+    let owner = layout.log_dir().metadata().map(|log| log.uid());
+    if let Some(owner) = owner.ok().filter(|&owner| owner != rustix::process::geteuid().as_raw()) {
+        return Err(Failure::new(format_args!(
+            "the store belongs to user {owner}; repair it as that user, or the broker could \
+             not read the new files"
+        )));
+    }
+    let (survey, report) = survey(layout)?;
+    if !survey.has_damage() {
+        return output::line("the store is sound; nothing was changed");
+    }
+    let mut seed = [0; 8];
+    getrandom(&mut seed, GetRandomFlags::empty())?;
+    let kept_in = survey.repair(&report, u64::from_ne_bytes(seed))?;
+    let kept_in = kept_in.display();
+    output::line(format_args!("repaired; the original files and this report are in {kept_in}"))
+}
+
+fn dump(layout: &Layout, from: Option<LogPosition>, shows_bodies: bool) -> Outcome {
+    let printed = RefCell::new(Ok(()));
+    let may_go_on = || printed.borrow().is_ok();
+    let mut visit = |path: &Path, position: Option<LogPosition>, entry: &Entry<'_>| {
+        if may_go_on() {
+            let mut fields = describe(entry, shows_bodies);
+            fields.insert("file".into(), short(layout, path).to_string().into());
+            fields.extend(position.map(|position| ("position".into(), position.0.into())));
+            *printed.borrow_mut() = output::json(&fields);
+        }
+    };
+    let damage = offline::walk(&RealDisk, layout, from, &mut visit, &may_go_on)?;
+    printed.into_inner()?;
+    damage.iter().for_each(|finding| output::note(finding_line(layout, finding)));
+    match damage.is_empty() {
+        true => Ok(()),
+        false => Err(Failure::new("the dump leaves out what is damaged")),
+    }
+}

@@ -1,0 +1,123 @@
+//! Follows every queue's offsets through the log, to learn which ones the damage has taken.
+
+use crate::model::{LogPosition, QueueOffset, limits};
+use crate::store::consume_queue::{LostEnds, QueueEnds};
+use crate::store::{Entry, EntryKind, QueueKey};
+use crate::wire::record::Stamp;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gone {
+    pub key: QueueKey,
+    pub offsets: Range<QueueOffset>,
+}
+
+/// A queue that has lost its newest messages, all of them behind `after`.
+pub(super) struct LostTail {
+    pub after: LogPosition,
+    pub key: QueueKey,
+    pub end: QueueOffset,
+}
+
+#[derive(Default)]
+struct Queue {
+    first: Option<QueueOffset>,
+    end: QueueOffset,
+    last_position: LogPosition,
+    /// How far an index or a damaged record shows the queue to have reached.
+    reached: QueueOffset,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    queues: BTreeMap<QueueKey, Queue>,
+    /// A gap with no damage in it is one that an earlier repair has reported.
+    last_damage: Option<LogPosition>,
+    gone: Vec<Gone>,
+}
+
+fn place_of(message: &Entry<'_>) -> (QueueKey, QueueOffset) {
+    let key = QueueKey { topic: message.topic(), queue: message.queue() };
+    (key, Stamp::of(message.payload()).queue_offset)
+}
+
+fn is_message(entry: &Entry<'_>) -> bool {
+    entry.kind() == EntryKind::MESSAGE && entry.holds_record()
+}
+
+impl Ledger {
+    pub fn starting_at(min_offsets: &QueueEnds) -> Self {
+        let queue = |&(key, end)| (key, Queue { end, ..Queue::default() });
+        Self { queues: min_offsets.iter().map(queue).collect(), ..Self::default() }
+    }
+
+    pub fn note_damage(&mut self, position: LogPosition) {
+        self.last_damage = Some(position);
+    }
+
+    /// False for a message whose offset is taken: a torn write has left it behind the log's end.
+    pub fn admits(&self, entry: &Entry<'_>) -> bool {
+        let place = is_message(entry).then(|| place_of(entry));
+        place.is_none_or(|(key, offset)| self.queues.get(&key).is_none_or(|it| it.end <= offset))
+    }
+
+    pub fn note_entry(&mut self, position: LogPosition, entry: &Entry<'_>) {
+        if is_message(entry) {
+            let (key, offset) = place_of(entry);
+            let queue = self.queues.entry(key).or_default();
+            if queue.end < offset && self.last_damage >= Some(queue.last_position) {
+                self.gone.push(Gone { key, offsets: queue.end..offset });
+            }
+            queue.first.get_or_insert(offset);
+            (queue.end, queue.last_position) = (offset.plus(1), position);
+        } else if entry.kind() == EntryKind::LOST {
+            for (key, end) in LostEnds::of(entry).ends {
+                let queue = self.queues.entry(key).or_default();
+                (queue.end, queue.last_position) = (queue.end.max(end), position);
+            }
+        }
+    }
+
+    /// For an entry that fails its checksum. It is believed only if it is just what came next.
+    pub fn note_damaged_entry(&mut self, entry: &Entry<'_>) {
+        let Some((key, offset)) = is_message(entry).then(|| place_of(entry)) else { return };
+        let next = self.queues.get(&key).map(|queue| queue.end.max(queue.reached));
+        if offset == next.unwrap_or_default() && key.queue.0 < limits::QUEUES_PER_TOPIC {
+            self.queues.entry(key).or_default().reached = offset.plus(1);
+        }
+    }
+
+    /// For a damaged entry whose true bytes are known.
+    pub fn note_lost_entry(&mut self, entry: &Entry<'_>) {
+        let place = is_message(entry).then(|| place_of(entry));
+        self.note_index(Vec::from_iter(place.map(|(key, offset)| (key, offset.plus(1)))));
+    }
+
+    pub fn note_index(&mut self, ends: QueueEnds) {
+        for (key, end) in ends {
+            let queue = self.queues.entry(key).or_default();
+            queue.reached = queue.reached.max(end);
+        }
+    }
+
+    /// The oldest offset that each queue has left.
+    pub fn min_offsets(&self) -> QueueEnds {
+        let min = |queue: &Queue| queue.first.unwrap_or(queue.end.max(queue.reached));
+        self.queues.iter().map(|(&key, queue)| (key, min(queue))).collect()
+    }
+
+    /// The tails come in the order of their positions.
+    pub fn finish(mut self) -> (Vec<Gone>, Vec<LostTail>) {
+        let mut tails = Vec::new();
+        for (key, Queue { end, last_position: after, reached, .. }) in self.queues {
+            if end < reached && self.last_damage >= Some(after) {
+                self.gone.push(Gone { key, offsets: end..reached });
+                tails.push(LostTail { after, key, end: reached });
+            }
+        }
+        self.gone.sort_by_key(|gone| (gone.key, gone.offsets.start));
+        tails.sort_by_key(|tail| tail.after);
+        (self.gone, tails)
+    }
+}

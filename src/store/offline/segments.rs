@@ -1,0 +1,172 @@
+//! Reads a segment to its end, through any damage.
+
+use super::inventory::{FileState, Inventory};
+use super::ledger::Ledger;
+use super::salvage::{sift, undo_flip, widen};
+use super::{Problem, Visit};
+use crate::model::{LogPosition, UnixMillis};
+use crate::store::commit_log::entry::ENVELOPE_BYTES;
+use crate::store::commit_log::frame::{HEADER_BYTES, Link};
+use crate::store::commit_log::scan::Scanner;
+use crate::store::commit_log::segment::Segment;
+use crate::store::{Entry, StoreError, StoreResult, table};
+use crate::wire::record::Stamp;
+use std::ops::Range;
+use std::path::PathBuf;
+
+/// A run of log that should hold whole frames and does not. It starts where a header belongs.
+pub(super) struct Stretch {
+    pub range: Range<LogPosition>,
+    /// What lies between its sound entries, each with the store time of the entry before.
+    pub holes: Vec<(Range<LogPosition>, UnixMillis)>,
+    pub time: UnixMillis,
+    pub seals: bool,
+}
+
+pub(super) struct SegmentReport {
+    pub segment: Segment,
+    pub state: FileState,
+    pub stretches: Vec<Stretch>,
+    pub problems: Vec<Problem>,
+    /// The link of its last frame, if it is sealed.
+    pub seal: Option<Link>,
+}
+
+impl SegmentReport {
+    pub fn is_damaged(&self) -> bool {
+        self.state != FileState::Sound || !self.stretches.is_empty()
+    }
+}
+
+struct Reading<'a, 'v> {
+    path: PathBuf,
+    scanner: Scanner<'a>,
+    ledger: &'a mut Ledger,
+    visit: Visit<'v>,
+    report: SegmentReport,
+}
+
+/// `previous` is the report on the segment before, if that has been read.
+pub(super) fn read(
+    inventory: &Inventory<'_>,
+    base: LogPosition,
+    previous: Option<&SegmentReport>,
+    ledger: &mut Ledger,
+    visit: Visit<'_>,
+) -> StoreResult<SegmentReport> {
+    let (segment, file, state) = inventory.segment(base, previous.map(|it| it.segment))?;
+    let problems = match state {
+        FileState::Sound => vec![],
+        FileState::Damaged => vec![Problem::SegmentHeader],
+        FileState::Missing => vec![Problem::MissingSegment(base..segment.end())],
+    };
+    let read = Box::new(|offset, length| file.read(offset, length));
+    let mut reading = Reading {
+        path: inventory.layout.segment(base),
+        scanner: Scanner::over(read, segment, previous.and_then(|it| it.seal)),
+        ledger,
+        visit,
+        report: SegmentReport { segment, state, stretches: Vec::new(), problems, seal: None },
+    };
+    reading.read_frames()?;
+    if !reading.scanner.is_sealed {
+        let index =
+            table::read_header(inventory.disk, &inventory.layout.queue_index(base), &segment)?;
+        let by_frames = reading.scanner.last_header_beyond()?.map(|last| last.synced);
+        let vouched = index.map(|_| segment.end()).max(by_frames).unwrap_or_default();
+        reading.read_through_damage(inventory.synced.max(vouched))?;
+    }
+    let Scanner { link, is_sealed, .. } = reading.scanner;
+    Ok(SegmentReport { seal: link.filter(|_| is_sealed), ..reading.report })
+}
+
+impl Reading<'_, '_> {
+    fn read_frames(&mut self) -> StoreResult<()> {
+        while let Some(frame) = self.scanner.next_frame()? {
+            for (position, entry) in Entry::all(&frame.entries, frame.entries_position()) {
+                self.ledger.note_entry(position, &entry);
+                (self.visit)(&self.path, Some(position), &entry);
+            }
+        }
+        Ok(())
+    }
+
+    /// What is broken before `synced` is damage, and what is broken behind it a torn write.
+    fn read_through_damage(&mut self, synced: LogPosition) -> StoreResult<()> {
+        while !self.scanner.is_sealed && self.scanner.position < synced {
+            let stretch = self.salvage(synced)?;
+            let link = Link { time: stretch.time, is_mended: true, ..Link::default() };
+            (self.scanner.position, self.scanner.link) = (stretch.range.end, Some(link));
+            self.scanner.is_sealed = stretch.seals;
+            self.report.stretches.push(stretch);
+            self.read_frames()?;
+        }
+        let end = self.scanner.position;
+        if !self.scanner.is_sealed
+            && self.scanner.bytes_at(end, HEADER_BYTES)?.iter().any(|&byte| byte != 0)
+        {
+            self.report.problems.push(Problem::TornTail(end));
+        }
+        Ok(())
+    }
+
+    /// Takes the sound entries from where the scan has stopped to where it can go on.
+    fn salvage(&mut self, synced: LogPosition) -> StoreResult<Stretch> {
+        let (segment, start) = (self.report.segment, self.scanner.position);
+        let first = start.plus(HEADER_BYTES);
+        if first > segment.end() {
+            let cause = "the file has lost both its header and its end";
+            return Err(StoreError::DamagedLog { path: self.path.clone(), position: start, cause });
+        }
+        let header = self.scanner.header_at(start)?.map(|found| found.0);
+        let (mut end, seals) = match header.filter(|header| header.end() <= segment.end()) {
+            Some(header) => (header.end(), header.seals),
+            None => match self.scanner.header_from(first)? {
+                Some(next) => (next.position, false),
+                None => (synced.clamp(first, segment.end()), synced >= segment.end()),
+            },
+        };
+        let before = self.scanner.link.map_or(0, |link| link.time);
+        let bytes = self.scanner.bytes_at(first, (end.0 - first.0) as usize)?;
+        let mut times = vec![(0, header.map_or(before, |header| header.time))];
+        self.ledger.note_damage(start);
+        let mut holes = sift(&bytes, |at, entry| {
+            let position = first.plus(at);
+            let stamp = entry.holds_record().then(|| Stamp::of(entry.payload()));
+            if stamp.is_some_and(|stamp| stamp.position != position || stamp.store_time < before) {
+                return false;
+            }
+            if !entry.verify(position, segment.salt) || !self.ledger.admits(entry) {
+                self.ledger.note_damaged_entry(entry);
+                return false;
+            }
+            times.extend(stamp.map(|stamp| (at, stamp.store_time)));
+            self.ledger.note_entry(position, entry);
+            self.ledger.note_damage(position);
+            (self.visit)(&self.path, Some(position), entry);
+            true
+        });
+        if let Some(sliver) = holes.pop_if(|last| last.len() < ENVELOPE_BYTES) {
+            end = first.plus(sliver.start);
+        }
+        for hole in &holes {
+            let was = undo_flip(&bytes[hole.clone()], first.plus(hole.start), segment.salt);
+            was.as_deref().and_then(Entry::first).inspect(|was| self.ledger.note_lost_entry(was));
+        }
+        if self.report.state != FileState::Missing {
+            let problems = &mut self.report.problems;
+            problems.extend(
+                (header.is_none() || holes.is_empty()).then_some(Problem::FrameHeader(start)),
+            );
+            let lost =
+                |hole| Problem::Lost(widen(hole, segment.offset_of(first)), Some(segment.base));
+            problems.extend(holes.iter().map(lost));
+        }
+        let time_at = |at| times[times.partition_point(|time| time.0 <= at) - 1].1;
+        let place = |hole: Range<usize>| {
+            (first.plus(hole.start)..first.plus(hole.end), time_at(hole.start))
+        };
+        let holes = holes.into_iter().map(place).collect();
+        Ok(Stretch { range: start..end, holes, time: time_at(usize::MAX), seals })
+    }
+}

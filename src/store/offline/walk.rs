@@ -1,0 +1,55 @@
+//! Shows the entries of a store without judging it.
+
+use super::inventory::Inventory;
+use super::ledger::Ledger;
+use super::{Finding, Visit, parked, segments};
+use crate::disk::Disk;
+use crate::model::LogPosition;
+use crate::store::{Entry, Layout, StoreResult, checkpoint};
+
+/// Visits the newest sound checkpoint, the parked files and the log, or from a position on only
+/// the last two. Asks `may_go_on` before each segment. Returns the damage that it passed over.
+pub fn walk(
+    disk: &dyn Disk,
+    layout: &Layout,
+    from: Option<LogPosition>,
+    visit: Visit<'_>,
+    may_go_on: &dyn Fn() -> bool,
+) -> StoreResult<Vec<Finding>> {
+    let inventory = Inventory::take(disk, layout)?;
+    let visit: Visit<'_> = &mut |path, position, entry| {
+        if position >= from {
+            visit(path, position, entry);
+        }
+    };
+    visit_checkpoint(&inventory, visit);
+    let mut findings = Vec::new();
+    for file in parked::list(&inventory)?.values().flatten() {
+        let (path, (entries, problems)) =
+            (layout.parked(file.segment.base), parked::read(&inventory, file)?);
+        for (position, entry) in &entries {
+            Entry::first(entry).inspect(|entry| visit(&path, Some(*position), entry));
+        }
+        findings.extend(Finding::all(&path, problems));
+    }
+    let (mut ledger, mut last) = (Ledger::default(), None);
+    let mut next = Some(inventory.base_of(from.unwrap_or_default()));
+    while let Some(base) = next.filter(|_| may_go_on()) {
+        let mut report = segments::read(&inventory, base, last.as_ref(), &mut ledger, visit)?;
+        findings.extend(Finding::all(&layout.segment(base), report.problems.drain(..)));
+        next = report.seal.map(|_| report.segment.end());
+        last = Some(report);
+    }
+    findings.retain(|finding| finding.problem.is_damage());
+    Ok(findings)
+}
+
+pub(super) fn visit_checkpoint(inventory: &Inventory<'_>, visit: Visit<'_>) {
+    let Some(newest) = &inventory.newest_checkpoint else { return };
+    let is_newest = |file: &Option<_>| {
+        file.as_ref().and_then(checkpoint::decode).is_some_and(|it| it.position == newest.position)
+    };
+    let slot = inventory.checkpoint_files.iter().position(is_newest).unwrap_or_default();
+    let path = inventory.layout.checkpoint(slot);
+    Entry::all(&newest.entries, LogPosition(0)).for_each(|(_, entry)| visit(&path, None, &entry));
+}

@@ -1,0 +1,210 @@
+//! Flipped bits and bad sectors, in a store that has one file of each kind.
+
+use crate::harness::{Message, Stored, World, for_seeds};
+use crate::transactions::half;
+use ringmq::broker::BrokerError;
+use ringmq::broker::pull::PullStatus;
+use ringmq::model::{LogPosition, QueueOffset};
+use ringmq::store::{KeyQuery, StoreError};
+use std::time::Duration;
+
+pub const TOPICS: [&str; 2] = ["orders", "payments"];
+pub const SEGMENT_BYTES: u64 = 32 << 10;
+pub const COMMITTED: QueueOffset = QueueOffset(7);
+
+/// A stopped broker, and what it held.
+pub struct Sample {
+    pub world: World,
+    pub queues: [Vec<Stored>; 2],
+    /// Of a half message that is parked.
+    pub open: LogPosition,
+}
+
+pub fn send(world: &mut World, topic: &str, number: usize) -> QueueOffset {
+    let message = Message::new(topic, 0, format!("{number:1200}")).with("KEYS", "paid");
+    world.send(&message).unwrap().stamp.queue_offset
+}
+
+pub fn sample() -> Sample {
+    let mut world = World::start(1, |config| {
+        config.store.segment_bytes = SEGMENT_BYTES as u32;
+        config.store.retention.bytes = Some(4 * SEGMENT_BYTES);
+        (config.store.shards, config.store.tail_bytes) = (2, 0);
+    });
+    TOPICS.iter().for_each(|topic| _ = world.create_topic(topic, 1));
+    let key = world.queue(TOPICS[0], 0);
+    world.run(async |broker| broker.commit_offset("billing".into(), key, COMMITTED).await).unwrap();
+    let open = world.send(&half(TOPICS[0], "open")).unwrap().stamp.position;
+    for number in 0..38 {
+        // Three at a time, which often share a frame.
+        let sends = [0, 1, 0].map(|topic| {
+            let message = Message::new(TOPICS[topic], 0, format!("{number:1200}"));
+            world.start_send(&message.with("KEYS", "paid"))
+        });
+        sends.iter().for_each(|send| drop(world.wait(send).unwrap()));
+    }
+    world.settle();
+    let queues = TOPICS.map(|topic| world.read_queue(topic, 0));
+    world.stop();
+    world.config.store.retention.bytes = None;
+    let names = Vec::from_iter(world.disk.contents().into_keys()).concat();
+    for kind in ["checkpoint-0", "checkpoint-1", "log-start", "synced", ".parked", ".queues"] {
+        assert!(names.contains(kind), "{kind}");
+    }
+    Sample { world, queues, open }
+}
+
+pub fn files(world: &World, ending: &str) -> Vec<String> {
+    world.disk.contents().into_keys().filter(|name| name.ends_with(ending)).collect()
+}
+
+/// Flips a bit of a file, where it is in use.
+pub fn flip_somewhere(world: &mut World) -> String {
+    let mut all = world.disk.contents();
+    all.retain(|name, _| !name.ends_with(".tmp") && !name.ends_with("format"));
+    let (name, bytes) = world.rng.choice(all).unwrap();
+    let used =
+        bytes.iter().enumerate().filter(|byte| ![0, b' '].contains(byte.1)).map(|byte| byte.0);
+    let (at, bit) = (world.rng.choice(Vec::from_iter(used)).unwrap(), world.rng.u8(..8));
+    world.disk.edit(&name, |bytes| bytes[at] ^= 1 << bit);
+    name
+}
+
+fn found_by_key(world: &mut World, topic: &str) -> Vec<Stored> {
+    let (topic, key) = (world.queue(topic, 0).topic, "paid".into());
+    let query =
+        KeyQuery { topic, key, stored: 0..=i64::MAX, max_messages: 999, max_bytes: 1 << 20 };
+    world
+        .run(async |broker| broker.find_by_key(query).await)
+        .unwrap()
+        .into_iter()
+        .map(Stored)
+        .collect()
+}
+
+#[test]
+fn a_flipped_bit_is_never_served_and_never_taken_for_a_torn_tail() {
+    let sample = sample();
+    let (mut refused, mut failed_reads) = (0, 0);
+    for_seeds(150, |seed| {
+        let mut world = sample.world.fork(seed);
+        let name = flip_somewhere(&mut world);
+        match world.try_start() {
+            Err(StoreError::DamagedLog { path, .. } | StoreError::Missing(path)) => {
+                assert_eq!(path.to_str(), Some(&*name));
+                assert!(!name.contains("index") && !name.contains("checkpoint"), "{name}");
+                return refused += 1;
+            }
+            other => other.unwrap(),
+        }
+        assert!(world.disk.contents().keys().all(|name| !name.contains("torn-")), "{name}");
+        for (topic, stored) in TOPICS.iter().zip(&sample.queues) {
+            let key = world.queue(topic, 0);
+            let mut rest = &stored[..];
+            while let Some(next) = rest.first() {
+                let request = world.pull_request(key, next.offset());
+                let count = match world
+                    .run_on(request.connection.shard, async |it| it.pull(request).await)
+                {
+                    Err(BrokerError::ReadFailed(cause)) => {
+                        assert!(name.ends_with(".log") && cause.contains(&name), "{name}: {cause}");
+                        failed_reads += 1;
+                        1
+                    }
+                    pulled => {
+                        let pulled = pulled.unwrap();
+                        assert_eq!(pulled.status, PullStatus::Found, "{name}");
+                        let records = Vec::from_iter(pulled.records.into_iter().map(Stored));
+                        assert!(rest.starts_with(&records), "{name}");
+                        records.len()
+                    }
+                };
+                rest = &rest[count..];
+            }
+            assert!(found_by_key(&mut world, topic).iter().all(|found| stored.contains(found)));
+        }
+    });
+    assert!((refused > 0 && failed_reads > 0) || std::env::var("SIM_SEED").is_ok());
+}
+
+#[test]
+fn indexes_that_are_damaged_while_the_broker_runs_are_rebuilt() {
+    let sample = sample();
+    let harms: [fn(&World, &str); 4] = [
+        |world, name| world.disk.edit(name, |bytes| bytes[4100] ^= 1),
+        |world, name| world.disk.edit(name, |bytes| bytes.truncate(5000)),
+        |world, name| world.disk.spoil(name, 4096..4608),
+        |world, name| world.disk.delete(name),
+    ];
+    for (harm, ending) in harms.iter().flat_map(|harm| [(harm, ".queues"), (harm, ".keys")]) {
+        let mut world = sample.world.fork(1);
+        world.restart();
+        files(&world, ending).iter().for_each(|name| harm(&world, name));
+
+        for (topic, stored) in TOPICS.iter().zip(&sample.queues) {
+            assert_eq!(world.read_queue(topic, 0), *stored);
+            assert_eq!(found_by_key(&mut world, topic), *stored);
+        }
+        world.stop();
+        assert_eq!(crate::repair::survey(&world).findings, []);
+    }
+}
+
+#[test]
+fn retention_goes_on_past_damaged_and_missing_indexes() {
+    let Sample { mut world, queues, .. } = sample();
+    world.config.store.retention.age = Duration::from_secs(100);
+    world.restart();
+    let indexes = files(&world, ".queues");
+    world.disk.edit(&indexes[0], |bytes| bytes[4100] ^= 1);
+    world.disk.delete(&indexes[1]);
+
+    world.advance(Duration::from_secs(300));
+
+    assert_eq!(world.read_queue(TOPICS[0], 0), []);
+    assert_eq!(send(&mut world, TOPICS[0], 0), queues[0].last().unwrap().offset().plus(1));
+}
+
+#[test]
+fn retention_does_not_copy_a_damaged_checkpoint_over_the_sound_one() {
+    for slot in 0..2 {
+        let mut world = sample().world;
+        world.config.store.retention.age = Duration::from_secs(100);
+        world.restart();
+        world.advance(Duration::from_secs(20));
+        world.disk.edit(format!("/data/checkpoint-{slot}"), |bytes| bytes[60] ^= 1);
+
+        world.advance(Duration::from_secs(300));
+        world.crash_and_restart();
+
+        let key = world.queue(TOPICS[0], 0);
+        let found = world.run(async |broker| broker.committed_offset("billing".into(), key).await);
+        assert_eq!(found.unwrap().0, Some(COMMITTED));
+    }
+}
+
+#[test]
+fn an_unreadable_checkpoint_falls_back_on_the_other() {
+    let sample = sample();
+    for slot in 0..2 {
+        let mut world = sample.world.fork(1);
+        world.disk.spoil(format!("/data/checkpoint-{slot}"), 0..512);
+        world.restart();
+        assert_eq!(world.read_queue(TOPICS[0], 0), sample.queues[0]);
+    }
+}
+
+#[test]
+fn damage_to_a_seal_that_only_an_index_vouches_for_is_refused() {
+    let mut world = World::start(1, |config| config.store.retention.age = Duration::from_secs(80));
+    world.create_topic(TOPICS[0], 1);
+    send(&mut world, TOPICS[0], 0);
+    world.run_until(|world| !files(world, ".queues").is_empty());
+    world.kill();
+    ["/data/checkpoint-0", "/data/synced"].iter().for_each(|name| world.disk.delete(name));
+    world.disk.edit(&files(&world, ".log")[0], |bytes| {
+        *bytes.iter_mut().rfind(|byte| **byte != 0).unwrap() ^= 1
+    });
+
+    assert!(matches!(world.try_start(), Err(StoreError::DamagedLog { .. })));
+}

@@ -1,0 +1,171 @@
+//! One seeded run: a few lives of a broker, each of which starts with an audit and ends in a crash.
+
+use super::model::Model;
+use super::traffic::Answer;
+use crate::harness::{Config, World};
+use ringmq::model::QueueOffset;
+use ringmq::store::{AckMode, QueueKey, StoreError};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub const CRASHES: &str = "crashes";
+const SHARD_COUNTS: [usize; 16] = [1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 8, 8, 64];
+const LIVES: usize = 4;
+const ACTIONS_PER_LIFE: usize = 200;
+const ROOMY: u64 = 1 << 40;
+
+pub struct Run {
+    pub world: World,
+    pub model: Model,
+    /// Each settles its operation in the model, and says whether it has.
+    pub in_flight: Vec<Answer>,
+    pub is_disk_full: bool,
+    pub audited_ends: BTreeMap<QueueKey, QueueOffset>,
+}
+
+impl Run {
+    pub fn play(seed: u64, configure: impl FnOnce(&mut Config)) -> Self {
+        let mut world = World::new(seed, |config| match seed % 4 {
+            1 => config.store.retention.bytes = Some(128 << 10),
+            2 => config.store.retention.age = Duration::from_secs(6),
+            _ => {}
+        });
+        configure(&mut world.config);
+        let (in_flight, audited_ends) = Default::default();
+        let mut run =
+            Self { world, model: Model::default(), in_flight, is_disk_full: false, audited_ends };
+        for _ in 0..LIVES {
+            run.start();
+            run.audit();
+            run.live();
+            run.end();
+        }
+        run.start();
+        run.audit();
+        run.end_all_waits();
+        run.audit();
+        run.audit_waits();
+        run.drain();
+        run
+    }
+
+    fn start(&mut self) {
+        let World { rng, config, .. } = &mut self.world;
+        config.store.shards = rng.choice(SHARD_COUNTS).unwrap();
+        config.store.segment_bytes = rng.choice([32 << 10, 32 << 10, 64 << 10]).unwrap();
+        config.store.tail_bytes = rng.choice([0, 8 << 10, 1 << 20]).unwrap();
+        if self.world.rng.u8(..4) == 0 {
+            self.world.delete_indexes();
+        }
+        while self.world.rng.bool() {
+            self.break_disk_within(25);
+            if let Err(error) = self.world.try_start() {
+                let is_full = matches!(&error, StoreError::Disk(it) if it.is_out_of_space());
+                let is_broken = self.world.disk.has_failed() || self.world.disk.has_erred();
+                assert!(is_broken || is_full, "the store does not open: {error}");
+                self.model.count("crashes in recovery");
+            }
+            self.model.count(CRASHES);
+            self.crash();
+        }
+        self.set_disk_full(false);
+        self.model.is_disk_troubled = false;
+        self.world.restart();
+    }
+
+    fn break_disk_within(&mut self, changes: u32) {
+        let World { disk, rng, .. } = &mut self.world;
+        match rng.u8(..3) {
+            0 => disk.err_after(rng.u32(..changes), rng),
+            _ => disk.fail_after(rng.u32(..changes)),
+        }
+        self.model.is_disk_troubled = true;
+    }
+
+    /// Another program takes what is free, or even what the broker will free.
+    fn set_disk_full(&mut self, is_full: bool) {
+        let World { disk, rng, .. } = &mut self.world;
+        let tight = (disk.used() + rng.u64(..96 << 10)).saturating_sub(64 << 10);
+        disk.set_capacity(if is_full { tight } else { ROOMY });
+        self.is_disk_full = is_full;
+        self.model.is_disk_troubled |= is_full;
+    }
+
+    fn live(&mut self) {
+        let rng = &mut self.world.rng;
+        let actions = if rng.u8(..8) == 0 { 0 } else { rng.usize(..ACTIONS_PER_LIFE) };
+        let failing_from = rng.usize(..ACTIONS_PER_LIFE);
+        let full_from = rng.usize(..2 * ACTIONS_PER_LIFE);
+        let full_until = full_from + rng.usize(1..ACTIONS_PER_LIFE);
+        for action in 0..actions {
+            if action == failing_from {
+                self.break_disk_within(60);
+            }
+            if action == full_from || action == full_until {
+                self.set_disk_full(action == full_from);
+            }
+            self.act();
+            for _ in 0..self.world.rng.u8(..12) {
+                self.world.step();
+                self.collect_answers();
+            }
+            if !self.world.is_running() {
+                return;
+            }
+        }
+        if failing_from >= actions && self.world.rng.u8(..4) == 0 {
+            self.set_disk_full(false);
+            let is_quiet = self.world.run_within(Duration::from_secs(10), |world| {
+                self.in_flight.retain_mut(|answer| !answer(&mut self.model, world.now().uptime));
+                self.in_flight.is_empty()
+            });
+            assert!(is_quiet, "a request has no answer");
+            self.audit();
+        }
+    }
+
+    fn collect_answers(&mut self) {
+        let now = self.world.now().uptime;
+        self.in_flight.retain_mut(|answer| !answer(&mut self.model, now));
+    }
+
+    fn end(&mut self) {
+        if self.world.is_running() && self.world.rng.u8(..5) == 0 {
+            self.world.stop();
+            self.collect_answers();
+            let is_broken = self.world.disk.has_failed() || self.world.disk.has_erred();
+            assert!(self.in_flight.is_empty() || is_broken, "a stop has left a request unanswered");
+            self.model.count("clean stops");
+        } else {
+            self.model.count(CRASHES);
+        }
+        self.in_flight.clear();
+        let unsynced_for = match self.world.config.store.ack {
+            AckMode::Durable => Duration::ZERO,
+            AckMode::Written => Duration::from_millis(100),
+        };
+        if !unsynced_for.is_zero() {
+            // Their offsets may be given to other messages.
+            self.model.receipts.clear();
+        }
+        self.model.synced_until = Some(self.world.now().uptime.saturating_sub(unsynced_for));
+        self.crash();
+    }
+
+    fn crash(&mut self) {
+        if self.world.disk.has_failed() {
+            self.model.count("crashes inside a disk call");
+        }
+        if self.world.disk.has_erred() {
+            // A failed sync loses what a power cut would.
+            self.model.doubt_the_unsynced();
+            self.model.count("disk errors");
+        }
+        if self.world.rng.u8(..3) == 0 {
+            return self.world.kill();
+        }
+        self.world.power_cut();
+        self.model.doubt_the_unsynced();
+        self.model.count("power cuts");
+    }
+}
