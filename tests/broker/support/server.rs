@@ -65,7 +65,11 @@ fn launch(folder: &Path, flags: &[&str]) -> (Child, [SocketAddr; 4]) {
 
 impl Server {
     pub fn start(flags: &[&str]) -> Self {
-        let folder = scratch_folder();
+        Self::start_in(scratch_folder(), flags)
+    }
+
+    /// On whatever the folder's `data` holds.
+    pub fn start_in(folder: TempDir, flags: &[&str]) -> Self {
         let (child, [namesrv, broker, grpc, http]) = launch(folder.path(), flags);
         Self { namesrv, broker, grpc, http, child, folder }
     }
