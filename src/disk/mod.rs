@@ -135,6 +135,10 @@ impl<'a> NewFile<'a> {
         })
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     pub fn append(&mut self, bytes: &[u8]) -> DiskResult<()> {
         for piece in bytes.chunks(Self::PIECE_BYTES) {
             if self.buffer.len() >= Self::PIECE_BYTES {

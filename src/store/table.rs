@@ -28,6 +28,8 @@ pub trait Row: Sized {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct TableHeader {
     version: u16,
+    /// A segment's two files share a salt, and neither may pass for the other.
+    is_of_keys: bool,
     /// From this a repair learns of a segment that has lost its header, or is missing.
     segment: Segment,
     /// The frame that sealed the indexed segment.
@@ -47,9 +49,14 @@ fn verified(page: &[u8], number: usize, salt: u64) -> Option<&[u8]> {
     (checksum == page_checksum(content, number, salt)).then_some(content)
 }
 
-fn decode_header(page: &[u8], file_bytes: usize, salt: u64) -> Option<TableHeader> {
+fn decode_header(page: &[u8], file_bytes: usize, salt: u64, path: &Path) -> Option<TableHeader> {
     let header: TableHeader = postcard::from_bytes(verified(page, 0, salt)?).ok()?;
-    (header.version == INDEX_VERSION && header.pages * PAGE_BYTES == file_bytes).then_some(header)
+    let is_ours = header.version == INDEX_VERSION && header.is_of_keys == is_of_keys(path);
+    (is_ours && header.pages * PAGE_BYTES == file_bytes).then_some(header)
+}
+
+fn is_of_keys(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "keys")
 }
 
 /// `None` if the file is absent, unreadable, cut short or not this segment's.
@@ -60,7 +67,7 @@ pub fn read_header(
 ) -> DiskResult<Option<TableHeader>> {
     let header = disk.open_to_read(path).and_then(|file| {
         let size = file.size()? as usize;
-        Ok(decode_header(&file.read_at(0, PAGE_BYTES.min(size))?, size, segment.salt))
+        Ok(decode_header(&file.read_at(0, PAGE_BYTES.min(size))?, size, segment.salt, path))
     });
     Ok(disk::unless_damaged(header)?.flatten())
 }
@@ -76,7 +83,8 @@ pub fn verify(disk: &dyn Disk, path: &Path, segment: &Segment) -> DiskResult<Opt
     let bytes =
         disk::unless_damaged(disk::read_if_present(disk, path))?.flatten().unwrap_or_default();
     let mut pages = bytes.chunks(PAGE_BYTES).enumerate();
-    let header = pages.next().and_then(|(_, page)| decode_header(page, bytes.len(), segment.salt));
+    let header =
+        pages.next().and_then(|(_, page)| decode_header(page, bytes.len(), segment.salt, path));
     Ok(header
         .filter(|_| pages.all(|(number, page)| verified(page, number, segment.salt).is_some())))
 }
@@ -106,8 +114,14 @@ impl<'a> TableWriter<'a> {
         rows: usize,
         pages: usize,
     ) -> DiskResult<Self> {
-        let header =
-            TableHeader { version: INDEX_VERSION, segment: *segment, seal, rows, pages: pages + 1 };
+        let header = TableHeader {
+            version: INDEX_VERSION,
+            is_of_keys: is_of_keys(file.path()),
+            segment: *segment,
+            seal,
+            rows,
+            pages: pages + 1,
+        };
         let page = postcard::to_stdvec(&header).expect("a header of numbers always encodes");
         let mut writer = Self { file, salt: segment.salt, page, pages_written: 0 };
         writer.end_page()?;
@@ -157,7 +171,7 @@ impl<'a> TableReader<'a> {
     ) -> StoreResult<Self> {
         let mut page = Vec::new();
         mapping.copy_to(0..PAGE_BYTES.min(mapping.size()), &mut page).map_err(blame_index)?;
-        match decode_header(&page, mapping.size(), segment.salt) {
+        match decode_header(&page, mapping.size(), segment.salt, &path) {
             Some(header) => {
                 Ok(Self { mapping, path, salt: segment.salt, header, page, page_number: None })
             }

@@ -42,7 +42,8 @@ impl SmallDisk {
         let folder = scratch_folder();
         let disk = Self::mount(folder.path()).inspect_err(|cause| {
             let test = std::thread::current();
-            writeln!(std::io::stderr(), "SKIPPED {}: {cause}", test.name().unwrap()).unwrap();
+            let line = format!("SKIPPED {}: {cause}\n", test.name().unwrap());
+            std::io::stderr().write_all(line.as_bytes()).unwrap();
         });
         Some((disk.ok()?, folder))
     }

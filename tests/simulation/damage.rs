@@ -130,11 +130,17 @@ fn a_flipped_bit_is_never_served_and_never_taken_for_a_torn_tail() {
 #[test]
 fn indexes_that_are_damaged_while_the_broker_runs_are_rebuilt() {
     let sample = sample();
-    let harms: [fn(&World, &str); 4] = [
+    let harms: [fn(&World, &str); 5] = [
         |world, name| world.disk.edit(name, |bytes| bytes[4100] ^= 1),
         |world, name| world.disk.edit(name, |bytes| bytes.truncate(5000)),
         |world, name| world.disk.spoil(name, 4096..4608),
         |world, name| world.disk.delete(name),
+        |world, name| {
+            let other = if name.ends_with(".keys") { "queues" } else { "keys" };
+            let other = format!("{}.{other}", name.split_once('.').unwrap().0);
+            let other = world.disk.contents().remove(&other).unwrap();
+            world.disk.edit(name, |bytes| *bytes = other);
+        },
     ];
     for (harm, ending) in harms.iter().flat_map(|harm| [(harm, ".queues"), (harm, ".keys")]) {
         let mut world = sample.world.fork(1);

@@ -5,7 +5,7 @@
 
 mod write;
 
-use crate::requests::{ack, end_transaction, keyed, lock};
+use crate::requests::{ack, create_user, end_transaction, keyed, lock};
 use crate::support::{Client, Server, bodies, by_key, scratch_folder};
 use crate::tools::{json_lines, store};
 use ringmq::broker::describe::kind_names;
@@ -18,7 +18,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/faults/upgrade/stores");
-const CRC_OF_STORE_1: u32 = 0;
+const CRC_OF_STORE_1: u32 = 840_114_346;
 /// Each has the same history, under names of its own. Of the first, retention has left only what
 /// is parked or in the checkpoint. The second lies before the checkpoint, and the third behind it.
 const ERAS: [&str; 3] = ["parked", "sealed", "open"];
@@ -151,6 +151,10 @@ fn the_store_of_format_1_opens_whole() {
             let gone = Request::route(&format!("{era}-deleted"));
             client.assert_refused(&gone, response::NO_TOPIC, "deleted");
         }
+        // Access control needs a super user.
+        let root =
+            create_user("root", SECRET).json(&json!({ "password": SECRET, "userType": "Super" }));
+        client.call_ok(&root).unwrap();
         server.stop();
         server.start_again(&["--retention=99y", "--access-control"]);
         ERAS.into_iter().for_each(|era| check_user(&server, era));

@@ -108,8 +108,11 @@ fn write_a_new_store() {
     server.start_again(&FLAGS);
     server.stop();
     fs::remove_dir_all(data.join("damaged")).unwrap();
-    let spares =
-        server.paths().into_iter().filter(|path| path.extension().is_some_and(|it| it == "tmp"));
+    // Neither spares nor the broker's own certificate and key are part of the store.
+    let spares = server
+        .paths()
+        .into_iter()
+        .filter(|path| path.extension().is_some_and(|it| it == "tmp" || it == "pem"));
     spares.for_each(|spare| fs::remove_file(spare).unwrap());
 
     println!("its CRC is {}", copy_folder(&data, &target.join("data")));
