@@ -18,7 +18,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/faults/upgrade/stores");
-const CRC_OF_STORE_1: u32 = 840_114_346;
+const CRC_OF_STORE_1: u32 = 4_095_792_179;
 /// Each has the same history, under names of its own. Of the first, retention has left only what
 /// is parked or in the checkpoint. The second lies before the checkpoint, and the third behind it.
 const ERAS: [&str; 3] = ["parked", "sealed", "open"];
