@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Runs real RocketMQ clients against ringmq, or against Apache RocketMQ to check the tests.
 
-A feature is one test file: `lite-pull` is java/*/LitePullTest.java and go/lite_pull_test.go.
+A feature is one test file in each suite that has it: `retry` is java/*/RetryTest.java,
+go/retry_test.go and grpc_api/features/retry.py.
 The logs of the last run are in target/client-tests/logs/.
 """
 
@@ -11,14 +12,23 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from grpc_api.libraries import LIBRARIES
 from harness import TARGET, build_ringmq, enter_loopback_namespace, exit_on_sigterm, fetch_rocketmq
 from runner.batch import LOGS, Options, plan
 from runner.go_suite import GoSuite
+from runner.grpc_suite import GrpcSuite
 from runner.java_suite import JavaSuite
 from runner.spring_suite import SpringSuite
 from runner.suite import Suite
 
 SUITES: list[Suite] = [JavaSuite("5.5.0"), JavaSuite("4.9.8"), SpringSuite(), GoSuite()]
+SUITES += map(GrpcSuite, LIBRARIES.values())
+# These run only when named. The Rust client takes minutes to build. RocketMQ's proxy refuses
+# Go's default poll, can hang Node's start, and does not serve Python again after a restart.
+OPT_IN = {
+    "ringmq": {"grpc-rust"},
+    "rocketmq": {"grpc-rust", "grpc-go", "grpc-python", "grpc-node"},
+}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -42,7 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--differences", action="store_true", help="on RocketMQ, run the ringmq-only tests too")
     add("--no-build", action="store_true", help="use what the last run fetched and built")
     arguments = parser.parse_args()
-    arguments.suite = arguments.suite or suites
+    arguments.suite = arguments.suite or set(suites) - OPT_IN[arguments.broker]
     arguments.feature = arguments.feature or features
     return arguments
 
@@ -53,7 +63,7 @@ def main() -> int:
     suites = [suite for suite in SUITES if suite.name in arguments.suite]
     if not arguments.no_build:
         if arguments.broker == "rocketmq":
-            fetch_rocketmq()
+            fetch_rocketmq(proxy=any(isinstance(suite, GrpcSuite) for suite in suites))
         elif arguments.binary is None:
             build_ringmq(release=False)
         for suite in suites:

@@ -10,7 +10,9 @@ import sys
 
 _INSIDE = "LOOPBACK_NAMESPACE"
 _SIOCSIFFLAGS = 0x8914
+_SIOCSIFHWADDR = 0x8924
 _IFF_UP = 0x1
+_ARPHRD_LOOPBACK = 772
 # A user namespace is the second choice, because it costs root its unlimited locked memory.
 _UNSHARE = (["unshare", "--net"], ["unshare", "--net", "--map-root-user"])
 
@@ -38,4 +40,7 @@ def in_loopback_namespace() -> bool:
 
 def _bring_up_loopback() -> None:
     with socket.socket() as handle:
+        # The Rust client panics unless some interface has a MAC address.
+        address = struct.pack("16sH6s16x", b"lo", _ARPHRD_LOOPBACK, bytes([2, 0, 0, 0, 0, 1]))
+        fcntl.ioctl(handle, _SIOCSIFHWADDR, address)
         fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))

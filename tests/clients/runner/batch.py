@@ -11,8 +11,15 @@ from pathlib import Path
 from harness import Ringmq, RocketMQ, Server, scratch_directory
 
 from . import access
-from .brokers import ROCKETMQ_JVM_FLAGS, ROCKETMQ_PROPERTIES, SPECIAL_SETTINGS, Settings
+from .brokers import (
+    PROXY_SETTINGS,
+    ROCKETMQ_JVM_FLAGS,
+    ROCKETMQ_PROPERTIES,
+    SPECIAL_SETTINGS,
+    Settings,
+)
 from .control import control_port
+from .grpc_suite import GrpcSuite
 from .suite import OUTPUT, Suite
 
 LOGS = OUTPUT / "logs"
@@ -90,7 +97,8 @@ class Batch:
             properties |= access.rocketmq_properties()
         if self._options.broker == "ringmq":
             return Ringmq(self._options.binary, directory, flags)
-        return RocketMQ(directory, properties, ROCKETMQ_JVM_FLAGS)
+        proxy = PROXY_SETTINGS if isinstance(self._suite, GrpcSuite) else None
+        return RocketMQ(directory, properties, ROCKETMQ_JVM_FLAGS, proxy=proxy)
 
     def _run_tests(self, server: Server, home: Path, outcome: Outcome) -> None:
         is_ringmq = self._options.broker == "ringmq"
@@ -103,6 +111,7 @@ class Batch:
                 "NAMESRV_ADDR": server.namesrv_address,
                 "BROKER_ADDR": server.broker_address,
                 "ADMIN_SECRET": access.ADMIN_SECRET if self._settings.has_access_control else "",
+                "GRPC_ADDR": server.grpc_address or "",
                 "CONTROL_PORT": str(port),
                 "RUN_RINGMQ_ONLY": str(is_ringmq or self._options.run_differences).lower(),
                 "ROCKETMQ_GO_LOG_LEVEL": "fatal",
@@ -120,7 +129,7 @@ class Batch:
                 for line in self._tests.stdout or ():
                     outcome.count(line)
                     if not line.startswith(_GO_CHATTER):
-                        print(f"{self._suite.name:6}{line}", end="", flush=True)
+                        print(f"{self._suite.name:5} {line}", end="", flush=True)
             outcome.succeeded = self._tests.returncode == 0
 
 

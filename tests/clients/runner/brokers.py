@@ -25,6 +25,7 @@ SPECIAL_SETTINGS = {
 ROCKETMQ_JVM_FLAGS = ("-Xmx768m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 ROCKETMQ_PROPERTIES = {
     # What ringmq has on by default.
+    "enableMixedMessageType": "true",
     "enablePropertyFilter": "true",
     "recallMessageEnable": "true",
     "traceTopicEnable": "true",
@@ -41,3 +42,5 @@ ROCKETMQ_PROPERTIES = {
     "maxHashSlotNum": "10000",
     "maxIndexNum": "100000",
 }
+# A clean stop would wait 30 s for the clients' Telemetry streams to end.
+PROXY_SETTINGS = {"grpcShutdownTimeSeconds": 1}

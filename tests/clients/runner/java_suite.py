@@ -17,12 +17,18 @@ JUNIT = (
 )
 # Applications still use the deprecated pull consumer. The other two concern the client's jars.
 _LINT = ["-Xlint:all,-deprecation,-classfile,-path", "-Werror"]
-_JVM_FLAGS = [
+JVM_FLAGS = [
     "-Xmx512m",
     "-XX:+UseSerialGC",
     "-XX:TieredStopAtLevel=1",
     f"-Dlogback.configurationFile={SOURCES / 'java' / 'v4' / 'logback.xml'}",
 ]
+
+
+def compile_java(sources: Sequence[Path], libraries: str, classes: Path) -> None:
+    shutil.rmtree(classes, ignore_errors=True)
+    options = [*_LINT, "-proc:none", "-encoding", "UTF-8", "-cp", libraries]
+    subprocess.run(["javac", *options, "-d", classes, *sources], check=True)
 
 
 class JavaSuite:
@@ -37,13 +43,10 @@ class JavaSuite:
         return {re.sub(r"\B(?=[A-Z])", "-", name).lower() for name in names}
 
     def build(self) -> None:
-        shutil.rmtree(self._classes, ignore_errors=True)
-        options = [*_LINT, "-proc:none", "-encoding", "UTF-8", "-cp", self._libraries()]
-        sources = self._files("**/*.java")
-        subprocess.run(["javac", *options, "-d", self._classes, *sources], check=True)
+        compile_java(self._files("**/*.java"), self._libraries(), self._classes)
 
     def command(self, features: Sequence[str], name_filter: str, home: Path) -> list[str]:
-        java = java_command(home, f"{self._classes}{os.pathsep}{self._libraries()}", _JVM_FLAGS)
+        java = java_command(home, f"{self._classes}{os.pathsep}{self._libraries()}", JVM_FLAGS)
         classes = [f"{camel_case(feature)}Test" for feature in features]
         return [*java, "support.Main", name_filter, *classes]
 

@@ -1,0 +1,1 @@
+"""A module for each feature, and in it a class for each row of the compatibility table."""
