@@ -165,7 +165,7 @@ impl Broker {
         }
         if copy.is_open {
             let detail = "a consumer has failed it, and its retry is not due yet".into();
-            return Ok(fate(GroupState::Retrying, retries, copy.due(), detail));
+            return Ok(fate(GroupState::Retrying, retries, copy.due, detail));
         }
         let mut fate = describe(group, &self.place(group, copy).await?.0, retries);
         if fate.state == GroupState::Waiting {

@@ -15,7 +15,7 @@ use super::apply::kinds;
 use super::{Broker, BrokerError, BrokerResult, Shard};
 use crate::model::{KeyDigest, names};
 use crate::store::{EntryKind, Plan};
-use crate::wire::properties::{DUE_AT, UNIQUE_KEY};
+use crate::wire::properties::UNIQUE_KEY;
 use crate::wire::story::{MessageState, MessageView, Stories, Story};
 use search::Trace;
 use std::collections::BTreeSet;
@@ -90,7 +90,6 @@ impl Broker {
     }
 
     async fn story(&self, subject: &Trace, traces: &[Trace]) -> BrokerResult<Story> {
-        let record = subject.record();
         let is_set_aside = |trace: &Trace| {
             &*trace.topic.name == names::UNSETTLED_TOPIC
                 && (trace.position == subject.position || trace.ends(subject))
@@ -108,7 +107,7 @@ impl Broker {
         Ok(Story {
             message,
             state,
-            due_at: record.property(DUE_AT).and_then(|due| due.parse().ok()),
+            due_at: subject.due,
             groups: match state {
                 MessageState::Stored => self.fates(subject, traces).await?,
                 _ => Vec::new(),
@@ -130,7 +129,7 @@ fn subjects(traces: &[Trace]) -> Vec<&Trace> {
 
 impl Shard {
     fn is_open(&self, trace: &Trace) -> bool {
-        match trace.due() {
+        match trace.due {
             Some(due) if trace.kind == kinds::TIMER => {
                 self.timers.is_waiting(trace.topic.id, due, trace.position)
             }

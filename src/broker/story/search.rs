@@ -23,16 +23,14 @@ pub(super) struct Trace {
     pub kind: EntryKind,
     /// It is a timer or a half message that still waits.
     pub is_open: bool,
+    pub due: Option<UnixMillis>,
+    half_position: LogPosition,
     pub bytes: Bytes,
 }
 
 impl Trace {
     pub fn record(&self) -> Record<'_> {
         Record::decode(&self.bytes).expect("a trace is made only of a record that decodes")
-    }
-
-    pub fn due(&self) -> Option<UnixMillis> {
-        self.record().property(DUE_AT)?.parse().ok()
     }
 
     /// The group whose retry or dead-letter topic holds it.
@@ -50,8 +48,8 @@ impl Trace {
         self.kind == EntryKind::MESSAGE
             && self.position > earlier.position
             && match earlier.kind {
-                kinds::HALF => self.record().half_position == earlier.position,
-                kinds::TIMER => !earlier.is_open && self.due() == earlier.due(),
+                kinds::HALF => self.half_position == earlier.position,
+                kinds::TIMER => !earlier.is_open && self.due == earlier.due,
                 _ => false,
             }
     }
@@ -66,7 +64,9 @@ impl Broker {
         let topic = self.catalog().find_topic(record.topic)?.clone();
         let is_half = record.sys_flag & sys_flag::TRANSACTION_MASK == sys_flag::PREPARED;
         let kind = if is_half { kinds::HALF } else { EntryKind::MESSAGE };
-        Some(Trace { topic, position: record.stamp.position, kind, is_open: false, bytes })
+        let due = record.property(DUE_AT).and_then(|due| due.parse().ok());
+        let (position, half_position) = (record.stamp.position, record.half_position);
+        Some(Trace { topic, position, kind, is_open: false, due, half_position, bytes })
     }
 
     async fn trace_at(&self, position: LogPosition) -> BrokerResult<Option<Trace>> {
