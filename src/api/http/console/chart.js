@@ -21,13 +21,28 @@ const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 /**
- * The smallest round step with which the grid reaches the value.
- * @param {number} highest
+ * Gives the grid's levels, and each value's height from 0 to 1.
+ * @typedef {(highest: number) => {levels: number[], height: (value: number) => number}} Scale
  */
-function gridStep(highest) {
+
+/** @type {Scale} */
+export function linear(highest) {
   const least = Math.max(highest / GRID_LINES, 1);
   const power = 10 ** Math.floor(Math.log10(least));
-  return power * ([1, 2, 3, 5].find((factor) => factor * power >= least) ?? 10);
+  const step = power * ([1, 2, 3, 5].find((factor) => factor * power >= least) ?? 10);
+  const steps = Math.max(Math.ceil(highest / step), 1);
+  const levels = Array.from({ length: steps + 1 }, (_, line) => line * step);
+  return { levels, height: (value) => value / (steps * step) };
+}
+
+/**
+ * From 10 up. One spike then leaves the usual values readable.
+ * @type {Scale}
+ */
+export function logarithmic(highest) {
+  const decades = Math.max(Math.ceil(Math.log10(highest)) - 1, 2);
+  const levels = Array.from({ length: decades + 1 }, (_, line) => 10 ** (line + 1));
+  return { levels, height: (value) => Math.max(Math.log10(value) - 1, 0) / decades };
 }
 
 /** @template {{time: number}} Sample */
@@ -36,6 +51,7 @@ export class Chart {
   #legend = h("ul", { class: "legend" });
   #lines;
   #format;
+  #scale;
   /** @type {Sample[]} */
   #samples = [];
   #start = 0;
@@ -48,10 +64,12 @@ export class Chart {
    * @param {string} hint
    * @param {Line<Sample>[]} lines
    * @param {(value: number) => string} format
+   * @param {Scale} scale
    */
-  constructor(title, hint, lines, format) {
+  constructor(title, hint, lines, format, scale) {
     this.#lines = lines;
     this.#format = format;
+    this.#scale = scale;
     this.#plot.setAttribute("aria-label", title);
     const caption = h("span", {}, title, h("small", {}, hint));
     this.node = card(caption, this.#plot, this.#legend);
@@ -105,14 +123,13 @@ export class Chart {
   }
 
   /**
-   * @param {number} step
+   * @param {number[]} levels
    * @param {(value: number) => number} y
    */
-  #axes(step, y) {
-    const levels = Array.from({ length: GRID_LINES + 1 }, (_, line) => line * step);
+  #axes(levels, y) {
     const grid = levels.flatMap((level) => [
       svg("path", { class: "grid", d: `M${LEFT} ${y(level)}H${this.#x(this.#end)}` }),
-      svg("text", { x: LEFT - 8, y: y(level) + 4 }, level === 0 ? "0" : this.#format(level)),
+      svg("text", { x: LEFT - 8, y: y(level) + 4 }, this.#format(level)),
     ]);
     const times = ["start", "middle", "end"].map((anchor, index) => {
       const time = this.#start + ((this.#end - this.#start) * index) / 2;
@@ -123,16 +140,16 @@ export class Chart {
 
   #draw() {
     const values = this.#lines.flatMap(([, value]) => this.#samples.map((it) => value(it) ?? 0));
-    const step = gridStep(Math.max(0, ...values));
+    const { levels, height } = this.#scale(Math.max(0, ...values));
     const y = (/** @type {number} */ value) =>
-      HEIGHT - BOTTOM - ((HEIGHT - TOP - BOTTOM) * value) / (step * GRID_LINES);
+      HEIGHT - BOTTOM - (HEIGHT - TOP - BOTTOM) * height(value);
     const pointed = this.#pointedAt();
     const lines = this.#lines.map(([, value], index) =>
       svg("path", { class: `line colour${index}`, d: this.#path(value, y) }),
     );
     const cursor = pointed ? `M${this.#x(pointed.time)} ${TOP}V${y(0)}` : "";
     const marker = svg("path", { class: "cursor", d: cursor });
-    this.#plot.replaceChildren(...this.#axes(step, y), marker, ...lines.reverse());
+    this.#plot.replaceChildren(...this.#axes(levels, y), marker, ...lines.reverse());
     const sample = pointed ?? this.#samples.at(-1);
     const entries = this.#lines.map(([name, value], index) => {
       const shown = sample && value(sample);

@@ -1,7 +1,7 @@
 // The broker as a whole: its figures, and charts of its last minutes.
 
 import { address, get } from "./api.js";
-import { Chart } from "./chart.js";
+import { Chart, linear, logarithmic } from "./chart.js";
 import { h, heading, show, tiles } from "./elements.js";
 import { bytes, compact, count, micros, rate, span } from "./format.js";
 
@@ -25,24 +25,32 @@ const timeOf = (name, rank) => (/** @type {Sample} */ sample) => sample.micros[n
 
 /** @returns {Chart<Sample>[]} */
 function makeCharts() {
-  /** @type {(name: string) => import("./chart.js").Line<Sample>[]} */
-  const ranks = (name) => [
-    ["median", timeOf(name, MEDIAN)],
-    ["p99", timeOf(name, P99)],
-    ["max", timeOf(name, MAXIMUM)],
-  ];
-  /** @type {import("./chart.js").Line<Sample>[]} */
+  /** @typedef {import("./chart.js").Line<Sample>[]} Lines */
+  /** @type {Lines} */
   const traffic = [
     ["in", (sample) => sample.in_per_second],
     ["out", (sample) => sample.out_per_second],
   ];
-  /** @type {import("./chart.js").Line<Sample>[]} */
+  /** @type {Lines} */
+  const sends = [
+    ["median", timeOf("send", MEDIAN)],
+    ["p99", timeOf("send", P99)],
+    ["max", timeOf("send", MAXIMUM)],
+  ];
+  /** @type {Lines} */
   const stages = ["wait", "write", "sync", "reply"].map((stage) => [stage, timeOf(stage, P99)]);
+  /** @type {Lines} */
+  const stalls = [
+    ["median", timeOf("stall", MEDIAN)],
+    ["max", timeOf("stall", MAXIMUM)],
+  ];
+  /** @type {(title: string, hint: string, lines: Lines) => Chart<Sample>} */
+  const times = (title, hint, lines) => new Chart(title, hint, lines, micros, logarithmic);
   return [
-    new Chart("Traffic", "messages a second", traffic, compact),
-    new Chart("Send latency", "from reading a request to its reply", ranks("send"), micros),
-    new Chart("Stages of a send", "p99; a tall sync points at the disk", stages, micros),
-    new Chart("Executor stalls", "a tall one points at the CPU", ranks("stall"), micros),
+    new Chart("Traffic", "messages a second", traffic, compact, linear),
+    times("Send latency", "from reading a request to its reply", sends),
+    times("Stages of a send", "p99; a tall sync points at the disk", stages),
+    times("Executor stalls", "a tall one points at the CPU", stalls),
   ];
 }
 
