@@ -172,6 +172,9 @@ pub struct Flags {
         help_heading = "Its own broker"
     )]
     pub broker_arg: Vec<String>,
+
+    #[command(flatten)]
+    pub signing: crate::signing::SigningFlags,
 }
 
 /// Reads `500ms` or `2m`; a bare number is seconds.

@@ -11,6 +11,7 @@ mod payload;
 mod report;
 mod scenario;
 mod settings;
+mod signing;
 mod sweep;
 mod target;
 
@@ -57,6 +58,7 @@ fn main() -> ExitCode {
 fn measure(flags: &Flags) -> Result<ExitCode> {
     let settings = Settings::from_flags(flags, thread::available_parallelism()?.get())?;
     [&flags.json, &flags.html].into_iter().flatten().try_for_each(|path| check_output(path))?;
+    flags.signing.install()?;
     interrupt::catch_signals()?;
     let progress = Progress::new(flags.quiet);
     if cfg!(debug_assertions) {

@@ -39,13 +39,14 @@ impl Target {
     ) -> Result<Self> {
         // A short --timeout is meant for sends; creating a topic may well take longer.
         let timeout = settings.timeout.max(Duration::from_secs(10));
-        let brokers = Connection::connect(name_server, timeout)?.brokers().with_context(|| {
-            let hint = match settings.protocol {
-                Protocol::Remoting => "",
-                Protocol::Grpc => " (a gRPC port goes in --grpc-endpoint)",
-            };
-            format!("cannot list the brokers of the name server {name_server}{hint}")
-        })?;
+        let brokers =
+            signed(Connection::connect(name_server, timeout)?).brokers().with_context(|| {
+                let hint = match settings.protocol {
+                    Protocol::Remoting => "",
+                    Protocol::Grpc => " (a gRPC port goes in --grpc-endpoint)",
+                };
+                format!("cannot list the brokers of the name server {name_server}{hint}")
+            })?;
         let (name, address) = brokers
             .into_iter()
             .find_map(|mut it| Some((it.broker_name, it.broker_addrs.remove(MASTER_ID)?)))
@@ -98,7 +99,7 @@ impl Target {
     }
 
     pub fn delete_group(&self, group: &str) -> Result<()> {
-        Connection::connect(self.broker.address, self.timeout)?
+        signed(Connection::connect(self.broker.address, self.timeout)?)
             .call_ok(&Request::delete_group(group))
             .context("cannot delete the consumer group")?;
         Ok(())
@@ -194,7 +195,7 @@ impl Target {
         on_answer: impl FnMut(Incoming) -> Result<(), ClientError>,
     ) -> Result<()> {
         let requests = requests.into_iter().take_while(|_| !interrupt::is_requested());
-        Connection::connect(address, self.timeout)?.call_each(requests, on_answer)?;
+        signed(Connection::connect(address, self.timeout)?).call_each(requests, on_answer)?;
         ensure!(!interrupt::is_requested(), "interrupted");
         Ok(())
     }
@@ -203,4 +204,8 @@ impl Target {
 /// Prefers IPv4, since `localhost` may give an IPv6 address first, where no broker listens.
 fn resolve(endpoint: &str) -> Result<SocketAddr> {
     endpoint.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).context("it has no address")
+}
+
+fn signed(connection: Connection) -> Connection {
+    connection.with_credentials(crate::signing::credentials().cloned())
 }

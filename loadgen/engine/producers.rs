@@ -80,7 +80,9 @@ impl<'a> Producers<'a> {
         // A check-back may go to any member of a group, and only this thread knows its outcomes.
         let group = format!("{}-producers-{thread}", settings.topic_prefix);
         let mut heartbeat = Vec::new();
-        Request::producer_heartbeat(&format!("{group}@{}", std::process::id()), &group).encode(
+        let request =
+            Request::producer_heartbeat(&format!("{group}@{}", std::process::id()), &group);
+        crate::signing::credentials().into_iter().fold(request, Request::signed).encode(
             &mut heartbeat,
             Head::request(Encoding::Json, request::HEARTBEAT, OTHER_OPAQUE),
         );

@@ -3,11 +3,12 @@
 //! `<0>` to `<8>` in a field's value mark the holes. A JSON header is then a few copies and
 //! integers, with nothing to escape.
 
-use ringmq::client::Request;
+use ringmq::client::{Credentials, Request};
 use ringmq::wire::frame::{FrameWriter, Head};
 use ringmq::wire::header::Encoding;
 
 use crate::settings::HeaderFormat;
+use crate::signing;
 
 const PREFIX_BYTES: usize = 8;
 const OPAQUE_HOLE: usize = 9;
@@ -22,6 +23,8 @@ pub enum Value<'a> {
 pub enum Template {
     Json(Pattern),
     Binary(Head<'static>, Vec<(String, Pattern)>),
+    /// The signature covers the values and the body, so each request is built in full.
+    Signed(Head<'static>, Vec<(String, Pattern)>, &'static Credentials),
 }
 
 /// Fixed bytes, each run but the last followed by a hole.
@@ -41,9 +44,14 @@ impl Template {
         request: &Request,
         head: fn(Encoding, i32, i32) -> Head<'static>,
     ) -> Self {
-        if format == HeaderFormat::Binary {
-            let fields = request.fields.iter();
-            let fields = fields.map(|(name, value)| (name.clone(), Pattern::parse(value)));
+        let fields = request.fields.iter();
+        let fields = fields.map(|(name, value)| (name.clone(), Pattern::parse(value)));
+        let is_binary = format == HeaderFormat::Binary;
+        if let Some(credentials) = signing::credentials() {
+            let encoding = if is_binary { Encoding::RocketMq } else { Encoding::Json };
+            return Self::Signed(head(encoding, request.code, 0), fields.collect(), credentials);
+        }
+        if is_binary {
             return Self::Binary(head(Encoding::RocketMq, request.code, 0), fields.collect());
         }
         let mut frame = Vec::new();
@@ -77,6 +85,16 @@ impl Template {
                     frame = frame.plain_field(name, |out| value.write(out, opaque, values));
                 }
                 frame.finish_with(write_body);
+            }
+            Self::Signed(head, fields, credentials) => {
+                let mut request = Request::new(head.code);
+                for (name, pattern) in fields {
+                    let mut value = Vec::new();
+                    pattern.write(&mut value, opaque, values);
+                    request.fields.push((name.clone(), String::from_utf8_lossy(&value).into()));
+                }
+                write_body(&mut request.body);
+                request.signed(credentials).encode(out, Head { opaque, ..*head });
             }
         }
     }

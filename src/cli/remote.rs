@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const NAMESRV_PORT: u16 = 9876;
-const SECRET_FILE_BYTES: u64 = 4096;
 
 #[derive(clap::Args)]
 pub struct Remote {
@@ -120,13 +119,5 @@ pub fn open(path: &Path) -> Outcome<Box<dyn Read>> {
 }
 
 pub fn read_secret(path: &Path) -> Outcome<String> {
-    let mut text = String::new();
-    let read = open(path)?.take(SECRET_FILE_BYTES).read_to_string(&mut text);
-    read.map_err(|error| Failure::reading(path, error))?;
-    match text.trim_start_matches('\u{feff}').trim() {
-        secret if secret.is_empty() || secret.contains(char::is_control) => {
-            Err(Failure::reading(path, "it must hold the secret alone, on one line"))
-        }
-        secret => Ok(secret.into()),
-    }
+    config::read_secret(open(path)?).map_err(|error| Failure::reading(path, error))
 }

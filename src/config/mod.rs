@@ -4,11 +4,13 @@ mod broker_conf;
 mod file;
 mod given;
 mod properties;
+mod secret_file;
 mod shown;
 mod toml_file;
 mod values;
 
 pub use given::{Given, Loaded, Setting};
+pub use secret_file::read_secret;
 pub use values::{Advertise, duration, switch};
 
 use clap::{ArgAction, Args, ValueEnum};

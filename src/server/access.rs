@@ -2,10 +2,8 @@
 
 use crate::broker::Shard;
 use crate::broker::access::{AccessSettings, Secret, User};
-use crate::config::ServeConfig;
-use crate::model::limits;
+use crate::config::{self, ServeConfig};
 use std::fs::File;
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,13 +25,7 @@ fn read_secret(path: &Path) -> Result<Secret, Box<dyn std::error::Error>> {
     if file.metadata()?.permissions().mode() & 0o027 != 0 {
         return Err("other users can read or change it; run chmod 600 on it".into());
     }
-    let mut text = String::new();
-    file.take(2 * limits::SECRET_BYTES as u64).read_to_string(&mut text)?;
-    let text = text.trim_start_matches('\u{feff}').trim();
-    if text.contains(char::is_control) {
-        return Err("it must hold the secret alone, on one line of UTF-8".into());
-    }
-    Ok(Secret::new(text.into())?)
+    Ok(Secret::new(config::read_secret(file)?)?)
 }
 
 pub(super) fn settings(config: &ServeConfig) -> Result<AccessSettings, AccessError> {

@@ -1,89 +1,13 @@
 //! Users, rules and secrets. `access_table` walks the requests.
 
+use crate::support::guarded::*;
 use crate::support::{Client, ENCODINGS, Server, command, scratch_folder, wait_until};
 use ringmq::client::{Connection, Credentials, Message, Request};
 use ringmq::wire::codes::request::*;
 use ringmq::wire::codes::response::{ERROR, INVALID_PARAMETER, NO_PERMISSION};
 use rustix::process::Signal;
-use serde_json::{Value, json};
-use std::fs::{self, Permissions};
+use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use tempfile::TempDir;
-
-pub const ADMIN: &str = "admin";
-const SECRET_PREFIX: &str = "s3cret-of-";
-
-pub fn credentials(user: &str) -> Credentials {
-    Credentials { user: user.into(), secret: format!("{SECRET_PREFIX}{user}") }
-}
-
-pub fn rule(resource: &str, action: &str, decision: &str) -> Value {
-    json!({ "resource": resource, "actions": [action], "decision": decision })
-}
-
-fn user_request(code: i32, name: &str, body: Value) -> Request {
-    Request::new(code).field("username", name).json(&body)
-}
-
-fn acl_request(code: i32, user: &str) -> Request {
-    Request::new(code).field("subject", format!("User:{user}"))
-}
-
-fn put_rules(user: &str, policy: &str, rules: &[Value]) -> Request {
-    acl_request(CREATE_ACL, user)
-        .json(&json!({ "policies": [{ "policyType": policy, "entries": rules }] }))
-}
-
-/// Returns the flag that names the file.
-fn secret_file(folder: &Path, content: &str, mode: u32) -> String {
-    let path = folder.join("secret");
-    fs::write(&path, content).unwrap();
-    fs::set_permissions(&path, Permissions::from_mode(mode)).unwrap();
-    format!("--admin-secret-file={}", path.display())
-}
-
-/// A broker with access control.
-pub struct Guarded {
-    pub server: Server,
-    pub admin: Connection,
-    secret_flag: String,
-    _folder: TempDir,
-}
-
-impl Guarded {
-    pub fn start() -> Self {
-        let folder = scratch_folder();
-        // As an editor on Windows saves it.
-        let content = format!("\u{feff}{}\r\n", credentials(ADMIN).secret);
-        let secret_flag = secret_file(folder.path(), &content, 0o600);
-        let server = Server::start(&["--access-control", &secret_flag]);
-        let admin = server.connect().with_credentials(Some(credentials(ADMIN)));
-        Self { server, admin, secret_flag, _folder: folder }
-    }
-
-    fn connect(&self, user: &str) -> Connection {
-        self.server.connect().with_credentials(Some(credentials(user)))
-    }
-
-    pub fn add_user(&mut self, name: &str, rules: &[Value]) -> Connection {
-        let body = json!({ "password": credentials(name).secret });
-        self.admin.call_ok(&user_request(CREATE_USER, name, body)).unwrap();
-        self.set_rules(name, rules);
-        self.connect(name)
-    }
-
-    pub fn set_rules(&mut self, user: &str, rules: &[Value]) {
-        self.admin.call_ok(&acl_request(DELETE_ACL, user)).unwrap();
-        if !rules.is_empty() {
-            self.admin.call_ok(&put_rules(user, "Custom", rules)).unwrap();
-        }
-    }
-
-    fn ask(&mut self, request: &Request) -> Value {
-        self.admin.call_ok(request).unwrap().json().unwrap()
-    }
-}
 
 fn may_send(user: &mut Connection, topic: &str) -> bool {
     match user.send(topic, 0, &Message::new("x")) {
@@ -286,7 +210,7 @@ fn a_start_that_would_lock_everyone_out_or_expose_the_secret_is_refused() {
     assert!(refusal(&["--access-control"]).contains("no super user"));
     let files = [
         ("hunter2", 0o644, "chmod 600"),
-        ("\n", 0o600, "1 to 1024"),
+        ("\n", 0o600, "one line"),
         ("admin\nhunter2", 0o600, "one line"),
     ];
     for (content, mode, cause) in files {

@@ -1,6 +1,6 @@
 //! Every Remoting request, and the rights that it takes.
 
-use crate::access::{ADMIN, Guarded, credentials, rule};
+use crate::support::guarded::{ADMIN, Guarded, credentials, rule};
 use crate::support::{by_key, position_of};
 use ringmq::api::remoting::serves;
 use ringmq::client::{Connection, Message, Pull, Request};

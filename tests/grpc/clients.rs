@@ -8,16 +8,6 @@ use ringmq::wire::codes::request;
 use ringmq::wire::grpc::*;
 use serde_json::{Value, json};
 
-fn consumer_settings(expression: &str) -> Settings {
-    let expression =
-        Some(FilterExpression { kind: FilterType::Sql.into(), expression: expression.into() });
-    let subscriptions = vec![SubscriptionEntry { topic: named("orders"), expression }];
-    let subscription =
-        Subscription { group: named("billing"), subscriptions, ..Default::default() };
-    let role = Some(Role::Subscription(subscription));
-    Settings { client_type: Some(ClientType::PushConsumer.into()), role, ..Default::default() }
-}
-
 /// What an administrator's tool is told, or null if the group has no member.
 fn connections(server: &Server, code: i32, field: &str, group: &str) -> Value {
     let reply = server.connect().call(&Request::new(code).field(field, group)).unwrap();

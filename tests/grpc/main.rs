@@ -7,6 +7,7 @@ mod support;
 mod channel;
 mod requests;
 
+mod access;
 mod bad_input;
 mod both_protocols;
 mod clients;

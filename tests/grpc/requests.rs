@@ -98,6 +98,16 @@ pub fn producer_settings(topics: &[&str]) -> Settings {
     Settings { client_type: Some(ClientType::Producer.into()), role, ..Default::default() }
 }
 
+pub fn consumer_settings(expression: &str) -> Settings {
+    let expression =
+        Some(FilterExpression { kind: FilterType::Sql.into(), expression: expression.into() });
+    let subscriptions = vec![SubscriptionEntry { topic: named("orders"), expression }];
+    let subscription =
+        Subscription { group: named("billing"), subscriptions, ..Default::default() };
+    let role = Some(Role::Subscription(subscription));
+    Settings { client_type: Some(ClientType::PushConsumer.into()), role, ..Default::default() }
+}
+
 pub fn configure_group(server: &Server, mut fields: Value) {
     fields["groupName"] = "billing".into();
     server.connect().call_ok(&Request::new(request::UPDATE_GROUP).json(&fields)).unwrap();

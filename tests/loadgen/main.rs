@@ -7,6 +7,7 @@ mod grpc;
 mod measurement;
 mod own_broker;
 mod reports;
+mod signing;
 #[allow(dead_code, unused_imports)]
 #[path = "../broker/support/mod.rs"]
 mod support;

@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
 use loona_hpack::encoder::encode_integer_into;
+use ringmq::client::Credentials;
 use ringmq::wire::grpc::{Method, metadata};
+use ringmq::wire::signature::GrpcAuthorization;
 
 /// The default size of the server's table. All that one connection puts there fits, so nothing
 /// is ever evicted and an entry's index follows from its age.
@@ -30,6 +32,7 @@ pub struct Fields {
 impl Fields {
     pub fn new(server: SocketAddr, client_id: &str) -> Self {
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
+        let now = now.replace(['-', ':'], "");
         let common = [
             (":authority", &*server.to_string()),
             ("content-type", metadata::CONTENT_TYPE),
@@ -41,10 +44,14 @@ impl Fields {
             (metadata::CLIENT_ID, client_id),
             ("x-mq-protocol", "v2"),
             ("x-mq-namespace", ""),
-            ("x-mq-date-time", &now.replace(['-', ':'], "")),
+            (metadata::DATE_TIME, &now),
         ]
         .map(|(name, value)| (name, value.to_owned()));
-        Self { common: common.into(), table: Vec::new(), blocks: Vec::new(), block: Vec::new() }
+        let authorization = crate::signing::credentials().map(|Credentials { user, secret }| {
+            (metadata::AUTHORIZATION, GrpcAuthorization::write(user, secret, &now))
+        });
+        let common = common.into_iter().chain(authorization).collect();
+        Self { common, table: Vec::new(), blocks: Vec::new(), block: Vec::new() }
     }
 
     /// The block for the next request. Each method must always be given the same timeout.

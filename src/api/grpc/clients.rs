@@ -135,7 +135,7 @@ impl Call {
             address: self.connection.peer,
             language: self.language(),
             version: VERSION,
-            user: None,
+            user: self.user().map(Into::into),
         }
     }
 

@@ -75,12 +75,7 @@ impl Call {
         self.broker().catch_up();
         let request = Request::decode(self.method, message)?;
         self.client_id()?;
-        if self.broker().has_access_control() {
-            return Err(Status::new(
-                Code::Unauthorized,
-                "gRPC is closed while access control is on",
-            ));
-        }
+        self.check_access(&request)?;
         Ok(request)
     }
 

@@ -5,6 +5,7 @@ mod call;
 mod clients;
 mod connection;
 mod dispatch;
+mod guard;
 mod inbound;
 mod outbound;
 mod receipts;

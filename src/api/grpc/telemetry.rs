@@ -76,7 +76,7 @@ pub(super) fn fail(call: &Call, output: &mut Output, status: Status) {
 pub(super) async fn serve(call: &Call, input: Input, mut output: Output) {
     // Some clients make no other call until they have the headers.
     output.begin();
-    let client = match call.client() {
+    let client = match call.check_signature().and_then(|()| call.client()) {
         Ok(client) => client,
         Err(status) => return fail(call, &mut output, status),
     };

@@ -32,6 +32,7 @@ pub(super) async fn end(call: &Call, request: EndTransactionRequest) -> Answer<(
             return Err(Status::new(Code::BadRequest, cause));
         }
     };
+    call.check_transaction(position).await?;
     let unique_key = &request.message_id;
     let end = EndTransaction { position, group: topic, unique_key, topic: Some(topic), outcome };
     match call.broker().settle_transaction(end).await {

@@ -1,8 +1,8 @@
 //! Who gets an answer. These tests walk the table of routes.
 
 use super::{column, exchange, get};
-use crate::access::{Guarded, credentials, rule};
 use crate::support::Server;
+use crate::support::guarded::{Guarded, credentials, rule};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ringmq::api::http::routes::{Needs, ROUTES};

@@ -1,5 +1,6 @@
 //! What the tests share.
 
+pub mod guarded;
 mod seccomp;
 mod server;
 

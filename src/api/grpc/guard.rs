@@ -1,0 +1,114 @@
+//! Checks a call's signature, and the rights that its request takes.
+
+use super::call::Call;
+use super::status::Answer;
+use crate::broker::access::Action::{Get, Pub, Sub};
+use crate::broker::access::{Denied, Principal, Resource::Group, Resource::Topic};
+use crate::metrics::counters;
+use crate::model::LogPosition;
+use crate::runtime::warn_rarely;
+use crate::wire::grpc::request::Request;
+use crate::wire::grpc::{ClientType, Code, Command, Resource, Role, Status, metadata};
+use crate::wire::signature::GrpcAuthorization;
+
+fn name(resource: &Option<Resource>) -> &str {
+    resource.as_ref().map_or("", |resource| &resource.name)
+}
+
+/// The match has no catch-all, so a new request does not compile without a rule.
+fn check_rights(caller: &Principal, request: &Request) -> Result<(), Denied> {
+    let publish = |topic| caller.check(&[Pub], Topic(topic));
+    let consume = |group, topic| caller.check_consume(name(group), name(topic));
+    match request {
+        Request::Send(send) => send.messages.iter().try_for_each(|it| publish(name(&it.topic))),
+        Request::EndTransaction(end) => publish(name(&end.topic)),
+        Request::Recall(recall) => publish(name(&recall.topic)),
+        Request::Receive(receive) => {
+            consume(&receive.group, receive.message_queue.as_ref().map_or(&None, |it| &it.topic))
+        }
+        Request::Ack(ack) => consume(&ack.group, &ack.topic),
+        Request::ChangeInvisibility(change) => consume(&change.group, &change.topic),
+        Request::DeadLetter(letter) => consume(&letter.group, &letter.topic),
+        Request::Assignment(query) => consume(&query.group, &query.topic),
+        // Unlike Remoting's, this route may create its topic.
+        Request::Route(query) => caller.check(&[Pub, Sub, Get], Topic(name(&query.topic))),
+        Request::Heartbeat(heartbeat) => match ClientType::try_from(heartbeat.client_type) {
+            Ok(ClientType::Producer | ClientType::Unspecified) => Ok(()),
+            _ => caller.check(&[Sub], Group(name(&heartbeat.group))),
+        },
+        Request::Telemetry(telemetry) => match &telemetry.command {
+            Some(Command::Settings(settings)) => check_role(caller, &settings.role),
+            Some(Command::RecoverTransaction(_)) | None => Ok(()),
+        },
+        // One ends only what its own connection holds, and the other is not implemented.
+        Request::Termination(_) | Request::LiteSubscription => Ok(()),
+    }
+}
+
+fn check_role(caller: &Principal, role: &Option<Role>) -> Result<(), Denied> {
+    match role {
+        Some(Role::Publishing(publishing)) => {
+            publishing.topics.iter().try_for_each(|topic| caller.check(&[Pub], Topic(&topic.name)))
+        }
+        Some(Role::Subscription(subscription)) => {
+            caller.check(&[Sub], Group(name(&subscription.group)))?;
+            let mut entries = subscription.subscriptions.iter();
+            entries.try_for_each(|entry| caller.check(&[Sub], Topic(name(&entry.topic))))
+        }
+        None => Ok(()),
+    }
+}
+
+impl Call {
+    fn authorization(&self) -> Option<GrpcAuthorization<'_>> {
+        GrpcAuthorization::parse(self.header(metadata::AUTHORIZATION)?)
+    }
+
+    /// The user whose signature `sign_in` has accepted.
+    pub(super) fn user(&self) -> Option<&str> {
+        self.authorization().filter(|_| self.broker().has_access_control()).map(|claim| claim.user)
+    }
+
+    /// RocketMQ has one code for a bad signature and for a missing right.
+    fn refuse(&self, denied: Denied) -> Status {
+        counters::ACCESS_DENIED.add(1);
+        warn_rarely!(peer = %self.connection.peer, method = ?self.method, "refused a call: {denied}");
+        Status::new(Code::Unauthorized, denied.to_string())
+    }
+
+    fn principal(&self) -> Answer<Principal> {
+        let (claim, time) = (self.authorization(), self.header(metadata::DATE_TIME));
+        let is_proved = |secret: &str| {
+            claim.as_ref().zip(time).is_some_and(|(it, time)| it.is_signed(secret, time.as_bytes()))
+        };
+        let user = claim.as_ref().map(|claim| claim.user);
+        let caller = self.broker().authenticate(user, self.connection.peer.ip(), is_proved);
+        caller.map_err(|denied| self.refuse(denied))
+    }
+
+    /// For a stream, before it has brought a request.
+    pub(super) fn check_signature(&self) -> Answer<()> {
+        self.broker().catch_up();
+        self.principal().map(drop)
+    }
+
+    pub(super) fn check_access(&self, request: &Request) -> Answer<()> {
+        match self.broker().has_access_control() {
+            true => check_rights(&self.principal()?, request).map_err(|denied| self.refuse(denied)),
+            false => Ok(()),
+        }
+    }
+
+    /// A transaction is found by its position, so its topic may be another than the one named.
+    pub(super) async fn check_transaction(&self, position: LogPosition) -> Answer<()> {
+        let broker = self.broker();
+        if broker.has_access_control()
+            && let Ok(id) = broker.topic_of_transaction(position).await
+            && let Some(topic) = broker.catalog().topic_by_id(id)
+        {
+            let allowed = self.principal()?.check(&[Pub], Topic(&topic.name));
+            allowed.map_err(|denied| self.refuse(denied))?;
+        }
+        Ok(())
+    }
+}
