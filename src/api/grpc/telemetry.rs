@@ -23,6 +23,9 @@ use std::time::Duration;
 /// them again, at doubling intervals, until a heartbeat shows that it has got that far.
 const FIRST_REPEAT: Duration = Duration::from_millis(50);
 const LAST_REPEAT: Duration = Duration::from_secs(30);
+/// Dropping a stream that the client has not ended resets it. The Rust client spins for ever if it
+/// meets the reset before it has read the stream's end.
+const LINGER: Duration = Duration::from_secs(2);
 /// Decoded settings, and the reply that is kept, against their size on the wire.
 const KEPT_BYTES_PER_BYTE: usize = 16;
 /// A producer with more must name them in its settings.
@@ -73,7 +76,17 @@ pub(super) fn fail(call: &Call, output: &mut Output, status: Status) {
     output.end(code, &message);
 }
 
-pub(super) async fn serve(call: &Call, input: Input, mut output: Output) {
+pub(super) async fn serve(call: &Call, mut input: Input, output: Output) {
+    serve_until_end(call, &mut input, output).await;
+    runtime::within(LINGER, async {
+        while let Ok(Some(_)) = input.next().await {
+            runtime::yield_now().await;
+        }
+    })
+    .await;
+}
+
+async fn serve_until_end(call: &Call, input: &mut Input, mut output: Output) {
     // Some clients make no other call until they have the headers.
     output.begin();
     let client = match call.check_signature().and_then(|()| call.client()) {
@@ -110,7 +123,7 @@ async fn converse(
     call: &Call,
     client: &Client,
     telemetry: &Telemetry,
-    mut input: Input,
+    input: &mut Input,
 ) -> Answer<()> {
     let (mut reply, mut repeat) = (Bytes::new(), None);
     let mut kept = call.connection.budget.charge(0);
