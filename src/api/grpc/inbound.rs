@@ -15,7 +15,7 @@ const MESSAGE_GROUP_BYTES: usize = 63;
 const MESSAGE_ID_BYTES: usize = 255;
 const MOST_RECOVERY_DELAY: Duration = Duration::from_secs(3600);
 
-pub(super) struct Inbound {
+pub struct Inbound {
     pub id: String,
     pub kind: model::MessageType,
     pub group: Option<String>,

@@ -18,6 +18,11 @@ mod telemetry;
 mod transactions;
 mod transport;
 
+// For the fuzz targets.
+pub use inbound::Inbound;
+pub use outbound::message as outbound_message;
+pub use receipts::Scope;
+
 use super::budget::Place;
 use super::remoting::Addresses;
 use crate::broker::send::Sent;

@@ -39,7 +39,7 @@ fn body_of(stored: &Bytes, record: &Record<'_>) -> (Bytes, Encoding) {
 }
 
 /// `record` is `stored`, decoded.
-pub(super) fn message(stored: &Bytes, record: &Record<'_>) -> Message {
+pub fn message(stored: &Bytes, record: &Record<'_>) -> Message {
     let (mut system, mut user_properties) = (SystemProperties::default(), Vec::new());
     let (mut is_transactional, mut first_topic) = (false, None);
     for (name, value) in names::iter_with_empty(record.properties) {

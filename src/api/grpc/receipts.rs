@@ -17,7 +17,7 @@ use std::time::Duration;
 const MOST_INVISIBLE: Duration = Duration::from_secs(12 * 3600);
 
 /// The topic and group that handles belong to.
-pub(super) struct Scope {
+pub struct Scope {
     pub topic: TopicId,
     pub group: Arc<str>,
     /// Ends each handle, so that one of another group or topic acknowledges nothing here.
@@ -44,7 +44,7 @@ impl Scope {
         format!("{queue} {offset} {popped_at} {}", self.mark)
     }
 
-    fn receipt(&self, handle: &str) -> Answer<Receipt> {
+    pub fn receipt(&self, handle: &str) -> Answer<Receipt> {
         let mut parts = handle.split(' ');
         let mut read = || {
             let queue = QueueId(parts.next()?.parse().ok()?);
