@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use clap::{ArgAction, Args, Parser, Subcommand};
+use ringmq::client::TlsFlags;
 
 use crate::settings::{HeaderFormat, Mode, Protocol, Rate};
 
@@ -175,6 +176,9 @@ pub struct Flags {
 
     #[command(flatten)]
     pub signing: crate::signing::SigningFlags,
+
+    #[command(flatten)]
+    pub tls: TlsFlags,
 }
 
 /// Reads `500ms` or `2m`; a bare number is seconds.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use bytesize::ByteSize;
 use clap::ValueEnum;
+use ringmq::client::Tls;
 use serde::{Deserialize, Serialize};
 
 use crate::flags::Flags;
@@ -87,6 +88,8 @@ pub struct Settings {
     pub server: Option<String>,
     #[serde(default)]
     pub protocol: Protocol,
+    #[serde(skip)]
+    pub tls: Option<Tls>,
     pub mode: Mode,
     pub rate: Rate,
     pub size: usize,
@@ -153,6 +156,7 @@ impl Settings {
         Ok(Self {
             server: flags.server.clone(),
             protocol: flags.protocol,
+            tls: flags.tls.load()?,
             mode: flags.mode,
             rate: flags.rate.unwrap_or(rate),
             size,
@@ -234,6 +238,8 @@ fn check_ranges(flags: &Flags) -> Result<()> {
 }
 
 fn check_combinations(flags: &Flags) -> Result<()> {
+    let can_use_tls = flags.server.is_some() && flags.protocol == Protocol::Remoting;
+    ensure!(can_use_tls || flags.tls.tls_ca.is_none(), "--tls-ca needs --server, and Remoting");
     let (mode, queues) = (flags.mode, flags.topics * flags.queues);
     let reads_backlog = flags.backlog.is_some() || flags.replay;
     let batch_size = (flags.size.as_u64() as usize + BATCH_ITEM_OVERHEAD) * flags.batch;

@@ -4,7 +4,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ringmq::client::{ClientError, Connection, Incoming, Request};
+use ringmq::client::{ClientError, Connection, Incoming, Request, Tls};
 use ringmq::wire::bodies::{MASTER_ID, MessageQueue, Route};
 use ringmq::wire::codes::{request, response};
 use serde_json::{Value, json};
@@ -20,10 +20,13 @@ pub struct Broker {
     pub name: String,
     pub address: SocketAddr,
     pub grpc_address: SocketAddr,
+    /// It expects the name that the route gave.
+    pub tls: Option<Tls>,
 }
 
 pub struct Target {
     name_server: String,
+    tls: Option<Tls>,
     pub broker: Broker,
     pub topics: Vec<String>,
     queues_per_topic: u32,
@@ -40,18 +43,21 @@ impl Target {
         // A short --timeout is meant for sends; creating a topic may well take longer.
         let timeout = settings.timeout.max(Duration::from_secs(10));
         let brokers =
-            signed(Connection::connect(name_server, timeout)?).brokers().with_context(|| {
-                let hint = match settings.protocol {
-                    Protocol::Remoting => "",
-                    Protocol::Grpc => " (a gRPC port goes in --grpc-endpoint)",
-                };
-                format!("cannot list the brokers of the name server {name_server}{hint}")
-            })?;
+            signed(Connection::connect_with(name_server, timeout, settings.tls.as_ref())?)
+                .brokers()
+                .with_context(|| {
+                    let hint = match settings.protocol {
+                        Protocol::Remoting => "",
+                        Protocol::Grpc => " (a gRPC port goes in --grpc-endpoint)",
+                    };
+                    format!("cannot list the brokers of the name server {name_server}{hint}")
+                })?;
         let (name, address) = brokers
             .into_iter()
             .find_map(|mut it| Some((it.broker_name, it.broker_addrs.remove(MASTER_ID)?)))
             .with_context(|| format!("the name server {name_server} knows no master broker"))?;
-        let address = Connection::connect(address, timeout)
+        let tls = settings.tls.as_ref().map(|tls| tls.for_address(&address));
+        let address = Connection::connect_with(address, timeout, tls.as_ref())
             .with_context(|| format!("cannot reach the broker {name}"))?
             .peer();
         let grpc_address = match grpc_endpoint {
@@ -61,11 +67,18 @@ impl Target {
         };
         Ok(Self {
             name_server: name_server.to_owned(),
-            broker: Broker { name, address, grpc_address },
+            broker: Broker { name, address, grpc_address, tls },
+            tls: settings.tls.clone(),
             topics: (0..settings.topics).map(|index| settings.topic_name(index)).collect(),
             queues_per_topic: settings.queues as u32,
             timeout,
         })
+    }
+
+    fn connect(&self, address: impl ToString) -> Result<Connection, ClientError> {
+        let address = address.to_string();
+        let tls = if address == self.name_server { &self.tls } else { &self.broker.tls };
+        Connection::connect_with(address, self.timeout, tls.as_ref()).map(signed)
     }
 
     /// The topics that do not exist with enough queues.
@@ -99,7 +112,7 @@ impl Target {
     }
 
     pub fn delete_group(&self, group: &str) -> Result<()> {
-        signed(Connection::connect(self.broker.address, self.timeout)?)
+        self.connect(self.broker.address)?
             .call_ok(&Request::delete_group(group))
             .context("cannot delete the consumer group")?;
         Ok(())
@@ -195,7 +208,7 @@ impl Target {
         on_answer: impl FnMut(Incoming) -> Result<(), ClientError>,
     ) -> Result<()> {
         let requests = requests.into_iter().take_while(|_| !interrupt::is_requested());
-        signed(Connection::connect(address, self.timeout)?).call_each(requests, on_answer)?;
+        self.connect(address)?.call_each(requests, on_answer)?;
         ensure!(!interrupt::is_requested(), "interrupted");
         Ok(())
     }

@@ -96,7 +96,7 @@ impl<'a> Consumers<'a> {
             _ => share(settings.consumers as u64, thread, settings.threads) as usize,
         };
         let links = (0..count)
-            .map(|_| Link::connect(plan.broker.address, settings.timeout))
+            .map(|_| Link::connect(plan.broker.address, plan.broker.tls.clone(), settings.timeout))
             .collect::<Result<_>>()?;
         let mut ready = vec![VecDeque::new(); count];
         for index in (0..queues.len()).filter(|&it| count > 0 && !queues[it].offsets.is_empty()) {

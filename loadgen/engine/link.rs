@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ringmq::client::Inbox;
+use ringmq::client::{Channel, Inbox, Tls};
 use ringmq::wire::WireError;
 use ringmq::wire::frame::Frame;
 use rustix::event::{PollFd, PollFlags};
@@ -19,7 +19,8 @@ const REDIAL_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub struct Link {
     address: SocketAddr,
-    stream: Option<TcpStream>,
+    tls: Option<Tls>,
+    stream: Option<Channel>,
     inbox: Inbox,
     /// Frames to be written.
     pub out: Vec<u8>,
@@ -30,11 +31,12 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn connect(address: SocketAddr, timeout: Duration) -> Result<Self> {
-        let stream = dial(address, timeout)
+    pub fn connect(address: SocketAddr, tls: Option<Tls>, timeout: Duration) -> Result<Self> {
+        let stream = dial(address, tls.as_ref(), timeout)
             .with_context(|| format!("cannot connect to the broker at {address}"))?;
         Ok(Self {
             address,
+            tls,
             stream: Some(stream),
             inbox: Inbox::with_capacity(BUFFER_BYTES),
             out: Vec::new(),
@@ -53,9 +55,8 @@ impl Link {
     }
 
     pub fn flush(&mut self) {
-        let Some(mut stream) = self.stream.as_ref().filter(|_| !self.out.is_empty()) else {
-            return;
-        };
+        let has_unsent = self.has_unsent();
+        let Some(stream) = self.stream.as_mut().filter(|_| has_unsent) else { return };
         match stream.write(&self.out[self.written..]) {
             Ok(count) => self.written += count,
             Err(error) => return self.fail_unless_transient(&error),
@@ -66,9 +67,18 @@ impl Link {
         }
     }
 
+    fn has_unsent(&self) -> bool {
+        !self.out.is_empty() || self.stream.as_ref().is_some_and(Channel::has_unsent)
+    }
+
+    /// Whether there is something to read that a poll does not show.
+    pub fn has_unread(&self) -> bool {
+        self.stream.as_ref().is_some_and(Channel::has_unread)
+    }
+
     pub fn poll_fd(&self) -> Option<PollFd<'_>> {
-        let to_write = if self.out.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
-        Some(PollFd::new(self.stream.as_ref()?, PollFlags::IN | to_write))
+        let to_write = if self.has_unsent() { PollFlags::OUT } else { PollFlags::empty() };
+        Some(PollFd::new(self.stream.as_ref()?.socket(), PollFlags::IN | to_write))
     }
 
     pub fn is_up(&self) -> bool {
@@ -77,7 +87,7 @@ impl Link {
 
     /// Reads once. Returns whether more is probably waiting.
     pub fn fill(&mut self) -> bool {
-        match self.stream.as_ref().map(|stream| self.inbox.fill(stream)) {
+        match self.stream.as_mut().map(|stream| self.inbox.fill(stream)) {
             Some(Ok(0)) => self.fail("the broker closed it".to_owned()),
             Some(Ok(_)) => return self.inbox.was_filled(),
             Some(Err(error)) => self.fail_unless_transient(&error),
@@ -119,7 +129,7 @@ impl Link {
         if self.is_up() {
             return false;
         }
-        self.stream = dial(self.address, REDIAL_TIMEOUT).ok();
+        self.stream = dial(self.address, self.tls.as_ref(), REDIAL_TIMEOUT).ok();
         self.down_since = self.down_since.or(Some(now)).filter(|_| self.stream.is_none());
         self.out.clear();
         self.is_up()
@@ -142,13 +152,14 @@ impl Link {
     }
 }
 
-fn dial(address: SocketAddr, timeout: Duration) -> io::Result<TcpStream> {
+fn dial(address: SocketAddr, tls: Option<&Tls>, timeout: Duration) -> io::Result<Channel> {
     let stream = TcpStream::connect_timeout(&address, timeout)?;
     // Dialling a closed local port for long enough connects a socket to itself.
     if stream.local_addr()? == address {
         return Err(ErrorKind::ConnectionRefused.into());
     }
     stream.set_nodelay(true)?;
-    stream.set_nonblocking(true)?;
-    Ok(stream)
+    let channel = Channel::open(stream, &address.to_string(), tls, timeout)?;
+    channel.socket().set_nonblocking(true)?;
+    Ok(channel)
 }

@@ -74,7 +74,8 @@ impl<'a> Producers<'a> {
             let (links, grpc) = GrpcSends::connect(plan, mine(settings.producers), &queues)?;
             (links, Some(grpc))
         } else {
-            let connect = |_| Link::connect(plan.broker.address, settings.timeout);
+            let connect =
+                |_| Link::connect(plan.broker.address, plan.broker.tls.clone(), settings.timeout);
             ((0..mine(settings.producers)).map(connect).collect::<Result<_>>()?, None)
         };
         // A check-back may go to any member of a group, and only this thread knows its outcomes.

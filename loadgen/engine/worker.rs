@@ -194,12 +194,15 @@ impl<'a> Worker<'a> {
     fn wait(&self, wake: Nanos) -> SmallVec<[usize; 16]> {
         let links = || self.producers.links.iter().chain(self.consumers.links());
         let mut fds: SmallVec<[_; 16]> = links().filter_map(Link::poll_fd).collect();
+        let wake = if links().any(Link::has_unread) { 0 } else { wake };
         let sleep = wake.saturating_sub(self.books.clock.now());
         let sleep = Timespec { tv_sec: (sleep / SECOND) as _, tv_nsec: (sleep % SECOND) as _ };
         // An interrupted wait reports no event, and the loop comes round again.
         _ = poll(&mut fds, Some(&sleep));
         let polled = links().enumerate().filter(|link| link.1.is_up()).zip(&fds);
-        let readable = polled.filter(|(_, fd)| !fd.revents().difference(PollFlags::OUT).is_empty());
+        let readable = polled.filter(|((_, link), fd)| {
+            link.has_unread() || !fd.revents().difference(PollFlags::OUT).is_empty()
+        });
         readable.map(|((index, _), _)| index).collect()
     }
 

@@ -1,12 +1,20 @@
 //! What the connections of one core share, whatever their protocol.
 
-use crate::runtime::{Lease, Memory};
+use crate::metrics::counters;
+use crate::runtime::{Lease, Memory, warn_rarely};
 use std::cell::{Cell, RefCell};
+use std::net::SocketAddr;
 use std::task::Waker;
+use std::time::Duration;
 
 pub const TOO_MANY_REQUESTS: &str = "too many requests are waiting for their answers";
 pub const TOO_MUCH_INPUT: &str = "too many large or slow requests are arriving at once";
 pub const TOO_MANY_REPLIES: &str = "too many replies are waiting for clients to read them";
+
+/// While memory for replies is short, a connection may be stuck for this many looks at the clock.
+pub const STUCK_LOOKS: u32 = 8;
+/// While memory for input is short, a request that takes longer to arrive makes way for others.
+pub const SLOW_REQUEST: Duration = Duration::from_secs(1);
 
 const SMALL_REQUEST_BYTES: usize = 64 << 10;
 
@@ -44,6 +52,11 @@ pub struct Budget {
     reply_bytes: Cell<usize>,
     /// Connections with nothing in flight, which no answer of their own will wake.
     waiting: RefCell<Vec<Waker>>,
+}
+
+pub fn note_reset(peer: SocketAddr) {
+    counters::RESET_CONNECTIONS.add(1);
+    warn_rarely!(%peer, "resetting a connection that does not read its replies");
 }
 
 impl Budget {
@@ -89,15 +102,12 @@ impl Budget {
     }
 
     /// Long polls have a share of their own: a connection full of them must still be read.
-    /// Returns whether there was room.
-    pub fn start_poll(&self, bytes: usize) -> bool {
-        let has_room = self.poll_bytes.get() + bytes <= self.memory.poll_bytes_per_core;
-        self.poll_bytes.update(|held| if has_room { held + bytes } else { held });
-        has_room
+    pub fn has_poll_room(&self, bytes: usize) -> bool {
+        self.poll_bytes.get() + bytes <= self.memory.poll_bytes_per_core
     }
 
-    pub fn end_poll(&self, bytes: usize) {
-        self.poll_bytes.update(|held| held - bytes);
+    pub fn note_polls(&self, old: usize, new: usize) {
+        self.poll_bytes.update(|bytes| bytes - old + new);
     }
 
     /// A connection's unread replies took `old` bytes, and now take `new`.

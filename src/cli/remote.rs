@@ -3,7 +3,7 @@
 use super::cluster::Cluster;
 use super::failure::{Failure, Outcome};
 use super::table::Format;
-use crate::client::{ClientError, Connection, Credentials};
+use crate::client::{ClientError, Connection, Credentials, Tls, TlsFlags};
 use crate::config;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -69,24 +69,30 @@ pub struct Remote {
     #[arg(long, global = true, help_heading = "Connection", default_value = "10s",
           value_name = "TIME", value_parser = config::duration)]
     timeout: Duration,
+
+    #[command(flatten)]
+    tls: TlsFlags,
 }
 
 /// All that it takes to open a connection.
 #[derive(Clone)]
 pub struct Dialler {
     credentials: Option<Credentials>,
+    tls: Option<Tls>,
     pub timeout: Duration,
 }
 
 impl Dialler {
     pub fn connect(&self, address: &str) -> Result<Connection, ClientError> {
-        Ok(Connection::connect(address, self.timeout)?.with_credentials(self.credentials.clone()))
+        Ok(Connection::connect_with(address, self.timeout, self.tls.as_ref())?
+            .with_credentials(self.credentials.clone()))
     }
 }
 
 impl Remote {
     pub fn connect(&self) -> Outcome<Cluster> {
-        let dialler = Dialler { credentials: self.credentials()?, timeout: self.timeout };
+        let tls = self.tls.load().map_err(Failure::new)?;
+        let dialler = Dialler { credentials: self.credentials()?, tls, timeout: self.timeout };
         let servers = self.server.split([',', ';']).map(str::trim).filter(|text| !text.is_empty());
         Cluster::join(dialler, servers.map(with_port))
     }

@@ -1,6 +1,6 @@
 //! One blocking connection. Replies may come in any order, between the server's own requests.
 
-use super::{ClientError, Credentials, Inbox, Incoming, Request};
+use super::{Channel, ClientError, Credentials, Inbox, Incoming, Request, Tls};
 use crate::wire::frame::Head;
 use crate::wire::header::{Encoding, Header};
 use std::collections::VecDeque;
@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 const PIPELINE_DEPTH: usize = 128;
 
 pub struct Connection {
-    stream: TcpStream,
+    channel: Channel,
     peer: SocketAddr,
     encoding: Encoding,
     credentials: Option<Credentials>,
@@ -26,11 +26,20 @@ pub struct Connection {
 impl Connection {
     /// `timeout` bounds the connecting, and later each write and each wait for a frame.
     pub fn connect(address: impl ToString, timeout: Duration) -> Result<Self, ClientError> {
+        Self::connect_with(address, timeout, None)
+    }
+
+    pub fn connect_with(
+        address: impl ToString,
+        timeout: Duration,
+        tls: Option<&Tls>,
+    ) -> Result<Self, ClientError> {
         let address = address.to_string();
-        let (stream, peer) =
-            dial(&address, timeout).map_err(|cause| ClientError::Connect { address, cause })?;
+        let open = |(socket, peer)| Ok((Channel::open(socket, &address, tls, timeout)?, peer));
+        let opened = dial(&address, timeout).and_then(open);
+        let (channel, peer) = opened.map_err(|cause| ClientError::Connect { address, cause })?;
         Ok(Self {
-            stream,
+            channel,
             peer,
             encoding: Encoding::Json,
             credentials: None,
@@ -110,7 +119,8 @@ impl Connection {
 
     /// Writes bytes as they are, whether or not they make a frame.
     pub fn write_bytes(&mut self, bytes: &[u8]) -> Result<(), ClientError> {
-        self.stream.write_all(bytes).map_err(|error| self.explain(error))
+        let written = self.channel.write_all(bytes).and_then(|()| self.channel.flush());
+        written.map_err(|error| self.explain(error))
     }
 
     pub fn response_to(&mut self, opaque: i32) -> Result<Incoming, ClientError> {
@@ -171,8 +181,8 @@ impl Connection {
             if left.is_zero() {
                 return Err(ClientError::TimedOut(self.timeout));
             }
-            self.stream.set_read_timeout(Some(left)).map_err(ClientError::Io)?;
-            match self.inbox.fill(&self.stream) {
+            self.channel.socket().set_read_timeout(Some(left)).map_err(ClientError::Io)?;
+            match self.inbox.fill(&mut self.channel) {
                 Ok(0) => return Err(ClientError::Closed),
                 Err(error) if error.kind() != ErrorKind::Interrupted => {
                     return Err(self.explain(error));

@@ -3,18 +3,22 @@
 //! A [`Request`] is built by hand or by one of its constructors, and a [`Connection`] carries it.
 
 mod calls;
+mod channel;
 mod connection;
 mod credentials;
 mod inbox;
 mod incoming;
 mod request;
+mod tls;
 
 pub use calls::{Pulled, Sent};
+pub use channel::Channel;
 pub use connection::Connection;
 pub use credentials::Credentials;
 pub use inbox::Inbox;
 pub use incoming::Incoming;
 pub use request::{Message, Pull, Request, pull_flag};
+pub use tls::{Tls, TlsFlags};
 
 use crate::wire::WireError;
 use std::io;

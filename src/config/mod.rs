@@ -3,6 +3,7 @@
 mod broker_conf;
 mod file;
 mod given;
+pub mod pem;
 mod properties;
 mod secret_file;
 mod shown;
@@ -34,6 +35,18 @@ pub enum TypeCheck {
     All,
     /// Nowhere
     Off,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum TlsMode {
+    /// Cleartext only
+    #[value(alias = "disabled")]
+    Off,
+    /// TLS and cleartext on every port
+    Permissive,
+    /// TLS only
+    #[value(alias = "enforcing")]
+    Enforced,
 }
 
 #[derive(Clone, Debug, Args)]
@@ -69,6 +82,22 @@ pub struct ServeConfig {
     /// More host names by which the HTTP port is reached, separated by commas
     #[arg(long, value_name = "NAMES")]
     pub http_hosts: Option<String>,
+
+    /// Whether clients may or must use TLS, on every port
+    #[arg(long, default_value = "permissive", ignore_case = true, value_name = "MODE")]
+    pub tls: TlsMode,
+
+    /// The broker's certificate and its chain, in PEM [default: a self-signed one]
+    #[arg(long, value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The key of --tls-cert, in PEM
+    #[arg(long, value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+
+    /// Demand of TLS clients a certificate that an authority in this PEM file has signed
+    #[arg(long, value_name = "FILE")]
+    pub tls_client_ca: Option<PathBuf>,
 
     /// Number of executors [default: all the CPUs that the process may use]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]

@@ -3,7 +3,6 @@
 use super::socket_memory::{self, Counted};
 use futures_lite::{AsyncRead, AsyncWrite};
 use std::cell::RefCell;
-use std::future::poll_fn;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
 use std::pin::Pin;
@@ -37,10 +36,6 @@ impl Socket {
         Pin::new(&mut *self.stream.borrow_mut()).poll_write(context, bytes)
     }
 
-    pub async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
-        poll_fn(|context| self.poll_write(context, bytes)).await
-    }
-
     /// Ends a waiting read or write, so that its task can finish by itself: glommio leaks a task
     /// that is cancelled.
     pub fn shut_down(&self) {
@@ -51,6 +46,11 @@ impl Socket {
     /// The same, and drops what the kernel has not delivered.
     pub fn reset(&self) {
         socket_memory::reset(self.descriptor());
+    }
+
+    /// For the log.
+    pub fn peer(&self) -> String {
+        self.stream.borrow().peer_addr().map_or_else(|_| "gone".into(), |peer| peer.to_string())
     }
 
     pub fn unread_bytes(&self) -> usize {

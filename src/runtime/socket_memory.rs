@@ -77,6 +77,10 @@ pub fn trim_socket_memory(share: usize) -> usize {
     if open_sockets().is_empty() || machine_held_bytes().is_some_and(|bytes| bytes <= share) {
         return 0;
     }
+    trim_fullest(share)
+}
+
+fn trim_fullest(share: usize) -> usize {
     let sockets: Vec<_> = open_sockets().iter().copied().collect();
     let mut sockets: Vec<_> = sockets.into_iter().map(|one| (held_bytes(one), one)).collect();
     let mut total: usize = sockets.iter().map(|socket| socket.0).sum();
@@ -98,4 +102,37 @@ pub fn trim_socket_memory(share: usize) -> usize {
         }
     }
     count
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{ErrorKind, Read, Write};
+    use std::net::{TcpListener, TcpStream};
+    use std::os::fd::{AsFd, AsRawFd};
+
+    #[test]
+    fn only_the_fullest_sockets_are_reset_and_only_above_the_share() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let [(mut deaf, mut stuck), (mut quiet, mut idle)] = [(); 2].map(|()| {
+            let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            (client, listener.accept().unwrap().0)
+        });
+        let _counted = [&stuck, &idle].map(|socket| Counted::new(socket.as_raw_fd()));
+        size_socket_buffers(stuck.as_fd(), 10_000, 64 << 20);
+        stuck.set_nonblocking(true).unwrap();
+        while stuck.write(&[0; 4096]).is_ok() {}
+        assert!(
+            (SMALLEST_BUFFER / 4..2 * SMALLEST_BUFFER).contains(&held_bytes(stuck.as_raw_fd()))
+        );
+        assert_eq!(trim_fullest(2 * SMALLEST_BUFFER), 0);
+
+        assert_eq!(trim_fullest(SMALLEST_BUFFER / 8), 1);
+
+        assert_eq!(held_bytes(stuck.as_raw_fd()), 0);
+        let ended = deaf.read_to_end(&mut Vec::new());
+        assert_eq!(ended.unwrap_err().kind(), ErrorKind::ConnectionReset);
+        idle.write_all(b"!").unwrap();
+        assert_eq!(quiet.read(&mut [0]).unwrap(), 1);
+    }
 }

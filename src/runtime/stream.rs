@@ -1,7 +1,7 @@
 //! A connection that is cleartext or TLS, as its first byte says. Like a socket, one task may read
 //! it while another writes.
 
-use super::{Socket, within};
+use super::{Lease, Pool, Socket, warn_rarely, within};
 use rustls::{ServerConfig, ServerConnection};
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -16,22 +16,34 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const HANDSHAKE_READ_BYTES: usize = 4096;
 /// Several of the largest records.
 const BYTES_WITHOUT_DATA: usize = 64 << 10;
+/// rustls takes handshake messages of up to this size.
+const HANDSHAKE_MEMORY: usize = 64 << 10;
+/// The keys, and one record.
+const SESSION_MEMORY: usize = 24 << 10;
 const ENCRYPT_BYTES: usize = 256 << 10;
 
-/// What a port offers to clients that ask for TLS.
+/// What a port offers to clients that ask for TLS, and whether they must.
 #[derive(Clone, Debug)]
-pub struct Tls(Arc<ServerConfig>);
+pub struct Tls {
+    config: Option<Arc<ServerConfig>>,
+    is_enforced: bool,
+    memory: &'static Pool,
+}
 
 impl Tls {
-    pub fn new(config: ServerConfig) -> Self {
-        Self(Arc::new(config))
+    pub fn new(config: Option<ServerConfig>, is_enforced: bool, memory: &'static Pool) -> Self {
+        Self { config: config.map(Arc::new), is_enforced, memory }
     }
 
     /// The same, for a port whose clients name their protocol in the handshake (ALPN).
     pub fn for_protocol(&self, name: &str) -> Self {
-        let mut config = ServerConfig::clone(&self.0);
-        config.alpn_protocols = vec![name.into()];
-        Self::new(config)
+        let mut config = self.config.as_deref().cloned();
+        config.iter_mut().for_each(|config| config.alpn_protocols = vec![name.into()]);
+        Self::new(config, self.is_enforced, self.memory)
+    }
+
+    pub fn refuses(&self, stream: &Stream) -> bool {
+        self.is_enforced && !stream.is_tls()
     }
 }
 
@@ -59,9 +71,26 @@ struct Encrypted {
     session: ServerConnection,
     received: Waiting,
     unsent: Waiting,
+    memory: Lease,
 }
 
 impl Encrypted {
+    /// The handshake's first byte has been read.
+    async fn shake_hands(socket: &Socket, tls: &Tls) -> io::Result<Box<RefCell<Self>>> {
+        let config = tls.config.clone().ok_or_else(|| io::Error::other("--tls is off"))?;
+        let memory = tls.memory.take(HANDSHAKE_MEMORY);
+        let memory = memory.ok_or_else(|| io::Error::other("too many connections are open"))?;
+        let mut session = ServerConnection::new(config).map_err(io::Error::other)?;
+        // `poll_write` bounds it.
+        session.set_buffer_limit(None);
+        let received = Waiting { bytes: vec![HANDSHAKE_RECORD], taken: 0 };
+        let mut encrypted = Self { session, received, unsent: Waiting::default(), memory };
+        let handshake = poll_fn(|context| encrypted.poll_handshake(socket, context));
+        within(HANDSHAKE_TIME, handshake).await.ok_or(ErrorKind::TimedOut)??;
+        encrypted.memory.set(SESSION_MEMORY);
+        Ok(Box::new(RefCell::new(encrypted)))
+    }
+
     /// Returns whether there was anything to decrypt.
     fn decrypt_some(&mut self) -> io::Result<bool> {
         if self.received.rest().is_empty() {
@@ -80,6 +109,10 @@ impl Encrypted {
         context: &mut Context<'_>,
         scratch: &mut [u8],
     ) -> Poll<io::Result<usize>> {
+        // A reader that wants a few bytes must not cost a system call for each few of a record.
+        if scratch.len() < HANDSHAKE_READ_BYTES {
+            return self.poll_receive(socket, context, &mut [0; HANDSHAKE_READ_BYTES]);
+        }
         let count = ready!(socket.poll_read(context, scratch))?;
         self.received.bytes.extend_from_slice(&scratch[..count]);
         Poll::Ready(Ok(count))
@@ -156,22 +189,33 @@ pub struct Stream {
 impl Stream {
     /// Waits up to `patience` for the client's first byte, and finishes a handshake if it starts one.
     pub async fn accept(socket: Socket, tls: &Tls, patience: Duration) -> io::Result<Self> {
+        let stream = Self::accept_even_cleartext(socket, tls, patience).await?;
+        if tls.refuses(&stream) { Err(ErrorKind::PermissionDenied.into()) } else { Ok(stream) }
+    }
+
+    /// For a protocol that asks `Tls::refuses` itself, to tell the client why.
+    pub async fn accept_even_cleartext(
+        socket: Socket,
+        tls: &Tls,
+        patience: Duration,
+    ) -> io::Result<Self> {
         let mut first = [0];
         let read = poll_fn(|context| socket.poll_read(context, &mut first));
         if within(patience, read).await.ok_or(ErrorKind::TimedOut)?? == 0 {
             return Err(ErrorKind::UnexpectedEof.into());
         }
         if first != [HANDSHAKE_RECORD] {
+            if tls.is_enforced {
+                warn_rarely!(peer = %socket.peer(), "refusing a cleartext client: --tls is enforced");
+            }
             return Ok(Self { socket, first_byte: Cell::new(Some(first[0])), encrypted: None });
         }
-        let mut session = ServerConnection::new(tls.0.clone()).map_err(io::Error::other)?;
-        // `poll_write` bounds it.
-        session.set_buffer_limit(None);
-        let received = Waiting { bytes: first.into(), taken: 0 };
-        let mut encrypted =
-            Box::new(RefCell::new(Encrypted { session, received, unsent: Waiting::default() }));
-        let handshake = poll_fn(|context| encrypted.get_mut().poll_handshake(&socket, context));
-        within(HANDSHAKE_TIME, handshake).await.ok_or(ErrorKind::TimedOut)??;
+        let peer = socket.peer();
+        // Boxed, or every connection's task would have room for it.
+        let encrypted = Box::pin(Encrypted::shake_hands(&socket, tls)).await;
+        let encrypted = encrypted.inspect_err(|error| {
+            warn_rarely!(%peer, "a TLS handshake failed: {error}");
+        })?;
         Ok(Self { socket, first_byte: Cell::new(None), encrypted: Some(encrypted) })
     }
 
@@ -224,5 +268,15 @@ impl Stream {
     /// Ends a waiting read or write.
     pub fn shut_down(&self) {
         self.socket.shut_down();
+    }
+
+    /// The same, and drops what the kernel has not delivered.
+    pub fn reset(&self) {
+        self.socket.reset();
+    }
+
+    /// What the kernel has received, as it came.
+    pub fn unread_bytes(&self) -> usize {
+        self.socket.unread_bytes()
     }
 }

@@ -2,10 +2,9 @@
 //! anyone connect with no set-up. It is kept, so a client that checks can be given it to trust.
 
 use crate::config::ServeConfig;
+use crate::config::pem::crypto;
 use crate::disk::{self, RealDisk};
-use crate::runtime::Tls;
 use rustls::ServerConfig;
-use rustls::crypto::ring;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use std::error::Error;
@@ -55,16 +54,15 @@ fn load(config: &ServeConfig, path: &Path) -> Result<ServerConfig, Box<dyn Error
     };
     let chain = vec![CertificateDer::from_pem_slice(&certificate)?];
     let key = PrivateKeyDer::from_pem_slice(&key)?;
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
-    let builder = ServerConfig::builder_with_provider(ring::default_provider().into());
+    let builder = ServerConfig::builder_with_provider(crypto());
     Ok(builder
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, key)?)
 }
 
-pub(super) fn self_signed(config: &ServeConfig) -> Result<Tls, CertificateError> {
+pub(super) fn self_signed(config: &ServeConfig) -> Result<ServerConfig, CertificateError> {
     let path = config.data_dir.join(CERTIFICATE_FILE);
-    let loaded = load(config, &path).map(Tls::new);
+    let loaded = load(config, &path);
     loaded.map_err(|cause| CertificateError { path, cause: cause.to_string() })
 }

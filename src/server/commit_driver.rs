@@ -13,10 +13,10 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 const PAUSE_BEFORE_REOPEN: Duration = Duration::from_millis(50);
-use std::sync::Arc;
 
 pub(super) struct CommitDriver {
     pub committer: Committer,

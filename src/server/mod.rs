@@ -11,6 +11,7 @@ mod roles;
 mod shard_driver;
 mod stall;
 mod systemd;
+mod tls;
 mod watch;
 
 use crate::api::http::{Site, Starting};
@@ -54,6 +55,8 @@ pub enum ServeError {
     Access(#[from] access::AccessError),
     #[error(transparent)]
     Certificate(#[from] certificate::CertificateError),
+    #[error(transparent)]
+    Tls(#[from] tls::TlsError),
     #[error("{0}; check its permissions, or choose another --data-dir")]
     DataFolder(#[from] DiskError),
     #[error("the data folder {} is in use by another ringmq; stop that one, or choose another --data-dir", .0.display())]
@@ -89,6 +92,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let memory_limit = memory_limit(config);
     let placement = Placement::new(config, memory_limit);
     let access = access::settings(config)?;
+    let operators_certificate = tls::operators_certificate(config)?;
     let descriptors = runtime::prepare_process(placement.cores)?;
     let _lock = lock_data_folder(&config.data_dir)?;
     runtime::check_direct_io(&config.data_dir)?;
@@ -106,7 +110,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let opened = open_store(config, &layout, settings, access, clock)?;
     access::check_super_user(config, &opened.shards[0])?;
     let addresses = addresses(config, broker_address.port());
-    let tls = certificate::self_signed(config)?;
+    let tls = tls::offer(config, operators_certificate, placement.memory)?;
     let site =
         Site::open(config, Metrics::new(placement.cores), &tls).map_err(ServeError::Thread)?;
     let serving = Serving { addresses, tls, site };

@@ -7,18 +7,21 @@ use crate::runtime::{self, Memory, warn_rarely};
 use flume::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
-/// Short, since sockets can fill at gigabytes a second.
-const ROUND: Duration = Duration::from_millis(25);
+const SHORTEST_ROUND: Duration = Duration::from_millis(25);
+/// How fast sockets can fill. A round is about the time that their share would last.
+const BYTES_PER_MILLISECOND: u64 = 2_500_000;
 const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) fn until_signal(events: &Receiver<Event>, cores: &[Sender<Control>], memory: &Memory) {
     let tell = |order: fn() -> Control| cores.iter().for_each(|core| drop(core.send(order())));
-    let (mut last_look, mut last_sweep, mut pause) = (Instant::now(), Instant::now(), ROUND);
+    let round = Duration::from_millis(memory.socket_bytes as u64 / BYTES_PER_MILLISECOND);
+    let round = round.clamp(SHORTEST_ROUND, LOOK_INTERVAL);
+    let (mut last_look, mut last_sweep, mut pause) = (Instant::now(), Instant::now(), round);
     while events.recv_timeout(pause).is_err() {
         let now = Instant::now();
         // Early rather than late: a refusal is promised within a second.
-        if now + ROUND / 2 >= last_look + LOOK_INTERVAL {
+        if now + round / 2 >= last_look + LOOK_INTERVAL {
             last_look = now;
             tell(|| Control::LookAtClock);
         }
@@ -32,6 +35,6 @@ pub(super) fn until_signal(events: &Receiver<Event>, cores: &[Sender<Control>], 
             warn_rarely!(count, "resetting the fullest connections: sockets hold too much memory");
         }
         // A long census that found nothing is not worth a large part of a CPU.
-        pause = if count > 0 { ROUND } else { (now.elapsed() * 20).clamp(ROUND, LOOK_INTERVAL) };
+        pause = if count > 0 { round } else { (now.elapsed() * 20).clamp(round, LOOK_INTERVAL) };
     }
 }

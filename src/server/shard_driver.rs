@@ -127,9 +127,9 @@ pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Cloc
     });
     let budget = Rc::new(Budget::new(parts.memory));
     let broker = Broker::new(shard.clone(), desk.clone());
-    let grpc = Grpc::new(broker.clone(), serving.addresses.clone(), &serving.tls);
+    let grpc = Grpc::new(broker.clone(), serving.addresses.clone(), &serving.tls, budget.clone());
     let http = Http::new(broker.clone(), serving.site);
-    let remoting = Remoting::new(broker, serving.addresses, budget);
+    let remoting = Remoting::new(broker, serving.addresses, serving.tls, budget);
     runtime::spawn(obey(
         Inbox::new(parts.control),
         remoting.clone(),
@@ -152,7 +152,10 @@ async fn obey(
             Control::Serve(Protocol::Remoting, stream, place) => remoting.serve(stream, place),
             Control::Serve(Protocol::Grpc, stream, place) => grpc.serve(stream, place),
             Control::Serve(Protocol::Http, stream, place) => http.serve(stream, place),
-            Control::LookAtClock => remoting.look_at_clock(),
+            Control::LookAtClock => {
+                remoting.look_at_clock();
+                grpc.look_at_clock();
+            }
             Control::CloseSilentConnections => {
                 remoting.close_silent_connections();
                 grpc.close_silent_connections();

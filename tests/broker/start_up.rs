@@ -10,7 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 #[track_caller]
-fn assert_fails(mut command: Command, cause: &str, remedy: &str) {
+pub fn assert_fails(mut command: Command, cause: &str, remedy: &str) {
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     wait_until("the broker has given up", || child.try_wait().unwrap().is_some());
     let output = child.wait_with_output().unwrap();

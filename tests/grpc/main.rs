@@ -13,4 +13,5 @@ mod both_protocols;
 mod clients;
 mod connections;
 mod consuming;
+mod overload;
 mod producing;

@@ -141,7 +141,7 @@ impl<P> Channel<P> {
         let address = plan.broker.grpc_address;
         let patience = plan.settings.timeout.max(LEAST_PATIENCE);
         let connect = || {
-            let mut link = Link::connect(address, patience)?;
+            let mut link = Link::connect(address, None, patience)?;
             let mut channel = Self::new(&mut link, role, plan.settings.timeout);
             channel.await_registration(&mut link, patience)?;
             anyhow::Ok((link, channel))

@@ -1,83 +1,138 @@
-//! The memory that calls hold: their requests, and their replies until those are written.
+//! The memory that calls hold: their requests, and their replies until those are written. It comes
+//! from the same shares as Remoting's.
 //!
 //! A call without room is refused. HTTP/2 interleaves requests, so if they waited instead, a few
 //! unfinished ones could hold all the room and wait for each other.
 
-use crate::runtime::Signal;
-use crate::wire::grpc::{Code, Status};
+use crate::api::budget::{self, Budget as CoreBudget, Pressure};
+use crate::broker::BrokerError;
+use crate::runtime::{Lease, Signal};
+use crate::wire::grpc::Status;
 use std::cell::Cell;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
 const BYTES_PER_CONNECTION: usize = 64 << 20;
-const BYTES_PER_CORE: usize = 96 << 20;
 /// Every connection may hold this much, so that a few busy ones cannot shut out the rest.
-const ASSURED_BYTES: usize = 32 << 10;
+const ASSURED_BYTES: usize = 24 << 10;
+/// What an open connection costs: that, and h2's buffers and tables.
+pub(super) const CONNECTION_BYTES: usize = 64 << 10;
 
-#[derive(Default)]
-pub(super) struct CoreBudget(Cell<usize>);
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Use {
+    /// What a call costs by being open.
+    Call,
+    Request,
+    Reply,
+}
 
 /// Of one connection.
 pub(super) struct Budget {
-    core: Rc<CoreBudget>,
-    held: Cell<usize>,
+    pub core: Rc<CoreBudget>,
+    held: [Cell<usize>; 3],
+    /// The looks at the clock since part of a reply was last written.
+    looks: Cell<u32>,
     is_watched: Cell<bool>,
     emptied: Signal,
 }
 
 impl Budget {
     pub fn new(core: Rc<CoreBudget>) -> Rc<Self> {
-        let (held, is_watched, emptied) = Default::default();
-        Rc::new(Self { core, held, is_watched, emptied })
+        let (held, looks, is_watched, emptied) = Default::default();
+        Rc::new(Self { core, held, looks, is_watched, emptied })
     }
 
-    pub fn check_room(&self, bytes: usize) -> Result<(), Status> {
-        let (own, core) = (self.held.get() + bytes, self.core.0.get() + bytes);
-        let (whose, limit) = if own > BYTES_PER_CONNECTION {
-            ("connection", BYTES_PER_CONNECTION)
-        } else if core > BYTES_PER_CORE && own > ASSURED_BYTES {
-            ("core", BYTES_PER_CORE)
-        } else {
-            return Ok(());
+    fn held(&self, kind: Use) -> usize {
+        self.held[kind as usize].get()
+    }
+
+    fn total(&self) -> usize {
+        self.held.iter().map(Cell::get).sum()
+    }
+
+    /// Requests' bytes are checked as they are taken, since other cores draw on their pool too.
+    pub fn check_room(&self, kind: Use, bytes: usize) -> Result<(), Status> {
+        let (own, memory) = (self.total() + bytes, self.core.memory);
+        let most_pressure = match self.held(Use::Reply) {
+            0..=ASSURED_BYTES => Pressure::OverQuarter,
+            _ => Pressure::Low,
         };
-        let cause = format!("the calls of one {whose} hold at most {} MiB", limit >> 20);
-        Err(Status::new(Code::TooManyRequests, cause))
+        let cause = match kind {
+            _ if own <= ASSURED_BYTES => return Ok(()),
+            _ if own > BYTES_PER_CONNECTION.min(memory.input.size() / 2) => {
+                "the calls of this connection hold too much memory"
+            }
+            Use::Call if self.held(kind) > memory.poll_bytes_per_core / 2 => {
+                "this connection has too many calls open"
+            }
+            Use::Call if !self.core.has_poll_room(bytes) => budget::TOO_MANY_REQUESTS,
+            Use::Reply if self.core.reply_pressure() > most_pressure => budget::TOO_MANY_REPLIES,
+            _ => return Ok(()),
+        };
+        Err(BrokerError::busy(cause).into())
     }
 
     /// Whether there is room or not.
-    pub fn charge(self: &Rc<Self>, bytes: usize) -> Charge {
-        let mut charge = Charge { budget: self.clone(), bytes: 0 };
+    pub fn charge(self: &Rc<Self>, kind: Use, bytes: usize) -> Charge {
+        let lease = self.core.memory.input.empty_lease();
+        let mut charge = Charge { budget: self.clone(), kind, bytes: 0, lease };
         charge.set(bytes);
         charge
+    }
+
+    /// Called at a steady pace while memory for replies is short.
+    pub fn is_stuck(&self) -> bool {
+        let has_replies = self.held(Use::Reply) > ASSURED_BYTES;
+        self.looks.update(|looks| if has_replies { looks.saturating_add(1) } else { 0 });
+        self.looks.get() > budget::STUCK_LOOKS
     }
 
     /// Ready when the connection has no call, and no reply to write.
     pub fn poll_empty(&self, context: &mut Context<'_>) -> Poll<()> {
         self.is_watched.set(true);
         while self.emptied.poll(context).is_ready() {}
-        if self.held.get() == 0 { Poll::Ready(()) } else { Poll::Pending }
+        if self.total() == 0 { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 
 pub(super) struct Charge {
     budget: Rc<Budget>,
+    kind: Use,
     bytes: usize,
+    /// For a request.
+    lease: Lease,
 }
 
 impl Charge {
     pub fn grow(&mut self, bytes: usize) -> Result<(), Status> {
-        self.budget.check_room(bytes)?;
+        self.budget.check_room(self.kind, bytes)?;
+        let needs_lease = self.kind == Use::Request && self.budget.total() + bytes > ASSURED_BYTES;
+        if needs_lease && !self.lease.grow_to(self.bytes + bytes) {
+            return Err(BrokerError::busy(budget::TOO_MUCH_INPUT).into());
+        }
         self.set(self.bytes + bytes);
         Ok(())
     }
 
     pub fn set(&mut self, bytes: usize) {
         let (old, budget) = (std::mem::replace(&mut self.bytes, bytes), &self.budget);
-        budget.held.update(|held| held - old + bytes);
-        budget.core.0.update(|held| held - old + bytes);
-        if budget.is_watched.get() && budget.held.get() == 0 {
+        budget.held[self.kind as usize].update(|held| held - old + bytes);
+        match self.kind {
+            Use::Call => budget.core.note_polls(old, bytes),
+            Use::Request => self.lease.set(self.lease.amount().min(bytes)),
+            Use::Reply => budget.core.note_replies(old, bytes),
+        }
+        if self.kind == Use::Reply && bytes < old {
+            budget.looks.take();
+        }
+        if budget.is_watched.get() && budget.total() == 0 {
             budget.emptied.raise();
         }
+    }
+
+    /// Whether a request of this size makes way for others if it is slow.
+    pub fn is_in_the_way(&self) -> bool {
+        self.lease.amount() > 0 && self.budget.core.memory.input.is_over_half()
     }
 }
 

@@ -1,10 +1,12 @@
 //! The three parts of a call: who makes it, what comes in, and what goes out.
 
 use super::Grpc;
-use super::budget::{Budget, Charge};
+use super::budget::{Budget, Charge, Use};
 use super::connection::Connection;
-use crate::broker::Broker;
+use crate::api::budget::{SLOW_REQUEST, TOO_MUCH_INPUT};
+use crate::broker::{Broker, BrokerError};
 use crate::model::limits;
+use crate::runtime;
 use crate::wire::grpc::framing::{FramingError, Splitter};
 use crate::wire::grpc::{Code, GrpcCode, Method, Status, metadata};
 use bytes::{Buf, Bytes};
@@ -15,6 +17,7 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use std::future::poll_fn;
 use std::rc::Rc;
+use std::time::Instant;
 
 const STATUS: HeaderName = HeaderName::from_static(metadata::STATUS);
 const STATUS_MESSAGE: HeaderName = HeaderName::from_static(metadata::STATUS_MESSAGE);
@@ -58,18 +61,35 @@ pub(super) struct Input {
 
 impl Input {
     pub fn new(stream: RecvStream, message_bytes: usize, budget: &Rc<Budget>) -> Self {
-        Self { stream, splitter: Splitter::new(message_bytes), charge: budget.charge(0) }
+        Self {
+            stream,
+            splitter: Splitter::new(message_bytes),
+            charge: budget.charge(Use::Request, 0),
+        }
     }
 
     /// `None` at the end of the stream. Nothing is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<Option<Bytes>, Status> {
+        let mut since = None;
         loop {
             if let Some(message) = self.splitter.take()? {
                 self.charge.set(message.len() + self.splitter.held_bytes());
                 return Ok(Some(message));
             }
             let broken = |cause| Status::new(Code::BadRequest, cause);
-            match self.stream.data().await {
+            let data = if self.splitter.held_bytes() == 0 {
+                self.stream.data().await
+            } else {
+                let is_slow = since.get_or_insert_with(Instant::now).elapsed() >= SLOW_REQUEST;
+                if is_slow && self.charge.is_in_the_way() {
+                    return Err(BrokerError::busy(TOO_MUCH_INPUT).into());
+                }
+                match runtime::within(SLOW_REQUEST, self.stream.data()).await {
+                    Some(data) => data,
+                    None => continue,
+                }
+            };
+            match data {
                 None if self.splitter.held_bytes() == 0 => return Ok(None),
                 None => return Err(broken("the request ends within a message".into())),
                 Some(Err(error)) => return Err(broken(error.to_string())),
@@ -153,7 +173,7 @@ impl Output {
 
     /// `written` hears when the last byte goes to the socket, and is dropped if it never does.
     pub fn send(&mut self, messages: Bytes, written: Option<oneshot::Sender<()>>) {
-        let _charge = self.budget.charge(messages.len() + FRAME_OVERHEAD_BYTES);
+        let _charge = self.budget.charge(Use::Reply, messages.len() + FRAME_OVERHEAD_BYTES);
         if let Some(body) = self.begin() {
             let _ = body.send_data(Chunk { bytes: messages, written, _charge }, false);
         }

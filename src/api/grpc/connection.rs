@@ -1,7 +1,7 @@
 //! One HTTP/2 connection: its limits, the task that drives it, and its end.
 
 use super::Grpc;
-use super::budget::Budget;
+use super::budget::{Budget, Charge, Use};
 use super::call::Chunk;
 use super::clients::Client;
 use super::transport::{Transport, Turn};
@@ -78,6 +78,7 @@ struct Driver<'a> {
     connection: &'a Rc<Connection>,
     h2: h2::server::Connection<Transport, Chunk>,
     transport: Transport,
+    unsent: Charge,
     accepted: Vec<(http::Request<RecvStream>, SendResponse<Chunk>)>,
     has_said_goodbye: bool,
     is_lingering: bool,
@@ -93,6 +94,7 @@ impl Driver<'_> {
     fn poll_turn(&mut self, context: &mut Context<'_>) -> Poll<Next> {
         while self.connection.attention.poll(context).is_ready() {}
         if self.connection.is_closed() {
+            self.transport.reset();
             return Poll::Ready(Next::Close);
         }
         if self.grpc.is_stopping.get() && !std::mem::replace(&mut self.has_said_goodbye, true) {
@@ -109,6 +111,7 @@ impl Driver<'_> {
             }
         }
         let Ok(turn) = self.transport.end_turn(context) else { return Poll::Ready(Next::Close) };
+        self.unsent.set(self.transport.unsent_bytes());
         if turn.read_bytes > 0 {
             self.connection.last_heard.set(self.grpc.broker.now().uptime);
         }
@@ -162,6 +165,7 @@ impl Grpc {
             connection,
             h2: runtime::within(PREFACE_TIME, handshake).await?.ok()?,
             transport,
+            unsent: connection.budget.charge(Use::Reply, 0),
             accepted: Vec::new(),
             has_said_goodbye: false,
             is_lingering: false,

@@ -1,5 +1,6 @@
 //! Takes a call from its headers to its handler. Every request passes through `Call::admit`.
 
+use super::budget::Use;
 use super::call::{Call, Chunk, Input, Output};
 use super::connection::Connection;
 use super::status::{self, Answer};
@@ -47,10 +48,11 @@ impl Grpc {
         let bytes = CALL_BYTES + headers.map(|bytes| bytes + HEADER_OVERHEAD_BYTES).sum::<usize>();
         let (grpc, connection) = (self.clone(), connection.clone());
         let call = Call { grpc, connection, method, metadata: head.headers };
-        if let Err(status) = budget.check_room(bytes) {
+        if let Err(status) = budget.check_room(Use::Call, bytes) {
             return call.fail(&mut output, status);
         }
-        let (charge, input) = (budget.charge(bytes), Input::new(body, method.most_bytes(), budget));
+        let (charge, input) =
+            (budget.charge(Use::Call, bytes), Input::new(body, method.most_bytes(), budget));
         runtime::spawn(async move {
             match method {
                 Method::Telemetry => Box::pin(telemetry::serve(&call, input, output)).await,

@@ -23,11 +23,12 @@ pub use inbound::Inbound;
 pub use outbound::message as outbound_message;
 pub use receipts::Scope;
 
-use super::budget::Place;
+use super::budget::{Budget, Place, Pressure};
 use super::remoting::Addresses;
 use crate::broker::send::Sent;
 use crate::broker::{Broker, BrokerResult, ConnectionId};
-use crate::runtime::{self, Signal, Socket, Tls};
+use crate::metrics::counters;
+use crate::runtime::{self, Signal, Socket, Tls, warn_rarely};
 use clients::Client;
 use connection::Connection;
 use futures_channel::oneshot;
@@ -54,14 +55,14 @@ pub struct Grpc {
     sends: RefCell<FxHashMap<u64, oneshot::Sender<BrokerResult<Sent>>>>,
     next_number: Cell<u64>,
     queues_picked: Cell<u32>,
-    budget: Rc<budget::CoreBudget>,
+    budget: Rc<Budget>,
     spares: Rc<transport::Spares>,
     is_stopping: Cell<bool>,
     connection_ended: Signal,
 }
 
 impl Grpc {
-    pub fn new(broker: Broker, addresses: Addresses, tls: &Tls) -> Rc<Self> {
+    pub fn new(broker: Broker, addresses: Addresses, tls: &Tls, budget: Rc<Budget>) -> Rc<Self> {
         Rc::new(Self {
             broker,
             addresses,
@@ -71,7 +72,7 @@ impl Grpc {
             sends: RefCell::default(),
             next_number: Cell::new(FIRST_NUMBER),
             queues_picked: Cell::new(0),
-            budget: Rc::default(),
+            budget,
             spares: Rc::default(),
             is_stopping: Cell::new(false),
             connection_ended: Signal::default(),
@@ -89,9 +90,14 @@ impl Grpc {
     }
 
     /// `place` is held until the connection has closed and its calls have ended.
-    pub fn serve(self: &Rc<Self>, stream: TcpStream, place: Place) {
+    pub fn serve(self: &Rc<Self>, stream: TcpStream, mut place: Place) {
         self.broker.catch_up();
-        let is_wanted = place.memory.is_some() && !self.is_stopping.get();
+        let has_room = place.memory.as_mut().map(|memory| memory.grow_to(budget::CONNECTION_BYTES));
+        if has_room == Some(false) {
+            counters::REFUSED_CONNECTIONS.add(1);
+            warn_rarely!("closing new gRPC connections: too many are open for the memory limit");
+        }
+        let is_wanted = has_room == Some(true) && !self.is_stopping.get();
         // It fails only if the client has gone already.
         let connection = Connection::new(self, &stream).ok().filter(|_| is_wanted);
         let Some(connection) = connection.map(Rc::new) else { return };
@@ -103,6 +109,18 @@ impl Grpc {
             grpc.connection_ended.raise();
             drop(place);
         });
+    }
+
+    /// To be called every 100 ms.
+    pub fn look_at_clock(&self) {
+        if self.budget.reply_pressure() == Pressure::Low {
+            return;
+        }
+        let connections = self.connections.borrow();
+        for stuck in connections.values().filter(|it| it.budget.is_stuck() && !it.is_closed()) {
+            super::budget::note_reset(stuck.peer);
+            stuck.close();
+        }
     }
 
     pub fn close_silent_connections(&self) {

@@ -1,5 +1,6 @@
 //! ReceiveMessage: a pop over all of a topic's queues, whichever one the client names.
 
+use super::budget::Use;
 use super::call::{Call, Output};
 use super::clients::{Client, GRACE_AFTER_LOSS};
 use super::outbound;
@@ -164,7 +165,10 @@ pub(super) async fn serve(
     let poll = Poll::new(call, request).await?;
     let mut messages = poll.messages(output).await?;
     let receipt = |message: PoppedMessage| message.receipt;
-    let room = call.connection.budget.check_room(messages.iter().map(|it| it.record.len()).sum());
+    let room = call
+        .connection
+        .budget
+        .check_room(Use::Reply, messages.iter().map(|it| it.record.len()).sum());
     if !messages.is_empty() && (room.is_err() || poll.is_abandoned(output).await) {
         poll.give_back(messages.drain(..).map(receipt));
         room?;

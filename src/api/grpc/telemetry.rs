@@ -1,7 +1,7 @@
 //! The Telemetry stream: a client's settings come up it, and ours and check-backs go down.
 
 use super::Grpc;
-use super::budget::Budget;
+use super::budget::{Budget, Use};
 use super::call::{Call, Input, Output};
 use super::clients::Client;
 use super::status::{self, Answer};
@@ -46,7 +46,7 @@ pub(super) struct Telemetry {
 
 impl Telemetry {
     fn send(&self, command: Bytes) -> Answer<()> {
-        self.budget.check_room(command.len())?;
+        self.budget.check_room(Use::Reply, command.len())?;
         self.output.borrow_mut().send(command, None);
         Ok(())
     }
@@ -126,7 +126,7 @@ async fn converse(
     input: &mut Input,
 ) -> Answer<()> {
     let (mut reply, mut repeat) = (Bytes::new(), None);
-    let mut kept = call.connection.budget.charge(0);
+    let mut kept = call.connection.budget.charge(Use::Call, 0);
     loop {
         let ended = async {
             telemetry.must_end.wait().await;

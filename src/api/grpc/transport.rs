@@ -85,6 +85,15 @@ impl Transport {
         Self(Rc::new(RefCell::new(buffered)))
     }
 
+    /// The memory of what is waiting for the socket.
+    pub fn unsent_bytes(&self) -> usize {
+        self.0.borrow().output.capacity()
+    }
+
+    pub fn reset(&self) {
+        self.0.borrow().stream.reset();
+    }
+
     /// Writes what h2 has produced. To be called whenever h2 has nothing more to do.
     pub fn end_turn(&self, context: &mut Context<'_>) -> io::Result<Turn> {
         let mut buffered = self.0.borrow_mut();

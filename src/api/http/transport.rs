@@ -60,8 +60,8 @@ impl Write for Transport<'_> {
 }
 
 impl Http {
-    pub fn serve(self: &Rc<Self>, stream: TcpStream, place: Place) {
-        if place.memory.is_none() {
+    pub fn serve(self: &Rc<Self>, stream: TcpStream, mut place: Place) {
+        if !place.memory.as_mut().is_some_and(|memory| memory.grow_to(2 * HEAD_BYTES)) {
             return;
         }
         if Rc::strong_count(&self.connections) > CONNECTIONS_PER_CORE {

@@ -4,7 +4,7 @@ use super::request::{Caller, Request};
 use super::response::Response;
 use super::routing::{self, Wait};
 use super::send::{self, MissingTopic};
-use super::session::Session;
+use super::session::{Session, TurnedAway};
 use super::unserved::{Claim, Unserved};
 use super::{Remoting, replies};
 use crate::api::budget::{self, Lane};
@@ -29,7 +29,6 @@ pub(super) const INPUT_BYTES: usize = CARRY_BYTES + READ_BYTES;
 /// The credit that a request takes besides its own bytes. It stands for the reply.
 const REQUEST_CREDIT: usize = 32 << 10;
 const POLL_OVERHEAD_BYTES: usize = 1024;
-const TOO_MANY_CONNECTIONS: &str = "too many connections are open";
 
 /// What a connection waits for before more of its frames can be served.
 enum Needs {
@@ -50,6 +49,17 @@ fn lane_of(request_code: i32) -> Option<Lane> {
 
 fn refuse(session: &Session, header: &Header, cause: &'static str) {
     Response::from(BrokerError::busy(cause)).send(session, Caller::of(header));
+}
+
+fn turn_away(session: &Session, header: &Header, cause: TurnedAway) {
+    match cause {
+        TurnedAway::TooMany => refuse(session, header, "too many connections are open"),
+        TurnedAway::Cleartext => {
+            let remark = "this broker takes only TLS; set -Dtls.enable=true in Java, or --tls-ca";
+            Response::new(code::NO_PERMISSION, remark).send(session, Caller::of(header));
+        }
+    }
+    session.stop_reading();
 }
 
 /// Answers a frame that there is no memory for as soon as its header is there, and skips the rest.
@@ -82,9 +92,10 @@ fn refuse_partial(
 impl Remoting {
     pub(super) async fn read_requests(self: &Rc<Self>, session: &Rc<Session>) {
         let (mut unserved, mut needs) = (Unserved::new(&self.budget.memory.input), Needs::Input);
+        let mut decrypted = 0;
         while session.is_reading() {
             let (mut received, most) = (0, self.read_size(&unserved));
-            let is_waiting = !matches!(needs, Needs::Input) || session.is_turned_away;
+            let is_waiting = !matches!(needs, Needs::Input) || session.turned_away.is_some();
             self.watch(session, is_waiting || unserved.claim.is_receiving_much());
             match needs {
                 Needs::Input => match self.receive(session, most).await {
@@ -103,7 +114,10 @@ impl Remoting {
                     break;
                 }
             }
-            if received == most {
+            // After a short read the socket waits for the reactor. With TLS, a full one looks short.
+            decrypted += if session.socket.is_tls() { received } else { 0 };
+            if received == most || decrypted >= most {
+                decrypted = 0;
                 runtime::yield_now().await;
             } else if received < most / 2 && unserved.bytes.is_empty() {
                 session.pace.rest(self.broker.now().uptime).await;
@@ -200,9 +214,8 @@ impl Remoting {
                 !is_backlogged && lane.is_none_or(|lane| session.has_credit(lane, length));
             if header.is_response() {
                 session.take_answer(&header, frame.body);
-            } else if session.is_turned_away {
-                refuse(session, &header, TOO_MANY_CONNECTIONS);
-                session.stop_reading();
+            } else if let Some(cause) = session.turned_away {
+                turn_away(session, &header, cause);
             } else if !has_room {
                 // A refusal would only add to the replies that a client does not read.
                 let arrived = || input.len() + session.socket.unread_bytes();

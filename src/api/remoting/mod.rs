@@ -34,17 +34,17 @@ pub use routing::serves;
 
 use super::budget::{Budget, Place, Pressure};
 use crate::broker::{Broker, ConnectionId};
-use crate::runtime::{self, Signal};
+use crate::runtime::{self, Signal, Socket, Stream, Tls, within};
 use crate::wire::header::Header;
 use rustc_hash::FxHashMap;
-use session::Session;
+use session::{Session, TurnedAway};
 use std::cell::{Cell, RefCell};
-use std::net::{IpAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::time::Duration;
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
-/// How long a connection past the limit may take to ask something and be told so.
+/// How long a connection that is turned away may take to ask something and be told so.
 const TURNED_AWAY_TIME: Duration = Duration::from_millis(800);
 
 /// How clients are told to reach the broker. What is not set is taken from the connection.
@@ -59,6 +59,7 @@ pub struct Addresses {
 pub struct Remoting {
     broker: Broker,
     addresses: Addresses,
+    tls: Tls,
     sessions: RefCell<FxHashMap<u64, Rc<Session>>>,
     sessions_made: Cell<u64>,
     budget: Rc<Budget>,
@@ -71,10 +72,11 @@ pub struct Remoting {
 }
 
 impl Remoting {
-    pub fn new(broker: Broker, addresses: Addresses, budget: Rc<Budget>) -> Rc<Self> {
+    pub fn new(broker: Broker, addresses: Addresses, tls: Tls, budget: Rc<Budget>) -> Rc<Self> {
         Rc::new(Self {
             broker,
             addresses,
+            tls,
             sessions: RefCell::default(),
             sessions_made: Cell::new(0),
             budget,
@@ -87,33 +89,48 @@ impl Remoting {
     }
 
     pub fn serve(self: &Rc<Self>, stream: TcpStream, place: Place) {
+        // It fails only if the client has gone already.
+        let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) else { return };
+        let (remoting, has_room) = (self.clone(), place.memory.is_some());
+        runtime::spawn(async move {
+            let (socket, tls) = (Socket::adopt(stream), &remoting.tls);
+            let accept = Stream::accept_even_cleartext(socket, tls, SILENCE_LIMIT);
+            // Boxed, since the task outlives it by far.
+            let accepted = match has_room {
+                true => Box::pin(accept).await.ok(),
+                false => Box::pin(within(TURNED_AWAY_TIME, accept)).await.and_then(Result::ok),
+            };
+            if let Some(stream) = accepted.filter(|_| !remoting.is_stopping.get()) {
+                let session = remoting.open_session(stream, [local, peer], has_room);
+                remoting.run_session(session).await;
+            }
+            drop(place);
+        });
+    }
+
+    fn open_session(&self, stream: Stream, ends: [SocketAddr; 2], has_room: bool) -> Rc<Session> {
         self.broker.catch_up();
         let number = self.sessions_made.replace(self.sessions_made.get() + 1);
         let id = ConnectionId { shard: self.broker.home(), number };
-        let session = Session::new(
-            id,
-            stream,
-            &self.addresses,
-            self.budget.clone(),
-            place.memory.is_none(),
-            self.broker.now().uptime,
-        );
-        // It fails only if the client has gone already.
-        let Some(session) = session.ok().filter(|_| !self.is_stopping.get()).map(Rc::new) else {
-            return;
+        let turned_away = match self.tls.refuses(&stream) {
+            true => Some(TurnedAway::Cleartext),
+            false => (!has_room).then_some(TurnedAway::TooMany),
         };
+        let (budget, now) = (self.budget.clone(), self.broker.now().uptime);
+        let session =
+            Rc::new(Session::new(id, stream, ends, &self.addresses, budget, turned_away, now));
         self.sessions.borrow_mut().insert(number, session.clone());
+        session
+    }
+
+    async fn run_session(self: &Rc<Self>, session: Rc<Session>) {
         let (remoting, reader) = (self.clone(), session.clone());
         runtime::spawn(async move { remoting.read_requests(&reader).await });
-        let remoting = self.clone();
-        runtime::spawn(async move {
-            session.write_replies().await;
-            // Again, for a heartbeat that was still on its way when reading ended.
-            remoting.disconnect(&session);
-            remoting.sessions.borrow_mut().remove(&number);
-            remoting.session_ended.raise();
-            drop(place);
-        });
+        session.write_replies().await;
+        // Again, for a heartbeat that was still on its way when reading ended.
+        self.disconnect(&session);
+        self.sessions.borrow_mut().remove(&session.id.number);
+        self.session_ended.raise();
     }
 
     fn disconnect(&self, session: &Session) {
@@ -141,7 +158,7 @@ impl Remoting {
         self.broker.catch_up();
         let now = self.broker.now().uptime;
         for session in self.sessions.borrow().values() {
-            if session.is_turned_away && session.opened + TURNED_AWAY_TIME <= now {
+            if session.turned_away.is_some() && session.opened + TURNED_AWAY_TIME <= now {
                 session.abort();
             }
             session.look_at_clock();

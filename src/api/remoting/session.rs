@@ -6,22 +6,25 @@
 use super::Addresses;
 use super::outbox::Outbox;
 use super::relay::Questions;
-use crate::api::budget::{Budget, Lane, Pressure};
+use crate::api::budget::{self, Budget, Lane, Pressure, STUCK_LOOKS};
 use crate::broker::ConnectionId;
-use crate::metrics::counters;
-use crate::runtime::{Pace, Signal, Socket, warn_rarely};
+use crate::runtime::{Pace, Signal, Stream};
 use crate::wire::header::Encoding;
 use std::cell::Cell;
 use std::future::poll_fn;
-use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::task::Poll;
 use std::time::Duration;
 
 const CREDIT_PER_CONNECTION: usize = 4 << 20;
-/// While memory for replies is short, a connection may be stuck for this many looks at the clock.
-const STUCK_LOOKS: u32 = 8;
+
+/// Why a connection stays only until its first request has been refused.
+#[derive(Clone, Copy)]
+pub(super) enum TurnedAway {
+    TooMany,
+    Cleartext,
+}
 
 pub(super) struct Session {
     pub id: ConnectionId,
@@ -29,7 +32,7 @@ pub(super) struct Session {
     pub store_host: SocketAddr,
     /// `host:port`, for routes.
     pub broker_address: String,
-    pub socket: Socket,
+    pub socket: Stream,
     /// Of the client's latest request; what we ask of it is sent the same way.
     pub encoding: Cell<Encoding>,
     pub opened: Duration,
@@ -38,8 +41,7 @@ pub(super) struct Session {
     pub is_known_to_shards: Cell<bool>,
     /// Raised when there may be room again, or reading is to stop.
     pub may_read: Signal,
-    /// It came past the limit on connections, and its first request is told so.
-    pub is_turned_away: bool,
+    pub turned_away: Option<TurnedAway>,
     /// Its reader has bytes in hand that may have to be given up.
     pub is_watched: Cell<bool>,
     pub questions: Questions,
@@ -62,27 +64,28 @@ fn canonical(address: SocketAddr) -> SocketAddr {
 impl Session {
     pub fn new(
         id: ConnectionId,
-        stream: TcpStream,
+        socket: Stream,
+        [local, peer]: [SocketAddr; 2],
         addresses: &Addresses,
         budget: Rc<Budget>,
-        is_turned_away: bool,
+        turned_away: Option<TurnedAway>,
         now: Duration,
-    ) -> io::Result<Self> {
-        let ip = addresses.ip.unwrap_or(canonical(stream.local_addr()?).ip());
+    ) -> Self {
+        let ip = addresses.ip.unwrap_or(canonical(local).ip());
         let host = addresses.host.clone().unwrap_or_else(|| ip.to_string());
         let host = if host.contains(':') { format!("[{host}]") } else { host };
-        Ok(Self {
+        Self {
             id,
-            peer: canonical(stream.peer_addr()?),
+            peer: canonical(peer),
             store_host: SocketAddr::new(ip, addresses.port),
             broker_address: format!("{host}:{}", addresses.port),
-            socket: Socket::adopt(stream),
+            socket,
             encoding: Cell::default(),
             opened: now,
             last_heard: Cell::new(now),
             is_known_to_shards: Cell::new(false),
             may_read: Signal::default(),
-            is_turned_away,
+            turned_away,
             is_watched: Cell::new(false),
             outbox: Outbox::new(budget.clone()),
             questions: Questions::default(),
@@ -94,7 +97,7 @@ impl Session {
             is_waiting_for_room: Cell::new(false),
             is_broken: Cell::new(false),
             may_write: Signal::default(),
-        })
+        }
     }
 
     pub fn is_reading(&self) -> bool {
@@ -172,8 +175,9 @@ impl Session {
 
     /// Returns whether there was room.
     pub fn start_poll(&self, bytes: usize) -> bool {
-        let has_room = self.budget.start_poll(bytes);
+        let has_room = self.budget.has_poll_room(bytes);
         if has_room {
+            self.budget.note_polls(0, bytes);
             self.is_known_to_shards.set(true);
             self.take_credit(Lane::Others, 0);
         }
@@ -181,13 +185,12 @@ impl Session {
     }
 
     pub fn end_poll(&self, bytes: usize) {
-        self.budget.end_poll(bytes);
+        self.budget.note_polls(bytes, 0);
         self.return_credit(Lane::Others, 0);
     }
 
     fn abort_for_not_reading(&self) {
-        counters::RESET_CONNECTIONS.add(1);
-        warn_rarely!(peer = %self.peer, "resetting a connection that does not read its replies");
+        budget::note_reset(self.peer);
         self.abort();
     }
 

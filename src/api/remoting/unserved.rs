@@ -1,12 +1,11 @@
 //! What a connection has received and not served yet, and how long that may wait.
 
+use crate::api::budget::SLOW_REQUEST;
 use crate::runtime::{Lease, Pool};
 use std::time::Duration;
 
 /// This much is never refused, so that a request's header can arrive and be answered.
 const STEP_BYTES: usize = 2 << 10;
-/// While memory is short, a frame that takes longer to arrive makes way for others.
-const SLOW_FRAME: Duration = Duration::from_secs(1);
 /// A request may arrive just after a wait began, and then sit through the next one too. With the
 /// 100 ms between looks at the clock, that is a second.
 const PATIENCE: Duration = Duration::from_millis(400);
@@ -66,7 +65,7 @@ impl Claim {
 
     /// Claims the whole of a frame at once, so that a frame that was let in can always finish.
     pub fn hold_frame(&mut self, bytes: usize, now: Duration) -> bool {
-        let is_slow = *self.first_frame_since.get_or_insert(now) + SLOW_FRAME <= now;
+        let is_slow = *self.first_frame_since.get_or_insert(now) + SLOW_REQUEST <= now;
         let makes_way = is_slow && bytes > STEP_BYTES && self.pool.is_over_half();
         let is_held = !makes_way && self.hold(bytes);
         self.needed = if is_held { bytes } else { 0 };

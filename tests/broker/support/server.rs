@@ -47,9 +47,14 @@ pub struct Server {
     folder: TempDir,
 }
 
-fn launch(folder: &Path, flags: &[&str]) -> (Child, [SocketAddr; 4]) {
+fn launch(
+    folder: &Path,
+    flags: &[&str],
+    prepare: impl FnOnce(&mut Command),
+) -> (Child, [SocketAddr; 4]) {
     let log = File::options().create(true).append(true).open(folder.join("log")).unwrap();
     let mut command = command(&folder.join("data"), flags);
+    prepare(&mut command);
     let mut child = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
     let (output, (sender, first_line)) = (child.stdout.take().unwrap(), mpsc::channel());
     std::thread::spawn(move || sender.send(BufReader::new(output).lines().next()));
@@ -70,18 +75,26 @@ impl Server {
 
     /// On whatever the folder's `data` holds.
     pub fn start_in(folder: TempDir, flags: &[&str]) -> Self {
-        let (child, [namesrv, broker, grpc, http]) = launch(folder.path(), flags);
+        Self::start_with(folder, flags, |_| {})
+    }
+
+    pub fn start_with(folder: TempDir, flags: &[&str], prepare: impl FnOnce(&mut Command)) -> Self {
+        let (child, [namesrv, broker, grpc, http]) = launch(folder.path(), flags, prepare);
         Self { namesrv, broker, grpc, http, child, folder }
     }
 
     /// On the same data, after `end`.
     pub fn start_again(&mut self, flags: &[&str]) {
         (self.child, [self.namesrv, self.broker, self.grpc, self.http]) =
-            launch(self.folder.path(), flags);
+            launch(self.folder.path(), flags, |_| {});
     }
 
     pub fn connect(&self) -> Connection {
         Connection::connect(self.broker, PATIENCE).unwrap()
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
     }
 
     pub fn data_dir(&self) -> PathBuf {
@@ -94,7 +107,7 @@ impl Server {
 
     pub fn end(&mut self, signal: Signal) -> ExitStatus {
         assert_eq!(self.child.try_wait().unwrap(), None, "the broker has ended by itself");
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        kill_process(self.pid(), signal).unwrap();
         wait_until("the broker has ended", || self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap()
     }

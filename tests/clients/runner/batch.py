@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import Ringmq, RocketMQ, Server, scratch_directory
 
-from . import access
+from . import access, tls
 from .brokers import (
     PROXY_SETTINGS,
     ROCKETMQ_JVM_FLAGS,
@@ -91,6 +91,9 @@ class Batch:
 
     def _server(self, directory: Path) -> Server:
         flags = list(self._settings.ringmq_flags)
+        if self._settings.has_tls:
+            tls.make_certificates(directory)
+            flags += tls.ringmq_flags(directory)
         properties = {**ROCKETMQ_PROPERTIES, **self._settings.rocketmq_properties}
         if self._settings.has_access_control:
             flags += access.ringmq_flags(directory)
@@ -108,6 +111,7 @@ class Batch:
         with control_port({"kill": kill, "start": server.start}) as port:
             environment = {
                 **os.environ,
+                **(tls.java_environment(home.parent) if self._settings.has_tls else {}),
                 "NAMESRV_ADDR": server.namesrv_address,
                 "BROKER_ADDR": server.broker_address,
                 "ADMIN_SECRET": access.ADMIN_SECRET if self._settings.has_access_control else "",

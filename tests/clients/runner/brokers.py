@@ -9,6 +9,7 @@ class Settings:
     ringmq_flags: tuple[str, ...] = ()
     rocketmq_properties: Mapping[str, str] = field(default_factory=dict)
     has_access_control: bool = False
+    has_tls: bool = False
 
 
 # The features that cannot share a broker with the others.
@@ -19,6 +20,7 @@ SPECIAL_SETTINGS = {
         ("--auto-create=false",),
         {"autoCreateTopicEnable": "false", "autoCreateSubscriptionGroup": "false"},
     ),
+    "tls": Settings(has_tls=True),
     "message-type": Settings(("--type-check", "all")),
 }
 
