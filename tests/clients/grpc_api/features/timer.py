@@ -48,7 +48,7 @@ class Recall(Case):
     def test_a_delivered_message_cannot_be_recalled(self) -> None:
         topic = new_topic("DELAY")
         producer = self.producer(topic)
-        due = _in_seconds(5)
+        due = _in_seconds(12)
         receipt = producer.send(Message(topic, b"gone", deliver_at=due))
         self.assertTrue(receipt.recall_handle)
         self.simple_consumer(topic).take(1)

@@ -37,9 +37,12 @@ class Orphans(Case):
         self.assertEqual((topic, sent.tag, sent.keys), (checked.topic, checked.tag, checked.keys))
         self.assertEqual("red", checked.properties["colour"])
         consumer = self.simple_consumer(topic)
-        self.assertEqual([b"orphan"], bodies(consumer.take(1)))
+        seen = set(bodies(consumer.take(1)))
         producer.commit(producer.begin(Message(topic, b"last")))
-        self.assertEqual([b"last"], bodies(consumer.take(1)))
+        while b"last" not in seen:
+            seen.update(bodies(consumer.take(1)))
+        # A set, since RocketMQ stores a message again for each check that is answered.
+        self.assertEqual({b"orphan", b"last"}, seen)
 
     def test_another_producer_of_the_topic_is_asked_when_the_sender_is_gone(self) -> None:
         topic = new_topic("TRANSACTION")
