@@ -172,6 +172,26 @@ fn a_cancelled_poll_takes_no_message() {
 }
 
 #[test]
+fn an_ordered_batch_stays_with_the_repeat_of_a_cancelled_attempt() {
+    let server = Server::start(&["--segment-size=16MiB"]);
+    configure_group(&server, json!({ "consumeMessageOrderly": true }));
+    let (channel, stuck) = (Channel::open(&server, "client"), Channel::open(&server, "stuck"));
+    channel.send(message("orders", vec![b'x'; 3 << 20]));
+    let attempt = |id: &str| ReceiveMessageRequest {
+        attempt_id: Some(id.into()),
+        long_polling_timeout: seconds(1),
+        ..poll("orders")
+    };
+    let mut call = stuck.start_with(Method::ReceiveMessage, &attempt("one"));
+    call.head();
+    assert_eq!(channel.receive(&attempt("one")).len(), 1);
+
+    call.cancel();
+
+    assert!(channel.receive(&attempt("two")).is_empty());
+}
+
+#[test]
 fn a_reply_that_is_never_read_gives_its_message_back_uncounted() {
     let server = Server::start(&["--segment-size=16MiB"]);
     let channel = Channel::open(&server, "client");

@@ -124,7 +124,8 @@ impl<'a> Poll<'a> {
     fn give_back(&self, receipts: impl IntoIterator<Item = pop::Receipt>) {
         let receipts: Vec<_> = receipts.into_iter().collect();
         if !receipts.is_empty() {
-            self.call.broker().give_back(self.topic.id, self.scope.group.clone(), receipts);
+            let (group, from) = (self.scope.group.clone(), self.client.id);
+            self.call.broker().give_back(self.topic.id, group, from, self.terms, receipts);
         }
     }
 
@@ -174,6 +175,13 @@ pub(super) async fn serve(
         room?;
     }
     let (reply, count) = poll.encode(&messages);
+    // Decompressed, it may be far larger.
+    if count > 0
+        && let Err(full) = call.connection.budget.check_room(Use::Reply, reply.len())
+    {
+        poll.give_back(messages.into_iter().map(receipt));
+        return Err(full);
+    }
     poll.give_back(messages.drain(count..).map(receipt));
     let receipts: Vec<_> = messages.into_iter().map(receipt).collect();
     let (written, is_written) = oneshot::channel();

@@ -19,6 +19,8 @@ pub(super) struct Queue {
     pub hidden: BTreeMap<QueueOffset, (Flight, Duration)>,
     pub timed_out: BTreeMap<QueueOffset, Flight>,
     pub attempt: Option<Arc<str>>,
+    /// The connection and the number of the ordered pop that took from it last.
+    pub taker: Option<(ConnectionId, u64)>,
     /// New and timed-out messages take turns, so that neither kind starves the other.
     pub is_turn_of_new: bool,
     /// The filter refused something in the last read, so the next reads more than it can deliver.

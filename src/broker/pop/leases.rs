@@ -55,12 +55,25 @@ impl Broker {
     }
 
     /// For messages that never reached their consumer. They can be delivered again at once.
-    pub fn give_back(&self, topic: TopicId, group: Arc<str>, receipts: Vec<Receipt>) {
+    pub fn give_back(
+        &self,
+        topic: TopicId,
+        group: Arc<str>,
+        from: ConnectionId,
+        terms: Terms,
+        receipts: Vec<Receipt>,
+    ) {
         let give_back = move |shard: &mut Shard| {
             let key = (topic, group);
             for receipt in receipts {
-                // One that has a new holder by now is in good hands.
-                shard.hide_for(&key, receipt, Duration::ZERO, false).ok();
+                // One that has a new holder by now is in good hands. The repeat of an ordered
+                // attempt has the same receipts, so only the queue can tell.
+                let queue = shard.pops.desk(&key).and_then(|desk| desk.queues.get(&receipt.queue));
+                if queue.is_some_and(|it| {
+                    it.attempt.is_none() || it.taker == Some((from, terms.number))
+                }) {
+                    shard.hide_for(&key, receipt, Duration::ZERO, false).ok();
+                }
             }
         };
         self.with_home(|home| home.tell(self.owner_of(topic), give_back));

@@ -174,6 +174,12 @@ impl Shard {
         } else if popped.messages.is_empty() || waiting.request.attempt.is_none() {
             self.answer_pop(waiting, Ok(popped));
         } else {
+            let queues = &mut self.pops.open_desk(key).queues;
+            for message in &popped.messages {
+                if let Some(queue) = queues.get_mut(&message.receipt.queue) {
+                    queue.taker = Some((waiting.request.connection, waiting.terms.number));
+                }
+            }
             // A restart that forgot this batch would give its queue a second holder.
             self.log_pops(key, |shard, stored| shard.answer_pop(waiting, stored.and(Ok(popped))));
         }
