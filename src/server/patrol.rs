@@ -20,6 +20,10 @@ pub(super) fn until_signal(events: &Receiver<Event>, cores: &[Sender<Control>], 
     let (mut last_look, mut last_sweep, mut pause) = (Instant::now(), Instant::now(), round);
     while events.recv_timeout(pause).is_err() {
         let now = Instant::now();
+        // After a pause of the whole process, what clients sent meanwhile must be read first.
+        if now >= last_look + 10 * LOOK_INTERVAL {
+            last_sweep = now;
+        }
         // Early rather than late: a refusal is promised within a second.
         if now + round / 2 >= last_look + LOOK_INTERVAL {
             last_look = now;

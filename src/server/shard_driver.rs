@@ -132,6 +132,7 @@ pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Cloc
     let remoting = Remoting::new(broker, serving.addresses, serving.tls, budget);
     runtime::spawn(obey(
         Inbox::new(parts.control),
+        desk.clone(),
         remoting.clone(),
         grpc.clone(),
         http,
@@ -142,6 +143,7 @@ pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Cloc
 
 async fn obey(
     control: Inbox<Control>,
+    desk: Rc<Desk>,
     remoting: Rc<Remoting>,
     grpc: Rc<Grpc>,
     http: Rc<Http>,
@@ -153,6 +155,7 @@ async fn obey(
             Control::Serve(Protocol::Grpc, stream, place) => grpc.serve(stream, place),
             Control::Serve(Protocol::Http, stream, place) => http.serve(stream, place),
             Control::LookAtClock => {
+                desk.stall.look();
                 remoting.look_at_clock();
                 grpc.look_at_clock();
             }

@@ -4,27 +4,57 @@ use std::cell::Cell;
 use std::time::Duration;
 
 const STALL_TIME: Duration = Duration::from_secs(1);
+/// Looks stop with the process, so a pause of the whole broker is not blamed on its disk.
+const STALL_LOOKS: u32 = 4;
 
 #[derive(Default)]
 pub(super) struct StallWatch {
     unanswered: Cell<usize>,
     /// The uptime of the last answer, or of the first batch after a quiet time.
     last_moved: Cell<Duration>,
+    looks_since: Cell<u32>,
 }
 
 impl StallWatch {
     pub fn batch_sent(&self, now: Duration) {
         if self.unanswered.replace(self.unanswered.get() + 1) == 0 {
-            self.last_moved.set(now);
+            self.moved(now);
         }
     }
 
     pub fn batch_answered(&self, now: Duration) {
         self.unanswered.update(|count| count - 1);
+        self.moved(now);
+    }
+
+    fn moved(&self, now: Duration) {
         self.last_moved.set(now);
+        self.looks_since.set(0);
+    }
+
+    pub fn look(&self) {
+        self.looks_since.update(|looks| looks.saturating_add(1));
     }
 
     pub fn is_stalled(&self, now: Duration) -> bool {
-        self.unanswered.get() > 0 && self.last_moved.get() + STALL_TIME <= now
+        self.unanswered.get() > 0
+            && self.looks_since.get() >= STALL_LOOKS
+            && self.last_moved.get() + STALL_TIME <= now
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_of_the_whole_process_is_no_stall() {
+        let (watch, later) = (StallWatch::default(), Duration::from_secs(60));
+        watch.batch_sent(Duration::ZERO);
+        watch.look();
+        assert!(!watch.is_stalled(later));
+
+        (1..STALL_LOOKS).for_each(|_| watch.look());
+        assert!(watch.is_stalled(later));
     }
 }

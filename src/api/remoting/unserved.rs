@@ -30,6 +30,7 @@ pub(super) struct Claim {
 /// It lasts until all that had arrived when it began is dealt with, and there is room again.
 struct Wait {
     since: Duration,
+    last_look: Duration,
     bytes_left: usize,
 }
 
@@ -79,7 +80,15 @@ impl Claim {
     /// Whether a request that finds no room may wait for it. `arrived` counts the bytes from that
     /// request on.
     pub fn may_wait(&mut self, now: Duration, arrived: impl FnOnce() -> usize) -> bool {
-        let wait = self.wait.get_or_insert_with(|| Wait { since: now, bytes_left: arrived() });
+        let wait = self.wait.get_or_insert_with(|| Wait {
+            since: now,
+            last_look: now,
+            bytes_left: arrived(),
+        });
+        // Looks come every 100 ms, so a longer gap is a pause of the whole process.
+        if std::mem::replace(&mut wait.last_look, now) + PATIENCE <= now {
+            wait.since = now;
+        }
         now < wait.since + PATIENCE
     }
 
