@@ -113,8 +113,10 @@ impl Call {
             Request::DeadLetter(request) => bare(receipts::dead_letter(self, *request).await),
             Request::EndTransaction(request) => bare(transactions::end(self, request).await),
             Request::Recall(request) => encoded(send::recall(self, request).await),
-            Request::Route(request) => encoded(routes::route(self, request).await),
-            Request::Assignment(request) => encoded(routes::assignment(self, request).await),
+            Request::Route(request) => self.if_room(encoded(routes::route(self, request).await)?),
+            Request::Assignment(request) => {
+                self.if_room(encoded(routes::assignment(self, request).await)?)
+            }
             Request::Heartbeat(request) => bare(clients::heartbeat(self, request).await),
             Request::Termination(_) => bare(clients::terminate(self)),
             Request::LiteSubscription => Err(status::no_lite_topics()),
@@ -122,6 +124,11 @@ impl Call {
                 unreachable!("these calls have been dispatched")
             }
         }
+    }
+
+    /// For a reply that can be far larger than its request.
+    fn if_room(&self, reply: Bytes) -> Answer<Bytes> {
+        self.connection.budget.check_room(Use::Reply, reply.len()).map(|()| reply)
     }
 
     /// A failure travels in the reply, whose first field is the status in every call.

@@ -11,7 +11,7 @@ use crate::api::budget::{self, Lane};
 use crate::broker::BrokerError;
 use crate::runtime::{self, warn_rarely};
 use crate::wire::WireError;
-use crate::wire::codes::response as code;
+use crate::wire::codes::{request, response as code};
 use crate::wire::frame::{self, Split};
 use crate::wire::header::Header;
 use std::future::poll_fn;
@@ -266,7 +266,9 @@ impl Remoting {
             let remark = format!("request code {} is not supported", header.code);
             return Response::new(code::NOT_SUPPORTED, remark).send(session, caller);
         };
-        let bytes = length + if wait == Wait::Long { POLL_OVERHEAD_BYTES } else { REQUEST_CREDIT };
+        // A consumer commits all its queues in one burst, and each commit waits for the disk.
+        let is_light = wait == Wait::Long || header.code == request::COMMIT_OFFSET;
+        let bytes = length + if is_light { POLL_OVERHEAD_BYTES } else { REQUEST_CREDIT };
         match wait {
             Wait::Short => session.take_credit(Lane::Others, bytes),
             Wait::Long if session.start_poll(bytes) => {}

@@ -8,6 +8,7 @@ use std::rc::Rc;
 const BACKLOG_BYTES: usize = 4 << 20;
 const BACKLOG_BYTES_UNDER_PRESSURE: usize = 16 << 10;
 const BACKLOG_BYTES_TO_CLOSE: usize = 64 << 20;
+const PROGRESS_BYTES: usize = 64 << 10;
 const SPARE_BUFFERS: usize = 8;
 
 thread_local! {
@@ -59,6 +60,13 @@ impl Outbox {
         self.looks.get()
     }
 
+    /// A client that reads a large reply slowly is not stuck.
+    pub fn note_written(&self, left_before: usize, left: usize) {
+        if left_before / PROGRESS_BYTES != left / PROGRESS_BYTES {
+            self.looks.take();
+        }
+    }
+
     fn charge(&self) {
         let held = self.unsent.borrow().capacity() + self.being_sent.get().1;
         self.budget.note_replies(self.charged.replace(held), held);
@@ -76,8 +84,13 @@ impl Outbox {
 
     /// The buffer counts as unsent until it is given to `finish`.
     pub fn take(&self) -> Vec<u8> {
-        let buffer = self.unsent.take();
+        let mut buffer = self.unsent.take();
+        // Doubling can make one large reply look like two.
+        if self.budget.reply_pressure() > Pressure::Low {
+            buffer.shrink_to_fit();
+        }
         self.being_sent.set((buffer.len(), buffer.capacity()));
+        self.charge();
         buffer
     }
 

@@ -224,7 +224,10 @@ impl Session {
             let mut rest = &buffer[..];
             while !rest.is_empty() {
                 match self.socket.write(rest).await {
-                    Ok(written) if written > 0 => rest = &rest[written..],
+                    Ok(written) if written > 0 => {
+                        self.outbox.note_written(rest.len(), rest.len() - written);
+                        rest = &rest[written..];
+                    }
                     _ => {
                         self.abort();
                         break;
