@@ -7,7 +7,7 @@ use super::remote::Remote;
 use super::table::{self, Format};
 use super::{group, output, send, topic};
 use crate::client::{Message, Request, Sent};
-use crate::model::names::{self, DEAD_LETTER_PREFIX};
+use crate::model::names::{self, DEAD_LETTER_PREFIX, REPLAY_GROUP};
 use crate::wire::codes::response;
 use crate::wire::properties::{self, ORIGIN_MESSAGE_ID, RETRY_TOPIC, SHARDING_KEY};
 use crate::wire::record::sys_flag;
@@ -15,8 +15,6 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use std::collections::{BTreeSet, HashMap};
 
-/// This group's offsets in the dead-letter topics say how far each has been replayed.
-const REPLAYED: &str = "ringmq-dlq-replay";
 /// Clients count a message's retries in these.
 const RETRY_COUNTS: [&str; 2] = ["RECONSUME_TIME", "MAX_RECONSUME_TIMES"];
 
@@ -90,7 +88,7 @@ fn count(cluster: &mut Cluster, format: Format) -> Outcome {
         for (node, _) in brokers {
             for (id, stats) in topic::queue_stats(cluster, &node, &topic)? {
                 let queue = Queue { node: node.clone().into(), id: id.cast_unsigned() };
-                let replayed = queue.committed(cluster, REPLAYED, &topic)?.unwrap_or(0);
+                let replayed = queue.committed(cluster, REPLAY_GROUP, &topic)?.unwrap_or(0);
                 stored += stats.max_offset.saturating_sub(stats.min_offset);
                 pending += stats.max_offset.saturating_sub(stats.min_offset.max(replayed));
                 newest = stats.last_update_timestamp.max(newest);
@@ -111,7 +109,8 @@ fn starts(cluster: &mut Cluster, group: &str, all: bool) -> Outcome<Vec<(Queue, 
     let (topic, mut starts) = (names::dead_letter_topic(group), Vec::new());
     for (node, data) in cluster.find_route(&topic)? {
         for queue in Queue::all_of(node, data.read_queue_nums) {
-            let replayed = if all { None } else { queue.committed(cluster, REPLAYED, &topic)? };
+            let replayed =
+                if all { None } else { queue.committed(cluster, REPLAY_GROUP, &topic)? };
             starts.push((queue, replayed.unwrap_or(0)));
         }
     }
@@ -155,9 +154,12 @@ impl Replay {
                 count += 1;
             }
             match self.id.is_empty() {
-                true => {
-                    queue.commit(cluster, REPLAYED, &dead_topic, letter.stamp.queue_offset.0 + 1)
-                }
+                true => queue.commit(
+                    cluster,
+                    REPLAY_GROUP,
+                    &dead_topic,
+                    letter.stamp.queue_offset.0 + 1,
+                ),
                 false => Ok(()),
             }
         });
@@ -217,10 +219,10 @@ impl Replay {
 
 /// Finds out that the mark can be written before anything is sent.
 fn prepare_mark(cluster: &mut Cluster, queue: &Queue, topic: &str) -> Outcome {
-    let mark = queue.committed(cluster, REPLAYED, topic)?.unwrap_or(0);
-    let commit = Request::commit_offset(REPLAYED, topic, queue.id, mark);
+    let mark = queue.committed(cluster, REPLAY_GROUP, topic)?.unwrap_or(0);
+    let commit = Request::commit_offset(REPLAY_GROUP, topic, queue.id, mark);
     if cluster.find(&queue.node, &commit, response::NO_GROUP)?.is_none() {
-        cluster.call(&queue.node, &Request::create_group(REPLAYED))?;
+        cluster.call(&queue.node, &Request::create_group(REPLAY_GROUP))?;
     }
     Ok(())
 }
