@@ -33,7 +33,7 @@ impl Keeper {
 
         // From here on, recovery would finish the job.
         let path = self.layout.segment(segment.base);
-        if self.spare_count() < SPARE_SEGMENTS && segment.size == self.settings.segment_bytes {
+        if segment.size == self.settings.segment_bytes && self.can_use_another_spare() {
             self.spares.add_used(&path)?;
         } else {
             self.disk.remove(&path)?;
@@ -42,6 +42,14 @@ impl Keeper {
         self.disk.sync_dir(&self.layout.log_dir())?;
         tracing::debug!(?path, setting, "retention deleted a segment");
         Ok(true)
+    }
+
+    /// A roll is made up for before the deletion that follows it, so without one spare too many
+    /// no file would ever be reused. Freeing a file's blocks can hold up the disk for 50 ms.
+    fn can_use_another_spare(&self) -> bool {
+        let space = || self.disk.space(self.layout.root());
+        let has_room = || space().is_ok_and(|space| space.available >= self.room_for_a_spare());
+        self.spare_count() < SPARE_SEGMENTS || (self.spare_count() == SPARE_SEGMENTS && has_room())
     }
 
     fn reason_to_delete(&self, oldest: &Indexed, now: Now) -> StoreResult<Option<&'static str>> {
