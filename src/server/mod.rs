@@ -40,7 +40,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-const FIRST_SEGMENT_FILL_TIME: Duration = Duration::from_millis(80);
+const FIRST_SEGMENT_FILL_TIME: Duration = Duration::from_millis(30);
 const LOG_LINES_BUFFERED: usize = 4096;
 /// A client that does not read its replies cannot hold up a stop for longer.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
