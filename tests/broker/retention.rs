@@ -3,6 +3,8 @@
 use crate::support::{Client, Server, bodies, wait_until};
 use ringmq::client::{Message, Pull};
 use ringmq::wire::codes::response;
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::thread;
 
 const MESSAGES: u64 = 800;
@@ -57,4 +59,16 @@ fn by_age_down_to_an_empty_queue_that_keeps_its_offsets() {
     let mut client = server.connect();
     assert_eq!(client.min_offset("orders", 0).unwrap(), MESSAGES);
     assert_eq!(client.send("orders", 0, &Message::new("next")).unwrap().offset, MESSAGES);
+}
+
+#[test]
+fn the_file_of_a_deleted_segment_is_kept_for_a_later_one() {
+    let server = Server::start(&["--retention=1s"]);
+    let path = server.segments().into_iter().min().unwrap();
+    let first = File::open(&path).unwrap();
+
+    server.connect().create_topic("orders", 1).unwrap();
+
+    wait_until("the segment is gone", || !path.exists());
+    assert_eq!(first.metadata().unwrap().nlink(), 1);
 }
