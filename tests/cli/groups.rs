@@ -111,3 +111,17 @@ fn offsets_are_reset_to_an_end_a_time_or_an_offset() {
     reset("end");
     assert_eq!(read(), "");
 }
+
+#[test]
+fn what_retention_has_deleted_is_no_lag() {
+    let server = Server::start(&["--retention=2s"]);
+    server.ok("topic create orders -q 1");
+    server.ok("group create billing");
+    let mut client = server.connect();
+    server.ok("send orders a b c");
+    client.call_ok(&Request::commit_offset("billing", "orders", 0, 1)).unwrap();
+
+    wait_until("all is deleted", || client.min_offset("orders", 0).unwrap() == 3);
+
+    assert_eq!(column(&server.json("group lag billing"), "lag"), json!([0]));
+}

@@ -60,7 +60,8 @@ impl Progress {
         let pulled = broker.pulled_offsets(topic.id, group.clone()).await?;
         self.per_second += request.deliveries(&topic.name, group).await?.minute.per_second;
         for (queue, state) in (0..).zip(states) {
-            let committed = state.committed.unwrap_or_default();
+            // What retention has deleted is no backlog.
+            let committed = state.committed.unwrap_or_default().max(state.range.start);
             let pulled = pulled.get(&QueueId(queue)).map_or(committed, |&to| to.max(committed));
             self.backlog += state.range.end.0.saturating_sub(committed.0);
             self.in_flight += pulled.0 - committed.0;
