@@ -5,7 +5,7 @@ use super::reply::{Answer, Content};
 use super::request::Request;
 use super::topics::keep_readable;
 use crate::broker::BrokerError;
-use crate::broker::access::Resource;
+use crate::broker::access::{Principal, Resource};
 use crate::broker::membership::{Member, Role};
 use crate::broker::story::READ;
 use crate::broker::traffic::TopicSurvey;
@@ -47,15 +47,19 @@ fn new_row(name: &Arc<str>, members: usize) -> (Arc<str>, Row) {
     (name.clone(), Row { name: name.clone(), members, ..Row::default() })
 }
 
-fn add_up(rows: &mut Rows, surveys: &[TopicSurvey]) {
-    for survey in surveys {
-        let topic = &survey.topic.name;
-        let owner = topic.strip_prefix(names::DEAD_LETTER_PREFIX);
+/// Dead letters belong to their group, so they count whatever else the caller may read.
+fn add_up(rows: &mut Rows, surveys: &mut Vec<TopicSurvey>, caller: &Principal) {
+    for survey in surveys.iter() {
+        let owner = survey.topic.name.strip_prefix(names::DEAD_LETTER_PREFIX);
         if let Some(row) = owner.and_then(|group| rows.get_mut(group)) {
             let replay = survey.groups.iter().find(|it| &*it.group == names::REPLAY_GROUP);
             row.dead_letters =
                 replay.and_then(|it| it.lag).map_or(survey.stored, |lag| lag.total());
         }
+    }
+    keep_readable(surveys, caller);
+    for survey in surveys.iter() {
+        let topic = &survey.topic.name;
         for reader in &survey.groups {
             let Some(row) = rows.get_mut(&reader.group) else { continue };
             let lag = reader.lag.unwrap_or_default();
@@ -103,13 +107,12 @@ pub(super) async fn list(Request { broker, site, caller, query }: Request) -> An
         (broker.all_groups().await, broker.member_counts(Role::Consumer).await?);
     let mut surveys = broker.survey(broker.all_topics().await).await?;
     let finish = move || {
-        keep_readable(&mut surveys, &caller);
         let members = BTreeMap::from_iter(members);
         let names = groups.iter().map(|group| &group.group_name);
         let readable = names.filter(|name| caller.may(READ, Resource::Group(name)));
         let mut rows: Rows =
             readable.map(|name| new_row(name, members.get(name).copied().unwrap_or(0))).collect();
-        add_up(&mut rows, &surveys);
+        add_up(&mut rows, &mut surveys, &caller);
         let rows = rows.into_values().filter(|row| !wants_dead || row.dead_letters > 0);
         Content::json(&listing.page(rows.collect(), |row| &row.name))
     };
@@ -134,9 +137,8 @@ pub(super) async fn show(Request { broker, site, caller, query }: Request) -> An
     let members = broker.members(Role::Consumer, &name).await?;
     let mut surveys = broker.survey(broker.all_topics().await).await?;
     let finish = move || {
-        keep_readable(&mut surveys, &caller);
         let mut rows = Rows::from([new_row(&name, members.len())]);
-        add_up(&mut rows, &surveys);
+        add_up(&mut rows, &mut surveys, &caller);
         let mut readings: Vec<_> =
             surveys.iter().flat_map(Reading::all_of).filter(|it| it.group == name).collect();
         Reading::keep_furthest_behind(&mut readings);
