@@ -52,7 +52,8 @@ impl Message {
         }
         if stories.is_empty() {
             return Err(Failure::not_found(format!(
-                "no message has the id or key {:?}: it was never stored, or retention has deleted it",
+                "no message has the id or key {:?}: it was never stored, retention has deleted it, \
+                 or its topic may not be read",
                 self.id
             )));
         }

@@ -13,6 +13,8 @@ pub const REPLY_TOPIC_SUFFIX: &str = "_REPLY_TOPIC";
 pub const UNSETTLED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 /// This group's offsets in the dead-letter topics say how far each has been replayed.
 pub const REPLAY_GROUP: &str = "ringmq-dlq-replay";
+/// RocketMQ's own tools consume in these, whatever `--auto-create` says.
+pub const TOOL_GROUPS: [&str; 2] = ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"];
 
 /// RocketMQ keeps its own state in these, so tools expect that no client writes to them.
 const RESERVED_TOPICS: [&str; 7] = [

@@ -42,3 +42,12 @@ fn an_open_timer_or_transaction_is_told() {
     assert!(told("timed").contains("its timer is waiting until 2100-01-01T00:00:00.000Z"));
     assert!(told("half").contains("its transaction is still open"));
 }
+
+#[test]
+fn a_look_at_a_topic_adds_no_group_to_a_story() {
+    let server = Server::start(&[]);
+    server.ok("send orders -k order-1 a");
+    server.ok("consume orders");
+
+    assert!(server.ok("message order-1").contains("no group reads"));
+}

@@ -12,9 +12,6 @@ use futures_channel::oneshot;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-/// RocketMQ's own tools consume in these, whatever `--auto-create` says.
-const TOOL_GROUPS: [&str; 2] = ["TOOLS_CONSUMER", "SELF_TEST_C_GROUP"];
-
 /// `None` when there is nothing to change.
 type Decision = BrokerResult<Option<CatalogEntry>>;
 type Decide = Box<dyn FnOnce(&Catalog) -> Decision + Send>;
@@ -177,7 +174,7 @@ impl Broker {
             return Ok(group);
         }
         names::check_group(name)?;
-        if self.settings().auto_create_groups || TOOL_GROUPS.contains(&name) {
+        if self.settings().auto_create_groups || names::TOOL_GROUPS.contains(&name) {
             self.put_group(name, |old| Ok(old.cloned().unwrap_or_default())).await?;
         }
         find().ok_or_else(|| BrokerError::NoGroup(name.into()))

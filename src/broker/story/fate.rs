@@ -97,6 +97,8 @@ impl Broker {
         let mut groups = self.query(self.owner_of(topic), question).await?;
         let catalog = self.catalog();
         groups.extend(catalog.subscribers(&message.topic.name).cloned());
+        // The tools only look.
+        groups.retain(|group| !names::TOOL_GROUPS.contains(&&**group));
         groups.retain(|group| catalog.find_group(group).is_some());
         Ok(groups)
     }
