@@ -157,7 +157,11 @@ impl Change {
             }
             find(cluster, name)?;
         }
-        cluster.call_all(&Request::new(code).field("username", name).json(&info))?;
+        let stored = cluster.call_all(&Request::new(code).field("username", name).json(&info));
+        if let Some(secret) = generated.as_ref().filter(|_| stored.is_err()) {
+            output::note(format!("a broker that did take the change has this secret: {secret}"));
+        }
+        stored?;
         let verb = if is_new { "Created" } else { "Updated" };
         let told =
             generated.as_ref().map(|secret| format!("; its secret, shown only now: {secret}"));
