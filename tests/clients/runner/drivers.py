@@ -72,7 +72,7 @@ def _build_node() -> None:
 def _build_rust() -> None:
     manifest = _pinned("rust", "Cargo.toml", 'rocketmq = "=')
     options = ["--locked", "--manifest-path", str(manifest), "--target-dir", str(_BUILT / "rust")]
-    subprocess.run(["cargo", "build", *options], check=True)
+    subprocess.run(["cargo", "build", "--examples", *options], check=True)
 
 
 def _command(*words: str | Path) -> Callable[[Path], list[str]]:
@@ -88,5 +88,5 @@ DRIVERS = {
         _command(PYTHON, _SOURCES / "python" / "on_loopback.py", _SOURCES / "python" / "driver.py"),
     ),
     "node": Driver(_build_node, _command("node", _BUILT / "node" / "driver.js")),
-    "rust": Driver(_build_rust, _command(_BUILT / "rust" / "debug" / "driver")),
+    "rust": Driver(_build_rust, _command(_BUILT / "rust" / "debug" / "examples" / "driver")),
 }
