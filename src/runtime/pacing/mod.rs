@@ -2,7 +2,7 @@
 //!
 //! A broker that wakes for every message keeps all its virtual CPUs awake, and its disk traffic
 //! costs the host CPU too. A host with a quota then stops the whole machine for milliseconds, many
-//! times a second. Reading once a beat costs the median half a beat, and ends those stops.
+//! times a second. Reading once a beat costs the median half a beat, and makes stops fewer.
 
 mod governor;
 
