@@ -7,13 +7,14 @@ from .paths import REPOSITORY, TARGET, scratch_directory
 from .ports import free_port
 from .process import Process, StartError, exit_on_sigterm
 from .ringmq import Ringmq, build_ringmq
-from .rocketmq import ROCKETMQ_VERSION, RocketMQ, fetch_rocketmq
+from .rocketmq import ROCKETMQ_VERSION, NameServer, RocketMQ, fetch_rocketmq
 from .server import Server
 
 __all__ = [
     "REPOSITORY",
     "ROCKETMQ_VERSION",
     "TARGET",
+    "NameServer",
     "Process",
     "Ringmq",
     "RocketMQ",

@@ -16,6 +16,7 @@ ROCKETMQ_VERSION = "5.5.0"
 # The store reaches into the JDK's direct buffers.
 _OPENS = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in ("sun.nio.ch", "java.nio")]
 _VIP_AND_REPLICATION_PORTS = (-2, 1)
+_READY = "boot success"
 
 
 def fetch_rocketmq(proxy: bool = False) -> None:
@@ -23,6 +24,24 @@ def fetch_rocketmq(proxy: bool = False) -> None:
     _libraries("broker")
     if proxy:
         _libraries("proxy")
+
+
+class NameServer(Process):
+    """The name server alone, for brokers to join. Its log is in `directory`."""
+
+    def __init__(
+        self,
+        directory: Path,
+        properties: Mapping[str, str] | None = None,
+        jvm_flags: Sequence[str] = ("-Xmx256m",),
+        launcher: Sequence[str] = (),
+        host: str = "127.0.0.1",
+    ) -> None:
+        self.port = free_port()
+        self.address = f"{host}:{self.port}"
+        settings = {**(properties or {}), "listenPort": str(self.port), "bindAddress": host}
+        command = [*launcher, *_command("namesrv", directory, settings, jvm_flags)]
+        super().__init__(command, _READY, directory / "namesrv.log")
 
 
 class RocketMQ(Server):
@@ -42,45 +61,40 @@ class RocketMQ(Server):
         With `proxy` settings, even empty ones, the broker runs inside the proxy ("local mode"),
         which serves gRPC.
         """
-        namesrv_port, broker_port = free_port(), free_port(_VIP_AND_REPLICATION_PORTS)
-        namesrv_settings = {"listenPort": str(namesrv_port), "bindAddress": "127.0.0.1"}
+        namesrv = NameServer(directory, jvm_flags=namesrv_jvm_flags, launcher=launcher)
+        broker_port = free_port(_VIP_AND_REPLICATION_PORTS)
         broker_settings = {
             "brokerClusterName": "DefaultCluster",
             "brokerName": "broker-a",
             "brokerId": "0",
             "storePathRootDir": str(directory / "data"),
             **(properties or {}),
-            "namesrvAddr": f"127.0.0.1:{namesrv_port}",
+            "namesrvAddr": namesrv.address,
             "listenPort": str(broker_port),
             "haListenPort": str(broker_port + 1),
             "bindAddress": "127.0.0.1",
             "brokerIP1": "127.0.0.1",
             "brokerIP2": "127.0.0.1",
         }
-        namesrv = _process("namesrv", directory, namesrv_settings, namesrv_jvm_flags, launcher)
         if proxy is None:
             grpc_port = None
-            broker = _process("broker", directory, broker_settings, jvm_flags, launcher)
+            command = [*launcher, *_command("broker", directory, broker_settings, jvm_flags)]
+            broker = Process(command, _READY, directory / "broker.log")
         else:
             grpc_port = free_port()
             proxy_settings = {**proxy, "grpcServerPort": grpc_port}
             broker = _proxy(directory, broker_settings, proxy_settings, jvm_flags, launcher)
-        super().__init__(namesrv_port, broker_port, [namesrv, broker], grpc_port)
+        super().__init__(namesrv.port, broker_port, [namesrv, broker], grpc_port)
 
 
-def _process(
-    role: str,
-    directory: Path,
-    settings: Mapping[str, str],
-    jvm_flags: Sequence[str],
-    launcher: Sequence[str],
-) -> Process:
+def _command(
+    role: str, directory: Path, settings: Mapping[str, str], jvm_flags: Sequence[str]
+) -> list[str]:
     home = directory / role
     java = _java(home, _libraries("broker"), jvm_flags)
     configuration = _write_properties(home / f"{role}.properties", settings)
     main = f"org.apache.rocketmq.{role}.{role.capitalize()}Startup"
-    command = [*launcher, *java, main, "-c", configuration]
-    return Process(command, "boot success", directory / f"{role}.log")
+    return [*java, main, "-c", configuration]
 
 
 def _proxy(
