@@ -13,6 +13,7 @@ pub mod assignment;
 pub mod catalog;
 mod dedup;
 pub mod describe;
+mod drain;
 mod error;
 mod expiry;
 pub mod filter;

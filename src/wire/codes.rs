@@ -35,6 +35,7 @@ pub mod request {
     pub const TOPIC_STATS: i32 = 202;
     pub const CONSUMER_CONNECTIONS: i32 = 203;
     pub const PRODUCER_CONNECTIONS: i32 = 204;
+    pub const WIPE_WRITE_PERM: i32 = 205;
     pub const ALL_TOPICS: i32 = 206;
     pub const DELETE_GROUP: i32 = 207;
     pub const CONSUME_STATS: i32 = 208;
@@ -54,6 +55,7 @@ pub mod request {
     pub const SEND_REPLY: i32 = 324;
     pub const SEND_REPLY_SHORT: i32 = 325;
     pub const DELIVER_REPLY: i32 = 326;
+    pub const ADD_WRITE_PERM: i32 = 327;
     pub const ALL_PRODUCERS: i32 = 328;
     pub const TOPIC_CONFIG: i32 = 351;
     pub const GROUP_CONFIG: i32 = 352;
@@ -73,6 +75,8 @@ pub mod request {
     pub const LIST_ACLS: i32 = 3010;
     /// ringmq's own.
     pub const MESSAGE_STORY: i32 = 21_001;
+    pub const SET_DRAINING: i32 = 21_010;
+    pub const HOLDINGS: i32 = 21_011;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBILITY: i32 = 200_053;

@@ -8,6 +8,7 @@ mod cursor;
 pub mod frame;
 pub mod grpc;
 pub mod header;
+pub mod holdings;
 mod json_header;
 pub mod offset_id;
 pub mod properties;

@@ -81,7 +81,8 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     add(&[TOPIC_CONFIG, TOPIC_STATS, GROUPS_OF_TOPIC].map(request), &[(TOPIC, "Get")]);
     add(&[GROUP_MEMBERS, CONSUMER_CONNECTIONS, GROUP_CONFIG].map(request), &[(GROUP, "Get")]);
     add(&[request(CONSUMER_STATUS)], &[(GROUP, "Get")]);
-    add(&[BROKER_STATUS, BROKER_CONFIG, TRAFFIC].map(request), &[CLUSTER_GET]);
+    add(&[BROKER_STATUS, BROKER_CONFIG, TRAFFIC, HOLDINGS].map(request), &[CLUSTER_GET]);
+    add(&[request(SET_DRAINING).field("draining", false)], &[(CLUSTER_GET.0, "Update")]);
     add(&[PRODUCER_CONNECTIONS, ALL_PRODUCERS, ALL_PROGRESS].map(request), &[CLUSTER_GET]);
     add(&[ALL_TOPICS, TOPICS_OF_CLUSTER, ALL_TOPIC_CONFIGS].map(request), &[CLUSTER_LIST]);
     add(&[ALL_GROUP_CONFIGS, SIGNPOST_TOPICS, SYSTEM_TOPICS].map(request), &[CLUSTER_LIST]);

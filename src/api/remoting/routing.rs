@@ -8,7 +8,7 @@ use super::{
     assignment, clients, filters, groups, keys, locks, lookups, pop, progress, pull, relay,
     replies, routes, send, status, timers, topics, transactions, users,
 };
-use crate::broker::access::Action::{Delete, Get, List, Pub, Sub};
+use crate::broker::access::Action::{Delete, Get, List, Pub, Sub, Update};
 use crate::wire::codes::request as code;
 use std::pin::Pin;
 
@@ -92,6 +92,8 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::BROKER_STATUS => to!(status::table, Needs::Cluster(&[Get])),
         code::BROKER_CONFIG => to!(status::config, Needs::Cluster(&[Get])),
         code::TRAFFIC => to!(status::traffic, Needs::Cluster(&[Get])),
+        code::HOLDINGS => to!(status::holdings, Needs::Cluster(&[Get])),
+        code::SET_DRAINING => to!(status::set_draining, Needs::Cluster(&[Update])),
         code::GET_KEY => to!(keys::get, Needs::Key),
         code::PUT_KEY => to!(keys::put, Needs::Key),
         code::DELETE_KEY => to!(keys::delete, Needs::Key),

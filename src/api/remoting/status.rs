@@ -37,10 +37,12 @@ pub(super) async fn table(request: Request) -> Answer {
     let sum = |count: fn(&Mornings) -> u64| mornings.iter().map(count).sum::<u64>().to_string();
     let (now, disk_bytes) = (broker.now(), store.space.used + store.space.available);
     let [total, free] = [disk_bytes, store.space.available].map(ByteSize);
+    let is_draining = broker.catalog().is_draining;
     // Tools read every value as text.
     let mut table = BTreeMap::from([
         ("brokerVersionDesc", concat!("ringmq ", env!("CARGO_PKG_VERSION")).into()),
         ("brokerActive", true.to_string()),
+        ("draining", is_draining.to_string()),
         ("bootTimestamp", (now.wall - now.uptime.as_millis() as i64).to_string()),
         ("putTps", rates(&put)),
         ("getTransferredTps", rates(&got)),
@@ -70,6 +72,16 @@ pub(super) async fn table(request: Request) -> Answer {
     table.extend(store.oldest_store_time.map(|at| ("earliestMessageTimeStamp", at.to_string())));
     table.extend(ALWAYS_ZERO.map(|name| (name, "0".into())));
     Ok(Response::json(&json!({ "table": table })))
+}
+
+pub(super) async fn holdings(request: Request) -> Answer {
+    let after = request.header.field("after").unwrap_or("");
+    Ok(Response::json(&request.broker.holdings(after).await?))
+}
+
+pub(super) async fn set_draining(request: Request) -> Answer {
+    request.broker.set_draining(request.required("draining")?).await?;
+    Ok(Response::success())
 }
 
 /// As a Java properties file.

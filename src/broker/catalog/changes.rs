@@ -134,6 +134,9 @@ impl Broker {
     /// Creates the topic unless it exists, whatever `--auto-create` says.
     pub async fn ensure_topic(&self, name: &str, queues: u32) -> BrokerResult<Arc<Topic>> {
         if self.catalog().find_topic(name).is_none() {
+            if !self.settings().provides_topic(name) {
+                self.catalog().check_takes_messages(name)?;
+            }
             let configure = move |old: Option<&TopicConfig>| {
                 Ok(old.cloned().unwrap_or(TopicConfig::with_queues(queues)))
             };

@@ -43,6 +43,7 @@ pub(super) enum CatalogEntry {
     },
     User(Arc<User>),
     UserDeleted(Arc<str>),
+    Draining(bool),
 }
 
 impl CatalogEntry {
@@ -67,6 +68,8 @@ pub struct Catalog {
     groups: BTreeMap<Arc<str>, Arc<Group>>,
     subscriptions: BTreeMap<Arc<str>, Arc<Subscriptions>>,
     pub(super) users: BTreeMap<Arc<str>, Arc<User>>,
+    /// The broker takes no new messages.
+    pub is_draining: bool,
     /// Rises with each change, so that a tool that reads in pages notices one.
     pub changes: u64,
     waiting: Waiting,
@@ -165,6 +168,7 @@ impl Shard {
             }
             CatalogEntry::User(user) => drop(catalog.users.insert(user.name.clone(), user)),
             CatalogEntry::UserDeleted(name) => drop(catalog.users.remove(&name)),
+            CatalogEntry::Draining(is_draining) => catalog.is_draining = is_draining,
         }
         Some(())
     }
@@ -180,6 +184,7 @@ impl Shard {
             .chain(catalog.groups().cloned().map(CatalogEntry::Group))
             .chain(catalog.subscriptions.iter().map(subscribed))
             .chain(catalog.users.values().cloned().map(CatalogEntry::User))
+            .chain(catalog.is_draining.then_some(CatalogEntry::Draining(true)))
             .collect();
         Some(Box::new(move |out| {
             entries.iter().try_for_each(|entry| out.put(entry.envelope(), &entry.encode()))

@@ -151,6 +151,7 @@ impl Shard {
         request: &SendRequest<'_>,
         ticket: Ticket,
     ) -> BrokerResult<()> {
+        self.catalog.check_takes_messages(&topic.name)?;
         let record = self.intake.record_of(topic, request)?;
         if request.is_batch {
             return self.send_batch(topic, &record, ticket);

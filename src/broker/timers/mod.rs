@@ -110,6 +110,14 @@ impl Timers {
         self.waiting.contains(topic, Timer { due, position })
     }
 
+    pub(super) fn count_in(&self, topic: TopicId) -> usize {
+        self.waiting.count_in(topic)
+    }
+
+    pub(super) fn last_due(&self, topic: TopicId) -> Option<UnixMillis> {
+        self.waiting.last(topic).map(|timer| timer.due)
+    }
+
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
         self.waiting.remove_topic(topic);
         self.releases.remove_topic(topic);

@@ -98,6 +98,14 @@ impl TimerSet {
         self.count
     }
 
+    pub(super) fn count_in(&self, topic: TopicId) -> usize {
+        self.blocks.range(keys_from(topic, Timer::MIN)).map(|block| count_of(block.1)).sum()
+    }
+
+    pub(super) fn last(&self, topic: TopicId) -> Option<Timer> {
+        Walk::new(self.blocks.range(keys_from(topic, Timer::MIN)).next_back()?.1).last()
+    }
+
     fn block_for(&self, topic: TopicId, timer: Timer) -> Option<(Timer, Block)> {
         let (key, block) = self.blocks.range(keys_from(topic, timer)).next()?;
         Some((key.1, block.clone()))
@@ -249,6 +257,9 @@ mod tests {
                 if step % 500 == 0 {
                     set = restored(&set);
                     assert_eq!(all(&set), Vec::from_iter(model.iter().copied()));
+                    let theirs = || model.range(keys_from(topic, Timer::MIN)).map(|it| it.1);
+                    assert_eq!(set.count_in(topic), theirs().count());
+                    assert_eq!(set.last(topic), theirs().next_back());
                 }
                 assert_eq!(set.count(), model.len());
             }

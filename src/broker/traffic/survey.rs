@@ -70,7 +70,7 @@ impl Shard {
         self.offsets.get(group, key).unwrap_or_default().clamp(range.start, range.end)..range.end
     }
 
-    fn lag(&self, group: &Arc<str>, key: QueueKey) -> Lag {
+    pub(in crate::broker) fn lag(&self, group: &Arc<str>, key: QueueKey) -> Lag {
         let Range { start, end } = self.unconsumed(group, key);
         if let Some(popped) = self.pops.queue(group, key) {
             let new = end.0 - popped.next().clamp(start, end).0;

@@ -138,6 +138,8 @@ impl Shard {
     }
 
     fn store_half(&mut self, send: OwnedSend) -> BrokerResult<()> {
+        // A drain may have begun while the send was on its way here.
+        self.catalog.check_takes_messages(&send.topic.name)?;
         let limit = limits::OPEN_TRANSACTIONS_PER_CORE;
         if self.transactions.open.len() + self.transactions.arriving >= limit {
             return Err(BrokerError::Limit { what: "open transactions on one core", limit });

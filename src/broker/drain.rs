@@ -1,0 +1,100 @@
+//! Emptying a broker: it refuses new messages, and says what it still holds.
+//!
+//! Work that it has taken goes on: timers fire, transactions end, and failed messages reach their
+//! retry and dead-letter topics.
+
+use super::catalog::{Catalog, CatalogEntry, Topic};
+use super::{Broker, BrokerError, BrokerResult, Shard};
+use crate::model::{QueueId, names};
+use crate::store::QueueKey;
+use crate::wire::bodies::PERM_WRITE;
+use crate::wire::holdings::{GroupHoldings, Holdings, TopicHoldings};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+/// A page ends after this many topics and groups, which keeps it within a frame.
+const ROWS_PER_PAGE: usize = 4096;
+
+impl Catalog {
+    /// A topic's permission as routes show it.
+    pub fn offered_perm(&self, perm: u32) -> u32 {
+        if self.is_draining { perm & !PERM_WRITE } else { perm }
+    }
+
+    /// Producers take this refusal as a reason to try another broker.
+    #[inline]
+    pub(super) fn check_takes_messages(&self, topic: &str) -> BrokerResult<()> {
+        match self.is_draining && !names::takes_failed_messages(topic) {
+            true => Err(BrokerError::NoPermission(
+                "the broker is being drained, and takes no new messages".into(),
+            )),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Shard {
+    fn holdings_of(&self, topic: &Topic) -> TopicHoldings {
+        let id = topic.id;
+        let queues = || (0..topic.config.queues()).map(|n| QueueKey { topic: id, queue: QueueId(n) });
+        let readers = self.traffic.readers_of(id).map(|reader| reader.0);
+        let groups: BTreeSet<_> = self.offsets.groups_of(id).chain(readers).collect();
+        let of_group = |group: &Arc<str>| {
+            let lag: super::traffic::Lag = queues().map(|key| self.lag(group, key)).sum();
+            GroupHoldings { group: group.to_string(), ready: lag.ready, in_flight: lag.in_flight }
+        };
+        let ranges = || queues().map(|key| self.store.range(key));
+        let is_retry_topic = topic.name.starts_with(names::RETRY_PREFIX);
+        TopicHoldings {
+            topic: topic.name.to_string(),
+            appended: ranges().map(|range| range.end.0).sum(),
+            stored: ranges().map(|range| range.end.0 - range.start.0).sum(),
+            waiting_retries: if is_retry_topic { self.timers.count_in(id) as u64 } else { 0 },
+            last_timer_due: self.timers.last_due(id),
+            groups: groups.into_iter().map(of_group).collect(),
+        }
+    }
+}
+
+impl Broker {
+    /// Once this has returned for `true`, every send that the broker took is stored.
+    pub async fn set_draining(&self, is_draining: bool) -> BrokerResult<()> {
+        self.change_catalog(move |catalog| {
+            Ok((catalog.is_draining != is_draining).then_some(CatalogEntry::Draining(is_draining)))
+        })
+        .await?;
+        self.wait_for_all_appends().await
+    }
+
+    /// From the topic that follows `after`.
+    pub async fn holdings(&self, after: &str) -> BrokerResult<Holdings> {
+        let is_draining = self.catalog().is_draining;
+        // A drain that was interrupted may not have waited for the last sends.
+        if is_draining {
+            self.wait_for_all_appends().await?;
+        }
+        let mut page = Holdings {
+            is_draining,
+            timers: self.waiting_timers().await? as u64,
+            transactions: self.open_transactions().await? as u64,
+            ..Holdings::default()
+        };
+        let topics: Vec<_> =
+            self.catalog().topics_after(after).take(ROWS_PER_PAGE).cloned().collect();
+        let mut rows = 0;
+        for topic in topics {
+            let owner = self.owner_of(topic.id);
+            let held = self.query(owner, move |shard| Ok(shard.holdings_of(&topic))).await?;
+            rows += 1 + held.groups.len();
+            page.more_after = (rows >= ROWS_PER_PAGE).then(|| held.topic.clone());
+            if held.appended > 0 || held.last_timer_due.is_some() {
+                page.topics.push(held);
+            }
+            if page.more_after.is_some() {
+                break;
+            }
+            self.next_turn().await;
+        }
+        Ok(page)
+    }
+}
