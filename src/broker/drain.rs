@@ -36,7 +36,8 @@ impl Catalog {
 impl Shard {
     fn holdings_of(&self, topic: &Topic) -> TopicHoldings {
         let id = topic.id;
-        let queues = || (0..topic.config.queues()).map(|n| QueueKey { topic: id, queue: QueueId(n) });
+        let queues =
+            || (0..topic.config.queues()).map(|n| QueueKey { topic: id, queue: QueueId(n) });
         let readers = self.traffic.readers_of(id).map(|reader| reader.0);
         let groups: BTreeSet<_> = self.offsets.groups_of(id).chain(readers).collect();
         let of_group = |group: &Arc<str>| {

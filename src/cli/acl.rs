@@ -76,15 +76,15 @@ impl Acl {
     pub fn run(self) -> Outcome {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
         let name = match self.action {
-            Action::List { name } => name,
-            Action::Allow(rule) => Some(rule.put(cluster, "Allow")?),
-            Action::Deny(rule) => Some(rule.put(cluster, "Deny")?),
+            Action::List { name } => return cluster.view(|it| list(it, name.as_deref(), format)),
+            Action::Allow(rule) => rule.put(cluster, "Allow")?,
+            Action::Deny(rule) => rule.put(cluster, "Deny")?,
             Action::Delete { name, resource } => {
                 delete(cluster, &name, &resource)?;
-                Some(name)
+                name
             }
         };
-        list(cluster, name.as_deref(), format)
+        list(cluster, Some(&name), format)
     }
 }
 

@@ -2,12 +2,13 @@
 
 use super::failure::{Failure, Outcome};
 use super::remote::Dialler;
+use super::status::Figures;
 use crate::client::{ClientError, Connection, Incoming, Request};
-use crate::wire::bodies::{BrokerData, MASTER_ID, QueueData, Route};
+use crate::wire::bodies::{BrokerData, MASTER_ID, PERM_READ, PERM_WRITE, QueueData, Route};
 use crate::wire::codes::{request, response};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 use std::time::{Duration, Instant};
 
@@ -31,7 +32,7 @@ impl fmt::Display for Node {
 }
 
 impl Node {
-    fn master_of(broker: &BrokerData) -> Outcome<Self> {
+    pub fn master_of(broker: &BrokerData) -> Outcome<Self> {
         let (name, cluster) = (broker.broker_name.clone(), broker.cluster.clone());
         let address = broker.broker_addrs.get(MASTER_ID).cloned();
         let address =
@@ -67,24 +68,62 @@ impl Node {
 pub struct Cluster {
     pub dialler: Dialler,
     pub namesrv: Node,
+    /// All that the user named.
+    pub name_servers: Vec<Node>,
+    /// During a view: by name, whether each broker that was met has answered.
+    answers: Option<BTreeMap<String, Outcome>>,
     /// By address, with the time of their last use.
     connections: HashMap<String, (Connection, Instant)>,
 }
 
 impl Cluster {
     pub fn join(dialler: Dialler, servers: impl Iterator<Item = String>) -> Outcome<Self> {
-        let mut failure = Failure::usage("--server names no server");
-        for address in servers {
-            let namesrv = Node { name: String::new(), cluster: String::new(), address };
+        let node = |address| Node { name: String::new(), cluster: String::new(), address };
+        let name_servers: Vec<_> = servers.map(node).collect();
+        let mut failure = Failure::usage("the list of name servers is empty");
+        for namesrv in name_servers.clone() {
             match dialler.connect(&namesrv.address) {
                 Ok(connection) => {
-                    let connections = [(namesrv.address.clone(), (connection, Instant::now()))];
-                    return Ok(Self { dialler, namesrv, connections: connections.into() });
+                    let used = (connection, Instant::now());
+                    let connections = [(namesrv.address.clone(), used)].into();
+                    return Ok(Self { dialler, namesrv, name_servers, answers: None, connections });
                 }
                 Err(error) => failure = namesrv.explain(error),
             }
         }
         Err(failure)
+    }
+
+    /// Runs a command that only looks. Brokers that do not answer are left out of its lists and
+    /// routes, and it fails afterwards with their names.
+    pub fn view(&mut self, show: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
+        self.answers = Some(BTreeMap::new());
+        let shown = show(self);
+        let mut missing = self.answers.take().unwrap_or_default();
+        missing.retain(|_, answer| answer.as_ref().inspect_err(|cause| cause.note()).is_err());
+        match shown {
+            _ if missing.is_empty() => return shown,
+            // A missing broker may have it.
+            Err(failure) if failure.is_not_found() => failure.note(),
+            other => other?,
+        }
+        let names = Vec::from_iter(missing.into_keys()).join(", ");
+        Err(Failure::unreachable(format!("this leaves out what is on {names}")))
+    }
+
+    /// `None` for a broker that a view leaves out.
+    fn admit(&mut self, broker: &BrokerData) -> Outcome<Option<Node>> {
+        let (name, node) = (&broker.broker_name, Node::master_of(broker));
+        let Some(answers) = &self.answers else { return node.map(Some) };
+        if let Some(answer) = answers.get(name) {
+            return Ok(node.ok().filter(|_| answer.is_ok()));
+        }
+        // Any answer will do, and Apache RocketMQ's is "not supported".
+        let ping = |broker: &mut Connection| broker.call(&Request::new(request::CLUSTER));
+        let answer = node.and_then(|node| self.with(&node, ping).map(|_| node));
+        let node = answer.as_ref().ok().cloned();
+        self.answers.get_or_insert_default().insert(name.clone(), answer.map(drop));
+        Ok(node)
     }
 
     pub fn with<T>(
@@ -97,8 +136,12 @@ impl Cluster {
             _ => self.dialler.connect(&node.address).map_err(|error| node.explain(error))?,
         };
         let outcome = work(&mut connection);
-        self.connections.insert(node.address.clone(), (connection, Instant::now()));
-        outcome.map_err(|error| node.explain(error))
+        let outcome = outcome.map_err(|error| node.explain(error));
+        // The next request dials again.
+        if !outcome.as_ref().is_err_and(Failure::is_unreachable) {
+            self.connections.insert(node.address.clone(), (connection, Instant::now()));
+        }
+        outcome
     }
 
     /// Every code but success is a failure.
@@ -125,14 +168,53 @@ impl Cluster {
     }
 
     /// In the order of their names, and never none.
-    pub fn brokers(&mut self) -> Outcome<Vec<Node>> {
+    pub fn listed(&mut self) -> Outcome<Vec<BrokerData>> {
         let namesrv = self.namesrv.clone();
-        match self.with(&namesrv, Connection::brokers)? {
-            brokers if brokers.is_empty() => {
-                Err(Failure::unreachable(format!("{namesrv} knows no broker")))
-            }
-            brokers => brokers.iter().map(Node::master_of).collect(),
+        let brokers = Some(self.with(&namesrv, Connection::brokers)?).filter(|all| !all.is_empty());
+        brokers.ok_or_else(|| Failure::unreachable(format!("{namesrv} knows no broker")))
+    }
+
+    /// In the order of their names, and never none.
+    pub fn brokers(&mut self) -> Outcome<Vec<Node>> {
+        let mut nodes = Vec::new();
+        for broker in self.listed()? {
+            nodes.extend(self.admit(&broker)?);
         }
+        Some(nodes).filter(|all| !all.is_empty()).ok_or(Failure::unreachable("no broker answers"))
+    }
+
+    pub fn broker(&mut self, name: &str) -> Outcome<Node> {
+        let listed = self.listed()?;
+        let Some(broker) = listed.iter().find(|broker| broker.broker_name == name) else {
+            let known: Vec<_> = listed.iter().map(|broker| &*broker.broker_name).collect();
+            let (namesrv, known) = (&self.namesrv, known.join(", "));
+            return Err(Failure::not_found(format!("{namesrv} lists {known}, but no {name:?}")));
+        };
+        Node::master_of(broker)
+    }
+
+    /// The brokers with these names, or all if there are none.
+    pub fn chosen(&mut self, names: &[String]) -> Outcome<Vec<Node>> {
+        match names.is_empty() {
+            true => self.brokers(),
+            false => BTreeSet::from_iter(names).into_iter().map(|name| self.broker(name)).collect(),
+        }
+    }
+
+    /// For Apache RocketMQ: whether its write permission is wiped.
+    pub fn is_draining(&mut self, node: &Node) -> Outcome<bool> {
+        if let Some(is_draining) = Figures::of(self, node)?.is_draining() {
+            return Ok(is_draining);
+        }
+        let mut own = self.find_route(&node.name)?.into_iter().filter(|on| on.0 == *node);
+        Ok(own.any(|(_, queues)| queues.perm & (PERM_READ | PERM_WRITE) == PERM_READ))
+    }
+
+    pub fn is_static(&mut self, topic: &str) -> Outcome<bool> {
+        let namesrv = self.namesrv.clone();
+        let answer = self.find(&namesrv, &Request::route(topic), response::NO_TOPIC)?;
+        let route: Value = answer.map(|answer| answer.json()).transpose()?.unwrap_or_default();
+        Ok(route["topicQueueMappingByBroker"].as_object().is_some_and(|all| !all.is_empty()))
     }
 
     /// The brokers that have the topic, in the order of their names.
@@ -141,9 +223,12 @@ impl Cluster {
         let answer = self.find(&namesrv, &Request::route(topic), response::NO_TOPIC)?;
         let route: Route = answer.map(|answer| answer.json()).transpose()?.unwrap_or_default();
         let mut found = Vec::new();
-        for queues in route.queue_datas {
+        // A name server cannot drop one broker's entry, so a broker empties it instead.
+        let is_kept = |it: &QueueData| it.read_queue_nums > 0 || it.write_queue_nums > 0;
+        for queues in route.queue_datas.into_iter().filter(is_kept) {
             let broker = route.broker_datas.iter().find(|it| it.broker_name == queues.broker_name);
-            found.extend(broker.map(Node::master_of).transpose()?.map(|node| (node, queues)));
+            let node = broker.map(|broker| self.admit(broker)).transpose()?.flatten();
+            found.extend(node.map(|node| (node, queues)));
         }
         found.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(found)
@@ -155,45 +240,72 @@ impl Cluster {
     }
 
     /// Each topic's settings on each broker that has it.
-    pub fn topics<T: DeserializeOwned>(&mut self) -> Outcome<BTreeMap<String, Vec<(Node, T)>>> {
-        self.catalog(request::ALL_TOPIC_CONFIGS, "topicConfigTable", "topicSeq", "maxTopicNum")
+    pub fn topics<T: DeserializeOwned>(&mut self) -> Outcome<ByName<T>> {
+        self.brokers().and_then(|brokers| self.topics_of(&brokers))
     }
 
     /// Each group's settings on each broker that has it. To ask for one group would create it.
-    pub fn groups(&mut self) -> Outcome<BTreeMap<String, Vec<(Node, Value)>>> {
-        self.catalog(
-            request::ALL_GROUP_CONFIGS,
-            "subscriptionGroupTable",
-            "groupSeq",
-            "maxGroupNum",
-        )
+    pub fn groups(&mut self) -> Outcome<ByName<Value>> {
+        self.brokers().and_then(|brokers| self.groups_of(&brokers))
+    }
+
+    pub fn topics_of<T: DeserializeOwned>(&mut self, brokers: &[Node]) -> Outcome<ByName<T>> {
+        by_name(brokers, |node| self.topics_on(node))
+    }
+
+    pub fn groups_of(&mut self, brokers: &[Node]) -> Outcome<ByName<Value>> {
+        by_name(brokers, |node| self.groups_on(node))
+    }
+
+    pub fn topics_on<T: DeserializeOwned>(&mut self, node: &Node) -> Outcome<BTreeMap<String, T>> {
+        let names = ["topicConfigTable", "topicSeq", "maxTopicNum"];
+        self.catalog(node, request::ALL_TOPIC_CONFIGS, names)
+    }
+
+    pub fn groups_on(&mut self, node: &Node) -> Outcome<BTreeMap<String, Value>> {
+        let names = ["subscriptionGroupTable", "groupSeq", "maxGroupNum"];
+        self.catalog(node, request::ALL_GROUP_CONFIGS, names)
     }
 
     fn catalog<T: DeserializeOwned>(
         &mut self,
+        node: &Node,
         code: i32,
-        table: &str,
-        first: &str,
-        count: &str,
-    ) -> Outcome<BTreeMap<String, Vec<(Node, T)>>> {
-        let mut all = BTreeMap::<_, Vec<_>>::new();
-        for node in self.brokers()? {
-            let mut own = BTreeMap::<String, T>::new();
-            // A broker that does not page gives the same again, which adds nothing.
-            for page in 0.. {
-                let request = Request::new(code).field(first, page * PAGE).field(count, PAGE);
-                let mut body: Value = self.call(&node, &request)?.json()?;
-                let rows = body.get_mut(table).map(Value::take).unwrap_or_default();
-                let known = own.len();
-                own.extend(serde_json::from_value::<BTreeMap<String, T>>(rows)?);
-                if own.len() == known {
-                    break;
-                }
-            }
-            for (name, settings) in own {
-                all.entry(name).or_default().push((node.clone(), settings));
+        [table, first, count]: [&str; 3],
+    ) -> Outcome<BTreeMap<String, T>> {
+        let (mut all, mut version) = (BTreeMap::new(), None);
+        // A page that starts again after a change adds nothing, and yet is not the last.
+        let mut restarts = 0..3;
+        // A broker that does not page gives the same again, which adds nothing.
+        loop {
+            let request = Request::new(code).field(first, all.len()).field(count, PAGE);
+            // Without the version of the page before, Apache RocketMQ starts again.
+            let request = version.iter().fold(request, |it, known| it.field("dataVersion", known));
+            let mut body: Value = self.call(node, &request)?.json()?;
+            let asked =
+                std::mem::replace(&mut version, body.get_mut("dataVersion").map(Value::take));
+            let rows = body.get_mut(table).map(Value::take).unwrap_or_default();
+            let known = all.len();
+            all.extend(serde_json::from_value::<BTreeMap<String, T>>(rows)?);
+            if all.len() == known && (asked == version || restarts.next().is_none()) {
+                return Ok(all);
             }
         }
-        Ok(all)
     }
+}
+
+/// Each topic or group, with its settings on each broker that has it.
+pub type ByName<T> = BTreeMap<String, Vec<(Node, T)>>;
+
+fn by_name<T>(
+    brokers: &[Node],
+    mut read: impl FnMut(&Node) -> Outcome<BTreeMap<String, T>>,
+) -> Outcome<ByName<T>> {
+    let mut all = ByName::new();
+    for node in brokers {
+        for (name, settings) in read(node)? {
+            all.entry(name).or_default().push((node.clone(), settings));
+        }
+    }
+    Ok(all)
 }

@@ -68,13 +68,13 @@ impl Dlq {
     pub fn run(self) -> Outcome {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
         match self.action {
-            Action::List { group: None, .. } => count(cluster, format),
-            Action::List { group: Some(group), all } => {
+            Action::List { group: None, .. } => cluster.view(|it| count(it, format)),
+            Action::List { group: Some(group), all } => cluster.view(|cluster| {
                 let starts = starts(cluster, &group, all)?;
                 each_letter(cluster, &group, starts, |_, queue, letter| {
                     letter.print(&queue.node.name, format)
                 })
-            }
+            }),
             Action::Replay(replay) => replay.run(cluster, format),
         }
     }

@@ -7,6 +7,9 @@ use std::process::ExitCode;
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
+const NOT_FOUND: u8 = 3;
+const UNREACHABLE: u8 = 4;
+
 #[derive(Debug)]
 pub struct Failure {
     exit_code: u8,
@@ -24,11 +27,11 @@ impl Failure {
     }
 
     pub fn not_found(message: impl Display) -> Self {
-        Self { exit_code: 3, ..Self::new(message) }
+        Self { exit_code: NOT_FOUND, ..Self::new(message) }
     }
 
     pub fn unreachable(message: impl Display) -> Self {
-        Self { exit_code: 4, ..Self::new(message) }
+        Self { exit_code: UNREACHABLE, ..Self::new(message) }
     }
 
     pub fn denied(message: impl Display) -> Self {
@@ -53,10 +56,23 @@ impl Failure {
         Self { exit_code: 141, message: None }
     }
 
-    pub fn report(self) -> ExitCode {
-        if let Some(message) = self.message {
+    pub fn is_not_found(&self) -> bool {
+        self.exit_code == NOT_FOUND
+    }
+
+    pub fn is_unreachable(&self) -> bool {
+        self.exit_code == UNREACHABLE
+    }
+
+    /// For a failure that does not end the command.
+    pub fn note(&self) {
+        if let Some(message) = &self.message {
             output::note(format_args!("ringmq: {message}"));
         }
+    }
+
+    pub fn report(self) -> ExitCode {
+        self.note();
         ExitCode::from(self.exit_code)
     }
 }

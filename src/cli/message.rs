@@ -1,5 +1,6 @@
 //! `ringmq message`: where is my message?
 
+use super::cluster::Cluster;
 use super::failure::{Failure, Outcome};
 use super::remote::Remote;
 use super::{output, table};
@@ -29,7 +30,10 @@ pub struct Message {
 
 impl Message {
     pub fn run(self) -> Outcome {
-        let mut cluster = self.remote.connect()?;
+        self.remote.connect()?.view(|cluster| self.show(cluster))
+    }
+
+    fn show(&self, cluster: &mut Cluster) -> Outcome {
         let mut request = Request::new(request::MESSAGE_STORY).field("id", &self.id);
         let brokers = match &self.topic {
             None => cluster.brokers()?,
@@ -40,7 +44,20 @@ impl Message {
         };
         let mut stories = Vec::new();
         for node in &brokers {
-            let Some(answer) = cluster.find(node, &request, response::NOT_FOUND)? else { continue };
+            let answer = cluster.with(node, |broker| match broker.call(&request)? {
+                answer
+                    if [response::NOT_FOUND, response::NOT_SUPPORTED].contains(&answer.code()) =>
+                {
+                    Ok(answer)
+                }
+                answer => answer.success(),
+            })?;
+            if answer.code() == response::NOT_SUPPORTED {
+                output::note(format_args!(
+                    "ringmq: {node} is no ringmq broker, and was not searched"
+                ));
+            }
+            let Ok(answer) = answer.success() else { continue };
             let Stories { messages, has_more } = answer.json()?;
             if has_more {
                 output::note(format_args!(

@@ -3,6 +3,7 @@
 mod acl;
 mod changes;
 mod cluster;
+mod cluster_command;
 mod completions;
 mod config;
 mod consume;
@@ -10,6 +11,7 @@ mod dlq;
 mod doctor;
 pub mod failure;
 mod group;
+mod import;
 mod message;
 pub mod output;
 mod position;
@@ -19,6 +21,7 @@ mod send;
 mod serve;
 mod status;
 mod store;
+mod system;
 pub mod table;
 mod topic;
 mod user;
@@ -47,6 +50,10 @@ enum Ringmq {
     Serve(serve::Serve),
     /// Show the brokers, with their traffic and disk use
     Status(status::Status),
+    /// See the brokers of a cluster, and empty one
+    Cluster(cluster_command::ClusterCommand),
+    /// Copy the definitions of topics and groups from other brokers
+    Import(import::Import),
     /// Create, list, describe, update and delete topics
     Topic(topic::Topic),
     /// Manage consumer groups, see their lag and move their offsets
@@ -78,6 +85,8 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
     let outcome = match Ringmq::parse_from(args) {
         Ringmq::Serve(command) => command.run(),
         Ringmq::Status(command) => command.run(),
+        Ringmq::Cluster(command) => command.run(),
+        Ringmq::Import(command) => command.run(),
         Ringmq::Topic(command) => command.run(),
         Ringmq::Group(command) => command.run(),
         Ringmq::Send(command) => command.run(),

@@ -91,9 +91,13 @@ impl Dialler {
 
 impl Remote {
     pub fn connect(&self) -> Outcome<Cluster> {
+        self.connect_to(&self.server)
+    }
+
+    pub fn connect_to(&self, servers: &str) -> Outcome<Cluster> {
         let tls = self.tls.load().map_err(Failure::new)?;
         let dialler = Dialler { credentials: self.credentials()?, tls, timeout: self.timeout };
-        let servers = self.server.split([',', ';']).map(str::trim).filter(|text| !text.is_empty());
+        let servers = servers.split([',', ';']).map(str::trim).filter(|text| !text.is_empty());
         Cluster::join(dialler, servers.map(with_port))
     }
 

@@ -1,10 +1,11 @@
 //! `ringmq status`.
 
-use super::cluster::Node;
+use super::cluster::{Cluster, Node};
 use super::failure::Outcome;
 use super::remote::Remote;
 use super::{position, table};
 use crate::client::Request;
+use crate::wire::bodies::BrokerData;
 use crate::wire::codes::request;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -34,24 +35,68 @@ pub struct Status {
     remote: Remote,
 }
 
+/// What a broker says of itself, under RocketMQ's names.
+pub struct Figures(BTreeMap<String, String>);
+
+impl Figures {
+    pub fn of(cluster: &mut Cluster, node: &Node) -> Outcome<Self> {
+        Ok(Self(cluster.call(node, &Request::new(request::BROKER_STATUS))?.member("table")?))
+    }
+
+    /// The first, if there are several: of a rate, that is the most recent.
+    pub fn number(&self, name: &str) -> Option<f64> {
+        self.0.get(name)?.split([' ', ',']).next()?.parse().ok()
+    }
+
+    fn version(&self) -> Option<&String> {
+        self.0.get("brokerVersionDesc")
+    }
+
+    pub fn is_ringmq(&self) -> bool {
+        self.version().is_some_and(|version| version.starts_with("ringmq"))
+    }
+
+    /// Only ringmq says.
+    pub fn is_draining(&self) -> Option<bool> {
+        self.0.get("draining")?.parse().ok()
+    }
+}
+
 impl Status {
     pub fn run(self) -> Outcome {
-        let mut cluster = self.remote.connect()?;
         let (mut rows, mut outcome) = (Vec::new(), Ok(()));
-        for node in cluster.brokers()? {
-            let answer = cluster.call(&node, &Request::new(request::BROKER_STATUS));
-            let figures = answer.and_then(|answer| Ok(answer.member("table")?));
-            rows.push(row(&node, figures.as_ref().unwrap_or(&BTreeMap::new()), figures.is_ok()));
-            outcome = outcome.and(figures.map(drop));
+        for (node, figures) in of_each_broker(&mut self.remote.connect()?)? {
+            rows.push(row(&node, figures.as_ref().ok()));
+            outcome = first_failure(outcome, figures.map(drop));
         }
         self.remote.format.list(&rows, &COLUMNS)?;
         outcome
     }
 }
 
-fn row(node: &Node, figures: &BTreeMap<String, String>, has_answered: bool) -> Value {
-    // A rate is three numbers, of which the first is the most recent.
-    let number = |name: &str| figures.get(name)?.split(' ').next()?.parse::<f64>().ok();
+/// A broker without a master has no address.
+pub fn of_each_broker(cluster: &mut Cluster) -> Outcome<Vec<(Node, Outcome<Figures>)>> {
+    let listed = cluster.listed()?.into_iter();
+    let ask = |broker: BrokerData| match Node::master_of(&broker) {
+        Ok(node) => (node.clone(), Figures::of(cluster, &node)),
+        Err(failure) => {
+            let (name, cluster) = (broker.broker_name, broker.cluster);
+            (Node { name, cluster, address: String::new() }, Err(failure))
+        }
+    };
+    Ok(listed.map(ask).collect())
+}
+
+/// A later one is told at once.
+pub fn first_failure(so_far: Outcome, next: Outcome) -> Outcome {
+    if let (Err(_), Err(later)) = (&so_far, &next) {
+        later.note();
+    }
+    so_far.and(next)
+}
+
+pub fn row(node: &Node, figures: Option<&Figures>) -> Value {
+    let number = |name| figures?.number(name);
     let tenths = |number: f64| (number * 10.0).round() / 10.0;
     let started = number("bootTimestamp").map(|time| time as i64);
     let uptime =
@@ -60,8 +105,8 @@ fn row(node: &Node, figures: &BTreeMap<String, String>, has_answered: bool) -> V
         "broker": node.name,
         "cluster": node.cluster,
         "address": node.address,
-        "answers": has_answered,
-        "version": figures.get("brokerVersionDesc"),
+        "answers": figures.is_some(),
+        "version": figures.and_then(Figures::version),
         "started_at": started.and_then(table::time),
         "uptime": uptime.map(|seconds| humantime::format_duration(Duration::from_secs(seconds)).to_string()),
         "in_per_second": number("putTps").map(tenths),

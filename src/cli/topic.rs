@@ -3,11 +3,11 @@
 use super::changes::{Confirmation, pair};
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
-use super::output;
 use super::remote::Remote;
 use super::table::{self, Format};
+use super::{group, output, system};
 use crate::client::Request;
-use crate::model::names::{self, DEAD_LETTER_PREFIX, RETRY_PREFIX};
+use crate::model::names::{self, UNSETTLED_TOPIC};
 use crate::wire::bodies::{PERM_INHERIT, PERM_READ, PERM_WRITE};
 use crate::wire::codes::{request, response};
 use clap::ValueEnum;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
 const DEFAULT_QUEUES: u32 = 8;
-const MESSAGE_TYPE: &str = "message.type";
+pub const MESSAGE_TYPE: &str = "message.type";
 const TYPES: [&str; 5] = ["normal", "fifo", "delay", "transaction", "mixed"];
 
 #[derive(clap::Args)]
@@ -36,16 +36,17 @@ pub struct Topic {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Create a topic on every broker that lacks it
+    /// Create a topic on every broker that lacks it, or on those that are named
     #[command(after_help = "\
 Examples:
   ringmq topic create orders
+  ringmq topic create orders --queues 16 --broker broker-c
   ringmq topic create payments --queues 4 --type fifo --attribute dedup.window=60s")]
     Create(Change),
     /// List the topics
     #[command(after_help = "Examples:\n  ringmq topic list --all --json")]
     List {
-        /// With the groups' retry and dead-letter topics
+        /// With the groups' retry and dead-letter topics, and the brokers' own
         #[arg(short, long)]
         all: bool,
     },
@@ -73,6 +74,9 @@ struct Change {
     /// Queues on each broker [default: 8 for a new topic]
     #[arg(short, long, value_name = "N")]
     queues: Option<u32>,
+    /// Only on this broker; may be repeated
+    #[arg(long, value_name = "NAME")]
+    broker: Vec<String>,
     /// How many of them take sends; lower it first to drain the others
     #[arg(long, value_name = "N")]
     write_queues: Option<u32>,
@@ -103,12 +107,29 @@ fn perm_name(perm: u32) -> Option<String> {
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Settings {
-    read_queue_nums: u32,
-    write_queue_nums: u32,
-    perm: u32,
+    pub read_queue_nums: u32,
+    pub write_queue_nums: u32,
+    pub perm: u32,
     topic_sys_flag: i32,
-    order: bool,
-    attributes: BTreeMap<String, String>,
+    pub order: bool,
+    pub attributes: BTreeMap<String, String>,
+}
+
+impl Settings {
+    /// Gives these settings to a topic that has the old ones.
+    pub fn request(&self, topic: &str, old: &Self) -> Request {
+        let removed = old.attributes.keys().filter(|name| !self.attributes.contains_key(*name));
+        let set =
+            self.attributes.iter().filter(|(name, value)| old.attributes.get(*name) != Some(value));
+        let changes = set.map(|(name, value)| format!("+{name}={value}"));
+        let changes: Vec<_> = changes.chain(removed.map(|name| format!("-{name}"))).collect();
+        Request::create_topic(topic, self.read_queue_nums)
+            .field("writeQueueNums", self.write_queue_nums)
+            .field("perm", self.perm)
+            .field("topicSysFlag", self.topic_sys_flag)
+            .field("order", self.order)
+            .field("attributes", changes.join(","))
+    }
 }
 
 #[derive(Deserialize)]
@@ -125,8 +146,8 @@ impl Topic {
         match self.action {
             Action::Create(change) => change.create(cluster, format),
             Action::Update(change) => change.update(cluster, format),
-            Action::List { all } => list(cluster, all, format),
-            Action::Describe { topic } => describe(cluster, &topic, format),
+            Action::List { all } => cluster.view(|cluster| list(cluster, all, format)),
+            Action::Describe { topic } => cluster.view(|it| describe(it, &topic, format)),
             Action::Delete { topic, confirmation } => {
                 let brokers = settings_of(cluster, &topic)?;
                 confirmation.ask(&format!("Delete topic {topic} and all its messages?"))?;
@@ -161,34 +182,24 @@ impl Change {
         Ok(new)
     }
 
-    fn request(&self, old: &Settings, new: &Settings) -> Request {
-        let removed = old.attributes.keys().filter(|name| !new.attributes.contains_key(*name));
-        let set =
-            new.attributes.iter().filter(|(name, value)| old.attributes.get(*name) != Some(value));
-        let changes = set.map(|(name, value)| format!("+{name}={value}"));
-        let changes: Vec<_> = changes.chain(removed.map(|name| format!("-{name}"))).collect();
-        Request::create_topic(&self.topic, new.read_queue_nums)
-            .field("writeQueueNums", new.write_queue_nums)
-            .field("perm", new.perm)
-            .field("topicSysFlag", new.topic_sys_flag)
-            .field("order", new.order)
-            .field("attributes", changes.join(","))
-    }
-
     /// It may be repeated, so a script can finish what an unreachable broker has cut short.
     fn create(&self, cluster: &mut Cluster, format: Format) -> Outcome {
         let topic = &self.topic;
         names::check_topic(topic).map_err(Failure::usage)?;
         let (mut brokers, mut lacking) = (Vec::new(), Vec::new());
+        let chosen = cluster.chosen(&self.broker)?;
         for node in cluster.brokers()? {
             match settings_on(cluster, &node, topic)? {
-                Some(old) if self.applied_to(&old)? == old => brokers.push((node, old)),
+                Some(old) if !chosen.contains(&node) || self.applied_to(&old)? == old => {
+                    brokers.push((node, old))
+                }
                 Some(_) => {
                     return Err(Failure::new(format!(
                         "topic {topic:?} exists with other settings; use `ringmq topic update`"
                     )));
                 }
-                None => lacking.push(node),
+                None if chosen.contains(&node) => lacking.push(node),
+                None => {}
             }
         }
         let default = Settings {
@@ -199,10 +210,14 @@ impl Change {
         };
         let new = self.applied_to(brokers.first().map_or(&default, |(_, sibling)| sibling))?;
         let verb = if lacking.is_empty() { "Found" } else { "Created" };
+        // First, since a consumer that finds the new queues would create its group with defaults.
+        let siblings: Vec<_> = brokers.iter().map(|(node, _)| node.clone()).collect();
+        group::copy_readers(cluster, topic, &siblings, &lacking)?;
         for node in lacking {
-            cluster.call(&node, &self.request(&default, &new))?;
+            cluster.call(&node, &new.request(topic, &default))?;
             brokers.push((node, new.clone()));
         }
+        brokers.sort_by(|a, b| a.0.cmp(&b.0));
         self.report(verb, &brokers, format)
     }
 
@@ -214,9 +229,18 @@ impl Change {
             ));
         }
         let mut brokers = settings_of(cluster, &self.topic)?;
-        for (node, settings) in &mut brokers {
+        if let Some(name) =
+            self.broker.iter().find(|name| brokers.iter().all(|on| on.0.name != **name))
+        {
+            let (topic, node) = (&self.topic, cluster.broker(name)?);
+            return Err(Failure::not_found(format!(
+                "{node} lacks topic {topic:?}; use `ringmq topic create`"
+            )));
+        }
+        let is_chosen = |node: &Node| self.broker.is_empty() || self.broker.contains(&node.name);
+        for (node, settings) in brokers.iter_mut().filter(|on| is_chosen(&on.0)) {
             let new = self.applied_to(settings)?;
-            cluster.call(node, &self.request(settings, &new))?;
+            cluster.call(node, &new.request(&self.topic, settings))?;
             if new.read_queue_nums < settings.read_queue_nums {
                 let (first, name) = (new.read_queue_nums, &node.name);
                 output::note(format_args!(
@@ -266,8 +290,8 @@ fn summary(topic: &str, brokers: &[(Node, Settings)]) -> Value {
 
 fn list(cluster: &mut Cluster, all: bool, format: Format) -> Outcome {
     let mut topics = cluster.topics()?;
-    topics.retain(|name, _| {
-        all || !(name.starts_with(RETRY_PREFIX) || name.starts_with(DEAD_LETTER_PREFIX))
+    topics.retain(|name, on| {
+        all || name == UNSETTLED_TOPIC || on.iter().any(|on| system::is_users_topic(name, &on.0))
     });
     let rows: Vec<_> = topics.iter().map(|(name, brokers)| summary(name, brokers)).collect();
     format.list(&rows, &SUMMARY)
@@ -280,6 +304,12 @@ pub fn queue_stats(
 ) -> Outcome<Vec<(i32, QueueStats)>> {
     let answer = cluster.call(node, &Request::new(request::TOPIC_STATS).field("topic", topic))?;
     Ok(answer.offset_table()?.into_iter().map(|(queue, stats)| (queue.queue_id, stats)).collect())
+}
+
+/// The groups that subscribe to the topic on this broker, or have offsets in it.
+pub fn readers(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<Vec<String>> {
+    let request = Request::new(request::GROUPS_OF_TOPIC).field("topic", topic);
+    Ok(cluster.call(node, &request)?.member("groupList")?)
 }
 
 fn describe(cluster: &mut Cluster, topic: &str, format: Format) -> Outcome {
@@ -298,8 +328,7 @@ fn describe(cluster: &mut Cluster, topic: &str, format: Format) -> Outcome {
                 "last_stored_at": table::time(stats.last_update_timestamp),
             }));
         }
-        let readers = Request::new(request::GROUPS_OF_TOPIC).field("topic", topic);
-        groups.extend(cluster.call(node, &readers)?.member::<Vec<String>>("groupList")?);
+        groups.extend(readers(cluster, node, topic)?);
     }
     let mut result = summary(topic, &brokers);
     (result["messages"], result["groups"]) = (json!(total), json!(groups));

@@ -86,11 +86,13 @@ impl User {
         match self.action {
             Action::Create(change) => change.apply(cluster, request::CREATE_USER, format),
             Action::Update(change) => change.apply(cluster, request::UPDATE_USER, format),
-            Action::List => format.list(&Vec::from_iter(users(cluster)?.into_values()), &COLUMNS),
-            Action::Describe { name } => match find(cluster, &name)? {
+            Action::List => {
+                cluster.view(|it| format.list(&Vec::from_iter(users(it)?.into_values()), &COLUMNS))
+            }
+            Action::Describe { name } => cluster.view(|cluster| match find(cluster, &name)? {
                 user if format.json => output::json(&user),
                 user => format.list(&[user], &COLUMNS),
-            },
+            }),
             Action::Delete { name, confirmation } => {
                 let user = find(cluster, &name)?;
                 confirmation.ask(&format!("Delete user {name} and its rules?"))?;

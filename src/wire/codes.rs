@@ -63,6 +63,7 @@ pub mod request {
     pub const RECALL: i32 = 370;
     pub const ASSIGNMENT: i32 = 400;
     pub const SET_REQUEST_MODE: i32 = 401;
+    pub const ALL_REQUEST_MODES: i32 = 402;
     pub const CREATE_USER: i32 = 3001;
     pub const UPDATE_USER: i32 = 3002;
     pub const DELETE_USER: i32 = 3003;

@@ -82,7 +82,7 @@ fn start() -> Pair {
 fn the_commands_act_on_every_broker() {
     let pair = start();
     pair.brokers[1].ok("topic create orders -q 1");
-    assert_eq!(pair.ok("topic create orders"), "Created topic orders: 2 queues on b,a\n");
+    assert_eq!(pair.ok("topic create orders"), "Created topic orders: 2 queues on a,b\n");
     assert_eq!(pair.json("group create billing")["brokers"], json!(["a", "b"]));
     pair.ok("send orders --broker a 1");
     pair.ok("send orders --broker b 2");

@@ -5,13 +5,14 @@ mod reset;
 mod settings;
 
 pub use progress::progress;
+pub use settings::{copy, copy_readers};
 
 use super::changes::Confirmation;
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
 use super::remote::Remote;
 use super::table::{self, Format};
-use super::{output, topic};
+use super::{output, system, topic};
 use crate::client::Request;
 use crate::model::names;
 use crate::wire::bodies::SubscriptionData;
@@ -83,17 +84,18 @@ impl Group {
         match self.action {
             Action::Create(change) => change.create(cluster, format),
             Action::Update(change) => change.update(cluster, format),
-            Action::List => {
-                let groups = cluster.groups()?;
+            Action::List => cluster.view(|cluster| {
+                let mut groups = cluster.groups()?;
+                groups.retain(|name, _| !system::is_system_group(name));
                 let rows: Vec<_> = groups.iter().map(|(name, on)| summary(name, on)).collect();
                 format.list(&rows, &SUMMARY)
-            }
-            Action::Describe { group } => describe(cluster, &group, format),
+            }),
+            Action::Describe { group } => cluster.view(|it| describe(it, &group, format)),
             Action::Delete { group, confirmation } => {
                 delete(cluster, &group, &confirmation, format)
             }
             Action::Lag { group, topic } => {
-                progress::lag(cluster, group.as_deref(), topic.as_deref(), format)
+                cluster.view(|it| progress::lag(it, group.as_deref(), topic.as_deref(), format))
             }
             Action::Reset(reset) => reset.run(cluster, format),
         }

@@ -3,11 +3,12 @@
 use super::settings_of;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
+use crate::cli::system;
 use crate::cli::table::{self, Format};
 use crate::client::Request;
 use crate::wire::bodies::MessageQueue;
 use crate::wire::codes::request;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -15,9 +16,17 @@ use std::collections::BTreeMap;
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
     broker_offset: u64,
+    #[serde(deserialize_with = "none_as_zero")]
     pub consumer_offset: u64,
+    #[serde(default, deserialize_with = "none_as_zero")]
+    pub pull_offset: u64,
     /// The store time of the last message that was consumed.
     last_timestamp: i64,
+}
+
+/// Apache RocketMQ writes "none" as -1.
+fn none_as_zero<'de, D: Deserializer<'de>>(input: D) -> Result<u64, D::Error> {
+    Ok(i64::deserialize(input)?.max(0).unsigned_abs())
 }
 
 impl Progress {
@@ -62,7 +71,9 @@ pub fn lag(
     topic.map(|topic| cluster.route(topic)).transpose()?;
     let mut rows = Vec::new();
     let Some(group) = group else {
-        for (group, brokers) in cluster.groups()? {
+        for (group, brokers) in
+            cluster.groups()?.into_iter().filter(|it| !system::is_system_group(&it.0))
+        {
             // Asked about a topic, a broker answers even for a group that has never read it.
             let mut queues = progress(cluster, &group, None, brokers.iter().map(|(node, _)| node))?;
             queues.retain(|(queue, _)| topic.is_none_or(|topic| topic == queue.topic));

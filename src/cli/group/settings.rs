@@ -4,11 +4,13 @@ use super::settings_of;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::table::{self, Format};
+use crate::cli::{system, topic};
 use crate::client::Request;
 use crate::config::switch;
 use crate::model::names;
 use crate::wire::codes::request;
 use serde_json::{Map, Value, json};
+use std::collections::BTreeSet;
 
 pub const SUMMARY: [&str; 5] = ["group", "enabled", "retries", "ordered", "brokers"];
 
@@ -36,6 +38,38 @@ pub fn summary(group: &str, brokers: &[(Node, Value)]) -> Value {
         "ordered": settings["consumeMessageOrderly"],
         "brokers": brokers.iter().map(|(node, _)| &node.name).collect::<Vec<_>>(),
     })
+}
+
+/// Creates a group with the settings that it has on another broker.
+pub fn copy(settings: &Value) -> Request {
+    let mut body = settings.as_object().cloned().unwrap_or_default();
+    // In a request this member lists changes.
+    let attributes = settings["attributes"].as_object().into_iter().flatten();
+    let changes = attributes.map(|(name, value)| (format!("+{name}"), value.clone()));
+    body.insert("attributes".into(), Value::Object(changes.collect()));
+    Request::new(request::UPDATE_GROUP).json(&body)
+}
+
+/// Gives brokers that are about to get a topic the groups that read it on the others.
+pub fn copy_readers(cluster: &mut Cluster, topic: &str, from: &[Node], to: &[Node]) -> Outcome {
+    let mut readers = BTreeSet::new();
+    for node in from.iter().filter(|_| !to.is_empty()) {
+        readers.extend(topic::readers(cluster, node, topic)?);
+    }
+    readers.retain(|name| !system::is_system_group(name));
+    if readers.is_empty() {
+        return Ok(());
+    }
+    let known = cluster.groups_of(from)?;
+    for node in to {
+        let own = cluster.groups_on(node)?;
+        for on in
+            readers.iter().filter(|name| !own.contains_key(*name)).flat_map(|it| known.get(it))
+        {
+            cluster.call(node, &copy(&on[0].1))?;
+        }
+    }
+    Ok(())
 }
 
 impl Change {
@@ -72,7 +106,10 @@ impl Change {
         let mut lacking = cluster.brokers()?;
         lacking.retain(|node| having.iter().all(|(other, _)| other != node));
         for node in &lacking {
-            self.put(cluster, node, having.first().map(|(_, sibling)| sibling))?;
+            match having.first() {
+                Some((_, sibling)) => drop(cluster.call(node, &copy(sibling))?),
+                None => self.put(cluster, node, None)?,
+            }
         }
         self.report(if lacking.is_empty() { "Found" } else { "Created" }, cluster, format)
     }

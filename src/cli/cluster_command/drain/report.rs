@@ -1,0 +1,168 @@
+//! What a drain tells its user.
+
+use crate::cli::cluster_command::apache;
+use crate::cli::cluster_command::work::{Kind, Pile, Work};
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::output;
+use crate::cli::table::{self, Format};
+use crate::model::names::DEAD_LETTER_PREFIX;
+use serde_json::{Value, json};
+
+/// Of a list, only so many are named.
+const NAMED: usize = 20;
+
+pub struct Report {
+    pub broker: String,
+    pub is_ringmq: bool,
+    pub work: Work,
+    /// The piles that are not abandoned, largest first.
+    pub waiting_for: Vec<Pile>,
+    pub sole_topics: Vec<String>,
+    pub abandons_topics: bool,
+    /// Producers may still send, and the broker would not refuse them.
+    pub has_stale_routes: bool,
+    pub is_safe: bool,
+}
+
+pub fn sole(topics: &[String]) -> String {
+    let more = topics.len().checked_sub(NAMED + 1).map(|more| format!(" and {} more", more + 1));
+    format!(
+        "no other broker serves {}{}: add each elsewhere with `ringmq topic create`, or pass \
+         --abandon topics",
+        topics[..topics.len().min(NAMED)].join(", "),
+        more.unwrap_or_default()
+    )
+}
+
+/// What a pile waits for, if it will not shrink by itself.
+fn remedy(Pile { kind, topic, group, online, .. }: &Pile) -> Option<String> {
+    Some(match (kind, group) {
+        (Kind::Unread, _) => {
+            format!("no group reads {topic}: consume it with a group, or pass --abandon unread")
+        }
+        (Kind::DeadLetters, _) => {
+            let group = topic.strip_prefix(DEAD_LETTER_PREFIX).unwrap_or(topic);
+            format!(
+                "group {group} has dead letters: `ringmq dlq replay {group}`, or pass --abandon \
+                 dead-letters"
+            )
+        }
+        (_, Some(group)) if *online == Some(false) => format!(
+            "group {group} is behind on {topic} and has no member: start one, or pass --abandon \
+             offline-groups"
+        ),
+        _ => return None,
+    })
+}
+
+impl Report {
+    /// As far as this one survey goes.
+    pub fn is_done(&self) -> bool {
+        let Work { is_draining, timers, transactions, waiting_retries, .. } = self.work;
+        is_draining
+            && timers + transactions + waiting_retries == 0
+            && self.waiting_for.is_empty()
+            && (self.sole_topics.is_empty() || self.abandons_topics)
+            && !self.has_stale_routes
+    }
+
+    fn unseen(&self) -> &'static [&'static str] {
+        if self.is_ringmq { &[] } else { &apache::UNSEEN }
+    }
+
+    fn largest_piles(&self) -> &[Pile] {
+        &self.waiting_for[..self.waiting_for.len().min(NAMED)]
+    }
+
+    fn as_json(&self) -> Value {
+        let work = &self.work;
+        let backlog = work.piles.iter().filter(|pile| pile.kind == Kind::Backlog);
+        json!({
+            "broker": self.broker,
+            "draining": work.is_draining,
+            "safe": self.is_safe,
+            "backlog": work.total(Kind::Backlog),
+            "in_flight": backlog.map(|pile| pile.in_flight).sum::<u64>(),
+            "timers": work.timers,
+            "last_timer_due_at": work.last_timer_due.and_then(table::time),
+            "transactions": work.transactions,
+            "retries": work.total(Kind::Retries),
+            "dead_letters": work.total(Kind::DeadLetters),
+            "unread": work.total(Kind::Unread),
+            "sole_topics": self.sole_topics,
+            "stale_routes": self.has_stale_routes,
+            "waiting_for": self.largest_piles(),
+            "unseen": self.unseen(),
+        })
+    }
+
+    fn as_line(&self) -> String {
+        let json = self.as_json();
+        let count = |key: &str| format!("{} {}", key.replace('_', " "), json[key]);
+        let counts = ["backlog", "in_flight", "timers", "transactions", "retries"];
+        let counts: Vec<_> =
+            counts.into_iter().chain(["dead_letters", "unread"]).map(count).collect();
+        let due = json["last_timer_due_at"].as_str().map(|at| format!("; last timer due at {at}"));
+        format!("{}: {}{}", self.broker, counts.join(", "), due.unwrap_or_default())
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let mut notes: Vec<_> = self.largest_piles().iter().filter_map(remedy).collect();
+        if !self.sole_topics.is_empty() && !self.abandons_topics {
+            notes.push(sole(&self.sole_topics));
+        }
+        if self.has_stale_routes {
+            let seconds = apache::STALE_ROUTES.as_secs();
+            notes.push(format!("producers may have old routes: waiting for {seconds} s of quiet"));
+        }
+        notes.extend(self.unseen().iter().map(|fact| format!("on Apache RocketMQ, {fact}")));
+        notes
+    }
+}
+
+/// Prints only what has changed.
+pub struct Printer {
+    format: Format,
+    last: Value,
+    notes: Vec<String>,
+}
+
+impl Printer {
+    pub fn new(format: Format) -> Self {
+        Self { format, last: Value::Null, notes: Vec::new() }
+    }
+
+    pub fn progress(&mut self, report: &Report) -> Outcome {
+        let shown = if self.format.json { report.as_json() } else { report.as_line().into() };
+        if shown != self.last {
+            self.format.done(&shown, table::cell(&shown))?;
+            self.last = shown;
+        }
+        let notes = report.notes();
+        for note in notes.iter().filter(|note| !self.notes.contains(note)) {
+            output::note(format_args!("ringmq: {note}"));
+        }
+        self.notes = notes;
+        Ok(())
+    }
+
+    pub fn verdict(&self, report: &Report) -> Outcome {
+        let Report { broker, work, .. } = report;
+        if !report.is_safe {
+            let behind = report.waiting_for.iter().find_map(|pile| pile.group.as_ref());
+            let cause = match behind {
+                _ if !work.is_draining => ": it takes messages".into(),
+                Some(group) => format!(" yet: group {group} is furthest behind"),
+                None => " yet".into(),
+            };
+            return Err(Failure::new(format!("{broker} is not safe to switch off{cause}")));
+        }
+        if self.format.json {
+            return Ok(());
+        }
+        let is_whole = work.piles.is_empty() && report.sole_topics.is_empty();
+        let loss = if is_whole { "" } else { ", and what you abandoned is lost with it" };
+        let doubt = if report.is_ringmq { "" } else { ", as far as Apache RocketMQ shows" };
+        output::line(format_args!("{broker} is safe to switch off{doubt}{loss}"))
+    }
+}

@@ -1,0 +1,169 @@
+//! Finds out whether a broker can be switched off.
+
+use super::Abandon;
+use super::report::Report;
+use crate::cli::cluster::{Cluster, Node};
+use crate::cli::cluster_command::apache;
+use crate::cli::cluster_command::work::{self, Kind, Pile, Work};
+use crate::cli::failure::Outcome;
+use crate::cli::status::Figures;
+use crate::cli::{system, topic};
+use crate::client::Request;
+use crate::wire::bodies::PERM_WRITE;
+use crate::wire::codes::{request, response};
+use crate::wire::holdings::{GroupHoldings, TopicHoldings};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Presence {
+    Offline,
+    Sharing,
+    Broadcasting,
+}
+
+pub struct Surveyor {
+    abandon: Vec<Abandon>,
+    may_wipe: bool,
+    /// When an Apache broker's routes were last seen open.
+    open_at: Option<Instant>,
+    /// By topic, the groups that read it anywhere in the cluster.
+    readers: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl Surveyor {
+    pub fn new(abandon: &[Abandon], may_wipe: bool) -> Self {
+        Self { abandon: abandon.into(), may_wipe, open_at: None, readers: BTreeMap::new() }
+    }
+
+    /// A survey is no snapshot: a message can fail and become a retry behind its back. But what
+    /// it has missed is either still there for the next, or has lengthened a queue. So it takes
+    /// two in a row that find nothing, and the same lengths.
+    pub fn report(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome<Report> {
+        let mut first = self.survey(cluster, node)?;
+        if !first.is_done() {
+            // With the writes open, the question is what a drain would meet.
+            if !first.work.is_draining {
+                first.sole_topics = sole_topics(cluster, node)?;
+            }
+            return Ok(first);
+        }
+        self.readers.clear();
+        let mut second = self.survey(cluster, node)?;
+        second.sole_topics = sole_topics(cluster, node)?;
+        if !second.is_ringmq && apache::quiet_for(cluster, node)? < apache::STALE_ROUTES {
+            second.has_stale_routes = true;
+        }
+        second.is_safe = second.is_done() && second.work.appended == first.work.appended;
+        Ok(second)
+    }
+
+    fn survey(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome<Report> {
+        let figures = Figures::of(cluster, node)?;
+        let mut holdings = work::holdings(cluster, node, &figures)?;
+        if !figures.is_ringmq() && self.may_wipe {
+            // Every time, since the name server that was asked is not the only one to forget it.
+            apache::set_writable(cluster, node, false)?;
+            if !std::mem::replace(&mut holdings.is_draining, true) {
+                self.open_at = Some(Instant::now());
+            }
+        }
+        for held in &mut holdings.topics {
+            if held.stored > 0 && work::holds_users_messages(&held.topic, node) {
+                self.add_absent_readers(cluster, held)?;
+            }
+        }
+        let mut work = Work::of(holdings, node);
+        add_presence(cluster, node, &mut work.piles)?;
+        let mut waiting_for = work.piles.clone();
+        waiting_for.retain(|pile| !self.abandons(pile));
+        waiting_for.sort_by_key(|pile| std::cmp::Reverse(pile.messages));
+        Ok(Report {
+            broker: node.name.clone(),
+            is_ringmq: figures.is_ringmq(),
+            work,
+            waiting_for,
+            sole_topics: Vec::new(),
+            abandons_topics: self.abandon.contains(&Abandon::Topics),
+            has_stale_routes: self.open_at.is_some_and(|at| at.elapsed() < apache::STALE_ROUTES),
+            is_safe: false,
+        })
+    }
+
+    /// A group that reads the topic and has not been to this broker yet wants all that is here.
+    fn add_absent_readers(&mut self, cluster: &mut Cluster, held: &mut TopicHoldings) -> Outcome {
+        if !self.readers.contains_key(&held.topic) {
+            let mut readers = BTreeSet::new();
+            for (node, _) in cluster.find_route(&held.topic)? {
+                readers.extend(topic::readers(cluster, &node, &held.topic)?);
+            }
+            self.readers.insert(held.topic.clone(), readers);
+        }
+        let present: BTreeSet<_> = held.groups.iter().map(|it| it.group.clone()).collect();
+        let absent = self.readers[&held.topic].difference(&present).cloned();
+        let ready = held.stored;
+        held.groups.extend(absent.map(|group| GroupHoldings { group, ready, in_flight: 0 }));
+        Ok(())
+    }
+
+    fn abandons(&self, pile: &Pile) -> bool {
+        match pile.kind {
+            Kind::DeadLetters => self.abandon.contains(&Abandon::DeadLetters),
+            Kind::Unread => self.abandon.contains(&Abandon::Unread),
+            Kind::Backlog | Kind::Retries => {
+                pile.online == Some(false) && self.abandon.contains(&Abandon::OfflineGroups)
+            }
+        }
+    }
+}
+
+fn add_presence(cluster: &mut Cluster, node: &Node, piles: &mut Vec<Pile>) -> Outcome {
+    let mut known = BTreeMap::new();
+    for pile in piles.iter_mut() {
+        let Some(group) = &pile.group else { continue };
+        if !known.contains_key(group) {
+            known.insert(group.clone(), presence(cluster, node, group)?);
+        }
+        pile.online = Some(known[group] != Presence::Offline);
+        // Its members keep their own offsets, so what they have pulled is all that can be known.
+        if known[group] == Presence::Broadcasting {
+            pile.messages -= std::mem::take(&mut pile.in_flight);
+        }
+    }
+    piles.retain(|pile| pile.messages > 0);
+    Ok(())
+}
+
+/// A member of any broker counts: it comes to this one with its next route.
+fn presence(cluster: &mut Cluster, node: &Node, group: &str) -> Outcome<Presence> {
+    let request = Request::new(request::CONSUMER_CONNECTIONS).field("consumerGroup", group);
+    let others = cluster.brokers()?.into_iter().filter(|other| other != node);
+    for broker in [node.clone()].into_iter().chain(others) {
+        if let Some(answer) = cluster.find(&broker, &request, response::GROUP_OFFLINE)? {
+            return Ok(match answer.member::<Option<String>>("messageModel")?.as_deref() {
+                Some("BROADCASTING") => Presence::Broadcasting,
+                _ => Presence::Sharing,
+            });
+        }
+    }
+    Ok(Presence::Offline)
+}
+
+/// Those that no other broker has, or none that takes sends while this one would.
+pub fn sole_topics(cluster: &mut Cluster, node: &Node) -> Outcome<Vec<String>> {
+    let takes_sends = |perm, queues| perm & PERM_WRITE != 0 && queues > 0;
+    let mut sole = Vec::new();
+    for (name, own) in cluster.topics_on::<topic::Settings>(node)? {
+        if !system::is_users_topic(&name, node) {
+            continue;
+        }
+        let is_written = takes_sends(own.perm, own.write_queue_nums);
+        let is_served = cluster.find_route(&name)?.iter().any(|(other, queues)| {
+            other != node && (!is_written || takes_sends(queues.perm, queues.write_queue_nums))
+        });
+        if !is_served {
+            sole.push(name);
+        }
+    }
+    Ok(sole)
+}

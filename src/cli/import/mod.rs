@@ -1,0 +1,292 @@
+//! `ringmq import`.
+
+mod topic;
+
+use super::cluster::{Cluster, Node};
+use super::failure::{Failure, Outcome};
+use super::remote::Remote;
+use super::status::Figures;
+use super::topic::Settings;
+use super::{group, output, system, table};
+use crate::client::{Incoming, Request};
+use crate::model::names;
+use crate::wire::codes::{request, response};
+use crate::wire::users::UserInfo;
+use serde::Serialize;
+use serde_json::{Value, json};
+use std::collections::{BTreeMap, BTreeSet};
+
+const NOT_CARRIED: [&str; 4] = [
+    "messages, with timers, open transactions, retries and dead letters: they run out where they are",
+    "offsets: they count another broker's queues, and groups start at the beginning of the new ones",
+    "users, their secrets and their rules: create them with `ringmq user` and `ringmq acl`",
+    "the brokers' settings: `ringmq serve --config` reads a broker.conf",
+];
+/// The settings of a group that ringmq acts on.
+const GROUP_SETTINGS: [&str; 6] = [
+    "consumeEnable",
+    "consumeBroadcastEnable",
+    "consumeMessageOrderly",
+    "retryQueueNums",
+    "retryMaxTimes",
+    "groupRetryPolicy",
+];
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+It adds what is missing and changes nothing that exists, so it may be run again.
+
+Examples:
+  ringmq import --from old.example:9876 --dry-run
+  ringmq import --from ns.example:9876 --server ns.example:9876 --broker broker-c")]
+pub struct Import {
+    /// The name server of the brokers to copy from; it may be that of --server
+    #[arg(long, value_name = "HOST:PORT")]
+    from: String,
+    /// Copy to this broker; may be repeated [default: every ringmq broker of --server]
+    #[arg(long, value_name = "NAME")]
+    broker: Vec<String>,
+    /// Show what would be copied, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+/// Over several brokers, the last that applies is told.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Fate {
+    Exists,
+    Created,
+    Differs,
+    Skipped,
+}
+
+struct Target {
+    node: Node,
+    topics: BTreeMap<String, Settings>,
+    groups: BTreeMap<String, Value>,
+}
+
+/// A topic, group or user, and what has become of it.
+struct Item {
+    kind: &'static str,
+    name: String,
+    fate: Fate,
+    notes: Vec<String>,
+}
+
+impl Item {
+    fn new(kind: &'static str, name: &str) -> Self {
+        Self { kind, name: name.into(), fate: Fate::Exists, notes: Vec::new() }
+    }
+
+    fn set(&mut self, fate: Fate, note: impl ToString) {
+        self.fate = self.fate.max(fate);
+        self.notes.push(note.to_string());
+    }
+
+    fn skipped(mut self, cause: impl ToString) -> Self {
+        self.set(Fate::Skipped, cause);
+        self
+    }
+
+    fn as_json(&self) -> Value {
+        let note = Some(self.notes.join("; ")).filter(|note| !note.is_empty());
+        json!({ "kind": self.kind, "name": self.name, "result": self.fate, "note": note })
+    }
+}
+
+struct Job<'a> {
+    from: Cluster,
+    to: Cluster,
+    sources: Vec<Node>,
+    targets: &'a [Target],
+    is_dry: bool,
+}
+
+impl Import {
+    pub fn run(self) -> Outcome {
+        let (mut to, mut from) = (self.remote.connect()?, self.remote.connect_to(&self.from)?);
+        let targets = self.targets(&mut to)?;
+        let mut sources = from.brokers()?;
+        sources.retain(|source| targets.iter().all(|target| target.node != *source));
+        if sources.is_empty() {
+            return Err(Failure::usage(
+                "--from lists only the brokers to copy to; name those with --broker",
+            ));
+        }
+        let mut job = Job { from, to, sources, targets: &targets, is_dry: self.dry_run };
+        // Groups go first: a consumer that finds a new topic would create its group with defaults.
+        let items = [job.groups()?, job.topics()?, job.modes()?, job.users()?];
+        let items: Vec<_> = items.iter().flatten().map(Item::as_json).collect();
+        let sources: Vec<_> = job.sources.iter().map(|node| &*node.name).collect();
+        let targets: Vec<_> = targets.iter().map(|target| &*target.node.name).collect();
+        if self.remote.format.json {
+            output::json(&json!({
+                "sources": sources, "targets": targets, "items": items, "not_carried": NOT_CARRIED,
+            }))?;
+        } else {
+            output::line(format_args!("From {} to {}", sources.join(","), targets.join(",")))?;
+            table::section(&items, &["kind", "name", "result", "note"])?;
+            ["", "Not carried:"].iter().try_for_each(output::line)?;
+            NOT_CARRIED.iter().try_for_each(|what| output::line(format_args!("- {what}")))?;
+        }
+        if self.dry_run {
+            output::note("ringmq: this was a dry run; nothing was changed");
+        }
+        Ok(())
+    }
+
+    fn targets(&self, cluster: &mut Cluster) -> Outcome<Vec<Target>> {
+        let mut targets = Vec::new();
+        for node in cluster.chosen(&self.broker)? {
+            if Figures::of(cluster, &node)?.is_ringmq() {
+                let (topics, groups) = (cluster.topics_on(&node)?, cluster.groups_on(&node)?);
+                targets.push(Target { node, topics, groups });
+            } else if !self.broker.is_empty() {
+                return Err(Failure::usage(format!("{node} is no ringmq broker")));
+            }
+        }
+        let none =
+            format!("{} lists no ringmq broker; see `ringmq serve --namesrv`", cluster.namesrv);
+        Some(targets).filter(|all| !all.is_empty()).ok_or(Failure::not_found(none))
+    }
+}
+
+impl Job<'_> {
+    /// A definition that a broker finds wrong is skipped; any other failure ends the import.
+    fn create(&mut self, item: &mut Item, node: &Node, request: &Request) -> Outcome {
+        let refusal = match self.is_dry {
+            true => None,
+            false => self.to.with(node, |broker| match broker.call(request)? {
+                answer if answer.code() == response::INVALID_PARAMETER => Ok(Some(answer)),
+                answer => answer.success().map(|_| None),
+            })?,
+        };
+        match refusal {
+            Some(answer) => item.set(Fate::Skipped, format!("{}: {}", node.name, answer.remark())),
+            None => item.fate = item.fate.max(Fate::Created),
+        }
+        Ok(())
+    }
+
+    fn groups(&mut self) -> Outcome<Vec<Item>> {
+        let mut all = self.from.groups_of(&self.sources)?;
+        all.retain(|name, _| !system::is_system_group(name) && name != names::REPLAY_GROUP);
+        all.iter().map(|(name, sources)| self.group(name, sources)).collect()
+    }
+
+    fn group(&mut self, name: &str, sources: &[(Node, Value)]) -> Outcome<Item> {
+        let (mut item, (broker, settings)) = (Item::new("group", name), &sources[0]);
+        if let Err(error) = names::check_group(name) {
+            return Ok(item.skipped(error));
+        }
+        // RocketMQ 4 lacks some of them.
+        let differs = |other: &Value| {
+            let is_unequal = |(ours, theirs): (&Value, &Value)| !ours.is_null() && ours != theirs;
+            GROUP_SETTINGS.iter().any(|key| is_unequal((&settings[key], &other[key])))
+        };
+        if sources.iter().any(|(_, other)| differs(other)) {
+            item.notes.push(format!("its brokers disagree; these are {}'s settings", broker.name));
+        }
+        if names::check_topic(&names::retry_topic(name)).is_err() {
+            item.notes.push("its name is too long for a retry topic, and for gRPC".into());
+        }
+        for Target { node, groups, .. } in self.targets {
+            match groups.get(name) {
+                None => self.create(&mut item, node, &group::copy(settings))?,
+                Some(old) if differs(old) => item.set(
+                    Fate::Differs,
+                    format_args!("{} keeps its own; see `ringmq group update`", node.name),
+                ),
+                Some(_) => {}
+            }
+        }
+        Ok(item)
+    }
+
+    fn topics(&mut self) -> Outcome<Vec<Item>> {
+        let mut all = self.from.topics_of::<Settings>(&self.sources)?;
+        all.retain(|name, on| on.iter().all(|(node, _)| system::is_users_topic(name, node)));
+        all.iter().map(|(name, sources)| self.topic(name, sources)).collect()
+    }
+
+    fn topic(&mut self, name: &str, sources: &[(Node, Settings)]) -> Outcome<Item> {
+        let mut item = Item::new("topic", name);
+        if let Err(error) = names::check_topic(name) {
+            return Ok(item.skipped(error));
+        }
+        if self.from.is_static(name)? {
+            return Ok(item.skipped("a static topic's queues are moved, not copied"));
+        }
+        let settings;
+        (settings, item.notes) = match topic::carried(sources) {
+            Ok(carried) => carried,
+            Err(cause) => return Ok(item.skipped(cause)),
+        };
+        for Target { node, topics, .. } in self.targets {
+            match topics.get(name) {
+                None => {
+                    self.create(&mut item, node, &settings.request(name, &Settings::default()))?
+                }
+                Some(old) if *old != settings => item.set(
+                    Fate::Differs,
+                    format_args!("{} keeps its own; see `ringmq topic update`", node.name),
+                ),
+                Some(_) => {}
+            }
+        }
+        Ok(item)
+    }
+
+    /// The answers of the sources that serve the request. Older versions lack some, and a broker
+    /// without access control fails to list its users.
+    fn ask_sources(&mut self, code: i32) -> Outcome<Vec<Incoming>> {
+        let ask = |node| self.from.with(node, |broker| broker.call(&Request::new(code)));
+        let mut answers = self.sources.iter().map(ask).collect::<Outcome<Vec<_>>>()?;
+        answers.retain(|answer| answer.code() == response::SUCCESS && !answer.body.is_empty());
+        Ok(answers)
+    }
+
+    /// Which groups pop which topics. A target's own cannot be read, so it gets one only together
+    /// with its topic or its group.
+    fn modes(&mut self) -> Outcome<Vec<Item>> {
+        let mut modes = BTreeMap::new();
+        for answer in self.ask_sources(request::ALL_REQUEST_MODES)? {
+            type ByName<T> = BTreeMap<String, T>;
+            for (topic, groups) in
+                answer.member::<ByName<ByName<Value>>>("messageRequestModeMap")?
+            {
+                let popping = groups.into_iter().filter(|(_, mode)| mode["mode"] == "POP");
+                modes.extend(popping.map(|(group, mode)| ((topic.clone(), group), mode)));
+            }
+        }
+        let mut items = Vec::new();
+        for ((topic, group), mode) in modes {
+            let mut item = Item::new("pop_mode", &format!("{group} on {topic}"));
+            for Target { node, topics, groups } in self.targets {
+                if topics.contains_key(&topic) && groups.contains_key(&group) {
+                    continue;
+                }
+                let request = Request::new(request::SET_REQUEST_MODE).json(&mode);
+                match self.is_dry || self.to.find(node, &request, response::NO_TOPIC)?.is_some() {
+                    true => item.fate = item.fate.max(Fate::Created),
+                    false => item.set(Fate::Skipped, format_args!("{} lacks the topic", node.name)),
+                }
+            }
+            items.push(item);
+        }
+        Ok(items)
+    }
+
+    fn users(&mut self) -> Outcome<Vec<Item>> {
+        let mut names = BTreeSet::new();
+        for answer in self.ask_sources(request::LIST_USERS)? {
+            names.extend(answer.list::<UserInfo>()?.into_iter().filter_map(|user| user.username));
+        }
+        let item = |name: &String| Item::new("user", name).skipped("secrets are not copied");
+        Ok(names.iter().map(item).collect())
+    }
+}
