@@ -39,7 +39,7 @@ pub enum Command {
 
 #[derive(Debug, Args)]
 pub struct Flags {
-    /// A name server. Without it, a broker is started in a scratch folder and removed afterwards
+    /// A name server, or several as 'A;B'; all their brokers are driven. Without it, a broker is started in a scratch folder and removed afterwards
     #[arg(long, value_name = "HOST:PORT")]
     pub server: Option<String>,
     /// What carries the messages. Topics and groups are always made over Remoting
@@ -57,13 +57,13 @@ pub struct Flags {
     /// Number of topics
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub topics: usize,
-    /// Queues in each topic
+    /// Queues of each topic on each broker; a static topic keeps its own
     #[arg(long, value_name = "N", default_value_t = 16)]
     pub queues: usize,
-    /// Producer connections [default: one for each thread]
+    /// Producer connections to each broker [default: one for each thread]
     #[arg(long, value_name = "N")]
     pub producers: Option<usize>,
-    /// Consumer connections, which share the queues; 0 only sends [default: one for each thread]
+    /// Consumer connections to each broker, which share its queues; 0 only sends [default: one for each thread]
     #[arg(long, value_name = "N")]
     pub consumers: Option<usize>,
     /// Messages in one send request

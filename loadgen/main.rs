@@ -1,9 +1,11 @@
 //! `ringmq-loadgen`: an open-loop load generator that audits every message.
 
 mod audit;
+mod cluster;
 mod engine;
 mod flags;
 mod interrupt;
+mod locks;
 mod measure;
 mod outcome;
 mod own_broker;
@@ -13,7 +15,6 @@ mod scenario;
 mod settings;
 mod signing;
 mod sweep;
-mod target;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -23,13 +24,13 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
+use cluster::Admin;
 use flags::{Command, CommandLine, Flags};
 use outcome::Outcome;
 use own_broker::OwnBroker;
 use report::Progress;
 use scenario::Scenario;
 use settings::Settings;
-use target::Target;
 
 const AUDIT_FAILED: u8 = 1;
 const COULD_NOT_RUN: u8 = 2;
@@ -75,9 +76,10 @@ fn measure(flags: &Flags) -> Result<ExitCode> {
     };
     let own_endpoint = own_broker.as_ref().and_then(|broker| broker.grpc_endpoint.as_deref());
     let grpc_endpoint = flags.grpc_endpoint.as_deref().or(own_endpoint);
-    let target = &Target::find(&name_server, grpc_endpoint, &settings)?;
+    let admin = &Admin::new(&name_server, &settings);
     let (settings, progress, own) = (&settings, &progress, own_broker.as_ref());
-    let result = Scenario { flags, settings, target, own_broker: own, progress }.run();
+    let result =
+        Scenario { flags, settings, admin, grpc_endpoint, own_broker: own, progress }.run();
     progress.clear();
     // If the broker has died, that explains whatever else went wrong.
     let liveness = own_broker.as_mut().map_or(Ok(()), OwnBroker::check_alive);

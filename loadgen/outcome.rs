@@ -35,6 +35,9 @@ pub struct Outcome {
     pub cpu_seconds: f64,
     pub cpu_us_per_message: f64,
     pub warmup: Traffic,
+    /// Each broker's part of `acked`.
+    #[serde(default)]
+    pub acked_by_broker: BTreeMap<String, u64>,
     /// How often each thing went wrong, by cause.
     pub errors: BTreeMap<String, u64>,
     /// Each second, by when the acknowledgement or the message arrived.

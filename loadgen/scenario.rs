@@ -1,27 +1,31 @@
 //! Turns the flags into one or more runs.
 
-use std::time::{Duration, Instant};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::engine::{self, Plan, Queue, Work};
+use crate::cluster::{self, Admin, Layout, Readers, RouteFeed, Routes};
+use crate::engine::{self, Plan, Work};
 use crate::flags::Flags;
+use crate::locks::Locks;
 use crate::outcome::{Interval, Outcome};
 use crate::own_broker::OwnBroker;
 use crate::report::{Progress, units};
-use crate::settings::{Mode, Rate, Settings};
+use crate::settings::{Mode, Protocol, Rate, Settings};
 use crate::sweep;
-use crate::target::Target;
 
 const PEAK_WARMUP: Duration = Duration::from_millis(500);
 const PEAK_DURATION: Duration = Duration::from_secs(3);
-/// As the Java client does.
-const LOCK_RENEWAL: Duration = Duration::from_secs(20);
+const DEFAULT_GRPC_PORT: u16 = 8081;
 
 pub struct Scenario<'a> {
     pub flags: &'a Flags,
     pub settings: &'a Settings,
-    pub target: &'a Target,
+    pub admin: &'a Admin,
+    pub grpc_endpoint: Option<&'a str>,
     pub own_broker: Option<&'a OwnBroker>,
     pub progress: &'a Progress,
 }
@@ -32,8 +36,6 @@ impl Scenario<'_> {
         if flags.replay {
             return self.replay_earlier_runs();
         }
-        self.progress.show("creating topics");
-        self.target.create_topics()?;
         if let Some(bytes) = settings.backlog_bytes {
             return self.backlog(bytes);
         }
@@ -57,73 +59,53 @@ impl Scenario<'_> {
     }
 
     fn live(&self, settings: &Settings) -> Result<Outcome> {
-        let queues = self.target.queues_from_end()?;
+        let routes = &mut self.routes_for_sends()?;
         match settings.effective_mode() {
-            Mode::Fifo if settings.consumers > 0 => self.live_with_locks(settings, &queues),
-            Mode::Pop if settings.consumers > 0 => self.live_with_pop(settings, &queues),
-            _ => self.drive(Work::Live, settings, &queues, &self.group("consumers"), || {}),
+            Mode::Fifo if settings.consumers > 0 => self.live_with_locks(settings, routes),
+            Mode::Pop if settings.consumers > 0 => self.live_with_pop(settings, routes),
+            _ => self.drive(Work::Live, settings, routes, &self.group("consumers"), |_| {}),
         }
     }
 
-    /// Holds every queue's lock as an orderly consumer does, and checks that a rival gets none.
-    fn live_with_locks(&self, settings: &Settings, queues: &[Queue]) -> Result<Outcome> {
-        // The holder's name is the same in every run, so a killed run does not lock out the next.
-        let (group, holder, rival) = (self.group("fifo"), "loadgen@holder", "loadgen@rival");
-        self.target.create_group(&group)?;
-        let held = self.target.lock(&group, holder, queues)?;
-        ensure!(held == queues.len(), "the broker granted {held} of {} queue locks", queues.len());
-        let mut double_locked = self.target.lock(&group, rival, queues)?;
-
-        let (mut renewed_at, mut failed_renewals) = (Instant::now(), 0);
-        let mut outcome = self.drive(Work::Live, settings, queues, &group, || {
-            if renewed_at.elapsed() >= LOCK_RENEWAL {
-                renewed_at = Instant::now();
-                match self.target.lock(&group, holder, queues) {
-                    Ok(held) if held == queues.len() => {
-                        double_locked += self.target.lock(&group, rival, queues).unwrap_or(0);
-                    }
-                    _ => failed_renewals += 1,
-                }
-            }
-        })?;
-        outcome.audit.double_locked = double_locked as u64;
-        if failed_renewals > 0 {
-            outcome.errors.insert("the queue locks could not be renewed".into(), failed_renewals);
-        }
-        // Locks expire by themselves, so failing here must not cost the result.
-        _ = self.target.unlock(&group, holder, queues);
+    fn live_with_locks(&self, settings: &Settings, routes: &mut Routes) -> Result<Outcome> {
+        let group = self.group("fifo");
+        routes.enlist(Readers { group: group.clone(), pops: false })?;
+        let mut locks = Locks::take(self.admin, &group, Arc::new(routes.layout.clone()))?;
+        let mut outcome = self.drive(Work::Live, settings, routes, &group, |it| locks.keep(it))?;
+        locks.release(&mut outcome);
         Ok(outcome)
     }
 
     /// A group of its own, since a POP that an earlier run left waiting would take messages.
-    fn live_with_pop(&self, settings: &Settings, queues: &[Queue]) -> Result<Outcome> {
+    fn live_with_pop(&self, settings: &Settings, routes: &mut Routes) -> Result<Outcome> {
         let group = self.group(&format!("pop-{:08x}", fastrand::u32(..)));
-        self.target.create_group(&group)?;
-        self.target.commit_starts(&group, queues)?;
-        let mut outcome = self.drive(Work::Live, settings, queues, &group, || {})?;
-        if let Err(error) = self.target.delete_group(&group) {
-            outcome.errors.insert(format!("{error:#}"), 1);
+        routes.enlist(Readers { group: group.clone(), pops: true })?;
+        let mut outcome = self.drive(Work::Live, settings, routes, &group, |_| {})?;
+        for broker in &routes.layout.brokers {
+            if let Err(error) = self.admin.delete_group(broker, &group) {
+                outcome.errors.insert(format!("{error:#}"), 1);
+            }
         }
         Ok(outcome)
     }
 
     fn backlog(&self, bytes: u64) -> Result<Outcome> {
         let (settings, group) = (self.settings, self.group("replay"));
-        let mut queues = self.target.queues_from_end()?;
+        let routes = &mut self.routes_for_sends()?;
         let work = Work::Fill(bytes.div_ceil(settings.size as u64));
-        let fill = self.drive(work, settings, &queues, &group, || {})?;
+        let fill = self.drive(work, settings, routes, &group, |_| {})?;
         if self.flags.fill_only || fill.interrupted {
             return Ok(fill);
         }
-        self.target.close_at_end(&mut queues)?;
+        routes.close_at_end()?;
         if let Some(broker) = self.own_broker {
             broker.evict_from_page_cache()?;
         }
-        let mut outcome = self.drive(Work::Replay, settings, &queues, &group, || {})?;
+        let mut outcome = self.drive(Work::Replay, settings, routes, &group, |_| {})?;
 
         // The replay has checked every offset; there must also be one for each acknowledgement.
         let others = outcome.audit.foreign + outcome.audit.duplicated;
-        outcome.audit.lost += (fill.traffic.acked + others).saturating_sub(length(&queues));
+        outcome.audit.lost += (fill.traffic.acked + others).saturating_sub(routes.layout.length());
         outcome.audit.add(&fill.audit);
         outcome.fill = Some(Box::new(fill));
         Ok(outcome)
@@ -132,14 +114,58 @@ impl Scenario<'_> {
     fn replay_earlier_runs(&self) -> Result<Outcome> {
         let remedy = "write one with --backlog --fill-only, and give the same --topic-prefix, \
                       --topics and --queues";
-        if let Some(topic) = self.target.missing_topics()?.first() {
+        let routes = &mut Routes::find(self.admin)?;
+        if let Some(topic) = routes.open_for_replay()? {
             let queues = self.settings.queues;
             bail!("no backlog to replay: there is no topic {topic} with {queues} queues; {remedy}");
         }
-        let mut queues = self.target.queues_from_start()?;
-        self.target.close_at_end(&mut queues)?;
-        ensure!(length(&queues) > 0, "no backlog to replay: the topics are empty; {remedy}");
-        self.drive(Work::Replay, self.settings, &queues, &self.group("replay"), || {})
+        self.check_static_topics(routes)?;
+        routes.close_at_end()?;
+        ensure!(routes.layout.length() > 0, "no backlog to replay: the topics are empty; {remedy}");
+        self.drive(Work::Replay, self.settings, routes, &self.group("replay"), |_| {})
+    }
+
+    fn routes_for_sends(&self) -> Result<Routes> {
+        let is_grpc = self.settings.protocol == Protocol::Grpc;
+        let mut routes = match Routes::find(self.admin) {
+            Err(error) if is_grpc => bail!("{error:#} (a gRPC port goes in --grpc-endpoint)"),
+            found => found?,
+        };
+        let brokers = routes.layout.brokers.len() + routes.problems.len();
+        ensure!(
+            !is_grpc || brokers == 1,
+            "--protocol grpc drives one broker, and the name server lists {brokers}; \
+             use --protocol remoting"
+        );
+        routes.problems.drain(..).for_each(|it| self.progress.note_routes(&format!("{it:#}")));
+        self.progress.show("creating topics");
+        routes.open_for_sends()?;
+        self.check_static_topics(&routes)?;
+        let (queues, threads) = (&routes.layout.queues, self.settings.threads);
+        let writable = queues.iter().filter(|queue| queue.is_writable).count();
+        ensure!(
+            writable >= threads,
+            "{threads} threads cannot share {writable} writable queues; lower --threads"
+        );
+        Ok(routes)
+    }
+
+    /// Brokers serve little on a static topic, and a move leaves a gap in its offsets.
+    fn check_static_topics(&self, routes: &Routes) -> Result<()> {
+        let Some(topic) = routes.static_topic() else { return Ok(()) };
+        let Settings { mode, protocol, backlog_bytes, .. } = *self.settings;
+        for (flag, is_given) in [
+            (&*format!("--mode {mode}"), !matches!(mode, Mode::Normal | Mode::Fifo)),
+            ("--protocol grpc", protocol == Protocol::Grpc),
+            ("--backlog", backlog_bytes.is_some()),
+            ("--replay", self.flags.replay),
+        ] {
+            ensure!(
+                !is_given,
+                "{flag} is not supported on the static topic {topic}; give another --topic-prefix"
+            );
+        }
+        Ok(())
     }
 
     fn group(&self, purpose: &str) -> String {
@@ -150,13 +176,12 @@ impl Scenario<'_> {
         &self,
         work: Work,
         settings: &Settings,
-        queues: &[Queue],
+        routes: &mut Routes,
         consumer_group: &str,
-        mut each_second: impl FnMut(),
+        mut each_second: impl FnMut(Arc<Layout>),
     ) -> Result<Outcome> {
-        let Target { broker, topics, .. } = self.target;
         if settings.consumers > 0 && !matches!(settings.effective_mode(), Mode::Fifo | Mode::Pop) {
-            self.target.create_group(consumer_group)?;
+            routes.enlist(Readers { group: consumer_group.to_owned(), pops: false })?;
         }
         let activity = match work {
             Work::Live => format!("at {}", units::rate_setting(settings.rate)),
@@ -164,14 +189,34 @@ impl Scenario<'_> {
             Work::Replay => "replaying".to_owned(),
         };
         self.progress.show(&activity);
-        let plan = Plan { work, settings, broker, topics, queues, consumer_group };
-        engine::run(&plan, |second: &Interval| {
-            self.progress.show_second(&activity, second);
-            each_second();
-        })
+        let (feed, topics) = (&RouteFeed::new(&routes.layout), &self.admin.topics);
+        let (layout, grpc_address) = (feed.latest(), self.grpc_address(&routes.layout)?);
+        let plan = Plan { work, settings, layout, feed, grpc_address, topics, consumer_group };
+        let mut outcome = thread::scope(|scope| {
+            let _closing = feed.close_on_drop();
+            if self.own_broker.is_none() && settings.protocol == Protocol::Remoting {
+                let (routes, progress) = (&mut *routes, self.progress);
+                scope.spawn(move || cluster::watch(routes, feed, |it| progress.note_routes(it)));
+            }
+            engine::run(&plan, |second: &Interval| {
+                self.progress.show_second(&activity, second);
+                each_second(feed.latest());
+            })
+        })?;
+        if routes.layout.queues.iter().all(|queue| queue.is_static) {
+            outcome.settings.queues = routes.layout.queues.len().div_ceil(topics.len());
+        }
+        Ok(outcome)
     }
-}
 
-fn length(queues: &[Queue]) -> u64 {
-    queues.iter().map(|queue| queue.offsets.end.saturating_sub(queue.offsets.start)).sum()
+    /// Prefers IPv4, since `localhost` may give an IPv6 address first, where no broker listens.
+    fn grpc_address(&self, layout: &Layout) -> Result<SocketAddr> {
+        let Some(endpoint) = self.grpc_endpoint else {
+            return Ok(SocketAddr::new(layout.brokers[0].address.ip(), DEFAULT_GRPC_PORT));
+        };
+        let resolve = || {
+            endpoint.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).context("it has no address")
+        };
+        resolve().with_context(|| format!("cannot find the --grpc-endpoint {endpoint}"))
+    }
 }

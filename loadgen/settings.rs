@@ -18,7 +18,7 @@ const HIGHEST_RATE: u64 = 1_000_000_000;
 const LARGEST_REQUEST_BODY: usize = 4 << 20;
 /// What a batch adds to each body: lengths, the unique key and the tag.
 const BATCH_ITEM_OVERHEAD: usize = 96;
-const MOST_QUEUES: usize = 10_000_000;
+pub const MOST_QUEUES: usize = 10_000_000;
 const MOST_CONNECTIONS: usize = 10_000;
 
 /// Messages a second. In JSON, a number or `"max"`.
@@ -84,7 +84,7 @@ pub enum Protocol {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
-    /// The name server, or none for a broker of our own.
+    /// The name servers, or none for a broker of our own.
     pub server: Option<String>,
     #[serde(default)]
     pub protocol: Protocol,
@@ -193,6 +193,11 @@ impl Settings {
     /// How long messages are meant to stay invisible.
     pub fn timer_delay(&self) -> Duration {
         if self.mode == Mode::Timer { self.delay } else { Duration::ZERO }
+    }
+
+    /// 0 if messages have no ordering keys.
+    pub fn keys_in_a_queue(&self) -> usize {
+        if self.mode == Mode::Fifo { self.keys } else { 0 }
     }
 
     pub fn topic_name(&self, index: usize) -> String {

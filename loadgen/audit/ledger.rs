@@ -11,6 +11,7 @@
 //! - the messages of one ordering key are delivered in the order of their sends.
 
 use std::collections::VecDeque;
+use std::ops::{Add, Range};
 
 use rustc_hash::FxHashMap;
 
@@ -22,6 +23,8 @@ use crate::settings::Mode;
 /// A message that this many later ones have overtaken is probably lost, and is set aside so that
 /// it does not keep those in memory.
 const STRAGGLER_DISTANCE: u64 = 1 << 18;
+/// Stands in for the offset of a message that was stored, but not told where.
+pub const NO_OFFSET: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Promises {
@@ -31,7 +34,7 @@ pub struct Promises {
     pub offsets: bool,
     /// Messages come from the queue that they were sent to, in its order.
     pub queue_order: bool,
-    /// The number of ordering keys, or 0. A message's key is its sequence number modulo this.
+    /// The number of ordering keys in each queue, or 0.
     pub keys: usize,
 }
 
@@ -64,6 +67,30 @@ pub struct Timing {
     pub is_measured: bool,
 }
 
+/// Where a message was sent. Each is an index among the thread's own.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Path {
+    pub queue: u32,
+    pub key: u32,
+    pub link: u32,
+}
+
+/// Counts of messages.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Load {
+    pub in_flight: u64,
+    /// Acknowledged and not yet delivered. At the end of a run, they are lost.
+    pub awaited: u64,
+}
+
+impl Add for Load {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { in_flight: self.in_flight + other.in_flight, awaited: self.awaited + other.awaited }
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Entry {
     since: Nanos,
@@ -72,7 +99,7 @@ struct Entry {
     lowest_offset: u64,
     /// From its acknowledgement or its delivery, whichever came first.
     offset: u64,
-    queue: u32,
+    path: Path,
     fate: Fate,
     is_delivered: bool,
     is_measured: bool,
@@ -96,41 +123,50 @@ pub struct Ledger {
     /// No message before this one is in flight.
     first_in_flight: u64,
     newest_delivered: u64,
-    in_flight: usize,
-    awaited: u64,
+    load: Load,
+    /// By the link on which the messages were sent.
+    loads: Vec<Load>,
     findings: Findings,
 }
 
 impl Ledger {
-    pub fn new(promises: Promises, queues: usize) -> Self {
+    pub fn new(promises: Promises) -> Self {
         Self {
             promises,
             entries: VecDeque::new(),
             first: 0,
             stragglers: FxHashMap::default(),
-            queues: vec![QueueEnds::default(); queues],
-            last_of_key: vec![0; promises.keys],
+            queues: Vec::new(),
+            last_of_key: Vec::new(),
             first_in_flight: 0,
             newest_delivered: 0,
-            in_flight: 0,
-            awaited: 0,
+            load: Load::default(),
+            loads: Vec::new(),
             findings: Findings::default(),
         }
     }
 
+    /// Makes room for this many queues and links in all.
+    pub fn grow(&mut self, queues: usize, links: usize) {
+        self.queues.resize(queues, QueueEnds::default());
+        self.last_of_key.resize(queues * self.promises.keys, 0);
+        self.loads.resize(links, Load::default());
+    }
+
     /// Returns the message's sequence number. They count up from 0.
-    pub fn send(&mut self, queue: usize, timing: Timing, now: Nanos) -> u64 {
+    pub fn send(&mut self, path: Path, timing: Timing, now: Nanos) -> u64 {
         self.entries.push_back(Entry {
             since: timing.since,
             sent_at: now,
-            lowest_offset: self.queues[queue].acked,
+            lowest_offset: self.queues[path.queue as usize].acked,
             offset: 0,
-            queue: queue as u32,
+            path,
             fate: Fate::InFlight,
             is_delivered: false,
             is_measured: timing.is_measured,
         });
-        self.in_flight += 1;
+        self.load.in_flight += 1;
+        self.loads[path.link as usize].in_flight += 1;
         self.next_sequence() - 1
     }
 
@@ -145,16 +181,20 @@ impl Ledger {
             return None;
         }
         entry.fate = fate;
-        self.in_flight -= 1;
+        let of_link = &mut self.loads[entry.path.link as usize];
+        self.load.in_flight -= 1;
+        of_link.in_flight -= 1;
         if fate == Fate::Stored {
-            if self.promises.offsets {
+            if self.promises.offsets && offset != NO_OFFSET {
                 let has_moved = entry.is_delivered && entry.offset != offset;
                 self.findings.reordered += u64::from(has_moved || offset < entry.lowest_offset);
-                let ends = &mut self.queues[entry.queue as usize];
+                let ends = &mut self.queues[entry.path.queue as usize];
                 ends.acked = ends.acked.max(offset.saturating_add(1));
             }
             entry.offset = offset;
-            self.awaited += u64::from(self.promises.delivery && !entry.is_delivered);
+            let awaited = u64::from(self.promises.delivery && !entry.is_delivered);
+            self.load.awaited += awaited;
+            of_link.awaited += awaited;
         }
         Some(Timing { since: entry.since, is_measured: entry.is_measured })
     }
@@ -186,14 +226,16 @@ impl Ledger {
             return None;
         };
         entry.is_delivered = true;
-        self.awaited -= u64::from(entry.fate == Fate::Stored);
+        let is_stored = entry.fate == Fate::Stored;
+        self.load.awaited -= u64::from(is_stored);
+        self.loads[entry.path.link as usize].awaited -= u64::from(is_stored);
         self.newest_delivered = self.newest_delivered.max(sequence);
 
-        let is_stored = entry.fate == Fate::Stored;
+        let has_offset = is_stored && entry.offset != NO_OFFSET;
         let mut is_reordered =
-            self.promises.offsets && is_stored && entry.offset != delivery.offset;
+            self.promises.offsets && has_offset && entry.offset != delivery.offset;
         entry.offset = delivery.offset;
-        let is_misplaced = self.promises.queue_order && entry.queue as usize != delivery.queue;
+        let is_misplaced = self.promises.queue_order && entry.path.queue as usize != delivery.queue;
         if !delivery.is_intact || is_misplaced {
             self.findings.corrupt += 1;
             return None;
@@ -205,7 +247,7 @@ impl Ledger {
         }
         // A key's next send does not wait for one that timed out, so that one may come late.
         if self.promises.keys > 0 && entry.fate != Fate::Unknown {
-            let last = &mut self.last_of_key[(sequence % self.promises.keys as u64) as usize];
+            let last = &mut self.last_of_key[entry.path.key as usize];
             is_reordered |= sequence < *last;
             *last = sequence.max(*last);
         }
@@ -248,13 +290,25 @@ impl Ledger {
         }
     }
 
-    pub fn in_flight(&self) -> usize {
-        self.in_flight
+    /// The messages in flight on a link.
+    pub fn in_flight_on(&self, link: usize) -> Vec<u64> {
+        let is_wanted = |it: &Entry| it.fate == Fate::InFlight && it.path.link as usize == link;
+        let entries = (self.first..).zip(&self.entries);
+        entries.filter(|(_, entry)| is_wanted(entry)).map(|(sequence, _)| sequence).collect()
     }
 
-    /// Messages that are acknowledged and not yet delivered. At the end of a run, they are lost.
-    pub fn awaited(&self) -> u64 {
-        self.awaited
+    /// None once the message is forgotten.
+    pub fn queue_of(&self, sequence: u64) -> Option<usize> {
+        let entry = self.entries.get(sequence.wrapping_sub(self.first) as usize);
+        Some(entry.or_else(|| self.stragglers.get(&sequence))?.path.queue as usize)
+    }
+
+    pub fn load(&self) -> Load {
+        self.load
+    }
+
+    pub fn load_on(&self, links: Range<usize>) -> Load {
+        self.loads[links].iter().copied().fold(Load::default(), Load::add)
     }
 
     pub fn take_findings(&mut self) -> Findings {
@@ -269,9 +323,11 @@ mod tests {
 
     const TIMING: Timing = Timing { since: 5, is_measured: true };
 
-    fn ledger(mode: Mode, sends: usize) -> Ledger {
-        let mut ledger = Ledger::new(Promises::of(mode, true, 2), 2);
-        (0..sends).for_each(|_| _ = ledger.send(0, TIMING, 9));
+    fn ledger(mode: Mode, sends: u32) -> Ledger {
+        let mut ledger = Ledger::new(Promises::of(mode, true, 2));
+        ledger.grow(2, 2);
+        let path = |send: u32| Path { queue: 0, key: send % 2, link: send % 2 };
+        (0..sends).for_each(|send| _ = ledger.send(path(send), TIMING, 9));
         ledger
     }
 
@@ -291,14 +347,14 @@ mod tests {
         assert_eq!(ledger.deliver(at(0, 1)), Some(TIMING));
         ledger.answer(0, Fate::Stored, 1);
 
-        assert_eq!((ledger.awaited(), ledger.take_findings()), (0, Findings::default()));
+        assert_eq!((ledger.load().awaited, ledger.take_findings()), (0, Findings::default()));
     }
 
     #[test]
     fn a_send_stored_before_one_that_was_already_acknowledged_is_reordered() {
         let mut ledger = ledger(Mode::Normal, 1);
         ledger.answer(0, Fate::Stored, 7);
-        let later = ledger.send(0, TIMING, 9);
+        let later = ledger.send(Path::default(), TIMING, 9);
         ledger.answer(later, Fate::Stored, 6);
 
         assert_eq!(ledger.take_findings(), only_reordered(1));
@@ -352,14 +408,38 @@ mod tests {
         assert_eq!(ledger.answer(0, Fate::Stored, 0), None);
         assert_eq!(ledger.deliver(at(0, 0)), Some(TIMING));
         assert_eq!(ledger.deliver(at(0, 0)), None);
-        assert_eq!((ledger.awaited(), ledger.take_findings().duplicated), (0, 1));
+        assert_eq!((ledger.load().awaited, ledger.take_findings().duplicated), (0, 1));
+    }
+
+    #[test]
+    fn a_message_acknowledged_with_no_offset_must_arrive_but_may_do_so_anywhere() {
+        let mut ledger = ledger(Mode::Normal, 1);
+        ledger.answer(0, Fate::Stored, NO_OFFSET);
+        assert_eq!(ledger.load().awaited, 1);
+        let later = ledger.send(Path::default(), TIMING, 9);
+        ledger.answer(later, Fate::Stored, 10_001);
+        ledger.deliver(at(0, 10_000));
+        ledger.deliver(at(later, 10_001));
+
+        assert_eq!((ledger.load().awaited, ledger.take_findings()), (0, Findings::default()));
+    }
+
+    #[test]
+    fn each_link_has_its_own_load() {
+        let mut ledger = ledger(Mode::Normal, 6);
+        [0, 1].into_iter().for_each(|sequence| _ = ledger.answer(sequence, Fate::Stored, sequence));
+        ledger.deliver(at(0, 0));
+
+        assert_eq!(ledger.in_flight_on(1), [3, 5]);
+        assert_eq!(ledger.load_on(0..1), Load { in_flight: 2, awaited: 0 });
+        assert_eq!(ledger.load_on(1..2), Load { in_flight: 2, awaited: 1 });
     }
 
     #[test]
     fn memory_does_not_grow_behind_a_lost_message() {
         let mut ledger = ledger(Mode::Normal, 0);
         for sequence in 0..STRAGGLER_DISTANCE + 10 {
-            ledger.send(0, TIMING, 9);
+            ledger.send(Path::default(), TIMING, 9);
             ledger.answer(sequence, Fate::Stored, sequence);
             if sequence != 3 {
                 ledger.deliver(at(sequence, sequence));
@@ -367,6 +447,9 @@ mod tests {
             ledger.forget_settled();
         }
 
-        assert_eq!((ledger.entries.len(), ledger.stragglers.len(), ledger.awaited()), (0, 1, 1));
+        assert_eq!(
+            (ledger.entries.len(), ledger.stragglers.len(), ledger.load().awaited),
+            (0, 1, 1)
+        );
     }
 }

@@ -4,7 +4,7 @@ mod backlog;
 mod ledger;
 
 pub use backlog::BacklogAudit;
-pub use ledger::{Fate, Ledger, Promises, Timing};
+pub use ledger::{Fate, Ledger, Load, NO_OFFSET, Path, Promises, Timing};
 
 /// One message as a consumer got it.
 #[derive(Clone, Copy, Debug)]

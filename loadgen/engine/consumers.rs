@@ -1,6 +1,5 @@
-//! One thread's consumers: a long poll on each queue, and the audit of what comes back.
+//! One thread's consumers: a long poll on each queue.
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,16 +8,18 @@ use ringmq::wire::codes::response;
 use ringmq::wire::frame::Frame;
 use ringmq::wire::header::Header;
 use ringmq::wire::record::Record;
-use ringmq::wire::{Cursor, WireError, properties};
+use ringmq::wire::{Cursor, WireError};
 
-use super::link::Link;
+use super::deliveries::Deliveries;
+use super::link::{self, Link};
 use super::pop::{ACK_OPAQUE, Acks, pop_pattern};
+use super::pulls::Pulls;
 use super::template::{Template, Value};
 use super::worker::{Books, describe_refusal};
-use super::{Plan, Queue, TAG, Work, share};
-use crate::audit::{BacklogAudit, Delivery, Timing};
+use super::{Plan, Work, share};
+use crate::audit::BacklogAudit;
+use crate::cluster::{Broker, Queue, RouteFeed};
 use crate::measure::{MILLISECOND, Nanos, SECOND};
-use crate::payload::Stamp;
 use crate::settings::{Mode, Settings};
 
 /// As long as Java's push consumer lets the broker hold a pull.
@@ -33,6 +34,9 @@ pub trait Consuming: Send {
     fn links(&self) -> &[Link];
 
     fn links_mut(&mut self) -> &mut [Link];
+
+    /// Takes the brokers, and this thread's queues, as they now are.
+    fn follow(&mut self, brokers: &[Broker], queues: &[Queue]);
 
     /// Writes the requests that can be made now.
     fn ask(&mut self, books: &Books, now: Nanos);
@@ -61,8 +65,9 @@ pub trait Consuming: Send {
 }
 
 pub struct Consumers<'a> {
-    /// The queue with index `i` is read on the link `i % links.len()`, with `i` as its opaque.
+    /// `lanes` for each broker, in the order of the brokers.
     links: Vec<Link>,
+    lanes: usize,
     reader: Reader<'a>,
     request: Template,
     most_pulls: usize,
@@ -70,18 +75,14 @@ pub struct Consumers<'a> {
     nanos_per_byte: f64,
 }
 
-/// Decodes responses, and decides which queues to ask next.
+/// Decodes responses.
 struct Reader<'a> {
     settings: &'a Settings,
     topics: &'a [String],
-    queues: Vec<Queue>,
-    is_asked: Vec<bool>,
-    pulls_in_flight: usize,
-    /// The queues to ask next, for each link.
-    ready: Vec<VecDeque<usize>>,
-    resting: VecDeque<(Nanos, usize)>,
-    unfinished_queues: usize,
-    backlog: Option<BacklogAudit>,
+    feed: &'a RouteFeed,
+    broker_names: Vec<String>,
+    pulls: Pulls,
+    deliveries: Deliveries,
     acks: Acks<'a>,
     header: Header,
     bytes_read: u64,
@@ -89,19 +90,14 @@ struct Reader<'a> {
 }
 
 impl<'a> Consumers<'a> {
-    pub fn connect(plan: &Plan<'a>, thread: usize, queues: Vec<Queue>) -> Result<Self> {
+    /// Call `follow` before the first pull.
+    pub fn connect(plan: &Plan<'a>, thread: usize, queues: &[Queue]) -> Result<Self> {
         let (settings, is_replay) = (plan.settings, plan.work == Work::Replay);
-        let count = match plan.work {
+        let lanes = match plan.work {
             Work::Fill(_) => 0,
             _ => share(settings.consumers as u64, thread, settings.threads) as usize,
         };
-        let links = (0..count)
-            .map(|_| Link::connect(plan.broker.address, plan.broker.tls.clone(), settings.timeout))
-            .collect::<Result<_>>()?;
-        let mut ready = vec![VecDeque::new(); count];
-        for index in (0..queues.len()).filter(|&it| count > 0 && !queues[it].offsets.is_empty()) {
-            ready[index % count].push_back(index);
-        }
+        let links = link::connect_all(&plan.layout.brokers, lanes, settings.timeout)?;
         let pattern = match settings.mode {
             Mode::Pop => pop_pattern(settings, plan.consumer_group, HOLD.as_millis() as u64),
             _ => pull_pattern(settings, plan.consumer_group, is_replay),
@@ -110,6 +106,7 @@ impl<'a> Consumers<'a> {
         let offsets = || queues.iter().map(|queue| queue.offsets.clone()).collect();
         Ok(Self {
             links,
+            lanes,
             request: Template::new(settings.header, &pattern),
             most_pulls: match (is_replay, limit) {
                 (false, _) => usize::MAX,
@@ -121,14 +118,14 @@ impl<'a> Consumers<'a> {
             reader: Reader {
                 settings,
                 topics: plan.topics,
-                is_asked: vec![false; queues.len()],
-                pulls_in_flight: 0,
-                unfinished_queues: ready.iter().map(VecDeque::len).sum(),
-                ready,
-                resting: VecDeque::new(),
-                backlog: is_replay.then(|| BacklogAudit::new(offsets())),
-                queues,
-                acks: Acks::new(plan.consumer_group, &plan.broker.name),
+                feed: plan.feed,
+                broker_names: Vec::new(),
+                pulls: Pulls::new(lanes),
+                deliveries: Deliveries {
+                    are_timers: settings.mode == Mode::Timer,
+                    backlog: is_replay.then(|| BacklogAudit::new(offsets())),
+                },
+                acks: Acks::new(plan.consumer_group),
                 header: Header::default(),
                 bytes_read: 0,
                 last_progress: 0,
@@ -150,32 +147,35 @@ impl Consuming for Consumers<'_> {
         &mut self.links
     }
 
+    fn follow(&mut self, brokers: &[Broker], queues: &[Queue]) {
+        link::follow(&mut self.links, brokers, self.lanes);
+        self.reader.broker_names = brokers.iter().map(|broker| broker.name.clone()).collect();
+        self.reader.pulls.follow(brokers.len(), queues);
+    }
+
     fn ask(&mut self, books: &Books, now: Nanos) {
         if now < self.allowed_at() {
             return;
         }
-        let reader = &mut self.reader;
-        for (link, ready) in self.links.iter_mut().zip(&mut reader.ready) {
-            while link.has_room() && reader.pulls_in_flight < self.most_pulls {
-                let Some(index) = ready.pop_front() else { break };
-                let queue = &reader.queues[index];
+        let Reader { pulls, topics, .. } = &mut self.reader;
+        for (index, link) in self.links.iter_mut().enumerate() {
+            while link.has_room() && pulls.in_flight() < self.most_pulls {
+                let Some((queue, opaque)) = pulls.start(index, now) else { break };
                 let values = [
-                    Value::Text(reader.topics[queue.topic].as_bytes()),
+                    Value::Text(topics[queue.topic].as_bytes()),
                     Value::Number(queue.id.into()),
                     Value::Number(queue.offsets.start),
                     Value::Number(books.clock.unix_millis(now)),
                 ];
-                self.request.write(&mut link.out, index as i32, &values, |_| {});
-                reader.is_asked[index] = true;
-                reader.pulls_in_flight += 1;
+                self.request.write(&mut link.out, opaque, &values, |_| {});
             }
         }
     }
 
     fn next_wake(&self) -> Option<Nanos> {
-        let mut links = self.links.iter().zip(&self.reader.ready);
-        let can_ask = links.any(|(link, ready)| link.has_room() && !ready.is_empty());
-        (can_ask && self.reader.pulls_in_flight < self.most_pulls).then(|| self.allowed_at())
+        let (pulls, mut links) = (&self.reader.pulls, self.links.iter().enumerate());
+        let can_ask = links.any(|(index, link)| link.has_room() && pulls.is_any_ready(index));
+        (can_ask && pulls.in_flight() < self.most_pulls).then(|| self.allowed_at())
     }
 
     fn read(&mut self, link: usize, books: &mut Books, now: Nanos) {
@@ -183,25 +183,17 @@ impl Consuming for Consumers<'_> {
     }
 
     fn note_failures(&mut self, books: &mut Books) {
-        let count = self.links.len();
-        for (first, link) in self.links.iter_mut().enumerate() {
+        for (index, link) in self.links.iter_mut().enumerate() {
             let Some(cause) = link.take_failure() else { continue };
             books.tally.error(&format!("a consumer's connection broke: {cause}"), 1);
-            for index in (first..self.reader.queues.len()).step_by(count) {
-                if self.reader.is_asked[index] {
-                    self.reader.finish_pull(index, None);
-                }
-            }
+            self.reader.pulls.cut_off(index);
+            self.reader.feed.doubt(0);
         }
     }
 
     fn do_chores(&mut self, _: &mut Books, now: Nanos) {
         self.links.iter_mut().for_each(|link| _ = link.redial(now));
-        let reader = &mut self.reader;
-        while let Some(&(_, index)) = reader.resting.front().filter(|rest| rest.0 <= now) {
-            reader.resting.pop_front();
-            reader.ready[index % self.links.len()].push_back(index);
-        }
+        self.reader.pulls.end_rests(now);
     }
 
     fn last_progress(&self) -> Nanos {
@@ -209,11 +201,11 @@ impl Consuming for Consumers<'_> {
     }
 
     fn has_reached_every_end(&self) -> bool {
-        self.reader.unfinished_queues == 0
+        self.reader.pulls.has_reached_every_end()
     }
 
     fn backlog(&mut self) -> Option<&mut BacklogAudit> {
-        self.reader.backlog.as_mut()
+        self.reader.deliveries.backlog.as_mut()
     }
 }
 
@@ -239,20 +231,25 @@ impl Reader<'_> {
         now: Nanos,
     ) -> Result<(), WireError> {
         self.header.decode(frame.encoding, frame.header)?;
-        let (code, index) = (self.header.code, self.header.opaque as usize);
+        let code = self.header.code;
         if self.header.opaque == ACK_OPAQUE && code != response::SUCCESS {
             books.tally.error(&describe_refusal("POP acknowledgement", &self.header), 1);
         }
-        if !self.header.is_response() || self.is_asked.get(index) != Some(&true) {
+        let awaiting = self.pulls.awaiting(self.header.opaque);
+        let Some((index, asked_at)) = awaiting.filter(|_| self.header.is_response()) else {
             return Ok(());
-        }
+        };
         let is_pop = self.settings.mode == Mode::Pop;
         let mut rests = false;
         match code {
-            response::SUCCESS => self.audit_records(index, frame.body, out, books, now),
+            response::SUCCESS => self.audit_records(index, frame.body, out, books, now)?,
             response::PULL_AGAIN | response::POP_NOTHING_NEW => {}
-            // A replay's pulls are not held, so asking again at once would spin.
-            response::PULL_NOTHING_NEW => rests = self.backlog.is_some(),
+            // Asking again at once would spin if the pull was not held. A replay's never is, nor
+            // one that a logic queue's leader passes on to a former leader.
+            response::PULL_NOTHING_NEW => {
+                let was_passed_on = self.pulls.queues[index].is_static && now < asked_at + SECOND;
+                rests = was_passed_on || self.deliveries.backlog.is_some();
+            }
             response::PULL_OFFSET_MOVED => {
                 books.tally.error("a pull's offset was gone: deleted by retention, or lost", 1);
             }
@@ -260,27 +257,20 @@ impl Reader<'_> {
                 books
                     .tally
                     .error(&describe_refusal(if is_pop { "POP" } else { "pull" }, &self.header), 1);
-                self.finish_pull(index, Some(now + REST_AFTER_ERROR));
+                if code != response::BUSY {
+                    self.feed.doubt(self.pulls.queues[index].topic);
+                }
+                self.pulls.finish(index, Some(now + REST_AFTER_ERROR));
                 return Ok(());
             }
         }
         if !is_pop {
             let next = self.header.field("nextBeginOffset").and_then(|text| text.parse().ok());
-            self.queues[index].offsets.start = next.ok_or(WireError::Malformed("pull response"))?;
+            self.pulls.queues[index].offsets.start =
+                next.ok_or(WireError::Malformed("pull response"))?;
         }
-        self.finish_pull(index, rests.then_some(now + REST_AFTER_ERROR));
+        self.pulls.finish(index, rests.then_some(now + REST_AFTER_ERROR));
         Ok(())
-    }
-
-    fn finish_pull(&mut self, index: usize, rest_until: Option<Nanos>) {
-        self.is_asked[index] = false;
-        self.pulls_in_flight -= 1;
-        let link = index % self.ready.len();
-        match rest_until {
-            _ if self.queues[index].offsets.is_empty() => self.unfinished_queues -= 1,
-            Some(time) => self.resting.push_back((time, index)),
-            None => self.ready[link].push_back(index),
-        }
     }
 
     fn audit_records(
@@ -290,61 +280,30 @@ impl Reader<'_> {
         out: &mut Vec<u8>,
         books: &mut Books,
         now: Nanos,
-    ) {
+    ) -> Result<(), WireError> {
+        let queue = &self.pulls.queues[index];
+        // A record has the offset of the physical queue in which it lies.
+        let delta = queue.is_static.then(|| self.header.field("offsetDelta")).flatten();
+        let delta =
+            delta.map_or(Ok(0), str::parse).or(Err(WireError::Malformed("offset delta")))?;
         let mut input = Cursor(body);
         while !input.is_empty() {
             let Some(record) = Record::read(&mut input) else {
                 books.tally.findings.corrupt += 1;
-                return;
+                break;
             };
             self.bytes_read += record.body.len() as u64;
-            if self.audit(index, &record, books, now) {
+            let offset = record.stamp.queue_offset.0.wrapping_add_signed(delta);
+            if self.deliveries.audit((index, offset), &record, books, now) {
                 self.last_progress = now;
             }
-            let topic = &self.topics[self.queues[index].topic];
-            if self.settings.mode == Mode::Pop
-                && self.acks.write(out, &self.header, topic, &record).is_none()
-            {
-                books.tally.error("a popped message came with no handle", 1);
+            if self.settings.mode == Mode::Pop {
+                let source = (&*self.broker_names[queue.broker], &*self.topics[queue.topic]);
+                if self.acks.write(out, &self.header, source, &record).is_none() {
+                    books.tally.error("a popped message came with no handle", 1);
+                }
             }
         }
+        Ok(())
     }
-
-    /// Returns whether the record brought the end of the run nearer.
-    fn audit(&mut self, queue: usize, record: &Record<'_>, books: &mut Books, now: Nanos) -> bool {
-        let offset = record.stamp.queue_offset.0;
-        if self.backlog.as_mut().is_some_and(|backlog| !backlog.reach(queue, offset)) {
-            return false;
-        }
-        let found = books.identify(record.body, || stamp_from_properties(record));
-        let is_ours = |stamp: Stamp| self.backlog.is_some() || stamp.sender == books.sender;
-        let Some((stamp, is_intact)) = found.filter(|found| is_ours(found.0)) else {
-            books.tally.findings.foreign += 1;
-            return self.backlog.is_some();
-        };
-        let delivery = Delivery { stamp, queue, offset, is_intact };
-        if let Some(backlog) = &mut self.backlog {
-            if backlog.deliver(delivery) {
-                books.tally.untimed_delivery(record.body.len(), now);
-            }
-            return true;
-        }
-        if books.is_rolled_back(stamp) {
-            books.tally.findings.resurrected += 1;
-            return false;
-        }
-        let Some(mut timing) = books.ledger.deliver(delivery) else { return false };
-        if self.settings.mode == Mode::Timer {
-            timing = Timing { since: books.timer_due(timing.since), ..timing };
-            books.tally.findings.early += u64::from(now < timing.since);
-        }
-        books.tally.delivery(timing, record.body.len(), now);
-        true
-    }
-}
-
-/// Tells one of our messages with a ruined body from another program's.
-fn stamp_from_properties(record: &Record<'_>) -> Option<Stamp> {
-    (record.property(properties::TAGS)? == TAG).then_some(())?;
-    Stamp::from_unique_key(record.property(properties::UNIQUE_KEY)?)
 }

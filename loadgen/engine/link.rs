@@ -1,4 +1,4 @@
-//! A non-blocking connection to the broker, which is dialled again when it breaks.
+//! A non-blocking connection to a broker, which is dialled again when it breaks.
 
 use std::io::{self, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -9,13 +9,21 @@ use ringmq::client::{Channel, Inbox, Tls};
 use ringmq::wire::WireError;
 use ringmq::wire::frame::Frame;
 use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 
-use crate::measure::Nanos;
+use crate::cluster::Broker;
+use crate::measure::{Nanos, SECOND};
 
 /// Large enough to spread a system call over hundreds of messages, small enough to stay cached.
 const BUFFER_BYTES: usize = 256 << 10;
-/// The thread waits for a dial, so a second one gets little time.
-const REDIAL_TIMEOUT: Duration = Duration::from_millis(250);
+/// The thread waits for a TLS handshake, so after a break it gets little time, and few tries.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long a dial may stay unanswered, and the pause after a failed handshake.
+const REDIAL_PERIOD: Nanos = SECOND;
+/// A long poll to a host that is cut off would otherwise wait for ever.
+const KEEPALIVE_PERIOD: Duration = Duration::from_secs(3);
+const KEEPALIVE_PROBES: u32 = 3;
 
 pub struct Link {
     address: SocketAddr,
@@ -27,23 +35,31 @@ pub struct Link {
     written: usize,
     /// Why it broke, until the owner has been told.
     failure: Option<String>,
-    down_since: Option<Nanos>,
+    /// A socket that is still connecting.
+    dialling: Option<TcpStream>,
+    next_dial: Nanos,
 }
 
 impl Link {
     pub fn connect(address: SocketAddr, tls: Option<Tls>, timeout: Duration) -> Result<Self> {
-        let stream = dial(address, tls.as_ref(), timeout)
+        let stream = TcpStream::connect_timeout(&address, timeout)
+            .and_then(|socket| open(socket, address, tls.as_ref(), timeout))
             .with_context(|| format!("cannot connect to the broker at {address}"))?;
-        Ok(Self {
+        Ok(Self { stream: Some(stream), ..Self::down(address, tls) })
+    }
+
+    fn down(address: SocketAddr, tls: Option<Tls>) -> Self {
+        Self {
             address,
             tls,
-            stream: Some(stream),
+            stream: None,
             inbox: Inbox::with_capacity(BUFFER_BYTES),
             out: Vec::new(),
             written: 0,
             failure: None,
-            down_since: None,
-        })
+            dialling: None,
+            next_dial: 0,
+        }
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -124,19 +140,27 @@ impl Link {
         self.failure.take()
     }
 
-    /// Dials again if the connection is broken. Returns whether it has just come back.
+    /// Goes on dialling if the connection is broken, without waiting for the other end. Returns
+    /// whether it has just come back.
     pub fn redial(&mut self, now: Nanos) -> bool {
         if self.is_up() {
             return false;
         }
-        self.stream = dial(self.address, self.tls.as_ref(), REDIAL_TIMEOUT).ok();
-        self.down_since = self.down_since.or(Some(now)).filter(|_| self.stream.is_none());
-        self.out.clear();
+        if now >= self.next_dial {
+            self.dialling = start_dial(self.address).ok();
+            self.next_dial = now + REDIAL_PERIOD;
+        }
+        let Some(socket) = self.dialling.take() else { return false };
+        if socket.peer_addr().is_ok() {
+            self.stream = open(socket, self.address, self.tls.as_ref(), HANDSHAKE_TIMEOUT).ok();
+            self.next_dial = if self.is_up() { 0 } else { now + REDIAL_PERIOD };
+            self.out.clear();
+        } else if let Ok(None) = socket.take_error() {
+            self.dialling = Some(socket);
+        } else {
+            self.next_dial = 0;
+        }
         self.is_up()
-    }
-
-    pub fn down_for(&self, now: Nanos) -> Nanos {
-        self.down_since.map_or(0, |since| now - since)
     }
 
     fn fail_unless_transient(&mut self, error: &io::Error) {
@@ -152,13 +176,56 @@ impl Link {
     }
 }
 
-fn dial(address: SocketAddr, tls: Option<&Tls>, timeout: Duration) -> io::Result<Channel> {
-    let stream = TcpStream::connect_timeout(&address, timeout)?;
+/// `lanes` links to each broker, in the order of the brokers.
+pub fn connect_all(brokers: &[Broker], lanes: usize, timeout: Duration) -> Result<Vec<Link>> {
+    let each_lane = brokers.iter().flat_map(|broker| std::iter::repeat_n(broker, lanes));
+    each_lane.map(|broker| Link::connect(broker.address, broker.tls.clone(), timeout)).collect()
+}
+
+/// Adds links for new brokers, and turns to new addresses. `redial` then connects them.
+pub fn follow(links: &mut Vec<Link>, brokers: &[Broker], lanes: usize) {
+    let each_lane = brokers.iter().flat_map(|broker| std::iter::repeat_n(broker, lanes));
+    for (index, Broker { address, tls, .. }) in each_lane.enumerate() {
+        let Some(link) = links.get_mut(index) else {
+            links.push(Link::down(*address, tls.clone()));
+            continue;
+        };
+        if link.address != *address {
+            let failure = link.is_up().then(|| "the broker has a new address".to_owned());
+            *link = Link {
+                failure: failure.or(link.failure.take()),
+                ..Link::down(*address, tls.clone())
+            };
+        }
+    }
+}
+
+fn start_dial(address: SocketAddr) -> io::Result<TcpStream> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    let socket = socket_with(family, SocketType::STREAM, flags, None)?;
+    match rustix::net::connect(&socket, &address) {
+        Ok(()) | Err(Errno::INPROGRESS) => Ok(socket.into()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn open(
+    stream: TcpStream,
+    address: SocketAddr,
+    tls: Option<&Tls>,
+    timeout: Duration,
+) -> io::Result<Channel> {
     // Dialling a closed local port for long enough connects a socket to itself.
     if stream.local_addr()? == address {
         return Err(ErrorKind::ConnectionRefused.into());
     }
     stream.set_nodelay(true)?;
+    stream.set_nonblocking(false)?;
+    sockopt::set_socket_keepalive(&stream, true)?;
+    sockopt::set_tcp_keepidle(&stream, KEEPALIVE_PERIOD)?;
+    sockopt::set_tcp_keepintvl(&stream, KEEPALIVE_PERIOD)?;
+    sockopt::set_tcp_keepcnt(&stream, KEEPALIVE_PROBES)?;
     let channel = Channel::open(stream, &address.to_string(), tls, timeout)?;
     channel.socket().set_nonblocking(true)?;
     Ok(channel)

@@ -1,28 +1,34 @@
 //! Makes one run: starts the threads, and gathers what they count.
 //!
 //! Each thread has its own connections and its own share of the queues, and audits what it sent
-//! itself. So threads share nothing, and only a tally a second passes between them.
+//! itself. So threads share nothing, and only a tally a second passes between them. They
+//! learn of new routes from a feed, which another thread fills.
 
 mod consumers;
+mod deliveries;
 mod grpc;
 mod link;
 mod pop;
 mod producers;
+mod pulls;
+mod rotation;
 mod schedule;
+mod sends;
 mod template;
 mod worker;
 
-use std::ops::Range;
-use std::sync::mpsc;
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, mpsc};
 use std::thread;
 
 use anyhow::Result;
 
+use crate::cluster::{Layout, RouteFeed};
 use crate::interrupt;
 use crate::measure::{Clock, Timeline, nanos};
 use crate::outcome::{Interval, Outcome};
 use crate::settings::Settings;
-use crate::target::Broker;
 use worker::Worker;
 
 /// Every message carries this tag.
@@ -38,44 +44,44 @@ pub enum Work {
     Replay,
 }
 
-#[derive(Clone, Debug)]
-pub struct Queue {
-    /// An index into the plan's topics.
-    pub topic: usize,
-    pub id: u32,
-    /// What consumers are to read. Only a replay has an end.
-    pub offsets: Range<u64>,
-}
-
 pub struct Plan<'a> {
     pub work: Work,
     pub settings: &'a Settings,
-    pub broker: &'a Broker,
+    /// As it is at the start.
+    pub layout: Arc<Layout>,
+    pub feed: &'a RouteFeed,
+    pub grpc_address: SocketAddr,
     pub topics: &'a [String],
-    pub queues: &'a [Queue],
     pub consumer_group: &'a str,
 }
 
 /// Calls `each_second` on this thread, about once a second.
-pub fn run(plan: &Plan<'_>, mut each_second: impl FnMut(&Interval)) -> Result<Outcome> {
+pub fn run<'a>(plan: &Plan<'a>, mut each_second: impl FnMut(&Interval)) -> Result<Outcome> {
     let settings = plan.settings;
     let workers = (0..settings.threads).map(|index| Worker::connect(plan, index));
     let workers = workers.collect::<Result<Vec<_>>>()?;
     let mut timeline = Timeline::new(settings.threads, nanos(settings.warmup));
     let (ticks, ticks_received) = mpsc::channel();
+    let mut brokers = BTreeMap::new();
 
     thread::scope(|scope| {
         let clock = Clock::start();
-        for worker in workers {
+        let start = |worker: Worker<'a>| {
             let ticks = ticks.clone();
-            scope.spawn(move || worker.run(clock, &ticks));
-        }
+            scope.spawn(move || worker.run(clock, &ticks))
+        };
+        let threads = Vec::from_iter(workers.into_iter().map(start));
         drop(ticks);
         for tick in ticks_received {
             timeline.add(tick).inspect(&mut each_second);
         }
+        for thread in threads {
+            let acked = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            acked.into_iter().for_each(|(name, count)| *brokers.entry(name).or_default() += count);
+        }
     });
-    Ok(timeline.finish(settings, plan.work == Work::Live, interrupt::is_requested()))
+    let outcome = timeline.finish(settings, plan.work == Work::Live, interrupt::is_requested());
+    Ok(Outcome { acked_by_broker: brokers, ..outcome })
 }
 
 /// How many of `total` things, dealt out in turn, fall to one of `threads`.

@@ -35,13 +35,12 @@ pub fn pop_pattern(settings: &Settings, group: &str, hold_millis: u64) -> Reques
 
 pub struct Acks<'a> {
     group: &'a str,
-    broker_name: &'a str,
     template: Template,
     handle: String,
 }
 
 impl<'a> Acks<'a> {
-    pub fn new(group: &'a str, broker_name: &'a str) -> Self {
+    pub fn new(group: &'a str) -> Self {
         let pattern = Request::new(request::ACK)
             .field("consumerGroup", group)
             .field("topic", "<0>")
@@ -49,21 +48,21 @@ impl<'a> Acks<'a> {
             .field("offset", "<2>")
             .field("extraInfo", "<3>");
         let template = Template::new(HeaderFormat::Json, &pattern);
-        Self { group, broker_name, template, handle: String::new() }
+        Self { group, template, handle: String::new() }
     }
 
-    /// Acknowledges one record of a response from `topic`. None if the response lacks its handle.
+    /// Acknowledges one record of a response for `topic`. None if the response lacks its handle.
     pub fn write(
         &mut self,
         out: &mut Vec<u8>,
         response: &Header,
-        topic: &str,
+        (broker, topic): (&str, &str),
         record: &Record<'_>,
     ) -> Option<()> {
         let handle = match record.property(properties::POP_HANDLE) {
             Some(handle) => handle,
             None => {
-                self.build_handle(response, record)?;
+                self.build_handle(response, broker, record)?;
                 &self.handle
             }
         };
@@ -79,7 +78,7 @@ impl<'a> Acks<'a> {
         Some(())
     }
 
-    fn build_handle(&mut self, response: &Header, record: &Record<'_>) -> Option<()> {
+    fn build_handle(&mut self, response: &Header, broker: &str, record: &Record<'_>) -> Option<()> {
         let marker = match record.topic.strip_prefix(RETRY_PREFIX) {
             None => "0",
             Some(name) if name.contains('+') => "2",
@@ -92,11 +91,10 @@ impl<'a> Acks<'a> {
         self.handle.clear();
         write!(
             self.handle,
-            "{start} {} {} {} {marker} {} {} {}",
+            "{start} {} {} {} {marker} {broker} {} {}",
             response.field("popTime")?,
             response.field("invisibleTime")?,
             response.field("reviveQid")?,
-            self.broker_name,
             record.queue,
             record.stamp.queue_offset,
         )

@@ -1,6 +1,7 @@
 //! One thread's event loop. It sleeps until a send is due or a socket is ready, and never spins.
 
 use std::num::NonZeroU64;
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use anyhow::Result;
@@ -13,8 +14,9 @@ use super::consumers::{Consumers, Consuming};
 use super::grpc::GrpcConsumers;
 use super::link::Link;
 use super::producers::Producers;
-use super::{Plan, Queue, Work};
+use super::{Plan, Work};
 use crate::audit::{Ledger, Promises};
+use crate::cluster::{Layout, Queue, RouteFeed};
 use crate::interrupt;
 use crate::measure::{Clock, MILLISECOND, Nanos, SECOND, Tally, Tick, nanos};
 use crate::payload::{Inspection, Payloads, Stamp, scramble};
@@ -79,9 +81,9 @@ pub fn describe_code(what: &str, code: i32, whole_remark: &str) -> String {
 }
 
 /// A gRPC poll reads all the queues of its topic, so there a thread has whole topics.
-fn queues_of_thread(plan: &Plan<'_>, thread: usize) -> Vec<Queue> {
-    let (queues, threads) = (plan.queues.iter(), plan.settings.threads);
-    match plan.settings.protocol {
+fn queues_of_thread(layout: &Layout, settings: &Settings, thread: usize) -> Vec<Queue> {
+    let (queues, threads) = (layout.queues.iter(), settings.threads);
+    match settings.protocol {
         Protocol::Remoting => queues.skip(thread).step_by(threads).cloned().collect(),
         Protocol::Grpc => queues.filter(|queue| queue.topic % threads == thread).cloned().collect(),
     }
@@ -91,6 +93,8 @@ pub struct Worker<'a> {
     index: usize,
     work: Work,
     settings: &'a Settings,
+    feed: &'a RouteFeed,
+    layout: Arc<Layout>,
     producers: Producers<'a>,
     consumers: Box<dyn Consuming + 'a>,
     books: Books,
@@ -103,40 +107,51 @@ pub struct Worker<'a> {
 impl<'a> Worker<'a> {
     pub fn connect(plan: &Plan<'a>, index: usize) -> Result<Self> {
         let (settings, mode) = (plan.settings, plan.settings.mode);
-        let queues = queues_of_thread(plan, index);
+        let queues = queues_of_thread(&plan.layout, settings, index);
         let consumers: Box<dyn Consuming> = match settings.protocol {
-            Protocol::Remoting => Box::new(Consumers::connect(plan, index, queues.clone())?),
+            Protocol::Remoting => Box::new(Consumers::connect(plan, index, &queues)?),
             Protocol::Grpc => Box::new(GrpcConsumers::connect(plan, index, &queues)?),
         };
         let has_consumers = !consumers.links().is_empty();
-        let promises =
-            Promises::of(settings.effective_mode(), has_consumers, queues.len() * settings.keys);
+        let promises = Promises::of(settings.effective_mode(), has_consumers, settings.keys);
         let rollback_percent =
             if mode == Mode::Transaction { settings.rollback_percent } else { 0 };
         let books = Books {
             clock: Clock::start(),
             sender: fastrand::u32(..),
             payloads: Payloads::default(),
-            ledger: Ledger::new(promises, queues.len()),
+            ledger: Ledger::new(promises),
             tally: Tally::default(),
             timer_delay: nanos(settings.timer_delay()),
             due_together: settings.due_together,
             rollback_percent: rollback_percent.into(),
         };
-        Ok(Self {
+        let mut worker = Self {
             index,
             work: plan.work,
             settings,
-            producers: Producers::connect(plan, index, queues)?,
+            feed: plan.feed,
+            layout: plan.layout.clone(),
+            producers: Producers::connect(plan, index, &queues)?,
             consumers,
             books,
             second: -(nanos(settings.warmup).div_ceil(SECOND) as i64),
             cpu_reported: 0,
             sends_ended_at: None,
-        })
+        };
+        worker.follow_layout();
+        Ok(worker)
     }
 
-    pub fn run(mut self, clock: Clock, ticks: &Sender<Tick>) {
+    fn follow_layout(&mut self) {
+        let queues = queues_of_thread(&self.layout, self.settings, self.index);
+        self.producers.follow(&self.layout.brokers, &queues, &mut self.books);
+        self.consumers.follow(&self.layout.brokers, &queues);
+        self.consumers.note_failures(&mut self.books);
+    }
+
+    /// Returns each broker's name, with the messages that it acknowledged after the warm-up.
+    pub fn run(mut self, clock: Clock, ticks: &Sender<Tick>) -> Vec<(String, u64)> {
         // The default slack of 50 µs would be added to every send. Without it, lateness tells.
         _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
         self.books.clock = clock;
@@ -147,10 +162,16 @@ impl<'a> Worker<'a> {
                 self.report(ticks, false);
             }
             if now >= next_chores {
+                let earlier = std::mem::replace(&mut self.layout, self.feed.latest());
+                if !Arc::ptr_eq(&earlier, &self.layout) {
+                    self.follow_layout();
+                }
                 self.producers.do_chores(&mut self.books, now);
                 self.consumers.do_chores(&mut self.books, now);
                 if interrupt::is_requested() || self.conclude(now) {
-                    return self.report(ticks, true);
+                    self.report(ticks, true);
+                    let names = self.layout.brokers.iter().map(|broker| broker.name.clone());
+                    return names.zip(self.producers.acked()).collect();
                 }
                 next_chores = now + CHORE_INTERVAL;
             }
@@ -221,7 +242,7 @@ impl<'a> Worker<'a> {
             return false;
         }
         let sends_ended_at = *self.sends_ended_at.get_or_insert(now);
-        let awaited = self.books.ledger.awaited();
+        let awaited = self.books.ledger.load().awaited;
         let patience = match awaited {
             0 if self.consumers.links().is_empty() => return true,
             0 => LINGER,
@@ -230,6 +251,13 @@ impl<'a> Worker<'a> {
         let is_over = now >= last_progress.max(sends_ended_at + self.books.timer_delay) + patience;
         if is_over {
             self.books.tally.findings.lost += awaited;
+            for (broker, owed) in self.producers.unanswering(&self.books) {
+                let name = &self.layout.brokers[broker].name;
+                if owed > 0 {
+                    let cause = format!("counted as lost, since {name} did not answer at the end");
+                    self.books.tally.error(&cause, owed);
+                }
+            }
         }
         is_over
     }

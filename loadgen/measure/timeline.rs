@@ -128,6 +128,7 @@ impl Timeline {
             cpu_seconds: total.cpu as f64 / 1e9,
             cpu_us_per_message: (total.cpu / messages) as f64 / 1e3,
             warmup: total.warmup,
+            acked_by_broker: BTreeMap::new(),
             errors: total.errors,
             seconds: self.seconds,
             windows: self.windows,

@@ -27,6 +27,8 @@ pub fn workload(outcome: &Outcome) -> String {
     }
     let (topics, queues) = (plural(settings.topics, "topic"), plural(settings.queues, "queue"));
     parts.push(format!("{topics} of {queues}"));
+    let brokers = outcome.acked_by_broker.len();
+    parts.extend((brokers > 1).then(|| plural(brokers, "broker")));
     parts.extend(has_sent.then(|| plural(settings.producers, "producer")));
     parts.push(plural(settings.consumers, "consumer"));
     parts.join(", ")
@@ -98,6 +100,10 @@ pub fn notes(run: &Outcome) -> Vec<String> {
         run.errors.iter().map(|(cause, &times)| format!("{} × {cause}", count(times))).collect();
     if run.warmup.failed > 0 {
         notes.push(format!("{} of these sends were of the warm-up.", count(run.warmup.failed)));
+    }
+    if run.acked_by_broker.len() > 1 && !is_replay(run) {
+        let shares = run.acked_by_broker.iter().map(|(name, &it)| format!("{name} {}", count(it)));
+        notes.push(format!("Acknowledged by broker: {}.", Vec::from_iter(shares).join(", ")));
     }
     if run.settings.rate == Rate::Max && !is_replay(run) {
         let window = plural(run.settings.in_flight, "request");

@@ -26,6 +26,11 @@ impl Progress {
         }
     }
 
+    /// News of the cluster, which may quote a server.
+    pub fn note_routes(&self, text: &str) {
+        self.note(&format!("Routes: {}", text.replace(char::is_control, " ")));
+    }
+
     /// Shown only on a terminal, until the next line replaces it.
     pub fn show(&self, text: &str) {
         self.line.set_message(text.to_owned());

@@ -115,7 +115,7 @@ impl Broker {
             request::ROUTE => match self.topics.get(topic) {
                 None => Request::new(response::NO_TOPIC),
                 Some(queues) => success.json(&json!({ "queueDatas": [
-                    { "brokerName": "a", "readQueueNums": queues, "writeQueueNums": queues }
+                    { "brokerName": "a", "readQueueNums": queues, "writeQueueNums": queues, "perm": 6 }
                 ] })),
             },
             request::UPDATE_TOPIC => {

@@ -138,7 +138,7 @@ impl<P> Session<P> {
 impl<P> Channel<P> {
     /// Returns once the server has registered the client.
     pub fn connect(plan: &Plan<'_>, role: Role) -> Result<(Link, Self)> {
-        let address = plan.broker.grpc_address;
+        let address = plan.grpc_address;
         let patience = plan.settings.timeout.max(LEAST_PATIENCE);
         let connect = || {
             let mut link = Link::connect(address, None, patience)?;

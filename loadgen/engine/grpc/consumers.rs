@@ -12,11 +12,12 @@ use ringmq::wire::grpc::{
 
 use super::channel::{Channel, Outcome, complaint};
 use crate::audit::Delivery;
+use crate::cluster::{self, Queue};
 use crate::engine::consumers::{Consuming, REST_AFTER_ERROR};
 use crate::engine::link::Link;
 use crate::engine::pop::{INVISIBLE_MILLIS, MOST_MESSAGES};
 use crate::engine::worker::{Books, describe_code};
-use crate::engine::{Plan, Queue, TAG, share};
+use crate::engine::{Plan, TAG, share};
 use crate::measure::Nanos;
 use crate::payload::Stamp;
 
@@ -92,7 +93,8 @@ impl GrpcConsumers {
             clients.push(Client { channel, work: Work::new(all_polls) });
         }
 
-        let broker = Some(Broker { name: plan.broker.name.clone(), ..Broker::default() });
+        let broker =
+            Some(Broker { name: plan.layout.brokers[0].name.clone(), ..Broker::default() });
         let poll = |topic: &Option<Resource>| ReceiveMessageRequest {
             group: group.clone(),
             message_queue: Some(MessageQueue {
@@ -121,6 +123,9 @@ impl Consuming for GrpcConsumers {
     fn links_mut(&mut self) -> &mut [Link] {
         &mut self.links
     }
+
+    /// A poll names a topic, and the one broker finds its queues.
+    fn follow(&mut self, _: &[cluster::Broker], _: &[Queue]) {}
 
     fn ask(&mut self, _: &Books, now: Nanos) {
         for (link, client) in self.links.iter_mut().zip(&mut self.clients) {

@@ -9,10 +9,11 @@ use ringmq::wire::grpc::{
 };
 
 use super::channel::{Channel, Replies};
-use crate::audit::{Fate, Timing};
+use crate::audit::{Fate, Path, Timing};
+use crate::cluster::Queue;
 use crate::engine::link::Link;
 use crate::engine::worker::{Books, describe_code};
-use crate::engine::{Plan, Queue, TAG};
+use crate::engine::{Plan, TAG};
 use crate::measure::Nanos;
 use crate::payload::Stamp;
 
@@ -30,7 +31,7 @@ pub struct GrpcSends<'a> {
 }
 
 impl<'a> GrpcSends<'a> {
-    pub fn connect(plan: &Plan<'a>, count: u64, queues: &[Queue]) -> Result<(Vec<Link>, Self)> {
+    pub fn connect(plan: &Plan<'a>, count: usize, queues: &[Queue]) -> Result<(Vec<Link>, Self)> {
         let topics = queues.iter().filter(|queue| queue.id == 0);
         let topics = topics.map(|queue| Resource::named(&plan.topics[queue.topic])).collect();
         let role = Role::Publishing(Publishing { topics, ..Publishing::default() });
@@ -56,8 +57,8 @@ impl<'a> GrpcSends<'a> {
 
     pub fn write(
         &mut self,
-        (link, out): (usize, &mut Vec<u8>),
-        (index, queue): (usize, &Queue),
+        out: &mut Vec<u8>,
+        (path, queue): (Path, &Queue),
         books: &mut Books,
         timing: Timing,
         now: Nanos,
@@ -66,7 +67,7 @@ impl<'a> GrpcSends<'a> {
         let number = books.ledger.next_sequence() / batch;
         let born = Time::from_millis(books.clock.unix_millis(now) as i64);
         for message in &mut self.request.messages {
-            let sequence = books.ledger.send(index, timing, now);
+            let sequence = books.ledger.send(path, timing, now);
             let stamp = Stamp { sender: books.sender, sequence };
             message.topic.get_or_insert_default().name.clone_from(&self.topics[queue.topic]);
             let system = message.system_properties.get_or_insert_default();
@@ -81,7 +82,7 @@ impl<'a> GrpcSends<'a> {
         }
         books.tally.traffic(timing.is_measured).sent += batch;
         let request = (Method::SendMessage, &self.request);
-        self.channels[link].call(out, number, request, self.timeout, now);
+        self.channels[path.link as usize].call(out, number, request, self.timeout, now);
     }
 
     /// Calls `on_answer` with each request's number and, if it failed, its fate and the cause.

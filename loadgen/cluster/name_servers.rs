@@ -1,0 +1,83 @@
+//! Asks one of the name servers, and turns to the next when that one fails.
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ringmq::client::{Connection, Request};
+use ringmq::wire::bodies::MASTER_ID;
+use ringmq::wire::codes::response;
+
+use super::Admin;
+use super::admin::call_each;
+use super::topic_route::TopicRoute;
+
+pub struct NameServers {
+    addresses: Vec<String>,
+    current: usize,
+    connection: Option<Connection>,
+}
+
+impl NameServers {
+    /// `list` has the form `A;B`.
+    pub fn new(list: &str) -> Self {
+        let addresses = list.split(';').map(str::trim).filter(|address| !address.is_empty());
+        Self { addresses: addresses.map(String::from).collect(), current: 0, connection: None }
+    }
+
+    /// The name and the address of each master, in order of name.
+    pub fn brokers(&mut self, admin: &Admin) -> Result<Vec<(String, String)>> {
+        self.ask(admin, "list the brokers", |connection| {
+            let brokers = connection.brokers()?.into_iter();
+            let masters: Vec<_> = brokers
+                .filter_map(|mut it| Some((it.broker_name, it.broker_addrs.remove(MASTER_ID)?)))
+                .collect();
+            ensure!(!masters.is_empty(), "it knows no master broker");
+            Ok(masters)
+        })
+    }
+
+    /// A topic that does not exist has an empty route.
+    pub fn routes(&mut self, admin: &Admin, topics: &[usize]) -> Result<Vec<TopicRoute>> {
+        self.ask(admin, "look up the topics", |connection| {
+            let mut routes = Vec::new();
+            let requests = topics.iter().map(|&topic| Request::route(&admin.topics[topic]));
+            call_each(connection, requests, |answer| {
+                routes.push(match answer.code() {
+                    response::NO_TOPIC => TopicRoute::default(),
+                    _ => answer.success()?.json()?,
+                });
+                Ok(())
+            })?;
+            Ok(routes)
+        })
+    }
+
+    fn ask<T>(
+        &mut self,
+        admin: &Admin,
+        purpose: &str,
+        mut call: impl FnMut(&mut Connection) -> Result<T>,
+    ) -> Result<T> {
+        // A kept connection may have been closed while it was idle.
+        if let Some(Ok(answer)) = self.connection.as_mut().map(&mut call) {
+            return Ok(answer);
+        }
+        self.connection = None;
+        let mut failures = Vec::new();
+        for _ in 0..self.addresses.len() {
+            let address = &self.addresses[self.current];
+            let answer = admin.connect_to_name_server(address).and_then(|mut connection| {
+                let answer = call(&mut connection)
+                    .with_context(|| format!("cannot {purpose} of the name server {address}"))?;
+                self.connection = Some(connection);
+                Ok(answer)
+            });
+            match answer {
+                Ok(answer) => return Ok(answer),
+                Err(error) => failures.push(format!("{error:#}")),
+            }
+            self.current = (self.current + 1) % self.addresses.len();
+        }
+        ensure!(!failures.is_empty(), "--server names no name server");
+        failures.sort();
+        Err(anyhow!(failures.join("; ")))
+    }
+}

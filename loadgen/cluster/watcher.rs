@@ -1,0 +1,119 @@
+//! Refreshes the routes during a run, on a thread of its own.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use super::{Layout, Routes};
+
+/// Between two looks. The pause doubles while nothing happens.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// With thousands of topics, asking for all routes each time would be a load of its own.
+const TOPICS_IN_A_LOOK: usize = 32;
+/// As the Java client's. One server that is cut off must not hide news of the others for long.
+const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Carries layouts to the threads that send, and their doubts back.
+pub struct RouteFeed {
+    state: Mutex<State>,
+    wake: Condvar,
+}
+
+struct State {
+    layout: Arc<Layout>,
+    doubted_topics: BTreeSet<usize>,
+    is_closed: bool,
+}
+
+impl RouteFeed {
+    pub fn new(layout: &Layout) -> Self {
+        let layout = Arc::new(layout.clone());
+        let state = State { layout, doubted_topics: BTreeSet::new(), is_closed: false };
+        Self { state: Mutex::new(state), wake: Condvar::new() }
+    }
+
+    pub fn latest(&self) -> Arc<Layout> {
+        self.state().layout.clone()
+    }
+
+    /// Asks for a look at the brokers, and at this topic's route, as soon as may be.
+    pub fn doubt(&self, topic: usize) {
+        let topics = &mut self.state().doubted_topics;
+        if topics.is_empty() {
+            self.wake.notify_one();
+        }
+        if topics.len() < TOPICS_IN_A_LOOK {
+            topics.insert(topic);
+        }
+    }
+
+    /// Dropping the result ends `watch`, also in a panic.
+    pub fn close_on_drop(&self) -> Closing<'_> {
+        Closing(self)
+    }
+
+    /// Waits for `time`, or less if `is_due`. Returns whether the run goes on.
+    fn wait(&self, time: Duration, is_due: impl Fn(&State) -> bool) -> bool {
+        let keeps_waiting = |state: &mut State| !state.is_closed && !is_due(state);
+        let waited = self.wake.wait_timeout_while(self.state(), time, keeps_waiting);
+        !waited.unwrap_or_else(PoisonError::into_inner).0.is_closed
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Closing<'a>(&'a RouteFeed);
+
+impl Drop for Closing<'_> {
+    fn drop(&mut self) {
+        self.0.state().is_closed = true;
+        self.0.wake.notify_one();
+    }
+}
+
+/// Runs until the feed is closed. `tell` gets each piece of news, and each problem when it begins.
+pub fn watch(routes: &mut Routes, feed: &RouteFeed, tell: impl Fn(&str)) {
+    let usual_timeout = std::mem::replace(&mut routes.admin.timeout, CALL_TIMEOUT);
+    let topic_count = routes.admin.topics.len();
+    let mut in_turn = (0..topic_count).cycle();
+    let (mut wait, mut told) = (LONGEST_PAUSE, BTreeSet::new());
+    while feed.wait(wait, |state| !state.doubted_topics.is_empty()) {
+        let mut topics = std::mem::take(&mut feed.state().doubted_topics);
+        let was_doubted = !topics.is_empty();
+        topics.extend(in_turn.by_ref().take(TOPICS_IN_A_LOOK.min(topic_count)));
+        let has_changed = routes.refresh(&Vec::from_iter(topics));
+        if has_changed {
+            let layout = Arc::new(routes.layout.clone());
+            let earlier = std::mem::replace(&mut feed.state().layout, layout);
+            news(&earlier, &routes.layout, &routes.admin.topics).for_each(|line| tell(&line));
+        }
+        let problems: BTreeSet<_> = routes.problems.drain(..).map(|it| format!("{it:#}")).collect();
+        problems.difference(&told).for_each(|problem| tell(problem));
+        told = problems;
+
+        // One change is often followed by another, and a refusal by the route that explains it.
+        wait = match has_changed || was_doubted {
+            true => Duration::ZERO,
+            false => (wait * 2 + SHORTEST_PAUSE).min(LONGEST_PAUSE - SHORTEST_PAUSE),
+        };
+        feed.wait(SHORTEST_PAUSE, |_| false);
+    }
+    routes.admin.timeout = usual_timeout;
+}
+
+fn news(before: &Layout, after: &Layout, topics: &[String]) -> impl Iterator<Item = String> {
+    let pairs = before.queues.iter().zip(&after.queues);
+    let moves = pairs.filter(|(old, new)| old.broker != new.broker).map(|(_, queue)| {
+        let (topic, broker) = (&topics[queue.topic], &after.brokers[queue.broker].name);
+        format!("queue {} of {topic} has moved to {broker}", queue.id)
+    });
+    let counts = after.brokers.iter().enumerate().filter_map(|(index, broker)| {
+        let writable = |it: &Layout| it.queues_on(index).filter(|queue| queue.is_writable).count();
+        let (name, count) = (&broker.name, writable(after));
+        (count != writable(before)).then(|| format!("writable queues on {name}: {count}"))
+    });
+    moves.chain(counts)
+}

@@ -1,0 +1,61 @@
+//! Audits the records that pulls and POPs bring.
+
+use ringmq::wire::properties;
+use ringmq::wire::record::Record;
+
+use super::TAG;
+use super::worker::Books;
+use crate::audit::{BacklogAudit, Delivery, Timing};
+use crate::measure::Nanos;
+use crate::payload::Stamp;
+
+pub struct Deliveries {
+    pub are_timers: bool,
+    /// In a replay, this judges in place of the ledger.
+    pub backlog: Option<BacklogAudit>,
+}
+
+impl Deliveries {
+    /// Returns whether the record brought the end of the run nearer.
+    pub fn audit(
+        &mut self,
+        (queue, offset): (usize, u64),
+        record: &Record<'_>,
+        books: &mut Books,
+        now: Nanos,
+    ) -> bool {
+        if self.backlog.as_mut().is_some_and(|backlog| !backlog.reach(queue, offset)) {
+            return false;
+        }
+        let found = books.identify(record.body, || stamp_from_properties(record));
+        let is_ours = |stamp: Stamp| self.backlog.is_some() || stamp.sender == books.sender;
+        let Some((stamp, is_intact)) = found.filter(|found| is_ours(found.0)) else {
+            books.tally.findings.foreign += 1;
+            return self.backlog.is_some();
+        };
+        let delivery = Delivery { stamp, queue, offset, is_intact };
+        if let Some(backlog) = &mut self.backlog {
+            if backlog.deliver(delivery) {
+                books.tally.untimed_delivery(record.body.len(), now);
+            }
+            return true;
+        }
+        if books.is_rolled_back(stamp) {
+            books.tally.findings.resurrected += 1;
+            return false;
+        }
+        let Some(mut timing) = books.ledger.deliver(delivery) else { return false };
+        if self.are_timers {
+            timing = Timing { since: books.timer_due(timing.since), ..timing };
+            books.tally.findings.early += u64::from(now < timing.since);
+        }
+        books.tally.delivery(timing, record.body.len(), now);
+        true
+    }
+}
+
+/// Tells one of our messages with a ruined body from another program's.
+fn stamp_from_properties(record: &Record<'_>) -> Option<Stamp> {
+    (record.property(properties::TAGS)? == TAG).then_some(())?;
+    Stamp::from_unique_key(record.property(properties::UNIQUE_KEY)?)
+}

@@ -1,0 +1,149 @@
+//! Knows which queues have a pull in flight, and which to ask next. No clocks and no sockets.
+
+use std::collections::VecDeque;
+
+use crate::cluster::Queue;
+use crate::measure::Nanos;
+use crate::settings::MOST_QUEUES;
+
+/// An opaque is a queue's index, and above it a count of the pulls that the queue has given up.
+const INDEX_BITS: u32 = 24;
+const _: () = assert!(MOST_QUEUES < 1 << INDEX_BITS);
+
+/// A queue is read on one of the `lanes` links of its broker.
+pub struct Pulls {
+    lanes: usize,
+    /// Their offsets begin at what is to be read next.
+    pub queues: Vec<Queue>,
+    states: Vec<State>,
+    /// The queues to ask next, for each link.
+    ready: Vec<VecDeque<usize>>,
+    resting: VecDeque<(Nanos, usize)>,
+    in_flight: usize,
+    unfinished_queues: usize,
+}
+
+struct State {
+    link: usize,
+    opaque: i32,
+    asked_at: Option<Nanos>,
+}
+
+impl Pulls {
+    pub fn new(lanes: usize) -> Self {
+        let (queues, states, ready, resting) = Default::default();
+        Self { lanes, queues, states, ready, resting, in_flight: 0, unfinished_queues: 0 }
+    }
+
+    /// Adds the queues that are new, and asks one that has moved at its new broker.
+    pub fn follow(&mut self, brokers: usize, queues: &[Queue]) {
+        if self.lanes == 0 {
+            return;
+        }
+        let mut ready = Vec::from_iter(self.ready.drain(..).flatten());
+        self.ready.resize(brokers * self.lanes, VecDeque::new());
+        for (index, queue) in queues.iter().enumerate() {
+            let link = queue.broker * self.lanes + index % self.lanes;
+            let Some(state) = self.states.get_mut(index) else {
+                self.states.push(State { link, opaque: index as i32, asked_at: None });
+                self.queues.push(queue.clone());
+                if !queue.offsets.is_empty() {
+                    self.unfinished_queues += 1;
+                    ready.push(index);
+                }
+                continue;
+            };
+            // The former leader may hold the pull for a long time, and then still answer it.
+            if state.link != link && state.asked_at.take().is_some() {
+                state.opaque = state.opaque.wrapping_add(1 << INDEX_BITS) & i32::MAX;
+                self.in_flight -= 1;
+                ready.push(index);
+            }
+            (state.link, self.queues[index].broker) = (link, queue.broker);
+        }
+        ready.into_iter().for_each(|index| self.make_ready(index));
+    }
+
+    pub fn is_any_ready(&self, link: usize) -> bool {
+        !self.ready[link].is_empty()
+    }
+
+    /// The next queue to ask on a link, and the opaque for it.
+    pub fn start(&mut self, link: usize, now: Nanos) -> Option<(&Queue, i32)> {
+        let index = self.ready[link].pop_front()?;
+        self.states[index].asked_at = Some(now);
+        self.in_flight += 1;
+        Some((&self.queues[index], self.states[index].opaque))
+    }
+
+    /// The queue that waits for this response, and when it asked.
+    pub fn awaiting(&self, opaque: i32) -> Option<(usize, Nanos)> {
+        let index = (opaque & ((1 << INDEX_BITS) - 1)) as usize;
+        Some((index, self.states.get(index).filter(|state| state.opaque == opaque)?.asked_at?))
+    }
+
+    pub fn finish(&mut self, index: usize, rest_until: Option<Nanos>) {
+        self.states[index].asked_at = None;
+        self.in_flight -= 1;
+        match rest_until {
+            _ if self.queues[index].offsets.is_empty() => self.unfinished_queues -= 1,
+            Some(time) => self.resting.push_back((time, index)),
+            None => self.make_ready(index),
+        }
+    }
+
+    /// The pulls of a link that broke are to be made again.
+    pub fn cut_off(&mut self, link: usize) {
+        for index in (link % self.lanes..self.states.len()).step_by(self.lanes) {
+            if self.states[index].link == link && self.states[index].asked_at.is_some() {
+                self.finish(index, None);
+            }
+        }
+    }
+
+    pub fn end_rests(&mut self, now: Nanos) {
+        while let Some(&(_, index)) = self.resting.front().filter(|rest| rest.0 <= now) {
+            self.resting.pop_front();
+            self.make_ready(index);
+        }
+    }
+
+    fn make_ready(&mut self, index: usize) {
+        self.ready[self.states[index].link].push_back(index);
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    pub fn has_reached_every_end(&self) -> bool {
+        self.unfinished_queues == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn on(broker: usize) -> [Queue; 1] {
+        let offsets = 7..u64::MAX;
+        [Queue { topic: 0, id: 0, broker, is_static: true, is_writable: true, offsets }]
+    }
+
+    #[test]
+    fn a_moved_queue_is_read_on_from_its_new_broker_and_the_old_answer_is_ignored() {
+        let mut pulls = Pulls::new(1);
+        pulls.follow(2, &on(0));
+        pulls.queues[0].offsets.start = 9;
+        let old = pulls.start(0, 1).unwrap().1;
+
+        pulls.follow(2, &on(1));
+        assert!(!pulls.is_any_ready(0));
+        let (queue, new) = pulls.start(1, 2).unwrap();
+        assert_eq!(queue.offsets.start, 9);
+
+        pulls.cut_off(0);
+        assert_eq!((pulls.awaiting(old), pulls.awaiting(new)), (None, Some((0, 2))));
+        assert_eq!(pulls.in_flight(), 1);
+    }
+}
