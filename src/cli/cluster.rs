@@ -94,6 +94,12 @@ impl Cluster {
         Err(failure)
     }
 
+    /// For a command that outlives outages.
+    pub fn turn_to_next_name_server(&mut self) {
+        let present = self.name_servers.iter().position(|node| *node == self.namesrv).unwrap_or(0);
+        self.namesrv = self.name_servers[(present + 1) % self.name_servers.len()].clone();
+    }
+
     /// Runs a command that only looks. Brokers that do not answer are left out of its lists and
     /// routes, and it fails afterwards with their names.
     pub fn view(&mut self, show: impl FnOnce(&mut Self) -> Outcome) -> Outcome {

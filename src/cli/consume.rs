@@ -3,13 +3,13 @@
 use super::cluster::Cluster;
 use super::failure::{Failure, Outcome};
 use super::group;
-use super::position::Position;
+use super::position::{self, Position};
 use super::reading::{Backlog, Follower, ONLOOKER, Queue, Selection, Step, Subscription};
 use super::remote::Remote;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-/// How often a follower looks for queues that were added.
+/// How often a follower looks for queues that were added, or that it has lost.
 const ROUTE_INTERVAL: Duration = Duration::from_secs(2);
 const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -54,7 +54,7 @@ pub struct Consume {
 
 struct Session<'a> {
     command: &'a Consume,
-    cluster: Cluster,
+    cluster: &'a mut Cluster,
     left: u64,
     /// Offsets behind what is printed. A failure drops them, since its output may be lost too.
     uncommitted: BTreeMap<Queue, u64>,
@@ -63,30 +63,39 @@ struct Session<'a> {
 
 impl Consume {
     pub fn run(self) -> Outcome {
+        let mut cluster = self.remote.connect()?;
+        if self.follow { self.read(&mut cluster) } else { cluster.view(|it| self.read(it)) }
+    }
+
+    fn read(&self, cluster: &mut Cluster) -> Outcome {
+        // A broker that turns up later may be a new one, or one with old messages that was down.
+        let later_from = match self.from {
+            Position::End | Position::Offset(_) => Position::Time(position::now()),
+            other => other,
+        };
         let subscription = Subscription {
             group: self.group.clone().unwrap_or(ONLOOKER.into()),
             topic: self.topic.clone(),
             filter: self.sql.clone().or(self.tag.clone()).unwrap_or("*".into()),
             is_sql: self.sql.is_some(),
         };
-        let mut cluster = self.remote.connect()?;
-        let mut backlog = Backlog::new(&subscription, self.starts(&mut cluster)?);
+        let mut backlog = Backlog::new(&subscription, self.starts(cluster)?);
         let mut session = Session {
-            command: &self,
+            command: self,
             cluster,
             left: self.count.unwrap_or(u64::MAX),
             uncommitted: BTreeMap::new(),
             last_commit: Instant::now(),
         };
         while session.left > 0 {
-            let Some(step) = backlog.next(&mut session.cluster)? else { break };
+            let Some(step) = backlog.next(session.cluster)? else { break };
             session.take(step)?;
         }
         session.commit()?;
         if self.follow && session.left > 0 {
             let mut follower = Follower::new(session.cluster.dialler.clone(), subscription.clone());
             follower.add(backlog.into_ends())?;
-            session.follow(follower)?;
+            session.follow(follower, later_from)?;
         }
         Ok(())
     }
@@ -105,14 +114,19 @@ impl Consume {
             }
         }
         for queue in queues {
-            let committed = self.group.as_ref().map(|group| queue.committed(cluster, group, topic));
-            let offset = match committed.transpose()?.flatten() {
-                Some(offset) => offset,
-                None => queue.offset_of(cluster, topic, self.from)?,
-            };
+            let offset = self.start(cluster, &queue, self.from)?;
             starts.push((queue, offset));
         }
         Ok(starts)
+    }
+
+    fn start(&self, cluster: &mut Cluster, queue: &Queue, from: Position) -> Outcome<u64> {
+        let committed =
+            self.group.as_ref().map(|group| queue.committed(cluster, group, &self.topic));
+        committed
+            .transpose()?
+            .flatten()
+            .map_or_else(|| queue.offset_of(cluster, &self.topic, from), Ok)
     }
 }
 
@@ -133,28 +147,58 @@ impl Session<'_> {
     }
 
     fn commit(&mut self) -> Outcome {
+        let goes_on = self.command.follow && self.left > 0;
         let offsets = std::mem::take(&mut self.uncommitted);
         if let Some(group) = &self.command.group {
             for (queue, offset) in offsets {
-                queue.commit(&mut self.cluster, group, &self.command.topic, offset)?;
+                match queue.commit(self.cluster, group, &self.command.topic, offset) {
+                    // The first pull after the broker is back brings the offset again.
+                    Err(failure) if failure.is_unreachable() && goes_on => {}
+                    other => other?,
+                }
             }
         }
         self.last_commit = Instant::now();
         Ok(())
     }
 
-    fn follow(&mut self, mut follower: Follower) -> Outcome {
+    fn follow(&mut self, mut follower: Follower, from: Position) -> Outcome {
         let mut last_route = Instant::now();
         while self.left > 0 {
             follower.wait(ROUTE_INTERVAL)?.into_iter().try_for_each(|step| self.take(step))?;
             self.commit()?;
             if last_route.elapsed() >= ROUTE_INTERVAL {
-                let queues =
-                    self.command.selection.queues(&mut self.cluster, &self.command.topic)?;
-                follower.add(queues.into_iter().map(|queue| (queue, 0)).collect())?;
+                follower.add(self.routed(&follower, from)?)?;
                 last_route = Instant::now();
             }
         }
         Ok(())
+    }
+
+    /// The queues that the route has now, and where each goes on. A name server that has just
+    /// started knows no topic, so only a broker's word ends the command.
+    fn routed(&mut self, follower: &Follower, from: Position) -> Outcome<Vec<(Queue, u64)>> {
+        let (command, mut starts) = (self.command, Vec::new());
+        let Some(queues) = unless_away(command.selection.queues(self.cluster, &command.topic))?
+        else {
+            self.cluster.turn_to_next_name_server();
+            return Ok(starts);
+        };
+        for of_broker in queues.chunk_by(|a, b| a.node == b.node) {
+            let start = |queue: &Queue| match follower.next_offset(queue) {
+                Some(offset) => Ok((queue.clone(), offset)),
+                None => Ok((queue.clone(), command.start(self.cluster, queue, from)?)),
+            };
+            let found = of_broker.iter().map(start).collect::<Outcome<Vec<_>>>();
+            starts.extend(unless_away(found)?.into_iter().flatten());
+        }
+        Ok(starts)
+    }
+}
+
+fn unless_away<T>(outcome: Outcome<T>) -> Outcome<Option<T>> {
+    match outcome {
+        Err(failure) if failure.is_unreachable() || failure.is_not_found() => Ok(None),
+        other => other.map(Some),
     }
 }

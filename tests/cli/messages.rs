@@ -122,7 +122,7 @@ fn a_delayed_message_comes_when_it_is_due() {
 
 #[test]
 fn a_follower_gets_old_and_new_messages_and_those_of_new_queues() {
-    let mut server = Server::start(&[]);
+    let server = Server::start(&[]);
     server.ok("topic create orders -q 2");
     server.ok("send orders old");
     let mut follower = server.command("consume orders --follow --raw --group live").start();
@@ -134,9 +134,9 @@ fn a_follower_gets_old_and_new_messages_and_those_of_new_queues() {
     assert_eq!(follower.next_line(), "third");
     wait_until("all is committed", || column(&server.json("group lag"), "lag") == json!([0]));
 
-    server.stop();
+    server.ok("topic delete orders");
     wait_until("the follower has ended", || follower.child.try_wait().unwrap().is_some());
-    assert_ne!(follower.child.wait().unwrap().code(), Some(0));
+    assert_eq!(follower.child.wait().unwrap().code(), Some(3));
 }
 
 #[test]

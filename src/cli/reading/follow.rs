@@ -1,10 +1,13 @@
 //! Waits for new messages: a thread for each broker holds a pull on each of its queues.
 
 use super::{Queue, Step, Subscription, steps};
+use crate::cli::cluster::Node;
 use crate::cli::failure::Outcome;
 use crate::cli::remote::Dialler;
-use crate::client::Pulled;
-use std::collections::{BTreeSet, HashMap};
+use crate::client::{ClientError, Pulled};
+use crate::wire::codes::response::{BUSY, INVALID_PARAMETER, UNAVAILABLE};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::time::Duration;
 
@@ -13,42 +16,92 @@ const BATCH: usize = 256;
 /// So few that a broker reads them all, although it answers none yet.
 const PULLS_PER_CONNECTION: usize = 1024;
 
-type Found = Outcome<Vec<Step>>;
+/// A broker's name and a queue's id: a broker may come back at another address.
+type Place = (String, u32);
+
+enum Event {
+    Steps(Outcome<Vec<Step>>),
+    /// A thread has ended, and left these queues.
+    Lost(Vec<Place>, Arc<Node>, ClientError),
+}
 
 pub struct Follower {
     dialler: Dialler,
     subscription: Subscription,
-    followed: BTreeSet<Queue>,
-    sender: SyncSender<Found>,
-    found: Receiver<Found>,
+    /// Where each queue that was ever followed goes on.
+    next: BTreeMap<Place, u64>,
+    followed: BTreeSet<Place>,
+    /// The brokers whose loss the user has been told of.
+    lost: BTreeSet<String>,
+    sender: SyncSender<Event>,
+    events: Receiver<Event>,
+}
+
+fn place(queue: &Queue) -> Place {
+    (queue.node.name.clone(), queue.id)
+}
+
+/// The broker may be back soon, or the route no longer has one of the queues.
+fn is_passing(error: &ClientError) -> bool {
+    match error {
+        ClientError::Refused { code, .. } => [BUSY, UNAVAILABLE, INVALID_PARAMETER].contains(code),
+        other => !matches!(other, ClientError::BadAnswer(_)),
+    }
 }
 
 impl Follower {
     pub fn new(dialler: Dialler, subscription: Subscription) -> Self {
         // Without a buffer, a slow reader of the output slows the pulls.
-        let (sender, found) = mpsc::sync_channel(0);
-        Self { dialler, subscription, followed: BTreeSet::new(), sender, found }
+        let (sender, events) = mpsc::sync_channel(0);
+        let (next, followed, lost) = Default::default();
+        Self { dialler, subscription, next, followed, lost, sender, events }
+    }
+
+    /// `None` for a queue that it has never followed.
+    pub fn next_offset(&self, queue: &Queue) -> Option<u64> {
+        self.next.get(&place(queue)).copied()
     }
 
     /// Leaves out the queues that it follows already.
     pub fn add(&mut self, mut from: Vec<(Queue, u64)>) -> Outcome {
-        from.retain(|(queue, _)| self.followed.insert(queue.clone()));
+        from.retain(|(queue, _)| self.followed.insert(place(queue)));
+        self.next.extend(from.iter().map(|(queue, offset)| (place(queue), *offset)));
         let brokers = from.chunk_by(|a, b| a.0.node == b.0.node);
         for queues in brokers.flat_map(|queues| queues.chunks(PULLS_PER_CONNECTION)) {
             let (dialler, subscription) = (self.dialler.clone(), self.subscription.clone());
             let (queues, sender) = (queues.to_vec(), self.sender.clone());
             std::thread::Builder::new().spawn(move || {
-                if let Err(failure) = poll(&dialler, &subscription, queues, &sender) {
-                    let _ = sender.send(Err(failure));
+                let places = queues.iter().map(|(queue, _)| place(queue)).collect();
+                let node = queues[0].0.node.clone();
+                if let Err(error) = poll(&dialler, &subscription, queues, &sender) {
+                    let _ = sender.send(Event::Lost(places, node, error));
                 }
             })?;
         }
         Ok(())
     }
 
-    /// Empty if nothing came in time.
-    pub fn wait(&self, patience: Duration) -> Found {
-        self.found.recv_timeout(patience).unwrap_or(Ok(Vec::new()))
+    /// Empty if nothing came in time. Queues that it has lost must be added again.
+    pub fn wait(&mut self, patience: Duration) -> Outcome<Vec<Step>> {
+        match self.events.recv_timeout(patience) {
+            Ok(Event::Steps(steps)) => {
+                let steps = steps?;
+                if let Some(Step { queue, next, .. }) = steps.last() {
+                    self.next.insert(place(queue), *next);
+                    self.lost.remove(&queue.node.name);
+                }
+                return Ok(steps);
+            }
+            Ok(Event::Lost(places, node, error)) if is_passing(&error) => {
+                places.iter().for_each(|place| drop(self.followed.take(place)));
+                if self.lost.insert(node.name.clone()) {
+                    node.explain(error).at("waiting to read on").note();
+                }
+            }
+            Ok(Event::Lost(_, node, error)) => return Err(node.explain(error)),
+            Err(_) => {}
+        }
+        Ok(Vec::new())
     }
 }
 
@@ -56,22 +109,20 @@ fn poll(
     dialler: &Dialler,
     subscription: &Subscription,
     mut idle: Vec<(Queue, u64)>,
-    sender: &SyncSender<Found>,
-) -> Outcome {
-    let node = idle[0].0.node.clone();
-    let explain = |error| node.explain(error);
-    let mut broker = dialler.connect(&node.address).map_err(explain)?;
+    sender: &SyncSender<Event>,
+) -> Result<(), ClientError> {
+    let mut broker = dialler.connect(&idle[0].0.node.address)?;
     broker.set_timeout(HOLD + dialler.timeout);
     let mut held = HashMap::new();
     loop {
         for (queue, offset) in idle.drain(..) {
             let pull = subscription.pull(queue.id, offset, BATCH, HOLD);
-            held.insert(broker.start(&pull).map_err(explain)?, queue);
+            held.insert(broker.start(&pull)?, queue);
         }
-        let answer = broker.next_response().map_err(explain)?;
+        let answer = broker.next_response()?;
         let Some(queue) = held.remove(&answer.header.opaque) else { continue };
-        let pulled = Pulled::from_response(answer).map_err(explain)?;
-        if sender.send(steps(&queue, &pulled, u64::MAX)).is_err() {
+        let pulled = Pulled::from_response(answer)?;
+        if sender.send(Event::Steps(steps(&queue, &pulled, u64::MAX))).is_err() {
             return Ok(());
         }
         idle.push((queue, pulled.next_offset));

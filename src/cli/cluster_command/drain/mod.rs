@@ -100,6 +100,7 @@ impl Drain {
                     if std::mem::take(&mut was_reachable) {
                         failure.at("waiting to ask again").note();
                     }
+                    cluster.turn_to_next_name_server();
                 }
                 Err(failure) => return Err(failure),
             }
