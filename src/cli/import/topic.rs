@@ -27,7 +27,13 @@ pub fn carried(sources: &[(Node, Settings)]) -> Result<(Settings, Vec<String>), 
             ("reserve.time", _) => {
                 notes.push(format!("{name}={value} is dropped: --retention holds for all topics"));
             }
-            _ => notes.push(format!("{name}={value} is dropped: ringmq does not act on it")),
+            ("queue.type", _) => {
+                notes.push(format!("{name}={value} is dropped: queues are of one type"))
+            }
+            _ => {
+                notes.push(format!("{name}={value} is kept, but has no effect"));
+                continue;
+            }
         }
         new.attributes.remove(name);
     }
