@@ -3,6 +3,7 @@
 use super::{Channel, ClientError, Credentials, Inbox, Incoming, Request, Tls};
 use crate::wire::frame::Head;
 use crate::wire::header::{Encoding, Header};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
@@ -66,6 +67,16 @@ impl Connection {
 
     pub fn peer(&self) -> SocketAddr {
         self.peer
+    }
+
+    pub fn local(&self) -> Result<SocketAddr, ClientError> {
+        self.channel.socket().local_addr().map_err(ClientError::Io)
+    }
+
+    /// Whether nothing has arrived since the last response, not even the connection's end.
+    pub fn is_idle(&self) -> bool {
+        let mut socket = [PollFd::new(self.channel.socket(), PollFlags::IN)];
+        self.unclaimed.is_empty() && poll(&mut socket, Some(&Timespec::default())) == Ok(0)
     }
 
     /// Sends a request and waits for its response, whatever its code.

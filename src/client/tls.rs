@@ -64,6 +64,16 @@ impl TlsFlags {
         let Some(trusted) = self.tls_ca.as_deref().map(|path| PemFile("--tls-ca", path)) else {
             return Ok(None);
         };
+        let own = self.client_cert.as_deref().zip(self.client_key.as_deref());
+        let own =
+            own.map(|(own, key)| [PemFile("--client-cert", own), PemFile("--client-key", key)]);
+        Ok(Some(Tls { name: self.tls_name.clone(), ..Tls::load(trusted, own)? }))
+    }
+}
+
+impl Tls {
+    /// `own` is a certificate and its key.
+    pub fn load(trusted: PemFile<'_>, own: Option<[PemFile<'_>; 2]>) -> Result<Self, PemError> {
         let by_authority =
             WebPkiServerVerifier::builder_with_provider(trusted.authorities()?.into(), crypto())
                 .build();
@@ -74,19 +84,16 @@ impl TlsFlags {
             .expect("ring has TLS 1.2 and 1.3")
             .dangerous()
             .with_custom_certificate_verifier(trust);
-        let config = match self.client_cert.as_deref().zip(self.client_key.as_deref()) {
+        let config = match own {
             None => config.with_no_client_auth(),
-            Some((own, key)) => {
-                let (own, key) = (PemFile("--client-cert", own), PemFile("--client-key", key));
+            Some([own, key]) => {
                 let config = config.with_client_auth_cert(own.chain()?, key.key()?);
                 config.map_err(|error| key.unfit_key(own, error))?
             }
         };
-        Ok(Some(Tls { config: Arc::new(config), name: self.tls_name.clone() }))
+        Ok(Self { config: Arc::new(config), name: None })
     }
-}
 
-impl Tls {
     /// Expects the host of this `host:port` from now on, unless a name was given.
     pub fn for_address(&self, address: &str) -> Self {
         let host = address.rsplit_once(':').map_or(address, |parts| parts.0);

@@ -12,6 +12,7 @@ type Convert = fn(&str) -> Result<String, String>;
 const KEYS: &[(&str, &str, Convert)] = &[
     ("brokerClusterName", "cluster", same),
     ("brokerName", "broker-name", same),
+    ("namesrvAddr", "namesrv", same),
     ("brokerIP1", "advertise", same),
     ("bindAddress", "listen", same),
     ("listenPort", "broker-port", same),
@@ -25,7 +26,7 @@ const KEYS: &[(&str, &str, Convert)] = &[
     ("timerMaxDelaySec", "max-delay", |seconds| Ok(format!("{}s", whole(seconds)?))),
 ];
 /// Keys that set nothing by themselves, but are looked at.
-const OTHER_KEYS: [&str; 5] = ["brokerId", "brokerRole", "deleteWhen", "namesrvAddr", FORCED_CLEAN];
+const OTHER_KEYS: [&str; 4] = ["brokerId", "brokerRole", "deleteWhen", FORCED_CLEAN];
 const ACCESS_KEYS: [&str; 3] = ["aclEnable", "authenticationEnabled", "authorizationEnabled"];
 
 const CREATE_GROUPS: &str = "autoCreateSubscriptionGroup";

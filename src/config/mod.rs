@@ -12,7 +12,7 @@ mod values;
 
 pub use given::{Given, Loaded, Setting};
 pub use secret_file::read_secret;
-pub use values::{Advertise, duration, switch};
+pub use values::{Advertise, NameServers, duration, switch};
 
 use clap::{ArgAction, Args, ValueEnum};
 use std::net::IpAddr;
@@ -163,6 +163,14 @@ pub struct ServeConfig {
     /// File that holds the secret of the super user `admin`; others must not be able to read it
     #[arg(long, value_name = "FILE")]
     pub admin_secret_file: Option<PathBuf>,
+
+    /// RocketMQ's name servers, separated by semicolons; joins their cluster [default: serve alone]
+    #[arg(long, value_name = "HOST:PORT;...")]
+    pub namesrv: Option<NameServers>,
+
+    /// Reach name servers and other brokers in TLS, and trust the certificates in this PEM file
+    #[arg(long, value_name = "FILE")]
+    pub peer_ca: Option<PathBuf>,
 
     /// Name of the cluster
     #[arg(long, default_value = "DefaultCluster", value_name = "NAME", value_parser = values::name)]

@@ -28,6 +28,7 @@ impl ServeConfig {
         ];
         let percent = self.retention_disk.map(|share| format!("{:.0}", share * 100.0));
         properties.extend(percent.map(|percent| ("diskSpaceCleanForciblyRatio", percent)));
+        properties.extend(self.namesrv.as_ref().map(|all| ("namesrvAddr", all.0.join(";"))));
         properties
     }
 }

@@ -10,6 +10,7 @@ const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=2 << 30;
 const SEGMENT_STEP_BYTES: u64 = 4096;
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 const NAME_BYTES: usize = 100;
+const NAME_SERVERS: usize = 16;
 
 pub fn size(text: &str) -> Result<u64, String> {
     let parsed = text.trim().parse::<ByteSize>().ok().filter(|size| size.0 > 0);
@@ -81,6 +82,29 @@ impl FromStr for Advertise {
     }
 }
 
+/// Each as `host:port`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NameServers(pub Vec<String>);
+
+impl FromStr for NameServers {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let wrong = || format!("write 1 to {NAME_SERVERS} of host:port, separated by semicolons");
+        let mut all = Vec::new();
+        for address in text.split([';', ',']).map(str::trim).filter(|part| !part.is_empty()) {
+            let port = address.parse::<Advertise>().ok().and_then(|address| address.port);
+            if port.is_none_or(|port| port == 0) || all.len() == NAME_SERVERS {
+                return Err(wrong());
+            }
+            if !all.iter().any(|known| known == address) {
+                all.push(address.to_owned());
+            }
+        }
+        if all.is_empty() { Err(wrong()) } else { Ok(Self(all)) }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -100,6 +124,15 @@ mod tests {
         assert!(share("0.85").is_err());
         assert!(segment_size("64").is_err());
         assert!("0.0.0.0".parse::<Advertise>().is_err());
+    }
+
+    #[test]
+    fn each_name_server_has_a_port_and_counts_once() {
+        let both = NameServers(vec!["ns.example:9876".into(), "[::1]:1".into()]);
+        assert_eq!("ns.example:9876; [::1]:1,ns.example:9876;".parse(), Ok(both));
+        for wrong in [";", "ns.example", "a:1;b:0", "a:1 b:2", "http://a:1"] {
+            assert!(wrong.parse::<NameServers>().is_err(), "{wrong}");
+        }
     }
 
     #[test]

@@ -2,6 +2,7 @@
 
 mod access;
 mod certificate;
+mod cluster;
 mod commit_driver;
 mod helpers;
 mod listen;
@@ -19,6 +20,7 @@ use crate::api::remoting::Addresses;
 use crate::broker::access::AccessSettings;
 use crate::broker::timers::TimerSettings;
 use crate::broker::{self, BrokerSettings, Opened};
+use crate::cluster::{Cluster, Ports};
 use crate::config::{Ack, ServeConfig};
 use crate::disk::{Disk, DiskError, RealDisk};
 use crate::metrics::Metrics;
@@ -93,6 +95,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let placement = Placement::new(config, memory_limit);
     let access = access::settings(config)?;
     let operators_certificate = tls::operators_certificate(config)?;
+    let dialer = cluster::dialer(config, &access)?;
     let descriptors = runtime::prepare_process(placement.cores)?;
     let _lock = lock_data_folder(&config.data_dir)?;
     runtime::check_direct_io(&config.data_dir)?;
@@ -107,13 +110,16 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let starting = Starting::answer_on(&http).map_err(ServeError::Thread)?;
 
     let (layout, settings) = (Layout::new(&config.data_dir), store_settings(config, &placement));
-    let opened = open_store(config, &layout, settings, access, clock)?;
+    let ports = Ports { grpc: grpc_address.port(), http: http_address.port() };
+    let broker_settings = broker_settings(config, access, ports);
+    let opened = open_store(&layout, settings, broker_settings.clone(), clock)?;
     access::check_super_user(config, &opened.shards[0])?;
     let addresses = addresses(config, broker_address.port());
     let tls = tls::offer(config, operators_certificate, placement.memory)?;
     let site =
         Site::open(config, Metrics::new(placement.cores), &tls).map_err(ServeError::Thread)?;
-    let serving = Serving { addresses, tls, site };
+    let cluster = cluster::prepare(config, broker_settings, addresses.port, dialer)?;
+    let serving = Serving { addresses, tls, site, cluster };
     let (post, cores) =
         roles::start(opened, &placement, &layout, settings.ack, &serving, to_main, clock)?;
 
@@ -132,6 +138,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         runtime::spawn_helper("accept", move || acceptor.run(&listener, protocol))
             .map_err(ServeError::Thread)?;
     }
+    serving.cluster.iter().try_for_each(Cluster::join).map_err(ServeError::Thread)?;
     // Nobody may be reading, which is no reason to stop.
     let _ = writeln!(
         io::stdout(),
@@ -141,6 +148,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     systemd::notify_ready();
 
     patrol::until_signal(&events, &cores, placement.memory);
+    serving.cluster.iter().for_each(Cluster::withdraw);
     stop(&post, &cores, &events);
     Ok(())
 }
@@ -196,14 +204,10 @@ fn store_settings(config: &ServeConfig, placement: &Placement) -> StoreSettings 
     }
 }
 
-fn open_store(
-    config: &ServeConfig,
-    layout: &Layout,
-    store: StoreSettings,
-    access: AccessSettings,
-    clock: Clock,
-) -> Result<Opened, ServeError> {
-    let settings = BrokerSettings {
+fn broker_settings(config: &ServeConfig, access: AccessSettings, ports: Ports) -> BrokerSettings {
+    let mut properties = config.rocketmq_properties();
+    properties.extend(ports.as_properties());
+    BrokerSettings {
         cluster: config.cluster.clone(),
         broker_name: config.broker_name.clone(),
         auto_create: config.auto_create,
@@ -211,8 +215,16 @@ fn open_store(
         type_check: config.type_check,
         timers: TimerSettings { max_delay: config.max_delay, max_waiting: config.max_timers },
         access,
-        properties: config.rocketmq_properties(),
-    };
+        properties,
+    }
+}
+
+fn open_store(
+    layout: &Layout,
+    store: StoreSettings,
+    settings: BrokerSettings,
+    clock: Clock,
+) -> Result<Opened, ServeError> {
     let disk: Arc<dyn Disk> = Arc::new(RealDisk);
     let may_go_on_filling = || clock.uptime() < FIRST_SEGMENT_FILL_TIME;
     Ok(broker::open(

@@ -8,8 +8,9 @@ use crate::api::grpc::Grpc;
 use crate::api::http::{Http, Site};
 use crate::api::remoting::{Addresses, Remoting};
 use crate::broker::{Broker, Driver, Mail, Output, Shard};
+use crate::cluster::Cluster;
 use crate::metrics::{CoreMetrics, SendTimes};
-use crate::model::Now;
+use crate::model::{Now, ShardId};
 use crate::runtime::{self, Alarm, Clock, Inbox, Memory, Signal, Tls};
 use crate::store::CommitInput;
 use flume::Receiver;
@@ -35,6 +36,7 @@ pub(super) struct Serving {
     pub addresses: Addresses,
     pub tls: Tls,
     pub site: Arc<Site>,
+    pub cluster: Option<Cluster>,
 }
 
 pub(super) enum Control {
@@ -127,9 +129,13 @@ pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Cloc
     });
     let budget = Rc::new(Budget::new(parts.memory));
     let broker = Broker::new(shard.clone(), desk.clone());
-    let grpc = Grpc::new(broker.clone(), serving.addresses.clone(), &serving.tls, budget.clone());
-    let http = Http::new(broker.clone(), serving.site);
-    let remoting = Remoting::new(broker, serving.addresses, serving.tls, budget);
+    let Serving { addresses, tls, site, cluster } = serving;
+    if let Some(cluster) = cluster.as_ref().filter(|_| broker.home() == ShardId(0)) {
+        cluster.watch(broker.clone());
+    }
+    let grpc = Grpc::new(broker.clone(), addresses.clone(), &tls, budget.clone());
+    let http = Http::new(broker.clone(), site);
+    let remoting = Remoting::new(broker, cluster, addresses, tls, budget);
     runtime::spawn(obey(
         Inbox::new(parts.control),
         desk.clone(),

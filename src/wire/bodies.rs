@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 pub const PERM_INHERIT: u32 = 1;
 pub const PERM_WRITE: u32 = 2;
@@ -15,7 +15,47 @@ pub const MASTER_ID: &str = "0";
 pub struct Route {
     pub broker_datas: Vec<BrokerData>,
     pub queue_datas: Vec<QueueData>,
+    #[serde(deserialize_with = "null_as_default")]
     pub filter_server_table: BTreeMap<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub order_topic_conf: Option<String>,
+    /// Only a static topic has any.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "null_as_default")]
+    pub topic_queue_mapping_by_broker: BTreeMap<String, QueueMapping>,
+}
+
+/// Which logical queues of a static topic one broker leads.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct QueueMapping {
+    pub topic: String,
+    pub scope: String,
+    pub total_queues: u32,
+    pub bname: String,
+    pub epoch: i64,
+    pub dirty: bool,
+    /// From a logical queue to the physical one.
+    pub curr_id_map: BTreeMap<i32, i32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClusterInfo {
+    pub broker_addr_table: BTreeMap<String, BrokerData>,
+    /// The names of each cluster's brokers.
+    pub cluster_addr_table: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl ClusterInfo {
+    pub fn master_of(&self, broker_name: &str) -> Option<&str> {
+        self.broker_addr_table.get(broker_name)?.master()
+    }
+
+    pub fn add(&mut self, broker: BrokerData) {
+        let names = self.cluster_addr_table.entry(broker.cluster.clone()).or_default();
+        names.insert(broker.broker_name.clone());
+        self.broker_addr_table.insert(broker.broker_name.clone(), broker);
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -27,6 +67,12 @@ pub struct BrokerData {
     pub enable_acting_master: bool,
 }
 
+impl BrokerData {
+    pub fn master(&self) -> Option<&str> {
+        self.broker_addrs.get(MASTER_ID).map(String::as_str)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueueData {
@@ -35,6 +81,13 @@ pub struct QueueData {
     pub write_queue_nums: u32,
     pub perm: u32,
     pub topic_sys_flag: i32,
+}
+
+impl QueueData {
+    /// A broker that has deleted a topic leaves an entry without any, while others still have it.
+    pub fn has_queues(&self) -> bool {
+        self.read_queue_nums > 0 || self.write_queue_nums > 0
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

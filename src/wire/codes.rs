@@ -28,6 +28,8 @@ pub mod request {
     pub const PUT_KEY: i32 = 100;
     pub const GET_KEY: i32 = 101;
     pub const DELETE_KEY: i32 = 102;
+    pub const REGISTER_BROKER: i32 = 103;
+    pub const UNREGISTER_BROKER: i32 = 104;
     pub const ROUTE: i32 = 105;
     pub const CLUSTER: i32 = 106;
     pub const UPDATE_GROUP: i32 = 200;
@@ -52,6 +54,7 @@ pub mod request {
     pub const TRAFFIC: i32 = 315;
     pub const ALL_PROGRESS: i32 = 317;
     pub const SEND_BATCH: i32 = 320;
+    pub const DATA_VERSION: i32 = 322;
     pub const SEND_REPLY: i32 = 324;
     pub const SEND_REPLY_SHORT: i32 = 325;
     pub const DELIVER_REPLY: i32 = 326;

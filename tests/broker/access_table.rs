@@ -88,7 +88,10 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     add(&[ALL_GROUP_CONFIGS, SIGNPOST_TOPICS, SYSTEM_TOPICS].map(request), &[CLUSTER_LIST]);
     let key =
         |code| Request::new(code).field("namespace", "ORDER_TOPIC_CONFIG").field("key", "orders");
-    add(&[GET_KEY, PUT_KEY, DELETE_KEY].map(key), &[(TOPIC, "Get")]);
+    add(&[key(GET_KEY)], &[(TOPIC, "Get")]);
+    add(&[key(PUT_KEY)], &[(TOPIC, "Update")]);
+    add(&[key(DELETE_KEY)], &[(TOPIC, "Delete")]);
+    add(&[WIPE_WRITE_PERM, ADD_WRITE_PERM].map(request), &[(CLUSTER_GET.0, "Update")]);
 
     add(&[Request::create_topic("orders", 1)], &[(TOPIC, "Create")]);
     add(&[in_body(UPDATE_GROUP)], &[(GROUP, "Create")]);
@@ -171,6 +174,8 @@ fn each_request_takes_its_rights_and_no_more() {
                 broker.admin.call(&request).unwrap().code()
             }
         };
-        assert!(![NO_PERMISSION, NOT_SUPPORTED].contains(&code), "code {code} for {request:?}");
+        let needs_name_server = [WIPE_WRITE_PERM, ADD_WRITE_PERM].contains(&request.code);
+        assert_ne!(code, NO_PERMISSION, "{request:?}");
+        assert_eq!(code == NOT_SUPPORTED, needs_name_server, "{request:?}");
     }
 }

@@ -6,6 +6,7 @@ mod access;
 mod access_table;
 mod administration;
 mod bad_input;
+mod cluster;
 mod consuming;
 mod http;
 mod lookups;

@@ -254,6 +254,7 @@ impl Remoting {
     fn start_request(&self, session: &Rc<Session>, header: &Header, body: &[u8], length: usize) {
         let request = || Request {
             broker: self.broker.clone(),
+            cluster: self.cluster.clone(),
             session: session.clone(),
             header: header.clone(),
             body: body.to_vec(),

@@ -4,7 +4,7 @@ use super::request::Request;
 use super::response::Response;
 use super::session::Session;
 use super::{assignment, groups, locks, pop, progress, relay};
-use crate::broker::access::Action::{self, Create, Delete, Get, Pub, Sub, Update};
+use crate::broker::access::Action::{self, Create, Get, Pub, Sub, Update};
 use crate::broker::access::{Denied, Principal, Resource};
 use crate::broker::{Broker, BrokerError};
 use crate::metrics::counters;
@@ -43,7 +43,7 @@ pub(super) enum Needs {
     /// The topic of the message that `msgId` names, and the group that is to consume it.
     ResentMessage,
     /// The topic that is the `key`.
-    Key,
+    Key(Actions),
     /// The topic of the half message at `commitLogOffset`.
     OpenTransaction,
     /// Every consumer group in the body, with its topics.
@@ -143,7 +143,7 @@ impl Request {
                 on_group(COMMIT, self.text("consumerGroup")?)?;
                 on_topic(READ, &self.topic_at(relay::position_of_message(self)?).await?)?;
             }
-            Needs::Key => on_topic(&[Get, Create, Update, Delete], self.text("key")?)?,
+            Needs::Key(actions) => on_topic(actions, self.text("key")?)?,
             Needs::OpenTransaction => {
                 let position = LogPosition(self.required("commitLogOffset")?);
                 let topic = self.broker.topic_of_transaction(position).await?;

@@ -1,12 +1,21 @@
 //! The name server's table of keys. Tools use it for one thing: to repeat, for an ordered topic,
-//! how many queues each broker has. So it is read off the topics, and nothing is stored.
+//! how many queues each broker has. A broker alone reads it off the topics, and stores nothing.
 
 use super::request::Request;
 use super::response::{Answer, Response};
+use super::routes::passed_back;
 use crate::broker::BrokerError;
+use crate::cluster::Cluster;
 use crate::wire::codes::response as code;
 
 const ORDERED_TOPICS: &str = "ORDER_TOPIC_CONFIG";
+const FIELDS: [&str; 3] = ["namespace", "key", "value"];
+
+/// Rights are to topics, so no other namespace of the name servers is within reach.
+fn cluster_for(request: &Request) -> Result<Option<&Cluster>, Response> {
+    let is_known = request.text("namespace")? == ORDERED_TOPICS;
+    Ok(request.cluster.as_ref().filter(|_| is_known))
+}
 
 fn value(request: &Request) -> Result<Option<String>, Response> {
     let is_known = request.text("namespace")? == ORDERED_TOPICS;
@@ -17,7 +26,11 @@ fn value(request: &Request) -> Result<Option<String>, Response> {
 }
 
 /// Succeeds if the key has this value already.
-fn change_to(request: &Request, new: Option<&str>) -> Answer {
+async fn change_to(request: &Request, new: Option<&str>) -> Answer {
+    if let Some(cluster) = cluster_for(request)? {
+        cluster.tell_name_servers(&request.passed_on(&FIELDS)).await?;
+        return Ok(Response::success());
+    }
     match value(request)?.as_deref() == new {
         true => Ok(Response::success()),
         false => Err(BrokerError::NotSupported("a key that differs from its topic".into()).into()),
@@ -25,14 +38,18 @@ fn change_to(request: &Request, new: Option<&str>) -> Answer {
 }
 
 pub(super) async fn get(request: Request) -> Answer {
+    if let Some(cluster) = cluster_for(&request)? {
+        let answer = cluster.ask_name_server(&request.passed_on(&FIELDS)).await?;
+        return Ok(passed_back(&answer, &["value"]));
+    }
     let value = value(&request)?.ok_or_else(|| Response::new(code::NOT_FOUND, "no such key"))?;
     Ok(Response::success().text("value", value))
 }
 
 pub(super) async fn put(request: Request) -> Answer {
-    change_to(&request, Some(request.text("value")?.trim_end_matches(';')))
+    change_to(&request, Some(request.text("value")?.trim_end_matches(';'))).await
 }
 
 pub(super) async fn delete(request: Request) -> Answer {
-    change_to(&request, None)
+    change_to(&request, None).await
 }

@@ -34,6 +34,7 @@ pub use routing::serves;
 
 use super::budget::{Budget, Place, Pressure};
 use crate::broker::{Broker, ConnectionId};
+use crate::cluster::Cluster;
 use crate::runtime::{self, Signal, Socket, Stream, Tls, within};
 use crate::wire::header::Header;
 use rustc_hash::FxHashMap;
@@ -58,6 +59,7 @@ pub struct Addresses {
 /// One core's connections.
 pub struct Remoting {
     broker: Broker,
+    cluster: Option<Cluster>,
     addresses: Addresses,
     tls: Tls,
     sessions: RefCell<FxHashMap<u64, Rc<Session>>>,
@@ -72,9 +74,16 @@ pub struct Remoting {
 }
 
 impl Remoting {
-    pub fn new(broker: Broker, addresses: Addresses, tls: Tls, budget: Rc<Budget>) -> Rc<Self> {
+    pub fn new(
+        broker: Broker,
+        cluster: Option<Cluster>,
+        addresses: Addresses,
+        tls: Tls,
+        budget: Rc<Budget>,
+    ) -> Rc<Self> {
         Rc::new(Self {
             broker,
+            cluster,
             addresses,
             tls,
             sessions: RefCell::default(),

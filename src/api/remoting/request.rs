@@ -4,6 +4,7 @@ use super::response::Response;
 use super::session::Session;
 use crate::broker::Broker;
 use crate::broker::catalog::Topic;
+use crate::cluster::Cluster;
 use crate::store::QueueKey;
 use crate::wire::codes::response as code;
 use crate::wire::header::{Encoding, Header};
@@ -61,6 +62,8 @@ pub(super) fn parse<T: FromStr>(name: &str, value: Option<&str>) -> Result<Optio
 
 pub(super) struct Request {
     pub broker: Broker,
+    /// `None` without `--namesrv`.
+    pub cluster: Option<Cluster>,
     pub session: Rc<Session>,
     pub header: Header,
     pub body: Vec<u8>,

@@ -4,6 +4,7 @@ use super::request::Caller;
 use super::session::Session;
 use crate::api::budget::TOO_MANY_REPLIES;
 use crate::broker::BrokerError;
+use crate::cluster::PeerError;
 use crate::store::Refusal;
 use crate::wire::bodies::MessageQueue;
 use crate::wire::codes::response as code;
@@ -117,6 +118,13 @@ impl Response {
                 });
             });
         }
+    }
+}
+
+impl From<PeerError> for Response {
+    fn from(error: PeerError) -> Self {
+        let code = if matches!(error, PeerError::Busy(_)) { code::BUSY } else { code::ERROR };
+        Self::new(code, error.to_string())
     }
 }
 

@@ -1,22 +1,17 @@
-//! The name server's part: where a topic's queues are.
+//! The name server's part: where a topic's queues are. In a cluster, the real name servers are asked.
 
 use super::request::Request;
 use super::response::{Answer, Response};
+use super::topics;
 use crate::broker::BrokerError;
-use crate::broker::catalog::TopicConfig;
-use crate::model::limits::AUTO_CREATE_QUEUES;
-use crate::model::names::AUTO_CREATE_TEMPLATE;
-use crate::wire::bodies::{BrokerData, MASTER_ID, MessageQueue, PERM_INHERIT, QueueData, Route};
-use serde_json::json;
+use crate::client::{self, Incoming};
+use crate::cluster::listing::Listed;
+use crate::cluster::{own_broker_data, with_own_part};
+use crate::wire::bodies::{BrokerData, ClusterInfo, MessageQueue, Route};
 
 impl Request {
     fn broker_data(&self) -> BrokerData {
-        BrokerData {
-            cluster: self.broker.settings().cluster.clone(),
-            broker_name: self.broker.settings().broker_name.clone(),
-            broker_addrs: [(MASTER_ID.into(), self.session.broker_address.clone())].into(),
-            enable_acting_master: false,
-        }
+        own_broker_data(&self.broker, &self.session.broker_address)
     }
 
     pub fn message_queue(&self, topic: &str, queue_id: i32) -> MessageQueue {
@@ -26,41 +21,96 @@ impl Request {
             topic: topic.into(),
         }
     }
+
+    /// Returns when a client that asks a name server finds the topic as it is now.
+    pub async fn publish(&self, topic: &str) {
+        if let Some(cluster) = &self.cluster {
+            cluster.publish(topic).await;
+        }
+    }
+
+    /// Across the cluster, if there is one.
+    pub async fn route(&self, topic: &str) -> Result<Route, Response> {
+        let Self { broker, session, .. } = self;
+        let route = match &self.cluster {
+            Some(cluster) => cluster.route(broker, topic, &session.broker_address).await?,
+            None => {
+                let own = Listed::find(topic, &broker.catalog(), broker.settings());
+                with_own_part(Route::default(), own, self.broker_data())
+            }
+        };
+        match route.queue_datas.is_empty() {
+            true => Err(BrokerError::NoTopic(topic.into()).into()),
+            false => Ok(route),
+        }
+    }
+
+    /// For a name server, with these fields alone.
+    pub fn passed_on(&self, fields: &[&str]) -> client::Request {
+        let fields = fields.iter().filter_map(|name| Some((name, self.header.field(name)?)));
+        let request = client::Request::new(self.header.code);
+        fields.fold(request, |request, (name, value)| request.field(name, value))
+    }
+}
+
+/// A name server's answer, with these fields alone.
+pub(super) fn passed_back(answer: &Incoming, fields: &[&'static str]) -> Response {
+    let fields = fields.iter().filter_map(|&name| Some((name, answer.field(name)?)));
+    let response =
+        Response::new(answer.code(), answer.remark()).body(vec![answer.body.clone().into()]);
+    fields.fold(response, |response, (name, value)| response.text(name, value))
 }
 
 pub(super) async fn route(request: Request) -> Answer {
-    let (name, settings) = (request.text("topic")?, request.broker.settings());
-    if settings.provides_topic(name) {
+    let name = request.text("topic")?;
+    if request.broker.settings().provides_topic(name) {
         request.broker.ensure_topic(name, 1).await?;
     }
-    let stored = request.broker.catalog().find_topic(name).map(|topic| topic.config.clone());
-    // Clients find a broker through these names before any topic of theirs exists.
-    let is_signpost = name == settings.cluster
-        || name == settings.broker_name
-        || (name == AUTO_CREATE_TEMPLATE && settings.auto_create);
-    let signpost = is_signpost.then(|| {
-        let config = TopicConfig::with_queues(AUTO_CREATE_QUEUES);
-        TopicConfig { perm: config.perm | PERM_INHERIT, ..config }
-    });
-    let config = stored.or(signpost).ok_or_else(|| BrokerError::NoTopic(name.into()))?;
-    let queues = QueueData {
-        broker_name: settings.broker_name.clone(),
-        read_queue_nums: config.read_queues,
-        write_queue_nums: config.write_queues,
-        perm: config.perm,
-        topic_sys_flag: config.sys_flag,
-    };
-    Ok(Response::json(&Route {
-        broker_datas: vec![request.broker_data()],
-        queue_datas: vec![queues],
-        ..Route::default()
-    }))
+    Ok(Response::json(&request.route(name).await?))
 }
 
 pub(super) async fn cluster(request: Request) -> Answer {
-    let broker = request.broker_data();
-    Ok(Response::json(&json!({
-        "brokerAddrTable": { &broker.broker_name: broker },
-        "clusterAddrTable": { &broker.cluster: [broker.broker_name] },
-    })))
+    let mut brokers = match &request.cluster {
+        Some(cluster) => ClusterInfo::clone(&*cluster.brokers().await),
+        None => ClusterInfo::default(),
+    };
+    brokers.add(request.broker_data());
+    Ok(Response::json(&brokers))
+}
+
+/// `None` without a cluster.
+async fn list_of_cluster(request: &Request) -> Option<Answer> {
+    let (cluster, question) = (request.cluster.as_ref()?, request.passed_on(&["cluster"]));
+    let answer = cluster.ask_or_recall(&question, request.header.field("cluster").unwrap_or(""));
+    Some(answer.await.map(|answer| passed_back(&answer, &[])).map_err(Into::into))
+}
+
+pub(super) async fn topic_names(request: Request) -> Answer {
+    match list_of_cluster(&request).await {
+        Some(answer) => answer,
+        None => topics::names(request).await,
+    }
+}
+
+pub(super) async fn signposts(request: Request) -> Answer {
+    match list_of_cluster(&request).await {
+        Some(answer) => answer,
+        None => topics::signposts(request).await,
+    }
+}
+
+/// In a cluster only the route goes, as on a name server: tools tell each broker themselves.
+pub(super) async fn delete(request: Request) -> Answer {
+    let Some(cluster) = &request.cluster else { return topics::delete(request).await };
+    cluster.tell_name_servers(&request.passed_on(&["topic", "clusterName"])).await?;
+    Ok(Response::success())
+}
+
+pub(super) async fn change_write_permission(request: Request) -> Answer {
+    let alone =
+        || BrokerError::NotSupported("a broker's write permission without --namesrv".into());
+    let cluster = request.cluster.as_ref().ok_or_else(alone)?;
+    request.text("brokerName")?;
+    let answer = cluster.tell_name_servers(&request.passed_on(&["brokerName"])).await?;
+    Ok(passed_back(&answer, &["wipeTopicCount", "addTopicCount"]))
 }

@@ -8,7 +8,7 @@ use super::{
     assignment, clients, filters, groups, keys, locks, lookups, pop, progress, pull, relay,
     replies, routes, send, status, timers, topics, transactions, users,
 };
-use crate::broker::access::Action::{Delete, Get, List, Pub, Sub, Update};
+use crate::broker::access::Action::{Create, Delete, Get, List, Pub, Sub, Update};
 use crate::wire::codes::request as code;
 use std::pin::Pin;
 
@@ -89,21 +89,23 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
 
         code::ROUTE => to!(routes::route, Needs::SigningIn),
         code::CLUSTER => to!(routes::cluster, Needs::SigningIn),
+        code::WIPE_WRITE_PERM | code::ADD_WRITE_PERM => {
+            to!(routes::change_write_permission, Needs::Cluster(&[Update]))
+        }
         code::BROKER_STATUS => to!(status::table, Needs::Cluster(&[Get])),
         code::BROKER_CONFIG => to!(status::config, Needs::Cluster(&[Get])),
         code::TRAFFIC => to!(status::traffic, Needs::Cluster(&[Get])),
         code::HOLDINGS => to!(status::holdings, Needs::Cluster(&[Get])),
         code::SET_DRAINING => to!(status::set_draining, Needs::Cluster(&[Update])),
-        code::GET_KEY => to!(keys::get, Needs::Key),
-        code::PUT_KEY => to!(keys::put, Needs::Key),
-        code::DELETE_KEY => to!(keys::delete, Needs::Key),
+        code::GET_KEY => to!(keys::get, Needs::Key(&[Get, Create, Update, Delete])),
+        code::PUT_KEY => to!(keys::put, Needs::Key(WRITE_CONFIG)),
+        code::DELETE_KEY => to!(keys::delete, Needs::Key(&[Delete])),
 
         code::UPDATE_TOPIC => to!(topics::update, Needs::Topic(WRITE_CONFIG)),
-        code::DELETE_TOPIC | code::DELETE_TOPIC_ROUTE => {
-            to!(topics::delete, Needs::Topic(&[Delete]))
-        }
-        code::ALL_TOPICS | code::TOPICS_OF_CLUSTER => to!(topics::names, LISTING),
-        code::SIGNPOST_TOPICS => to!(topics::signposts, LISTING),
+        code::DELETE_TOPIC => to!(topics::delete, Needs::Topic(&[Delete])),
+        code::DELETE_TOPIC_ROUTE => to!(routes::delete, Needs::Topic(&[Delete])),
+        code::ALL_TOPICS | code::TOPICS_OF_CLUSTER => to!(routes::topic_names, LISTING),
+        code::SIGNPOST_TOPICS => to!(routes::signposts, LISTING),
         code::SYSTEM_TOPICS => to!(topics::system_names, LISTING),
         code::ALL_TOPIC_CONFIGS => to!(topics::all_configs, LISTING),
         code::TOPIC_CONFIG => to!(topics::config, Needs::Topic(&[Pub, Sub, Get])),

@@ -81,6 +81,9 @@ pub(super) async fn holdings(request: Request) -> Answer {
 
 pub(super) async fn set_draining(request: Request) -> Answer {
     request.broker.set_draining(request.required("draining")?).await?;
+    if let Some(cluster) = &request.cluster {
+        cluster.publish_all().await;
+    }
     Ok(Response::success())
 }
 

@@ -27,6 +27,7 @@ pub(super) async fn update(request: Request) -> Answer {
         Ok(TopicConfig { attributes, ..config })
     };
     request.broker.put_topic(request.text("topic")?, configure).await?;
+    request.publish(request.text("topic")?).await;
     Ok(Response::success())
 }
 
@@ -41,6 +42,7 @@ fn is_for_our_cluster(request: &Request, field: &str) -> bool {
 pub(super) async fn delete(request: Request) -> Answer {
     if is_for_our_cluster(&request, "clusterName") {
         request.broker.delete_topic(request.text("topic")?).await?;
+        request.publish(request.text("topic")?).await;
     }
     Ok(Response::success())
 }

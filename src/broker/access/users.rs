@@ -24,7 +24,7 @@ impl Secret {
         }
     }
 
-    pub(super) fn reveal(&self) -> &str {
+    pub fn reveal(&self) -> &str {
         &self.0
     }
 }
@@ -38,7 +38,7 @@ impl fmt::Debug for Secret {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct User {
     pub name: Arc<str>,
-    pub(super) secret: Secret,
+    pub secret: Secret,
     pub is_super: bool,
     pub is_enabled: bool,
     pub rules: Vec<Rule>,

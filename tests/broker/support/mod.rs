@@ -1,9 +1,11 @@
 //! What the tests share.
 
 pub mod guarded;
+mod name_server;
 mod seccomp;
 mod server;
 
+pub use name_server::NameServer;
 pub use seccomp::install_filter;
 pub use server::{Server, command, scratch_folder};
 

@@ -1,0 +1,171 @@
+//! Carries requests from executors to other servers. Each peer has a queue and threads of its own,
+//! so one that is dead holds up no call to another.
+
+use super::{PeerError, lock};
+use crate::client::{ClientError, Connection, Credentials, Incoming, Request, Tls};
+use crate::runtime::{self, within};
+use flume::{Receiver, Sender};
+use futures_channel::oneshot;
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+const PEERS: usize = 256;
+const CONNECTIONS_PER_PEER: usize = 4;
+const CALLS_PER_PEER: usize = 1024;
+const CALLS_TO_SORT: usize = 4096;
+/// Servers close a connection that has been silent for twice this long.
+const IDLE_TIME: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Peer {
+    NameServer(String),
+    Broker(String),
+}
+
+impl Peer {
+    fn address(&self) -> &str {
+        let (Self::NameServer(address) | Self::Broker(address)) = self;
+        address
+    }
+
+    fn failed(&self, cause: ClientError) -> PeerError {
+        PeerError::Failed { address: self.address().into(), cause }
+    }
+
+    fn busy(&self) -> PeerError {
+        PeerError::Busy(self.address().into())
+    }
+}
+
+#[derive(Clone)]
+pub struct Dialer {
+    pub tls: Option<Tls>,
+    pub credentials: Option<Credentials>,
+}
+
+impl Dialer {
+    pub(super) fn dial(&self, peer: &Peer, timeout: Duration) -> Result<Connection, ClientError> {
+        // A name server checks no signature, so it is shown none.
+        let credentials = self.credentials.clone().filter(|_| matches!(peer, Peer::Broker(_)));
+        let connection = Connection::connect_with(peer.address(), timeout, self.tls.as_ref())?;
+        Ok(connection.with_credentials(credentials))
+    }
+}
+
+struct Call {
+    request: Request,
+    timeout: Duration,
+    answer: oneshot::Sender<Result<Incoming, PeerError>>,
+}
+
+pub(super) struct Links(Sender<(Peer, Call)>);
+
+impl Links {
+    pub fn start(dialer: Dialer) -> io::Result<Self> {
+        let (sender, calls) = flume::bounded(CALLS_TO_SORT);
+        runtime::spawn_helper("peers", move || sort(&calls, &dialer))?;
+        Ok(Self(sender))
+    }
+
+    /// Sends the request at once.
+    pub fn call(
+        &self,
+        peer: Peer,
+        request: Request,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<Incoming, PeerError>> + use<> {
+        let ((answer, answered), deadline) = (oneshot::channel(), Instant::now() + timeout);
+        // A call that finds no room is dropped, here or later, and that is its answer.
+        let _ = self.0.try_send((peer.clone(), Call { request, timeout, answer }));
+        async move {
+            match within(deadline.saturating_duration_since(Instant::now()), answered).await {
+                Some(answer) => answer.unwrap_or_else(|_| Err(peer.busy())),
+                None => Err(peer.failed(ClientError::TimedOut(timeout))),
+            }
+        }
+    }
+}
+
+struct Lane {
+    peer: Peer,
+    dialer: Dialer,
+    calls: (Sender<Call>, Receiver<Call>),
+    load: Mutex<Load>,
+}
+
+#[derive(Default)]
+struct Load {
+    threads: usize,
+    unanswered: usize,
+}
+
+/// Has a thread of its own, since an executor must not start one.
+fn sort(calls: &Receiver<(Peer, Call)>, dialer: &Dialer) {
+    let mut lanes = BTreeMap::<Peer, Arc<Lane>>::new();
+    for (peer, call) in calls {
+        if !lanes.contains_key(&peer) {
+            lanes.retain(|_, lane| lock(&lane.load).threads > 0);
+            if lanes.len() >= PEERS {
+                continue;
+            }
+        }
+        let lane = lanes.entry(peer).or_insert_with_key(|peer| {
+            let (peer, dialer, calls) =
+                (peer.clone(), dialer.clone(), flume::bounded(CALLS_PER_PEER));
+            Arc::new(Lane { peer, dialer, calls, load: Mutex::default() })
+        });
+        lane.take(call);
+    }
+}
+
+impl Lane {
+    fn take(self: &Arc<Self>, call: Call) {
+        let mut load = lock(&self.load);
+        load.unanswered += usize::from(self.calls.0.try_send(call).is_ok());
+        if load.threads < load.unanswered.min(CONNECTIONS_PER_PEER) {
+            let lane = self.clone();
+            match runtime::spawn_helper("peer", move || lane.serve()) {
+                Ok(()) => load.threads += 1,
+                Err(error) => runtime::warn_rarely!("cannot start a thread for a peer: {error}"),
+            }
+        }
+    }
+
+    fn serve(&self) {
+        let mut connection = None;
+        loop {
+            let Ok(call) = self.calls.1.recv_timeout(IDLE_TIME) else {
+                let mut load = lock(&self.load);
+                if self.calls.1.is_empty() {
+                    load.threads -= 1;
+                    return;
+                }
+                continue;
+            };
+            let is_awaited = !call.answer.is_canceled();
+            let answer = is_awaited.then(|| self.exchange(&mut connection, &call));
+            lock(&self.load).unanswered -= 1;
+            if let Some(answer) = answer {
+                let _ = call.answer.send(answer.map_err(|cause| self.peer.failed(cause)));
+            }
+        }
+    }
+
+    /// Keeps the connection only if the call worked.
+    fn exchange(
+        &self,
+        kept: &mut Option<Connection>,
+        call: &Call,
+    ) -> Result<Incoming, ClientError> {
+        let mut connection = match kept.take().filter(Connection::is_idle) {
+            Some(connection) => connection,
+            None => self.dialer.dial(&self.peer, call.timeout)?,
+        };
+        connection.set_timeout(call.timeout);
+        let answer = connection.call(&call.request)?;
+        *kept = Some(connection);
+        Ok(answer)
+    }
+}

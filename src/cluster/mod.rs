@@ -1,0 +1,179 @@
+//! This broker among others: its registration with RocketMQ's name servers, what they say of the
+//! cluster, and calls to the other brokers. None of it runs without `--namesrv`.
+
+mod links;
+pub mod listing;
+mod memory;
+mod name_server;
+mod registrar;
+mod registration;
+mod view;
+mod watch;
+
+pub use links::Dialer;
+pub use name_server::Standing;
+pub use view::{Ports, own_broker_data, with_own_part};
+
+use crate::broker::{Broker, BrokerSettings};
+use crate::client::{ClientError, Incoming, Request};
+use crate::runtime::{self, within};
+use crate::wire::bodies::ClusterInfo;
+use futures_channel::oneshot;
+use futures_lite::future::block_on;
+use links::{Links, Peer};
+use name_server::{NameServer, Waiter};
+use std::io;
+use std::net::IpAddr;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// How long a start or a stop waits for the name servers.
+const START_AND_STOP_TIME: Duration = Duration::from_secs(2);
+/// How long a change to a topic waits for them.
+const PUBLISH_TIME: Duration = Duration::from_secs(1);
+
+#[derive(Debug, thiserror::Error)]
+pub enum PeerError {
+    #[error("no name server answers")]
+    NoNameServer,
+    #[error("broker {0:?} is not registered with the name servers")]
+    NoBroker(String),
+    #[error("too many requests are waiting for {0:?}")]
+    Busy(String),
+    #[error("{address:?}: {cause}")]
+    Failed { address: String, cause: ClientError },
+}
+
+pub struct ClusterSettings {
+    pub name_servers: Vec<String>,
+    pub broker: BrokerSettings,
+    /// What is registered, with `port`: the advertised host, or else the address listened on.
+    pub advertised_host: Option<String>,
+    pub listen: IpAddr,
+    pub port: u16,
+    pub dialer: Dialer,
+}
+
+#[derive(Clone)]
+pub struct Cluster(Arc<Shared>);
+
+struct Shared {
+    settings: ClusterSettings,
+    name_servers: Vec<NameServer>,
+    /// The name server that answered last, and is asked first.
+    preferred: AtomicUsize,
+    links: Links,
+    /// The latest list from any name server.
+    brokers: Mutex<Arc<ClusterInfo>>,
+    answers: Mutex<memory::Answers>,
+    ports: Mutex<view::KnownPorts>,
+    to_publish: (flume::Sender<watch::Order>, flume::Receiver<watch::Order>),
+}
+
+/// Each lock is held for a look-up or an insertion, never across I/O.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Waits until every copy of the waiter that `hand_out` is given has been dropped.
+async fn wait_for_all(most: Duration, hand_out: impl FnOnce(Waiter)) {
+    let (waiter, all_dropped) = oneshot::channel();
+    hand_out(Arc::new(waiter));
+    within(most, all_dropped).await;
+}
+
+impl Cluster {
+    /// Nothing is registered before `watch` and `join`.
+    pub fn new(settings: ClusterSettings) -> io::Result<Self> {
+        Ok(Self(Arc::new(Shared {
+            name_servers: settings.name_servers.iter().cloned().map(NameServer::new).collect(),
+            preferred: AtomicUsize::new(0),
+            links: Links::start(settings.dialer.clone())?,
+            brokers: Mutex::default(),
+            answers: Mutex::default(),
+            ports: Mutex::default(),
+            to_publish: flume::unbounded(),
+            settings,
+        })))
+    }
+
+    /// Follows the topics from now on. To be called on one executor.
+    pub fn watch(&self, broker: Broker) {
+        runtime::spawn(watch::run(self.clone(), broker));
+    }
+
+    /// Starts to register, and blocks until each name server has been tried.
+    pub fn join(&self) -> io::Result<()> {
+        let mut started = Ok(());
+        block_on(wait_for_all(START_AND_STOP_TIME, |waiter| {
+            started = self.0.name_servers.iter().enumerate().try_for_each(|(index, server)| {
+                server.post(|mail| mail.waiters.push(waiter.clone()));
+                let cluster = self.clone();
+                runtime::spawn_helper("registrar", move || registrar::run(&cluster, index))
+            });
+        }));
+        started
+    }
+
+    /// Blocks until the name servers have been told.
+    pub fn withdraw(&self) {
+        block_on(wait_for_all(START_AND_STOP_TIME, |waiter| {
+            for server in &self.0.name_servers {
+                let waiter = server.standing().is_registered.then(|| waiter.clone());
+                server.post(|mail| {
+                    mail.is_stopping = true;
+                    mail.waiters.extend(waiter);
+                });
+            }
+        }));
+    }
+
+    /// Returns when every name server that answers knows the topic as it is now.
+    pub async fn publish(&self, topic: &str) {
+        let order = |waiter| drop(self.0.to_publish.0.send((Some(topic.into()), waiter)));
+        wait_for_all(PUBLISH_TIME, order).await;
+    }
+
+    /// The same for every topic.
+    pub async fn publish_all(&self) {
+        wait_for_all(PUBLISH_TIME, |waiter| drop(self.0.to_publish.0.send((None, waiter)))).await;
+    }
+
+    pub fn standings(&self) -> impl Iterator<Item = (&str, Standing)> {
+        self.0.name_servers.iter().map(|server| (&*server.address, server.standing()))
+    }
+
+    /// Returns the broker's answer, whatever its code. A call holds one of a few connections, so
+    /// it must not be a long poll.
+    pub async fn call_broker(
+        &self,
+        name: &str,
+        request: Request,
+        timeout: Duration,
+    ) -> Result<Incoming, PeerError> {
+        let known = lock(&self.0.brokers).master_of(name).map(String::from);
+        let Some(known) = known else {
+            return self.call_address(&self.find_broker(name).await?, request, timeout).await;
+        };
+        let answer = self.call_address(&known, request.clone(), timeout).await;
+        // It may have started again at another address.
+        if matches!(answer, Err(PeerError::Failed { cause: ClientError::Connect { .. }, .. }))
+            && let Ok(address) = self.find_broker(name).await
+            && address != known
+        {
+            return self.call_address(&address, request, timeout).await;
+        }
+        answer
+    }
+
+    /// Calls a broker. The request leaves at once, so several calls can wait side by side.
+    pub fn call_address(
+        &self,
+        address: &str,
+        request: Request,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<Incoming, PeerError>> + use<> {
+        self.0.links.call(Peer::Broker(address.into()), request, timeout)
+    }
+}

@@ -1,0 +1,76 @@
+//! What the executors share with the thread that registers with one name server.
+
+use super::lock;
+use crate::broker::catalog::Topic;
+use flume::{Receiver, Sender};
+use futures_channel::oneshot;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+/// Whoever made it goes on when the last copy is dropped.
+pub(super) type Waiter = Arc<oneshot::Sender<()>>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub is_reachable: bool,
+    pub is_registered: bool,
+    /// Why the broker is not registered.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone)]
+pub(super) struct AllTopics {
+    /// In the order of their names.
+    pub topics: Arc<[Arc<Topic>]>,
+    /// The permissions that any topic may show.
+    pub offered_perms: u32,
+}
+
+/// Newer news replaces older, so it does not grow while a name server keeps its thread waiting.
+#[derive(Default)]
+pub(super) struct Mail {
+    pub all_topics: Option<AllTopics>,
+    /// Newer than `all_topics`. `None` for a topic that does not exist.
+    pub topics: BTreeMap<Arc<str>, Option<Arc<Topic>>>,
+    pub waiters: Vec<Waiter>,
+    pub is_stopping: bool,
+}
+
+pub(super) struct NameServer {
+    pub address: String,
+    standing: Mutex<Standing>,
+    mail: Mutex<Mail>,
+    bell: (Sender<()>, Receiver<()>),
+}
+
+impl NameServer {
+    pub fn new(address: String) -> Self {
+        Self {
+            address,
+            standing: Mutex::default(),
+            mail: Mutex::default(),
+            bell: flume::bounded(1),
+        }
+    }
+
+    pub fn standing(&self) -> Standing {
+        lock(&self.standing).clone()
+    }
+
+    /// Returns whether it has changed.
+    pub fn set_standing(&self, standing: &Standing) -> bool {
+        std::mem::replace(&mut *lock(&self.standing), standing.clone()) != *standing
+    }
+
+    pub fn post(&self, write: impl FnOnce(&mut Mail)) {
+        write(&mut lock(&self.mail));
+        let _ = self.bell.0.try_send(());
+    }
+
+    /// Blocks until there is mail, or the time is up.
+    pub fn take_mail(&self, most: Duration) -> Mail {
+        let _ = self.bell.1.recv_timeout(most);
+        std::mem::take(&mut lock(&self.mail))
+    }
+}

@@ -1,0 +1,286 @@
+//! Keeps this broker registered with one name server, on a thread of its own.
+//!
+//! A name server forgets a broker whose connection closes, so one connection is kept open.
+
+use super::links::Peer;
+use super::listing::{self, Listed};
+use super::name_server::{AllTopics, Mail, Standing};
+use super::registration::{self, DataVersion, Identity};
+use super::{Cluster, ClusterSettings, lock};
+use crate::client::{ClientError, Connection, Request};
+use crate::wire::bodies::{ClusterInfo, Route};
+use crate::wire::codes::{request as code, response};
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+/// How soon a closed connection is noticed, and a failure tried again.
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+/// Every topic is sent again this often, for the entries that someone has deleted.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
+const DIAL_TIME: Duration = Duration::from_secs(3);
+/// Generous, since giving up on the connection ends the registration.
+const ANSWER_TIME: Duration = Duration::from_secs(10);
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error(transparent)]
+    Unreachable(#[from] ClientError),
+    #[error("the broker at {0:?} has this name already; give each broker its own --broker-name")]
+    NameTaken(String),
+}
+
+struct Session {
+    connection: Connection,
+    identity: Identity,
+    is_registered: bool,
+    next_heartbeat: Instant,
+    next_refresh: Instant,
+}
+
+struct Registrar<'a> {
+    cluster: &'a Cluster,
+    address: &'a str,
+    /// A deleted topic stays, without queues, until the name server has been told.
+    listed: BTreeMap<Arc<str>, Listed>,
+    unsent: BTreeSet<Arc<str>>,
+    offered_perms: u32,
+    version: DataVersion,
+    session: Option<Session>,
+    next_dial: Instant,
+    last_registered: Instant,
+}
+
+pub(super) fn run(cluster: &Cluster, index: usize) {
+    let server = &cluster.0.name_servers[index];
+    let timestamp = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_millis() as i64);
+    let mut registrar = Registrar {
+        cluster,
+        address: &server.address,
+        listed: BTreeMap::new(),
+        unsent: BTreeSet::new(),
+        version: DataVersion { timestamp, counter: 0, state_version: 0 },
+        offered_perms: u32::MAX,
+        session: None,
+        next_dial: Instant::now(),
+        last_registered: Instant::now(),
+    };
+    loop {
+        let mut mail = server.take_mail(RETRY_INTERVAL);
+        if mail.is_stopping {
+            registrar.withdraw();
+            server.set_standing(&Standing::default());
+            return;
+        }
+        registrar.read(&mut mail);
+        let Some(standing) = registrar.round() else { continue };
+        match (server.set_standing(&standing), standing.problem, &server.address) {
+            (false, ..) => {}
+            (true, None, name_server) => tracing::info!(name_server, "registered"),
+            (true, Some(problem), name_server) => {
+                tracing::warn!(name_server, "not registered: {}", problem.escape_debug())
+            }
+        }
+    }
+}
+
+/// On a listener for every address, it is the one from which the name server is reached.
+fn own_address(settings: &ClusterSettings, towards_name_server: IpAddr) -> String {
+    let ip = Some(settings.listen).filter(|ip| !ip.is_unspecified());
+    let ip = ip.unwrap_or(towards_name_server).to_canonical();
+    let host = settings.advertised_host.clone().unwrap_or_else(|| ip.to_string());
+    let may_be_remote = settings.listen.is_unspecified() || !towards_name_server.is_loopback();
+    if settings.advertised_host.is_none() && ip.is_loopback() && may_be_remote {
+        tracing::warn!(
+            "registering as {ip}, which no other host reaches; see --listen, --advertise"
+        );
+    }
+    match host.contains(':') {
+        true => format!("[{host}]:{}", settings.port),
+        false => format!("{host}:{}", settings.port),
+    }
+}
+
+impl Registrar<'_> {
+    fn read(&mut self, mail: &mut Mail) {
+        let settings = &self.cluster.0.settings.broker;
+        if let Some(AllTopics { topics, offered_perms }) = mail.all_topics.take() {
+            self.offered_perms = offered_perms;
+            let find = |name: &str| topics.binary_search_by(|topic| (*topic.name).cmp(name)).ok();
+            let names =
+                self.listed.keys().cloned().chain(listing::signposts(settings).map(Arc::from));
+            let not_stored: Vec<_> = names.filter(|name| find(name).is_none()).collect();
+            for name in not_stored {
+                self.list(Listed::of(&name, None, settings), name);
+            }
+            for topic in topics.iter() {
+                self.list(Listed::of(&topic.name, Some(topic), settings), topic.name.clone());
+            }
+        }
+        for (name, topic) in std::mem::take(&mut mail.topics) {
+            self.list(Listed::of(&name, topic.as_deref(), settings), name);
+        }
+    }
+
+    fn list(&mut self, listed: Option<Listed>, name: Arc<str>) {
+        let listed = listed.map(|it| Listed { perm: it.perm & self.offered_perms, ..it });
+        let old = self.listed.get(&name);
+        let emptied = || {
+            // A name server never forgets a mapping, but it does take one that leads no queue.
+            let mut mapping = old?.mapping.clone();
+            mapping.iter_mut().for_each(|mapping| mapping.curr_id_map.clear());
+            Some(Listed { mapping, ..Listed::default() })
+        };
+        if let Some(listed) = listed.or_else(emptied).filter(|listed| old != Some(listed)) {
+            self.listed.insert(name.clone(), listed);
+            self.unsent.insert(name);
+        }
+    }
+
+    /// `None` if it is too early to try again.
+    fn round(&mut self) -> Option<Standing> {
+        let now = Instant::now();
+        let session = self.session.take().filter(|session| session.connection.is_idle());
+        if session.is_none() && now < self.next_dial {
+            return None;
+        }
+        let outcome = session.map_or_else(|| self.dial(), Ok).and_then(|mut session| {
+            let outcome = self.keep_registered(&mut session, now);
+            if !matches!(outcome, Err(Problem::Unreachable(_))) {
+                self.session = Some(session);
+            }
+            outcome
+        });
+        if self.session.is_none() {
+            self.next_dial = now + RETRY_INTERVAL;
+        }
+        if outcome.is_ok() {
+            self.last_registered = now;
+        } else if now > self.last_registered + 2 * registration::LAPSE_TIME {
+            // The name server has forgotten this broker, and its deleted topics with it.
+            self.listed.retain(|_, listed| listed.has_queues());
+            self.unsent.clear();
+        }
+        Some(Standing {
+            is_reachable: self.session.is_some(),
+            is_registered: outcome.is_ok(),
+            problem: outcome.err().map(|problem| problem.to_string().chars().take(300).collect()),
+        })
+    }
+
+    fn dial(&self) -> Result<Session, Problem> {
+        let settings = &self.cluster.0.settings;
+        let peer = Peer::NameServer(self.address.into());
+        let mut connection = settings.dialer.dial(&peer, DIAL_TIME)?;
+        connection.set_timeout(ANSWER_TIME);
+        let identity = Identity {
+            cluster: settings.broker.cluster.clone(),
+            name: settings.broker.broker_name.clone(),
+            address: own_address(settings, connection.local()?.ip().to_canonical()),
+        };
+        let (next_heartbeat, next_refresh) = (Instant::now(), Instant::now());
+        Ok(Session { connection, identity, is_registered: false, next_heartbeat, next_refresh })
+    }
+
+    fn keep_registered(&mut self, session: &mut Session, now: Instant) -> Result<(), Problem> {
+        let is_heartbeat_due = !session.is_registered || now >= session.next_heartbeat;
+        if !is_heartbeat_due && self.unsent.is_empty() {
+            return Ok(());
+        }
+        if session.is_registered {
+            let compared = session.connection.call_ok(&session.identity.compare(self.version))?;
+            session.is_registered = !compared.parse::<bool>("changed")?;
+        }
+        if is_heartbeat_due || !session.is_registered {
+            self.read_brokers(session)?;
+            session.next_heartbeat = now + HEARTBEAT_INTERVAL;
+        }
+        if !session.is_registered {
+            self.send(session, Topics::All)?;
+            session.is_registered = true;
+            // Soon, since the name server may still be about to forget the connection before.
+            (session.next_heartbeat, session.next_refresh) =
+                (now + RETRY_INTERVAL, now + REFRESH_INTERVAL);
+        } else if !self.unsent.is_empty() {
+            self.send(session, Topics::Changed)?;
+        }
+        self.delete_routes(session)?;
+        if now + HEARTBEAT_INTERVAL > session.next_refresh {
+            self.send(session, Topics::Missing)?;
+            session.next_refresh = now + REFRESH_INTERVAL;
+        }
+        Ok(())
+    }
+
+    /// A name server would let two brokers take one name in turns, so the later one stays out.
+    fn read_brokers(&self, session: &mut Session) -> Result<(), Problem> {
+        let brokers: ClusterInfo =
+            session.connection.call_ok(&Request::new(code::CLUSTER))?.json()?;
+        let Identity { name, address, .. } = &session.identity;
+        let holders = brokers.broker_addr_table.get(name).into_iter();
+        let holders: Vec<_> =
+            holders.flat_map(|held| held.broker_addrs.values().cloned()).collect();
+        *lock(&self.cluster.0.brokers) = Arc::new(brokers);
+        let is_ours = holders.contains(address);
+        session.is_registered &= is_ours;
+        match holders.into_iter().next().filter(|_| !is_ours) {
+            Some(other) => Err(Problem::NameTaken(other)),
+            None => Ok(()),
+        }
+    }
+
+    fn send(&mut self, session: &mut Session, which: Topics) -> Result<(), ClientError> {
+        let topics: Box<dyn Iterator<Item = _>> = match which {
+            Topics::All | Topics::Missing => Box::new(self.listed.iter()),
+            Topics::Changed => {
+                Box::new(self.unsent.iter().filter_map(|name| self.listed.get_key_value(name)))
+            }
+        };
+        let mut topics = topics.map(|(name, listed)| (&**name, listed)).peekable();
+        while topics.peek().is_some() {
+            self.version.counter += u64::from(which != Topics::Missing);
+            let batch = registration::next_batch(&mut topics);
+            session.connection.call_ok(&session.identity.register(&batch, self.version))?;
+        }
+        Ok(())
+    }
+
+    /// A route can only be deleted for all brokers. So each empties its own entry first, and
+    /// whichever then finds them all empty deletes it.
+    fn delete_routes(&mut self, session: &mut Session) -> Result<(), ClientError> {
+        while let Some(name) = self.unsent.pop_first() {
+            if self.listed.get(&name).is_none_or(Listed::has_queues) {
+                continue;
+            }
+            self.listed.remove(&name);
+            let answer = session.connection.call(&Request::route(&name))?;
+            if answer.code() == response::SUCCESS
+                && !answer.json::<Route>()?.queue_datas.iter().any(|data| data.has_queues())
+            {
+                session.connection.call_ok(&session.identity.delete_route(&name))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn withdraw(&mut self) {
+        let Some(mut session) = self.session.take().filter(|it| it.is_registered) else { return };
+        match session.connection.call_ok(&session.identity.unregister()) {
+            Ok(_) => tracing::info!(name_server = self.address, "withdrawn"),
+            Err(error) => {
+                let error = error.to_string();
+                tracing::warn!(name_server = self.address, error, "could not withdraw")
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Topics {
+    All,
+    Changed,
+    /// All, under the old version, so that the name server takes only those that it lacks.
+    Missing,
+}

@@ -1,0 +1,224 @@
+//! The cluster as the name servers show it, with this broker's own part taken from its catalog.
+
+use super::links::Peer;
+use super::listing::Listed;
+use super::{Cluster, PeerError, lock};
+use crate::broker::Broker;
+use crate::client::{ClientError, Incoming, Request};
+use crate::model::limits;
+use crate::wire::bodies::{BrokerData, ClusterInfo, MASTER_ID, PERM_WRITE, Route};
+use crate::wire::codes::{request as code, response};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// Keys of a broker's settings (request 26). RocketMQ's brokers have neither.
+const GRPC_PORT_KEY: &str = "ringmqGrpcPort";
+const HTTP_PORT_KEY: &str = "ringmqHttpPort";
+
+/// Clients wait 3 s for a route, and a second name server should get its turn.
+const ANSWER_TIME: Duration = Duration::from_secs(1);
+const PORTS_LAST: Duration = Duration::from_secs(2);
+const PORTS_KEPT: usize = 1024;
+
+/// The other ports of a ringmq broker, which name servers do not carry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ports {
+    pub grpc: u16,
+    pub http: u16,
+}
+
+impl Ports {
+    pub fn as_properties(self) -> [(&'static str, String); 2] {
+        [(GRPC_PORT_KEY, self.grpc.to_string()), (HTTP_PORT_KEY, self.http.to_string())]
+    }
+}
+
+/// By broker address, with the time of asking.
+pub(super) type KnownPorts = BTreeMap<String, (Instant, Option<Ports>)>;
+
+fn read_ports(settings: &Incoming) -> Option<Ports> {
+    let text = String::from_utf8_lossy(&settings.body);
+    let port = |key: &str| {
+        text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')?.parse().ok())
+    };
+    Some(Ports { grpc: port(GRPC_PORT_KEY)?, http: port(HTTP_PORT_KEY)? })
+}
+
+impl Cluster {
+    /// Asks the name servers in turn, until one has an answer that `is_final`. Failing that, the
+    /// last answer counts.
+    async fn ask_until(
+        &self,
+        request: &Request,
+        is_final: impl Fn(&Incoming) -> bool,
+    ) -> Result<Incoming, PeerError> {
+        let (servers, first) = (&self.0.name_servers, self.0.preferred.load(Relaxed));
+        let mut last = Err(PeerError::NoNameServer);
+        for index in (first..servers.len()).chain(0..first) {
+            if !servers[index].standing().is_reachable {
+                continue;
+            }
+            let peer = Peer::NameServer(servers[index].address.clone());
+            match self.0.links.call(peer, request.clone(), ANSWER_TIME).await {
+                Ok(answer) if is_final(&answer) => {
+                    self.0.preferred.store(index, Relaxed);
+                    return Ok(answer);
+                }
+                Err(_) if last.is_ok() => {}
+                other => last = other,
+            }
+        }
+        last
+    }
+
+    /// A name server that has just started may lack what another has.
+    pub async fn ask_name_server(&self, request: &Request) -> Result<Incoming, PeerError> {
+        self.ask_until(request, |answer| answer.code() == response::SUCCESS).await
+    }
+
+    /// Like `ask_name_server`, but if none answers, the last answer on this `subject` does.
+    pub async fn ask_or_recall(
+        &self,
+        request: &Request,
+        subject: &str,
+    ) -> Result<Arc<Incoming>, PeerError> {
+        let (answer, question) =
+            (self.ask_name_server(request).await.map(Arc::new), (request.code, subject.into()));
+        let mut answers = lock(&self.0.answers);
+        match &answer {
+            Ok(found) if found.code() == response::SUCCESS => answers.keep(question, found.clone()),
+            Ok(none) if none.code() == response::NO_TOPIC => answers.forget(&question),
+            _ => return answers.recall(&question).map_or(answer, Ok),
+        }
+        answer
+    }
+
+    /// Name servers do not talk to each other, so a change must reach each. All are tried, and the
+    /// first failure counts.
+    pub async fn tell_name_servers(&self, request: &Request) -> Result<Incoming, PeerError> {
+        let call = |address: &String| {
+            let peer = Peer::NameServer(address.clone());
+            (address.clone(), self.0.links.call(peer, request.clone(), 2 * ANSWER_TIME))
+        };
+        let mut outcome = None;
+        for (address, call) in self.0.settings.name_servers.iter().map(call).collect::<Vec<_>>() {
+            let refused = |cause| PeerError::Failed { address, cause };
+            let answer = call.await.and_then(|answer| answer.success().map_err(refused));
+            outcome = outcome.filter(Result::is_err).or(Some(answer));
+        }
+        outcome.unwrap_or(Err(PeerError::NoNameServer))
+    }
+
+    /// The brokers of every cluster that the name servers know, or knew last.
+    pub async fn brokers(&self) -> Arc<ClusterInfo> {
+        let answer = self.ask_name_server(&Request::new(code::CLUSTER)).await.ok();
+        let fresh = answer.and_then(|answer| answer.success().ok()?.json().ok()).map(Arc::new);
+        let mut known = lock(&self.0.brokers);
+        *known = fresh.unwrap_or_else(|| known.clone());
+        known.clone()
+    }
+
+    pub(super) async fn find_broker(&self, name: &str) -> Result<String, PeerError> {
+        let has_it = |answer: &Incoming| {
+            answer.json::<ClusterInfo>().is_ok_and(|all| all.master_of(name).is_some())
+        };
+        let answer = self.ask_until(&Request::new(code::CLUSTER), has_it).await?;
+        let brokers: ClusterInfo = answer.json().unwrap_or_default();
+        let address =
+            brokers.master_of(name).ok_or_else(|| PeerError::NoBroker(name.into()))?.into();
+        *lock(&self.0.brokers) = Arc::new(brokers);
+        Ok(address)
+    }
+
+    /// The topic's route, in the order of the brokers' names. It has no queues if the topic does
+    /// not exist. `own_address` is given out for this broker.
+    pub async fn route(
+        &self,
+        broker: &Broker,
+        topic: &str,
+        own_address: &str,
+    ) -> Result<Route, PeerError> {
+        if topic.len() > limits::TOPIC_NAME_BYTES {
+            return Ok(Route::default());
+        }
+        let answer = self.ask_or_recall(&Request::route(topic), topic).await;
+        let theirs = answer.and_then(|answer| {
+            let route = match answer.code() {
+                response::SUCCESS => answer.json(),
+                response::NO_TOPIC => Ok(Route::default()),
+                code => Err(ClientError::Refused { code, remark: answer.remark().into() }),
+            };
+            route.map_err(|cause| PeerError::Failed { address: "the name server".into(), cause })
+        });
+        let own = Listed::find(topic, &broker.catalog(), broker.settings());
+        let theirs = if own.is_some() { theirs.unwrap_or_default() } else { theirs? };
+        Ok(with_own_part(theirs, own, own_broker_data(broker, own_address)))
+    }
+
+    /// For each address, `None` if the broker is no ringmq, or has never told.
+    pub async fn ports(&self, addresses: &[&str]) -> Vec<Option<Ports>> {
+        let now = Instant::now();
+        let ask = |&address: &&str| {
+            let known = lock(&self.0.ports).get(address).copied();
+            let is_stale = known.is_none_or(|(asked, _)| asked + PORTS_LAST <= now);
+            let call =
+                || self.call_address(address, Request::new(code::BROKER_CONFIG), ANSWER_TIME);
+            (known.and_then(|known| known.1), is_stale.then(call))
+        };
+        let (calls, mut all) = (addresses.iter().map(ask).collect::<Vec<_>>(), Vec::new());
+        for (&address, (mut ports, call)) in addresses.iter().zip(calls) {
+            if let Some(call) = call {
+                match call.await.map(Incoming::success) {
+                    Ok(Ok(settings)) => ports = read_ports(&settings),
+                    Ok(Err(refusal)) => {
+                        let error = refusal.to_string();
+                        crate::runtime::warn_rarely!(address, error, "a broker hides its ports");
+                    }
+                    Err(_) => {}
+                }
+                let mut known = lock(&self.0.ports);
+                if known.len() >= PORTS_KEPT {
+                    known.clear();
+                }
+                known.insert(address.into(), (Instant::now(), ports));
+            }
+            all.push(ports);
+        }
+        all
+    }
+}
+
+pub fn own_broker_data(broker: &Broker, address: &str) -> BrokerData {
+    BrokerData {
+        cluster: broker.settings().cluster.clone(),
+        broker_name: broker.settings().broker_name.clone(),
+        broker_addrs: [(MASTER_ID.into(), address.into())].into(),
+        enable_acting_master: false,
+    }
+}
+
+/// Also drops the entries that brokers have emptied.
+pub fn with_own_part(mut route: Route, own: Option<Listed>, own_broker: BrokerData) -> Route {
+    let name = own_broker.broker_name.clone();
+    route.queue_datas.retain(|data| data.has_queues());
+    let registered = route.queue_datas.extract_if(.., |data| data.broker_name == name).last();
+    route.broker_datas.retain(|data| data.broker_name != name);
+    route.topic_queue_mapping_by_broker.remove(&name);
+    if let Some(own) = own {
+        let mut queues = own.queue_data(&name);
+        // Only the name server knows that writes were wiped.
+        queues.perm &= registered.map_or(u32::MAX, |registered| registered.perm | !PERM_WRITE);
+        route.queue_datas.push(queues);
+        route.broker_datas.push(own_broker);
+        route.topic_queue_mapping_by_broker.extend(own.mapping.map(|mapping| (name, *mapping)));
+    }
+    route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
+    let queues = &route.queue_datas;
+    route.broker_datas.retain(|data| {
+        queues.binary_search_by(|queues| queues.broker_name.cmp(&data.broker_name)).is_ok()
+    });
+    route.broker_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
+    route
+}
