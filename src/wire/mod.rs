@@ -11,6 +11,7 @@ pub mod header;
 pub mod holdings;
 mod json_header;
 pub mod offset_id;
+pub mod pop;
 pub mod properties;
 pub mod record;
 mod search;

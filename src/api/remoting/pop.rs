@@ -1,8 +1,4 @@
 //! Pops, acks and changes of invisibility.
-//!
-//! The client builds each message's handle from the reply:
-//! `startOffset popTime invisibleTime reviveQid marker brokerName queueId queueOffset`.
-//! Of this the broker needs only the pop time back.
 
 use super::guard::GroupsAndTopics;
 use super::request::Request;
@@ -11,8 +7,7 @@ use crate::broker::BrokerError;
 use crate::broker::pop::{MAX_ACKS, PopRequest, Popped, Receipt};
 use crate::model::{QueueOffset, UnixMillis, names};
 use crate::wire::codes::response as code;
-use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::Deserialize;
+use crate::wire::pop::{BatchAck, Handle};
 use std::time::Duration;
 
 const STARTS_AT_NEWEST: i32 = 1;
@@ -84,13 +79,11 @@ pub(super) async fn pop(request: Request) -> Answer {
 
 /// The receipt, and the handle's `reviveQid`.
 fn read_handle(request: &Request) -> Result<(Receipt, i64), Response> {
-    let handle = request.text("extraInfo")?;
-    let number = |index| {
-        let part = handle.split(' ').nth(index).and_then(|part| part.parse().ok());
-        part.ok_or_else(|| invalid(format!("extraInfo is not the handle of a pop: {handle:.80}")))
-    };
+    let text = request.text("extraInfo")?;
+    let Handle { popped_at, revive_queue } = Handle::parse(text)
+        .ok_or_else(|| invalid(format!("extraInfo is not the handle of a pop: {text:.80}")))?;
     let (queue, offset) = (request.queue()?.queue, QueueOffset(request.required("offset")?));
-    Ok((Receipt { queue, offset, popped_at: number(1)? }, number(3)?))
+    Ok((Receipt { queue, offset, popped_at }, revive_queue))
 }
 
 pub(super) async fn ack(request: Request) -> Answer {
@@ -109,41 +102,6 @@ pub(super) async fn change_invisibility(request: Request) -> Answer {
         .number("reviveQid", revive_queue))
 }
 
-#[derive(Deserialize)]
-struct BatchAck {
-    acks: Vec<QueueAcks>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct QueueAcks {
-    #[serde(alias = "c")]
-    consumer_group: String,
-    #[serde(alias = "t")]
-    topic: String,
-    #[serde(alias = "q")]
-    queue_id: i64,
-    #[serde(alias = "so")]
-    start_offset: u64,
-    #[serde(alias = "pt")]
-    pop_time: UnixMillis,
-    /// Base64. Bit `i`, counted from the first byte's lowest, stands for `start_offset + i`.
-    #[serde(alias = "b")]
-    bit_set: String,
-}
-
-impl QueueAcks {
-    fn offsets(&self) -> Result<impl Iterator<Item = QueueOffset>, Response> {
-        let bytes = BASE64_STANDARD
-            .decode(&self.bit_set)
-            .map_err(|error| invalid(format!("the bit set is not base64: {error}")))?;
-        let bits = (0u64..).zip(bytes).filter(|pair| pair.1 != 0).flat_map(|(index, byte)| {
-            (0..8).filter(move |bit| byte >> bit & 1 == 1).map(move |bit| index * 8 + bit)
-        });
-        Ok(bits.map(|bit| QueueOffset(self.start_offset.saturating_add(bit))))
-    }
-}
-
 pub(super) fn groups_and_topics(request: &Request) -> GroupsAndTopics {
     let all = request.json::<BatchAck>()?.acks.into_iter();
     Ok(all.map(|acks| (acks.consumer_group, acks.topic)).collect())
@@ -155,7 +113,10 @@ pub(super) async fn batch_ack(request: Request) -> Answer {
     for acks in request.json::<BatchAck>()?.acks {
         let key = request.broker.catalog().topic(&acks.topic)?.queue(acks.queue_id)?;
         let receipt = |offset| Receipt { queue: key.queue, offset, popped_at: acks.pop_time };
-        let receipts: Vec<_> = acks.offsets()?.take(MAX_ACKS + 1).map(receipt).collect();
+        let offsets = acks
+            .offsets()
+            .map_err(|error| invalid(format!("the bit set is not base64: {error}")))?;
+        let receipts: Vec<_> = offsets.take(MAX_ACKS + 1).map(receipt).collect();
         count += receipts.len().max(1);
         if count > MAX_ACKS {
             return Err(invalid(format!("a request holds at most {MAX_ACKS} acks")));

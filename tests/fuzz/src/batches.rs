@@ -1,9 +1,9 @@
-//! What is sent end to end: the items of a batch, and the records of a pull.
+//! What comes in batches: the items of a send, the records of a pull, and acks.
 
-use crate::Check;
 use crate::harness::Message;
 use crate::live::{TOPIC, with_broker};
 use crate::sample_store::SAMPLE;
+use crate::{Check, acks};
 use ringmq::wire::record::{self, Record, Stamp};
 use ringmq::wire::{Cursor, batch};
 
@@ -11,6 +11,7 @@ pub const CHECKS: &[Check] = &[
     Check { run: read_items, seeds: batches },
     Check { run: send, seeds: batches },
     Check { run: read_records, seeds: records },
+    acks::BATCHES,
 ];
 
 fn batches() -> Vec<Vec<u8>> {

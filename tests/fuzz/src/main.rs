@@ -1,6 +1,7 @@
 //! Every fuzz target in one libFuzzer program. `FUZZ_TARGET` chooses which one runs.
 #![no_main]
 
+mod acks;
 mod batches;
 mod configuration;
 mod damage;

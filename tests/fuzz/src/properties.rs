@@ -2,7 +2,7 @@
 
 use crate::harness::Message;
 use crate::live::{TOPIC, with_broker};
-use crate::{Check, handles};
+use crate::{Check, acks, handles};
 use ringmq::wire::properties::{self, Indexed};
 use ringmq::wire::record::Record;
 
@@ -11,6 +11,7 @@ pub const CHECKS: &[Check] = &[
     Check { run: send, seeds },
     handles::OFFSET_IDS,
     handles::RECALL_HANDLES,
+    acks::HANDLES,
 ];
 
 fn seeds() -> Vec<Vec<u8>> {
