@@ -35,3 +35,15 @@ pub enum StoreError {
     #[error("retention has deleted this part of the log")]
     Expired,
 }
+
+impl StoreError {
+    /// For a failure to read a segment.
+    pub(super) fn blame_log_at(self, position: LogPosition) -> Self {
+        match self {
+            Self::Disk(error) if error.is_damage() => {
+                Self::DamagedLog { path: error.path, position, cause: "it is gone or unreadable" }
+            }
+            other => other,
+        }
+    }
+}

@@ -3,7 +3,7 @@
 use super::commit_log::frame::Link;
 use super::commit_log::scan::Scanner;
 use super::commit_log::segment::Segment;
-use super::consume_queue::file::read_ends;
+use super::consume_queue::file::{read_ends, read_starts};
 use super::consume_queue::{self, QueueEnds};
 use super::view::{Indexed, LogView};
 use super::{
@@ -11,6 +11,7 @@ use super::{
 };
 use crate::disk::{self, Disk, DiskResult};
 use crate::model::LogPosition;
+use std::collections::BTreeMap;
 
 pub(super) fn write_indexes(
     disk: &dyn Disk,
@@ -57,15 +58,27 @@ pub(super) fn ends_of_oldest(
     disk: &dyn Disk,
     layout: &Layout,
     segment: Segment,
+    next: Option<Segment>,
 ) -> StoreResult<QueueEnds> {
     match read_ends(disk, layout, &segment) {
         Err(StoreError::DamagedIndex(path)) => {
             tracing::warn!(?path, "an index is damaged; retention reads its segment instead");
-            let min_offsets = marks::read_log_start(disk, layout)?.min_offsets;
-            Ok(scan(disk, layout, segment, min_offsets)?.queues.ends())
         }
-        other => other,
+        other => return other,
     }
+    let min_offsets = marks::read_log_start(disk, layout)?.min_offsets;
+    let scanned = scan(disk, layout, segment, min_offsets.clone());
+    let damage = match scanned.map_err(|error| error.blame_log_at(segment.base)) {
+        Err(damage @ StoreError::DamagedLog { .. }) => damage,
+        other => return Ok(other?.queues.ends()),
+    };
+    let starts = match next.map(|next| read_starts(disk, layout, &next)) {
+        None | Some(Err(StoreError::DamagedIndex(_))) => return Err(damage),
+        Some(starts) => starts?,
+    };
+    tracing::warn!(path = ?layout.segment(segment.base), "retention deletes a damaged segment");
+    // The next index leaves out a topic that its segment deletes, and a replay still meets it.
+    Ok(BTreeMap::from_iter(min_offsets.into_iter().chain(starts)).into_iter().collect())
 }
 
 /// The sealed segments from the start of the log up to some point.

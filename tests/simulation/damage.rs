@@ -171,6 +171,78 @@ fn retention_goes_on_past_damaged_and_missing_indexes() {
     assert_eq!(send(&mut world, TOPICS[0], 0), queues[0].last().unwrap().offset().plus(1));
 }
 
+/// A running broker with this many sealed segments, and the names of all.
+fn expiring(segments: usize) -> (World, Vec<String>) {
+    let mut world = World::start(1, |config| {
+        config.store.segment_bytes = SEGMENT_BYTES as u32;
+        config.store.retention.age = Duration::from_secs(1000);
+    });
+    TOPICS.iter().for_each(|topic| _ = world.create_topic(topic, 1));
+    // Only the oldest segment says how far this queue has come.
+    send(&mut world, TOPICS[1], 0);
+    while files(&world, ".queues").len() < segments {
+        send(&mut world, TOPICS[0], 0);
+        world.settle();
+    }
+    let names = files(&world, ".log");
+    (world, names)
+}
+
+fn damage_index_of(world: &World, segment: &str) {
+    let index = segment.replace("/log/", "/index/").replace(".log", ".queues");
+    world.disk.edit(index, |bytes| bytes[4100] ^= 1);
+}
+
+#[test]
+fn retention_goes_on_past_a_segment_that_is_damaged_like_its_index() {
+    let harms: [fn(&World, &str); 3] = [
+        |world, name| world.disk.edit(name, |bytes| bytes[9000] ^= 1),
+        |world, name| world.disk.spoil(name, 8192..8704),
+        |world, name| world.disk.delete(name),
+    ];
+    for (harm, segments) in harms.iter().flat_map(|harm| [(harm, 1), (harm, 3)]) {
+        let (mut world, names) = expiring(segments);
+        let last = send(&mut world, TOPICS[0], 0);
+        harm(&world, &names[0]);
+        damage_index_of(&world, &names[0]);
+
+        world.advance(Duration::from_secs(1300));
+
+        assert_eq!(world.read_queue(TOPICS[0], 0), []);
+        world.power_cut();
+        world.delete_indexes();
+        world.restart();
+        assert_eq!(TOPICS.map(|topic| send(&mut world, topic, 0)), [last.plus(1), QueueOffset(1)]);
+    }
+}
+
+#[test]
+fn retention_waits_for_a_repair_if_no_file_says_where_the_queues_go_on() {
+    let (mut world, names) = expiring(3);
+    world.disk.edit(&names[0], |bytes| bytes[9000] ^= 1);
+    names[..2].iter().for_each(|name| damage_index_of(&world, name));
+
+    world.advance(Duration::from_secs(1300));
+
+    assert_eq!(send(&mut world, TOPICS[1], 0), QueueOffset(1));
+    assert_eq!(files(&world, ".log")[0], names[0]);
+}
+
+#[test]
+fn retention_waits_for_a_repair_if_a_timer_cannot_be_read() {
+    let (mut world, _) = expiring(0);
+    let timer = Message::new(TOPICS[0], 0, "later").with("TIMER_DELAY_SEC", 5000);
+    let at = world.send(&timer).unwrap().stamp.position.0 as usize;
+    world.advance(Duration::from_secs(500));
+    let oldest = files(&world, ".log").remove(0);
+    world.disk.spoil(&oldest, at..at + 1);
+
+    world.advance(Duration::from_secs(800));
+
+    assert_eq!(send(&mut world, TOPICS[1], 0), QueueOffset(1));
+    assert_eq!(files(&world, ".log")[0], oldest);
+}
+
 #[test]
 fn retention_does_not_copy_a_damaged_checkpoint_over_the_sound_one() {
     for slot in 0..2 {

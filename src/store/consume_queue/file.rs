@@ -85,16 +85,22 @@ impl QueueFile<'_> {
     pub fn slot(&mut self, run: &Run, index: usize) -> StoreResult<Slot> {
         self.0.row(pages_for::<Run>(self.0.header.rows), run.start as usize + index)
     }
+}
 
-    pub fn ends(&mut self) -> StoreResult<QueueEnds> {
-        let rows = 0..self.0.header.rows;
-        rows.map(|at| self.0.row::<Run>(0, at).map(|run| (run.key, run.end()))).collect()
-    }
+fn read_runs(disk: &dyn Disk, layout: &Layout, segment: &Segment) -> StoreResult<Vec<Run>> {
+    let path = layout.queue_index(segment.base);
+    let mut mapping = disk.map(&path).map_err(blame_index)?;
+    let mut table = TableReader::open(mapping.as_mut(), path, segment)?;
+    (0..table.header.rows).map(|at| table.row(0, at)).collect()
 }
 
 /// Every queue's end at the end of a segment.
 pub fn read_ends(disk: &dyn Disk, layout: &Layout, segment: &Segment) -> StoreResult<QueueEnds> {
-    let path = layout.queue_index(segment.base);
-    let mut mapping = disk.map(&path).map_err(blame_index)?;
-    QueueFile(TableReader::open(mapping.as_mut(), path, segment)?).ends()
+    Ok(read_runs(disk, layout, segment)?.into_iter().map(|run| (run.key, run.end())).collect())
+}
+
+/// Every queue's end at the start of a segment.
+pub fn read_starts(disk: &dyn Disk, layout: &Layout, segment: &Segment) -> StoreResult<QueueEnds> {
+    let runs = read_runs(disk, layout, segment)?.into_iter();
+    Ok(runs.filter(|run| run.first.0 > 0).map(|run| (run.key, run.first)).collect())
 }

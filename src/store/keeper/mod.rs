@@ -65,6 +65,8 @@ pub struct Keeper {
     has_denied_segment: bool,
     /// The oldest segment is to go.
     is_deletion_due: bool,
+    /// When to try again, if damage has held it up.
+    retention_due: Duration,
     unindexed: BTreeMap<LogPosition, Vec<SealPart>>,
     checkpoints: [LogPosition; checkpoint::SLOTS],
     checkpoint_bytes: u64,
@@ -105,6 +107,7 @@ impl Keeper {
             is_segment_wanted: false,
             has_denied_segment: false,
             is_deletion_due: false,
+            retention_due: now.uptime,
             unindexed: BTreeMap::new(),
             checkpoints,
             checkpoint_bytes: 0,

@@ -117,7 +117,8 @@ impl Keeper {
         }
         let mut reader = Reader::new(self.disk.clone(), self.layout.clone());
         let entries = waiting.iter().filter_map(|&position| {
-            let entry = reader.entry_at(&self.view, position).transpose();
+            let entry = reader.entry_at(&self.view, position);
+            let entry = entry.map_err(|error| error.blame_log_at(position)).transpose();
             if entry.is_none() {
                 let path = self.layout.segment(segment.base);
                 tracing::error!(?path, %position, "a waiting entry is damaged, and is not parked");

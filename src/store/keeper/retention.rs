@@ -4,13 +4,33 @@ use super::{Keeper, KeeperOutput, SPARE_SEGMENTS};
 use crate::model::{LogPosition, Now};
 use crate::store::marks::{self, LogStart};
 use crate::store::view::Indexed;
-use crate::store::{CommitInput, StoreResult, ViewUpdate, checkpoint, indexing};
+use crate::store::{CommitInput, StoreError, StoreResult, ViewUpdate, checkpoint, indexing};
 use std::sync::Arc;
+use std::time::Duration;
+
+/// Each try may read a whole segment.
+const PAUSE_AFTER_DAMAGE: Duration = Duration::from_secs(60);
 
 impl Keeper {
     /// Deletes at most one segment. Returns whether it did.
     pub(super) fn expire_oldest(&mut self, now: Now) -> StoreResult<bool> {
         self.is_deletion_due = false;
+        if now.uptime < self.retention_due {
+            return Ok(false);
+        }
+        match self.delete_oldest_if_due(now) {
+            // Going on would lose what a repair can save, and the rest of the log is still good.
+            Err(damage @ StoreError::DamagedLog { .. }) => {
+                tracing::error!("retention is held up: {damage}");
+                self.is_deletion_due = false;
+                self.retention_due = now.uptime + PAUSE_AFTER_DAMAGE;
+                Ok(false)
+            }
+            other => other,
+        }
+    }
+
+    fn delete_oldest_if_due(&mut self, now: Now) -> StoreResult<bool> {
         let Some(&oldest) = self.view.indexed.first() else { return Ok(false) };
         let Some(setting) = self.reason_to_delete(&oldest, now)? else { return Ok(false) };
         self.is_deletion_due = true;
@@ -19,7 +39,8 @@ impl Keeper {
             return Ok(false);
         }
         let Some(parked) = self.park(segment)? else { return Ok(false) };
-        let min_offsets = indexing::ends_of_oldest(&*self.disk, &self.layout, segment)?;
+        let next = self.view.indexed.get(1).map(|next| next.segment);
+        let min_offsets = indexing::ends_of_oldest(&*self.disk, &self.layout, segment, next)?;
         let start = LogStart { position: segment.end(), min_offsets, parked: parked.to_vec() };
         marks::write_log_start(&*self.disk, &self.layout, &start)?;
         self.view.parked = parked;
@@ -33,10 +54,10 @@ impl Keeper {
 
         // From here on, recovery would finish the job.
         let path = self.layout.segment(segment.base);
-        if segment.size == self.settings.segment_bytes && self.can_use_another_spare() {
-            self.spares.add_used(&path)?;
-        } else {
-            self.disk.remove(&path)?;
+        let is_reused = segment.size == self.settings.segment_bytes && self.can_use_another_spare();
+        match if is_reused { self.spares.add_used(&path) } else { self.disk.remove(&path) } {
+            Err(error) if error.is_not_found() => tracing::warn!("{error}"),
+            other => other?,
         }
         indexing::remove(&*self.disk, &self.layout, segment.base)?;
         self.disk.sync_dir(&self.layout.log_dir())?;
