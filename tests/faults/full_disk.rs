@@ -7,7 +7,8 @@ use ringmq::wire::codes::response;
 use rustix::process::Signal;
 use rustix::thread::UnshareFlags;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use tempfile::TempDir;
@@ -81,6 +82,12 @@ fn fill(client: &mut Connection, from: usize) -> usize {
     count
 }
 
+fn readiness(server: &Server) -> String {
+    let mut stream = TcpStream::connect(server.http).unwrap();
+    stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").unwrap();
+    BufReader::new(stream).lines().next().unwrap().unwrap()
+}
+
 fn assert_holds(client: &mut Connection, count: usize) {
     assert!(client.read_queue("orders", 0).into_iter().eq((0..count).map(body)));
 }
@@ -115,6 +122,7 @@ fn sends_are_refused_while_the_rest_goes_on_and_resume_by_themselves() {
     };
     let refused = (0..1000).find(|&number| client.call_ok(&large(number)).is_err()).unwrap();
     client.assert_refused(&large(refused), response::UNAVAILABLE, "disk is full");
+    assert_eq!(readiness(&server), "HTTP/1.0 200 OK");
     assert_holds(&mut client, count);
 
     [ballast, last_bytes].iter().for_each(|path| fs::remove_file(path).unwrap());

@@ -3,6 +3,7 @@
 use super::reply::{Answer, Content, Failure, TEXT};
 use crate::broker::{Broker, BrokerError};
 use crate::runtime;
+use crate::store::Refusal;
 use http::StatusCode;
 use std::time::Duration;
 
@@ -24,5 +25,12 @@ pub(super) async fn is_ready(broker: &Broker, is_stopping: bool) -> Answer {
     if is_stopping {
         return Err(BrokerError::Stopping.into());
     }
-    in_time(broker.wait_for_all_appends(), "the log").await
+    let log_answers = async {
+        match broker.wait_for_all_appends().await {
+            // Consumers must still get through, to drain it.
+            Err(BrokerError::Refused(Refusal::DiskFull)) => Ok(()),
+            other => other,
+        }
+    };
+    in_time(log_answers, "the log").await
 }
