@@ -1,13 +1,20 @@
 //! Responses, and the statuses of errors.
 
+use crate::api::budget::TOO_MANY_REPLIES;
 use crate::broker::BrokerError;
 use crate::broker::access::Denied;
+use crate::runtime::{Lease, Pool};
 use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::Full;
 use serde::Serialize;
+use std::sync::LazyLock;
 
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
+/// A connection's own memory covers a response of this size.
+const SMALL_BYTES: usize = 16 << 10;
+/// Of all the larger ones.
+const UNREAD_BYTES: usize = 8 << 20;
 
 /// Nothing but our own files is loaded or run, and no text can be turned into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -33,6 +40,34 @@ impl Content {
         let body = serde_json::to_vec(body).expect("all keys are strings");
         Self { kind: "application/json", body: body.into() }
     }
+}
+
+/// A body, which counts as unread until hyper has written it.
+struct Unread {
+    body: Bytes,
+    _memory: Lease,
+}
+
+impl AsRef<[u8]> for Unread {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
+
+fn count_as_unread(content: Content) -> Answer {
+    static UNREAD: LazyLock<Pool> = LazyLock::new(|| Pool::new(2 * UNREAD_BYTES));
+    if content.body.len() <= SMALL_BYTES {
+        return Ok(content);
+    }
+    // Whatever its size, a response gets through when few others wait.
+    if UNREAD.is_over_half() {
+        let cause = format!("{TOO_MANY_REPLIES}; try again");
+        return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause));
+    }
+    let mut memory = UNREAD.empty_lease();
+    memory.set(content.body.len());
+    let body = Bytes::from_owner(Unread { body: content.body, _memory: memory });
+    Ok(Content { body, ..content })
 }
 
 pub(super) struct Failure {
@@ -73,7 +108,7 @@ impl From<Denied> for Failure {
 }
 
 pub(super) fn respond(answer: Answer) -> Response<Full<Bytes>> {
-    let (status, Content { kind, body }) = match answer {
+    let (status, Content { kind, body }) = match answer.and_then(count_as_unread) {
         Ok(content) => (StatusCode::OK, content),
         Err(Failure { status, cause }) => {
             (status, Content { kind: TEXT, body: format!("{cause}\n").into() })

@@ -89,7 +89,8 @@ impl Http {
             Ok::<_, Infallible>(reply::respond(self.answer(&request.into_parts().0, peer).await))
         });
         let mut server = http1::Builder::new();
-        server.max_buf_size(HEAD_BYTES).half_close(true);
+        // Without `writev`, hyper keeps a copy of each body that nothing counts.
+        server.max_buf_size(HEAD_BYTES).half_close(true).writev(true);
         // hyper has told the client what was wrong with its request.
         let served = async { drop(server.serve_connection(Transport(stream), service).await) };
         let timed_out = async {

@@ -1,8 +1,10 @@
 //! The JSON behind the console.
 
 use super::{column, get, json};
-use crate::support::{Client, Server};
+use crate::support::{Client, Server, wait_until};
 use ringmq::client::{Message, Request};
+use std::io::{Read, Write};
+use std::net::TcpStream;
 
 #[test]
 fn lists_are_filtered_sorted_and_cut_into_pages() {
@@ -56,4 +58,29 @@ fn a_bad_request_is_told_the_cause() {
         let reply = get(server.http, target, &[]);
         assert!(reply.status == status && reply.body.contains(cause), "{target}: {reply:?}");
     }
+}
+
+#[test]
+fn responses_that_nobody_reads_take_only_so_much_memory() {
+    let server = Server::start(&["--memory-limit=256MiB"]);
+    // JSON takes six bytes for each of these characters, so a page has 3.6 MB.
+    let message = |_| Message::new("m").property("note", &"\u{3}".repeat(30_000));
+    server.connect().send_all("orders", 0, (0..20).map(message));
+    let ask_and_read_no_more = || {
+        let (mut stream, mut start) = (TcpStream::connect(server.http).unwrap(), [0; 12]);
+        stream
+            .write_all(b"GET /api/queue?topic=orders HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            .unwrap();
+        stream.read_exact(&mut start).unwrap();
+        (&start == b"HTTP/1.1 200").then_some(stream)
+    };
+
+    let deaf: Vec<_> = std::iter::from_fn(ask_and_read_no_more).take(10).collect();
+
+    assert_eq!(deaf.len(), 3);
+    let ask = || get(server.http, "/api/queue?topic=orders", &[]);
+    assert!(ask().body.contains("waiting for clients to read them"));
+    assert_eq!(get(server.http, "/api/topics", &[]).status, 200);
+    drop(deaf);
+    wait_until("there is room again", || ask().status == 200);
 }
