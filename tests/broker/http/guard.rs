@@ -96,6 +96,21 @@ fn lists_and_stories_hold_only_what_the_user_may_read() {
 }
 
 #[test]
+fn a_groups_dead_letters_are_counted_for_a_user_who_may_read_only_the_group() {
+    let mut guarded = guarded_with_messages();
+    guarded.admin.create_topic("%DLQ%billing", 1).unwrap();
+    guarded.admin.send("%DLQ%billing", 0, &Message::new("m")).unwrap();
+    guarded.add_user("owner", &[rule("Group:billing", "Sub", "Allow")]);
+    let ask = |target: &str| -> Value {
+        serde_json::from_str(&get(guarded.server.http, target, &[&signed_in("owner")]).body)
+            .unwrap()
+    };
+
+    assert_eq!(column(&ask("/api/groups?dead=1")["rows"], "dead_letters"), [1]);
+    assert_eq!(ask("/api/group?group=billing")["summary"]["dead_letters"], 1);
+}
+
+#[test]
 fn other_sites_and_foreign_hosts_get_only_the_health_checks() {
     let server = Server::start(&["--http-hosts=one.test, Two.test", "--advertise=localhost"]);
     let own_origin = format!("Origin: http://{}", server.http);
