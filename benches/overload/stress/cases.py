@@ -14,6 +14,7 @@ from .run import Load, Run, offer
 
 _FLOOD = ("--consumers", "0", "--timeout", "3s")
 _LARGE = 4 << 20
+_PATIENCE_SECONDS = 5
 
 
 def _quiet_client(run: Run, seconds: int) -> Load:
@@ -110,12 +111,23 @@ def _stop_reading(run: Run, count: int) -> None:
         offer([connection], wire.pull("backlog", 395 if number % 2 else number % 200) * 8)
 
 
+def _longest_wait_for_messages(reader: socket.socket, goes_on: Callable[[], bool]) -> float:
+    """Pulls again when it is told to, as clients do."""
+    served, longest, code = time.monotonic(), 0.0, wire.PULL_AGAIN
+    while (goes_on() or code != 0) and longest < _PATIENCE_SECONDS:
+        code = wire.call(reader, wire.pull("backlog", 0))["code"]
+        longest = max(longest, time.monotonic() - served)
+        served = time.monotonic() if code == 0 else served
+        time.sleep(0.05)
+    return longest
+
+
 def deaf_consumers(run: Run) -> None:
     quiet = _quiet_client(run, 7)
     _stop_reading(run, 2_000)
+    wait = _longest_wait_for_messages(run.connect(1)[0], lambda: quiet.process.poll() is None)
+    run.expect(wait < _PATIENCE_SECONDS, f"a consumer that reads waited up to {wait:.1f} s")
     _judge_quiet_client(run, quiet)
-    (reader,) = run.connect(1)
-    run.expect(wire.call(reader, wire.pull("backlog", 0))["code"] == 0, "a reader gets its pull")
 
 
 def _refused_connections(run: Run, most: int, wanted: int) -> list[float]:

@@ -6,6 +6,7 @@ import struct
 from typing import Any
 
 BUSY = 2
+PULL_AGAIN = 20
 _GRPC_SEND = b"/apache.rocketmq.v2.MessagingService/SendMessage"
 _H2_FRAME_BYTES = 16_384
 

@@ -32,15 +32,16 @@ pub(super) async fn pull(request: Request) -> Answer {
         )
     };
     let from: i64 = request.required("queueOffset")?;
+    let max_bytes = natural("maxMsgBytes")?.filter(|&bytes| bytes > 0);
+    let max_bytes = max_bytes.map_or(DEFAULT_MAX_BYTES, |bytes| bytes as usize);
     let pull = PullRequest {
         connection: request.session.id,
         group: group.group_name.clone(),
         key: topic.queue_below(request.required("queueId")?, topic.config.read_queues)?,
         from: QueueOffset(from.max(0).cast_unsigned()),
         max_messages: request.required::<usize>("maxMsgNums")?.max(1),
-        max_bytes: natural("maxMsgBytes")?
-            .filter(|&bytes| bytes > 0)
-            .map_or(DEFAULT_MAX_BYTES, |bytes| bytes as usize),
+        // Reading much for a reply that will be dropped would only hold up others' reads.
+        max_bytes: if request.session.has_room_for_messages() { max_bytes } else { 1 },
         filter,
         commit: natural("commitOffset")?.filter(|_| flags & COMMITS_OFFSET != 0).map(QueueOffset),
         hold: Duration::from_millis(
