@@ -36,7 +36,7 @@ CASES = {"2GiB": Case(2, 1, 16), "20GiB": Case(20, 1, 16), "100k-queues": Case(2
 class Broker:
     def __init__(self, binaries: Path, folder: Path, case: Case) -> None:
         self.binaries, self.case = binaries, case
-        self.data, self.log = folder / "data", folder / "log"
+        self.data, self.log, self.load_log = folder / "data", folder / "log", folder / "load-log"
         self.processes: list[subprocess.Popen[str]] = []
         self.namesrv = ""
 
@@ -72,13 +72,14 @@ class Broker:
             "--rate=max",
             "--consumers=0",
         ]
-        load = subprocess.Popen(
-            [self.binaries / "ringmq-loadgen", *flags], stdout=subprocess.DEVNULL, text=True
-        )
+        with self.load_log.open("w") as log:
+            load = subprocess.Popen(
+                [self.binaries / "ringmq-loadgen", *flags], stdout=log, stderr=log, text=True
+            )
         self.processes.append(load)
         while not condition():
             if load.poll() is not None:
-                raise SystemExit("the load ended early")
+                raise SystemExit(f"the load ended early:\n{self.load_log.read_text()}")
             time.sleep(0.005)
 
     def kill(self) -> None:
