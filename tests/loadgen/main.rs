@@ -1,6 +1,7 @@
 //! The `ringmq-loadgen` command, run as its users run it.
 
 mod audit;
+mod cluster;
 mod command;
 mod faulty_broker;
 mod grpc;
