@@ -28,6 +28,8 @@ pub(super) mod kinds {
 
     /// Part of the catalog. A kind of its own, so that tools know which payloads hold secrets.
     pub const USER: EntryKind = EntryKind { number: 16, version: 1 };
+
+    pub const EARLIER_OFFSET: EntryKind = EntryKind { number: 17, version: 1 };
 }
 
 impl Shard {
@@ -88,6 +90,7 @@ impl Shard {
             kinds::TIMER_BLOCK => self.timers.apply_block(entry),
             kinds::CATALOG | kinds::USER => self.apply_catalog(entry.payload()),
             kinds::OFFSETS => self.apply_offsets(topic, entry.payload()),
+            kinds::EARLIER_OFFSET => self.apply_earlier_offset(topic, entry.payload()),
             kinds::LOCKS => self.apply_locks(topic, entry.payload()),
             kinds::POPS => self.apply_pops(topic, entry.payload()),
             kinds::MODE => self.modes.apply(topic, entry.payload()),
@@ -101,6 +104,7 @@ impl Shard {
     fn snapshots(&self) -> Vec<Snapshot> {
         let mut snapshots = vec![self.offsets.snapshot(), self.timers.snapshot()];
         snapshots.extend([self.locks.snapshot(), self.pops.snapshot(), self.modes.snapshot()]);
+        snapshots.push(self.offsets.earlier.snapshot());
         snapshots.extend(self.catalog_snapshot());
         snapshots.extend([self.transactions.snapshot(), self.dedup.snapshot()]);
         snapshots

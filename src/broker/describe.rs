@@ -14,7 +14,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
-const NAMES: [(EntryKind, &str); 16] = [
+const NAMES: [(EntryKind, &str); 17] = [
     (EntryKind::LOST, "lost"),
     (EntryKind::MESSAGE, "message"),
     (kinds::CATALOG, "catalog"),
@@ -31,6 +31,7 @@ const NAMES: [(EntryKind, &str); 16] = [
     (kinds::MODE, "mode"),
     (kinds::PROGRESS_DELETED, "progress_deleted"),
     (kinds::USER, "user"),
+    (kinds::EARLIER_OFFSET, "earlier_offset"),
 ];
 
 /// Every kind that this version writes.
@@ -111,6 +112,11 @@ fn describe_payload(kind: EntryKind, payload: &[u8]) -> Option<Value> {
         kinds::OFFSETS => {
             let (group, offsets): (&str, Vec<(u32, u64)>) = postcard::from_bytes(payload).ok()?;
             json!({ "group": group, "offsets": offsets })
+        }
+        kinds::EARLIER_OFFSET => {
+            let (group, queue, offset): (&str, u32, Option<u64>) =
+                postcard::from_bytes(payload).ok()?;
+            json!({ "group": group, "queue": queue, "offset": offset })
         }
         kinds::LOCKS => {
             let (group, holder, queues): (&str, Option<&str>, Vec<u32>) =

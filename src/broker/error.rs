@@ -34,6 +34,9 @@ pub enum BrokerError {
     NotFound(String),
     #[error("the message cannot be recalled: {0}")]
     CannotRecall(&'static str),
+    /// Another broker leads the logic queue, or none does.
+    #[error("{0}")]
+    NotLeader(String),
     #[error("{0} is not supported")]
     NotSupported(String),
     #[error("the broker is at its limit of {limit} {what}")]

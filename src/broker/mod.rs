@@ -19,6 +19,7 @@ mod expiry;
 pub mod filter;
 mod handle;
 pub mod locks;
+pub mod logic_queue;
 pub mod lookup;
 mod mail;
 pub mod membership;

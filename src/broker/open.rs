@@ -99,6 +99,7 @@ pub fn open(
     for topic in shards[0].catalog.topics() {
         let ends = shards[topic.id.owner(shards.len()).0].store.queue_ends(topic.id);
         committer.restore_topic(topic.id, topic.config.shape(), ends);
+        committer.restore_fences(topic.as_change());
     }
     for shard in &mut shards {
         shard.is_replaying = false;

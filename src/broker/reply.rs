@@ -20,7 +20,11 @@ impl Shard {
     ) -> BrokerResult<()> {
         let topic = self.catalog.topic(request.topic)?;
         let reply = self.intake.record_of(&topic, request)?;
-        self.send(&SendRequest { queue: reply.queue.0.into(), ..*request }, ticket)?;
+        self.send(
+            &SendRequest { queue: reply.queue.0.into(), ..*request },
+            ticket,
+            Some("a reply"),
+        )?;
         // `record_of` has left more room than this takes.
         let mut properties = String::from(request.properties);
         properties::push(&mut properties, PUSHED_AT, &self.now.wall.to_string());

@@ -30,7 +30,8 @@ impl Shard {
                 TopicConfig::with_queues(queues)
             }
         };
-        let topic = Topic { id, name: record.topic.into(), config };
+        let mapping = self.catalog.topic_by_id(id).and_then(|known| known.mapping.clone());
+        let topic = Topic { id, name: record.topic.into(), config, mapping };
         self.apply_catalog(&CatalogEntry::Topic(Arc::new(topic)).encode());
     }
 

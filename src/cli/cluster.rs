@@ -290,7 +290,15 @@ impl Cluster {
             let mut body: Value = self.call(node, &request)?.json()?;
             let asked =
                 std::mem::replace(&mut version, body.get_mut("dataVersion").map(Value::take));
-            let rows = body.get_mut(table).map(Value::take).unwrap_or_default();
+            let mut rows = body.get_mut(table).map(Value::take).unwrap_or_default();
+            // A static topic then looks as it does when it is asked for alone.
+            for (name, detail) in
+                body["topicQueueMappingDetailMap"].as_object().into_iter().flatten()
+            {
+                if let Some(Value::Object(row)) = rows.get_mut(name) {
+                    row.insert("mappingDetail".into(), detail.clone());
+                }
+            }
             let known = all.len();
             all.extend(serde_json::from_value::<BTreeMap<String, T>>(rows)?);
             if all.len() == known && (asked == version || restarts.next().is_none()) {

@@ -142,6 +142,10 @@ impl Session<'_> {
             }
             self.left -= 1;
         }
+        if queue.is_logic && !self.uncommitted.contains_key(&queue) {
+            // It may have an older offset here, under the broker that it has left.
+            self.uncommitted.retain(|other, _| other.id != queue.id);
+        }
         self.uncommitted.insert(queue, next);
         if self.last_commit.elapsed() >= COMMIT_INTERVAL { self.commit() } else { Ok(()) }
     }
@@ -179,7 +183,7 @@ impl Session<'_> {
     /// started knows no topic, so only a broker's word ends the command.
     fn routed(&mut self, follower: &Follower, from: Position) -> Outcome<Vec<(Queue, u64)>> {
         let (command, mut starts) = (self.command, Vec::new());
-        let Some(queues) = unless_away(command.selection.queues(self.cluster, &command.topic))?
+        let Some(queues) = unless_away(command.selection.routed(self.cluster, &command.topic))?
         else {
             self.cluster.turn_to_next_name_server();
             return Ok(starts);

@@ -87,7 +87,8 @@ fn count(cluster: &mut Cluster, format: Format) -> Outcome {
         let (mut stored, mut pending, mut newest) = (0, 0, 0);
         for (node, _) in brokers {
             for (id, stats) in topic::queue_stats(cluster, &node, &topic)? {
-                let queue = Queue { node: node.clone().into(), id: id.cast_unsigned() };
+                let queue =
+                    Queue { node: node.clone().into(), id: id.cast_unsigned(), is_logic: false };
                 let replayed = queue.committed(cluster, REPLAY_GROUP, &topic)?.unwrap_or(0);
                 stored += stats.max_offset.saturating_sub(stats.min_offset);
                 pending += stats.max_offset.saturating_sub(stats.min_offset.max(replayed));

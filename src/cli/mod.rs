@@ -19,6 +19,7 @@ mod reading;
 mod remote;
 mod send;
 mod serve;
+mod static_topic;
 mod status;
 mod store;
 mod system;
@@ -50,11 +51,11 @@ enum Ringmq {
     Serve(serve::Serve),
     /// Show the brokers, with their traffic and disk use
     Status(status::Status),
-    /// See the brokers of a cluster, and empty one
+    /// See the brokers of a cluster, even them out, and empty one
     Cluster(cluster_command::ClusterCommand),
     /// Copy the definitions of topics and groups from other brokers
     Import(import::Import),
-    /// Create, list, describe, update and delete topics
+    /// Create, list, describe, update and delete topics, and move queues
     Topic(topic::Topic),
     /// Manage consumer groups, see their lag and move their offsets
     Group(group::Group),

@@ -7,7 +7,8 @@ use super::output;
 use super::position::{self, moment};
 use super::reading::{Queue, Selection};
 use super::remote::{self, Remote};
-use crate::client::Message;
+use super::static_topic::{leaders, no_leader, on_leader};
+use crate::client::{Message, Request, Sent};
 use crate::config;
 use crate::model::names::{self, AUTO_CREATE_TEMPLATE};
 use crate::model::{UnixMillis, limits, tag_hash};
@@ -86,7 +87,7 @@ pub fn writable(route: Vec<(Node, QueueData)>) -> impl Iterator<Item = Queue> {
 }
 
 /// The queue that Java's `SelectMessageQueueByHash` picks for a string.
-pub fn queue_for<'a>(key: &str, queues: &'a [Queue]) -> &'a Queue {
+pub fn queue_for<'a, Q>(key: &str, queues: &'a [Q]) -> &'a Q {
     &queues[tag_hash(key).unsigned_abs() as usize % queues.len()]
 }
 
@@ -94,11 +95,11 @@ impl Send {
     pub fn run(self) -> Outcome {
         names::check_topic(&self.topic).map_err(Failure::usage)?;
         let mut cluster = self.remote.connect()?;
-        let queues = self.queues(&mut cluster)?;
-        let mut turns = queues.iter().cycle().skip(fastrand::usize(..queues.len()));
+        let mut queues = self.queues(&mut cluster)?;
+        let mut turn = fastrand::usize(..queues.len());
         let mut send = |body: &[u8]| {
-            let queue = turns.next().expect("there is a queue");
-            self.send(&mut cluster, queue, body)
+            turn = (turn + 1) % queues.len();
+            self.send(&mut cluster, &mut queues[turn], body)
         };
         if let Some(path) = &self.file {
             let mut body = Vec::new();
@@ -113,6 +114,10 @@ impl Send {
     }
 
     fn queues(&self, cluster: &mut Cluster) -> Outcome<Vec<Queue>> {
+        let logic = leaders(cluster, &self.topic)?;
+        if !logic.is_empty() {
+            return self.logic_queues(logic);
+        }
         let (topic, mut route) = (&self.topic, cluster.find_route(&self.topic)?);
         if route.is_empty() {
             route = cluster.find_route(AUTO_CREATE_TEMPLATE)?;
@@ -129,7 +134,20 @@ impl Send {
         Ok(ordered.unwrap_or(queues))
     }
 
-    fn send(&self, cluster: &mut Cluster, queue: &Queue, body: &[u8]) -> Outcome {
+    /// A key keeps its queue whichever brokers are running, and wherever the queue is.
+    fn logic_queues(&self, leaders: Vec<Option<Queue>>) -> Outcome<Vec<Queue>> {
+        let ids = Vec::from_iter(0..leaders.len());
+        let keyed = self.order_key.as_ref().map(|key| *queue_for(key, &ids));
+        let only = self.selection.queue.map(|id| id as usize).or(keyed);
+        if let Some(id) = only.filter(|&id| leaders.get(id).is_some_and(Option::is_none)) {
+            return Err(no_leader(&self.topic, id));
+        }
+        let queues = leaders.into_iter().flatten();
+        self.selection
+            .choose(&self.topic, queues.filter(|it| only.is_none_or(|id| id == it.id as usize)))
+    }
+
+    fn send(&self, cluster: &mut Cluster, queue: &mut Queue, body: &[u8]) -> Outcome {
         if body.len() > limits::BODY_BYTES {
             let limit = limits::BODY_BYTES >> 20;
             return Err(Failure::new(format!("a message has at most {limit} MiB; this is larger")));
@@ -146,8 +164,10 @@ impl Send {
         let all = ours.chain(self.property.iter().map(|(name, value)| (name.as_str(), value)));
         let message =
             all.fold(Message::new(body), |message, (name, value)| message.property(name, value));
-        let sent =
-            cluster.with(&queue.node, |broker| broker.send(&self.topic, queue.id, &message))?;
+        let request = Request::send(&self.topic, queue.id, &message);
+        let sent = on_leader(cluster, &self.topic, queue, |broker| {
+            Sent::from_response(broker.call(&request)?)
+        })?;
 
         let id = properties::get(&message.properties, properties::UNIQUE_KEY).unwrap_or_default();
         // A timed message gets its offset when it is due.

@@ -4,12 +4,14 @@ use super::changes::{Confirmation, pair};
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
 use super::remote::Remote;
+use super::static_topic::{self, Contents, Layout};
 use super::table::{self, Format};
 use super::{group, output, system};
 use crate::client::Request;
 use crate::model::names::{self, UNSETTLED_TOPIC};
 use crate::wire::bodies::{PERM_INHERIT, PERM_READ, PERM_WRITE};
 use crate::wire::codes::{request, response};
+use crate::wire::mapping::MappingDetail;
 use clap::ValueEnum;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -41,8 +43,15 @@ enum Action {
 Examples:
   ringmq topic create orders
   ringmq topic create orders --queues 16 --broker broker-c
-  ringmq topic create payments --queues 4 --type fifo --attribute dedup.window=60s")]
-    Create(Change),
+  ringmq topic create payments --queues 4 --type fifo --attribute dedup.window=60s
+  ringmq topic create ledger --static --queues 64")]
+    Create {
+        #[command(flatten)]
+        change: Change,
+        /// With a fixed count of queues, --queues in all, that can move between brokers
+        #[arg(long = "static", conflicts_with = "write_queues")]
+        is_static: bool,
+    },
     /// List the topics
     #[command(after_help = "Examples:\n  ringmq topic list --all --json")]
     List {
@@ -59,6 +68,17 @@ Examples:
   ringmq topic update orders --queues 32
   ringmq topic update orders --attribute dedup.window=")]
     Update(Change),
+    /// Move a queue of a static topic to another broker, under traffic
+    #[command(after_help = "\
+New messages go to the new broker, and the old ones stay where they are. It may be interrupted and
+run again.
+
+Examples:
+  ringmq topic move ledger --queue 3 --to broker-c")]
+    Move(static_topic::Move),
+    /// Give up a static topic's old messages on a broker that is gone for good
+    #[command(after_help = "Examples:\n  ringmq topic forget ledger --broker broker-a")]
+    Forget(static_topic::Forget),
     /// Delete a topic with its messages, its timers and the groups' offsets in it
     #[command(after_help = "Examples:\n  ringmq topic delete orders --yes")]
     Delete {
@@ -110,12 +130,26 @@ pub struct Settings {
     pub read_queue_nums: u32,
     pub write_queue_nums: u32,
     pub perm: u32,
-    topic_sys_flag: i32,
+    pub topic_sys_flag: i32,
     pub order: bool,
     pub attributes: BTreeMap<String, String>,
+    pub mapping_detail: Option<MappingDetail>,
 }
 
 impl Settings {
+    fn of_new_topic() -> Self {
+        Self {
+            read_queue_nums: DEFAULT_QUEUES,
+            write_queue_nums: DEFAULT_QUEUES,
+            perm: Perm::ReadWrite as u32,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.mapping_detail.is_some()
+    }
+
     /// Gives these settings to a topic that has the old ones.
     pub fn request(&self, topic: &str, old: &Self) -> Request {
         let removed = old.attributes.keys().filter(|name| !self.attributes.contains_key(*name));
@@ -144,7 +178,10 @@ impl Topic {
     pub fn run(self) -> Outcome {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
         match self.action {
-            Action::Create(change) => change.create(cluster, format),
+            Action::Create { change, is_static: true } => change.create_static(cluster, format),
+            Action::Create { change, .. } => change.create(cluster, format),
+            Action::Move(action) => action.run(cluster, format),
+            Action::Forget(action) => action.run(cluster, format),
             Action::Update(change) => change.update(cluster, format),
             Action::List { all } => cluster.view(|cluster| list(cluster, all, format)),
             Action::Describe { topic } => cluster.view(|it| describe(it, &topic, format)),
@@ -190,6 +227,11 @@ impl Change {
         let chosen = cluster.chosen(&self.broker)?;
         for node in cluster.brokers()? {
             match settings_on(cluster, &node, topic)? {
+                Some(old) if old.is_static() => {
+                    return Err(Failure::new(format!(
+                        "topic {topic:?} exists, and is static; use `ringmq topic move`"
+                    )));
+                }
                 Some(old) if !chosen.contains(&node) || self.applied_to(&old)? == old => {
                     brokers.push((node, old))
                 }
@@ -202,12 +244,7 @@ impl Change {
                 None => {}
             }
         }
-        let default = Settings {
-            read_queue_nums: DEFAULT_QUEUES,
-            write_queue_nums: DEFAULT_QUEUES,
-            perm: Perm::ReadWrite as u32,
-            ..Settings::default()
-        };
+        let default = Settings::of_new_topic();
         let new = self.applied_to(brokers.first().map_or(&default, |(_, sibling)| sibling))?;
         let verb = if lacking.is_empty() { "Found" } else { "Created" };
         // First, since a consumer that finds the new queues would create its group with defaults.
@@ -218,7 +255,33 @@ impl Change {
             brokers.push((node, new.clone()));
         }
         brokers.sort_by(|a, b| a.0.cmp(&b.0));
+        if cluster.is_static(topic)? {
+            output::note(
+                "ringmq: clients will take this for the static topic that had its name, until the name servers are restarted",
+            );
+        }
         self.report(verb, &brokers, format)
+    }
+
+    /// It may be repeated too.
+    fn create_static(&self, cluster: &mut Cluster, format: Format) -> Outcome {
+        let topic = &self.topic;
+        names::check_topic(topic).map_err(Failure::usage)?;
+        let mut layout = Layout::read(cluster, topic)?;
+        for holder in layout.holders.values() {
+            let (read_queue_nums, write_queue_nums) = (layout.queues, layout.queues);
+            let old = Settings { read_queue_nums, write_queue_nums, ..holder.settings.clone() };
+            if self.applied_to(&old)? != old {
+                return Err(Failure::new(format!("topic {topic:?} exists with other settings")));
+            }
+        }
+        let brokers = match self.broker.is_empty() {
+            true => static_topic::writable(cluster, None)?,
+            false => cluster.chosen(&self.broker)?,
+        };
+        let settings = self.applied_to(&Settings::of_new_topic())?;
+        let is_new = static_topic::create(cluster, &mut layout, &settings, &brokers)?;
+        self.report(if is_new { "Created" } else { "Found" }, &layout.into_settings(), format)
     }
 
     fn update(&self, cluster: &mut Cluster, format: Format) -> Outcome {
@@ -235,6 +298,12 @@ impl Change {
             let (topic, node) = (&self.topic, cluster.broker(name)?);
             return Err(Failure::not_found(format!(
                 "{node} lacks topic {topic:?}; use `ringmq topic create`"
+            )));
+        }
+        if brokers[0].1.is_static() && self.queues.or(self.write_queues).is_some() {
+            return Err(Failure::new(format!(
+                "topic {:?} is static, so its count of queues is fixed",
+                self.topic
             )));
         }
         let is_chosen = |node: &Node| self.broker.is_empty() || self.broker.contains(&node.name);
@@ -260,12 +329,15 @@ impl Change {
     }
 }
 
-fn settings_on(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<Option<Settings>> {
-    let request = Request::new(request::TOPIC_CONFIG).field("topic", topic);
+pub fn settings_on(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<Option<Settings>> {
+    let request = Request::new(request::TOPIC_CONFIG).field("topic", topic).field("lo", true);
     Ok(cluster.find(node, &request, response::NO_TOPIC)?.map(|found| found.json()).transpose()?)
 }
 
 fn settings_of(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<(Node, Settings)>> {
+    if let Some(layout) = Layout::find(cluster, topic)? {
+        return Ok(layout.into_settings());
+    }
     let mut brokers = Vec::new();
     for (node, _) in cluster.route(topic)? {
         brokers.extend(settings_on(cluster, &node, topic)?.map(|settings| (node, settings)));
@@ -278,10 +350,16 @@ const SUMMARY: [&str; 6] = ["topic", "queues", "write_queues", "perm", "brokers"
 
 fn summary(topic: &str, brokers: &[(Node, Settings)]) -> Value {
     let all = || brokers.iter().map(|(_, settings)| settings);
+    let logic_queues =
+        all().filter_map(|it| Some(u64::from(it.mapping_detail.as_ref()?.total_queues))).max();
+    let count = |of: fn(&Settings) -> u32| {
+        logic_queues.unwrap_or_else(|| all().map(of).map(u64::from).sum())
+    };
     json!({
         "topic": topic,
-        "queues": all().map(|it| u64::from(it.read_queue_nums)).sum::<u64>(),
-        "write_queues": all().map(|it| u64::from(it.write_queue_nums)).sum::<u64>(),
+        "static": logic_queues.is_some(),
+        "queues": count(|it| it.read_queue_nums),
+        "write_queues": count(|it| it.write_queue_nums),
         "perm": perm_name(all().fold(0, |perm, it| perm | it.perm)),
         "brokers": brokers.iter().map(|(node, _)| &node.name).collect::<Vec<_>>(),
         "attributes": all().flat_map(|it| &it.attributes).collect::<BTreeMap<_, _>>(),
@@ -312,24 +390,36 @@ pub fn readers(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<Vec<S
     Ok(cluster.call(node, &request)?.member("groupList")?)
 }
 
+fn plain_queues(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<Vec<Value>> {
+    let row = |(queue, stats): (i32, QueueStats)| {
+        json!({
+            "broker": node.name,
+            "queue": queue,
+            "start": stats.min_offset,
+            "end": stats.max_offset,
+            "messages": stats.max_offset.saturating_sub(stats.min_offset),
+            "last_stored_at": table::time(stats.last_update_timestamp),
+        })
+    };
+    Ok(queue_stats(cluster, node, topic)?.into_iter().map(row).collect())
+}
+
 fn describe(cluster: &mut Cluster, topic: &str, format: Format) -> Outcome {
-    let brokers = settings_of(cluster, topic)?;
-    let (mut queues, mut groups, mut total) = (Vec::new(), BTreeSet::<String>::new(), 0);
+    let (brokers, layout) = (settings_of(cluster, topic)?, Layout::find(cluster, topic)?);
+    let (mut queues, mut groups) = (Vec::new(), BTreeSet::<String>::new());
+    let mut columns = vec!["broker", "queue", "start", "end", "messages", "last_stored_at"];
     for (node, _) in &brokers {
-        for (queue, stats) in queue_stats(cluster, node, topic)? {
-            let messages = stats.max_offset.saturating_sub(stats.min_offset);
-            total += messages;
-            queues.push(json!({
-                "broker": node.name,
-                "queue": queue,
-                "start": stats.min_offset,
-                "end": stats.max_offset,
-                "messages": messages,
-                "last_stored_at": table::time(stats.last_update_timestamp),
-            }));
+        if layout.is_none() {
+            queues.extend(plain_queues(cluster, node, topic)?);
         }
         groups.extend(readers(cluster, node, topic)?);
     }
+    if let Some(layout) = layout {
+        let contents = Contents::read(cluster, &layout)?;
+        queues.extend(layout.chains.iter().map(|(&id, chain)| contents.describe(id, chain)));
+        columns.push("earlier_brokers");
+    }
+    let total: u64 = queues.iter().filter_map(|queue| queue["messages"].as_u64()).sum();
     let mut result = summary(topic, &brokers);
     (result["messages"], result["groups"]) = (json!(total), json!(groups));
     if format.json {
@@ -337,7 +427,7 @@ fn describe(cluster: &mut Cluster, topic: &str, format: Format) -> Outcome {
         return output::json(&result);
     }
     table::table(&[result], &[&SUMMARY[..], &["messages", "groups"]].concat())?;
-    table::section(&queues, &["broker", "queue", "start", "end", "messages", "last_stored_at"])
+    table::section(&queues, &columns)
 }
 
 pub fn delete<'a>(

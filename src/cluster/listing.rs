@@ -17,8 +17,19 @@ pub struct Listed {
 }
 
 /// Which logical queues of a static topic this broker leads.
-pub fn mapping_of(_topic: &Topic, _broker_name: &str) -> Option<QueueMapping> {
-    None
+pub fn mapping_of(topic: &Topic, broker_name: &str) -> Option<QueueMapping> {
+    let mapping = topic.mapping.as_ref()?;
+    let led =
+        mapping.led().map(|(id, chain)| (id.cast_signed(), chain.last().queue.0.cast_signed()));
+    Some(QueueMapping {
+        topic: topic.name.to_string(),
+        scope: mapping.scope.clone(),
+        total_queues: mapping.queues,
+        bname: broker_name.into(),
+        epoch: mapping.epoch,
+        dirty: false,
+        curr_id_map: led.collect(),
+    })
 }
 
 /// The names that have a route before any topic exists.

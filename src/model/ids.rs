@@ -27,6 +27,10 @@ number! {
     QueueOffset(u64)
 }
 number! {
+    /// A message's place in a static topic's logic queue. It rises across moves, with gaps.
+    LogicOffset(u64)
+}
+number! {
     /// One life of a topic. Never reused, so a topic made again under its old name starts empty.
     TopicId(u32)
 }

@@ -32,6 +32,14 @@ pub const QUEUES: usize = 2_000_000;
 pub const GROUPS: usize = 50_000;
 pub const ATTRIBUTES_BYTES: usize = 2048;
 
+/// Of one static topic, on all brokers together.
+pub const LOGIC_QUEUES: u32 = 1024;
+pub const LINKS_PER_CHAIN: usize = 64;
+/// In one broker's mapping of one topic, which is one log entry.
+pub const LINKS_PER_TOPIC: usize = 4096;
+pub const LINKS: usize = 200_000;
+pub const BROKER_NAME_IN_LINK_BYTES: usize = 127;
+
 pub const USERS: usize = 10_000;
 pub const USER_NAME_BYTES: usize = 128;
 pub const SECRET_BYTES: usize = 1024;

@@ -6,7 +6,7 @@ use super::stall::StallWatch;
 use crate::api::budget::{Budget, Place};
 use crate::api::grpc::Grpc;
 use crate::api::http::{Http, Site};
-use crate::api::remoting::{Addresses, Remoting};
+use crate::api::remoting::{Addresses, Remoting, tend_static_topics};
 use crate::broker::{Broker, Driver, Mail, Output, Shard};
 use crate::cluster::Cluster;
 use crate::metrics::{CoreMetrics, SendTimes};
@@ -132,6 +132,7 @@ pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Cloc
     let Serving { addresses, tls, site, cluster } = serving;
     if let Some(cluster) = cluster.as_ref().filter(|_| broker.home() == ShardId(0)) {
         cluster.watch(broker.clone());
+        tend_static_topics(broker.clone(), cluster.clone());
     }
     let grpc = Grpc::new(broker.clone(), addresses.clone(), &tls, budget.clone());
     let http = Http::new(broker.clone(), site);

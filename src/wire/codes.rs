@@ -67,6 +67,7 @@ pub mod request {
     pub const ASSIGNMENT: i32 = 400;
     pub const SET_REQUEST_MODE: i32 = 401;
     pub const ALL_REQUEST_MODES: i32 = 402;
+    pub const UPDATE_STATIC_TOPIC: i32 = 513;
     pub const CREATE_USER: i32 = 3001;
     pub const UPDATE_USER: i32 = 3002;
     pub const DELETE_USER: i32 = 3003;
@@ -81,6 +82,7 @@ pub mod request {
     pub const MESSAGE_STORY: i32 = 21_001;
     pub const SET_DRAINING: i32 = 21_010;
     pub const HOLDINGS: i32 = 21_011;
+    pub const HAND_OVER: i32 = 21_002;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBILITY: i32 = 200_053;
@@ -111,5 +113,6 @@ pub mod response {
     pub const NO_MESSAGE: i32 = 208;
     pub const POP_FULL: i32 = 209;
     pub const POP_NOTHING_NEW: i32 = 210;
+    pub const NOT_LEADER: i32 = 501;
     pub const ILLEGAL_OPERATION: i32 = 604;
 }

@@ -94,6 +94,8 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     add(&[WIPE_WRITE_PERM, ADD_WRITE_PERM].map(request), &[(CLUSTER_GET.0, "Update")]);
 
     add(&[Request::create_topic("orders", 1)], &[(TOPIC, "Create")]);
+    add(&[request(UPDATE_STATIC_TOPIC)], &[(TOPIC, "Create")]);
+    add(&[request(HAND_OVER)], &[CLUSTER_GET]);
     add(&[in_body(UPDATE_GROUP)], &[(GROUP, "Create")]);
     add(&[DELETE_TOPIC, DELETE_TOPIC_ROUTE].map(request), &[(TOPIC, "Delete")]);
     add(&[request(DELETE_GROUP)], &[(GROUP, "Delete")]);

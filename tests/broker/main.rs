@@ -15,6 +15,7 @@ mod restarts;
 mod retention;
 mod sending;
 mod start_up;
+mod static_topics;
 mod stories;
 mod tls;
 mod tools;

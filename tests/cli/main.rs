@@ -10,6 +10,7 @@ mod doctor;
 mod groups;
 mod messages;
 mod run;
+mod static_topics;
 mod stories;
 #[allow(dead_code, unused_imports, reason = "shared with the broker's tests")]
 #[path = "../broker/support/mod.rs"]

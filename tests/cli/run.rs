@@ -1,6 +1,6 @@
 //! Runs the binary, and looks at what it did.
 
-use crate::support::{PATIENCE, Server};
+use crate::support::{NameServer, PATIENCE, Server};
 use serde_json::Value;
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
@@ -49,6 +49,12 @@ pub trait Target {
 impl Target for Server {
     fn namesrv(&self) -> SocketAddr {
         self.namesrv
+    }
+}
+
+impl Target for NameServer {
+    fn namesrv(&self) -> SocketAddr {
+        self.address
     }
 }
 

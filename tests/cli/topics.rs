@@ -23,7 +23,7 @@ fn a_topic_is_created_listed_described_updated_and_deleted() {
 
     server.ok("topic update orders --perm read --attribute dedup.window=");
     let expected = json!({
-        "topic": "orders", "queues": 2, "write_queues": 2, "perm": "read",
+        "topic": "orders", "static": false, "queues": 2, "write_queues": 2, "perm": "read",
         "brokers": ["broker-a"], "attributes": { "message.type": "FIFO" },
     });
     assert_eq!(server.json("topic list"), json!([expected]));

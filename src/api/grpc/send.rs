@@ -72,7 +72,7 @@ impl Call {
         };
         let number = self.grpc.new_id().number;
         let ticket = Ticket { connection: self.connection.id, request: number, credit: 0 };
-        self.broker().send(&request, ticket)?;
+        self.broker().send_plain(&request, ticket, "gRPC")?;
         let (sender, outcome) = oneshot::channel();
         self.grpc.sends.borrow_mut().insert(number, sender);
         Ok(outcome)

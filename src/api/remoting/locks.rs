@@ -3,6 +3,7 @@
 use super::guard::GroupsAndTopics;
 use super::request::Request;
 use super::response::{Answer, Response};
+use super::static_topics::locks::{self as logic, claim_on_recent_owners};
 use crate::broker::BrokerError;
 use crate::model::names;
 use crate::store::QueueKey;
@@ -25,7 +26,12 @@ impl Claim {
     fn queues(&self, request: &Request) -> BTreeMap<QueueKey, &MessageQueue> {
         let catalog = request.broker.catalog();
         let key = |named: &MessageQueue| {
-            catalog.find_topic(&named.topic)?.queue(named.queue_id.into()).ok()
+            let (topic, id) = (catalog.find_topic(&named.topic)?, named.queue_id.into());
+            if topic.mapping.is_some() {
+                logic::key(request, topic, id)
+            } else {
+                topic.queue(id).ok()
+            }
         };
         self.mq_set.iter().filter_map(|named| Some((key(named)?, named))).collect()
     }
@@ -42,7 +48,9 @@ pub(super) fn groups_and_topics(request: &Request) -> GroupsAndTopics {
 pub(super) async fn lock(request: Request) -> Answer {
     let claim: Claim = request.json()?;
     let queues = claim.queues(&request);
-    let keys = queues.keys().copied().collect();
+    let denied =
+        claim_on_recent_owners(&request, [&claim.consumer_group, &claim.client_id], &queues).await;
+    let keys = queues.keys().copied().filter(|key| !denied.contains(key)).collect();
     let held = request.broker.lock_queues(&claim.consumer_group, &claim.client_id, keys).await?;
     let held: Vec<_> = held.iter().map(|key| queues[key]).collect();
     Ok(Response::json(&json!({ "lockOKMQSet": held })))
@@ -50,7 +58,9 @@ pub(super) async fn lock(request: Request) -> Answer {
 
 pub(super) async fn unlock(request: Request) -> Answer {
     let claim: Claim = request.json()?;
-    let keys = claim.queues(&request).into_keys().collect();
+    let queues = claim.queues(&request);
+    claim_on_recent_owners(&request, [&claim.consumer_group, &claim.client_id], &queues).await;
+    let keys = queues.into_keys().collect();
     request.broker.unlock_queues(&claim.consumer_group, &claim.client_id, keys).await?;
     Ok(Response::success())
 }

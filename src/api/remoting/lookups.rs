@@ -2,6 +2,7 @@
 
 use super::request::Request;
 use super::response::{Answer, Response};
+use super::static_topics::lookups as logic;
 use crate::broker::BrokerError;
 use crate::model::{LogPosition, QueueOffset};
 use crate::store::{KeyQuery, TimeBound};
@@ -16,14 +17,23 @@ fn offset(offset: QueueOffset) -> Answer {
 }
 
 pub(super) async fn max_offset(request: Request) -> Answer {
+    if let Some(queue) = request.logic_queue(&request.topic()?)? {
+        return logic::max_offset(&request, queue).await;
+    }
     offset(request.broker.queue_range(request.queue()?).await?.end)
 }
 
 pub(super) async fn min_offset(request: Request) -> Answer {
+    if let Some(queue) = request.logic_queue(&request.topic()?)? {
+        return logic::min_offset(&request, queue).await;
+    }
     offset(request.broker.queue_range(request.queue()?).await?.start)
 }
 
 pub(super) async fn oldest_time(request: Request) -> Answer {
+    if let Some(queue) = request.logic_queue(&request.topic()?)? {
+        return logic::oldest_time(&request, queue).await;
+    }
     let key = request.queue()?;
     let oldest = request.broker.queue_range(key).await?.start;
     Ok(Response::success()
@@ -31,12 +41,13 @@ pub(super) async fn oldest_time(request: Request) -> Answer {
 }
 
 pub(super) async fn offset_by_time(request: Request) -> Answer {
+    let boundary = request.header.field("boundaryType");
+    let is_upper = boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("upper"));
+    if let Some(queue) = request.logic_queue(&request.topic()?)? {
+        return logic::offset_by_time(&request, queue, is_upper).await;
+    }
     let (key, time) = (request.queue()?, request.required("timestamp")?);
-    if !request
-        .header
-        .field("boundaryType")
-        .is_some_and(|boundary| boundary.eq_ignore_ascii_case("upper"))
-    {
+    if !is_upper {
         return offset(request.broker.offset_at(key, TimeBound::AtOrAfter(time)).await?);
     }
     // The last message stored at or before the time.

@@ -23,6 +23,7 @@ mod routes;
 mod routing;
 mod send;
 mod session;
+mod static_topics;
 mod status;
 mod timers;
 mod topics;
@@ -31,6 +32,7 @@ mod unserved;
 mod users;
 
 pub use routing::serves;
+pub use static_topics::tend_static_topics;
 
 use super::budget::{Budget, Place, Pressure};
 use crate::broker::{Broker, ConnectionId};

@@ -44,6 +44,7 @@ fn describe(popped: Popped, marker: u8) -> Response {
 
 pub(super) async fn pop(request: Request) -> Answer {
     let topic = request.topic()?;
+    topic.check_plain("POP")?;
     let field = |name| request.header.field(name).unwrap_or("");
     let is_ordered = request.optional("order")?.unwrap_or(false);
     let pop = PopRequest {

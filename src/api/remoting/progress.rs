@@ -2,6 +2,7 @@
 
 use super::request::Request;
 use super::response::{Answer, Response, offset_table};
+use super::static_topics;
 use crate::broker::catalog::Topic;
 use crate::model::{QueueId, QueueOffset};
 use crate::store::{QueueKey, TimeBound};
@@ -138,6 +139,9 @@ async fn reset_target(request: &Request, key: QueueKey) -> Result<QueueOffset, R
 
 pub(super) async fn reset(request: Request) -> Answer {
     let (topic, group) = (request.topic()?, request.text("group")?);
+    if request.names_logic_queues(&topic) {
+        return static_topics::offsets::reset(&request, &topic).await;
+    }
     let queues = match request.optional("queueId")?.unwrap_or(-1) {
         ..0 => (0..topic.config.read_queues).map(QueueId).collect(),
         id => vec![topic.queue(id)?.queue],

@@ -2,6 +2,7 @@
 
 use super::request::Request;
 use super::response::{Answer, Response};
+use super::static_topics;
 use crate::broker::pull::{PullRequest, PullStatus, Pulled};
 use crate::model::QueueOffset;
 use crate::wire::codes::response as code;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 const COMMITS_OFFSET: i32 = 1;
 const MAY_BE_HELD: i32 = 2;
-const HAS_SUBSCRIPTION: i32 = 4;
+pub(super) const HAS_SUBSCRIPTION: i32 = 4;
 const DEFAULT_MAX_BYTES: usize = 256 << 10;
 
 pub(super) async fn pull(request: Request) -> Answer {
@@ -17,6 +18,8 @@ pub(super) async fn pull(request: Request) -> Answer {
     group.check_may_consume()?;
     let topic = request.topic()?;
     topic.check_readable()?;
+    // Before the subscription, which a consumer may have told only the queue's leader.
+    let logic_queue = request.logic_queue(&topic)?;
     let flags: i32 = request.optional("sysFlag")?.unwrap_or(0);
     let field = |name| request.header.field(name).unwrap_or("");
     let filter = if flags & HAS_SUBSCRIPTION != 0 {
@@ -37,7 +40,10 @@ pub(super) async fn pull(request: Request) -> Answer {
     let pull = PullRequest {
         connection: request.session.id,
         group: group.group_name.clone(),
-        key: topic.queue_below(request.required("queueId")?, topic.config.read_queues)?,
+        key: match &logic_queue {
+            Some(queue) => queue.key(),
+            None => topic.queue_below(request.required("queueId")?, topic.config.read_queues)?,
+        },
         from: QueueOffset(from.max(0).cast_unsigned()),
         max_messages: request.required::<usize>("maxMsgNums")?.max(1),
         // Reading much for a reply that will be dropped would only hold up others' reads.
@@ -48,8 +54,15 @@ pub(super) async fn pull(request: Request) -> Answer {
             natural("suspendTimeoutMillis")?.filter(|_| flags & MAY_BE_HELD != 0).unwrap_or(0),
         ),
     };
+    if let Some(queue) = logic_queue {
+        // Boxed, so that a held pull of a plain topic takes no more memory for it.
+        return Box::pin(static_topics::pull::pull(&request, queue, pull)).await;
+    }
     let from = pull.from;
-    let mut pulled = request.broker.pull(pull).await?;
+    Ok(answer(&request, request.broker.pull(pull).await?, from))
+}
+
+pub(super) fn answer(request: &Request, mut pulled: Pulled, from: QueueOffset) -> Response {
     if !request.session.has_room_for_messages() && pulled.status == PullStatus::Found {
         // The client asks again once it has read what waits for it.
         pulled = Pulled { status: PullStatus::NoMatch, records: Vec::new(), next: from, ..pulled };
@@ -62,16 +75,19 @@ pub(super) async fn pull(request: Request) -> Answer {
             (code::PULL_OFFSET_MOVED, "the offset is outside the queue, or was reset")
         }
     };
-    Ok(Response::new(code, remark)
+    Response::new(code, remark)
         .number("nextBeginOffset", pulled.next.0)
         .number("minOffset", pulled.range.start.0)
         .number("maxOffset", pulled.range.end.0)
         .number("suggestWhichBrokerId", 0)
-        .body(pulled.records))
+        .body(pulled.records)
 }
 
 pub(super) async fn read_offset(request: Request) -> Answer {
-    let group = request.text("consumerGroup")?;
+    let (group, topic) = (request.text("consumerGroup")?, request.topic()?);
+    if let Some(queue) = request.logic_queue(&topic)? {
+        return Box::pin(static_topics::offsets::read(&request, queue)).await;
+    }
     let offset = match request.broker.committed_offset(group.into(), request.queue()?).await? {
         (Some(committed), _) => committed,
         // As in RocketMQ, a new group starts a queue that is still whole from its beginning. Else
@@ -87,6 +103,10 @@ pub(super) async fn read_offset(request: Request) -> Answer {
 }
 
 pub(super) async fn commit_offset(request: Request) -> Answer {
+    let topic = request.topic()?;
+    if request.names_logic_queues(&topic) {
+        return Box::pin(static_topics::offsets::commit(&request, &topic)).await;
+    }
     let (key, offset) = (request.queue()?, QueueOffset(request.required("commitOffset")?));
     let group = request.broker.group(request.text("consumerGroup")?).await?;
     request.broker.commit_offset(group.group_name.clone(), key, offset).await?;

@@ -144,6 +144,7 @@ impl From<BrokerError> for Response {
             E::StaleSubscription(_) => code::STALE_SUBSCRIPTION,
             E::StaleReceipt { .. } => code::NO_MESSAGE,
             E::NotSupported(_) => code::NOT_SUPPORTED,
+            E::NotLeader(_) | E::Refused(Refusal::Fenced) => code::NOT_LEADER,
             E::CannotRecall(_) => code::ILLEGAL_OPERATION,
             E::Limit { .. } | E::Busy(_) => code::BUSY,
             E::Refused(Refusal::DiskFull) | E::Stopping => code::UNAVAILABLE,

@@ -6,7 +6,7 @@ use super::request::Request;
 use super::response::Answer;
 use super::{
     assignment, clients, filters, groups, keys, locks, lookups, pop, progress, pull, relay,
-    replies, routes, send, status, timers, topics, transactions, users,
+    replies, routes, send, static_topics, status, timers, topics, transactions, users,
 };
 use crate::broker::access::Action::{Create, Delete, Get, List, Pub, Sub, Update};
 use crate::wire::codes::request as code;
@@ -102,6 +102,8 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::DELETE_KEY => to!(keys::delete, Needs::Key(&[Delete])),
 
         code::UPDATE_TOPIC => to!(topics::update, Needs::Topic(WRITE_CONFIG)),
+        code::UPDATE_STATIC_TOPIC => to!(static_topics::update, Needs::Topic(WRITE_CONFIG)),
+        code::HAND_OVER => to!(static_topics::hand_over, Needs::Cluster(&[Get])),
         code::DELETE_TOPIC => to!(topics::delete, Needs::Topic(&[Delete])),
         code::DELETE_TOPIC_ROUTE => to!(routes::delete, Needs::Topic(&[Delete])),
         code::ALL_TOPICS | code::TOPICS_OF_CLUSTER => to!(routes::topic_names, LISTING),

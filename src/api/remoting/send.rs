@@ -173,7 +173,7 @@ fn write_sent(out: &mut Vec<u8>, broker: &Broker, session: &Session, caller: Cal
         FrameWriter::new(out, Head::response(caller.encoding, response::SUCCESS, caller.opaque))
             .plain_field("msgId", write_ids)
             .number("queueId", sent.queue.0)
-            .number("queueOffset", sent.stamp.queue_offset.0)
+            .number("queueOffset", sent.link_start.0 + sent.stamp.queue_offset.0)
             .field("MSG_REGION", "DefaultRegion")
             .field("TRACE_ON", "true");
     if let Some(key) = str::from_utf8(&sent.unique_key).ok().filter(|key| !key.is_empty()) {

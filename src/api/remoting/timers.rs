@@ -2,6 +2,7 @@
 
 use super::request::{Request, parse};
 use super::response::{Answer, Response};
+use super::static_topics::check_sent_back_is_ours;
 use crate::broker::Broker;
 use crate::broker::retry::SendBack;
 use crate::broker::send::{SendRequest, Ticket};
@@ -22,6 +23,7 @@ pub(super) async fn send_back(request: Request) -> Answer {
         delay_level: request.optional("delayLevel")?.unwrap_or(0),
         max_retries: request.optional("maxReconsumeTimes")?,
     };
+    check_sent_back_is_ours(&request).await?;
     request.broker.send_back(failure).await?;
     Ok(Response::success())
 }

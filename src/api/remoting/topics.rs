@@ -2,12 +2,17 @@
 
 use super::request::Request;
 use super::response::{Answer, Response, offset_table};
+use crate::broker::BrokerResult;
 use crate::broker::catalog::{Catalog, Topic, TopicConfig, change_attributes};
 use crate::model::{QueueOffset, names};
+use crate::wire::mapping::MappingDetail;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 
-pub(super) async fn update(request: Request) -> Answer {
+/// Makes the configuration that the request asks for, of the present one.
+pub(super) fn configure(
+    request: &Request,
+) -> Result<impl FnOnce(Option<&TopicConfig>) -> BrokerResult<TopicConfig> + use<>, Response> {
     let config = TopicConfig {
         read_queues: request.required("readQueueNums")?,
         write_queues: request.required("writeQueueNums")?,
@@ -17,7 +22,7 @@ pub(super) async fn update(request: Request) -> Answer {
         attributes: Default::default(),
     };
     let changes = request.header.field("attributes").unwrap_or("").to_owned();
-    let configure = move |old: Option<&TopicConfig>| {
+    Ok(move |old: Option<&TopicConfig>| {
         let mut attributes = old.map(|old| old.attributes.clone()).unwrap_or_default();
         let changes = changes.split(',').filter(|change| !change.is_empty());
         change_attributes(
@@ -25,8 +30,11 @@ pub(super) async fn update(request: Request) -> Answer {
             changes.map(|change| change.split_once('=').unwrap_or((change, ""))),
         )?;
         Ok(TopicConfig { attributes, ..config })
-    };
-    request.broker.put_topic(request.text("topic")?, configure).await?;
+    })
+}
+
+pub(super) async fn update(request: Request) -> Answer {
+    request.broker.put_topic(request.text("topic")?, configure(&request)?).await?;
     request.publish(request.text("topic")?).await;
     Ok(Response::success())
 }
@@ -81,21 +89,41 @@ fn describe(topic: &Topic) -> Value {
     })
 }
 
+fn mapping_detail(topic: &Topic) -> Option<Value> {
+    Some(json!(MappingDetail::new(&topic.name, topic.mapping.as_ref()?)))
+}
+
 /// A tool that reads a list in pages starts again if this changes between them.
 pub(super) fn data_version(catalog: &Catalog) -> Value {
     json!({ "counter": catalog.changes, "stateVersion": 0, "timestamp": 0 })
 }
 
 pub(super) async fn config(request: Request) -> Answer {
-    Ok(Response::json(&describe(&*request.topic()?)))
+    let topic = request.topic()?;
+    let mut body = describe(&topic);
+    if request.header.field("lo") == Some("true")
+        && let Some(detail) = mapping_detail(&topic)
+    {
+        body["mappingDetail"] = detail;
+    }
+    Ok(Response::json(&body))
 }
 
 pub(super) async fn all_configs(request: Request) -> Answer {
     let (first, count) = request.page("topicSeq", "maxTopicNum")?;
     let catalog = request.broker.catalog();
-    let page = catalog.topics().skip(first).take(count);
-    let table: Map<_, _> = page.map(|topic| (topic.name.to_string(), describe(topic))).collect();
-    let body = json!({ "topicConfigTable": table, "dataVersion": data_version(&catalog) });
+    let page: Vec<_> = catalog.topics().skip(first).take(count).collect();
+    let table: Map<_, _> =
+        page.iter().map(|topic| (topic.name.to_string(), describe(topic))).collect();
+    let mappings: Map<_, _> = page
+        .iter()
+        .filter_map(|topic| Some((topic.name.to_string(), mapping_detail(topic)?)))
+        .collect();
+    let body = json!({
+        "topicConfigTable": table,
+        "topicQueueMappingDetailMap": mappings,
+        "dataVersion": data_version(&catalog),
+    });
     Ok(Response::json(&body).number("totalTopicNum", catalog.topics().len()))
 }
 

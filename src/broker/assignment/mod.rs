@@ -66,6 +66,7 @@ impl Modes {
 impl Broker {
     /// Returns once the mode is stored. The members are told to ask for their queues again.
     pub async fn set_mode(&self, topic: &Topic, group: &str, mode: Mode) -> BrokerResult<()> {
+        topic.check_plain("POP")?;
         if topic.name.starts_with(names::RETRY_PREFIX) {
             return Err(BrokerError::NoPermission("a retry topic is always pulled".into()));
         }
@@ -103,6 +104,7 @@ impl Broker {
         mode: Mode,
         strategy: Strategy,
     ) -> BrokerResult<Option<Assigned>> {
+        topic.check_plain("assigning queues on the broker")?;
         let members = self.members(Role::Consumer, group).await?;
         let index = members.iter().position(|member| *member.client.id == *client_id);
         let (members, queues) = (members.len() as u32, topic.config.read_queues);

@@ -49,7 +49,7 @@ mod tests {
     fn check(name: &str, value: &str) -> Result<(), String> {
         let attributes = [(name.into(), value.into())].into();
         let config = TopicConfig { attributes, ..TopicConfig::with_queues(1) };
-        config.check().map_err(|error| error.to_string())
+        config.check(false).map_err(|error| error.to_string())
     }
 
     #[test]

@@ -5,6 +5,7 @@
 use super::{CATALOG_OWNER, Catalog, CatalogEntry, Group, Topic, TopicConfig};
 use crate::broker::shard::NewEntry;
 use crate::broker::{Broker, BrokerError, BrokerResult, Reply, Shard};
+use crate::model::mapping::Mapping;
 use crate::model::{TopicId, limits, names};
 use crate::store::{Origin, TopicChange};
 use crate::wire::bodies::PERM_READ;
@@ -13,7 +14,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// `None` when there is nothing to change.
-type Decision = BrokerResult<Option<CatalogEntry>>;
+pub(super) type Decision = BrokerResult<Option<CatalogEntry>>;
 type Decide = Box<dyn FnOnce(&Catalog) -> Decision + Send>;
 
 #[derive(Default)]
@@ -39,7 +40,7 @@ impl Shard {
         let config = TopicConfig { perm: PERM_READ, ..TopicConfig::with_queues(1) };
         let decide = move |catalog: &Catalog| match catalog.find_topic(name) {
             Some(_) => Ok(None),
-            None => catalog.decide_topic(name.into(), config),
+            None => catalog.decide_topic(name.into(), config, None),
         };
         self.tell(CATALOG_OWNER, |shard| {
             let unheard = Reply { home: shard.id, sender: oneshot::channel().0 };
@@ -50,10 +51,10 @@ impl Shard {
 
     fn log_change(&mut self, entry: &CatalogEntry, reply: Reply<()>) {
         let change = match entry {
-            CatalogEntry::Topic(topic) => {
-                Some(TopicChange { topic: topic.id, shape: Some(topic.config.shape()) })
+            CatalogEntry::Topic(topic) => Some(topic.as_change()),
+            CatalogEntry::TopicDeleted(id) => {
+                Some(TopicChange { topic: *id, shape: None, fenced: Vec::new() })
             }
-            CatalogEntry::TopicDeleted(id) => Some(TopicChange { topic: *id, shape: None }),
             _ => None,
         };
         self.catalog.waiting.is_one_in_flight = true;
@@ -71,10 +72,15 @@ impl Shard {
 }
 
 impl Catalog {
-    fn decide_topic(&self, name: Arc<str>, config: TopicConfig) -> Decision {
-        config.check()?;
+    pub(super) fn decide_topic(
+        &self,
+        name: Arc<str>,
+        config: TopicConfig,
+        mapping: Option<Arc<Mapping>>,
+    ) -> Decision {
+        config.check(mapping.is_some())?;
         let old = self.topics.get(&name);
-        if old.is_some_and(|old| old.config == config) {
+        if old.is_some_and(|old| old.config == config && old.mapping == mapping) {
             return Ok(None);
         }
         let id = old.map(|old| old.id.0).or(self.last_topic_id.0.checked_add(1));
@@ -85,7 +91,15 @@ impl Catalog {
         if other_queues + config.queues() as usize > limits::QUEUES {
             return Err(BrokerError::Limit { what: "queues", limit: limits::QUEUES });
         }
-        Ok(Some(CatalogEntry::Topic(Arc::new(Topic { id: TopicId(id), name, config }))))
+        let other_links = self.link_count - old.map_or(0, |old| old.link_count());
+        let topic = Topic { id: TopicId(id), name, config, mapping };
+        if other_links + topic.link_count() > limits::LINKS {
+            return Err(BrokerError::Limit {
+                what: "links of static topics",
+                limit: limits::LINKS,
+            });
+        }
+        Ok(Some(CatalogEntry::Topic(Arc::new(topic))))
     }
 
     fn decide_group(&self, group: Group) -> Decision {
@@ -125,8 +139,13 @@ impl Broker {
         }
         let name = Arc::<str>::from(name);
         self.change_catalog(move |catalog| {
-            let config = configure(catalog.topics.get(&name).map(|old| &old.config))?;
-            catalog.decide_topic(name, config)
+            let old = catalog.topics.get(&name);
+            let config = configure(old.map(|old| &old.config))?;
+            let counts = |config: &TopicConfig| (config.read_queues, config.write_queues);
+            if let Some(old) = old.filter(|old| counts(&old.config) != counts(&config)) {
+                old.check_plain("changing the count of queues")?;
+            }
+            catalog.decide_topic(name, config, old.and_then(|old| old.mapping.clone()))
         })
         .await
     }

@@ -1,8 +1,9 @@
 //! What a topic, a group and a subscription are. The log holds these as JSON.
 
 use crate::broker::{BrokerError, BrokerResult};
+use crate::model::mapping::Mapping;
 use crate::model::{QueueId, TopicId, limits};
-use crate::store::{QueueKey, TopicShape};
+use crate::store::{QueueKey, TopicChange, TopicShape};
 use crate::wire::bodies::{PERM_INHERIT, PERM_READ, PERM_WRITE};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -41,8 +42,12 @@ impl TopicConfig {
         TopicShape { write_queues: self.write_queues, is_writable: self.perm & PERM_WRITE != 0 }
     }
 
-    pub(super) fn check(&self) -> BrokerResult<()> {
-        if !(1..=limits::QUEUES_PER_TOPIC).contains(&self.queues()) {
+    /// A static topic has no queues on a broker that has never led one.
+    pub(super) fn check(&self, is_static: bool) -> BrokerResult<()> {
+        if is_static && self.dedup_window().is_some() {
+            return Err(BrokerError::NotSupported("de-duplication on a static topic".into()));
+        }
+        if !(u32::from(!is_static)..=limits::QUEUES_PER_TOPIC).contains(&self.queues()) {
             let (count, limit) = (self.queues(), limits::QUEUES_PER_TOPIC);
             return Err(BrokerError::BadParameter(format!(
                 "a topic has 1 to {limit} queues, not {count}"
@@ -95,9 +100,25 @@ pub struct Topic {
     pub id: TopicId,
     pub name: Arc<str>,
     pub config: TopicConfig,
+    /// Makes it a static topic. The queues of `config` are then physical ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mapping: Option<Arc<Mapping>>,
 }
 
 impl Topic {
+    /// What the commit core must know of it.
+    pub(in crate::broker) fn as_change(&self) -> TopicChange {
+        TopicChange {
+            topic: self.id,
+            shape: Some(self.config.shape()),
+            fenced: self.fenced_queues(),
+        }
+    }
+
+    pub(super) fn link_count(&self) -> usize {
+        self.mapping.as_ref().map_or(0, |mapping| mapping.links().count())
+    }
+
     /// Checks a queue id that a client gave.
     pub fn queue(&self, id: i64) -> BrokerResult<QueueKey> {
         self.queue_below(id, self.config.queues())

@@ -3,6 +3,7 @@
 mod attributes;
 mod changes;
 mod definitions;
+mod mappings;
 
 pub use definitions::{
     Attributes, Group, Subscription, Subscriptions, Topic, TopicConfig, change_attributes,
@@ -12,7 +13,7 @@ use super::access::User;
 use super::apply::kinds;
 use super::{BrokerError, BrokerResult, Shard};
 use crate::model::{ShardId, TopicId, names};
-use crate::store::{Envelope, Snapshot};
+use crate::store::{Envelope, QueueKey, Snapshot};
 use changes::Waiting;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
@@ -65,6 +66,9 @@ pub struct Catalog {
     topics_by_id: FxHashMap<TopicId, Arc<Topic>>,
     last_topic_id: TopicId,
     queue_count: usize,
+    /// With their fenced queues.
+    static_topics: BTreeMap<TopicId, Vec<bool>>,
+    link_count: usize,
     groups: BTreeMap<Arc<str>, Arc<Group>>,
     subscriptions: BTreeMap<Arc<str>, Arc<Subscriptions>>,
     pub(super) users: BTreeMap<Arc<str>, Arc<User>>,
@@ -95,6 +99,15 @@ impl Catalog {
     /// In the order of their names.
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
         self.topics.values()
+    }
+
+    pub fn static_topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.static_topics.keys().map(|id| &self.topics_by_id[id])
+    }
+
+    pub(super) fn is_fenced(&self, key: QueueKey) -> bool {
+        self.static_topics.get(&key.topic).and_then(|all| all.get(key.queue.0 as usize))
+            == Some(&true)
     }
 
     /// Those whose names come after this one, in order.
@@ -129,6 +142,8 @@ impl Catalog {
         if let Some(old) = self.topics_by_id.remove(&id) {
             self.topics.remove(&old.name);
             self.queue_count -= old.config.queues() as usize;
+            self.static_topics.remove(&id);
+            self.link_count -= old.link_count();
         }
     }
 }
@@ -143,7 +158,13 @@ impl Shard {
                 catalog.last_topic_id = catalog.last_topic_id.max(topic.id);
                 catalog.queue_count += topic.config.queues() as usize;
                 catalog.topics_by_id.insert(topic.id, topic.clone());
-                catalog.topics.insert(topic.name.clone(), topic);
+                catalog.topics.insert(topic.name.clone(), topic.clone());
+                if topic.mapping.is_some() {
+                    catalog.static_topics.insert(topic.id, topic.fenced_queues());
+                    catalog.link_count += topic.link_count();
+                    // A queue may have been fenced, and then no message comes for its held pulls.
+                    self.wake_pulls_of_topic(topic.id);
+                }
             }
             CatalogEntry::TopicDeleted(id) => {
                 catalog.remove_topic(id);

@@ -117,7 +117,14 @@ impl Shard {
         let key = key.filter(|_| !request.is_batch).unwrap_or_default();
         let unique_key = SmallVec::from_slice(key.as_bytes());
         let timer = first.due.map(|due| (send.topic.id, due));
-        Some(Sent { queue: first.queue, stamp: first.stamp(), unique_key, later, timer })
+        Some(Sent {
+            queue: first.queue,
+            stamp: first.stamp(),
+            unique_key,
+            later,
+            timer,
+            ..Sent::default()
+        })
     }
 
     /// For each entry of a topic with this window.

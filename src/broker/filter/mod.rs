@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub const TAG_KIND: &str = "TAG";
 pub const SQL_KIND: &str = "SQL92";
 /// How many messages are read at once after a filter has refused some.
-pub(super) const SCAN_MESSAGES: usize = 256;
+pub const SCAN_MESSAGES: usize = 256;
 
 #[derive(Clone, Debug, Default)]
 pub enum Filter {

@@ -32,6 +32,7 @@ impl Shard {
             && let Some(progress) = self.offsets.progress.remove(&key)
         {
             self.offsets.cells -= progress.len();
+            self.offsets.earlier.remove(|other| *other == key);
         }
         self.apply_pops_deleted(&key);
         Some(())

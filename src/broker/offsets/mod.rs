@@ -4,13 +4,15 @@
 //! which is harmless: a consumer did report that offset.
 
 mod deletion;
+mod logic;
 mod reset;
 
 use super::apply::kinds;
 use super::shard::NewEntry;
-use super::{Broker, BrokerError, BrokerResult, Shard};
-use crate::model::{QueueId, QueueOffset, TopicId};
+use super::{Broker, BrokerError, BrokerResult, Reply, Shard};
+use crate::model::{LogicOffset, QueueId, QueueOffset, TopicId};
 use crate::store::{Envelope, Origin, QueueKey, Snapshot};
+use logic::EarlierOffsets;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -39,6 +41,7 @@ fn encode(group: &str, offsets: &[(QueueId, QueueOffset)]) -> Vec<u8> {
 #[derive(Default)]
 pub(super) struct Offsets {
     progress: BTreeMap<(TopicId, Arc<str>), Progress>,
+    pub(super) earlier: EarlierOffsets,
     cells: usize,
     unlogged: BTreeMap<(TopicId, Arc<str>), BTreeSet<QueueId>>,
     log_due: Option<Duration>,
@@ -71,6 +74,7 @@ impl Offsets {
         self.progress.retain(|key, _| !is_removed(key));
         self.unlogged.retain(|key, _| !is_removed(key));
         self.unheard_resets.retain(|(key, group)| !is_removed(&(key.topic, group.clone())));
+        self.earlier.remove(&is_removed);
         self.cells = self.progress.values().map(|progress| progress.len()).sum();
     }
 
@@ -125,8 +129,21 @@ impl Shard {
         key: QueueKey,
         offset: QueueOffset,
     ) -> BrokerResult<()> {
+        self.set_offset_behind(group, key, offset, None)
+    }
+
+    /// `earlier` is where the group is, if it has not reached this link of a logic queue.
+    fn set_offset_behind(
+        &mut self,
+        group: &Arc<str>,
+        key: QueueKey,
+        offset: QueueOffset,
+        earlier: Option<LogicOffset>,
+    ) -> BrokerResult<()> {
         match self.offsets.get(group, key) {
-            Some(old) if old == offset => return Ok(()),
+            Some(old) if old == offset && self.offsets.earlier.get(group, key) == earlier => {
+                return Ok(());
+            }
             None if self.offsets.cells >= CELLS_PER_SHARD => {
                 return Err(BrokerError::Limit {
                     what: "consumer offsets on one core",
@@ -136,10 +153,21 @@ impl Shard {
             _ => self.check_topic_exists(key.topic)?,
         }
         self.reset_pops(group, key, offset);
+        self.offsets.earlier.set(group, key, earlier);
         self.offsets.set(group.clone(), key, offset);
         self.offsets.unlogged.entry((key.topic, group.clone())).or_default().insert(key.queue);
         self.offsets.log_due.get_or_insert(self.now.uptime + LOG_DELAY);
         Ok(())
+    }
+
+    /// Replies once the offsets that `set` has changed are stored.
+    fn store_offsets(&mut self, reply: Reply<()>, set: impl FnOnce(&mut Self) -> BrokerResult<()>) {
+        if let Err(error) = self.check_log_has_room() {
+            return reply.send(self, Err(error));
+        }
+        let outcome = set(self);
+        self.log_offsets();
+        self.reply_once_stored(reply, outcome);
     }
 
     pub(super) fn log_due_offsets(&mut self) {
@@ -154,6 +182,7 @@ impl Shard {
 
     pub(super) fn log_offsets(&mut self) {
         self.offsets.log_due = None;
+        self.log_earlier_offsets();
         for ((topic, group), queues) in std::mem::take(&mut self.offsets.unlogged) {
             let current =
                 |queue| Some((queue, self.offsets.get(&group, QueueKey { topic, queue })?));
@@ -176,24 +205,24 @@ impl Broker {
         offset: QueueOffset,
     ) -> BrokerResult<()> {
         self.ask(self.owner_of(key.topic), move |shard, reply| {
-            if let Err(error) = shard.check_log_has_room() {
-                return reply.send(shard, Err(error));
-            }
-            let outcome = shard.report_offset(&group, key, offset);
-            shard.log_offsets();
-            shard.reply_once_stored(reply, outcome);
+            shard.store_offsets(reply, |shard| shard.report_offset(&group, key, offset))
         })
         .await
     }
 
-    /// The committed offset, and the queue's oldest one.
+    /// The committed offset, and the queue's oldest one. A group that is still in an earlier link
+    /// of a logic queue has none here.
     pub async fn committed_offset(
         &self,
         group: Arc<str>,
         key: QueueKey,
     ) -> BrokerResult<(Option<QueueOffset>, QueueOffset)> {
         let question = move |shard: &mut Shard| {
-            Ok((shard.offsets.get(&group, key), shard.store.range(key).start))
+            let has_arrived = shard.offsets.earlier.get(&group, key).is_none();
+            Ok((
+                shard.offsets.get(&group, key).filter(|_| has_arrived),
+                shard.store.range(key).start,
+            ))
         };
         self.query(self.owner_of(key.topic), question).await
     }

@@ -22,7 +22,7 @@ impl Offsets {
         self.get(group, key)
     }
 
-    fn is_reset_unheard(&self, group: &Arc<str>, key: QueueKey) -> bool {
+    pub(super) fn is_reset_unheard(&self, group: &Arc<str>, key: QueueKey) -> bool {
         !self.unheard_resets.is_empty() && self.unheard_resets.contains(&(key, group.clone()))
     }
 }
@@ -53,17 +53,31 @@ impl Shard {
             self.reset_pops(group, key, offset);
         }
         self.set_offset(group, key, offset)?;
+        self.announce_reset(group, key, is_running);
+        Ok(())
+    }
+
+    pub(super) fn announce_reset(&mut self, group: &Arc<str>, key: QueueKey, is_running: bool) {
         if is_running {
             self.offsets.unheard_resets.insert((key, group.clone()));
             self.wake_pulls(key);
         } else {
             self.offsets.unheard_resets.remove(&(key, group.clone()));
         }
-        Ok(())
     }
 }
 
 impl Broker {
+    /// The group's name, and whether consumers are running that will commit offsets.
+    pub(super) async fn group_to_reset(&self, group: &str) -> BrokerResult<(Arc<str>, bool)> {
+        let known = self.catalog().find_group(group).map(|group| group.group_name.clone());
+        let group = known.ok_or_else(|| BrokerError::NoGroup(group.into()))?;
+        let members = self.members(Role::Consumer, &group).await?;
+        // Broadcast consumers keep offsets of their own.
+        let is_running = members.iter().any(|it| it.consuming.message_model != "BROADCASTING");
+        Ok((group, is_running))
+    }
+
     /// Returns once the offsets are stored. The group's consumers may be running.
     pub async fn reset_offsets(
         &self,
@@ -71,20 +85,13 @@ impl Broker {
         topic: TopicId,
         offsets: Vec<(QueueId, QueueOffset)>,
     ) -> BrokerResult<()> {
-        let known = self.catalog().find_group(group).map(|group| group.group_name.clone());
-        let group = known.ok_or_else(|| BrokerError::NoGroup(group.into()))?;
-        let members = self.members(Role::Consumer, &group).await?;
-        // Broadcast consumers keep offsets of their own.
-        let is_running = members.iter().any(|it| it.consuming.message_model != "BROADCASTING");
+        let (group, is_running) = self.group_to_reset(group).await?;
         self.ask(self.owner_of(topic), move |shard, reply| {
-            if let Err(error) = shard.check_log_has_room() {
-                return reply.send(shard, Err(error));
-            }
-            let outcome = offsets.into_iter().try_for_each(|(queue, offset)| {
-                shard.reset_offset(&group, QueueKey { topic, queue }, offset, is_running)
-            });
-            shard.log_offsets();
-            shard.reply_once_stored(reply, outcome);
+            shard.store_offsets(reply, |shard| {
+                offsets.into_iter().try_for_each(|(queue, offset)| {
+                    shard.reset_offset(&group, QueueKey { topic, queue }, offset, is_running)
+                })
+            })
         })
         .await
     }

@@ -16,8 +16,8 @@ use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 use std::time::Duration;
 
-const MAX_MESSAGES: usize = 1024;
-const MAX_BYTES: usize = 1 << 20;
+pub const MAX_MESSAGES: usize = 1024;
+pub const MAX_BYTES: usize = 1 << 20;
 const MAX_HOLD: Duration = Duration::from_secs(60);
 const HELD_PER_SHARD: usize = 200_000;
 const EXPIRIES_PER_TICK: usize = 256;
@@ -72,12 +72,14 @@ impl Shard {
             return held.reply.send(self, Err(error));
         }
         let range = self.store.range(key);
-        if let Some(next) = self.offsets.take_reset(&held.pull.group, key).filter(|&to| to != from)
+        if let Some(next) = self.offsets.take_reset(&held.pull.group, key)
+            && (next != from || self.offsets.earlier.get(&held.pull.group, key).is_some())
         {
             let status = PullStatus::OffsetMoved;
             return held.reply.send(self, Ok(Pulled { status, records: Vec::new(), next, range }));
         }
-        if from == range.end && held.deadline > self.now.uptime && !self.is_stopping {
+        let may_grow = !self.is_stopping && !self.catalog.is_fenced(key);
+        if from == range.end && held.deadline > self.now.uptime && may_grow {
             if self.pulls.count() >= HELD_PER_SHARD {
                 let limit =
                     BrokerError::Limit { what: "waiting pulls on one core", limit: HELD_PER_SHARD };
@@ -217,7 +219,7 @@ impl Broker {
 }
 
 impl Pulled {
-    fn keep_matching(&mut self, filter: &Filter, wanted: usize) {
+    pub fn keep_matching(&mut self, filter: &Filter, wanted: usize) {
         self.records.retain(|record| filter.takes(record));
         if let Some(first_left_out) = self.records.get(wanted) {
             self.next = Stamp::of(first_left_out).queue_offset;

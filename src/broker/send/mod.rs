@@ -2,6 +2,7 @@
 //! commit core; a plain send allocates nothing.
 
 mod forward;
+mod logic;
 mod properties;
 mod timed;
 mod types;
@@ -12,7 +13,9 @@ pub(super) use properties::Asked;
 use super::catalog::Topic;
 use super::shard::Completion;
 use super::{Broker, BrokerError, BrokerResult, BrokerSettings, ConnectionId, Shard};
-use crate::model::{LogPosition, QueueId, ShardId, TopicId, UnixMillis, limits, names};
+use crate::model::{
+    LogPosition, LogicOffset, QueueId, ShardId, TopicId, UnixMillis, limits, names,
+};
 use crate::store::{AppendBuffer, EntryKind, Envelope, Origin};
 use crate::wire::batch::{self, BatchItem};
 use crate::wire::record::{Record, Stamp, sys_flag};
@@ -54,6 +57,8 @@ pub struct Sent {
     pub queue: QueueId,
     /// Of the first message.
     pub stamp: Stamp,
+    /// In a static topic, `queue` is a logic queue, and this is added to the stamp's offset.
+    pub link_start: LogicOffset,
     /// Of a single message.
     pub unique_key: SmallVec<[u8; 64]>,
     /// For a batch: how far each later message lies from the first.
@@ -114,8 +119,12 @@ impl Intake {
         if asked >= 0 {
             return Ok(topic.queue_below(asked, shape.write_queues)?.queue);
         }
+        Ok(QueueId(self.next_turn() % shape.write_queues))
+    }
+
+    fn next_turn(&mut self) -> u32 {
         self.queues_picked = self.queues_picked.wrapping_add(1);
-        Ok(QueueId(self.queues_picked % shape.write_queues))
+        self.queues_picked
     }
 }
 
@@ -130,13 +139,23 @@ fn check_body(body: &[u8]) -> BrokerResult<()> {
 }
 
 impl Shard {
-    pub(super) fn send(&mut self, request: &SendRequest<'_>, ticket: Ticket) -> BrokerResult<()> {
+    /// `plain_only` names the kind of send, if it is one that a static topic does not take.
+    pub(super) fn send(
+        &mut self,
+        request: &SendRequest<'_>,
+        ticket: Ticket,
+        plain_only: Option<&str>,
+    ) -> BrokerResult<()> {
         let topic = self.catalog.topic(request.topic).map_err(|error| {
             match names::is_reserved_topic(request.topic) {
                 true => BrokerError::NoPermission(format!("topic {:?} is reserved", request.topic)),
                 false => error,
             }
         })?;
+        if topic.mapping.is_some() {
+            plain_only.map(|what| topic.check_plain(what)).transpose()?;
+            return self.send_to_logic_queue(&topic, request, ticket);
+        }
         if topic.config.dedup_window().is_some() {
             self.forward_send(OwnedSend::new(topic, request, ticket), Self::send_once);
             return Ok(());
@@ -252,6 +271,17 @@ impl Broker {
     /// nothing is stored.
     pub fn send(&self, request: &SendRequest<'_>, ticket: Ticket) -> BrokerResult<()> {
         self.check_log_moves()?;
-        self.with_home(|shard| shard.send(request, ticket))
+        self.with_home(|shard| shard.send(request, ticket, None))
+    }
+
+    /// `send`, for a client whose routes have no logic queues. `what` names its protocol.
+    pub fn send_plain(
+        &self,
+        request: &SendRequest<'_>,
+        ticket: Ticket,
+        what: &str,
+    ) -> BrokerResult<()> {
+        self.check_log_moves()?;
+        self.with_home(|shard| shard.send(request, ticket, Some(what)))
     }
 }

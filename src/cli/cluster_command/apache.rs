@@ -84,7 +84,7 @@ fn delayed(levels: &[(i32, QueueStats)], figures: &Figures) -> u64 {
 fn unchecked_halves(cluster: &mut Cluster, node: &Node) -> Outcome<u64> {
     let mut unchecked = 0;
     for (id, stats) in topic::queue_stats(cluster, node, HALF_TOPIC)? {
-        let queue = Queue { node: node.clone().into(), id: id.cast_unsigned() };
+        let queue = Queue { node: node.clone().into(), id: id.cast_unsigned(), is_logic: false };
         let checked = queue.committed(cluster, CHECKING_GROUP, HALF_TOPIC)?.unwrap_or(0);
         unchecked += stats.max_offset.saturating_sub(stats.min_offset.max(checked));
     }
@@ -106,7 +106,11 @@ fn of_topic(cluster: &mut Cluster, node: &Node, topic: String) -> Outcome<TopicH
                 Some((_, progress)) => (progress.consumer_offset, progress.pull_offset),
                 // The broker leaves out a topic that the group's present members do not read.
                 None => {
-                    let queue = Queue { node: node.clone().into(), id: id.cast_unsigned() };
+                    let queue = Queue {
+                        node: node.clone().into(),
+                        id: id.cast_unsigned(),
+                        is_logic: false,
+                    };
                     (queue.committed(cluster, &held.group, &topic)?.unwrap_or(0), 0)
                 }
             };

@@ -7,6 +7,7 @@ mod work;
 
 use super::failure::Outcome;
 use super::remote::Remote;
+use super::static_topic::Rebalance;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -39,6 +40,14 @@ Examples:
   ringmq cluster drain broker-a --wait 10m --abandon dead-letters,offline-groups
   ringmq cluster drain broker-a --undo")]
     Drain(drain::Drain),
+    /// Even out the queues of static topics over the brokers that take writes
+    #[command(after_help = "\
+It may be interrupted and run again.
+
+Examples:
+  ringmq cluster rebalance --dry-run
+  ringmq cluster rebalance --topic orders")]
+    Rebalance(Rebalance),
 }
 
 impl ClusterCommand {
@@ -47,6 +56,7 @@ impl ClusterCommand {
         match self.action {
             Action::Status => status::show(cluster, format),
             Action::Drain(drain) => drain.run(cluster, format),
+            Action::Rebalance(rebalance) => rebalance.run(cluster, format),
         }
     }
 }

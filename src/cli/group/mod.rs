@@ -139,7 +139,8 @@ fn describe(cluster: &mut Cluster, group: &str, format: Format) -> Outcome {
     let nodes = || brokers.iter().map(|(node, _)| node);
     let online = online(cluster, group, nodes())?;
     let members: Vec<_> = online.members.into_values().collect();
-    let mut topics = progress::by_topic(group, &progress(cluster, group, None, nodes())?);
+    let mut topics =
+        progress::by_topic(group, &progress::logic_progress(cluster, group, None, nodes())?);
     for row in &mut topics {
         let known = row["topic"].as_str().and_then(|topic| online.subscriptions.get(topic));
         row["filter"] = json!(known.map(|subscription| &subscription.sub_string));

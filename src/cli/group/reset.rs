@@ -1,13 +1,16 @@
 //! `ringmq group reset`.
 
-use super::{progress, settings_of};
+use super::progress::logic_progress;
+use super::settings_of;
 use crate::cli::cluster::Cluster;
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::output;
 use crate::cli::position::Position;
 use crate::cli::reading::{Queue, Selection};
+use crate::cli::static_topic::{Contents, Layout};
 use crate::cli::table::Format;
 use crate::client::Request;
+use crate::model::LogicOffset;
 use crate::wire::codes::request;
 use serde_json::json;
 use std::collections::BTreeMap;
@@ -34,15 +37,17 @@ impl Reset {
         let queues = self.selection.queues(cluster, topic)?;
         let mut brokers: Vec<_> = queues.iter().map(|queue| &*queue.node).collect();
         brokers.dedup();
-        let old = progress(cluster, group, Some(topic), brokers.into_iter())?.into_iter();
+        let old = logic_progress(cluster, group, Some(topic), brokers.into_iter())?.into_iter();
         let old: BTreeMap<_, _> =
             old.map(|(at, old)| ((at.broker_name, at.queue_id), old.consumer_offset)).collect();
 
         // All are worked out first, so that an offset that one queue lacks moves none.
         let targets = queues.iter().map(|queue| self.target(cluster, queue));
         let targets = targets.collect::<Outcome<Vec<_>>>()?;
+        let layout = Layout::find(cluster, topic)?;
+        let contents = layout.as_ref().map(|layout| Contents::read(cluster, layout)).transpose()?;
         let mut rows = Vec::new();
-        for (Queue { node, id }, (offset, end)) in queues.iter().zip(targets) {
+        for (Queue { node, id, .. }, (offset, end)) in queues.iter().zip(targets) {
             let request = Request::new(request::RESET_OFFSET)
                 .field("group", group)
                 .field("topic", topic)
@@ -53,12 +58,17 @@ impl Reset {
             if !self.dry_run {
                 cluster.call(node, &request)?;
             }
+            let chain = layout.as_ref().and_then(|layout| layout.chains.get(id));
+            let lag = contents
+                .as_ref()
+                .zip(chain)
+                .map(|(all, chain)| all.count(chain, LogicOffset(offset)));
             rows.push(json!({
                 "broker": node.name,
                 "queue": id,
                 "old_offset": old.get(&(node.name.clone(), id.cast_signed())),
                 "new_offset": offset,
-                "lag": end.saturating_sub(offset),
+                "lag": lag.unwrap_or(end.saturating_sub(offset)),
             }));
         }
         format.list(&rows, &["broker", "queue", "old_offset", "new_offset", "lag"])?;

@@ -3,6 +3,7 @@
 use super::{Queue, Step, Subscription, steps};
 use crate::cli::cluster::Cluster;
 use crate::cli::failure::Outcome;
+use crate::cli::static_topic::on_leader;
 use crate::client::Pulled;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -47,8 +48,9 @@ impl<'a> Backlog<'a> {
                 None => {
                     let Cursor { queue, next, end, .. } = cursor;
                     let pull = self.subscription.pull(queue.id, *next, batch, Duration::ZERO);
-                    let pulled = cluster
-                        .with(&queue.node, |broker| Pulled::from_response(broker.call(&pull)?))?;
+                    let pulled = on_leader(cluster, &self.subscription.topic, queue, |broker| {
+                        Pulled::from_response(broker.call(&pull)?)
+                    })?;
                     let last = pulled.max_offset.min(end.unwrap_or(u64::MAX));
                     (*next, *end) = (pulled.next_offset.min(last), Some(last));
                     cursor.steps = steps(queue, &pulled, last)?.into();

@@ -5,7 +5,7 @@ use crate::cli::cluster::Node;
 use crate::cli::failure::Outcome;
 use crate::cli::remote::Dialler;
 use crate::client::{ClientError, Pulled};
-use crate::wire::codes::response::{BUSY, INVALID_PARAMETER, UNAVAILABLE};
+use crate::wire::codes::response::{BUSY, INVALID_PARAMETER, NOT_LEADER, UNAVAILABLE};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -16,7 +16,8 @@ const BATCH: usize = 256;
 /// So few that a broker reads them all, although it answers none yet.
 const PULLS_PER_CONNECTION: usize = 1024;
 
-/// A broker's name and a queue's id: a broker may come back at another address.
+/// A broker's name and a queue's id: a broker may come back at another address. A logic queue has
+/// no name, since it may move.
 type Place = (String, u32);
 
 enum Event {
@@ -38,13 +39,15 @@ pub struct Follower {
 }
 
 fn place(queue: &Queue) -> Place {
-    (queue.node.name.clone(), queue.id)
+    (if queue.is_logic { String::new() } else { queue.node.name.clone() }, queue.id)
 }
 
 /// The broker may be back soon, or the route no longer has one of the queues.
 fn is_passing(error: &ClientError) -> bool {
     match error {
-        ClientError::Refused { code, .. } => [BUSY, UNAVAILABLE, INVALID_PARAMETER].contains(code),
+        ClientError::Refused { code, .. } => {
+            [BUSY, UNAVAILABLE, INVALID_PARAMETER, NOT_LEADER].contains(code)
+        }
         other => !matches!(other, ClientError::BadAnswer(_)),
     }
 }
@@ -94,7 +97,7 @@ impl Follower {
             }
             Ok(Event::Lost(places, node, error)) if is_passing(&error) => {
                 places.iter().for_each(|place| drop(self.followed.take(place)));
-                if self.lost.insert(node.name.clone()) {
+                if error.code() != Some(NOT_LEADER) && self.lost.insert(node.name.clone()) {
                     node.explain(error).at("waiting to read on").note();
                 }
             }

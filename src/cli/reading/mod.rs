@@ -11,6 +11,7 @@ pub use received::Received;
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
 use super::position::Position;
+use super::static_topic::{leaders, no_leader, on_leader};
 use crate::client::{Pull, Pulled, Request};
 use crate::wire::codes::{request, response};
 use std::fmt;
@@ -24,6 +25,8 @@ pub const ONLOOKER: &str = "TOOLS_CONSUMER";
 pub struct Queue {
     pub node: Arc<Node>,
     pub id: u32,
+    /// Of a static topic: it stays the same queue on another broker.
+    pub is_logic: bool,
 }
 
 impl fmt::Display for Queue {
@@ -35,7 +38,7 @@ impl fmt::Display for Queue {
 impl Queue {
     pub fn all_of(node: Node, count: u32) -> impl Iterator<Item = Self> {
         let node = Arc::new(node);
-        (0..count).map(move |id| Self { node: node.clone(), id })
+        (0..count).map(move |id| Self { node: node.clone(), id, is_logic: false })
     }
 
     pub fn offset_of(
@@ -68,7 +71,8 @@ impl Queue {
     }
 
     pub fn commit(&self, cluster: &mut Cluster, group: &str, topic: &str, offset: u64) -> Outcome {
-        cluster.call(&self.node, &Request::commit_offset(group, topic, self.id, offset)).map(drop)
+        let request = Request::commit_offset(group, topic, self.id, offset);
+        on_leader(cluster, topic, &mut self.clone(), |broker| broker.call_ok(&request)).map(drop)
     }
 }
 
@@ -83,8 +87,24 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Of those that can be read.
+    /// Of those that can be read. A static topic shows which of its queues have no broker now.
     pub fn queues(&self, cluster: &mut Cluster, topic: &str) -> Outcome<Vec<Queue>> {
+        let is_wanted =
+            |id: usize| self.broker.is_none() && self.queue.is_none_or(|it| it as usize == id);
+        let mut logic = leaders(cluster, topic)?.into_iter().enumerate();
+        match logic.find(|(id, leader)| leader.is_none() && is_wanted(*id)) {
+            Some((id, _)) => Err(no_leader(topic, id)),
+            None => self.routed(cluster, topic),
+        }
+    }
+
+    /// Of those that are in the route now.
+    pub fn routed(&self, cluster: &mut Cluster, topic: &str) -> Outcome<Vec<Queue>> {
+        let mut logic = leaders(cluster, topic)?;
+        if !logic.is_empty() {
+            logic.sort_unstable();
+            return self.choose(topic, logic.into_iter().flatten());
+        }
         let route = cluster.route(topic)?.into_iter();
         self.choose(topic, route.flat_map(|(node, data)| Queue::all_of(node, data.read_queue_nums)))
     }
@@ -136,7 +156,13 @@ pub struct Step {
 /// The steps of one pull's answer, as far as they lie before `end`.
 fn steps(queue: &Queue, pulled: &Pulled, end: u64) -> Outcome<Vec<Step>> {
     let step = |next, message| Step { queue: queue.clone(), next, message };
-    let records = pulled.response.records()?.into_iter();
+    // A static topic's records have the queue and the offset of their link.
+    let delta = pulled.response.parse::<u64>("offsetDelta").unwrap_or(0);
+    let records = pulled.response.records()?.into_iter().map(|mut record| {
+        record.queue.0 = queue.id;
+        record.stamp.queue_offset.0 = record.stamp.queue_offset.0.saturating_add(delta);
+        record
+    });
     let records = records.filter(|record| record.stamp.queue_offset.0 < end);
     let mut steps: Vec<_> = records
         .map(|record| step(record.stamp.queue_offset.0 + 1, Some(Received::new(&record))))

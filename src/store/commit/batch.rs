@@ -30,10 +30,12 @@ pub struct TopicShape {
 }
 
 /// What an append does to the commit core's table of topics. `None` deletes the topic.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct TopicChange {
     pub topic: TopicId,
     pub shape: Option<TopicShape>,
+    /// By queue id, whether a queue takes no more records of any origin. Empty if all do.
+    pub fenced: Vec<bool>,
 }
 
 /// Why an append was not stored.
@@ -45,6 +47,8 @@ pub enum Refusal {
     NotWritable,
     #[error("the topic has no write queue {0}")]
     NoQueue(QueueId),
+    #[error("the queue has just moved to another broker")]
+    Fenced,
     #[error(
         "the broker's disk is full; free some space, or set --retention-size or --retention-disk \
          to delete the oldest messages instead"
@@ -57,12 +61,12 @@ pub enum Refusal {
 }
 
 /// Entries that are stored together or not at all.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Append {
     pub(super) bytes: u32,
     pub(super) index_rows: u32,
     pub(super) origin: Origin,
-    pub(super) change: Option<TopicChange>,
+    pub(super) change: Option<Box<TopicChange>>,
     /// Set by the commit core: the stamp of the first entry.
     pub outcome: Result<Stamp, Refusal>,
 }
@@ -100,7 +104,7 @@ impl AppendBuffer {
             self.close_batch();
             self.slab.renew(bytes);
         }
-        let outcome = Ok(Stamp::default());
+        let (change, outcome) = (change.map(Box::new), Ok(Stamp::default()));
         self.appends.push(Append { bytes: 0, index_rows: 0, origin, change, outcome });
     }
 

@@ -111,6 +111,11 @@ impl Committer {
         self.topics.restore(topic, shape, ends);
     }
 
+    /// Comes after `restore_topic`.
+    pub fn restore_fences(&mut self, change: TopicChange) {
+        self.topics.change(change);
+    }
+
     pub fn handle(&mut self, input: CommitInput) {
         match input {
             CommitInput::Append(batch) => self.waiting.push_back(batch),
@@ -208,7 +213,7 @@ impl Committer {
                 } else if let Some(owed) = &mut self.owed {
                     if append.origin == Origin::Decided && bytes > 0 {
                         owed.entries.extend_from_slice(entries);
-                        owed.appends.push(*append);
+                        owed.appends.push(append.clone());
                     }
                     Err(Refusal::DiskFull)
                 } else if self.is_disk_full && append.origin == Origin::Producer {
@@ -233,7 +238,9 @@ impl Committer {
                     let shards = self.settings.shards;
                     append.outcome =
                         Ok(self.group.add(entries, &mut self.topics, segment.salt, shards));
-                    append.change.into_iter().for_each(|change| self.topics.change(change));
+                    if let Some(change) = append.change.take() {
+                        self.topics.change(*change);
+                    }
                     self.log.index_rows += append.index_rows;
                 }
                 self.taken += 1;

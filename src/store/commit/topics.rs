@@ -1,6 +1,6 @@
 //! What the commit core knows of topics: enough to refuse a send and to number a message.
 //!
-//! It changes in log order, so a send cannot slip in behind a deletion.
+//! It changes in log order, so a send cannot slip in behind a deletion or a fence.
 
 use super::{Origin, Refusal, TopicChange, TopicShape};
 use crate::model::{LogPosition, QueueOffset, TopicId};
@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 struct Topic {
     shape: TopicShape,
+    fenced: Vec<bool>,
     ends: Vec<QueueOffset>,
 }
 
@@ -17,14 +18,14 @@ pub(super) struct Topics(FxHashMap<TopicId, Topic>);
 
 impl Topics {
     pub(super) fn restore(&mut self, topic: TopicId, shape: TopicShape, ends: Vec<QueueOffset>) {
-        self.0.insert(topic, Topic { shape, ends });
+        self.0.insert(topic, Topic { shape, fenced: Vec::new(), ends });
     }
 
     pub(super) fn change(&mut self, change: TopicChange) {
         match change.shape {
             Some(shape) => {
-                self.0.entry(change.topic).or_insert(Topic { shape, ends: Vec::new() }).shape =
-                    shape;
+                let ends = self.0.remove(&change.topic).map(|old| old.ends).unwrap_or_default();
+                self.0.insert(change.topic, Topic { shape, fenced: change.fenced, ends });
             }
             None => drop(self.0.remove(&change.topic)),
         }
@@ -33,7 +34,10 @@ impl Topics {
     pub(super) fn check(&self, entries: &[u8], origin: Origin) -> Result<(), Refusal> {
         let entries = Entry::all(entries, LogPosition(0)).map(|found| found.1);
         for entry in entries.filter(Entry::holds_record) {
-            let shape = self.0.get(&entry.topic()).ok_or(Refusal::NoTopic)?.shape;
+            let Topic { shape, fenced, .. } = self.0.get(&entry.topic()).ok_or(Refusal::NoTopic)?;
+            if fenced.get(entry.queue().0 as usize) == Some(&true) {
+                return Err(Refusal::Fenced);
+            }
             if origin == Origin::Producer && !shape.is_writable {
                 return Err(Refusal::NotWritable);
             }

@@ -4,6 +4,7 @@ pub mod guarded;
 mod name_server;
 mod seccomp;
 mod server;
+pub mod static_topic;
 
 pub use name_server::NameServer;
 pub use seccomp::install_filter;

@@ -1,0 +1,60 @@
+//! Finding the broker that leads a logic queue, as a client does: in the route.
+
+use crate::cli::cluster::{Cluster, Node};
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::reading::Queue;
+use crate::client::{ClientError, Connection, Request};
+use crate::model::limits;
+use crate::wire::bodies::{QueueMapping, Route};
+use crate::wire::codes::response;
+use std::time::{Duration, Instant};
+
+const PAUSE: Duration = Duration::from_millis(50);
+
+/// By id; `None` for a queue whose leader is down, or that is being moved. Empty for a plain topic.
+pub fn leaders(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<Option<Queue>>> {
+    let namesrv = cluster.namesrv.clone();
+    let answer = cluster.find(&namesrv, &Request::route(topic), response::NO_TOPIC)?;
+    let route: Route = answer.map(|answer| answer.json()).transpose()?.unwrap_or_default();
+    let mappings = || route.topic_queue_mapping_by_broker.values();
+    // A name server keeps the mappings of brokers that have left, and of a deleted topic.
+    let count = mappings().max_by_key(|it| it.epoch).map_or(0, |newest| newest.total_queues);
+    let leader = |id: u32| {
+        let claims = |it: &&QueueMapping| it.curr_id_map.contains_key(&id.cast_signed());
+        let name = &mappings().filter(claims).max_by_key(|it| it.epoch)?.bname;
+        let broker = route.broker_datas.iter().find(|it| it.broker_name == *name)?;
+        Some(Queue { node: Node::master_of(broker).ok()?.into(), id, is_logic: true })
+    };
+    Ok((0..count.min(limits::QUEUES_PER_TOPIC)).map(leader).collect())
+}
+
+pub fn no_leader(topic: &str, id: usize) -> Failure {
+    Failure::unreachable(format!("no running broker leads queue {id} of topic {topic:?}"))
+}
+
+/// Does `work` on the queue's broker. If the queue moves, it waits for that, and follows.
+pub fn on_leader<T>(
+    cluster: &mut Cluster,
+    topic: &str,
+    queue: &mut Queue,
+    work: impl Fn(&mut Connection) -> Result<T, ClientError>,
+) -> Outcome<T> {
+    let deadline = Instant::now() + cluster.dialler.timeout;
+    loop {
+        let done = cluster.with(&queue.node, |broker| match work(broker) {
+            Err(error)
+                if error.code() == Some(response::NOT_LEADER) && Instant::now() < deadline =>
+            {
+                Ok(None)
+            }
+            outcome => outcome.map(Some),
+        })?;
+        if let Some(done) = done {
+            return Ok(done);
+        }
+        match leaders(cluster, topic)?.into_iter().nth(queue.id as usize).flatten() {
+            Some(leader) if leader != *queue => *queue = leader,
+            _ => std::thread::sleep(PAUSE),
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Static topics: creating them, moving their queues, and seeing them in logic queues.
+
+mod contents;
+mod layout;
+mod leaders;
+mod moving;
+mod rebalance;
+mod retiring;
+
+pub use contents::Contents;
+pub use layout::Layout;
+pub use leaders::{leaders, no_leader, on_leader};
+pub use moving::{Move, create};
+pub use rebalance::{Rebalance, move_all_off, writable};
+pub use retiring::{Forget, forget, left_on};
+
+use super::cluster::Cluster;
+use super::failure::Outcome;
+use super::topic::Settings;
+use std::collections::BTreeSet;
+
+/// The static topics, on the brokers that answer.
+pub fn names(cluster: &mut Cluster) -> Outcome<BTreeSet<String>> {
+    let mut names = BTreeSet::new();
+    for node in cluster.brokers()? {
+        match cluster.topics_on::<Settings>(&node) {
+            Err(failure) if failure.is_unreachable() => {}
+            topics => {
+                names.extend(topics?.into_iter().filter(|it| it.1.is_static()).map(|it| it.0))
+            }
+        }
+    }
+    Ok(names)
+}

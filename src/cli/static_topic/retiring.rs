@@ -1,0 +1,138 @@
+//! Doing without a broker that has earlier links: `ringmq topic forget`, and the end of a drain.
+
+use super::{Contents, Layout, names};
+use crate::cli::changes::Confirmation;
+use crate::cli::cluster::{Cluster, Node};
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::reading::Queue;
+use crate::cli::table::Format;
+use crate::cli::{system, topic};
+use crate::model::LogicOffset;
+use serde_json::json;
+use std::collections::BTreeSet;
+
+#[derive(clap::Args)]
+pub struct Forget {
+    topic: String,
+    /// The broker that will not come back
+    #[arg(long, value_name = "NAME")]
+    broker: String,
+    #[command(flatten)]
+    confirmation: Confirmation,
+}
+
+impl Forget {
+    pub fn run(&self, cluster: &mut Cluster, format: Format) -> Outcome {
+        let Self { topic, broker, confirmation } = self;
+        let mut layout = Layout::of_static(cluster, topic)?;
+        confirmation
+            .ask(&format!("Give up the messages of topic {topic} that are on {broker}?"))?;
+        let queues = layout.forget(cluster, broker)?;
+        let (result, count) =
+            (json!({ "topic": topic, "broker": broker, "queues": queues }), queues.len());
+        format.done(&result, format_args!("Took {broker} out of {count} of the queues of {topic}"))
+    }
+}
+
+impl Layout {
+    /// The queues that have a link on the broker.
+    fn queues_on(&self, broker: &str) -> Vec<u32> {
+        let chains =
+            self.chains.iter().filter(|it| it.1.0.iter().any(|link| link.broker == broker));
+        chains.map(|(&id, _)| id).collect()
+    }
+
+    /// The queue, where its groups' offsets are.
+    pub fn queue(&self, id: u32) -> Outcome<Queue> {
+        Ok(Queue {
+            node: self.holder(&self.chain(id)?.last().broker)?.node.clone().into(),
+            id,
+            is_logic: true,
+        })
+    }
+
+    fn readers(&self, cluster: &mut Cluster) -> Outcome<BTreeSet<String>> {
+        let mut groups = BTreeSet::new();
+        for node in self.nodes() {
+            groups.extend(topic::readers(cluster, &node, &self.topic)?);
+        }
+        groups.retain(|group| !system::is_system_group(group));
+        Ok(groups)
+    }
+
+    /// Returns the queues that had a link on the broker.
+    fn forget(&mut self, cluster: &mut Cluster, broker: &str) -> Outcome<Vec<u32>> {
+        let (ids, topic) = (self.queues_on(broker), self.topic.clone());
+        if !ids.is_empty() {
+            self.finish_moves(cluster)?;
+        }
+        // Apache RocketMQ as a leader leaves a group's offset on the broker of its link.
+        let is_running = self.holders.contains_key(broker) && !ids.is_empty();
+        let groups = if is_running { self.readers(cluster)? } else { BTreeSet::new() };
+        for &id in &ids {
+            let mut chain = self.chain(id)?.clone();
+            if chain.last().broker == broker {
+                return Err(Failure::new(format!(
+                    "{broker} leads queue {id} of {topic:?}; move the queue first"
+                )));
+            }
+            let queue = self.queue(id)?;
+            if !self.is_open(id) {
+                return Err(Failure::new(format!(
+                    "the move of queue {id} of {topic:?} is not finished; run it again first"
+                )));
+            }
+            for group in &groups {
+                let Some(offset) = queue.committed(cluster, group, &topic)? else { continue };
+                let ahead = chain.0.iter().rposition(|link| link.start().0 <= offset).unwrap_or(0);
+                let kept = chain.0[ahead..].iter().find(|link| link.broker != broker);
+                if let Some(kept) = kept.filter(|kept| kept.start().0 > offset) {
+                    queue.commit(cluster, group, &topic, kept.start().0)?;
+                }
+            }
+            chain.0.retain(|link| link.broker != broker);
+            self.chains.insert(id, chain);
+            self.tell(cluster, &queue.node)?;
+        }
+        self.publish(cluster)?;
+        Ok(ids)
+    }
+}
+
+/// Takes the broker's links out of every chain, so that no reader waits for it once it is off.
+pub fn forget(cluster: &mut Cluster, broker: &str) -> Outcome {
+    for topic in names(cluster)? {
+        Layout::of_static(cluster, &topic)?.forget(cluster, broker)?;
+    }
+    Ok(())
+}
+
+/// By topic and group, the messages in the broker's links that have not been consumed. There is no
+/// group where none reads the topic.
+pub fn left_on(cluster: &mut Cluster, node: &Node) -> Outcome<Vec<(String, Option<String>, u64)>> {
+    let mut left = Vec::new();
+    for topic in names(cluster)? {
+        let layout = Layout::of_static(cluster, &topic)?;
+        let ids = layout.queues_on(&node.name);
+        if ids.is_empty() {
+            continue;
+        }
+        layout.holder(&node.name)?;
+        let (contents, groups) = (Contents::read(cluster, &layout)?, layout.readers(cluster)?);
+        let nobody = groups.is_empty().then_some(None);
+        for group in groups.into_iter().map(Some).chain(nobody) {
+            let mut messages = 0;
+            for &id in &ids {
+                let committed = match &group {
+                    Some(group) => layout.queue(id)?.committed(cluster, group, &topic)?,
+                    None => None,
+                };
+                let links = layout.chain(id)?.0.iter().filter(|link| link.broker == node.name);
+                let from = LogicOffset(committed.unwrap_or(0));
+                messages += links.map(|link| contents.count_in(link, from)).sum::<u64>();
+            }
+            left.extend((messages > 0).then(|| (topic.clone(), group, messages)));
+        }
+    }
+    Ok(left)
+}
