@@ -16,6 +16,7 @@ use std::collections::BTreeSet;
 
 impl Run {
     pub(super) fn audit(&mut self) {
+        let undelivered = self.model.undelivered_timers();
         // Retention has then done what is due, so the reads below agree with one another.
         self.world.settle();
         for name in TOPICS {
@@ -29,7 +30,7 @@ impl Run {
             }
         }
         if self.model.synced_until.take().is_some() {
-            self.model.take_as_synced();
+            self.model.take_as_synced(&undelivered);
         }
     }
 

@@ -5,7 +5,7 @@ use crate::harness::{Message, Stored};
 use ringmq::broker::pop::Receipt;
 use ringmq::model::{LogPosition, QueueOffset, TopicId, UnixMillis};
 use ringmq::wire::properties::{KEYS, TAGS};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -131,10 +131,20 @@ impl Model {
         self.offsets.values_mut().for_each(|register| register.doubt_after(time));
     }
 
-    /// Recovery syncs all that it keeps, so what the first audit finds is there for good.
-    pub fn take_as_synced(&mut self) {
-        for tracked in &mut self.messages {
+    pub fn undelivered_timers(&self) -> BTreeSet<usize> {
+        let is_undelivered = |&number: &usize| {
+            let Tracked { fate, wait, .. } = &self.messages[number];
+            *fate == Fate::Open && wait.as_ref().is_some_and(|wait| wait.due.is_some())
+        };
+        (0..self.messages.len()).filter(is_undelivered).collect()
+    }
+
+    /// Recovery syncs all that it keeps, so what the first audit finds is there for good. But the
+    /// timers in `undelivered` may have been delivered since.
+    pub fn take_as_synced(&mut self, undelivered: &BTreeSet<usize>) {
+        for (number, tracked) in self.messages.iter_mut().enumerate() {
             tracked.fate = match tracked.fate {
+                fate if undelivered.contains(&number) => fate,
                 Fate::Stored(offset, position, _) => Fate::Stored(offset, position, Duration::ZERO),
                 Fate::Open if tracked.wait.is_some() => Fate::Open,
                 Fate::Open | Fate::Absent => Fate::Absent,
