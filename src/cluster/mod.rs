@@ -12,7 +12,7 @@ mod watch;
 
 pub use links::Dialer;
 pub use name_server::Standing;
-pub use view::{Ports, own_broker_data, with_own_part};
+pub use view::{Ports, host_of, own_broker_data, with_own_part};
 
 use crate::broker::{Broker, BrokerSettings};
 use crate::client::{ClientError, Incoming, Request};

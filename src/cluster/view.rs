@@ -38,6 +38,11 @@ impl Ports {
 /// By broker address, with the time of asking.
 pub(super) type KnownPorts = BTreeMap<String, (Instant, Option<Ports>)>;
 
+/// Of `host:port`, without the brackets of IPv6.
+pub fn host_of(address: &str) -> &str {
+    address.rsplit_once(':').map_or(address, |parts| parts.0).trim_matches(['[', ']'])
+}
+
 fn read_ports(settings: &Incoming) -> Option<Ports> {
     let text = String::from_utf8_lossy(&settings.body);
     let port = |key: &str| {

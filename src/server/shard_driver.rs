@@ -134,8 +134,8 @@ pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Cloc
         cluster.watch(broker.clone());
         tend_static_topics(broker.clone(), cluster.clone());
     }
-    let grpc = Grpc::new(broker.clone(), addresses.clone(), &tls, budget.clone());
-    let http = Http::new(broker.clone(), site);
+    let grpc = Grpc::new(broker.clone(), cluster.clone(), addresses.clone(), &tls, budget.clone());
+    let http = Http::new(broker.clone(), cluster.clone(), site);
     let remoting = Remoting::new(broker, cluster, addresses, tls, budget);
     runtime::spawn(obey(
         Inbox::new(parts.control),

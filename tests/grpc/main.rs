@@ -11,6 +11,7 @@ mod access;
 mod bad_input;
 mod both_protocols;
 mod clients;
+mod cluster;
 mod connections;
 mod consuming;
 mod overload;

@@ -27,6 +27,7 @@ use super::budget::{Budget, Place, Pressure};
 use super::remoting::Addresses;
 use crate::broker::send::Sent;
 use crate::broker::{Broker, BrokerResult, ConnectionId};
+use crate::cluster::Cluster;
 use crate::metrics::counters;
 use crate::runtime::{self, Signal, Socket, Tls, warn_rarely};
 use clients::Client;
@@ -46,6 +47,7 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 /// One core's connections.
 pub struct Grpc {
     broker: Broker,
+    cluster: Option<Cluster>,
     addresses: Addresses,
     tls: Tls,
     connections: RefCell<FxHashMap<u64, Rc<Connection>>>,
@@ -62,9 +64,16 @@ pub struct Grpc {
 }
 
 impl Grpc {
-    pub fn new(broker: Broker, addresses: Addresses, tls: &Tls, budget: Rc<Budget>) -> Rc<Self> {
+    pub fn new(
+        broker: Broker,
+        cluster: Option<Cluster>,
+        addresses: Addresses,
+        tls: &Tls,
+        budget: Rc<Budget>,
+    ) -> Rc<Self> {
         Rc::new(Self {
             broker,
+            cluster,
             addresses,
             tls: tls.for_protocol("h2"),
             connections: RefCell::default(),

@@ -1,25 +1,52 @@
-//! Routes and assignments.
+//! Routes and assignments. Clients send, receive and acknowledge at the endpoint that a queue
+//! names, so in a cluster each broker's queues name that broker.
 
 use super::call::Call;
 use super::status::{self, Answer};
+use crate::broker::BrokerError;
 use crate::broker::catalog::Topic;
+use crate::cluster::listing::Listed;
+use crate::cluster::{Cluster, host_of};
 use crate::model::{self, limits, names};
-use crate::wire::bodies::{PERM_READ, PERM_WRITE};
+use crate::wire::bodies::{PERM_READ, PERM_WRITE, QueueData, Route};
 use crate::wire::grpc::{
     Address, AddressScheme, Assignment, Broker, Code, Endpoints, MessageQueue, MessageType,
     Permission, QueryAssignmentRequest, QueryAssignmentResponse, QueryRouteRequest,
     QueryRouteResponse, Resource, Status,
 };
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-/// The broker picks the queue of a send or a receive, so a client needs no more than some.
+/// The broker picks the queue of a send or a receive, so a client needs no more than some of
+/// each broker's.
 const LISTED_QUEUES: u32 = 1024;
 /// A push consumer keeps a poll waiting for each.
 const ASSIGNED_QUEUES: u32 = 64;
 const ALL_QUEUES: i32 = -1;
 const ADDRESSES: usize = 8;
 const NAME_BYTES: usize = 255;
+
+/// One broker's queues of a topic.
+struct Share {
+    queues: QueueData,
+    /// What they all have in common.
+    queue: MessageQueue,
+}
+
+fn endpoints_at(host: &str, port: u16) -> Endpoints {
+    let scheme = match host.parse() {
+        Ok(IpAddr::V4(_)) => AddressScheme::Ipv4,
+        Ok(IpAddr::V6(_)) => AddressScheme::Ipv6,
+        Err(_) => AddressScheme::DomainName,
+    };
+    let addresses = vec![Address { host: host.into(), port: port.into() }];
+    Endpoints { scheme: scheme.into(), addresses }
+}
+
+fn static_topic(name: &str) -> Status {
+    BrokerError::NotSupported(format!("gRPC on the static topic {name:?}")).into()
+}
 
 impl Call {
     /// The topic, created first if `--auto-create` allows it.
@@ -35,18 +62,14 @@ impl Call {
         Ok(Box::pin(broker.ensure_topic(name, queues)).await?)
     }
 
-    /// The client's own way here works, through any proxy or port mapping.
-    fn endpoints(&self, asked: Option<Endpoints>) -> Answer<Endpoints> {
-        let Some(asked) = asked.filter(|asked| !asked.addresses.is_empty()) else {
+    /// The client's own way here works, through any proxy or port mapping. But in a cluster that
+    /// way may lead to another broker the next time.
+    fn own_endpoints(&self, asked: Option<Endpoints>) -> Answer<Endpoints> {
+        let is_alone = self.grpc.cluster.is_none();
+        let Some(asked) = asked.filter(|asked| is_alone && !asked.addresses.is_empty()) else {
             let (local, advertised) = (self.connection.local, self.grpc.addresses.host.clone());
-            let host = advertised.unwrap_or_else(|| local.ip().to_string());
-            let scheme = match host.parse() {
-                Ok(IpAddr::V4(_)) => AddressScheme::Ipv4,
-                Ok(IpAddr::V6(_)) => AddressScheme::Ipv6,
-                Err(_) => AddressScheme::DomainName,
-            };
-            let addresses = vec![Address { host, port: local.port().into() }];
-            return Ok(Endpoints { scheme: scheme.into(), addresses });
+            let host = advertised.unwrap_or_else(|| local.ip().to_canonical().to_string());
+            return Ok(endpoints_at(&host, local.port()));
         };
         let is_legal = |address: &Address| (1..=NAME_BYTES).contains(&address.host.len());
         if asked.addresses.len() > ADDRESSES || !asked.addresses.iter().all(is_legal) {
@@ -57,69 +80,141 @@ impl Call {
         Ok(asked)
     }
 
-    /// The topic, and what all of its queues have in common.
-    async fn describe(
+    /// The topic is created here only if no broker has it.
+    async fn queues_by_broker(
+        &self,
+        name: &str,
+        own: Endpoints,
+    ) -> Answer<Vec<(QueueData, Endpoints)>> {
+        let (broker, settings) = (self.broker(), self.broker().settings());
+        if let Some(cluster) = &self.grpc.cluster {
+            let route = cluster.route(broker, name, "").await?;
+            if !route.queue_datas.is_empty() {
+                return self.served_over_grpc(cluster, name, route, own).await;
+            }
+        }
+        self.topic(name).await?;
+        let listed = Listed::find(name, &broker.catalog(), settings).unwrap_or_default();
+        if listed.mapping.is_some() {
+            return Err(static_topic(name));
+        }
+        // Otherwise the next broker that is asked would create it too.
+        if let Some(cluster) = &self.grpc.cluster {
+            cluster.publish(name).await;
+        }
+        Ok(vec![(listed.queue_data(&settings.broker_name), own)])
+    }
+
+    /// Leaves out RocketMQ's brokers, which have no gRPC port.
+    async fn served_over_grpc(
+        &self,
+        cluster: &Cluster,
+        name: &str,
+        route: Route,
+        own: Endpoints,
+    ) -> Answer<Vec<(QueueData, Endpoints)>> {
+        if !route.topic_queue_mapping_by_broker.is_empty() {
+            return Err(static_topic(name));
+        }
+        let own_name = &self.broker().settings().broker_name;
+        let others = route.broker_datas.iter().filter(|data| data.broker_name != *own_name);
+        let (names, addresses): (Vec<_>, Vec<_>) =
+            others.filter_map(|data| Some((&data.broker_name, data.master()?))).unzip();
+        let mut endpoints = BTreeMap::from([(own_name, own)]);
+        for (index, ports) in cluster.ports(&addresses).await.into_iter().enumerate() {
+            let host = host_of(addresses[index]);
+            endpoints.extend(ports.map(|ports| (names[index], endpoints_at(host, ports.grpc))));
+        }
+        let served = route.queue_datas.iter();
+        let served: Vec<_> = served
+            .filter_map(|it| Some((it.clone(), endpoints.remove(&it.broker_name)?)))
+            .collect();
+        if served.is_empty() {
+            let cause = format!("topic {name:?} is on no broker that is known to serve gRPC");
+            return Err(Status::new(Code::TopicNotFound, cause));
+        }
+        Ok(served)
+    }
+
+    /// In the order of the brokers' names, so that every client hashes a message group alike.
+    async fn shares(
         &self,
         resource: Option<Resource>,
         endpoints: Option<Endpoints>,
-    ) -> Answer<(Arc<Topic>, MessageQueue)> {
-        let (name, endpoints) = (status::topic_name(&resource)?, self.endpoints(endpoints)?);
+    ) -> Answer<Vec<Share>> {
+        let (name, own) = (status::topic_name(&resource)?, self.own_endpoints(endpoints)?);
         if resource.as_ref().is_some_and(|topic| topic.namespace.len() > NAME_BYTES) {
             let cause = format!("the topic's resource_namespace is over {NAME_BYTES} bytes long");
             return Err(Status::new(Code::IllegalTopic, cause));
         }
-        let topic = self.topic(name).await?;
+        let brokers = self.queues_by_broker(name, own).await?;
+        // Name servers do not carry a topic's type. The broker that takes a send checks it anyway.
+        let local = self.broker().catalog().find_topic(name).cloned();
         let types = model::MessageType::ALL.into_iter();
-        let types = types.filter(|&it| self.check_type(&topic, it).is_ok());
-        let name = self.broker().settings().broker_name.clone();
-        let queue = MessageQueue {
-            topic: resource,
-            broker: Some(Broker { name, id: 0, endpoints: Some(endpoints) }),
-            accept_message_types: types.map(|it| MessageType::from(it).into()).collect(),
-            ..MessageQueue::default()
+        let types =
+            types.filter(|&it| local.iter().all(|topic| self.check_type(topic, it).is_ok()));
+        let types: Vec<i32> = types.map(|it| MessageType::from(it).into()).collect();
+        let share = |(queues, endpoints): (QueueData, Endpoints)| {
+            let name = queues.broker_name.clone();
+            let queue = MessageQueue {
+                topic: resource.clone(),
+                broker: Some(Broker { name, id: 0, endpoints: Some(endpoints) }),
+                accept_message_types: types.clone(),
+                ..MessageQueue::default()
+            };
+            Share { queues, queue }
         };
-        Ok((topic, queue))
+        Ok(brokers.into_iter().map(share).collect())
     }
 }
 
-fn numbered(queue: &MessageQueue, topic: &Topic, id: i32) -> MessageQueue {
-    let config = &topic.config;
-    let permits = |perm, count| config.perm & perm != 0 && id.max(0).cast_unsigned() < count;
-    let may_read = permits(PERM_READ, config.read_queues);
-    let permission = match (may_read, permits(PERM_WRITE, config.write_queues)) {
-        (true, true) => Permission::ReadWrite,
-        (true, false) => Permission::Read,
-        (false, true) => Permission::Write,
-        (false, false) => Permission::None,
-    };
-    MessageQueue { id, permission: permission.into(), ..queue.clone() }
+impl Share {
+    fn numbered(&self, id: i32) -> MessageQueue {
+        let queues = &self.queues;
+        let permits = |perm, count| queues.perm & perm != 0 && id.max(0).cast_unsigned() < count;
+        let may_read = permits(PERM_READ, queues.read_queue_nums);
+        let permission = match (may_read, permits(PERM_WRITE, queues.write_queue_nums)) {
+            (true, true) => Permission::ReadWrite,
+            (true, false) => Permission::Read,
+            (false, true) => Permission::Write,
+            (false, false) => Permission::None,
+        };
+        MessageQueue { id, permission: permission.into(), ..self.queue.clone() }
+    }
 }
 
 pub(super) async fn route(call: &Call, request: QueryRouteRequest) -> Answer<QueryRouteResponse> {
-    let (topic, queue) = call.describe(request.topic, request.endpoints).await?;
-    let ids = 0..topic.config.queues().min(LISTED_QUEUES) as i32;
-    let message_queues = ids.map(|id| numbered(&queue, &topic, id)).collect();
+    let mut message_queues = Vec::new();
+    for share in call.shares(request.topic, request.endpoints).await? {
+        let count = share.queues.read_queue_nums.max(share.queues.write_queue_nums);
+        message_queues.extend((0..count.min(LISTED_QUEUES) as i32).map(|id| share.numbered(id)));
+    }
     Ok(QueryRouteResponse { status: Some(Status::ok()), message_queues })
 }
 
-/// Every member gets the same list. The broker shares out the messages, poll by poll.
+/// Every member gets the same list. Each broker shares out its messages, poll by poll.
 pub(super) async fn assignment(
     call: &Call,
     request: QueryAssignmentRequest,
 ) -> Answer<QueryAssignmentResponse> {
     let group = status::group_name(&request.group)?;
-    let (topic, queue) = call.describe(request.topic, request.endpoints).await?;
-    topic.check_readable()?;
-    let count = topic.config.read_queues.min(ASSIGNED_QUEUES) as i32;
-    if count == 0 {
-        let cause = format!("topic {:?} has no queue to read", topic.name);
-        return Err(Status::new(Code::Forbidden, cause));
+    let name = status::topic_name(&request.topic)?.to_owned();
+    let mut shares = call.shares(request.topic, request.endpoints).await?;
+    let forbidden = |cause| Err(Status::new(Code::Forbidden, format!("topic {name:?} {cause}")));
+    shares.retain(|share| share.queues.perm & PERM_READ != 0);
+    if shares.is_empty() {
+        return forbidden("does not permit reading");
+    }
+    shares.retain(|share| share.queues.read_queue_nums > 0);
+    if shares.is_empty() {
+        return forbidden("has no queue to read");
     }
     let is_ordered = call.broker().group(group).await?.consume_message_orderly;
-    let ids = if is_ordered { 0..count } else { ALL_QUEUES..0 };
-    let assign = |id| Assignment { message_queue: Some(numbered(&queue, &topic, id)) };
-    Ok(QueryAssignmentResponse {
-        status: Some(Status::ok()),
-        assignments: ids.map(assign).collect(),
-    })
+    let mut assignments = Vec::new();
+    for share in shares {
+        let count = share.queues.read_queue_nums.min(ASSIGNED_QUEUES) as i32;
+        let ids = if is_ordered { 0..count } else { ALL_QUEUES..0 };
+        assignments.extend(ids.map(|id| Assignment { message_queue: Some(share.numbered(id)) }));
+    }
+    Ok(QueryAssignmentResponse { status: Some(Status::ok()), assignments })
 }

@@ -8,8 +8,10 @@ use super::status::{self, Answer};
 use crate::broker::catalog::Topic;
 use crate::broker::send::{SendRequest, Sent, Ticket};
 use crate::broker::{BrokerError, BrokerResult};
+use crate::client;
 use crate::config::TypeCheck;
 use crate::model::MessageType;
+use crate::wire::codes::request::RECALL;
 use crate::wire::grpc::request::SEND_BYTES;
 use crate::wire::grpc::{
     Code, Message, RecallMessageRequest, RecallMessageResponse, SendMessageRequest,
@@ -18,6 +20,9 @@ use crate::wire::grpc::{
 use crate::wire::offset_id;
 use futures_channel::oneshot;
 use smallvec::SmallVec;
+use std::time::Duration;
+
+const RECALL_TIME: Duration = Duration::from_secs(2);
 
 type Outcome = oneshot::Receiver<BrokerResult<Sent>>;
 
@@ -153,9 +158,22 @@ pub(super) async fn recall(
     call: &Call,
     request: RecallMessageRequest,
 ) -> Answer<RecallMessageResponse> {
-    let topic = call.broker().catalog().topic(status::topic_name(&request.topic)?)?;
+    let (name, handle) = (status::topic_name(&request.topic)?, &request.recall_handle);
+    // Clients recall at the endpoint that they were configured with, whichever broker took the send.
+    if let Some(cluster) = &call.grpc.cluster
+        && let Some(owner) = call.broker().other_broker_of_handle(handle)
+    {
+        let recall =
+            client::Request::new(RECALL).field("topic", name).field("recallHandle", handle);
+        let answer = cluster.call_broker(&owner, recall, RECALL_TIME).await?;
+        let Some(message_id) = answer.field("msgId").map(String::from) else {
+            return Err(Status::new(Code::InternalServerError, answer.remark().to_owned()));
+        };
+        return Ok(RecallMessageResponse { status: Some(Status::ok()), message_id });
+    }
+    let topic = call.broker().catalog().topic(name)?;
     call.check_type(&topic, MessageType::Delay)?;
-    let message_id = call.broker().recall(&topic.name, &request.recall_handle).await?;
+    let message_id = call.broker().recall(&topic.name, handle).await?;
     Ok(RecallMessageResponse { status: Some(Status::ok()), message_id })
 }
 

@@ -2,6 +2,7 @@
 
 use crate::broker::filter::{Filter, SQL_KIND, TAG_KIND};
 use crate::broker::{Broker, BrokerError};
+use crate::cluster::PeerError;
 use crate::model::names;
 use crate::store::Refusal;
 use crate::wire::grpc::{Code, FilterExpression, FilterType, Resource, Status};
@@ -29,6 +30,14 @@ impl From<BrokerError> for Status {
             E::Refused(Refusal::TooLarge { .. }) => Code::BodyTooLarge,
             _ => Code::InternalServerError,
         };
+        Self::new(code, error.to_string())
+    }
+}
+
+impl From<PeerError> for Status {
+    fn from(error: PeerError) -> Self {
+        let is_busy = matches!(error, PeerError::Busy(_));
+        let code = if is_busy { Code::TooManyRequests } else { Code::InternalServerError };
         Self::new(code, error.to_string())
     }
 }

@@ -101,7 +101,7 @@ impl Reading {
 }
 
 /// With the parameter `dead`, only the groups that have dead letters.
-pub(super) async fn list(Request { broker, site, caller, query }: Request) -> Answer {
+pub(super) async fn list(Request { broker, site, caller, query, .. }: Request) -> Answer {
     let (listing, wants_dead) = (Listing::of(&query, COLUMNS)?, query.get("dead").is_some());
     let (groups, members) =
         (broker.all_groups().await, broker.member_counts(Role::Consumer).await?);
@@ -129,7 +129,7 @@ fn describe(Member { client, consuming, .. }: &Member) -> Value {
     })
 }
 
-pub(super) async fn show(Request { broker, site, caller, query }: Request) -> Answer {
+pub(super) async fn show(Request { broker, site, caller, query, .. }: Request) -> Answer {
     let name: Arc<str> = query.required("group")?.into();
     let group = broker.catalog().find_group(&name).cloned();
     let group = group.ok_or_else(|| BrokerError::NoGroup(name.to_string()))?;

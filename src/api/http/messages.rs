@@ -9,7 +9,7 @@ use serde_json::json;
 
 const MESSAGES_PER_PAGE: u64 = 20;
 
-pub(super) async fn stories(Request { broker, site, caller, query }: Request) -> Answer {
+pub(super) async fn stories(Request { broker, site, caller, query, .. }: Request) -> Answer {
     let stories = broker.stories(query.required("id")?, query.get("topic"), &caller).await?;
     site.back_room.run(move || Content::json(&stories)).await
 }

@@ -1,6 +1,7 @@
 //! The HTTP port: metrics, health and the console. No request changes anything.
 
 mod back_room;
+mod cluster;
 mod groups;
 mod guard;
 mod health;
@@ -19,6 +20,7 @@ mod transport;
 pub use starting::Starting;
 
 use crate::broker::Broker;
+use crate::cluster::Cluster;
 use crate::config::ServeConfig;
 use crate::metrics::Metrics;
 use crate::runtime::Tls;
@@ -56,6 +58,7 @@ impl Site {
 /// One core's connections.
 pub struct Http {
     broker: Broker,
+    cluster: Option<Cluster>,
     site: Arc<Site>,
     /// Each open connection holds a clone.
     connections: Rc<()>,
@@ -65,9 +68,16 @@ pub struct Http {
 }
 
 impl Http {
-    pub fn new(broker: Broker, site: Arc<Site>) -> Rc<Self> {
+    pub fn new(broker: Broker, cluster: Option<Cluster>, site: Arc<Site>) -> Rc<Self> {
         let (connections, requests) = (Rc::default(), Rc::default());
-        Rc::new(Self { broker, site, connections, requests, is_stopping: Cell::new(false) })
+        Rc::new(Self {
+            broker,
+            cluster,
+            site,
+            connections,
+            requests,
+            is_stopping: Cell::new(false),
+        })
     }
 
     /// Requests are still answered, but the broker is no longer ready.

@@ -5,6 +5,7 @@ use super::reply::Failure;
 use crate::broker::Broker;
 use crate::broker::access::Principal;
 use crate::broker::catalog::Topic;
+use crate::cluster::Cluster;
 use http::StatusCode;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -40,6 +41,7 @@ impl Query {
 
 pub(super) struct Request {
     pub broker: Broker,
+    pub cluster: Option<Cluster>,
     pub site: Arc<Site>,
     pub caller: Principal,
     pub query: Query,

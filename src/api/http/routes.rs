@@ -2,7 +2,7 @@
 
 use super::reply::{Answer, Content, Failure};
 use super::request::{Query, Request};
-use super::{Http, groups, guard, health, messages, overview, prometheus, topics};
+use super::{Http, cluster, groups, guard, health, messages, overview, prometheus, topics};
 use crate::broker::access::{Action, Principal, Resource};
 use crate::broker::story::READ;
 use crate::metrics::counters;
@@ -72,6 +72,8 @@ pub static ROUTES: &[Route] = &[
     Route { path: "/readyz", needs: Needs::Nothing, serves: Serves::Readiness },
     state!("/metrics", Cluster, prometheus::scrape),
     state!("/api/overview", Cluster, overview::show),
+    state!("/api/cluster", Cluster, cluster::show),
+    state!("/api/cluster/group", Group, cluster::lag),
     state!("/api/topics", SigningIn, topics::list),
     state!("/api/topic", Topic, topics::show),
     state!("/api/groups", SigningIn, groups::list),
@@ -84,6 +86,7 @@ pub static ROUTES: &[Route] = &[
     file!("main.js", "text/javascript"),
     file!("api.js", "text/javascript"),
     file!("chart.js", "text/javascript"),
+    file!("cluster.js", "text/javascript"),
     file!("elements.js", "text/javascript"),
     file!("format.js", "text/javascript"),
     file!("groups.js", "text/javascript"),
@@ -120,7 +123,8 @@ impl Http {
                 }
                 let _in_hand = self.requests.clone();
                 let (broker, site) = (self.broker.clone(), self.site.clone());
-                handler(Request { broker, site, caller, query }).await
+                handler(Request { broker, cluster: self.cluster.clone(), site, caller, query })
+                    .await
             }
         }
     }

@@ -57,7 +57,7 @@ pub(super) fn keep_readable(surveys: &mut Vec<TopicSurvey>, caller: &Principal) 
     });
 }
 
-pub(super) async fn list(Request { broker, site, caller, query }: Request) -> Answer {
+pub(super) async fn list(Request { broker, site, caller, query, .. }: Request) -> Answer {
     let listing = Listing::of(&query, COLUMNS)?;
     let mut surveys = broker.survey(broker.all_topics().await).await?;
     let finish = move || {

@@ -5,7 +5,8 @@ use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::BrokerError;
 use crate::broker::assignment::{Assigned, Mode, Strategy};
-use crate::wire::bodies::MessageQueue;
+use crate::model::limits;
+use crate::wire::bodies::{MessageQueue, PERM_READ};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -63,26 +64,46 @@ fn strategy(name: Option<&str>) -> Result<Strategy, BrokerError> {
     }
 }
 
+/// Each broker's readable queues, in the order in which every broker and client sorts them.
+async fn readable_queues(request: &Request, topic: &str) -> Result<Vec<(String, u32)>, Response> {
+    let route = request.route(topic).await?;
+    if !route.topic_queue_mapping_by_broker.is_empty() {
+        let what = format!("assigning queues on the broker for the static topic {topic:?}");
+        return Err(BrokerError::NotSupported(what).into());
+    }
+    let readable = route.queue_datas.into_iter().filter(|data| data.perm & PERM_READ != 0);
+    let counts = readable.map(|data| (data.broker_name, data.read_queue_nums));
+    let counts: Vec<_> = counts.filter(|(_, count)| *count > 0).collect();
+    let limit = limits::QUEUES_PER_TOPIC as usize;
+    match counts.iter().map(|(_, count)| *count as usize).sum::<usize>() > limit {
+        true => Err(BrokerError::Limit { what: "queues in an assignment", limit }.into()),
+        false => Ok(counts),
+    }
+}
+
 pub(super) async fn query(request: Request) -> Answer {
     let (query, broker) = (request.json::<Query>()?, &request.broker);
     let topic = broker.catalog().topic(&query.topic)?;
     let mode = broker.mode(topic.id, &query.consumer_group).await?;
-    let ids: Vec<i32> = if query.message_model.as_deref() == Some("BROADCASTING") {
-        (0..topic.config.read_queues.cast_signed()).collect()
+    let brokers = readable_queues(&request, &topic.name).await?;
+    let all = brokers.iter().flat_map(|(name, count)| (0..*count as i32).map(move |id| (name, id)));
+    let all: Vec<_> = all.collect();
+    let assigned = if query.message_model.as_deref() == Some("BROADCASTING") {
+        all
     } else {
         let strategy = strategy(query.strategy_name.as_deref())?;
         let (group, client) = (&query.consumer_group, &query.client_id);
-        match broker.assignment(&topic, group, client, mode, strategy).await? {
+        match broker.assignment(all.len() as u32, group, client, mode, strategy).await? {
             None => return Ok(Response::json(&json!({ "messageQueueAssignments": null }))),
-            Some(Assigned::AnyQueue) => vec![-1],
-            Some(Assigned::Queues(ids)) => ids.iter().map(|id| id.0.cast_signed()).collect(),
+            Some(Assigned::AnyQueue) => brokers.iter().map(|(name, _)| (name, -1)).collect(),
+            Some(Assigned::Queues(places)) => places.iter().map(|it| all[it.0 as usize]).collect(),
         }
     };
     let mode = if mode == Mode::Pull { ModeName::Pull } else { ModeName::Pop };
-    let describe = |queue_id| {
-        let (broker_name, topic) = (broker.settings().broker_name.clone(), query.topic.clone());
+    let describe = |(broker_name, queue_id): (&String, i32)| {
+        let (broker_name, topic) = (broker_name.clone(), query.topic.clone());
         json!({ "messageQueue": MessageQueue { broker_name, queue_id, topic }, "mode": mode })
     };
-    let assignments: Vec<_> = ids.into_iter().map(describe).collect();
+    let assignments: Vec<_> = assigned.into_iter().map(describe).collect();
     Ok(Response::json(&json!({ "messageQueueAssignments": assignments })))
 }

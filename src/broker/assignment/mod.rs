@@ -94,20 +94,19 @@ impl Broker {
         self.query(self.owner_of(topic), question).await
     }
 
-    /// A member's share of a topic. `None` if the client is not known as a member yet, as just
-    /// after a restart; it then keeps what it has.
+    /// A member's share of so many queues, as places in their list. `None` if the client is not
+    /// known as a member yet, as just after a restart; it then keeps what it has.
     pub async fn assignment(
         &self,
-        topic: &Topic,
+        queues: u32,
         group: &str,
         client_id: &str,
         mode: Mode,
         strategy: Strategy,
     ) -> BrokerResult<Option<Assigned>> {
-        topic.check_plain("assigning queues on the broker")?;
         let members = self.members(Role::Consumer, group).await?;
         let index = members.iter().position(|member| *member.client.id == *client_id);
-        let (members, queues) = (members.len() as u32, topic.config.read_queues);
+        let members = members.len() as u32;
         Ok(index.map(|index| share::of(index as u32, members, queues, mode, strategy)))
     }
 }

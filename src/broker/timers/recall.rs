@@ -77,6 +77,12 @@ impl Broker {
         Some(handle.encode())
     }
 
+    /// The broker that gave the handle, unless that is this one.
+    pub fn other_broker_of_handle(&self, handle: &str) -> Option<String> {
+        let name = RecallHandle::decode(handle)?.broker_name;
+        (name != self.settings().broker_name).then_some(name)
+    }
+
     /// Returns the message's unique key, once it is certain never to be delivered.
     pub async fn recall(&self, topic: &str, handle: &str) -> BrokerResult<String> {
         let topic = self.catalog().topic(topic)?;

@@ -5,6 +5,7 @@ use crate::support::{Client, NameServer, Server, wait_until};
 use ringmq::client::Request;
 use ringmq::wire::codes::request as code;
 use ringmq::wire::codes::response::{ERROR, NO_TOPIC, NOT_FOUND, NOT_SUPPORTED};
+use serde_json::{Value, json};
 
 fn broker_names(server: &Server) -> Vec<String> {
     server.connect().brokers().unwrap().into_iter().map(|broker| broker.broker_name).collect()
@@ -92,4 +93,46 @@ fn a_change_reaches_every_name_server_or_names_the_one_that_it_missed() {
 #[test]
 fn a_broker_alone_has_no_name_server_to_tell() {
     Server::start(&[]).connect().assert_refused(&wipe("broker-a"), NOT_SUPPORTED, "--namesrv");
+}
+
+#[test]
+fn members_share_out_the_queues_of_all_brokers_whichever_they_ask() {
+    let name_server = NameServer::start();
+    let [a, b] = ["a", "b"].map(|name| name_server.join(name, &[]));
+    create(&name_server, &a, "orders", 3);
+    create(&name_server, &b, "orders", 1);
+    for server in [&a, &b] {
+        let mut members = ["one", "two"].map(|id| (id, server.connect()));
+        for (id, client) in &mut members {
+            client
+                .call_ok(&Request::consumer_heartbeat(id, "billing", &[("orders", "*")]))
+                .unwrap();
+        }
+        let share = |id: &str| {
+            let query = json!({ "topic": "orders", "consumerGroup": "billing", "clientId": id });
+            let answer = server.connect().call_ok(&Request::new(code::ASSIGNMENT).json(&query));
+            let rows: Vec<Value> = answer.unwrap().member("messageQueueAssignments").unwrap();
+            let queues = rows.iter().map(|row| &row["messageQueue"]);
+            let show =
+                |it: &Value| format!("{}{}", it["brokerName"].as_str().unwrap(), it["queueId"]);
+            queues.map(show).collect::<Vec<_>>().join(" ")
+        };
+        assert_eq!(["one", "two"].map(share), ["a0 a1", "a2 b0"]);
+        let mode = json!({ "topic": "orders", "consumerGroup": "billing", "mode": "POP" });
+        server.connect().call_ok(&Request::new(code::SET_REQUEST_MODE).json(&mode)).unwrap();
+        assert_eq!(share("two"), "a-1 b-1");
+    }
+}
+
+#[test]
+fn a_drained_broker_is_unwritable_in_every_route() {
+    let name_server = NameServer::start();
+    let server = name_server.join("a", &[]);
+    create(&name_server, &server, "orders", 4);
+    for (is_draining, route) in [(true, "a:4:4"), (false, "a:4:6")] {
+        let request = Request::new(code::SET_DRAINING).field("draining", is_draining);
+        server.connect().call_ok(&request).unwrap();
+        wait_until("the name server knows", || shown(name_server.route("orders")) == route);
+        assert_eq!(route_from(&server, "orders"), route);
+    }
 }

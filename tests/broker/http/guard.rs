@@ -56,9 +56,9 @@ fn every_route_takes_the_right_that_the_table_names() {
         }
         assert_eq!(ask(&signed_in("admin")).status, 200, "{target}");
         let needs = match route.path {
-            "/metrics" | "/api/overview" => Needs::Cluster,
+            "/metrics" | "/api/overview" | "/api/cluster" => Needs::Cluster,
             "/api/topic" | "/api/queue" | "/api/stories" => Needs::Topic,
-            "/api/group" => Needs::Group,
+            "/api/group" | "/api/cluster/group" => Needs::Group,
             _ => route.needs,
         };
         for (user, _, has) in users {

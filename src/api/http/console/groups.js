@@ -1,6 +1,7 @@
 // The list of consumer groups, one group, and the groups that have dead letters.
 
 import { address, get } from "./api.js";
+import { lagAcrossBrokers } from "./cluster.js";
 import {
   badge,
   card,
@@ -82,8 +83,8 @@ const MEMBER_COLUMNS = [
  */
 export function group(parameters) {
   const name = parameters.get("group") ?? "";
-  const content = h("div", {});
-  async function refresh() {
+  const [content, across] = [h("div", {}), h("div", {})];
+  async function showOwnPart() {
     const { summary, topics, members, ...settings } = await get("group", { group: name });
     const filters = new Map(Object.entries(settings.filters));
     /** @type {import("./elements.js").Column<any>[]} */
@@ -113,5 +114,10 @@ export function group(parameters) {
       ),
     );
   }
-  return { title: name, nodes: [content], refresh, every: 2000 };
+  async function refresh() {
+    // The group may exist on other brokers only.
+    const shown = lagAcrossBrokers(name).then((lag) => show(across, lag));
+    await Promise.all([showOwnPart(), shown]);
+  }
+  return { title: name, nodes: [content, across], refresh, every: 2000 };
 }

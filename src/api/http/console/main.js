@@ -1,6 +1,7 @@
 // Shows the page that the address names, and keeps it fresh.
 
 import { Refusal } from "./api.js";
+import { cluster } from "./cluster.js";
 import { deadLetters, group, groups } from "./groups.js";
 import { messages, queue } from "./messages.js";
 import { overview } from "./overview.js";
@@ -8,6 +9,7 @@ import { topic, topics } from "./topics.js";
 
 /** @type {Map<string, [view: (it: URLSearchParams) => import("./api.js").View, section: string]>} */
 const PAGES = new Map([
+  ["cluster", [cluster, "cluster"]],
   ["topics", [topics, "topics"]],
   ["topic", [topic, "topics"]],
   ["queue", [queue, "topics"]],

@@ -17,7 +17,7 @@ use series::{Key, Series};
 use std::sync::PoisonError;
 use text::Exposition;
 
-pub(super) async fn scrape(Request { broker, site, .. }: Request) -> Answer {
+pub(super) async fn scrape(Request { broker, cluster, site, .. }: Request) -> Answer {
     let settings = broker.settings();
     let mut out = Exposition::new(&[
         ("cluster", &settings.cluster),
@@ -25,6 +25,12 @@ pub(super) async fn scrape(Request { broker, site, .. }: Request) -> Answer {
         ("node_id", &settings.broker_name),
     ]);
     write_broker(&mut out, &broker).await?;
+    if let Some(cluster) = cluster {
+        out.gauge("ringmq_name_server_registered", "1 while the name server has this broker");
+        for (address, standing) in cluster.standings() {
+            out.sample(&[("name_server", address)], u8::from(standing.is_registered));
+        }
+    }
     let members = broker.member_counts(Role::Consumer).await?;
     let (surveys, shared) = (broker.survey(broker.all_topics().await).await?, site.clone());
     let choose = move || {

@@ -1,0 +1,128 @@
+//! The other brokers, for the console. They are asked in Remoting, so RocketMQ's show too.
+
+use super::reply::{Answer, Content};
+use super::request::Request;
+use crate::broker::Broker;
+use crate::broker::access::{Principal, Resource};
+use crate::broker::story::READ;
+use crate::client::{self, ClientError, Incoming};
+use crate::cluster::{Cluster, PeerError, host_of};
+use crate::wire::codes::request as code;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+const ANSWER_TIME: Duration = Duration::from_secs(2);
+const BROKERS_SHOWN: usize = 200;
+
+/// The names and addresses of this broker's cluster. Its own name is among them if it is registered.
+async fn members(cluster: &Cluster, broker: &Broker) -> Vec<(String, String)> {
+    let all = cluster.brokers().await;
+    let ours = all.broker_addr_table.values().filter(|it| it.cluster == broker.settings().cluster);
+    let masters = ours.filter_map(|it| Some((it.broker_name.clone(), it.master()?.to_owned())));
+    masters.take(BROKERS_SHOWN).collect()
+}
+
+/// All are asked side by side.
+async fn ask_each(
+    cluster: &Cluster,
+    members: &[(String, String)],
+    request: client::Request,
+) -> Vec<Result<Incoming, PeerError>> {
+    let call =
+        |(_, address): &(_, String)| cluster.call_address(address, request.clone(), ANSWER_TIME);
+    let mut answers = Vec::new();
+    for call in members.iter().map(call).collect::<Vec<_>>() {
+        answers.push(call.await);
+    }
+    answers
+}
+
+fn read<T>(
+    answer: Result<Incoming, PeerError>,
+    parse: impl FnOnce(Incoming) -> Result<T, ClientError>,
+) -> Result<T, String> {
+    let answer = answer.map_err(|error| error.to_string())?;
+    answer.success().and_then(parse).map_err(|error| error.to_string())
+}
+
+fn figures(status: Incoming) -> Result<Value, ClientError> {
+    let table: BTreeMap<String, String> = status.member("table")?;
+    let rate = |key: &str| table.get(key)?.split(' ').next()?.parse::<f64>().ok();
+    Ok(json!({
+        "version": table.get("brokerVersionDesc"),
+        "is_draining": table.get("draining").is_some_and(|it| it == "true"),
+        "in_per_second": rate("putTps"),
+        "out_per_second": rate("getTransferredTps").or(rate("getTransferedTps")),
+        "disk_share": rate("commitLogDiskRatio"),
+    }))
+}
+
+pub(super) async fn show(Request { broker, cluster, .. }: Request) -> Answer {
+    let (mut name_servers, mut brokers) = (Vec::new(), Vec::new());
+    if let Some(cluster) = &cluster {
+        name_servers.extend(cluster.standings().map(|(address, standing)| {
+            json!({ "address": address, "is_registered": standing.is_registered, "problem": standing.problem })
+        }));
+        let members = members(cluster, &broker).await;
+        let answers = ask_each(cluster, &members, client::Request::new(code::BROKER_STATUS)).await;
+        let addresses: Vec<_> = members.iter().map(|member| &*member.1).collect();
+        let ports = cluster.ports(&addresses).await;
+        for (((name, address), answer), ports) in members.iter().zip(answers).zip(ports) {
+            let figures = read(answer, figures);
+            brokers.push(json!({
+                "name": name,
+                "address": address,
+                "console": ports.map(|ports| json!({ "host": host_of(address), "port": ports.http })),
+                "problem": figures.as_ref().err(),
+                "figures": figures.ok(),
+            }));
+        }
+    }
+    Ok(Content::json(&json!({
+        "cluster": broker.settings().cluster,
+        "broker": broker.settings().broker_name,
+        "name_servers": name_servers,
+        "brokers": brokers,
+    })))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Offsets {
+    broker_offset: i64,
+    consumer_offset: i64,
+}
+
+#[derive(Serialize)]
+struct Lag {
+    broker: String,
+    lag: Option<u64>,
+    problem: Option<String>,
+}
+
+/// In the topics that the caller may read.
+fn lag_in(progress: &Incoming, caller: &Principal) -> Result<u64, ClientError> {
+    let rows = progress.offset_table::<Offsets>()?.into_iter();
+    let readable = rows.filter(|(queue, _)| caller.may(READ, Resource::Topic(&queue.topic)));
+    let lags = readable.map(|(_, it)| it.broker_offset.saturating_sub(it.consumer_offset).max(0));
+    Ok(lags.fold(0, |sum, lag| sum.saturating_add(lag.cast_unsigned())))
+}
+
+/// A group's lag on each broker. The list is empty without a cluster.
+pub(super) async fn lag(Request { broker, cluster, site, caller, query }: Request) -> Answer {
+    let group = query.required("group")?;
+    let Some(cluster) = cluster else { return Ok(Content::json(&json!([]))) };
+    let members = members(&cluster, &broker).await;
+    let request = client::Request::new(code::CONSUME_STATS).field("consumerGroup", group);
+    let answers = ask_each(&cluster, &members, request).await;
+    let finish = move || {
+        let rows = members.into_iter().zip(answers).map(|((broker, _), answer)| {
+            let lag = read(answer, |progress| lag_in(&progress, &caller));
+            Lag { broker, lag: lag.as_ref().ok().copied(), problem: lag.err() }
+        });
+        Content::json(&rows.collect::<Vec<_>>())
+    };
+    site.back_room.run(finish).await
+}

@@ -1,0 +1,93 @@
+// The brokers that share this one's name servers, and a group's lag on each.
+
+import { get } from "./api.js";
+import { badge, card, h, heading, note, show, table, tiles } from "./elements.js";
+import { count, rate } from "./format.js";
+
+/**
+ * Links to the broker's own console, if it has one. A name server gave the host.
+ * @param {{name: string, console: {host: string, port: number} | null}} broker
+ */
+function brokerLink({ name, console }) {
+  if (!console || !/^[\w.:-]+$/.test(console.host)) return name;
+  const host = console.host.includes(":") ? `[${console.host}]` : console.host;
+  return h("a", { href: `${location.protocol}//${host}:${console.port}/` }, name);
+}
+
+/** @param {any} broker */
+function state({ figures, problem }) {
+  if (!figures) return h("span", {}, badge("no answer", "bad"), ` ${problem}`);
+  return figures.is_draining ? badge("draining", "warning") : badge("up", "good");
+}
+
+/** @param {number | null | undefined} share */
+const percent = (share) => (typeof share === "number" ? `${count(share * 100)}%` : count(null));
+
+/** @type {import("./elements.js").Column<any>[]} */
+const BROKER_COLUMNS = [
+  { title: "Broker", cell: brokerLink },
+  { title: "Address", cell: (row) => row.address },
+  { title: "State", cell: state },
+  { title: "Version", cell: (row) => row.figures?.version ?? "" },
+  { title: "In/s", cell: (row) => rate(row.figures?.in_per_second), isNumber: true },
+  { title: "Out/s", cell: (row) => rate(row.figures?.out_per_second), isNumber: true },
+  { title: "Disk used", cell: (row) => percent(row.figures?.disk_share), isNumber: true },
+];
+
+/** @param {any} server */
+function standing({ is_registered, problem }) {
+  if (is_registered) return badge("registered", "good");
+  return h("span", {}, badge("not registered", "bad"), ` ${problem ?? ""}`);
+}
+
+/** @param {any} cluster */
+function details({ broker, brokers, name_servers }) {
+  const sum = (/** @type {string} */ figure) =>
+    brokers.reduce((/** @type {number} */ all, /** @type {any} */ it) => {
+      return all + (it.figures?.[figure] ?? 0);
+    }, 0);
+  /** @type {import("./elements.js").Column<any>[]} */
+  const serverColumns = [
+    { title: "Address", cell: (row) => row.address },
+    { title: `Broker ${broker}`, cell: standing },
+  ];
+  return [
+    tiles([
+      ["Brokers", count(brokers.length)],
+      ["Messages in", rate(sum("in_per_second")), "a second"],
+      ["Messages out", rate(sum("out_per_second")), "a second"],
+    ]),
+    card("Brokers", table(BROKER_COLUMNS, brokers, "No name server has listed any.")),
+    card("Name servers", table(serverColumns, name_servers, "")),
+  ];
+}
+
+/** @returns {import("./api.js").View} */
+export function cluster() {
+  const content = h("div", {});
+  async function refresh() {
+    const all = await get("cluster", {});
+    const alone = card(null, note(`${all.broker} runs alone. With --namesrv it joins a cluster.`));
+    show(content, heading(all.cluster), ...(all.name_servers.length ? details(all) : [alone]));
+  }
+  return { title: "Cluster", nodes: [content], refresh, every: 2000 };
+}
+
+/**
+ * Nothing, for a broker that runs alone.
+ * @param {string} group
+ */
+export async function lagAcrossBrokers(group) {
+  /** @type {{broker: string, lag: number | null, problem: string | null}[]} */
+  const rows = await get("cluster/group", { group });
+  const total = count(rows.reduce((all, row) => all + (row.lag ?? 0), 0));
+  const title = `Lag in the cluster: ${rows.some((row) => row.problem) ? "at least " : ""}${total}`;
+  /** @type {import("./elements.js").Column<typeof rows[0]>[]} */
+  const columns = [
+    { title: "Broker", cell: (row) => row.broker },
+    { title: "", cell: (row) => row.problem },
+    { title: "Lag", cell: (row) => count(row.lag), isNumber: true },
+  ];
+  const scope = note("The other figures on this page are this broker's alone.");
+  return rows.length > 0 && card(title, table(columns, rows, ""), scope);
+}
