@@ -1,123 +1,168 @@
-//! Two real brokers, behind a name server that joins their own answers.
+//! The commands, on several brokers behind a name server.
 
 use crate::run::{Run, Target, column};
-use crate::support::{PATIENCE, Server};
-use ringmq::client::{Connection, Inbox, Request};
-use ringmq::wire::codes::{request, response};
-use ringmq::wire::frame::Head;
-use ringmq::wire::header::{Encoding, Header};
-use serde_json::{Map, Value, json};
-use std::io::Write;
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use crate::support::{NameServer, Server};
+use ringmq::client::{Connection, Message, Request};
+use ringmq::wire::codes::request;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+use std::net::TcpListener;
 
-struct Pair {
-    brokers: [Server; 2],
-    namesrv: SocketAddr,
+fn start() -> (NameServer, [Server; 2]) {
+    let names = NameServer::start();
+    let brokers = ["a", "b"].map(|name| names.join(name, &[]));
+    (names, brokers)
 }
 
-impl Target for Pair {
-    fn namesrv(&self) -> SocketAddr {
-        self.namesrv
-    }
-}
-
-fn joined(answers: impl Iterator<Item = Map<String, Value>>) -> Map<String, Value> {
-    let mut all = Map::new();
-    for (key, mut value) in answers.flatten() {
-        match (all.get_mut(&key), &mut value) {
-            (Some(Value::Array(all)), Value::Array(more)) => all.append(more),
-            (Some(Value::Object(all)), Value::Object(more)) => all.append(more),
-            _ => drop(all.insert(key, value)),
-        }
-    }
-    all
-}
-
-fn ask(brokers: [SocketAddr; 2], request: &Request) -> Map<String, Value> {
-    let ask =
-        |broker| Connection::connect(broker, PATIENCE).ok()?.call_ok(request).ok()?.json().ok();
-    joined(brokers.into_iter().filter_map(ask))
-}
-
-fn serve(mut client: TcpStream, brokers: [SocketAddr; 2], cluster: &Map<String, Value>) {
-    let (mut inbox, mut header) = (Inbox::with_capacity(4096), Header::default());
-    while inbox.fill(&client).is_ok_and(|bytes| bytes > 0) {
-        while let Some(frame) = inbox.next_frame().unwrap() {
-            header.decode(frame.encoding, frame.header).unwrap();
-            let answer = Request::new(response::SUCCESS);
-            let answer = match header.code {
-                request::CLUSTER => answer.json(cluster),
-                request::DELETE_TOPIC_ROUTE => answer,
-                request::ROUTE => {
-                    match ask(brokers, &Request::route(header.field("topic").unwrap())) {
-                        route if route.is_empty() => Request::new(response::NO_TOPIC),
-                        route => answer.json(&route),
-                    }
-                }
-                _ => Request::new(response::NOT_SUPPORTED),
-            };
-            let mut bytes = Vec::new();
-            answer.encode(&mut bytes, Head::response(Encoding::Json, answer.code, header.opaque));
-            client.write_all(&bytes).unwrap();
-        }
-    }
-}
-
-fn start() -> Pair {
-    let brokers = ["a", "b"].map(|name| Server::start(&[&format!("--broker-name={name}")]));
-    let addresses = [brokers[0].namesrv, brokers[1].namesrv];
-    let cluster = ask(addresses, &Request::new(request::CLUSTER));
+/// Lists a broker "dead" with these topics, for as long as the connection lasts. It hangs up on all.
+fn list_a_dead_broker(names: &NameServer, topics: [&str; 2]) -> Connection {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let namesrv = listener.local_addr().unwrap();
-    std::thread::spawn(move || {
-        for client in listener.incoming().flatten() {
-            let cluster = cluster.clone();
-            std::thread::spawn(move || serve(client, addresses, &cluster));
-        }
-    });
-    Pair { brokers, namesrv }
+    let queues = json!({ "readQueueNums": 1, "writeQueueNums": 1, "perm": 6 });
+    let topics = Value::from_iter(topics.map(|topic| (topic, queues.clone())));
+    let registration = Request::new(request::REGISTER_BROKER)
+        .field("clusterName", "DefaultCluster")
+        .field("brokerName", "dead")
+        .field("brokerAddr", listener.local_addr().unwrap())
+        .json(&json!({ "topicConfigSerializeWrapper": { "topicConfigTable": topics } }));
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    let mut connection = names.connect();
+    connection.call_ok(&registration).unwrap();
+    connection
 }
 
 #[test]
 fn the_commands_act_on_every_broker() {
-    let pair = start();
-    pair.brokers[1].ok("topic create orders -q 1");
-    assert_eq!(pair.ok("topic create orders"), "Created topic orders: 2 queues on a,b\n");
-    assert_eq!(pair.json("group create billing")["brokers"], json!(["a", "b"]));
-    pair.ok("send orders --broker a 1");
-    pair.ok("send orders --broker b 2");
-    pair.ok("send orders 3 3");
-    assert_eq!(column(&pair.json("topic describe orders")["offsets"], "end"), json!([2, 2]));
+    let (names, brokers) = start();
+    names.ok("topic create orders -q 1 --broker b");
+    assert_eq!(names.ok("topic create orders"), "Created topic orders: 2 queues on a,b\n");
+    assert_eq!(names.json("group create billing")["brokers"], json!(["a", "b"]));
+    names.ok("send orders --broker a 1");
+    names.ok("send orders --broker b 2");
+    names.ok("send orders 3 3");
+    assert_eq!(column(&names.json("topic describe orders")["offsets"], "end"), json!([2, 2]));
 
-    let follower = pair.command("consume orders --follow --raw").start();
+    let follower = names.command("consume orders --follow --raw").start();
     let mut bodies = [(); 4].map(|()| follower.next_line());
     bodies.sort();
     assert_eq!(bodies, ["1", "2", "3", "3"]);
     for broker in ["b", "a"] {
-        pair.ok(&format!("send orders --broker {broker} {broker}"));
+        names.ok(&format!("send orders --broker {broker} {broker}"));
         assert_eq!(follower.next_line(), broker);
     }
 
-    pair.ok("group reset billing -t orders --to 1");
-    assert_eq!(column(&pair.json("group lag"), "lag"), json!([4]));
-    pair.ok("topic delete orders");
-    pair.ok("group delete billing");
-    for broker in &pair.brokers {
-        assert_eq!(broker.json("topic list --all"), json!([]));
+    names.ok("group reset billing -t orders --to 1");
+    assert_eq!(column(&names.json("group lag"), "lag"), json!([4]));
+    names.ok("topic delete orders");
+    names.ok("group delete billing");
+    for broker in &brokers {
+        let own = broker.connect().call_ok(&Request::new(request::ALL_TOPIC_CONFIGS)).unwrap();
+        assert_eq!(own.member::<Value>("topicConfigTable").unwrap(), json!({}));
     }
 }
 
 #[test]
-fn status_lists_a_broker_that_is_down_and_fails() {
-    let mut pair = start();
-    assert_eq!(column(&pair.json("status"), "answers"), json!([true, true]));
-    pair.brokers[0].stop();
+fn a_new_broker_gets_queues_of_its_own_and_the_settings_of_their_groups() {
+    let (names, _brokers) = start();
+    names.ok("topic create orders -q 2 --type fifo");
+    names.ok("group create billing --retries 3");
+    names.ok("group create other");
+    names.ok("send orders --broker a one two");
+    names.ok("group reset billing -t orders --to start");
+    let c = names.join("c", &["--auto-create=false"]);
+    names.fails("topic update orders -q 9 --broker c", 3, "use `ringmq topic create`");
+    names.fails("topic create orders --broker d", 3, "lists a, b, c, but no \"d\"");
 
-    let ran = pair.command("status --json").run();
+    let created = names.json("topic create orders -q 5 --broker c");
 
-    ran.fails(4, "a at 127.0.0.1");
-    let rows: Value = serde_json::from_slice(&ran.stdout).unwrap();
-    assert_eq!(column(&rows, "answers"), json!([false, true]));
+    assert_eq!((&created["queues"], &created["brokers"]), (&json!(9), &json!(["a", "b", "c"])));
+    let mut client = c.connect();
+    let mut ask = |request: Request| client.call_ok(&request).unwrap().json::<Value>().unwrap();
+    let topic = ask(Request::new(request::TOPIC_CONFIG).field("topic", "orders"));
+    assert_eq!(topic["attributes"], json!({ "message.type": "FIFO" }));
+    assert_eq!(
+        ask(Request::new(request::GROUP_CONFIG).field("group", "billing"))["retryMaxTimes"],
+        3
+    );
+    assert_eq!(column(&names.json("group list"), "brokers"), json!([["a", "b", "c"], ["a", "b"]]));
+
+    names.ok("topic update orders -q 3 --broker a --broker b");
+    names.ok("send orders --broker b --delay 1h tea");
+    let status = names.json("cluster status");
+    let columns =
+        ["topics", "queues", "groups", "backlog", "timers"].map(|key| column(&status, key));
+    assert_eq!(json!(columns), json!([[1, 1, 1], [3, 3, 5], [2, 2, 1], [2, 0, 0], [0, 1, 0]]));
+}
+
+#[test]
+fn views_show_the_rest_when_a_broker_is_down_and_fail() {
+    let (names, _brokers) = start();
+    names.ok("topic create orders -q 1");
+    names.ok("group create billing");
+    names.ok("send orders --key K one two");
+    names.ok("group reset billing -t orders --to start");
+    let views = ["topic list", "topic describe orders", "group list", "group describe billing"];
+    let more = ["group lag", "group lag billing", "dlq list", "message K", "user list", "acl list"];
+    let views = views.into_iter().chain(more).chain(["consume orders"]);
+    let whole: Vec<_> = views.map(|view| (view, names.ok(view))).collect();
+
+    let _dead = list_a_dead_broker(&names, ["orders", "audit"]);
+
+    for (view, expected) in whole {
+        let ran = names.command(view).run();
+        ran.fails(4, "this leaves out what is on dead");
+        assert_eq!(String::from_utf8(ran.stdout).unwrap(), expected, "{view}");
+    }
+    names.fails("topic describe audit", 4, "dead at 127.0.0.1");
+    names.fails("topic delete orders", 4, "dead at 127.0.0.1");
+    let rows = |view| {
+        let ran = names.command(view).arg("--json").run();
+        ran.fails(4, "dead at 127.0.0.1");
+        serde_json::from_slice::<Value>(&ran.stdout).unwrap()
+    };
+    assert_eq!(column(&rows("cluster status"), "state"), json!(["serving", "serving", "down"]));
+    let rows = rows("status");
+    assert_eq!(column(&rows, "answers"), json!([true, true, false]));
     let figures = ["version", "uptime", "in_per_second", "out_per_second", "disk_percent"];
-    assert!(figures.iter().all(|key| rows[0][key].is_null() && !rows[1][key].is_null()), "{rows}");
+    assert!(figures.iter().all(|key| rows[2][key].is_null() && !rows[1][key].is_null()), "{rows}");
+}
+
+#[test]
+fn a_follower_goes_on_where_it_was_when_its_broker_is_back_at_another_address() {
+    let (names, [mut a, b]) = start();
+    names.ok("topic create orders -q 1");
+    let follower = names.command("consume orders --follow --raw --group export").start();
+    let pass = |broker: &Server, body: &str| {
+        broker.connect().send("orders", 0, &Message::new(body)).unwrap();
+        assert_eq!(follower.next_line(), body);
+    };
+    // The second comes only by following.
+    ["first", "second"].iter().for_each(|body| pass(&a, body));
+
+    a.end(Signal::KILL);
+    pass(&b, "meanwhile");
+    let flags = names.flags("a");
+    a.start_again(&[&flags[0], &flags[1]]);
+    pass(&a, "third");
+
+    names.stop();
+    pass(&b, "without a name server");
+    names.start_again();
+    let c = names.join("c", &[]);
+    c.connect().create_topic("orders", 1).unwrap();
+    pass(&c, "on a new broker");
+}
+
+#[test]
+fn a_generated_secret_is_shown_if_only_some_brokers_take_it() {
+    let (names, [a, b]) = start();
+    let user = |code| Request::new(code).field("username", "shop");
+    let body = json!({ "password": "an-earlier-secret" });
+    b.connect().call_ok(&user(request::CREATE_USER).json(&body)).unwrap();
+
+    names.fails("user create shop", 1, "has this secret: ");
+
+    assert_eq!(
+        a.connect().call_ok(&user(request::GET_USER)).unwrap().json::<Value>().unwrap()["username"],
+        "shop"
+    );
 }
