@@ -226,6 +226,26 @@ fn writes_do_not_stop_while_producers_would_have_nowhere_to_go() {
 }
 
 #[test]
+fn static_queues_move_off_and_are_read_without_the_broker_afterwards() {
+    let (names, mut a, _b) = start();
+    names.ok("topic create ledger --static --queues 2");
+    names.ok("send ledger --queue 0 one two");
+    names.ok("consume ledger --group billing --count 1");
+    assert_eq!(column(&names.json("cluster status"), "backlog"), json!([1, 0]));
+
+    assert_eq!(left(&names, ""), json!({ "backlog": 1, "static_queues": 1 }));
+    assert_eq!(names.json("send ledger --queue 0 three")["broker"], "b");
+    assert_eq!(names.ok("consume ledger --group billing --raw"), "two\nthree\n");
+    names.fails("cluster drain a --dry-run", 1, "static topics still name it");
+    assert_eq!(left(&names, ""), "safe");
+    assert_eq!(drain(&names, "--dry-run")["safe"], true);
+
+    a.stop();
+    wait_until("a has left", || names.brokers().len() == 1);
+    assert_eq!(names.ok("consume ledger --group newcomer --raw"), "three\n");
+}
+
+#[test]
 fn a_backlog_behind_many_pages_of_topics_is_found() {
     let server = Server::start(&[]);
     let topics = (0..4200).map(|n| Request::create_topic(&format!("t{n:04}"), 1));

@@ -43,9 +43,18 @@ pub fn show(cluster: &mut Cluster, format: Format) -> Outcome {
 
 fn held_by(cluster: &mut Cluster, node: &Node, figures: &status::Figures) -> Outcome<Value> {
     let mut topics = cluster.topics_on::<topic::Settings>(node)?;
+    let mut holdings = work::holdings(cluster, node, figures)?;
+    let has_static = work::set_static_aside(&mut holdings, &topics);
+    let mut work = Work::of(holdings, node);
+    match has_static.then(|| work.add_static(cluster, node)) {
+        // It is another broker that is down.
+        Some(Err(failure)) if failure.is_unreachable() => {
+            failure.at(format_args!("{}'s backlog leaves out static topics", node.name)).note()
+        }
+        other => other.unwrap_or(Ok(()))?,
+    }
     topics.retain(|name, _| system::is_users_topic(name, node));
     let groups = cluster.groups_on(node)?;
-    let work = Work::of(work::holdings(cluster, node, figures)?, node);
     Ok(json!({
         "state": if work.is_draining { "draining" } else { "serving" },
         "topics": topics.len(),

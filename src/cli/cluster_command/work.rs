@@ -4,13 +4,14 @@ use super::apache;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
 use crate::cli::status::Figures;
-use crate::cli::system;
+use crate::cli::{static_topic, system, topic};
 use crate::client::Request;
 use crate::model::UnixMillis;
 use crate::model::names::{DEAD_LETTER_PREFIX, REPLAY_GROUP, RETRY_PREFIX, UNSETTLED_TOPIC};
 use crate::wire::codes::request;
 use crate::wire::holdings::{Holdings, TopicHoldings};
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -67,7 +68,25 @@ pub fn holdings(cluster: &mut Cluster, node: &Node, figures: &Figures) -> Outcom
     Ok(all)
 }
 
+/// Takes the static topics out, since their groups' offsets are with the queues' present leaders.
+/// Returns whether the broker has any.
+pub fn set_static_aside(
+    holdings: &mut Holdings,
+    topics: &BTreeMap<String, topic::Settings>,
+) -> bool {
+    holdings.topics.retain(|held| !topics.get(&held.topic).is_some_and(topic::Settings::is_static));
+    topics.values().any(topic::Settings::is_static)
+}
+
 impl Work {
+    pub fn add_static(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome {
+        for (topic, group, messages) in static_topic::left_on(cluster, node)? {
+            let kind = if group.is_some() { Kind::Backlog } else { Kind::Unread };
+            self.piles.push(Pile { kind, topic, group, messages, in_flight: 0, online: None });
+        }
+        Ok(())
+    }
+
     pub fn of(holdings: Holdings, broker: &Node) -> Self {
         let topics = || holdings.topics.iter();
         let waiting_retries = topics().map(|topic| topic.waiting_retries).sum();

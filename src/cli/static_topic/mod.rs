@@ -12,7 +12,7 @@ pub use layout::Layout;
 pub use leaders::{leaders, no_leader, on_leader};
 pub use moving::{Move, create};
 pub use rebalance::{Rebalance, move_all_off, writable};
-pub use retiring::{Forget, forget, left_on};
+pub use retiring::{Forget, forget, left_on, linked_to};
 
 use super::cluster::Cluster;
 use super::failure::Outcome;

@@ -107,6 +107,12 @@ pub fn forget(cluster: &mut Cluster, broker: &str) -> Outcome {
     Ok(())
 }
 
+/// How many queues have a link on the broker.
+pub fn linked_to(cluster: &mut Cluster, broker: &str) -> Outcome<usize> {
+    let topics = names(cluster)?;
+    topics.iter().map(|it| Ok(Layout::of_static(cluster, it)?.queues_on(broker).len())).sum()
+}
+
 /// By topic and group, the messages in the broker's links that have not been consumed. There is no
 /// group where none reads the topic.
 pub fn left_on(cluster: &mut Cluster, node: &Node) -> Outcome<Vec<(String, Option<String>, u64)>> {

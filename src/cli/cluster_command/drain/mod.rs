@@ -6,9 +6,9 @@ mod survey;
 use super::apache;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
-use crate::cli::output;
 use crate::cli::status::Figures;
 use crate::cli::table::Format;
+use crate::cli::{output, static_topic};
 use crate::client::Request;
 use crate::config;
 use crate::wire::codes::request;
@@ -61,6 +61,12 @@ impl Drain {
         let mut surveyor = Surveyor::new(&self.abandon, !self.dry_run);
         if !self.dry_run {
             self.check_producers_can_go_on(cluster, &node)?;
+            // Before the writes stop, since their producers cannot choose another broker.
+            if !survey::keeps_static(cluster, &node, &self.abandon)?
+                && let moved @ 1.. = static_topic::move_all_off(cluster, &node)?
+            {
+                output::note(format_args!("ringmq: moved {moved} of the static topics' queues"));
+            }
             if is_ringmq {
                 set_draining(cluster, &node, true)?;
             }

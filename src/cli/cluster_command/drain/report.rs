@@ -17,6 +17,8 @@ pub struct Report {
     pub work: Work,
     /// The piles that are not abandoned, largest first.
     pub waiting_for: Vec<Pile>,
+    /// The queues of static topics that it leads, or still holds a part of.
+    pub static_queues: usize,
     pub sole_topics: Vec<String>,
     pub abandons_topics: bool,
     /// Producers may still send, and the broker would not refuse them.
@@ -89,6 +91,7 @@ impl Report {
             "retries": work.total(Kind::Retries),
             "dead_letters": work.total(Kind::DeadLetters),
             "unread": work.total(Kind::Unread),
+            "static_queues": self.static_queues,
             "sole_topics": self.sole_topics,
             "stale_routes": self.has_stale_routes,
             "waiting_for": self.largest_piles(),
@@ -153,6 +156,9 @@ impl Printer {
             let cause = match behind {
                 _ if !work.is_draining => ": it takes messages".into(),
                 Some(group) => format!(" yet: group {group} is furthest behind"),
+                None if report.is_done() && report.static_queues > 0 => {
+                    ": static topics still name it, until a drain has run to its end".into()
+                }
                 None => " yet".into(),
             };
             return Err(Failure::new(format!("{broker} is not safe to switch off{cause}")));
@@ -160,7 +166,8 @@ impl Printer {
         if self.format.json {
             return Ok(());
         }
-        let is_whole = work.piles.is_empty() && report.sole_topics.is_empty();
+        let is_whole =
+            work.piles.is_empty() && report.sole_topics.is_empty() && report.static_queues == 0;
         let loss = if is_whole { "" } else { ", and what you abandoned is lost with it" };
         let doubt = if report.is_ringmq { "" } else { ", as far as Apache RocketMQ shows" };
         output::line(format_args!("{broker} is safe to switch off{doubt}{loss}"))

@@ -7,7 +7,7 @@ use crate::cli::cluster_command::apache;
 use crate::cli::cluster_command::work::{self, Kind, Pile, Work};
 use crate::cli::failure::Outcome;
 use crate::cli::status::Figures;
-use crate::cli::{system, topic};
+use crate::cli::{static_topic, system, topic};
 use crate::client::Request;
 use crate::wire::bodies::PERM_WRITE;
 use crate::wire::codes::{request, response};
@@ -24,7 +24,7 @@ enum Presence {
 
 pub struct Surveyor {
     abandon: Vec<Abandon>,
-    may_wipe: bool,
+    may_change: bool,
     /// When an Apache broker's routes were last seen open.
     open_at: Option<Instant>,
     /// By topic, the groups that read it anywhere in the cluster.
@@ -32,8 +32,8 @@ pub struct Surveyor {
 }
 
 impl Surveyor {
-    pub fn new(abandon: &[Abandon], may_wipe: bool) -> Self {
-        Self { abandon: abandon.into(), may_wipe, open_at: None, readers: BTreeMap::new() }
+    pub fn new(abandon: &[Abandon], may_change: bool) -> Self {
+        Self { abandon: abandon.into(), may_change, open_at: None, readers: BTreeMap::new() }
     }
 
     /// A survey is no snapshot: a message can fail and become a retry behind its back. But what
@@ -55,25 +55,42 @@ impl Surveyor {
             second.has_stale_routes = true;
         }
         second.is_safe = second.is_done() && second.work.appended == first.work.appended;
+        if second.is_safe
+            && second.static_queues > 0
+            && !keeps_static(cluster, node, &self.abandon)?
+        {
+            // Else a new group would wait for this broker for ever.
+            if self.may_change {
+                static_topic::forget(cluster, &node.name)?;
+                second.static_queues = 0;
+            }
+            second.is_safe = self.may_change;
+        }
         Ok(second)
     }
 
     fn survey(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome<Report> {
         let figures = Figures::of(cluster, node)?;
         let mut holdings = work::holdings(cluster, node, &figures)?;
-        if !figures.is_ringmq() && self.may_wipe {
+        if !figures.is_ringmq() && self.may_change {
             // Every time, since the name server that was asked is not the only one to forget it.
             apache::set_writable(cluster, node, false)?;
             if !std::mem::replace(&mut holdings.is_draining, true) {
                 self.open_at = Some(Instant::now());
             }
         }
+        let has_static = work::set_static_aside(&mut holdings, &cluster.topics_on(node)?);
         for held in &mut holdings.topics {
             if held.stored > 0 && work::holds_users_messages(&held.topic, node) {
                 self.add_absent_readers(cluster, held)?;
             }
         }
         let mut work = Work::of(holdings, node);
+        let mut static_queues = 0;
+        if has_static {
+            work.add_static(cluster, node)?;
+            static_queues = static_topic::linked_to(cluster, &node.name)?;
+        }
         add_presence(cluster, node, &mut work.piles)?;
         let mut waiting_for = work.piles.clone();
         waiting_for.retain(|pile| !self.abandons(pile));
@@ -83,6 +100,7 @@ impl Surveyor {
             is_ringmq: figures.is_ringmq(),
             work,
             waiting_for,
+            static_queues,
             sole_topics: Vec::new(),
             abandons_topics: self.abandon.contains(&Abandon::Topics),
             has_stale_routes: self.open_at.is_some_and(|at| at.elapsed() < apache::STALE_ROUTES),
@@ -149,12 +167,18 @@ fn presence(cluster: &mut Cluster, node: &Node, group: &str) -> Outcome<Presence
     Ok(Presence::Offline)
 }
 
+/// The static topics go with the last broker that takes writes, if the user gives them up.
+pub fn keeps_static(cluster: &mut Cluster, node: &Node, abandon: &[Abandon]) -> Outcome<bool> {
+    Ok(abandon.contains(&Abandon::Topics)
+        && static_topic::writable(cluster, Some(node))?.is_empty())
+}
+
 /// Those that no other broker has, or none that takes sends while this one would.
 pub fn sole_topics(cluster: &mut Cluster, node: &Node) -> Outcome<Vec<String>> {
     let takes_sends = |perm, queues| perm & PERM_WRITE != 0 && queues > 0;
     let mut sole = Vec::new();
     for (name, own) in cluster.topics_on::<topic::Settings>(node)? {
-        if !system::is_users_topic(&name, node) {
+        if !system::is_users_topic(&name, node) || own.is_static() {
             continue;
         }
         let is_written = takes_sends(own.perm, own.write_queue_nums);
