@@ -6,6 +6,7 @@ mod command;
 mod faulty_broker;
 mod grpc;
 mod measurement;
+mod moves;
 mod own_broker;
 mod reports;
 mod signing;
