@@ -54,12 +54,16 @@ impl HeldPulls {
         self.held_so_far
     }
 
+    /// Takes a pull that was held before the mark, and narrows `queues` to those not yet done.
     pub(super) fn take_one_of(
         &mut self,
-        queues: &RangeInclusive<QueueKey>,
+        queues: &mut RangeInclusive<QueueKey>,
         mark: u64,
     ) -> Option<Held> {
-        let (&id, _) = self.by_queue.range((*queues.start(), 0)..=(*queues.end(), mark)).next()?;
+        // The range bounds the numbers of the last queue only.
+        let within = self.by_queue.range((*queues.start(), 0)..=(*queues.end(), mark));
+        let id = within.map(|(&id, _)| id).find(|id| id.1 <= mark)?;
+        *queues = id.0..=*queues.end();
         self.take(id)
     }
 

@@ -117,9 +117,9 @@ impl Shard {
         });
     }
 
-    fn wake_pulls_in(&mut self, queues: RangeInclusive<QueueKey>) {
+    fn wake_pulls_in(&mut self, mut queues: RangeInclusive<QueueKey>) {
         let mark = self.pulls.mark();
-        while let Some(held) = self.pulls.take_one_of(&queues, mark) {
+        while let Some(held) = self.pulls.take_one_of(&mut queues, mark) {
             self.serve_pull(held);
         }
     }
