@@ -2,7 +2,8 @@
 """Runs real RocketMQ clients against ringmq, or against Apache RocketMQ to check the tests.
 
 A feature is one test file in each suite that has it: `retry` is java/*/RetryTest.java,
-go/retry_test.go and grpc_api/features/retry.py.
+go/retry_test.go and grpc_api/features/retry.py. The suites `cluster` and `migration` start
+several brokers and RocketMQ's name server; --filter picks among their steps.
 The logs of the last run are in target/client-tests/logs/.
 """
 
@@ -15,19 +16,22 @@ from pathlib import Path
 from grpc_api.libraries import LIBRARIES
 from harness import TARGET, build_ringmq, enter_loopback_namespace, exit_on_sigterm, fetch_rocketmq
 from runner.batch import LOGS, Options, plan
+from runner.cluster_suite import ClusterSuite
 from runner.go_suite import GoSuite
 from runner.grpc_suite import GrpcSuite
 from runner.java_suite import JavaSuite
 from runner.spring_suite import SpringSuite
 from runner.suite import Suite
 
+CLUSTERS = ("cluster", "migration")
 SUITES: list[Suite] = [JavaSuite("5.5.0"), JavaSuite("4.9.8"), SpringSuite(), GoSuite()]
 SUITES += map(GrpcSuite, LIBRARIES.values())
+SUITES += map(ClusterSuite, CLUSTERS)
 # These run only when named. The Rust client takes minutes to build. RocketMQ's proxy refuses
 # Go's default poll, can hang Node's start, and does not serve Python again after a restart.
 OPT_IN = {
     "ringmq": {"grpc-rust"},
-    "rocketmq": {"grpc-rust", "grpc-go", "grpc-python", "grpc-node"},
+    "rocketmq": {"grpc-rust", "grpc-go", "grpc-python", "grpc-node", *CLUSTERS},
 }
 
 
@@ -66,6 +70,8 @@ def main() -> int:
             fetch_rocketmq(proxy=any(isinstance(suite, GrpcSuite) for suite in suites))
         elif arguments.binary is None:
             build_ringmq(release=False)
+            if "cluster" in arguments.suite:
+                build_ringmq("ringmq-loadgen", release=False)
         for suite in suites:
             suite.build()
         # The run inside the namespace has no network to build with.

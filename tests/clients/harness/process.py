@@ -63,15 +63,16 @@ class Process:
             self._child.wait()
             self._child = None
 
-    def stop(self) -> None:
-        """Sends SIGTERM, and SIGKILL if that does not end the process in time."""
+    def stop(self) -> int | None:
+        """Sends SIGTERM, and returns the exit status. Sends SIGKILL if none comes in time."""
         if self._child is None:
-            return
+            return None
         self._child.terminate()
         try:
-            self._child.wait(_STOP_SECONDS)
+            return self._child.wait(_STOP_SECONDS)
         except subprocess.TimeoutExpired:
             print(f"{self._command[0]} ignored SIGTERM for {_STOP_SECONDS} s", file=sys.stderr)
+            return None
         finally:
             self.kill()
 

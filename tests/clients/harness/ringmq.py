@@ -27,11 +27,12 @@ class Ringmq(Server):
         directory: Path,
         flags: Sequence[str] = (),
         launcher: Sequence[str] = (),
+        host: str = "127.0.0.1",
     ) -> None:
         """`launcher` goes before the command, and must exec it: `taskset -c 0`, for example."""
         namesrv_port, broker_port, grpc_port = free_port(), free_port(), free_port()
         http_port = free_port()
-        self.http_address = f"127.0.0.1:{http_port}"
+        self.http_address = f"{host}:{http_port}"
         command = [
             *launcher,
             str(binary.resolve()),
@@ -41,7 +42,8 @@ class Ringmq(Server):
             *("--broker-port", str(broker_port)),
             *("--grpc-port", str(grpc_port)),
             *("--http-port", str(http_port)),
+            *(() if host == "127.0.0.1" else ("--listen", host)),
             *flags,
         ]
         process = Process(command, "^ringmq ready", directory / "broker.log")
-        super().__init__(namesrv_port, broker_port, [process], grpc_port)
+        super().__init__(namesrv_port, broker_port, [process], grpc_port, host)

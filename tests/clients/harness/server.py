@@ -7,7 +7,7 @@ from .process import Process
 
 
 class Server:
-    """A name server and a broker on loopback, running for the length of a `with` block."""
+    """A name server and a broker, running for the length of a `with` block."""
 
     def __init__(
         self,
@@ -15,11 +15,12 @@ class Server:
         broker_port: int,
         processes: Sequence[Process],
         grpc_port: int | None = None,
+        host: str = "127.0.0.1",
     ) -> None:
         """`processes` are in starting order; the last is the broker."""
-        self.namesrv_address = f"127.0.0.1:{namesrv_port}"
-        self.broker_address = f"127.0.0.1:{broker_port}"
-        self.grpc_address = None if grpc_port is None else f"127.0.0.1:{grpc_port}"
+        self.namesrv_address = f"{host}:{namesrv_port}"
+        self.broker_address = f"{host}:{broker_port}"
+        self.grpc_address = None if grpc_port is None else f"{host}:{grpc_port}"
         self.broker = processes[-1]
         self._processes = list(processes)
 

@@ -18,6 +18,7 @@ from .brokers import (
     SPECIAL_SETTINGS,
     Settings,
 )
+from .cluster_suite import ClusterSuite
 from .control import control_port
 from .grpc_suite import GrpcSuite
 from .suite import OUTPUT, Suite
@@ -73,11 +74,7 @@ class Batch:
         started = time.monotonic()
         with scratch_directory(self._name) as directory:
             try:
-                with self._server(directory) as server:
-                    self._run_tests(server, directory / "client", outcome)
-                    if not server.broker.running:
-                        print(f"{self._name}: the broker has exited")
-                        outcome.succeeded = False
+                self._run_in(directory, outcome)
             finally:
                 shutil.copytree(directory, LOGS / self._name, ignore=shutil.ignore_patterns("data"))
         outcome.seconds = time.monotonic() - started
@@ -87,7 +84,19 @@ class Batch:
         """Makes `run`, on another thread, stop its broker and return."""
         self._cancelled = True
         if self._tests is not None:
-            self._tests.kill()
+            self._tests.terminate()
+
+    def _run_in(self, directory: Path, outcome: Outcome) -> None:
+        home = directory / "client"
+        command = self._suite.command(self._features, self._options.name_filter, home)
+        if isinstance(self._suite, ClusterSuite):
+            self._follow(command, {"RINGMQ": str(self._options.binary.resolve())}, outcome)
+            return
+        with self._server(directory) as server:
+            self._run_tests(command, server, directory, outcome)
+            if not server.broker.running:
+                print(f"{self._name}: the broker has exited")
+                outcome.succeeded = False
 
     def _server(self, directory: Path) -> Server:
         flags = list(self._settings.ringmq_flags)
@@ -103,15 +112,15 @@ class Batch:
         proxy = PROXY_SETTINGS if isinstance(self._suite, GrpcSuite) else None
         return RocketMQ(directory, properties, ROCKETMQ_JVM_FLAGS, proxy=proxy)
 
-    def _run_tests(self, server: Server, home: Path, outcome: Outcome) -> None:
+    def _run_tests(
+        self, command: list[str], server: Server, directory: Path, outcome: Outcome
+    ) -> None:
         is_ringmq = self._options.broker == "ringmq"
         # RocketMQ saves offsets only now and then, so it passes these tests only by a clean stop.
         kill = server.kill if is_ringmq else server.broker.stop
-        command = self._suite.command(self._features, self._options.name_filter, home)
         with control_port({"kill": kill, "start": server.start}) as port:
             environment = {
-                **os.environ,
-                **(tls.java_environment(home.parent) if self._settings.has_tls else {}),
+                **(tls.java_environment(directory) if self._settings.has_tls else {}),
                 "NAMESRV_ADDR": server.namesrv_address,
                 "BROKER_ADDR": server.broker_address,
                 "ADMIN_SECRET": access.ADMIN_SECRET if self._settings.has_access_control else "",
@@ -120,21 +129,24 @@ class Batch:
                 "RUN_RINGMQ_ONLY": str(is_ringmq or self._options.run_differences).lower(),
                 "ROCKETMQ_GO_LOG_LEVEL": "fatal",
             }
-            with subprocess.Popen(
-                command,
-                env=environment,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                text=True,
-                errors="replace",
-            ) as self._tests:
-                if self._cancelled:
-                    self._tests.kill()
-                for line in self._tests.stdout or ():
-                    outcome.count(line)
-                    if not line.startswith(_GO_CHATTER):
-                        print(f"{self._suite.name:5} {line}", end="", flush=True)
-            outcome.succeeded = self._tests.returncode == 0
+            self._follow(command, environment, outcome)
+
+    def _follow(self, command: list[str], environment: dict[str, str], outcome: Outcome) -> None:
+        with subprocess.Popen(
+            command,
+            env={**os.environ, **environment},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        ) as self._tests:
+            if self._cancelled:
+                self._tests.terminate()
+            for line in self._tests.stdout or ():
+                outcome.count(line)
+                if not line.startswith(_GO_CHATTER):
+                    print(f"{self._suite.name:5} {line}", end="", flush=True)
+        outcome.succeeded = self._tests.returncode == 0
 
 
 def plan(suites: Sequence[Suite], features: Sequence[str], options: Options) -> list[Batch]:

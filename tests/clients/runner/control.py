@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def control_port(commands: Mapping[str, Callable[[], None]]) -> Iterator[int]:
+def control_port(commands: Mapping[str, Callable[[], object]]) -> Iterator[int]:
     class Handler(socketserver.StreamRequestHandler):
         def handle(self) -> None:
             commands[self.rfile.readline().decode().strip()]()

@@ -1,11 +1,12 @@
 """Builds the drivers in grpc_api/drivers/, each into a folder under target/."""
 
 import functools
+import json
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,13 +27,13 @@ class Driver(NamedTuple):
     command: Callable[[Path], list[str]]
 
 
-def _java_driver(main: str, artifact: str) -> Driver:
+def _java_driver(main: str, artifact: str, folder: Path = _SOURCES / "java") -> Driver:
     def libraries() -> str:
         return class_path("com.google.code.gson:gson:2.11.0", f"org.apache.rocketmq:{artifact}")
 
     @functools.cache
     def build() -> None:
-        sources = [_SOURCES / "java" / f"{name}.java" for name in ("Driver", main)]
+        sources = [_SOURCES / "java" / "Driver.java", folder / f"{main}.java"]
         compile_java(sources, libraries(), _BUILT / main)
 
     def command(home: Path) -> list[str]:
@@ -81,6 +82,9 @@ def _command(*words: str | Path) -> Callable[[Path], list[str]]:
 
 DRIVERS = {
     "remoting": _java_driver("RemotingDriver", f"rocketmq-client:{ROCKETMQ_VERSION}"),
+    "cluster": _java_driver(
+        "ClusterDriver", f"rocketmq-tools:{ROCKETMQ_VERSION}", SOURCES / "cluster" / "support"
+    ),
     "java": _java_driver("GrpcDriver", f"rocketmq-client-java:{LIBRARIES['java'].version}"),
     "go": Driver(_build_go, _command(_BUILT / "go")),
     "python": Driver(
@@ -90,3 +94,12 @@ DRIVERS = {
     "node": Driver(_build_node, _command("node", _BUILT / "node" / "driver.js")),
     "rust": Driver(_build_rust, _command(_BUILT / "rust" / "debug" / "examples" / "driver")),
 }
+
+
+def environment(names: Iterable[str], home: Path) -> list[str]:
+    """Arguments of `env` for a Python program that starts these drivers."""
+    home.mkdir(parents=True, exist_ok=True)
+    commands = {name: DRIVERS[name].command(home) for name in names}
+    # The clients would send their traffic to a proxy that the environment names.
+    direct = [f"{name}=127.0.0.1" for name in ("no_proxy", "NO_PROXY", "no_grpc_proxy")]
+    return [*direct, f"HOME={home}", f"PYTHONPATH={SOURCES}", f"DRIVERS={json.dumps(commands)}"]

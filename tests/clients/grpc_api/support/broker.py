@@ -4,12 +4,11 @@ import itertools
 import json
 import os
 import socket
-import struct
 from collections.abc import Mapping
 
-from .waiting import PATIENCE_SECONDS, wait_until
+from .remoting import GET_ROUTE, UPDATE_GROUP, UPDATE_TOPIC, ask
+from .waiting import wait_until
 
-_UPDATE_TOPIC, _GET_ROUTE, _UPDATE_GROUP = 17, 105, 200
 _READ_AND_WRITE = 6
 _counter = itertools.count(1)
 
@@ -38,8 +37,8 @@ def new_topic(message_type: str = "NORMAL", queues: int = 1, name: str | None = 
         "order": "false",
         "attributes": f"+message.type={message_type}",
     }
-    _administer(_UPDATE_TOPIC, fields)
-    wait_until("a route", lambda: not _ask(namesrv_address(), _GET_ROUTE, {"topic": topic})["code"])
+    _administer(UPDATE_TOPIC, fields)
+    wait_until("a route", lambda: not ask(namesrv_address(), GET_ROUTE, {"topic": topic}).code)
     return topic
 
 
@@ -53,7 +52,7 @@ def new_group(ordered: bool = False, retries: int = 16) -> str:
         "retryMaxTimes": retries,
         "groupRetryPolicy": policy,
     }
-    _administer(_UPDATE_GROUP, {}, json.dumps(settings).encode())
+    _administer(UPDATE_GROUP, {}, json.dumps(settings).encode())
     return group
 
 
@@ -72,20 +71,5 @@ def _control(command: str) -> None:
 
 
 def _administer(code: int, fields: Mapping[str, object], body: bytes = b"") -> None:
-    reply = _ask(os.environ["BROKER_ADDR"], code, fields, body)
-    assert reply["code"] == 0, reply
-
-
-def _ask(
-    address: str, code: int, fields: Mapping[str, object], body: bytes = b""
-) -> dict[str, object]:
-    """Makes one Remoting request, and returns the reply's header."""
-    texts = {name: str(value) for name, value in fields.items()}
-    request = {"code": code, "language": "JAVA", "opaque": 1, "flag": 0, "extFields": texts}
-    header = json.dumps(request).encode()
-    host, port = address.split(":")
-    with socket.create_connection((host, int(port)), PATIENCE_SECONDS) as server:
-        server.sendall(struct.pack(">II", 4 + len(header) + len(body), len(header)) + header + body)
-        with server.makefile("rb") as stream:
-            length, header_length = struct.unpack(">II", stream.read(8))
-            return dict(json.loads(stream.read(length - 4)[:header_length]))
+    reply = ask(os.environ["BROKER_ADDR"], code, fields, body)
+    assert reply.code == 0, reply

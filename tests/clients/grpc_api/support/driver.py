@@ -59,6 +59,8 @@ class Driver:
         try:
             for line in self._socket.makefile("rb"):
                 self._deliver(json.loads(line))
+        except ConnectionResetError:
+            pass  # It was stopped with commands unread.
         finally:
             while self._replies:
                 self._replies.popitem()[1].set_exception(self._failure("has ended"))

@@ -8,10 +8,13 @@ PATIENCE_SECONDS = 60
 
 
 def wait_until(
-    what: str, condition: Callable[[], object], seconds: float = PATIENCE_SECONDS
+    what: str | Callable[[], str],
+    condition: Callable[[], object],
+    seconds: float = PATIENCE_SECONDS,
 ) -> None:
+    """`what` may be a function, to describe how things stand when the time is up."""
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
-            raise AssertionError(f"waited {seconds:.0f} s for {what}")
+            raise AssertionError(f"waited {seconds:.0f} s for {what() if callable(what) else what}")
         time.sleep(0.05)

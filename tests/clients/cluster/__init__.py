@@ -1,0 +1,1 @@
+"""Scenarios with several brokers behind RocketMQ's name server, under audited traffic."""
