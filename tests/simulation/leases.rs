@@ -61,7 +61,7 @@ fn a_change_of_invisibility_ends_a_lease() {
     let (mut world, holder, receipt) = with_lease();
     let change = async |broker: Broker| {
         let topic = broker.catalog().topic(TOPIC).unwrap().id;
-        broker.change_invisibility(topic, GROUP.into(), receipt, MINUTE).await.unwrap();
+        broker.change_invisibility(topic, GROUP.into(), receipt, MINUTE, true).await.unwrap();
         broker.end_leases(holder, Duration::ZERO);
     };
     world.run(change);

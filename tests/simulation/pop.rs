@@ -144,8 +144,9 @@ fn an_old_holder_cannot_keep_the_rest_of_a_batch_that_has_gone_to_another() {
     assert_eq!(seen(&take(&mut world, 1, Some("second"))), ["a1"]);
 
     let topic = world.queue(TOPIC, 0).topic;
-    let kept =
-        world.run(async |it| it.change_invisibility(topic, GROUP.into(), receipt, INVISIBLE).await);
+    let kept = world.run(async |it| {
+        it.change_invisibility(topic, GROUP.into(), receipt, INVISIBLE, true).await
+    });
 
     assert!(matches!(kept, Err(BrokerError::StaleReceipt { .. })), "{kept:?}");
 }

@@ -65,7 +65,7 @@ impl Model {
         delivery.hidden_until = None;
         let change = world.spawn(async move |broker| {
             let topic = broker.catalog().topic(TOPIC)?.id;
-            broker.change_invisibility(topic, GROUP.into(), receipt, invisible).await
+            broker.change_invisibility(topic, GROUP.into(), receipt, invisible, true).await
         });
         self.calls.push(Call::Change(place, change));
     }

@@ -5,6 +5,7 @@ use super::budget::{Budget, Charge, Use};
 use super::call::Chunk;
 use super::clients::Client;
 use super::transport::{Transport, Turn};
+use crate::api::canonical;
 use crate::broker::ConnectionId;
 use crate::runtime::{self, Signal, Socket, Stream};
 use futures_lite::FutureExt;
@@ -47,7 +48,6 @@ pub(super) struct Connection {
 
 impl Connection {
     pub fn new(grpc: &Grpc, stream: &TcpStream) -> io::Result<Self> {
-        let canonical = |it: SocketAddr| SocketAddr::new(it.ip().to_canonical(), it.port());
         let local = canonical(stream.local_addr()?);
         Ok(Self {
             id: grpc.new_id(),

@@ -104,10 +104,8 @@ pub(super) async fn change_invisibility(
     let scope = Scope::named(call, &request.topic, &request.group)?;
     let invisible = invisible_time(request.invisible_duration, Duration::ZERO)?;
     let (broker, receipt) = (call.broker(), scope.receipt(&request.receipt_handle)?);
-    match request.suspend {
-        Some(true) => broker.postpone(scope.topic, scope.group, receipt, invisible).await?,
-        _ => broker.change_invisibility(scope.topic, scope.group, receipt, invisible).await?,
-    };
+    let counts = request.suspend != Some(true);
+    broker.change_invisibility(scope.topic, scope.group, receipt, invisible, counts).await?;
     let (status, receipt_handle) = (Some(Status::ok()), request.receipt_handle);
     Ok(ChangeInvisibleDurationResponse { status, receipt_handle })
 }

@@ -98,7 +98,8 @@ pub(super) async fn change_invisibility(request: Request) -> Answer {
     let (topic, group) = (request.topic()?.id, request.text("consumerGroup")?.into());
     let (receipt, revive_queue) = read_handle(&request)?;
     let invisible = Duration::from_millis(request.required("invisibleTime")?);
-    let visible_at = request.broker.change_invisibility(topic, group, receipt, invisible).await?;
+    let visible_at =
+        request.broker.change_invisibility(topic, group, receipt, invisible, true).await?;
     Ok(with_times(Response::success(), receipt.popped_at, visible_at)
         .number("reviveQid", revive_queue))
 }

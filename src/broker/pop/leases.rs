@@ -1,13 +1,13 @@
 //! For consumers that the broker watches over: messages that stay hidden while their holder lives,
-//! pops that are cancelled, and deliveries that do not count.
+//! and pops that are cancelled.
 //!
 //! A lease is not logged, and needs no renewing. The log has the pop's own invisibility, and that
 //! is what is left of the lease after a restart.
 
 use super::ledger::Change;
-use super::{DeskKey, Popped, Receipt, Terms, check_invisible};
-use crate::broker::{Broker, BrokerResult, ConnectionId, Shard};
-use crate::model::{ShardId, TopicId, UnixMillis};
+use super::{DeskKey, Popped, Receipt, Terms};
+use crate::broker::{Broker, ConnectionId, Shard};
+use crate::model::{ShardId, TopicId};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -77,20 +77,5 @@ impl Broker {
             }
         };
         self.with_home(|home| home.tell(self.owner_of(topic), give_back));
-    }
-
-    /// Like `change_invisibility`, but the next delivery does not count as another.
-    pub async fn postpone(
-        &self,
-        topic: TopicId,
-        group: Arc<str>,
-        receipt: Receipt,
-        invisible: Duration,
-    ) -> BrokerResult<UnixMillis> {
-        check_invisible(invisible)?;
-        self.ask(self.owner_of(topic), move |shard, reply| {
-            shard.change_invisibility(&(topic, group), receipt, invisible, false, reply)
-        })
-        .await
     }
 }

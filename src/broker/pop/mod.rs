@@ -210,16 +210,18 @@ impl Broker {
     }
 
     /// Hides the message for `invisible` from now. Returns the new end, once that is stored.
+    /// `counts` says whether the next delivery is another attempt.
     pub async fn change_invisibility(
         &self,
         topic: TopicId,
         group: Arc<str>,
         receipt: Receipt,
         invisible: Duration,
+        counts: bool,
     ) -> BrokerResult<UnixMillis> {
         check_invisible(invisible)?;
         self.ask(self.owner_of(topic), move |shard, reply| {
-            shard.change_invisibility(&(topic, group), receipt, invisible, true, reply)
+            shard.change_invisibility(&(topic, group), receipt, invisible, counts, reply)
         })
         .await
     }
