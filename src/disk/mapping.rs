@@ -8,8 +8,23 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-/// The kernel caps one `MADV_WILLNEED` at the device's read-ahead size, by default this.
-const WINDOW_BYTES: usize = 128 << 10;
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Grain {
+    /// Loads little beyond what is asked for.
+    Fine,
+    /// Loads huge pages, with the kernel's read-ahead. Small ones take 25 times the CPU.
+    Bulk,
+}
+
+impl Grain {
+    fn window_bytes(self) -> usize {
+        match self {
+            // The kernel caps one `MADV_WILLNEED` at the device's read-ahead size, by default this.
+            Self::Fine => 128 << 10,
+            Self::Bulk => 2 << 20,
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Window {
@@ -21,27 +36,33 @@ enum Window {
 pub(super) struct RealMapping {
     map: MmapRaw,
     path: PathBuf,
+    grain: Grain,
     windows: Vec<Window>,
     populated: usize,
 }
 
 impl RealMapping {
-    pub(super) fn open(path: &Path) -> io::Result<Self> {
+    pub(super) fn open(path: &Path, grain: Grain) -> io::Result<Self> {
         let map = MmapOptions::new().map_raw_read_only(&fs::File::open(path)?)?;
-        if map.len() > 0 {
-            map.advise(Advice::Random)?;
+        match grain {
+            Grain::Fine if map.len() > 0 => map.advise(Advice::Random)?,
+            Grain::Fine => {}
+            // A kernel without huge pages refuses, and still reads ahead.
+            Grain::Bulk => drop(map.advise(Advice::HugePage)),
         }
-        let windows = vec![Window::Untouched; map.len().div_ceil(WINDOW_BYTES)];
-        Ok(Self { map, path: path.to_owned(), windows, populated: 0 })
+        let windows = vec![Window::Untouched; map.len().div_ceil(grain.window_bytes())];
+        Ok(Self { map, path: path.to_owned(), grain, windows, populated: 0 })
     }
 
     fn windows_of(&self, range: &Range<usize>) -> Range<usize> {
-        range.start / WINDOW_BYTES..range.end.div_ceil(WINDOW_BYTES).min(self.windows.len())
+        let bytes = self.grain.window_bytes();
+        range.start / bytes..range.end.div_ceil(bytes).min(self.windows.len())
     }
 
     fn advise(&self, advice: Advice, window: usize) -> io::Result<()> {
-        let start = window * WINDOW_BYTES;
-        self.map.advise_range(advice, start, WINDOW_BYTES.min(self.map.len() - start))
+        let bytes = self.grain.window_bytes();
+        let start = window * bytes;
+        self.map.advise_range(advice, start, bytes.min(self.map.len() - start))
     }
 
     fn populate(&mut self, range: &Range<usize>) -> io::Result<()> {
@@ -67,7 +88,8 @@ impl Mapping for RealMapping {
 
     fn announce(&mut self, range: Range<usize>) {
         for window in self.windows_of(&range) {
-            if self.windows[window] == Window::Untouched {
+            // `MADV_WILLNEED` would load small pages.
+            if self.grain == Grain::Fine && self.windows[window] == Window::Untouched {
                 // A failure shows again, and is reported, when the window is populated.
                 let _ = self.advise(Advice::WillNeed, window);
                 self.windows[window] = Window::Announced;
@@ -90,6 +112,6 @@ impl Mapping for RealMapping {
     }
 
     fn resident_bytes(&self) -> usize {
-        self.populated * WINDOW_BYTES
+        self.populated * self.grain.window_bytes()
     }
 }

@@ -71,6 +71,10 @@ pub trait Disk: Send + Sync {
         self.open(path)
     }
     fn map(&self, path: &Path) -> DiskResult<Box<dyn Mapping>>;
+    /// A mapping for a reader that will want much of what lies around and behind each range.
+    fn map_in_bulk(&self, path: &Path) -> DiskResult<Box<dyn Mapping>> {
+        self.map(path)
+    }
     fn rename(&self, from: &Path, to: &Path) -> DiskResult<()>;
     fn remove(&self, path: &Path) -> DiskResult<()>;
     fn sync_dir(&self, path: &Path) -> DiskResult<()>;

@@ -34,6 +34,7 @@ const KEY_CANDIDATES: usize = 100_000;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum FileKind {
     Log,
+    LogInBulk,
     Queues,
     Keys,
     Parked,
@@ -97,7 +98,7 @@ impl Reader {
 
     fn path(&self, base: LogPosition, kind: FileKind) -> PathBuf {
         match kind {
-            FileKind::Log => self.layout.segment(base),
+            FileKind::Log | FileKind::LogInBulk => self.layout.segment(base),
             FileKind::Queues => self.layout.queue_index(base),
             FileKind::Keys => self.layout.key_index(base),
             FileKind::Parked => self.layout.parked(base),
@@ -112,6 +113,9 @@ impl Reader {
         let path = (!self.mappings.contains_key(&(base, kind))).then(|| self.path(base, kind));
         Ok(match self.mappings.entry((base, kind)) {
             MapEntry::Occupied(known) => known.into_mut().as_mut(),
+            MapEntry::Vacant(free) if kind == FileKind::LogInBulk => {
+                free.insert(self.disk.map_in_bulk(&path.unwrap_or_default())?).as_mut()
+            }
             MapEntry::Vacant(free) => {
                 free.insert(self.disk.map(&path.unwrap_or_default())?).as_mut()
             }
@@ -213,7 +217,8 @@ impl Reader {
         slots: &[Slot],
         out: &mut Vec<u8>,
     ) -> StoreResult<()> {
-        let mapping = self.mapping(segment.base, FileKind::Log)?;
+        let kind = if lie_close(slots) { FileKind::LogInBulk } else { FileKind::Log };
+        let mapping = self.mapping(segment.base, kind)?;
         let range = |slot: &Slot| {
             let offset = segment.offset_of(slot.position);
             offset..offset + slot.size as usize
@@ -366,6 +371,17 @@ impl Reader {
         found.reverse();
         Ok(found)
     }
+}
+
+/// Whether a queue has enough of this stretch of the log to make loading all of it worthwhile.
+fn lie_close(slots: &[Slot]) -> bool {
+    const LEAST_BYTES: u64 = 16 << 10;
+    const MOST_SPAN_BYTES: u64 = 8 << 20;
+    const MOST_SPAN_PER_BYTE: u64 = 128;
+    let [first, .., last] = slots else { return false };
+    let bytes: u64 = slots.iter().map(|slot| u64::from(slot.size)).sum();
+    let span = last.position.0.saturating_sub(first.position.0);
+    bytes >= LEAST_BYTES && span <= MOST_SPAN_BYTES.min(bytes * MOST_SPAN_PER_BYTE)
 }
 
 /// The entry at `start` of a file, if it is the one that was written at `position`.
