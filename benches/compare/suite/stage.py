@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .broker import Broker
+from .calm import wait_for_calm_disk
 from .loads import GRPC, Workload, drive
 from .peers import PEERS, Peer
 from .results import Results
@@ -52,6 +53,7 @@ class Stage:
         """The peer, alone on the machine, just started on an empty store."""
         self.discard(name)
         self.pause()
+        wait_for_calm_disk(self.directory)
         directory = self.directory / name
         directory.mkdir()
         server = PEERS[name].server(directory, self.tools, self.settings.heap)
@@ -98,8 +100,7 @@ class Stage:
             if error := drive(broker, workload, self.tools).error:
                 print(f"  warming up {broker.peer.name}: {error}", flush=True)
 
-    @staticmethod
-    def _quieten(broker: Broker) -> None:
-        # Pages left dirty would be written back during the round, at the next peer's cost.
-        os.sync()
+    def _quieten(self, broker: Broker) -> None:
         broker.settle()
+        # Pages left dirty would be written back during the round, at the next peer's cost.
+        wait_for_calm_disk(self.directory)

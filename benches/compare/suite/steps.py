@@ -7,6 +7,7 @@ from typing import Protocol
 
 from . import page_cache
 from .broker import Broker
+from .calm import wait_for_calm_disk
 from .clients import flags, run_client
 from .loads import SLACK_SECONDS, Workload, drive, loadgen
 from .peers import PEERS
@@ -16,7 +17,7 @@ from .stage import Stage
 from .tools import DRIVER
 
 # Starting a client, making its topics, draining, syncing and settling.
-_OVERHEAD_SECONDS = 1.0
+_OVERHEAD_SECONDS = 1.3
 _JVM_START_SECONDS = 8
 _REPLAY_BYTES_PER_SECOND = 100_000_000
 # Enough to push a backlog out of any cache of recent messages in the broker itself.
@@ -187,6 +188,7 @@ def _with_cold_backlog(stage: Stage, peer: str) -> Broker:
     cached = page_cache.evict(broker.server.broker.pid, broker.data)
     if cached > _MOST_CACHED_SHARE * backlog_bytes:
         raise OSError(f"{cached >> 20} MiB stayed cached; evicting mapped pages needs root")
+    wait_for_calm_disk(stage.directory)
     return broker
 
 
