@@ -119,6 +119,7 @@ impl CommitCore {
             retention,
             tail_bytes: 0,
             shards: 1,
+            is_packed: false,
         };
         let (disk, layout): (Arc<dyn Disk>, _) = (Arc::new(RealDisk), Layout::new(folder.path()));
         let recovered =

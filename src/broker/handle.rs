@@ -32,6 +32,7 @@ pub struct Broker {
     driver: Rc<dyn Driver>,
     home: ShardId,
     shard_count: usize,
+    owner_count: usize,
     settings: Arc<BrokerSettings>,
     pub(super) filters: Rc<RefCell<FilterCache>>,
 }
@@ -39,9 +40,10 @@ pub struct Broker {
 impl Broker {
     pub fn new(shard: Rc<RefCell<Shard>>, driver: Rc<dyn Driver>) -> Self {
         let local = shard.borrow();
-        let (home, shard_count, settings) = (local.id, local.shard_count, local.settings.clone());
+        let Shard { id: home, shard_count, owner_count, .. } = *local;
+        let settings = local.settings.clone();
         drop(local);
-        Self { shard, driver, home, shard_count, settings, filters: Rc::default() }
+        Self { shard, driver, home, shard_count, owner_count, settings, filters: Rc::default() }
     }
 
     pub fn settings(&self) -> &BrokerSettings {
@@ -95,7 +97,7 @@ impl Broker {
     }
 
     pub(super) fn owner_of(&self, topic: TopicId) -> ShardId {
-        topic.owner(self.shard_count)
+        topic.owner(self.owner_count)
     }
 
     /// The shard that keeps a group's members.

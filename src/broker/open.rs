@@ -39,9 +39,9 @@ impl Replay for Shards {
         if let Some(last) = ends.iter().map(|end| end.0.topic).max().filter(|_| self.has_loss) {
             self.all.iter_mut().for_each(|shard| shard.reserve_topic_id(last));
         }
-        for Shard { store, catalog, id, shard_count, .. } in &mut self.all {
+        for Shard { store, catalog, id, owner_count, .. } in &mut self.all {
             let is_ours = |topic: TopicId| {
-                topic.owner(*shard_count) == *id && catalog.topic_by_id(topic).is_some()
+                topic.owner(*owner_count) == *id && catalog.topic_by_id(topic).is_some()
             };
             store.start_at(base, ends.iter().copied().filter(|end| is_ours(end.0.topic)));
         }
@@ -97,7 +97,7 @@ pub fn open(
     )?;
     let mut shards = shards.all;
     for topic in shards[0].catalog.topics() {
-        let ends = shards[topic.id.owner(shards.len()).0].store.queue_ends(topic.id);
+        let ends = shards[topic.id.owner(store_settings.owners()).0].store.queue_ends(topic.id);
         committer.restore_topic(topic.id, topic.config.shape(), ends);
         committer.restore_fences(topic.as_change());
     }

@@ -9,9 +9,9 @@ use std::sync::Arc;
 impl Shard {
     /// Comes before the entry is applied, for each one from the first `LOST` entry on.
     pub(super) fn make_up_for_loss(&mut self, position: LogPosition, entry: &Entry<'_>) {
-        let Self { store, catalog, id, shard_count, .. } = self;
+        let Self { store, catalog, id, owner_count, .. } = self;
         store.skip_lost(position, entry, |topic| {
-            topic.owner(*shard_count) == *id && catalog.topic_by_id(topic).is_some()
+            topic.owner(*owner_count) == *id && catalog.topic_by_id(topic).is_some()
         });
         // No record is logged behind its topic's deletion. So if its queue is unknown, the entry
         // that made the queue is lost, and without this the record would be too.

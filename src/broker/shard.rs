@@ -43,6 +43,7 @@ pub enum NewEntry<'a> {
 pub struct Shard {
     pub(super) id: ShardId,
     pub(super) shard_count: usize,
+    pub(super) owner_count: usize,
     pub(super) settings: Arc<BrokerSettings>,
     pub(super) now: Now,
     pub(super) is_replaying: bool,
@@ -81,6 +82,7 @@ impl Shard {
         Self {
             id,
             shard_count: store.shards,
+            owner_count: store.owners(),
             now,
             is_replaying: true,
             is_stopping: false,
@@ -192,7 +194,7 @@ impl Shard {
     }
 
     pub(super) fn owner_of(&self, topic: TopicId) -> ShardId {
-        topic.owner(self.shard_count)
+        topic.owner(self.owner_count)
     }
 
     /// Runs a task on a shard: at once, if it is this one.

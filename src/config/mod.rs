@@ -113,6 +113,10 @@ pub struct ServeConfig {
           action = ArgAction::Set, value_name = "BOOL", value_parser = values::switch)]
     pub busy_poll: bool,
 
+    /// With two cores, the first does all the work until it is this busy; 0% spreads it at once
+    #[arg(long, default_value = "70%", value_name = "SHARE", value_parser = values::share_or_zero)]
+    pub pack_until: f64,
+
     /// When a send is acknowledged
     #[arg(long, default_value = "durable", ignore_case = true)]
     pub ack: Ack,

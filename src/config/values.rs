@@ -44,6 +44,10 @@ pub fn share(text: &str) -> Result<f64, String> {
         .ok_or("write a share between 0% and 100%, such as 85%".into())
 }
 
+pub fn share_or_zero(text: &str) -> Result<f64, String> {
+    if text.trim() == "0%" { Ok(0.0) } else { share(text) }
+}
+
 pub fn switch(text: &str) -> Result<bool, String> {
     text.trim().to_ascii_lowercase().parse().map_err(|_| "write true or false".into())
 }

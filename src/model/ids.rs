@@ -59,7 +59,7 @@ impl TopicId {
     /// Marks a log entry that belongs to no topic, and that every shard applies.
     pub const EVERY_SHARD: Self = Self(0);
 
-    pub fn owner(self, shards: usize) -> ShardId {
-        ShardId(self.0 as usize % shards)
+    pub fn owner(self, owners: usize) -> ShardId {
+        ShardId(self.0 as usize % owners)
     }
 }

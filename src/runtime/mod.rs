@@ -1,6 +1,7 @@
 //! Executors, sockets, the log's file and clocks. glommio's quirks end here.
 
 mod alarm;
+mod busy;
 mod clock;
 mod executor;
 mod inbox;
@@ -16,6 +17,7 @@ mod socket_memory;
 mod stream;
 
 pub use alarm::{Alarm, AlarmClock};
+pub use busy::BusyWatch;
 pub use clock::Clock;
 pub use executor::{ExecutorSettings, spawn, spawn_helper, start_executor, yield_now};
 pub use inbox::Inbox;
@@ -31,4 +33,4 @@ pub use signal::Signal;
 pub use sleep::{sleep, within};
 pub use socket::Socket;
 pub use socket_memory::{size_socket_buffers, trim_socket_memory};
-pub use stream::{Stream, Tls};
+pub use stream::{Stream, Tls, TravellingStream};

@@ -23,6 +23,12 @@ impl Socket {
         Self { _counted, stream: RefCell::new(stream) }
     }
 
+    /// For another executor to adopt.
+    pub fn release(self) -> io::Result<std::net::TcpStream> {
+        // glommio closes its own descriptor, and has no way to give it up.
+        Ok(self.descriptor().try_clone_to_owned()?.into())
+    }
+
     /// The buffer is touched only during the call, so idle connections can share one.
     pub fn poll_read(
         &self,

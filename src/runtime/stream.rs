@@ -186,7 +186,27 @@ pub struct Stream {
     encrypted: Option<Box<RefCell<Encrypted>>>,
 }
 
+/// A stream between two executors.
+pub struct TravellingStream {
+    socket: std::net::TcpStream,
+    first_byte: Cell<Option<u8>>,
+    encrypted: Option<Box<RefCell<Encrypted>>>,
+}
+
+impl TravellingStream {
+    /// Must be called on the executor that will use the stream.
+    pub fn arrive(self) -> Stream {
+        let Self { socket, first_byte, encrypted } = self;
+        Stream { socket: Socket::adopt(socket), first_byte, encrypted }
+    }
+}
+
 impl Stream {
+    pub fn leave(self) -> io::Result<TravellingStream> {
+        let Self { socket, first_byte, encrypted } = self;
+        Ok(TravellingStream { socket: socket.release()?, first_byte, encrypted })
+    }
+
     /// Waits up to `patience` for the client's first byte, and finishes a handshake if it starts one.
     pub async fn accept(socket: Socket, tls: &Tls, patience: Duration) -> io::Result<Self> {
         let stream = Self::accept_even_cleartext(socket, tls, patience).await?;

@@ -1,6 +1,7 @@
-//! Accepts connections, and deals them out evenly to the shards' cores.
+//! Accepts connections, and deals them out to the shards' cores.
 
 use super::ServeError;
+use super::roles::Placement;
 use super::shard_driver::{Control, Protocol};
 use crate::api::budget::Place;
 use crate::metrics::counters;
@@ -20,6 +21,8 @@ const MAX_CONNECTIONS: usize = 65_536;
 const CONNECTION_BYTES: usize = 8 << 10;
 /// This many connections past the limit may be open at once, to be told why they are refused.
 const TURNED_AWAY: usize = 16;
+/// While no more than these are open, a packed broker gives each to its first core.
+const PACKED_CONNECTIONS: usize = 16;
 
 pub(super) fn bind(
     address: SocketAddr,
@@ -37,18 +40,20 @@ pub(super) fn bind(
 #[derive(Clone)]
 pub(super) struct Acceptor {
     cores: Vec<Sender<Control>>,
+    is_packed: bool,
     memory: &'static Memory,
     open: &'static Pool,
     turned_away: &'static Pool,
 }
 
 impl Acceptor {
-    pub fn new(cores: Vec<Sender<Control>>, memory: &'static Memory, descriptors: u64) -> Self {
+    pub fn new(cores: Vec<Sender<Control>>, placement: &Placement, descriptors: u64) -> Self {
         let descriptors = usize::try_from(descriptors).unwrap_or(usize::MAX);
         let turned_away = TURNED_AWAY.min(descriptors / 4);
         let pool = |size| &*Box::leak(Box::new(Pool::new(size)));
         let open = pool(MAX_CONNECTIONS.min(descriptors - turned_away));
-        Self { cores, memory, open, turned_away: pool(turned_away) }
+        let (is_packed, memory) = (placement.is_packed(), placement.memory);
+        Self { cores, is_packed, memory, open, turned_away: pool(turned_away) }
     }
 
     pub fn max_connections(&self) -> usize {
@@ -72,12 +77,16 @@ impl Acceptor {
 
     pub fn run(self, listener: &TcpListener, protocol: Protocol) {
         let mut spare = File::open("/").ok();
-        for (accepted, core) in listener.incoming().zip(self.cores.iter().cycle()) {
+        // Only these can move on when the core gets busy.
+        let may_pack = self.is_packed && matches!(protocol, Protocol::Remoting);
+        for (accepted, next_core) in listener.incoming().zip(self.cores.iter().cycle()) {
             match accepted.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) {
                 Ok(stream) => {
                     let Some(place) = self.find_place() else { continue };
                     let share = self.memory.socket_bytes;
                     runtime::size_socket_buffers(stream.as_fd(), self.open.used(), share);
+                    let is_few = may_pack && self.open.used() <= PACKED_CONNECTIONS;
+                    let core = if is_few { &self.cores[0] } else { next_core };
                     drop(core.send(Control::Serve(protocol, stream, place)));
                 }
                 Err(error) => {

@@ -123,7 +123,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let (post, cores) =
         roles::start(opened, &placement, &layout, settings.ack, &serving, to_main, clock)?;
 
-    let acceptor = Acceptor::new(cores.clone(), placement.memory, descriptors);
+    let acceptor = Acceptor::new(cores.clone(), &placement, descriptors);
     let connections = acceptor.max_connections();
     tracing::info!(connections, "sized to {} of memory", ByteSize(memory_limit));
     let listeners = [
@@ -201,6 +201,7 @@ fn store_settings(config: &ServeConfig, placement: &Placement) -> StoreSettings 
         },
         tail_bytes: placement.memory.tail_bytes as u64,
         shards: placement.shards(),
+        is_packed: placement.is_packed(),
     }
 }
 

@@ -4,6 +4,7 @@ use super::commit_driver::CommitDriver;
 use super::post::{CommitMail, Event, Post};
 use super::shard_driver::{self, Control, Serving, ShardParts};
 use super::{ServeError, helpers, watch};
+use crate::api::remoting::Handover;
 use crate::broker::{Mail, Opened};
 use crate::config::ServeConfig;
 use crate::disk::RealDisk;
@@ -23,6 +24,7 @@ const BUSY_POLL: Duration = Duration::from_millis(5);
 pub(super) struct Placement {
     pub cores: usize,
     pub busy_poll: bool,
+    pack_until: f64,
     pub memory: &'static Memory,
 }
 
@@ -35,11 +37,17 @@ impl Placement {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         let cores = config.cores.map_or(cpus.min(runtime::most_cores(memory_limit)), usize::from);
         let memory = Memory::divide(memory_limit, shards_on(cores));
-        Self { cores, busy_poll: config.busy_poll, memory }
+        Self { cores, busy_poll: config.busy_poll, pack_until: config.pack_until, memory }
     }
 
     pub fn shards(&self) -> usize {
         shards_on(self.cores)
+    }
+
+    /// Whether the first core does all the work for as long as it can. On a machine this small,
+    /// waking the other one for each message costs more than the message does.
+    pub fn is_packed(&self) -> bool {
+        self.cores == 2 && !self.busy_poll && self.pack_until > 0.0
     }
 
     fn executor(&self, core: usize, commits: bool) -> ExecutorSettings {
@@ -66,13 +74,16 @@ pub(super) fn start(
     let metrics = serving.site.metrics.clone();
     let (mut shards, mut controls, mut parts) = (Vec::new(), Vec::new(), Vec::new());
     let shard_cores = &metrics.cores[placement.cores - placement.shards()..];
+    let handovers = placement.is_packed().then(|| Handover::pair(placement.pack_until));
+    let mut handovers = handovers.into_iter().flatten();
     for (shard, metrics) in opened.shards.into_iter().zip(shard_cores.iter().cloned()) {
         let ((to_shard, inbox), (to_core, control)) = (flume::unbounded(), flume::unbounded());
         let ring = to_shard.clone();
         let alarm = alarms.add(move || drop(ring.send((Mail::Run(Box::new(|_| {})), None))));
         shards.push(to_shard);
         controls.push(to_core);
-        parts.push(ShardParts { shard, inbox, control, alarm, memory: placement.memory, metrics });
+        let (memory, handover) = (placement.memory, handovers.next());
+        parts.push(ShardParts { shard, inbox, control, alarm, memory, metrics, handover });
     }
     let (commit, inbox) = flume::unbounded();
     let (keeper, keeper_inbox) = flume::unbounded();

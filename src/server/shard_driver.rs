@@ -6,7 +6,7 @@ use super::stall::StallWatch;
 use crate::api::budget::{Budget, Place};
 use crate::api::grpc::Grpc;
 use crate::api::http::{Http, Site};
-use crate::api::remoting::{Addresses, Remoting, tend_static_topics};
+use crate::api::remoting::{Addresses, Handover, Remoting, tend_static_topics};
 use crate::broker::{Broker, Driver, Mail, Output, Shard};
 use crate::cluster::Cluster;
 use crate::metrics::{CoreMetrics, SendTimes};
@@ -53,6 +53,7 @@ pub(super) struct ShardParts {
     pub alarm: Alarm,
     pub memory: &'static Memory,
     pub metrics: Arc<CoreMetrics>,
+    pub handover: Option<Handover>,
 }
 
 /// What the shard shares with the connections of its core.
@@ -137,6 +138,7 @@ pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Cloc
     let grpc = Grpc::new(broker.clone(), cluster.clone(), addresses.clone(), &tls, budget.clone());
     let http = Http::new(broker.clone(), cluster.clone(), site);
     let remoting = Remoting::new(broker, cluster, addresses, tls, budget);
+    parts.handover.into_iter().for_each(|handover| remoting.take_part_in(handover));
     runtime::spawn(obey(
         Inbox::new(parts.control),
         desk.clone(),

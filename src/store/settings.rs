@@ -27,9 +27,16 @@ pub struct StoreSettings {
     /// How much of the newest log stays in memory.
     pub tail_bytes: u64,
     pub shards: usize,
+    /// Whether the first shard owns every topic.
+    pub is_packed: bool,
 }
 
 impl StoreSettings {
+    /// How many of the shards own topics, counted from the first.
+    pub fn owners(&self) -> usize {
+        if self.is_packed { 1 } else { self.shards }
+    }
+
     /// Retention deletes whole segments, so a quiet one must end too.
     pub(super) fn seal_age(&self) -> Duration {
         self.retention.age / 8

@@ -8,6 +8,7 @@ mod administration;
 mod bad_input;
 mod cluster;
 mod consuming;
+mod handover;
 mod http;
 mod lookups;
 mod overload;

@@ -116,6 +116,14 @@ fn each_mode_serves_its_clients_on_every_port() {
 }
 
 #[test]
+fn an_encrypted_connection_moves_between_cores() {
+    let files = Files::make();
+    let server = files.serve(&format!("{OWN} --pack-until=1% --segment-size=16MiB"));
+    let producer = connect(server.broker, &files.client("ca.pem", None)).unwrap();
+    crate::handover::check_a_move(&server, producer);
+}
+
+#[test]
 fn a_client_of_the_wrong_kind_is_told_why_and_stores_nothing() {
     let files = Files::make();
     let (tls, server) =

@@ -90,9 +90,13 @@ fn refuse_partial(
 }
 
 impl Remoting {
-    pub(super) async fn read_requests(self: &Rc<Self>, session: &Rc<Session>) {
-        let (mut unserved, mut needs) = (Unserved::new(&self.budget.memory.input), Needs::Input);
-        let mut decrypted = 0;
+    /// Gives the unserved bytes back if another core is to go on with them.
+    pub(super) async fn read_requests(
+        self: &Rc<Self>,
+        session: &Rc<Session>,
+        mut unserved: Unserved,
+    ) -> Option<Unserved> {
+        let (mut needs, mut decrypted, mut is_moving) = (Needs::Input, 0, false);
         while session.is_reading() {
             let (mut received, most) = (0, self.read_size(&unserved));
             let is_waiting = !matches!(needs, Needs::Input) || session.turned_away.is_some();
@@ -114,6 +118,12 @@ impl Remoting {
                     break;
                 }
             }
+            is_moving = matches!(needs, Needs::Input)
+                && session.is_reading()
+                && self.giver.get().is_some_and(|giver| giver.picks(session));
+            if is_moving {
+                break;
+            }
             // After a short read the socket waits for the reactor. With TLS, a full one looks short.
             decrypted += if session.socket.is_tls() { received } else { 0 };
             if received == most || decrypted >= most {
@@ -125,7 +135,10 @@ impl Remoting {
         }
         self.watch(session, false);
         session.stop_reading();
-        self.disconnect(session);
+        if !is_moving {
+            self.disconnect(session);
+        }
+        is_moving.then_some(unserved)
     }
 
     /// A large frame is read up to its end, so that its buffer never has to grow.

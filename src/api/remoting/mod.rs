@@ -7,6 +7,7 @@ mod connection;
 mod filters;
 mod groups;
 mod guard;
+mod handover;
 mod keys;
 mod locks;
 mod lookups;
@@ -31,6 +32,7 @@ mod transactions;
 mod unserved;
 mod users;
 
+pub use handover::Handover;
 pub use routing::serves;
 pub use static_topics::tend_static_topics;
 
@@ -39,16 +41,23 @@ use crate::broker::{Broker, ConnectionId};
 use crate::cluster::Cluster;
 use crate::runtime::{self, Signal, Socket, Stream, Tls, within};
 use crate::wire::header::Header;
+use futures_channel::oneshot;
+use handover::Giver;
 use rustc_hash::FxHashMap;
 use session::{Session, TurnedAway};
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
+use unserved::Unserved;
 
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 /// How long a connection that is turned away may take to ask something and be told so.
 const TURNED_AWAY_TIME: Duration = Duration::from_millis(800);
+
+/// One count for all cores, since a connection keeps its number in a handover.
+static CONNECTIONS_MADE: AtomicU64 = AtomicU64::new(0);
 
 /// How clients are told to reach the broker. What is not set is taken from the connection.
 #[derive(Clone, Debug)]
@@ -65,7 +74,7 @@ pub struct Remoting {
     addresses: Addresses,
     tls: Tls,
     sessions: RefCell<FxHashMap<u64, Rc<Session>>>,
-    sessions_made: Cell<u64>,
+    giver: OnceCell<Giver>,
     budget: Rc<Budget>,
     watched: Cell<usize>,
     /// Shared by all connections, so that an idle one holds no buffer.
@@ -89,7 +98,7 @@ impl Remoting {
             addresses,
             tls,
             sessions: RefCell::default(),
-            sessions_made: Cell::new(0),
+            giver: OnceCell::new(),
             budget,
             watched: Cell::new(0),
             input: RefCell::new(vec![0; connection::INPUT_BYTES]),
@@ -112,35 +121,62 @@ impl Remoting {
                 false => Box::pin(within(TURNED_AWAY_TIME, accept)).await.and_then(Result::ok),
             };
             if let Some(stream) = accepted.filter(|_| !remoting.is_stopping.get()) {
-                let session = remoting.open_session(stream, [local, peer], has_room);
-                remoting.run_session(session).await;
+                let number = CONNECTIONS_MADE.fetch_add(1, Relaxed);
+                let id = ConnectionId { shard: remoting.broker.home(), number };
+                let session = remoting.open_session(id, stream, [local, peer], has_room);
+                let unserved = Unserved::new(&remoting.budget.memory.input);
+                remoting.run_session(session, unserved, place).await;
             }
-            drop(place);
         });
     }
 
-    fn open_session(&self, stream: Stream, ends: [SocketAddr; 2], has_room: bool) -> Rc<Session> {
+    fn open_session(
+        &self,
+        id: ConnectionId,
+        stream: Stream,
+        ends: [SocketAddr; 2],
+        has_room: bool,
+    ) -> Rc<Session> {
         self.broker.catch_up();
-        let number = self.sessions_made.replace(self.sessions_made.get() + 1);
-        let id = ConnectionId { shard: self.broker.home(), number };
         let turned_away = match self.tls.refuses(&stream) {
             true => Some(TurnedAway::Cleartext),
             false => (!has_room).then_some(TurnedAway::TooMany),
         };
-        let (budget, now) = (self.budget.clone(), self.broker.now().uptime);
-        let session =
-            Rc::new(Session::new(id, stream, ends, &self.addresses, budget, turned_away, now));
-        self.sessions.borrow_mut().insert(number, session.clone());
+        let budget = self.budget.clone();
+        let session = Rc::new(Session::new(
+            id,
+            stream,
+            ends,
+            &self.addresses,
+            budget,
+            turned_away,
+            &self.broker,
+        ));
+        self.sessions.borrow_mut().insert(id.number, session.clone());
         session
     }
 
-    async fn run_session(self: &Rc<Self>, session: Rc<Session>) {
+    async fn run_session(self: Rc<Self>, session: Rc<Session>, unserved: Unserved, place: Place) {
         let (remoting, reader) = (self.clone(), session.clone());
-        runtime::spawn(async move { remoting.read_requests(&reader).await });
+        let (reading_ended, left_to_move) = oneshot::channel();
+        runtime::spawn(async move {
+            drop(reading_ended.send(remoting.read_requests(&reader, unserved).await))
+        });
         session.write_replies().await;
+        let left_to_move = left_to_move.await.ok().flatten().filter(|_| !session.is_broken());
+        let (id, is_known) = (session.id, session.is_known_to_shards.get());
+        self.sessions.borrow_mut().remove(&id.number);
+        let has_moved = match (left_to_move, Rc::try_unwrap(session)) {
+            (Some(unserved), Ok(session)) => self.hand_over(session, unserved, place),
+            (_, session) => {
+                session.as_ref().unwrap_or_else(|shared| shared).socket.shut_down();
+                false
+            }
+        };
         // Again, for a heartbeat that was still on its way when reading ended.
-        self.disconnect(&session);
-        self.sessions.borrow_mut().remove(&session.id.number);
+        if is_known && !has_moved {
+            self.broker.disconnect(id);
+        }
         self.session_ended.raise();
     }
 
@@ -163,6 +199,10 @@ impl Remoting {
     /// connection needs a timer.
     pub fn look_at_clock(&self) {
         self.budget.wake_waiting();
+        if let Some(giver) = self.giver.get() {
+            self.broker.catch_up();
+            giver.look_at_clock(self.broker.now().uptime);
+        }
         if self.watched.get() == 0 && self.budget.reply_pressure() == Pressure::Low {
             return;
         }

@@ -7,7 +7,9 @@ use crate::wire::frame::{FrameWriter, Head};
 
 impl Remoting {
     pub fn deliver(&self, connection: ConnectionId, notice: Notice) {
-        let Some(session) = self.session(connection) else { return };
+        let Some(session) = self.session(connection) else {
+            return self.giver.get().map_or((), |giver| giver.pass_on(connection, notice));
+        };
         let one_way = |code| Head::one_way(session.encoding.get(), code, 0);
         match notice {
             Notice::Rebalance { group } => session.queue(|out| {

@@ -7,7 +7,7 @@ use super::timers::start_retry_send;
 use super::{Remoting, guard};
 use crate::api::budget::Lane;
 use crate::broker::send::{SendRequest, Sent, Ticket};
-use crate::broker::{Broker, BrokerError, BrokerResult};
+use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId};
 use crate::model::limits::AUTO_CREATE_QUEUES;
 use crate::model::names::RETRY_PREFIX;
 use crate::wire::codes::{request, response};
@@ -109,7 +109,8 @@ impl MissingTopic {
 
 pub(super) fn ticket(session: &Session, caller: Caller, frame_bytes: usize) -> Ticket {
     let credit = (frame_bytes + SEND_CREDIT) as u32;
-    Ticket { connection: session.id, request: caller.pack(), credit }
+    let connection = ConnectionId { shard: session.home, ..session.id };
+    Ticket { connection, request: caller.pack(), credit }
 }
 
 pub(super) fn start(

@@ -7,7 +7,9 @@ use super::Addresses;
 use super::outbox::Outbox;
 use super::relay::Questions;
 use crate::api::budget::{self, Budget, Lane, Pressure, STUCK_LOOKS};
-use crate::broker::ConnectionId;
+use crate::api::canonical;
+use crate::broker::{Broker, ConnectionId};
+use crate::model::ShardId;
 use crate::runtime::{Pace, Signal, Stream};
 use crate::wire::header::Encoding;
 use std::cell::Cell;
@@ -28,6 +30,8 @@ pub(super) enum TurnedAway {
 
 pub(super) struct Session {
     pub id: ConnectionId,
+    /// The shard of the core that serves it, which after a handover is not the one in its id.
+    pub home: ShardId,
     pub peer: SocketAddr,
     pub store_host: SocketAddr,
     /// `host:port`, for routes.
@@ -49,16 +53,12 @@ pub(super) struct Session {
     budget: Rc<Budget>,
     credit: [Cell<usize>; 2],
     in_flight: Cell<usize>,
+    polls: Cell<usize>,
     is_reading: Cell<bool>,
     is_waiting_for_room: Cell<bool>,
     is_broken: Cell<bool>,
     outbox: Outbox,
     may_write: Signal,
-}
-
-/// Some clients cannot decode an IPv6 host, so `::ffff:a.b.c.d` becomes `a.b.c.d`.
-fn canonical(address: SocketAddr) -> SocketAddr {
-    SocketAddr::new(address.ip().to_canonical(), address.port())
 }
 
 impl Session {
@@ -69,13 +69,15 @@ impl Session {
         addresses: &Addresses,
         budget: Rc<Budget>,
         turned_away: Option<TurnedAway>,
-        now: Duration,
+        broker: &Broker,
     ) -> Self {
+        let now = broker.now().uptime;
         let ip = addresses.ip.unwrap_or(canonical(local).ip());
         let host = addresses.host.clone().unwrap_or_else(|| ip.to_string());
         let host = if host.contains(':') { format!("[{host}]") } else { host };
         Self {
             id,
+            home: broker.home(),
             peer: canonical(peer),
             store_host: SocketAddr::new(ip, addresses.port),
             broker_address: format!("{host}:{}", addresses.port),
@@ -93,6 +95,7 @@ impl Session {
             budget,
             credit: Default::default(),
             in_flight: Cell::new(0),
+            polls: Cell::new(0),
             is_reading: Cell::new(true),
             is_waiting_for_room: Cell::new(false),
             is_broken: Cell::new(false),
@@ -117,6 +120,15 @@ impl Session {
         self.outbox.discard();
         self.socket.reset();
         self.stop_reading();
+    }
+
+    pub fn is_broken(&self) -> bool {
+        self.is_broken.get()
+    }
+
+    /// Whether sends are in flight, and no poll is.
+    pub fn only_sends(&self) -> bool {
+        self.credit[Lane::Sends as usize].get() > 0 && self.polls.get() == 0
     }
 
     /// Whether it is too far behind with its replies to be read.
@@ -179,6 +191,7 @@ impl Session {
         if has_room {
             self.budget.note_polls(0, bytes);
             self.is_known_to_shards.set(true);
+            self.polls.update(|polls| polls + 1);
             self.take_credit(Lane::Others, 0);
         }
         has_room
@@ -186,6 +199,7 @@ impl Session {
 
     pub fn end_poll(&self, bytes: usize) {
         self.budget.note_polls(bytes, 0);
+        self.polls.update(|polls| polls - 1);
         self.return_credit(Lane::Others, 0);
     }
 
@@ -216,7 +230,7 @@ impl Session {
         }
     }
 
-    /// Returns when the connection is finished with.
+    /// Returns when reading has stopped, and all is answered.
     pub async fn write_replies(&self) {
         while self.is_reading() || self.in_flight.get() > 0 || self.outbox.backlog() > 0 {
             self.may_write.wait().await;
@@ -239,6 +253,5 @@ impl Session {
                 self.may_read.raise();
             }
         }
-        self.socket.shut_down();
     }
 }

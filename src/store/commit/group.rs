@@ -17,9 +17,9 @@ const CHUNK_OVERHEAD_BYTES: u64 = 96;
 pub(super) struct Audience(u64);
 
 impl Audience {
-    fn add(&mut self, topic: TopicId, shards: usize) {
+    fn add(&mut self, topic: TopicId, owners: usize) {
         self.0 |=
-            if topic == TopicId::EVERY_SHARD { !0 } else { 1 << (topic.owner(shards).0 % 64) };
+            if topic == TopicId::EVERY_SHARD { !0 } else { 1 << (topic.owner(owners).0 % 64) };
     }
 
     pub(super) fn has(self, shard: ShardId) -> bool {
@@ -60,7 +60,7 @@ impl Group {
         mut entries: &mut [u8],
         topics: &mut Topics,
         salt: u64,
-        shards: usize,
+        owners: usize,
     ) -> Stamp {
         self.run_bytes += entries.len();
         let mut first = None;
@@ -68,7 +68,7 @@ impl Group {
             let is_message = next.kind() == EntryKind::MESSAGE;
             let queue_offset = if is_message { topics.take_offset(&next) } else { QueueOffset(0) };
             let stamp = Stamp { queue_offset, position: self.end, store_time: self.time };
-            self.run_audience.add(next.topic(), shards);
+            self.run_audience.add(next.topic(), owners);
             let size = next.size();
             let (bytes, rest) = entries.split_at_mut(size);
             self.entries_checksum = mix(self.entries_checksum, entry::stamp(bytes, &stamp, salt));

@@ -235,9 +235,9 @@ impl Committer {
                         self.group.end_run(&mut batch.entries);
                         return is_segment_full;
                     }
-                    let shards = self.settings.shards;
+                    let owners = self.settings.owners();
                     append.outcome =
-                        Ok(self.group.add(entries, &mut self.topics, segment.salt, shards));
+                        Ok(self.group.add(entries, &mut self.topics, segment.salt, owners));
                     if let Some(change) = append.change.take() {
                         self.topics.change(*change);
                     }

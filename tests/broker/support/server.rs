@@ -12,12 +12,14 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use tempfile::TempDir;
 
-const DEFAULT_FLAGS: [&str; 6] = [
+const DEFAULT_FLAGS: [&str; 7] = [
     "--namesrv-port=0",
     "--broker-port=0",
     "--grpc-port=0",
     "--http-port=0",
     "--cores=2",
+    // So that light tests cross between the cores too.
+    "--pack-until=0%",
     "--segment-size=256KiB",
 ];
 

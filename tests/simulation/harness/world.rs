@@ -52,6 +52,7 @@ impl Default for Config {
                 retention: Retention { age, bytes: None, disk_share: None },
                 tail_bytes: 8 << 10,
                 shards: 3,
+                is_packed: false,
             },
             broker: BrokerSettings {
                 cluster: "DefaultCluster".into(),
@@ -160,6 +161,7 @@ impl World {
             self.power_cut();
         }
         self.config.store.shards = [1, 2, 3, 8][self.rng.usize(..4)];
+        self.config.store.is_packed = self.config.store.shards == 2;
         self.restart();
     }
 

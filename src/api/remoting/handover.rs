@@ -1,0 +1,118 @@
+//! Moves a producer's connection from a core that has too much to do to one that is asleep.
+//!
+//! The first core stops reading, answers all that is in flight, and only then lets go, so sends
+//! stay in order. The connection keeps its id: the shards go on addressing the first core, which
+//! passes their notices on.
+
+use super::Remoting;
+use super::session::Session;
+use super::unserved::Unserved;
+use crate::api::budget::Place;
+use crate::broker::{ConnectionId, Notice};
+use crate::runtime::{self, BusyWatch, Inbox, TravellingStream};
+use crate::wire::header::Encoding;
+use flume::{Receiver, Sender};
+use std::cell::Cell;
+use std::net::SocketAddr;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// One core's end of the way. Connections bound what travels on it.
+pub struct Handover(End);
+
+enum End {
+    Giving { to_other_core: Sender<Handed>, busy_share: f64 },
+    Taking(Receiver<Handed>),
+}
+
+impl Handover {
+    /// For the core that gives connections away above `busy_share`, and for the one that takes them.
+    pub fn pair(busy_share: f64) -> [Self; 2] {
+        let (to_other_core, taking) = flume::unbounded();
+        [Self(End::Giving { to_other_core, busy_share }), Self(End::Taking(taking))]
+    }
+}
+
+/// One channel carries both, so that no notice arrives before its connection.
+enum Handed {
+    Connection(Box<Moving>),
+    Notice(ConnectionId, Notice),
+}
+
+struct Moving {
+    id: ConnectionId,
+    ends: [SocketAddr; 2],
+    encoding: Encoding,
+    is_known_to_shards: bool,
+    stream: TravellingStream,
+    unserved: Unserved,
+    place: Place,
+}
+
+pub(super) struct Giver {
+    to_other_core: Sender<Handed>,
+    watch: BusyWatch,
+    is_relief_wanted: Cell<bool>,
+}
+
+impl Giver {
+    pub fn look_at_clock(&self, now: Duration) {
+        self.is_relief_wanted.set(self.watch.is_overworked(now));
+    }
+
+    /// One connection goes at a time: the next that sends, which is likely a busy one. A
+    /// waiting poll would hold up the move for as long as it waits.
+    pub fn picks(&self, session: &Session) -> bool {
+        self.is_relief_wanted.get() && session.only_sends() && self.is_relief_wanted.take()
+    }
+
+    /// The other core drops it if the connection has closed.
+    pub fn pass_on(&self, connection: ConnectionId, notice: Notice) {
+        drop(self.to_other_core.send(Handed::Notice(connection, notice)));
+    }
+}
+
+impl Remoting {
+    pub fn take_part_in(self: &Rc<Self>, handover: Handover) {
+        match handover.0 {
+            End::Giving { to_other_core, busy_share } => {
+                let (watch, is_relief_wanted) = (BusyWatch::new(busy_share), Cell::new(false));
+                self.giver.get_or_init(|| Giver { to_other_core, watch, is_relief_wanted });
+            }
+            End::Taking(arrivals) => runtime::spawn(self.clone().take_over(Inbox::new(arrivals))),
+        }
+    }
+
+    /// For a session that has nothing in flight. Returns whether it is on its way.
+    pub(super) fn hand_over(&self, session: Session, unserved: Unserved, place: Place) -> bool {
+        let Session { id, peer, store_host, socket, encoding, is_known_to_shards, .. } = session;
+        let (Some(giver), Ok(stream)) = (self.giver.get(), socket.leave()) else { return false };
+        tracing::info!(%peer, "the first core is busy: moving a producer to the second");
+        let moving = Box::new(Moving {
+            id,
+            ends: [store_host, peer],
+            encoding: encoding.get(),
+            is_known_to_shards: is_known_to_shards.get(),
+            stream,
+            unserved,
+            place,
+        });
+        giver.to_other_core.send(Handed::Connection(moving)).is_ok()
+    }
+
+    async fn take_over(self: Rc<Self>, arrivals: Inbox<Handed>) {
+        while let Some(handed) = arrivals.next().await {
+            match handed {
+                Handed::Notice(connection, notice) => self.deliver(connection, notice),
+                Handed::Connection(_) if self.is_stopping.get() => {}
+                Handed::Connection(moving) => {
+                    let Moving { id, ends, stream, unserved, place, .. } = *moving;
+                    let session = self.open_session(id, stream.arrive(), ends, true);
+                    session.encoding.set(moving.encoding);
+                    session.is_known_to_shards.set(moving.is_known_to_shards);
+                    runtime::spawn(self.clone().run_session(session, unserved, place));
+                }
+            }
+        }
+    }
+}
