@@ -138,10 +138,13 @@ impl Broker {
 
     /// Takes earlier links that hold no message any more out of a queue's chain.
     pub async fn drop_links(&self, queue: &LogicQueue, generations: Vec<u32>) -> BrokerResult<()> {
-        let id = queue.id;
+        let (id, examined) = (queue.id, queue.chain().clone());
         self.amend_mapping(&queue.topic, move |mapping| {
-            if let Some(chain) = mapping.chains.get_mut(&id) {
-                chain.0.retain(|link| !generations.contains(&link.generation));
+            // A forced mapping may have given these generations to other links meanwhile.
+            if let Some(chain) = mapping.chains.get_mut(&id).filter(|chain| **chain == examined) {
+                chain.0.retain(|link| {
+                    link == examined.last() || !generations.contains(&link.generation)
+                });
             }
         })
         .await

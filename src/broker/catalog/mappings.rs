@@ -26,6 +26,7 @@ fn check_name(what: &str, name: &str) -> Checked {
 
 fn check_chain(chain: &Chain) -> Checked {
     let limit = limits::LINKS_PER_CHAIN;
+    require(!chain.0.is_empty(), || "a chain needs links".into())?;
     require(chain.0.len() <= limit, || format!("a chain has at most {limit} links"))?;
     for link in &chain.0 {
         check_name("broker's name", &link.broker)?;
@@ -66,6 +67,18 @@ fn check(mapping: &Mapping, config: &TopicConfig) -> Checked {
         require(used.insert(queue), || format!("two links share the physical queue {queue}"))?;
     }
     Ok(())
+}
+
+impl Topic {
+    /// What the code that reads a stored mapping relies on. No limit is checked, since a later
+    /// version may have lowered it.
+    pub(super) fn has_usable_mapping(&self) -> bool {
+        self.mapping.as_ref().is_none_or(|mapping| {
+            let mut own = mapping.links().filter(|link| link.broker == mapping.broker);
+            mapping.chains.values().all(|chain| !chain.0.is_empty())
+                && own.all(|link| link.queue.0 < self.config.queues())
+        })
+    }
 }
 
 /// Checks that `new` follows from `old`, and gives it what this broker has learnt meanwhile.

@@ -153,6 +153,7 @@ impl Shard {
         let catalog = &mut self.catalog;
         catalog.changes += 1;
         match serde_json::from_slice(payload).ok()? {
+            CatalogEntry::Topic(topic) if !topic.has_usable_mapping() => return None,
             CatalogEntry::Topic(topic) => {
                 catalog.remove_topic(topic.id);
                 catalog.last_topic_id = catalog.last_topic_id.max(topic.id);
