@@ -9,6 +9,7 @@ pub const CHECKS: &[Check] = &[
     Check { run: tags, seeds: || texts(&["*", "paid || shipped\0paid", " Aa||é \0BB"]) },
     Check { run: sql_text, seeds: sql_seeds },
     Check { run: sql_tree, seeds: || vec![(0..64).collect(), (0..64).rev().collect()] },
+    crate::rules::RULES,
 ];
 
 /// The filter, and after a zero byte what it is tried on.

@@ -1,12 +1,13 @@
 //! Remoting's frames.
 
-use crate::Check;
+use crate::{Check, bodies};
 use ringmq::client::{Inbox, Message, Pull, Request};
 use ringmq::wire::frame::{self, Frame, Head, Split};
 use ringmq::wire::header::Encoding;
 use std::io::Read;
 
-pub const CHECKS: &[Check] = &[Check { run: split_stream, seeds: streams }];
+pub const CHECKS: &[Check] =
+    &[Check { run: split_stream, seeds: streams }, bodies::ANSWERS, bodies::MAPPINGS];
 
 /// Typical requests, each as a frame.
 pub fn requests(encoding: Encoding) -> Vec<Vec<u8>> {

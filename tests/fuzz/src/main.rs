@@ -3,6 +3,7 @@
 
 mod acks;
 mod batches;
+mod bodies;
 mod configuration;
 mod damage;
 mod filters;
@@ -15,6 +16,7 @@ mod headers;
 mod index_files;
 mod live;
 mod properties;
+mod rules;
 mod sample_store;
 mod segments;
 

@@ -1,7 +1,10 @@
 //! A small store with every kind of file, written by the broker itself, and what it answers.
 
+use crate::bodies;
 use crate::harness::{Config, Message, Stored, World};
 use bytes::Bytes;
+use ringmq::broker::access::{Secret, UserChange};
+use ringmq::broker::catalog::TopicConfig;
 use ringmq::broker::filter::Filter;
 use ringmq::broker::pop::PopRequest;
 use ringmq::broker::pull::PullStatus;
@@ -57,6 +60,7 @@ impl Sample {
             config.store.retention.bytes = Some(6 * u64::from(SEGMENT_BYTES));
         });
         world.put_topic_with(TOPIC, QUEUES as u32, ("dedup.window", "600s"));
+        administer(&mut world);
         let timed = Message::new(TOPIC, 0, "timed").with("TIMER_DELAY_SEC", 3600);
         let half = Message::new(TOPIC, 0, "half").with("TRAN_MSG", true).with("PGROUP", GROUP);
         let [timed, half] = [timed, half].map(|message| world.send(&message).unwrap());
@@ -172,6 +176,17 @@ impl Sample {
         let paths = self.files.keys().map(String::as_str);
         paths.filter(|path| endings.iter().any(|ending| path.ends_with(ending))).collect()
     }
+}
+
+/// Leaves a user, and a static topic whose queue has come from another broker.
+fn administer(world: &mut World) {
+    let mapping = bodies::read_mapping(bodies::moved_mapping(3).as_bytes()).unwrap();
+    let administer = async |broker: Broker| {
+        let secret = Some(Secret::new("secret".into())?);
+        broker.create_user("ann", UserChange { secret, is_super: None, is_enabled: None }).await?;
+        broker.put_static_topic("ledger", |_| Ok(TopicConfig::with_queues(4)), mapping, false).await
+    };
+    world.run(administer).unwrap();
 }
 
 /// A body that holds a whole frame of this very log.
