@@ -47,7 +47,7 @@ public final class ClusterDriver extends Driver {
     private final Map<String, TransactionMQProducer> producers = new ConcurrentHashMap<>();
     private final Map<String, DefaultMQPushConsumer> consumers = new ConcurrentHashMap<>();
     private final Transactions transactions = new Transactions();
-    /** The consumers that no longer fail the body `fail`. */
+    /** The consumers that no longer fail the body `retry`. */
     private final Set<String> mended = ConcurrentHashMap.newKeySet();
 
     private ClusterDriver() {}
@@ -116,7 +116,7 @@ public final class ClusterDriver extends Driver {
     }
 
     private ConsumeConcurrentlyStatus consume(String client, Message message, ConsumeConcurrentlyContext context) {
-        if (message.fails() && !mended.contains(client)) {
+        if (new String(message.bytes(), UTF_8).equals("retry") && !mended.contains(client)) {
             callBack(client + "-failures", message);
             context.setDelayLevelWhenNextConsume(1);
             return ConsumeConcurrentlyStatus.RECONSUME_LATER;

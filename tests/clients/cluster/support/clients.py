@@ -45,7 +45,7 @@ class Producer(Client):
 
 
 class Consumer(Client):
-    """A Remoting one fails the body `fail`, and gets it again each second, until it is mended."""
+    """A Remoting one fails the body `retry`, and gets it each second, until it is mended."""
 
     def __init__(
         self, driver: Driver, address: str, topic: str, group: str, orderly: bool = False

@@ -30,7 +30,7 @@ class UnfinishedWork:
         self._absent.close()
         self._send(Message(topic, b"backlog"), broker)
 
-        self._send(Message(topic, b"fail"), broker)
+        self._send(Message(topic, b"retry"), broker)
         failures = traffic.consumers[0].failures()
         wait_until("a retry", lambda: any(each.attempt > 1 for each in failures))
 
