@@ -3,7 +3,7 @@
 
 use super::{PeerError, lock};
 use crate::client::{ClientError, Connection, Credentials, Incoming, Request, Tls};
-use crate::runtime::{self, within};
+use crate::runtime::{self, Lease, Pool, within};
 use flume::{Receiver, Sender};
 use futures_channel::oneshot;
 use std::collections::BTreeMap;
@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 
 const PEERS: usize = 256;
 const CONNECTIONS_PER_PEER: usize = 4;
+pub const MOST_PEER_CONNECTIONS: usize = PEERS * CONNECTIONS_PER_PEER;
 const CALLS_PER_PEER: usize = 1024;
 const CALLS_TO_SORT: usize = 4096;
 /// Servers close a connection that has been silent for twice this long.
@@ -63,9 +64,10 @@ struct Call {
 pub(super) struct Links(Sender<(Peer, Call)>);
 
 impl Links {
-    pub fn start(dialer: Dialer) -> io::Result<Self> {
+    pub fn start(dialer: Dialer, most_connections: usize) -> io::Result<Self> {
+        let descriptors = &*Box::leak(Box::new(Pool::new(most_connections)));
         let (sender, calls) = flume::bounded(CALLS_TO_SORT);
-        runtime::spawn_helper("peers", move || sort(&calls, &dialer))?;
+        runtime::spawn_helper("peers", move || sort(&calls, &dialer, descriptors))?;
         Ok(Self(sender))
     }
 
@@ -102,7 +104,7 @@ struct Load {
 }
 
 /// Has a thread of its own, since an executor must not start one.
-fn sort(calls: &Receiver<(Peer, Call)>, dialer: &Dialer) {
+fn sort(calls: &Receiver<(Peer, Call)>, dialer: &Dialer, descriptors: &'static Pool) {
     let mut lanes = BTreeMap::<Peer, Arc<Lane>>::new();
     for (peer, call) in calls {
         if !lanes.contains_key(&peer) {
@@ -116,24 +118,32 @@ fn sort(calls: &Receiver<(Peer, Call)>, dialer: &Dialer) {
                 (peer.clone(), dialer.clone(), flume::bounded(CALLS_PER_PEER));
             Arc::new(Lane { peer, dialer, calls, load: Mutex::default() })
         });
-        lane.take(call);
+        lane.take(call, descriptors);
     }
 }
 
 impl Lane {
-    fn take(self: &Arc<Self>, call: Call) {
+    fn take(self: &Arc<Self>, call: Call, descriptors: &'static Pool) {
         let mut load = lock(&self.load);
+        // The second half is for peers that have no connection yet.
+        let may_grow = load.threads == 0 || !descriptors.is_over_half();
+        let descriptor = descriptors.take(1).filter(|_| may_grow);
+        if descriptor.is_none() && load.threads == 0 {
+            return;
+        }
         load.unanswered += usize::from(self.calls.0.try_send(call).is_ok());
-        if load.threads < load.unanswered.min(CONNECTIONS_PER_PEER) {
+        if let Some(descriptor) = descriptor
+            && load.threads < load.unanswered.min(CONNECTIONS_PER_PEER)
+        {
             let lane = self.clone();
-            match runtime::spawn_helper("peer", move || lane.serve()) {
+            match runtime::spawn_helper("peer", move || lane.serve(descriptor)) {
                 Ok(()) => load.threads += 1,
                 Err(error) => runtime::warn_rarely!("cannot start a thread for a peer: {error}"),
             }
         }
     }
 
-    fn serve(&self) {
+    fn serve(&self, _descriptor: Lease) {
         let mut connection = None;
         loop {
             let Ok(call) = self.calls.1.recv_timeout(IDLE_TIME) else {
@@ -167,5 +177,24 @@ impl Lane {
         let answer = connection.call(&call.request)?;
         *kept = Some(connection);
         Ok(answer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use futures_lite::future::block_on;
+    use std::net::TcpListener;
+
+    #[test]
+    fn a_call_to_one_peer_more_than_there_are_descriptors_for_is_refused() {
+        let links = Links::start(Dialer { tls: None, credentials: None }, 1).unwrap();
+        let peers = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let call = |peer: &TcpListener| {
+            let peer = Peer::Broker(peer.local_addr().unwrap().to_string());
+            links.call(peer, Request::new(0), IDLE_TIME)
+        };
+        let _waiting = call(&peers[0]);
+        assert!(matches!(block_on(call(&peers[1])), Err(PeerError::Busy(_))));
     }
 }

@@ -10,7 +10,7 @@ mod registration;
 mod view;
 mod watch;
 
-pub use links::Dialer;
+pub use links::{Dialer, MOST_PEER_CONNECTIONS};
 pub use name_server::Standing;
 pub use view::{Ports, host_of, own_broker_data, with_own_part};
 
@@ -53,6 +53,7 @@ pub struct ClusterSettings {
     pub listen: IpAddr,
     pub port: u16,
     pub dialer: Dialer,
+    pub most_peer_connections: usize,
 }
 
 #[derive(Clone)]
@@ -89,7 +90,7 @@ impl Cluster {
         Ok(Self(Arc::new(Shared {
             name_servers: settings.name_servers.iter().cloned().map(NameServer::new).collect(),
             preferred: AtomicUsize::new(0),
-            links: Links::start(settings.dialer.clone())?,
+            links: Links::start(settings.dialer.clone(), settings.most_peer_connections)?,
             brokers: Mutex::default(),
             answers: Mutex::default(),
             ports: Mutex::default(),

@@ -5,7 +5,7 @@ use super::tls::TlsError;
 use crate::broker::BrokerSettings;
 use crate::broker::access::AccessSettings;
 use crate::client::{Credentials, Tls};
-use crate::cluster::{Cluster, ClusterSettings, Dialer};
+use crate::cluster::{Cluster, ClusterSettings, Dialer, MOST_PEER_CONNECTIONS};
 use crate::config::pem::PemFile;
 use crate::config::{ServeConfig, TlsMode};
 
@@ -27,13 +27,17 @@ pub(super) fn dialer(config: &ServeConfig, access: &AccessSettings) -> Result<Di
     Ok(Dialer { tls, credentials })
 }
 
+/// Takes its part of `descriptors`, so that peers and clients together leave the reserve alone.
 pub(super) fn prepare(
     config: &ServeConfig,
     broker: BrokerSettings,
     port: u16,
     dialer: Dialer,
+    descriptors: &mut u64,
 ) -> Result<Option<Cluster>, ServeError> {
     let Some(name_servers) = config.namesrv.clone() else { return Ok(None) };
+    let most_peer_connections = MOST_PEER_CONNECTIONS.min(*descriptors as usize / 4);
+    *descriptors -= most_peer_connections as u64;
     let settings = ClusterSettings {
         name_servers: name_servers.0,
         broker,
@@ -41,6 +45,7 @@ pub(super) fn prepare(
         listen: config.listen,
         port,
         dialer,
+        most_peer_connections,
     };
     Cluster::new(settings).map(Some).map_err(ServeError::Thread)
 }

@@ -96,7 +96,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let access = access::settings(config)?;
     let operators_certificate = tls::operators_certificate(config)?;
     let dialer = cluster::dialer(config, &access)?;
-    let descriptors = runtime::prepare_process(placement.cores)?;
+    let mut descriptors = runtime::prepare_process(placement.cores)?;
     let _lock = lock_data_folder(&config.data_dir)?;
     runtime::check_direct_io(&config.data_dir)?;
     let (namesrv, namesrv_address) =
@@ -118,7 +118,8 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let tls = tls::offer(config, operators_certificate, placement.memory)?;
     let site =
         Site::open(config, Metrics::new(placement.cores), &tls).map_err(ServeError::Thread)?;
-    let cluster = cluster::prepare(config, broker_settings, addresses.port, dialer)?;
+    let cluster =
+        cluster::prepare(config, broker_settings, addresses.port, dialer, &mut descriptors)?;
     let serving = Serving { addresses, tls, site, cluster };
     let (post, cores) =
         roles::start(opened, &placement, &layout, settings.ack, &serving, to_main, clock)?;
