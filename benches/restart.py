@@ -2,7 +2,8 @@
 """Times a restart after `kill -9` under load: from the start of the process to `ringmq ready`.
 
 Each case fills one store, which retention then holds at its size. Every kill falls at a random
-point of a segment, and the store's files leave the page cache before each start.
+point of a segment, and the store's files leave the page cache before each start. Exits with 1
+if a median is over its bound.
 """
 
 import argparse
@@ -21,6 +22,8 @@ REPOSITORY = Path(__file__).resolve().parents[1]
 GIB = 2**30
 SEGMENT_BYTES = 64 * 2**20
 PATIENCE_SECONDS = 600
+# From 2 GiB to 20 GiB.
+MOST_GROWTH = 1.5
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,14 @@ class Case:
     gib: int
     topics: int
     queues_per_topic: int
+    most_seconds: float
 
 
-CASES = {"2GiB": Case(2, 1, 16), "20GiB": Case(20, 1, 16), "100k-queues": Case(2, 10_000, 10)}
+CASES = {
+    "2GiB": Case(2, 1, 16, 2),
+    "20GiB": Case(20, 1, 16, 2 * MOST_GROWTH),
+    "100k-queues": Case(2, 10_000, 10, 5),
+}
 
 
 class Broker:
@@ -70,7 +78,6 @@ class Broker:
             f"--queues={self.case.queues_per_topic}",
             f"--duration={PATIENCE_SECONDS}s",
             "--rate=max",
-            "--consumers=0",
         ]
         with self.load_log.open("w") as log:
             load = subprocess.Popen(
@@ -109,7 +116,7 @@ class Broker:
         return self.start()
 
 
-def measure(name: str, broker: Broker, options: argparse.Namespace) -> None:
+def measure(name: str, broker: Broker, options: argparse.Namespace) -> float:
     broker.start()
     broker.load_until(lambda: broker.newest_segment() >= broker.case.gib * GIB, options.size)
     broker.kill()
@@ -127,6 +134,7 @@ def measure(name: str, broker: Broker, options: argparse.Namespace) -> None:
         took = broker.start()
         lines = broker.log.read_text().count("rebuilding index/")
         print(f"{name}: without index/, ready in {took:.1f} s, after {lines} lines of progress")
+    return statistics.median(times)
 
 
 def main() -> None:
@@ -141,15 +149,21 @@ def main() -> None:
         subprocess.run(["cargo", "build", "--release"], cwd=REPOSITORY, check=True)
     binaries = options.binaries or REPOSITORY / "target" / "release"
     (REPOSITORY / "target").mkdir(exist_ok=True)
+    medians = {}
     for name in options.case or CASES:
         with tempfile.TemporaryDirectory(prefix="restart-", dir=REPOSITORY / "target") as folder:
             if shutil.disk_usage(folder).free < (CASES[name].gib + 4) * GIB:
                 raise SystemExit(f"{name} needs {CASES[name].gib + 4} GiB free under target/")
             broker = Broker(binaries, Path(folder), CASES[name])
             try:
-                measure(name, broker, options)
+                medians[name] = measure(name, broker, options)
             finally:
                 broker.kill()
+    bounds = {name: case.most_seconds for name, case in CASES.items()}
+    if "2GiB" in medians:
+        bounds["20GiB"] = MOST_GROWTH * medians["2GiB"]
+    if slow := [name for name, median in medians.items() if median > bounds[name]]:
+        raise SystemExit(f"over the bound: {', '.join(slow)}")
 
 
 if __name__ == "__main__":

@@ -45,6 +45,9 @@ def twice_the_rate(run: Run) -> None:
         result["acked"] <= stored <= result["sent"] - refused,
         f"{result['acked']:,} acked, {refused:,} refused, {stored:,} stored",
     )
+    # An open loop that is slowed shows it as latency.
+    waited = result["send_latency_us"]["p99"] / 1e6
+    run.expect(refused > 0 or waited > 1, f"the excess waited {waited:.1f} s, or was refused")
 
 
 def _beside_flood(size: str) -> Callable[[Run], None]:
