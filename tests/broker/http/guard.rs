@@ -59,10 +59,12 @@ fn every_route_takes_the_right_that_the_table_names() {
             "/metrics" | "/api/overview" | "/api/cluster" => Needs::Cluster,
             "/api/topic" | "/api/queue" | "/api/stories" => Needs::Topic,
             "/api/group" | "/api/cluster/group" => Needs::Group,
-            _ => route.needs,
+            "/api/topics" | "/api/groups" => Needs::SigningIn,
+            path if path.starts_with("/api/") => panic!("say here what {path} needs"),
+            _ => Needs::SigningIn,
         };
         for (user, _, has) in users {
-            let may = needs == has || matches!(needs, Needs::Nothing | Needs::SigningIn);
+            let may = needs == has || needs == Needs::SigningIn;
             assert_eq!(
                 ask(&signed_in(user)).status,
                 if may { 200 } else { 403 },
