@@ -145,6 +145,13 @@ impl Cluster {
         self.0.name_servers.iter().map(|server| (&*server.address, server.standing()))
     }
 
+    /// Whether this broker is kept out of the cluster by another of its name. The rightful one may
+    /// lose the race to a name server that restarts, but is still registered with the others.
+    pub fn is_name_taken(&self) -> bool {
+        self.standings().any(|(_, it)| it.is_name_taken)
+            && !self.standings().any(|(_, it)| it.is_registered)
+    }
+
     /// Returns the broker's answer, whatever its code. A call holds one of a few connections, so
     /// it must not be a long poll.
     pub async fn call_broker(

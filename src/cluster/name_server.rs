@@ -15,6 +15,8 @@ pub(super) type Waiter = Arc<oneshot::Sender<()>>;
 pub struct Standing {
     pub is_reachable: bool,
     pub is_registered: bool,
+    /// Stays set while the name server is unreachable.
+    pub is_name_taken: bool,
     /// Why the broker is not registered.
     pub problem: Option<String>,
 }

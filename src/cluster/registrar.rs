@@ -51,6 +51,7 @@ struct Registrar<'a> {
     session: Option<Session>,
     next_dial: Instant,
     last_registered: Instant,
+    is_name_taken: bool,
 }
 
 pub(super) fn run(cluster: &Cluster, index: usize) {
@@ -66,6 +67,7 @@ pub(super) fn run(cluster: &Cluster, index: usize) {
         session: None,
         next_dial: Instant::now(),
         last_registered: Instant::now(),
+        is_name_taken: false,
     };
     loop {
         let mut mail = server.take_mail(RETRY_INTERVAL);
@@ -163,7 +165,12 @@ impl Registrar<'_> {
             self.listed.retain(|_, listed| listed.has_queues());
             self.unsent.clear();
         }
+        self.is_name_taken = match outcome {
+            Err(Problem::Unreachable(_)) => self.is_name_taken,
+            _ => outcome.is_err(),
+        };
         Some(Standing {
+            is_name_taken: self.is_name_taken,
             is_reachable: self.session.is_some(),
             is_registered: outcome.is_ok(),
             problem: outcome.err().map(|problem| problem.to_string().chars().take(300).collect()),

@@ -157,6 +157,9 @@ impl Cluster {
             };
             route.map_err(|cause| PeerError::Failed { address: "the name server".into(), cause })
         });
+        if self.is_name_taken() {
+            return theirs.map(tidied);
+        }
         let own = Listed::find(topic, &broker.catalog(), broker.settings());
         let theirs = if own.is_some() { theirs.unwrap_or_default() } else { theirs? };
         Ok(with_own_part(theirs, own, own_broker_data(broker, own_address)))
@@ -204,11 +207,13 @@ pub fn own_broker_data(broker: &Broker, address: &str) -> BrokerData {
     }
 }
 
-/// Also drops the entries that brokers have emptied.
 pub fn with_own_part(mut route: Route, own: Option<Listed>, own_broker: BrokerData) -> Route {
     let name = own_broker.broker_name.clone();
-    route.queue_datas.retain(|data| data.has_queues());
-    let registered = route.queue_datas.extract_if(.., |data| data.broker_name == name).last();
+    let registered = route
+        .queue_datas
+        .extract_if(.., |data| data.broker_name == name)
+        .last()
+        .filter(|data| data.has_queues());
     route.broker_datas.retain(|data| data.broker_name != name);
     route.topic_queue_mapping_by_broker.remove(&name);
     if let Some(own) = own {
@@ -219,6 +224,12 @@ pub fn with_own_part(mut route: Route, own: Option<Listed>, own_broker: BrokerDa
         route.broker_datas.push(own_broker);
         route.topic_queue_mapping_by_broker.extend(own.mapping.map(|mapping| (name, *mapping)));
     }
+    tidied(route)
+}
+
+/// In the order of the brokers' names, and without the entries that they have emptied.
+fn tidied(mut route: Route) -> Route {
+    route.queue_datas.retain(|data| data.has_queues());
     route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
     let queues = &route.queue_datas;
     route.broker_datas.retain(|data| {

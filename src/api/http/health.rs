@@ -2,6 +2,7 @@
 
 use super::reply::{Answer, Content, Failure, TEXT};
 use crate::broker::{Broker, BrokerError};
+use crate::cluster::Cluster;
 use crate::runtime;
 use crate::store::Refusal;
 use http::StatusCode;
@@ -21,9 +22,17 @@ pub(super) async fn is_alive(broker: &Broker) -> Answer {
     in_time(broker.is_disk_full(), "a core").await
 }
 
-pub(super) async fn is_ready(broker: &Broker, is_stopping: bool) -> Answer {
+pub(super) async fn is_ready(
+    broker: &Broker,
+    cluster: Option<&Cluster>,
+    is_stopping: bool,
+) -> Answer {
     if is_stopping {
         return Err(BrokerError::Stopping.into());
+    }
+    if cluster.is_some_and(Cluster::is_name_taken) {
+        let cause = "another broker has this one's name; give each its own --broker-name";
+        return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause));
     }
     let log_answers = async {
         match broker.wait_for_all_appends().await {

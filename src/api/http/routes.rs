@@ -111,7 +111,9 @@ impl Http {
         let query = Query::parse(head.uri.query().unwrap_or(""));
         match route.serves {
             Serves::Health => health::is_alive(&self.broker).await,
-            Serves::Readiness => health::is_ready(&self.broker, self.is_stopping.get()).await,
+            Serves::Readiness => {
+                health::is_ready(&self.broker, self.cluster.as_ref(), self.is_stopping.get()).await
+            }
             Serves::File { kind, text } => {
                 self.admit(head, peer, route.needs, &query)?;
                 Ok(Content { kind, body: text.into() })

@@ -55,6 +55,26 @@ fn a_lost_name_server_shows_in_the_metrics_and_leaves_the_broker_ready() {
 }
 
 #[test]
+fn a_broker_whose_name_is_taken_is_not_ready_and_routes_to_the_holder() {
+    let name_server = NameServer::start();
+    let mut first = name_server.join("a", &[]);
+    first.connect().create_topic("orders", 1).unwrap();
+    let second = name_server.join("a", &[]);
+    second.connect().create_topic("orders", 4).unwrap();
+    let status = || get(second.http, "/readyz", &[]).status;
+    let routed_to =
+        || second.connect().route("orders").unwrap().broker_datas[0].master().map(String::from);
+
+    wait_until("it is not ready", || status() == 503);
+    wait_until("the topic is registered", || name_server.route("orders").is_some());
+    assert_eq!(routed_to(), Some(first.broker.to_string()));
+
+    first.end(Signal::KILL);
+    wait_until("it is ready", || status() == 200);
+    assert_eq!(routed_to(), Some(second.broker.to_string()));
+}
+
+#[test]
 fn peers_are_reached_in_mutual_tls_and_with_the_administrator_s_signature() {
     let folder = scratch_folder();
     let (certificate, key) = (folder.path().join("cert"), folder.path().join("key"));
