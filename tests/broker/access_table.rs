@@ -85,6 +85,7 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     add(&[request(SET_DRAINING).field("draining", false)], &[(CLUSTER_GET.0, "Update")]);
     add(&[PRODUCER_CONNECTIONS, ALL_PRODUCERS, ALL_PROGRESS].map(request), &[CLUSTER_GET]);
     add(&[ALL_TOPICS, TOPICS_OF_CLUSTER, ALL_TOPIC_CONFIGS].map(request), &[CLUSTER_LIST]);
+    add(&[request(ALL_REQUEST_MODES)], &[CLUSTER_LIST]);
     add(&[ALL_GROUP_CONFIGS, SIGNPOST_TOPICS, SYSTEM_TOPICS].map(request), &[CLUSTER_LIST]);
     let key =
         |code| Request::new(code).field("namespace", "ORDER_TOPIC_CONFIG").field("key", "orders");

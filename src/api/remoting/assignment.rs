@@ -56,6 +56,21 @@ pub(super) async fn set_mode(request: Request) -> Answer {
     Ok(Response::success())
 }
 
+/// The field `topic` is ringmq's own.
+pub(super) async fn all_modes(request: Request) -> Answer {
+    let only = request.header.field("topic").map(|_| request.topic()).transpose()?;
+    let modes = request.broker.modes(only.map(|topic| topic.id)).await?;
+    let (catalog, mut table) = (request.broker.catalog(), json!({}));
+    for (id, group, mode) in modes {
+        if let (Some(topic), Mode::Pop { shared_with }) = (catalog.topic_by_id(id), mode) {
+            table[&*topic.name][&*group] = json!({
+                "topic": topic.name, "consumerGroup": group, "mode": ModeName::Pop, "popShareQueueNum": shared_with,
+            });
+        }
+    }
+    Ok(Response::json(&json!({ "messageRequestModeMap": table })))
+}
+
 fn strategy(name: Option<&str>) -> Result<Strategy, BrokerError> {
     match name {
         None | Some("AVG") => Ok(Strategy::Runs),

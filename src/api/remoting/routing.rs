@@ -60,6 +60,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
 
         code::ASSIGNMENT => to!(assignment::query, guard::ASSIGNING),
         code::SET_REQUEST_MODE => to!(assignment::set_mode, guard::SETTING_MODE),
+        code::ALL_REQUEST_MODES => to!(assignment::all_modes, LISTING),
         code::POP => to!(pop::pop, CONSUMING, Long),
         code::ACK => to!(pop::ack, CONSUMING),
         code::BATCH_ACK => to!(pop::batch_ack, guard::ACKING),

@@ -16,6 +16,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 const MODES_PER_SHARD: usize = 200_000;
+/// So many fit a frame, with the longest names.
+const MODES_LISTED: usize = 16_384;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
@@ -92,6 +94,26 @@ impl Broker {
         let question =
             move |shard: &mut Shard| Ok(shard.modes.0.get(&key).copied().unwrap_or_default());
         self.query(self.owner_of(topic), question).await
+    }
+
+    /// Each topic and group that is not pulled: of one topic, or of all.
+    pub async fn modes(
+        &self,
+        only: Option<TopicId>,
+    ) -> BrokerResult<Vec<(TopicId, Arc<str>, Mode)>> {
+        let list = move |shard: &mut Shard| {
+            let rows = shard.modes.0.range((only.unwrap_or(TopicId(0)), Arc::from(""))..);
+            let rows = rows.take_while(|(key, _)| only.is_none_or(|topic| topic == key.0));
+            let rows = rows.map(|((topic, group), mode)| (*topic, group.clone(), *mode));
+            rows.take(MODES_LISTED + 1).collect::<Vec<_>>()
+        };
+        let all = self.query_all(list).await?.concat();
+        match all.len() > MODES_LISTED {
+            true => {
+                Err(BrokerError::Limit { what: "POP modes in one answer", limit: MODES_LISTED })
+            }
+            false => Ok(all),
+        }
     }
 
     /// A member's share of so many queues, as places in their list. `None` if the client is not
