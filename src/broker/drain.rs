@@ -1,7 +1,7 @@
 //! Emptying a broker: it refuses new messages, and says what it still holds.
 //!
-//! Work that it has taken goes on: timers fire, transactions end, and failed messages reach their
-//! retry and dead-letter topics.
+//! Work that it has taken goes on: timers fire, transactions end, and messages that are sent back
+//! reach their retry and dead-letter topics.
 
 use super::catalog::{Catalog, CatalogEntry, Topic};
 use super::{Broker, BrokerError, BrokerResult, Shard};
@@ -21,19 +21,32 @@ impl Catalog {
         if self.is_draining { perm & !PERM_WRITE } else { perm }
     }
 
-    /// Producers take this refusal as a reason to try another broker.
+    /// A topic for failed messages is needed until the last of them is done.
     #[inline]
     pub(super) fn check_takes_messages(&self, topic: &str) -> BrokerResult<()> {
         match self.is_draining && !names::takes_failed_messages(topic) {
-            true => Err(BrokerError::NoPermission(
-                "the broker is being drained, and takes no new messages".into(),
-            )),
+            true => Err(refusal()),
             false => Ok(()),
         }
     }
 }
 
+/// Producers take it as a reason to try another broker.
+fn refusal() -> BrokerError {
+    BrokerError::NoPermission("the broker is being drained, and takes no new messages".into())
+}
+
 impl Shard {
+    /// A consumer that gives up sends to any broker in its retry topic's route, even to one that is
+    /// empty already. So only a broker with no other to turn to takes such a send.
+    #[inline]
+    pub(super) fn check_takes_send(&self, topic: &str) -> BrokerResult<()> {
+        match self.catalog.is_draining && self.intake.is_in_cluster {
+            true => Err(refusal()),
+            false => self.catalog.check_takes_messages(topic),
+        }
+    }
+
     fn holdings_of(&self, topic: &Topic) -> TopicHoldings {
         let id = topic.id;
         let queues =

@@ -77,11 +77,16 @@ impl Sent {
 pub(super) struct Intake {
     properties: PropertyWriter,
     queues_picked: u32,
+    pub(super) is_in_cluster: bool,
 }
 
 impl Intake {
     pub(super) fn new(settings: &BrokerSettings, shard: ShardId, key_seed: u64) -> Self {
-        Self { properties: PropertyWriter::new(settings, shard, key_seed), queues_picked: 0 }
+        Self {
+            properties: PropertyWriter::new(settings, shard, key_seed),
+            queues_picked: 0,
+            is_in_cluster: settings.properties.iter().any(|(key, _)| *key == "namesrvAddr"),
+        }
     }
 
     /// Checks a send, and gives its record with the properties as they came.
@@ -170,7 +175,7 @@ impl Shard {
         request: &SendRequest<'_>,
         ticket: Ticket,
     ) -> BrokerResult<()> {
-        self.catalog.check_takes_messages(&topic.name)?;
+        self.check_takes_send(&topic.name)?;
         let record = self.intake.record_of(topic, request)?;
         if request.is_batch {
             return self.send_batch(topic, &record, ticket);
