@@ -17,7 +17,9 @@ const GROUPS: [&str; 10] = [
 ];
 /// The last is that of the groups in which RocketMQ's proxies hear each other.
 const GROUP_PREFIXES: [&str; 2] = ["CID_RMQ_SYS_", "CID_DefaultHeartBeatSyncerTopic"];
-const TOPICS: [&str; 3] = ["BenchmarkTest", "CHECKPOINT_TOPIC", "DefaultHeartBeatSyncerTopic"];
+const HEARTBEAT_TOPIC: &str = "DefaultHeartBeatSyncerTopic";
+/// Apache RocketMQ has these, as it has one named after the broker and one after the cluster.
+const UNRESERVED_TOPICS: [&str; 2] = ["BenchmarkTest", "CHECKPOINT_TOPIC"];
 
 pub fn is_system_group(name: &str) -> bool {
     GROUPS.contains(&name)
@@ -25,15 +27,22 @@ pub fn is_system_group(name: &str) -> bool {
         || GROUP_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
+/// No application can have it for its own.
 pub fn is_system_topic(name: &str, broker: &Node) -> bool {
     names::is_reserved_topic(name)
-        || TOPICS.contains(&name)
+        || name == HEARTBEAT_TOPIC
         || name.starts_with("RMQ_SYS_")
-        || [&broker.name, &broker.cluster].iter().any(|own| *own == name)
         || name.strip_suffix(names::REPLY_TOPIC_SUFFIX) == Some(&broker.cluster)
 }
 
-/// One that applications name and send to.
-pub fn is_users_topic(name: &str, broker: &Node) -> bool {
+/// One that applications may name and send to.
+pub fn may_be_users_topic(name: &str, broker: &Node) -> bool {
     !is_system_topic(name, broker) && !names::takes_failed_messages(name)
+}
+
+/// As far as its name tells.
+pub fn is_users_topic(name: &str, broker: &Node) -> bool {
+    let may_be_brokers =
+        UNRESERVED_TOPICS.contains(&name) || name == broker.name || name == broker.cluster;
+    may_be_users_topic(name, broker) && !may_be_brokers
 }

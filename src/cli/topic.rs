@@ -5,6 +5,7 @@ use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
 use super::remote::Remote;
 use super::static_topic::{self, Contents, Layout};
+use super::status::Figures;
 use super::table::{self, Format};
 use super::{group, output, system};
 use crate::client::Request;
@@ -250,8 +251,18 @@ impl Change {
         // First, since a consumer that finds the new queues would create its group with defaults.
         let siblings: Vec<_> = brokers.iter().map(|(node, _)| node.clone()).collect();
         group::copy_readers(cluster, topic, &siblings, &lacking)?;
+        let modes = match lacking.is_empty() {
+            true => Vec::new(),
+            false => group::pop_modes(cluster, &siblings, Some(topic))?,
+        };
+        let popping = modes.iter().map(|mode| mode.consumer_group.clone()).collect();
+        group::copy_groups(cluster, popping, &siblings, &lacking)?;
         for node in lacking {
             cluster.call(&node, &new.request(topic, &default))?;
+            for mode in &modes {
+                // Apache RocketMQ keeps the mode of a group that is gone.
+                cluster.find(&node, &mode.request(), response::NO_GROUP)?;
+            }
             brokers.push((node, new.clone()));
         }
         brokers.sort_by(|a, b| a.0.cmp(&b.0));
@@ -384,10 +395,21 @@ pub fn queue_stats(
     Ok(answer.offset_table()?.into_iter().map(|(queue, stats)| (queue.queue_id, stats)).collect())
 }
 
+/// Whether a topic that the broker has is an application's, even under a name that Apache RocketMQ
+/// makes a topic for by itself.
+pub fn is_users(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<bool> {
+    Ok(system::is_users_topic(topic, node)
+        || system::may_be_users_topic(topic, node)
+            && (Figures::of(cluster, node)?.is_ringmq()
+                || queue_stats(cluster, node, topic)?.iter().any(|it| it.1.max_offset > 0)))
+}
+
 /// The groups that subscribe to the topic on this broker, or have offsets in it.
 pub fn readers(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<Vec<String>> {
     let request = Request::new(request::GROUPS_OF_TOPIC).field("topic", topic);
-    Ok(cluster.call(node, &request)?.member("groupList")?)
+    // A broker is in the route of its cluster's name without having such a topic.
+    let answer = cluster.find(node, &request, response::NO_TOPIC)?;
+    Ok(answer.map(|answer| answer.member("groupList")).transpose()?.unwrap_or_default())
 }
 
 fn plain_queues(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<Vec<Value>> {
@@ -439,5 +461,17 @@ pub fn delete<'a>(
         cluster.call(node, &Request::new(request::DELETE_TOPIC).field("topic", topic))?;
     }
     let route = Request::new(request::DELETE_TOPIC_ROUTE).field("topic", topic);
-    cluster.call(&cluster.namesrv.clone(), &route).map(drop)
+    for outcome in change_routes(cluster, &route) {
+        match outcome {
+            // One that is down has forgotten its routes.
+            Err(failure) if failure.is_unreachable() => failure.at("a route may remain").note(),
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+/// Each name server keeps its own routes, so each is told, whatever the others answer.
+pub fn change_routes(cluster: &mut Cluster, request: &Request) -> Vec<Outcome> {
+    cluster.name_servers.clone().iter().map(|at| cluster.call(at, request).map(drop)).collect()
 }

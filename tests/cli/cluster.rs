@@ -6,7 +6,7 @@ use ringmq::client::{Connection, Message, Request};
 use ringmq::wire::codes::request;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 
 fn start() -> (NameServer, [Server; 2]) {
     let names = NameServer::start();
@@ -14,17 +14,28 @@ fn start() -> (NameServer, [Server; 2]) {
     (names, brokers)
 }
 
-/// Lists a broker "dead" with these topics, for as long as the connection lasts. It hangs up on all.
+/// Lists a broker "dead" with these topics. It hangs up on all.
 fn list_a_dead_broker(names: &NameServer, topics: [&str; 2]) -> Connection {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    list_broker(names, "dead", address, topics)
+}
+
+/// For as long as the connection lasts.
+pub fn list_broker(
+    names: &NameServer,
+    name: &str,
+    address: SocketAddr,
+    topics: [&str; 2],
+) -> Connection {
     let queues = json!({ "readQueueNums": 1, "writeQueueNums": 1, "perm": 6 });
     let topics = Value::from_iter(topics.map(|topic| (topic, queues.clone())));
     let registration = Request::new(request::REGISTER_BROKER)
         .field("clusterName", "DefaultCluster")
-        .field("brokerName", "dead")
-        .field("brokerAddr", listener.local_addr().unwrap())
+        .field("brokerName", name)
+        .field("brokerAddr", address)
         .json(&json!({ "topicConfigSerializeWrapper": { "topicConfigTable": topics } }));
-    std::thread::spawn(move || listener.incoming().for_each(drop));
     let mut connection = names.connect();
     connection.call_ok(&registration).unwrap();
     connection
@@ -91,6 +102,62 @@ fn a_new_broker_gets_queues_of_its_own_and_the_settings_of_their_groups() {
     let columns =
         ["topics", "queues", "groups", "backlog", "timers"].map(|key| column(&status, key));
     assert_eq!(json!(columns), json!([[1, 1, 1], [3, 3, 5], [2, 2, 1], [2, 0, 0], [0, 1, 0]]));
+}
+
+#[test]
+fn a_group_that_a_client_made_on_the_new_broker_must_get_its_settings_first() {
+    let (names, _brokers) = start();
+    names.ok("topic create orders -q 1 --type fifo");
+    names.ok("group create billing --ordered");
+    names.ok("group reset billing -t orders --to start");
+    let c = names.join("c", &[]);
+    c.connect().heartbeat("host@1", "billing", &[("orders", "*")]).unwrap();
+
+    let remedy = "group update billing --enabled=true --retries=16 --ordered=true";
+    names.fails("topic create orders --broker c", 1, remedy);
+    assert_eq!(names.json("topic describe orders")["brokers"], json!(["a", "b"]));
+
+    names.ok(remedy);
+    names.ok("topic create orders --broker c");
+}
+
+pub fn set_pop_mode(server: &Server, topic: &str, shared_with: i32) {
+    let mode = json!({ "topic": topic, "consumerGroup": "workers", "mode": "POP", "popShareQueueNum": shared_with });
+    server.connect().call_ok(&Request::new(request::SET_REQUEST_MODE).json(&mode)).unwrap();
+}
+
+pub fn pop_modes(server: &Server) -> Value {
+    let answer = server.connect().call_ok(&Request::new(request::ALL_REQUEST_MODES)).unwrap();
+    answer.member("messageRequestModeMap").unwrap()
+}
+
+#[test]
+fn a_topic_s_pop_modes_come_with_it_to_a_new_broker() {
+    let (names, [a, _b]) = start();
+    for topic in ["audit", "jobs", "orders"] {
+        names.ok(&format!("topic create {topic} -q 1"));
+        set_pop_mode(&a, topic, 2);
+    }
+    let c = names.join("c", &["--auto-create=false"]);
+
+    names.ok("topic create jobs --broker c");
+
+    let mode = json!({ "topic": "jobs", "consumerGroup": "workers", "mode": "POP", "popShareQueueNum": 2 });
+    assert_eq!(pop_modes(&c), json!({ "jobs": { "workers": mode } }));
+}
+
+#[test]
+fn a_deleted_topic_s_route_goes_from_every_name_server_that_answers() {
+    let (names, _brokers) = start();
+    let [dead, other] = [(); 2].map(|()| NameServer::start());
+    dead.stop();
+    let _listed = list_a_dead_broker(&other, ["orders", "audit"]);
+    names.ok("topic create orders");
+
+    let all = format!("{};{};{}", names.address, dead.address, other.address);
+    names.ok(&format!("topic delete orders --server {all}"));
+
+    assert!(other.route("orders").is_none() && other.route("audit").is_some());
 }
 
 #[test]

@@ -1,13 +1,18 @@
 //! `ringmq cluster drain`, on broker a of two.
 
+use crate::cluster::list_broker;
 use crate::dead_letters::dead_letter;
 use crate::run::{Run, Target, column};
 use crate::support::{Client, NameServer, Server, position_of, wait_until};
-use ringmq::client::{Message, Pull, Request};
+use ringmq::client::{Inbox, Message, Pull, Request};
 use ringmq::wire::bodies::{PERM_READ, PERM_WRITE};
 use ringmq::wire::codes::{request, response};
+use ringmq::wire::frame::{FrameWriter, Head};
+use ringmq::wire::header::Header;
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use std::io::Write;
+use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 
 const FAR_AHEAD: &str = "2099-01-31T09:30:00.000Z";
@@ -68,6 +73,9 @@ fn writes_stop_for_every_kind_of_send_and_across_restarts_until_that_is_undone()
         Request::send("orders", 0, &plain),
         Request::send("payments", 0, &plain),
         Request::send("brand-new", 0, &plain),
+        Request::send("%RETRY%billing", 0, &plain),
+        Request::send("%RETRY%billing", 0, &plain).field("j", 99),
+        Request::send("%DLQ%billing", 0, &plain),
         Request::send("orders", 0, &plain.clone().property("DELAY", 3)),
         Request::send("orders", 0, &half()),
         Request::send_batch("orders", 0, &[Message::new("x")]),
@@ -256,4 +264,103 @@ fn a_backlog_behind_many_pages_of_topics_is_found() {
     }
     let row = &server.json("cluster status")[0];
     assert_eq!((&row["topics"], &row["backlog"]), (&json!(4200), &json!(5)));
+}
+
+#[test]
+fn a_lone_broker_takes_its_replayed_dead_letters_while_it_drains() {
+    let server = Server::start(&[]);
+    server.ok("topic create orders -q 1");
+    server.connect().heartbeat("host@1", "billing", &[("%RETRY%billing", "*")]).unwrap();
+    dead_letter(&server, "one");
+    server.fails("cluster drain broker-a --no-wait --abandon topics", 1, "has dead letters");
+    assert_eq!(server.json("dlq replay billing")["replayed"], 1);
+}
+
+#[test]
+fn a_topic_that_is_named_like_the_cluster_or_the_broker_is_waited_for() {
+    let names = NameServer::start();
+    let _brokers = ["a", "b"].map(|name| names.join(name, &["--cluster=orders"]));
+    let topics = ["BenchmarkTest", "a", "orders"];
+    for topic in topics {
+        names.ok(&format!("topic create {topic} -q 1 --broker a"));
+        names.ok(&format!("send {topic} --broker a one"));
+    }
+    assert_eq!(drain(&names, "--dry-run")["sole_topics"], json!(topics));
+    assert_eq!(left(&names, "--abandon topics"), json!({ "unread": 3 }));
+}
+
+#[test]
+fn a_group_that_restarts_during_the_drain_is_not_abandoned() {
+    let (names, a, _b) = start();
+    let mut member = a.connect();
+    member.heartbeat("host@1", "billing", &[("orders", "*")]).unwrap();
+    names.ok("send orders --broker a one");
+    let running = names.command("cluster drain a --json --abandon offline-groups").start();
+    let next = || serde_json::from_str::<Value>(&running.next_line()).unwrap();
+    assert_eq!(next()["waiting_for"][0]["online"], true);
+
+    drop(member);
+
+    let report = next();
+    assert_eq!(
+        (&report["safe"], &report["waiting_for"][0]["online"]),
+        (&json!(false), &json!(false))
+    );
+}
+
+#[test]
+fn a_broadcast_group_on_a_static_topic_is_waited_for_until_it_is_reset() {
+    let (names, a, b) = start();
+    names.ok("topic create ledger --static --queues 2");
+    let mut joining = Request::consumer_heartbeat("host@1", "caches", &[("ledger", "*")]);
+    joining.body =
+        String::from_utf8(joining.body).unwrap().replace("CLUSTERING", "BROADCASTING").into();
+    let mut members = [a.connect(), b.connect()];
+    members.iter_mut().for_each(|member| drop(member.call_ok(&joining).unwrap()));
+    names.ok("send ledger --queue 0 one");
+    assert_eq!(left(&names, "")["backlog"], 1);
+    names.ok("group reset caches --topic ledger --to end");
+    assert_eq!(left(&names, ""), "safe");
+}
+
+/// Answers as an Apache broker does that has nothing, and so no open route.
+fn empty_apache_broker() -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut socket in listener.incoming().flatten() {
+            let (mut inbox, mut header) = (Inbox::with_capacity(4096), Header::default());
+            while inbox.fill(&mut socket).is_ok_and(|bytes| bytes > 0) {
+                let mut out = Vec::new();
+                while let Some(frame) = inbox.next_frame().unwrap() {
+                    header.decode(frame.encoding, frame.header).unwrap();
+                    let head = Head::response(frame.encoding, response::SUCCESS, header.opaque);
+                    FrameWriter::new(&mut out, head)
+                        .finish(br#"{"table":{},"topicConfigTable":{}}"#);
+                }
+                socket.write_all(&out).unwrap();
+            }
+        }
+    });
+    address
+}
+
+#[test]
+fn an_apache_broker_whose_routes_are_closed_already_may_still_get_sends() {
+    let names = NameServer::start();
+    let _listed = list_broker(&names, "a", empty_apache_broker(), ["a", "TBW102"]);
+    for flag in ["--no-wait", "--dry-run"] {
+        let report = drain(&names, flag);
+        assert_eq!((&report["safe"], &report["stale_routes"]), (&json!(false), &json!(true)));
+    }
+}
+
+#[test]
+fn a_dead_name_server_does_not_keep_the_others_routes_open() {
+    let [first, dead, last] = [(); 3].map(|()| NameServer::start());
+    dead.stop();
+    let _listed = list_broker(&first, "a", empty_apache_broker(), ["a", "TBW102"]);
+    let all = format!("{};{};{}", first.address, dead.address, last.address);
+    first.fails(&format!("cluster drain a --no-wait --server {all}"), 4, &dead.address.to_string());
+    assert_eq!([first, last].map(|it| it.count(request::WIPE_WRITE_PERM)), [1, 1]);
 }

@@ -1,5 +1,6 @@
 //! `ringmq import`. The clients' tests run it against Apache RocketMQ.
 
+use crate::cluster::{pop_modes, set_pop_mode};
 use crate::run::Target;
 use crate::support::{NameServer, Server};
 use ringmq::client::Request;
@@ -66,4 +67,38 @@ fn a_new_broker_is_set_up_from_the_others_of_its_own_cluster() {
     assert_eq!(field(&report, "note")["orders"], "its brokers disagree; these are b's settings");
     assert_eq!(names.json("topic list")[0]["queues"], 10);
     assert_eq!(names.json("group list")[0]["brokers"], json!(["a", "b", "c"]));
+}
+
+#[test]
+fn only_one_cluster_of_a_name_server_is_copied() {
+    let names = NameServer::start();
+    let _old = [names.join("a", &["--cluster=shop"]), names.join("b", &["--cluster=bank"])];
+    names.ok("topic create shop --broker a");
+    names.ok("topic create loans --broker b");
+    let _new = [names.join("c", &["--cluster=shop"]), names.join("d", &["--cluster=new"])];
+    let import = format!("import --from {}", names.address);
+
+    names.fails(&format!("{import} --broker d"), 2, "the clusters bank, shop;");
+    names.fails(&format!("{import} --broker c --broker d"), 2, "the clusters new, shop;");
+    let report = names.json(&format!("{import} --broker c"));
+
+    assert_eq!(report["sources"], json!(["a"]));
+    assert_eq!(field(&report, "result"), json!({ "shop": "created" }));
+}
+
+#[test]
+fn a_pop_mode_is_copied_although_its_topic_and_group_exist() {
+    let (old, new) = (Server::start(&["--broker-name=old"]), Server::start(&[]));
+    for server in [&old, &new] {
+        server.ok("group create workers");
+        server.ok("topic create jobs");
+    }
+    set_pop_mode(&old, "jobs", -1);
+    let import = || field(&new.json(&format!("import --from {}", old.namesrv)), "result");
+
+    assert_eq!(import()["workers on jobs"], "created");
+    assert_eq!(pop_modes(&new), pop_modes(&old));
+    assert_eq!(import()["workers on jobs"], "exists");
+    set_pop_mode(&new, "jobs", 1);
+    assert_eq!(import()["workers on jobs"], "differs");
 }

@@ -28,18 +28,17 @@ const DELAY_LEVELS_TOPIC: &str = "SCHEDULE_TOPIC_XXXX";
 const HALF_TOPIC: &str = "RMQ_SYS_TRANS_HALF_TOPIC";
 const CHECKING_GROUP: &str = "CID_RMQ_SYS_TRANS";
 
-/// Each name server keeps its own routes.
 pub fn set_writable(cluster: &mut Cluster, node: &Node, is_writable: bool) -> Outcome {
     let code = if is_writable { request::ADD_WRITE_PERM } else { request::WIPE_WRITE_PERM };
     let request = Request::new(code).field("brokerName", &node.name);
-    cluster.name_servers.clone().iter().try_for_each(|at| cluster.call(at, &request).map(drop))
+    topic::change_routes(cluster, &request).into_iter().collect()
 }
 
 /// How long ago a producer last reached one of the applications' topics.
 pub fn quiet_for(cluster: &mut Cluster, node: &Node) -> Outcome<Duration> {
     let mut newest = 0;
     for name in cluster.topics_on::<IgnoredAny>(node)?.into_keys() {
-        if system::is_users_topic(&name, node) {
+        if system::may_be_users_topic(&name, node) {
             let queues = topic::queue_stats(cluster, node, &name)?.into_iter();
             newest = queues.fold(newest, |newest, queue| newest.max(queue.1.last_update_timestamp));
         }
@@ -56,7 +55,7 @@ pub fn holdings(cluster: &mut Cluster, node: &Node, figures: &Figures) -> Outcom
     };
     for name in cluster.topics_on::<IgnoredAny>(node)?.into_keys() {
         // The broker's own name always has a route, so a broker without topics shows its state too.
-        if system::is_users_topic(&name, node) || name == node.name {
+        if system::may_be_users_topic(&name, node) {
             let mut own = cluster.find_route(&name)?.into_iter().filter(|on| on.0 == *node);
             holdings.is_draining &= own.all(|(_, queues)| queues.perm & PERM_WRITE == 0);
         }

@@ -1,11 +1,13 @@
 //! `ringmq group`.
 
+mod modes;
 mod progress;
 mod reset;
 mod settings;
 
+pub use modes::{PopMode, pop_modes};
 pub use progress::progress;
-pub use settings::{copy, copy_readers};
+pub use settings::{acts_differently, copy, copy_groups, copy_readers};
 
 use super::changes::Confirmation;
 use super::cluster::{Cluster, Node};

@@ -4,7 +4,7 @@ use super::settings_of;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::table::{self, Format};
-use crate::cli::{system, topic};
+use crate::cli::{output, system, topic};
 use crate::client::Request;
 use crate::config::switch;
 use crate::model::names;
@@ -13,6 +13,17 @@ use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 
 pub const SUMMARY: [&str; 5] = ["group", "enabled", "retries", "ordered", "brokers"];
+/// The settings that ringmq acts on.
+const EFFECTIVE: [&str; 6] = [
+    "consumeEnable",
+    "consumeBroadcastEnable",
+    "consumeMessageOrderly",
+    "retryQueueNums",
+    "retryMaxTimes",
+    "groupRetryPolicy",
+];
+/// Those that `group update` has flags for.
+const CHANGEABLE: [&str; 3] = ["consumeEnable", "retryMaxTimes", "consumeMessageOrderly"];
 
 #[derive(clap::Args)]
 pub struct Change {
@@ -56,20 +67,61 @@ pub fn copy_readers(cluster: &mut Cluster, topic: &str, from: &[Node], to: &[Nod
     for node in from.iter().filter(|_| !to.is_empty()) {
         readers.extend(topic::readers(cluster, node, topic)?);
     }
-    readers.retain(|name| !system::is_system_group(name));
-    if readers.is_empty() {
+    copy_groups(cluster, readers, from, to)
+}
+
+/// A client may have made a group on a new broker already, with the defaults. That is a failure.
+pub fn copy_groups(
+    cluster: &mut Cluster,
+    mut groups: BTreeSet<String>,
+    from: &[Node],
+    to: &[Node],
+) -> Outcome {
+    groups.retain(|name| !system::is_system_group(name));
+    if groups.is_empty() {
         return Ok(());
     }
-    let known = cluster.groups_of(from)?;
+    let mut known = cluster.groups_of(from)?;
+    known.retain(|name, _| groups.contains(name));
     for node in to {
         let own = cluster.groups_on(node)?;
-        for on in
-            readers.iter().filter(|name| !own.contains_key(*name)).flat_map(|it| known.get(it))
-        {
-            cluster.call(node, &copy(&on[0].1))?;
+        for (name, on) in &known {
+            let (sibling, settings) = &on[0];
+            match own.get(name) {
+                None => drop(cluster.call(node, &copy(settings))?),
+                Some(own) if on.iter().any(|(_, it)| !differs(it, own, &EFFECTIVE)) => {}
+                Some(own) if on.iter().any(|(_, it)| !differs(it, own, &CHANGEABLE)) => {
+                    output::note(format_args!(
+                        "ringmq: group {name:?} keeps other settings on {} than on {}; \
+                         `mqadmin updateSubGroup` changes them",
+                        node.name, sibling.name
+                    ));
+                }
+                Some(_) => {
+                    let flags = ["enabled", "retries", "ordered"].into_iter().zip(CHANGEABLE);
+                    let flags = flags.filter(|(_, key)| !settings[key].is_null());
+                    let flags: String =
+                        flags.map(|(flag, key)| format!(" --{flag}={}", settings[key])).collect();
+                    return Err(Failure::new(format!(
+                        "group {name:?} has other settings on {} than on {}; first run \
+                         `ringmq group update {name}{flags}`",
+                        node.name, sibling.name
+                    )));
+                }
+            }
         }
     }
     Ok(())
+}
+
+/// In the settings that ringmq acts on.
+pub fn acts_differently(settings: &Value, other: &Value) -> bool {
+    differs(settings, other, &EFFECTIVE)
+}
+
+/// RocketMQ 4 lacks some of the keys.
+fn differs(settings: &Value, other: &Value, keys: &[&str]) -> bool {
+    keys.iter().any(|key| !settings[key].is_null() && settings[key] != other[key])
 }
 
 impl Change {

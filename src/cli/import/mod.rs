@@ -4,11 +4,12 @@ mod topic;
 
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
+use super::group::PopMode;
 use super::remote::Remote;
 use super::status::Figures;
 use super::topic::Settings;
 use super::{group, output, system, table};
-use crate::client::{Incoming, Request};
+use crate::client::Request;
 use crate::model::names;
 use crate::wire::codes::{request, response};
 use crate::wire::users::UserInfo;
@@ -22,15 +23,9 @@ const NOT_CARRIED: [&str; 4] = [
     "users, their secrets and their rules: create them with `ringmq user` and `ringmq acl`",
     "the brokers' settings: `ringmq serve --config` reads a broker.conf",
 ];
-/// The settings of a group that ringmq acts on.
-const GROUP_SETTINGS: [&str; 6] = [
-    "consumeEnable",
-    "consumeBroadcastEnable",
-    "consumeMessageOrderly",
-    "retryQueueNums",
-    "retryMaxTimes",
-    "groupRetryPolicy",
-];
+/// The refusals of one definition: it is wrong, or its topic or group was left out or is static.
+const UNFIT: [i32; 4] =
+    [response::INVALID_PARAMETER, response::NO_TOPIC, response::NO_GROUP, response::NOT_SUPPORTED];
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -67,6 +62,8 @@ struct Target {
     node: Node,
     topics: BTreeMap<String, Settings>,
     groups: BTreeMap<String, Value>,
+    /// By topic and group, how each POP mode shares the queues.
+    modes: BTreeMap<(String, String), i32>,
 }
 
 /// A topic, group or user, and what has become of it.
@@ -110,13 +107,7 @@ impl Import {
     pub fn run(self) -> Outcome {
         let (mut to, mut from) = (self.remote.connect()?, self.remote.connect_to(&self.from)?);
         let targets = self.targets(&mut to)?;
-        let mut sources = from.brokers()?;
-        sources.retain(|source| targets.iter().all(|target| target.node != *source));
-        if sources.is_empty() {
-            return Err(Failure::usage(
-                "--from lists only the brokers to copy to; name those with --broker",
-            ));
-        }
+        let sources = sources(&mut from, &targets)?;
         let mut job = Job { from, to, sources, targets: &targets, is_dry: self.dry_run };
         // Groups go first: a consumer that finds a new topic would create its group with defaults.
         let items = [job.groups()?, job.topics()?, job.modes()?, job.users()?];
@@ -144,7 +135,13 @@ impl Import {
         for node in cluster.chosen(&self.broker)? {
             if Figures::of(cluster, &node)?.is_ringmq() {
                 let (topics, groups) = (cluster.topics_on(&node)?, cluster.groups_on(&node)?);
-                targets.push(Target { node, topics, groups });
+                let modes = group::pop_modes(cluster, std::slice::from_ref(&node), None)?;
+                let row = |mode: PopMode| {
+                    let shared_with = mode.shared_with();
+                    ((mode.topic, mode.consumer_group), shared_with)
+                };
+                let modes = modes.into_iter().map(row).collect();
+                targets.push(Target { node, topics, groups, modes });
             } else if !self.broker.is_empty() {
                 return Err(Failure::usage(format!("{node} is no ringmq broker")));
             }
@@ -155,13 +152,36 @@ impl Import {
     }
 }
 
+/// Several clusters may share a name server, and one must not get the topics of the others.
+fn sources(from: &mut Cluster, targets: &[Target]) -> Outcome<Vec<Node>> {
+    let mut listed = from.listed()?;
+    let is_target = |node: Node| targets.iter().any(|target| target.node == node);
+    listed.retain(|broker| !Node::master_of(broker).is_ok_and(is_target));
+    let is_joined = |cluster: &str| targets.iter().any(|target| target.node.cluster == cluster);
+    let has_joined = listed.iter().any(|broker| is_joined(&broker.cluster));
+    listed.retain(|broker| !has_joined || is_joined(&broker.cluster));
+    let mut clusters = BTreeSet::from_iter(listed.iter().map(|broker| &*broker.cluster));
+    clusters.extend(targets.iter().filter(|_| has_joined).map(|target| &*target.node.cluster));
+    match clusters.len() {
+        0 => Err(Failure::usage(
+            "--from lists only the brokers to copy to; name those with --broker",
+        )),
+        1 => listed.iter().map(Node::master_of).collect(),
+        _ => Err(Failure::usage(format!(
+            "the brokers are of the clusters {}; start the new broker with the --cluster to copy from, \
+             and name only that cluster's brokers with --broker",
+            Vec::from_iter(clusters).join(", ")
+        ))),
+    }
+}
+
 impl Job<'_> {
     /// A definition that a broker finds wrong is skipped; any other failure ends the import.
     fn create(&mut self, item: &mut Item, node: &Node, request: &Request) -> Outcome {
         let refusal = match self.is_dry {
             true => None,
             false => self.to.with(node, |broker| match broker.call(request)? {
-                answer if answer.code() == response::INVALID_PARAMETER => Ok(Some(answer)),
+                answer if UNFIT.contains(&answer.code()) => Ok(Some(answer)),
                 answer => answer.success().map(|_| None),
             })?,
         };
@@ -183,11 +203,7 @@ impl Job<'_> {
         if let Err(error) = names::check_group(name) {
             return Ok(item.skipped(error));
         }
-        // RocketMQ 4 lacks some of them.
-        let differs = |other: &Value| {
-            let is_unequal = |(ours, theirs): (&Value, &Value)| !ours.is_null() && ours != theirs;
-            GROUP_SETTINGS.iter().any(|key| is_unequal((&settings[key], &other[key])))
-        };
+        let differs = |other: &Value| group::acts_differently(settings, other);
         if sources.iter().any(|(_, other)| differs(other)) {
             item.notes.push(format!("its brokers disagree; these are {}'s settings", broker.name));
         }
@@ -208,9 +224,19 @@ impl Job<'_> {
     }
 
     fn topics(&mut self) -> Outcome<Vec<Item>> {
-        let mut all = self.from.topics_of::<Settings>(&self.sources)?;
-        all.retain(|name, on| on.iter().all(|(node, _)| system::is_users_topic(name, node)));
-        all.iter().map(|(name, sources)| self.topic(name, sources)).collect()
+        let mut items = Vec::new();
+        for (name, on) in self.from.topics_of::<Settings>(&self.sources)? {
+            let mut sources = Vec::new();
+            for (node, settings) in on {
+                if super::topic::is_users(&mut self.from, &node, &name)? {
+                    sources.push((node, settings));
+                }
+            }
+            if !sources.is_empty() {
+                items.push(self.topic(&name, &sources)?);
+            }
+        }
+        Ok(items)
     }
 
     fn topic(&mut self, name: &str, sources: &[(Node, Settings)]) -> Outcome<Item> {
@@ -241,50 +267,35 @@ impl Job<'_> {
         Ok(item)
     }
 
-    /// The answers of the sources that serve the request. Older versions lack some, and a broker
-    /// without access control fails to list its users.
-    fn ask_sources(&mut self, code: i32) -> Outcome<Vec<Incoming>> {
-        let ask = |node| self.from.with(node, |broker| broker.call(&Request::new(code)));
-        let mut answers = self.sources.iter().map(ask).collect::<Outcome<Vec<_>>>()?;
-        answers.retain(|answer| answer.code() == response::SUCCESS && !answer.body.is_empty());
-        Ok(answers)
+    fn modes(&mut self) -> Outcome<Vec<Item>> {
+        let all = group::pop_modes(&mut self.from, &self.sources, None)?;
+        all.iter().map(|mode| self.mode(mode)).collect()
     }
 
-    /// Which groups pop which topics. A target's own cannot be read, so it gets one only together
-    /// with its topic or its group.
-    fn modes(&mut self) -> Outcome<Vec<Item>> {
-        let mut modes = BTreeMap::new();
-        for answer in self.ask_sources(request::ALL_REQUEST_MODES)? {
-            type ByName<T> = BTreeMap<String, T>;
-            for (topic, groups) in
-                answer.member::<ByName<ByName<Value>>>("messageRequestModeMap")?
-            {
-                let popping = groups.into_iter().filter(|(_, mode)| mode["mode"] == "POP");
-                modes.extend(popping.map(|(group, mode)| ((topic.clone(), group), mode)));
+    fn mode(&mut self, mode: &PopMode) -> Outcome<Item> {
+        let key = (mode.topic.clone(), mode.consumer_group.clone());
+        let mut item = Item::new("pop_mode", &format!("{} on {}", key.1, key.0));
+        for Target { node, modes, .. } in self.targets {
+            match modes.get(&key) {
+                None => self.create(&mut item, node, &mode.request())?,
+                Some(&old) if old != mode.shared_with() => item.set(
+                    Fate::Differs,
+                    format_args!("{} keeps its own; see `mqadmin setConsumeMode`", node.name),
+                ),
+                Some(_) => {}
             }
         }
-        let mut items = Vec::new();
-        for ((topic, group), mode) in modes {
-            let mut item = Item::new("pop_mode", &format!("{group} on {topic}"));
-            for Target { node, topics, groups } in self.targets {
-                if topics.contains_key(&topic) && groups.contains_key(&group) {
-                    continue;
-                }
-                let request = Request::new(request::SET_REQUEST_MODE).json(&mode);
-                match self.is_dry || self.to.find(node, &request, response::NO_TOPIC)?.is_some() {
-                    true => item.fate = item.fate.max(Fate::Created),
-                    false => item.set(Fate::Skipped, format_args!("{} lacks the topic", node.name)),
-                }
-            }
-            items.push(item);
-        }
-        Ok(items)
+        Ok(item)
     }
 
     fn users(&mut self) -> Outcome<Vec<Item>> {
         let mut names = BTreeSet::new();
-        for answer in self.ask_sources(request::LIST_USERS)? {
-            names.extend(answer.list::<UserInfo>()?.into_iter().filter_map(|user| user.username));
+        for node in &self.sources {
+            let answer = self.from.with(node, |it| it.call(&Request::new(request::LIST_USERS)))?;
+            // Older versions, and brokers without access control, fail to list them.
+            if answer.code() == response::SUCCESS {
+                names.extend(answer.list::<UserInfo>()?.into_iter().filter_map(|it| it.username));
+            }
         }
         let item = |name: &String| Item::new("user", name).skipped("secrets are not copied");
         Ok(names.iter().map(item).collect())

@@ -1,5 +1,6 @@
 //! `ringmq cluster drain`.
 
+mod presence;
 mod report;
 mod survey;
 
@@ -45,7 +46,7 @@ enum Abandon {
     DeadLetters,
     /// Messages in topics that no group reads
     Unread,
-    /// The backlog and retries of groups that have no member
+    /// The backlog and retries of groups that have no member; one that leaves gets 60 s to return
     OfflineGroups,
     /// Those that no other broker serves
     Topics,

@@ -1,5 +1,6 @@
 //! What a drain tells its user.
 
+use super::presence::TIME_TO_RETURN;
 use crate::cli::cluster_command::apache;
 use crate::cli::cluster_command::work::{Kind, Pile, Work};
 use crate::cli::failure::{Failure, Outcome};
@@ -21,6 +22,7 @@ pub struct Report {
     pub static_queues: usize,
     pub sole_topics: Vec<String>,
     pub abandons_topics: bool,
+    pub abandons_offline_groups: bool,
     /// Producers may still send, and the broker would not refuse them.
     pub has_stale_routes: bool,
     pub is_safe: bool,
@@ -37,7 +39,10 @@ pub fn sole(topics: &[String]) -> String {
 }
 
 /// What a pile waits for, if it will not shrink by itself.
-fn remedy(Pile { kind, topic, group, online, .. }: &Pile) -> Option<String> {
+fn remedy(
+    Pile { kind, topic, group, online, .. }: &Pile,
+    abandons_offline: bool,
+) -> Option<String> {
     Some(match (kind, group) {
         (Kind::Unread, _) => {
             format!("no group reads {topic}: consume it with a group, or pass --abandon unread")
@@ -48,6 +53,10 @@ fn remedy(Pile { kind, topic, group, online, .. }: &Pile) -> Option<String> {
                 "group {group} has dead letters: `ringmq dlq replay {group}`, or pass --abandon \
                  dead-letters"
             )
+        }
+        (_, Some(group)) if *online == Some(false) && abandons_offline => {
+            let seconds = TIME_TO_RETURN.as_secs();
+            format!("group {group} has lost its members: waiting {seconds} s for their return")
         }
         (_, Some(group)) if *online == Some(false) => format!(
             "group {group} is behind on {topic} and has no member: start one, or pass --abandon \
@@ -110,6 +119,7 @@ impl Report {
     }
 
     fn notes(&self) -> Vec<String> {
+        let remedy = |pile| remedy(pile, self.abandons_offline_groups);
         let mut notes: Vec<_> = self.largest_piles().iter().filter_map(remedy).collect();
         if !self.sole_topics.is_empty() && !self.abandons_topics {
             notes.push(sole(&self.sole_topics));

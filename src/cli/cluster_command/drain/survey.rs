@@ -1,6 +1,7 @@
 //! Finds out whether a broker can be switched off.
 
 use super::Abandon;
+use super::presence::Attendance;
 use super::report::Report;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::cluster_command::apache;
@@ -8,32 +9,30 @@ use crate::cli::cluster_command::work::{self, Kind, Pile, Work};
 use crate::cli::failure::Outcome;
 use crate::cli::status::Figures;
 use crate::cli::{static_topic, system, topic};
-use crate::client::Request;
 use crate::wire::bodies::PERM_WRITE;
-use crate::wire::codes::{request, response};
 use crate::wire::holdings::{GroupHoldings, TopicHoldings};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Presence {
-    Offline,
-    Sharing,
-    Broadcasting,
-}
-
 pub struct Surveyor {
     abandon: Vec<Abandon>,
     may_change: bool,
-    /// When an Apache broker's routes were last seen open.
-    open_at: Option<Instant>,
+    /// Since when an Apache broker's routes are known to be closed.
+    closed_at: Option<Instant>,
+    attendance: Attendance,
     /// By topic, the groups that read it anywhere in the cluster.
     readers: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Surveyor {
     pub fn new(abandon: &[Abandon], may_change: bool) -> Self {
-        Self { abandon: abandon.into(), may_change, open_at: None, readers: BTreeMap::new() }
+        Self {
+            abandon: abandon.into(),
+            may_change,
+            closed_at: None,
+            attendance: Attendance::default(),
+            readers: BTreeMap::new(),
+        }
     }
 
     /// A survey is no snapshot: a message can fail and become a retry behind its back. But what
@@ -72,12 +71,15 @@ impl Surveyor {
     fn survey(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome<Report> {
         let figures = Figures::of(cluster, node)?;
         let mut holdings = work::holdings(cluster, node, &figures)?;
-        if !figures.is_ringmq() && self.may_change {
-            // Every time, since the name server that was asked is not the only one to forget it.
-            apache::set_writable(cluster, node, false)?;
-            if !std::mem::replace(&mut holdings.is_draining, true) {
-                self.open_at = Some(Instant::now());
+        if !figures.is_ringmq() {
+            let closed_at = self.closed_at.take().filter(|_| holdings.is_draining);
+            if self.may_change {
+                // Every time, since the name server that was asked is not the only one to forget it.
+                apache::set_writable(cluster, node, false)?;
+                holdings.is_draining = true;
             }
+            // Routes that are closed at the first look may have been open a moment before.
+            self.closed_at = holdings.is_draining.then(|| closed_at.unwrap_or_else(Instant::now));
         }
         let has_static = work::set_static_aside(&mut holdings, &cluster.topics_on(node)?);
         for held in &mut holdings.topics {
@@ -85,15 +87,21 @@ impl Surveyor {
                 self.add_absent_readers(cluster, held)?;
             }
         }
+        if self.abandon.contains(&Abandon::OfflineGroups) {
+            // One that is not behind now may be so by the time it restarts.
+            let readers = holdings.topics.iter().flat_map(|held| &held.groups);
+            self.attendance.watch(readers.map(|reader| reader.group.clone()));
+        }
         let mut work = Work::of(holdings, node);
         let mut static_queues = 0;
         if has_static {
             work.add_static(cluster, node)?;
             static_queues = static_topic::linked_to(cluster, &node.name)?;
         }
-        add_presence(cluster, node, &mut work.piles)?;
+        self.attendance.mark(cluster, node, &mut work.piles)?;
         let mut waiting_for = work.piles.clone();
-        waiting_for.retain(|pile| !self.abandons(pile));
+        let now = Instant::now();
+        waiting_for.retain(|pile| !self.abandons(pile, now));
         waiting_for.sort_by_key(|pile| std::cmp::Reverse(pile.messages));
         Ok(Report {
             broker: node.name.clone(),
@@ -103,7 +111,8 @@ impl Surveyor {
             static_queues,
             sole_topics: Vec::new(),
             abandons_topics: self.abandon.contains(&Abandon::Topics),
-            has_stale_routes: self.open_at.is_some_and(|at| at.elapsed() < apache::STALE_ROUTES),
+            abandons_offline_groups: self.abandon.contains(&Abandon::OfflineGroups),
+            has_stale_routes: self.closed_at.is_some_and(|at| at.elapsed() < apache::STALE_ROUTES),
             is_safe: false,
         })
     }
@@ -124,47 +133,16 @@ impl Surveyor {
         Ok(())
     }
 
-    fn abandons(&self, pile: &Pile) -> bool {
+    fn abandons(&self, pile: &Pile, now: Instant) -> bool {
         match pile.kind {
             Kind::DeadLetters => self.abandon.contains(&Abandon::DeadLetters),
             Kind::Unread => self.abandon.contains(&Abandon::Unread),
             Kind::Backlog | Kind::Retries => {
-                pile.online == Some(false) && self.abandon.contains(&Abandon::OfflineGroups)
+                self.abandon.contains(&Abandon::OfflineGroups)
+                    && pile.group.as_ref().is_some_and(|group| self.attendance.is_gone(group, now))
             }
         }
     }
-}
-
-fn add_presence(cluster: &mut Cluster, node: &Node, piles: &mut Vec<Pile>) -> Outcome {
-    let mut known = BTreeMap::new();
-    for pile in piles.iter_mut() {
-        let Some(group) = &pile.group else { continue };
-        if !known.contains_key(group) {
-            known.insert(group.clone(), presence(cluster, node, group)?);
-        }
-        pile.online = Some(known[group] != Presence::Offline);
-        // Its members keep their own offsets, so what they have pulled is all that can be known.
-        if known[group] == Presence::Broadcasting {
-            pile.messages -= std::mem::take(&mut pile.in_flight);
-        }
-    }
-    piles.retain(|pile| pile.messages > 0);
-    Ok(())
-}
-
-/// A member of any broker counts: it comes to this one with its next route.
-fn presence(cluster: &mut Cluster, node: &Node, group: &str) -> Outcome<Presence> {
-    let request = Request::new(request::CONSUMER_CONNECTIONS).field("consumerGroup", group);
-    let others = cluster.brokers()?.into_iter().filter(|other| other != node);
-    for broker in [node.clone()].into_iter().chain(others) {
-        if let Some(answer) = cluster.find(&broker, &request, response::GROUP_OFFLINE)? {
-            return Ok(match answer.member::<Option<String>>("messageModel")?.as_deref() {
-                Some("BROADCASTING") => Presence::Broadcasting,
-                _ => Presence::Sharing,
-            });
-        }
-    }
-    Ok(Presence::Offline)
 }
 
 /// The static topics go with the last broker that takes writes, if the user gives them up.
@@ -178,13 +156,18 @@ pub fn sole_topics(cluster: &mut Cluster, node: &Node) -> Outcome<Vec<String>> {
     let takes_sends = |perm, queues| perm & PERM_WRITE != 0 && queues > 0;
     let mut sole = Vec::new();
     for (name, own) in cluster.topics_on::<topic::Settings>(node)? {
-        if !system::is_users_topic(&name, node) || own.is_static() {
+        if own.is_static() || !topic::is_users(cluster, node, &name)? {
             continue;
         }
         let is_written = takes_sends(own.perm, own.write_queue_nums);
-        let is_served = cluster.find_route(&name)?.iter().any(|(other, queues)| {
-            other != node && (!is_written || takes_sends(queues.perm, queues.write_queue_nums))
-        });
+        let mut is_served = false;
+        for (other, queues) in cluster.find_route(&name)? {
+            // A broker is in the route of its cluster's name without having such a topic.
+            is_served |= other != *node
+                && (!is_written || takes_sends(queues.perm, queues.write_queue_nums))
+                && (system::is_users_topic(&name, &other)
+                    || topic::settings_on(cluster, &other, &name)?.is_some());
+        }
         if !is_served {
             sole.push(name);
         }

@@ -1,0 +1,108 @@
+//! Which groups have members, and which have had none for long enough to be given up.
+
+use crate::cli::cluster::{Cluster, Node};
+use crate::cli::cluster_command::work::Pile;
+use crate::cli::failure::Outcome;
+use crate::client::Request;
+use crate::wire::codes::{request, response};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+/// Covers a consumer's restart, and the 30 s in which it finds a broker that has restarted.
+pub const TIME_TO_RETURN: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Presence {
+    Offline,
+    Sharing,
+    Broadcasting,
+}
+
+#[derive(Default)]
+pub struct Attendance {
+    /// The groups that have had a member in this run, and since when each has had none.
+    absent_since: BTreeMap<String, Option<Instant>>,
+    watched: BTreeSet<String>,
+}
+
+impl Attendance {
+    /// These are asked about even while they have no pile.
+    pub fn watch(&mut self, groups: impl Iterator<Item = String>) {
+        self.watched = groups.collect();
+    }
+
+    /// Tells each pile whether its group is online.
+    pub fn mark(&mut self, cluster: &mut Cluster, node: &Node, piles: &mut Vec<Pile>) -> Outcome {
+        let behind = piles.iter().filter_map(|pile| pile.group.clone());
+        let mut known = BTreeMap::new();
+        for group in behind.chain(self.watched.clone()).collect::<BTreeSet<_>>() {
+            let presence = presence(cluster, node, &group)?;
+            self.record(&group, presence, Instant::now());
+            known.insert(group, presence);
+        }
+        for pile in piles.iter_mut() {
+            let Some(group) = &pile.group else { continue };
+            pile.online = Some(known[group] != Presence::Offline);
+            // Its members keep their own offsets, so what they have pulled is all that can be known.
+            if known[group] == Presence::Broadcasting {
+                pile.messages -= std::mem::take(&mut pile.in_flight);
+            }
+        }
+        piles.retain(|pile| pile.messages > 0);
+        Ok(())
+    }
+
+    fn record(&mut self, group: &str, presence: Presence, now: Instant) {
+        if presence != Presence::Offline {
+            self.absent_since.insert(group.into(), None);
+        } else if let Some(since) = self.absent_since.get_mut(group) {
+            since.get_or_insert(now);
+        }
+    }
+
+    /// For a group that has been asked about.
+    pub fn is_gone(&self, group: &str, now: Instant) -> bool {
+        let is_long_ago = |since: Instant| now >= since + TIME_TO_RETURN;
+        self.absent_since.get(group).is_none_or(|since| since.is_some_and(is_long_ago))
+    }
+}
+
+/// A member of any broker counts: it comes to this one with its next route.
+fn presence(cluster: &mut Cluster, node: &Node, group: &str) -> Outcome<Presence> {
+    let request = Request::new(request::CONSUMER_CONNECTIONS).field("consumerGroup", group);
+    let others = cluster.brokers()?.into_iter().filter(|other| other != node);
+    for broker in [node.clone()].into_iter().chain(others) {
+        if let Some(answer) = cluster.find(&broker, &request, response::GROUP_OFFLINE)? {
+            return Ok(match answer.member::<Option<String>>("messageModel")?.as_deref() {
+                Some("BROADCASTING") => Presence::Broadcasting,
+                _ => Presence::Sharing,
+            });
+        }
+    }
+    Ok(Presence::Offline)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Presence::{Offline, Sharing};
+    use super::*;
+
+    #[test]
+    fn a_group_that_was_seen_is_gone_only_after_a_minute_without_a_member() {
+        let (mut attendance, start) = (Attendance::default(), Instant::now());
+        let looks = [
+            (0, Offline, true),
+            (1, Sharing, false),
+            (100, Offline, false),
+            (159, Offline, false),
+            (160, Sharing, false),
+            (161, Offline, false),
+            (221, Offline, true),
+        ];
+        for (second, presence, is_gone) in looks {
+            let now = start + Duration::from_secs(second);
+            attendance.record("billing", presence, now);
+            assert_eq!(attendance.is_gone("billing", now), is_gone, "at {second} s");
+        }
+    }
+}
