@@ -58,6 +58,7 @@ pub struct BrokerSettings {
     pub type_check: TypeCheck,
     pub timers: timers::TimerSettings,
     pub access: access::AccessSettings,
+    pub is_in_cluster: bool,
     /// Only for tools to show: the configuration in RocketMQ's words.
     pub properties: Vec<(&'static str, String)>,
 }

@@ -217,6 +217,7 @@ fn broker_settings(config: &ServeConfig, access: AccessSettings, ports: Ports) -
         type_check: config.type_check,
         timers: TimerSettings { max_delay: config.max_delay, max_waiting: config.max_timers },
         access,
+        is_in_cluster: config.namesrv.is_some(),
         properties,
     }
 }

@@ -4,7 +4,7 @@ use crate::channel::Channel;
 use crate::requests::{assert_status, from_now, message_with, named};
 use crate::support::{NameServer, Server, wait_until};
 use ringmq::client::{Connection, Request};
-use ringmq::wire::codes::request::{REGISTER_BROKER, WIPE_WRITE_PERM};
+use ringmq::wire::codes::request::{CLUSTER, REGISTER_BROKER, WIPE_WRITE_PERM};
 use ringmq::wire::grpc::*;
 use serde_json::json;
 
@@ -104,4 +104,19 @@ fn a_message_is_recalled_through_any_broker() {
     assert!(
         elsewhere.status(Method::RecallMessage, &recall).message.contains("cannot be recalled")
     );
+}
+
+#[test]
+fn a_broker_whose_name_is_taken_leads_no_client_to_itself() {
+    let name_server = NameServer::start();
+    let [first, second] = ["a", "a"].map(|name| name_server.join(name, &[]));
+    wait_until("it knows", || second.log().contains("has this name already"));
+
+    let request = QueryRouteRequest { topic: named("orders"), endpoints: None };
+    let reply: QueryRouteResponse = Channel::open(&second, "me").call(Method::QueryRoute, &request);
+    assert_status(reply.status.unwrap(), Code::InternalServerError, "has this one's name");
+
+    let brokers = second.connect().call_ok(&Request::new(CLUSTER)).unwrap();
+    let brokers: serde_json::Value = brokers.json().unwrap();
+    assert_eq!(brokers["brokerAddrTable"]["a"]["brokerAddrs"]["0"], first.broker.to_string());
 }

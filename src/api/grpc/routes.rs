@@ -88,6 +88,10 @@ impl Call {
     ) -> Answer<Vec<(QueueData, Endpoints)>> {
         let (broker, settings) = (self.broker(), self.broker().settings());
         if let Some(cluster) = &self.grpc.cluster {
+            if cluster.is_name_taken() {
+                let cause = "another broker of the cluster has this one's name";
+                return Err(Status::new(Code::InternalServerError, cause));
+            }
             let route = cluster.route(broker, name, "").await?;
             if !route.queue_datas.is_empty() {
                 return self.served_over_grpc(cluster, name, route, own).await;

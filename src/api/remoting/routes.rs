@@ -74,7 +74,9 @@ pub(super) async fn cluster(request: Request) -> Answer {
         Some(cluster) => ClusterInfo::clone(&*cluster.brokers().await),
         None => ClusterInfo::default(),
     };
-    brokers.add(request.broker_data());
+    if !request.cluster.as_ref().is_some_and(|cluster| cluster.is_name_taken()) {
+        brokers.add(request.broker_data());
+    }
     Ok(Response::json(&brokers))
 }
 

@@ -85,7 +85,7 @@ impl Intake {
         Self {
             properties: PropertyWriter::new(settings, shard, key_seed),
             queues_picked: 0,
-            is_in_cluster: settings.properties.iter().any(|(key, _)| *key == "namesrvAddr"),
+            is_in_cluster: settings.is_in_cluster,
         }
     }
 

@@ -62,6 +62,7 @@ impl Default for Config {
                 type_check: ringmq::config::TypeCheck::Grpc,
                 timers: Default::default(),
                 access: Default::default(),
+                is_in_cluster: false,
                 properties: Vec::new(),
             },
             planted: None,
