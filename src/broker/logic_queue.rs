@@ -1,12 +1,16 @@
 //! The logic queues that this broker leads, and what passes from one leader to the next.
 
 use super::catalog::Topic;
-use super::{Broker, BrokerError, BrokerResult};
+use super::{Broker, BrokerError, BrokerResult, Shard};
 use crate::model::mapping::{Chain, Link, Mapping};
-use crate::model::{LogicOffset, QueueId, QueueOffset};
+use crate::model::{QueueId, QueueOffset, UnixMillis};
 use crate::store::QueueKey;
 use crate::wire::mapping::Handover;
 use std::sync::Arc;
+
+/// How long after a move a lock from the old leader counts. Clients trust a lock for 30 s, and a
+/// fenced owner renews none.
+pub const LOCK_TRUST_MILLIS: UnixMillis = 35_000;
 
 /// A logic queue, as it was when this broker was found to lead it.
 #[derive(Clone, Debug)]
@@ -14,6 +18,11 @@ pub struct LogicQueue {
     pub topic: Arc<Topic>,
     pub mapping: Arc<Mapping>,
     pub id: u32,
+}
+
+/// Whether it is known where each earlier link ends.
+pub(super) fn is_measured(chain: &Chain) -> bool {
+    chain.earlier().iter().all(|link| link.length.is_some())
 }
 
 impl Topic {
@@ -107,10 +116,16 @@ impl Broker {
         let offsets = self.logic_offsets(key, link.start()).await?.into_iter();
         let known = links.iter().filter_map(|link| Some((link.generation, link.length?)));
         let QueueOffset(length) = self.queue_range(key).await?.end;
+        let of_consumers = move |shard: &mut Shard| {
+            Ok((shard.offsets.unheard_resets_in(key), shard.locks.has_any_in(key.topic)))
+        };
+        let (unheard_resets, has_locks) = self.query(self.owner_of(topic.id), of_consumers).await?;
         Ok(Handover {
             lengths: known.chain([(link.generation, length)]).collect(),
             offsets: offsets.map(|(group, offset)| (group.to_string(), offset)).collect(),
             is_complete,
+            unheard_resets,
+            has_locks,
         })
     }
 
@@ -118,18 +133,20 @@ impl Broker {
     /// are needed only for their messages.
     pub async fn take_over(&self, queues: Vec<(LogicQueue, Handover)>) -> BrokerResult<()> {
         let Some(topic) = queues.first().map(|first| first.0.topic.clone()) else { return Ok(()) };
-        let (mut offsets, mut lengths) = (Vec::<(_, _, LogicOffset)>::new(), Vec::new());
-        for (queue, handover) in queues {
-            let of_groups = handover.offsets.into_iter();
-            offsets.extend(of_groups.map(|(group, offset)| (queue.clone(), group.into(), offset)));
-            lengths.push((queue.id, queue.link().queue, handover.lengths));
-        }
-        self.adopt_offsets(topic.id, offsets).await?;
+        let measured = |(queue, handover): &(LogicQueue, Handover)| {
+            (queue.id, queue.link().queue, handover.lengths.clone())
+        };
+        let lengths: Vec<_> = queues.iter().map(measured).collect();
+        self.adopt_offsets(topic.id, queues).await?;
         self.amend_mapping(&topic, |mapping| {
             for (id, physical, lengths) in lengths {
-                mapping.awaiting_offsets.remove(&physical);
-                for link in mapping.chains.get_mut(&id).into_iter().flat_map(|chain| &mut chain.0) {
+                let Some(chain) = mapping.chains.get_mut(&id) else { continue };
+                for link in &mut chain.0 {
                     link.length = lengths.get(&link.generation).copied().or(link.length);
+                }
+                // A forced mapping may have brought other links meanwhile.
+                if is_measured(chain) {
+                    mapping.awaiting_offsets.remove(&physical);
                 }
             }
         })

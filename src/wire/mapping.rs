@@ -102,4 +102,10 @@ pub struct Handover {
     pub offsets: BTreeMap<String, LogicOffset>,
     /// No earlier owner has an offset of a group that is missing here.
     pub is_complete: bool,
+    /// The groups whose consumers have yet to learn that their offset was reset.
+    #[serde(default)]
+    pub unheard_resets: BTreeSet<String>,
+    /// A consumer holds a lock in the topic here.
+    #[serde(default)]
+    pub has_locks: bool,
 }

@@ -1,9 +1,10 @@
 //! Which changes to a static topic's mapping are taken.
 //!
-//! A link never changes its place or its first offset, and a queue's leader only moves forward, so
+//! An open link never changes its place or its first offset, and a queue's leader only moves forward, so
 //! that a tool with an old picture cannot lift a fence.
 
 use super::{Topic, TopicConfig};
+use crate::broker::logic_queue::is_measured;
 use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::mapping::{Chain, Link, Mapping};
 use crate::model::{QueueId, UnixMillis, limits, names};
@@ -82,7 +83,7 @@ impl Topic {
 }
 
 /// Checks that `new` follows from `old`, and gives it what this broker has learnt meanwhile.
-fn follow_chain(old: &Chain, new: &mut Chain, has_same_epoch: bool) -> Checked {
+fn follow_chain(old: &Chain, new: &mut Chain, here: &str, has_same_epoch: bool) -> Checked {
     let (old_leader, new_leader) = (old.last().generation, new.last().generation);
     require(new_leader >= old_leader, || "it has moved on since".into())?;
     require(new_leader == old_leader || !has_same_epoch, || "a move needs a new epoch".into())?;
@@ -91,6 +92,13 @@ fn follow_chain(old: &Chain, new: &mut Chain, has_same_epoch: bool) -> Checked {
     new.0.retain(|link| link.generation > old_leader || known(link).is_some());
     for link in &mut new.0 {
         let Some(known) = known(link) else { continue };
+        // A move that was begun here has been overtaken by one to another broker.
+        if known.first.is_none()
+            && link.first.is_some()
+            && ![here, &known.broker].contains(&&*link.broker)
+        {
+            continue;
+        }
         // A link that has not been opened may still get another physical queue.
         let is_in_place = known.first.is_none()
             || (known.queue == link.queue && link.first.is_none_or(|_| link.first == known.first));
@@ -109,9 +117,9 @@ fn follow(old: &Mapping, new: &mut Mapping) -> Checked {
     require(new.scope == old.scope, || "the scope cannot change".into())?;
     require(new.queues >= old.queues, || "the count of logic queues cannot fall".into())?;
     let has_same_epoch = new.epoch == old.epoch;
-    old.chains.iter().try_for_each(|(id, old)| {
+    old.chains.iter().try_for_each(|(id, chain)| {
         match new.chains.get_mut(id) {
-            Some(new) => follow_chain(old, new, has_same_epoch),
+            Some(new) => follow_chain(chain, new, &old.broker, has_same_epoch),
             None => require(!has_same_epoch, || "it is missing, with the same epoch".into()),
         }
         .map_err(|fault| format!("logic queue {id}: {fault}"))
@@ -133,6 +141,9 @@ fn open_links(old: Option<&Mapping>, new: &mut Mapping, now: UnixMillis) {
             for link in &mut chain.0[1..] {
                 link.opened_at.get_or_insert(now);
             }
+        } else if !is_measured(chain) {
+            // A forced mapping has wiped a length, and only a takeover fetches it.
+            new.awaiting_offsets.insert(queue);
         }
     }
 }
@@ -213,5 +224,28 @@ impl Broker {
             catalog.decide_topic(topic.name.clone(), topic.config.clone(), Some(Arc::new(mapping)))
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_stored_mapping_needs_links_and_their_physical_queues() {
+        let link = |broker, queue| json!({ "generation": 0, "broker": broker, "queue": queue, "first": 0 });
+        let chains =
+            [json!([link("a", 0)]), json!([link("b", 1)]), json!([link("a", 1)]), json!([])];
+        let is_usable = chains.map(|chain| {
+            let mapping = json!({
+                "broker": "a", "scope": "s", "epoch": 1, "queues": 1,
+                "chains": { "0": chain }, "awaiting_offsets": [],
+            });
+            let config = TopicConfig::with_queues(1);
+            let topic = json!({ "id": 1, "name": "ledger", "config": config, "mapping": mapping });
+            serde_json::from_value::<Topic>(topic).unwrap().has_usable_mapping()
+        });
+        assert_eq!(is_usable, [true, true, false, false]);
     }
 }

@@ -67,6 +67,11 @@ impl Locks {
         self.leases.range(queues).next().is_some()
     }
 
+    pub(super) fn has_any_in(&self, topic: TopicId) -> bool {
+        let first = self.leases.range((topic, Arc::<str>::default(), QueueId(0))..).next();
+        first.is_some_and(|(key, _)| key.0 == topic)
+    }
+
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
         let first = (topic, Arc::<str>::default(), QueueId(0));
         let logged = self.logged.range(first.clone()..).map(|lock| lock.0);

@@ -8,6 +8,7 @@ use crate::broker::logic_queue::LogicQueue;
 use crate::broker::{Broker, BrokerResult, NewEntry, Shard};
 use crate::model::{LogicOffset, QueueId, TopicId};
 use crate::store::{Envelope, Origin, QueueKey, Snapshot};
+use crate::wire::mapping::Handover;
 use imbl::OrdMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -116,6 +117,17 @@ impl Shard {
         )
     }
 
+    fn adopt_offsets(&mut self, queue: &LogicQueue, handover: &Handover) -> BrokerResult<()> {
+        for (name, &offset) in &handover.offsets {
+            let group = Arc::from(name.as_str());
+            if self.offsets.get(&group, queue.key()).is_none() {
+                self.set_logic_offset(&group, queue, offset)?;
+                self.announce_reset(&group, queue.key(), handover.unheard_resets.contains(name));
+            }
+        }
+        Ok(())
+    }
+
     fn report_logic_offset(
         &mut self,
         group: &Arc<str>,
@@ -210,16 +222,11 @@ impl Broker {
     pub(in crate::broker) async fn adopt_offsets(
         &self,
         topic: TopicId,
-        offsets: Vec<(LogicQueue, Arc<str>, LogicOffset)>,
+        queues: Vec<(LogicQueue, Handover)>,
     ) -> BrokerResult<()> {
         self.ask(self.owner_of(topic), move |shard, reply| {
             shard.store_offsets(reply, |shard| {
-                offsets.into_iter().try_for_each(|(queue, group, offset)| {
-                    match shard.offsets.get(&group, queue.key()) {
-                        Some(_) => Ok(()),
-                        None => shard.set_logic_offset(&group, &queue, offset),
-                    }
-                })
+                queues.iter().try_for_each(|(queue, handover)| shard.adopt_offsets(queue, handover))
             })
         })
         .await

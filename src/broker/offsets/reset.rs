@@ -1,13 +1,15 @@
 //! Moving a group's offsets from outside.
 //!
 //! A running consumer would commit its own position over the new one. So its commits are ignored
-//! until it pulls again, and that pull is told where to go on.
+//! until it pulls again, and that pull is told where to go on. When a logic queue moves, that
+//! duty passes to its new leader.
 
 use super::Offsets;
 use crate::broker::membership::Role;
 use crate::broker::{Broker, BrokerError, BrokerResult, Shard};
 use crate::model::{QueueId, QueueOffset, TopicId};
 use crate::store::QueueKey;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 impl Offsets {
@@ -20,6 +22,12 @@ impl Offsets {
         let is_unheard = self.is_reset_unheard(group, key);
         is_unheard.then(|| self.unheard_resets.remove(&(key, group.clone())))?;
         self.get(group, key)
+    }
+
+    /// The groups that have not pulled from the queue since their reset.
+    pub(in crate::broker) fn unheard_resets_in(&self, key: QueueKey) -> BTreeSet<String> {
+        let from = self.unheard_resets.range((key, Arc::from(""))..);
+        from.take_while(|reset| reset.0 == key).map(|reset| reset.1.to_string()).collect()
     }
 
     pub(super) fn is_reset_unheard(&self, group: &Arc<str>, key: QueueKey) -> bool {
@@ -35,7 +43,7 @@ impl Shard {
         key: QueueKey,
         offset: QueueOffset,
     ) -> BrokerResult<()> {
-        match self.offsets.is_reset_unheard(group, key) {
+        match self.offsets.is_reset_unheard(group, key) && !self.catalog.is_fenced(key) {
             true => Ok(()),
             false => self.set_offset(group, key, offset),
         }

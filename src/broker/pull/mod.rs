@@ -71,14 +71,15 @@ impl Shard {
         if let Err(error) = self.check_topic_exists(key.topic) {
             return held.reply.send(self, Err(error));
         }
-        let range = self.store.range(key);
-        if let Some(next) = self.offsets.take_reset(&held.pull.group, key)
+        let (range, is_fenced) = (self.store.range(key), self.catalog.is_fenced(key));
+        if !is_fenced
+            && let Some(next) = self.offsets.take_reset(&held.pull.group, key)
             && (next != from || self.offsets.earlier.get(&held.pull.group, key).is_some())
         {
             let status = PullStatus::OffsetMoved;
             return held.reply.send(self, Ok(Pulled { status, records: Vec::new(), next, range }));
         }
-        let may_grow = !self.is_stopping && !self.catalog.is_fenced(key);
+        let may_grow = !self.is_stopping && !is_fenced;
         if from == range.end && held.deadline > self.now.uptime && may_grow {
             if self.pulls.count() >= HELD_PER_SHARD {
                 let limit =

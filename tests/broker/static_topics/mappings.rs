@@ -185,3 +185,19 @@ fn the_fence_ends_held_pulls_and_outlives_restarts() {
         assert_eq!(client.max_offset(TOPIC, 2).unwrap(), 1000 + 300 * life);
     }
 }
+
+#[test]
+fn a_move_that_was_finished_elsewhere_supersedes_one_that_was_only_begun() {
+    let (_server, mut client) = start();
+    let with = |epoch, last| mapping("a", epoch, &[FENCED[0], &[("b", 0, 0), last], CHAINS[2]]);
+    client.call_ok(&with(6, ("a", 2, UNDECIDED))).unwrap();
+    let overtaken = with(7, ("c", 0, 10_000)).field("readQueueNums", 3).field("writeQueueNums", 3);
+
+    client.call_ok(&overtaken).unwrap();
+
+    client.assert_refused(&send(1), NOT_LEADER, "it has moved to c");
+    // The broker that a queue was fenced for may have opened it.
+    let back = [("a", 1, 0), ("a", 3, 10_000)];
+    let lifted = mapping("a", 8, &[&back, &[("b", 0, 0), ("c", 0, 10_000)], CHAINS[2]]);
+    client.assert_refused(&lifted, INVALID_PARAMETER, "cannot change");
+}

@@ -177,3 +177,37 @@ fn a_position_from_another_broker_retries_no_other_message() {
     leader.call_ok(&send_back.field("originMsgId", "OURS")).unwrap();
     assert_eq!(leader.read_queue("%DLQ%billing", 0), ["x"]);
 }
+
+#[test]
+fn a_length_that_a_forced_mapping_has_wiped_is_fetched_again() {
+    let mut cluster = Cluster::start(2);
+    cluster.send(A, 0..3);
+    cluster.move_queue(A, B);
+    cluster.send(B, 10_000..10_001);
+    assert_eq!(read_from(&mut cluster.on(B), 0, 2), numbered([2, 10_000]));
+
+    cluster.on(B).call_ok(&mapping("b", 9, &[&cluster.chain]).field("force", true)).unwrap();
+
+    assert_eq!(read_from(&mut cluster.on(B), 0, 2), numbered([2, 10_000]));
+}
+
+#[test]
+fn a_search_by_time_goes_on_behind_links_that_retention_has_trimmed() {
+    let mut cluster = Cluster::start(3);
+    cluster.send(A, 0..5);
+    for (from, to, first) in [(A, B, 10_000), (B, C, 20_000)] {
+        cluster.move_queue(from, to);
+        cluster.kill(to);
+        cluster.start_again(to, &["--retention-size=1MiB"]);
+        cluster.send(to, first..first + 2);
+        let mut leader = cluster.on(to);
+        leader.send_all("filler", 0, (0..800).map(|_| Message::new([0; 4000])));
+        let oldest = Request::min_offset(TOPIC, 0).field("lo", false);
+        wait_until("the link is trimmed", || leader.number(&oldest, "offset") == 2);
+
+        let search = Request { code: request::OFFSET_BY_TIME, ..Request::min_offset(TOPIC, 0) };
+        assert_eq!(cluster.number(to, &search.clone().field("timestamp", 0)), 0);
+        let last = search.field("timestamp", i64::MAX).field("boundaryType", "UPPER");
+        assert_eq!(cluster.number(to, &last), 4);
+    }
+}

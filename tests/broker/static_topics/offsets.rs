@@ -111,3 +111,27 @@ fn a_reset_takes_a_running_consumer_back_into_an_earlier_link() {
     let pulled = consumer.pull(&pull(8)).unwrap();
     assert_eq!((pulled.response.code(), pulled.next_offset), (PULL_OFFSET_MOVED, 0));
 }
+
+#[test]
+fn a_reset_that_the_consumer_has_not_heard_moves_with_the_queue() {
+    let mut cluster = Cluster::start(2);
+    cluster.send(A, 0..10);
+    let mut old = cluster.on(A);
+    old.heartbeat("one", GROUP, &[(TOPIC, "*")]).unwrap();
+    let reset = Request::new(request::RESET_OFFSET).field("group", GROUP).field("topic", TOPIC);
+    old.call_ok(&reset.field("queueId", 0).field("offset", 3)).unwrap();
+    cluster.move_queue(A, B);
+    assert_eq!(cluster.committed(B, GROUP), Some(3));
+
+    cluster.commit(B, GROUP, 8);
+    let pull = |offset| {
+        let pulled = cluster.on(B).pull(&Pull::new(GROUP, TOPIC, 0, offset)).unwrap();
+        (pulled.response.code(), pulled.next_offset)
+    };
+    assert_eq!(pull(8), (PULL_OFFSET_MOVED, 3));
+    assert_eq!(pull(5), (SUCCESS, 10_000), "the old owner does not repeat it");
+
+    cluster.commit(B, GROUP, 7);
+    let physical = Request::read_offset(GROUP, TOPIC, 0).field("lo", false);
+    wait_until("the old owner hears of progress", || cluster.number(A, &physical) == 7);
+}

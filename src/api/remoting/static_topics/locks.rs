@@ -5,7 +5,7 @@
 
 use crate::api::remoting::request::Request;
 use crate::broker::catalog::Topic;
-use crate::broker::logic_queue::LogicQueue;
+use crate::broker::logic_queue::{LOCK_TRUST_MILLIS, LogicQueue};
 use crate::client;
 use crate::model::UnixMillis;
 use crate::model::mapping::Link;
@@ -17,8 +17,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Clients trust a lock for 30 s, and a fenced owner renews none.
-const TRUSTED_MILLIS: UnixMillis = 35_000;
 /// Clients wait a second for the answer.
 const ANSWER_TIME: Duration = Duration::from_millis(700);
 
@@ -31,7 +29,7 @@ pub fn key(request: &Request, topic: &Arc<Topic>, id: i64) -> Option<QueueKey> {
 
 /// Whether a lock from the link before this one may still be trusted.
 pub(super) fn is_recent(link: &Link, now: UnixMillis) -> bool {
-    link.opened_at.is_some_and(|at| now.saturating_sub(at) < TRUSTED_MILLIS)
+    link.opened_at.is_some_and(|at| now.saturating_sub(at) < LOCK_TRUST_MILLIS)
 }
 
 /// The links of other brokers whose locks may still be trusted.

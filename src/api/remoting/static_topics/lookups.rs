@@ -32,38 +32,52 @@ impl Owners {
         Ok((queue.link(), self.broker.queue_range(queue.key()).await?.start))
     }
 
-    /// The first message stored at or after the time, and the last one before it if there is one.
-    pub(super) async fn around(
+    /// The first message stored at or after the time, or else the end.
+    pub(super) async fn first_since(
         &self,
         queue: LogicQueue,
         time: UnixMillis,
-    ) -> BrokerResult<(LogicOffset, Option<LogicOffset>)> {
-        let before = |link: &Link, found: QueueOffset| {
-            Some(link.logic(QueueOffset(found.0.checked_sub(1)?)))
-        };
+    ) -> BrokerResult<LogicOffset> {
         let found = self.broker.offset_at(queue.key(), TimeBound::AtOrAfter(time)).await?;
-        let mut after = queue.link().logic(found);
-        if found.0 > 0 {
-            return Ok((after, before(queue.link(), found)));
+        let mut first = queue.link().logic(found);
+        // Only an older message ends the search: each broker has a retention of its own.
+        if found > self.broker.queue_range(queue.key()).await?.start {
+            return Ok(first);
         }
         let queue = self.taken_over(queue).await?;
         for pair in queue.chain().0.windows(2).rev() {
-            let (link, length) = (&pair[0], QueueOffset(pair[0].length.unwrap_or(0)));
             // An owner that was fenced by then need not be running.
-            let found = match length.0 == 0 || pair[1].opened_at.is_some_and(|opened| opened < time)
-            {
-                true => length,
-                false => {
-                    let question = about(request::OFFSET_BY_TIME, &queue.topic, link);
-                    self.offset(link, question.field("timestamp", time)).await?.min(length)
-                }
-            };
-            after = if found < length { link.logic(found) } else { after };
-            if found.0 > 0 {
-                return Ok((after, before(link, found)));
+            if pair[1].opened_at.is_some_and(|opened| opened < time) {
+                break;
+            }
+            let link = &pair[0];
+            let Some(oldest) = self.oldest_in(&queue.topic, link).await? else { continue };
+            let question = about(request::OFFSET_BY_TIME, &queue.topic, link);
+            let found = self.offset(link, question.field("timestamp", time)).await?.max(oldest);
+            if link.length.is_some_and(|length| found.0 < length) {
+                first = link.logic(found);
+            }
+            if found > oldest {
+                break;
             }
         }
-        Ok((after, None))
+        Ok(first)
+    }
+
+    /// The last message that is kept before an offset, or else that offset.
+    async fn last_before(&self, queue: LogicQueue, end: LogicOffset) -> BrokerResult<LogicOffset> {
+        let own = queue.link();
+        if own.physical(end) > self.broker.queue_range(queue.key()).await?.start {
+            return Ok(LogicOffset(end.0 - 1));
+        }
+        let queue = self.taken_over(queue).await?;
+        for link in queue.chain().earlier().iter().rev().filter(|link| link.start() < end) {
+            let count = link.physical(end).0.min(link.length.unwrap_or(0));
+            if self.oldest_in(&queue.topic, link).await?.is_some_and(|oldest| oldest.0 < count) {
+                return Ok(link.logic(QueueOffset(count - 1)));
+            }
+        }
+        Ok(end)
     }
 }
 
@@ -93,9 +107,8 @@ pub async fn oldest_time(request: &Request, queue: LogicQueue) -> Answer {
 pub async fn offset_by_time(request: &Request, queue: LogicQueue, is_upper: bool) -> Answer {
     let (owners, time) = (request.owners(), request.required::<UnixMillis>("timestamp")?);
     if !is_upper {
-        return offset(owners.around(queue, time).await?.0);
+        return offset(owners.first_since(queue, time).await?);
     }
-    let last = owners.around(queue.clone(), time.saturating_add(1)).await?.1;
-    let (link, oldest) = owners.oldest(&queue).await?;
-    offset(last.unwrap_or_default().max(link.logic(oldest)))
+    let later = owners.first_since(queue.clone(), time.saturating_add(1)).await?;
+    offset(owners.last_before(request.broker.refresh(&queue)?, later).await?)
 }

@@ -112,7 +112,7 @@ async fn reset_target(request: &Request, queue: &LogicQueue) -> Result<LogicOffs
         }
         None => match request.required("timestamp")? {
             ..0 => Ok(end),
-            time => Ok(owners.around(queue.clone(), time).await?.0),
+            time => Ok(owners.first_since(queue.clone(), time).await?),
         },
     }
 }

@@ -5,8 +5,8 @@ use crate::broker::BrokerResult;
 use crate::broker::catalog::Topic;
 use crate::broker::logic_queue::LogicQueue;
 use crate::client::Incoming;
-use crate::model::mapping::Link;
-use crate::model::{QueueOffset, UnixMillis, names};
+use crate::model::mapping::{Chain, Link};
+use crate::model::{LogicOffset, QueueOffset, UnixMillis, names};
 use crate::runtime::warn_rarely;
 use crate::wire::codes::{request, response};
 use crate::wire::mapping::Handover;
@@ -15,6 +15,53 @@ use std::sync::Arc;
 
 /// Apache RocketMQ still stores the sends that it had in hand at its fence, and indexes them later.
 const SETTLING_MILLIS: UnixMillis = 3000;
+
+/// Under a physical queue, Apache RocketMQ stores a commit as a physical offset, but the offset that
+/// a pull carries as the logic one that it is. Where it can be either, duplicates beat a loss.
+fn lower_reading(chain: &Chain, link: &Link, length: u64, stored: u64) -> LogicOffset {
+    let as_logic = LogicOffset(stored);
+    let holds_it = |link: &Link| {
+        link.start() <= as_logic && link.length.is_none_or(|it| link.physical(as_logic).0 <= it)
+    };
+    match stored > length || chain.earlier().iter().any(holds_it) {
+        true => as_logic.min(link.logic(QueueOffset(length))),
+        false => link.logic(QueueOffset(stored)),
+    }
+}
+
+/// The owners' answers, from the latest back. The first that has a group's offset has the right one.
+#[derive(Default)]
+struct Gathered {
+    all: Handover,
+    /// The groups whose offset is a low guess, which an earlier owner may improve on.
+    guessed: BTreeSet<String>,
+}
+
+impl Gathered {
+    /// An offset below `certain_from` is a guess.
+    fn add(&mut self, handover: Handover, certain_from: LogicOffset) {
+        let Self { all, guessed } = self;
+        all.lengths.extend(handover.lengths);
+        if all.is_complete {
+            return;
+        }
+        all.is_complete = handover.is_complete;
+        for (group, offset) in handover.offsets {
+            let known = all.offsets.get(&group).copied();
+            if names::check_group(&group).is_err() || (known.is_some() && !guessed.remove(&group)) {
+                continue;
+            }
+            let offset = offset.max(known.unwrap_or_default());
+            if offset < certain_from {
+                guessed.insert(group.clone());
+            }
+            if known.is_none() && handover.unheard_resets.contains(&group) {
+                all.unheard_resets.insert(group.clone());
+            }
+            all.offsets.insert(group, offset);
+        }
+    }
+}
 
 impl Owners {
     /// The queue once it has been taken over.
@@ -55,40 +102,34 @@ impl Owners {
         queue.link().opened_at.is_none_or(|at| !(0..SETTLING_MILLIS).contains(&age(at)))
     }
 
-    /// The latest owner that has a group's offset has the right one.
     async fn gather(&self, queue: &LogicQueue) -> BrokerResult<Handover> {
-        let mut all = Handover::default();
+        let mut gathered = Gathered::default();
         for link in queue.chain().earlier().iter().rev() {
+            let all = &gathered.all;
             let is_measured = link.length.is_some() || all.lengths.contains_key(&link.generation);
             if all.is_complete && is_measured {
                 continue;
             }
             let answer = self.call(link, about(request::HAND_OVER, &queue.topic, link)).await?;
-            let handover = match answer.code() {
+            match answer.code() {
                 response::NOT_SUPPORTED if self.has_settled(queue) => {
-                    self.gather_piecemeal(&queue.topic, link).await?
+                    gathered.add(self.gather_piecemeal(queue, link).await?, link.start())
                 }
                 response::NOT_SUPPORTED => {
                     return Err(failure(link, "it has only just been fenced"));
                 }
-                _ => answer
-                    .success()
-                    .and_then(|it| it.json())
-                    .map_err(|cause| failure(link, cause))?,
-            };
-            all.lengths.extend(handover.lengths);
-            for (group, offset) in handover.offsets.into_iter().filter(|_| !all.is_complete) {
-                if names::check_group(&group).is_ok() {
-                    all.offsets.entry(group).or_insert(offset);
+                _ => {
+                    let handover = answer.success().and_then(|it| it.json());
+                    gathered.add(handover.map_err(|cause| failure(link, cause))?, LogicOffset(0))
                 }
             }
-            all.is_complete |= handover.is_complete;
         }
-        Ok(all)
+        Ok(gathered.all)
     }
 
     /// From Apache RocketMQ.
-    async fn gather_piecemeal(&self, topic: &Topic, link: &Link) -> BrokerResult<Handover> {
+    async fn gather_piecemeal(&self, queue: &LogicQueue, link: &Link) -> BrokerResult<Handover> {
+        let topic = &queue.topic;
         let length = self.offset(link, about(request::MAX_OFFSET, topic, link)).await?.0;
         let mut handover =
             Handover { lengths: [(link.generation, length)].into(), ..Handover::default() };
@@ -102,8 +143,49 @@ impl Owners {
                 _ => answer.success()?.parse("offset").map(Some),
             };
             let offset = self.ask(link, question.field("setZeroIfNotFound", false), read).await?;
-            handover.offsets.extend(offset.map(|offset| (group, link.logic(QueueOffset(offset)))));
+            let offset = offset.map(|stored| lower_reading(queue.chain(), link, length, stored));
+            handover.offsets.extend(offset.map(|offset| (group, offset)));
         }
         Ok(handover)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::QueueId;
+
+    #[test]
+    fn an_offset_on_apache_rocketmq_is_never_read_too_high() {
+        let link = |first, length| Link {
+            generation: 0,
+            broker: "apache".into(),
+            queue: QueueId(0),
+            first: Some(LogicOffset(first)),
+            length,
+            opened_at: None,
+        };
+        let chain = Chain(vec![link(0, Some(40)), link(10_000, None), link(50_000, None)]);
+        let read = |length, stored| lower_reading(&chain, &chain.0[1], length, stored).0;
+        assert_eq!([41, 500].map(|physical| read(500, physical)), [10_041, 10_500]);
+        assert_eq!([10_007, 10_900].map(|logic| read(500, logic)), [10_007, 10_500]);
+        assert_eq!([30, 12_000].map(|either| read(25_000, either)), [30, 12_000]);
+    }
+
+    #[test]
+    fn an_earlier_owner_raises_only_a_guess() {
+        let of = |offsets: [u64; 3]| Handover {
+            offsets: ["a", "b", "c"]
+                .map(String::from)
+                .into_iter()
+                .zip(offsets.map(LogicOffset))
+                .collect(),
+            ..Handover::default()
+        };
+        let mut gathered = Gathered::default();
+        gathered.add(of([30, 30, 10_005]), LogicOffset(10_000));
+        gathered.add(of([38, 12, 38]), LogicOffset(0));
+        gathered.add(of([40, 40, 40]), LogicOffset(0));
+        assert_eq!(gathered.all.offsets, of([38, 30, 10_005]).offsets);
     }
 }
