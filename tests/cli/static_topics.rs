@@ -3,9 +3,11 @@
 use crate::run::{Run, Target, column};
 use crate::support::static_topic::{TOPIC, UNDECIDED, mapping, mapping_on};
 use crate::support::{NameServer, Server, wait_until};
+use ringmq::client::Request;
+use ringmq::wire::codes::request;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
 
 /// Above the clock, as the epochs of a tool on a machine whose clock runs ahead would be.
@@ -212,4 +214,61 @@ fn a_broker_that_is_gone_can_be_forgotten() {
 
     assert_eq!(cluster.ok("consume ledger --group billing --raw"), "kept\n");
     assert_eq!(cluster.ok("consume ledger --raw"), "kept\n");
+}
+
+#[test]
+fn a_target_that_has_the_topic_can_still_refuse_before_the_fence() {
+    let (cluster, [a, b]) = start(["a", "b"]);
+    let chains: [&[_]; 2] = [&[("a", 0, 0)], &[("b", 0, 0)]];
+    let sound = mapping("a", 1, &chains);
+    let in_other_scope = str::from_utf8(&sound.body).unwrap().replace("__global__", "other");
+    a.connect().call_ok(&sound.body(in_other_scope)).unwrap();
+    b.connect().call_ok(&mapping("b", 1, &chains)).unwrap();
+
+    cluster.fails("topic move ledger --queue 1 --to a", 1, "the scope cannot change");
+
+    assert_eq!(cluster.json("send ledger --queue 1 still-open")["broker"], "b");
+}
+
+#[test]
+fn a_link_is_not_forgotten_while_a_lock_on_it_counts() {
+    let (cluster, [a, b]) = start(["a", "b"]);
+    let claim = |broker: &Server, code, client: &str| {
+        let queue = json!({ "topic": TOPIC, "brokerName": "__syslo__global__", "queueId": 0 });
+        let body = json!({ "consumerGroup": "billing", "clientId": client, "mqSet": [queue] });
+        let answer = broker.connect().call_ok(&Request::new(code).json(&body)).unwrap();
+        answer.member::<Vec<Value>>("lockOKMQSet").is_ok_and(|held| held == [queue])
+    };
+    cluster.ok("topic create ledger --static --queues 1");
+    assert!(claim(&a, request::LOCK_QUEUES, "one"));
+    cluster.ok("topic move ledger --queue 0 --to b");
+
+    let mut command = cluster.command("topic forget ledger --broker a --yes");
+    let mut forget = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut notes = BufReader::new(forget.stderr.take().unwrap()).lines();
+    assert!(notes.next().unwrap().unwrap().contains("locks on a"));
+    assert!(!claim(&b, request::LOCK_QUEUES, "two"));
+
+    claim(&b, request::UNLOCK_QUEUES, "one");
+    assert!(forget.wait().unwrap().success());
+    assert!(claim(&b, request::LOCK_QUEUES, "two"));
+}
+
+#[test]
+fn a_creation_warns_of_a_replaced_leader_and_of_a_stopped_namesake() {
+    let (cluster, [mut a, mut b, _c]) = start(["a", "b", "c"]);
+    let create = |brokers: &str| {
+        let ran = cluster.command(&format!("topic create ledger --static -q 2 {brokers}")).run();
+        assert_eq!(ran.code, Some(0), "{}", ran.stderr);
+        ran.stderr
+    };
+    assert_eq!(create("--broker a --broker b"), "");
+
+    kill(&cluster, &mut b, "b");
+    let mut replacement = cluster.join("b", &[]);
+    assert!(create("").contains("it uses offsets again"));
+
+    kill(&cluster, &mut a, "a");
+    kill(&cluster, &mut replacement, "b");
+    assert!(create("").contains("was also on a, b, now stopped"));
 }

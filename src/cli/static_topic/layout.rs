@@ -2,8 +2,8 @@
 
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
-use crate::cli::position;
 use crate::cli::topic::{Settings, settings_on};
+use crate::cli::{output, position};
 use crate::client::Request;
 use crate::model::QueueId;
 use crate::model::mapping::{Chain, GLOBAL_SCOPE, Mapping};
@@ -183,6 +183,14 @@ impl Layout {
 
     /// One step of a change. Each has an epoch of its own, which is how an unfinished one shows.
     pub(super) fn tell(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome {
+        let leads = || self.chains.values().any(|chain| chain.is_led_by(&node.name));
+        if !self.holders.contains_key(&node.name) && leads() {
+            output::note(format_args!(
+                "ringmq: {node} is to lead queues of {:?}, and lacks the topic; if it replaces a \
+                 lost broker, it uses offsets again: stop the consumers and reset their groups",
+                self.topic
+            ));
+        }
         let sibling = self.holders.values().next().map(|holder| holder.settings.clone());
         self.next_epoch();
         self.write(cluster, node, &sibling.unwrap_or_default())

@@ -11,11 +11,16 @@ use std::time::{Duration, Instant};
 
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// By id; `None` for a queue whose leader is down, or that is being moved. Empty for a plain topic.
-pub fn leaders(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<Option<Queue>>> {
+/// Empty if the name server has none.
+pub(super) fn route(cluster: &mut Cluster, topic: &str) -> Outcome<Route> {
     let namesrv = cluster.namesrv.clone();
     let answer = cluster.find(&namesrv, &Request::route(topic), response::NO_TOPIC)?;
-    let route: Route = answer.map(|answer| answer.json()).transpose()?.unwrap_or_default();
+    Ok(answer.map(|answer| answer.json()).transpose()?.unwrap_or_default())
+}
+
+/// By id; `None` for a queue whose leader is down, or that is being moved. Empty for a plain topic.
+pub fn leaders(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<Option<Queue>>> {
+    let route = route(cluster, topic)?;
     let mappings = || route.topic_queue_mapping_by_broker.values();
     // A name server keeps the mappings of brokers that have left, and of a deleted topic.
     let count = mappings().max_by_key(|it| it.epoch).map_or(0, |newest| newest.total_queues);

@@ -2,12 +2,13 @@
 //!
 //! | Step | Told | Then |
 //! |---|---|---|
-//! | Prepare | the new broker, if it lacks the topic | nothing has changed for clients |
+//! | Prepare | the new broker, which may refuse | nothing has changed for clients |
 //! | Fence | the old broker | the queue takes no sends, and its end is final |
 //! | Open | the new broker, with a first offset beyond that end | it leads the queue |
 //! | Publish | all that have the topic | they have one epoch again |
 
 use super::Layout;
+use super::leaders::route;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::table::Format;
@@ -99,8 +100,8 @@ impl Layout {
         group::copy_readers(cluster, &self.topic, &[from], std::slice::from_ref(to))?;
         if !self.holders.contains_key(&to.name) {
             check_has_no_plain(cluster, to, &self.topic)?;
-            self.tell(cluster, to)?;
         }
+        self.tell(cluster, to)?;
         self.add_link(id, to, None);
         let opened = self.open(cluster, id).map_err(|failure| {
             failure.at(format_args!("queue {id} may take no sends until this command is run again"))
@@ -160,6 +161,24 @@ fn check_has_no_plain(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcom
     }
 }
 
+/// This cannot be asked beforehand: a name server shows the mappings that it remembers only in a
+/// route, and has no route while all of a topic's brokers are stopped.
+fn warn_of_stopped_leaders(cluster: &mut Cluster, topic: &str) -> Outcome {
+    let running = cluster.brokers()?;
+    let mappings = route(cluster, topic)?.topic_queue_mapping_by_broker.into_values();
+    let leaders = mappings.filter(|it| !it.curr_id_map.is_empty()).map(|it| it.bname);
+    let stopped: Vec<_> =
+        leaders.filter(|name| running.iter().all(|it| it.name != *name)).collect();
+    if !stopped.is_empty() {
+        output::note(format_args!(
+            "ringmq: a static topic named {topic:?} was also on {}, now stopped; unless that one \
+             was deleted, run `ringmq topic delete {topic}` before its brokers start again",
+            stopped.join(", ")
+        ));
+    }
+    Ok(())
+}
+
 /// Deals the logic queues out over the brokers, unless the topic exists. Returns whether it did not.
 pub fn create(
     cluster: &mut Cluster,
@@ -176,13 +195,18 @@ pub fn create(
         for node in cluster.brokers()? {
             check_has_no_plain(cluster, &node, &layout.topic)?;
         }
-        let first = brokers.first().ok_or(Failure::new("every broker is being drained"))?;
+        if brokers.is_empty() {
+            return Err(Failure::new("every broker is being drained"));
+        }
         for (id, node) in (0..queues).zip(brokers.iter().cycle()) {
             layout.add_link(id, node, Some(LogicOffset(0)));
         }
         layout.queues = queues;
-        layout.next_epoch();
-        layout.write(cluster, first, settings)?;
+        for node in brokers.iter().take(queues as usize) {
+            layout.next_epoch();
+            layout.write(cluster, node, settings)?;
+        }
+        warn_of_stopped_leaders(cluster, &layout.topic)?;
     }
     for id in 0..layout.queues {
         layout.open(cluster, id)?;

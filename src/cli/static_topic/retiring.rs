@@ -1,15 +1,22 @@
 //! Doing without a broker that has earlier links: `ringmq topic forget`, and the end of a drain.
 
 use super::{Contents, Layout, names};
+use crate::broker::logic_queue::LOCK_TRUST_MILLIS;
 use crate::cli::changes::Confirmation;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::reading::Queue;
 use crate::cli::table::Format;
-use crate::cli::{system, topic};
+use crate::cli::{output, position, system, topic};
+use crate::client::{Connection, Request};
 use crate::model::LogicOffset;
+use crate::wire::codes::{request, response};
+use crate::wire::mapping::Handover;
 use serde_json::json;
 use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+const PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Forget {
@@ -60,11 +67,45 @@ impl Layout {
         Ok(groups)
     }
 
+    /// A new leader respects the locks on the broker only while the chain names it.
+    fn outwait_locks(&self, cluster: &mut Cluster, broker: &str) -> Outcome {
+        let pairs = self.chains.values().flat_map(|chain| chain.0.windows(2));
+        let moves = pairs.filter(|pair| pair[0].broker == broker);
+        let latest = moves.filter_map(|pair| Some((pair[1].opened_at?, pair[0].queue))).max();
+        let (Some((moved_at, queue)), Some(holder)) = (latest, self.holders.get(broker)) else {
+            return Ok(());
+        };
+        let age = position::now().saturating_sub(moved_at).clamp(0, LOCK_TRUST_MILLIS);
+        let left = Duration::from_millis((LOCK_TRUST_MILLIS - age).cast_unsigned());
+        let question = Request::new(request::HAND_OVER).field("topic", &self.topic);
+        let question = question.field("queueId", queue).field("lo", false);
+        let has_locks = |old: &mut Connection| match old.call(&question)? {
+            // Apache RocketMQ does not say.
+            answer if answer.code() == response::NOT_SUPPORTED => Ok(false),
+            answer => Ok(answer.success()?.json::<Handover>()?.has_locks),
+        };
+        let (deadline, mut is_first) = (Instant::now() + left, true);
+        while Instant::now() < deadline && cluster.with(&holder.node, has_locks)? {
+            if std::mem::take(&mut is_first) {
+                output::note(format_args!(
+                    "ringmq: waiting up to {} s for the consumers' locks on {broker} to run out",
+                    left.as_secs() + 1
+                ));
+            }
+            std::thread::sleep(PAUSE);
+        }
+        Ok(())
+    }
+
     /// Returns the queues that had a link on the broker.
     fn forget(&mut self, cluster: &mut Cluster, broker: &str) -> Outcome<Vec<u32>> {
         let (ids, topic) = (self.queues_on(broker), self.topic.clone());
-        if !ids.is_empty() {
-            self.finish_moves(cluster)?;
+        if !ids.is_empty() && !self.finish_moves(cluster)?.is_empty() {
+            // The new leaders have noted when they began.
+            *self = Self::of_static(cluster, &topic)?;
+        }
+        if self.chains.values().all(|chain| chain.last().broker != broker) {
+            self.outwait_locks(cluster, broker)?;
         }
         // Apache RocketMQ as a leader leaves a group's offset on the broker of its link.
         let is_running = self.holders.contains_key(broker) && !ids.is_empty();
