@@ -39,7 +39,11 @@ fn kept(world: &mut World, committed: u64) -> std::ops::Range<u64> {
 
 /// Runs `work` on copies of a stopped world, with a crash before each of its changes to the disk
 /// in turn, and gives `check` the restarted broker. Returns the number of changes.
-fn at_every_point(before: &World, work: impl Fn(&mut World), check: impl Fn(&mut World)) -> u32 {
+pub fn at_every_point(
+    before: &World,
+    work: impl Fn(&mut World),
+    check: impl Fn(&mut World),
+) -> u32 {
     let has_crashed = |&changes: &u32| {
         let mut has_crashed = false;
         for_seeds(2, |seed| {

@@ -22,6 +22,7 @@ mod recovery;
 mod repair;
 mod retries;
 mod space;
+mod static_topics;
 mod timers;
 mod together;
 mod transactions;
