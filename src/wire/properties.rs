@@ -86,7 +86,7 @@ pub fn push(text: &mut String, name: &str, value: &str) {
 
 /// Appends the pairs of `from` whose names are not in `dropped`.
 pub fn push_all_but(text: &mut String, from: &str, dropped: &[&str]) {
-    for (name, value) in iter(from).filter(|pair| !dropped.contains(&pair.0)) {
+    for (name, value) in iter_with_empty(from).filter(|pair| !dropped.contains(&pair.0)) {
         push(text, name, value);
     }
 }

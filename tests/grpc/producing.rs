@@ -181,3 +181,15 @@ fn a_producer_that_named_no_topic_is_asked_too() {
 
     answer_check_back(&channel, &mut telemetry, "undecided");
 }
+
+#[test]
+fn an_empty_property_outlasts_a_timer() {
+    let server = Server::start(&[]);
+    let channel = Channel::open(&server, "client");
+    let mut sent = message_with("orders", "a", |system| system.delivery_timestamp = from_now(200));
+    sent.user_properties = vec![property("empty", "")];
+
+    channel.send(sent.clone());
+
+    assert_eq!(channel.receive(&poll("orders"))[0].user_properties, sent.user_properties);
+}
