@@ -7,6 +7,7 @@ use ringmq::broker::logic_queue::LogicQueue;
 use ringmq::broker::{BrokerError, BrokerResult};
 use ringmq::model::mapping::{Chain, GLOBAL_SCOPE, Link, Mapping};
 use ringmq::model::{LogicOffset, QueueId};
+use ringmq::store::AckMode;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
@@ -152,4 +153,20 @@ fn links_are_dropped_only_from_the_chain_that_was_examined() {
     world.run(async |broker| broker.drop_links(&examined, vec![0]).await).unwrap();
 
     assert_eq!(led(&mut world).unwrap().chain().0.len(), 1);
+}
+
+#[test]
+fn with_written_acks_a_power_cut_lifts_no_fence_that_was_answered() {
+    for seed in 0..8 {
+        let mut world = World::start(seed, |config| config.store.ack = AckMode::Written);
+        for links in [&LINKS[..2], &LINKS] {
+            let put = start_put(&mut world, links, false);
+            world.wait(&put).unwrap();
+        }
+
+        world.power_cut();
+        world.restart();
+
+        assert!(matches!(world.send(&message(0)), Err(BrokerError::NotLeader(_))));
+    }
 }

@@ -37,6 +37,8 @@ pub(super) struct Group {
     /// The batches whose last append is in this frame.
     pub(super) outcomes: Vec<(ShardId, Vec<Append>)>,
     pub(super) seals: bool,
+    /// Another broker takes the queue once a fence is answered, so no power cut may lift it.
+    pub(super) has_fence: bool,
     pub(super) link: Link,
     pub(super) memory_mark: u64,
     /// The stamped bytes at the front of the current batch that are in no chunk yet.
@@ -47,7 +49,7 @@ pub(super) struct Group {
 impl Group {
     pub(super) fn restart(&mut self, start: LogPosition, time: UnixMillis) {
         (self.start, self.end, self.time) = (start, start.plus(HEADER_BYTES), time);
-        (self.entries_checksum, self.seals) = (0, false);
+        (self.entries_checksum, self.seals, self.has_fence) = (0, false, false);
     }
 
     pub(super) fn entry_bytes(&self) -> usize {

@@ -239,6 +239,7 @@ impl Committer {
                     append.outcome =
                         Ok(self.group.add(entries, &mut self.topics, segment.salt, owners));
                     if let Some(change) = append.change.take() {
+                        self.group.has_fence |= change.fenced.contains(&true);
                         self.topics.change(*change);
                     }
                     self.log.index_rows += append.index_rows;
@@ -278,8 +279,12 @@ impl Committer {
             segment: segment.base,
             offset: start as u64,
             length: end.min(segment.size as usize) - start,
-            sync: group.seals || self.settings.ack == AckMode::Durable,
+            sync: self.syncs_group(),
         }
+    }
+
+    fn syncs_group(&self) -> bool {
+        self.group.seals || self.group.has_fence || self.settings.ack == AckMode::Durable
     }
 
     /// Copies the write in flight into a buffer of its length. Frames lie end to end, so it begins
@@ -301,7 +306,7 @@ impl Committer {
         (self.log.position, self.log.link) = (self.group.end, self.group.link);
         self.seal_due.get_or_insert(now.uptime + self.settings.seal_age());
         self.note_due = Some(now.uptime + IDLE_BEFORE_NOTE);
-        if self.group.seals || self.settings.ack == AckMode::Durable {
+        if self.syncs_group() {
             (self.synced, self.sync_due) = (self.log.position, None);
         } else {
             self.sync_due.get_or_insert(now.uptime + SYNC_DELAY);
