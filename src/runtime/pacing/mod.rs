@@ -13,8 +13,7 @@ use std::time::Duration;
 
 /// A slower connection would wait without saving many wake-ups.
 const BUSY_SEND_SPACING: Duration = Duration::from_micros(250);
-/// Over which sends are counted while there is no beat.
-const SHORTEST_COUNT: Duration = Duration::from_millis(1);
+const COUNT_WITHOUT_BEAT: Duration = Duration::from_millis(1);
 
 /// How fast one connection sends.
 #[derive(Default)]
@@ -33,7 +32,8 @@ impl Pace {
     /// Call after a read that has emptied the socket.
     pub async fn rest(&self, now: Duration) {
         let beat = governor::beat();
-        if let Some(left) = self.busy_for(beat.max(SHORTEST_COUNT), now) {
+        let counted_over = if beat.is_zero() { COUNT_WITHOUT_BEAT } else { beat };
+        if let Some(left) = self.busy_for(counted_over, now) {
             governor::note_busy_connection();
             if !beat.is_zero() {
                 // This timer always runs out, and then the executor has none again.
