@@ -55,6 +55,10 @@ class Peer:
     # The settings of RocketMQ's proxy, if the broker runs inside one.
     proxy: Mapping[str, str] | None = None
 
+    @property
+    def syncs(self) -> bool:
+        return self.ack == "disk sync"
+
     def jvm_flags(self, heap: str) -> list[str]:
         return [f"-Xms{heap}", f"-Xmx{heap}", *self.jvm.split()] if self.jvm else []
 

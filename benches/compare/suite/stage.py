@@ -53,7 +53,7 @@ class Stage:
         """The peer, alone on the machine, just started on an empty store."""
         self.discard(name)
         self.pause()
-        wait_for_calm_disk(self.directory)
+        wait_for_calm_disk(self.directory, PEERS[name].syncs)
         directory = self.directory / name
         directory.mkdir()
         server = PEERS[name].server(directory, self.tools, self.settings.heap)
@@ -103,4 +103,4 @@ class Stage:
     def _quieten(self, broker: Broker) -> None:
         broker.settle()
         # Pages left dirty would be written back during the round, at the next peer's cost.
-        wait_for_calm_disk(self.directory)
+        wait_for_calm_disk(self.directory, broker.peer.syncs)

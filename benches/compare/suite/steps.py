@@ -54,7 +54,7 @@ class Load:
             return seconds + SLACK_SECONDS / 2
         if PEERS[peer].jvm and self.workload.shape != Workload().shape:
             return seconds + self._long_lead_in(settings) / 2
-        return seconds
+        return seconds + (2 if PEERS[peer].syncs else 0)
 
     def _long_lead_in(self, settings: Settings) -> int:
         """Time for a JIT compiler to reach code that the warm-up did not run."""
@@ -188,7 +188,7 @@ def _with_cold_backlog(stage: Stage, peer: str) -> Broker:
     cached = page_cache.evict(broker.server.broker.pid, broker.data)
     if cached > _MOST_CACHED_SHARE * backlog_bytes:
         raise OSError(f"{cached >> 20} MiB stayed cached; evicting mapped pages needs root")
-    wait_for_calm_disk(stage.directory)
+    wait_for_calm_disk(stage.directory, broker.peer.syncs)
     return broker
 
 
