@@ -64,7 +64,7 @@ fn a_bad_request_is_told_the_cause() {
 fn responses_that_nobody_reads_take_only_so_much_memory() {
     let server = Server::start(&["--memory-limit=256MiB"]);
     // JSON takes six bytes for each of these characters, so a page has 3.6 MB.
-    let message = |_| Message::new("m").property("note", &"\u{3}".repeat(30_000));
+    let message = |_| Message::new("m").property("note", "\u{3}".repeat(30_000));
     server.connect().send_all("orders", 0, (0..20).map(message));
     let ask_and_read_no_more = || {
         let (mut stream, mut start) = (TcpStream::connect(server.http).unwrap(), [0; 12]);
