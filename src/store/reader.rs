@@ -227,7 +227,7 @@ impl Reader {
         for slot in slots {
             let start = out.len();
             mapping.copy_to(range(slot), out)?;
-            let entry = Entry::first(&out[start..]);
+            let entry = Entry::first(&out[start..]).filter(|it| it.size() == slot.size as usize);
             if !entry.is_some_and(|entry| entry.verify(slot.position, segment.salt)) {
                 let (path, position) = (self.layout.segment(segment.base), slot.position);
                 return Err(StoreError::DamagedLog { path, position, cause: "a checksum fails" });

@@ -8,6 +8,7 @@ use super::commit_log::mix;
 use super::commit_log::segment::Segment;
 use super::{StoreError, StoreResult};
 use crate::disk::{self, Disk, DiskError, DiskResult, Mapping, NewFile};
+use crate::model::LogPosition;
 use crate::wire::Cursor;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -49,10 +50,32 @@ fn verified(page: &[u8], number: usize, salt: u64) -> Option<&[u8]> {
     (checksum == page_checksum(content, number, salt)).then_some(content)
 }
 
-fn decode_header(page: &[u8], file_bytes: usize, salt: u64, path: &Path) -> Option<TableHeader> {
-    let header: TableHeader = postcard::from_bytes(verified(page, 0, salt)?).ok()?;
-    let is_ours = header.version == INDEX_VERSION && header.is_of_keys == is_of_keys(path);
-    (is_ours && header.pages * PAGE_BYTES == file_bytes).then_some(header)
+fn decode_header(
+    page: &[u8],
+    file_bytes: usize,
+    segment: &Segment,
+    path: &Path,
+) -> Option<TableHeader> {
+    let header: TableHeader = postcard::from_bytes(verified(page, 0, segment.salt)?).ok()?;
+    let is_ours = header.segment.base == segment.base
+        && header.version == INDEX_VERSION
+        && header.is_of_keys == is_of_keys(path);
+    (is_ours && header.fits(file_bytes)).then_some(header)
+}
+
+impl TableHeader {
+    /// A checksum shows only that the bytes are as they were written, and not by whom.
+    fn fits(&self, file_bytes: usize) -> bool {
+        self.pages.checked_mul(PAGE_BYTES) == Some(file_bytes)
+            && self.rows <= file_bytes
+            && self.covers(self.seal.position, 0)
+    }
+
+    /// Whether these bytes of the log lie in the indexed segment.
+    pub fn covers(&self, position: LogPosition, bytes: u32) -> bool {
+        let room = self.segment.size.checked_sub(bytes).map(u64::from);
+        position.0.checked_sub(self.segment.base.0).is_some_and(|offset| Some(offset) <= room)
+    }
 }
 
 fn is_of_keys(path: &Path) -> bool {
@@ -67,7 +90,7 @@ pub fn read_header(
 ) -> DiskResult<Option<TableHeader>> {
     let header = disk.open_to_read(path).and_then(|file| {
         let size = file.size()? as usize;
-        Ok(decode_header(&file.read_at(0, PAGE_BYTES.min(size))?, size, segment.salt, path))
+        Ok(decode_header(&file.read_at(0, PAGE_BYTES.min(size))?, size, segment, path))
     });
     Ok(disk::unless_damaged(header)?.flatten())
 }
@@ -83,8 +106,7 @@ pub fn verify(disk: &dyn Disk, path: &Path, segment: &Segment) -> DiskResult<Opt
     let bytes =
         disk::unless_damaged(disk::read_if_present(disk, path))?.flatten().unwrap_or_default();
     let mut pages = bytes.chunks(PAGE_BYTES).enumerate();
-    let header =
-        pages.next().and_then(|(_, page)| decode_header(page, bytes.len(), segment.salt, path));
+    let header = pages.next().and_then(|(_, page)| decode_header(page, bytes.len(), segment, path));
     Ok(header
         .filter(|_| pages.all(|(number, page)| verified(page, number, segment.salt).is_some())))
 }
@@ -171,7 +193,7 @@ impl<'a> TableReader<'a> {
     ) -> StoreResult<Self> {
         let mut page = Vec::new();
         mapping.copy_to(0..PAGE_BYTES.min(mapping.size()), &mut page).map_err(blame_index)?;
-        match decode_header(&page, mapping.size(), segment.salt, &path) {
+        match decode_header(&page, mapping.size(), segment, &path) {
             Some(header) => {
                 Ok(Self { mapping, path, salt: segment.salt, header, page, page_number: None })
             }
@@ -191,7 +213,11 @@ impl<'a> TableReader<'a> {
         }
         let bytes = self.page_number.map(|_| &self.page[index % R::PER_PAGE * R::BYTES..]);
         let row = bytes.and_then(|bytes| R::read(Cursor(bytes)));
-        row.ok_or_else(|| StoreError::DamagedIndex(self.path.clone()))
+        row.ok_or_else(|| self.damaged())
+    }
+
+    pub fn damaged(&self) -> StoreError {
+        StoreError::DamagedIndex(self.path.clone())
     }
 }
 
@@ -206,4 +232,23 @@ pub fn partition_point(
         if is_before(middle)? { low = middle + 1 } else { high = middle }
     }
     Ok(low)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_header_that_points_outside_its_segment_or_its_file_does_not_fit() {
+        let segment = Segment { base: LogPosition(8192), size: 8192, salt: 1 };
+        let header = |seal, rows, pages| {
+            let seal = Link { position: LogPosition(seal), ..Link::default() };
+            TableHeader { version: INDEX_VERSION, is_of_keys: false, segment, seal, rows, pages }
+        };
+        assert!(header(13_000, 3, 2).fits(2 * PAGE_BYTES));
+        let wrong = [(100, 3, 2), (17_000, 3, 2), (13_000, usize::MAX, 2), (13_000, 3, usize::MAX)];
+        for (seal, rows, pages) in wrong {
+            assert!(!header(seal, rows, pages).fits(2 * PAGE_BYTES));
+        }
+    }
 }

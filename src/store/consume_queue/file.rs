@@ -3,13 +3,16 @@
 use super::memory::{Run, SealedQueues};
 use super::{QueueEnds, QueueKey, Slot};
 use crate::disk::{Disk, DiskResult, NewFile};
-use crate::model::{LogPosition, QueueId, QueueOffset, TopicId};
+use crate::model::{LogPosition, QueueId, QueueOffset, TopicId, limits};
 use crate::store::commit_log::frame::Link;
 use crate::store::commit_log::segment::Segment;
 use crate::store::table::{Row, TableReader, TableWriter, blame_index, pages_for, partition_point};
 use crate::store::{Layout, StoreResult};
 use crate::wire::Cursor;
 use bytes::BufMut;
+
+/// Far beyond any real queue, and low enough for sums.
+const HIGHEST_OFFSET: u64 = 1 << 62;
 
 impl Row for Run {
     const BYTES: usize = 24;
@@ -24,12 +27,9 @@ impl Row for Run {
 
     fn read(mut input: Cursor<'_>) -> Option<Self> {
         let key = QueueKey { topic: TopicId(input.u32()?), queue: QueueId(input.u32()?) };
-        Some(Self {
-            key,
-            first: QueueOffset(input.u64()?),
-            start: input.u32()?,
-            count: input.u32()?,
-        })
+        let first = QueueOffset(input.u64()?);
+        let is_possible = key.queue.0 < limits::QUEUES_PER_TOPIC && first.0 <= HIGHEST_OFFSET;
+        is_possible.then_some(Self { key, first, start: input.u32()?, count: input.u32()? })
     }
 }
 
@@ -83,7 +83,13 @@ impl QueueFile<'_> {
     }
 
     pub fn slot(&mut self, run: &Run, index: usize) -> StoreResult<Slot> {
-        self.0.row(pages_for::<Run>(self.0.header.rows), run.start as usize + index)
+        let pages_before = pages_for::<Run>(self.0.header.rows);
+        let slot: Slot = self.0.row(pages_before, run.start as usize + index)?;
+        if self.0.header.covers(slot.position, slot.size) {
+            Ok(slot)
+        } else {
+            Err(self.0.damaged())
+        }
     }
 }
 

@@ -87,7 +87,9 @@ impl ConsumeQueues {
     pub fn push(&mut self, key: QueueKey, offset: QueueOffset, slot: Slot) {
         let queue = self.get_or_add(key);
         if offset != queue.end {
-            debug_assert!(offset > queue.end, "an offset is given once");
+            // Only an end that came from an index file can be too high, and the log knows better.
+            debug_assert!(offset > queue.end || queue.slots.is_empty(), "an offset is given once");
+            queue.min = queue.min.min(offset);
             queue.skip_to(offset, slot.position, slot.store_time);
         }
         queue.slots.push_back(slot);
@@ -106,7 +108,8 @@ impl ConsumeQueues {
     pub fn raise_min(&mut self, key: QueueKey, min: QueueOffset) {
         let queues = self.topics.get_mut(&key.topic);
         if let Some(queue) = queues.and_then(|queues| queues.get_mut(key.queue.0 as usize)) {
-            queue.min = queue.min.max(min);
+            // The end came from an index file, which may be wrong under a sound checksum.
+            queue.min = queue.min.max(min.min(queue.end));
         }
     }
 
@@ -139,5 +142,21 @@ impl ConsumeQueues {
             }
         }
         sealed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_never_starts_beyond_its_end() {
+        let key = QueueKey { topic: TopicId(1), queue: QueueId(0) };
+        let mut queues = ConsumeQueues::default();
+        queues.restore_end(key, QueueOffset(3));
+
+        queues.raise_min(key, QueueOffset(9));
+
+        assert_eq!(queues.get(key).unwrap().min, QueueOffset(3));
     }
 }
