@@ -100,10 +100,12 @@ impl Run {
     }
 
     /// Drops what retention has deleted by now, and what has come since the queue was read.
-    fn still_kept(&mut self, key: QueueKey, all: &mut Vec<Stored>) {
+    fn still_kept(&mut self, key: QueueKey, lists: [&mut Vec<Stored>; 2]) {
         let range = self.world.run(async |broker| broker.queue_range(key).await).unwrap();
         let kept = range.start..self.audited_ends[&key];
-        all.retain(|stored| stored.record().queue != key.queue || kept.contains(&stored.offset()));
+        for list in lists {
+            list.retain(|it| it.record().queue != key.queue || kept.contains(&it.offset()));
+        }
     }
 
     fn audit_tags(&mut self, key: QueueKey, all: &[Stored]) {
@@ -126,8 +128,7 @@ impl Run {
         }
         let mut tagged = all.to_vec();
         tagged.retain(|stored| stored.property(TAGS) == Some(tag));
-        self.still_kept(key, &mut tagged);
-        self.still_kept(key, &mut found);
+        self.still_kept(key, [&mut tagged, &mut found]);
         assert_eq!(found, tagged);
     }
 
@@ -170,8 +171,7 @@ impl Run {
         let found = self.world.run(async |broker| broker.find_by_key(query).await).unwrap();
         let mut found: Vec<_> = found.into_iter().map(Stored).collect();
         for key in (0..QUEUES).map(|queue| topic.queue(queue).unwrap()) {
-            self.still_kept(key, &mut keyed);
-            self.still_kept(key, &mut found);
+            self.still_kept(key, [&mut keyed, &mut found]);
         }
         assert_eq!(found, keyed);
     }

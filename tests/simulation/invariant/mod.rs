@@ -67,10 +67,14 @@ fn with_written_acks_only_a_power_cut_loses_anything_and_only_the_last_100_ms() 
     search(120, AckMode::Written);
 }
 
-/// In this run a timer falls due right after a start, and a power cut takes its delivery back.
 #[test]
-fn a_delivery_that_a_power_cut_took_back_is_made_again_in_another_place() {
+fn rare_runs_agree_with_the_model() {
+    // A timer falls due right after a start, and a power cut takes its delivery back.
     play(668, AckMode::Written, None);
+    // The clock goes back between a timer's release and its stamp.
+    play(1048, AckMode::Written, None);
+    // Retention deletes a segment in the middle of an audit.
+    play(1050, AckMode::Durable, None);
 }
 
 /// Runs each seed in both ack modes, on every CPU. `SIM_CRASHES` sets another number of crashes,

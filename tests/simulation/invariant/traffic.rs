@@ -93,6 +93,10 @@ impl Run {
         // The audit measures a message's age by that clock.
         if self.world.config.store.retention.age > Duration::from_secs(3600) {
             let millis = self.world.rng.i64(-60_000..60_000);
+            let now = self.world.now().wall;
+            for wait in self.model.messages.iter_mut().filter_map(|it| it.wait.as_mut()) {
+                wait.was_due_at_step |= wait.due.is_some_and(|due| due <= now);
+            }
             self.world.step_wall_clock(millis);
             self.model.count("stepped clocks");
         }

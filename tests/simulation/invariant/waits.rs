@@ -18,6 +18,8 @@ pub const PRODUCERS: &str = "checkout";
 pub struct Wait {
     /// `None` for a half message.
     pub due: Option<UnixMillis>,
+    /// The clock was stepped at or after `due`, so a release may be stamped with an earlier time.
+    pub was_due_at_step: bool,
     pub accepted: Option<(Sent, Duration)>,
     pub asked: Vec<Outcome>,
     /// The outcome that was acknowledged.
@@ -38,7 +40,10 @@ impl Wait {
     pub fn check_delivery(&self, stored: &Stored) {
         assert!(!matches!(self.verdict, Some((Outcome::Rollback, _))), "{stored:?} was cancelled");
         match self.due {
-            Some(due) => assert!(stored.record().stamp.store_time >= due, "{stored:?} is early"),
+            Some(due) => {
+                let is_in_time = stored.record().stamp.store_time >= due || self.was_due_at_step;
+                assert!(is_in_time, "{stored:?} is early")
+            }
             None => assert!(self.asked.contains(&Outcome::Commit), "{stored:?} is not committed"),
         }
     }
