@@ -26,6 +26,13 @@ impl DiskError {
         move |source| Self { operation, path: path.to_owned(), source: source.into() }
     }
 
+    /// The call is not allowed or not offered there, as opposed to having failed.
+    pub fn is_not_possible(&self) -> bool {
+        use io::ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem, Unsupported};
+        [PermissionDenied, InvalidInput, ReadOnlyFilesystem, Unsupported]
+            .contains(&self.source.kind())
+    }
+
     pub fn is_not_found(&self) -> bool {
         self.source.kind() == io::ErrorKind::NotFound
     }

@@ -46,11 +46,13 @@ pub(super) fn create(
     spares.add_new()?;
     while may_go_on_filling() && spares.fill_piece()? {}
     spares.make_segment(LogPosition(0), salt)?;
-    // The data folder and its parents may be new too. One that cannot be read is not.
+    // The data folder and its parents may be new too. One that takes no sync at all is not.
     for folder in layout.root().ancestors() {
         let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
         match disk.sync_dir(folder) {
-            Err(error) if folder == layout.root() => return Err(error.into()),
+            Err(error) if folder == layout.root() || !error.is_not_possible() => {
+                return Err(error.into());
+            }
             _ => {}
         }
     }

@@ -73,6 +73,8 @@ fn rare_runs_agree_with_the_model() {
     play(668, AckMode::Written, None);
     // The clock goes back between a timer's release and its stamp.
     play(1048, AckMode::Written, None);
+    // The sync of a new data folder's name fails.
+    play(2091, AckMode::Durable, None);
     // Retention deletes a segment in the middle of an audit.
     play(1050, AckMode::Durable, None);
 }
