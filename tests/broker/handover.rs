@@ -3,7 +3,7 @@
 use crate::support::{Client, Server, wait_until};
 use ringmq::client::{Connection, Message, Request, Sent};
 use ringmq::wire::codes::request;
-use ringmq::wire::frame::Head;
+use ringmq::wire::frame::{FrameWriter, Head};
 use ringmq::wire::header::Encoding;
 
 const BATCH: usize = 10;
@@ -47,7 +47,17 @@ pub fn check_a_move(server: &Server, mut producer: Connection) {
     producer.call_ok(&heartbeat("producer")).unwrap();
     assert_eq!(producer.next_request().unwrap().code(), request::REBALANCE);
 
+    let status = Request::new(request::CONSUMER_STATUS).field("consumerGroup", "billing");
+    let asked = other.start(&status.field("clientId", "producer")).unwrap();
+    let question = producer.next_request().unwrap();
+
     let acked = flood(server, &mut producer);
+
+    let mut answer = Vec::new();
+    let head = Head::response(Encoding::Json, 0, question.header.opaque);
+    FrameWriter::new(&mut answer, head).finish(b"well");
+    producer.write_bytes(&answer).unwrap();
+    assert_eq!(other.response_to(asked).unwrap().body, b"well");
 
     let expected = (0..acked).map(|number| (number % BURST).to_string());
     assert!(other.read_queue("orders", 0).into_iter().eq(expected));

@@ -5,6 +5,7 @@
 //! passes their notices on.
 
 use super::Remoting;
+use super::relay::Questions;
 use super::session::Session;
 use super::unserved::Unserved;
 use crate::api::budget::Place;
@@ -44,6 +45,7 @@ struct Moving {
     ends: [SocketAddr; 2],
     encoding: Encoding,
     is_known_to_shards: bool,
+    questions: Questions,
     stream: TravellingStream,
     unserved: Unserved,
     place: Place,
@@ -93,6 +95,7 @@ impl Remoting {
             ends: [store_host, peer],
             encoding: encoding.get(),
             is_known_to_shards: is_known_to_shards.get(),
+            questions: session.questions,
             stream,
             unserved,
             place,
@@ -110,6 +113,7 @@ impl Remoting {
                     let session = self.open_session(id, stream.arrive(), ends, true);
                     session.encoding.set(moving.encoding);
                     session.is_known_to_shards.set(moving.is_known_to_shards);
+                    session.questions.resume(moving.questions);
                     runtime::spawn(self.clone().run_session(session, unserved, place));
                 }
             }

@@ -24,6 +24,14 @@ pub(super) struct Questions {
     last_opaque: Cell<i32>,
 }
 
+impl Questions {
+    /// After a handover: the answers to the earlier questions are still to come.
+    pub fn resume(&self, earlier: Self) {
+        self.open.swap(&earlier.open);
+        self.last_opaque.swap(&earlier.last_opaque);
+    }
+}
+
 impl Session {
     pub fn ask(&self, question: &Question, answer_to: Sender<ClientAnswer>) {
         let Questions { open, last_opaque } = &self.questions;

@@ -126,9 +126,10 @@ impl Session {
         self.is_broken.get()
     }
 
-    /// Whether sends are in flight, and no poll is.
+    /// Whether sends are in flight, and nothing that may take long.
     pub fn only_sends(&self) -> bool {
-        self.credit[Lane::Sends as usize].get() > 0 && self.polls.get() == 0
+        let credit = |lane: Lane| self.credit[lane as usize].get();
+        credit(Lane::Sends) > 0 && credit(Lane::Others) == 0 && self.polls.get() == 0
     }
 
     /// Whether it is too far behind with its replies to be read.
