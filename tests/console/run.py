@@ -2,9 +2,10 @@
 """Tests the console in headless Chromium, and /metrics with Prometheus's promtool.
 
 Needs Playwright's Python package, and `chromium` and `promtool` on the PATH. Screenshots go to
-target/console. Arguments are unittest's.
+target/console. Arguments are unittest's. With NO_BUILD=1 it takes target/debug/ringmq as it is.
 """
 
+import os
 import re
 import shutil
 import subprocess
@@ -41,7 +42,8 @@ def id_of(order: int) -> str:
 
 def setUpModule() -> None:
     global browser
-    subprocess.run(["cargo", "build", "--quiet", "--bin", "ringmq"], cwd=REPOSITORY, check=True)
+    if not os.environ.get("NO_BUILD"):
+        subprocess.run(["cargo", "build", "--quiet", "--bin", "ringmq"], cwd=REPOSITORY, check=True)
     chromium = unittest.enterModuleContext(sync_playwright()).chromium
     browser = chromium.launch(executable_path=program("chromium"), args=QUIET_BROWSER)
     unittest.addModuleCleanup(browser.close)
