@@ -38,6 +38,13 @@ number! {
     /// A queue's number within its topic.
     QueueId(u32)
 }
+
+impl QueueId {
+    /// Tables grow to the highest id, so one that was read from a file must pass this.
+    pub fn is_possible(self) -> bool {
+        self.0 < super::limits::QUEUES_PER_TOPIC
+    }
+}
 number! {
     /// A shard of the running process. Never stored, so the core count may change.
     ShardId(usize)

@@ -38,6 +38,11 @@ fn encode(group: &str, offsets: &[(QueueId, QueueOffset)]) -> Vec<u8> {
         .expect("text and numbers always encode")
 }
 
+fn decode(payload: &[u8]) -> Option<OffsetsEntry<'_>> {
+    let entry: OffsetsEntry<'_> = postcard::from_bytes(payload).ok()?;
+    entry.offsets.iter().all(|(queue, _)| queue.is_possible()).then_some(entry)
+}
+
 #[derive(Default)]
 pub(super) struct Offsets {
     progress: BTreeMap<(TopicId, Arc<str>), Progress>,
@@ -113,7 +118,7 @@ impl Shard {
     pub(super) fn apply_offsets(&mut self, topic: TopicId, payload: &[u8]) -> Option<()> {
         // While the broker runs, memory is ahead of these entries.
         if self.is_replaying {
-            let entry: OffsetsEntry<'_> = postcard::from_bytes(payload).ok()?;
+            let entry = decode(payload)?;
             let group = Arc::<str>::from(entry.group);
             for (queue, offset) in entry.offsets {
                 self.offsets.set(group.clone(), QueueKey { topic, queue }, offset);
@@ -239,5 +244,16 @@ impl Broker {
             shard.offsets.progress.keys().filter(|key| key.1 == group).map(|key| key.0).collect()
         };
         Ok(self.query_all(of_shard).await?.concat())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_for_a_queue_that_no_topic_can_have_does_not_decode() {
+        let decodes = |queue| decode(&encode("g", &[(QueueId(queue), QueueOffset(1))])).is_some();
+        assert_eq!([131_071, 131_072, u32::MAX].map(decodes), [true, false, false]);
     }
 }

@@ -58,6 +58,7 @@ impl Pops {
 impl Shard {
     pub(in crate::broker) fn apply_pops(&mut self, topic: TopicId, payload: &[u8]) -> Option<()> {
         let (group, changes): (&str, Changes) = postcard::from_bytes(payload).ok()?;
+        changes.iter().all(|(queue, _)| queue.is_possible()).then_some(())?;
         let key = (topic, group.into());
         if self.is_replaying {
             changes.iter().for_each(|(queue, change)| self.change_desk(&key, *queue, change));

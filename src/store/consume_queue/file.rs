@@ -3,7 +3,7 @@
 use super::memory::{Run, SealedQueues};
 use super::{QueueEnds, QueueKey, Slot};
 use crate::disk::{Disk, DiskResult, NewFile};
-use crate::model::{LogPosition, QueueId, QueueOffset, TopicId, limits};
+use crate::model::{LogPosition, QueueId, QueueOffset, TopicId};
 use crate::store::commit_log::frame::Link;
 use crate::store::commit_log::segment::Segment;
 use crate::store::table::{Row, TableReader, TableWriter, blame_index, pages_for, partition_point};
@@ -28,7 +28,7 @@ impl Row for Run {
     fn read(mut input: Cursor<'_>) -> Option<Self> {
         let key = QueueKey { topic: TopicId(input.u32()?), queue: QueueId(input.u32()?) };
         let first = QueueOffset(input.u64()?);
-        let is_possible = key.queue.0 < limits::QUEUES_PER_TOPIC && first.0 <= HIGHEST_OFFSET;
+        let is_possible = key.queue.is_possible() && first.0 <= HIGHEST_OFFSET;
         is_possible.then_some(Self { key, first, start: input.u32()?, count: input.u32()? })
     }
 }
