@@ -15,12 +15,15 @@ use crate::model::{UnixMillis, limits, tag_hash};
 use crate::wire::bodies::{PERM_WRITE, QueueData};
 use crate::wire::properties;
 use serde_json::json;
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+const ROUTE_PATIENCE: Duration = Duration::from_secs(2);
+const ROUTE_PAUSE: Duration = Duration::from_millis(10);
 /// A topic that a send creates gets as many as `Request::send` asks for.
 const NEW_TOPIC_QUEUES: u32 = 4;
 /// Enough to see that a body is too large, even behind a CRLF.
@@ -95,11 +98,17 @@ impl Send {
     pub fn run(self) -> Outcome {
         names::check_topic(&self.topic).map_err(Failure::usage)?;
         let mut cluster = self.remote.connect()?;
-        let mut queues = self.queues(&mut cluster)?;
+        let (mut queues, is_new) = self.queues(&mut cluster)?;
+        let mut unrouted: BTreeSet<_> =
+            queues.iter().filter(|_| is_new).map(|queue| queue.node.clone()).collect();
         let mut turn = fastrand::usize(..queues.len());
         let mut send = |body: &[u8]| {
             turn = (turn + 1) % queues.len();
-            self.send(&mut cluster, &mut queues[turn], body)
+            self.send(&mut cluster, &mut queues[turn], body)?;
+            if let Some(node) = unrouted.take(&queues[turn].node) {
+                wait_for_route(&mut cluster, &self.topic, &node);
+            }
+            Ok(())
         };
         if let Some(path) = &self.file {
             let mut body = Vec::new();
@@ -113,13 +122,15 @@ impl Send {
         }
     }
 
-    fn queues(&self, cluster: &mut Cluster) -> Outcome<Vec<Queue>> {
+    /// With whether the sends will create the topic.
+    fn queues(&self, cluster: &mut Cluster) -> Outcome<(Vec<Queue>, bool)> {
         let logic = leaders(cluster, &self.topic)?;
         if !logic.is_empty() {
-            return self.logic_queues(logic);
+            return Ok((self.logic_queues(logic)?, false));
         }
         let (topic, mut route) = (&self.topic, cluster.find_route(&self.topic)?);
-        if route.is_empty() {
+        let is_new = route.is_empty();
+        if is_new {
             route = cluster.find_route(AUTO_CREATE_TEMPLATE)?;
             for (_, data) in &mut route {
                 data.write_queue_nums = data.write_queue_nums.min(NEW_TOPIC_QUEUES);
@@ -131,7 +142,7 @@ impl Send {
         }
         let queues = self.selection.choose(topic, writable(route))?;
         let ordered = self.order_key.as_ref().map(|key| vec![queue_for(key, &queues).clone()]);
-        Ok(ordered.unwrap_or(queues))
+        Ok((ordered.unwrap_or(queues), is_new))
     }
 
     /// A key keeps its queue whichever brokers are running, and wherever the queue is.
@@ -185,6 +196,17 @@ impl Send {
         self.remote
             .format
             .done(&result, format_args!("{id}  {topic}  {broker}:{}{place}", sent.queue))
+    }
+}
+
+/// A broker registers a topic a moment after a send has created it, and the user's next command
+/// should find it. The message is stored, so nothing here is a failure.
+fn wait_for_route(cluster: &mut Cluster, topic: &str, node: &Node) {
+    let deadline = Instant::now() + ROUTE_PATIENCE;
+    while Instant::now() < deadline
+        && cluster.find_route(topic).is_ok_and(|route| route.iter().all(|(on, _)| on != node))
+    {
+        std::thread::sleep(ROUTE_PAUSE);
     }
 }
 

@@ -65,10 +65,35 @@ fn the_commands_act_on_every_broker() {
     assert_eq!(column(&names.json("group lag"), "lag"), json!([4]));
     names.ok("topic delete orders");
     names.ok("group delete billing");
-    for broker in &brokers {
-        let own = broker.connect().call_ok(&Request::new(request::ALL_TOPIC_CONFIGS)).unwrap();
-        assert_eq!(own.member::<Value>("topicConfigTable").unwrap(), json!({}));
-    }
+    brokers.iter().for_each(assert_no_topics);
+}
+
+#[test]
+fn a_topic_that_a_command_made_on_the_side_is_routed_when_it_ends() {
+    let (names, _brokers) = start();
+    let brokers_of = |topic| names.route(topic).map(|route| route.queue_datas.len());
+
+    names.ok("group create billing");
+    assert_eq!(brokers_of("%RETRY%billing"), Some(2));
+    names.ok("send fresh 1 2 3 4 5 6 7 8");
+    assert_eq!(brokers_of("fresh"), Some(2));
+}
+
+#[test]
+fn a_group_goes_with_its_retries_although_they_have_no_route() {
+    let (names, brokers) = start();
+    names.ok("group create billing");
+    let forget = Request::new(request::DELETE_TOPIC_ROUTE).field("topic", "%RETRY%billing");
+    names.connect().call_ok(&forget).unwrap();
+
+    names.ok("group delete billing");
+
+    brokers.iter().for_each(assert_no_topics);
+}
+
+fn assert_no_topics(broker: &Server) {
+    let own = broker.connect().call_ok(&Request::new(request::ALL_TOPIC_CONFIGS)).unwrap();
+    assert_eq!(own.member::<Value>("topicConfigTable").unwrap(), json!({}));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use super::request::Request;
 use super::response::{Answer, Response};
 use super::topics::data_version;
 use crate::broker::catalog::{Group, change_attributes};
+use crate::model::names;
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub(super) async fn update(request: Request) -> Answer {
     };
     request.broker.put_group(&name, configure).await?;
     request.broker.ensure_retry_topic(&*request.broker.group(&name).await?).await?;
+    request.publish(&names::retry_topic(&name)).await;
     Ok(Response::success())
 }
 

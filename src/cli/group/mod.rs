@@ -168,10 +168,15 @@ fn delete(
     let brokers = settings_of(cluster, group)?;
     confirmation.ask(&format!("Delete group {group}, its offsets and its dead letters?"))?;
     // The group goes last, so that the command can be repeated if it fails halfway.
-    for topic in [names::retry_topic(group), names::dead_letter_topic(group)] {
-        let route = cluster.find_route(&topic)?;
-        if !route.is_empty() {
-            topic::delete(cluster, &topic, route.iter().map(|(node, _)| node))?;
+    let own_topics = [names::retry_topic(group), names::dead_letter_topic(group)];
+    for topic in own_topics.iter().filter(|topic| names::check_topic(topic).is_ok()) {
+        // Brokers make these topics by themselves, so a route may not show them yet.
+        let mut holders = Vec::new();
+        for node in cluster.brokers()? {
+            holders.extend(topic::settings_on(cluster, &node, topic)?.map(|_| node));
+        }
+        if !holders.is_empty() {
+            topic::delete(cluster, topic, holders.iter())?;
         }
     }
     for (node, _) in &brokers {
