@@ -1,7 +1,8 @@
 //! The commands, on several brokers behind a name server.
 
+use crate::dead_letters::dead_letter;
 use crate::run::{Run, Target, column};
-use crate::support::{NameServer, Server};
+use crate::support::{NameServer, Server, wait_until};
 use ringmq::client::{Connection, Message, Request};
 use ringmq::wire::codes::request;
 use rustix::process::Signal;
@@ -80,14 +81,21 @@ fn a_topic_that_a_command_made_on_the_side_is_routed_when_it_ends() {
 }
 
 #[test]
-fn a_group_goes_with_its_retries_although_they_have_no_route() {
+fn a_groups_own_topics_are_found_although_they_have_no_route() {
     let (names, brokers) = start();
+    names.ok("topic create orders");
     names.ok("group create billing");
-    let forget = Request::new(request::DELETE_TOPIC_ROUTE).field("topic", "%RETRY%billing");
-    names.connect().call_ok(&forget).unwrap();
+    dead_letter(&brokers[0], "--broker a tea");
+    wait_until("it is routed", || names.route("%DLQ%billing").is_some());
+    for topic in ["%RETRY%billing", "%DLQ%billing"] {
+        let forget = Request::new(request::DELETE_TOPIC_ROUTE).field("topic", topic);
+        names.connect().call_ok(&forget).unwrap();
+    }
 
+    assert_eq!(column(&names.json_lines("dlq list billing"), "body"), json!(["tea"]));
     names.ok("group delete billing");
 
+    names.ok("topic delete orders");
     brokers.iter().for_each(assert_no_topics);
 }
 

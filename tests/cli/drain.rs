@@ -139,7 +139,6 @@ fn a_message_is_waited_for_as_a_transaction_a_backlog_a_retry_and_a_dead_letter(
     assert_eq!(left(&names, ""), json!({ "dead_letters": 1 }));
     assert_eq!(left(&names, "--abandon dead-letters"), "safe");
 
-    wait_for_perm(&names, "%DLQ%billing", PERM_READ);
     names.ok("dlq replay billing --to-topic");
     assert_eq!(left(&names, ""), "safe");
     assert_eq!(names.ok("consume orders --broker b --raw"), "paid\n");

@@ -168,15 +168,10 @@ fn delete(
     let brokers = settings_of(cluster, group)?;
     confirmation.ask(&format!("Delete group {group}, its offsets and its dead letters?"))?;
     // The group goes last, so that the command can be repeated if it fails halfway.
-    let own_topics = [names::retry_topic(group), names::dead_letter_topic(group)];
-    for topic in own_topics.iter().filter(|topic| names::check_topic(topic).is_ok()) {
-        // Brokers make these topics by themselves, so a route may not show them yet.
-        let mut holders = Vec::new();
-        for node in cluster.brokers()? {
-            holders.extend(topic::settings_on(cluster, &node, topic)?.map(|_| node));
-        }
+    for topic in [names::retry_topic(group), names::dead_letter_topic(group)] {
+        let holders = topic::holders(cluster, &topic)?;
         if !holders.is_empty() {
-            topic::delete(cluster, topic, holders.iter())?;
+            topic::delete(cluster, &topic, holders.iter().map(|(node, _)| node))?;
         }
     }
     for (node, _) in &brokers {

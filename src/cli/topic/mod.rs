@@ -1,0 +1,238 @@
+//! `ringmq topic`.
+
+mod change;
+mod settings;
+
+pub use settings::{MESSAGE_TYPE, Settings, holders, settings_on};
+
+use super::changes::Confirmation;
+use super::cluster::{Cluster, Node};
+use super::failure::Outcome;
+use super::remote::Remote;
+use super::static_topic::{self, Contents, Layout};
+use super::status::Figures;
+use super::table::{self, Format};
+use super::{output, system};
+use crate::client::Request;
+use crate::model::names::UNSETTLED_TOPIC;
+use crate::wire::codes::{request, response};
+use change::Change;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use settings::{perm_name, settings_of};
+use std::collections::{BTreeMap, BTreeSet};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ringmq topic create orders --queues 16
+  ringmq topic list
+  ringmq topic describe orders --json
+  ringmq topic update orders --perm read
+  ringmq topic delete orders")]
+pub struct Topic {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Create a topic on every broker that lacks it, or on those that are named
+    #[command(after_help = "\
+Examples:
+  ringmq topic create orders
+  ringmq topic create orders --queues 16 --broker broker-c
+  ringmq topic create payments --queues 4 --type fifo --attribute dedup.window=60s
+  ringmq topic create ledger --static --queues 64")]
+    Create {
+        #[command(flatten)]
+        change: Change,
+        /// With a fixed count of queues, --queues in all, that can move between brokers
+        #[arg(long = "static", conflicts_with = "write_queues")]
+        is_static: bool,
+    },
+    /// List the topics
+    #[command(after_help = "Examples:\n  ringmq topic list --all --json")]
+    List {
+        /// With the groups' retry and dead-letter topics, and the brokers' own
+        #[arg(short, long)]
+        all: bool,
+    },
+    /// Show a topic's settings, its queues and the groups that read it
+    #[command(after_help = "Examples:\n  ringmq topic describe orders")]
+    Describe { topic: String },
+    /// Change the settings that are named, and keep the others
+    #[command(after_help = "\
+Examples:
+  ringmq topic update orders --queues 32
+  ringmq topic update orders --attribute dedup.window=")]
+    Update(Change),
+    /// Move a queue of a static topic to another broker, under traffic
+    #[command(after_help = "\
+New messages go to the new broker, and the old ones stay where they are. It may be interrupted and
+run again.
+
+Examples:
+  ringmq topic move ledger --queue 3 --to broker-c")]
+    Move(static_topic::Move),
+    /// Give up a static topic's old messages on a broker that is gone for good
+    #[command(after_help = "Examples:\n  ringmq topic forget ledger --broker broker-a")]
+    Forget(static_topic::Forget),
+    /// Delete a topic with its messages, its timers and the groups' offsets in it
+    #[command(after_help = "Examples:\n  ringmq topic delete orders --yes")]
+    Delete {
+        topic: String,
+        #[command(flatten)]
+        confirmation: Confirmation,
+    },
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueStats {
+    pub min_offset: u64,
+    pub max_offset: u64,
+    pub last_update_timestamp: i64,
+}
+
+impl Topic {
+    pub fn run(self) -> Outcome {
+        let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
+        match self.action {
+            Action::Create { change, is_static: true } => change.create_static(cluster, format),
+            Action::Create { change, .. } => change.create(cluster, format),
+            Action::Move(action) => action.run(cluster, format),
+            Action::Forget(action) => action.run(cluster, format),
+            Action::Update(change) => change.update(cluster, format),
+            Action::List { all } => cluster.view(|cluster| list(cluster, all, format)),
+            Action::Describe { topic } => cluster.view(|it| describe(it, &topic, format)),
+            Action::Delete { topic, confirmation } => {
+                let brokers = settings_of(cluster, &topic)?;
+                confirmation.ask(&format!("Delete topic {topic} and all its messages?"))?;
+                delete(cluster, &topic, brokers.iter().map(|(node, _)| node))?;
+                format.done(&summary(&topic, &brokers), format_args!("Deleted topic {topic}"))
+            }
+        }
+    }
+}
+
+const SUMMARY: [&str; 6] = ["topic", "queues", "write_queues", "perm", "brokers", "attributes"];
+
+fn summary(topic: &str, brokers: &[(Node, Settings)]) -> Value {
+    let all = || brokers.iter().map(|(_, settings)| settings);
+    let logic_queues =
+        all().filter_map(|it| Some(u64::from(it.mapping_detail.as_ref()?.total_queues))).max();
+    let count = |of: fn(&Settings) -> u32| {
+        logic_queues.unwrap_or_else(|| all().map(of).map(u64::from).sum())
+    };
+    json!({
+        "topic": topic,
+        "static": logic_queues.is_some(),
+        "queues": count(|it| it.read_queue_nums),
+        "write_queues": count(|it| it.write_queue_nums),
+        "perm": perm_name(all().fold(0, |perm, it| perm | it.perm)),
+        "brokers": brokers.iter().map(|(node, _)| &node.name).collect::<Vec<_>>(),
+        "attributes": all().flat_map(|it| &it.attributes).collect::<BTreeMap<_, _>>(),
+    })
+}
+
+fn list(cluster: &mut Cluster, all: bool, format: Format) -> Outcome {
+    let mut topics = cluster.topics()?;
+    topics.retain(|name, on| {
+        all || name == UNSETTLED_TOPIC || on.iter().any(|on| system::is_users_topic(name, &on.0))
+    });
+    let rows: Vec<_> = topics.iter().map(|(name, brokers)| summary(name, brokers)).collect();
+    format.list(&rows, &SUMMARY)
+}
+
+pub fn queue_stats(
+    cluster: &mut Cluster,
+    node: &Node,
+    topic: &str,
+) -> Outcome<Vec<(i32, QueueStats)>> {
+    let answer = cluster.call(node, &Request::new(request::TOPIC_STATS).field("topic", topic))?;
+    Ok(answer.offset_table()?.into_iter().map(|(queue, stats)| (queue.queue_id, stats)).collect())
+}
+
+/// Whether a topic that the broker has is an application's, even under a name that Apache RocketMQ
+/// makes a topic for by itself.
+pub fn is_users(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<bool> {
+    Ok(system::is_users_topic(topic, node)
+        || system::may_be_users_topic(topic, node)
+            && (Figures::of(cluster, node)?.is_ringmq()
+                || queue_stats(cluster, node, topic)?.iter().any(|it| it.1.max_offset > 0)))
+}
+
+/// The groups that subscribe to the topic on this broker, or have offsets in it.
+pub fn readers(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<Vec<String>> {
+    let request = Request::new(request::GROUPS_OF_TOPIC).field("topic", topic);
+    // A broker is in the route of its cluster's name without having such a topic.
+    let answer = cluster.find(node, &request, response::NO_TOPIC)?;
+    Ok(answer.map(|answer| answer.member("groupList")).transpose()?.unwrap_or_default())
+}
+
+fn plain_queues(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<Vec<Value>> {
+    let row = |(queue, stats): (i32, QueueStats)| {
+        json!({
+            "broker": node.name,
+            "queue": queue,
+            "start": stats.min_offset,
+            "end": stats.max_offset,
+            "messages": stats.max_offset.saturating_sub(stats.min_offset),
+            "last_stored_at": table::time(stats.last_update_timestamp),
+        })
+    };
+    Ok(queue_stats(cluster, node, topic)?.into_iter().map(row).collect())
+}
+
+fn describe(cluster: &mut Cluster, topic: &str, format: Format) -> Outcome {
+    let (brokers, layout) = (settings_of(cluster, topic)?, Layout::find(cluster, topic)?);
+    let (mut queues, mut groups) = (Vec::new(), BTreeSet::<String>::new());
+    let mut columns = vec!["broker", "queue", "start", "end", "messages", "last_stored_at"];
+    for (node, _) in &brokers {
+        if layout.is_none() {
+            queues.extend(plain_queues(cluster, node, topic)?);
+        }
+        groups.extend(readers(cluster, node, topic)?);
+    }
+    if let Some(layout) = layout {
+        let contents = Contents::read(cluster, &layout)?;
+        queues.extend(layout.chains.iter().map(|(&id, chain)| contents.describe(id, chain)));
+        columns.push("earlier_brokers");
+    }
+    let total: u64 = queues.iter().filter_map(|queue| queue["messages"].as_u64()).sum();
+    let mut result = summary(topic, &brokers);
+    (result["messages"], result["groups"]) = (json!(total), json!(groups));
+    if format.json {
+        result["offsets"] = queues.into();
+        return output::json(&result);
+    }
+    table::table(&[result], &[&SUMMARY[..], &["messages", "groups"]].concat())?;
+    table::section(&queues, &columns)
+}
+
+pub fn delete<'a>(
+    cluster: &mut Cluster,
+    topic: &str,
+    brokers: impl Iterator<Item = &'a Node>,
+) -> Outcome {
+    for node in brokers {
+        cluster.call(node, &Request::new(request::DELETE_TOPIC).field("topic", topic))?;
+    }
+    let route = Request::new(request::DELETE_TOPIC_ROUTE).field("topic", topic);
+    for outcome in change_routes(cluster, &route) {
+        match outcome {
+            // One that is down has forgotten its routes.
+            Err(failure) if failure.is_unreachable() => failure.at("a route may remain").note(),
+            other => other?,
+        }
+    }
+    Ok(())
+}
+
+/// Each name server keeps its own routes, so each is told, whatever the others answer.
+pub fn change_routes(cluster: &mut Cluster, request: &Request) -> Vec<Outcome> {
+    cluster.name_servers.clone().iter().map(|at| cluster.call(at, request).map(drop)).collect()
+}

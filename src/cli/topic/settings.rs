@@ -1,0 +1,100 @@
+//! A topic's settings, and the brokers that have it.
+
+use crate::cli::cluster::{Cluster, Node};
+use crate::cli::failure::{Failure, Outcome};
+use crate::cli::static_topic::Layout;
+use crate::client::Request;
+use crate::model::names;
+use crate::wire::bodies::{PERM_INHERIT, PERM_READ, PERM_WRITE};
+use crate::wire::codes::{request, response};
+use crate::wire::mapping::MappingDetail;
+use clap::ValueEnum;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+const DEFAULT_QUEUES: u32 = 8;
+pub const MESSAGE_TYPE: &str = "message.type";
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Perm {
+    ReadWrite = (PERM_READ | PERM_WRITE) as isize,
+    Read = PERM_READ as isize,
+    Write = PERM_WRITE as isize,
+    None = 0,
+}
+
+pub(super) fn perm_name(perm: u32) -> Option<String> {
+    let known = Perm::value_variants().iter().find(|it| **it as u32 == perm & !PERM_INHERIT)?;
+    Some(known.to_possible_value()?.get_name().into())
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Settings {
+    pub read_queue_nums: u32,
+    pub write_queue_nums: u32,
+    pub perm: u32,
+    pub topic_sys_flag: i32,
+    pub order: bool,
+    pub attributes: BTreeMap<String, String>,
+    pub mapping_detail: Option<MappingDetail>,
+}
+
+impl Settings {
+    pub(super) fn of_new_topic() -> Self {
+        Self {
+            read_queue_nums: DEFAULT_QUEUES,
+            write_queue_nums: DEFAULT_QUEUES,
+            perm: Perm::ReadWrite as u32,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.mapping_detail.is_some()
+    }
+
+    /// Gives these settings to a topic that has the old ones.
+    pub fn request(&self, topic: &str, old: &Self) -> Request {
+        let removed = old.attributes.keys().filter(|name| !self.attributes.contains_key(*name));
+        let set =
+            self.attributes.iter().filter(|(name, value)| old.attributes.get(*name) != Some(value));
+        let changes = set.map(|(name, value)| format!("+{name}={value}"));
+        let changes: Vec<_> = changes.chain(removed.map(|name| format!("-{name}"))).collect();
+        Request::create_topic(topic, self.read_queue_nums)
+            .field("writeQueueNums", self.write_queue_nums)
+            .field("perm", self.perm)
+            .field("topicSysFlag", self.topic_sys_flag)
+            .field("order", self.order)
+            .field("attributes", changes.join(","))
+    }
+}
+
+pub fn settings_on(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<Option<Settings>> {
+    let request = Request::new(request::TOPIC_CONFIG).field("topic", topic).field("lo", true);
+    Ok(cluster.find(node, &request, response::NO_TOPIC)?.map(|found| found.json()).transpose()?)
+}
+
+/// For a group's retries or dead letters. Brokers make these topics by themselves, so a route may
+/// not show them yet. A group whose name is too long for a topic has none.
+pub fn holders(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<(Node, Settings)>> {
+    let mut found = Vec::new();
+    if names::check_topic(topic).is_ok() {
+        for node in cluster.brokers()? {
+            found.extend(settings_on(cluster, &node, topic)?.map(|settings| (node, settings)));
+        }
+    }
+    Ok(found)
+}
+
+pub(super) fn settings_of(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<(Node, Settings)>> {
+    if let Some(layout) = Layout::find(cluster, topic)? {
+        return Ok(layout.into_settings());
+    }
+    let mut brokers = Vec::new();
+    for (node, _) in cluster.route(topic)? {
+        brokers.extend(settings_on(cluster, &node, topic)?.map(|settings| (node, settings)));
+    }
+    let brokers = Some(brokers).filter(|brokers| !brokers.is_empty());
+    brokers.ok_or_else(|| Failure::not_found(format!("topic {topic:?} does not exist")))
+}
