@@ -1,73 +1,58 @@
-//! Deadlines, kept by one thread for all executors.
-//!
-//! While an executor has a glommio timer, it arms and cancels a kernel timeout around every sleep,
-//! which is several times per message. Our deadlines are far off and rarely move closer, so a
-//! message to another thread is cheaper.
+//! Wakes a role at its next deadline.
 
 use super::Clock;
-use std::io;
+use super::sleep::Booking;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
 use std::time::Duration;
 
-type Ring = Box<dyn Fn() + Send>;
+struct Bell<F>(F);
 
-pub struct AlarmClock {
-    clock: Clock,
-    rings: Vec<Ring>,
-    sender: flume::Sender<(usize, Duration)>,
-    requests: flume::Receiver<(usize, Duration)>,
+impl<F: Fn()> Wake for Bell<F> {
+    fn wake(self: Arc<Self>) {
+        self.0();
+    }
 }
 
 pub struct Alarm {
-    number: usize,
-    sender: flume::Sender<(usize, Duration)>,
-    armed: Option<Duration>,
+    clock: Clock,
+    bell: Waker,
+    armed: Option<(Duration, Booking)>,
 }
 
-impl AlarmClock {
-    pub fn new(clock: Clock) -> Self {
-        let (sender, requests) = flume::unbounded();
-        Self { clock, rings: Vec::new(), sender, requests }
+impl Alarm {
+    pub fn new(clock: Clock, ring: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { clock, bell: Arc::new(Bell(ring)).into(), armed: None }
     }
 
-    pub fn add(&mut self, ring: impl Fn() + Send + 'static) -> Alarm {
-        self.rings.push(Box::new(ring));
-        Alarm { number: self.rings.len() - 1, sender: self.sender.clone(), armed: None }
-    }
-
-    /// Also makes `sleep` work.
-    pub fn start(self) -> io::Result<()> {
-        super::sleep::start_thread()?;
-        std::thread::Builder::new().name("alarm".into()).spawn(move || self.run()).map(drop)
-    }
-
-    fn run(self) {
-        let mut deadlines: Vec<Option<Duration>> = vec![None; self.rings.len()];
-        loop {
-            let now = self.clock.uptime();
-            for (deadline, ring) in deadlines.iter_mut().zip(&self.rings) {
-                if deadline.take_if(|deadline| *deadline <= now).is_some() {
-                    ring();
-                }
-            }
-            let request = match deadlines.iter().flatten().min() {
-                Some(&next) => self.requests.recv_timeout(next - now).ok(),
-                None => self.requests.recv().ok(),
-            };
-            if let Some((number, deadline)) = request {
-                deadlines[number] = Some(deadline);
-            }
+    /// It may ring earlier than asked, for a deadline that has since moved away. Deadlines rarely
+    /// move closer, so most calls cost nothing.
+    pub fn ring_by(&mut self, deadline: Option<Duration>, now: Duration) {
+        self.armed.take_if(|armed| armed.0 <= now);
+        let is_sooner = |new: &Duration| self.armed.as_ref().is_none_or(|armed| *new < armed.0);
+        if let Some(deadline) = deadline.filter(is_sooner) {
+            let booking = self.clock.instant_at(deadline).map(|due| Booking::new(due, &self.bell));
+            self.armed = booking.map(|booking| (deadline, booking));
         }
     }
 }
 
-impl Alarm {
-    /// It may ring earlier than asked, for a deadline that has since moved away.
-    pub fn ring_by(&mut self, deadline: Option<Duration>, now: Duration) {
-        self.armed.take_if(|armed| *armed <= now);
-        if let Some(deadline) = deadline.filter(|&new| self.armed.is_none_or(|armed| new < armed)) {
-            self.armed = Some(deadline);
-            // The clock's thread holds the other end for the life of the process.
-            let _ = self.sender.send((self.number, deadline));
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_rings_for_the_sooner_deadline_and_can_be_set_again() {
+        crate::runtime::start_sleepers().unwrap();
+        let (clock, (ring, rings)) = (Clock::start(), flume::unbounded());
+        let mut alarm = Alarm::new(clock, move || ring.send(clock.uptime()).unwrap());
+        for _ in 0..2 {
+            let now = clock.uptime();
+            let soon = now + Duration::from_millis(5);
+            for deadline in [Duration::MAX, now + Duration::from_secs(3600), soon] {
+                alarm.ring_by(Some(deadline), now);
+            }
+            assert!(rings.recv_timeout(Duration::from_secs(60)).unwrap() >= soon);
         }
     }
 }

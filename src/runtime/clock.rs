@@ -17,6 +17,11 @@ impl Clock {
         self.started.elapsed()
     }
 
+    /// `None` if it never comes.
+    pub(super) fn instant_at(&self, uptime: Duration) -> Option<Instant> {
+        self.started.checked_add(uptime)
+    }
+
     pub fn now(&self) -> Now {
         let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64;
         Now { wall, uptime: self.uptime() }

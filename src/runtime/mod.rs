@@ -16,7 +16,7 @@ mod socket;
 mod socket_memory;
 mod stream;
 
-pub use alarm::{Alarm, AlarmClock};
+pub use alarm::Alarm;
 pub use busy::BusyWatch;
 pub use clock::Clock;
 pub use executor::{ExecutorSettings, spawn, spawn_helper, start_executor, yield_now};
@@ -30,7 +30,7 @@ pub use preflight::{
 };
 pub(crate) use rare_warning::warn_rarely;
 pub use signal::Signal;
-pub use sleep::{sleep, within};
+pub use sleep::{sleep, start_sleepers, within};
 pub use socket::Socket;
 pub use socket_memory::{size_socket_buffers, trim_socket_memory};
 pub use stream::{Stream, Tls, TravellingStream};

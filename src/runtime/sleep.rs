@@ -1,13 +1,16 @@
-//! Waits and timeouts for tasks. One thread keeps them, for the reason given in `alarm`. They take
-//! a lock, so they are for connections and slow paths, not for each message.
+//! Waits and timeouts, kept by one thread for all executors. They take a lock, so they are for
+//! connections and slow paths, not for each message.
+//!
+//! While an executor has a glommio timer, it arms and cancels a kernel timeout around every sleep,
+//! which is several times per message.
 
 use futures_lite::FutureExt;
 use std::collections::BTreeMap;
+use std::future::poll_fn;
 use std::io;
 use std::mem::replace;
-use std::pin::Pin;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, Waker};
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 struct Sleepers {
@@ -26,7 +29,8 @@ fn sleepers() -> MutexGuard<'static, Sleepers> {
     SLEEPERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub(super) fn start_thread() -> io::Result<()> {
+/// Without this call, no wait ends.
+pub fn start_sleepers() -> io::Result<()> {
     if !replace(&mut sleepers().has_thread, true) {
         std::thread::Builder::new().name("sleepers".into()).spawn(wake_when_due)?;
     }
@@ -49,41 +53,39 @@ fn wake_when_due() {
     }
 }
 
-struct Sleep {
-    due: Instant,
-    number: Option<u64>,
-}
+/// A promise to wake, for as long as this lives.
+pub(super) struct Booking((Instant, u64));
 
-impl Future for Sleep {
-    type Output = ();
-
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
-        let due = self.due;
-        if due <= Instant::now() {
-            return Poll::Ready(());
-        }
+impl Booking {
+    pub(super) fn new(due: Instant, waker: &Waker) -> Self {
         let mut all = sleepers();
         all.made += 1;
-        let number = *self.number.get_or_insert(all.made);
-        all.waiting.insert((due, number), context.waker().clone());
+        let key = (due, all.made);
+        all.waiting.insert(key, waker.clone());
         if all.next_look.is_none_or(|next| due < next) {
             all.next_look = Some(due);
             LOOK_EARLIER.notify_one();
         }
-        Poll::Pending
+        Self(key)
     }
 }
 
-impl Drop for Sleep {
+impl Drop for Booking {
     fn drop(&mut self) {
-        if let Some(number) = self.number {
-            sleepers().waiting.remove(&(self.due, number));
-        }
+        sleepers().waiting.remove(&self.0);
     }
 }
 
 pub async fn sleep(time: Duration) {
-    Sleep { due: Instant::now() + time, number: None }.await;
+    let (due, mut booking) = (Instant::now() + time, None);
+    poll_fn(|context| {
+        if due <= Instant::now() {
+            return Poll::Ready(());
+        }
+        booking = Some(Booking::new(due, context.waker()));
+        Poll::Pending
+    })
+    .await;
 }
 
 /// `None` if the time is up first. Work that is ready at once costs nothing more.
@@ -102,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_short_wait_ends_although_a_long_one_came_first() {
-        start_thread().unwrap();
+        start_sleepers().unwrap();
         let (long, short) = (Duration::from_secs(3600), Duration::from_millis(20));
         let started = Instant::now();
         assert_eq!(block_on(within(short, sleep(long))), None);

@@ -8,7 +8,7 @@ use crate::api::remoting::Handover;
 use crate::broker::{Mail, Opened};
 use crate::config::ServeConfig;
 use crate::disk::RealDisk;
-use crate::runtime::{self, AlarmClock, Clock, ExecutorSettings, Memory};
+use crate::runtime::{self, Alarm, Clock, ExecutorSettings, Memory};
 use crate::store::{AckMode, Layout, Reader};
 use flume::Sender;
 use std::collections::VecDeque;
@@ -70,7 +70,6 @@ pub(super) fn start(
     main: Sender<Event>,
     clock: Clock,
 ) -> Result<(Post, Vec<Sender<Control>>), ServeError> {
-    let mut alarms = AlarmClock::new(clock);
     let metrics = serving.site.metrics.clone();
     let (mut shards, mut controls, mut parts) = (Vec::new(), Vec::new(), Vec::new());
     let shard_cores = &metrics.cores[placement.cores - placement.shards()..];
@@ -79,7 +78,7 @@ pub(super) fn start(
     for (shard, metrics) in opened.shards.into_iter().zip(shard_cores.iter().cloned()) {
         let ((to_shard, inbox), (to_core, control)) = (flume::unbounded(), flume::unbounded());
         let ring = to_shard.clone();
-        let alarm = alarms.add(move || drop(ring.send((Mail::Run(Box::new(|_| {})), None))));
+        let alarm = Alarm::new(clock, move || drop(ring.send((Mail::Run(Box::new(|_| {})), None))));
         shards.push(to_shard);
         controls.push(to_core);
         let (memory, handover) = (placement.memory, handovers.next());
@@ -89,7 +88,7 @@ pub(super) fn start(
     let (keeper, keeper_inbox) = flume::unbounded();
     let (readers, read_jobs) = flume::unbounded();
     let post = Post { shards, commit: commit.clone(), keeper, readers, main };
-    let alarm = alarms.add(move || drop(commit.send(CommitMail::Alarm)));
+    let alarm = Alarm::new(clock, move || drop(commit.send(CommitMail::Alarm)));
     let committer = opened.committer;
     let mut commit = Some(CommitDriver {
         committer,
@@ -102,7 +101,7 @@ pub(super) fn start(
         metrics: metrics.cores[0].clone(),
         read_times: VecDeque::new(),
     });
-    alarms.start().map_err(ServeError::Thread)?;
+    runtime::start_sleepers().map_err(ServeError::Thread)?;
     if !placement.busy_poll {
         runtime::start_pacing().map_err(ServeError::Thread)?;
     }
