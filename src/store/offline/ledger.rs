@@ -1,6 +1,6 @@
 //! Follows every queue's offsets through the log, to learn which ones the damage has taken.
 
-use crate::model::{LogPosition, QueueOffset, limits};
+use crate::model::{LogPosition, QueueOffset};
 use crate::store::consume_queue::{LostEnds, QueueEnds};
 use crate::store::{Entry, EntryKind, QueueKey};
 use crate::wire::record::Stamp;
@@ -83,7 +83,7 @@ impl Ledger {
     pub fn note_damaged_entry(&mut self, entry: &Entry<'_>) {
         let Some((key, offset)) = is_message(entry).then(|| place_of(entry)) else { return };
         let next = self.queues.get(&key).map(|queue| queue.end.max(queue.reached));
-        if offset == next.unwrap_or_default() && key.queue.0 < limits::QUEUES_PER_TOPIC {
+        if offset == next.unwrap_or_default() && key.queue.is_possible() {
             self.queues.entry(key).or_default().reached = offset.plus(1);
         }
     }
