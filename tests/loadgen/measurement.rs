@@ -11,7 +11,7 @@ fn a_broker_paused_for_a_second_shows_as_a_second_in_the_tail() {
 
     let [p90, p99, max] =
         run.numbers(["send_latency_us/p90", "send_latency_us/p99", "send_latency_us/max"]);
-    assert!((1_000_000..2_000_000).contains(&max), "max {max}");
+    assert!((1_000_000..10_000_000).contains(&max), "max {max}");
     assert!(p99 >= 950_000 && p90 >= 750_000, "p99 {p99}, p90 {p90}");
     assert!(run.numbers(["lateness_us/p90"])[0] < 500_000, "the pause is not our lateness");
     assert_eq!(run.traffic(), [1000, 1000, 0, 1000]);

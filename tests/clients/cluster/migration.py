@@ -44,6 +44,11 @@ class Migration(Scenario):
         self.await_route("orders", {OLD: READ_AND_WRITE})
         producer = self.producer("orders")
         senders = [Sender(producer, "orders") for _ in range(4)]
+        # RocketMQ starts a new group at the end of a queue that was empty a moment before.
+        wait_until(
+            "a message in each queue",
+            lambda: len({ack.place.queue for ack in senders[0].acks[:] if ack.place}) == 3,
+        )
         self.traffic = Traffic([self.consumer("orders", "billing")], senders)
 
         self.traffic.await_flow([self.old.broker_address], senders)
@@ -72,16 +77,15 @@ class Migration(Scenario):
     def stop_the_old_brokers_writes(self) -> None:
         self.work = UnfinishedWork(self, self.traffic, OLD, self.old.broker_address, "absent")
 
-        self.mqadmin(f"wipeWritePerm -b {OLD}")
+        def is_left_alone() -> bool:
+            # The broker's next full registration opens its routes again.
+            if self.route("orders") != {OLD: READ_ONLY, NEW: READ_AND_WRITE}:
+                self.mqadmin(f"wipeWritePerm -b {OLD}")
+                return False
+            acks = self.traffic.senders[0].acks[-20:]
+            return {ack.place and ack.place.address for ack in acks} == {self.new.broker_address}
 
-        self.await_route("orders", {OLD: READ_ONLY, NEW: READ_AND_WRITE})
-        acks = self.traffic.senders[0].acks
-        wait_until(
-            "sends to go to the new broker alone",
-            lambda: (
-                {ack.place and ack.place.address for ack in acks[-20:]} == {self.new.broker_address}
-            ),
-        )
+        wait_until("sends to go to the new broker alone", is_left_alone)
 
     def let_its_work_run_out(self) -> None:
         drain = Drain(self, OLD)

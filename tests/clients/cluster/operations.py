@@ -117,7 +117,7 @@ class Operations(Scenario):
         self.ringmq(f"topic create load-0 --queues 4 --static --broker {A} --broker {B}")
         result = self.folder / "load.json"
         options = f"--topic-prefix load --mode fifo --rate 300 --size 64 --json {result}"
-        times = "--warmup 0s --duration 10s --timeout 30s"
+        times = "--warmup 0s --duration 15s --timeout 30s"
         load = self.launch(self.binary.with_name("ringmq-loadgen"), f"{options} {times}")
 
         def has_begun() -> bool:
@@ -155,6 +155,10 @@ class Operations(Scenario):
         self._await_full_service(B)
 
     def stop_the_name_server(self) -> None:
+        # A broker recalls only the last route that it was asked for.
+        for name in ALL:
+            self._await_route_at(name, ALL)
+
         self.namesrv.kill()
 
         self.events.await_flow(self._addresses(*ALL), [self.remoting_sender])
@@ -236,15 +240,18 @@ class Operations(Scenario):
     def _await_new_grpc_producer(self, entry: str, names: Sequence[str]) -> None:
         """A producer that knows of one broker reaches them all. An old one takes 30 s to learn."""
         broker = self.brokers[entry]
-        wait_until(
-            f"{entry} to know of {names}",
-            lambda: set(self.route("events", broker.namesrv_address)) == set(names),
-        )
+        self._await_route_at(entry, names)
         sender = Sender(Producer(self.grpc, str(broker.grpc_address), "events"), "new-grpc")
         self.events.senders.append(sender)
         self.events.await_flow(self._addresses(*names), [sender])
         sender.stop()
         sender.producer.close()
+
+    def _await_route_at(self, entry: str, names: Sequence[str]) -> None:
+        address = self.brokers[entry].namesrv_address
+        wait_until(
+            f"{entry} to know of {names}", lambda: set(self.route("events", address)) == set(names)
+        )
 
     def _addresses(self, *names: str) -> list[str]:
         return [self.brokers[name].broker_address for name in names]

@@ -46,7 +46,9 @@ class Scenario(ABC):
         flags += ("--auto-create=false", "--segment-size", "4MiB")
         launcher, address = (host.launcher, host.address) if host else ((), "127.0.0.1")
         broker = Ringmq(self.binary, self.folder / name, flags, launcher, address)
-        return self.cleanup.enter_context(broker)
+        self.cleanup.enter_context(broker)
+        wait_until(f"{name} to register", lambda: name in self.route(name))
+        return broker
 
     def producer(self, topic: str) -> Producer:
         return Producer(self.remoting, self.namesrv_address, topic)
