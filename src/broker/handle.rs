@@ -147,12 +147,14 @@ impl Broker {
         Ok(answers)
     }
 
-    pub fn disconnect(&self, connection: ConnectionId) {
+    pub(super) fn tell_each_shard(&self, work: impl FnOnce(&mut Shard) + Clone + Send + 'static) {
         self.with_home(|home| {
-            for shard in (0..self.shard_count).map(ShardId) {
-                home.tell(shard, move |shard| shard.forget_connection(connection));
-            }
+            (0..self.shard_count).for_each(|shard| home.tell(ShardId(shard), work.clone()));
         });
+    }
+
+    pub fn disconnect(&self, connection: ConnectionId) {
+        self.tell_each_shard(move |shard| shard.forget_connection(connection));
     }
 
     /// From now on this core's shard holds nothing back. Returns once its appends are stored.

@@ -15,6 +15,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -81,7 +82,50 @@ fn dial(server: &Server) -> TcpStream {
     stream
 }
 
+/// A socket whose input can be held back, as by a network that is cut.
+#[derive(Clone)]
+pub struct Wire {
+    socket: Arc<TcpStream>,
+    is_cut: Arc<AtomicBool>,
+}
+
+impl Wire {
+    pub fn cut(&self, is_cut: bool) {
+        self.is_cut.store(is_cut, Ordering::SeqCst);
+    }
+
+    pub fn holds(&self, text: &str) -> bool {
+        let mut unread = [0; 4096];
+        let count = self.socket.peek(&mut unread).unwrap_or(0);
+        String::from_utf8_lossy(&unread[..count]).contains(text)
+    }
+}
+
+impl Read for Wire {
+    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
+        match self.is_cut.load(Ordering::SeqCst) {
+            true => Err(ErrorKind::WouldBlock.into()),
+            false => (&*self.socket).read(into),
+        }
+    }
+}
+
+impl Write for Wire {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self.socket).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 impl Channel {
+    pub fn open_with_wire(server: &Server, client_id: &str) -> (Self, Wire) {
+        let wire = Wire { socket: dial(server).into(), is_cut: Arc::default() };
+        (Self::over(wire.clone(), client_id), wire)
+    }
+
     pub fn open(server: &Server, client_id: &str) -> Self {
         Self::over(dial(server), client_id)
     }

@@ -2,7 +2,7 @@
 
 use crate::channel::Channel;
 use crate::requests::*;
-use crate::support::Server;
+use crate::support::{Server, wait_until};
 use ringmq::wire::grpc::*;
 use rustix::process::Signal;
 use serde_json::json;
@@ -212,6 +212,28 @@ fn a_reply_that_is_never_read_gives_its_message_back_uncounted() {
         let nack = ChangeInvisibleDurationRequest { suspend: Some(true), ..nack_of(&got[0]) };
         channel.expect_ok(Method::ChangeInvisibleDuration, &nack);
     }
+}
+
+#[test]
+fn a_push_consumer_that_cancels_a_written_reply_gives_back_those_messages_alone() {
+    let server = Server::start(&[]);
+    let (pusher, wire) = Channel::open_with_wire(&server, "pusher");
+    let other = Channel::open(&server, "other");
+    let renewed =
+        ReceiveMessageRequest { auto_renew: true, invisible_duration: None, ..poll("orders") };
+    other.send(message("orders", "at work"));
+    assert_eq!(attempts(&pusher.receive(&renewed)), [1]);
+    let call = pusher.start_waiting(&renewed);
+    wire.cut(true);
+    other.send(message("orders", "on the wire"));
+    wait_until("the reply is written", || wire.holds("on the wire"));
+
+    call.cancel();
+
+    let got = other.receive(&poll("orders"));
+    assert_eq!((attempts(&got), &got[0].body[..]), (vec![1], &b"on the wire"[..]));
+    wire.cut(false);
+    assert_eq!(pusher.receive(&glance("orders")), []);
 }
 
 #[test]

@@ -163,6 +163,10 @@ impl Output {
         Self { respond, body: None, budget }
     }
 
+    pub fn stream_id(&self) -> u32 {
+        self.respond.stream_id().as_u32()
+    }
+
     /// Sends the headers, unless they have been sent.
     pub fn begin(&mut self) -> Option<&mut SendStream<Chunk>> {
         if self.body.is_none() {

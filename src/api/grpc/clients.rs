@@ -8,6 +8,7 @@ use super::connection::Connection;
 use super::status::{self, Answer};
 use super::telemetry::{Declared, Telemetry};
 use crate::broker::membership::{self, Consuming};
+use crate::broker::pop::CancelledPops;
 use crate::broker::{BrokerError, ConnectionId};
 use crate::wire::grpc::{ClientType, Code, HeartbeatRequest, Status, metadata};
 use crate::wire::header::LANGUAGES;
@@ -66,6 +67,24 @@ impl Grpc {
         let mut clients = connection.clients.borrow_mut();
         for (_, client) in clients.extract_if(|_, client| is_gone(client)) {
             self.forget(&client, GRACE_AFTER_LOSS);
+        }
+    }
+
+    /// A push consumer has none of the messages of a poll that it has cancelled, even if they were
+    /// written. It is done for all at once, since the shards go through every lease.
+    pub(super) fn give_back_cancelled(&self) {
+        let mut polls = CancelledPops::new();
+        for connection in self.connections.borrow().values() {
+            let streams = connection.cancelled.take();
+            if !streams.is_empty() {
+                let numbers = Arc::new(streams.into_iter().map(u64::from).collect());
+                let clients = connection.clients.borrow();
+                let holders = clients.values().filter(|client| client.has_leases.get());
+                polls.extend(holders.map(|client| (client.id, Arc::clone(&numbers))));
+            }
+        }
+        if !polls.is_empty() {
+            self.broker.give_back_leases(polls);
         }
     }
 

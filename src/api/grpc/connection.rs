@@ -41,6 +41,8 @@ pub(super) struct Connection {
     /// By client id. Some gRPC libraries put all the clients of a process on one connection.
     pub clients: RefCell<HashMap<Arc<str>, Rc<Client>>>,
     pub last_heard: Cell<Duration>,
+    /// The streams that were cancelled since the last look at the clock.
+    pub cancelled: RefCell<Vec<u32>>,
     /// Raised when the connection is to close, or the broker to stop.
     pub attention: Signal,
     is_closed: Cell<bool>,
@@ -58,6 +60,7 @@ impl Connection {
             budget: Budget::new(grpc.budget.clone()),
             clients: RefCell::default(),
             last_heard: Cell::new(grpc.broker.now().uptime),
+            cancelled: RefCell::default(),
             attention: Signal::default(),
             is_closed: Cell::new(false),
         })
@@ -114,6 +117,7 @@ impl Driver<'_> {
         self.unsent.set(self.transport.unsent_bytes());
         if turn.read_bytes > 0 {
             self.connection.last_heard.set(self.grpc.broker.now().uptime);
+            self.note_cancels();
         }
         if turn.is_cut_short || !self.accepted.is_empty() {
             return Poll::Ready(Next::Work(turn));
@@ -122,6 +126,17 @@ impl Driver<'_> {
             return self.connection.budget.poll_empty(context).map(|()| Next::Linger);
         }
         Poll::Pending
+    }
+
+    fn note_cancels(&self) {
+        let new = self.transport.take_cancelled();
+        if !new.is_empty() {
+            let mut all = self.connection.cancelled.borrow_mut();
+            // No more replies than this can have been on their way.
+            let room = STREAMS as usize - all.len();
+            all.extend(new.into_iter().take(room));
+            self.grpc.has_cancels.set(true);
+        }
     }
 
     /// Returns whether the connection is still open.

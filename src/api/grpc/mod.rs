@@ -59,6 +59,7 @@ pub struct Grpc {
     queues_picked: Cell<u32>,
     budget: Rc<Budget>,
     spares: Rc<transport::Spares>,
+    has_cancels: Cell<bool>,
     is_stopping: Cell<bool>,
     connection_ended: Signal,
 }
@@ -83,6 +84,7 @@ impl Grpc {
             queues_picked: Cell::new(0),
             budget,
             spares: Rc::default(),
+            has_cancels: Cell::new(false),
             is_stopping: Cell::new(false),
             connection_ended: Signal::default(),
         })
@@ -122,6 +124,9 @@ impl Grpc {
 
     /// To be called every 100 ms.
     pub fn look_at_clock(&self) {
+        if self.has_cancels.take() {
+            self.give_back_cancelled();
+        }
         if self.budget.reply_pressure() == Pressure::Low {
             return;
         }

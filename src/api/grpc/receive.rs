@@ -48,7 +48,7 @@ struct Poll<'a> {
 }
 
 impl<'a> Poll<'a> {
-    async fn new(call: &'a Call, asked: ReceiveMessageRequest) -> Answer<Self> {
+    async fn new(call: &'a Call, asked: ReceiveMessageRequest, stream: u32) -> Answer<Self> {
         let topic = asked.message_queue.and_then(|queue| queue.topic);
         let (topic, group) = (status::topic_name(&topic)?, status::group_name(&asked.group)?);
         let filter = status::filter(call.broker(), &asked.filter_expression.unwrap_or_default())?.0;
@@ -80,7 +80,7 @@ impl<'a> Poll<'a> {
                 .then(|| asked.attempt_id.unwrap_or_default().into()),
         };
         let slack = if hold >= 4 * MARGIN { MARGIN / 4 } else { Duration::ZERO };
-        let terms = Terms { number: call.grpc.new_id().number, slack, is_leased: asked.auto_renew };
+        let terms = Terms { number: stream.into(), slack, is_leased: asked.auto_renew };
         let scope = Scope::new(topic.id, group.group_name.clone());
         Ok(Self { call, client, topic, group, scope, request, terms })
     }
@@ -163,7 +163,7 @@ pub(super) async fn serve(
     request: ReceiveMessageRequest,
     output: &mut Output,
 ) -> Answer<()> {
-    let poll = Poll::new(call, request).await?;
+    let poll = Poll::new(call, request, output.stream_id()).await?;
     let mut messages = poll.messages(output).await?;
     let receipt = |message: PoppedMessage| message.receipt;
     let room = call

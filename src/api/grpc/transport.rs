@@ -2,6 +2,7 @@
 //! directions are buffered: a turn of the connection's task takes one read and one write.
 
 use crate::runtime::Stream;
+use crate::wire::grpc::cancels::CancelWatch;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::ops::Range;
@@ -29,6 +30,8 @@ struct Buffered {
     output: Vec<u8>,
     written: usize,
     turn: Turn,
+    watch: CancelWatch,
+    cancelled: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,6 +53,7 @@ impl Buffered {
         input.resize(READ_BYTES_PER_TURN, 0);
         let read = self.stream.poll_read(context, &mut input);
         if let Poll::Ready(Ok(count @ 1..)) = read {
+            self.watch.read(&input[..count], &mut self.cancelled);
             (self.input, self.unread) = (input, 0..count);
             self.turn.read_bytes += count;
         } else {
@@ -80,14 +84,20 @@ pub(super) struct Transport(Rc<RefCell<Buffered>>);
 
 impl Transport {
     pub fn new(stream: Stream, spares: Rc<Spares>) -> Self {
-        let (input, unread, output, written, turn) = Default::default();
-        let buffered = Buffered { stream, spares, input, unread, output, written, turn };
+        let (input, unread, output, written, turn, watch, cancelled) = Default::default();
+        let buffered =
+            Buffered { stream, spares, input, unread, output, written, turn, watch, cancelled };
         Self(Rc::new(RefCell::new(buffered)))
     }
 
     /// The memory of what is waiting for the socket.
     pub fn unsent_bytes(&self) -> usize {
         self.0.borrow().output.capacity()
+    }
+
+    /// The streams that the client has cancelled since the last call.
+    pub fn take_cancelled(&self) -> Vec<u32> {
+        std::mem::take(&mut self.0.borrow_mut().cancelled)
     }
 
     pub fn reset(&self) {

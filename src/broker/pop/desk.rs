@@ -9,6 +9,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+/// A connection, and the number in its pop's terms.
+pub(super) type Taker = (ConnectionId, u64);
+
 const TIMEOUTS_PER_STEP: usize = 1024;
 
 #[derive(Default)]
@@ -20,7 +23,7 @@ pub(super) struct Queue {
     pub timed_out: BTreeMap<QueueOffset, Flight>,
     pub attempt: Option<Arc<str>>,
     /// The connection and the number of the ordered pop that took from it last.
-    pub taker: Option<(ConnectionId, u64)>,
+    pub taker: Option<Taker>,
     /// New and timed-out messages take turns, so that neither kind starves the other.
     pub is_turn_of_new: bool,
     /// The filter refused something in the last read, so the next reads more than it can deliver.
@@ -56,7 +59,7 @@ pub(super) struct Desk {
     pub in_flight: usize,
     timeouts: BTreeSet<(Duration, QueueId, QueueOffset)>,
     /// The holders of hidden messages that are leased.
-    leases: BTreeMap<(QueueId, QueueOffset), ConnectionId>,
+    leases: BTreeMap<(QueueId, QueueOffset), Taker>,
     attempts: BTreeSet<(Arc<str>, QueueId)>,
     /// Every queue that may have something to deliver, so that a pop looks at no idle one.
     pub ready: BTreeSet<QueueId>,
@@ -114,13 +117,7 @@ impl Desk {
     }
 
     /// Any later change to the flight ends the lease.
-    pub fn lease(
-        &mut self,
-        id: QueueId,
-        offset: QueueOffset,
-        holder: ConnectionId,
-        until: Duration,
-    ) {
+    pub fn lease(&mut self, id: QueueId, offset: QueueOffset, holder: Taker, until: Duration) {
         let hidden = self.queues.get_mut(&id).and_then(|queue| queue.hidden.get_mut(&offset));
         let Some((_, timeout)) = hidden else { return };
         self.timeouts.remove(&(std::mem::replace(timeout, until), id, offset));
@@ -130,9 +127,9 @@ impl Desk {
 
     pub fn leased_to(
         &self,
-        holder: ConnectionId,
+        is_holder: impl Fn(Taker) -> bool,
     ) -> impl Iterator<Item = (QueueId, QueueOffset, Flight)> {
-        let theirs = self.leases.iter().filter(move |lease| *lease.1 == holder);
+        let theirs = self.leases.iter().filter(move |lease| is_holder(*lease.1));
         theirs.filter_map(|(&(id, offset), _)| Some((id, offset, self.queues[&id].flight(offset)?)))
     }
 

@@ -4,35 +4,45 @@
 //! A lease is not logged, and needs no renewing. The log has the pop's own invisibility, and that
 //! is what is left of the lease after a restart.
 
+use super::desk::Taker;
 use super::ledger::Change;
 use super::{DeskKey, Popped, Receipt, Terms};
 use crate::broker::{Broker, ConnectionId, Shard};
-use crate::model::{ShardId, TopicId};
+use crate::model::TopicId;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 /// Ends the lease of a holder that is alive and stuck.
 const LONGEST_LEASE: Duration = Duration::from_secs(3 * 3600);
 
+/// By connection, the numbers in the pops' terms.
+pub type CancelledPops = BTreeMap<ConnectionId, Arc<BTreeSet<u64>>>;
+
 impl Shard {
-    pub(super) fn lease(&mut self, key: &DeskKey, popped: &Popped, holder: ConnectionId) {
+    pub(super) fn lease(&mut self, key: &DeskKey, popped: &Popped, holder: Taker) {
         let (until, desk) = (self.now.uptime + LONGEST_LEASE, self.pops.open_desk(key));
         for Receipt { queue, offset, .. } in popped.messages.iter().map(|it| it.receipt) {
             desk.lease(queue, offset, holder, until);
         }
     }
 
-    fn end_leases(&mut self, holder: ConnectionId, grace: Duration) {
+    /// `counts` says whether the present delivery counts as one.
+    fn end_leases(&mut self, is_holder: impl Fn(Taker) -> bool, grace: Duration, counts: bool) {
         let mut held = Vec::new();
         for (&topic, desks) in &self.pops.desks {
             for (group, desk) in desks {
-                let flights = desk.leased_to(holder);
+                let flights = desk.leased_to(&is_holder);
                 held.extend(flights.map(|flight| ((topic, group.clone()), flight)));
             }
         }
         let visible_at = self.now.wall + grace.as_millis() as i64;
         for (key, (queue, offset, flight)) in held {
-            self.decide_pop(&key, queue, Change::InFlight(offset, flight.until(visible_at, true)));
+            self.decide_pop(
+                &key,
+                queue,
+                Change::InFlight(offset, flight.until(visible_at, counts)),
+            );
             self.wake_desk(&key);
         }
     }
@@ -41,11 +51,16 @@ impl Shard {
 impl Broker {
     /// The holder's leased messages can be delivered again after `grace`.
     pub fn end_leases(&self, holder: ConnectionId, grace: Duration) {
-        self.with_home(|home| {
-            for shard in (0..self.shard_count()).map(ShardId) {
-                home.tell(shard, move |shard| shard.end_leases(holder, grace));
-            }
-        });
+        self.tell_each_shard(move |shard| shard.end_leases(|(it, _)| it == holder, grace, true));
+    }
+
+    /// What these pops have leased never reached its consumer, and can be delivered again at once.
+    pub fn give_back_leases(&self, pops: CancelledPops) {
+        let pops = Arc::new(pops);
+        let is_cancelled = move |(from, number): Taker| {
+            pops.get(&from).is_some_and(|numbers| numbers.contains(&number))
+        };
+        self.tell_each_shard(move |shard| shard.end_leases(is_cancelled, Duration::ZERO, false));
     }
 
     /// Ends the wait of a pop. Its answer still comes, and may hold messages.

@@ -20,6 +20,8 @@ mod sweep;
 pub(super) use inspect::Unacknowledged;
 pub(super) use journal::describe_pops;
 
+pub use leases::CancelledPops;
+
 use super::catalog::Topic;
 use super::filter::Filter;
 use super::{Broker, BrokerError, BrokerResult, ConnectionId};

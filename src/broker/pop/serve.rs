@@ -161,7 +161,7 @@ impl Shard {
     fn finish_round(&mut self, key: &DeskKey, waiting: Waiting, picks: &[Pick], found: Vec<Found>) {
         let popped = self.hand_out(key, &waiting.request, picks, found);
         if waiting.terms.is_leased {
-            self.lease(key, &popped, waiting.request.connection);
+            self.lease(key, &popped, (waiting.request.connection, waiting.terms.number));
         }
         let may_go_on = self.now.uptime < waiting.deadline + SCAN_GRACE && !self.is_stopping;
         if popped.messages.is_empty() && may_go_on {

@@ -2,6 +2,7 @@
 //!
 //! Fields that ringmq neither reads nor writes are left out, and protobuf skips them.
 
+pub mod cancels;
 mod clients;
 mod consuming;
 pub mod framing;

@@ -8,6 +8,7 @@ use prost::Message as _;
 use ringmq::api::grpc::{Inbound, Scope, outbound_message};
 use ringmq::broker::pop::Receipt;
 use ringmq::model::{QueueId, QueueOffset, TopicId};
+use ringmq::wire::grpc::cancels::CancelWatch;
 use ringmq::wire::grpc::framing::{self, FramingError, PREFIX_BYTES, Splitter};
 use ringmq::wire::grpc::request::Request;
 use ringmq::wire::grpc::{
@@ -34,10 +35,28 @@ pub const CHECKS: &[Check] = &[
     },
     Check { run: convert_record, seeds: batches::records },
     Check { run: read_text, seeds: text_seeds },
+    Check { run: find_cancels, seeds: || vec![b"\0\0\x04\x03\0\0\0\0\x01\0\0\0\x08".to_vec()] },
 ];
 const LIMIT: usize = 1000;
 const SECRET: &str = "secret";
 const DATE: &str = "20270115T080000Z";
+
+fn find_cancels(frames: &[u8]) {
+    let (mut rest, mut expected) = (frames, Vec::new());
+    while let [a, b, c, kind, _, d, e, f, g, after @ ..] = rest
+        && let Some((payload, later)) =
+            after.split_at_checked(u32::from_be_bytes([0, *a, *b, *c]) as usize)
+    {
+        if *kind == 3 && payload == [0, 0, 0, 8] {
+            expected.push(u32::from_be_bytes([d & 0x7f, *e, *f, *g]));
+        }
+        rest = later;
+    }
+    let (mut watch, mut found) = (CancelWatch::default(), Vec::new());
+    watch.read(&[0; 24], &mut found);
+    frames.chunks(frames.len() % 17 + 1).for_each(|part| watch.read(part, &mut found));
+    assert_eq!(found, expected);
+}
 
 fn messages() -> Vec<Message> {
     let plain = SystemProperties {
