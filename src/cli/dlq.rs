@@ -108,8 +108,8 @@ fn count(cluster: &mut Cluster, format: Format) -> Outcome {
 /// Where reading starts in each queue of the group's dead-letter topic, if it has one.
 fn starts(cluster: &mut Cluster, group: &str, all: bool) -> Outcome<Vec<(Queue, u64)>> {
     let (topic, mut starts) = (names::dead_letter_topic(group), Vec::new());
-    for (node, settings) in topic::holders(cluster, &topic)? {
-        for queue in Queue::all_of(node, settings.read_queue_nums) {
+    for (node, queues) in topic::holders(cluster, &topic)? {
+        for queue in Queue::all_of(node, queues) {
             let replayed =
                 if all { None } else { queue.committed(cluster, REPLAY_GROUP, &topic)? };
             starts.push((queue, replayed.unwrap_or(0)));

@@ -99,6 +99,17 @@ fn a_groups_own_topics_are_found_although_they_have_no_route() {
     brokers.iter().for_each(assert_no_topics);
 }
 
+#[test]
+fn a_replay_needs_no_broker_that_has_nothing_to_do_with_it() {
+    let (names, brokers) = start();
+    names.ok("topic create orders");
+    names.ok("group create billing");
+    dead_letter(&brokers[0], "--broker a tea");
+    let _dead = list_a_dead_broker(&names, ["audit", "news"]);
+
+    assert_eq!(names.json("dlq replay billing --to-topic")["replayed"], 1);
+}
+
 fn assert_no_topics(broker: &Server) {
     let own = broker.connect().call_ok(&Request::new(request::ALL_TOPIC_CONFIGS)).unwrap();
     assert_eq!(own.member::<Value>("topicConfigTable").unwrap(), json!({}));

@@ -4,7 +4,6 @@ use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::static_topic::Layout;
 use crate::client::Request;
-use crate::model::names;
 use crate::wire::bodies::{PERM_INHERIT, PERM_READ, PERM_WRITE};
 use crate::wire::codes::{request, response};
 use crate::wire::mapping::MappingDetail;
@@ -75,16 +74,19 @@ pub fn settings_on(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<O
     Ok(cluster.find(node, &request, response::NO_TOPIC)?.map(|found| found.json()).transpose()?)
 }
 
-/// For a group's retries or dead letters. Brokers make these topics by themselves, so a route may
-/// not show them yet. A group whose name is too long for a topic has none.
-pub fn holders(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<(Node, Settings)>> {
-    let mut found = Vec::new();
-    if names::check_topic(topic).is_ok() {
-        for node in cluster.brokers()? {
-            found.extend(settings_on(cluster, &node, topic)?.map(|settings| (node, settings)));
+/// The brokers with a group's retries or dead letters, and their counts of queues. Brokers make
+/// these topics by themselves, so the route may lack one. That one counts if it answers.
+pub fn holders(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<(Node, u32)>> {
+    let route = cluster.find_route(topic)?.into_iter();
+    let mut found: BTreeMap<_, _> = route.map(|(on, data)| (on, data.read_queue_nums)).collect();
+    for node in cluster.brokers().unwrap_or_default() {
+        if !found.contains_key(&node)
+            && let Ok(Some(settings)) = settings_on(cluster, &node, topic)
+        {
+            found.insert(node, settings.read_queue_nums);
         }
     }
-    Ok(found)
+    Ok(found.into_iter().collect())
 }
 
 pub(super) fn settings_of(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<(Node, Settings)>> {
