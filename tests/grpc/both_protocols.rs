@@ -81,13 +81,16 @@ fn decompression_stops_at_the_limit_of_a_body() {
         "decompressed",
     );
 
+    send_zlib(&server, b"before", |message| message);
     send_zlib(&server, &bomb, |message| message);
     send_zlib(&server, &largest, |message| message);
     send_zlib(&server, b"small", |message| message);
 
-    // Each fills a reply, and the rest follow as first attempts.
-    let replies = [(); 3].map(|()| channel.receive(&poll("orders")));
-    let [[kept], [full], [small]] = replies.each_ref().map(|reply| &reply[..]) else { panic!() };
+    // What cannot be inflated goes alone, and the largest fills a reply. None is counted twice.
+    let replies = [(); 4].map(|()| channel.receive(&poll("orders")));
+    let [[_], [kept], [full], [small]] = replies.each_ref().map(|reply| &reply[..]) else {
+        panic!()
+    };
     assert_eq!(system(kept).body_encoding(), Encoding::Gzip);
     assert!(all_of(flate2::read::ZlibDecoder::new(&kept.body[..])) == bomb && full.body == largest);
     assert_eq!((&small.body[..], system(small).delivery_attempt()), (&b"small"[..], 1));

@@ -237,6 +237,25 @@ fn a_push_consumer_that_cancels_a_written_reply_gives_back_those_messages_alone(
 }
 
 #[test]
+fn a_push_consumer_that_repeats_an_attempt_gets_what_it_dropped_and_no_more() {
+    let server = Server::start(&[]);
+    let channel = Channel::open(&server, "pusher");
+    let attempt = |id: &str| {
+        let attempt_id = Some(id.into());
+        channel.receive(&ReceiveMessageRequest { auto_renew: true, attempt_id, ..glance("orders") })
+    };
+    for id in ["", "one", "two"] {
+        channel.send(message("orders", format!("for {id}")));
+        assert_eq!(attempts(&attempt(id)), [1]);
+    }
+
+    let again = attempt("two");
+
+    assert_eq!((attempts(&again), &again[0].body[..]), (vec![2], &b"for two"[..]));
+    assert_eq!((attempt("three"), attempt("")), (vec![], vec![]));
+}
+
+#[test]
 fn a_push_consumer_keeps_its_messages_until_it_leaves() {
     let server = Server::start(&[]);
     let (pusher, other) = (Channel::open(&server, "pusher"), Channel::open(&server, "other"));

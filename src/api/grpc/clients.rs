@@ -3,6 +3,7 @@
 //! No call needs a client's settings: some clients never send them again after a restart.
 
 use super::Grpc;
+use super::attempts::Attempts;
 use super::call::Call;
 use super::connection::Connection;
 use super::status::{self, Answer};
@@ -33,6 +34,7 @@ pub(super) struct Client {
     pub last_heard: Cell<Duration>,
     pub has_sent_heartbeat: Cell<bool>,
     pub has_leases: Cell<bool>,
+    pub attempts: RefCell<Attempts>,
     /// Its open Telemetry streams, oldest first.
     pub streams: RefCell<Vec<Rc<Telemetry>>>,
     name: Arc<str>,
@@ -70,8 +72,8 @@ impl Grpc {
         }
     }
 
-    /// A push consumer has none of the messages of a poll that it has cancelled, even if they were
-    /// written. It is done for all at once, since the shards go through every lease.
+    /// A push consumer will not settle the messages of a poll that it has cancelled, even if they
+    /// were written. It is done for all at once, since the shards go through every lease.
     pub(super) fn give_back_cancelled(&self) {
         let mut polls = CancelledPops::new();
         for connection in self.connections.borrow().values() {
@@ -128,6 +130,7 @@ impl Call {
             last_heard: Cell::default(),
             has_sent_heartbeat: Cell::new(false),
             has_leases: Cell::new(false),
+            attempts: RefCell::default(),
             streams: RefCell::default(),
             is_gone: Cell::new(false),
         });

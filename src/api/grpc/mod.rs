@@ -1,5 +1,6 @@
 //! RocketMQ 5's gRPC API. Each call is a task, and a connection's own task does all of its I/O.
 
+mod attempts;
 mod budget;
 mod call;
 mod clients;

@@ -1,5 +1,6 @@
 //! ReceiveMessage: a pop over all of a topic's queues, whichever one the client names.
 
+use super::attempts::Attempt;
 use super::budget::Use;
 use super::call::{Call, Output};
 use super::clients::{Client, GRACE_AFTER_LOSS};
@@ -45,10 +46,13 @@ struct Poll<'a> {
     scope: Scope,
     request: PopRequest,
     terms: Terms,
+    /// Of a push consumer. In an ordered group, the shard gives a repeat the same batch instead.
+    attempt: Option<Attempt>,
 }
 
 impl<'a> Poll<'a> {
     async fn new(call: &'a Call, asked: ReceiveMessageRequest, stream: u32) -> Answer<Self> {
+        let queue = asked.message_queue.as_ref().map_or(0, |queue| queue.id);
         let topic = asked.message_queue.and_then(|queue| queue.topic);
         let (topic, group) = (status::topic_name(&topic)?, status::group_name(&asked.group)?);
         let filter = status::filter(call.broker(), &asked.filter_expression.unwrap_or_default())?.0;
@@ -66,6 +70,11 @@ impl<'a> Poll<'a> {
         let (topic, group) = (call.topic(topic).await?, call.broker().group(group).await?);
         let client = call.client()?;
         client.has_leases.update(|has| has || asked.auto_renew);
+        let attempt = Attempt::new(topic.id, queue, asked.attempt_id.as_deref().unwrap_or(""))
+            .filter(|_| asked.auto_renew && !group.consume_message_orderly);
+        if let Some(failed) = attempt.and_then(|it| client.attempts.borrow_mut().begin(it)) {
+            call.broker().end_leases_of_pop(topic.id, client.id, failed);
+        }
         let request = PopRequest {
             connection: client.id,
             group: group.group_name.clone(),
@@ -82,7 +91,7 @@ impl<'a> Poll<'a> {
         let slack = if hold >= 4 * MARGIN { MARGIN / 4 } else { Duration::ZERO };
         let terms = Terms { number: stream.into(), slack, is_leased: asked.auto_renew };
         let scope = Scope::new(topic.id, group.group_name.clone());
-        Ok(Self { call, client, topic, group, scope, request, terms })
+        Ok(Self { call, client, topic, group, scope, request, terms, attempt })
     }
 
     /// A cancelled pop may have taken messages already, so its answer is still awaited.
@@ -148,6 +157,10 @@ impl<'a> Poll<'a> {
             system.receipt_handle = Some(self.scope.handle(popped.receipt));
             system.invisible_duration = Some(self.request.invisible.into());
             let has_failed_to_inflate = system.body_encoding() == Encoding::Gzip;
+            // Some clients drop the whole reply over such a body, so it travels alone.
+            if has_failed_to_inflate && count > 0 {
+                break;
+            }
             work += if has_failed_to_inflate { limits::BODY_BYTES } else { message.body.len() };
             count += 1;
             push(Received::Message(Box::new(message)));
@@ -184,6 +197,9 @@ pub(super) async fn serve(
     }
     poll.give_back(messages.drain(count..).map(receipt));
     let receipts: Vec<_> = messages.into_iter().map(receipt).collect();
+    if let Some(attempt) = poll.attempt.filter(|_| count > 0) {
+        poll.client.attempts.borrow_mut().note_messages(attempt, poll.terms.number);
+    }
     let (written, is_written) = oneshot::channel();
     output.send(reply.into(), Some(written));
     output.end(GrpcCode::Ok, "");

@@ -63,6 +63,15 @@ impl Broker {
         self.tell_each_shard(move |shard| shard.end_leases(is_cancelled, Duration::ZERO, false));
     }
 
+    /// What this pop has leased was dropped by its consumer. The delivery counts, so a message
+    /// that the client cannot read ends among the dead letters.
+    pub fn end_leases_of_pop(&self, topic: TopicId, from: ConnectionId, number: u64) {
+        let end = move |shard: &mut Shard| {
+            shard.end_leases(|holder| holder == (from, number), Duration::ZERO, true)
+        };
+        self.with_home(|home| home.tell(self.owner_of(topic), end));
+    }
+
     /// Ends the wait of a pop. Its answer still comes, and may hold messages.
     pub fn cancel_pop(&self, topic: TopicId, group: Arc<str>, from: ConnectionId, terms: Terms) {
         let cancel = move |shard: &mut Shard| shard.cancel_pop(&(topic, group), from, terms);

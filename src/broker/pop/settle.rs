@@ -64,7 +64,8 @@ impl Shard {
         counts: bool,
         reply: Reply<UnixMillis>,
     ) {
-        match self.hide_for(key, receipt, invisible, counts) {
+        let room = self.check_log_has_room();
+        match room.and_then(|()| self.hide_for(key, receipt, invisible, counts)) {
             Ok(end) => {
                 self.log_pops(key, move |shard, stored| reply.send(shard, stored.and(Ok(end))))
             }
@@ -80,7 +81,6 @@ impl Shard {
         invisible: Duration,
         counts: bool,
     ) -> BrokerResult<UnixMillis> {
-        self.check_log_has_room()?;
         let queue = self.pops.desk(key).and_then(|desk| desk.queues.get(&receipt.queue));
         let flight = match queue.and_then(|queue| queue.flight(receipt.offset)) {
             Some(_) if queue.is_some_and(|queue| queue.has_later_holder(receipt.popped_at)) => {
