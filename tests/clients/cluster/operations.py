@@ -16,6 +16,7 @@ from grpc_api.support.waiting import PATIENCE_SECONDS, wait_until
 from harness import NameServer, Ringmq
 from runner.brokers import ROCKETMQ_JVM_FLAGS
 
+from .support.audit import Record
 from .support.clients import Consumer, Producer
 from .support.drain import Drain, only_retries_are_left
 from .support.hosts import Network
@@ -144,6 +145,11 @@ class Operations(Scenario):
         self._await_full_service(A)
 
     def cut_a_broker_off(self) -> None:
+        # It falls due in the cut, and answers a poll that the gRPC consumer then gives up on.
+        timer = Message("events", b"into the cut", deliver_at=int(time.time()) + 3)
+        place = self.remoting_sender.producer.send(timer, B).place
+        self.events.extras.append(Record(timer.body, place))
+
         self.hosts[B].cut_off()
 
         # Clients must get by while the routes still name it, and afterwards.
@@ -153,6 +159,7 @@ class Operations(Scenario):
 
         self.hosts[B].connect()
         self._await_full_service(B)
+        self.events.await_delivery()
 
     def stop_the_name_server(self) -> None:
         # A broker recalls only the last route that it was asked for.
