@@ -117,6 +117,10 @@ impl Cluster {
         Err(Failure::unreachable(format!("this leaves out what is on {names}")))
     }
 
+    pub fn is_viewing(&self) -> bool {
+        self.answers.is_some()
+    }
+
     /// `None` for a broker that a view leaves out.
     fn admit(&mut self, broker: &BrokerData) -> Outcome<Option<Node>> {
         let (name, node) = (&broker.broker_name, Node::master_of(broker));

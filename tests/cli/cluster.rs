@@ -100,6 +100,24 @@ fn a_groups_own_topics_are_found_although_they_have_no_route() {
 }
 
 #[test]
+fn a_topic_is_changed_and_deleted_where_its_route_does_not_lead_yet() {
+    let (names, brokers) = start();
+    let _dead = list_a_dead_broker(&names, ["audit", "news"]);
+    let forget_route = || {
+        let forget = Request::new(request::DELETE_TOPIC_ROUTE).field("topic", "orders");
+        names.connect().call_ok(&forget).unwrap();
+    };
+    names.ok("topic create orders --broker a --broker b");
+
+    forget_route();
+    assert_eq!(names.json("topic update orders -q 3")["brokers"], json!(["a", "b"]));
+    forget_route();
+    names.ok("topic delete orders");
+
+    brokers.iter().for_each(assert_no_topics);
+}
+
+#[test]
 fn a_replay_needs_no_broker_that_has_nothing_to_do_with_it() {
     let (names, brokers) = start();
     names.ok("topic create orders");

@@ -74,8 +74,8 @@ pub fn settings_on(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<O
     Ok(cluster.find(node, &request, response::NO_TOPIC)?.map(|found| found.json()).transpose()?)
 }
 
-/// The brokers with a group's retries or dead letters, and their counts of queues. Brokers make
-/// these topics by themselves, so the route may lack one. That one counts if it answers.
+/// The brokers with a topic, and their counts of queues. Brokers also make topics by themselves,
+/// so the route may lack one for a moment. That one counts if it answers.
 pub fn holders(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<(Node, u32)>> {
     let route = cluster.find_route(topic)?.into_iter();
     let mut found: BTreeMap<_, _> = route.map(|(on, data)| (on, data.read_queue_nums)).collect();
@@ -94,7 +94,12 @@ pub(super) fn settings_of(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<(No
         return Ok(layout.into_settings());
     }
     let mut brokers = Vec::new();
-    for (node, _) in cluster.route(topic)? {
+    // A view that asked every broker would fail for one that has nothing to do with the topic.
+    let nodes = match cluster.is_viewing() {
+        true => cluster.route(topic)?.into_iter().map(|(node, _)| node).collect(),
+        false => Vec::from_iter(holders(cluster, topic)?.into_iter().map(|(node, _)| node)),
+    };
+    for node in nodes {
         brokers.extend(settings_on(cluster, &node, topic)?.map(|settings| (node, settings)));
     }
     let brokers = Some(brokers).filter(|brokers| !brokers.is_empty());
