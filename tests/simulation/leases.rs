@@ -3,7 +3,10 @@
 use crate::harness::{Message, World};
 use crate::pop::{GROUP, TOPIC, ack, pop, request};
 use ringmq::broker::pop::{PopRequest, Receipt, Terms};
-use ringmq::broker::{Broker, ConnectionId};
+use ringmq::broker::{Broker, BrokerError, ConnectionId};
+use ringmq::model::QueueOffset;
+use ringmq::store::Refusal;
+use std::sync::Arc;
 use std::time::Duration;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -67,6 +70,24 @@ fn a_change_of_invisibility_ends_a_lease() {
     world.run(change);
     assert!(!comes_again_after(&mut world, MINUTE / 2));
     assert!(comes_again_after(&mut world, MINUTE));
+}
+
+#[test]
+fn a_message_is_given_back_although_the_log_is_full() {
+    let (mut world, holder, receipt) = with_lease();
+    let (key, group) = (world.queue(TOPIC, 0), Arc::<str>::from("g".repeat(250)));
+    world.disk.set_capacity(0);
+    let refusal = (0..10_000).map(QueueOffset).find_map(|offset| {
+        world.run(async |broker| broker.commit_offset(group.clone(), key, offset).await).err()
+    });
+    assert_eq!(refusal, Some(BrokerError::Refused(Refusal::DiskFull)));
+
+    let terms = Terms { is_leased: true, ..Terms::default() };
+    world.run(async |it| it.give_back(key.topic, GROUP.into(), holder, terms, vec![receipt]));
+    world.settle();
+
+    world.disk.set_capacity(u64::MAX);
+    assert!(comes_again_after(&mut world, Duration::from_secs(2)));
 }
 
 #[test]
