@@ -27,13 +27,15 @@ class Driver(NamedTuple):
     command: Callable[[Path], list[str]]
 
 
-def _java_driver(main: str, artifact: str, folder: Path = _SOURCES / "java") -> Driver:
+def _java_driver(source: Path, artifact: str, *helpers: Path) -> Driver:
+    main = source.stem
+
     def libraries() -> str:
         return class_path("com.google.code.gson:gson:2.11.0", f"org.apache.rocketmq:{artifact}")
 
     @functools.cache
     def build() -> None:
-        sources = [_SOURCES / "java" / "Driver.java", folder / f"{main}.java"]
+        sources = [_SOURCES / "java" / "Driver.java", source, *helpers]
         compile_java(sources, libraries(), _BUILT / main)
 
     def command(home: Path) -> list[str]:
@@ -81,11 +83,17 @@ def _command(*words: str | Path) -> Callable[[Path], list[str]]:
 
 
 DRIVERS = {
-    "remoting": _java_driver("RemotingDriver", f"rocketmq-client:{ROCKETMQ_VERSION}"),
-    "cluster": _java_driver(
-        "ClusterDriver", f"rocketmq-tools:{ROCKETMQ_VERSION}", SOURCES / "cluster" / "support"
+    "remoting": _java_driver(
+        _SOURCES / "java" / "RemotingDriver.java", f"rocketmq-client:{ROCKETMQ_VERSION}"
     ),
-    "java": _java_driver("GrpcDriver", f"rocketmq-client-java:{LIBRARIES['java'].version}"),
+    "cluster": _java_driver(
+        SOURCES / "cluster" / "support" / "ClusterDriver.java",
+        f"rocketmq-tools:{ROCKETMQ_VERSION}",
+        SOURCES / "java" / "v5" / "support" / "Mqadmin.java",
+    ),
+    "java": _java_driver(
+        _SOURCES / "java" / "GrpcDriver.java", f"rocketmq-client-java:{LIBRARIES['java'].version}"
+    ),
     "go": Driver(_build_go, _command(_BUILT / "go")),
     "python": Driver(
         _build_python,

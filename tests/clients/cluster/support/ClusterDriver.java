@@ -1,8 +1,6 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import java.io.ByteArrayOutputStream;
 import java.io.IOException;
-import java.io.PrintStream;
 import java.net.InetSocketAddress;
 import java.net.SocketAddress;
 import java.net.UnknownHostException;
@@ -33,7 +31,7 @@ import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.common.message.MessageType;
-import org.apache.rocketmq.tools.command.MQAdminStartup;
+import support.Mqadmin;
 
 /**
  * Drives rocketmq-client and mqadmin for clients.py. Unlike the other drivers it says where each message is stored,
@@ -75,7 +73,7 @@ public final class ClusterDriver extends Driver {
             case "mend" -> mended.add(name);
             case "close" -> consumers.remove(name).shutdown();
             case "mqadmin" -> {
-                return mqadmin(command.words());
+                return Mqadmin.run(command.words().toArray(String[]::new), null);
             }
             default -> throw new UnsupportedOperationException(command.command());
         }
@@ -172,22 +170,6 @@ public final class ClusterDriver extends Driver {
     private static String text(SocketAddress address) {
         var socket = (InetSocketAddress) address;
         return socket.getAddress().getHostAddress() + ":" + socket.getPort();
-    }
-
-    /** What it prints. Its failures are stack traces, and no exit code. */
-    private static synchronized String mqadmin(List<String> words) {
-        var printed = new ByteArrayOutputStream();
-        PrintStream out = System.out;
-        PrintStream err = System.err;
-        try (var capture = new PrintStream(printed, true, UTF_8)) {
-            System.setOut(capture);
-            System.setErr(capture);
-            MQAdminStartup.main0(words.toArray(String[]::new), null);
-        } finally {
-            System.setOut(out);
-            System.setErr(err);
-        }
-        return printed.toString(UTF_8);
     }
 
     /** Keeps each transaction open until it is told otherwise. A hook, since the API hides a half message's id. */

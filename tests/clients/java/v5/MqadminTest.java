@@ -1,4 +1,3 @@
-import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertFalse;
 import static org.junit.jupiter.api.Assertions.assertTrue;
@@ -14,8 +13,6 @@ import static support.Messages.sorted;
 import static support.Names.queue;
 import static support.Names.unique;
 
-import java.io.ByteArrayOutputStream;
-import java.io.PrintStream;
 import java.util.List;
 import java.util.Set;
 import java.util.regex.Pattern;
@@ -23,7 +20,6 @@ import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
-import org.apache.rocketmq.tools.command.MQAdminStartup;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.parallel.Execution;
 import org.junit.jupiter.api.parallel.ExecutionMode;
@@ -33,6 +29,7 @@ import support.Clients;
 import support.Code;
 import support.Fixture;
 import support.Inbox;
+import support.Mqadmin;
 import support.Names;
 import support.RingmqOnly;
 import support.Users;
@@ -224,20 +221,10 @@ class MqadminTest extends Fixture {
         }
     }
 
-    /** What it prints, with columns one space apart. Its failures are stack traces, and no exit code. */
+    /** What it prints, with columns one space apart. */
     private static String mqadmin(String... words) {
-        var printed = new ByteArrayOutputStream();
-        PrintStream out = System.out;
-        PrintStream err = System.err;
-        try (var capture = new PrintStream(printed, true, UTF_8)) {
-            System.setOut(capture);
-            System.setErr(capture);
-            MQAdminStartup.main0((String.join(" ", words) + " -n " + Broker.NAME_SERVER).split(" "), Users.ADMIN);
-        } finally {
-            System.setOut(out);
-            System.setErr(err);
-        }
-        String output = printed.toString(UTF_8).replaceAll("[ \\t]+", " ").replaceAll("(?m)^ | $", "");
+        String printed = Mqadmin.run((String.join(" ", words) + " -n " + Broker.NAME_SERVER).split(" "), Users.ADMIN);
+        String output = printed.replaceAll("[ \\t]+", " ").replaceAll("(?m)^ | $", "");
         assertFalse(output.contains("\nat org.apache") || output.contains("usage:"), output);
         return output;
     }
