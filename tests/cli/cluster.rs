@@ -102,12 +102,12 @@ fn a_groups_own_topics_are_found_although_they_have_no_route() {
 #[test]
 fn a_topic_is_changed_and_deleted_where_its_route_does_not_lead_yet() {
     let (names, brokers) = start();
+    names.ok("topic create orders");
     let _dead = list_a_dead_broker(&names, ["audit", "news"]);
     let forget_route = || {
         let forget = Request::new(request::DELETE_TOPIC_ROUTE).field("topic", "orders");
         names.connect().call_ok(&forget).unwrap();
     };
-    names.ok("topic create orders --broker a --broker b");
 
     forget_route();
     assert_eq!(names.json("topic update orders -q 3")["brokers"], json!(["a", "b"]));
