@@ -31,7 +31,8 @@ impl Shard {
             }
         };
         let mapping = self.catalog.topic_by_id(id).and_then(|known| known.mapping.clone());
-        let topic = Topic { id, name: record.topic.into(), config, mapping };
+        let created_at = self.catalog.topic_by_id(id).and_then(|known| known.created_at);
+        let topic = Topic { id, name: record.topic.into(), config, mapping, created_at };
         self.apply_catalog(&CatalogEntry::Topic(Arc::new(topic)).encode());
     }
 

@@ -1,16 +1,20 @@
 //! The nouns that every layer shares, and their limits.
 
+mod delay_levels;
 mod ids;
 mod key_digest;
 pub mod limits;
 pub mod mapping;
+mod message_group;
 mod message_type;
 pub mod names;
 mod tags;
 mod time;
 
+pub use delay_levels::DelayLevels;
 pub use ids::{LogPosition, LogicOffset, QueueId, QueueOffset, ShardId, TopicId};
 pub use key_digest::KeyDigest;
+pub use message_group::queue_of_group;
 pub use message_type::MessageType;
 pub use tags::{TagFilter, tag_hash};
 pub use time::{Now, UnixMillis};

@@ -215,7 +215,11 @@ fn broker_settings(config: &ServeConfig, access: AccessSettings, ports: Ports) -
         auto_create: config.auto_create,
         auto_create_groups: config.creates_groups(),
         type_check: config.type_check,
-        timers: TimerSettings { max_delay: config.max_delay, max_waiting: config.max_timers },
+        timers: TimerSettings {
+            max_delay: config.max_delay,
+            max_waiting: config.max_timers,
+            ..TimerSettings::default()
+        },
         access,
         is_in_cluster: config.namesrv.is_some(),
         properties,

@@ -11,6 +11,7 @@ mod drain;
 mod groups;
 mod import;
 mod messages;
+mod ordering;
 mod run;
 mod static_topics;
 mod stories;

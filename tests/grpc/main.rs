@@ -14,5 +14,8 @@ mod clients;
 mod cluster;
 mod connections;
 mod consuming;
+mod namespaces;
+mod ordering;
 mod overload;
 mod producing;
+mod transactions;

@@ -10,7 +10,7 @@ use crate::broker::send::{SendRequest, Sent, Ticket};
 use crate::broker::{BrokerError, BrokerResult};
 use crate::client;
 use crate::config::TypeCheck;
-use crate::model::MessageType;
+use crate::model::{MessageType, queue_of_group};
 use crate::wire::codes::request::RECALL;
 use crate::wire::grpc::request::SEND_BYTES;
 use crate::wire::grpc::{
@@ -25,23 +25,6 @@ use std::time::Duration;
 const RECALL_TIME: Duration = Duration::from_secs(2);
 
 type Outcome = oneshot::Receiver<BrokerResult<Sent>>;
-
-/// The queue that RocketMQ's proxy picks, so a group keeps its queue when it moves here: a jump
-/// consistent hash of Java's hash of the string.
-fn queue_of_group(group: &str, queues: u32) -> u32 {
-    let hash = group
-        .encode_utf16()
-        .fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    let (mut state, mut queue) = (i64::from(hash).cast_unsigned(), 0);
-    loop {
-        state = state.wrapping_mul(2_862_933_555_777_941_757).wrapping_add(1);
-        let chance = f64::from(((state >> 33) as i32).wrapping_add(1)) / 2f64.powi(31);
-        match u32::try_from((f64::from(queue + 1) / chance) as i32) {
-            Ok(next) if next < queues => queue = next,
-            _ => return queue,
-        }
-    }
-}
 
 impl Grpc {
     pub fn answer_send(&self, ticket: Ticket, outcome: BrokerResult<Sent>) {
@@ -175,18 +158,4 @@ pub(super) async fn recall(
     call.check_type(&topic, MessageType::Delay)?;
     let message_id = call.broker().recall(&topic.name, handle).await?;
     Ok(RecallMessageResponse { status: Some(Status::ok()), message_id })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_new_queue_takes_its_share_of_groups_and_moves_no_other() {
-        let groups = (0..1000).map(|number| format!("order-{number}"));
-        let pairs = groups.map(|group| (queue_of_group(&group, 4), queue_of_group(&group, 5)));
-        let moved: Vec<_> = pairs.filter(|(before, after)| before != after).collect();
-        assert!(moved.iter().all(|&(_, after)| after == 4));
-        assert!((150..250).contains(&moved.len()), "{}", moved.len());
-    }
 }

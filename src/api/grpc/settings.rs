@@ -62,7 +62,7 @@ fn doubling(initial: Duration, max: Duration) -> Backoff {
 
 /// The Node.js client reads only a formula, and the Python client only a list.
 fn retry_policy(call: &Call, group: &Group) -> RetryPolicy {
-    let delays = retry::all_delays(group);
+    let delays = retry::all_delays(group, &call.broker().settings().timers.levels);
     let backoff = match (delays.first(), delays.last()) {
         (Some(&first), Some(&last)) if call.is_from_node() => doubling(first, last.max(first)),
         _ => Backoff::Customized(CustomizedBackoff {

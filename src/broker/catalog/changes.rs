@@ -28,6 +28,7 @@ impl Shard {
         while !self.catalog.waiting.is_one_in_flight
             && let Some((decide, reply)) = self.catalog.waiting.changes.pop_front()
         {
+            self.catalog.deciding_at = self.now.wall;
             match decide(&self.catalog) {
                 Ok(Some(entry)) => self.log_change(&entry, reply),
                 unchanged => reply.send(self, unchanged.map(drop)),
@@ -92,7 +93,8 @@ impl Catalog {
             return Err(BrokerError::Limit { what: "queues", limit: limits::QUEUES });
         }
         let other_links = self.link_count - old.map_or(0, |old| old.link_count());
-        let topic = Topic { id: TopicId(id), name, config, mapping };
+        let created_at = old.map_or(Some(self.deciding_at), |old| old.created_at);
+        let topic = Topic { id: TopicId(id), name, config, mapping, created_at };
         if other_links + topic.link_count() > limits::LINKS {
             return Err(BrokerError::Limit {
                 what: "links of static topics",
@@ -104,7 +106,10 @@ impl Catalog {
 
     fn decide_group(&self, group: Group) -> Decision {
         group.check()?;
-        match self.groups.get(&group.group_name) {
+        let old = self.groups.get(&group.group_name);
+        let created_at = old.map_or(Some(self.deciding_at), |old| old.created_at);
+        let group = Group { created_at, ..group };
+        match old {
             Some(old) if **old == group => Ok(None),
             None if self.groups.len() >= limits::GROUPS => {
                 Err(BrokerError::Limit { what: "groups", limit: limits::GROUPS })

@@ -2,7 +2,7 @@
 
 use crate::broker::{BrokerError, BrokerResult};
 use crate::model::mapping::Mapping;
-use crate::model::{QueueId, TopicId, limits};
+use crate::model::{QueueId, TopicId, UnixMillis, limits};
 use crate::store::{QueueKey, TopicChange, TopicShape};
 use crate::wire::bodies::{PERM_INHERIT, PERM_READ, PERM_WRITE};
 use serde::{Deserialize, Serialize};
@@ -103,6 +103,9 @@ pub struct Topic {
     /// Makes it a static topic. The queues of `config` are then physical ones.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mapping: Option<Arc<Mapping>>,
+    /// `None` if it was made before the broker kept this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<UnixMillis>,
 }
 
 impl Topic {
@@ -163,6 +166,10 @@ pub struct Group {
     pub group_sys_flag: i32,
     pub consume_timeout_minute: i32,
     pub attributes: Attributes,
+    /// ringmq's own, and no request changes it. `None` if the group was made before the broker
+    /// kept this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub created_at: Option<UnixMillis>,
 }
 
 impl Default for Group {
@@ -182,6 +189,7 @@ impl Default for Group {
             group_sys_flag: 0,
             consume_timeout_minute: 15,
             attributes: Attributes::new(),
+            created_at: None,
         }
     }
 }

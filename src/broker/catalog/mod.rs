@@ -12,7 +12,7 @@ pub use definitions::{
 use super::access::User;
 use super::apply::kinds;
 use super::{BrokerError, BrokerResult, Shard};
-use crate::model::{ShardId, TopicId, names};
+use crate::model::{ShardId, TopicId, UnixMillis, names};
 use crate::store::{Envelope, QueueKey, Snapshot};
 use changes::Waiting;
 use rustc_hash::FxHashMap;
@@ -77,6 +77,8 @@ pub struct Catalog {
     /// Rises with each change, so that a tool that reads in pages notices one.
     pub changes: u64,
     waiting: Waiting,
+    /// The time of the change that is being decided.
+    deciding_at: UnixMillis,
 }
 
 impl Catalog {

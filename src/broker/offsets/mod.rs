@@ -6,6 +6,7 @@
 mod deletion;
 mod logic;
 mod reset;
+mod start;
 
 use super::apply::kinds;
 use super::shard::NewEntry;

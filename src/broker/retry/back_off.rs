@@ -1,23 +1,16 @@
 //! How long a failed message waits for its next attempt.
 
 use crate::broker::catalog::Group;
+use crate::model::DelayLevels;
 use serde_json::Value;
 use std::time::Duration;
 
-/// RocketMQ's delay levels 1 to 18.
-const LEVEL_SECONDS: [u64; 18] =
-    [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 /// As in RocketMQ, the first retry takes the third delay: of the levels, or of a group's own list.
 const FIRST_RETRY_INDEX: usize = 2;
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// Levels count from 1, and one beyond the last means the last.
-pub fn level_delay(level: u64) -> Duration {
-    Duration::from_secs(LEVEL_SECONDS[level.clamp(1, LEVEL_SECONDS.len() as u64) as usize - 1])
-}
-
 /// The wait after a failure of a message that had been retried `retries` times; 0 at the first.
-pub fn back_off(group: &Group, retries: u32) -> Duration {
+pub fn back_off(group: &Group, retries: u32, levels: &DelayLevels) -> Duration {
     let policy = &group.group_retry_policy;
     let own_millis = match policy["type"].as_str() {
         Some("EXPONENTIAL") => exponential(&policy["exponentialRetryPolicy"], retries),
@@ -25,12 +18,12 @@ pub fn back_off(group: &Group, retries: u32) -> Duration {
     };
     match own_millis {
         Some(millis) => Duration::from_millis(millis).min(LONGEST),
-        None => level_delay(u64::from(retries) + FIRST_RETRY_INDEX as u64 + 1),
+        None => levels.delay(u64::from(retries) + FIRST_RETRY_INDEX as u64 + 1),
     }
 }
 
 /// Every step of the group's policy, for a client that keeps the count itself. The last repeats.
-pub fn all_delays(group: &Group) -> Vec<Duration> {
+pub fn all_delays(group: &Group, levels: &DelayLevels) -> Vec<Duration> {
     const MOST_STEPS: u32 = 32;
     let policy = &group.group_retry_policy;
     let own_millis: Option<Vec<u64>> = match policy["type"].as_str() {
@@ -43,7 +36,7 @@ pub fn all_delays(group: &Group) -> Vec<Duration> {
     };
     match own_millis.filter(|all| !all.is_empty()) {
         Some(all) => all.into_iter().map(|it| Duration::from_millis(it).min(LONGEST)).collect(),
-        None => LEVEL_SECONDS.map(Duration::from_secs).into(),
+        None => levels.all().into(),
     }
 }
 
@@ -66,7 +59,7 @@ mod tests {
 
     fn seconds<const N: usize>(policy: Value, retries: [u32; N]) -> [u64; N] {
         let group = Group { group_retry_policy: policy, ..Group::default() };
-        retries.map(|retries| back_off(&group, retries).as_secs())
+        retries.map(|retries| back_off(&group, retries, &DelayLevels::default()).as_secs())
     }
 
     #[test]

@@ -4,7 +4,7 @@
 mod back_off;
 mod failed;
 
-pub use back_off::{all_delays, back_off, level_delay};
+pub use back_off::{all_delays, back_off};
 pub use failed::Failed;
 
 use super::apply::kinds;
@@ -50,9 +50,10 @@ impl Broker {
         if delay_level < 0 || record.reconsume_count >= retry_limit(&group, request.max_retries) {
             return self.dead_letter(request.group, record).await;
         }
+        let levels = &self.settings().timers.levels;
         let delay = match delay_level {
-            0 => back_off(&group, record.reconsume_count.try_into().unwrap_or(0)),
-            level => level_delay(level.unsigned_abs().into()),
+            0 => back_off(&group, record.reconsume_count.try_into().unwrap_or(0), levels),
+            level => levels.delay(level.unsigned_abs().into()),
         };
         self.retry_after(delay, &group, record).await
     }

@@ -1,8 +1,7 @@
 //! When a message asks to be delivered, and the properties of the timer that holds it till then.
 
-use crate::broker::retry::level_delay;
 use crate::broker::{BrokerError, BrokerResult, Shard};
-use crate::model::{UnixMillis, limits};
+use crate::model::{DelayLevels, UnixMillis, limits};
 use crate::wire::properties as names;
 use std::time::Duration;
 
@@ -25,10 +24,14 @@ fn millis(duration: Duration) -> i64 {
 }
 
 /// `None` for a message that need not wait. The first property that is present counts.
-fn asked_time(properties: &str, now: UnixMillis) -> BrokerResult<Option<UnixMillis>> {
+fn asked_time(
+    properties: &str,
+    now: UnixMillis,
+    levels: &DelayLevels,
+) -> BrokerResult<Option<UnixMillis>> {
     let after = |delay: i64| (delay > 0).then(|| now.saturating_add(delay));
     if let Some(level @ 1..) = number(properties, names::DELAY_LEVEL)? {
-        return Ok(after(millis(level_delay(level.unsigned_abs()))));
+        return Ok(after(millis(levels.delay(level.unsigned_abs()))));
     }
     if let Some(seconds) = number(properties, names::DELAY_SECONDS)? {
         return Ok(after(seconds.saturating_mul(1_000)));
@@ -43,7 +46,7 @@ impl Shard {
     /// The time that a new message's properties ask for, if it must wait.
     pub(in crate::broker) fn due_time(&self, properties: &str) -> BrokerResult<Option<UnixMillis>> {
         let limit = self.settings.timers.max_delay;
-        match asked_time(properties, self.now.wall)? {
+        match asked_time(properties, self.now.wall, &self.settings.timers.levels)? {
             Some(due) if due > self.time_after(limit) => Err(BrokerError::BadMessage(format!(
                 "the message is due in {} s; the limit (--max-delay) is {} s",
                 due.saturating_sub(self.now.wall).unsigned_abs().div_ceil(1_000),
@@ -82,7 +85,7 @@ mod tests {
     fn asked(pairs: &[(&str, &str)]) -> BrokerResult<Option<UnixMillis>> {
         let mut text = String::new();
         pairs.iter().for_each(|(name, value)| names::push(&mut text, name, value));
-        asked_time(&text, NOW)
+        asked_time(&text, NOW, &DelayLevels::default())
     }
 
     #[test]

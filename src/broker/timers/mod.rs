@@ -15,7 +15,7 @@ pub(super) use due::timer_properties;
 use super::apply::kinds;
 use super::{Broker, BrokerError, BrokerResult, Shard};
 use crate::metrics::Meter;
-use crate::model::{LogPosition, ShardId, TopicId, UnixMillis};
+use crate::model::{DelayLevels, LogPosition, ShardId, TopicId, UnixMillis};
 use crate::store::{Entry, Envelope, Snapshot, Waiting};
 use crate::wire::properties;
 use release::Releases;
@@ -26,8 +26,9 @@ use std::time::Duration;
 /// A shard tells the others its count when that has moved by this share of the limit.
 const COUNT_STEPS: usize = 1024;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct TimerSettings {
+    pub levels: DelayLevels,
     pub max_delay: Duration,
     /// For the whole broker.
     pub max_waiting: usize,
@@ -35,7 +36,11 @@ pub struct TimerSettings {
 
 impl Default for TimerSettings {
     fn default() -> Self {
-        Self { max_delay: Duration::from_secs(365 * 24 * 3600), max_waiting: 20_000_000 }
+        Self {
+            levels: DelayLevels::default(),
+            max_delay: Duration::from_secs(365 * 24 * 3600),
+            max_waiting: 20_000_000,
+        }
     }
 }
 

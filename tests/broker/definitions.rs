@@ -1,0 +1,1 @@
+//! Changes to topics and groups that would lose messages or do nothing.

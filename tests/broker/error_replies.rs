@@ -1,0 +1,1 @@
+//! Errors that a client could take for an answer.

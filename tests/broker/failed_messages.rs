@@ -1,0 +1,1 @@
+//! A message that a consumer has failed always comes again.

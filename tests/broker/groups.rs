@@ -1,0 +1,1 @@
+//! Members of one group that differ in their filters or topics.

@@ -1,0 +1,1 @@
+//! Where a group starts, and offsets that are reset or lie outside their queue.

@@ -1,0 +1,1 @@
+//! POP over Remoting.

@@ -1,0 +1,1 @@
+//! The queue that a keyed or replayed message goes to.

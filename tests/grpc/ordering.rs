@@ -1,0 +1,1 @@
+//! The order of a message group, whatever the consumer group's settings.

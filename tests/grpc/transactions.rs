@@ -1,0 +1,1 @@
+//! Check-backs, and outcomes that come late.

@@ -1,0 +1,1 @@
+//! Offset resets, and pulls outside a queue.
