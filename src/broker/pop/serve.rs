@@ -8,6 +8,7 @@ use super::{PopRequest, Popped, Terms};
 use crate::broker::{BrokerError, BrokerResult, ConnectionId, Reply, Shard};
 use crate::model::{QueueId, QueueOffset, TopicId};
 use crate::store::{Found, Plan, QueueKey};
+use std::sync::Arc;
 use std::time::Duration;
 
 const WAITING_PER_DESK: usize = 16_384;
@@ -244,6 +245,15 @@ impl Shard {
             self.survey(&key, false).ok();
             self.wake_desk(&key);
         }
+    }
+
+    /// The filters of the group's members have changed, so its pops look at every queue again.
+    #[allow(dead_code)]
+    pub(in crate::broker) fn wake_pops_of_group(&mut self, topic: TopicId, group: &Arc<str>) {
+        let key = (topic, group.clone());
+        let Some(desk) = self.pops.desk(&key) else { return };
+        desk.ready.extend((0..desk.surveyed).map(QueueId));
+        self.wake_desk(&key);
     }
 
     pub(in crate::broker) fn serve_due_pops(&mut self) {
