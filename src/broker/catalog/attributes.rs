@@ -1,14 +1,131 @@
-//! The topic attributes that change what a send does. The broker stores any others unread.
+//! The attributes of topics and groups: what they mean, and which ones a change may set.
+//!
+//! An attribute that would do nothing is refused. One that a definition already holds is kept.
 
-use super::TopicConfig;
+use super::{Attributes, Group, Topic, TopicConfig};
 use crate::broker::{BrokerError, BrokerResult};
-use crate::model::{MessageType, limits};
+use crate::model::{MessageType, UnixMillis, limits};
 use std::time::Duration;
 
 const MESSAGE_TYPE: &str = "message.type";
 /// RocketMQ's two names for a topic that is not of one type.
 const ANY_TYPE: [&str; 2] = ["MIXED", "UNSPECIFIED"];
 const DEDUP_WINDOW: &str = "dedup.window";
+const FILTER_CONFLICT: &str = "filter.conflict";
+const NEWEST: &str = "NEWEST";
+const NAMESPACE_MODE: &str = "namespace.mode";
+const SHARED: &str = "SHARED";
+const NAMESPACE_MODES: Values = Values::OneOf(&["SEPARATE", SHARED]);
+const NO_LITE_TOPICS: &str = "ringmq has no lite topics";
+
+/// What an attribute may be set to.
+enum Values {
+    /// `check_attributes` checks the value.
+    Parsed,
+    OneOf(&'static [&'static str]),
+    /// An attribute of RocketMQ that ringmq lacks. `same` is the value, if any, that means what
+    /// ringmq does anyway.
+    Unserved {
+        same: Option<&'static str>,
+        cause: &'static str,
+    },
+}
+
+const fn only(value: &'static str, cause: &'static str) -> Values {
+    Values::Unserved { same: Some(value), cause }
+}
+
+const OF_TOPICS: [(&str, Values); 7] = [
+    (MESSAGE_TYPE, Values::Parsed),
+    (DEDUP_WINDOW, Values::Parsed),
+    (NAMESPACE_MODE, NAMESPACE_MODES),
+    ("cleanup.policy", only("DELETE", "ringmq does not compact topics")),
+    ("queue.type", only("SimpleCQ", "ringmq has one type of queue, which takes batches too")),
+    ("reserve.time", only("-1", "--retention holds for all topics")),
+    ("lite.topic.expiration", only("-1", NO_LITE_TOPICS)),
+];
+
+const OF_GROUPS: [(&str, Values); 10] = [
+    (FILTER_CONFLICT, Values::OneOf(&["WAIT", NEWEST])),
+    (NAMESPACE_MODE, NAMESPACE_MODES),
+    ("priority.factor", only("0", "ringmq has no priority messages")),
+    ("lite.bind.topic", Values::Unserved { same: None, cause: NO_LITE_TOPICS }),
+    ("lite.sub.wildcard", Values::Unserved { same: None, cause: NO_LITE_TOPICS }),
+    ("lite.sub.model", only("Shared", NO_LITE_TOPICS)),
+    ("lite.sub.reset.offset.exclusive", only("false", NO_LITE_TOPICS)),
+    ("lite.sub.reset.offset.unsubscribe", only("false", NO_LITE_TOPICS)),
+    ("lite.sub.client.quota", only("2000", NO_LITE_TOPICS)),
+    ("lite.sub.client.max.event.cnt", only("400", NO_LITE_TOPICS)),
+];
+
+/// The least Jaro-Winkler similarity at which a name is suggested.
+const CLOSE_ENOUGH: f64 = 0.8;
+
+fn suggestion(name: &str, known: &[(&str, Values)]) -> String {
+    let name = name.to_ascii_lowercase();
+    let scored = known.iter().map(|(known, _)| (strsim::jaro_winkler(&name, known), known));
+    match scored.filter(|found| found.0 >= CLOSE_ENOUGH).max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((_, nearest)) => format!("did you mean {nearest}?"),
+        None => {
+            let served = known.iter().filter(|it| !matches!(it.1, Values::Unserved { .. }));
+            format!("the attributes are {}", Vec::from_iter(served.map(|it| it.0)).join(", "))
+        }
+    }
+}
+
+/// Why the attribute cannot be set to this value, if it cannot.
+fn objection(name: &str, value: &str, known: &[(&str, Values)]) -> Option<String> {
+    let Some((_, values)) = known.iter().find(|known| known.0 == name) else {
+        return Some(format!("the attribute {name:?} is not known; {}", suggestion(name, known)));
+    };
+    match values {
+        Values::OneOf(all) if !all.contains(&value) => {
+            Some(format!("the attribute {name} is {value:?}; it must be {}", all.join(" or ")))
+        }
+        Values::Unserved { same, cause } if *same != Some(value) => {
+            Some(format!("the attribute {name} is {value:?}, but {cause}; leave it out"))
+        }
+        _ => None,
+    }
+}
+
+fn check_new(
+    new: &Attributes,
+    old: Option<&Attributes>,
+    known: &[(&str, Values)],
+) -> BrokerResult<()> {
+    let mut changed = new.iter().filter(|it| old.and_then(|old| old.get(it.0)) != Some(it.1));
+    let refusal = changed.find_map(|(name, value)| objection(name, value, known));
+    refusal.map_or(Ok(()), |cause| Err(BrokerError::BadParameter(cause)))
+}
+
+/// What has no creation time is from a version in which namespaces kept nothing apart.
+fn is_shared(attributes: &Attributes, created_at: Option<UnixMillis>) -> bool {
+    attributes.get(NAMESPACE_MODE).map_or(created_at.is_none(), |mode| mode == SHARED)
+}
+
+impl Topic {
+    /// Whether gRPC clients of every namespace reach it under its bare name.
+    pub fn is_shared_by_namespaces(&self) -> bool {
+        is_shared(&self.config.attributes, self.created_at)
+    }
+}
+
+impl Group {
+    /// Whether gRPC clients of every namespace reach it under its bare name.
+    pub fn is_shared_by_namespaces(&self) -> bool {
+        is_shared(&self.attributes, self.created_at)
+    }
+
+    /// Whether the newest filter holds for all members when their filters differ.
+    pub fn takes_newest_filter(&self) -> bool {
+        self.attributes.get(FILTER_CONFLICT).is_some_and(|choice| choice == NEWEST)
+    }
+
+    pub(super) fn check_new_attributes(&self, old: Option<&Group>) -> BrokerResult<()> {
+        check_new(&self.attributes, old.map(|old| &old.attributes), &OF_GROUPS)
+    }
+}
 
 impl TopicConfig {
     /// `None` if the topic takes every type.
@@ -20,6 +137,10 @@ impl TopicConfig {
     pub fn dedup_window(&self) -> Option<Duration> {
         let window = humantime::parse_duration(self.attributes.get(DEDUP_WINDOW)?).ok()?;
         (Duration::from_secs(1)..=limits::DEDUP_WINDOW).contains(&window).then_some(window)
+    }
+
+    pub(super) fn check_new_attributes(&self, old: Option<&TopicConfig>) -> BrokerResult<()> {
+        check_new(&self.attributes, old.map(|old| &old.attributes), &OF_TOPICS)
     }
 
     pub(super) fn check_attributes(&self) -> BrokerResult<()> {
@@ -46,26 +167,55 @@ impl TopicConfig {
 mod tests {
     use super::*;
 
-    fn check(name: &str, value: &str) -> Result<(), String> {
+    fn topic_with(name: &str, value: &str) -> TopicConfig {
         let attributes = [(name.into(), value.into())].into();
-        let config = TopicConfig { attributes, ..TopicConfig::with_queues(1) };
-        config.check(false).map_err(|error| error.to_string())
+        TopicConfig { attributes, ..TopicConfig::with_queues(1) }
+    }
+
+    fn check(name: &str, value: &str) -> Result<(), String> {
+        let config = topic_with(name, value);
+        config.check(false).and(config.check_new_attributes(None)).map_err(|it| it.to_string())
     }
 
     #[test]
     fn a_bad_value_is_refused_by_name() {
         let windows = ["", "60", "0s", "-1s", "25h", "99999999999999999999s"];
         let types = ["", "fifo", "SIDEWAYS"].map(|value| (MESSAGE_TYPE, value));
-        for (name, value) in windows.map(|value| (DEDUP_WINDOW, value)).into_iter().chain(types) {
+        let others = [
+            ("cleanup.policy", "COMPACTION"),
+            ("queue.type", "BatchCQ"),
+            ("reserve.time", "24"),
+            (NAMESPACE_MODE, "shared"),
+        ];
+        let windows = windows.map(|value| (DEDUP_WINDOW, value));
+        for (name, value) in windows.into_iter().chain(types).chain(others) {
             assert!(check(name, value).unwrap_err().contains(&format!("{name} is {value:?}")));
         }
     }
 
     #[test]
-    fn good_values_and_unknown_attributes_are_taken() {
+    fn good_values_and_those_that_mean_what_is_done_anyway_are_taken() {
         let good = [(DEDUP_WINDOW, "24h"), (MESSAGE_TYPE, "MIXED"), (MESSAGE_TYPE, "FIFO")];
-        for (name, value) in good.into_iter().chain([("owner", "billing")]) {
+        let same = [("cleanup.policy", "DELETE"), ("queue.type", "SimpleCQ")];
+        for (name, value) in good.into_iter().chain(same) {
             assert_eq!(check(name, value), Ok(()));
         }
+    }
+
+    #[test]
+    fn an_unknown_name_is_refused_with_the_nearest_real_one() {
+        assert!(check("dedup.windw", "60s").unwrap_err().ends_with("did you mean dedup.window?"));
+        assert!(check("owner", "shop").unwrap_err().contains("are message.type, dedup.window"));
+        let attributes = [("filter.conflicts".into(), NEWEST.into())].into();
+        let refusal = Group { attributes, ..Group::default() }.check_new_attributes(None);
+        assert!(refusal.unwrap_err().to_string().ends_with("did you mean filter.conflict?"));
+    }
+
+    #[test]
+    fn an_unknown_attribute_that_a_topic_holds_may_stay_but_not_change() {
+        let old = topic_with("owner", "shop");
+        let wider = TopicConfig { read_queues: 8, ..old.clone() };
+        assert!(wider.check_new_attributes(Some(&old)).is_ok());
+        assert!(topic_with("owner", "billing").check_new_attributes(Some(&old)).is_err());
     }
 }
