@@ -32,6 +32,22 @@ pub struct TimerSettings {
     pub max_delay: Duration,
     /// For the whole broker.
     pub max_waiting: usize,
+    pub check_backs: CheckBacks,
+}
+
+/// When a producer is asked for the outcome of an open transaction.
+#[derive(Clone, Copy, Debug)]
+pub struct CheckBacks {
+    /// Until the first, unless the message names a time of its own.
+    pub first_after: Duration,
+    pub interval: Duration,
+    pub most: u32,
+}
+
+impl Default for CheckBacks {
+    fn default() -> Self {
+        Self { first_after: Duration::from_secs(6), interval: Duration::from_secs(30), most: 15 }
+    }
 }
 
 impl Default for TimerSettings {
@@ -40,6 +56,7 @@ impl Default for TimerSettings {
             levels: DelayLevels::default(),
             max_delay: Duration::from_secs(365 * 24 * 3600),
             max_waiting: 20_000_000,
+            check_backs: CheckBacks::default(),
         }
     }
 }
