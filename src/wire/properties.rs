@@ -19,6 +19,8 @@ pub const PRODUCER_GROUP: &str = "PGROUP";
 pub const SHARDING_KEY: &str = "__SHARDINGKEY";
 pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
 pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
+/// The queue of `RETRY_TOPIC` that a failed message first lay in. It is ringmq's own.
+pub const ORIGIN_QUEUE: &str = "ORIGIN_QUEUE";
 pub const BORN_HOST: &str = "__BORNHOST";
 pub const TRACE_CONTEXT: &str = "TRACE_CONTEXT";
 pub const IMMUNITY_SECONDS: &str = "CHECK_IMMUNITY_TIME_IN_SECONDS";
@@ -38,7 +40,7 @@ pub fn is_reserved(name: &str) -> bool {
             | "INSTANCE_ID" | "CORRELATION_ID" | "REPLY_TO_CLIENT" | "TTL" | "ARRIVE_TIME"
             | "PUSH_REPLY_TIME" | "MSG_TYPE" | "INNER_MULTI_QUEUE_OFFSET" | "__CRC32#"
             | "TIMER_ENQUEUE_MS" | "TIMER_DEQUEUE_MS" | "TIMER_ROLL_TIMES" | "TIMER_DEL_UNIQKEY"
-            | "TIMER_DELAY_LEVEL"
+            | "TIMER_DELAY_LEVEL" | ORIGIN_QUEUE
     )
 }
 

@@ -2,6 +2,7 @@
 
 use crate::broker::catalog::Topic;
 use crate::broker::{BrokerError, BrokerResult};
+use crate::model::names::takes_failed_messages;
 use crate::model::{LogPosition, QueueId, limits};
 use crate::wire::offset_id;
 use crate::wire::properties::{self as names, push};
@@ -18,6 +19,9 @@ pub(super) const SPENT: [&str; 7] = [
     names::POP_HANDLE,
 ];
 
+/// The first queue is named only if this much is free, which leaves room for a timer's own too.
+const ROOM_FOR_QUEUE: usize = 96;
+
 pub struct Failed<'a> {
     original: Record<'a>,
     properties: String,
@@ -26,14 +30,22 @@ pub struct Failed<'a> {
 impl<'a> Failed<'a> {
     /// `original` is the stored record, with the count of retries that it had when it failed.
     pub fn new(original: Record<'a>) -> BrokerResult<Self> {
+        // A message that was sent on to another topic may still name the topic that it came from.
+        let is_first_failure = !takes_failed_messages(original.topic)
+            || original.property(names::RETRY_TOPIC).is_none();
+        let first_place: &[_] =
+            if is_first_failure { &[names::RETRY_TOPIC, names::ORIGIN_QUEUE] } else { &[] };
         let mut properties = String::new();
-        names::push_all_but(&mut properties, original.properties, &SPENT);
-        if original.property(names::RETRY_TOPIC).is_none() {
+        names::push_all_but(&mut properties, original.properties, &[&SPENT, first_place].concat());
+        if is_first_failure {
             push(&mut properties, names::RETRY_TOPIC, original.topic);
         }
         if original.property(names::ORIGIN_MESSAGE_ID).is_none() {
             let id = offset_id::text(original.store_host, original.stamp.position);
             push(&mut properties, names::ORIGIN_MESSAGE_ID, &id);
+        }
+        if is_first_failure && properties.len() + ROOM_FOR_QUEUE <= limits::PROPERTIES_BYTES {
+            push(&mut properties, names::ORIGIN_QUEUE, &original.queue.to_string());
         }
         match (properties.len(), limits::PROPERTIES_BYTES) {
             (bytes, limit) if bytes > limit => Err(BrokerError::BadMessage(format!(
@@ -48,7 +60,7 @@ impl<'a> Failed<'a> {
         let queues = u64::from(topic.config.write_queues.max(1));
         let spread = crc32fast::hash(&self.original.stamp.position.0.to_be_bytes());
         Record {
-            queue: QueueId((u64::from(spread) % queues) as u32),
+            queue: topic.readable_queue(QueueId((u64::from(spread) % queues) as u32)),
             sys_flag: self.original.sys_flag & !sys_flag::TRANSACTION_MASK,
             reconsume_count: self.original.reconsume_count.saturating_add(1),
             half_position: LogPosition(0),

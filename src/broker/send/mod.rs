@@ -4,6 +4,7 @@
 mod forward;
 mod logic;
 mod properties;
+mod queues;
 mod timed;
 mod types;
 
@@ -111,25 +112,6 @@ impl Intake {
             topic: &topic.name,
             properties: request.properties,
         })
-    }
-
-    fn queue_for(&mut self, topic: &Topic, asked: i64) -> BrokerResult<QueueId> {
-        let shape = topic.config.shape();
-        if !shape.is_writable || shape.write_queues == 0 {
-            return Err(BrokerError::NoPermission(format!(
-                "topic {:?} does not permit writing",
-                topic.name
-            )));
-        }
-        if asked >= 0 {
-            return Ok(topic.queue_below(asked, shape.write_queues)?.queue);
-        }
-        Ok(QueueId(self.next_turn() % shape.write_queues))
-    }
-
-    fn next_turn(&mut self) -> u32 {
-        self.queues_picked = self.queues_picked.wrapping_add(1);
-        self.queues_picked
     }
 }
 

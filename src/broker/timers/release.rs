@@ -8,7 +8,7 @@
 
 use super::Timer;
 use crate::broker::{BrokerError, BrokerResult, NewEntry, Shard};
-use crate::model::{LogPosition, QueueId, TopicId, UnixMillis};
+use crate::model::{LogPosition, TopicId, UnixMillis};
 use crate::store::{Entry, EntryKind, Envelope, Origin, Refusal};
 use bytes::Bytes;
 use std::collections::{BTreeMap, BTreeSet};
@@ -282,9 +282,8 @@ impl Shard {
         let Some(mut record) = Entry::first(entry).and_then(|entry| entry.record()) else {
             return self.skip_timer(topic, timer, "its record is malformed");
         };
-        // The topic may have lost queues meanwhile, and nobody could read a lost one.
         if let Some(topic) = self.catalog.topic_by_id(topic) {
-            record.queue = QueueId(record.queue.0 % topic.config.queues());
+            record.queue = topic.readable_queue(record.queue);
         }
         let bytes = entry.len();
         self.timers.releases.begin_settling(timer);
@@ -297,6 +296,8 @@ impl Shard {
             match outcome {
                 // Either way the timer is gone: a dispatch comes before the outcomes that follow.
                 Ok(_) | Err(Refusal::NoTopic) => shard.timers.releases.let_go(timer),
+                // The topic lost the queue while the release was on its way.
+                Err(Refusal::NoQueue(_)) => shard.timers.releases.give_back(topic, timer),
                 // Such as `TooLarge`, after a restart with smaller segments.
                 Err(refusal) => shard.skip_timer(topic, timer, &refusal.to_string()),
             }

@@ -29,6 +29,13 @@ pub struct TopicShape {
     pub is_writable: bool,
 }
 
+impl TopicShape {
+    /// `queues` counts those that take a message.
+    pub fn new(queues: u32, is_writable: bool) -> Self {
+        Self { write_queues: queues, is_writable }
+    }
+}
+
 /// What an append does to the commit core's table of topics. `None` deletes the topic.
 #[derive(Clone, Debug)]
 pub struct TopicChange {
@@ -45,7 +52,7 @@ pub enum Refusal {
     NoTopic,
     #[error("the topic does not permit writing")]
     NotWritable,
-    #[error("the topic has no write queue {0}")]
+    #[error("the topic has no queue {0}")]
     NoQueue(QueueId),
     #[error("the queue has just moved to another broker")]
     Fenced,

@@ -41,7 +41,7 @@ impl Topics {
             if origin == Origin::Producer && !shape.is_writable {
                 return Err(Refusal::NotWritable);
             }
-            if origin == Origin::Producer && entry.queue().0 >= shape.write_queues {
+            if origin != Origin::Decided && entry.queue().0 >= shape.write_queues {
                 return Err(Refusal::NoQueue(entry.queue()));
             }
         }
