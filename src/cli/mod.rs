@@ -13,6 +13,7 @@ pub mod failure;
 mod group;
 mod import;
 mod message;
+mod order_key;
 pub mod output;
 mod position;
 mod reading;

@@ -3,6 +3,7 @@
 use super::changes::pair;
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
+use super::order_key::{KeyedQueues, remoting_index};
 use super::output;
 use super::position::{self, moment};
 use super::reading::{Queue, Selection};
@@ -11,7 +12,7 @@ use super::static_topic::{leaders, no_leader, on_leader};
 use crate::client::{Message, Request, Sent};
 use crate::config;
 use crate::model::names::{self, AUTO_CREATE_TEMPLATE};
-use crate::model::{UnixMillis, limits, tag_hash};
+use crate::model::{UnixMillis, limits};
 use crate::wire::bodies::{PERM_WRITE, QueueData};
 use crate::wire::properties;
 use serde_json::json;
@@ -62,7 +63,7 @@ pub struct Send {
     /// Deliver at this time, such as 2030-01-31T09:30:00Z
     #[arg(long, value_name = "TIME", value_parser = moment, conflicts_with = "delay")]
     at: Option<UnixMillis>,
-    /// Messages with the same word here go to one queue, and so stay in order
+    /// Messages with the same word here go to one queue, the one that producers pick, and so stay in order
     #[arg(long, value_name = "WORD", value_parser = text)]
     order_key: Option<String>,
     #[command(flatten)]
@@ -87,11 +88,6 @@ pub fn writable(route: Vec<(Node, QueueData)>) -> impl Iterator<Item = Queue> {
     let is_closed = route.iter().all(|(_, data)| data.perm & PERM_WRITE == 0);
     let open = route.into_iter().filter(move |(_, data)| is_closed || data.perm & PERM_WRITE != 0);
     open.flat_map(|(node, data)| Queue::all_of(node, data.write_queue_nums))
-}
-
-/// The queue that Java's `SelectMessageQueueByHash` picks for a string.
-pub fn queue_for<'a, Q>(key: &str, queues: &'a [Q]) -> &'a Q {
-    &queues[tag_hash(key).unsigned_abs() as usize % queues.len()]
 }
 
 impl Send {
@@ -141,14 +137,13 @@ impl Send {
             return Err(Failure::not_found(format!("topic {topic:?} does not exist; {remedy}")));
         }
         let queues = self.selection.choose(topic, writable(route))?;
-        let ordered = self.order_key.as_ref().map(|key| vec![queue_for(key, &queues).clone()]);
-        Ok((ordered.unwrap_or(queues), is_new))
+        let Some(key) = &self.order_key else { return Ok((queues, is_new)) };
+        Ok((vec![KeyedQueues::of(cluster, topic, queues)?.pick(key).clone()], is_new))
     }
 
     /// A key keeps its queue whichever brokers are running, and wherever the queue is.
     fn logic_queues(&self, leaders: Vec<Option<Queue>>) -> Outcome<Vec<Queue>> {
-        let ids = Vec::from_iter(0..leaders.len());
-        let keyed = self.order_key.as_ref().map(|key| *queue_for(key, &ids));
+        let keyed = self.order_key.as_ref().map(|key| remoting_index(key, leaders.len()));
         let only = self.selection.queue.map(|id| id as usize).or(keyed);
         if let Some(id) = only.filter(|&id| leaders.get(id).is_some_and(Option::is_none)) {
             return Err(no_leader(&self.topic, id));

@@ -1,16 +1,21 @@
 //! `ringmq dlq`.
 
-use super::cluster::Cluster;
+mod destination;
+mod origin;
+
+use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
-use super::reading::{Backlog, Queue, Received, Selection, Step, Subscription};
+use super::reading::{Backlog, Queue, Received, Step, Subscription};
 use super::remote::Remote;
+use super::static_topic::on_leader;
 use super::table::{self, Format};
-use super::{group, output, send, topic};
+use super::{group, output, topic};
 use crate::client::{Message, Request, Sent};
 use crate::model::names::{self, DEAD_LETTER_PREFIX, REPLAY_GROUP};
 use crate::wire::codes::response;
-use crate::wire::properties::{self, ORIGIN_MESSAGE_ID, RETRY_TOPIC, SHARDING_KEY};
+use crate::wire::properties::{self, ORIGIN_MESSAGE_ID, ORIGIN_QUEUE, RETRY_TOPIC};
 use crate::wire::record::sys_flag;
+use destination::Destination;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use std::collections::{BTreeSet, HashMap};
@@ -59,7 +64,7 @@ struct Replay {
     /// Also those that were replayed before
     #[arg(short, long, conflicts_with = "id")]
     all: bool,
-    /// Send each to its first topic, where every group gets it, not to this group's retry topic
+    /// Send each to its first topic and queue, where every group gets it, not to this group's retry topic
     #[arg(long)]
     to_topic: bool,
 }
@@ -147,11 +152,12 @@ impl Replay {
             starts.iter().try_for_each(|(queue, _)| prepare_mark(cluster, queue, &dead_topic))?;
         }
         let (mut missing, mut count) = (BTreeSet::from_iter(self.id.clone()), 0_u64);
-        let mut routes = HashMap::new();
+        let (mut destinations, mut moved) = (HashMap::new(), 0_u64);
         let replayed = each_letter(cluster, group, starts, |cluster, queue, letter| {
             if self.id.is_empty() || missing.remove(letter.id()) | missing.remove(&letter.offset_id)
             {
-                self.send(cluster, &mut routes, &letter)?;
+                let has_moved = self.send(cluster, &mut destinations, &letter, &queue.node)?;
+                moved += u64::from(has_moved);
                 count += 1;
             }
             match self.id.is_empty() {
@@ -166,6 +172,12 @@ impl Replay {
         });
         let noun = if count == 1 { "dead letter" } else { "dead letters" };
         let sentence = format!("Replayed {count} {noun} of group {group}");
+        if moved > 0 {
+            output::note(format_args!(
+                "ringmq: for {moved} of the messages the first queue is unknown or takes no sends; \
+                 they went to the queue of their order key or id"
+            ));
+        }
         if replayed.is_err() {
             output::note(&sentence);
         }
@@ -189,24 +201,30 @@ impl Replay {
         }
     }
 
+    /// Returns whether the message should have gone to its first queue, and could not.
     fn send(
         &self,
         cluster: &mut Cluster,
-        routes: &mut HashMap<String, Vec<Queue>>,
+        destinations: &mut HashMap<String, Destination>,
         letter: &Received,
-    ) -> Outcome {
+        holder: &Node,
+    ) -> Outcome<bool> {
         let (mut topic, mut dropped) = (names::retry_topic(&self.group), RETRY_COUNTS.to_vec());
         if self.to_topic {
             let unknown = || Failure::new(format!("{} does not name its first topic", letter.id()));
             topic = letter.property(RETRY_TOPIC).ok_or_else(unknown)?.into();
-            dropped.extend([RETRY_TOPIC, ORIGIN_MESSAGE_ID]);
+            dropped.extend([RETRY_TOPIC, ORIGIN_MESSAGE_ID, ORIGIN_QUEUE]);
         }
-        if !routes.contains_key(&topic) {
-            let queues = send::writable(cluster.route(&topic)?);
-            routes.insert(topic.clone(), Selection::default().choose(&topic, queues)?);
+        if !destinations.contains_key(&topic) {
+            destinations.insert(topic.clone(), Destination::find(cluster, &topic)?);
         }
-        let queue =
-            send::queue_for(letter.property(SHARDING_KEY).unwrap_or(letter.id()), &routes[&topic]);
+        let destination = &destinations[&topic];
+        let first = match self.to_topic {
+            true => destination.first_queue(cluster, letter, holder)?,
+            false => None,
+        };
+        let has_moved = self.to_topic && first.is_none();
+        let mut queue = first.map_or_else(|| destination.queue_by_key(letter), Ok)?;
         let mut message = Message::new(letter.body.clone());
         properties::push_all_but(&mut message.properties, &letter.properties, &dropped);
         let request = Request::send(&topic, queue.id, &message)
@@ -214,7 +232,10 @@ impl Replay {
             .field("h", letter.user_flag)
             // A group that allows no retries must still get its first delivery.
             .field("l", i32::MAX);
-        cluster.with(&queue.node, |broker| Sent::from_response(broker.call(&request)?)).map(drop)
+        on_leader(cluster, &topic, &mut queue, |broker| {
+            Sent::from_response(broker.call(&request)?)
+        })?;
+        Ok(has_moved)
     }
 }
 
