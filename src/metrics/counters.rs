@@ -1,6 +1,7 @@
-//! Counts of rare events, which any thread may raise. `/metrics` shows all that are listed here.
+//! Counts of rare events, which any thread may raise. `/metrics` shows all that `counters!` lists.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 pub struct Counter {
     pub name: &'static str,
@@ -18,6 +19,27 @@ impl Counter {
         self.count.load(Relaxed)
     }
 }
+
+/// The longest that some work has taken since the start.
+pub struct Longest {
+    micros: AtomicU64,
+}
+
+impl Longest {
+    pub fn time<T>(&self, work: impl FnOnce() -> T) -> T {
+        let started = Instant::now();
+        let result = work();
+        self.micros.fetch_max(started.elapsed().as_micros() as u64, Relaxed);
+        result
+    }
+
+    pub fn get(&self) -> Duration {
+        Duration::from_micros(self.micros.load(Relaxed))
+    }
+}
+
+/// Of a queue's messages that had left memory.
+pub static LONGEST_DISK_READ: Longest = Longest { micros: AtomicU64::new(0) };
 
 macro_rules! counters {
     ($($constant:ident: $name:literal, $help:literal;)*) => {

@@ -29,6 +29,7 @@ mod settings;
 mod shard_store;
 mod survey;
 mod table;
+mod tag_scan;
 mod tail;
 mod view;
 
@@ -49,3 +50,4 @@ pub use recovery::{Recovered, Replay, recover};
 pub use settings::{AckMode, Retention, StoreSettings};
 pub use shard_store::{Plan, ShardStore, ViewUpdate};
 pub use survey::StoreSurvey;
+pub use tag_scan::TagScan;

@@ -132,7 +132,7 @@ impl Reader {
     }
 
     /// Runs a read of index files, and rebuilds each that turns out to be damaged.
-    fn with_indexes<T>(
+    pub(super) fn with_indexes<T>(
         &mut self,
         view: &LogView,
         read: impl Fn(&mut Self) -> StoreResult<T>,
@@ -161,7 +161,7 @@ impl Reader {
         }
     }
 
-    fn queue_file(&mut self, segment: &Segment) -> StoreResult<QueueFile<'_>> {
+    pub(super) fn queue_file(&mut self, segment: &Segment) -> StoreResult<QueueFile<'_>> {
         self.table(segment, FileKind::Queues).map(QueueFile)
     }
 
@@ -336,6 +336,7 @@ impl Reader {
         view: &LogView,
         recent: &[KeyBlock],
         query: &KeyQuery,
+        before: Option<LogPosition>,
     ) -> StoreResult<Vec<Bytes>> {
         let hash = key_hash(&query.key);
         let hits_in = |block: &KeyBlock| {
@@ -357,8 +358,8 @@ impl Reader {
                 })?;
                 continue;
             };
-            // A record that names a key twice has two rows.
-            if candidates.last() == Some(&position) {
+            // A record that names a key twice has two rows, and an earlier page has the newer ones.
+            if candidates.last() == Some(&position) || before.is_some_and(|end| position >= end) {
                 continue;
             }
             tried += 1;

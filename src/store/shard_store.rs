@@ -8,8 +8,9 @@ use super::tail::Tail;
 use super::view::LogView;
 use super::{
     Chunk, Entry, EntryKind, Found, KeyQuery, QueueKey, QueueRead, Reader, SealPart, Sealed,
-    Snapshot, StoreResult, TimeBound,
+    Snapshot, StoreResult, TagScan, TimeBound,
 };
+use crate::metrics::counters::LONGEST_DISK_READ;
 use crate::model::{LogPosition, QueueOffset, TopicId, UnixMillis};
 use crate::wire::properties::Indexed;
 use bytes::Bytes;
@@ -178,7 +179,9 @@ impl ShardStore {
             return Plan::Ready(Found { records: Vec::new(), next: read.from });
         };
         let Some(skipped) = read.from.0.checked_sub(queue.first_in_memory().0) else {
-            return self.on_disk(move |reader, view| reader.read_queue(view, &read));
+            return self.on_disk(move |reader, view| {
+                LONGEST_DISK_READ.time(|| reader.read_queue(view, &read))
+            });
         };
         let (slots, next) = read.select(queue.slots.range(skipped as usize..).copied());
         let cached = |slot: &Slot| {
@@ -193,7 +196,7 @@ impl ShardStore {
             return Plan::Ready(Found { records: warm, next });
         }
         self.on_disk(move |reader, view| {
-            let mut records = reader.records(view, &slots[..cold])?;
+            let mut records = LONGEST_DISK_READ.time(|| reader.records(view, &slots[..cold]))?;
             records.extend(warm);
             Ok(Found { records, next })
         })
@@ -268,9 +271,17 @@ impl ShardStore {
         })
     }
 
-    /// The newest matching records, oldest first.
-    pub fn find_by_key(&self, query: KeyQuery) -> Plan<Vec<Bytes>> {
+    /// The newest matching records below `before`, oldest first.
+    pub fn find_by_key(&self, query: KeyQuery, before: Option<LogPosition>) -> Plan<Vec<Bytes>> {
         let recent = self.keys.blocks();
-        self.on_disk(move |reader, view| reader.find_by_key(view, &recent, &query))
+        self.on_disk(move |reader, view| reader.find_by_key(view, &recent, &query, before))
+    }
+
+    /// Takes the scan one step further.
+    pub fn scan_tags(&self, scan: TagScan) -> Plan<TagScan> {
+        match scan.is_in_memory(&self.view) {
+            true => Plan::Ready(scan.step_in_memory(&self.queues, &self.view)),
+            false => self.on_disk(move |reader, view| scan.step_on_disk(reader, view)),
+        }
     }
 }

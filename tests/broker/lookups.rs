@@ -1,9 +1,9 @@
-//! Finding messages by key, id and time, both while they are recent and from index files.
+//! Finding messages by key, tag, id and time, both while they are recent and from index files.
 
 use crate::support::{Client, Server, bodies, by_key, position_of};
 use ringmq::client::{Connection, Message, Pull, Request};
 use ringmq::wire::codes::{request, response};
-use ringmq::wire::properties::{KEYS, UNIQUE_KEY};
+use ringmq::wire::properties::{KEYS, TAGS, UNIQUE_KEY};
 use std::time::Duration;
 
 fn check_now_and_later(mut server: Server, check: impl Fn(&mut Connection)) {
@@ -38,6 +38,59 @@ fn by_key_by_unique_key_and_by_offset_id() {
         }
         assert_eq!(found(by_key("orders", "shared")), keys);
         client.assert_refused(&by_key("orders", "absent"), response::NOT_FOUND, "key");
+    });
+}
+
+/// Each page's bodies. It goes on from a page's last message, as a user of `mqadmin` does.
+fn pages(client: &mut Connection, first: Request) -> Vec<String> {
+    let (mut pages, mut request) = (Vec::new(), first.clone());
+    loop {
+        let page = client.call(&request).unwrap();
+        if page.code() == response::NOT_FOUND {
+            return pages;
+        }
+        let last = page.records().unwrap().pop().unwrap();
+        let (id, position) = (last.property(UNIQUE_KEY).unwrap(), last.stamp.position.0);
+        request = first.clone().field("lastKey", format!("0@orders@T@a@b@{id}@{position}"));
+        pages.push(bodies(&page).join(" "));
+        assert!(pages.len() < 10, "{pages:?}");
+    }
+}
+
+#[test]
+fn pages_by_tag_or_key_give_each_message_once_and_the_newest_first() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    client.create_topic("orders", 4).unwrap();
+    for number in 0..7 {
+        // The two tags have one hash.
+        let tagged = |tag| Message::new(number.to_string()).property(TAGS, tag).property(KEYS, tag);
+        client.send("orders", number * number % 4, &tagged("Aa")).unwrap();
+        client.send_all("orders", 3, (0..4).map(|_| tagged("BB")));
+        client.send("other", 0, &tagged("Aa")).unwrap();
+        // So that they lie in several segments.
+        client.send("filler", 0, &Message::new([0; 90_000])).unwrap();
+    }
+
+    check_now_and_later(server, |client| {
+        let query = |kind| by_key("orders", "Aa").field("indexType", kind).field("maxNum", 3);
+        for kind in ["T", "K"] {
+            assert_eq!(pages(client, query(kind)), ["6 5 4", "3 2 1", "0"]);
+        }
+        let all = client.call_ok(&query("T").field("maxNum", 9)).unwrap();
+        let records = all.records().unwrap();
+        let (from, to) = (records[5].stamp.store_time, records[2].stamp.store_time);
+        let in_time = records.iter().filter(|it| (from..=to).contains(&it.stamp.store_time));
+        let in_time: Vec<_> = in_time.map(|it| String::from_utf8_lossy(it.body)).collect();
+        let between = query("T").field("beginTimestamp", from).field("endTimestamp", to);
+        assert_eq!(pages(client, between).join(" "), in_time.join(" "));
+
+        let foreign = format!("0@orders@T@Aa@00FF@{}", records[0].stamp.position.0);
+        client.assert_refused(&query("T").field("lastKey", foreign), response::NOT_FOUND, "broker");
+        let invalid = response::INVALID_PARAMETER;
+        client.assert_refused(&query("T").field("lastKey", "6"), invalid, "IndexKey");
+        client.assert_refused(&query("X"), invalid, "T for a tag");
+        client.assert_refused(&query("T").field("key", "absent"), response::NOT_FOUND, "tag");
     });
 }
 

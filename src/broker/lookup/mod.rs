@@ -1,4 +1,6 @@
-//! Finding offsets and messages: by time, by key and by position.
+//! Finding offsets and messages: by time, by key, by tag and by position.
+
+mod tags;
 
 use super::{Broker, BrokerError, BrokerResult, Shard};
 use crate::model::{LogPosition, QueueId, QueueOffset, ShardId, TopicId, UnixMillis};
@@ -121,8 +123,17 @@ impl Broker {
         Ok(self.query_all(|shard| shard.store.is_disk_full()).await?.contains(&true))
     }
 
+    /// The newest matching records, oldest first.
     pub async fn find_by_key(&self, query: KeyQuery) -> BrokerResult<Vec<Bytes>> {
-        self.read(query.topic, move |shard| shard.store.find_by_key(query.clone())).await
+        self.find_by_key_before(query, None).await
+    }
+
+    pub async fn find_by_key_before(
+        &self,
+        query: KeyQuery,
+        before: Option<LogPosition>,
+    ) -> BrokerResult<Vec<Bytes>> {
+        self.read(query.topic, move |shard| shard.store.find_by_key(query.clone(), before)).await
     }
 
     /// The record that starts exactly at a position that a client named.

@@ -95,7 +95,8 @@ impl Broker {
         let mut is_cut = false;
         for shard in (0..self.shard_count()).map(ShardId).filter(is_asked) {
             let query = query.clone();
-            let found = self.read_on(shard, move |it| it.store.find_by_key(query.clone())).await?;
+            let found =
+                self.read_on(shard, move |it| it.store.find_by_key(query.clone(), None)).await?;
             is_cut |= found.len() >= max_messages
                 || found.iter().map(Bytes::len).sum::<usize>() >= max_bytes;
             for trace in found.into_iter().filter_map(|record| self.trace(record)) {

@@ -76,10 +76,14 @@ pub struct QueueFile<'a>(pub TableReader<'a>);
 impl QueueFile<'_> {
     /// `None` if the queue had never held a message when the segment was sealed.
     pub fn run(&mut self, key: QueueKey) -> StoreResult<Option<Run>> {
+        Ok(self.run_from(key)?.filter(|run| run.key == key))
+    }
+
+    /// The run of this queue, or else of the next one that has a run.
+    pub fn run_from(&mut self, key: QueueKey) -> StoreResult<Option<Run>> {
         let rows = self.0.header.rows;
         let at = partition_point(rows, |at| Ok(self.0.row::<Run>(0, at)?.key < key))?;
-        let run = (at < rows).then(|| self.0.row::<Run>(0, at)).transpose()?;
-        Ok(run.filter(|run| run.key == key))
+        (at < rows).then(|| self.0.row::<Run>(0, at)).transpose()
     }
 
     pub fn slot(&mut self, run: &Run, index: usize) -> StoreResult<Slot> {

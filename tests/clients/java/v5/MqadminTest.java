@@ -10,9 +10,11 @@ import static support.Messages.keyed;
 import static support.Messages.message;
 import static support.Messages.numbered;
 import static support.Messages.sorted;
+import static support.Messages.tagged;
 import static support.Names.queue;
 import static support.Names.unique;
 
+import java.util.ArrayList;
 import java.util.List;
 import java.util.Set;
 import java.util.regex.Pattern;
@@ -49,7 +51,7 @@ class MqadminTest extends Fixture {
         assertBetween(before + 5, before + 8, figure("msgPutTotalTodayNow"));
         assertBetween(figure("bootTimestamp"), System.currentTimeMillis(), figure("earliestMessageTimeStamp"));
         String cluster = mqadmin("clusterList");
-        shows(cluster, "DefaultCluster broker-a 0 " + Broker.ADDRESS + " .* 0\\.\\d{4} true");
+        shows(cluster, "DefaultCluster broker-a 0 " + Broker.ADDRESS + " \\S+ [\\d.]+\\(.* 0\\.\\d{4} true");
         assertFalse(cluster.contains("null"), cluster);
         shows(mqadmin("clusterList -m"), "DefaultCluster broker-a \\d+ \\d+ \\d+ \\d+");
         shows(mqadmin("getBrokerConfig", IN_CLUSTER), "brokerName = broker-a", "fileReservedTime = 72",
@@ -166,6 +168,24 @@ class MqadminTest extends Fixture {
     }
 
     @Test
+    @RingmqOnly("it pages only with its RocksDB index, and from the oldest")
+    void messagesAreFoundByTagPageByPage() throws Exception {
+        String topic = Admin.newTopic(2);
+        var newestFirst = new ArrayList<String>();
+        for (int number = 0; number < 3; number++) {
+            newestFirst.add(0, send(tagged(topic, "paid", "wanted"), number % 2).getMsgId());
+            send(tagged(topic, "shipped", "other"));
+        }
+        String query = "queryMsgByKey -p T -k paid -m 2 -t " + topic;
+
+        var first = rows(mqadmin(query));
+        var second = rows(mqadmin(query, "-l", first.get(1)[3]));
+
+        assertEquals(newestFirst.subList(0, 2), first.stream().map(row -> row[0]).toList());
+        assertEquals(newestFirst.subList(2, 3), second.stream().map(row -> row[0]).toList());
+    }
+
+    @Test
     void aMessageIsTraced() throws Exception {
         String topic = Admin.newTopic(1);
         var producer = clients.start(new DefaultMQProducer(unique("producers"), Users.ADMIN, true, null));
@@ -212,6 +232,11 @@ class MqadminTest extends Fixture {
         var row = Pattern.compile("(?m)^" + name + " ?: (\\d+)$").matcher(table);
         assertTrue(row.find(), table);
         return Long.parseLong(row.group(1));
+    }
+
+    /** The words of each line below the heading. */
+    private static List<String[]> rows(String table) {
+        return table.lines().dropWhile(line -> !line.startsWith("#")).skip(1).map(line -> line.split(" ")).toList();
     }
 
     /** Each pattern must match a whole line. */
