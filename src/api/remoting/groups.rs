@@ -2,7 +2,7 @@
 
 use super::request::Request;
 use super::response::{Answer, Response};
-use super::topics::data_version;
+use super::topics::{data_version, page_of};
 use crate::broker::catalog::{Group, change_attributes};
 use crate::model::names;
 use serde_json::json;
@@ -46,10 +46,10 @@ pub(super) async fn config(request: Request) -> Answer {
 }
 
 pub(super) async fn all_configs(request: Request) -> Answer {
-    let (first, count) = request.page("groupSeq", "maxGroupNum")?;
+    let asked = request.page("groupSeq", "maxGroupNum")?;
     let catalog = request.broker.catalog();
     let table: BTreeMap<_, _> =
-        catalog.groups().skip(first).take(count).map(|group| (&group.group_name, group)).collect();
+        page_of(catalog.groups(), asked).map(|group| (&group.group_name, group)).collect();
     let body = json!({ "subscriptionGroupTable": table, "dataVersion": data_version(&catalog) });
     Ok(Response::json(&body).number("totalGroupNum", catalog.groups().len()))
 }

@@ -86,6 +86,7 @@ fn describe(topic: &Topic) -> Value {
         "topicSysFlag": topic.config.sys_flag,
         "order": topic.config.is_ordered,
         "attributes": topic.config.attributes,
+        "createdAt": topic.created_at,
     })
 }
 
@@ -109,10 +110,20 @@ pub(super) async fn config(request: Request) -> Answer {
     Ok(Response::json(&body))
 }
 
+/// The part of a list that a tool asks for. RocketMQ 5.5's admin client stops asking when one item
+/// is left, so a page that would leave just one takes it too.
+pub(super) fn page_of<T>(
+    all: impl ExactSizeIterator<Item = T>,
+    (first, count): (usize, usize),
+) -> impl Iterator<Item = T> {
+    let left_over = all.len().saturating_sub(first).saturating_sub(count);
+    all.skip(first).take(count + usize::from(left_over == 1))
+}
+
 pub(super) async fn all_configs(request: Request) -> Answer {
-    let (first, count) = request.page("topicSeq", "maxTopicNum")?;
+    let asked = request.page("topicSeq", "maxTopicNum")?;
     let catalog = request.broker.catalog();
-    let page: Vec<_> = catalog.topics().skip(first).take(count).collect();
+    let page: Vec<_> = page_of(catalog.topics(), asked).collect();
     let table: Map<_, _> =
         page.iter().map(|topic| (topic.name.to_string(), describe(topic))).collect();
     let mappings: Map<_, _> = page

@@ -8,13 +8,16 @@ import static support.Messages.tagged;
 import static support.Names.queue;
 
 import java.util.List;
+import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 import org.apache.rocketmq.tools.admin.api.TrackType;
 import org.junit.jupiter.api.Test;
 import support.Admin;
+import support.Alone;
 import support.Broker;
 import support.Clients;
 import support.Fixture;
 import support.RingmqOnly;
+import support.Users;
 
 /** The calls of RocketMQ Dashboard that neither {@link AdminTest} nor {@link MqadminTest} makes. */
 class DashboardTest extends Fixture {
@@ -27,6 +30,31 @@ class DashboardTest extends Fixture {
 
         assertTrue(system.containsAll(List.of(Broker.CLUSTER, Broker.NAME, "RMQ_SYS_TRACE_TOPIC")), system.toString());
         assertFalse(system.contains(topic));
+    }
+
+    @Test
+    @Alone
+    @RingmqOnly("the client drops the last one")
+    void aListThatEndsOneItemAfterAPageIsWhole() throws Exception {
+        for (int count = 0; count < 3; count++) {
+            Admin.newTopic(1);
+            Admin.newGroup();
+        }
+        var topics = Admin.API.getAllTopicConfig(Broker.ADDRESS, Admin.TIMEOUT_MILLIS).getTopicConfigTable().keySet();
+        var groups = Admin.groups();
+        var admin = Clients.isolate(new DefaultMQAdminExt(Users.ADMIN, Admin.TIMEOUT_MILLIS));
+        // Pages hold 2,000 by default. With pages of one, every list ends one item after a page.
+        admin.setMaxPageSizeInGetMetadata(1);
+        admin.start();
+        try {
+            var pagedTopics = admin.getAllTopicConfig(Broker.ADDRESS, Admin.TIMEOUT_MILLIS);
+            var pagedGroups = admin.getAllSubscriptionGroup(Broker.ADDRESS, Admin.TIMEOUT_MILLIS);
+
+            assertTrue(pagedTopics.getTopicConfigTable().keySet().containsAll(topics));
+            assertTrue(pagedGroups.getSubscriptionGroupTable().keySet().containsAll(groups));
+        } finally {
+            admin.shutdown();
+        }
     }
 
     @Test
