@@ -1,8 +1,10 @@
 //! The broker-wide figures that RocketMQ's tools show.
 
 use super::{Broker, BrokerResult, Shard};
+use crate::metrics::Metrics;
 use crate::model::{TopicId, UnixMillis};
 use crate::store::StoreSurvey;
+use std::sync::Arc;
 
 const DAY_MILLIS: UnixMillis = 24 * 3600 * 1000;
 
@@ -30,6 +32,15 @@ impl Mornings {
 }
 
 impl Broker {
+    /// Lets this core's connections show what all the cores have timed.
+    pub fn show_metrics(&self, metrics: Arc<Metrics>) {
+        self.with_home(|shard| shard.traffic.metrics = Some(metrics));
+    }
+
+    pub fn metrics(&self) -> Option<Arc<Metrics>> {
+        self.peek(|shard| shard.traffic.metrics.clone())
+    }
+
     /// Of each shard.
     pub async fn mornings(&self) -> BrokerResult<Vec<Mornings>> {
         self.query_all(|shard| shard.mornings).await

@@ -14,9 +14,9 @@ impl<const SLOTS: usize, const STEP: u64> Default for Window<SLOTS, STEP> {
 }
 
 impl<const SLOTS: usize, const STEP: u64> Window<SLOTS, STEP> {
-    /// Adds the messages of the second `then`, and slides on to the second `now`.
-    fn slide(&mut self, messages: u64, then: u64, now: u64) {
-        self.0[(then / STEP) as usize % SLOTS] += messages;
+    /// Adds the amount of the second `then`, and slides on to the second `now`.
+    fn slide(&mut self, amount: u64, then: u64, now: u64) {
+        self.0[(then / STEP) as usize % SLOTS] += amount;
         for step in (then / STEP + 1..=now / STEP).take(SLOTS) {
             self.0[step as usize % SLOTS] = 0;
         }
@@ -24,14 +24,14 @@ impl<const SLOTS: usize, const STEP: u64> Window<SLOTS, STEP> {
 
     fn span(&self, now: Duration) -> Span {
         let start = (now.as_secs() / STEP).saturating_sub(SLOTS as u64 - 1) * STEP;
-        let (messages, seconds) = (self.0.iter().sum(), now.as_secs_f64() - start as f64);
-        Span { messages, per_second: messages as f64 / seconds.max(1.0) }
+        let (sum, seconds) = (self.0.iter().sum(), now.as_secs_f64() - start as f64);
+        Span { sum, per_second: sum as f64 / seconds.max(1.0) }
     }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Span {
-    pub messages: u64,
+    pub sum: u64,
     pub per_second: f64,
 }
 
@@ -44,15 +44,19 @@ pub struct Reading {
     pub recent: Span,
     /// The last 50 to 60 seconds.
     pub minute: Span,
+    /// The last 500 to 600 seconds.
+    pub ten_minutes: Span,
     /// The last 50 to 60 minutes.
     pub hour: Span,
     /// The last 23 to 24 hours.
     pub day: Span,
+    /// The bytes of that minute, hour and day.
+    pub byte_spans: [Span; 3],
 }
 
 impl AddAssign for Span {
     fn add_assign(&mut self, other: Self) {
-        self.messages += other.messages;
+        self.sum += other.sum;
         self.per_second += other.per_second;
     }
 }
@@ -63,8 +67,10 @@ impl AddAssign for Reading {
         self.bytes += other.bytes;
         self.recent += other.recent;
         self.minute += other.minute;
+        self.ten_minutes += other.ten_minutes;
         self.hour += other.hour;
         self.day += other.day;
+        self.byte_spans.iter_mut().zip(other.byte_spans).for_each(|(sum, more)| *sum += more);
     }
 }
 
@@ -75,12 +81,34 @@ pub struct Meter {
     messages: u64,
     bytes: u64,
     second: u64,
-    /// How many of the messages the windows have been given.
-    windowed: u64,
     recent: Window<5, 2>,
+    ten_minutes: Window<6, 100>,
+    of_messages: Windows,
+    of_bytes: Windows,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Windows {
+    /// How much of the total they have been given.
+    given: u64,
     minute: Window<6, 10>,
     hour: Window<6, 600>,
     day: Window<24, 3600>,
+}
+
+impl Windows {
+    /// Returns by how much the total has grown.
+    fn slide(&mut self, total: u64, then: u64, now: u64) -> u64 {
+        let new = total - std::mem::replace(&mut self.given, total);
+        self.minute.slide(new, then, now);
+        self.hour.slide(new, then, now);
+        self.day.slide(new, then, now);
+        new
+    }
+
+    fn spans(&self, now: Duration) -> [Span; 3] {
+        [self.minute.span(now), self.hour.span(now), self.day.span(now)]
+    }
 }
 
 impl Meter {
@@ -94,12 +122,11 @@ impl Meter {
 
     #[cold]
     fn slide_to(&mut self, second: u64) {
-        let (new, then) = (self.messages - self.windowed, self.second);
+        let then = std::mem::replace(&mut self.second, second);
+        let new = self.of_messages.slide(self.messages, then, second);
         self.recent.slide(new, then, second);
-        self.minute.slide(new, then, second);
-        self.hour.slide(new, then, second);
-        self.day.slide(new, then, second);
-        (self.windowed, self.second) = (self.messages, second);
+        self.ten_minutes.slide(new, then, second);
+        self.of_bytes.slide(self.bytes, then, second);
     }
 
     pub fn messages(&self) -> u64 {
@@ -109,13 +136,16 @@ impl Meter {
     pub fn read(&self, now: Duration) -> Reading {
         let mut current = self.clone();
         current.slide_to(now.as_secs());
+        let [minute, hour, day] = current.of_messages.spans(now);
         Reading {
             messages: self.messages,
             bytes: self.bytes,
             recent: current.recent.span(now),
-            minute: current.minute.span(now),
-            hour: current.hour.span(now),
-            day: current.day.span(now),
+            minute,
+            ten_minutes: current.ten_minutes.span(now),
+            hour,
+            day,
+            byte_spans: current.of_bytes.spans(now),
         }
     }
 }
@@ -129,11 +159,12 @@ mod tests {
         let mut meter = Meter::default();
         (0..100_001).for_each(|second| meter.add(3, 30, Duration::from_secs(second)));
 
-        let Reading { bytes, recent, minute, hour, day, .. } =
+        let Reading { bytes, recent, minute, ten_minutes, hour, day, byte_spans, .. } =
             meter.read(Duration::from_secs(100_001));
 
         assert_eq!(bytes, 3_000_030);
-        assert_eq!([recent, minute, hour, day].map(|span| span.per_second), [3.0; 4]);
+        assert_eq!([recent, minute, ten_minutes, hour, day].map(|span| span.per_second), [3.0; 5]);
+        assert_eq!(byte_spans.map(|span| span.per_second), [30.0; 3]);
     }
 
     #[test]
@@ -143,7 +174,7 @@ mod tests {
         let counts_at = |second| {
             let Reading { messages, recent, minute, hour, day, .. } =
                 meter.read(Duration::from_secs(second));
-            [recent.messages, minute.messages, hour.messages, day.messages, messages]
+            [recent.sum, minute.sum, hour.sum, day.sum, messages]
         };
 
         assert_eq!(counts_at(1), [7, 7, 7, 7, 7]);

@@ -5,6 +5,7 @@
 pub mod counters;
 mod histogram;
 mod history;
+mod last_minute;
 mod meter;
 mod timings;
 
@@ -13,23 +14,49 @@ pub use history::{History, Sample, Totals};
 pub use meter::{Meter, Reading, Span};
 pub use timings::{CoreMetrics, SendTimes, Stage};
 
+use last_minute::LastMinute;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// What every thread may read while the cores write it.
 pub struct Metrics {
     /// By executor.
     pub cores: Vec<Arc<CoreMetrics>>,
     pub history: History,
+    last_minute: LastMinute,
 }
 
 impl Metrics {
     pub fn new(cores: usize) -> Self {
-        Self { cores: (0..cores).map(|_| Arc::default()).collect(), history: History::default() }
+        let cores = (0..cores).map(|_| Arc::default()).collect();
+        Self { cores, history: History::default(), last_minute: LastMinute::default() }
     }
 
     pub fn totals(&self) -> Totals {
         let mut totals = Totals::default();
         self.cores.iter().for_each(|core| totals.add(core));
         totals
+    }
+
+    /// Must be called once a second, with the totals of that moment.
+    pub fn end_second(&self, totals: &Totals) {
+        self.last_minute.push(totals.sends.clone());
+    }
+
+    pub fn sends_of_last_minute(&self) -> Distribution {
+        // Read first, so that none of its counts is above the present one.
+        let earlier = self.last_minute.start();
+        self.totals().sends.since(&earlier)
+    }
+
+    /// Since the start.
+    pub fn longest_send(&self) -> Duration {
+        let micros = self.cores.iter().map(|core| core.longest_send_micros.get()).max();
+        Duration::from_micros(micros.unwrap_or(0))
+    }
+
+    /// The position up to which the log is synced.
+    pub fn synced_until(&self) -> u64 {
+        self.cores.iter().map(|core| core.synced_until.get()).max().unwrap_or(0)
     }
 }

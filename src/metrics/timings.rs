@@ -50,6 +50,8 @@ pub struct CoreMetrics {
     pub stalls: Histogram,
     pub(super) messages_in: Tally,
     pub(super) messages_out: Tally,
+    pub(super) longest_send_micros: Tally,
+    pub(super) synced_until: Tally,
 }
 
 impl CoreMetrics {
@@ -61,12 +63,19 @@ impl CoreMetrics {
         record(Stage::Write, times.frame_started, times.sync_started.unwrap_or(times.stored));
         times.sync_started.into_iter().for_each(|from| record(Stage::Sync, from, times.stored));
         record(Stage::Reply, times.stored, replied);
-        self.sends.record(replied.saturating_sub(times.read), sends);
+        let took = replied.saturating_sub(times.read);
+        self.sends.record(took, sends);
+        self.longest_send_micros.set(self.longest_send_micros.get().max(took.as_micros() as u64));
     }
 
     /// A sync for which no send waits.
     pub fn record_sync(&self, took: Duration) {
         self.stages[Stage::Sync as usize].record(took, 1);
+    }
+
+    /// The position up to which the log is synced. Only the commit core knows it.
+    pub fn publish_synced(&self, position: u64) {
+        self.synced_until.set(position);
     }
 
     /// How many messages the core's topics have taken in and handed out since the start.

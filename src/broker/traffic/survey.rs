@@ -6,7 +6,7 @@ use crate::broker::{Broker, BrokerError, BrokerResult, Shard};
 use crate::metrics::Reading;
 use crate::model::{QueueId, QueueOffset, TopicId, UnixMillis};
 use crate::store::{Plan, QueueKey};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -46,6 +46,8 @@ pub struct TopicSurvey {
     /// The messages that its queues hold.
     pub stored: u64,
     pub incoming: Reading,
+    /// Of a dead-letter topic: how many of the incoming came from each topic, where that is known.
+    pub first_topics: BTreeMap<Arc<str>, u64>,
     /// Those that have an offset in it or have read from it, in the order of their names.
     pub groups: Vec<GroupSurvey>,
 }
@@ -101,6 +103,7 @@ impl Shard {
         TopicSurvey {
             stored: ranges.map(|range| range.end.0 - range.start.0).sum(),
             incoming: self.traffic.incoming(id, now),
+            first_topics: self.traffic.first_topics(id),
             groups: groups.into_iter().map(survey_group).collect(),
             topic,
         }

@@ -68,7 +68,7 @@ fn traffic_backlog_and_lag_are_exact() {
     ] {
         assert_eq!(scrape.values(name, labels), [value as f64], "{name} {labels}");
     }
-    let age = || Scrape::of(&server).sum("rocketmq_consumer_lag_latency", billing);
+    let age = || Scrape::of(&server).sum("rocketmq_consumer_lag_latency_milliseconds", billing);
     let first = age();
     wait_until("the lag has aged", || age() > first);
     client.call_ok(&Request::commit_offset("billing", "orders", 0, 10)).unwrap();

@@ -108,7 +108,7 @@ fn write_process(out: &mut Exposition, site: &Site) {
     out.counter("process_cpu_seconds_total", "CPU time used").value(usage.cpu_seconds);
     for (name, help, bytes) in [
         ("process_resident_memory_bytes", "Memory in use", usage.resident_bytes),
-        ("rocketmq_storage_size", "Bytes of the CommitLog's files", usage.log_bytes),
+        ("rocketmq_storage_size_bytes", "Bytes of the CommitLog's files", usage.log_bytes),
         ("ringmq_disk_free_bytes", "Free space under the store", usage.disk_free_bytes),
     ] {
         bytes.into_iter().for_each(|bytes| out.gauge(name, help).value(bytes));

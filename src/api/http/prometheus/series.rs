@@ -96,7 +96,7 @@ impl Series {
         write(out, &self.lags, Has::Lag, second);
         out.gauge("rocketmq_consumer_ready_messages", "The part of the lag that no member holds");
         write(out, &self.lags, Has::Lag, |[lag, in_flight]| lag - in_flight);
-        out.gauge("rocketmq_consumer_lag_latency", "Age of the oldest message of the lag, in ms");
+        out.gauge("rocketmq_consumer_lag_latency_milliseconds", "Age of the lag's oldest message");
         for (key, millis) in &self.lag_times {
             out.sample(&labels(Some(key), Has::Lag), millis);
         }
