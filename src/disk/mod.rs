@@ -1,11 +1,14 @@
 //! The one seam to files. Every call here may block, so executors make none of them; their only
 //! file I/O is the log append in `runtime`. Tests put a faulty disk behind these traits.
 
+mod file_system;
 mod mapping;
 mod real;
 
+pub use file_system::memory_kind;
 pub use real::RealDisk;
 
+use crate::model::UnixMillis;
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -86,6 +89,14 @@ pub trait Disk: Send + Sync {
     fn remove(&self, path: &Path) -> DiskResult<()>;
     fn sync_dir(&self, path: &Path) -> DiskResult<()>;
     fn space(&self, path: &Path) -> DiskResult<Space>;
+    /// When the file was made; for a copy, when it was copied. `None` if that is not known.
+    fn created_at(&self, _path: &Path) -> Option<UnixMillis> {
+        None
+    }
+    /// Whether overwriting this file takes new blocks, where a newly allocated one would not.
+    fn is_copied_on_write(&self, _path: &Path) -> bool {
+        false
+    }
 }
 
 pub trait File: Send {
@@ -94,7 +105,7 @@ pub trait File: Send {
     fn write_at(&self, offset: u64, bytes: &[u8]) -> DiskResult<()>;
     /// Writes whole blocks of zeros past the page cache.
     fn write_zeros(&self, offset: u64, length: usize) -> DiskResult<()>;
-    /// Reserves the blocks of a file of this size.
+    /// Gives an empty file this size, and reserves its blocks.
     fn allocate(&self, size: u64) -> DiskResult<()>;
     fn sync(&self) -> DiskResult<()>;
     /// Waits until no descriptor of an earlier process can still write to the file.

@@ -1,12 +1,14 @@
 //! The seam, on the operating system's files.
 
 use super::mapping::{Grain, RealMapping};
-use super::{BLOCK_BYTES, Disk, DiskError, DiskResult, File, Mapping, Space};
+use super::{BLOCK_BYTES, Disk, DiskError, DiskResult, File, Mapping, Space, file_system};
+use crate::model::UnixMillis;
 use rustix::fs::{Advice, FallocateFlags};
 use rustix::io::Errno;
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 pub struct RealDisk;
 
@@ -74,6 +76,15 @@ impl Disk for RealDisk {
             available: stats.f_bavail * stats.f_frsize,
         })
     }
+
+    fn created_at(&self, path: &Path) -> Option<UnixMillis> {
+        let created = fs::metadata(path).and_then(|file| file.created()).ok()?;
+        created.duration_since(UNIX_EPOCH).ok()?.as_millis().try_into().ok()
+    }
+
+    fn is_copied_on_write(&self, path: &Path) -> bool {
+        fs::File::open(path).is_ok_and(|file| file_system::is_copied_on_write(&file))
+    }
 }
 
 impl File for RealFile {
@@ -100,6 +111,7 @@ impl File for RealFile {
     }
 
     fn allocate(&self, size: u64) -> DiskResult<()> {
+        file_system::overwrite_in_place(&self.file);
         match rustix::fs::fallocate(&self.file, FallocateFlags::empty(), 0, size) {
             Err(Errno::OPNOTSUPP) => rustix::fs::ftruncate(&self.file, size),
             other => other,

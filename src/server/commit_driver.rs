@@ -7,7 +7,7 @@ use crate::disk::DiskError;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::LogPosition;
 use crate::runtime::{self, Alarm, Clock, Inbox, LogFile};
-use crate::store::{AckMode, CommitInput, CommitOutput, Committer, Layout};
+use crate::store::{AckMode, CommitInput, CommitOutput, Committer, KeeperInput, Layout};
 use flume::Receiver;
 use std::collections::VecDeque;
 use std::io;
@@ -17,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const PAUSE_BEFORE_REOPEN: Duration = Duration::from_millis(50);
+const PAUSE_FOR_ROOM: Duration = Duration::from_millis(250);
 
 pub(super) struct CommitDriver {
     pub committer: Committer,
@@ -41,14 +42,24 @@ fn stop_on_failure<T>(
     result.unwrap_or_else(|source| fail(DiskError::at(operation, &path())(source)))
 }
 
+/// Has the keeper refuse new changes and free a spare. Mail is set aside in `unread` meanwhile.
+async fn wait_for_room(post: &Post, inbox: &Inbox<CommitMail>, unread: &mut Vec<CommitMail>) {
+    post.to_keeper(KeeperMail::Input(KeeperInput::NoRoomToWrite(true)));
+    runtime::sleep(PAUSE_FOR_ROOM).await;
+    if unread.iter().any(|mail| matches!(mail, CommitMail::Stop)) {
+        fail("the disk has no room for the last write, which was not acknowledged");
+    }
+    unread.extend(inbox.arrived());
+}
+
 impl CommitDriver {
     pub async fn run(mut self) {
         let inbox = Inbox::new(self.inbox.clone());
         let mut base = self.committer.open_segment();
         let mut file = self.open(base).await;
-        let (mut first, mut is_stopping) = (None, false);
+        let (mut unread, mut is_stopping) = (Vec::new(), false);
         loop {
-            for mail in first.take().into_iter().chain(inbox.arrived()) {
+            for mail in unread.drain(..).chain(inbox.arrived()) {
                 match mail {
                     CommitMail::Input(input) => self.committer.handle(input),
                     CommitMail::Append(batch, read) => {
@@ -79,8 +90,19 @@ impl CommitDriver {
                     self.committer.fill(buffer);
                     sync_started = write.sync.then(|| self.clock.uptime());
                 };
-                let written = file.write(write.offset, write.length, write.sync, fill).await;
+                let mut has_waited = false;
+                let wait = async || {
+                    has_waited = true;
+                    if is_stopping {
+                        unread.push(CommitMail::Stop);
+                    }
+                    wait_for_room(&self.post, &inbox, &mut unread).await;
+                };
+                let written = file.write(write.offset, write.length, write.sync, fill, wait).await;
                 stop_on_failure(written, "write", || self.layout.segment(base));
+                if has_waited {
+                    self.post.to_keeper(KeeperMail::Input(KeeperInput::NoRoomToWrite(false)));
+                }
                 let done = self.clock.now();
                 self.committer.write_done(done);
                 let (frame_started, stored) = (now.uptime, done.uptime);
@@ -96,7 +118,7 @@ impl CommitDriver {
                 return self.post.to_keeper(KeeperMail::Stop);
             } else {
                 self.alarm.ring_by(self.committer.next_deadline(), now.uptime);
-                first = inbox.next().await;
+                unread.extend(inbox.next().await);
             }
         }
     }
@@ -116,6 +138,7 @@ impl CommitDriver {
     }
 
     fn deliver(&mut self, times_of: impl Fn(Duration) -> Option<SendTimes>) {
+        self.metrics.publish_synced(self.committer.synced().0);
         for output in self.committer.take_outputs() {
             match output {
                 CommitOutput::Dispatch(shard, dispatch) => {

@@ -131,6 +131,7 @@ pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Cloc
     let budget = Rc::new(Budget::new(parts.memory));
     let broker = Broker::new(shard.clone(), desk.clone());
     let Serving { addresses, tls, site, cluster } = serving;
+    broker.show_metrics(site.metrics.clone());
     if let Some(cluster) = cluster.as_ref().filter(|_| broker.home() == ShardId(0)) {
         cluster.watch(broker.clone());
         tend_static_topics(broker.clone(), cluster.clone());

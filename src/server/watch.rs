@@ -45,6 +45,7 @@ pub(super) fn run(metrics: &Metrics, executors: &[Sender<Duration>], clock: Cloc
             let sample = Sample::between(&sampled, &totals, now.uptime - sampled_at, now.wall);
             let is_busy = sample.in_per_second + sample.out_per_second > 0.0;
             pause = if is_busy { PROBE_WHEN_BUSY } else { PROBE_WHEN_IDLE };
+            metrics.end_second(&totals);
             metrics.history.push(sample);
             (sampled, sampled_at) = (totals, now.uptime);
         }

@@ -65,7 +65,7 @@ impl Layout {
         self.index_dir().join(format!("{base:020}.keys"))
     }
 
-    pub(super) fn format(&self) -> PathBuf {
+    pub fn format(&self) -> PathBuf {
         self.root.join("format")
     }
 

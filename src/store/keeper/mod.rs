@@ -33,6 +33,9 @@ pub enum KeeperInput {
     Sealed(SealPart),
     /// Whether the commit core refuses every append, for want of a segment.
     LogFull(bool),
+    /// Whether a write to the open segment waits for room, and has just been refused again. That
+    /// happens where overwriting takes new blocks, as it does after a snapshot.
+    NoRoomToWrite(bool),
     /// The log is idle, and synced up to here.
     Synced(LogPosition),
     /// One shard's answer to a census.
@@ -63,6 +66,11 @@ pub struct Keeper {
     salt_seed: u64,
     is_segment_wanted: bool,
     has_denied_segment: bool,
+    /// The commit core refuses every append, for want of a segment.
+    is_log_at_end: bool,
+    is_write_waiting: bool,
+    /// A spare is to go, so that the waiting write gets its blocks.
+    is_room_wanted: bool,
     /// The oldest segment is to go.
     is_deletion_due: bool,
     /// When to try again, if damage has held it up.
@@ -106,6 +114,9 @@ impl Keeper {
             salt_seed,
             is_segment_wanted: false,
             has_denied_segment: false,
+            is_log_at_end: false,
+            is_write_waiting: false,
+            is_room_wanted: false,
             is_deletion_due: false,
             retention_due: now.uptime,
             unindexed: BTreeMap::new(),
@@ -131,7 +142,14 @@ impl Keeper {
             KeeperInput::Sealed(part) => {
                 self.unindexed.entry(part.sealed.segment.base).or_default().push(part);
             }
-            KeeperInput::LogFull(is_full) => self.set_log_full(is_full),
+            KeeperInput::LogFull(is_full) => {
+                self.is_log_at_end = is_full;
+                self.update_log_full();
+            }
+            KeeperInput::NoRoomToWrite(is_waiting) => {
+                (self.is_write_waiting, self.is_room_wanted) = (is_waiting, is_waiting);
+                self.update_log_full();
+            }
             KeeperInput::Synced(position) => self.synced_to_note = Some(position),
             KeeperInput::Waiting(answer) => self.census.add_answer(answer),
         }
@@ -147,6 +165,7 @@ impl Keeper {
         let (mut is_short, mut is_out_of_space) = (false, false);
         // A shortage in one chore must not keep the others, which may end it, from running.
         for chore in [
+            Self::make_room,
             Self::give_segment,
             Self::file_oldest_seal,
             Self::expire_oldest,
@@ -171,7 +190,9 @@ impl Keeper {
         if is_out_of_space && (self.spare_count() >= SPARE_SEGMENTS || self.is_deletion_due) {
             self.spares.delete_newest()?;
         }
-        self.set_disk_full(is_short || self.spare_count() < SPARE_SEGMENTS);
+        self.set_disk_full(
+            is_short || self.is_write_waiting || self.spare_count() < SPARE_SEGMENTS,
+        );
         let is_stuck = self.is_segment_wanted && (is_short || self.spares.count() == 0);
         if is_stuck && !std::mem::replace(&mut self.has_denied_segment, true) {
             self.outputs.push(KeeperOutput::Commit(CommitInput::NoSegment));
@@ -218,6 +239,13 @@ impl Keeper {
 
     fn older_checkpoint(&self) -> usize {
         usize::from(self.checkpoints[1] < self.checkpoints[0])
+    }
+
+    fn make_room(&mut self, _: Now) -> StoreResult<bool> {
+        if std::mem::take(&mut self.is_room_wanted) {
+            self.spares.delete_newest()?;
+        }
+        Ok(false)
     }
 
     fn give_segment(&mut self, _: Now) -> StoreResult<bool> {
@@ -298,7 +326,11 @@ impl Keeper {
         Ok(true)
     }
 
-    fn set_log_full(&mut self, is_full: bool) {
+    fn update_log_full(&mut self) {
+        let is_full = self.is_log_at_end || self.is_write_waiting;
+        if is_full == self.view.is_log_full {
+            return;
+        }
         if is_full {
             tracing::error!(
                 "the disk's reserve is used up: acks and administration are refused too, until \

@@ -54,7 +54,9 @@ impl Keeper {
 
         // From here on, recovery would finish the job.
         let path = self.layout.segment(segment.base);
-        let is_reused = segment.size == self.settings.segment_bytes && self.can_use_another_spare();
+        let is_reused = segment.size == self.settings.segment_bytes
+            && self.can_use_another_spare()
+            && !self.disk.is_copied_on_write(&path);
         match if is_reused { self.spares.add_used(&path) } else { self.disk.remove(&path) } {
             Err(error) if error.is_not_found() => tracing::warn!("{error}"),
             other => other?,
