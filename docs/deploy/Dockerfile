@@ -1,5 +1,5 @@
 # From the top of the repository: docker build -f docs/deploy/Dockerfile -t ringmq .
-# Running it needs seccomp.json and two limits; see ../deploying.md.
+# Running it needs seccomp.json, two limits and a choice of who may come in; see ../deploying.md.
 
 FROM rust:1-bookworm AS build
 WORKDIR /source
@@ -14,6 +14,6 @@ USER 987
 WORKDIR /var/lib/ringmq
 VOLUME /var/lib/ringmq
 ENV RINGMQ_DATA_DIR=/var/lib/ringmq RINGMQ_LISTEN=0.0.0.0
-EXPOSE 9876 10911 8081 9880
+EXPOSE 9876 10909 10911 8081 9880
 ENTRYPOINT ["ringmq"]
 CMD ["serve"]

@@ -12,7 +12,8 @@ A flag wins over a variable, and a variable over the file.
 
 Examples:
   ringmq serve
-  ringmq serve --data-dir /var/lib/ringmq --listen 0.0.0.0 --retention 7d
+  ringmq serve --data-dir /var/lib/ringmq --retention 7d
+  ringmq serve --listen 0.0.0.0 --access-control --admin-secret-file admin.secret
   ringmq serve --config conf/broker.conf")]
 pub struct Serve {
     #[command(flatten)]
@@ -21,7 +22,9 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Outcome {
-        Ok(server::serve(&load(&self.settings)?.config)?)
+        let loaded = load(&self.settings)?;
+        server::check_new_store(&loaded).map_err(Failure::new)?;
+        Ok(server::serve(&loaded.config)?)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reads the configuration file as text, and tells its two formats apart.
 
 use super::given::Assignment;
-use super::{broker_conf, properties, toml_file};
+use super::{StorePlaces, broker_conf, properties, toml_file};
 use std::io::Read;
 use std::path::Path;
 
@@ -11,6 +11,7 @@ const MAX_BYTES: u64 = 1 << 20;
 pub(super) struct Contents {
     pub assignments: Vec<Assignment>,
     pub notes: Vec<String>,
+    pub store_places: StorePlaces,
 }
 
 /// `names` are the settings that a file may hold; `overrides` are the flags and variables.

@@ -1,7 +1,7 @@
 //! Lays flags over variables over the file. It knows the settings only through clap, so a new
 //! field of `ServeConfig` needs nothing here.
 
-use super::{ServeConfig, file};
+use super::{ServeConfig, StorePlaces, file};
 use clap::builder::{Resettable, ValueParser};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
@@ -19,6 +19,7 @@ pub struct Loaded {
     pub settings: Vec<Setting>,
     /// What the operator should know about the file.
     pub notes: Vec<String>,
+    pub store_places: StorePlaces,
 }
 
 /// A setting as it may be shown.
@@ -44,15 +45,15 @@ impl Given {
         let flags: Vec<_> = serve.get_arguments().cloned().collect();
         let given = |flag| self.typed(flag).or_else(|| variable(flag));
         let mut assignments: Vec<_> = flags.iter().filter_map(given).collect();
-        let mut notes = Vec::new();
+        let (mut notes, mut store_places) = Default::default();
         if let Some(config) = assignments.iter().find(|given| given.name == "config") {
             let names: Vec<_> = flags.iter().map(name).filter(|name| *name != "config").collect();
             let contents = file::read(Path::new(&config.values[0]), &names, &assignments)?;
             assignments.extend(contents.assignments);
-            notes = contents.notes;
+            (notes, store_places) = (contents.notes, contents.store_places);
         }
 
-        let (mut args, mut settings) = (Vec::new(), Vec::new());
+        let (mut args, mut listed) = (Vec::new(), Vec::new());
         for flag in &flags {
             let mut all = assignments.iter().filter(|given| given.name == name(flag));
             // Also those that lose, so that a bad file does not wait for the day its flag goes.
@@ -60,12 +61,13 @@ impl Given {
             let winner = all.next();
             args.extend(winner.into_iter().flat_map(|given| as_args(flag, given)));
             if winner.is_some() || !flag.is_hide_set() {
-                settings.push(describe(flag, winner));
+                listed.push((flag, winner));
             }
         }
         let matches = serve.try_get_matches_from(args).map_err(|error| summary(&error))?;
         let config = ServeConfig::from_arg_matches(&matches).map_err(|error| summary(&error))?;
-        Ok(Loaded { config, settings, notes })
+        let settings = listed.into_iter().map(|(flag, given)| describe(flag, given, &matches));
+        Ok(Loaded { config, settings: settings.collect(), notes, store_places })
     }
 
     fn typed(&self, flag: &Arg) -> Option<Assignment> {
@@ -139,15 +141,16 @@ fn summary(error: &clap::Error) -> String {
     lines.join(" ").trim_start_matches("error: ").into()
 }
 
-fn describe(flag: &Arg, given: Option<&Assignment>) -> Setting {
-    let defaults = Some(flag.get_default_values()).filter(|values| !values.is_empty());
+/// A default is read from `matches`, since it may depend on another setting.
+fn describe(flag: &Arg, given: Option<&Assignment>, matches: &ArgMatches) -> Setting {
+    let defaults = || matches.get_raw(flag.get_id().as_str());
     let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
     let fallback = help.split_once("[default: ").and_then(|(_, rest)| rest.strip_suffix(']'));
     Setting {
         setting: name(flag).into(),
         value: given
             .map(|given| shown(flag, given.values.iter()))
-            .or(defaults.map(|values| shown(flag, values.iter()))),
+            .or_else(|| defaults().map(|values| shown(flag, values))),
         source: given.map_or("default".into(), |given| given.source.clone()),
         fallback: fallback.map(String::from),
     }
@@ -190,7 +193,8 @@ mod tests {
         let shows = |flag: Arg| {
             let (name, source) = (name(&flag).into(), "a file".into());
             let given = Assignment { name, values: vec!["sesame".into()], source };
-            let told = [describe(&flag, Some(&given)).value, check(&flag, &given).err()];
+            let setting = describe(&flag, Some(&given), &ArgMatches::default());
+            let told = [setting.value, check(&flag, &given).err()];
             told.map(|text| text.unwrap().contains("sesame"))
         };
         assert_eq!(shows(flag("peer-secret")), [false; 2]);

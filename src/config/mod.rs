@@ -10,14 +10,19 @@ mod shown;
 mod toml_file;
 mod values;
 
+pub use broker_conf::StorePlaces;
 pub use given::{Given, Loaded, Setting};
 pub use secret_file::read_secret;
 pub use values::{Advertise, NameServers, duration, switch};
 
+use crate::model::DelayLevels;
+use clap::builder::ArgPredicate;
 use clap::{ArgAction, Args, ValueEnum};
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
+
+const DEFAULT_DATA_DIR: &str = "./ringmq-data";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Ack {
@@ -52,10 +57,10 @@ pub enum TlsMode {
 #[derive(Clone, Debug, Args)]
 pub struct ServeConfig {
     /// Folder of the store
-    #[arg(long, default_value = "./ringmq-data", value_name = "DIR")]
+    #[arg(long, default_value = DEFAULT_DATA_DIR, value_name = "DIR")]
     pub data_dir: PathBuf,
 
-    /// Address of every port
+    /// Address of every port; beyond loopback it needs --access-control or --allow-anonymous
     #[arg(long, default_value = "127.0.0.1", value_name = "IP")]
     pub listen: IpAddr,
 
@@ -71,6 +76,11 @@ pub struct ServeConfig {
     #[arg(long, default_value = "10911", value_name = "PORT")]
     pub broker_port: u16,
 
+    /// Also listen on the broker's port less 2, which Java 4.4 and RocketMQ Dashboard dial
+    #[arg(long, default_value = "true", default_missing_value = "true", num_args = 0..=1,
+          action = ArgAction::Set, value_name = "BOOL", value_parser = values::switch)]
+    pub vip_channel: bool,
+
     /// Port for RocketMQ 5's gRPC API, in TLS or cleartext; 0 picks a free one
     #[arg(long, default_value = "8081", value_name = "PORT")]
     pub grpc_port: u16,
@@ -83,8 +93,14 @@ pub struct ServeConfig {
     #[arg(long, value_name = "NAMES")]
     pub http_hosts: Option<String>,
 
-    /// Whether clients may or must use TLS, on every port
-    #[arg(long, default_value = "permissive", ignore_case = true, value_name = "MODE")]
+    /// Whether clients may or must use TLS, on every port; --tls-client-ca makes enforced the default
+    #[arg(
+        long,
+        default_value = "permissive",
+        ignore_case = true,
+        value_name = "MODE",
+        default_value_if("tls_client_ca", ArgPredicate::IsPresent, "enforced")
+    )]
     pub tls: TlsMode,
 
     /// The broker's certificate and its chain, in PEM [default: a self-signed one]
@@ -95,7 +111,7 @@ pub struct ServeConfig {
     #[arg(long, value_name = "FILE")]
     pub tls_key: Option<PathBuf>,
 
-    /// Demand of TLS clients a certificate that an authority in this PEM file has signed
+    /// Demand of clients a certificate that an authority in this PEM file has signed
     #[arg(long, value_name = "FILE")]
     pub tls_client_ca: Option<PathBuf>,
 
@@ -147,6 +163,11 @@ pub struct ServeConfig {
           value_parser = values::switch)]
     pub auto_create_groups: Option<bool>,
 
+    /// The delays of level 1 and up, for delayed messages and, from level 3, for retries
+    #[arg(long, default_value = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h",
+          value_name = "TIMES", value_parser = values::delay_levels)]
+    pub delay_levels: DelayLevels,
+
     /// How far ahead a timed message may be due, whatever the retention
     #[arg(long, default_value = "365d", value_name = "TIME", value_parser = values::duration)]
     pub max_delay: Duration,
@@ -154,6 +175,19 @@ pub struct ServeConfig {
     /// How many timed messages and retries may wait at once; each takes about 8 bytes of memory
     #[arg(long, default_value = "20000000", value_name = "N")]
     pub max_timers: usize,
+
+    /// How long a transaction is open before its producer is first asked for the outcome
+    #[arg(long, default_value = "6s", value_name = "TIME", value_parser = values::duration)]
+    pub check_back_after: Duration,
+
+    /// The time between two such check-backs
+    #[arg(long, default_value = "30s", value_name = "TIME", value_parser = values::duration)]
+    pub check_back_interval: Duration,
+
+    /// How many check-backs a transaction gets before it is set aside
+    #[arg(long, default_value = "15", value_name = "N",
+          value_parser = clap::value_parser!(u32).range(1..))]
+    pub max_check_backs: u32,
 
     /// Where a message is refused if it is not of its topic's message.type
     #[arg(long, default_value = "grpc", ignore_case = true, value_name = "WHERE")]
@@ -163,6 +197,11 @@ pub struct ServeConfig {
     #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1,
           action = ArgAction::Set, value_name = "BOOL", value_parser = values::switch)]
     pub access_control: bool,
+
+    /// Listen beyond loopback without --access-control, so that anyone may read, send and delete
+    #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1,
+          action = ArgAction::Set, value_name = "BOOL", value_parser = values::switch)]
+    pub allow_anonymous: bool,
 
     /// File that holds the secret of the super user `admin`; others must not be able to read it
     #[arg(long, value_name = "FILE")]

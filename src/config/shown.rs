@@ -1,10 +1,19 @@
 //! The settings in RocketMQ's words, for `mqadmin getBrokerConfig`.
 
 use super::{Ack, ServeConfig};
+use std::time::Duration;
+
+fn in_largest_unit(delay: &Duration) -> String {
+    let millis = delay.as_millis();
+    let mut units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")].into_iter();
+    let (size, unit) = units.find(|unit| millis.is_multiple_of(unit.0)).unwrap_or((1, "ms"));
+    format!("{}{unit}", millis / size)
+}
 
 impl ServeConfig {
     pub fn rocketmq_properties(&self) -> Vec<(&'static str, String)> {
         let flush = if self.ack == Ack::Durable { "SYNC_FLUSH" } else { "ASYNC_FLUSH" };
+        let levels: Vec<_> = self.delay_levels.all().iter().map(in_largest_unit).collect();
         let mut properties = vec![
             ("brokerClusterName", self.cluster.clone()),
             ("brokerName", self.broker_name.clone()),
@@ -19,7 +28,11 @@ impl ServeConfig {
             ("maxMessageSize", crate::model::limits::BODY_BYTES.to_string()),
             ("autoCreateTopicEnable", self.auto_create.to_string()),
             ("autoCreateSubscriptionGroup", self.creates_groups().to_string()),
+            ("messageDelayLevel", levels.join(" ")),
             ("timerMaxDelaySec", self.max_delay.as_secs().to_string()),
+            ("transactionTimeOut", self.check_back_after.as_millis().to_string()),
+            ("transactionCheckInterval", self.check_back_interval.as_millis().to_string()),
+            ("transactionCheckMax", self.max_check_backs.to_string()),
             ("enablePropertyFilter", true.to_string()),
             ("traceTopicEnable", true.to_string()),
             ("recallMessageEnable", true.to_string()),

@@ -51,7 +51,7 @@ pub(super) fn parse(path: &str, text: &str, names: &[&str]) -> Result<Contents, 
         }
         assignments.push(Assignment { name, values, source });
     }
-    Ok(Contents { assignments, notes: Vec::new() })
+    Ok(Contents { assignments, ..Contents::default() })
 }
 
 fn suggestion(key: &str, names: &[&str]) -> String {

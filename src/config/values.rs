@@ -1,5 +1,6 @@
 //! Sizes, times and addresses as people write them.
 
+use crate::model::DelayLevels;
 use crate::model::limits::LEAST_MEMORY;
 use bytesize::ByteSize;
 use std::net::{IpAddr, SocketAddr};
@@ -9,6 +10,8 @@ use std::time::Duration;
 const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=2 << 30;
 const SEGMENT_STEP_BYTES: u64 = 4096;
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+/// RocketMQ's, and milliseconds. `1M` is left out, since it may mean a minute or a month.
+const LEVEL_UNITS: [&str; 5] = ["ms", "s", "m", "h", "d"];
 const NAME_BYTES: usize = 100;
 const NAME_SERVERS: usize = 16;
 
@@ -33,6 +36,16 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .ok()
         .filter(|time| !time.is_zero() && *time <= LONGEST);
     parsed.ok_or("write a time above zero and up to 100 years, such as 90s, 72h or 7d".into())
+}
+
+pub fn delay_levels(text: &str) -> Result<DelayLevels, String> {
+    let level = |word: &str| {
+        let has_unit = LEVEL_UNITS.contains(&word.trim_start_matches(|c: char| c.is_ascii_digit()));
+        humantime::parse_duration(word).ok().filter(|delay| has_unit && *delay <= LONGEST)
+    };
+    let words = text.split(|c: char| c.is_whitespace() || c == ',').filter(|word| !word.is_empty());
+    let levels = words.map(level).collect::<Option<_>>().and_then(DelayLevels::new);
+    levels.ok_or("write whole numbers of ms, s, m, h or d, such as \"1s 30s 5m 2h\"".into())
 }
 
 pub fn share(text: &str) -> Result<f64, String> {
@@ -126,6 +139,9 @@ mod tests {
     fn a_value_that_could_be_misread_is_refused() {
         assert!(duration("72").is_err());
         assert!(share("0.85").is_err());
+        for levels in ["", "1 2", "1s 1M", "1 s", "1h30m", "-1s", "99999999999999999999d"] {
+            assert!(delay_levels(levels).is_err(), "{levels}");
+        }
         assert!(segment_size("64").is_err());
         assert!("0.0.0.0".parse::<Advertise>().is_err());
     }

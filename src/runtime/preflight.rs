@@ -123,12 +123,6 @@ pub fn check_direct_io(folder: &Path) -> Result<(), RuntimeError> {
     if let Err(error) = rustix::fs::fcntl_setfl(&probe, OFlags::DIRECT) {
         return Err(RuntimeError::DirectIo { path, source: error.into() });
     }
-    if rustix::fs::statfs(folder).is_ok_and(|stats| stats.f_type == libc::TMPFS_MAGIC) {
-        tracing::warn!(
-            ?path,
-            "the data folder is on tmpfs: nothing reaches a disk, and a reboot loses it all"
-        );
-    }
     Ok(())
 }
 

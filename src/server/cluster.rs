@@ -7,7 +7,45 @@ use crate::broker::access::AccessSettings;
 use crate::client::{Credentials, Tls};
 use crate::cluster::{Cluster, ClusterSettings, Dialer, MOST_PEER_CONNECTIONS};
 use crate::config::pem::PemFile;
-use crate::config::{ServeConfig, TlsMode};
+use crate::config::{NameServers, ServeConfig, TlsMode};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
+
+/// The kernel sends to an address of its own from that same address. No packet is sent here.
+fn is_this_machine(address: SocketAddr) -> bool {
+    let any: IpAddr = if address.is_ipv4() { [0; 4].into() } else { [0u16; 8].into() };
+    let source = UdpSocket::bind((any, 0))
+        .and_then(|socket| socket.connect(address).and_then(|()| socket.local_addr()));
+    address.ip().is_loopback() || source.is_ok_and(|source| source.ip() == address.ip())
+}
+
+fn is_this_broker(name_server: &str, config: &ServeConfig) -> bool {
+    let port = name_server.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+    let listen = config.listen.to_canonical();
+    let is_listened_on = |found: SocketAddr| {
+        let ip = found.ip().to_canonical();
+        let is_covered = listen.is_unspecified() && (listen.is_ipv6() || ip.is_ipv4());
+        ip == listen || (is_covered && is_this_machine((ip, found.port()).into()))
+    };
+    // The port comes first, to spare the look-up.
+    port.is_some_and(|port| [config.namesrv_port, config.broker_port].contains(&port))
+        && name_server.to_socket_addrs().is_ok_and(|mut found| found.any(is_listened_on))
+}
+
+/// A single machine's `broker.conf` names a name server on the port where this broker answers
+/// routes itself. With no other name server, it serves alone.
+pub(super) fn other_name_servers(config: &ServeConfig) -> Option<NameServers> {
+    let all = config.namesrv.clone()?.0.into_iter();
+    let (own, others): (Vec<_>, Vec<_>) = all.partition(|it| is_this_broker(it, config));
+    match (own.first(), others.is_empty()) {
+        (Some(own), true) => tracing::info!("the name server {own} is this broker: serving alone"),
+        (Some(own), false) => tracing::warn!(
+            "the name server {own} is this broker, so it registers with the others only; \
+             if RocketMQ's name server belongs there, choose another --namesrv-port"
+        ),
+        (None, _) => {}
+    }
+    (!others.is_empty()).then_some(NameServers(others))
+}
 
 pub(super) fn dialer(config: &ServeConfig, access: &AccessSettings) -> Result<Dialer, TlsError> {
     let own = config.tls_cert.as_deref().zip(config.tls_key.as_deref());

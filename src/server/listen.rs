@@ -4,6 +4,7 @@ use super::ServeError;
 use super::roles::Placement;
 use super::shard_driver::{Control, Protocol};
 use crate::api::budget::Place;
+use crate::config::ServeConfig;
 use crate::metrics::counters;
 use crate::runtime::{self, Memory, Pool, warn_rarely};
 use flume::Sender;
@@ -15,7 +16,9 @@ use std::time::Duration;
 
 /// std asks for 128, which a fleet of clients that reconnects at once overflows.
 const BACKLOG: i32 = 4096;
+const VIP_PORT_DISTANCE: u16 = 2;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+const PAUSE_FOR_PLACE: Duration = Duration::from_millis(10);
 const MAX_CONNECTIONS: usize = 65_536;
 /// An idle connection's socket, its place in io_uring, its tasks and its session.
 const CONNECTION_BYTES: usize = 8 << 10;
@@ -34,6 +37,22 @@ pub(super) fn bind(
         Ok((listener, address))
     });
     bound.map_err(|source| ServeError::Listen { address, flag, source })
+}
+
+/// RocketMQ's second port for the same requests. Only some clients need it, so the broker goes on
+/// without. A port that the kernel picks gets none, since its neighbours are for others to be given.
+pub(super) fn bind_vip(config: &ServeConfig) -> Option<TcpListener> {
+    let port = config.broker_port.checked_sub(VIP_PORT_DISTANCE);
+    let port = port.filter(|&port| config.vip_channel && port > 0)?;
+    match bind((config.listen, port).into(), "--broker-port") {
+        Ok((listener, _)) => Some(listener),
+        Err(error) => {
+            tracing::warn!(
+                "going on without the VIP port, which Java 4.4 and RocketMQ Dashboard dial: {error}"
+            );
+            None
+        }
+    }
 }
 
 /// One for all ports, so that the limits hold for their sum.
@@ -60,19 +79,30 @@ impl Acceptor {
         self.open.size().min(self.memory.connections.size() / CONNECTION_BYTES)
     }
 
-    fn find_place(&self) -> Option<Place> {
-        match self.open.take(1).zip(self.memory.connections.take(CONNECTION_BYTES)) {
-            Some((descriptor, memory)) => Some(Place { descriptor, memory: Some(memory) }),
-            None => {
-                counters::REFUSED_CONNECTIONS.add(1);
-                warn_rarely!(
-                    open = self.open.used(),
-                    "refusing new connections: too many are open for the limits on memory and on \
-                     open files"
-                );
-                Some(Place { descriptor: self.turned_away.take(1)?, memory: None })
-            }
+    fn take_place(&self) -> Option<Place> {
+        let (descriptor, memory) =
+            self.open.take(1).zip(self.memory.connections.take(CONNECTION_BYTES))?;
+        Some(Place { descriptor, memory: Some(memory) })
+    }
+
+    fn find_place(&self, protocol: Protocol) -> Option<Place> {
+        if let Some(place) = self.take_place() {
+            return Some(place);
         }
+        counters::REFUSED_CONNECTIONS.add(1);
+        warn_rarely!(
+            open = self.open.used(),
+            "refusing new connections: too many are open for the limits on memory and on open files"
+        );
+        let turn_away = || Some(Place { descriptor: self.turned_away.take(1)?, memory: None });
+        let mut place = turn_away();
+        // To close a Remoting connection unread would drop its one-way sends. So it waits, and
+        // later ones wait in the kernel's backlog.
+        while place.is_none() && matches!(protocol, Protocol::Remoting) {
+            std::thread::sleep(PAUSE_FOR_PLACE);
+            place = self.take_place().or_else(turn_away);
+        }
+        place
     }
 
     pub fn run(self, listener: &TcpListener, protocol: Protocol) {
@@ -82,7 +112,7 @@ impl Acceptor {
         for (accepted, next_core) in listener.incoming().zip(self.cores.iter().cycle()) {
             match accepted.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) {
                 Ok(stream) => {
-                    let Some(place) = self.find_place() else { continue };
+                    let Some(place) = self.find_place(protocol) else { continue };
                     let share = self.memory.socket_bytes;
                     runtime::size_socket_buffers(stream.as_fd(), self.open.used(), share);
                     let is_few = may_pack && self.open.used() <= PACKED_CONNECTIONS;

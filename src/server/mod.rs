@@ -4,6 +4,8 @@ mod access;
 mod certificate;
 mod cluster;
 mod commit_driver;
+mod data_folder;
+mod exposure;
 mod helpers;
 mod listen;
 mod patrol;
@@ -15,10 +17,13 @@ mod systemd;
 mod tls;
 mod watch;
 
+pub use data_folder::{check_new_store, check_persistence, nearest_folder};
+pub use exposure::check_exposure;
+
 use crate::api::http::{Site, Starting};
 use crate::api::remoting::Addresses;
 use crate::broker::access::AccessSettings;
-use crate::broker::timers::TimerSettings;
+use crate::broker::timers::{CheckBacks, TimerSettings};
 use crate::broker::{self, BrokerSettings, Opened};
 use crate::cluster::{Cluster, Ports};
 use crate::config::{Ack, ServeConfig};
@@ -56,6 +61,10 @@ pub enum ServeError {
     #[error(transparent)]
     Access(#[from] access::AccessError),
     #[error(transparent)]
+    Exposure(#[from] exposure::ExposureError),
+    #[error(transparent)]
+    Place(#[from] data_folder::PlaceError),
+    #[error(transparent)]
     Certificate(#[from] certificate::CertificateError),
     #[error(transparent)]
     Tls(#[from] tls::TlsError),
@@ -91,6 +100,9 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let (to_main, events) = flume::unbounded();
     forward_signals(to_main.clone())?;
 
+    check_exposure(config)?;
+    check_persistence(config)?;
+    let config = &ServeConfig { namesrv: cluster::other_name_servers(config), ..config.clone() };
     let memory_limit = memory_limit(config);
     let placement = Placement::new(config, memory_limit);
     let access = access::settings(config)?;
@@ -107,6 +119,8 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         listen::bind((config.listen, config.grpc_port).into(), "--grpc-port")?;
     let (http, http_address) =
         listen::bind((config.listen, config.http_port).into(), "--http-port")?;
+    // Last, so that it takes none of the ports above.
+    let vip = listen::bind_vip(config);
     let starting = Starting::answer_on(&http).map_err(ServeError::Thread)?;
 
     let (layout, settings) = (Layout::new(&config.data_dir), store_settings(config, &placement));
@@ -134,7 +148,8 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         (http, Protocol::Http),
     ];
     drop(starting);
-    for (listener, protocol) in listeners {
+    for (listener, protocol) in listeners.into_iter().chain(vip.map(|it| (it, Protocol::Remoting)))
+    {
         let acceptor = acceptor.clone();
         runtime::spawn_helper("accept", move || acceptor.run(&listener, protocol))
             .map_err(ServeError::Thread)?;
@@ -216,9 +231,14 @@ fn broker_settings(config: &ServeConfig, access: AccessSettings, ports: Ports) -
         auto_create_groups: config.creates_groups(),
         type_check: config.type_check,
         timers: TimerSettings {
+            levels: config.delay_levels.clone(),
             max_delay: config.max_delay,
             max_waiting: config.max_timers,
-            ..TimerSettings::default()
+            check_backs: CheckBacks {
+                first_after: config.check_back_after,
+                interval: config.check_back_interval,
+                most: config.max_check_backs,
+            },
         },
         access,
         is_in_cluster: config.namesrv.is_some(),

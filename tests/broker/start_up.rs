@@ -1,8 +1,10 @@
 //! A broker that cannot start says why, and what to do about it.
 
-use crate::support::{Client, Server, command, install_filter, scratch_folder, wait_until};
+use crate::support::{
+    Client, PATIENCE, Server, command, install_filter, scratch_folder, wait_until,
+};
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
-use ringmq::client::Message;
+use ringmq::client::{Connection, Message};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use std::fs;
 use std::net::TcpListener;
@@ -92,6 +94,68 @@ fn another_ringmq_has_the_port_or_the_folder() {
     assert_fails(command(&server.data_dir(), &[]), "in use by another ringmq", "--data-dir");
 
     server.connect().send("orders", 0, &Message::new("unharmed")).unwrap();
+}
+
+/// Listeners on an unused port and on the one two above it, outside the range that the kernel
+/// picks from.
+fn vip_and_broker_ports() -> [TcpListener; 2] {
+    let bind = |port| TcpListener::bind(("127.0.0.1", port)).ok();
+    let mut ports = std::iter::repeat_with(|| fastrand::u16(12_000..20_000)).take(1000);
+    ports.find_map(|port| Some([bind(port)?, bind(port + 2)?])).unwrap()
+}
+
+#[test]
+fn the_vip_port_is_served_unless_it_is_taken_or_turned_off() {
+    let [taken, broker] = vip_and_broker_ports();
+    let vip = taken.local_addr().unwrap();
+    let port = format!("--broker-port={}", broker.local_addr().unwrap().port());
+    let wait_until_free = |address| wait_until("it is free", || TcpListener::bind(address).is_ok());
+    // A process that another test is starting may hold a copy of a listener for a moment.
+    let address = broker.local_addr().unwrap();
+    drop(broker);
+    wait_until_free(address);
+
+    let mut server = Server::start(&[&port, "--vip-channel"]);
+    server.connect().send("orders", 0, &Message::new("first")).unwrap();
+    server.stop();
+    assert!(
+        server.log().contains("without the VIP port") && server.log().contains(&vip.to_string())
+    );
+
+    drop(taken);
+    server.start_again(&[&port, "--vip-channel=false"]);
+    wait_until_free(vip);
+    server.stop();
+
+    server.start_again(&[&port, "--vip-channel"]);
+    let mut client = Connection::connect(vip, PATIENCE).unwrap();
+    client.send("orders", 0, &Message::new("second")).unwrap();
+    assert_eq!(client.read_queue("orders", 0), ["first", "second"]);
+}
+
+#[test]
+fn listening_beyond_loopback_needs_access_control_or_a_word_that_all_may_come_in() {
+    let folder = scratch_folder();
+    let serve = |flags: &[&str]| command(folder.path(), flags);
+    for listen in ["--listen=0.0.0.0", "--listen=::", "--listen=::ffff:0.0.0.0"] {
+        assert_fails(serve(&[listen]), "turn on --access-control", "--allow-anonymous");
+    }
+    // It gets past that check, to the next.
+    assert_fails(serve(&["--listen=0.0.0.0", "--access-control"]), "no super user", "secret");
+    assert_fails(serve(&["--access-control", "--allow-anonymous"]), "refuses", "only one");
+
+    for flags in [&["--listen=127.0.0.2"][..], &["--listen=0.0.0.0", "--allow-anonymous"]] {
+        Server::start(flags).connect().send("orders", 0, &Message::new("hello")).unwrap();
+    }
+}
+
+#[test]
+fn a_data_folder_in_memory_needs_written_acks() {
+    let folder = tempfile::tempdir_in("/dev/shm").unwrap();
+    assert_fails(command(&folder.path().join("data"), &[]), "is on tmpfs", "--ack written");
+
+    let server = Server::start_in(folder, &["--ack=written"]);
+    server.connect().send("orders", 0, &Message::new("fleeting")).unwrap();
 }
 
 #[test]

@@ -176,6 +176,17 @@ fn mutual_tls_lets_in_only_a_current_certificate_from_the_authority() {
 }
 
 #[test]
+fn an_authority_for_clients_keeps_cleartext_out_unless_a_mode_is_given() {
+    let files = Files::make();
+    let server = files.serve(&format!("{OWN} --tls-client-ca=@ca.pem"));
+    assert!(is_served(&server, Some(&files.client("ca.pem", Some("client")))));
+    assert!(!is_served(&server, None));
+
+    let server = files.serve(&format!("{OWN} --tls-client-ca=@ca.pem --tls=permissive"));
+    assert!(is_served(&server, None));
+}
+
+#[test]
 fn a_client_checks_the_authority_and_the_name_unless_it_knows_the_very_certificate() {
     let files = Files::make();
     let server = files.serve(OWN);

@@ -1,3 +1,6 @@
+mod keys;
+mod places;
+
 use crate::run::{Ran, Run, Target, ringmq};
 use crate::support::{Server, scratch_folder};
 use serde_json::{Value, json};
@@ -47,6 +50,12 @@ fn a_flag_wins_over_a_variable_and_a_variable_over_the_file() {
     assert_eq!(setting(&settings, "cores"), ("3", "a.toml line 5"));
     assert_eq!(setting(&settings, "ack"), ("durable", "default"));
     assert_eq!(setting(&settings, "retention-size"), ("unset", "default"));
+}
+
+#[test]
+fn a_default_that_follows_from_another_setting_is_shown() {
+    let settings = config("a.toml", "tls-client-ca = 'ca.pem'", "", &[]).json();
+    assert_eq!(setting(&settings, "tls"), ("enforced", "default"));
 }
 
 #[test]
@@ -120,7 +129,7 @@ fn what_a_broker_conf_cannot_have_is_refused_or_pointed_out() {
     conf(b"brokerRole=slave").fails(1, "cannot be a slave");
     conf(b"storePathRootDir=/\xD6\xD0").fails(1, "not UTF-8");
     conf(b"brokerIP1=192.0.2.1").fails(0, "bindAddress=0.0.0.0");
-    conf(b"messageDelayLevel=1s 2s").fails(0, "messageDelayLevel is not used");
+    conf(b"messageDelayLevel=1 2").fails(1, "(messageDelayLevel): delay-levels cannot be");
 
     let settings = conf(b"aclEnable=false\nauthenticationEnabled=True\nretention-size=1GiB").json();
     assert_eq!(setting(&settings, "access-control").0, "true");

@@ -76,10 +76,12 @@ fn settings_that_do_not_suit_the_machine_are_found() {
         ("--cores 1024", "CPU", "warn", "set --cores"),
         ("--memory-limit 900TiB", "memory", "fail", "--memory-limit"),
         ("--advertise 127.0.0.2", "address", "fail", "--listen 0.0.0.0"),
+        ("--listen 0.0.0.0", "address", "fail", "--allow-anonymous"),
     ];
     for (flags, check, status, remedy) in cases {
         assert_finds(doctor(folder.path(), flags), check, status, remedy);
     }
+    assert_finds(doctor("/dev/shm/ringmq".as_ref(), ""), "data folder", "fail", "--ack written");
     let file = folder.path().join("file");
     std::fs::write(&file, "").unwrap();
     assert_finds(doctor(&file, ""), "direct I/O", "fail", "--data-dir");

@@ -2,10 +2,14 @@
 
 use super::Finding;
 use crate::config::ServeConfig;
+use crate::server;
 use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 use std::path::Path;
 
 pub(super) fn check(config: &ServeConfig) -> Finding {
+    if let Err(error) = server::check_exposure(config) {
+        return Finding::refusal(error);
+    }
     let is_in_container =
         ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists());
     let resolve = |host: &str| (host, 0).to_socket_addrs().ok()?.map(|found| found.ip()).min();
@@ -31,7 +35,7 @@ fn judge(
         }
         None if listen.is_loopback() => {
             return Finding::ok(format!(
-                "only this machine can reach {listen}; --listen 0.0.0.0 lets others in"
+                "only this machine can reach {listen}; for others, see --listen"
             ));
         }
         None if is_in_container => {

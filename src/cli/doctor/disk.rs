@@ -1,9 +1,9 @@
 //! The file system under the data folder. Nothing is created there that has a name.
 
 use super::Finding;
-use crate::config::ServeConfig;
-use crate::disk::{BLOCK_BYTES, Disk, RealDisk};
-use crate::runtime;
+use crate::config::{Loaded, ServeConfig};
+use crate::disk::{self, BLOCK_BYTES, Disk, RealDisk};
+use crate::{runtime, server};
 use bytesize::ByteSize;
 use memmap2::MmapMut;
 use rustix::fs::OFlags;
@@ -20,10 +20,12 @@ const SLOW_TAIL: Duration = Duration::from_millis(20);
 const SEGMENTS_NEEDED: u64 = 4;
 const NEARLY_FULL_PERCENT: u64 = 90;
 
-pub(super) fn check(config: &ServeConfig) -> Vec<(&'static str, Finding)> {
-    // The broker would create the rest of the path.
-    let path = std::path::absolute(&config.data_dir).unwrap_or(config.data_dir.clone());
-    let folder = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);
+pub(super) fn check(loaded: &Loaded) -> Vec<(&'static str, Finding)> {
+    let config = &loaded.config;
+    if let Err(error) = server::check_new_store(loaded).and(server::check_persistence(config)) {
+        return vec![("data folder", Finding::refusal(error))];
+    }
+    let folder = &server::nearest_folder(&config.data_dir);
     match runtime::check_direct_io(folder) {
         Err(error) => vec![("direct I/O", Finding::refusal(error))],
         Ok(()) => vec![
@@ -36,7 +38,7 @@ pub(super) fn check(config: &ServeConfig) -> Vec<(&'static str, Finding)> {
 
 fn file_system(folder: &Path) -> Finding {
     let flaw = match rustix::fs::statfs(folder).map(|stats| stats.f_type) {
-        Ok(libc::TMPFS_MAGIC) => "tmpfs, so a reboot loses every message",
+        _ if disk::memory_kind(folder).is_some() => "memory, so a reboot loses every message",
         Ok(libc::OVERLAYFS_SUPER_MAGIC) => "overlayfs, so it goes with its container",
         Ok(libc::NFS_SUPER_MAGIC) => "NFS, so each send waits for the network",
         _ => return Finding::ok(format!("works in {}", folder.display())),

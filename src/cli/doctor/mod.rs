@@ -73,9 +73,9 @@ struct Check {
 
 impl Doctor {
     pub fn run(self) -> Outcome {
-        let config = serve::load(&self.settings)?.config;
-        let checks = process::check(&config).into_iter().chain(disk::check(&config));
-        let checks = checks.chain([("address", address::check(&config))]);
+        let loaded = serve::load(&self.settings)?;
+        let checks = process::check(&loaded.config).into_iter().chain(disk::check(&loaded));
+        let checks = checks.chain([("address", address::check(&loaded.config))]);
         let checks: Vec<_> = checks.map(|(check, result)| Check { check, result }).collect();
         match self.format.json {
             true => output::json(&checks)?,

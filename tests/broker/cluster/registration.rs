@@ -117,7 +117,7 @@ fn a_second_broker_under_one_name_stays_out_until_the_name_is_free() {
 #[test]
 fn the_registered_address_is_one_that_can_be_dialled() {
     let name_server = NameServer::start();
-    let everywhere = name_server.join("a", &["--listen=0.0.0.0"]);
+    let everywhere = name_server.join("a", &["--listen=0.0.0.0", "--allow-anonymous"]);
     let _advertised = name_server.join("b", &["--advertise=localhost:7000"]);
     let brokers = name_server.brokers();
     assert_eq!(brokers["a"], format!("127.0.0.1:{}", everywhere.broker.port()));

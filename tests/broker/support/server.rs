@@ -12,11 +12,13 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use tempfile::TempDir;
 
-const DEFAULT_FLAGS: [&str; 7] = [
+const DEFAULT_FLAGS: [&str; 8] = [
     "--namesrv-port=0",
     "--broker-port=0",
     "--grpc-port=0",
     "--http-port=0",
+    // So that a broker that is given a port takes none of another test's.
+    "--vip-channel=false",
     "--cores=2",
     // So that light tests cross between the cores too.
     "--pack-until=0%",

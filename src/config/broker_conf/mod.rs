@@ -1,10 +1,14 @@
 //! RocketMQ's `broker.conf`, turned into our settings.
 
+mod places;
+mod refusals;
+
+pub use places::StorePlaces;
+
 use super::file::{Contents, check_encoding, folded};
 use super::given::Assignment;
 use super::properties::Line;
 use super::values::switch;
-use std::path::Path;
 
 type Convert = fn(&str) -> Result<String, String>;
 
@@ -16,17 +20,20 @@ const KEYS: &[(&str, &str, Convert)] = &[
     ("brokerIP1", "advertise", same),
     ("bindAddress", "listen", same),
     ("listenPort", "broker-port", same),
-    ("storePathRootDir", "data-dir", own_folder),
     ("flushDiskType", "ack", ack),
     ("fileReservedTime", "retention", |hours| Ok(format!("{}h", whole(hours)?))),
     (FORCED_RATIO, "retention-disk", |ratio| percent(ratio, 30, FORCED_PERCENT)),
     (USED_RATIO, "retention-disk", |ratio| percent(ratio, FORCED_PERCENT, 95)),
     ("autoCreateTopicEnable", "auto-create", boolean),
     (CREATE_GROUPS, "auto-create-groups", boolean),
+    ("messageDelayLevel", "delay-levels", |levels| Ok(levels.to_lowercase())),
     ("timerMaxDelaySec", "max-delay", |seconds| Ok(format!("{}s", whole(seconds)?))),
+    ("transactionTimeOut", "check-back-after", millis),
+    ("transactionCheckInterval", "check-back-interval", millis),
+    ("transactionCheckMax", "max-check-backs", same),
 ];
 /// Keys that set nothing by themselves, but are looked at.
-const OTHER_KEYS: [&str; 4] = ["brokerId", "brokerRole", "deleteWhen", FORCED_CLEAN];
+const OTHER_KEYS: [&str; 3] = ["brokerId", "deleteWhen", FORCED_CLEAN];
 const ACCESS_KEYS: [&str; 3] = ["aclEnable", "authenticationEnabled", "authorizationEnabled"];
 
 const CREATE_GROUPS: &str = "autoCreateSubscriptionGroup";
@@ -36,21 +43,15 @@ const FORCED_RATIO: &str = "diskSpaceCleanForciblyRatio";
 const USED_RATIO: &str = "diskMaxUsedSpaceRatio";
 /// Where RocketMQ starts to delete files that have not expired, unless told to start earlier.
 const FORCED_PERCENT: u64 = 85;
-const DELAY_LEVELS: &str = "1s 5s 10s 30s 1m 2m 3m 4m 5m 6m 7m 8m 9m 10m 20m 30m 1h 2h";
 
 fn same(value: &str) -> Result<String, String> {
     Ok(value.into())
 }
 
-/// RocketMQ's store is of another format, and has an `index` folder as ours does.
-fn own_folder(root: &str) -> Result<String, String> {
-    Ok(Path::new(root).join("ringmq").display().to_string())
-}
-
+/// RocketMQ's stock file says `ASYNC_FLUSH`, so that value is no sign that anybody chose it.
 fn ack(flush: &str) -> Result<String, String> {
     match folded(flush).as_str() {
-        "syncflush" => Ok("durable".into()),
-        "asyncflush" => Ok("written".into()),
+        "syncflush" | "asyncflush" => Ok("durable".into()),
         _ => Err("write SYNC_FLUSH or ASYNC_FLUSH".into()),
     }
 }
@@ -63,23 +64,31 @@ fn whole(value: &str) -> Result<u64, String> {
     value.parse().map_err(|_| "write a whole number, with no unit".into())
 }
 
+fn millis(value: &str) -> Result<String, String> {
+    Ok(format!("{}ms", whole(value)?.max(1)))
+}
+
 fn percent(value: &str, least: u64, most: u64) -> Result<String, String> {
     let number = whole(value.trim_end_matches('%').trim_end()).ok().filter(|number| *number <= 100);
     Ok(format!("{}%", number.ok_or("write a whole percentage, such as 85")?.clamp(least, most)))
 }
 
 pub(super) fn setting_for(key: &str) -> Option<&'static str> {
-    KEYS.iter().find(|known| known.0.eq_ignore_ascii_case(key)).map(|known| known.1)
+    let folders = [places::ROOT, places::LOG].map(|key| (key, "data-dir"));
+    let mut all = KEYS.iter().map(|known| (known.0, known.1)).chain(folders);
+    all.find(|known| known.0.eq_ignore_ascii_case(key)).map(|known| known.1)
 }
 
 /// Whether the key shows that its file is RocketMQ's.
 pub(super) fn is_known(key: &str) -> bool {
-    let mut others = OTHER_KEYS.iter().chain(&ACCESS_KEYS);
+    let mut others = OTHER_KEYS.into_iter().chain(ACCESS_KEYS).chain(refusals::keys());
     setting_for(key).is_some() || others.any(|known| known.eq_ignore_ascii_case(key))
 }
 
 struct Translation<'a> {
     path: &'a str,
+    /// The flags and variables.
+    overrides: &'a [Assignment],
     /// The lines that nothing has used yet.
     lines: Vec<Line>,
     contents: Contents,
@@ -91,8 +100,7 @@ pub(super) fn translate(
     names: &[&str],
     overrides: &[Assignment],
 ) -> Result<Contents, String> {
-    let mut file = Translation { path, lines, contents: Contents::default() };
-    file.refuse_slave()?;
+    let mut file = Translation { path, overrides, lines, contents: Contents::default() };
     // Our own keys may stand in the file too, and win.
     for name in names.iter().filter(|name| setting_for(&folded(name)).is_none()) {
         file.assign(name, name, same)?;
@@ -102,18 +110,19 @@ pub(super) fn translate(
         file.lines.retain(|line| setting_for(&line.key) != Some("retention-disk"));
     }
     let used_ratio = file.find(USED_RATIO).and_then(|line| whole(&line.value).ok());
+    let is_async = file.find("flushDiskType").is_some_and(|it| folded(&it.value) == "asyncflush");
+    file.check_refusals()?;
+    file.assign_data_dir()?;
     for &(key, name, convert) in KEYS {
         file.assign(key, name, convert)?;
     }
 
-    let source = |name| {
-        let mut all = overrides.iter().chain(&file.contents.assignments);
-        all.find(|given| given.name == name).map(|given| given.source.as_str())
-    };
+    let source = |name| file.source_of(name);
     let comes_from = |name, key| source(name).is_some_and(|at| at.ends_with(&format!("({key})")));
     let is_unreachable = comes_from("advertise", "brokerIP1") && source("listen").is_none();
     let is_raised = comes_from("retention-disk", USED_RATIO)
         && used_ratio.is_some_and(|ratio| ratio < FORCED_PERCENT);
+    let is_made_durable = is_async && comes_from("ack", "flushDiskType");
     // RocketMQ's two switches are independent.
     if comes_from("auto-create", "autoCreateTopicEnable") {
         let source = format!("RocketMQ's default for {CREATE_GROUPS}");
@@ -121,7 +130,13 @@ pub(super) fn translate(
         file.contents.assignments.push(Assignment { name, values, source });
     }
     if is_unreachable {
-        file.note("only 127.0.0.1 is listened on; for other hosts, add bindAddress=0.0.0.0");
+        file.note(
+            "only 127.0.0.1 is listened on; for other hosts, add bindAddress=0.0.0.0, and \
+             access-control=true or allow-anonymous=true",
+        );
+    }
+    if is_made_durable {
+        file.note("a send waits for its sync, despite ASYNC_FLUSH; only ack=written changes that");
     }
     if is_raised {
         file.note(&format!(
@@ -141,6 +156,12 @@ impl Translation<'_> {
 
     fn source(&self, line: &Line, key: &str) -> String {
         format!("{} line {} ({key})", self.path, line.number)
+    }
+
+    /// Where the value of one of our settings comes from, if it has been given one.
+    fn source_of(&self, name: &str) -> Option<&str> {
+        let mut all = self.overrides.iter().chain(&self.contents.assignments);
+        all.find(|given| given.name == name).map(|given| given.source.as_str())
     }
 
     fn forget(&mut self, key: &str) {
@@ -174,15 +195,6 @@ impl Translation<'_> {
         Ok(self.take(key, boolean)?.map(|(_, value)| value == "true"))
     }
 
-    /// To skip this key would start a second master.
-    fn refuse_slave(&self) -> Result<(), String> {
-        let role = self.find("brokerRole").filter(|role| folded(&role.value) == "slave");
-        role.map_or(Ok(()), |role| {
-            let source = self.source(role, "brokerRole");
-            Err(format!("{source}: ringmq cannot be a slave; use the master's file"))
-        })
-    }
-
     /// One key that is on is enough, so that no file leaves the broker more open than it was.
     fn assign_access_control(&mut self) -> Result<(), String> {
         for key in ACCESS_KEYS {
@@ -196,11 +208,6 @@ impl Translation<'_> {
 
     /// Keys only, since the value of an unknown key may be a secret.
     fn list_the_rest(mut self) -> Contents {
-        let levels = self.find("messageDelayLevel").map(|line| line.value.to_lowercase());
-        if levels.is_some_and(|levels| levels.split_whitespace().ne(DELAY_LEVELS.split(' '))) {
-            self.note(&format!("messageDelayLevel is not used; the levels are {DELAY_LEVELS}"));
-            self.forget("messageDelayLevel");
-        }
         let mut seen = std::collections::HashSet::new();
         let keys = self.lines.iter().map(|line| line.key.as_str());
         let keys: Vec<_> = keys.filter(|key| seen.insert(folded(key))).collect();
