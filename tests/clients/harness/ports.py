@@ -6,6 +6,8 @@ from collections.abc import Sequence
 
 # Below the kernel's ephemeral range, so that no client takes a port while its server restarts.
 _CANDIDATES = range(20_000, 30_000)
+# A broker also listens this far from its port.
+VIP_DISTANCE = -2
 _handed_out: set[int] = set()
 
 

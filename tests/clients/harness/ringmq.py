@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .paths import REPOSITORY, TARGET
-from .ports import free_port
+from .ports import VIP_DISTANCE, free_port
 from .process import Process
 from .server import Server
 
@@ -30,8 +30,8 @@ class Ringmq(Server):
         host: str = "127.0.0.1",
     ) -> None:
         """`launcher` goes before the command, and must exec it: `taskset -c 0`, for example."""
-        namesrv_port, broker_port, grpc_port = free_port(), free_port(), free_port()
-        http_port = free_port()
+        namesrv_port, grpc_port, http_port = free_port(), free_port(), free_port()
+        broker_port = free_port([VIP_DISTANCE])
         self.http_address = f"{host}:{http_port}"
         command = [
             *launcher,
@@ -42,7 +42,7 @@ class Ringmq(Server):
             *("--broker-port", str(broker_port)),
             *("--grpc-port", str(grpc_port)),
             *("--http-port", str(http_port)),
-            *(() if host == "127.0.0.1" else ("--listen", host)),
+            *(() if host == "127.0.0.1" else ("--listen", host, "--allow-anonymous")),
             *flags,
         ]
         process = Process(command, "^ringmq ready", directory / "broker.log")

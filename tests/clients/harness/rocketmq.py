@@ -7,7 +7,7 @@ from pathlib import Path
 from .java import java_command
 from .maven import class_path
 from .netns import in_loopback_namespace
-from .ports import free_port
+from .ports import VIP_DISTANCE, free_port
 from .process import Process, StartError
 from .server import Server
 
@@ -15,7 +15,7 @@ ROCKETMQ_VERSION = "5.5.0"
 
 # The store reaches into the JDK's direct buffers.
 _OPENS = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in ("sun.nio.ch", "java.nio")]
-_VIP_AND_REPLICATION_PORTS = (-2, 1)
+_VIP_AND_REPLICATION_PORTS = (VIP_DISTANCE, 1)
 _READY = "boot success"
 
 
