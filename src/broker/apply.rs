@@ -19,7 +19,9 @@ pub(super) mod kinds {
     pub const HALF: EntryKind = EntryKind { number: 8, version: 1 };
     pub const ROLLBACK: EntryKind = EntryKind { number: 9, version: 1 };
     pub const OPEN_TRANSACTION: EntryKind = EntryKind { number: 10, version: 1 };
-    pub const SEEN_KEYS: EntryKind = EntryKind { number: 11, version: 1 };
+    pub const SEEN_KEYS: EntryKind = EntryKind { number: 11, version: 2 };
+    /// Its digests are of the unique key alone.
+    pub const SEEN_KEYS_V1: EntryKind = EntryKind { number: 11, version: 1 };
 
     pub const LOCKS: EntryKind = EntryKind { number: 12, version: 1 };
     pub const POPS: EntryKind = EntryKind { number: 13, version: 1 };
@@ -30,6 +32,9 @@ pub(super) mod kinds {
     pub const USER: EntryKind = EntryKind { number: 16, version: 1 };
 
     pub const EARLIER_OFFSET: EntryKind = EntryKind { number: 17, version: 1 };
+    pub const RESET: EntryKind = EntryKind { number: 18, version: 1 };
+    pub const RETRY_OFFSETS: EntryKind = EntryKind { number: 19, version: 1 };
+    pub const SET_ASIDE: EntryKind = EntryKind { number: 20, version: 1 };
 }
 
 impl Shard {
@@ -75,15 +80,17 @@ impl Shard {
         entry.settles().into_iter().for_each(|half| self.transactions.close(half));
         if let Some(queue) = self.store.index(position, entry).filter(|_| !self.is_replaying) {
             self.grown.push(queue);
-            self.traffic.count_incoming(topic, entry.payload().len(), self.now.uptime);
+            self.count_incoming(entry);
         }
         let live = (!self.is_replaying).then_some(self.now.uptime);
         // `None` is a payload that does not decode.
         let applied = match entry.kind() {
-            kinds::HALF => self.apply_half(position, entry),
+            kinds::HALF | kinds::SET_ASIDE => self.apply_half(position, entry),
             kinds::ROLLBACK | EntryKind::LOST => Some(()),
             kinds::OPEN_TRANSACTION => self.restore_transaction(entry.payload()),
-            kinds::SEEN_KEYS => self.restore_seen_keys(topic, entry.payload()),
+            kinds::SEEN_KEYS | kinds::SEEN_KEYS_V1 => {
+                self.restore_seen_keys(topic, entry.payload())
+            }
             EntryKind::MESSAGE => self.timers.apply_message(entry, live),
             kinds::TIMER => self.timers.apply_timer(position, entry, live),
             kinds::RECALL => self.timers.apply_recall(entry),
@@ -91,6 +98,8 @@ impl Shard {
             kinds::CATALOG | kinds::USER => self.apply_catalog(entry.payload()),
             kinds::OFFSETS => self.apply_offsets(topic, entry.payload()),
             kinds::EARLIER_OFFSET => self.apply_earlier_offset(topic, entry.payload()),
+            kinds::RESET => self.apply_reset(topic, entry.payload()),
+            kinds::RETRY_OFFSETS => self.apply_retry_offsets(topic, entry.payload()),
             kinds::LOCKS => self.apply_locks(topic, entry.payload()),
             kinds::POPS => self.apply_pops(topic, entry.payload()),
             kinds::MODE => self.modes.apply(topic, entry.payload()),
@@ -104,7 +113,7 @@ impl Shard {
     fn snapshots(&self) -> Vec<Snapshot> {
         let mut snapshots = vec![self.offsets.snapshot(), self.timers.snapshot()];
         snapshots.extend([self.locks.snapshot(), self.pops.snapshot(), self.modes.snapshot()]);
-        snapshots.push(self.offsets.earlier.snapshot());
+        snapshots.extend(self.offsets.other_snapshots());
         snapshots.extend(self.catalog_snapshot());
         snapshots.extend([self.transactions.snapshot(), self.dedup.snapshot()]);
         snapshots
@@ -117,6 +126,7 @@ impl Shard {
         self.dedup.remove_topic(topic);
         self.timers.remove_topic(topic);
         self.offsets.remove_topic(topic);
+        self.stops.remove_topic(topic);
         self.wake_pulls_of_topic(topic);
         self.locks.remove_topic(topic);
         self.traffic.remove_topic(topic);

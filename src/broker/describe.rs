@@ -14,7 +14,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
-const NAMES: [(EntryKind, &str); 17] = [
+const NAMES: [(EntryKind, &str); 20] = [
     (EntryKind::LOST, "lost"),
     (EntryKind::MESSAGE, "message"),
     (kinds::CATALOG, "catalog"),
@@ -32,6 +32,9 @@ const NAMES: [(EntryKind, &str); 17] = [
     (kinds::PROGRESS_DELETED, "progress_deleted"),
     (kinds::USER, "user"),
     (kinds::EARLIER_OFFSET, "earlier_offset"),
+    (kinds::RESET, "reset"),
+    (kinds::RETRY_OFFSETS, "retry_offsets"),
+    (kinds::SET_ASIDE, "set_aside"),
 ];
 
 /// Every kind that this version writes.
@@ -56,7 +59,8 @@ pub fn named_topic(
 
 pub fn describe(entry: &Entry<'_>, shows_bodies: bool) -> Map<String, Value> {
     let (kind, mut fields) = (entry.kind(), Map::new());
-    let name = NAMES.iter().find(|known| known.0 == kind).map(|known| known.1.to_owned());
+    let current = if kind == kinds::SEEN_KEYS_V1 { kinds::SEEN_KEYS } else { kind };
+    let name = NAMES.iter().find(|known| known.0 == current).map(|known| known.1.to_owned());
     let name = name.unwrap_or_else(|| format!("unknown_{}_v{}", kind.number, kind.version));
     fields.extend([("kind".into(), name.into()), ("bytes".into(), entry.size().into())]);
     if entry.topic() != TopicId::EVERY_SHARD {
@@ -117,6 +121,16 @@ fn describe_payload(kind: EntryKind, payload: &[u8]) -> Option<Value> {
             let (group, queue, offset): (&str, u32, Option<u64>) =
                 postcard::from_bytes(payload).ok()?;
             json!({ "group": group, "queue": queue, "offset": offset })
+        }
+        kinds::RESET => {
+            let (group, queue, holds): (&str, u32, Option<()>) =
+                postcard::from_bytes(payload).ok()?;
+            json!({ "group": group, "queue": queue, "holds": holds.is_some() })
+        }
+        kinds::RETRY_OFFSETS => {
+            let (group, queue, offsets): (&str, u32, Option<Vec<(&str, u64)>>) =
+                postcard::from_bytes(payload).ok()?;
+            json!({ "group": group, "queue": queue, "offsets": offsets })
         }
         kinds::LOCKS => {
             let (group, holder, queues): (&str, Option<&str>, Vec<u32>) =

@@ -29,7 +29,7 @@ mod parking;
 pub mod pop;
 pub mod pull;
 pub mod question;
-mod reply;
+pub mod reply;
 pub mod retry;
 mod salvage;
 pub mod send;

@@ -1,6 +1,6 @@
 //! Builds every role from a data folder.
 
-use super::{BrokerSettings, Shard};
+use super::{BrokerSettings, Shard, membership};
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now, QueueOffset, ShardId, TopicId};
 use crate::store::{
@@ -101,9 +101,12 @@ pub fn open(
         committer.restore_topic(topic.id, topic.config.shape(), ends);
         committer.restore_fences(topic.as_change());
     }
+    let folder_made_at = disk.created_at(&layout.format());
     for shard in &mut shards {
         shard.is_replaying = false;
+        shard.folder_made_at = folder_made_at;
         shard.plan_pop_sweep();
     }
+    membership::expect_members(&mut shards);
     Ok(Opened { shards, committer, keeper })
 }

@@ -31,8 +31,11 @@ impl Broker {
             BrokerError::NotFound(format!("the consumer {client_id:?} of group {group:?} {what}"))
         };
         let members = self.members(Role::Consumer, group).await?;
-        let member = members.iter().find(|member| *member.client.id == *client_id);
-        let connection = member.ok_or_else(|| failure("is not online"))?.client.connection;
+        let mut named = members.iter().filter(|member| *member.client.id == *client_id);
+        let connection = named.next().ok_or_else(|| failure("is not online"))?.client.connection;
+        if named.next().is_some() {
+            return Err(failure("is the id of several users' clients"));
+        }
         let (answer_to, answer) = oneshot::channel();
         self.with_home(|home| home.notify(connection, Notice::Question { question, answer_to }));
         answer.await.map_err(|_| {

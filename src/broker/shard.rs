@@ -1,5 +1,6 @@
 //! One shard's state, and the few verbs from which features are built: tell, append and read.
 
+use super::access::Failures;
 use super::assignment::Modes;
 use super::catalog::Catalog;
 use super::dedup::Dedup;
@@ -8,14 +9,14 @@ use super::mail::Task;
 use super::membership::Membership;
 use super::offsets::Offsets;
 use super::pop::Pops;
-use super::pull::HeldPulls;
+use super::pull::{HeldPulls, Stops};
 use super::send::{Intake, Sent, Ticket};
 use super::status::Mornings;
 use super::timers::Timers;
 use super::traffic::Traffic;
 use super::transactions::Transactions;
 use super::{BrokerResult, BrokerSettings, ConnectionId, Mail, Notice, Output, ReadJob, Reply};
-use crate::model::{Now, ShardId, TopicId};
+use crate::model::{Now, ShardId, TopicId, UnixMillis};
 use crate::store::{
     AppendBuffer, CommitInput, Envelope, Origin, Plan, QueueKey, Refusal, ShardStore, StoreResult,
     StoreSettings, TopicChange,
@@ -48,6 +49,8 @@ pub struct Shard {
     pub(super) now: Now,
     pub(super) is_replaying: bool,
     pub(super) is_stopping: bool,
+    /// When the data folder was made, or restored from a backup.
+    pub(super) folder_made_at: Option<UnixMillis>,
     pub(super) store: ShardStore,
     pub(super) appends: AppendBuffer,
     /// One for each append whose outcome is not back yet, in order.
@@ -57,12 +60,14 @@ pub struct Shard {
     pub(super) grown: Vec<QueueKey>,
 
     pub(super) catalog: Catalog,
+    pub(super) failed_sign_ins: Failures,
     pub(super) intake: Intake,
     pub(super) dedup: Dedup,
     pub(super) timers: Timers,
     pub(super) transactions: Transactions,
     pub(super) offsets: Offsets,
     pub(super) pulls: HeldPulls,
+    pub(super) stops: Stops,
     pub(super) locks: Locks,
     pub(super) pops: Pops,
     pub(super) modes: Modes,
@@ -86,18 +91,21 @@ impl Shard {
             now,
             is_replaying: true,
             is_stopping: false,
+            folder_made_at: None,
             store: ShardStore::new(store.tail_bytes),
             appends: AppendBuffer::new(id),
             completions: VecDeque::new(),
             outputs: Vec::new(),
             grown: Vec::new(),
             catalog: Catalog::default(),
+            failed_sign_ins: Failures::default(),
             intake: Intake::new(&settings, id, key_seed),
             dedup: Dedup::default(),
             timers: Timers::new(store.shards),
             transactions: Transactions::default(),
             offsets: Offsets::default(),
             pulls: HeldPulls::default(),
+            stops: Stops::default(),
             locks: Locks::default(),
             pops: Pops::default(),
             modes: Modes::default(),

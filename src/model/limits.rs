@@ -9,6 +9,8 @@ pub const PROPERTIES_BYTES: usize = i16::MAX as usize;
 /// Clients read the length of a record's topic as an `i8`.
 pub const TOPIC_NAME_BYTES: usize = 127;
 pub const GROUP_NAME_BYTES: usize = 255;
+/// Leaves room for the prefix of its retry topic.
+pub const NEW_GROUP_NAME_BYTES: usize = TOPIC_NAME_BYTES - super::names::RETRY_PREFIX.len();
 pub const CLIENT_ID_BYTES: usize = 255;
 pub const FILTER_BYTES: usize = 16 << 10;
 /// Of parentheses, signs and NOTs in an SQL filter.
@@ -42,6 +44,7 @@ pub const BROKER_NAME_IN_LINK_BYTES: usize = 127;
 
 pub const USERS: usize = 10_000;
 pub const USER_NAME_BYTES: usize = 128;
+pub const LEAST_SECRET_BYTES: usize = 8;
 pub const SECRET_BYTES: usize = 1024;
 pub const RULES: usize = 100_000;
 /// A user is one log entry, which must fit the smallest segment. This is about 1,000 rules.

@@ -34,15 +34,11 @@ pub(super) fn settings(config: &ServeConfig) -> Result<AccessSettings, AccessErr
         Err(cause) => Err(AccessError::SecretFile { path: path.clone(), cause: cause.to_string() }),
     };
     let administrator = config.admin_secret_file.as_ref().map(administrator).transpose()?;
-    if !config.access_control && !config.listen.to_canonical().is_loopback() {
-        tracing::warn!(
-            "listening on {} without --access-control: whoever can reach it may read, send and delete",
-            config.listen
-        );
-    } else if !config.access_control && administrator.is_some() {
-        tracing::warn!("--admin-secret-file protects nothing without --access-control");
+    if !config.access_control && administrator.is_some() {
+        tracing::warn!("without --access-control, --admin-secret-file guards only users and rules");
     }
-    Ok(AccessSettings { is_on: config.access_control, administrator })
+    let guards_users = administrator.is_some() || !config.listen.to_canonical().is_loopback();
+    Ok(AccessSettings { is_on: config.access_control, guards_users, administrator })
 }
 
 pub(super) fn check_super_user(config: &ServeConfig, shard: &Shard) -> Result<(), AccessError> {

@@ -55,7 +55,7 @@ fn a_change_holds_at_once_on_every_open_connection() {
     let steps = [
         (update(json!({ "userStatus": "disable" })), false),
         (update(json!({ "userStatus": "enable" })), true),
-        (update(json!({ "password": "another" })), false),
+        (update(json!({ "password": "another secret" })), false),
         (update(json!({ "password": credentials("shop").secret })), true),
         (acl_request(DELETE_ACL, "shop").field("resource", "Topic:orders"), false),
         (update(json!({ "userType": "Super" })), true),
@@ -152,7 +152,7 @@ fn a_change_that_is_not_understood_is_refused_whole() {
     let with = |wrong| put_rules("shop", "Custom", &[rule("*", "All", "Allow"), wrong]);
     let source =
         json!({ "resource": "*", "actions": ["All"], "decision": "Deny", "sourceIps": ["10.*"] });
-    let secret = json!({ "password": "x" });
+    let secret = json!({ "password": "long enough" });
     let invalid = [
         (with(rule("orders", "Pub", "Deny")), "write Topic:NAME"),
         (with(rule("Topic:a*b", "Pub", "Deny")), "may end in *"),
@@ -232,16 +232,4 @@ fn users_can_be_made_before_access_control_is_turned_on() {
     server.start_again(&["--access-control"]);
     assert!(!may_send(&mut server.connect(), "orders"));
     assert!(may_send(&mut server.connect().with_credentials(Some(credentials("root"))), "orders"));
-}
-
-#[test]
-fn listening_beyond_loopback_without_access_control_warns() {
-    // A file is no data folder, so the broker stops after its warning and before it listens.
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let log = |flags: &[&str]| {
-        let output = command(file.path(), flags).arg("--listen=0.0.0.0").output();
-        String::from_utf8(output.unwrap().stderr).unwrap()
-    };
-    assert!(log(&[]).contains("listening on 0.0.0.0 without --access-control"));
-    assert!(!log(&["--access-control"]).contains("without --access-control"));
 }

@@ -48,15 +48,6 @@ fn the_broker_filters_by_tag_and_tells_colliding_tags_apart() {
 }
 
 #[test]
-fn a_pull_beyond_the_end_is_sent_back_to_it() {
-    let server = Server::start(&[]);
-    let mut client = server.connect();
-    client.send("orders", 0, &Message::new("only")).unwrap();
-    let pulled = client.pull(&Pull::new("billing", "orders", 0, 9)).unwrap();
-    assert_eq!((pulled.response.code(), pulled.next_offset), (response::PULL_OFFSET_MOVED, 1));
-}
-
-#[test]
 fn members_are_told_to_rebalance_when_one_joins_leaves_or_disconnects() {
     let server = Server::start(&["--cores=3"]);
     let join = |id| {
@@ -94,6 +85,7 @@ fn each_group_has_its_own_offset_in_each_queue() {
         [("a", "orders", 0), ("a", "orders", 1), ("a", "ns%orders", 0), ("ns%a", "orders", 0)];
     for (offset, (group, topic, queue)) in (5..).zip(places) {
         client.create_topic(topic, 2).unwrap();
+        client.send_all(topic, queue, (0..offset).map(|_| Message::new("paid")));
         let read = Request::read_offset(group, topic, queue).field("setZeroIfNotFound", false);
         client.assert_refused(&read, response::NOT_FOUND, "no offset");
         client.call_ok(&Request::commit_offset(group, topic, queue, offset)).unwrap();

@@ -49,15 +49,17 @@ fn asking_about_a_misspelt_group_does_not_create_it() {
 fn an_update_keeps_the_settings_that_other_tools_made() {
     let server = Server::start(&[]);
     let policy = json!({ "type": "EXPONENTIAL" });
-    let group =
-        json!({ "groupName": "g", "groupRetryPolicy": policy, "attributes": { "+a": "b" } });
+    let group = json!({ "groupName": "g", "groupRetryPolicy": policy, "attributes": { "+filter.conflict": "NEWEST" } });
     server.connect().call_ok(&Request::new(request::UPDATE_GROUP).json(&group)).unwrap();
 
     server.ok("group update --ordered g");
 
     let read = Request::new(request::GROUP_CONFIG).field("group", "g");
     let group: Value = server.connect().call_ok(&read).unwrap().json().unwrap();
-    assert_eq!((&group["groupRetryPolicy"], &group["attributes"]), (&policy, &json!({ "a": "b" })));
+    assert_eq!(
+        (&group["groupRetryPolicy"], &group["attributes"]),
+        (&policy, &json!({ "filter.conflict": "NEWEST" }))
+    );
     assert_eq!(group["consumeMessageOrderly"], true);
 }
 

@@ -4,6 +4,7 @@
 #[path = "../broker/support/mod.rs"]
 mod support;
 
+mod devices;
 mod full_disk;
 mod kills;
 mod requests;

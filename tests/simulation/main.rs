@@ -20,7 +20,6 @@ mod pop;
 mod pop_model;
 mod recovery;
 mod repair;
-mod resets;
 mod retries;
 mod space;
 mod static_topics;

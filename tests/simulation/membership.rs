@@ -27,7 +27,8 @@ fn the_last_heartbeat_wins_even_if_it_returns_to_what_is_logged() {
     subscribe(&mut world, "orders");
     world.settle();
 
-    assert!(world.broker(ShardId(0)).registered_filter("g", "orders", 1).is_ok());
+    let stranger = world.connect();
+    assert!(world.broker(ShardId(0)).registered_filter(stranger, &"g".into(), "orders", 1).is_ok());
 }
 
 #[test]

@@ -115,10 +115,10 @@ fn a_crash_around_a_fence_lifts_no_fence_and_leaves_the_old_offset_or_the_new() 
     for (old, new) in [(in_earlier_link, in_own_link), (in_own_link, in_earlier_link)] {
         let (mut world, queue) = start();
         let key = queue.key();
+        (0..FILLERS).for_each(|_| drop(world.send(&message(99)).unwrap()));
         world
             .run(async |it| it.commit_logic_offset(GROUP.into(), queue.clone(), old).await)
             .unwrap();
-        (0..FILLERS).for_each(|_| drop(world.send(&message(99)).unwrap()));
         world.stop();
         let (answers, outcomes) = (RefCell::default(), RefCell::new(BTreeSet::new()));
 

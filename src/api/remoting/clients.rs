@@ -4,7 +4,7 @@ use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::catalog::Subscription;
 use crate::broker::filter::TAG_KIND;
-use crate::broker::membership::{Client, Consuming, Member, Role};
+use crate::broker::membership::{Asker, Client, ClientKey, Consuming, Member, Role};
 use crate::model::{TagFilter, tag_hash};
 use crate::wire::bodies::{ConsumerData, Heartbeat};
 use crate::wire::codes::response as code;
@@ -47,6 +47,16 @@ fn consuming(data: ConsumerData) -> Consuming {
     }
 }
 
+impl Request {
+    pub fn asker(&self) -> Asker {
+        Asker { connection: self.session.id, ip: self.session.peer.ip() }
+    }
+
+    pub fn client_key(&self, client_id: &str) -> ClientKey {
+        ClientKey { id: client_id.into(), user: self.user().map(Into::into) }
+    }
+}
+
 pub(super) async fn heartbeat(request: Request) -> Answer {
     let heartbeat: Heartbeat = request.json()?;
     request.session.is_known_to_shards.set(true);
@@ -77,10 +87,17 @@ pub(super) async fn heartbeat(request: Request) -> Answer {
 pub(super) async fn unregister(request: Request) -> Answer {
     for (role, field) in [(Role::Producer, "producerGroup"), (Role::Consumer, "consumerGroup")] {
         if let Some(group) = request.header.field(field) {
-            request.broker.leave(role, group, request.text("clientID")?).await?;
+            request
+                .broker
+                .leave(role, group, request.client_key(request.text("clientID")?))
+                .await?;
         }
     }
     Ok(Response::success())
+}
+
+fn offline(code: i32, group: &str) -> Response {
+    Response::new(code, format!("no client of group {group:?} is online"))
 }
 
 async fn members(
@@ -92,14 +109,17 @@ async fn members(
         request.text(if role == Role::Producer { "producerGroup" } else { "consumerGroup" })?;
     let members = request.broker.members(role, group).await?;
     if members.is_empty() {
-        return Err(Response::new(code_if_none, format!("no client of group {group:?} is online")));
+        return Err(offline(code_if_none, group));
     }
     Ok(members)
 }
 
 pub(super) async fn member_ids(request: Request) -> Answer {
-    let members = members(&request, Role::Consumer, code::ERROR).await?;
-    let ids: Vec<_> = members.iter().map(|member| &member.client.id).collect();
+    let group = request.text("consumerGroup")?;
+    let ids = request.broker.peer_ids(group, request.asker()).await?;
+    if ids.is_empty() {
+        return Err(offline(code::ERROR, group));
+    }
     Ok(Response::json(&json!({ "consumerIdList": ids })))
 }
 

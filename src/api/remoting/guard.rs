@@ -5,15 +5,18 @@ use super::response::Response;
 use super::session::Session;
 use super::{assignment, groups, locks, pop, progress, relay};
 use crate::broker::access::Action::{self, Create, Get, Pub, Sub, Update};
-use crate::broker::access::{Denied, Principal, Resource};
-use crate::broker::{Broker, BrokerError};
+use crate::broker::access::{Denied, Principal, Resource, SignIns};
+use crate::broker::{Broker, BrokerError, reply};
 use crate::metrics::counters;
 use crate::model::{LogPosition, TopicId, names};
 use crate::runtime::warn_rarely;
 use crate::store::Refusal;
 use crate::wire::bodies::Heartbeat;
+use crate::wire::codes::request::{CREATE_ACL, CREATE_USER, DELETE_ACL, DELETE_USER};
 use crate::wire::header::Header;
 use crate::wire::signature;
+use std::net::IpAddr;
+use std::time::Duration;
 
 /// One of these is enough.
 pub(super) type Actions = &'static [Action];
@@ -30,6 +33,8 @@ pub(super) enum Needs {
     /// Any user: the answer says only where the broker is, or comes from the request alone.
     SigningIn,
     SuperUser,
+    /// A super user, on most brokers even while access control is off.
+    ChangingUsers,
     Cluster(Actions),
     Topic(Actions),
     Group(&'static str, Actions),
@@ -61,6 +66,13 @@ pub(super) const ACKING: Needs = Needs::InBody(pop::groups_and_topics, CONSUME);
 pub(super) const ASSIGNING: Needs = Needs::InBody(assignment::group_and_topic, READ);
 pub(super) const SETTING_MODE: Needs = Needs::InBody(assignment::group_and_topic, COMMIT);
 
+impl Needs {
+    pub fn is_checked(self, broker: &Broker) -> bool {
+        broker.has_access_control()
+            || (matches!(self, Self::ChangingUsers) && broker.settings().access.guards_users)
+    }
+}
+
 impl From<Denied> for Response {
     fn from(denied: Denied) -> Self {
         BrokerError::from(denied).into()
@@ -73,9 +85,34 @@ fn sign_in(
     header: &Header,
     body: &[u8],
 ) -> Result<Principal, Denied> {
-    broker.authenticate(header.field(signature::ACCESS_KEY), session.peer.ip(), |secret| {
-        signature::is_signed(secret, header, body)
-    })
+    let is_proved = |secret: &str| signature::is_signed(secret, header, body);
+    match broker.sign_in(header.field(signature::ACCESS_KEY), session.peer.ip(), is_proved) {
+        Err(Denied::NoCredentials) if !broker.has_access_control() => Err(Denied::UnsignedChange),
+        outcome => outcome,
+    }
+}
+
+/// How long a request must wait before its signature is checked. Ask again after that.
+#[inline]
+#[allow(dead_code)]
+pub(super) fn sign_in_delay(
+    broker: &Broker,
+    (sign_ins, from): (&SignIns, IpAddr),
+    header: &Header,
+    body: &[u8],
+) -> Option<Duration> {
+    let changes_users = matches!(header.code, CREATE_USER..=DELETE_USER | CREATE_ACL..=DELETE_ACL);
+    let needs = if changes_users { Needs::ChangingUsers } else { Needs::SigningIn };
+    let is_proved = |secret: &str| signature::is_signed(secret, header, body);
+    let delay = || sign_ins.delay(broker, header.field(signature::ACCESS_KEY), from, is_proved);
+    needs.is_checked(broker).then(delay)?
+}
+
+/// The properties to store instead, if a send that `check_send` has let in is a request.
+#[allow(dead_code)]
+pub(super) fn with_requester(broker: &Broker, header: &Header, properties: &str) -> Option<String> {
+    let user = broker.has_access_control().then(|| header.field(signature::ACCESS_KEY))??;
+    reply::with_requester(properties, user)
 }
 
 /// One-way requests get no answer, so the log is the only place that shows their refusal.
@@ -119,7 +156,7 @@ impl Request {
         let offset = || self.required("offset").map(LogPosition);
         match needs {
             Needs::SigningIn => {}
-            Needs::SuperUser => caller.check_super()?,
+            Needs::SuperUser | Needs::ChangingUsers => caller.check_super()?,
             Needs::Cluster(actions) => {
                 caller.check(actions, Resource::Cluster(&self.broker.settings().cluster))?
             }

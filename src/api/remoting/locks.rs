@@ -5,6 +5,7 @@ use super::request::Request;
 use super::response::{Answer, Response};
 use super::static_topics::locks::{self as logic, claim_on_recent_owners};
 use crate::broker::BrokerError;
+use crate::broker::membership::ClientKey;
 use crate::model::names;
 use crate::store::QueueKey;
 use crate::wire::bodies::MessageQueue;
@@ -22,6 +23,21 @@ struct Claim {
 }
 
 impl Claim {
+    /// The text by which the lock's holder is known.
+    fn holder(&self, request: &Request) -> Result<String, Response> {
+        // A queue's new leader asks in its client's name.
+        let is_super = || {
+            request.user().and_then(|it| request.broker.find_user(it)).is_some_and(|it| it.is_super)
+        };
+        let is_passed_on = request.header.field("lo") == Some("false") && is_super();
+        let key = match is_passed_on {
+            true => ClientKey::from_text(&self.client_id),
+            false => request.client_key(&self.client_id),
+        };
+        key.check()?;
+        Ok(key.to_text())
+    }
+
     /// A queue that does not exist is left out, so that it does not cost the client the others.
     fn queues(&self, request: &Request) -> BTreeMap<QueueKey, &MessageQueue> {
         let catalog = request.broker.catalog();
@@ -47,20 +63,19 @@ pub(super) fn groups_and_topics(request: &Request) -> GroupsAndTopics {
 
 pub(super) async fn lock(request: Request) -> Answer {
     let claim: Claim = request.json()?;
-    let queues = claim.queues(&request);
-    let denied =
-        claim_on_recent_owners(&request, [&claim.consumer_group, &claim.client_id], &queues).await;
+    let (queues, holder) = (claim.queues(&request), claim.holder(&request)?);
+    let denied = claim_on_recent_owners(&request, [&claim.consumer_group, &holder], &queues).await;
     let keys = queues.keys().copied().filter(|key| !denied.contains(key)).collect();
-    let held = request.broker.lock_queues(&claim.consumer_group, &claim.client_id, keys).await?;
+    let held = request.broker.lock_queues(&claim.consumer_group, &holder, keys).await?;
     let held: Vec<_> = held.iter().map(|key| queues[key]).collect();
     Ok(Response::json(&json!({ "lockOKMQSet": held })))
 }
 
 pub(super) async fn unlock(request: Request) -> Answer {
     let claim: Claim = request.json()?;
-    let queues = claim.queues(&request);
-    claim_on_recent_owners(&request, [&claim.consumer_group, &claim.client_id], &queues).await;
+    let (queues, holder) = (claim.queues(&request), claim.holder(&request)?);
+    claim_on_recent_owners(&request, [&claim.consumer_group, &holder], &queues).await;
     let keys = queues.into_keys().collect();
-    request.broker.unlock_queues(&claim.consumer_group, &claim.client_id, keys).await?;
+    request.broker.unlock_queues(&claim.consumer_group, &holder, keys).await?;
     Ok(Response::success())
 }

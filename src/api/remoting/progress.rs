@@ -54,11 +54,12 @@ impl Progress {
         &mut self,
         request: &Request,
         group: &Arc<str>,
-        topic: &Topic,
+        topic: &Arc<Topic>,
     ) -> Result<(), Response> {
         let (broker, queues) = (&request.broker, topic.config.read_queues);
         let states = broker.queue_states(topic.id, queues, Some(group.clone())).await?;
         let pulled = broker.pulled_offsets(topic.id, group.clone()).await?;
+        let stopped = broker.stopped_queues(topic.clone(), group.clone()).await?;
         self.per_second += request.deliveries(&topic.name, group).await?.minute.per_second;
         for (queue, state) in (0..).zip(states) {
             // What retention has deleted is no backlog.
@@ -66,13 +67,17 @@ impl Progress {
             let pulled = pulled.get(&QueueId(queue)).map_or(committed, |&to| to.max(committed));
             self.backlog += state.range.end.0.saturating_sub(committed.0);
             self.in_flight += pulled.0 - committed.0;
-            let queue = queue.cast_signed();
-            let row = json!({
+            let (cause, queue) = (stopped.get(&QueueId(queue)), queue.cast_signed());
+            let mut row = json!({
                 "brokerOffset": state.range.end,
                 "consumerOffset": committed,
                 "pullOffset": pulled,
                 "lastTimestamp": request.time_before(topic, queue, committed).await?,
             });
+            // ringmq's own.
+            if let Some(cause) = cause {
+                row["stoppedBecause"] = cause.to_string().into();
+            }
             self.rows.push((request.message_queue(&topic.name, queue), row));
         }
         Ok(())

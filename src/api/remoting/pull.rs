@@ -11,6 +11,7 @@ use std::time::Duration;
 const COMMITS_OFFSET: i32 = 1;
 const MAY_BE_HELD: i32 = 2;
 pub(super) const HAS_SUBSCRIPTION: i32 = 4;
+const IS_LITE: i32 = 16;
 const DEFAULT_MAX_BYTES: usize = 256 << 10;
 
 pub(super) async fn pull(request: Request) -> Answer {
@@ -26,7 +27,12 @@ pub(super) async fn pull(request: Request) -> Answer {
         request.broker.filter(field("expressionType"), field("subscription"))?
     } else {
         let version = request.optional("subVersion")?.unwrap_or(0);
-        request.broker.registered_filter(&group.group_name, &topic.name, version)?
+        request.broker.registered_filter(
+            request.session.id,
+            &group.group_name,
+            &topic.name,
+            version,
+        )?
     };
     // Clients use a negative number for "none".
     let natural = |name| {
@@ -53,6 +59,7 @@ pub(super) async fn pull(request: Request) -> Answer {
         hold: Duration::from_millis(
             natural("suspendTimeoutMillis")?.filter(|_| flags & MAY_BE_HELD != 0).unwrap_or(0),
         ),
+        is_lite: flags & IS_LITE != 0,
     };
     if let Some(queue) = logic_queue {
         // Boxed, so that a held pull of a plain topic takes no more memory for it.
@@ -88,18 +95,14 @@ pub(super) async fn read_offset(request: Request) -> Answer {
     if let Some(queue) = request.logic_queue(&topic)? {
         return Box::pin(static_topics::offsets::read(&request, queue)).await;
     }
-    let offset = match request.broker.committed_offset(group.into(), request.queue()?).await? {
-        (Some(committed), _) => committed,
-        // As in RocketMQ, a new group starts a queue that is still whole from its beginning. Else
-        // a consumer would miss what was sent while it was starting.
-        (None, QueueOffset(0)) if request.optional("setZeroIfNotFound")?.unwrap_or(true) => {
-            QueueOffset(0)
-        }
-        (None, _) => {
-            return Err(Response::new(code::NOT_FOUND, "the group has no offset in this queue"));
-        }
-    };
-    Ok(Response::success().number("offset", offset.0))
+    let (broker, key) = (&request.broker, request.queue()?);
+    let mut offset = broker.committed_offset(group.into(), key).await?.0;
+    // A client that is told "none" starts at the end, and misses what was sent while it started.
+    if offset.is_none() && request.optional("setZeroIfNotFound")?.unwrap_or(true) {
+        offset = broker.first_offset(group, key, request.asker()).await?;
+    }
+    let none = || Response::new(code::NOT_FOUND, "the group has no offset in this queue");
+    Ok(Response::success().number("offset", offset.ok_or_else(none)?.0))
 }
 
 pub(super) async fn commit_offset(request: Request) -> Answer {
@@ -109,6 +112,6 @@ pub(super) async fn commit_offset(request: Request) -> Answer {
     }
     let (key, offset) = (request.queue()?, QueueOffset(request.required("commitOffset")?));
     let group = request.broker.group(request.text("consumerGroup")?).await?;
-    request.broker.commit_offset(group.group_name.clone(), key, offset).await?;
+    request.broker.report_offset(request.session.id, group.group_name.clone(), key, offset).await?;
     Ok(Response::success())
 }

@@ -36,7 +36,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         };
         ($function:path, $needs:expr, $wait:ident) => {
             (
-                |request| match request.broker.has_access_control() {
+                |request| match $needs.is_checked(&request.broker) {
                     false => Box::pin($function(request)),
                     true => Box::pin(async move {
                         request.check_access($needs).await?;
@@ -123,13 +123,13 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::ALL_PROGRESS => to!(progress::of_all_groups, Needs::Cluster(&[Get])),
         code::RESET_OFFSET => to!(progress::reset, Needs::GroupAndTopic("group", COMMIT)),
 
-        code::CREATE_USER => to!(users::create, Needs::SuperUser),
-        code::UPDATE_USER => to!(users::update, Needs::SuperUser),
-        code::DELETE_USER => to!(users::delete, Needs::SuperUser),
+        code::CREATE_USER => to!(users::create, Needs::ChangingUsers),
+        code::UPDATE_USER => to!(users::update, Needs::ChangingUsers),
+        code::DELETE_USER => to!(users::delete, Needs::ChangingUsers),
         code::GET_USER => to!(users::get, Needs::SuperUser),
         code::LIST_USERS => to!(users::list, Needs::SuperUser),
-        code::CREATE_ACL | code::UPDATE_ACL => to!(users::put_rules, Needs::SuperUser),
-        code::DELETE_ACL => to!(users::delete_rules, Needs::SuperUser),
+        code::CREATE_ACL | code::UPDATE_ACL => to!(users::put_rules, Needs::ChangingUsers),
+        code::DELETE_ACL => to!(users::delete_rules, Needs::ChangingUsers),
         code::GET_ACL => to!(users::get_rules, Needs::SuperUser),
         code::LIST_ACLS => to!(users::list_rules, Needs::SuperUser),
         _ => return None,

@@ -3,9 +3,12 @@
 //!
 //! An adapter turns a request's credentials into a [`Principal`], and asks it before it acts.
 
+mod guessing;
 mod rules;
 mod users;
 
+pub(super) use guessing::Failures;
+pub use guessing::SignIns;
 pub use rules::{Action, Pattern, Resource, Rule, parse_source};
 pub use users::{Secret, User, UserChange};
 
@@ -18,6 +21,9 @@ use std::sync::Arc;
 #[derive(Clone, Debug, Default)]
 pub struct AccessSettings {
     pub is_on: bool,
+    /// Changing users and rules takes a super user's signature even while `is_on` is false. Else
+    /// anyone could make a user now that works later.
+    pub guards_users: bool,
     /// A super user that is not in the log, so that no request can lock the operator out.
     pub administrator: Option<Arc<User>>,
 }
@@ -26,6 +32,11 @@ pub struct AccessSettings {
 pub enum Denied {
     #[error("access control is on, and the request has no credentials")]
     NoCredentials,
+    #[error(
+        "changing users and rules needs a super user's signature, such as that of the user admin \
+         from --admin-secret-file"
+    )]
+    UnsignedChange,
     /// One answer for all three, so that it tells nobody which users exist.
     #[error("the user is unknown or disabled, or the secret is wrong")]
     BadCredentials,
@@ -124,6 +135,16 @@ impl Broker {
         if !self.has_access_control() {
             return Ok(Principal { user: None });
         }
+        self.sign_in(user, from, is_proved)
+    }
+
+    /// `authenticate`, whether or not access control is on.
+    pub fn sign_in(
+        &self,
+        user: Option<&str>,
+        from: IpAddr,
+        is_proved: impl FnOnce(&str) -> bool,
+    ) -> Result<Principal, Denied> {
         let name = user.filter(|name| !name.is_empty()).ok_or(Denied::NoCredentials)?;
         let user = self.peek(|shard| shard.find_user(name).cloned());
         // An unknown user costs the same work as a known one.

@@ -17,10 +17,12 @@ pub struct Secret(String);
 
 impl Secret {
     pub fn new(text: String) -> BrokerResult<Self> {
-        let limit = limits::SECRET_BYTES;
-        match text.len() <= limit && !text.trim().is_empty() {
+        let (least, most) = (limits::LEAST_SECRET_BYTES, limits::SECRET_BYTES);
+        match (least..=most).contains(&text.len()) && !text.trim().is_empty() {
             true => Ok(Self(text)),
-            false => Err(BrokerError::BadParameter(format!("a secret has 1 to {limit} bytes"))),
+            false => {
+                Err(BrokerError::BadParameter(format!("a secret has {least} to {most} bytes")))
+            }
         }
     }
 
@@ -63,6 +65,11 @@ impl User {
 
     pub(super) fn may(&self, actions: &[Action], resource: Resource<'_>, from: IpAddr) -> bool {
         self.is_super || rules::allow(&self.rules, actions, resource, from)
+    }
+
+    pub(in crate::broker) fn may_send_anywhere(&self) -> bool {
+        let is_send = |action: &Action| matches!(action, Action::Pub | Action::All);
+        self.is_super || self.rules.iter().any(|it| it.allows && it.actions.iter().any(is_send))
     }
 
     fn with(self, change: UserChange) -> Self {

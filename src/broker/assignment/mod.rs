@@ -6,7 +6,7 @@ pub use share::Strategy;
 
 use super::apply::kinds;
 use super::catalog::Topic;
-use super::membership::Role;
+use super::membership::{Asker, Role};
 use super::shard::NewEntry;
 use super::{Broker, BrokerError, BrokerResult, Shard};
 use crate::model::{QueueId, TopicId, names};
@@ -122,12 +122,22 @@ impl Broker {
         &self,
         queues: u32,
         group: &str,
-        client_id: &str,
+        (asker, client_id): (Asker, &str),
         mode: Mode,
         strategy: Strategy,
     ) -> BrokerResult<Option<Assigned>> {
-        let members = self.members(Role::Consumer, group).await?;
-        let index = members.iter().position(|member| *member.client.id == *client_id);
+        let members = self.peer_ids(group, asker).await?;
+        let index = members.iter().position(|id| **id == *client_id);
+        // A member that is left out for its old filter must give up its queues.
+        if index.is_none()
+            && self
+                .members(Role::Consumer, group)
+                .await?
+                .iter()
+                .any(|it| *it.client.id == *client_id)
+        {
+            return Ok(Some(Assigned::Queues(Vec::new())));
+        }
         let members = members.len() as u32;
         Ok(index.map(|index| share::of(index as u32, members, queues, mode, strategy)))
     }

@@ -81,6 +81,7 @@ impl Catalog {
     ) -> Decision {
         config.check(mapping.is_some())?;
         let old = self.topics.get(&name);
+        config.check_new_attributes(old.map(|old| &old.config))?;
         if old.is_some_and(|old| old.config == config && old.mapping == mapping) {
             return Ok(None);
         }
@@ -107,6 +108,14 @@ impl Catalog {
     fn decide_group(&self, group: Group) -> Decision {
         group.check()?;
         let old = self.groups.get(&group.group_name);
+        let (bytes, limit) = (group.group_name.len(), limits::NEW_GROUP_NAME_BYTES);
+        if old.is_none() && bytes > limit {
+            return Err(BrokerError::BadParameter(format!(
+                "the group name is {bytes} bytes long, and the limit is {limit}: clients cannot \
+                 read the retry topic of a longer one, so its failed messages could not come again"
+            )));
+        }
+        group.check_new_attributes(old.map(Arc::as_ref))?;
         let created_at = old.map_or(Some(self.deciding_at), |old| old.created_at);
         let group = Group { created_at, ..group };
         match old {
@@ -143,16 +152,31 @@ impl Broker {
             return Err(BrokerError::NoPermission(format!("the topic name {name:?} is reserved")));
         }
         let name = Arc::<str>::from(name);
+        let (sender, mut shrinking) = oneshot::channel();
         self.change_catalog(move |catalog| {
             let old = catalog.topics.get(&name);
             let config = configure(old.map(|old| &old.config))?;
             let counts = |config: &TopicConfig| (config.read_queues, config.write_queues);
-            if let Some(old) = old.filter(|old| counts(&old.config) != counts(&config)) {
-                old.check_plain("changing the count of queues")?;
+            if old.is_none_or(|old| counts(&old.config) != counts(&config)) {
+                old.map(|old| old.check_plain("changing the count of queues")).transpose()?;
+                config.check_queues_are_readable()?;
             }
-            catalog.decide_topic(name, config, old.and_then(|old| old.mapping.clone()))
+            let is_shrinking = old.is_some_and(|old| config.read_queues < old.config.read_queues);
+            let mapping = old.and_then(|old| old.mapping.clone());
+            match catalog.decide_topic(name, config, mapping)? {
+                // Only the topic's own shard knows what the queues hold.
+                Some(CatalogEntry::Topic(new)) if is_shrinking => {
+                    drop(sender.send((old.cloned(), new)));
+                    Ok(None)
+                }
+                decision => Ok(decision),
+            }
         })
-        .await
+        .await?;
+        match shrinking.try_recv() {
+            Ok(Some((Some(old), new))) => self.remove_queues(old, new).await,
+            _ => Ok(()),
+        }
     }
 
     /// Creates the topic unless it exists, whatever `--auto-create` says.

@@ -39,7 +39,7 @@ impl TopicConfig {
     }
 
     pub fn shape(&self) -> TopicShape {
-        TopicShape { write_queues: self.write_queues, is_writable: self.perm & PERM_WRITE != 0 }
+        TopicShape::new(self.queues(), self.perm & PERM_WRITE != 0)
     }
 
     /// A static topic has no queues on a broker that has never led one.
@@ -227,3 +227,6 @@ pub struct Subscription {
 
 /// By topic name.
 pub type Subscriptions = BTreeMap<String, Subscription>;
+
+/// By topic name, the filters of a group's members where they are not all the same.
+pub type RivalFilters = BTreeMap<String, Vec<Subscription>>;

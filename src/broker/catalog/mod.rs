@@ -4,9 +4,11 @@ mod attributes;
 mod changes;
 mod definitions;
 mod mappings;
+mod queues;
 
 pub use definitions::{
-    Attributes, Group, Subscription, Subscriptions, Topic, TopicConfig, change_attributes,
+    Attributes, Group, RivalFilters, Subscription, Subscriptions, Topic, TopicConfig,
+    change_attributes,
 };
 
 use super::access::User;
@@ -41,6 +43,8 @@ pub(super) enum CatalogEntry {
     Subscriptions {
         group: Arc<str>,
         topics: Arc<Subscriptions>,
+        #[serde(default, skip_serializing_if = "RivalFilters::is_empty")]
+        rivals: Arc<RivalFilters>,
     },
     User(Arc<User>),
     UserDeleted(Arc<str>),
@@ -71,6 +75,7 @@ pub struct Catalog {
     link_count: usize,
     groups: BTreeMap<Arc<str>, Arc<Group>>,
     subscriptions: BTreeMap<Arc<str>, Arc<Subscriptions>>,
+    rival_filters: BTreeMap<Arc<str>, Arc<RivalFilters>>,
     pub(super) users: BTreeMap<Arc<str>, Arc<User>>,
     /// The broker takes no new messages.
     pub is_draining: bool,
@@ -135,6 +140,14 @@ impl Catalog {
         self.subscriptions.get(group)
     }
 
+    pub(super) fn rival_filters(&self, group: &str) -> Option<&Arc<RivalFilters>> {
+        self.rival_filters.get(group)
+    }
+
+    pub(super) fn all_rival_filters(&self) -> &BTreeMap<Arc<str>, Arc<RivalFilters>> {
+        &self.rival_filters
+    }
+
     /// The groups whose heartbeats have named the topic.
     pub fn subscribers<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a Arc<str>> {
         self.subscriptions.iter().filter(move |known| known.1.contains_key(topic)).map(|it| it.0)
@@ -175,18 +188,24 @@ impl Shard {
             }
             CatalogEntry::LastTopicId(id) => catalog.last_topic_id = catalog.last_topic_id.max(id),
             CatalogEntry::Group(group) => {
-                drop(catalog.groups.insert(group.group_name.clone(), group))
+                catalog.groups.insert(group.group_name.clone(), group.clone());
+                self.review_group(&group.group_name);
             }
             CatalogEntry::GroupDeleted { name, with_progress } => {
                 catalog.groups.remove(&name);
                 catalog.subscriptions.remove(&name);
+                catalog.rival_filters.remove(&name);
                 self.traffic.remove_group(&name);
                 if with_progress {
                     self.forget_progress(&name);
                 }
             }
-            CatalogEntry::Subscriptions { group, topics } => {
+            CatalogEntry::Subscriptions { group, topics, rivals } => {
                 if catalog.groups.contains_key(&group) {
+                    match rivals.is_empty() {
+                        true => catalog.rival_filters.remove(&group),
+                        false => catalog.rival_filters.insert(group.clone(), rivals),
+                    };
                     catalog.subscriptions.insert(group, topics);
                 }
             }
@@ -201,7 +220,8 @@ impl Shard {
     pub(super) fn catalog_snapshot(&self) -> Option<Snapshot> {
         let catalog = (self.id == CATALOG_OWNER).then_some(&self.catalog)?;
         let subscribed = |(group, topics): (&Arc<str>, &Arc<Subscriptions>)| {
-            CatalogEntry::Subscriptions { group: group.clone(), topics: topics.clone() }
+            let rivals = catalog.rival_filters(group).cloned().unwrap_or_default();
+            CatalogEntry::Subscriptions { group: group.clone(), topics: topics.clone(), rivals }
         };
         let entries: Vec<_> = std::iter::once(CatalogEntry::LastTopicId(catalog.last_topic_id))
             .chain(catalog.topics().cloned().map(CatalogEntry::Topic))

@@ -17,7 +17,7 @@ pub const SQL_KIND: &str = "SQL92";
 /// How many messages are read at once after a filter has refused some.
 pub const SCAN_MESSAGES: usize = 256;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Filter {
     #[default]
     All,

@@ -4,9 +4,10 @@
 //! how much of a lease is left, and gives each holder a whole one.
 
 use super::apply::kinds;
+use super::membership::ClientKey;
 use super::shard::NewEntry;
 use super::{Broker, BrokerError, BrokerResult, Reply, Shard};
-use crate::model::{QueueId, TopicId, limits, names};
+use crate::model::{QueueId, TopicId, names};
 use crate::store::{Envelope, Origin, QueueKey, Snapshot};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -233,10 +234,7 @@ impl Broker {
         act: fn(&mut Shard, Claim, Reply<Vec<QueueKey>>),
     ) -> BrokerResult<Vec<QueueKey>> {
         names::check_group(group)?;
-        if !(1..=limits::CLIENT_ID_BYTES).contains(&client_id.len()) {
-            let limit = limits::CLIENT_ID_BYTES;
-            return Err(BrokerError::BadParameter(format!("a client id has 1 to {limit} bytes")));
-        }
+        ClientKey::from_text(client_id).check()?;
         queues.sort_unstable();
         queues.dedup();
         let (group, client) = (Arc::<str>::from(group), Arc::<str>::from(client_id));

@@ -1,35 +1,28 @@
-//! Notices members of one group that filter a topic differently. A group has one position in each
-//! queue, so what one member's filter passes over, no other member is given.
+//! Notices members of one clustering group that filter a topic differently.
 
+use super::view::meaning;
 use super::{Member, Membership, Role};
 use crate::broker::catalog::Subscription;
-use crate::broker::filter::SQL_KIND;
 use crate::broker::{Broker, BrokerResult};
-use crate::model::TagFilter;
 use std::sync::Arc;
 
-/// `a || b` agrees with `b||a`.
 fn agree(one: &Subscription, other: &Subscription) -> bool {
-    let (left, right) = (one.expression.trim(), other.expression.trim());
-    match (one.kind == SQL_KIND, other.kind == SQL_KIND) {
-        (true, true) => left == right,
-        (false, false) => left == right || TagFilter::parse(left) == TagFilter::parse(right),
-        _ => false,
-    }
+    (one.kind == other.kind && one.expression == other.expression) || meaning(one) == meaning(other)
 }
 
 impl Membership {
     /// Looks only at filters that are new for this member, so its later heartbeats add nothing.
     pub(super) fn note_disagreements(&mut self, group: &Arc<str>, member: &Member) {
         let Some(members) = self.roster.group(&(Role::Consumer, group.clone())) else { return };
-        let before = members.get(&member.client.id).map(|old| &old.consuming.subscriptions);
+        let before = members.get(&member.client.key()).map(|old| &old.consuming.subscriptions);
         for (topic, filter) in member.consuming.subscriptions.iter() {
             if before.and_then(|all| all.get(topic)).is_some_and(|old| agree(old, filter)) {
                 continue;
             }
             let differing = members
                 .values()
-                .filter(|other| other.client.id != member.client.id)
+                .filter(|other| other.client.key() != member.client.key())
+                .filter(|other| !other.consuming.is_broadcast())
                 .filter_map(|other| Some((other, other.consuming.subscriptions.get(topic)?)))
                 .find(|(_, theirs)| !agree(filter, theirs));
             if let Some((other, theirs)) = differing {
@@ -41,8 +34,8 @@ impl Membership {
                     filter = ?format!("{:.200}", filter.expression),
                     other_member = ?other.client.id,
                     other_filter = ?format!("{:.200}", theirs.expression),
-                    "two members of a group disagree on a filter, so the group may skip messages \
-                     that one of them wants; give them the same filter, or a group each"
+                    "two members of a group disagree on a filter, so a queue may wait for them to \
+                     agree; give them the same filter, or a group each"
                 );
             }
         }

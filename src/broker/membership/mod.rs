@@ -3,7 +3,14 @@
 
 mod census;
 mod disagreement;
+mod peers;
 mod roster;
+mod sharing;
+mod view;
+
+pub use peers::Asker;
+pub(super) use sharing::expect_members;
+pub(super) use view::{GroupView, TopicView};
 
 use super::catalog::{self, CatalogEntry, Subscriptions};
 use super::shard::NewEntry;
@@ -11,6 +18,7 @@ use super::{Broker, BrokerError, BrokerResult, ConnectionId, Notice, Reply, Shar
 use crate::model::{ShardId, limits, names};
 use crate::store::Origin;
 use roster::{Roster, Seat};
+use sharing::Views;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -37,8 +45,47 @@ pub struct Client {
     pub user: Option<Arc<str>>,
 }
 
+/// A client chooses its own id, so the id alone would let one user take another's place.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClientKey {
+    pub id: Arc<str>,
+    pub user: Option<Arc<str>>,
+}
+
+impl ClientKey {
+    const PREFIX: &str = "User:";
+
+    /// `User:NAME:ID`, or the id alone without a user. No user's name holds a colon.
+    pub fn to_text(&self) -> String {
+        let with_user = |user| format!("{}{user}:{}", Self::PREFIX, self.id);
+        self.user.as_ref().map_or_else(|| self.id.to_string(), with_user)
+    }
+
+    pub fn from_text(text: &str) -> Self {
+        match text.strip_prefix(Self::PREFIX).and_then(|rest| rest.split_once(':')) {
+            Some((user, id)) => Self { id: id.into(), user: Some(user.into()) },
+            None => Self { id: text.into(), user: None },
+        }
+    }
+
+    pub fn check(&self) -> BrokerResult<()> {
+        let limit = limits::CLIENT_ID_BYTES;
+        let user_bytes = self.user.as_ref().map_or(0, |user| user.len());
+        match (1..=limit).contains(&self.id.len()) && user_bytes <= limits::USER_NAME_BYTES {
+            true => Ok(()),
+            false => Err(BrokerError::BadParameter(format!("a client id has 1 to {limit} bytes"))),
+        }
+    }
+}
+
+impl Client {
+    pub fn key(&self) -> ClientKey {
+        ClientKey { id: self.id.clone(), user: self.user.clone() }
+    }
+}
+
 /// How a consumer says that it consumes, in the protocol's words. Tools show it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Consuming {
     pub consume_type: &'static str,
     pub message_model: &'static str,
@@ -46,11 +93,20 @@ pub struct Consuming {
     pub subscriptions: Arc<Subscriptions>,
 }
 
+impl Consuming {
+    fn pulls_by_itself(&self) -> bool {
+        self.consume_type == "CONSUME_ACTIVELY"
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Member {
     pub client: Client,
     pub consuming: Consuming,
     pub last_heard: Duration,
+    /// Of a gRPC producer, which has no group of its own: digests of the topics that it named at
+    /// first and names now. They tell its application from the topic's other producers.
+    pub topic_digests: Option<[u64; 2]>,
 }
 
 impl Member {
@@ -66,6 +122,7 @@ type GroupKey = (Role, Arc<str>);
 #[derive(Default)]
 pub(super) struct Membership {
     roster: Roster,
+    views: Views,
     disagreements: u64,
     /// By group: how many entries of subscriptions are on their way to the log.
     logging: BTreeMap<Arc<str>, usize>,
@@ -77,7 +134,8 @@ pub(super) fn shard_of_group(group: &str, shards: usize) -> ShardId {
 
 impl Membership {
     pub(super) fn next_deadline(&self) -> Option<Duration> {
-        self.roster.by_silence().next().map(|(heard, _)| *heard + SILENCE_LIMIT)
+        let silent = self.roster.by_silence().next().map(|(heard, _)| *heard + SILENCE_LIMIT);
+        silent.into_iter().chain(self.views.next_deadline()).min()
     }
 
     pub(super) fn members(
@@ -88,10 +146,9 @@ impl Membership {
         self.roster.group(&(role, group.clone())).into_iter().flat_map(BTreeMap::values)
     }
 
-    /// When a client was last heard as a producer, and on which connection.
-    pub(super) fn find_producer(&self, client_id: &Arc<str>) -> Option<(Duration, ConnectionId)> {
-        let found = self.roster.producers_named(client_id);
-        found.map(|member| (member.last_heard, member.client.connection)).max()
+    /// The producers with this id, of every user.
+    pub(super) fn producers_named(&self, client_id: &Arc<str>) -> Vec<Member> {
+        self.roster.producers_named(client_id).cloned().collect()
     }
 
     /// Every topic that a member subscribes to, each with the newest version of its filter.
@@ -113,7 +170,7 @@ impl Shard {
     fn join(&mut self, (role, group): GroupKey, member: Member, reply: Reply<()>) {
         let membership = &mut self.membership;
         let old = membership.roster.group(&(role, group.clone()));
-        let old = old.and_then(|all| all.get(&member.client.id));
+        let old = old.and_then(|all| all.get(&member.client.key()));
         let bytes = membership.roster.bytes() - old.map_or(0, Member::bytes) + member.bytes();
         if bytes > BYTES_PER_SHARD {
             let what = "bytes of group members and subscriptions on one core";
@@ -122,7 +179,16 @@ impl Shard {
         let is_same = old.is_some_and(|old| {
             old.consuming.subscriptions.keys().eq(member.consuming.subscriptions.keys())
         });
-        membership.note_disagreements(&group, &member);
+        let connection = member.client.connection;
+        let old_connection = old.map(|old| old.client.connection);
+        let is_news = old.is_none_or(|old| old.consuming != member.consuming)
+            || old_connection != Some(connection);
+        if !member.consuming.is_broadcast() {
+            membership.note_disagreements(&group, &member);
+        }
+        if role == Role::Consumer {
+            membership.views.note_return(&group, &member.consuming);
+        }
         membership.roster.insert((role, group.clone()), member);
         if role == Role::Producer {
             if !is_same {
@@ -130,16 +196,29 @@ impl Shard {
             }
             return reply.send(self, Ok(()));
         }
+        let mut has_other_peers = !is_same;
+        if is_news {
+            self.share_consumer(connection, &group);
+            if let Some(old) = old_connection.filter(|&old| old != connection) {
+                self.share_consumer(old, &group);
+            }
+            self.share_view(&group);
+            has_other_peers |= self.takes_newest_filter(&group);
+        }
+        let membership = &self.membership;
         let topics = Arc::new(membership.merged_subscriptions(&group));
+        let members: Vec<_> = membership.members(Role::Consumer, &group).collect();
+        let rivals = Arc::new(view::rival_filters(&members, membership.views.expected(&group)));
         // An entry that is still on its way will replace what the catalog has.
         let is_logged = !membership.logging.contains_key(&group)
-            && self.catalog.subscriptions(&group) == Some(&topics);
-        let entry = CatalogEntry::Subscriptions { group: group.clone(), topics };
+            && self.catalog.subscriptions(&group) == Some(&topics)
+            && self.catalog.rival_filters(&group).cloned().unwrap_or_default() == rivals;
+        let entry = CatalogEntry::Subscriptions { group: group.clone(), topics, rivals };
         let name = group.clone();
         // Members pull as soon as they are told, so every core must know the filters first.
         let finish = move |shard: &mut Self, outcome: BrokerResult<()>| {
             reply.send(shard, outcome);
-            if !is_same {
+            if has_other_peers {
                 shard.tell_to_rebalance(&group);
             }
         };
@@ -170,11 +249,20 @@ impl Shard {
         }
     }
 
-    fn remove_members(&mut self, mut seats: Vec<Seat>) {
-        seats.retain(|seat| self.membership.roster.remove(seat));
-        let groups = seats.into_iter().map(|seat| seat.0);
-        let shrunk: BTreeSet<_> = groups.filter(|group| group.0 == Role::Consumer).collect();
-        shrunk.iter().for_each(|group| self.tell_to_rebalance(&group.1));
+    fn remove_members(&mut self, seats: Vec<Seat>) {
+        let mut shrunk = BTreeSet::new();
+        for seat in seats {
+            if let (Some(member), (Role::Consumer, group)) =
+                (self.membership.roster.remove(&seat), seat.0)
+            {
+                self.share_consumer(member.client.connection, &group);
+                shrunk.insert(group);
+            }
+        }
+        for group in shrunk {
+            self.share_view(&group);
+            self.tell_to_rebalance(&group);
+        }
     }
 
     pub(super) fn remove_members_of(&mut self, connection: ConnectionId) {
@@ -182,6 +270,7 @@ impl Shard {
     }
 
     pub(super) fn expire_members(&mut self) {
+        self.stop_expecting_members();
         let oldest = self.membership.roster.by_silence().take(EXPIRIES_PER_TICK);
         let silent = oldest.take_while(|(heard, _)| *heard + SILENCE_LIMIT <= self.now.uptime);
         self.remove_members(silent.map(|(_, seat)| seat.clone()).collect());
@@ -195,23 +284,32 @@ impl Broker {
         group: &str,
         client: Client,
         consuming: Consuming,
+        topic_digests: Option<[u64; 2]>,
     ) -> BrokerResult<()> {
         names::check_group(group)?;
-        if !(1..=limits::CLIENT_ID_BYTES).contains(&client.id.len()) {
-            return Err(BrokerError::BadParameter(format!(
-                "a client id has 1 to {} bytes",
-                limits::CLIENT_ID_BYTES
-            )));
-        }
+        client.key().check()?;
         let key = (role, group.into());
         self.ask(self.shard_of_group(group), move |shard, reply| {
-            shard.join(key, Member { client, consuming, last_heard: shard.now.uptime }, reply);
+            shard.join(
+                key,
+                Member { client, consuming, last_heard: shard.now.uptime, topic_digests },
+                reply,
+            );
         })
         .await
     }
 
     pub async fn join_as_producer(&self, group: &str, client: Client) -> BrokerResult<()> {
-        self.join(Role::Producer, group, client, Consuming::default()).await
+        self.join(Role::Producer, group, client, Consuming::default(), None).await
+    }
+
+    pub async fn join_as_grpc_producer(
+        &self,
+        topic: &str,
+        client: Client,
+        topic_digests: [u64; 2],
+    ) -> BrokerResult<()> {
+        self.join(Role::Producer, topic, client, Consuming::default(), Some(topic_digests)).await
     }
 
     /// When this returns, the group, its retry topic and its subscriptions are known on every core.
@@ -229,19 +327,19 @@ impl Broker {
             self.filter(&subscription.kind, &subscription.expression)?;
         }
         let known = self.group(group).await?;
-        if consuming.message_model == "BROADCASTING" && !known.consume_broadcast_enable {
+        if consuming.is_broadcast() && !known.consume_broadcast_enable {
             return Err(BrokerError::NoPermission(format!(
                 "broadcasting is disabled for group {group:?}"
             )));
         }
         self.ensure_retry_topic(&known).await?;
-        self.join(Role::Consumer, group, client, consuming).await
+        self.join(Role::Consumer, group, client, consuming, None).await
     }
 
-    pub async fn leave(&self, role: Role, group: &str, client_id: &str) -> BrokerResult<()> {
-        let (left, client_id): (GroupKey, Arc<str>) = ((role, group.into()), client_id.into());
+    pub async fn leave(&self, role: Role, group: &str, client: ClientKey) -> BrokerResult<()> {
+        let left = (role, group.into());
         self.query(self.shard_of_group(group), move |shard| {
-            shard.remove_members(vec![(left, client_id)]);
+            shard.remove_members(vec![(left, client)]);
             Ok(())
         })
         .await

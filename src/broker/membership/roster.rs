@@ -1,19 +1,19 @@
 //! A shard's members, indexed so that no disconnect, reply or expiry has to look at them all.
 
-use super::{GroupKey, Member, Role};
+use super::{ClientKey, GroupKey, Member, Role};
 use crate::broker::ConnectionId;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// A group, and a client id in it.
-pub(super) type Seat = (GroupKey, Arc<str>);
+/// A group, and a client in it.
+pub(super) type Seat = (GroupKey, ClientKey);
 
 #[derive(Default)]
 pub(super) struct Roster {
-    groups: BTreeMap<GroupKey, BTreeMap<Arc<str>, Member>>,
+    groups: BTreeMap<GroupKey, BTreeMap<ClientKey, Member>>,
     by_connection: BTreeSet<(ConnectionId, Seat)>,
-    by_client: BTreeSet<(Arc<str>, GroupKey)>,
+    by_client: BTreeSet<(ClientKey, GroupKey)>,
     by_last_heard: BTreeSet<(Duration, Seat)>,
     bytes: usize,
 }
@@ -28,7 +28,7 @@ impl Roster {
     }
 
     /// Its members, by client id.
-    pub fn group(&self, group: &GroupKey) -> Option<&BTreeMap<Arc<str>, Member>> {
+    pub fn group(&self, group: &GroupKey) -> Option<&BTreeMap<ClientKey, Member>> {
         self.groups.get(group)
     }
 
@@ -37,7 +37,7 @@ impl Roster {
     }
 
     pub fn insert(&mut self, group: GroupKey, member: Member) {
-        let id = member.client.id.clone();
+        let id = member.client.key();
         let seat = (group.clone(), id.clone());
         self.remove(&seat);
         self.bytes += member.bytes();
@@ -47,11 +47,10 @@ impl Roster {
         self.groups.entry(group).or_default().insert(id, member);
     }
 
-    /// Returns whether the seat was taken.
-    pub fn remove(&mut self, seat: &Seat) -> bool {
+    pub fn remove(&mut self, seat: &Seat) -> Option<Member> {
         let (group, id) = seat;
-        let Some(members) = self.groups.get_mut(group) else { return false };
-        let Some(member) = members.remove(id) else { return false };
+        let members = self.groups.get_mut(group)?;
+        let member = members.remove(id)?;
         if members.is_empty() {
             self.groups.remove(group);
         }
@@ -59,18 +58,31 @@ impl Roster {
         self.by_connection.remove(&(member.client.connection, seat.clone()));
         self.by_client.remove(&(id.clone(), group.clone()));
         self.by_last_heard.remove(&(member.last_heard, seat.clone()));
-        true
+        Some(member)
+    }
+
+    pub fn on_connection(&self, connection: ConnectionId, group: &GroupKey) -> Option<&Member> {
+        let first = (connection, (group.clone(), ClientKey::default()));
+        let (_, (_, id)) = self
+            .by_connection
+            .range(first..)
+            .next()
+            .filter(|it| it.0 == connection && it.1.0 == *group)?;
+        self.groups.get(group)?.get(id)
     }
 
     pub fn seats_of(&self, connection: ConnectionId) -> impl Iterator<Item = &Seat> {
-        let from = self.by_connection.range((connection, (lowest_group(), Arc::default()))..);
+        let from = self.by_connection.range((connection, (lowest_group(), ClientKey::default()))..);
         from.take_while(move |row| row.0 == connection).map(|row| &row.1)
     }
 
+    /// Of every user.
     pub fn producers_named(&self, id: &Arc<str>) -> impl Iterator<Item = &Member> {
-        let from = self.by_client.range((id.clone(), lowest_group())..);
-        let groups = from.take_while(move |row| row.0 == *id && row.1.0 == Role::Producer);
-        groups.filter_map(|(id, group)| self.groups.get(group)?.get(id))
+        let first = ClientKey { id: id.clone(), user: None };
+        let rows = self.by_client.range((first, lowest_group())..);
+        let rows =
+            rows.take_while(move |row| row.0.id == *id).filter(|row| row.1.0 == Role::Producer);
+        rows.filter_map(|(id, group)| self.groups.get(group)?.get(id))
     }
 
     /// When each was last heard, the longest silent first.

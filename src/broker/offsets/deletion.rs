@@ -32,7 +32,7 @@ impl Shard {
             && let Some(progress) = self.offsets.progress.remove(&key)
         {
             self.offsets.cells -= progress.len();
-            self.offsets.earlier.remove(|other| *other == key);
+            self.offsets.remove_others(|cell| cell.0.topic == topic && cell.1 == key.1);
         }
         self.apply_pops_deleted(&key);
         Some(())
@@ -42,6 +42,8 @@ impl Shard {
 impl Broker {
     /// Returns once all that any shard has appended so far is stored.
     pub async fn wait_for_all_appends(&self) -> BrokerResult<()> {
+        // The wait would last until there is room again.
+        self.peek(Shard::check_log_has_room)?;
         let ask =
             |shard| self.ask(ShardId(shard), |shard, reply| shard.reply_once_stored(reply, Ok(())));
         for answer in (0..self.shard_count()).map(ask).collect::<Vec<_>>() {

@@ -3,68 +3,12 @@
 //! An offset in the leader's own link is kept as that of the physical queue. While it lies in an
 //! earlier link it is kept here, and the physical queue's is 0, so the lag of both is right.
 
-use crate::broker::apply::kinds;
 use crate::broker::logic_queue::LogicQueue;
-use crate::broker::{Broker, BrokerResult, NewEntry, Shard};
-use crate::model::{LogicOffset, QueueId, TopicId};
-use crate::store::{Envelope, Origin, QueueKey, Snapshot};
+use crate::broker::{Broker, BrokerResult, ConnectionId, Shard};
+use crate::model::{LogicOffset, QueueOffset, TopicId};
+use crate::store::QueueKey;
 use crate::wire::mapping::Handover;
-use imbl::OrdMap;
-use std::collections::BTreeSet;
 use std::sync::Arc;
-
-/// The leader's physical queue, and a group. Each has a physical offset too, which bounds them.
-type Cell = (QueueKey, Arc<str>);
-
-#[derive(Default)]
-pub(in crate::broker) struct EarlierOffsets {
-    offsets: OrdMap<Cell, LogicOffset>,
-    unlogged: BTreeSet<Cell>,
-}
-
-fn encode((key, group): &Cell, offset: Option<LogicOffset>) -> Vec<u8> {
-    postcard::to_stdvec(&(&**group, key.queue, offset)).expect("text and numbers always encode")
-}
-
-impl EarlierOffsets {
-    pub fn get(&self, group: &Arc<str>, key: QueueKey) -> Option<LogicOffset> {
-        (!self.offsets.is_empty()).then(|| self.offsets.get(&(key, group.clone())).copied())?
-    }
-
-    fn put(&mut self, cell: Cell, offset: Option<LogicOffset>) {
-        match offset {
-            Some(offset) => self.offsets.insert(cell, offset),
-            None => self.offsets.remove(&cell),
-        };
-    }
-
-    pub(super) fn set(&mut self, group: &Arc<str>, key: QueueKey, to: Option<LogicOffset>) {
-        if self.get(group, key) != to {
-            self.put((key, group.clone()), to);
-            self.unlogged.insert((key, group.clone()));
-        }
-    }
-
-    pub(super) fn remove(&mut self, is_removed: impl Fn(&(TopicId, Arc<str>)) -> bool) {
-        let is_removed = |cell: &Cell| is_removed(&(cell.0.topic, cell.1.clone()));
-        let removed: Vec<_> =
-            self.offsets.keys().filter(|cell| is_removed(cell)).cloned().collect();
-        removed.into_iter().for_each(|cell| self.put(cell, None));
-        self.unlogged.retain(|cell| !is_removed(cell));
-    }
-
-    pub fn snapshot(&self) -> Snapshot {
-        let all = self.offsets.clone();
-        Box::new(move |out| {
-            all.iter().try_for_each(|(cell, &offset)| {
-                out.put(
-                    Envelope::new(kinds::EARLIER_OFFSET, cell.0.topic),
-                    &encode(cell, Some(offset)),
-                )
-            })
-        })
-    }
-}
 
 impl Shard {
     pub(in crate::broker) fn apply_earlier_offset(
@@ -73,20 +17,7 @@ impl Shard {
         payload: &[u8],
     ) -> Option<()> {
         // While the broker runs, memory is ahead of these entries.
-        if self.is_replaying {
-            let (group, queue, offset): (&str, QueueId, _) = postcard::from_bytes(payload).ok()?;
-            self.offsets.earlier.put((QueueKey { topic, queue }, group.into()), offset);
-        }
-        Some(())
-    }
-
-    /// Comes before the physical offsets are logged: a 0 there, alone, would skip the earlier links.
-    pub(super) fn log_earlier_offsets(&mut self) {
-        for cell in std::mem::take(&mut self.offsets.earlier.unlogged) {
-            let payload = encode(&cell, self.offsets.earlier.get(&cell.1, cell.0));
-            let envelope = Envelope::new(kinds::EARLIER_OFFSET, cell.0.topic);
-            self.append(Origin::Decided, None, &[NewEntry::Payload(envelope, &payload)], |_, _| {});
-        }
+        if self.is_replaying { self.offsets.earlier.replay(topic, payload) } else { Some(()) }
     }
 
     /// `start` is the logic offset at which the physical queue begins.
@@ -97,7 +28,7 @@ impl Shard {
         start: LogicOffset,
     ) -> Option<LogicOffset> {
         let own = || Some(LogicOffset(start.0.saturating_add(self.offsets.get(group, key)?.0)));
-        self.offsets.earlier.get(group, key).or_else(own)
+        self.offsets.earlier.get(group, key).copied().or_else(own)
     }
 
     /// Fails once the queue is fenced, so that what is handed over is final.
@@ -122,7 +53,9 @@ impl Shard {
             let group = Arc::from(name.as_str());
             if self.offsets.get(&group, queue.key()).is_none() {
                 self.set_logic_offset(&group, queue, offset)?;
-                self.announce_reset(&group, queue.key(), handover.unheard_resets.contains(name));
+                if handover.unheard_resets.contains(name) {
+                    self.hold_reset(&group, queue.key());
+                }
             }
         }
         Ok(())
@@ -134,9 +67,12 @@ impl Shard {
         queue: &LogicQueue,
         offset: LogicOffset,
     ) -> BrokerResult<()> {
-        match self.offsets.is_reset_unheard(group, queue.key()) {
-            true => Ok(()),
-            false => self.set_logic_offset(group, queue, offset),
+        let (key, start) = (queue.key(), queue.link().start());
+        self.check_within_queue(key, queue.link().physical(offset))?;
+        let stored = self.logic_offset(group, key, start).unwrap_or_default();
+        match self.takes_commit(group, key, QueueOffset(stored.0), QueueOffset(offset.0)) {
+            true => self.set_logic_offset(group, queue, offset),
+            false => Ok(()),
         }
     }
 }
@@ -183,17 +119,28 @@ impl Broker {
     }
 
     /// Takes the offset that a pull carries. Returns where the pull must go on instead, if the
-    /// group has been reset since its last one.
+    /// group has been reset and this consumer has not moved yet.
     pub async fn begin_logic_pull(
         &self,
-        group: Arc<str>,
+        (connection, group): (ConnectionId, Arc<str>),
         queue: LogicQueue,
+        from: LogicOffset,
         commit: Option<LogicOffset>,
     ) -> BrokerResult<Option<LogicOffset>> {
         self.query(self.owner_of(queue.topic.id), move |shard| {
-            commit.map(|offset| shard.report_logic_offset(&group, &queue, offset)).transpose()?;
-            let reset = shard.offsets.take_reset(&group, queue.key());
-            Ok(reset.and(shard.logic_offset(&group, queue.key(), queue.link().start())))
+            let (key, link) = (queue.key(), queue.link());
+            let is_inside = |offset| link.physical(offset) <= shard.store.range(key).end;
+            if let Some(offset) = commit.filter(|&offset| is_inside(offset) && is_inside(from)) {
+                shard.report_logic_offset(&group, &queue, offset)?;
+            }
+            let Some(stored) = shard.logic_offset(&group, key, link.start()) else {
+                return Ok(None);
+            };
+            let [from, to] = [from, stored].map(|offset| QueueOffset(offset.0));
+            let must_move = shard.must_move(connection, &group, key, from, to);
+            // Other brokers answer some of these pulls, so it is not known how far one reaches.
+            shard.offsets.note_pulled(&group, key, QueueOffset(u64::MAX));
+            Ok(must_move.then_some(stored))
         })
         .await
     }
@@ -205,12 +152,12 @@ impl Broker {
         topic: TopicId,
         offsets: Vec<(LogicQueue, LogicOffset)>,
     ) -> BrokerResult<()> {
-        let (group, is_running) = self.group_to_reset(group).await?;
+        let group = self.group_to_reset(group)?;
         self.ask(self.owner_of(topic), move |shard, reply| {
             shard.store_offsets(reply, |shard| {
                 offsets.into_iter().try_for_each(|(queue, offset)| {
                     shard.set_logic_offset(&group, &queue, offset)?;
-                    shard.announce_reset(&group, queue.key(), is_running);
+                    shard.hold_reset(&group, queue.key());
                     Ok(())
                 })
             })

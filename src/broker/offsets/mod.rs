@@ -6,18 +6,24 @@
 mod deletion;
 mod logic;
 mod reset;
+mod retries;
 mod start;
+mod table;
+
+pub use start::Start;
 
 use super::apply::kinds;
 use super::shard::NewEntry;
-use super::{Broker, BrokerError, BrokerResult, Reply, Shard};
+use super::{Broker, BrokerError, BrokerResult, ConnectionId, Reply, Shard};
 use crate::model::{LogicOffset, QueueId, QueueOffset, TopicId};
 use crate::store::{Envelope, Origin, QueueKey, Snapshot};
-use logic::EarlierOffsets;
+use reset::Moved;
+use retries::{RetryCursors, RetryOffsets};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
+use table::{Cell, Table};
 
 /// Pulls carry offsets too. Logging each at once would put a sync behind every pull.
 const LOG_DELAY: Duration = Duration::from_millis(200);
@@ -44,15 +50,34 @@ fn decode(payload: &[u8]) -> Option<OffsetsEntry<'_>> {
     entry.offsets.iter().all(|(queue, _)| queue.is_possible()).then_some(entry)
 }
 
-#[derive(Default)]
 pub(super) struct Offsets {
     progress: BTreeMap<(TopicId, Arc<str>), Progress>,
-    pub(super) earlier: EarlierOffsets,
     cells: usize,
     unlogged: BTreeMap<(TopicId, Arc<str>), BTreeSet<QueueId>>,
     log_due: Option<Duration>,
-    /// Queues whose offset was reset under a consumer that has not pulled since.
-    unheard_resets: BTreeSet<(QueueKey, Arc<str>)>,
+    /// Where a group is that has not reached this broker's link of a logic queue.
+    pub(super) earlier: Table<LogicOffset>,
+    /// The resets that still hold.
+    resets: Table<()>,
+    moved: BTreeMap<Cell, Moved>,
+    retries: Table<RetryOffsets>,
+    retry_cursors: BTreeMap<Cell, RetryCursors>,
+}
+
+impl Default for Offsets {
+    fn default() -> Self {
+        Self {
+            progress: BTreeMap::new(),
+            cells: 0,
+            unlogged: BTreeMap::new(),
+            log_due: None,
+            earlier: Table::new(kinds::EARLIER_OFFSET),
+            resets: Table::new(kinds::RESET),
+            moved: BTreeMap::new(),
+            retries: Table::new(kinds::RETRY_OFFSETS),
+            retry_cursors: BTreeMap::new(),
+        }
+    }
 }
 
 impl Offsets {
@@ -79,9 +104,21 @@ impl Offsets {
     fn remove(&mut self, is_removed: impl Fn(&(TopicId, Arc<str>)) -> bool) {
         self.progress.retain(|key, _| !is_removed(key));
         self.unlogged.retain(|key, _| !is_removed(key));
-        self.unheard_resets.retain(|(key, group)| !is_removed(&(key.topic, group.clone())));
-        self.earlier.remove(&is_removed);
         self.cells = self.progress.values().map(|progress| progress.len()).sum();
+        self.remove_others(|(key, group)| is_removed(&(key.topic, group.clone())));
+    }
+
+    /// What is kept beside the offsets.
+    fn remove_others(&mut self, is_removed: impl Fn(&Cell) -> bool) {
+        self.earlier.remove(&is_removed);
+        self.resets.remove(&is_removed);
+        self.retries.remove(&is_removed);
+        self.moved.retain(|cell, _| !is_removed(cell));
+        self.retry_cursors.retain(|cell, _| !is_removed(cell));
+    }
+
+    pub(super) fn other_snapshots(&self) -> [Snapshot; 3] {
+        [self.earlier.snapshot(), self.resets.snapshot(), self.retries.snapshot()]
     }
 
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
@@ -147,7 +184,9 @@ impl Shard {
         earlier: Option<LogicOffset>,
     ) -> BrokerResult<()> {
         match self.offsets.get(group, key) {
-            Some(old) if old == offset && self.offsets.earlier.get(group, key) == earlier => {
+            Some(old)
+                if old == offset && self.offsets.earlier.get(group, key) == earlier.as_ref() =>
+            {
                 return Ok(());
             }
             None if self.offsets.cells >= CELLS_PER_SHARD => {
@@ -162,8 +201,43 @@ impl Shard {
         self.offsets.earlier.set(group, key, earlier);
         self.offsets.set(group.clone(), key, offset);
         self.offsets.unlogged.entry((key.topic, group.clone())).or_default().insert(key.queue);
-        self.offsets.log_due.get_or_insert(self.now.uptime + LOG_DELAY);
+        self.log_offsets_soon();
         Ok(())
+    }
+
+    fn log_offsets_soon(&mut self) {
+        self.offsets.log_due.get_or_insert(self.now.uptime + LOG_DELAY);
+    }
+
+    /// Such an offset is from before a restore, or from a topic that has been made again. Stored, it
+    /// would skip the next messages.
+    fn check_within_queue(&self, key: QueueKey, offset: QueueOffset) -> BrokerResult<()> {
+        match (self.store.range(key).end, key.queue) {
+            (end, queue) if offset > end => Err(BrokerError::BadParameter(format!(
+                "offset {offset} is past the end of queue {queue}, which is {end}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// `set_offset`, for an offset that a client reports.
+    pub(super) fn report_offset(
+        &mut self,
+        from: ConnectionId,
+        group: &Arc<str>,
+        key: QueueKey,
+        offset: QueueOffset,
+    ) -> BrokerResult<()> {
+        self.check_topic_exists(key.topic)?;
+        self.check_within_queue(key, offset)?;
+        let stored = self.offsets.get(group, key).unwrap_or_default();
+        if !self.takes_commit(group, key, stored, offset) {
+            return Ok(());
+        }
+        match self.retry_reader(from, group, key)? {
+            Some(reader) => self.commit_retries(&reader, offset),
+            None => self.set_offset(group, key, offset),
+        }
     }
 
     /// Replies once the offsets that `set` has changed are stored.
@@ -188,7 +262,13 @@ impl Shard {
 
     pub(super) fn log_offsets(&mut self) {
         self.offsets.log_due = None;
-        self.log_earlier_offsets();
+        // These go first. A physical offset of 0, alone, would skip a logic queue's earlier links,
+        // and a new offset without its reset could be undone.
+        let Offsets { earlier, resets, retries, .. } = &mut self.offsets;
+        let others = [earlier.take_unlogged(), resets.take_unlogged(), retries.take_unlogged()];
+        for (envelope, payload) in others.into_iter().flatten() {
+            self.append(Origin::Decided, None, &[NewEntry::Payload(envelope, &payload)], |_, _| {});
+        }
         for ((topic, group), queues) in std::mem::take(&mut self.offsets.unlogged) {
             let current =
                 |queue| Some((queue, self.offsets.get(&group, QueueKey { topic, queue })?));
@@ -203,7 +283,7 @@ impl Shard {
 }
 
 impl Broker {
-    /// Returns once the offset is stored. It may move backwards.
+    /// Stores any offset, and returns once it is in the log.
     pub async fn commit_offset(
         &self,
         group: Arc<str>,
@@ -211,7 +291,21 @@ impl Broker {
         offset: QueueOffset,
     ) -> BrokerResult<()> {
         self.ask(self.owner_of(key.topic), move |shard, reply| {
-            shard.store_offsets(reply, |shard| shard.report_offset(&group, key, offset))
+            shard.store_offsets(reply, |shard| shard.set_offset(&group, key, offset))
+        })
+        .await
+    }
+
+    /// `commit_offset` for a client, whose offset may be out of date. It may move backwards.
+    pub async fn report_offset(
+        &self,
+        from: ConnectionId,
+        group: Arc<str>,
+        key: QueueKey,
+        offset: QueueOffset,
+    ) -> BrokerResult<()> {
+        self.ask(self.owner_of(key.topic), move |shard, reply| {
+            shard.store_offsets(reply, |shard| shard.report_offset(from, &group, key, offset))
         })
         .await
     }

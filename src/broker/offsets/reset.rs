@@ -1,51 +1,116 @@
 //! Moving a group's offsets from outside.
 //!
-//! A running consumer would commit its own position over the new one. So its commits are ignored
-//! until it pulls again, and that pull is told where to go on. When a logic queue moves, that
-//! duty passes to its new leader.
+//! A consumer that is running would commit its own position over the new one, and the broker cannot
+//! know whether there is one: it may not have sent a heartbeat since a restart. So every reset is
+//! logged, and holds until a consumer has moved. Until then, pulls are sent to the new offset, and
+//! commits of other offsets have no effect. When a logic queue moves, its new leader takes this on.
 
 use super::Offsets;
-use crate::broker::membership::Role;
-use crate::broker::{Broker, BrokerError, BrokerResult, Shard};
-use crate::model::{QueueId, QueueOffset, TopicId};
+use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId, Shard};
+use crate::model::{QueueId, QueueOffset, TopicId, names};
 use crate::store::QueueKey;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+/// A consumer that has pulled from the new offset. It may still commit its old one: Java's lite
+/// pull consumer does so until it is given another message.
+#[derive(Clone, Copy)]
+pub(super) struct Moved {
+    connection: ConnectionId,
+    /// It has been given nothing from this offset on.
+    until: QueueOffset,
+}
+
 impl Offsets {
-    /// Where a pull must go on, if the group has been reset since its last one.
-    pub(in crate::broker) fn take_reset(
+    /// The groups whose consumers may not know of their reset.
+    pub(in crate::broker) fn unheard_resets_in(&self, key: QueueKey) -> BTreeSet<String> {
+        let groups = self.resets.groups_in(key).filter(|group| self.is_reset_unheard(group, key));
+        groups.map(|group| group.to_string()).collect()
+    }
+
+    pub(in crate::broker) fn is_reset_unheard(&self, group: &Arc<str>, key: QueueKey) -> bool {
+        self.resets.get(group, key).is_some() && !self.moved.contains_key(&(key, group.clone()))
+    }
+
+    pub(in crate::broker) fn note_pulled(
         &mut self,
         group: &Arc<str>,
         key: QueueKey,
-    ) -> Option<QueueOffset> {
-        let is_unheard = self.is_reset_unheard(group, key);
-        is_unheard.then(|| self.unheard_resets.remove(&(key, group.clone())))?;
-        self.get(group, key)
-    }
-
-    /// The groups that have not pulled from the queue since their reset.
-    pub(in crate::broker) fn unheard_resets_in(&self, key: QueueKey) -> BTreeSet<String> {
-        let from = self.unheard_resets.range((key, Arc::from(""))..);
-        from.take_while(|reset| reset.0 == key).map(|reset| reset.1.to_string()).collect()
-    }
-
-    pub(super) fn is_reset_unheard(&self, group: &Arc<str>, key: QueueKey) -> bool {
-        !self.unheard_resets.is_empty() && self.unheard_resets.contains(&(key, group.clone()))
+        next: QueueOffset,
+    ) {
+        if !self.moved.is_empty()
+            && let Some(moved) = self.moved.get_mut(&(key, group.clone()))
+        {
+            moved.until = moved.until.max(next);
+        }
     }
 }
 
 impl Shard {
-    /// `set_offset`, for an offset that a consumer reports.
-    pub(in crate::broker) fn report_offset(
+    pub(in crate::broker) fn apply_reset(&mut self, topic: TopicId, payload: &[u8]) -> Option<()> {
+        // While the broker runs, memory is ahead of these entries.
+        if self.is_replaying { self.offsets.resets.replay(topic, payload) } else { Some(()) }
+    }
+
+    /// Whether a pull from `from` must go to the group's offset, `stored`, instead.
+    pub(in crate::broker) fn must_move(
+        &mut self,
+        connection: ConnectionId,
+        group: &Arc<str>,
+        key: QueueKey,
+        from: QueueOffset,
+        stored: QueueOffset,
+    ) -> bool {
+        if self.offsets.resets.get(group, key).is_none() {
+            return false;
+        }
+        let (cell, moved) = ((key, group.clone()), &self.offsets.moved);
+        let moved = moved.get(&cell).copied();
+        let until = moved.map_or(stored, |moved| moved.until);
+        if (stored..=until).contains(&from) {
+            self.offsets.moved.insert(cell, Moved { connection, until });
+            return false;
+        }
+        // One that has moved and then seeks means it. A broadcast consumer has offsets of its own.
+        let is_own_choice = moved.is_some_and(|moved| moved.connection == connection)
+            || self.consumer(connection, group).is_some_and(|it| it.is_broadcast());
+        if is_own_choice {
+            self.end_reset(group, key);
+        }
+        !is_own_choice
+    }
+
+    /// Whether a consumer's commit takes effect, where the group's offset is `stored`.
+    pub(super) fn takes_commit(
         &mut self,
         group: &Arc<str>,
         key: QueueKey,
+        stored: QueueOffset,
         offset: QueueOffset,
-    ) -> BrokerResult<()> {
-        match self.offsets.is_reset_unheard(group, key) && !self.catalog.is_fenced(key) {
-            true => Ok(()),
-            false => self.set_offset(group, key, offset),
+    ) -> bool {
+        if self.offsets.resets.get(group, key).is_none() || self.catalog.is_fenced(key) {
+            return true;
+        }
+        let moved = self.offsets.moved.get(&(key, group.clone()));
+        let is_progress = moved.is_some_and(|moved| stored < offset && offset <= moved.until);
+        if is_progress {
+            self.end_reset(group, key);
+        }
+        is_progress
+    }
+
+    fn end_reset(&mut self, group: &Arc<str>, key: QueueKey) {
+        self.offsets.moved.remove(&(key, group.clone()));
+        self.offsets.resets.set(group, key, None);
+        self.log_offsets_soon();
+    }
+
+    pub(super) fn hold_reset(&mut self, group: &Arc<str>, key: QueueKey) {
+        // That group has no consumers. Its offsets are the marks of `ringmq dlq replay`.
+        if **group != *names::REPLAY_GROUP {
+            self.offsets.moved.remove(&(key, group.clone()));
+            self.offsets.resets.set(group, key, Some(()));
+            self.wake_pulls(key);
         }
     }
 
@@ -54,36 +119,22 @@ impl Shard {
         group: &Arc<str>,
         key: QueueKey,
         offset: QueueOffset,
-        is_running: bool,
     ) -> BrokerResult<()> {
         if self.offsets.get(group, key) == Some(offset) {
             // The messages that follow it may be in flight, or acknowledged.
             self.reset_pops(group, key, offset);
         }
         self.set_offset(group, key, offset)?;
-        self.announce_reset(group, key, is_running);
+        self.forget_retry_offsets(group, key);
+        self.hold_reset(group, key);
         Ok(())
-    }
-
-    pub(super) fn announce_reset(&mut self, group: &Arc<str>, key: QueueKey, is_running: bool) {
-        if is_running {
-            self.offsets.unheard_resets.insert((key, group.clone()));
-            self.wake_pulls(key);
-        } else {
-            self.offsets.unheard_resets.remove(&(key, group.clone()));
-        }
     }
 }
 
 impl Broker {
-    /// The group's name, and whether consumers are running that will commit offsets.
-    pub(super) async fn group_to_reset(&self, group: &str) -> BrokerResult<(Arc<str>, bool)> {
+    pub(super) fn group_to_reset(&self, group: &str) -> BrokerResult<Arc<str>> {
         let known = self.catalog().find_group(group).map(|group| group.group_name.clone());
-        let group = known.ok_or_else(|| BrokerError::NoGroup(group.into()))?;
-        let members = self.members(Role::Consumer, &group).await?;
-        // Broadcast consumers keep offsets of their own.
-        let is_running = members.iter().any(|it| it.consuming.message_model != "BROADCASTING");
-        Ok((group, is_running))
+        known.ok_or_else(|| BrokerError::NoGroup(group.into()))
     }
 
     /// Returns once the offsets are stored. The group's consumers may be running.
@@ -93,11 +144,11 @@ impl Broker {
         topic: TopicId,
         offsets: Vec<(QueueId, QueueOffset)>,
     ) -> BrokerResult<()> {
-        let (group, is_running) = self.group_to_reset(group).await?;
+        let group = self.group_to_reset(group)?;
         self.ask(self.owner_of(topic), move |shard, reply| {
             shard.store_offsets(reply, |shard| {
                 offsets.into_iter().try_for_each(|(queue, offset)| {
-                    shard.reset_offset(&group, QueueKey { topic, queue }, offset, is_running)
+                    shard.reset_offset(&group, QueueKey { topic, queue }, offset)
                 })
             })
         })

@@ -1,12 +1,43 @@
-//! Where a group starts in a queue for which it has no offset.
+//! Where a group starts in a queue for which it has no offset, or an impossible one.
 
-use crate::broker::catalog::Group;
+use crate::broker::catalog::{Group, Topic};
+use crate::broker::membership::Asker;
 use crate::broker::{Broker, BrokerResult, Shard};
 use crate::model::{QueueOffset, names};
 use crate::store::{Plan, QueueKey, TimeBound};
 use std::sync::Arc;
 
+/// What a consumer asks for where its group has no offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Oldest,
+    Newest,
+    /// The client looks that offset up itself, if it is told that there is none.
+    Time,
+    /// It has sent no heartbeat.
+    Unknown,
+}
+
 impl Shard {
+    /// Where a consumer goes on that asks for an offset past the end. It has that offset from before
+    /// the folder was restored or the topic was made again, so it has seen nothing stored since.
+    pub(in crate::broker) fn first_unseen(
+        &mut self,
+        group: &Arc<str>,
+        key: QueueKey,
+        then: impl FnOnce(&mut Self, BrokerResult<QueueOffset>) + Send + 'static,
+    ) {
+        let range = self.store.range(key);
+        let committed = self.offsets.get(group, key).filter(|&offset| offset <= range.end);
+        let plan = match self.folder_made_at {
+            Some(time) => self.store.offset_at(key, TimeBound::AtOrAfter(time)),
+            None => Plan::Ready(range.start),
+        };
+        self.read(plan, move |shard, first| {
+            then(shard, first.map(|first| first.max(committed.unwrap_or_default())))
+        });
+    }
+
     /// For a consumer that asks to start at the newest message. It still gets all of a queue that
     /// is whole or holds failed messages, and else all that was sent since its group was made.
     pub(in crate::broker) fn first_offset(
@@ -25,11 +56,39 @@ impl Shard {
 }
 
 impl Broker {
+    pub async fn asked_start(&self, group: &str, asker: Asker) -> BrokerResult<Start> {
+        Ok(match self.starting_point(group, asker).await? {
+            None => Start::Unknown,
+            Some("CONSUME_FROM_FIRST_OFFSET") => Start::Oldest,
+            Some("CONSUME_FROM_TIMESTAMP") => Start::Time,
+            Some(_) => Start::Newest,
+        })
+    }
+
+    /// Where a pulling consumer starts. `None` leaves that to the client.
     pub async fn first_offset(
         &self,
-        group: Arc<Group>,
+        group: &str,
         key: QueueKey,
-    ) -> BrokerResult<QueueOffset> {
-        self.read(key.topic, move |shard| shard.first_offset(&group, key)).await
+        asker: Asker,
+    ) -> BrokerResult<Option<QueueOffset>> {
+        let (asked, range) = (self.asked_start(group, asker).await?, self.queue_range(key).await?);
+        let is_retry = |topic: &Arc<Topic>| topic.name.starts_with(names::RETRY_PREFIX);
+        if asked == Start::Oldest || self.catalog().topic_by_id(key.topic).is_some_and(is_retry) {
+            return Ok(Some(range.start));
+        } else if asked == Start::Time {
+            return Ok(None);
+        }
+        let known = self.catalog().find_group(group).cloned();
+        let unmade = || Arc::new(Group { created_at: Some(self.now().wall), ..Group::default() });
+        let group = known.unwrap_or_else(unmade);
+        let first = self.read(key.topic, move |shard| shard.first_offset(&group, key)).await?;
+        Ok(match asked {
+            // Wherever the client chooses to start, the group misses nothing.
+            Start::Unknown if first == range.end && first > range.start => None,
+            // It may want everything.
+            Start::Unknown => Some(range.start),
+            _ => Some(first),
+        })
     }
 }

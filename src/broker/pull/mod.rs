@@ -1,26 +1,29 @@
 //! Pulls: reads of one queue from an offset, held while there is nothing to return.
 
 mod held;
+mod serve;
+mod stops;
 
 pub(super) use held::HeldPulls;
+pub(super) use stops::Stops;
+pub use stops::{StopCause, StoppedQueues};
 
 use super::filter::{Filter, SCAN_MESSAGES};
+use super::membership::TopicView;
 use super::traffic::{Delivery, Puller};
-use super::{Broker, BrokerError, BrokerResult, ConnectionId, Shard};
-use crate::model::{QueueId, QueueOffset, TopicId};
-use crate::store::{Found, QueueKey, QueueRead};
+use super::{Broker, BrokerResult, ConnectionId, Shard};
+use crate::model::QueueOffset;
+use crate::store::{QueueKey, QueueRead};
 use crate::wire::record::Stamp;
 use bytes::Bytes;
 use held::Held;
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 pub const MAX_MESSAGES: usize = 1024;
 pub const MAX_BYTES: usize = 1 << 20;
 const MAX_HOLD: Duration = Duration::from_secs(60);
-const HELD_PER_SHARD: usize = 200_000;
-const EXPIRIES_PER_TICK: usize = 256;
 /// After this many reads with no match the consumer is told, so that its offset keeps up.
 const READS_PER_PULL: usize = 64;
 
@@ -36,6 +39,8 @@ pub struct PullRequest {
     /// An offset to commit on arrival.
     pub commit: Option<QueueOffset>,
     pub hold: Duration,
+    /// It comes from Java's lite pull consumer.
+    pub is_lite: bool,
 }
 
 struct Pull {
@@ -44,6 +49,10 @@ struct Pull {
     read: QueueRead,
     /// The connection's core will filter what is found, and report what it has kept.
     is_filtered: bool,
+    /// What the group's members wanted when the read was planned.
+    view: Option<Arc<TopicView>>,
+    /// Another member wants the next message, so the pull waits for the members to change.
+    is_waiting: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,8 +61,7 @@ pub enum PullStatus {
     NothingNew,
     /// Nothing matched, but there may be more.
     NoMatch,
-    /// The offset is outside the queue; `next` is the nearest one inside. Or the group has been
-    /// reset to `next`.
+    /// The offset is outside the queue, or the group has been reset. It is to go on at `next`.
     OffsetMoved,
 }
 
@@ -65,106 +73,17 @@ pub struct Pulled {
     pub range: Range<QueueOffset>,
 }
 
-impl Shard {
-    fn serve_pull(&mut self, mut held: Held) {
-        let (key, from) = (held.pull.read.key, held.pull.read.from);
-        if let Err(error) = self.check_topic_exists(key.topic) {
-            return held.reply.send(self, Err(error));
-        }
-        let (range, is_fenced) = (self.store.range(key), self.catalog.is_fenced(key));
-        if !is_fenced
-            && let Some(next) = self.offsets.take_reset(&held.pull.group, key)
-            && (next != from || self.offsets.earlier.get(&held.pull.group, key).is_some())
-        {
-            let status = PullStatus::OffsetMoved;
-            return held.reply.send(self, Ok(Pulled { status, records: Vec::new(), next, range }));
-        }
-        let may_grow = !self.is_stopping && !is_fenced;
-        if from == range.end && held.deadline > self.now.uptime && may_grow {
-            if self.pulls.count() >= HELD_PER_SHARD {
-                let limit =
-                    BrokerError::Limit { what: "waiting pulls on one core", limit: HELD_PER_SHARD };
-                return held.reply.send(self, Err(limit));
-            }
-            return self.pulls.hold(held);
-        }
-        if !range.contains(&from) {
-            let status =
-                if from == range.end { PullStatus::NothingNew } else { PullStatus::OffsetMoved };
-            let next = from.clamp(range.start, range.end);
-            return held.reply.send(self, Ok(Pulled { status, records: Vec::new(), next, range }));
-        }
-        self.read(self.store.read(held.pull.read.clone()), move |shard, found| {
-            let range = shard.store.range(key);
-            let Found { records, next } = match found {
-                // The next pull learns the new minimum.
-                Err(BrokerError::Expired) if from >= range.start => {
-                    Found { records: Vec::new(), next: from }
-                }
-                Err(BrokerError::Expired) => return shard.serve_pull(held),
-                Err(error) => return held.reply.send(shard, Err(error)),
-                Ok(found) => found,
-            };
-            if records.is_empty() && next == range.end && held.deadline > shard.now.uptime {
-                held.pull.read.from = next;
-                return shard.serve_pull(held);
-            }
-            let status = if records.is_empty() { PullStatus::NoMatch } else { PullStatus::Found };
-            if let Pull { connection, group, is_filtered: false, .. } = held.pull {
-                let puller = Puller { connection, group, filter: Filter::All };
-                shard.count_pull(&puller, key, next, Delivery::of(records.iter()));
-            }
-            held.reply.send(shard, Ok(Pulled { status, records, next, range }));
-        });
-    }
-
-    fn wake_pulls_in(&mut self, mut queues: RangeInclusive<QueueKey>) {
-        let mark = self.pulls.mark();
-        while let Some(held) = self.pulls.take_one_of(&mut queues, mark) {
-            self.serve_pull(held);
-        }
-    }
-
-    pub(super) fn wake_pulls(&mut self, queue: QueueKey) {
-        self.wake_pulls_in(queue..=queue);
-    }
-
-    pub(super) fn wake_pulls_of_topic(&mut self, topic: TopicId) {
-        let key = |queue| QueueKey { topic, queue: QueueId(queue) };
-        self.wake_pulls_in(key(0)..=key(u32::MAX));
-    }
-
-    pub(super) fn expire_pulls(&mut self) {
-        for _ in 0..EXPIRIES_PER_TICK {
-            let Some(held) = self.pulls.take_expired(self.now.uptime) else { break };
-            self.serve_pull(held);
-        }
-    }
-
-    /// Answers one connection's pulls, or all, without further waiting.
-    pub(super) fn release_pulls(&mut self, connection: Option<ConnectionId>) {
-        for held in self.pulls.take_all_of(connection) {
-            self.serve_pull(Held { deadline: Duration::ZERO, ..held });
-        }
-    }
-}
-
 impl Broker {
-    /// The filter that a group's heartbeats have registered. An unknown one is an error, never
-    /// "everything": the consumer would be sent what it has filtered out.
-    pub fn registered_filter(
-        &self,
-        group: &str,
-        topic: &str,
-        version: i64,
-    ) -> BrokerResult<Filter> {
-        match self.catalog().subscriptions(group).and_then(|topics| topics.get(topic)) {
-            None => Err(BrokerError::NoSubscription { group: group.into(), topic: topic.into() }),
-            Some(known) if known.version < version => {
-                Err(BrokerError::StaleSubscription(group.into()))
-            }
-            Some(known) => self.filter(&known.kind, &known.expression),
-        }
+    /// The filters of the group's other members. The pull may pass no message that one takes.
+    pub fn rival_filters(&self, request: &PullRequest) -> Vec<Filter> {
+        let PullRequest { connection, group, key, filter, is_lite, .. } = request;
+        self.peek(|shard| {
+            let rivals =
+                shard.topic_view(key.topic, group).map(|it| it.rivals_of(filter, *is_lite));
+            let is_broadcast =
+                || shard.consumer(*connection, group).is_some_and(|it| it.is_broadcast());
+            rivals.filter(|all| !all.is_empty() && !is_broadcast()).unwrap_or_default()
+        })
     }
 
     pub async fn pull(&self, request: PullRequest) -> BrokerResult<Pulled> {
@@ -192,25 +111,33 @@ impl Broker {
         };
         let deadline = self.now().uptime + hold.min(MAX_HOLD);
         let (is_filtered, mut reads) = (!matches!(filter, Filter::All), 0);
+        let view = self.peek(|shard| shard.topic_view(key.topic, group).cloned());
+        let (rivals, mut is_waiting) = (self.rival_filters(request), false);
+        // The index would skip what the others want.
+        read.filter.take_if(|_| !rivals.is_empty());
         loop {
-            let pull = Pull { connection, group: group.clone(), read: read.clone(), is_filtered };
+            let (group, view) = (group.clone(), view.clone());
+            let pull =
+                Pull { connection, group, read: read.clone(), is_filtered, view, is_waiting };
             let commit = commit.take();
             let answer = self.ask(self.owner_of(key.topic), move |shard, reply| {
-                shard.traffic.add_puller(connection);
-                match commit.map(|offset| shard.report_offset(&pull.group, key, offset)) {
-                    Some(Err(error)) => reply.send(shard, Err(error)),
-                    _ => shard.serve_pull(Held { pull, deadline, reply }),
-                }
+                shard.start_pull(Held { pull, deadline, reply }, commit)
             });
             let mut pulled = answer.await?;
             if pulled.status != PullStatus::Found {
                 return Ok(pulled);
             }
             // Here, on the connection's core, so that the topic's shard reads no message.
-            pulled.keep_matching(filter, wanted);
+            is_waiting = pulled.keep_matching(filter, &rivals, wanted);
             reads += 1;
             let is_at_end = pulled.next == pulled.range.end && self.now().uptime >= deadline;
-            if pulled.status == PullStatus::Found || is_at_end || reads == READS_PER_PULL {
+            // What has been passed is answered first, so that the consumer's offset reaches the wait.
+            let has_passed_some = is_waiting && pulled.next > from;
+            if pulled.status == PullStatus::Found
+                || is_at_end
+                || has_passed_some
+                || reads == READS_PER_PULL
+            {
                 return Ok(pulled);
             }
             (read.from, read.max_messages) = (pulled.next, wanted.max(SCAN_MESSAGES));
@@ -220,14 +147,24 @@ impl Broker {
 }
 
 impl Pulled {
-    pub fn keep_matching(&mut self, filter: &Filter, wanted: usize) {
+    /// Returns whether it ends at a message that `filter` refuses and one of `rivals` takes.
+    pub fn keep_matching(&mut self, filter: &Filter, rivals: &[Filter], wanted: usize) -> bool {
+        let is_theirs =
+            |record: &Bytes| rivals.iter().any(|it| it.takes(record)) && !filter.takes(record);
+        let first_of_theirs = self.records.iter().position(is_theirs);
+        self.end_before(first_of_theirs.unwrap_or(usize::MAX));
         self.records.retain(|record| filter.takes(record));
-        if let Some(first_left_out) = self.records.get(wanted) {
-            self.next = Stamp::of(first_left_out).queue_offset;
-            self.records.truncate(wanted);
-        }
+        self.end_before(wanted);
         if self.records.is_empty() {
             self.status = PullStatus::NoMatch;
+        }
+        first_of_theirs.is_some()
+    }
+
+    fn end_before(&mut self, index: usize) {
+        if let Some(first_left_out) = self.records.get(index) {
+            self.next = Stamp::of(first_left_out).queue_offset;
+            self.records.truncate(index);
         }
     }
 }

@@ -156,6 +156,7 @@ fn describe(cluster: &mut Cluster, group: &str, format: Format) -> Outcome {
     result["members"] = members.len().into();
     table::table(&[result], &[&SUMMARY[..], &["members", "lag"]].concat())?;
     table::section(&topics, &["topic", "filter", "lag", "last_consumed_stored_at"])?;
+    progress::print_stopped(&topics)?;
     table::section(&members, &["member", "address", "language"])
 }
 

@@ -24,6 +24,9 @@ pub struct Progress {
     pub pull_offset: u64,
     /// The store time of the last message that was consumed.
     last_timestamp: i64,
+    /// Why the group's members do not read the queue.
+    #[serde(default)]
+    stopped_because: Option<String>,
     /// Between the group and the end of a logic queue: the offsets that no message has.
     #[serde(skip)]
     gaps: u64,
@@ -82,13 +85,13 @@ pub(super) fn logic_progress<'a>(
                     link.broker == at.broker_name && link.queue.0.cast_signed() == at.queue_id
                 })
             };
-            let times =
-                rows.iter().filter(|row| is_in_chain(&row.0)).map(|row| row.1.last_timestamp);
+            let mut links = rows.iter().filter(|row| is_in_chain(&row.0)).map(|row| &row.1);
             let progress = Progress {
                 broker_offset: span.end.0,
                 consumer_offset: offset.0,
                 pull_offset: offset.0,
-                last_timestamp: times.max().unwrap_or(0),
+                last_timestamp: links.clone().map(|link| link.last_timestamp).max().unwrap_or(0),
+                stopped_because: links.find_map(|link| link.stopped_because.clone()),
                 gaps: span
                     .end
                     .0
@@ -103,13 +106,39 @@ pub(super) fn logic_progress<'a>(
 }
 
 pub fn by_topic(group: &str, queues: &[(MessageQueue, Progress)]) -> Vec<Value> {
-    let mut topics = BTreeMap::<_, (u64, i64)>::new();
+    let mut topics = BTreeMap::<_, (u64, i64, Vec<Value>)>::new();
     for (queue, progress) in queues {
-        let (lag, newest) = topics.entry(&queue.topic).or_default();
+        let (lag, newest, stopped) = topics.entry(&queue.topic).or_default();
         (*lag, *newest) = (*lag + progress.lag(), progress.last_timestamp.max(*newest));
+        stopped.extend(progress.stopped_because.iter().map(
+            |cause| json!({ "broker": queue.broker_name, "queue": queue.queue_id, "because": cause }),
+        ));
     }
-    let row = |(topic, (lag, newest))| json!({ "group": group, "topic": topic, "lag": lag, "last_consumed_stored_at": table::time(newest) });
+    let row = |(topic, (lag, newest, stopped)): (_, (_, _, Vec<_>))| {
+        let mut row = json!({ "group": group, "topic": topic, "lag": lag, "last_consumed_stored_at": table::time(newest) });
+        if !stopped.is_empty() {
+            row["stopped"] = stopped.into();
+        }
+        row
+    };
     topics.into_iter().map(row).collect()
+}
+
+/// Below a table of rows of `by_topic`: the queues that are not being read, and why.
+pub fn print_stopped(topics: &[Value]) -> Outcome {
+    let mut rows = Vec::new();
+    for topic in topics {
+        for queue in topic["stopped"].as_array().into_iter().flatten() {
+            rows.push(json!({
+                "group": topic["group"],
+                "topic": topic["topic"],
+                "broker": queue["broker"],
+                "queue": queue["queue"],
+                "stopped_because": queue["because"],
+            }));
+        }
+    }
+    table::section(&rows, &["group", "topic", "broker", "queue", "stopped_because"])
 }
 
 pub fn lag(
@@ -130,13 +159,13 @@ pub fn lag(
             queues.retain(|(queue, _)| topic.is_none_or(|topic| topic == queue.topic));
             rows.extend(by_topic(&group, &queues));
         }
-        return format.list(&rows, &["group", "topic", "lag", "last_consumed_stored_at"]);
+        format.list(&rows, &["group", "topic", "lag", "last_consumed_stored_at"])?;
+        return if format.json { Ok(()) } else { print_stopped(&rows) };
     };
     let brokers = settings_of(cluster, group)?;
-    for (queue, progress) in
-        logic_progress(cluster, group, topic, brokers.iter().map(|(node, _)| node))?
-    {
-        rows.push(json!({
+    let queues = logic_progress(cluster, group, topic, brokers.iter().map(|(node, _)| node))?;
+    for (queue, progress) in &queues {
+        let mut row = json!({
             "group": group,
             "topic": queue.topic,
             "broker": queue.broker_name,
@@ -145,10 +174,13 @@ pub fn lag(
             "end": progress.broker_offset,
             "lag": progress.lag(),
             "last_consumed_stored_at": table::time(progress.last_timestamp),
-        }));
+        });
+        if let Some(cause) = &progress.stopped_because {
+            row["stopped_because"] = json!(cause);
+        }
+        rows.push(row);
     }
-    format.list(
-        &rows,
-        &["topic", "broker", "queue", "offset", "end", "lag", "last_consumed_stored_at"],
-    )
+    let columns = ["topic", "broker", "queue", "offset", "end", "lag", "last_consumed_stored_at"];
+    format.list(&rows, &columns)?;
+    if format.json { Ok(()) } else { print_stopped(&by_topic(group, &queues)) }
 }

@@ -38,6 +38,23 @@ pub struct Change {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true",
           require_equals = true, value_parser = switch)]
     ordered: Option<bool>,
+    /// What happens while its members have different filters for a topic
+    #[arg(long, value_name = "RULE")]
+    filter_conflict: Option<FilterConflict>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum FilterConflict {
+    /// A queue waits at a message that its reader refuses and another member wants
+    Wait,
+    /// Only members with the newest filter get queues; what it refuses is skipped
+    Newest,
+}
+
+const FILTER_CONFLICT: &str = "filter.conflict";
+
+fn filter_conflict(settings: &Value) -> String {
+    settings["attributes"][FILTER_CONFLICT].as_str().unwrap_or("WAIT").into()
 }
 
 pub fn summary(group: &str, brokers: &[(Node, Value)]) -> Value {
@@ -47,6 +64,7 @@ pub fn summary(group: &str, brokers: &[(Node, Value)]) -> Value {
         "enabled": settings["consumeEnable"],
         "retries": settings["retryMaxTimes"],
         "ordered": settings["consumeMessageOrderly"],
+        "filter_conflict": filter_conflict(settings).to_lowercase(),
         "brokers": brokers.iter().map(|(node, _)| &node.name).collect::<Vec<_>>(),
     })
 }
@@ -136,10 +154,20 @@ impl Change {
             .map(|(key, value)| (key.into(), value))
     }
 
+    fn filter_conflict(&self) -> Option<&'static str> {
+        self.filter_conflict.map(|rule| match rule {
+            FilterConflict::Wait => "WAIT",
+            FilterConflict::Newest => "NEWEST",
+        })
+    }
+
     fn put(&self, cluster: &mut Cluster, node: &Node, old: Option<&Value>) -> Outcome {
         let mut body: Map<_, _> = old.and_then(Value::as_object).cloned().unwrap_or_default();
-        // In a request this member lists changes, and there are none.
+        // In a request this member lists changes.
         body.remove("attributes");
+        if let Some(rule) = self.filter_conflict() {
+            body.insert("attributes".into(), json!({ format!("+{FILTER_CONFLICT}"): rule }));
+        }
         body.insert("groupName".into(), json!(self.group));
         body.extend(self.named());
         cluster.call(node, &Request::new(request::UPDATE_GROUP).json(&body)).map(drop)
@@ -150,7 +178,11 @@ impl Change {
         let group = &self.group;
         names::check_group(group).map_err(Failure::usage)?;
         let having = cluster.groups()?.remove(group).unwrap_or_default();
-        if having.iter().any(|(_, old)| self.named().any(|(key, value)| old[key] != value)) {
+        let differs = |old: &Value| {
+            self.named().any(|(key, value)| old[key] != value)
+                || self.filter_conflict().is_some_and(|rule| rule != filter_conflict(old))
+        };
+        if having.iter().any(|(_, old)| differs(old)) {
             return Err(Failure::new(format!(
                 "group {group:?} exists with other settings; use `ringmq group update`"
             )));
@@ -167,7 +199,7 @@ impl Change {
     }
 
     pub fn update(&self, cluster: &mut Cluster, format: Format) -> Outcome {
-        if self.named().next().is_none() {
+        if self.named().next().is_none() && self.filter_conflict.is_none() {
             return Err(Failure::usage(
                 "name a setting to change; see `ringmq group update --help`",
             ));

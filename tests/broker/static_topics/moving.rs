@@ -38,7 +38,7 @@ fn the_leader_reads_every_link_in_order_with_the_consumers_filter() {
     assert_eq!(read_with(leader, 0, 0, sql), numbered([7, 30_002]));
 
     let beyond = leader.pull(&Pull::new(GROUP, TOPIC, 0, 40_000)).unwrap();
-    assert_eq!((beyond.response.code(), beyond.next_offset), (PULL_OFFSET_MOVED, 30_003));
+    assert_eq!((beyond.response.code(), beyond.next_offset), (PULL_OFFSET_MOVED, 30_000));
     let led = |name: &str| {
         cluster.name_server.route(TOPIC).unwrap().topic_queue_mapping_by_broker[name]
             .curr_id_map

@@ -129,7 +129,7 @@ fn a_reset_that_the_consumer_has_not_heard_moves_with_the_queue() {
         (pulled.response.code(), pulled.next_offset)
     };
     assert_eq!(pull(8), (PULL_OFFSET_MOVED, 3));
-    assert_eq!(pull(5), (SUCCESS, 10_000), "the old owner does not repeat it");
+    assert_eq!(pull(3), (SUCCESS, 10_000), "the old owner does not repeat it");
 
     cluster.commit(B, GROUP, 7);
     let physical = Request::read_offset(GROUP, TOPIC, 0).field("lo", false);

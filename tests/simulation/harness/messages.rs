@@ -167,6 +167,7 @@ impl World {
             filter: Filter::All,
             commit: None,
             hold: Duration::ZERO,
+            is_lite: false,
         }
     }
 

@@ -6,6 +6,7 @@ use crate::api::remoting::request::Request;
 use crate::api::remoting::response::{Answer, Response, offset_table};
 use crate::broker::catalog::Topic;
 use crate::broker::logic_queue::LogicQueue;
+use crate::broker::offsets::Start;
 use crate::broker::{BrokerError, BrokerResult};
 use crate::client;
 use crate::model::LogicOffset;
@@ -55,14 +56,18 @@ pub async fn read(request: &Request, queue: LogicQueue) -> Answer {
     if let Some(committed) = committed {
         return offset(committed);
     }
-    if request.optional("setZeroIfNotFound")?.unwrap_or(true) {
-        // As on a plain topic, a new group starts a queue that is still whole from its beginning.
-        // If that cannot be told, it skips nothing.
-        match owners.oldest(&queue).await {
-            Ok((link, oldest)) if oldest.0 == 0 => return offset(link.start()),
-            Ok(_) => {}
-            Err(_) => return offset(queue.chain().0[0].start()),
-        }
+    let asked = request.broker.asked_start(&group, request.asker()).await?;
+    if asked != Start::Time && request.optional("setZeroIfNotFound")?.unwrap_or(true) {
+        // As on a plain topic, a new group gets all of a queue that is still whole, and else what
+        // was sent since it was made. If that cannot be told, it skips nothing.
+        let made_at = request.broker.catalog().find_group(&group).and_then(|it| it.created_at);
+        let first = match (owners.oldest(&queue).await, made_at) {
+            (Ok((_, oldest)), Some(time)) if oldest.0 > 0 && asked == Start::Newest => {
+                owners.first_since(queue.clone(), time).await
+            }
+            (oldest, _) => oldest.map(|(link, oldest)| link.logic(oldest)),
+        };
+        return offset(first.unwrap_or(queue.chain().0[0].start()));
     }
     Err(Response::new(code::NOT_FOUND, "the group has no offset in this queue"))
 }

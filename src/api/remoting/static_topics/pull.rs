@@ -12,21 +12,27 @@ use crate::broker::pull::{MAX_BYTES, MAX_MESSAGES, PullRequest, PullStatus, Pull
 use crate::client::{self, ClientError, Incoming};
 use crate::model::mapping::Link;
 use crate::model::{LogicOffset, QueueOffset};
+use crate::runtime::sleep;
 use crate::wire::codes::{request, response};
 use bytes::Bytes;
+use std::time::Duration;
+
+const WAIT_FOR_AGREEMENT: Duration = Duration::from_secs(1);
 
 /// The offsets in `pull` are logic ones, and so are those of the answer.
 pub async fn pull(request: &Request, mut queue: LogicQueue, pull: PullRequest) -> Answer {
     let (broker, from) = (&request.broker, LogicOffset(pull.from.0));
     let commit = pull.commit.map(|offset| LogicOffset(offset.0));
-    let reset = broker.begin_logic_pull(pull.group.clone(), queue.clone(), commit).await?;
+    let reset = broker
+        .begin_logic_pull((pull.connection, pull.group.clone()), queue.clone(), from, commit)
+        .await?;
     if from < queue.link().start() {
         queue = request.owners().taken_over(queue).await?;
     }
     let (chain, own) = (queue.chain(), queue.link());
     let (start, index) = (chain.0[0].start(), chain.link_from(from));
     let link = &chain.0[index];
-    let moved_to = reset.filter(|&to| to != from).or((from < start).then_some(start));
+    let moved_to = reset.or((from < start).then_some(start));
     let physical = PullRequest { from: link.physical(from), commit: None, ..pull.clone() };
 
     let (status, records, next, range) = if let Some(next) = moved_to {
@@ -78,7 +84,14 @@ impl Owners {
             .field("expressionType", TAG_KIND);
         let mut pulled = self.ask(link, question, |answer| read_pulled(answer, pull.from)).await?;
         if pulled.status == PullStatus::Found {
-            pulled.keep_matching(&pull.filter, wanted);
+            let is_waiting =
+                pulled.keep_matching(&pull.filter, &self.broker.rival_filters(&pull), wanted);
+            if is_waiting && pulled.next == pull.from {
+                // Such a pull is not held, and the client would come back at once.
+                sleep(pull.hold.min(WAIT_FOR_AGREEMENT)).await;
+                self.broker.note_wait(&pull, QueueOffset(link.logic(pull.from).0));
+                pulled.status = PullStatus::NothingNew;
+            }
         }
         Ok(pulled)
     }

@@ -69,9 +69,16 @@ enum Node {
 
 #[derive(Debug)]
 pub struct Sql {
+    text: Box<str>,
     condition: Node,
     /// The properties that the condition reads, numbered from 0.
     names: BTreeMap<String, usize>,
+}
+
+impl PartialEq for Sql {
+    fn eq(&self, other: &Self) -> bool {
+        self.text == other.text
+    }
 }
 
 impl Sql {

@@ -26,7 +26,7 @@ pub(super) fn parse(text: &str) -> Parsed<Sql> {
     if *parser.peek() != Token::End {
         return parser.expected("an operator or the end");
     }
-    Ok(Sql { condition: as_condition(at, node)?, names: parser.names })
+    Ok(Sql { text: text.trim().into(), condition: as_condition(at, node)?, names: parser.names })
 }
 
 fn as_condition(at: usize, node: Node) -> Parsed {

@@ -1,1 +1,0 @@
-//! Offset resets, and pulls outside a queue.
