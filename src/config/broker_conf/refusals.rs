@@ -49,10 +49,10 @@ const REFUSALS: &[Refusal] = &[
         reason: NO_REPLICAS,
     },
     Refusal {
-        keys: &["brokerConfigPaths", "controllerDLegerPeers", "jRaftInitConf", "kvConfigPath"],
+        keys: &["brokerConfigPaths", "controllerDLegerPeers", "jRaftInitConf"],
         applies_to: |_| true,
         unless: None,
-        reason: "this is the file of a broker container, a controller or a name server; \
+        reason: "this is the file of a broker container or a controller; \
                  use the file of one broker",
     },
     Refusal {
