@@ -20,11 +20,13 @@ from runner.cluster_suite import ClusterSuite
 from runner.go_suite import GoSuite
 from runner.grpc_suite import GrpcSuite
 from runner.java_suite import JavaSuite
+from runner.old_java_suite import OldJavaSuite
 from runner.spring_suite import SpringSuite
 from runner.suite import Suite
 
 CLUSTERS = ("cluster", "migration")
-SUITES: list[Suite] = [JavaSuite("5.5.0"), JavaSuite("4.9.8"), SpringSuite(), GoSuite()]
+SUITES: list[Suite] = [JavaSuite("5.5.0"), JavaSuite("4.9.8"), OldJavaSuite()]
+SUITES += [SpringSuite(), GoSuite()]
 SUITES += map(GrpcSuite, LIBRARIES.values())
 SUITES += map(ClusterSuite, CLUSTERS)
 # These run only when named. The Rust client takes minutes to build. RocketMQ's proxy refuses

@@ -43,7 +43,7 @@ class JavaSuite:
         return {re.sub(r"\B(?=[A-Z])", "-", name).lower() for name in names}
 
     def build(self) -> None:
-        compile_java(self._files("**/*.java"), self._libraries(), self._classes)
+        compile_java(self._sources(), self._libraries(), self._classes)
 
     def command(self, features: Sequence[str], name_filter: str, home: Path) -> list[str]:
         java = java_command(home, f"{self._classes}{os.pathsep}{self._libraries()}", JVM_FLAGS)
@@ -53,6 +53,9 @@ class JavaSuite:
     def _libraries(self) -> str:
         client = class_path(f"org.apache.rocketmq:rocketmq-tools:{self._version}")
         return f"{client}{os.pathsep}{class_path(*JUNIT)}"
+
+    def _sources(self) -> list[Path]:
+        return self._files("**/*.java")
 
     def _files(self, pattern: str) -> list[Path]:
         return sorted(path for folder in self._folders for path in folder.glob(pattern))
