@@ -87,6 +87,14 @@ impl Model {
         }
     }
 
+    /// Whether an earlier message of an ordered queue has been delivered since this one.
+    fn is_overtaken(&self, place: Place) -> bool {
+        let popped_at = |delivery: &Delivery| delivery.receipt.popped_at;
+        let mut earlier = self.deliveries.range((place.0, QueueOffset(0))..place);
+        let own = self.deliveries.get(&place).filter(|_| self.is_ordered).map(popped_at);
+        own.is_some_and(|own| earlier.any(|(_, other)| popped_at(other) > own))
+    }
+
     fn note_pop(&mut self, popped: Popped) {
         if self.is_ordered {
             self.check_order(&popped);
@@ -97,10 +105,15 @@ impl Model {
             assert_eq!((stored.record().queue, stored.offset()), place);
             assert_eq!(stored.property("wanted"), Some("true"));
             assert_eq!(stored.record().reconsume_count, redeliveries as i32);
-            assert!(!self.settled.contains(&place), "the ack of {place:?} was undone");
+            // An ordered message comes again behind an earlier one, even if it was acknowledged.
+            let is_overtaken = self.is_overtaken(place) && self.ack_asked.remove(&place);
+            if is_overtaken {
+                self.acked.remove(&place);
+            }
+            assert!(is_overtaken || !self.settled.contains(&place), "{place:?}'s ack was undone");
             let hidden_until = Some(popped.visible_at);
             let new = Delivery { receipt, redeliveries, hidden_until, is_since_crash: true };
-            if let Some(old) = self.deliveries.insert(place, new) {
+            if let Some(old) = self.deliveries.insert(place, new).filter(|_| !is_overtaken) {
                 assert!(old.hidden_until.is_none_or(|end| end <= popped.popped_at), "too early");
                 assert!(!old.is_since_crash || redeliveries == old.redeliveries + 1);
                 assert!(!self.is_ordered || redeliveries > old.redeliveries);

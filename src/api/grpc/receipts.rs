@@ -36,7 +36,11 @@ impl Scope {
         Self { topic, group, mark: mark.finalize() }
     }
 
+    /// For a request that settles messages.
     fn named(call: &Call, topic: &Option<Resource>, group: &Option<Resource>) -> Answer<Self> {
+        if let Some(client) = call.known_client() {
+            client.attempts.borrow_mut().note_settlement();
+        }
         let (topic, group) = (status::topic_name(topic)?, status::group_name(group)?);
         Ok(Self::new(call.broker().catalog().topic(topic).map_err(invalid)?.id, group.into()))
     }

@@ -1,6 +1,6 @@
 //! ReceiveMessage: a pop over all of a topic's queues, whichever one the client names.
 
-use super::attempts::Attempt;
+use super::attempts::{Attempt, Sign};
 use super::budget::Use;
 use super::call::{Call, Output};
 use super::clients::{Client, GRACE_AFTER_LOSS};
@@ -9,7 +9,8 @@ use super::receipts::{self, Scope};
 use super::status::{self, Answer};
 use crate::broker::catalog::{Group, Topic};
 use crate::broker::pop::{self, PopRequest, PoppedMessage, Terms};
-use crate::model::limits;
+use crate::model::{limits, names};
+use crate::wire::compression::{self, InflateError};
 use crate::wire::grpc::{
     Code, Encoding, GrpcCode, ReceiveMessageRequest, ReceiveMessageResponse, Received, Status,
     Time, framing, metadata,
@@ -46,8 +47,20 @@ struct Poll<'a> {
     scope: Scope,
     request: PopRequest,
     terms: Terms,
-    /// Of a push consumer. In an ordered group, the shard gives a repeat the same batch instead.
+    /// The uptime at which the wait ends.
+    end: Duration,
+    /// Of a push consumer.
     attempt: Option<Attempt>,
+    is_from_go: bool,
+}
+
+/// A whole reply stream.
+struct Encoded {
+    reply: Vec<u8>,
+    /// How many of the messages it holds.
+    count: usize,
+    /// Its one message could not be inflated.
+    is_compressed: bool,
 }
 
 impl<'a> Poll<'a> {
@@ -71,15 +84,21 @@ impl<'a> Poll<'a> {
         let client = call.client()?;
         client.has_leases.update(|has| has || asked.auto_renew);
         let attempt = Attempt::new(topic.id, queue, asked.attempt_id.as_deref().unwrap_or(""))
-            .filter(|_| asked.auto_renew && !group.consume_message_orderly);
-        if let Some(failed) = attempt.and_then(|it| client.attempts.borrow_mut().begin(it)) {
-            call.broker().end_leases_of_pop(topic.id, client.id, failed);
+            .filter(|_| asked.auto_renew);
+        let now = call.broker().now().uptime;
+        if let Some((failed, grace)) =
+            attempt.and_then(|it| client.attempts.borrow_mut().begin(it, now))
+        {
+            call.broker().end_leases_of_pop(topic.id, client.id, failed, grace);
         }
+        let is_from_go = call.language() == "GO";
+        // Go's ordered push consumer goes on with a reply while a failed message awaits its retry.
+        let takes_one = is_from_go && asked.auto_renew && group.consume_message_orderly;
         let request = PopRequest {
             connection: client.id,
             group: group.group_name.clone(),
             queue: None,
-            max_messages: batch.min(pop::MAX_MESSAGES),
+            max_messages: batch.min(if takes_one { 1 } else { pop::MAX_MESSAGES }),
             invisible,
             hold,
             filter,
@@ -89,9 +108,21 @@ impl<'a> Poll<'a> {
                 .then(|| asked.attempt_id.unwrap_or_default().into()),
         };
         let slack = if hold >= 4 * MARGIN { MARGIN / 4 } else { Duration::ZERO };
-        let terms = Terms { number: stream.into(), slack, is_leased: asked.auto_renew };
+        let is_push = asked.auto_renew;
+        let terms = Terms { number: stream.into(), slack, is_leased: is_push, is_serial: is_push };
         let scope = Scope::new(topic.id, group.group_name.clone());
-        Ok(Self { call, client, topic, group, scope, request, terms, attempt })
+        Ok(Self {
+            call,
+            client,
+            topic,
+            group,
+            scope,
+            request,
+            terms,
+            end: now + hold,
+            attempt,
+            is_from_go,
+        })
     }
 
     /// A cancelled pop may have taken messages already, so its answer is still awaited.
@@ -117,17 +148,52 @@ impl<'a> Poll<'a> {
     /// Waits on when all that it finds has had its last delivery.
     async fn messages(&self, output: &mut Output) -> Answer<Vec<PoppedMessage>> {
         let broker = self.call.broker();
-        let (mut hold, end) = (self.request.hold, broker.now().uptime + self.request.hold);
+        let is_exhausted = |it: &PoppedMessage| it.redeliveries >= self.group.most_deliveries();
+        let left = || self.end.saturating_sub(broker.now().uptime);
         while !self.is_abandoned(output).await {
-            let mut messages = self.pop(hold, output).await?;
+            let mut messages = self.pop(left(), output).await?;
             let found = messages.len();
-            broker.drop_exhausted(self.topic.id, &self.group, &mut messages).await;
-            hold = end.saturating_sub(broker.now().uptime);
-            if found == 0 || !messages.is_empty() || hold.is_zero() {
+            // One whose dead letter cannot be stored is delivered once more.
+            broker
+                .give_up_on(self.topic.id, &self.scope.group, &mut messages, is_exhausted)
+                .await
+                .ok();
+            if found == 0 || !messages.is_empty() || left().is_zero() {
                 return Ok(messages);
             }
         }
         Ok(Vec::new())
+    }
+
+    /// No client can read a corrupt body, and the retries of an ordered one would hold up all that
+    /// follows it. Returns whether the message has become a dead letter.
+    async fn give_up_if_corrupt(&self, message: &PoppedMessage) -> bool {
+        let is_corrupt = |it: Record| compression::inflate(it.body) == Err(InflateError::Corrupt);
+        // A group may read its own dead letters, and would then copy this one without end.
+        message.is_ordered
+            && !self.topic.name.starts_with(names::DEAD_LETTER_PREFIX)
+            && Record::decode(&message.record).is_some_and(is_corrupt)
+            && (self.call.broker().give_up(
+                self.topic.id,
+                self.scope.group.clone(),
+                message.receipt,
+            ))
+            .await
+            .is_ok()
+    }
+
+    /// Remembers a reply with messages, in case the next poll shows that the client has dropped it.
+    fn note_reply(&self, is_compressed: bool) {
+        let sign = match self.is_from_go {
+            true => Sign::LatePoll(self.call.broker().now().uptime),
+            // The shard gives an ordered repeat the same batch, uncounted. With a body that the
+            // client cannot read, that would go on for ever.
+            false if self.request.attempt.is_some() && !is_compressed => return,
+            false => Sign::RepeatedId,
+        };
+        if let Some(attempt) = self.attempt {
+            self.client.attempts.borrow_mut().note_messages(attempt, self.terms.number, sign);
+        }
     }
 
     fn give_back(&self, receipts: impl IntoIterator<Item = pop::Receipt>) {
@@ -138,10 +204,10 @@ impl<'a> Poll<'a> {
         }
     }
 
-    /// The whole reply stream, and how many of the messages it holds.
-    fn encode(&self, messages: &[PoppedMessage]) -> (Vec<u8>, usize) {
+    fn encode(&self, messages: &[PoppedMessage]) -> Encoded {
         let size = messages.iter().map(|message| message.record.len() + 128).sum::<usize>() + 64;
         let (mut reply, mut count, mut work) = (Vec::with_capacity(size), 0, 0);
+        let mut is_compressed = false;
         let mut push = |content| {
             framing::push(&mut reply, &ReceiveMessageResponse { content: Some(content) });
         };
@@ -162,11 +228,12 @@ impl<'a> Poll<'a> {
                 break;
             }
             work += if has_failed_to_inflate { limits::BODY_BYTES } else { message.body.len() };
+            is_compressed = has_failed_to_inflate;
             count += 1;
             push(Received::Message(Box::new(message)));
         }
         push(Received::DeliveryTimestamp(Time::from_millis(self.call.broker().now().wall)));
-        (reply, count)
+        Encoded { reply, count, is_compressed }
     }
 }
 
@@ -177,17 +244,21 @@ pub(super) async fn serve(
     output: &mut Output,
 ) -> Answer<()> {
     let poll = Poll::new(call, request, output.stream_id()).await?;
-    let mut messages = poll.messages(output).await?;
     let receipt = |message: PoppedMessage| message.receipt;
-    let room = call
-        .connection
-        .budget
-        .check_room(Use::Reply, messages.iter().map(|it| it.record.len()).sum());
-    if !messages.is_empty() && (room.is_err() || poll.is_abandoned(output).await) {
-        poll.give_back(messages.drain(..).map(receipt));
-        room?;
-    }
-    let (reply, count) = poll.encode(&messages);
+    let (mut messages, Encoded { reply, count, is_compressed }) = loop {
+        let mut messages = poll.messages(output).await?;
+        let bytes = messages.iter().map(|it| it.record.len()).sum();
+        let room = call.connection.budget.check_room(Use::Reply, bytes);
+        if !messages.is_empty() && (room.is_err() || poll.is_abandoned(output).await) {
+            poll.give_back(messages.drain(..).map(receipt));
+            room?;
+        }
+        let encoded = poll.encode(&messages);
+        if !(encoded.is_compressed && poll.give_up_if_corrupt(&messages[0]).await) {
+            break (messages, encoded);
+        }
+        poll.give_back(messages.drain(1..).map(receipt));
+    };
     // Decompressed, it may be far larger.
     if count > 0
         && let Err(full) = call.connection.budget.check_room(Use::Reply, reply.len())
@@ -197,8 +268,8 @@ pub(super) async fn serve(
     }
     poll.give_back(messages.drain(count..).map(receipt));
     let receipts: Vec<_> = messages.into_iter().map(receipt).collect();
-    if let Some(attempt) = poll.attempt.filter(|_| count > 0) {
-        poll.client.attempts.borrow_mut().note_messages(attempt, poll.terms.number);
+    if count > 0 {
+        poll.note_reply(is_compressed);
     }
     let (written, is_written) = oneshot::channel();
     output.send(reply.into(), Some(written));

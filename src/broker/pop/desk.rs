@@ -1,10 +1,12 @@
 //! One group on one topic as decided so far: what is in flight, and which pops wait.
 
 use super::PopRequest;
+use super::filters::{FilterSet, RecentFilters};
 use super::ledger::{Change, Flight};
 use super::line::{Line, Waiting};
+use super::queue::{Queue, State};
 use crate::broker::ConnectionId;
-use crate::model::{Now, QueueId, QueueOffset, UnixMillis};
+use crate::model::{Now, QueueId, QueueOffset};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,52 +17,18 @@ pub(super) type Taker = (ConnectionId, u64);
 const TIMEOUTS_PER_STEP: usize = 1024;
 
 #[derive(Default)]
-pub(super) struct Queue {
-    /// The first offset that has never been delivered.
-    pub next: QueueOffset,
-    /// Each with the uptime at which it times out, which a jump of the wall clock does not move.
-    pub hidden: BTreeMap<QueueOffset, (Flight, Duration)>,
-    pub timed_out: BTreeMap<QueueOffset, Flight>,
-    pub attempt: Option<Arc<str>>,
-    /// The connection and the number of the ordered pop that took from it last.
-    pub taker: Option<Taker>,
-    /// New and timed-out messages take turns, so that neither kind starves the other.
-    pub is_turn_of_new: bool,
-    /// The filter refused something in the last read, so the next reads more than it can deliver.
-    pub is_sparse: bool,
-}
-
-impl Queue {
-    pub fn flight(&self, offset: QueueOffset) -> Option<Flight> {
-        let hidden = self.hidden.get(&offset).map(|hidden| hidden.0);
-        hidden.or_else(|| self.timed_out.get(&offset).copied())
-    }
-
-    /// The first offset that is not settled.
-    pub fn progress(&self) -> QueueOffset {
-        let firsts = [self.hidden.keys().next(), self.timed_out.keys().next()];
-        firsts.into_iter().flatten().min().copied().unwrap_or(self.next)
-    }
-
-    /// Whether the ordered batch of that time has gone to another pop, if only its first part.
-    pub fn has_later_holder(&self, popped_at: UnixMillis) -> bool {
-        let first = self.flight(self.progress());
-        self.attempt.is_some() && first.is_some_and(|first| first.popped_at > popped_at)
-    }
-
-    fn offsets(&self) -> Vec<QueueOffset> {
-        self.hidden.keys().chain(self.timed_out.keys()).copied().collect()
-    }
-}
-
-#[derive(Default)]
 pub(super) struct Desk {
     pub queues: BTreeMap<QueueId, Queue>,
     pub in_flight: usize,
+    pub held_back: usize,
     timeouts: BTreeSet<(Duration, QueueId, QueueOffset)>,
     /// The holders of hidden messages that are leased.
     leases: BTreeMap<(QueueId, QueueOffset), Taker>,
-    attempts: BTreeSet<(Arc<str>, QueueId)>,
+    /// Each with the message that it holds, or with `None` for all of the queue's.
+    attempts: BTreeSet<(Arc<str>, QueueId, Option<QueueOffset>)>,
+    pub filters: RecentFilters,
+    /// These have found nothing in any ready queue, and nothing has changed since.
+    pub idle_filters: FilterSet,
     /// Every queue that may have something to deliver, so that a pop looks at no idle one.
     pub ready: BTreeSet<QueueId>,
     /// Queues whose new messages wait for room in flight.
@@ -79,40 +47,64 @@ pub(super) struct Desk {
 
 impl Desk {
     pub fn apply(&mut self, id: QueueId, change: &Change, now: Now) {
+        self.idle_filters = 0;
         match (change, self.queues.get_mut(&id)) {
             (&Change::Start(next), _) => {
                 self.remove_queue(id);
-                self.queues.insert(id, Queue { next, ..Queue::default() });
+                self.queues.insert(id, Queue::starting_at(next));
             }
             (Change::Reset(_), _) => self.remove_queue(id),
+            (&Change::FiltersDiffer(differ), _) => self.filters.differ = differ,
             (_, None) => {}
             (&Change::Passed(next), Some(queue)) => queue.next = next,
             (&Change::InFlight(offset, flight), Some(_)) => self.hide(id, offset, flight, now),
-            (&Change::Settled(offset), Some(_)) => self.remove_flight(id, offset),
-            (Change::Attempt(attempt), Some(_)) => self.set_attempt(id, attempt.clone()),
+            (&Change::Settled(offset), Some(_)) => self.settle(id, offset),
+            (Change::Attempt(attempt), Some(_)) => self.set_attempt(id, None, attempt.clone()),
+            (&Change::HeldBack { offset, message_group, bytes }, Some(_)) => {
+                self.settle(id, offset);
+                if let Some((queue, hash)) = self.queues.get_mut(&id).zip(message_group) {
+                    queue.join_message_group(offset, hash);
+                }
+                self.set(id, offset, State::Pending(Flight::held_back(bytes)));
+            }
+            (&Change::AckedEarly(offset), Some(queue)) => {
+                let Some(flight) = queue.unsettled(offset) else { return };
+                self.set(id, offset, State::Pending(flight.acked_early()));
+                self.queues.get_mut(&id).map(|queue| queue.acked_early.insert(offset));
+            }
+            (Change::AttemptOf(offset, attempt), Some(_)) => {
+                self.set_attempt(id, Some(*offset), attempt.clone())
+            }
         }
     }
 
     fn hide(&mut self, id: QueueId, offset: QueueOffset, flight: Flight, now: Now) {
-        self.remove_flight(id, offset);
-        let Some(queue) = self.queues.get_mut(&id) else { return };
         // After a restart the wall clock may be behind the one that made the entry.
         let left = flight.visible_at.saturating_sub(now.wall).max(0).cast_unsigned();
         let until = now.uptime + Duration::from_millis(left).min(super::MAX_INVISIBLE);
-        queue.next = queue.next.max(offset.plus(1));
-        queue.hidden.insert(offset, (flight, until));
-        self.timeouts.insert((until, id, offset));
-        self.in_flight += 1;
+        self.set(id, offset, State::Hidden(flight, until));
     }
 
-    fn remove_flight(&mut self, id: QueueId, offset: QueueOffset) {
+    fn settle(&mut self, id: QueueId, offset: QueueOffset) {
+        self.set(id, offset, State::Settled);
+        self.set_attempt(id, Some(offset), None);
+    }
+
+    fn set(&mut self, id: QueueId, offset: QueueOffset, state: State) {
         let Some(queue) = self.queues.get_mut(&id) else { return };
-        if let Some((_, until)) = queue.hidden.remove(&offset) {
+        self.in_flight -= queue.in_flight();
+        self.held_back -= queue.held_back;
+        if let Some(until) = queue.set(offset, state) {
             self.timeouts.remove(&(until, id, offset));
             self.leases.remove(&(id, offset));
-            self.in_flight -= 1;
-        } else if queue.timed_out.remove(&offset).is_some() {
-            self.in_flight -= 1;
+        }
+        self.in_flight += queue.in_flight();
+        self.held_back += queue.held_back;
+        if !matches!(state, State::Settled) {
+            queue.next = queue.next.max(offset.plus(1));
+        }
+        if let State::Hidden(_, until) = state {
+            self.timeouts.insert((until, id, offset));
         }
     }
 
@@ -133,28 +125,53 @@ impl Desk {
         theirs.filter_map(|(&(id, offset), _)| Some((id, offset, self.queues[&id].flight(offset)?)))
     }
 
-    fn set_attempt(&mut self, id: QueueId, attempt: Option<Arc<str>>) {
+    /// For one message, or with `None` for the whole queue.
+    fn set_attempt(&mut self, id: QueueId, of: Option<QueueOffset>, attempt: Option<Arc<str>>) {
         let Some(queue) = self.queues.get_mut(&id) else { return };
-        if let Some(old) = std::mem::replace(&mut queue.attempt, attempt.clone()) {
-            self.attempts.remove(&(old, id));
+        let old = match (of, attempt.clone()) {
+            (None, new) => std::mem::replace(&mut queue.attempt, new),
+            (Some(offset), Some(new)) => queue.attempts.insert(offset, (new, None)).map(|it| it.0),
+            (Some(offset), None) => queue.attempts.remove(&offset).map(|it| it.0),
+        };
+        if let Some(old) = old {
+            self.attempts.remove(&(old, id, of));
         }
         if let Some(new) = attempt.filter(|new| !new.is_empty()) {
-            self.attempts.insert((new, id));
+            self.attempts.insert((new, id, of));
             self.first_unexamined = 0;
         }
     }
 
     fn remove_queue(&mut self, id: QueueId) {
-        for offset in self.queues.get(&id).map(Queue::offsets).unwrap_or_default() {
-            self.remove_flight(id, offset);
+        let offsets = self.queues.get(&id).into_iter().flat_map(Queue::offsets);
+        for offset in offsets.collect::<Vec<_>>() {
+            self.settle(id, offset);
         }
-        self.set_attempt(id, None);
+        self.set_attempt(id, None, None);
         self.queues.remove(&id);
     }
 
     pub fn mark_ready(&mut self, id: QueueId) {
         if id.0 < self.surveyed {
             self.ready.insert(id);
+            self.idle_filters = 0;
+        }
+    }
+
+    /// The filter does not take this pending message, which another member wants.
+    pub fn note_refusal(&mut self, id: QueueId, offset: QueueOffset, filter: FilterSet) {
+        if let Some(queue) = self.queues.get_mut(&id) {
+            queue.available.note_refusal(offset, filter);
+        }
+    }
+
+    /// Has the pops look again at the messages that they have left for other members.
+    pub fn forget_refusals(&mut self) {
+        self.idle_filters = 0;
+        for (&id, queue) in &mut self.queues {
+            if queue.available.forget_refusals() && id.0 < self.surveyed {
+                self.ready.insert(id);
+            }
         }
     }
 
@@ -167,9 +184,8 @@ impl Desk {
             let due = self.timeouts.first().filter(|first| first.0 <= now);
             let Some(&(_, id, offset)) = due else { break };
             self.timeouts.pop_first();
-            self.leases.remove(&(id, offset));
-            if let Some(queue) = self.queues.get_mut(&id) {
-                queue.timed_out.extend(queue.hidden.remove(&offset).map(|(it, _)| (offset, it)));
+            if let Some(flight) = self.queues.get(&id).and_then(|queue| queue.flight(offset)) {
+                self.set(id, offset, State::Pending(flight));
             }
             self.mark_ready(id);
         }
@@ -189,13 +205,21 @@ impl Desk {
         }
     }
 
-    /// What is still hidden of the batch that an earlier pop with this attempt id was given.
+    /// What is still hidden of the batch that an earlier pop with this attempt id was given, and
+    /// what was acknowledged ahead of that.
     pub fn batch_of(&self, request: &PopRequest) -> Vec<(QueueId, QueueOffset, Flight)> {
         let Some(attempt) = &request.attempt else { return Vec::new() };
         let (first, last) = request.queue.map_or((QueueId(0), QueueId(u32::MAX)), |id| (id, id));
-        let ids = self.attempts.range((attempt.clone(), first)..=(attempt.clone(), last));
-        let flights = ids.flat_map(|&(_, id)| {
-            self.queues[&id].hidden.iter().map(move |(&offset, hidden)| (id, offset, hidden.0))
+        let held = self.attempts.range((attempt.clone(), first, None)..);
+        let held = held.take_while(|it| it.0 == *attempt && it.1 <= last);
+        let flights = held.flat_map(|&(_, id, offset)| {
+            let queue = &self.queues[&id];
+            let all = queue.offsets().take(if offset.is_none() { super::MAX_MESSAGES } else { 0 });
+            let is_held = |at: &QueueOffset| {
+                queue.hidden.contains_key(at) || queue.is_acked_behind_hidden(*at)
+            };
+            let offsets = offset.into_iter().chain(all).filter(is_held);
+            offsets.filter_map(move |offset| Some((id, offset, queue.unsettled(offset)?)))
         });
         let mut batch: Vec<_> = flights.take(super::MAX_MESSAGES).collect();
         // One reply has one time, and a client may have used the id on several queues.

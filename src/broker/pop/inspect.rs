@@ -1,7 +1,7 @@
 //! What tools and metrics may know of a group's pops.
 
 use super::Pops;
-use super::desk::Queue;
+use super::queue::Queue;
 use crate::model::{QueueOffset, UnixMillis};
 use crate::store::QueueKey;
 use std::time::Duration;
@@ -22,17 +22,25 @@ impl Pops {
 }
 
 impl PoppedQueue<'_> {
-    /// The first offset that has never been delivered.
+    /// The first offset that no pop has looked at.
     pub fn next(&self) -> QueueOffset {
         self.0.next
     }
 
+    /// An early ack counts here until it takes effect.
     pub fn hidden(&self) -> u64 {
-        self.0.hidden.len() as u64
+        (self.0.hidden.len() + self.0.acked_early.len()) as u64
     }
 
+    /// Also counts those that are held back.
     pub fn timed_out(&self) -> u64 {
-        self.0.timed_out.len() as u64
+        (self.0.pending.len() - self.0.acked_early.len()) as u64
+    }
+
+    /// Whether it waits for an earlier message, or for a member whose filter takes it.
+    #[allow(dead_code)]
+    pub fn is_held_back(&self, offset: QueueOffset) -> bool {
+        self.0.unsettled(offset).is_some_and(|flight| flight.is_held_back())
     }
 
     pub fn unacknowledged(&self, offset: QueueOffset, now: Duration) -> Option<Unacknowledged> {

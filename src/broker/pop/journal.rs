@@ -74,20 +74,23 @@ impl Shard {
             && let Some(desk) = self.pops.desks.get_mut(&key.0).and_then(|all| all.remove(&key.1))
         {
             self.pops.in_flight -= desk.in_flight;
+            self.pops.held_back -= desk.held_back;
         }
     }
 
     /// The group's offset follows, and needs no entry of its own: a replay comes through here too.
     fn change_desk(&mut self, key: &DeskKey, queue: QueueId, change: &Change) {
         let desk = self.pops.open_desk(key);
-        let before = desk.in_flight;
+        let before = (desk.in_flight, desk.held_back);
         desk.apply(queue, change, self.now);
         let progress = match change {
             Change::Reset(offset) => Some(*offset),
+            Change::FiltersDiffer(_) => None,
             _ => desk.queues.get(&queue).map(|queue| queue.progress()),
         };
-        let after = desk.in_flight;
-        self.pops.in_flight = self.pops.in_flight - before + after;
+        let after = (desk.in_flight, desk.held_back);
+        self.pops.in_flight = self.pops.in_flight - before.0 + after.0;
+        self.pops.held_back = self.pops.held_back - before.1 + after.1;
         if let Some(progress) = progress {
             self.offsets.set(key.1.clone(), queue_key(key, queue), progress);
         }

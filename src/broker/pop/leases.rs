@@ -65,9 +65,15 @@ impl Broker {
 
     /// What this pop has leased was dropped by its consumer. The delivery counts, so a message
     /// that the client cannot read ends among the dead letters.
-    pub fn end_leases_of_pop(&self, topic: TopicId, from: ConnectionId, number: u64) {
+    pub fn end_leases_of_pop(
+        &self,
+        topic: TopicId,
+        from: ConnectionId,
+        number: u64,
+        grace: Duration,
+    ) {
         let end = move |shard: &mut Shard| {
-            shard.end_leases(|holder| holder == (from, number), Duration::ZERO, true)
+            shard.end_leases(|holder| holder == (from, number), grace, true)
         };
         self.with_home(|home| home.tell(self.owner_of(topic), end));
     }
@@ -90,12 +96,9 @@ impl Broker {
         let give_back = move |shard: &mut Shard| {
             let key = (topic, group);
             for receipt in receipts {
-                // One that has a new holder by now is in good hands. The repeat of an ordered
-                // attempt has the same receipts, so only the queue can tell.
-                let queue = shard.pops.desk(&key).and_then(|desk| desk.queues.get(&receipt.queue));
-                if queue.is_some_and(|it| {
-                    it.attempt.is_none() || it.taker == Some((from, terms.number))
-                }) {
+                // One that has a new holder by now is in good hands.
+                let queue = shard.pops.find_queue(&key, receipt.queue);
+                if queue.is_some_and(|it| it.is_taken_by(receipt.offset, (from, terms.number))) {
                     shard.hide_for(&key, receipt, Duration::ZERO, false).ok();
                 }
             }

@@ -1,17 +1,23 @@
 //! POP: the broker hands a group's messages to whoever asks, and hides each until it is
 //! acknowledged or its time is up. Then it is delivered again from its place in the queue.
+//! A message whose turn has not come, or which another member wants, is held back, and the pop
+//! goes on to later ones.
 //!
 //! Every decision is a [`ledger::Change`]. It takes effect on the group's [`desk::Desk`] at once,
 //! and on its ledger, which checkpoints capture, when its entry is applied. Changes are logged in
 //! order, so a crash takes back only the last few, and none that an answer depended on.
 
 mod desk;
+mod filters;
 mod giving_up;
+mod hand_out;
 mod inspect;
 mod journal;
 mod leases;
 mod ledger;
 mod line;
+mod order;
+mod queue;
 mod round;
 mod serve;
 mod settle;
@@ -36,9 +42,13 @@ use std::time::Duration;
 pub const MAX_MESSAGES: usize = 32;
 pub const MAX_INVISIBLE: Duration = Duration::from_secs(24 * 3600);
 pub const MAX_ACKS: usize = 16_384;
-/// For one group on one topic. Beyond it, only what has timed out is delivered.
+/// For one group on one topic. Beyond it, no new message is read.
 pub const IN_FLIGHT_PER_GROUP: usize = 65_536;
 const IN_FLIGHT_PER_SHARD: usize = 500_000;
+/// How far pops look ahead of the messages that must wait.
+pub const HELD_BACK_PER_QUEUE: usize = 4096;
+const HELD_BACK_PER_GROUP: usize = 65_536;
+const HELD_BACK_PER_SHARD: usize = 250_000;
 pub const MAX_HOLD: Duration = Duration::from_secs(60);
 const ATTEMPT_ID_BYTES: usize = 255;
 
@@ -52,7 +62,7 @@ pub struct PopRequest {
     pub invisible: Duration,
     pub hold: Duration,
     pub filter: Filter,
-    /// Where a group with no offset starts in a queue that retention has already cut.
+    /// In a queue that retention has cut, a group with no offset then skips what is older than it.
     pub starts_at_newest: bool,
     /// Makes the pop ordered. A repeat of a non-empty id gets the same batch again.
     pub attempt: Option<Arc<str>>,
@@ -66,6 +76,9 @@ pub struct Terms {
     pub slack: Duration,
     /// The messages stay hidden beyond `invisible`, until the connection's leases are ended.
     pub is_leased: bool,
+    /// The consumer runs an ordered reply serially, so a message that fails there holds up the
+    /// rest. On a FIFO topic it gets one message group in each reply.
+    pub is_serial: bool,
 }
 
 #[derive(Debug, Default)]
@@ -83,6 +96,8 @@ pub struct PoppedMessage {
     pub receipt: Receipt,
     /// How often the group has been given it before. The record's reconsume count includes this.
     pub redeliveries: u32,
+    /// Later messages wait until this one is settled.
+    pub is_ordered: bool,
     pub record: Bytes,
 }
 
@@ -106,17 +121,42 @@ pub(super) struct Pops {
     sweep: sweep::Sweep,
     /// A filter has refused messages since the last tick. Such a read is long, so it ends the turn.
     has_scanned: bool,
-    /// These two are sums over all desks.
+    /// These three are sums over all desks.
     in_flight: usize,
+    held_back: usize,
     surveyed: usize,
     /// The desk of each pop that is not answered yet.
     waiting: BTreeMap<(ConnectionId, u64), DeskKey>,
     pops_so_far: u64,
+    filter_uses: BTreeSet<filters::FilterUse>,
 }
 
 impl Pops {
     fn desk(&mut self, key: &DeskKey) -> Option<&mut desk::Desk> {
         self.desks.get_mut(&key.0)?.get_mut(&key.1)
+    }
+
+    fn find_desk(&self, key: &DeskKey) -> Option<&desk::Desk> {
+        self.desks.get(&key.0)?.get(&key.1)
+    }
+
+    fn find_queue(&self, key: &DeskKey, id: QueueId) -> Option<&queue::Queue> {
+        self.find_desk(key)?.queues.get(&id)
+    }
+
+    /// How many more messages the desk may have in flight.
+    fn room_in_flight(&self, key: &DeskKey) -> usize {
+        let of_desk = self.find_desk(key).map_or(0, |desk| desk.in_flight);
+        let of_shard = IN_FLIGHT_PER_SHARD.saturating_sub(self.in_flight);
+        IN_FLIGHT_PER_GROUP.saturating_sub(of_desk).min(of_shard)
+    }
+
+    fn room_to_hold_back(&self, key: &DeskKey, id: QueueId) -> usize {
+        let of_queue = self.find_queue(key, id).map_or(0, |queue| queue.held_back);
+        let of_desk = self.find_desk(key).map_or(0, |desk| desk.held_back);
+        (HELD_BACK_PER_QUEUE.saturating_sub(of_queue))
+            .min(HELD_BACK_PER_GROUP.saturating_sub(of_desk))
+            .min(HELD_BACK_PER_SHARD.saturating_sub(self.held_back))
     }
 
     fn open_desk(&mut self, key: &DeskKey) -> &mut desk::Desk {
@@ -167,16 +207,20 @@ impl PopRequest {
 
 impl PoppedMessage {
     fn raise_reconsume_count(&mut self) {
+        let redeliveries = self.redeliveries;
+        self.change_reconsume_count(|stored| stored.saturating_add_unsigned(redeliveries));
+    }
+
+    pub fn change_reconsume_count(&mut self, change: impl FnOnce(i32) -> i32) {
         let Some(stored) = Record::decode(&self.record) else { return };
-        let reconsume_count = stored.reconsume_count.saturating_add_unsigned(self.redeliveries);
-        let mut raised = Vec::with_capacity(self.record.len());
-        Record { reconsume_count, ..stored }.encode(&mut raised);
-        self.record = raised.into();
+        let mut changed = Vec::with_capacity(self.record.len());
+        Record { reconsume_count: change(stored.reconsume_count), ..stored }.encode(&mut changed);
+        self.record = changed.into();
     }
 }
 
 impl Broker {
-    /// Has no messages if the hold ends first. An ordered batch is returned once it is logged.
+    /// Has no messages if the hold ends first. Ordered messages are returned once they are logged.
     pub async fn pop(&self, topic: &Topic, request: PopRequest) -> BrokerResult<Popped> {
         self.pop_on(Terms::default(), topic, request).await
     }
@@ -207,7 +251,7 @@ impl Broker {
         receipts: Vec<Receipt>,
     ) -> impl Future<Output = BrokerResult<Vec<BrokerResult<()>>>> + use<> {
         self.ask(self.owner_of(topic), move |shard, reply| {
-            shard.ack(&(topic, group), &receipts, reply)
+            shard.ack(&(topic, group), &receipts, settle::Outcome::Handled, reply)
         })
     }
 

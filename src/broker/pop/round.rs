@@ -1,17 +1,15 @@
-//! One bounded try at filling a pop: choose what to read, read it, and hand it out.
+//! The first half of one bounded try at filling a pop: choosing what to read.
 
-use super::desk::Queue;
+use super::filters::FilterSet;
 use super::ledger::{Change, Flight};
-use super::{
-    DeskKey, IN_FLIGHT_PER_GROUP, IN_FLIGHT_PER_SHARD, PopRequest, Popped, PoppedMessage, Receipt,
-    queue_key,
-};
+use super::line::Waiting;
+use super::order::TopicOrder;
+use super::queue::Queue;
+use super::{DeskKey, PopRequest, queue_key};
 use crate::broker::Shard;
 use crate::broker::filter::SCAN_MESSAGES;
-use crate::broker::traffic::Delivery;
 use crate::model::{QueueId, QueueOffset};
 use crate::store::{Found, Plan, QueueRead};
-use crate::wire::record::Stamp;
 use bytes::Bytes;
 
 /// The first message is delivered whatever its size.
@@ -21,9 +19,20 @@ const QUEUES_PER_ROUND: usize = 64;
 /// Why a read was made. Acks and resets go on while a helper reads, so it is checked again after.
 #[derive(Clone, Copy)]
 pub(super) enum Pick {
+    /// The read finds no record, and its `next` is where the group starts.
+    Start(QueueId),
     New(QueueId, QueueOffset),
-    TimedOut(QueueId, QueueOffset, Flight),
+    Pending(QueueId, QueueOffset, Flight),
     Repeated(QueueId, QueueOffset, Flight),
+}
+
+/// What a queue has for one pop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Offer {
+    Something,
+    /// It has messages only for members with other filters.
+    ForOthers,
+    Nothing,
 }
 
 #[derive(Default)]
@@ -60,25 +69,49 @@ impl Round {
     }
 }
 
-/// An ordered batch keeps its queue to itself until all of it is settled or has timed out.
-fn is_ordered(queue: &Queue, request: &PopRequest) -> bool {
-    request.attempt.is_some() || queue.attempt.is_some()
+/// The pop that a round is for.
+pub(super) struct Asker<'a> {
+    pub key: &'a DeskKey,
+    pub request: &'a PopRequest,
+    pub order: TopicOrder,
+    /// Its reply holds one message group.
+    pub takes_one_group: bool,
+    /// Holds its filter alone.
+    pub filter: FilterSet,
+}
+
+impl Asker<'_> {
+    /// The pending messages that the pop may take, in order.
+    fn choose_pending(&self, queue: &Queue, covers_queue: bool) -> Vec<QueueOffset> {
+        let most = self.request.max_messages;
+        if covers_queue {
+            let is_refused = queue.available.is_refused(queue.progress(), self.filter);
+            return queue.pending.keys().take(if is_refused { 0 } else { most }).copied().collect();
+        }
+        let firsts =
+            queue.available.oldest(self.filter, if self.takes_one_group { 1 } else { most });
+        if self.request.attempt.is_none() {
+            return firsts;
+        }
+        let with_successors = |first| [first].into_iter().chain(queue.successors(first));
+        let mut offsets: Vec<_> = firsts.into_iter().flat_map(with_successors).take(most).collect();
+        offsets.sort_unstable();
+        offsets
+    }
 }
 
 impl Shard {
-    fn pop_queue(&self, key: &DeskKey, id: QueueId) -> Option<&Queue> {
-        self.pops.desks.get(&key.0)?.get(&key.1)?.queues.get(&id)
-    }
-
-    /// How many more messages the desk may have in flight.
-    pub(super) fn room_in_flight(&mut self, key: &DeskKey) -> usize {
-        let of_desk = IN_FLIGHT_PER_GROUP.saturating_sub(self.pops.open_desk(key).in_flight);
-        of_desk.min(IN_FLIGHT_PER_SHARD.saturating_sub(self.pops.in_flight))
+    pub(super) fn asker<'a>(&mut self, key: &'a DeskKey, pop: &'a Waiting) -> Asker<'a> {
+        let (request, order) = (&pop.request, self.topic_order(key.0));
+        let takes_one_group =
+            pop.terms.is_serial && request.attempt.is_some() && order == TopicOrder::Fifo;
+        let filter = self.pops.open_desk(key).filters.set_of(&request.filter);
+        Asker { key, request, order, takes_one_group, filter }
     }
 
     /// `None` if the desk has nothing for this pop to look at.
-    pub(super) fn plan_round(&mut self, key: &DeskKey, request: &PopRequest) -> Option<Round> {
-        let mut round = Round::default();
+    pub(super) fn plan_round(&mut self, key: &DeskKey, pop: &Waiting) -> Option<Round> {
+        let (mut round, request) = (Round::default(), &pop.request);
         for (id, offset, flight) in self.pops.open_desk(key).batch_of(request) {
             if offset < self.store.range(queue_key(key, id)).start {
                 self.decide_pop(key, id, Change::Settled(offset));
@@ -90,72 +123,110 @@ impl Shard {
         if !round.picks.is_empty() {
             return Some(round);
         }
-        let mut visited = Vec::new();
-        while visited.len() < QUEUES_PER_ROUND && round.has_room(request) {
+        let asker = self.asker(key, pop);
+        let desk = self.pops.open_desk(key);
+        if desk.idle_filters & asker.filter != 0 {
+            return None;
+        }
+        let mut visited = 0;
+        for _ in 0..if request.queue.is_some() { 1 } else { desk.ready.len() } {
             let desk = self.pops.open_desk(key);
-            let next = desk.next_ready(request.queue).filter(|id| !visited.contains(id));
-            let Some(id) = next else { break };
-            visited.push(id);
+            let Some(id) = desk.next_ready(request.queue) else { break };
             desk.rotation = QueueId(id.0 + 1);
-            if !self.plan_queue(&mut round, key, id, request) {
-                self.pops.open_desk(key).ready.remove(&id);
+            match self.plan_queue(&mut round, &asker, id) {
+                Offer::ForOthers => continue,
+                Offer::Nothing => drop(self.pops.open_desk(key).ready.remove(&id)),
+                Offer::Something => {}
+            }
+            visited += 1;
+            let has_its_group = asker.takes_one_group && !round.picks.is_empty();
+            if visited == QUEUES_PER_ROUND || has_its_group || !round.has_room(request) {
+                break;
             }
         }
-        (!visited.is_empty()).then_some(round)
+        if visited == 0 && request.queue.is_none() {
+            self.pops.open_desk(key).idle_filters |= asker.filter;
+        }
+        (visited > 0).then_some(round)
     }
 
-    /// Returns whether the queue has anything to deliver.
-    fn plan_queue(
-        &mut self,
-        round: &mut Round,
+    /// Where the group goes on in a queue that it has not popped yet.
+    pub(super) fn first_popped_offset(
+        &self,
         key: &DeskKey,
         id: QueueId,
-        request: &PopRequest,
-    ) -> bool {
+        starts_at_newest: bool,
+    ) -> Plan<QueueOffset> {
+        let (queue, group) = (queue_key(key, id), self.catalog.find_group(&key.1));
+        let range = self.store.range(queue);
+        match (self.offsets.get(&key.1, queue), group) {
+            (Some(committed), _) => Plan::Ready(committed.clamp(range.start, range.end)),
+            (None, Some(group)) if starts_at_newest => self.first_offset(group, queue),
+            (None, _) => Plan::Ready(range.start),
+        }
+    }
+
+    fn plan_queue(&mut self, round: &mut Round, asker: &Asker, id: QueueId) -> Offer {
+        let Asker { key, request, .. } = *asker;
         let range = self.store.range(queue_key(key, id));
-        match self.pop_queue(key, id).map(|queue| queue.next) {
-            None => {
-                let committed = self.offsets.get(&key.1, queue_key(key, id));
-                let start = committed.unwrap_or_default().clamp(range.start, range.end);
-                self.decide_pop(key, id, Change::Start(start));
-            }
+        match self.pops.find_queue(key, id).map(|queue| queue.next) {
+            None => match self.first_popped_offset(key, id, request.starts_at_newest) {
+                Plan::Ready(start) => self.decide_pop(key, id, Change::Start(start)),
+                Plan::OnDisk(find) => {
+                    let found = |next| Found { records: Vec::new(), next };
+                    round.picks.push(Pick::Start(id));
+                    round.plans.push(Plan::OnDisk(Box::new(move |it| find(it).map(found))));
+                    return Offer::Something;
+                }
+            },
             Some(next) if next < range.start => {
                 self.decide_pop(key, id, Change::Passed(range.start))
             }
             Some(_) => {}
         }
-        let room = self.room_in_flight(key);
+        let room = self.pops.room_in_flight(key);
+        // Each read may have to hold back all that it finds.
+        let may_look_ahead = self.pops.room_to_hold_back(key, id) >= SCAN_MESSAGES;
         let desk = self.pops.open_desk(key);
         if room == 0 {
             desk.stalled.insert(id);
         }
-        let Some(queue) = desk.queues.get_mut(&id) else { return false };
-        let is_ordered = is_ordered(queue, request);
-        if is_ordered && !queue.hidden.is_empty() {
-            return false;
+        let Some(queue) = desk.queues.get_mut(&id) else { return Offer::Nothing };
+        let covers_queue = asker.order.covers_queue(queue, request);
+        if covers_queue && !queue.hidden.is_empty() {
+            return Offer::Nothing;
         }
-        let has_new = queue.next < range.end && room > 0;
-        if queue.timed_out.is_empty() || (has_new && queue.is_turn_of_new && !is_ordered) {
-            queue.is_turn_of_new = false;
-            let from = queue.next;
-            if has_new {
-                self.plan_new(round, key, id, from, request);
+        let may_read_on = match covers_queue {
+            true => queue.pending.is_empty(),
+            false => may_look_ahead || queue.held_back == 0,
+        };
+        let has_new = queue.next < range.end && room > 0 && may_read_on;
+        let pending = match has_new && queue.is_turn_of_new {
+            true => Vec::new(),
+            false => asker.choose_pending(queue, covers_queue),
+        };
+        queue.is_turn_of_new = !pending.is_empty();
+        if !pending.is_empty() {
+            let flights = pending.into_iter().filter_map(|at| Some((at, queue.unsettled(at)?)));
+            for (offset, flight) in flights.collect::<Vec<_>>() {
+                if offset < range.start {
+                    // Retention has deleted it.
+                    self.decide_pop(key, id, Change::Settled(offset));
+                } else if round.has_room(request) {
+                    round.messages += 1;
+                    round.bytes += flight.bytes as usize;
+                    self.plan_one(round, key, id, offset, Pick::Pending(id, offset, flight));
+                }
             }
-            return has_new;
+        } else if has_new {
+            let (from, is_sparse) = (queue.next, queue.is_sparse);
+            let wanted =
+                if is_sparse { SCAN_MESSAGES } else { request.max_messages - round.messages };
+            self.plan_new(round, asker, id, from, wanted);
+        } else {
+            return if queue.available.is_empty() { Offer::Nothing } else { Offer::ForOthers };
         }
-        queue.is_turn_of_new = true;
-        let timed_out = queue.timed_out.iter().map(|(&offset, &flight)| (offset, flight));
-        for (offset, flight) in timed_out.take(request.max_messages).collect::<Vec<_>>() {
-            if offset < range.start {
-                // Retention has deleted it.
-                self.decide_pop(key, id, Change::Settled(offset));
-            } else if round.has_room(request) {
-                round.messages += 1;
-                round.bytes += flight.bytes as usize;
-                self.plan_one(round, key, id, offset, Pick::TimedOut(id, offset, flight));
-            }
-        }
-        true
+        Offer::Something
     }
 
     fn plan_one(
@@ -175,20 +246,16 @@ impl Shard {
     fn plan_new(
         &self,
         round: &mut Round,
-        key: &DeskKey,
+        asker: &Asker,
         id: QueueId,
         from: QueueOffset,
-        request: &PopRequest,
+        max_messages: usize,
     ) {
-        let wanted = request.max_messages - round.messages;
-        let is_sparse = self.pop_queue(key, id).is_some_and(|queue| queue.is_sparse);
-        let plan = self.store.read(QueueRead {
-            key: queue_key(key, id),
-            from,
-            max_messages: if is_sparse { SCAN_MESSAGES } else { wanted },
-            max_bytes: REPLY_BYTES - round.bytes,
-            filter: request.filter.tag_hashes(),
-        });
+        let own = &asker.request.filter;
+        // The store would skip what other members want.
+        let filter = own.tag_hashes().filter(|_| self.other_filters(asker.key, own).is_empty());
+        let (key, max_bytes) = (queue_key(asker.key, id), REPLY_BYTES - round.bytes);
+        let plan = self.store.read(QueueRead { key, from, max_messages, max_bytes, filter });
         match &plan {
             Plan::Ready(found) => {
                 round.messages += found.records.len();
@@ -199,113 +266,5 @@ impl Shard {
         }
         round.picks.push(Pick::New(id, from));
         round.plans.push(plan);
-    }
-
-    /// Puts in flight what the round has read and the pop can take. That may be nothing.
-    pub(super) fn hand_out(
-        &mut self,
-        key: &DeskKey,
-        request: &PopRequest,
-        picks: &[Pick],
-        found: Vec<Found>,
-    ) -> Popped {
-        let earliest = picks.iter().map(|pick| match pick {
-            Pick::New(..) => self.now.wall,
-            Pick::TimedOut(.., flight) => self.now.wall.max(flight.popped_at + 1),
-            Pick::Repeated(.., flight) => flight.popped_at,
-        });
-        let mut popped = Popped {
-            popped_at: earliest.max().unwrap_or(self.now.wall),
-            visible_at: self.now.wall + request.invisible.as_millis() as i64,
-            ..Popped::default()
-        };
-        for (&pick, found) in picks.iter().zip(found) {
-            let (id, offset, flight, redeliveries) = match pick {
-                Pick::New(id, from) => {
-                    self.hand_out_new(&mut popped, key, request, (id, from), found);
-                    continue;
-                }
-                Pick::TimedOut(id, offset, flight) => {
-                    (id, offset, flight, flight.next_redeliveries())
-                }
-                Pick::Repeated(id, offset, flight) => (id, offset, flight, flight.redeliveries()),
-            };
-            let Some(queue) = self.pop_queue(key, id) else { continue };
-            // The old holder of an ordered batch may have asked for more time meanwhile.
-            let is_kept = matches!(pick, Pick::TimedOut(..))
-                && is_ordered(queue, request)
-                && queue.hidden.values().any(|hidden| hidden.0.popped_at != popped.popped_at);
-            if is_kept || queue.flight(offset) != Some(flight) {
-                continue;
-            }
-            match found.records.into_iter().find(|it| Stamp::of(it).queue_offset == offset) {
-                Some(record) => {
-                    self.put_in_flight(&mut popped, key, request, id, record, redeliveries)
-                }
-                // The read has passed over it, so a repair has given it up.
-                None if found.next > offset => self.decide_pop(key, id, Change::Settled(offset)),
-                None => {}
-            }
-        }
-        for run in popped.messages.chunk_by(|a, b| a.receipt.queue == b.receipt.queue) {
-            let id = run[0].receipt.queue;
-            let end = self.store.range(queue_key(key, id)).end;
-            popped.backlog += self.pop_queue(key, id).map_or(0, |queue| end.0 - queue.next.0);
-        }
-        let delivery = Delivery::of(popped.messages.iter().map(|message| &message.record));
-        self.count_outgoing(key.0, &key.1, &request.filter, delivery);
-        popped
-    }
-
-    fn hand_out_new(
-        &mut self,
-        popped: &mut Popped,
-        key: &DeskKey,
-        request: &PopRequest,
-        (id, from): (QueueId, QueueOffset),
-        Found { records, mut next }: Found,
-    ) {
-        if self.pop_queue(key, id).is_none_or(|queue| queue.next != from) {
-            return;
-        }
-        let most = request.max_messages.min(popped.messages.len() + self.room_in_flight(key));
-        let mut is_sparse = false;
-        for record in records {
-            if popped.messages.len() >= most {
-                next = Stamp::of(&record).queue_offset;
-                break;
-            }
-            if request.filter.takes(&record) {
-                self.put_in_flight(popped, key, request, id, record, 0);
-            } else {
-                is_sparse = true;
-            }
-        }
-        self.pops.has_scanned |= is_sparse;
-        let Some(queue) = self.pops.open_desk(key).queues.get_mut(&id) else { return };
-        queue.is_sparse = is_sparse;
-        if queue.next < next {
-            self.decide_pop(key, id, Change::Passed(next));
-        }
-    }
-
-    fn put_in_flight(
-        &mut self,
-        popped: &mut Popped,
-        key: &DeskKey,
-        request: &PopRequest,
-        queue: QueueId,
-        record: Bytes,
-        redeliveries: u32,
-    ) {
-        if self.pop_queue(key, queue).is_some_and(|queue| queue.attempt != request.attempt) {
-            self.decide_pop(key, queue, Change::Attempt(request.attempt.clone()));
-        }
-        let (offset, popped_at) = (Stamp::of(&record).queue_offset, popped.popped_at);
-        let (visible_at, bytes) = (popped.visible_at, record.len() as u32);
-        let flight = Flight { popped_at, visible_at, count: redeliveries, bytes };
-        self.decide_pop(key, queue, Change::InFlight(offset, flight));
-        let receipt = Receipt { queue, offset, popped_at };
-        popped.messages.push(PoppedMessage { receipt, redeliveries, record });
     }
 }

@@ -6,9 +6,8 @@ use super::round::Pick;
 use super::{DeskKey, IN_FLIGHT_PER_GROUP, IN_FLIGHT_PER_SHARD, MAX_HOLD, queue_key};
 use super::{PopRequest, Popped, Terms};
 use crate::broker::{BrokerError, BrokerResult, ConnectionId, Reply, Shard};
-use crate::model::{QueueId, QueueOffset, TopicId};
+use crate::model::{QueueId, TopicId};
 use crate::store::{Found, Plan, QueueKey};
-use std::sync::Arc;
 use std::time::Duration;
 
 const WAITING_PER_DESK: usize = 16_384;
@@ -29,12 +28,13 @@ impl Shard {
         reply: Reply<Popped>,
     ) {
         let key = (topic, request.group.clone());
-        if let Err(error) = self.admit_pop(&key, &request) {
-            return reply.send(self, Err(error));
-        }
         let asked = (self.now.uptime + request.hold.min(MAX_HOLD)).as_nanos();
         let deadline =
             Duration::from_nanos(asked.next_multiple_of(terms.slack.as_nanos().max(1)) as u64);
+        let admitted = self.admit_pop(&key, &request);
+        if let Err(error) = admitted.and_then(|()| self.note_pop_filter(&key, &request, deadline)) {
+            return reply.send(self, Err(error));
+        }
         self.pops.pops_so_far += 1;
         let number = self.pops.pops_so_far;
         self.pops.waiting.insert((request.connection, number), key.clone());
@@ -75,11 +75,11 @@ impl Shard {
         for id in (known..count).map(QueueId) {
             let range = self.store.range(queue_key(key, id));
             // An empty queue gets an offset too, or after a restart the group would seem new to it.
-            if self.offsets.get(&key.1, queue_key(key, id)).is_none() {
-                // As with pulls, a new group misses nothing of a queue that is still whole.
-                let skips = starts_at_newest && range.start.0 > 0;
-                let start = if skips { QueueOffset(range.end.0 - 1) } else { range.start };
-                self.decide_pop(key, id, Change::Start(start.max(range.start)));
+            // A start that a helper must look for is left to the first pop that comes to the queue.
+            if self.offsets.get(&key.1, queue_key(key, id)).is_none()
+                && let Plan::Ready(start) = self.first_popped_offset(key, id, starts_at_newest)
+            {
+                self.decide_pop(key, id, Change::Start(start));
             }
             if range.end.0 > 0 {
                 self.pops.open_desk(key).mark_ready(id);
@@ -94,7 +94,9 @@ impl Shard {
         if self.pops.desk(key).is_none_or(|desk| desk.is_reading) {
             return;
         }
-        let has_room = self.room_in_flight(key) > 0;
+        self.expire_pop_filters(key);
+        self.log_whether_filters_differ(key);
+        let has_room = self.pops.room_in_flight(key) > 0;
         let desk = self.pops.open_desk(key);
         desk.time_out(now);
         if has_room {
@@ -107,7 +109,7 @@ impl Shard {
                 return self.schedule_desk(key, Some(now));
             }
             from = waiting.number;
-            let Some(round) = self.plan_round(key, &waiting.request) else {
+            let Some(round) = self.plan_round(key, &waiting) else {
                 from += 1;
                 if waiting.deadline <= now {
                     self.answer_empty_pop(key, waiting);
@@ -117,6 +119,10 @@ impl Shard {
                 continue;
             };
             rounds += 1;
+            // What this pop passes over may free a message for an older one with another filter.
+            if self.pops.open_desk(key).filters.differ {
+                from = 0;
+            }
             match round.into_read() {
                 (picks, Plan::Ready(found)) => self.finish_round(key, waiting, &picks, found),
                 (picks, plan) => return self.read_round(key.clone(), waiting, picks, plan),
@@ -129,8 +135,8 @@ impl Shard {
         let next_number = self.pops.pops_so_far + 1;
         let desk = self.pops.open_desk(key);
         desk.first_unexamined = next_number;
-        let deadline = desk.waiting.next_deadline();
-        let next = deadline.map(|deadline| deadline.min(desk.next_timeout().unwrap_or(deadline)));
+        let times = [desk.waiting.next_deadline(), desk.next_timeout(), desk.filters.next_expiry()];
+        let next = times.into_iter().flatten().min();
         self.schedule_desk(key, next);
     }
 
@@ -160,11 +166,14 @@ impl Shard {
 
     /// Answers the pop, or puts it back in line.
     fn finish_round(&mut self, key: &DeskKey, waiting: Waiting, picks: &[Pick], found: Vec<Found>) {
-        let popped = self.hand_out(key, &waiting.request, picks, found);
+        let popped = self.hand_out(key, &waiting, picks, found);
         if waiting.terms.is_leased {
             self.lease(key, &popped, (waiting.request.connection, waiting.terms.number));
         }
-        let may_go_on = self.now.uptime < waiting.deadline + SCAN_GRACE && !self.is_stopping;
+        // Its member has changed its filter, or has gone while a helper read.
+        let is_gone = self.pops.open_desk(key).filters.set_of(&waiting.request.filter) == 0;
+        let is_late = self.now.uptime >= waiting.deadline + SCAN_GRACE;
+        let may_go_on = !is_late && !is_gone && !self.is_stopping;
         if popped.messages.is_empty() && may_go_on {
             let desk = self.pops.open_desk(key);
             // What it was to be given again may have changed while a helper read it.
@@ -172,16 +181,17 @@ impl Shard {
                 desk.first_unexamined = desk.first_unexamined.min(waiting.number);
             }
             desk.waiting.put(waiting);
-        } else if popped.messages.is_empty() || waiting.request.attempt.is_none() {
+        } else if !popped.messages.iter().any(|message| message.is_ordered) {
             self.answer_pop(waiting, Ok(popped));
         } else {
             let queues = &mut self.pops.open_desk(key).queues;
             for message in &popped.messages {
                 if let Some(queue) = queues.get_mut(&message.receipt.queue) {
-                    queue.taker = Some((waiting.request.connection, waiting.terms.number));
+                    let taker = (waiting.request.connection, waiting.terms.number);
+                    queue.note_taker(message.receipt.offset, taker);
                 }
             }
-            // A restart that forgot this batch would give its queue a second holder.
+            // A restart that forgot this batch would give its messages a second holder.
             self.log_pops(key, |shard, stored| shard.answer_pop(waiting, stored.and(Ok(popped))));
         }
     }
@@ -247,15 +257,6 @@ impl Shard {
         }
     }
 
-    /// The filters of the group's members have changed, so its pops look at every queue again.
-    #[allow(dead_code)]
-    pub(in crate::broker) fn wake_pops_of_group(&mut self, topic: TopicId, group: &Arc<str>) {
-        let key = (topic, group.clone());
-        let Some(desk) = self.pops.desk(&key) else { return };
-        desk.ready.extend((0..desk.surveyed).map(QueueId));
-        self.wake_desk(&key);
-    }
-
     pub(in crate::broker) fn serve_due_pops(&mut self) {
         let due = self.pops.agenda.iter().take_while(|first| first.0 <= self.now.uptime);
         for (_, key) in due.take(DESKS_PER_TICK).cloned().collect::<Vec<_>>() {
@@ -273,6 +274,7 @@ impl Shard {
     pub(in crate::broker) fn release_pops_of(&mut self, connection: ConnectionId) {
         let theirs = self.pops.waiting.range((connection, 0)..=(connection, u64::MAX));
         self.release_pops(theirs.map(|(id, key)| (id.1, key.clone())).collect());
+        self.forget_pop_filters_of(connection);
     }
 
     fn release_pops(&mut self, pops: Vec<(u64, DeskKey)>) {
@@ -293,11 +295,13 @@ impl Shard {
         let (pops, mut released) = (&mut self.pops, Vec::new());
         pops.journal.remove(|key| is_chosen(key.0, &key.1));
         pops.agenda.retain(|(_, key)| !is_chosen(key.0, &key.1));
+        pops.filter_uses.retain(|(_, key, _)| !is_chosen(key.0, &key.1));
         pops.desks.retain(|&topic, desks| {
             desks.retain(|group, desk| {
                 let is_chosen = is_chosen(topic, group);
                 if is_chosen {
                     pops.in_flight -= desk.in_flight;
+                    pops.held_back -= desk.held_back;
                     pops.surveyed -= desk.surveyed as usize;
                     released.extend(desk.waiting.take_all());
                 }

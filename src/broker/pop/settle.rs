@@ -12,11 +12,19 @@ pub(super) fn stale(receipt: Receipt, cause: &'static str) -> BrokerError {
     BrokerError::StaleReceipt { queue: receipt.queue, offset: receipt.offset, cause }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outcome {
+    Handled,
+    /// The message never comes again, even if an earlier one of its ordered batch does.
+    DeadLetter,
+}
+
 impl Shard {
     pub(super) fn ack(
         &mut self,
         key: &DeskKey,
         receipts: &[Receipt],
+        outcome: Outcome,
         reply: Reply<Vec<BrokerResult<()>>>,
     ) {
         if receipts.len() > MAX_ACKS {
@@ -26,27 +34,41 @@ impl Shard {
         if let Err(error) = self.check_log_has_room() {
             return reply.send(self, Err(error));
         }
-        let outcomes = receipts.iter().map(|&receipt| self.settle(key, receipt)).collect();
+        let outcomes = receipts.iter().map(|&receipt| self.settle(key, receipt, outcome)).collect();
         // A repeated ack waits too: the first may still be on its way to the log.
         self.log_pops(key, |shard, stored| reply.send(shard, stored.and(Ok(outcomes))));
     }
 
-    fn settle(&mut self, key: &DeskKey, receipt: Receipt) -> BrokerResult<()> {
+    fn settle(&mut self, key: &DeskKey, receipt: Receipt, outcome: Outcome) -> BrokerResult<()> {
         let Receipt { queue: id, offset, popped_at } = receipt;
-        let queue = self.pops.desk(key).and_then(|desk| desk.queues.get(&id));
-        let Some(queue) = queue.filter(|queue| offset < queue.next) else {
-            return Err(stale(receipt, "it is not known to have been delivered"));
-        };
-        let Some(flight) = queue.flight(offset) else { return Ok(()) };
-        // A late ack still says that the work is done. But in an ordered queue it would let the
-        // next batch out while the new holder works on this one.
-        if queue.attempt.is_some() && flight.popped_at != popped_at {
+        let unknown = || stale(receipt, "it is not known to have been delivered");
+        let queue = self.pops.find_queue(key, id).filter(|queue| offset < queue.next);
+        let queue = queue.ok_or_else(unknown)?;
+        let Some(flight) = queue.unsettled(offset) else { return Ok(()) };
+        if flight.is_held_back() {
+            return Err(unknown());
+        }
+        // A late ack still says that the work is done. But of an ordered message it would let the
+        // next one out while the new holder works on this one.
+        let is_ordered = queue.is_ordered(offset);
+        if is_ordered && flight.popped_at != popped_at {
             return Err(stale(receipt, "it has been delivered again"));
         }
-        self.decide_pop(key, id, Change::Settled(offset));
+        match (queue.has_predecessor(offset), outcome) {
+            // If the earlier message comes again, this one must take effect after it once more.
+            (true, Outcome::Handled) => self.decide_pop(key, id, Change::AckedEarly(offset)),
+            (true, Outcome::DeadLetter) => self.decide_pop(key, id, Change::Settled(offset)),
+            (false, _) => {
+                let early =
+                    queue.successors(offset).take_while(|it| queue.acked_early.contains(it));
+                for offset in [offset].into_iter().chain(early.collect::<Vec<_>>()) {
+                    self.decide_pop(key, id, Change::Settled(offset));
+                }
+            }
+        }
         let desk = self.pops.open_desk(key);
         // An ordered pop also waits behind unordered flights.
-        let is_unblocked = desk.queues[&id].hidden.is_empty();
+        let is_unblocked = is_ordered || desk.queues[&id].hidden.is_empty();
         if is_unblocked {
             desk.mark_ready(id);
         }
@@ -83,9 +105,6 @@ impl Shard {
     ) -> BrokerResult<UnixMillis> {
         let queue = self.pops.desk(key).and_then(|desk| desk.queues.get(&receipt.queue));
         let flight = match queue.and_then(|queue| queue.flight(receipt.offset)) {
-            Some(_) if queue.is_some_and(|queue| queue.has_later_holder(receipt.popped_at)) => {
-                return Err(stale(receipt, "its queue has a new holder"));
-            }
             Some(flight) if flight.popped_at == receipt.popped_at => flight,
             Some(_) => return Err(stale(receipt, "it has been delivered again")),
             None => return Err(stale(receipt, "it is not in flight")),

@@ -27,14 +27,15 @@ impl Sweep {
 
 impl Shard {
     pub(in crate::broker) fn plan_pop_sweep(&mut self) {
-        self.pops.sweep.due = (self.pops.in_flight > 0).then_some(self.now.uptime);
+        self.pops.sweep.due =
+            (self.pops.in_flight + self.pops.held_back > 0).then_some(self.now.uptime);
     }
 
     pub(super) fn sweep_pops(&mut self) {
         let (sweep, now) = (&mut self.pops.sweep, self.now.uptime);
         if sweep.left.is_empty() && sweep.due.take_if(|due| *due <= now).is_some() {
             for (&topic, desks) in &self.pops.desks {
-                let busy = desks.iter().filter(|(_, desk)| desk.in_flight > 0);
+                let busy = desks.iter().filter(|(_, desk)| desk.in_flight + desk.held_back > 0);
                 sweep.left.extend(busy.map(|(group, _)| ((topic, group.clone()), QueueId(0))));
             }
         }

@@ -1,5 +1,8 @@
 //! POP, one behaviour at a time. `pop_model` mixes them with crashes.
 
+mod members;
+mod order;
+
 use crate::harness::{Message, Stored, World, for_seeds};
 use ringmq::broker::assignment::Mode;
 use ringmq::broker::filter::{Filter, SQL_KIND};
@@ -226,6 +229,46 @@ fn a_group_is_not_new_to_a_queue_that_was_empty_when_it_popped() {
     }
     world.crash_and_restart();
     assert_eq!(take_from_newest(&mut world), ["a0", "b0"]);
+}
+
+#[test]
+fn in_a_queue_that_retention_has_cut_a_group_gets_all_that_was_sent_since_it_was_made() {
+    // With enough behind it, a helper must look for the start.
+    for padding in [0, 40_000] {
+        let mut world = start(&["expires"]);
+        world.advance(Duration::from_secs(100 * 3600));
+        world.send(&Message::new(TOPIC, 0, "earlier")).unwrap();
+        world.advance(Duration::from_secs(1));
+        world.run(async |broker| broker.group(GROUP).await).unwrap();
+        world.create_topic("filler", 1);
+        for number in 0..10 {
+            world.send(&Message::new(TOPIC, 0, format!("{number}:"))).unwrap();
+            world.send(&Message::new("filler", 0, vec![0; padding + 1])).unwrap();
+        }
+
+        let request = PopRequest { starts_at_newest: true, ..request(&mut world, 32) };
+        let mut all = Vec::new();
+        for _ in 0..10 {
+            all.extend(seen(&world.run(async |it| pop(it, request.clone()).await).unwrap()));
+        }
+
+        assert_eq!(all, Vec::from_iter((0..10).map(|number| format!("{number}:0"))));
+    }
+}
+
+#[test]
+fn a_dead_letter_topic_that_retention_has_cut_is_read_from_its_oldest() {
+    let (mut world, name) = (start(&[]), "%DLQ%others");
+    let topic = world.run(async |broker| broker.dead_letter_topic("others").await).unwrap();
+    world.send(&Message::new(name, 0, "expires")).unwrap();
+    world.advance(Duration::from_secs(100 * 3600));
+    for body in ["a", "b"] {
+        world.send(&Message::new(name, 0, body)).unwrap();
+    }
+    world.advance(Duration::from_secs(1));
+
+    let request = PopRequest { starts_at_newest: true, ..request(&mut world, 32) };
+    assert_eq!(seen(&world.run(async |it| it.pop(&topic, request).await).unwrap()), ["a0", "b0"]);
 }
 
 #[test]
