@@ -13,9 +13,14 @@ import static support.Names.unique;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.TimeUnit;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageRequestMode;
+import org.apache.rocketmq.remoting.protocol.RequestCode;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import support.Admin;
@@ -26,6 +31,7 @@ import support.Crash;
 import support.Fixture;
 import support.Inbox;
 import support.Popper;
+import support.RingmqOnly;
 
 class PopTest extends Fixture {
     private String topic;
@@ -128,12 +134,9 @@ class PopTest extends Fixture {
 
     @Test
     void morePushConsumersThanQueuesAllGetMessages() throws Exception {
-        Admin.protocol().setMessageRequestMode(
-                Broker.ADDRESS, topic, popper.group(), MessageRequestMode.POP, 0, Admin.TIMEOUT_MILLIS);
         var inboxes = new ArrayList<Inbox>();
         for (int i = 0; i < 3; i++) {
-            var consumer = Clients.pushConsumer(popper.group(), topic, "*");
-            consumer.setClientRebalance(false);
+            var consumer = popConsumer(popper.group(), topic);
             consumer.setPopBatchNums(1);
             inboxes.add(clients.listen(consumer));
         }
@@ -148,6 +151,37 @@ class PopTest extends Fixture {
                 () -> inboxes.stream().flatMap(inbox -> inbox.sortedBodies().stream()).sorted().toList());
     }
 
+    @Test
+    @RingmqOnly("the client acknowledges the message, and it is gone")
+    void aMessageThatHasFailedSixteenTimesInFourHoursBecomesADeadLetter() throws Exception {
+        long bornAt = System.currentTimeMillis() - Duration.ofHours(5).toMillis();
+        Map<String, Object> fields = Map.of("producerGroup", "producers", "topic", topic, "defaultTopic", "TBW102",
+                "defaultTopicQueueNums", 1, "queueId", 0, "sysFlag", 0, "bornTimestamp", bornAt, "flag", 0,
+                "reconsumeTimes", 15);
+        assertEquals(0, Admin.invoke(RequestCode.SEND_MESSAGE, "poison", fields).getCode());
+        popper.changeInvisibility(take(1, Popper.LONG).get(0), Duration.ZERO);
+
+        startFailingConsumer(-1);
+
+        assertEquals(List.of("poison"), bodies(stored("%DLQ%" + popper.group(), 1)));
+    }
+
+    @Test
+    @RingmqOnly("the client acknowledges the message unseen, and it is gone")
+    void aMessageBeyondTheConsumersOwnLimitBecomesADeadLetterThatItCanRead() throws Exception {
+        fill(topic, 1, List.of("poison"));
+        popper.changeInvisibility(take(1, Popper.LONG).get(0), Duration.ZERO);
+        popper.changeInvisibility(take(1, Popper.LONG).get(0), Duration.ZERO);
+
+        startFailingConsumer(1);
+
+        String deadLetters = "%DLQ%" + popper.group();
+        assertEquals(List.of("poison"), bodies(stored(deadLetters, 1)));
+        var reader = popConsumer(Admin.newGroup(), deadLetters);
+        reader.setMaxReconsumeTimes(1);
+        clients.listen(reader).expect(List.of("poison"));
+    }
+
     @Crash
     void aRestartUndoesNoAckAndLosesNoMessage() throws Exception {
         fill(topic, 1, List.of("acked-1", "dropped", "acked-2"));
@@ -158,6 +192,22 @@ class PopTest extends Fixture {
         Broker.killAndRestart();
 
         takeOnly("dropped");
+    }
+
+    private static DefaultMQPushConsumer popConsumer(String group, String topic) throws Exception {
+        Admin.protocol().setMessageRequestMode(
+                Broker.ADDRESS, topic, group, MessageRequestMode.POP, 0, Admin.TIMEOUT_MILLIS);
+        var consumer = Clients.pushConsumer(group, topic, "*");
+        consumer.setClientRebalance(false);
+        return consumer;
+    }
+
+    private void startFailingConsumer(int maxReconsumeTimes) throws Exception {
+        var consumer = popConsumer(popper.group(), topic);
+        consumer.setMaxReconsumeTimes(maxReconsumeTimes);
+        consumer.registerMessageListener(
+                (MessageListenerConcurrently) (batch, context) -> ConsumeConcurrentlyStatus.RECONSUME_LATER);
+        clients.start(consumer);
     }
 
     private List<MessageExt> take(int count, Duration invisibility) throws Exception {

@@ -1,5 +1,7 @@
 //! Pops, acks and changes of invisibility.
 
+mod retry_limit;
+
 use super::guard::GroupsAndTopics;
 use super::request::Request;
 use super::response::{Answer, Response};
@@ -8,6 +10,7 @@ use crate::broker::pop::{MAX_ACKS, PopRequest, Popped, Receipt};
 use crate::model::{QueueOffset, UnixMillis, names};
 use crate::wire::codes::response as code;
 use crate::wire::pop::{BatchAck, Handle};
+use std::sync::Arc;
 use std::time::Duration;
 
 const STARTS_AT_NEWEST: i32 = 1;
@@ -47,9 +50,10 @@ pub(super) async fn pop(request: Request) -> Answer {
     topic.check_plain("POP")?;
     let field = |name| request.header.field(name).unwrap_or("");
     let is_ordered = request.optional("order")?.unwrap_or(false);
+    let group: Arc<str> = request.text("consumerGroup")?.into();
     let pop = PopRequest {
         connection: request.session.id,
-        group: request.text("consumerGroup")?.into(),
+        group: group.clone(),
         queue: match request.required("queueId")? {
             ..0 => None,
             id => Some(topic.queue(id)?.queue),
@@ -63,13 +67,14 @@ pub(super) async fn pop(request: Request) -> Answer {
         starts_at_newest: request.optional("initMode")? == Some(STARTS_AT_NEWEST),
         attempt: is_ordered.then(|| field("attemptId").into()),
     };
-    let (popped, if_empty) = match request.broker.pop(&topic, pop).await {
+    let (mut popped, if_empty) = match request.broker.pop(&topic, pop).await {
         Ok(popped) => (popped, Response::new(code::POP_NOTHING_NEW, "no new message")),
         Err(limit @ BrokerError::Limit { .. }) => {
             (Popped::default(), Response::new(code::POP_FULL, limit.to_string()))
         }
         Err(error) => return Err(error.into()),
     };
+    retry_limit::drop_exhausted(&request, &topic, &group, &mut popped).await?;
     let Popped { popped_at, visible_at, backlog, .. } = popped;
     let response =
         if popped.messages.is_empty() { if_empty } else { describe(popped, marker(&topic.name)) };
