@@ -9,12 +9,15 @@ use crate::broker::{pop, retry};
 use crate::model::limits;
 use crate::wire::grpc::{
     Backoff, ClientType, Code, CustomizedBackoff, ExponentialBackoff, Metric, RetryPolicy, Role,
-    Settings, Status, Subscription,
+    Settings, Status, Subscription, metadata,
 };
+use std::iter::successors;
 use std::time::Duration;
 
 const SEND_ATTEMPTS: i32 = 3;
 const SEND_PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_secs(1)];
+/// Up to this version, the Node.js client takes the seconds of a retry delay for milliseconds.
+const LAST_NODE_WITH_MILLIS: [u32; 3] = [1, 0, 8];
 const LONG_POLL: Duration = Duration::from_secs(20);
 
 fn subscriptions(call: &Call, group: &str, asked: &Subscription) -> Answer<Subscriptions> {
@@ -55,17 +58,47 @@ pub(super) fn read(call: &Call, settings: &Settings) -> Answer<Declared> {
     }
 }
 
-fn doubling(initial: Duration, max: Duration) -> Backoff {
+fn exponential(initial: Duration, max: Duration, multiplier: f32) -> Backoff {
     let (initial, max) = (Some(initial.into()), Some(max.into()));
-    Backoff::Exponential(ExponentialBackoff { initial, max, multiplier: 2.0 })
+    Backoff::Exponential(ExponentialBackoff { initial, max, multiplier })
+}
+
+/// The first delay, the longest, and the least multiplier with which the formula takes as long in
+/// all as these delays. Delays that came from a formula give that formula back.
+fn fit_formula(delays: &[Duration]) -> Option<(Duration, Duration, f32)> {
+    let first = (*delays.first()?).max(Duration::from_millis(1));
+    let longest = (*delays.iter().max()?).max(first);
+    let in_firsts = |delay: &Duration| delay.div_duration_f64(first);
+    let (total, most) = (delays.iter().map(in_firsts).sum::<f64>(), in_firsts(&longest));
+    let (mut low, mut high) = (1.0, most);
+    for _ in 0..64 {
+        let middle = f64::midpoint(low, high);
+        let steps = successors(Some(1.0), |last: &f64| Some((last * middle).min(most)));
+        match steps.take(delays.len()).sum::<f64>() < total {
+            true => low = middle,
+            false => high = middle,
+        }
+    }
+    Some((first, longest, high as f32))
+}
+
+/// A client that names no version is taken for an early one.
+fn takes_seconds_for_millis(node_version: &str) -> bool {
+    let numbers = node_version.split(['.', '-']).map_while(|part| part.parse::<u32>().ok());
+    numbers.take(3).le(LAST_NODE_WITH_MILLIS)
 }
 
 /// The Node.js client reads only a formula, and the Python client only a list.
 fn retry_policy(call: &Call, group: &Group) -> RetryPolicy {
     let delays = retry::all_delays(group, &call.broker().settings().timers.levels);
-    let backoff = match (delays.first(), delays.last()) {
-        (Some(&first), Some(&last)) if call.is_from_node() => doubling(first, last.max(first)),
-        _ => Backoff::Customized(CustomizedBackoff {
+    let used = delays.len().min(group.retry_max_times.max(1) as usize);
+    let backoff = match call.is_from_node().then(|| fit_formula(&delays[..used])).flatten() {
+        Some((first, longest, multiplier)) => {
+            let version = call.header(metadata::CLIENT_VERSION).unwrap_or_default();
+            let scale = if takes_seconds_for_millis(version) { 1000 } else { 1 };
+            exponential(first * scale, longest * scale, multiplier)
+        }
+        None => Backoff::Customized(CustomizedBackoff {
             next: delays.into_iter().map(Into::into).collect(),
         }),
     };
@@ -80,7 +113,7 @@ pub(super) fn answer(call: &Call, mut settings: Settings) -> Settings {
             publishing.max_body_size = limits::BODY_BYTES as i32;
             // The broker checks, and says more clearly than a client why it refuses.
             publishing.validate_message_type = false;
-            let backoff = Some(doubling(SEND_PAUSES[0], SEND_PAUSES[1]));
+            let backoff = Some(exponential(SEND_PAUSES[0], SEND_PAUSES[1], 2.0));
             settings.backoff_policy = Some(RetryPolicy { max_attempts: SEND_ATTEMPTS, backoff });
         }
         Some(Role::Subscription(subscription)) => {
@@ -94,4 +127,41 @@ pub(super) fn answer(call: &Call, mut settings: Settings) -> Settings {
         None => {}
     }
     Settings { metric: Some(Metric { on: false }), ..settings }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fitted(seconds: &[u64]) -> Vec<u64> {
+        let delays: Vec<_> = seconds.iter().copied().map(Duration::from_secs).collect();
+        let (first, longest, multiplier) = fit_formula(&delays).unwrap();
+        let step = |at| first.as_secs_f64() * f64::from(multiplier).powi(at);
+        (0..delays.len() as i32)
+            .map(|at| step(at).min(longest.as_secs_f64()).round() as u64)
+            .collect()
+    }
+
+    #[test]
+    fn delays_that_follow_a_formula_are_kept_exactly() {
+        for seconds in [&[7][..], &[5, 5, 5], &[1, 3, 9, 20, 20], &[10, 600]] {
+            assert_eq!(fitted(seconds), seconds);
+        }
+    }
+
+    #[test]
+    fn other_delays_keep_their_ends_and_their_sum() {
+        let fitted = fitted(&[1, 5, 10, 30, 60, 120, 180, 240]);
+        assert_eq!((fitted[0], fitted[7]), (1, 240));
+        assert!(fitted.iter().sum::<u64>().abs_diff(646) <= 3, "{fitted:?}");
+    }
+
+    #[test]
+    fn only_early_node_versions_are_sent_milliseconds() {
+        let versions = ["", "1.0.0", "1.0.8", "1.0.8-beta.1", "1.0.10", "1.1.0", "2.0.0"];
+        assert_eq!(
+            versions.map(takes_seconds_for_millis),
+            [true, true, true, true, false, false, false]
+        );
+    }
 }

@@ -13,8 +13,6 @@ class Offers(Flag):
     LITE_AND_PRIORITY = auto()
     # The others open a broken Telemetry stream again after five minutes, or never.
     PROMPT_TELEMETRY = auto()
-    # Node's client takes the seconds of a group's back-off for milliseconds.
-    RETRY_DELAYS = auto()
 
 
 @dataclass(frozen=True)
@@ -43,7 +41,7 @@ LIBRARIES = {
         Library("Java", "5.2.0", ~Offers.BASICS),
         Library("Go", "5.1.4", ~Offers.PROMPT_TELEMETRY),
         Library("Python", "5.1.2", ~Offers.PROMPT_TELEMETRY),
-        Library("Node", "1.0.8", ~Offers.RETRY_DELAYS),
+        Library("Node", "1.0.8", ~Offers.BASICS),
         Library("Rust", "5.0.0", Offers.BASICS),
     )
 }

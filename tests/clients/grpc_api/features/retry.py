@@ -80,10 +80,12 @@ class PushRetries(Case):
 class RetryDelays(Case):
     """The group's retry delays, push consumer"""
 
-    needs = Offers.PUSH | Offers.RETRY_DELAYS
+    needs = Offers.PUSH
     slow = True
 
     def test_retries_are_no_sooner_than_the_group_says(self) -> None:
+        if self.drivers.library.name == "node":
+            self.ringmq_only("it sends seconds, which this client takes for milliseconds")
         topic = new_topic()
         producer = self.producer(topic)
         consumer = self.push_consumer(topic, group=new_group(retries=3))
