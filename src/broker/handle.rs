@@ -84,8 +84,15 @@ impl Broker {
         self.driver.next_turn().await;
     }
 
+    /// While it has, sends are refused.
+    pub fn has_log_stalled(&self) -> bool {
+        self.driver.has_log_stalled(self.now().uptime)
+    }
+
     pub(super) fn check_log_moves(&self) -> BrokerResult<()> {
-        match self.driver.has_log_stalled(self.now().uptime) {
+        // On btrfs a write can wait for room, and no send should queue behind it.
+        self.peek(Shard::check_log_has_room)?;
+        match self.has_log_stalled() {
             true => Err(BrokerError::busy("its disk has finished no write for a second")),
             false => Ok(()),
         }

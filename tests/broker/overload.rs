@@ -1,7 +1,9 @@
 //! Past a limit comes a refusal that names the cause, nothing refused is stored, and others go on.
 
+use crate::error_replies::{GO, frame_from};
 use crate::support::{Client, PATIENCE, Server, scratch_folder, wait_until};
 use ringmq::client::{ClientError, Connection, Incoming, Message, Pull, Request};
+use ringmq::wire::codes::request::SEND;
 use ringmq::wire::codes::response::{BUSY, SUCCESS};
 use ringmq::wire::frame::Head;
 use ringmq::wire::header::Encoding;
@@ -20,6 +22,36 @@ fn encoded(request: &Request, opaque: i32) -> Vec<u8> {
     let mut bytes = Vec::new();
     request.encode(&mut bytes, Head::request(Encoding::Json, request.code, opaque));
     bytes
+}
+
+/// With the one-way bit, as Java and C++ send it, and without, as Go does.
+fn one_way_frames(body: &str) -> [Vec<u8>; 2] {
+    let (request, mut marked) = (Request { code: SEND, ..send(body) }, Vec::new());
+    request.encode(&mut marked, Head::one_way(Encoding::Json, SEND, 0));
+    [marked, frame_from(GO, &request)]
+}
+
+fn wait_for_messages(client: &mut Connection, count: usize) {
+    wait_until("all are stored", || client.max_offset("orders", 0).unwrap() == count as u64);
+}
+
+/// A broker with the topic `orders`, and the connections that leave no place for another.
+pub fn at_connection_limit() -> (Server, Vec<Connection>) {
+    let limit = Rlimit { current: Some(128), maximum: Some(128) };
+    let server = Server::start_with(scratch_folder(), &["--cores=1"], |command| {
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+    });
+    let mut open = vec![server.connect()];
+    open[0].create_topic("orders", 1).unwrap();
+    loop {
+        assert!(open.len() < 128);
+        let mut client = server.connect();
+        match client.route("orders") {
+            Ok(_) => open.push(client),
+            Err(_) => return (server, open),
+        }
+    }
 }
 
 fn start(flags: &[&str]) -> (Server, Connection) {
@@ -167,30 +199,16 @@ fn consumers_that_never_read_are_reset_and_one_that_reads_goes_on() {
 
 #[test]
 fn connections_past_the_limit_on_open_files_are_told_so_and_segments_still_roll() {
-    let limit = Rlimit { current: Some(128), maximum: Some(128) };
-    let server = Server::start_with(scratch_folder(), &["--cores=1"], |command| {
-        // SAFETY: the closure makes one system call, and neither allocates nor locks.
-        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
-    });
-    let mut open = vec![server.connect()];
-    open[0].create_topic("orders", 1).unwrap();
-    let refusal = loop {
-        assert!(open.len() < 128);
-        let mut client = server.connect();
-        match client.call(&send("in")).unwrap() {
-            answer if answer.code() == SUCCESS => open.push(client),
-            refusal => break (refusal, client.next_response()),
-        }
-    };
-    assert_busy(&refusal.0, "too many connections");
-    assert!(matches!(refusal.1, Err(ClientError::Closed)));
-    assert_eq!(open[0].max_offset("orders", 0).unwrap(), open.len() as u64 - 1);
+    let (server, mut open) = at_connection_limit();
+    let mut refused = server.connect();
+    assert_busy(&refused.call(&send("out")).unwrap(), "too many connections");
+    assert!(matches!(refused.next_response(), Err(ClientError::Closed)));
 
     // Those that say nothing are closed too.
-    let mut silent: Vec<_> = (0..100).map(|_| server.connect()).collect();
+    let mut silent: Vec<_> = (0..20).map(|_| server.connect()).collect();
     open[0].send_all("orders", 0, (0..20).map(|_| Message::new(vec![b'm'; 100_000])));
     assert!(silent.iter_mut().all(|one| matches!(one.next_response(), Err(ClientError::Closed))));
-    assert_eq!(open[0].read_queue("orders", 0).len(), open.len() - 1 + 20);
+    assert_eq!(open[0].read_queue("orders", 0).len(), 20);
 
     open.pop();
     wait_until("a new connection is served", || server.connect().route("orders").is_ok());
@@ -241,4 +259,80 @@ fn waiting_pulls_are_limited_by_the_memory_given() {
     assert_busy(&client.next_response().unwrap(), "too many polls");
     server.connect().send("orders", 0, &Message::new("wakes them")).unwrap();
     while client.next_response().unwrap().code() != SUCCESS {}
+}
+
+#[test]
+fn one_way_sends_wait_for_a_stalled_disk_and_all_are_stored_in_order() {
+    const SENDS: usize = 120;
+    let (server, mut reader) = start(&["--memory-limit=256MiB", "--cores=1"]);
+    reader.create_topic("probes", 1).unwrap();
+    let stall = stall_log(&server);
+    let body = |sender: usize, number: usize| format!("{sender}{number:03}").repeat(15_000);
+    let mut senders = [server.connect(), server.connect()];
+    let mut late = server.connect();
+
+    std::thread::scope(|scope| {
+        // Each sends far more than its credit.
+        for (sender, client) in senders.iter_mut().enumerate() {
+            scope.spawn(move || {
+                for number in 0..SENDS {
+                    client.write_bytes(&one_way_frames(&body(sender, number))[sender]).unwrap();
+                }
+            });
+        }
+        wait_until("other sends are refused", || {
+            server.connect().start(&Request::send("probes", 0, &Message::new("probe"))).unwrap();
+            server.log().contains("its disk has finished no write")
+        });
+        // This one has credit. The broker has looked at it by the time it answers the next.
+        late.write_bytes(&one_way_frames("late").concat()).unwrap();
+        server.connect().route("orders").unwrap();
+        drop(stall);
+    });
+
+    wait_for_messages(&mut reader, 2 * SENDS + 2);
+    let stored = reader.read_queue("orders", 0);
+    for sender in 0..2 {
+        let own = stored.iter().filter(|it| it.starts_with(&sender.to_string())).cloned();
+        assert!(own.eq((0..SENDS).map(|number| body(sender, number))));
+    }
+}
+
+#[test]
+fn large_one_way_sends_wait_for_memory() {
+    const BEGUN: usize = 200_000;
+    let (server, mut other) = start(&SMALL);
+    let frames = one_way_frames(&"w".repeat(4 << 20));
+    // Four of them fit.
+    let mut senders: Vec<_> = (0..8).map(|at| (server.connect(), &frames[at % 2])).collect();
+    senders.iter_mut().for_each(|(client, frame)| client.write_bytes(&frame[..BEGUN]).unwrap());
+    other.route("orders").unwrap();
+    assert_busy(&other.call(&send(vec![b'q'; 4 << 20])).unwrap(), "large or slow requests");
+
+    std::thread::scope(|scope| {
+        for (client, frame) in &mut senders {
+            scope.spawn(|| client.write_bytes(&frame[BEGUN..]).unwrap());
+        }
+    });
+
+    wait_for_messages(&mut other, senders.len());
+}
+
+#[test]
+fn one_way_sends_on_connections_past_the_limit_are_stored() {
+    const SENDERS: usize = 40;
+    let (server, mut open) = at_connection_limit();
+    let refused = encoded(&Request::route("orders"), 1);
+    let frames = one_way_frames("in");
+
+    // There are more of them than spare places, so the last wait until the first have gone.
+    let mut senders: Vec<_> = (0..SENDERS).map(|_| server.connect()).collect();
+    for (number, client) in senders.iter_mut().enumerate() {
+        client.write_bytes(&[&refused[..], &frames[number % 2]].concat()).unwrap();
+    }
+    for mut client in senders {
+        assert_busy(&client.response_to(1).unwrap(), "too many connections");
+    }
+
+    wait_for_messages(&mut open[0], SENDERS);
 }

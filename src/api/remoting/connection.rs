@@ -1,15 +1,16 @@
 //! Reads a connection's frames, and starts each request in the order of arrival.
 
+use super::misreading::may_be_one_way;
+use super::refusals::{judge_partial, refuse, turn_away};
 use super::request::{Caller, Request};
 use super::response::Response;
 use super::routing::{self, Wait};
 use super::send::{self, MissingTopic};
-use super::session::{Session, TurnedAway};
-use super::unserved::{Claim, Unserved};
+use super::session::Session;
+use super::unserved::{Claim, STEP_BYTES, Unserved};
 use super::{Remoting, replies};
 use crate::api::budget::{self, Lane};
-use crate::broker::BrokerError;
-use crate::runtime::{self, warn_rarely};
+use crate::runtime;
 use crate::wire::WireError;
 use crate::wire::codes::{request, response as code};
 use crate::wire::frame::{self, Split};
@@ -17,7 +18,6 @@ use crate::wire::header::Header;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::Duration;
 
 /// A partial frame up to this size is copied in front of the next read, instead of the read
 /// being copied behind it.
@@ -31,9 +31,10 @@ const REQUEST_CREDIT: usize = 32 << 10;
 const POLL_OVERHEAD_BYTES: usize = 1024;
 
 /// What a connection waits for before more of its frames can be served.
-enum Needs {
+pub(super) enum Needs {
     Input,
-    /// Credit in this lane, or else for the client to read its replies.
+    /// Room in this lane, which comes as others' requests end, or else for the client to read its
+    /// replies.
     Room(Option<Lane>),
     /// Later frames wait too, so that a connection's sends stay in order.
     Topic(MissingTopic),
@@ -47,48 +48,6 @@ fn lane_of(request_code: i32) -> Option<Lane> {
     (!routing::is_long_poll(request_code)).then_some(Lane::Others)
 }
 
-fn refuse(session: &Session, header: &Header, cause: &'static str) {
-    Response::from(BrokerError::busy(cause)).send(session, Caller::of(header));
-}
-
-fn turn_away(session: &Session, header: &Header, cause: TurnedAway) {
-    match cause {
-        TurnedAway::TooMany => refuse(session, header, "too many connections are open"),
-        TurnedAway::Cleartext => {
-            let remark = "this broker takes only TLS; set -Dtls.enable=true in Java, or --tls-ca";
-            Response::new(code::NO_PERMISSION, remark).send(session, Caller::of(header));
-        }
-    }
-    session.stop_reading();
-}
-
-/// Answers a frame that there is no memory for as soon as its header is there, and skips the rest.
-fn refuse_partial(
-    session: &Session,
-    header: &mut Header,
-    claim: &mut Claim,
-    input: &mut &[u8],
-    length: usize,
-    now: Duration,
-) -> Result<Needs, WireError> {
-    match frame::split_header(input)? {
-        Split::Needs(header_end) if claim.hold_frame(header_end, now) => return Ok(Needs::Input),
-        Split::Needs(_) => {
-            warn_rarely!(peer = %session.peer, "closing a connection: {}", budget::TOO_MUCH_INPUT);
-            session.stop_reading();
-        }
-        Split::Whole(frame, _) => {
-            header.decode(frame.encoding, frame.header)?;
-            if !header.is_response() {
-                refuse(session, header, budget::TOO_MUCH_INPUT);
-            }
-        }
-    }
-    claim.end_frame(length, false);
-    claim.to_skip = length - std::mem::take(input).len();
-    Ok(Needs::Input)
-}
-
 impl Remoting {
     /// Gives the unserved bytes back if another core is to go on with them.
     pub(super) async fn read_requests(
@@ -98,15 +57,20 @@ impl Remoting {
     ) -> Option<Unserved> {
         let (mut needs, mut decrypted, mut is_moving) = (Needs::Input, 0, false);
         while session.is_reading() {
-            let (mut received, most) = (0, self.read_size(&unserved));
-            let is_waiting = !matches!(needs, Needs::Input) || session.turned_away.is_some();
+            let (mut received, mut most) = (0, READ_BYTES);
+            let is_waiting = !matches!(needs, Needs::Input) || session.turned_away.get().is_some();
             self.watch(session, is_waiting || unserved.claim.is_receiving_much());
             match needs {
-                Needs::Input => match self.receive(session, most).await {
-                    Some(bytes) => received = bytes,
+                Needs::Input => match self.receive(session, &unserved).await {
+                    Some(read) => (received, most) = read,
                     None => break,
                 },
-                Needs::Room(lane) => session.wait_for_room(lane).await,
+                Needs::Room(None) => session.wait_for_room(None).await,
+                Needs::Room(lane) => {
+                    session.wait_for_room(lane).await;
+                    // However long a one-way request waits, it is not the client that is silent.
+                    session.last_heard.set(self.broker.now().uptime);
+                }
                 Needs::Topic(missing) => {
                     drop(unserved.bytes.drain(..missing.create(&self.broker, session).await))
                 }
@@ -143,16 +107,19 @@ impl Remoting {
 
     /// A large frame is read up to its end, so that its buffer never has to grow.
     fn read_size(&self, unserved: &Unserved) -> usize {
+        let pool = &self.budget.memory.input;
         match unserved.claim.needed.saturating_sub(unserved.bytes.len()) {
             missing @ 1.. if unserved.claim.needed > CARRY_BYTES => missing.min(READ_BYTES),
-            _ if self.budget.memory.input.is_over_half() => SHORT_READ_BYTES,
-            _ => READ_BYTES,
+            _ if !pool.is_over_half() => READ_BYTES,
+            _ if pool.used() <= pool.size() / 8 * 7 => SHORT_READ_BYTES,
+            missing => missing.max(STEP_BYTES),
         }
     }
 
     /// Reads into the shared buffer, which the caller must empty before it waits again. Zero
-    /// bytes are no end: it is time to look at the clock.
-    async fn receive(&self, session: &Session, most: usize) -> Option<usize> {
+    /// bytes are no end: it is time to look at the clock. Also returns the most that it would
+    /// have read.
+    async fn receive(&self, session: &Session, unserved: &Unserved) -> Option<(usize, usize)> {
         poll_fn(|context| {
             let mut was_woken = false;
             while session.may_read.poll(context).is_ready() {
@@ -161,10 +128,14 @@ impl Remoting {
             if !session.is_reading() {
                 return Poll::Ready(None);
             }
+            // Memory may have run short while the connection was idle.
+            let most = self.read_size(unserved);
             let buffer = &mut self.input.borrow_mut()[CARRY_BYTES..][..most];
             match session.socket.poll_read(context, buffer) {
-                Poll::Pending if was_woken && session.is_watched.get() => Poll::Ready(Some(0)),
-                read => read.map(|read| read.ok().filter(|&bytes| bytes > 0)),
+                Poll::Pending if was_woken && session.is_watched.get() => {
+                    Poll::Ready(Some((0, most)))
+                }
+                read => read.map(|read| Some((read.ok().filter(|&bytes| bytes > 0)?, most))),
             }
         })
         .await
@@ -216,19 +187,32 @@ impl Remoting {
         while session.is_reading() && !input.is_empty() {
             let (frame, length) = match frame::split(input)? {
                 Split::Whole(frame, length) => (frame, length),
-                Split::Needs(length) if claim.hold_frame(length, now) => return Ok(Needs::Input),
+                Split::Needs(length)
+                    if session.turned_away.get().is_none() && claim.hold_frame(length, now) =>
+                {
+                    return Ok(Needs::Input);
+                }
                 Split::Needs(length) => {
-                    return refuse_partial(session, &mut header, claim, input, length, now);
+                    return judge_partial(session, &mut header, claim, input, length, now);
                 }
             };
             header.decode(frame.encoding, frame.header)?;
             let (is_backlogged, lane) = (session.is_backlogged(), lane_of(header.code));
-            let has_room =
+            let mut has_room =
                 !is_backlogged && lane.is_none_or(|lane| session.has_credit(lane, length));
+            // Nobody would hear of its refusal, so it is never refused for load.
+            let is_one_way = !header.is_response() && may_be_one_way(&header);
+            if is_one_way {
+                session.admit_past_limit();
+                has_room &= !(lane == Some(Lane::Sends) && self.broker.has_log_stalled());
+            }
             if header.is_response() {
                 session.take_answer(&header, frame.body);
-            } else if let Some(cause) = session.turned_away {
-                turn_away(session, &header, cause);
+            } else if let Some(cause) = session.turned_away.get() {
+                turn_away(session, &header, cause, input.len() == length);
+            } else if !has_room && is_one_way {
+                claim.hold_in_any_case(input.len());
+                return Ok(Needs::Room(lane.filter(|_| !is_backlogged)));
             } else if !has_room {
                 // A refusal would only add to the replies that a client does not read.
                 let arrived = || input.len() + session.socket.unread_bytes();
@@ -248,6 +232,9 @@ impl Remoting {
                 } else if let Some(missing) =
                     send::start(&self.broker, session, &header, frame.body, length)
                 {
+                    if is_one_way {
+                        claim.hold_in_any_case(input.len());
+                    }
                     if claim.hold(input.len()) {
                         claim.needed = 0;
                         return Ok(Needs::Topic(missing));

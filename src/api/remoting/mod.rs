@@ -11,11 +11,13 @@ mod handover;
 mod keys;
 mod locks;
 mod lookups;
+mod misreading;
 mod notices;
 mod outbox;
 mod pop;
 mod progress;
 mod pull;
+mod refusals;
 mod relay;
 mod replies;
 mod request;
@@ -209,7 +211,7 @@ impl Remoting {
         self.broker.catch_up();
         let now = self.broker.now().uptime;
         for session in self.sessions.borrow().values() {
-            if session.turned_away.is_some() && session.opened + TURNED_AWAY_TIME <= now {
+            if session.turned_away.get().is_some() && session.opened + TURNED_AWAY_TIME <= now {
                 session.abort();
             }
             session.look_at_clock();

@@ -1,5 +1,6 @@
 //! A request's fields, read with errors that name the field.
 
+use super::misreading::Misreading;
 use super::response::Response;
 use super::session::Session;
 use crate::broker::Broker;
@@ -19,14 +20,20 @@ pub(super) struct Caller {
     pub opaque: i32,
     pub encoding: Encoding,
     pub wants_reply: bool,
+    pub misreading: Option<Misreading>,
 }
 
 impl Caller {
     pub fn of(header: &Header) -> Self {
-        Self { opaque: header.opaque, encoding: header.encoding, wants_reply: !header.is_one_way() }
+        Self {
+            opaque: header.opaque,
+            encoding: header.encoding,
+            wants_reply: !header.is_one_way(),
+            misreading: Misreading::of(header),
+        }
     }
 
-    /// For the ticket of a send.
+    /// For the ticket of a send, whose errors no client misreads.
     pub fn pack(self) -> u64 {
         let is_binary = self.encoding == Encoding::RocketMq;
         u64::from(self.opaque.cast_unsigned()) << 2
@@ -40,6 +47,7 @@ impl Caller {
             opaque: ((packed >> 2) as u32).cast_signed(),
             encoding,
             wants_reply: packed & 1 == 1,
+            misreading: None,
         }
     }
 }

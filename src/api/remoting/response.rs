@@ -5,6 +5,7 @@ use super::session::Session;
 use crate::api::budget::TOO_MANY_REPLIES;
 use crate::broker::BrokerError;
 use crate::cluster::PeerError;
+use crate::runtime::warn_rarely;
 use crate::store::Refusal;
 use crate::wire::bodies::MessageQueue;
 use crate::wire::codes::response as code;
@@ -98,7 +99,15 @@ impl Response {
         if body_bytes > LARGE_BODY_BYTES && !session.has_room_for_large_reply() {
             return Self::from(BrokerError::busy(TOO_MANY_REPLIES)).send(session, caller);
         }
-        if caller.wants_reply {
+        if let Some(misreading) = caller.misreading.filter(|it| it.applies_to(self.code)) {
+            warn_rarely!(
+                peer = %session.peer, code = self.code, error = ?self.remark,
+                "withholding an error that this client would take for an answer"
+            );
+            if let Some(substitute) = misreading.substitute() {
+                substitute.send(session, caller);
+            }
+        } else if caller.wants_reply {
             session.queue(|out| {
                 let head = Head {
                     remark: &self.remark,

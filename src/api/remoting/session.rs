@@ -1,7 +1,7 @@
 //! One connection's state: what it has in flight, and the replies that wait for its socket.
 //!
 //! A request holds credit until it is answered. A connection without room is not read, so TCP
-//! slows the client; only a request that has waited too long is refused.
+//! slows the client; only a request that has waited too long is refused, and never a one-way one.
 
 use super::Addresses;
 use super::outbox::Outbox;
@@ -45,7 +45,7 @@ pub(super) struct Session {
     pub is_known_to_shards: Cell<bool>,
     /// Raised when there may be room again, or reading is to stop.
     pub may_read: Signal,
-    pub turned_away: Option<TurnedAway>,
+    pub turned_away: Cell<Option<TurnedAway>>,
     /// Its reader has bytes in hand that may have to be given up.
     pub is_watched: Cell<bool>,
     pub questions: Questions,
@@ -87,7 +87,7 @@ impl Session {
             last_heard: Cell::new(now),
             is_known_to_shards: Cell::new(false),
             may_read: Signal::default(),
-            turned_away,
+            turned_away: Cell::new(turned_away),
             is_watched: Cell::new(false),
             outbox: Outbox::new(budget.clone()),
             questions: Questions::default(),
@@ -101,6 +101,11 @@ impl Session {
             is_broken: Cell::new(false),
             may_write: Signal::default(),
         }
+    }
+
+    /// Lets a connection past the limit stay, in the spare place that it has. Those places are few.
+    pub fn admit_past_limit(&self) {
+        self.turned_away.update(|cause| cause.filter(|it| !matches!(it, TurnedAway::TooMany)));
     }
 
     pub fn is_reading(&self) -> bool {

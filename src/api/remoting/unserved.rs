@@ -2,13 +2,22 @@
 
 use crate::api::budget::SLOW_REQUEST;
 use crate::runtime::{Lease, Pool};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 /// This much is never refused, so that a request's header can arrive and be answered.
-const STEP_BYTES: usize = 2 << 10;
+pub(super) const STEP_BYTES: usize = 2 << 10;
 /// A request may arrive just after a wait began, and then sit through the next one too. With the
 /// 100 ms between looks at the clock, that is a second.
 const PATIENCE: Duration = Duration::from_millis(400);
+
+/// While memory is short, a one-way request may take this long to arrive. It cannot be told to come
+/// again, but a sender that has stopped must not hold the memory for ever.
+const SLOW_ONE_WAY_REQUEST: Duration = Duration::from_secs(30);
+
+/// The right to take more memory than there is, for one frame in the whole broker. Without it, the
+/// beginnings of frames that wait could fill the pool, and none of them would ever finish.
+static OVERDRAFT: LazyLock<Pool> = LazyLock::new(|| Pool::new(1));
 
 pub(super) struct Unserved {
     pub bytes: Vec<u8>,
@@ -19,6 +28,7 @@ pub(super) struct Unserved {
 pub(super) struct Claim {
     pool: &'static Pool,
     lease: Lease,
+    overdraft: Option<Lease>,
     /// How large the bytes must grow before anything can be served.
     pub needed: usize,
     /// The rest of a refused frame.
@@ -37,8 +47,15 @@ struct Wait {
 impl Unserved {
     pub fn new(pool: &'static Pool) -> Self {
         let lease = pool.empty_lease();
-        let claim =
-            Claim { pool, lease, needed: 0, to_skip: 0, first_frame_since: None, wait: None };
+        let claim = Claim {
+            pool,
+            lease,
+            overdraft: None,
+            needed: 0,
+            to_skip: 0,
+            first_frame_since: None,
+            wait: None,
+        };
         Self { bytes: Vec::new(), claim }
     }
 
@@ -48,8 +65,8 @@ impl Unserved {
         let wanted = claim.needed.max(bytes.len() + length).next_multiple_of(STEP_BYTES);
         if wanted <= claim.lease.amount() / 4 {
             claim.lease.set(wanted);
-            bytes.shrink_to(wanted);
         }
+        bytes.shrink_to(claim.lease.amount());
         bytes.reserve_exact(claim.lease.amount().saturating_sub(bytes.len()));
         bytes.extend_from_slice(rest);
     }
@@ -64,12 +81,38 @@ impl Claim {
         self.lease.grow_to(bytes.next_multiple_of(STEP_BYTES))
     }
 
+    /// For bytes that have been read and must not be dropped. Reads get small before the pool is
+    /// full, so this takes it only a step or two a connection beyond its size.
+    pub fn hold_in_any_case(&mut self, bytes: usize) {
+        self.lease.set(self.lease.amount().max(bytes.next_multiple_of(STEP_BYTES)));
+    }
+
+    /// Whether a frame has been arriving for so long that it must make way for others.
+    pub fn is_too_slow(&mut self, is_one_way: bool, now: Duration) -> bool {
+        let limit = if is_one_way { SLOW_ONE_WAY_REQUEST } else { SLOW_REQUEST };
+        *self.first_frame_since.get_or_insert(now) + limit <= now && self.pool.is_over_half()
+    }
+
     /// Claims the whole of a frame at once, so that a frame that was let in can always finish.
     pub fn hold_frame(&mut self, bytes: usize, now: Duration) -> bool {
-        let is_slow = *self.first_frame_since.get_or_insert(now) + SLOW_REQUEST <= now;
-        let makes_way = is_slow && bytes > STEP_BYTES && self.pool.is_over_half();
+        let makes_way = self.is_too_slow(false, now) && bytes > STEP_BYTES;
         let is_held = !makes_way && self.hold(bytes);
         self.needed = if is_held { bytes } else { 0 };
+        is_held
+    }
+
+    /// For a frame that must not be refused. Returns false if it has to wait for memory, and then
+    /// holds only what has `arrived`.
+    pub fn hold_frame_or_wait(&mut self, bytes: usize, arrived: usize) -> bool {
+        let fits = self.hold(bytes);
+        if !fits && self.overdraft.is_none() {
+            self.overdraft = OVERDRAFT.take(1);
+        }
+        let is_held = fits || self.overdraft.is_some();
+        self.hold_in_any_case(if is_held { bytes } else { arrived });
+        self.needed = if is_held { bytes } else { 0 };
+        // The time that it waits is not its sender's slowness.
+        self.first_frame_since.take_if(|_| !is_held);
         is_held
     }
 
@@ -94,9 +137,32 @@ impl Claim {
 
     pub fn end_frame(&mut self, bytes: usize, had_room: bool) {
         (self.needed, self.first_frame_since) = (0, None);
+        if self.overdraft.take().is_some() {
+            self.lease.set(0);
+        }
         self.wait.take_if(|wait| {
             wait.bytes_left = wait.bytes_left.saturating_sub(bytes);
             wait.bytes_left == 0 && had_room
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn when_waiting_frames_fill_the_pool_one_at_a_time_goes_on() {
+        const FRAME: usize = 8 * STEP_BYTES;
+        let pool: &Pool = Box::leak(Box::new(Pool::new(2 * STEP_BYTES)));
+        let [mut first, mut second] = [(); 2].map(|()| Unserved::new(pool).claim);
+        assert!(first.hold(STEP_BYTES) && second.hold(STEP_BYTES));
+
+        assert!(first.hold_frame_or_wait(FRAME, STEP_BYTES));
+        assert!(!second.hold_frame_or_wait(FRAME, STEP_BYTES));
+        first.end_frame(FRAME, true);
+
+        assert_eq!(pool.used(), STEP_BYTES);
+        assert!(second.hold_frame_or_wait(FRAME, STEP_BYTES));
     }
 }

@@ -53,3 +53,12 @@ func TestAdminMakesATopicReadOnly(t *testing.T) {
 	equal(t, false, err == nil && result.Status == primitive.SendOK)
 	equal(t, []string{"before"}, bodies(stored(t, topic, 1)))
 }
+
+func TestAdminLearnsThatATopicWasNotCreated(t *testing.T) {
+	t.Parallel()
+	ringmqOnly(t, "it answers with an error, which this client takes for a success")
+
+	err := newAdmin(t).CreateTopic(ctx, admin.WithTopicCreate("no spaces"), admin.WithBrokerAddrCreate(brokerAddress))
+
+	failsWith(t, "timeout", err)
+}

@@ -23,6 +23,7 @@ import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
+import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.remoting.RPCHook;
@@ -114,6 +115,25 @@ class AccessTest extends Fixture {
         awaitEquals("open", () -> body(consumer.queryMessage(topic, "key", 1, 0, Long.MAX_VALUE).getMessageList().get(0)));
         assertRefused(Code.NO_PERMISSION, () -> consumer.pull(queue(other, 0), "*", 0, 1));
         assertThrows(MQClientException.class, () -> consumer.queryMessage(other, "key", 1, 0, Long.MAX_VALUE));
+    }
+
+    @Test
+    @RingmqOnly("it answers with an error, which Java 4.9 takes for a group without an offset")
+    void aRefusedOffsetQueryDoesNotSkipTheBacklog() throws Exception {
+        String topic = Admin.newTopic(1);
+        fill(topic, 1, List.of("backlog"));
+        // It may ask for the queue's end, but not for the group's offset.
+        var consumer = Clients.pushConsumer(group, topic, "*", Users.allowed(Map.of("Topic:" + topic, "Sub")));
+        consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_LAST_OFFSET);
+        clients.listen(consumer);
+        var rebalance = consumer.getDefaultMQPushConsumerImpl().getRebalanceImpl();
+
+        // Java 4.9 reports a failure as -1, and Java 5 throws. Both try again at the next rebalance.
+        try {
+            assertEquals(-1, rebalance.computePullFromWhereWithException(queue(topic, 0)));
+        } catch (MQClientException failure) {
+            assertTrue(failure.getMessage().contains("Failed to query consume offset"), failure.getMessage());
+        }
     }
 
     @Test

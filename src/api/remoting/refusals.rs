@@ -1,0 +1,82 @@
+//! What becomes of a request that the connection has no room for.
+
+use super::connection::Needs;
+use super::misreading::may_be_one_way;
+use super::request::Caller;
+use super::response::Response;
+use super::session::{Session, TurnedAway};
+use super::unserved::Claim;
+use crate::api::budget::{self, Lane};
+use crate::broker::BrokerError;
+use crate::runtime::warn_rarely;
+use crate::wire::WireError;
+use crate::wire::codes::response as code;
+use crate::wire::frame::{self, Split};
+use crate::wire::header::Header;
+use std::time::Duration;
+
+pub(super) fn refuse(session: &Session, header: &Header, cause: &'static str) {
+    Response::from(BrokerError::busy(cause)).send(session, Caller::of(header));
+}
+
+/// `is_last` is whether nothing has arrived behind this request.
+pub(super) fn turn_away(session: &Session, header: &Header, cause: TurnedAway, is_last: bool) {
+    match cause {
+        TurnedAway::TooMany => {
+            refuse(session, header, "too many connections are open");
+            // A one-way request may be among those that follow.
+            if is_last && session.socket.unread_bytes() == 0 {
+                session.stop_reading();
+            }
+        }
+        TurnedAway::Cleartext => {
+            let remark = "this broker takes only TLS; set -Dtls.enable=true in Java, or --tls-ca";
+            Response::new(code::NO_PERMISSION, remark).send(session, Caller::of(header));
+            session.stop_reading();
+        }
+    }
+}
+
+/// Decides by its header on a frame that has begun to arrive. If there is no memory for it, a
+/// one-way request waits. Any other is answered at once, and the rest of it is skipped.
+pub(super) fn judge_partial(
+    session: &Session,
+    header: &mut Header,
+    claim: &mut Claim,
+    input: &mut &[u8],
+    length: usize,
+    now: Duration,
+) -> Result<Needs, WireError> {
+    let hold_or_wait = |claim: &mut Claim, bytes| match claim.hold_frame_or_wait(bytes, input.len())
+    {
+        true => Needs::Input,
+        false => Needs::Room(Some(Lane::Sends)),
+    };
+    match frame::split_header(input)? {
+        Split::Needs(header_end) if claim.hold_frame(header_end, now) => return Ok(Needs::Input),
+        Split::Needs(header_end) if !claim.is_too_slow(false, now) => {
+            return Ok(hold_or_wait(claim, header_end));
+        }
+        Split::Needs(_) => {
+            warn_rarely!(peer = %session.peer, "closing a connection: {}", budget::TOO_MUCH_INPUT);
+            session.stop_reading();
+        }
+        Split::Whole(frame, _) => {
+            header.decode(frame.encoding, frame.header)?;
+            let is_one_way = !header.is_response() && may_be_one_way(header);
+            if is_one_way && !claim.is_too_slow(true, now) {
+                session.admit_past_limit();
+                return Ok(hold_or_wait(claim, length));
+            }
+            if claim.hold_frame(length, now) {
+                return Ok(Needs::Input);
+            }
+            if !header.is_response() {
+                refuse(session, header, budget::TOO_MUCH_INPUT);
+            }
+        }
+    }
+    claim.end_frame(length, false);
+    claim.to_skip = length - std::mem::take(input).len();
+    Ok(Needs::Input)
+}
