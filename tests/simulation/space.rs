@@ -1,6 +1,7 @@
 //! Retention, and disks that fill.
 
 use crate::harness::{Config, Message, World, for_seeds};
+use ringmq::broker::retry::SendBack;
 use ringmq::broker::{BrokerError, BrokerResult};
 use ringmq::model::QueueOffset;
 use ringmq::store::Refusal;
@@ -179,4 +180,32 @@ fn a_full_disk_deletes_nothing_unless_a_retention_setting_says_so() {
     world.disk.set_capacity(0);
     world.advance(71 * 3600 * SECOND);
     assert_eq!(world.read_queue("orders", 0).len(), taken);
+}
+
+#[test]
+fn retries_use_a_part_of_the_reserve_and_come_once_there_is_room() {
+    for_seeds(5, |seed| {
+        let mut world = start(seed, |_| {});
+        fill_disk(&mut world);
+        let (key, position) =
+            (world.queue("orders", 0), world.read_queue("orders", 0)[0].position());
+        let failure = SendBack { group: "billing", position, delay_level: 1, max_retries: None };
+        let send_back = |world: &mut World| {
+            world.settle();
+            world.run(async |broker| broker.send_back(failure).await)
+        };
+
+        let retries = (0..100).take_while(|_| send_back(&mut world).is_ok()).count();
+
+        assert!(retries >= 3, "the reserve took only {retries} retries");
+        world.crash_and_restart();
+        world.advance(SECOND);
+        assert_eq!(send_back(&mut world), Err(FULL));
+        for offset in (0..100).map(QueueOffset) {
+            world.run(async |it| it.commit_offset("billing".into(), key, offset).await).unwrap();
+        }
+        world.disk.set_capacity(2 * DISK_BYTES);
+        world.advance(3 * SECOND);
+        assert_eq!(world.read_queue("%RETRY%billing", 0).len(), retries);
+    });
 }

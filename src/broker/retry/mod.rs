@@ -48,14 +48,17 @@ impl Broker {
             BrokerError::NotFound(format!("no delivered message starts at position {position}"))
         })?;
         if delay_level < 0 || record.reconsume_count >= retry_limit(&group, request.max_retries) {
-            return self.dead_letter(request.group, record).await;
+            self.dead_letter(request.group, record).await?;
+        } else {
+            let levels = &self.settings().timers.levels;
+            let delay = match delay_level {
+                0 => back_off(&group, record.reconsume_count.try_into().unwrap_or(0), levels),
+                level => levels.delay(level.unsigned_abs().into()),
+            };
+            self.retry_after(delay, &group, record).await?;
         }
-        let levels = &self.settings().timers.levels;
-        let delay = match delay_level {
-            0 => back_off(&group, record.reconsume_count.try_into().unwrap_or(0), levels),
-            level => levels.delay(level.unsigned_abs().into()),
-        };
-        self.retry_after(delay, &group, record).await
+        self.count_send_back(&group.group_name, &record);
+        Ok(())
     }
 
     async fn retry_after(
@@ -140,7 +143,7 @@ impl Broker {
         let (sender, outcome) = futures_channel::oneshot::channel();
         self.with_home(|shard| {
             let entry = NewEntry::Record(envelope, record);
-            shard.append(Origin::Producer, None, &[entry], |_, stored| {
+            shard.append(Origin::Retry, None, &[entry], |_, stored| {
                 let _ = sender.send(stored);
             });
         });

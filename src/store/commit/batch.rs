@@ -16,6 +16,9 @@ pub const MAX_APPEND_BYTES: usize = 12 << 20;
 pub enum Origin {
     /// New messages. They need a writable topic, and they stop first when the disk fills.
     Producer,
+    /// Copies of messages that a consumer has failed. They are like new messages, except that they
+    /// may use the first part of the reserve.
+    Retry,
     /// The broker's own changes. They go on until the reserve is used up.
     Broker,
     /// Changes that the shard's memory holds already, and that the log must therefore get. With

@@ -49,6 +49,12 @@ pub(super) struct LogEnd {
     pub last_checkpoint: LogPosition,
 }
 
+/// Whether the open segment is half used once it is written up to `end`.
+fn is_half_used(log: &LogEnd, end: LogPosition) -> bool {
+    log.segment.offset_of(end) > log.segment.size as usize / 2
+        || log.index_rows > INDEX_ROWS_PER_SEGMENT / 2
+}
+
 pub struct Committer {
     settings: StoreSettings,
     topics: Topics,
@@ -181,10 +187,7 @@ impl Committer {
         }
         let is_old = self.seal_due.is_some_and(|due| due <= now.uptime);
         let wants_seal = is_segment_full || is_old || self.must_checkpoint;
-        let segment = self.log.segment;
-        let is_half_used = segment.offset_of(self.group.end) > segment.size as usize / 2
-            || self.log.index_rows > INDEX_ROWS_PER_SEGMENT / 2;
-        if (wants_seal || is_half_used) && !self.has_asked_for_segment {
+        if (wants_seal || is_half_used(&self.log, self.group.end)) && !self.has_asked_for_segment {
             self.has_asked_for_segment = true;
             self.outputs.push(CommitOutput::Keeper(KeeperInput::SegmentWanted));
         }
@@ -217,6 +220,13 @@ impl Committer {
                     }
                     Err(Refusal::DiskFull)
                 } else if self.is_disk_full && append.origin == Origin::Producer {
+                    Err(Refusal::DiskFull)
+                } else if self.is_disk_full
+                    && append.origin == Origin::Retry
+                    && self.next_segment.is_none()
+                    && is_half_used(&self.log, self.group.end)
+                {
+                    // The second half of the last segment is kept for acks and administration.
                     Err(Refusal::DiskFull)
                 } else {
                     self.topics.check(entries, append.origin)

@@ -38,7 +38,7 @@ impl Topics {
             if fenced.get(entry.queue().0 as usize) == Some(&true) {
                 return Err(Refusal::Fenced);
             }
-            if origin == Origin::Producer && !shape.is_writable {
+            if matches!(origin, Origin::Producer | Origin::Retry) && !shape.is_writable {
                 return Err(Refusal::NotWritable);
             }
             if origin != Origin::Decided && entry.queue().0 >= shape.write_queues {
