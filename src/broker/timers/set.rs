@@ -85,6 +85,8 @@ pub(super) struct TimerSet {
     /// A key is not below its block's timers, and is below those of the topic's next block.
     blocks: BTreeMap<(TopicId, Timer), Block>,
     count: usize,
+    /// Only of topics that have timers.
+    counts: BTreeMap<TopicId, usize>,
     /// Where a changed block is put together.
     scratch: Vec<u8>,
 }
@@ -99,7 +101,15 @@ impl TimerSet {
     }
 
     pub(super) fn count_in(&self, topic: TopicId) -> usize {
-        self.blocks.range(keys_from(topic, Timer::MIN)).map(|block| count_of(block.1)).sum()
+        self.counts.get(&topic).copied().unwrap_or(0)
+    }
+
+    fn set_count(&mut self, topic: TopicId, count: usize) {
+        let old = match count {
+            0 => self.counts.remove(&topic),
+            _ => self.counts.insert(topic, count),
+        };
+        self.count = self.count - old.unwrap_or(0) + count;
     }
 
     pub(super) fn last(&self, topic: TopicId) -> Option<Timer> {
@@ -137,7 +147,7 @@ impl TimerSet {
         let (earlier, new) = (&old[..walk.at], timer.encode_after(walk.previous));
         let (next, later) = walk.rest_after(timer);
         let block = self.join(&[earlier, &new, &next, later]);
-        self.count += 1;
+        self.set_count(topic, self.count_in(topic) + 1);
         self.put(topic, key, block);
     }
 
@@ -163,7 +173,7 @@ impl TimerSet {
         }
         let (next, later) = walk.rest_after(previous);
         let block = self.join(&[earlier, &next, later]);
-        self.count -= 1;
+        self.set_count(topic, self.count_in(topic) - 1);
         if block.len() >= SMALLEST_BLOCK_BYTES {
             self.blocks.insert((topic, key), block);
             return true;
@@ -183,8 +193,8 @@ impl TimerSet {
     }
 
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
-        while let Some((key, block)) = self.block_for(topic, Timer::MIN) {
-            self.count -= count_of(&block);
+        self.set_count(topic, 0);
+        while let Some((key, _)) = self.block_for(topic, Timer::MIN) {
             self.blocks.remove(&(topic, key));
         }
     }
@@ -202,7 +212,7 @@ impl TimerSet {
             && walk.at == block.len()
             && self.block_for(topic, first).is_none();
         is_sound.then(|| {
-            self.count += count_of(block);
+            self.set_count(topic, self.count_in(topic) + count_of(block));
             self.blocks.insert((topic, walk.previous), block.into());
             first
         })
