@@ -14,8 +14,13 @@ pub const DELAY_MILLIS: &str = "TIMER_DELAY_MS";
 pub const DELIVER_AT: &str = "TIMER_DELIVER_MS";
 /// Set by the broker on a timer, and kept on its release.
 pub const DUE_AT: &str = "TIMER_OUT_MS";
+/// Set by the broker on a timer: the property that asked for the wait, as `name=value`. It is
+/// ringmq's own.
+pub const WAITED_FOR: &str = "TIMER_SET_BY";
 pub const TRANSACTIONAL: &str = "TRAN_MSG";
 pub const PRODUCER_GROUP: &str = "PGROUP";
+/// Java adds this to its own message once the half message is stored.
+pub const TRANSACTION_ID: &str = "__transactionId__";
 pub const SHARDING_KEY: &str = "__SHARDINGKEY";
 pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
 pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
@@ -40,7 +45,7 @@ pub fn is_reserved(name: &str) -> bool {
             | "INSTANCE_ID" | "CORRELATION_ID" | "REPLY_TO_CLIENT" | "TTL" | "ARRIVE_TIME"
             | "PUSH_REPLY_TIME" | "MSG_TYPE" | "INNER_MULTI_QUEUE_OFFSET" | "__CRC32#"
             | "TIMER_ENQUEUE_MS" | "TIMER_DEQUEUE_MS" | "TIMER_ROLL_TIMES" | "TIMER_DEL_UNIQKEY"
-            | "TIMER_DELAY_LEVEL" | ORIGIN_QUEUE
+            | "TIMER_DELAY_LEVEL" | ORIGIN_QUEUE | WAITED_FOR
     )
 }
 

@@ -2,7 +2,7 @@
 
 use crate::support::{Client, ENCODINGS, Server, position_of};
 use ringmq::client::{Message, Pull, Request, Sent};
-use ringmq::wire::codes::request;
+use ringmq::wire::codes::{request, response};
 use ringmq::wire::frame::Head;
 use ringmq::wire::header::Encoding;
 use ringmq::wire::properties::{KEYS, TAGS, UNIQUE_KEY};
@@ -93,4 +93,40 @@ fn every_core_sees_a_message_as_soon_as_it_is_acknowledged() {
         let sent = clients[number % 7].send(&topic, 0, &Message::new("seen")).unwrap();
         assert_eq!(clients[(number + 3) % 7].max_offset(&topic, 0).unwrap(), sent.offset + 1);
     }
+}
+
+#[test]
+fn a_send_to_a_queue_that_is_only_read_is_taken() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let send = |queue, body| Request::send("orders", queue, &Message::new(body));
+    client.call_ok(&Request::create_topic("orders", 8).field("writeQueueNums", 4)).unwrap();
+
+    client.one_way(&send(7, "one-way")).unwrap();
+    client.call_ok(&send(7, "answered")).unwrap();
+
+    assert_eq!(client.read_queue("orders", 7), ["one-way", "answered"]);
+    assert!((0..8).all(|_| client.number(&send(0, "any").field("e", -1), "queueId") < 4));
+    client.assert_refused(&send(8, "lost"), response::INVALID_PARAMETER, "has 8 queues");
+}
+
+#[test]
+fn a_property_that_asks_for_an_unserved_feature_is_refused() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    for (name, remedy) in [
+        ("_SYS_MSG_PRIORITY_", "a topic for each priority"),
+        ("__LITE_TOPIC", "an ordinary topic"),
+        ("INNER_MULTI_DISPATCH", "LMQ"),
+        ("TIMER_DEL_UNIQKEY", "recallMessage"),
+    ] {
+        let message = Message::new("lost").property(name, 1);
+        let batch = Request::send_batch("orders", 0, &[Message::new("plain"), message.clone()]);
+        for send in [Request::send("orders", 0, &message), batch] {
+            client.assert_refused(&send, response::ILLEGAL_MESSAGE, remedy);
+        }
+        // A message that is stored with it already can still be retried.
+        client.send("%RETRY%billing", 0, &message).unwrap();
+    }
+    assert_eq!(client.max_offset("orders", 0).unwrap(), 0);
 }

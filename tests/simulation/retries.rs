@@ -1,7 +1,7 @@
 //! Send-back, the back-off and dead letters.
 
 use crate::harness::{Message, Stored, World, for_seeds};
-use ringmq::broker::catalog::Group;
+use ringmq::broker::catalog::{Group, TopicConfig};
 use ringmq::broker::retry::SendBack;
 use ringmq::broker::{BrokerError, BrokerResult};
 use ringmq::model::LogPosition;
@@ -150,4 +150,32 @@ fn the_longest_properties_that_a_send_takes_leave_room_for_retries() {
 
     assert_eq!(fail_to_the_end(&mut world, first, Some(2)), [10, 30]);
     assert_eq!(world.bodies(DEAD_LETTERS, 0), ["poison"]);
+}
+
+#[test]
+fn a_retry_lands_in_a_queue_that_is_read() {
+    let mut world = World::start(7, |_| {});
+    let first = delivered(&mut world, Message::new("orders", 0, "poison"));
+    for topic in [RETRIES, DEAD_LETTERS] {
+        let config = TopicConfig { write_queues: 64, ..TopicConfig::with_queues(1) };
+        world.run(async |broker| broker.put_topic(topic, |_| Ok(config)).await).unwrap();
+    }
+
+    assert_eq!(fail_to_the_end(&mut world, first, Some(1)), [10]);
+    assert_eq!(world.bodies(DEAD_LETTERS, 0), ["poison"]);
+}
+
+#[test]
+fn a_failed_message_names_the_topic_and_queue_that_it_failed_in() {
+    let mut world = World::start(8, |_| {});
+    world.create_topic("orders", 4);
+    let sent_on = Message::new("orders", 3, "poison").with("RETRY_TOPIC", "drafts");
+    world.send(&sent_on.with("ORIGIN_QUEUE", 1)).unwrap();
+    let first = world.read_queue("orders", 3).remove(0);
+
+    fail_to_the_end(&mut world, first, Some(1));
+
+    let dead = world.read_queue(DEAD_LETTERS, 0).remove(0);
+    let named = ["RETRY_TOPIC", "ORIGIN_QUEUE"].map(|name| dead.property(name));
+    assert_eq!(named, [Some("orders"), Some("3")]);
 }

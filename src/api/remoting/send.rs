@@ -14,6 +14,8 @@ use crate::wire::codes::{request, response};
 use crate::wire::frame::{FrameWriter, Head};
 use crate::wire::header::Header;
 use crate::wire::offset_id;
+use crate::wire::properties::{self, PRODUCER_GROUP};
+use crate::wire::record::sys_flag;
 
 /// A record's fixed part and its bookkeeping, so that tiny sends cannot pile up without bound.
 const SEND_CREDIT: usize = 256;
@@ -25,6 +27,7 @@ pub(super) fn is_send(code: i32) -> bool {
 /// Code 10 has long field names, and 310 and 320 have letters; one pass takes either.
 #[derive(Default)]
 pub(super) struct SendFields<'a> {
+    group: Option<&'a str>,
     topic: Option<&'a str>,
     default_queues: Option<&'a str>,
     queue: Option<&'a str>,
@@ -41,6 +44,7 @@ impl<'a> SendFields<'a> {
         let mut fields = Self::default();
         for (name, value) in header.fields() {
             *match name {
+                "a" | "producerGroup" => &mut fields.group,
                 "b" | "topic" => &mut fields.topic,
                 "d" | "defaultTopicQueueNums" => &mut fields.default_queues,
                 "e" | "queueId" => &mut fields.queue,
@@ -54,6 +58,15 @@ impl<'a> SendFields<'a> {
             } = Some(value);
         }
         fields
+    }
+
+    /// Clients flag every message that has `TRAN_MSG` as prepared, also a committed one that they
+    /// only send on. A producer that begins a transaction names its own group in the message.
+    fn sys_flag(&self) -> Result<i32, Response> {
+        let flags = parse("sysFlag", self.sys_flag)?.unwrap_or(0);
+        let is_of_another_group = flags & sys_flag::PREPARED != 0
+            && properties::get(self.properties.unwrap_or(""), PRODUCER_GROUP) != self.group;
+        Ok(if is_of_another_group { flags & !sys_flag::PREPARED } else { flags })
     }
 
     /// Every kind of send comes this way, so this is where its sender's rights are checked.
@@ -71,7 +84,7 @@ impl<'a> SendFields<'a> {
             topic: self.topic.ok_or_else(|| missing("topic"))?,
             queue: parse("queueId", self.queue)?.unwrap_or(-1),
             user_flag: parse("flag", self.user_flag)?.unwrap_or(0),
-            sys_flag: parse("sysFlag", self.sys_flag)?.unwrap_or(0),
+            sys_flag: self.sys_flag()?,
             born_time: parse("bornTimestamp", self.born_time)?.unwrap_or(0),
             born_host: session.peer,
             store_host: session.store_host,

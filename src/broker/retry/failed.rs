@@ -9,12 +9,13 @@ use crate::wire::properties::{self as names, push};
 use crate::wire::record::{Record, sys_flag};
 
 /// These asked for a wait that is over. Kept, they would hold back a replayed dead letter.
-pub(super) const SPENT: [&str; 7] = [
+pub(super) const SPENT: [&str; 8] = [
     names::DELAY_LEVEL,
     names::DELAY_SECONDS,
     names::DELAY_MILLIS,
     names::DELIVER_AT,
     names::DUE_AT,
+    names::WAITED_FOR,
     names::TRANSACTIONAL,
     names::POP_HANDLE,
 ];

@@ -15,8 +15,16 @@ impl Shard {
         request: &SendRequest<'_>,
         ticket: Ticket,
     ) -> BrokerResult<()> {
+        let asked = Asked::of(request.properties);
+        if let Some(properties) = &asked.without_spent(request.properties, request.sys_flag) {
+            return self.send_to_logic_queue(
+                topic,
+                &SendRequest { properties, ..*request },
+                ticket,
+            );
+        }
         // They would reach their queue later, perhaps behind its fence. A batch never holds them.
-        match Asked::of(request.properties) {
+        match asked {
             _ if request.is_batch => {}
             asked if asked.is_transactional => topic.check_plain("a transaction")?,
             asked if asked.has_delay => topic.check_plain("a timed message")?,

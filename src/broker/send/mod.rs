@@ -1,6 +1,7 @@
 //! Sends. They are checked and encoded on the connection's own core, and go straight to the
 //! commit core; a plain send allocates nothing.
 
+mod batches;
 mod forward;
 mod logic;
 mod properties;
@@ -18,7 +19,7 @@ use crate::model::{
     LogPosition, LogicOffset, QueueId, ShardId, TopicId, UnixMillis, limits, names,
 };
 use crate::store::{AppendBuffer, EntryKind, Envelope, Origin};
-use crate::wire::batch::{self, BatchItem};
+use crate::wire::batch;
 use crate::wire::record::{Record, Stamp, sys_flag};
 use properties::PropertyWriter;
 use smallvec::SmallVec;
@@ -34,6 +35,7 @@ pub struct SendRequest<'a> {
     /// Below zero, the broker picks one.
     pub queue: i64,
     pub user_flag: i32,
+    /// `PREPARED` tells a new transaction from a committed message that is sent on.
     pub sys_flag: i32,
     pub born_time: UnixMillis,
     pub born_host: SocketAddr,
@@ -139,6 +141,12 @@ impl Shard {
                 false => error,
             }
         })?;
+        // Header fields reach the broker as text, but a batch holds its properties as bytes.
+        if request.is_batch
+            && let Some(body) = &batch::with_valid_text(request.body)
+        {
+            return self.send(&SendRequest { body, ..*request }, ticket, plain_only);
+        }
         if topic.mapping.is_some() {
             plain_only.map(|what| topic.check_plain(what)).transpose()?;
             return self.send_to_logic_queue(&topic, request, ticket);
@@ -158,11 +166,16 @@ impl Shard {
         ticket: Ticket,
     ) -> BrokerResult<()> {
         self.check_takes_send(&topic.name)?;
-        let record = self.intake.record_of(topic, request)?;
         if request.is_batch {
-            return self.send_batch(topic, &record, ticket);
+            let whole = self.intake.record_of(topic, request)?;
+            return self.send_batch(topic, &whole, ticket);
         }
         let asked = Asked::of(request.properties);
+        if let Some(properties) = &asked.without_spent(request.properties, request.sys_flag) {
+            return self.store_send(topic, &SendRequest { properties, ..*request }, ticket);
+        }
+        let record = self.intake.record_of(topic, request)?;
+        asked.check_is_served(&topic.name)?;
         self.check_type(topic, request.properties, &asked)?;
         // A consumer's retry of a committed message still bears the mark.
         if asked.is_transactional && !(asked.has_delay && request.reconsume_count > 0) {
@@ -193,63 +206,6 @@ impl Shard {
         self.appends.put_record(envelope, &record, &indexed);
         let unique_key = SmallVec::from_slice(indexed.unique_key.unwrap_or_default().as_bytes());
         Sent { queue: record.queue, unique_key, ..Sent::default() }
-    }
-
-    /// `whole` has the batch as its body. Its own properties are dropped: each item has its own.
-    fn send_batch<'a>(
-        &mut self,
-        topic: &Topic,
-        whole: &Record<'a>,
-        ticket: Ticket,
-    ) -> BrokerResult<()> {
-        let record_of = |item: &BatchItem<'a>| Record {
-            user_flag: item.user_flag,
-            body: item.body,
-            properties: item.properties,
-            ..*whole
-        };
-        let (mut items, mut bytes) = (Vec::new(), 0);
-        for item in batch::items(whole.body) {
-            let item = item.map_err(|error| BrokerError::BadMessage(error.to_string()))?;
-            check_body(item.body)?;
-            self.intake.properties.check(item.properties)?;
-            let asked = Asked::of(item.properties);
-            if asked.is_transactional
-                || asked.has_delay
-                || topic.name.starts_with(names::RETRY_PREFIX)
-            {
-                return Err(BrokerError::BadMessage(
-                    "a batch cannot hold a timed, transactional or retried message".into(),
-                ));
-            }
-            self.check_type(topic, item.properties, &asked)?;
-            if items.len() == limits::BATCH_MESSAGES {
-                return Err(BrokerError::BadMessage(format!(
-                    "a batch holds at most {} messages",
-                    items.len()
-                )));
-            }
-            let record = record_of(&item);
-            bytes += AppendBuffer::entry_bytes(
-                record.encoded_len() + self.intake.properties.most_added(),
-            );
-            items.push((record, asked));
-        }
-        self.appends.begin(Origin::Producer, None, bytes);
-        let (mut later, mut distance) = (Vec::with_capacity(items.len()), 0);
-        for (record, asked) in &items {
-            let (properties, indexed) = self.intake.properties.write(record.properties, asked);
-            let record = Record { properties, ..*record };
-            self.appends.put_record(Envelope::new(EntryKind::MESSAGE, topic.id), &record, &indexed);
-            distance += AppendBuffer::entry_bytes(record.encoded_len()) as u32;
-            later.push(distance);
-        }
-        later.pop();
-        self.completions.push_back(Completion::Send(
-            ticket,
-            Sent { queue: whole.queue, later, ..Sent::default() },
-        ));
-        Ok(())
     }
 }
 

@@ -1,8 +1,11 @@
 //! Reads a new message's properties in one pass, and gives them their stored form.
 
+use crate::broker::timers::spent_on_timer;
 use crate::broker::{BrokerError, BrokerResult, BrokerSettings};
+use crate::model::names::takes_failed_messages;
 use crate::model::{ShardId, limits};
 use crate::wire::properties::{self as names, Indexed};
+use crate::wire::record::sys_flag;
 use std::fmt::Write;
 
 /// Clients trace a message only if it has these two.
@@ -10,6 +13,8 @@ const REGION: (&str, &str) = ("MSG_REGION", "DefaultRegion");
 const TRACE_ON: (&str, &str) = ("TRACE_ON", "true");
 /// A message that is sent again brings these from its earlier life.
 const REPLACED: [&str; 4] = [names::POP_HANDLE, names::CLUSTER, REGION.0, TRACE_ON.0];
+const TRANSACTION_MARKS: [&str; 4] =
+    [names::TRANSACTIONAL, names::PRODUCER_GROUP, names::IMMUNITY_SECONDS, names::TRANSACTION_ID];
 /// Kept free for what a retry adds, be it made by the broker or by a client.
 const ROOM_FOR_RETRY: usize = 512;
 /// A client's own retry names its topic already. It may still need an origin and a due time.
@@ -22,6 +27,22 @@ pub struct Asked<'a> {
     pub is_transactional: bool,
     pub has_delay: bool,
     has_replaced: bool,
+    has_waited: bool,
+    /// A property that asks for a feature of RocketMQ that is not served.
+    unserved: Option<&'a str>,
+}
+
+/// What to tell a sender whose message has this property.
+fn refusal_of(name: &str) -> Option<&'static str> {
+    match name {
+        "_SYS_MSG_PRIORITY_" => Some("priorities are not supported; use a topic for each priority"),
+        "__LITE_TOPIC" => Some("lite topics are not supported; use an ordinary topic, or a tag"),
+        "INNER_MULTI_DISPATCH" => {
+            Some("light message queues (LMQ) are not supported; send to each topic, or use tags")
+        }
+        "TIMER_DEL_UNIQKEY" => Some("a send cannot delete a timer; use recallMessage"),
+        _ => None,
+    }
 }
 
 impl<'a> Asked<'a> {
@@ -35,6 +56,8 @@ impl<'a> Asked<'a> {
                 names::DELAY_SECONDS | names::DELAY_MILLIS | names::DELIVER_AT => {
                     asked.has_delay = true
                 }
+                names::DUE_AT => asked.has_waited = true,
+                _ if refusal_of(name).is_some() => asked.unserved = Some(name),
                 _ => asked.has_replaced |= REPLACED.contains(&name),
             }
         }
@@ -44,6 +67,29 @@ impl<'a> Asked<'a> {
     /// Whether the message was consumed from a broker, and is now sent again.
     pub fn was_stored_before(&self) -> bool {
         self.has_replaced
+    }
+
+    /// A failed message is taken with any property, since it was stored with it once.
+    pub(super) fn check_is_served(&self, topic: &str) -> BrokerResult<()> {
+        let name = self.unserved.filter(|_| !takes_failed_messages(topic));
+        name.and_then(|name| Some((name, refusal_of(name)?))).map_or(Ok(()), |(name, refusal)| {
+            Err(BrokerError::BadMessage(format!("the message has the property {name}: {refusal}")))
+        })
+    }
+
+    /// The properties `text` without a wait or a transaction that the message has been through
+    /// already. `None` if it has been through neither. `flags` are those of the send.
+    pub(super) fn without_spent(&self, text: &str, flags: i32) -> Option<String> {
+        let has_committed =
+            self.is_transactional && self.was_stored_before() && flags & sys_flag::PREPARED == 0;
+        if !self.has_waited && !has_committed {
+            return None;
+        }
+        let mut spent = if self.has_waited { spent_on_timer(text) } else { Vec::new() };
+        spent.extend(TRANSACTION_MARKS.iter().filter(|_| has_committed));
+        let mut rest = String::new();
+        names::push_all_but(&mut rest, text, &spent);
+        Some(rest)
     }
 }
 

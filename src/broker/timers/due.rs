@@ -9,6 +9,10 @@ use std::time::Duration;
 /// would overtake the earlier messages of that time that are being released.
 const JUST_PASSED_MILLIS: i64 = 1_000;
 
+/// In the order in which they count.
+const DELAYS: [&str; 4] =
+    [names::DELAY_LEVEL, names::DELAY_SECONDS, names::DELAY_MILLIS, names::DELIVER_AT];
+
 fn number(properties: &str, name: &str) -> BrokerResult<Option<i64>> {
     let parse = |text: &str| {
         text.parse().map_err(|_| {
@@ -23,23 +27,45 @@ fn millis(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
-/// `None` for a message that need not wait. The first property that is present counts.
+/// The first property that asks for a wait, with its number. The others do not count.
+pub fn asked_delay(properties: &str) -> BrokerResult<Option<(&'static str, i64)>> {
+    for name in DELAYS {
+        let found = number(properties, name)?;
+        if let Some(value) = found.filter(|&value| value > 0 || name != names::DELAY_LEVEL) {
+            return Ok(Some((name, value)));
+        }
+    }
+    Ok(None)
+}
+
+/// `None` for a message that need not wait.
 fn asked_time(
     properties: &str,
     now: UnixMillis,
     levels: &DelayLevels,
 ) -> BrokerResult<Option<UnixMillis>> {
     let after = |delay: i64| (delay > 0).then(|| now.saturating_add(delay));
-    if let Some(level @ 1..) = number(properties, names::DELAY_LEVEL)? {
-        return Ok(after(millis(levels.delay(level.unsigned_abs()))));
-    }
-    if let Some(seconds) = number(properties, names::DELAY_SECONDS)? {
-        return Ok(after(seconds.saturating_mul(1_000)));
-    }
-    if let Some(delay) = number(properties, names::DELAY_MILLIS)? {
-        return Ok(after(delay));
-    }
-    Ok(number(properties, names::DELIVER_AT)?.filter(|&due| due > now - JUST_PASSED_MILLIS))
+    Ok(asked_delay(properties)?.and_then(|asked| match asked {
+        (names::DELAY_LEVEL, level) => after(millis(levels.delay(level.unsigned_abs()))),
+        (names::DELAY_SECONDS, seconds) => after(seconds.saturating_mul(1_000)),
+        (names::DELAY_MILLIS, delay) => after(delay),
+        (_, due) => (due > now - JUST_PASSED_MILLIS).then_some(due),
+    }))
+}
+
+/// For a timer's message that is sent again: the names of the properties that belong to the wait
+/// that is over. A delay that the sender has set since is not among them.
+pub fn spent_on_timer(properties: &str) -> Vec<&'static str> {
+    let get = |name| names::get(properties, name);
+    let is_spent = |name: &&'static str| match (*name, get(name), get(names::WAITED_FOR)) {
+        (_, None, _) => false,
+        (names::DELAY_LEVEL, Some(level), _) => level.starts_with('0'),
+        (names::DELIVER_AT, Some(time), _) if Some(time) == get(names::DUE_AT) => true,
+        (name, Some(value), Some(waited_for)) => waited_for == format!("{name}={value}"),
+        // A timer of RocketMQ, or of a store of format 1, does not say what it waited for.
+        (name, Some(_), None) => name != names::DELIVER_AT,
+    };
+    DELAYS.into_iter().filter(is_spent).chain([names::DUE_AT, names::WAITED_FOR]).collect()
 }
 
 impl Shard {
@@ -62,11 +88,23 @@ impl Shard {
     }
 }
 
-/// The properties that a timer's record must have.
+/// The properties that a timer's record must have. Only a retry comes without a delay of its own.
 pub fn timer_properties(properties: &str, due: UnixMillis) -> BrokerResult<String> {
-    let mut text = String::with_capacity(properties.len() + 32);
-    // As in RocketMQ, a delivered message has no level, so forwarding it does not delay it.
-    names::push_all_but(&mut text, properties, &[names::DELAY_LEVEL, names::DUE_AT]);
+    let mut text = String::with_capacity(properties.len() + 96);
+    let [level, seconds, millis, time] = DELAYS;
+    let replaced = [level, seconds, millis, time, names::DUE_AT, names::WAITED_FOR];
+    names::push_all_but(&mut text, properties, &replaced);
+    match asked_delay(properties)? {
+        Some((name, value)) => {
+            // Clients read a level with a leading zero as the same number, and never write one. So
+            // a consumer that sets the same level again can be told from one that only sends the
+            // message on. Programs rely on that wait, since RocketMQ applies a level every time.
+            let zero = if name == names::DELAY_LEVEL { "0" } else { "" };
+            names::push(&mut text, name, &format!("{zero}{value}"));
+            names::push(&mut text, names::WAITED_FOR, &format!("{name}={value}"));
+        }
+        None => names::push(&mut text, names::WAITED_FOR, "RETRY"),
+    }
     names::push(&mut text, names::DUE_AT, itoa::Buffer::new().format(due));
     match (text.len(), limits::PROPERTIES_BYTES) {
         (bytes, limit) if bytes > limit => Err(BrokerError::BadMessage(format!(

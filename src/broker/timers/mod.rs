@@ -10,7 +10,7 @@ mod recall;
 mod release;
 mod set;
 
-pub(super) use due::timer_properties;
+pub(super) use due::{asked_delay, spent_on_timer, timer_properties};
 
 use super::apply::kinds;
 use super::{Broker, BrokerError, BrokerResult, Shard};

@@ -98,3 +98,21 @@ func TestSendCreatesATopicOfFourQueues(t *testing.T) {
 	awaitEqual(t, 4, func() int { return writableQueues(client, topic) })
 	equal(t, sent, bodies(stored(t, topic, 1)))
 }
+
+func TestSendAPropertyThatIsNotUTF8AloneAndInABatch(t *testing.T) {
+	t.Parallel()
+	topic, client := newTopic(t, 1), newProducer(t)
+	cut := func() *primitive.Message {
+		each := message(topic, "cut")
+		each.WithProperty("label", "订单号"[:4])
+		return each
+	}
+
+	send(t, client, cut())
+	send(t, client, message(topic, "whole"), cut())
+
+	read := stored(t, topic, 3)
+	equal(t, []string{"cut", "whole", "cut"}, bodies(read))
+	equal(t, "订\uFFFD", read[0].GetProperty("label"))
+	equal(t, "订\uFFFD", read[2].GetProperty("label"))
+}

@@ -2,6 +2,7 @@
 
 pub mod model;
 mod parking;
+mod sent_on;
 
 use crate::harness::{Message, World, for_seeds};
 use ringmq::broker::catalog::TopicConfig;
@@ -149,6 +150,18 @@ fn a_topic_that_has_lost_queues_and_is_closed_to_writes_still_gets_its_timers() 
     let closed = TopicConfig { perm: PERM_READ, ..TopicConfig::with_queues(2) };
 
     world.run(async |broker| broker.put_topic("orders", |_| Ok(closed)).await).unwrap();
+    world.advance(2 * SECOND);
+
+    assert_eq!(world.bodies("orders", 1), ["accepted"]);
+}
+
+#[test]
+fn a_timer_of_a_queue_that_is_not_read_lands_in_one_that_is() {
+    let mut world = World::start(5, |_| {});
+    let config = TopicConfig { read_queues: 2, ..TopicConfig::with_queues(4) };
+    world.run(async |broker| broker.put_topic("orders", |_| Ok(config)).await).unwrap();
+
+    world.send(&Message::new("orders", 3, "accepted").with("DELAY", 1)).unwrap();
     world.advance(2 * SECOND);
 
     assert_eq!(world.bodies("orders", 1), ["accepted"]);

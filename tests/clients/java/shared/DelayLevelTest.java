@@ -17,6 +17,7 @@ import support.Alone;
 import support.Broker;
 import support.Crash;
 import support.Fixture;
+import support.RingmqOnly;
 
 @Alone
 class DelayLevelTest extends Fixture {
@@ -35,6 +36,7 @@ class DelayLevelTest extends Fixture {
         assertBetween(5_000, 10_000, waited(read.get(2)));
         assertEquals(slow.getMsgId(), read.get(2).getMsgId());
         assertEquals("tag", read.get(2).getTags());
+        assertEquals(List.of(0, 1, 2), read.stream().map(MessageExt::getDelayTimeLevel).toList());
     }
 
     @Test
@@ -46,6 +48,23 @@ class DelayLevelTest extends Fixture {
         }
 
         assertEquals(numbered("m", 30), bodies(stored(topic, 30)));
+    }
+
+    @Test
+    @RingmqOnly("RocketMQ applies the level that the message still has")
+    void aMessageThatIsSentOnWaitsOnlyIfItsLevelIsSetAgain() throws Exception {
+        String topic = Admin.newTopic(1);
+        String next = Admin.newTopic(1);
+        send(delayed(topic, 1, "late"));
+        MessageExt consumed = stored(topic, 1).get(0);
+        consumed.setTopic(next);
+
+        send(consumed);
+        assertEquals(1, end(queue(next, 0)));
+        consumed.setDelayTimeLevel(1);
+        send(consumed);
+
+        assertTrue(waited(stored(next, 2).get(1)) >= 1_000);
     }
 
     @Crash

@@ -57,6 +57,20 @@ class TransactionTest extends Fixture {
     }
 
     @Test
+    @RingmqOnly("RocketMQ takes the message that is sent on for a half message of its first producer")
+    void aCommittedMessageThatIsSentOnIsPlainUnlessItBeginsATransaction() throws Exception {
+        var producer = transactionalProducer(half -> LocalTransactionState.UNKNOW);
+        producer.sendMessageInTransaction(message(topic, "paid"), LocalTransactionState.COMMIT_MESSAGE);
+        MessageExt consumed = stored(topic, 1).get(0);
+
+        send(consumed);
+        producer.sendMessageInTransaction(consumed, LocalTransactionState.UNKNOW);
+
+        assertEquals(2, end(queue(topic, 0)));
+        assertEquals(null, stored(topic, 2).get(1).getProperty(MessageConst.PROPERTY_TRANSACTION_PREPARED));
+    }
+
+    @Test
     void aCheckBackSettlesAnOpenTransaction() throws Exception {
         var producer = transactionalProducer(half -> body(half).equals("yes")
                 ? LocalTransactionState.COMMIT_MESSAGE

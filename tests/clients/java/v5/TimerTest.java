@@ -1,5 +1,6 @@
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNotNull;
+import static org.junit.jupiter.api.Assertions.assertNull;
 import static support.Checks.assertBetween;
 import static support.Checks.assertRefused;
 import static support.Messages.bodies;
@@ -43,6 +44,17 @@ class TimerTest extends Fixture {
         send(dueIn(Duration.ofSeconds(2), "first"));
 
         assertEquals(List.of("first", "second", "third"), bodies(stored(topic, 3)));
+    }
+
+    @Test
+    void aDeliveredMessageThatIsSentOnDoesNotWaitAgain() throws Exception {
+        Message timed = message(topic, "late");
+        timed.setDelayTimeSec(2);
+        send(timed);
+
+        assertNull(send(stored(topic, 1).get(0)).getRecallHandle());
+
+        assertEquals(List.of("late", "late"), bodies(stored(topic, 2)));
     }
 
     @Test
