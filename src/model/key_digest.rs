@@ -10,4 +10,9 @@ impl KeyDigest {
     pub fn of(unique_key: &str) -> Self {
         Self(xxhash_rust::xxh3::xxh3_128(unique_key.as_bytes()).to_be_bytes())
     }
+
+    /// The digest of the key together with a hash of what its message holds.
+    pub fn with_content(self, content: u128) -> Self {
+        Self((u128::from_be_bytes(self.0) ^ content).to_be_bytes())
+    }
 }

@@ -3,8 +3,11 @@
 use crate::harness::{Message, World, for_seeds};
 use ringmq::broker::send::Sent;
 use ringmq::broker::transactions::{EndTransaction, Outcome};
+use ringmq::disk::Disk;
 use ringmq::model::{LogPosition, QueueId, QueueOffset};
 use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -160,4 +163,53 @@ fn a_rollback_or_a_recall_frees_the_key() {
         world.advance(20 * SECOND);
         assert_eq!(count(&mut world), 2);
     }
+}
+
+#[test]
+fn the_same_key_with_other_content_is_another_message() {
+    let mut world = start(1);
+    let first = || keyed("a", 0).with("city", "Oslo").with("TAGS", "new");
+    let messages = [
+        first(),
+        Message { body: "another".into(), ..first() },
+        first().with("KEYS", "order-7"),
+        keyed("a", 0).with("city", "Oslo").with("TAGS", "paid"),
+        keyed("a", 0).with("city", "Rome").with("TAGS", "new"),
+        first().with("DELAY", 1),
+        first().with("DELAY", 2),
+    ];
+    let answers = messages.each_ref().map(|message| answer(world.send(message).unwrap()));
+    world.advance(10 * SECOND);
+    world.crash_and_restart();
+
+    assert_eq!(messages.each_ref().map(|message| answer(world.send(message).unwrap())), answers);
+    let reordered = keyed("a", 0).with("TAGS", "new").with("city", "Oslo");
+    assert_eq!(answer(world.send(&reordered).unwrap()), answers[0]);
+    assert_eq!(count(&mut world), messages.len());
+}
+
+fn copy_to_disk(disk: &dyn Disk, from: &Path, to: &Path) {
+    if from.is_file() {
+        return disk.create(to).unwrap().write_at(0, &fs::read(from).unwrap()).unwrap();
+    }
+    disk.create_dir(to).unwrap();
+    for name in fs::read_dir(from).unwrap().map(|entry| entry.unwrap().file_name()) {
+        copy_to_disk(disk, &from.join(&name), &to.join(&name));
+    }
+}
+
+#[test]
+fn a_key_from_a_checkpoint_of_format_1_stops_a_repeat_and_no_other_body() {
+    let mut world = World::new(1, |config| config.store.segment_bytes = 256 << 10);
+    let store = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/faults/upgrade/stores/1/data");
+    copy_to_disk(&world.disk, Path::new(store), world.layout.root());
+    // Before the store was written, so that no window has passed.
+    world.step_wall_clock(1_000_000_000_000 - world.now().wall);
+    world.restart();
+    let message = |key, body| Message::new("sealed", 0, body).with("UNIQ_KEY", key);
+    let mut offset_of = |message| world.send(&message).unwrap().stamp.queue_offset.0;
+
+    assert_eq!(offset_of(message("first", "first")), 1);
+    assert_eq!(offset_of(Message::batch(&["first", "second"].map(|it| message(it, it)))), 1);
+    assert_eq!([(); 2].map(|()| offset_of(message("first", "another"))), [6, 6]);
 }

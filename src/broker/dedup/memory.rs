@@ -1,9 +1,10 @@
 //! The unique keys that one shard remembers, each with the answer that its send got.
 
+use super::digest::digest_of;
 use crate::broker::apply::kinds;
 use crate::model::{KeyDigest, LogPosition, QueueId, QueueOffset, TopicId, UnixMillis, limits};
 use crate::store::Entry;
-use crate::wire::properties::{DUE_AT, UNIQUE_KEY};
+use crate::wire::properties::DUE_AT;
 use crate::wire::record::Stamp;
 use imbl::Vector;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ const STEPS_PER_SWEEP: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Seen {
+    /// From `digest_of`. One that came from a checkpoint of format 1 is of the unique key alone.
     pub key: KeyDigest,
     pub queue: QueueId,
     pub queue_offset: QueueOffset,
@@ -28,7 +30,7 @@ impl Seen {
         let record = entry.record()?;
         let due = (entry.kind() == kinds::TIMER).then(|| record.property(DUE_AT)?.parse().ok());
         let Stamp { queue_offset, position, store_time } = record.stamp;
-        let key = KeyDigest::of(record.property(UNIQUE_KEY)?);
+        let key = digest_of(record.properties, record.body)?;
         Some(Self {
             key,
             queue: record.queue,

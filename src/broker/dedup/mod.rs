@@ -3,6 +3,7 @@
 //! Every send to such a topic passes through the topic's shard. That shard learns unique keys from
 //! the records that it applies, so de-duplication writes nothing to the log.
 
+mod digest;
 mod memory;
 
 use super::apply::kinds;
@@ -11,6 +12,8 @@ use super::{BrokerResult, Shard};
 use crate::model::{KeyDigest, LogPosition, TopicId, limits};
 use crate::store::{Entry, Envelope, Origin, Snapshot};
 use crate::wire::{batch, properties};
+use bytes::Bytes;
+use digest::digest_of;
 use memory::{Memory, Seen};
 use smallvec::SmallVec;
 use std::collections::BTreeSet;
@@ -54,30 +57,57 @@ impl Dedup {
     }
 }
 
-/// The unique key of each message. `None` if the send must be stored in any case: a message has no
-/// key, or is sent again on purpose.
-fn keys_of(send: &OwnedSend) -> Option<Keys> {
-    let key_of = |text| {
-        let asked = Asked::of(text);
-        asked.indexed.unique_key.filter(|_| !asked.was_stored_before()).map(KeyDigest::of)
-    };
+/// A digest of each message, from its properties and body. `None` if the send must be stored in any
+/// case: a message has no unique key, or is sent again on purpose.
+fn keys_of(send: &OwnedSend, digest: fn(&str, &[u8]) -> Option<KeyDigest>) -> Option<Keys> {
+    let key_of = |text, body| digest(text, body).filter(|_| !Asked::of(text).was_stored_before());
     match send.request() {
         request if request.reconsume_count > 0 => None,
         request if request.is_batch => {
             let items = batch::items(request.body).take(limits::BATCH_MESSAGES + 1);
-            items.map(|item| key_of(item.ok()?.properties)).collect()
+            items
+                .map(|item| item.ok().and_then(|item| key_of(item.properties, item.body)))
+                .collect()
         }
-        request => key_of(request.properties).map(|key| Keys::from([key])),
+        request => key_of(request.properties, request.body).map(|key| Keys::from([key])),
     }
+}
+
+fn unique_key_alone(text: &str, _body: &[u8]) -> Option<KeyDigest> {
+    properties::get(text, properties::UNIQUE_KEY).map(KeyDigest::of)
 }
 
 impl Shard {
     /// On the topic's shard: stores the send, unless it repeats an earlier one.
     pub(super) fn send_once(&mut self, send: OwnedSend) -> BrokerResult<()> {
-        let topic = send.topic.id;
-        let Some(keys) = keys_of(&send) else {
+        let Some(keys) = keys_of(&send, digest_of) else {
             return self.store_send(&send.topic, &send.request(), send.ticket);
         };
+        match keys_of(&send, unique_key_alone).and_then(|old| self.first_answer(&send, &old)) {
+            Some(first) => self.compare_with_log(send, keys, first),
+            None => return self.store_unless_seen(send, keys),
+        }
+        Ok(())
+    }
+
+    /// A checkpoint of format 1 knows only the unique keys of the `first` send, so its records must
+    /// show whether this one repeats it. If they cannot be read, this one is stored.
+    fn compare_with_log(&mut self, send: OwnedSend, keys: Keys, first: Sent) {
+        let plan = self.store.entries_at(first.positions().collect(), 2 * limits::BODY_BYTES);
+        self.read(plan, move |shard, entries| {
+            let key_of = |entry: Option<Bytes>| Some(Seen::of(&Entry::first(&entry?)?)?.key);
+            let stored = entries.ok().and_then(|all| all.into_iter().map(key_of).collect());
+            match stored.as_ref() == Some(&keys) {
+                true => shard.finish_send(send.ticket, Ok(first)),
+                false => {
+                    shard.forward_send(send, |shard, send| shard.store_unless_seen(send, keys))
+                }
+            }
+        });
+    }
+
+    fn store_unless_seen(&mut self, send: OwnedSend, keys: Keys) -> BrokerResult<()> {
+        let topic = send.topic.id;
         if let Some(sent) = self.first_answer(&send, &keys) {
             self.finish_send(send.ticket, Ok(sent));
         } else if keys.iter().any(|&key| self.dedup.in_flight.contains(&(topic, key))) {
@@ -136,7 +166,9 @@ impl Shard {
             return self.dedup.memory.void(entry.topic(), sent, at);
         }
         // An entry that settles another is the broker's own copy of a message.
-        let Some(seen) = Seen::of(entry).filter(|_| entry.settles().is_none()) else { return };
+        let Some(seen) = entry.settles().is_none().then(|| Seen::of(entry)).flatten() else {
+            return;
+        };
         let earlier = self.dedup.memory.find(entry.topic(), seen.key);
         if !earlier.is_some_and(|earlier| earlier.is_within(window, seen.store_time)) {
             self.remember(entry.topic(), seen);

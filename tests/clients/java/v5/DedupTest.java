@@ -1,3 +1,4 @@
+import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertTrue;
 import static support.Checks.awaitEquals;
@@ -46,6 +47,19 @@ class DedupTest extends Fixture {
 
         assertEquals(1, send(message(topic, "once"), 0).getQueueOffset());
         assertEquals(0, end(queue(topic, 1)));
+    }
+
+    @Test
+    @RingmqOnly(NO_SUCH_FEATURE)
+    void aReusedMessageWithANewBodyIsAnotherMessage() throws Exception {
+        Message message = message(topicWithWindow("60s"), "first");
+        send(message);
+
+        message.setBody("second".getBytes(UTF_8));
+        send(message);
+        send(message);
+
+        assertEquals(List.of("first", "second"), bodies(stored(message.getTopic(), 2)));
     }
 
     @Test
