@@ -125,11 +125,7 @@ impl CommitCore {
         let recovered =
             store::recover(&disk, &layout, settings, &mut NoState, 1, &|| false, Now::default());
         let mut committer = recovered.unwrap().committer;
-        committer.restore_topic(
-            TOPIC,
-            TopicShape { write_queues: QUEUES, is_writable: true },
-            Vec::new(),
-        );
+        committer.restore_topic(TOPIC, TopicShape::new(QUEUES, true), Vec::new());
         Self { committer, write_buffer: vec![0; 4 << 20] }
     }
 

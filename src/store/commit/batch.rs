@@ -28,14 +28,14 @@ pub enum Origin {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TopicShape {
-    pub write_queues: u32,
+    /// How many take a message. Those that are only read do too.
+    pub queues: u32,
     pub is_writable: bool,
 }
 
 impl TopicShape {
-    /// `queues` counts those that take a message.
     pub fn new(queues: u32, is_writable: bool) -> Self {
-        Self { write_queues: queues, is_writable }
+        Self { queues, is_writable }
     }
 }
 
