@@ -8,7 +8,7 @@ use super::routing::{self, Wait};
 use super::send::{self, MissingTopic};
 use super::session::Session;
 use super::unserved::{Claim, STEP_BYTES, Unserved};
-use super::{Remoting, replies};
+use super::{Remoting, guard, replies};
 use crate::api::budget::{self, Lane};
 use crate::runtime;
 use crate::wire::WireError;
@@ -18,6 +18,7 @@ use crate::wire::header::Header;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 /// A partial frame up to this size is copied in front of the next read, instead of the read
 /// being copied behind it.
@@ -38,6 +39,8 @@ pub(super) enum Needs {
     Room(Option<Lane>),
     /// Later frames wait too, so that a connection's sends stay in order.
     Topic(MissingTopic),
+    /// Too many sign-ins from its address have failed.
+    Pause(Duration),
 }
 
 /// `None` for a long poll, which is refused at once if there is no room for it.
@@ -71,6 +74,7 @@ impl Remoting {
                     // However long a one-way request waits, it is not the client that is silent.
                     session.last_heard.set(self.broker.now().uptime);
                 }
+                Needs::Pause(pause) => runtime::sleep(pause).await,
                 Needs::Topic(missing) => {
                     drop(unserved.bytes.drain(..missing.create(&self.broker, session).await))
                 }
@@ -210,13 +214,11 @@ impl Remoting {
                 session.take_answer(&header, frame.body);
             } else if let Some(cause) = session.turned_away.get() {
                 turn_away(session, &header, cause, input.len() == length);
-            } else if !has_room && is_one_way {
-                claim.hold_in_any_case(input.len());
-                return Ok(Needs::Room(lane.filter(|_| !is_backlogged)));
             } else if !has_room {
                 // A refusal would only add to the replies that a client does not read.
                 let arrived = || input.len() + session.socket.unread_bytes();
-                if (is_backlogged || claim.may_wait(now, arrived)) && claim.hold(input.len()) {
+                let may_wait = is_one_way || is_backlogged || claim.may_wait(now, arrived);
+                if may_wait && claim.hold_for(is_one_way, input.len()) {
                     return Ok(Needs::Room(lane.filter(|_| !is_backlogged)));
                 }
                 let cause = if is_backlogged {
@@ -225,6 +227,17 @@ impl Remoting {
                     budget::TOO_MANY_REQUESTS
                 };
                 refuse(session, &header, cause);
+            } else if let Some(pause) = guard::sign_in_delay(
+                &self.broker,
+                (&session.sign_ins, session.peer.ip()),
+                &header,
+                frame.body,
+            ) {
+                if claim.hold_for(is_one_way, input.len()) {
+                    return Ok(Needs::Pause(pause));
+                }
+                // A refusal would let the client go on guessing without the pause.
+                session.stop_reading();
             } else {
                 session.encoding.set(frame.encoding);
                 if !send::is_send(header.code) {
@@ -232,10 +245,7 @@ impl Remoting {
                 } else if let Some(missing) =
                     send::start(&self.broker, session, &header, frame.body, length)
                 {
-                    if is_one_way {
-                        claim.hold_in_any_case(input.len());
-                    }
-                    if claim.hold(input.len()) {
+                    if claim.hold_for(is_one_way, input.len()) {
                         claim.needed = 0;
                         return Ok(Needs::Topic(missing));
                     }

@@ -136,6 +136,9 @@ pub(super) fn start(
     let (caller, fields) = (Caller::of(header), SendFields::of(header));
     let ticket = ticket(session, caller, frame_bytes);
     let started = fields.request(broker, session, header, body).and_then(|request| {
+        let stored = guard::with_requester(broker, header, request.properties);
+        let properties = stored.as_deref().unwrap_or(request.properties);
+        let request = SendRequest { properties, ..request };
         match request.topic.starts_with(RETRY_PREFIX) {
             true => start_retry_send(broker, header, &request, ticket).map(Ok),
             false => Ok(broker.send(&request, ticket)),

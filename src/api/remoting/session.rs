@@ -8,6 +8,7 @@ use super::outbox::Outbox;
 use super::relay::Questions;
 use crate::api::budget::{self, Budget, Lane, Pressure, STUCK_LOOKS};
 use crate::api::canonical;
+use crate::broker::access::SignIns;
 use crate::broker::{Broker, ConnectionId};
 use crate::model::ShardId;
 use crate::runtime::{Pace, Signal, Stream};
@@ -50,6 +51,7 @@ pub(super) struct Session {
     pub is_watched: Cell<bool>,
     pub questions: Questions,
     pub pace: Pace,
+    pub sign_ins: SignIns,
     budget: Rc<Budget>,
     credit: [Cell<usize>; 2],
     in_flight: Cell<usize>,
@@ -92,6 +94,7 @@ impl Session {
             outbox: Outbox::new(budget.clone()),
             questions: Questions::default(),
             pace: Pace::default(),
+            sign_ins: SignIns::default(),
             budget,
             credit: Default::default(),
             in_flight: Cell::new(0),

@@ -74,7 +74,7 @@ impl Unserved {
 
 impl Claim {
     /// Returns whether there is memory for this many unserved bytes.
-    pub fn hold(&mut self, bytes: usize) -> bool {
+    fn hold(&mut self, bytes: usize) -> bool {
         if bytes <= STEP_BYTES && self.lease.amount() == 0 {
             self.lease.set(STEP_BYTES);
         }
@@ -83,8 +83,16 @@ impl Claim {
 
     /// For bytes that have been read and must not be dropped. Reads get small before the pool is
     /// full, so this takes it only a step or two a connection beyond its size.
-    pub fn hold_in_any_case(&mut self, bytes: usize) {
+    fn hold_in_any_case(&mut self, bytes: usize) {
         self.lease.set(self.lease.amount().max(bytes.next_multiple_of(STEP_BYTES)));
+    }
+
+    /// Holds the bytes from a whole request on, so that it can wait. Returns whether it may.
+    pub fn hold_for(&mut self, is_one_way: bool, bytes: usize) -> bool {
+        if is_one_way {
+            self.hold_in_any_case(bytes);
+        }
+        self.hold(bytes)
     }
 
     /// Whether a frame has been arriving for so long that it must make way for others.
