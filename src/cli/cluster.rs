@@ -305,9 +305,16 @@ impl Cluster {
             }
             let known = all.len();
             all.extend(serde_json::from_value::<BTreeMap<String, T>>(rows)?);
-            if all.len() == known && (asked == version || restarts.next().is_none()) {
-                return Ok(all);
+            if all.len() > known || asked != version && restarts.next().is_some() {
+                continue;
             }
+            // A list that fills a page may go on behind it.
+            return match asked == version || all.len() < PAGE {
+                true => Ok(all),
+                false => Err(Failure::new(format!(
+                    "the topics or groups of {node} kept changing while they were listed; try again"
+                ))),
+            };
         }
     }
 }

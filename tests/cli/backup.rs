@@ -26,7 +26,7 @@ fn follow_manual(heading: &str, data_dir: &Path, archive: &Path) {
 
 /// Leaves several segments, an offset, a timer and a topic's settings. Returns the messages.
 fn fill(server: &Server) -> String {
-    server.ok("topic create orders -q 2 --attribute owner=shop");
+    server.ok("topic create orders -q 2 --attribute dedup.window=1m");
     server.ok("send orders -k first hello");
     let large = (0..24).map(|number| Message::new(format!("{number:32000}")));
     server.connect().send_all("orders", 1, large);
@@ -38,7 +38,7 @@ fn fill(server: &Server) -> String {
 fn assert_restored(server: &Server, messages: &str) {
     assert!(server.ok("consume orders --raw") == messages);
     assert_eq!(column(&server.json("group lag"), "lag"), json!([15]));
-    assert_eq!(server.json("topic describe orders")["attributes"], json!({ "owner": "shop" }));
+    assert_eq!(server.json("topic describe orders")["attributes"], json!({ "dedup.window": "1m" }));
     let found = server.connect().call_ok(&by_key("orders", "first")).unwrap();
     assert_eq!(bodies(&found), ["hello"]);
     let status = server.connect().call_ok(&Request::new(request::BROKER_STATUS)).unwrap();

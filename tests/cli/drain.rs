@@ -87,8 +87,7 @@ fn writes_stop_for_every_kind_of_send_and_across_restarts_until_that_is_undone()
         for send in &sends {
             client.assert_refused(send, response::NO_PERMISSION, "being drained");
         }
-        let body =
-            |n| json!({ "groupName": "filler", "attributes": { "+text": format!("{n:1900}") } });
+        let body = |n| json!({ "groupName": "filler", "groupRetryPolicy": { "text": format!("{n:1900}") } });
         let changes = (0..groups).map(|n| Request::new(request::UPDATE_GROUP).json(&body(n)));
         client.call_each(changes, |answer| answer.success().map(drop)).unwrap();
         let is_checkpoint = |path: &PathBuf| {

@@ -1,10 +1,15 @@
 //! `ringmq import`. The clients' tests run it against Apache RocketMQ.
 
+#[path = "../faults/upgrade/old_store.rs"]
+pub mod old_store;
+
 use crate::cluster::{pop_modes, set_pop_mode};
-use crate::run::Target;
-use crate::support::{NameServer, Server};
+use crate::run::{Run, Target};
+use crate::support::guarded::{Guarded, credentials, rule};
+use crate::support::{Client, NameServer, Server, wait_until};
+use old_store::start_on_store;
 use ringmq::client::Request;
-use ringmq::wire::codes::request;
+use ringmq::wire::codes::{request, response};
 use serde_json::{Value, json};
 
 /// By name.
@@ -13,17 +18,19 @@ fn field(report: &Value, key: &str) -> Value {
     items.map(|item| (item["name"].as_str().unwrap(), item[key].clone())).collect()
 }
 
+fn group_config(server: &Server, group: &str) -> Value {
+    let question = Request::new(request::GROUP_CONFIG).field("group", group);
+    server.connect().call_ok(&question).unwrap().json().unwrap()
+}
+
 #[test]
 fn definitions_are_copied_once_and_what_exists_is_kept() {
-    let (old, new) = (Server::start(&["--broker-name=old"]), Server::start(&[]));
-    old.ok("topic create orders -q 3 --write-queues 2 --type fifo --attribute reserve.time=24");
+    let (old, new) = (start_on_store("attributes", &["--broker-name=old"]), Server::start(&[]));
     old.ok("topic create audit -q 2");
-    old.ok("topic create prices --attribute cleanup.policy=COMPACTION");
+    old.ok("topic create recent");
+    old.ok("topic delete events --yes");
     old.ok("send RMQ_SYS_TRACE_TOPIC x");
     old.ok("consume orders");
-    let billing =
-        json!({ "groupName": "billing", "retryMaxTimes": 3, "attributes": { "+team": "pay" } });
-    old.connect().call_ok(&Request::new(request::UPDATE_GROUP).json(&billing)).unwrap();
     new.ok("topic create audit -q 5");
     let import = format!("import --from {}", old.namesrv);
 
@@ -32,20 +39,23 @@ fn definitions_are_copied_once_and_what_exists_is_kept() {
     let done = new.json(&import);
 
     assert_eq!(done, planned);
-    let results =
-        |new| json!({ "billing": new, "orders": new, "audit": "differs", "prices": "skipped" });
+    let results = |new| json!({ "billing": new, "orders": new, "recent": new, "audit": "differs", "prices": "skipped" });
     assert_eq!(field(&done, "result"), results("created"));
     assert!(
         field(&done, "note")["orders"].as_str().unwrap().contains("reserve.time=24 is dropped")
     );
     let topics = new.json("topic list");
-    assert_eq!((topics.as_array().unwrap().len(), &topics[0]["queues"]), (2, &json!(5)));
+    assert_eq!((topics.as_array().unwrap().len(), &topics[0]["queues"]), (3, &json!(5)));
     assert_eq!((&topics[1]["queues"], &topics[1]["write_queues"]), (&json!(3), &json!(2)));
-    assert_eq!(topics[1]["attributes"], json!({ "message.type": "FIFO" }));
-    let settings = Request::new(request::GROUP_CONFIG).field("group", "billing");
-    let [before, after] = [&old, &new].map(|it| it.connect().call_ok(&settings).unwrap().body);
-    assert_eq!(before, after);
+    // gRPC namespaces share what they shared at the source.
+    let shared = json!({ "message.type": "FIFO", "namespace.mode": "SHARED" });
+    assert_eq!((&topics[1]["attributes"], &topics[2]["attributes"]), (&shared, &json!({})));
+    let billing = group_config(&new, "billing");
+    assert_eq!(billing["retryMaxTimes"], 3);
+    assert_eq!(billing["attributes"], json!({ "namespace.mode": "SHARED" }));
+    assert!(field(&done, "note")["billing"].as_str().unwrap().contains("team=pay is dropped"));
 
+    new.ok("topic update orders --attribute namespace.mode=SEPARATE");
     assert_eq!(field(&new.json(&import), "result"), results("exists"));
     assert!(new.ok(&import).contains("Not carried:\n- messages"));
 }
@@ -101,4 +111,68 @@ fn a_pop_mode_is_copied_although_its_topic_and_group_exist() {
     assert_eq!(import()["workers on jobs"], "exists");
     set_pop_mode(&new, "jobs", 1);
     assert_eq!(import()["workers on jobs"], "differs");
+}
+
+#[test]
+fn attributes_that_format_1_took_stay_through_updates() {
+    let server = start_on_store("attributes", &[]);
+    let update = |group: &Value| Request::new(request::UPDATE_GROUP).json(group);
+
+    assert_eq!(server.json("topic update events -q 2")["attributes"]["owner"], "shop");
+    assert_eq!(
+        server.json("topic update events --attribute owner=")["attributes"]["owner"],
+        json!(null)
+    );
+    // RocketMQ's tools write back what they have read.
+    let mut billing = group_config(&server, "billing");
+    billing["retryMaxTimes"] = json!(5);
+    server.connect().call_ok(&update(&billing)).unwrap();
+    assert_eq!(group_config(&server, "billing"), billing);
+
+    billing["attributes"] = json!({ "+team": "sales" });
+    let refused = response::INVALID_PARAMETER;
+    server.connect().assert_refused(&update(&billing), refused, "no such attribute");
+}
+
+#[test]
+fn a_topic_of_format_1_spreads_to_a_new_broker_and_stays_shared() {
+    let names = NameServer::start();
+    let [namesrv, name] = names.flags("old");
+    let _old = start_on_store("attributes", &[&namesrv, &name]);
+    wait_until("it is routed", || names.route("events").is_some());
+    let new = names.join("new", &[]);
+
+    let notes = names.command("topic create events --broker new").run().stderr;
+
+    assert!(notes.contains("owner=shop is dropped") && notes.contains("team=pay"), "{notes}");
+    let question = Request::new(request::TOPIC_CONFIG).field("topic", "events");
+    let topic: Value = new.connect().call_ok(&question).unwrap().json().unwrap();
+    for copy in [topic, group_config(&new, "billing")] {
+        assert_eq!(copy["attributes"], json!({ "namespace.mode": "SHARED" }));
+    }
+}
+
+#[test]
+fn a_refusal_to_list_the_users_is_reported() {
+    let (mut old, new) = (Guarded::start(), Server::start(&["--broker-name=new"]));
+    let rules = ["Cluster:*", "Topic:*", "Group:*"].map(|resource| rule(resource, "All", "Allow"));
+    old.add_user("mover", &rules);
+    let mut import = new.command(&format!("import --from {} --json", old.server.namesrv));
+    import.env("RINGMQ_USER", "mover").env("RINGMQ_SECRET", credentials("mover").secret);
+
+    let report = import.run().json();
+
+    assert_eq!(field(&report, "result"), json!({ "broker-a": "skipped" }));
+    assert!(field(&report, "note")["broker-a"].as_str().unwrap().contains("super user"));
+}
+
+#[test]
+fn a_broker_that_refuses_to_say_is_not_taken_to_lack_the_topic() {
+    let names = NameServer::start();
+    let folder = crate::support::scratch_folder();
+    let secret = crate::support::guarded::secret_file(folder.path(), "a-long-secret", 0o600);
+    let [a, _b] = [names.join("a", &[]), names.join("b", &["--access-control", &secret])];
+    a.connect().create_topic("orders", 1).unwrap();
+
+    names.fails("topic update orders --perm read", 5, "code 16");
 }

@@ -152,19 +152,21 @@ fn a_group_goes_on_after_the_last_message_that_was_printed() {
 
 #[test]
 fn users_text_cannot_steer_the_terminal() {
-    let (server, nasty) = (Server::start(&[]), "\x1b]0;title\x07\r\n\u{9b}2J\u{202e}");
-    server.command("send orders").args(["--tag", nasty, "--key", nasty, nasty]).run().ok();
-    server.command("topic update orders").arg(format!("--attribute=a={nasty}")).run().ok();
+    // Its topic `events` has such text in an attribute.
+    let server = crate::import::old_store::start_on_store("attributes", &[]);
+    let nasty = "\x1b]0;title\x07\r\n\u{9b}2J\u{202e}";
+    server.command("send notes").args(["--tag", nasty, "--key", nasty, nasty]).run().ok();
+    let refusal = server.command("topic update orders").arg(format!("--attribute={nasty}=1")).run();
 
     let errors = server.command("topic describe").arg(nasty).run().stderr;
-    let outputs = ["consume orders", "consume orders --json", "topic list", "topic list --json"];
-    for text in outputs.map(|words| server.ok(words)).into_iter().chain([errors]) {
+    let outputs = ["consume notes", "consume notes --json", "topic list", "topic list --json"];
+    for text in outputs.map(|words| server.ok(words)).into_iter().chain([errors, refusal.stderr]) {
         assert!(
             text.contains("title") && !text.contains(['\x1b', '\x07', '\r', '\u{9b}', '\u{202e}']),
             "{text:?}"
         );
     }
-    assert_eq!(server.json("consume orders")["body"], nasty);
+    assert_eq!(server.json("consume notes")["body"], nasty);
 }
 
 #[test]

@@ -52,6 +52,8 @@ fn bad_settings_are_refused_with_their_cause() {
     server.fails("topic create orders -q 2 --write-queues 3", 2, "--write-queues");
     server.fails("topic create orders --attribute a=1,+b=2", 2, "comma");
     server.fails("topic create orders --attribute dedup.window=soon", 1, "such as 60s");
+    server.fails("topic create orders --attribute dedup.windw=60s", 1, "mean dedup.window?");
+    server.fails("topic create orders --attribute cleanup.policy=COMPACTION", 1, "not compact");
     assert_eq!(server.json("topic list"), json!([]));
 }
 

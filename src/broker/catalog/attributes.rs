@@ -75,17 +75,13 @@ fn suggestion(name: &str, known: &[(&str, Values)]) -> String {
 
 /// Why the attribute cannot be set to this value, if it cannot.
 fn objection(name: &str, value: &str, known: &[(&str, Values)]) -> Option<String> {
-    let Some((_, values)) = known.iter().find(|known| known.0 == name) else {
-        return Some(format!("the attribute {name:?} is not known; {}", suggestion(name, known)));
-    };
-    match values {
-        Values::OneOf(all) if !all.contains(&value) => {
-            Some(format!("the attribute {name} is {value:?}; it must be {}", all.join(" or ")))
+    match known.iter().find(|known| known.0 == name).map(|known| &known.1) {
+        None => Some(format!("ringmq has no such attribute; {}", suggestion(name, known))),
+        Some(Values::OneOf(all)) if !all.contains(&value) => {
+            Some(format!("it must be {}", all.join(" or ")))
         }
-        Values::Unserved { same, cause } if *same != Some(value) => {
-            Some(format!("the attribute {name} is {value:?}, but {cause}; leave it out"))
-        }
-        _ => None,
+        Some(Values::Unserved { same, cause }) if *same != Some(value) => Some((*cause).into()),
+        Some(_) => None,
     }
 }
 
@@ -95,26 +91,43 @@ fn check_new(
     known: &[(&str, Values)],
 ) -> BrokerResult<()> {
     let mut changed = new.iter().filter(|it| old.and_then(|old| old.get(it.0)) != Some(it.1));
-    let refusal = changed.find_map(|(name, value)| objection(name, value, known));
+    let refusal = changed.find_map(|(name, value)| {
+        let cause = objection(name, value, known)?;
+        Some(format!("the attribute {} is {value:?}, but {cause}", name.escape_debug()))
+    });
     refusal.map_or(Ok(()), |cause| Err(BrokerError::BadParameter(cause)))
 }
 
-/// What has no creation time is from a version in which namespaces kept nothing apart.
-fn is_shared(attributes: &Attributes, created_at: Option<UnixMillis>) -> bool {
-    attributes.get(NAMESPACE_MODE).map_or(created_at.is_none(), |mode| mode == SHARED)
-}
-
 impl Topic {
+    /// The attribute, of groups too, that says whether gRPC namespaces share the name.
+    pub const NAMESPACE_MODE: &str = NAMESPACE_MODE;
+    pub const SHARED: &str = SHARED;
+
+    /// Why a topic cannot be given this attribute, if it cannot.
+    pub fn objection_to(name: &str, value: &str) -> Option<String> {
+        objection(name, value, &OF_TOPICS)
+    }
+
+    /// What has no creation time is from a version in which namespaces kept nothing apart.
+    pub fn is_shared_with(attributes: &Attributes, created_at: Option<UnixMillis>) -> bool {
+        attributes.get(NAMESPACE_MODE).map_or(created_at.is_none(), |mode| mode == SHARED)
+    }
+
     /// Whether gRPC clients of every namespace reach it under its bare name.
     pub fn is_shared_by_namespaces(&self) -> bool {
-        is_shared(&self.config.attributes, self.created_at)
+        Self::is_shared_with(&self.config.attributes, self.created_at)
     }
 }
 
 impl Group {
+    /// Why a group cannot be given this attribute, if it cannot.
+    pub fn objection_to(name: &str, value: &str) -> Option<String> {
+        objection(name, value, &OF_GROUPS)
+    }
+
     /// Whether gRPC clients of every namespace reach it under its bare name.
     pub fn is_shared_by_namespaces(&self) -> bool {
-        is_shared(&self.attributes, self.created_at)
+        Topic::is_shared_with(&self.attributes, self.created_at)
     }
 
     /// Whether the newest filter holds for all members when their filters differ.

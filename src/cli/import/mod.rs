@@ -7,10 +7,10 @@ use super::failure::{Failure, Outcome};
 use super::group::PopMode;
 use super::remote::Remote;
 use super::status::Figures;
-use super::topic::Settings;
+use super::topic::{Settings, copying};
 use super::{group, output, system, table};
 use crate::client::Request;
-use crate::model::names;
+use crate::model::{limits, names};
 use crate::wire::codes::{request, response};
 use crate::wire::users::UserInfo;
 use serde::Serialize;
@@ -203,16 +203,21 @@ impl Job<'_> {
         if let Err(error) = names::check_group(name) {
             return Ok(item.skipped(error));
         }
+        let limit = limits::NEW_GROUP_NAME_BYTES;
+        if name.len() > limit && !self.targets.iter().all(|it| it.groups.contains_key(name)) {
+            return Ok(item.skipped(format_args!(
+                "its name is over {limit} bytes long, so its failed messages could not come again"
+            )));
+        }
         let differs = |other: &Value| group::acts_differently(settings, other);
         if sources.iter().any(|(_, other)| differs(other)) {
             item.notes.push(format!("its brokers disagree; these are {}'s settings", broker.name));
         }
-        if names::check_topic(&names::retry_topic(name)).is_err() {
-            item.notes.push("its name is too long for a retry topic, and for gRPC".into());
-        }
+        let (copy, notes) = copying::group_for_ringmq(settings);
+        item.notes.extend(notes);
         for Target { node, groups, .. } in self.targets {
             match groups.get(name) {
-                None => self.create(&mut item, node, &group::copy(settings))?,
+                None => self.create(&mut item, node, &group::copy(&copy))?,
                 Some(old) if differs(old) => item.set(
                     Fate::Differs,
                     format_args!("{} keeps its own; see `ringmq group update`", node.name),
@@ -257,7 +262,7 @@ impl Job<'_> {
                 None => {
                     self.create(&mut item, node, &settings.request(name, &Settings::default()))?
                 }
-                Some(old) if *old != settings => item.set(
+                Some(old) if topic::acts_differently(old, &settings) => item.set(
                     Fate::Differs,
                     format_args!("{} keeps its own; see `ringmq topic update`", node.name),
                 ),
@@ -289,15 +294,22 @@ impl Job<'_> {
     }
 
     fn users(&mut self) -> Outcome<Vec<Item>> {
-        let mut names = BTreeSet::new();
+        let (mut names, mut unlisted) = (BTreeSet::new(), Vec::new());
         for node in &self.sources {
             let answer = self.from.with(node, |it| it.call(&Request::new(request::LIST_USERS)))?;
-            // Older versions, and brokers without access control, fail to list them.
             if answer.code() == response::SUCCESS {
                 names.extend(answer.list::<UserInfo>()?.into_iter().filter_map(|it| it.username));
+                continue;
             }
+            // Apache RocketMQ without access control gives the same answer as for a fault.
+            let advice = match answer.code() {
+                response::NO_PERMISSION => "sign in as a super user to see them",
+                _ => "if it has access control, look them up there",
+            };
+            let note = format!("it does not list its users ({}); {advice}", answer.remark().trim());
+            unlisted.push(Item::new("users_of", &node.name).skipped(note));
         }
         let item = |name: &String| Item::new("user", name).skipped("secrets are not copied");
-        Ok(names.iter().map(item).collect())
+        Ok(names.iter().map(item).chain(unlisted).collect())
     }
 }

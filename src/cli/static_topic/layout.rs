@@ -2,6 +2,7 @@
 
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
+use crate::cli::topic::copying;
 use crate::cli::topic::{Settings, settings_on};
 use crate::cli::{output, position};
 use crate::client::Request;
@@ -192,8 +193,11 @@ impl Layout {
             ));
         }
         let sibling = self.holders.values().next().map(|holder| holder.settings.clone());
+        let copy = sibling.filter(|_| !self.holders.contains_key(&node.name));
+        let copy =
+            copy.map(|it| copying::topic_for(cluster, node, &self.topic, &it)).transpose()?;
         self.next_epoch();
-        self.write(cluster, node, &sibling.unwrap_or_default())
+        self.write(cluster, node, &copy.unwrap_or_default())
     }
 
     /// The last step of a change. RocketMQ's tools refuse a topic whose brokers differ in epoch.

@@ -1,7 +1,7 @@
 //! `ringmq topic create` and `update`.
 
 use super::settings::{MESSAGE_TYPE, Perm, Settings, settings_of, settings_on};
-use super::summary;
+use super::{copying, summary};
 use crate::cli::changes::pair;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
@@ -23,7 +23,7 @@ pub(super) struct Change {
     /// Only on this broker; may be repeated
     #[arg(long, value_name = "NAME")]
     broker: Vec<String>,
-    /// How many of them take sends; lower it first to drain the others
+    /// How many of them take sends; lower it first, and --queues once the others are read
     #[arg(long, value_name = "N")]
     write_queues: Option<u32>,
     /// What clients may do
@@ -87,7 +87,9 @@ impl Change {
             }
         }
         let default = Settings::of_new_topic();
-        let new = self.applied_to(brokers.first().map_or(&default, |(_, sibling)| sibling))?;
+        let sibling = brokers.first().map(|(_, sibling)| sibling.clone());
+        // A wrong flag is to fail before anything is copied.
+        self.applied_to(sibling.as_ref().unwrap_or(&default))?;
         let verb = if lacking.is_empty() { "Found" } else { "Created" };
         // First, since a consumer that finds the new queues would create its group with defaults.
         let siblings: Vec<_> = brokers.iter().map(|(node, _)| node.clone()).collect();
@@ -99,12 +101,14 @@ impl Change {
         let popping = modes.iter().map(|mode| mode.consumer_group.clone()).collect();
         group::copy_groups(cluster, popping, &siblings, &lacking)?;
         for node in lacking {
+            let copy = sibling.as_ref().map(|it| copying::topic_for(cluster, &node, topic, it));
+            let new = self.applied_to(copy.transpose()?.as_ref().unwrap_or(&default))?;
             cluster.call(&node, &new.request(topic, &default))?;
             for mode in &modes {
                 // Apache RocketMQ keeps the mode of a group that is gone.
                 cluster.find(&node, &mode.request(), response::NO_GROUP)?;
             }
-            brokers.push((node, new.clone()));
+            brokers.push((node, new));
         }
         brokers.sort_by(|a, b| a.0.cmp(&b.0));
         if cluster.is_static(topic)? {
@@ -162,12 +166,6 @@ impl Change {
         for (node, settings) in brokers.iter_mut().filter(|on| is_chosen(&on.0)) {
             let new = self.applied_to(settings)?;
             cluster.call(node, &new.request(&self.topic, settings))?;
-            if new.read_queue_nums < settings.read_queue_nums {
-                let (first, name) = (new.read_queue_nums, &node.name);
-                output::note(format_args!(
-                    "ringmq: messages in {name}'s queues from {first} up cannot be read until --queues is raised again"
-                ));
-            }
             *settings = new;
         }
         self.report("Updated", &brokers, format)

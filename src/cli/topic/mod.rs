@@ -1,6 +1,7 @@
 //! `ringmq topic`.
 
 mod change;
+pub mod copying;
 mod settings;
 
 pub use settings::{MESSAGE_TYPE, Settings, holders, settings_on};
@@ -65,6 +66,9 @@ Examples:
     Describe { topic: String },
     /// Change the settings that are named, and keep the others
     #[command(after_help = "\
+To remove queues, lower --write-queues, wait until the groups have read the other queues, and then
+lower --queues. That is refused while a group has messages left in them.
+
 Examples:
   ringmq topic update orders --queues 32
   ringmq topic update orders --attribute dedup.window=")]

@@ -37,6 +37,8 @@ pub struct Settings {
     pub order: bool,
     pub attributes: BTreeMap<String, String>,
     pub mapping_detail: Option<MappingDetail>,
+    /// Only ringmq tells, and not of a topic that is older than its keeping of this time.
+    pub created_at: Option<i64>,
 }
 
 impl Settings {
@@ -75,15 +77,18 @@ pub fn settings_on(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<O
 }
 
 /// The brokers with a topic, and their counts of queues. Brokers also make topics by themselves,
-/// so the route may lack one for a moment. That one counts if it answers.
+/// so the route may lack one for a moment. That one counts if it can be reached.
 pub fn holders(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<(Node, u32)>> {
     let route = cluster.find_route(topic)?.into_iter();
     let mut found: BTreeMap<_, _> = route.map(|(on, data)| (on, data.read_queue_nums)).collect();
-    for node in cluster.brokers().unwrap_or_default() {
-        if !found.contains_key(&node)
-            && let Ok(Some(settings)) = settings_on(cluster, &node, topic)
-        {
-            found.insert(node, settings.read_queue_nums);
+    for node in cluster.listed()?.iter().filter_map(|broker| Node::master_of(broker).ok()) {
+        if found.contains_key(&node) {
+            continue;
+        }
+        match settings_on(cluster, &node, topic) {
+            Ok(settings) => found.extend(settings.map(|it| (node, it.read_queue_nums))),
+            Err(failure) if failure.is_unreachable() => {}
+            Err(refusal) => return Err(refusal),
         }
     }
     Ok(found.into_iter().collect())

@@ -113,9 +113,7 @@ impl Run {
 
     fn put_large_group(&mut self) {
         let value = self.world.rng.u64(..).to_string().repeat(100);
-        let (group_retry_policy, attributes) =
-            (value.clone().into(), [("note".into(), value)].into());
-        let group = Group { group_retry_policy, attributes, ..Group::default() };
+        let group = Group { group_retry_policy: value.into(), ..Group::default() };
         let put = self.world.spawn(async |broker| broker.put_group("large", |_| Ok(group)).await);
         self.on_answer(put, |model, outcome, _| {
             if let Err(error) = outcome {
