@@ -1,6 +1,7 @@
 //! Static topics at the level of the protocol. The commands that move queues are tested with the
 //! other commands.
 
+mod clients;
 mod mappings;
 mod moving;
 mod offsets;

@@ -1,6 +1,7 @@
 //! Static topics. Clients name logic queues, unless a request has `lo=false`: then it comes from
 //! the queue's leader, and names a physical queue.
 
+mod clients;
 pub(super) mod locks;
 pub(super) mod lookups;
 pub(super) mod offsets;
@@ -45,7 +46,10 @@ impl Request {
 
     /// The one that `queueId` names, if the request is for logic queues.
     pub(super) fn logic_queue(&self, topic: &Arc<Topic>) -> Result<Option<LogicQueue>, Response> {
-        let find = || Ok(LogicQueue::of(topic, self.required("queueId")?)?);
+        let find = || {
+            self.check_knows_logic_queues(&topic.name)?;
+            Ok(LogicQueue::of(topic, self.required("queueId")?)?)
+        };
         self.names_logic_queues(topic).then(find).transpose()
     }
 
