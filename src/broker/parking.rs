@@ -22,6 +22,7 @@ impl Shard {
             self.plan_pop_sweep();
         }
         if let Some(before) = update.census {
+            self.transactions.forget_set_aside_before(before);
             let waiting = self.waiting_in(LogPosition(0)..before);
             self.outputs.push(Output::Keeper(KeeperInput::Waiting(waiting)));
         }

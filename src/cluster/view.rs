@@ -35,8 +35,17 @@ impl Ports {
     }
 }
 
+/// What a broker has said when asked for its ports.
+#[derive(Clone, Copy)]
+pub(super) enum Told {
+    Nothing,
+    /// It is no ringmq, or has refused to say.
+    NoPorts,
+    Ports(Ports),
+}
+
 /// By broker address, with the time of asking.
-pub(super) type KnownPorts = BTreeMap<String, (Instant, Option<Ports>)>;
+pub(super) type KnownPorts = BTreeMap<String, (Instant, Told)>;
 
 /// Of `host:port`, without the brackets of IPv6.
 pub fn host_of(address: &str) -> &str {
@@ -173,16 +182,21 @@ impl Cluster {
             let is_stale = known.is_none_or(|(asked, _)| asked + PORTS_LAST <= now);
             let call =
                 || self.call_address(address, Request::new(code::BROKER_CONFIG), ANSWER_TIME);
-            (known.and_then(|known| known.1), is_stale.then(call))
+            (known.map_or(Told::Nothing, |known| known.1), is_stale.then(call))
         };
         let (calls, mut all) = (addresses.iter().map(ask).collect::<Vec<_>>(), Vec::new());
-        for (&address, (mut ports, call)) in addresses.iter().zip(calls) {
+        for (&address, (mut told, call)) in addresses.iter().zip(calls) {
             if let Some(call) = call {
                 match call.await.map(Incoming::success) {
-                    Ok(Ok(settings)) => ports = read_ports(&settings),
+                    Ok(Ok(settings)) => {
+                        told = read_ports(&settings).map_or(Told::NoPorts, Told::Ports)
+                    }
                     Ok(Err(refusal)) => {
                         let error = refusal.to_string();
                         crate::runtime::warn_rarely!(address, error, "a broker hides its ports");
+                        if matches!(told, Told::Nothing) {
+                            told = Told::NoPorts;
+                        }
                     }
                     Err(_) => {}
                 }
@@ -190,11 +204,16 @@ impl Cluster {
                 if known.len() >= PORTS_KEPT {
                     known.clear();
                 }
-                known.insert(address.into(), (Instant::now(), ports));
+                known.insert(address.into(), (Instant::now(), told));
             }
-            all.push(ports);
+            all.push(if let Told::Ports(ports) = told { Some(ports) } else { None });
         }
         all
+    }
+
+    /// Whether the broker has answered `ports`, and named none.
+    pub fn lacks_grpc(&self, address: &str) -> bool {
+        matches!(lock(&self.0.ports).get(address), Some((_, Told::NoPorts)))
     }
 }
 

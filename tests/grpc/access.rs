@@ -6,18 +6,12 @@ use crate::support::guarded::{ADMIN, Guarded, credentials, rule};
 use bytes::Bytes;
 use ringmq::client::Credentials;
 use ringmq::wire::grpc::*;
-use ringmq::wire::signature::GrpcAuthorization;
 
-const TIME: &str = "20250102T030405Z";
 const SENDING: &[(&str, &str)] = &[("Topic:orders", "Pub")];
 const CONSUMING: &[(&str, &str)] = &[("Topic:orders", "Sub"), ("Group:billing", "Sub")];
 
-fn open(broker: &Guarded, Credentials { user, secret }: Credentials) -> Channel {
-    let mut channel = Channel::open(&broker.server, "client");
-    let authorization = GrpcAuthorization::write(&user, &secret, TIME);
-    channel.headers.insert(metadata::AUTHORIZATION, authorization.parse().unwrap());
-    channel.headers.insert(metadata::DATE_TIME, TIME.parse().unwrap());
-    channel
+fn open(broker: &Guarded, credentials: Credentials) -> Channel {
+    Channel::open(&broker.server, "client").signed(&credentials)
 }
 
 /// Requests, each with pairs of a resource and an action. A new method must be added to compile.
@@ -138,4 +132,22 @@ fn a_producer_with_rights_gets_its_check_backs() {
 
     let asked = telemetry.next::<TelemetryCommand>().unwrap().command;
     assert!(matches!(asked, Some(Command::RecoverTransaction(_))), "{asked:?}");
+}
+
+#[test]
+fn guesses_are_slowed_and_a_client_with_the_right_secret_still_gets_in() {
+    let broker = Guarded::start();
+    let wrong = Credentials { secret: "not the secret".into(), ..credentials(ADMIN) };
+    let (guesser, start) = (open(&broker, wrong), std::time::Instant::now());
+    let send = SendMessageRequest { messages: vec![message("orders", "x")] };
+
+    let guesses: Vec<_> = (0..17).map(|_| guesser.start_with(Method::SendMessage, &send)).collect();
+    for mut guess in guesses {
+        let answer = guess.next::<StatusResponse>().unwrap().status.unwrap();
+        assert_status(answer, Code::Unauthorized, "secret is wrong");
+    }
+
+    // Ten are free, and the pause doubles from 10 ms to 500 ms.
+    assert!(start.elapsed().as_millis() >= 1100);
+    open(&broker, credentials(ADMIN)).expect_ok(Method::SendMessage, &send);
 }

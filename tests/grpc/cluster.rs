@@ -1,7 +1,7 @@
 //! Routes across the brokers of a cluster.
 
 use crate::channel::Channel;
-use crate::requests::{assert_status, from_now, message_with, named};
+use crate::requests::{assert_status, from_now, glance, message, message_with, named, received};
 use crate::support::{NameServer, Server, wait_until};
 use ringmq::client::{Connection, Request};
 use ringmq::wire::codes::request::{CLUSTER, REGISTER_BROKER, WIPE_WRITE_PERM};
@@ -47,7 +47,6 @@ fn each_queue_names_the_grpc_port_of_its_own_broker() {
     let [a, b, c] = ["a", "b", "c"].map(|name| name_server.join(name, &[]));
     create(&name_server, &b, 1);
     create(&name_server, &a, 2);
-    let _old = join_foreign(&name_server, false);
     name_server.connect().call_ok(&Request::new(WIPE_WRITE_PERM).field("brokerName", "b")).unwrap();
     let at = |name: &str, id, server: &Server| (name.to_owned(), id, server.grpc.port());
     for server in [&a, &b, &c] {
@@ -71,6 +70,28 @@ fn each_queue_names_the_grpc_port_of_its_own_broker() {
         assert_eq!(queues.map(place).collect::<Vec<_>>(), [at("a", -1, &a), at("b", -1, &b)]);
     }
     assert!(c.connect().max_offset("orders", 0).is_err(), "a route creates no second copy");
+}
+
+#[test]
+fn a_consumer_is_refused_while_a_broker_without_grpc_has_queues_of_its_topic() {
+    let name_server = NameServer::start();
+    let a = name_server.join("a", &[]);
+    create(&name_server, &a, 1);
+    let old = join_foreign(&name_server, false);
+    let channel = Channel::open(&a, "client");
+    let receive = || received(channel.start_with(Method::ReceiveMessage, &glance("orders"))).0;
+    let (topic, group) = (named("orders"), named("billing"));
+    let assignment = QueryAssignmentRequest { topic, group, endpoints: None };
+
+    for refusal in [receive(), channel.status(Method::QueryAssignment, &assignment)] {
+        assert_status(refusal, Code::NotImplemented, "also has queues on broker \"old\"");
+    }
+    // A producer loses nothing by sending to some of the brokers.
+    assert_eq!(channel.route("orders").message_queues.len(), 1);
+    channel.send(message("orders", "x"));
+
+    drop(old);
+    wait_until("the consumer is served", || receive() == Status::ok());
 }
 
 #[test]

@@ -6,23 +6,6 @@ use crate::support::Server;
 use ringmq::wire::grpc::*;
 use rustix::process::Signal;
 
-fn half(body: &str) -> Message {
-    message_with("orders", body, |system| {
-        system.set_message_type(MessageType::Transaction);
-        system.orphaned_transaction_recovery_duration = seconds(1);
-    })
-}
-
-fn ending(sent: &SendResultEntry, resolution: Resolution) -> EndTransactionRequest {
-    EndTransactionRequest {
-        topic: named("orders"),
-        message_id: sent.message_id.clone(),
-        transaction_id: sent.transaction_id.clone(),
-        resolution: resolution.into(),
-        source: TransactionSource::Client.into(),
-    }
-}
-
 #[test]
 fn a_message_comes_back_as_it_was_sent() {
     let server = Server::start(&[]);
@@ -146,9 +129,7 @@ fn the_first_outcome_of_a_transaction_stands_and_repeating_it_is_harmless() {
 }
 
 fn answer_check_back(channel: &Channel, telemetry: &mut crate::channel::Call, body: &str) {
-    let command = telemetry.next::<TelemetryCommand>().unwrap().command;
-    let Some(Command::RecoverTransaction(check)) = command else { panic!("{command:?}") };
-    let RecoverTransaction { message, transaction_id } = *check;
+    let RecoverTransaction { message, transaction_id } = telemetry.check_back();
     let message_id = system(message.as_ref().unwrap()).message_id.clone();
     assert_eq!(message.unwrap().body, body);
     let sent = SendResultEntry { message_id, transaction_id, ..Default::default() };
@@ -161,7 +142,7 @@ fn an_orphan_is_recovered_by_another_producer_after_a_crash() {
     let mut server = Server::start(&[]);
     Channel::open(&server, "first").send(half("orphan"));
     server.end(Signal::KILL);
-    server.start_again(&[]);
+    server.start_again(&["--check-back-interval=1s"]);
 
     let channel = Channel::open(&server, "second");
     let mut telemetry = channel.start_telemetry(producer_settings(&["orders"]));

@@ -2,9 +2,10 @@
 
 use crate::channel::{Call, Channel};
 use crate::support::Server;
-use ringmq::client::Request;
+use ringmq::client::{Credentials, Request};
 use ringmq::wire::codes::request;
 use ringmq::wire::grpc::*;
+use ringmq::wire::signature::GrpcAuthorization;
 use serde_json::Value;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -36,6 +37,23 @@ pub fn message_with(
     change(&mut system);
     let (topic, body) = (named(topic), body.into().into());
     Message { topic, user_properties: Vec::new(), system_properties: Some(system), body }
+}
+
+pub fn half(body: &str) -> Message {
+    message_with("orders", body, |system| {
+        system.set_message_type(MessageType::Transaction);
+        system.orphaned_transaction_recovery_duration = seconds(1);
+    })
+}
+
+pub fn ending(sent: &SendResultEntry, resolution: Resolution) -> EndTransactionRequest {
+    EndTransactionRequest {
+        topic: named("orders"),
+        message_id: sent.message_id.clone(),
+        transaction_id: sent.transaction_id.clone(),
+        resolution: resolution.into(),
+        source: TransactionSource::Client.into(),
+    }
 }
 
 pub fn property(name: &str, value: &str) -> Property {
@@ -128,6 +146,14 @@ pub fn assert_status(status: Status, code: Code, cause: &str) {
 }
 
 impl Channel {
+    pub fn signed(mut self, Credentials { user, secret }: &Credentials) -> Self {
+        const TIME: &str = "20250102T030405Z";
+        let authorization = GrpcAuthorization::write(user, secret, TIME);
+        self.headers.insert(metadata::AUTHORIZATION, authorization.parse().unwrap());
+        self.headers.insert(metadata::DATE_TIME, TIME.parse().unwrap());
+        self
+    }
+
     pub fn status(&self, method: Method, request: &impl prost::Message) -> Status {
         self.call::<StatusResponse>(method, request).status.unwrap()
     }
@@ -183,6 +209,13 @@ impl Channel {
 }
 
 impl Call {
+    pub fn check_back(&mut self) -> RecoverTransaction {
+        match self.next::<TelemetryCommand>().unwrap().command {
+            Some(Command::RecoverTransaction(check)) => *check,
+            other => panic!("{other:?}"),
+        }
+    }
+
     pub fn settings(&mut self) -> Settings {
         match self.next() {
             Some(TelemetryCommand { status, command: Some(Command::Settings(settings)) }) => {

@@ -183,7 +183,7 @@ fn checks_wait_for_the_immunity_time_and_take_turns_among_producers() {
 fn only_checks_that_reach_a_producer_count_and_the_message_then_stays_findable() {
     for_seeds(3, |seed| {
         let mut world = start(seed);
-        let position = open(&mut world, "a");
+        open(&mut world, "a");
         world.advance(3600 * SECOND);
 
         let mut checks = 0;
@@ -197,10 +197,102 @@ fn only_checks_that_reach_a_producer_count_and_the_message_then_stays_findable()
         let aside = world.read_queue(UNSETTLED_TOPIC, 0);
         assert_eq!((aside.len(), aside[0].property("REAL_TOPIC")), (1, Some("orders")));
         assert_eq!(found_by_key(&mut world, UNSETTLED_TOPIC, "a"), 1);
-        assert!(end(&mut world, position, "a", Commit).is_err());
         let forged = world.send(&Message::new(UNSETTLED_TOPIC, 0, "forged"));
         assert!(matches!(forged, Err(BrokerError::NoPermission(_))));
     });
+}
+
+fn count_open(world: &mut World) -> usize {
+    world.run(async |broker| broker.open_transactions().await).unwrap()
+}
+
+fn run_out_of_checks(world: &mut World) {
+    while count_open(world) > 0 {
+        world.join_as_producer(GROUP, "a");
+        checks_within(world, 60 * SECOND);
+    }
+}
+
+#[test]
+fn the_first_outcome_after_the_last_check_counts_once_through_races_and_crashes() {
+    for_seeds(6, |seed| {
+        let mut world = start(seed);
+        let [kept, undone] = ["kept", "undone"].map(|key| open(&mut world, key));
+        run_out_of_checks(&mut world);
+        // Enough of these bring a checkpoint.
+        for _ in 0..seed % 2 * 200 {
+            world.send(&Message::new("orders", 0, [b' '; 5000])).unwrap();
+        }
+        world.crash_and_restart();
+        assert_eq!((count_open(&mut world), keys_in(&mut world, UNSETTLED_TOPIC).len()), (0, 2));
+
+        end(&mut world, undone, "undone", Rollback).unwrap();
+        let racing = [(); 2].map(|()| start_end(&mut world, kept, (GROUP, "kept"), Commit));
+        assert_eq!(racing.iter().filter(|commit| world.wait(commit).is_ok()).count(), 1);
+
+        world.crash_and_restart();
+        assert!(end(&mut world, kept, "kept", Commit).is_err());
+        assert!(end(&mut world, undone, "undone", Commit).is_err());
+        assert_eq!(keys_in(&mut world, "orders").concat(), "kept");
+    });
+}
+
+#[test]
+fn a_commit_that_crosses_the_setting_aside_counts() {
+    for_seeds(20, |seed| {
+        let mut world = start(seed);
+        open(&mut world, "makes the topic");
+        run_out_of_checks(&mut world);
+        let position = open(&mut world, "a");
+        for _ in 0..15 {
+            world.join_as_producer(GROUP, "a");
+            assert!(world.run_within(31 * SECOND, |world| !world.take_notices().is_empty()));
+        }
+        // Time jumps to the next check, which moves the message.
+        let due = world.now().uptime + 30 * SECOND - Duration::from_millis(1);
+        world.run_until(|world| world.now().uptime >= due);
+        let steps = world.rng.usize(..12);
+        world.steps(steps);
+
+        end(&mut world, position, "a", Commit).unwrap();
+
+        world.crash_and_restart();
+        assert!(end(&mut world, position, "a", Commit).is_err());
+        assert_eq!(keys_in(&mut world, "orders"), ["a"]);
+    });
+}
+
+#[test]
+fn a_late_commit_counts_for_as_long_as_the_message_set_aside_is_kept() {
+    let mut world = World::start(1, |config| config.store.retention.age = 1000 * SECOND);
+    world.create_topic("orders", 1);
+    let [kept, expired] = ["kept", "expired"].map(|key| open(&mut world, key));
+    world.advance(3000 * SECOND);
+    run_out_of_checks(&mut world);
+    world.advance(100 * SECOND);
+    world.crash_and_restart();
+
+    end(&mut world, kept, "kept", Commit).unwrap();
+    assert_eq!(keys_in(&mut world, "orders"), ["kept"]);
+
+    world.advance(3000 * SECOND);
+    assert_eq!(world.read_queue(UNSETTLED_TOPIC, 0), []);
+    assert!(matches!(end(&mut world, expired, "expired", Commit), Err(BrokerError::NotFound(_))));
+}
+
+#[test]
+fn a_late_commit_that_a_full_disk_refuses_is_asked_for_again() {
+    let mut world = start(1);
+    world.disk.set_capacity(1 << 20);
+    let position = open(&mut world, "a");
+    run_out_of_checks(&mut world);
+    while world.send(&Message::new("orders", 0, [b'x'; 5000])).is_ok() {}
+
+    assert_eq!(end(&mut world, position, "a", Commit), Err(Refusal::DiskFull.into()));
+
+    world.disk.set_capacity(2 << 20);
+    let producer = world.join_as_producer(GROUP, "a");
+    assert!(checks_within(&mut world, 70 * SECOND).contains(&(producer, position)));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use super::Grpc;
 use super::budget::{Budget, Charge, Use};
 use super::connection::Connection;
+use super::namespaces::ClientNames;
 use crate::api::budget::{SLOW_REQUEST, TOO_MUCH_INPUT};
 use crate::broker::{Broker, BrokerError};
 use crate::model::limits;
@@ -15,6 +16,7 @@ use h2::server::SendResponse;
 use h2::{RecvStream, SendStream};
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
+use std::cell::RefCell;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::time::Instant;
@@ -30,6 +32,8 @@ pub(super) struct Call {
     pub connection: Rc<Connection>,
     pub method: Method,
     pub metadata: HeaderMap,
+    /// Of the request that was admitted last.
+    pub client_names: RefCell<ClientNames>,
 }
 
 impl Call {

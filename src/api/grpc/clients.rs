@@ -13,10 +13,13 @@ use crate::broker::pop::CancelledPops;
 use crate::broker::{BrokerError, ConnectionId};
 use crate::wire::grpc::{ClientType, Code, HeartbeatRequest, Status, metadata};
 use crate::wire::header::LANGUAGES;
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
+use xxhash_rust::xxh3::Xxh3;
 
 const CLIENTS_PER_CONNECTION: usize = 1024;
 const CLIENTS_PER_CORE: usize = 100_000;
@@ -35,6 +38,8 @@ pub(super) struct Client {
     pub has_sent_heartbeat: Cell<bool>,
     pub has_leases: Cell<bool>,
     pub attempts: RefCell<Attempts>,
+    /// Of a producer: digests of the topics in its first settings, and of those that it has now.
+    pub topic_digests: Cell<Option<[u64; 2]>>,
     /// Its open Telemetry streams, oldest first.
     pub streams: RefCell<Vec<Rc<Telemetry>>>,
     name: Arc<str>,
@@ -53,6 +58,17 @@ impl Client {
     /// The newest stream that has brought settings.
     pub fn telemetry(&self) -> Option<Rc<Telemetry>> {
         self.streams.borrow().iter().rfind(|open| open.declared.borrow().is_some()).cloned()
+    }
+
+    /// The first topics count too, since clients add each topic that they send to.
+    pub fn note_topics(&self, topics: &BTreeSet<String>) {
+        let mut digest = Xxh3::new();
+        for topic in topics {
+            digest.update(topic.as_bytes());
+            digest.update(b" ");
+        }
+        let latest = digest.digest();
+        self.topic_digests.update(|known| Some([known.map_or(latest, |known| known[0]), latest]));
     }
 
     pub fn declared(&self) -> Option<Rc<Declared>> {
@@ -102,9 +118,16 @@ impl Grpc {
 }
 
 impl Call {
+    /// A client id is no secret, so one user's id must not lead to another's client. No header
+    /// holds a line break.
+    fn client_key(&self) -> Answer<Cow<'_, str>> {
+        let id = self.client_id()?;
+        Ok(self.user().map_or(id.into(), |user| format!("{user}\n{id}").into()))
+    }
+
     /// The caller, if it has been heard on this connection.
     pub(super) fn known_client(&self) -> Option<Rc<Client>> {
-        self.connection.clients.borrow().get(self.client_id().ok()?).cloned()
+        self.connection.clients.borrow().get(&*self.client_key().ok()?).cloned()
     }
 
     pub(super) fn client(&self) -> Answer<Rc<Client>> {
@@ -131,10 +154,11 @@ impl Call {
             has_sent_heartbeat: Cell::new(false),
             has_leases: Cell::new(false),
             attempts: RefCell::default(),
+            topic_digests: Cell::new(None),
             streams: RefCell::default(),
             is_gone: Cell::new(false),
         });
-        on_connection.insert(client.name.clone(), client.clone());
+        on_connection.insert(self.client_key()?.into(), client.clone());
         on_core.insert(client.id.number, client.clone());
         Ok(client)
     }
@@ -170,7 +194,8 @@ impl Call {
 
     /// A gRPC producer has no group. As in RocketMQ, it joins one for each topic, of that name.
     pub(super) async fn join_as_producer(&self, client: &Client, topic: &str) -> Answer<()> {
-        self.broker().join_as_producer(topic, self.member(client)).await?;
+        let digests = client.topic_digests.get().unwrap_or_default();
+        self.broker().join_as_grpc_producer(topic, self.member(client), digests).await?;
         self.leave_if_gone(client);
         Ok(())
     }
@@ -235,7 +260,7 @@ pub(super) async fn heartbeat(call: &Call, request: HeartbeatRequest) -> Answer<
 }
 
 pub(super) fn terminate(call: &Call) -> Answer<()> {
-    let client = call.connection.clients.borrow_mut().remove(call.client_id()?);
+    let client = call.connection.clients.borrow_mut().remove(&*call.client_key()?);
     client.into_iter().for_each(|client| call.grpc.forget(&client, GRACE_AFTER_TERMINATION));
     Ok(())
 }

@@ -7,6 +7,7 @@ use super::clients::Client;
 use super::transport::{Transport, Turn};
 use crate::api::canonical;
 use crate::broker::ConnectionId;
+use crate::broker::access::SignIns;
 use crate::runtime::{self, Signal, Socket, Stream};
 use futures_lite::FutureExt;
 use h2::RecvStream;
@@ -17,7 +18,6 @@ use std::future::poll_fn;
 use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -38,8 +38,10 @@ pub(super) struct Connection {
     pub local: SocketAddr,
     pub store_host: SocketAddr,
     pub budget: Rc<Budget>,
-    /// By client id. Some gRPC libraries put all the clients of a process on one connection.
-    pub clients: RefCell<HashMap<Arc<str>, Rc<Client>>>,
+    /// By user and client id. Some gRPC libraries put all the clients of a process on one
+    /// connection.
+    pub clients: RefCell<HashMap<String, Rc<Client>>>,
+    pub sign_ins: SignIns,
     pub last_heard: Cell<Duration>,
     /// The streams that were cancelled since the last look at the clock.
     pub cancelled: RefCell<Vec<u32>>,
@@ -59,6 +61,7 @@ impl Connection {
             store_host: (grpc.addresses.ip.unwrap_or(local.ip()), grpc.addresses.port).into(),
             budget: Budget::new(grpc.budget.clone()),
             clients: RefCell::default(),
+            sign_ins: SignIns::default(),
             last_heard: Cell::new(grpc.broker.now().uptime),
             cancelled: RefCell::default(),
             attention: Signal::default(),

@@ -7,7 +7,9 @@ use super::status::{self, Answer};
 use super::{Grpc, clients, receipts, receive, routes, send, telemetry, transactions};
 use crate::runtime;
 use crate::wire::grpc::request::Request;
-use crate::wire::grpc::{Code, GrpcCode, Method, Status, StatusResponse, framing, metadata};
+use crate::wire::grpc::{
+    Code, GrpcCode, Method, ReceiveMessageRequest, Status, StatusResponse, framing, metadata,
+};
 use bytes::Bytes;
 use h2::RecvStream;
 use h2::server::SendResponse;
@@ -47,7 +49,8 @@ impl Grpc {
         let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
         let bytes = CALL_BYTES + headers.map(|bytes| bytes + HEADER_OVERHEAD_BYTES).sum::<usize>();
         let (grpc, connection) = (self.clone(), connection.clone());
-        let call = Call { grpc, connection, method, metadata: head.headers };
+        let client_names = Default::default();
+        let call = Call { grpc, connection, method, metadata: head.headers, client_names };
         if let Err(status) = budget.check_room(Use::Call, bytes) {
             return call.fail(&mut output, status);
         }
@@ -73,10 +76,12 @@ fn bare(outcome: Answer<()>) -> Answer<Bytes> {
 
 impl Call {
     /// Decodes a request, and checks what is asked of every one.
-    pub(super) fn admit(&self, message: Bytes) -> Answer<Request> {
+    pub(super) async fn admit(&self, message: Bytes) -> Answer<Request> {
         self.broker().catch_up();
-        let request = Request::decode(self.method, message)?;
+        let mut request = Request::decode(self.method, message)?;
         self.client_id()?;
+        self.wait_to_sign_in().await?;
+        self.apply_namespace(&mut request).await?;
         self.check_access(&request)?;
         Ok(request)
     }
@@ -86,11 +91,15 @@ impl Call {
             let cause = format!("the request did not arrive whole within {REQUEST_TIME:?}");
             Err(Status::new(Code::BadRequest, cause))
         });
+        let request = match message {
+            Ok(message) => self.admit(message).await,
+            Err(status) => Err(status),
+        };
         // The rarer handlers are boxed, which keeps the task of a send small.
-        let answer = match message.and_then(|message| self.admit(message)) {
+        let answer = match request {
             Ok(Request::Send(request)) => encoded(send::send(self, request).await),
             Ok(Request::Receive(request)) => {
-                match Box::pin(receive::serve(self, *request, &mut output)).await {
+                match Box::pin(self.receive(*request, &mut output)).await {
                     Ok(()) => return,
                     Err(status) => Err(status),
                 }
@@ -102,6 +111,12 @@ impl Call {
             Ok(reply) => output.reply(reply),
             Err(status) => self.fail(&mut output, status),
         }
+    }
+
+    async fn receive(&self, request: ReceiveMessageRequest, output: &mut Output) -> Answer<()> {
+        let topic = request.message_queue.as_ref().map_or(&None, |queue| &queue.topic);
+        self.check_all_queues_are_served(status::topic_name(topic)?).await?;
+        receive::serve(self, request, output).await
     }
 
     async fn answer(&self, request: Request) -> Answer<Bytes> {

@@ -2,11 +2,12 @@
 
 use super::call::Call;
 use super::status::Answer;
+use crate::broker::BrokerError;
 use crate::broker::access::Action::{Get, Pub, Sub};
 use crate::broker::access::{Denied, Principal, Resource::Group, Resource::Topic};
 use crate::metrics::counters;
 use crate::model::LogPosition;
-use crate::runtime::warn_rarely;
+use crate::runtime::{self, warn_rarely};
 use crate::wire::grpc::request::Request;
 use crate::wire::grpc::{ClientType, Code, Command, Resource, Role, Status, metadata};
 use crate::wire::signature::GrpcAuthorization;
@@ -64,7 +65,7 @@ impl Call {
         GrpcAuthorization::parse(self.header(metadata::AUTHORIZATION)?)
     }
 
-    /// The user whose signature `sign_in` has accepted.
+    /// The user that the call names, if access control is on. `check_access` proves it.
     pub(super) fn user(&self) -> Option<&str> {
         self.authorization().filter(|_| self.broker().has_access_control()).map(|claim| claim.user)
     }
@@ -76,19 +77,37 @@ impl Call {
         Status::new(Code::Unauthorized, denied.to_string())
     }
 
+    fn is_signed_with(&self, secret: &str) -> bool {
+        let signed = self.authorization().zip(self.header(metadata::DATE_TIME));
+        signed.is_some_and(|(claim, time)| claim.is_signed(secret, time.as_bytes()))
+    }
+
     fn principal(&self) -> Answer<Principal> {
-        let (claim, time) = (self.authorization(), self.header(metadata::DATE_TIME));
-        let is_proved = |secret: &str| {
-            claim.as_ref().zip(time).is_some_and(|(it, time)| it.is_signed(secret, time.as_bytes()))
-        };
-        let user = claim.as_ref().map(|claim| claim.user);
-        let caller = self.broker().authenticate(user, self.connection.peer.ip(), is_proved);
+        let (user, from) = (self.user(), self.connection.peer.ip());
+        let caller = self.broker().authenticate(user, from, |secret| self.is_signed_with(secret));
         caller.map_err(|denied| self.refuse(denied))
     }
 
-    /// For a stream, before it has brought a request.
-    pub(super) fn check_signature(&self) -> Answer<()> {
+    /// Comes before a signature is checked, and waits if the address has often failed to sign in.
+    pub(super) async fn wait_to_sign_in(&self) -> Answer<()> {
+        let (broker, connection) = (self.broker(), &self.connection);
+        let is_proved = |secret: &str| self.is_signed_with(secret);
+        while let Some(pause) =
+            connection.sign_ins.delay(broker, self.user(), connection.peer.ip(), is_proved)
+        {
+            Box::pin(runtime::sleep(pause)).await;
+            broker.catch_up();
+            if connection.is_closed() || self.grpc.is_stopping.get() {
+                return Err(BrokerError::Stopping.into());
+            }
+        }
+        Ok(())
+    }
+
+    /// For what comes before the rights of a request can be checked.
+    pub(super) async fn check_signature(&self) -> Answer<()> {
         self.broker().catch_up();
+        self.wait_to_sign_in().await?;
         self.principal().map(drop)
     }
 

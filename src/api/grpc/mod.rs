@@ -8,6 +8,8 @@ mod connection;
 mod dispatch;
 mod guard;
 mod inbound;
+mod mixed_cluster;
+mod namespaces;
 mod outbound;
 mod receipts;
 mod receive;
@@ -56,6 +58,7 @@ pub struct Grpc {
     clients: RefCell<FxHashMap<u64, Rc<Client>>>,
     /// By the `request` of their tickets.
     sends: RefCell<FxHashMap<u64, oneshot::Sender<BrokerResult<Sent>>>>,
+    unread_brokers: RefCell<mixed_cluster::UnreadBrokers>,
     next_number: Cell<u64>,
     queues_picked: Cell<u32>,
     budget: Rc<Budget>,
@@ -81,6 +84,7 @@ impl Grpc {
             connections: RefCell::default(),
             clients: RefCell::default(),
             sends: RefCell::default(),
+            unread_brokers: RefCell::default(),
             next_number: Cell::new(FIRST_NUMBER),
             queues_picked: Cell::new(0),
             budget,

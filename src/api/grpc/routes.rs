@@ -147,7 +147,9 @@ impl Call {
         endpoints: Option<Endpoints>,
     ) -> Answer<Vec<Share>> {
         let (name, own) = (status::topic_name(&resource)?, self.own_endpoints(endpoints)?);
-        if resource.as_ref().is_some_and(|topic| topic.namespace.len() > NAME_BYTES) {
+        let mut as_asked = resource.clone();
+        as_asked.iter_mut().for_each(|topic| self.client_names.borrow().restore(topic));
+        if as_asked.as_ref().is_some_and(|topic| topic.namespace.len() > NAME_BYTES) {
             let cause = format!("the topic's resource_namespace is over {NAME_BYTES} bytes long");
             return Err(Status::new(Code::IllegalTopic, cause));
         }
@@ -161,7 +163,7 @@ impl Call {
         let share = |(queues, endpoints): (QueueData, Endpoints)| {
             let name = queues.broker_name.clone();
             let queue = MessageQueue {
-                topic: resource.clone(),
+                topic: as_asked.clone(),
                 broker: Some(Broker { name, id: 0, endpoints: Some(endpoints) }),
                 accept_message_types: types.clone(),
                 ..MessageQueue::default()
@@ -204,6 +206,7 @@ pub(super) async fn assignment(
     let group = status::group_name(&request.group)?;
     let name = status::topic_name(&request.topic)?.to_owned();
     let mut shares = call.shares(request.topic, request.endpoints).await?;
+    call.check_all_queues_are_served(&name).await?;
     let forbidden = |cause| Err(Status::new(Code::Forbidden, format!("topic {name:?} {cause}")));
     shares.retain(|share| share.queues.perm & PERM_READ != 0);
     if shares.is_empty() {

@@ -112,13 +112,16 @@ pub(super) async fn send(call: &Call, request: SendMessageRequest) -> Answer<Sen
     let first = first.ok_or_else(|| Status::new(Code::MessageCorrupted, "messages is empty"))?;
     let name = status::topic_name(&first.topic)?.to_owned();
     let arrived: usize = request.messages.iter().map(|message| message.body.len()).sum();
-    let messages = call.read_messages(&name, request.messages)?;
+    let mut messages = call.read_messages(&name, request.messages)?;
     // The request is charged as it arrived, and decompression may have added to it.
     let mut held = call.connection.budget.charge(Use::Request, 0);
     let plain: usize = messages.iter().map(|message| message.body.len()).sum();
     held.grow(plain.saturating_sub(arrived))?;
     let topic = call.topic(&name).await?;
     messages.iter().try_for_each(|message| call.check_type(&topic, message.kind))?;
+    for half in messages.iter_mut().filter(|message| message.kind == MessageType::Transaction) {
+        half.properties = call.with_sender(&half.properties)?;
+    }
 
     let turn = call.grpc.queues_picked.replace(call.grpc.queues_picked.get().wrapping_add(1));
     let start =

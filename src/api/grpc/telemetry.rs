@@ -4,6 +4,7 @@ use super::Grpc;
 use super::budget::{Budget, Use};
 use super::call::{Call, Input, Output};
 use super::clients::Client;
+use super::namespaces::ClientNames;
 use super::status::{self, Answer};
 use super::{settings, transactions};
 use crate::broker::catalog::Subscriptions;
@@ -40,6 +41,8 @@ pub(super) enum Declared {
 pub(super) struct Telemetry {
     pub declared: RefCell<Option<Rc<Declared>>>,
     pub must_end: Signal,
+    /// For check-backs.
+    client_names: RefCell<ClientNames>,
     output: RefCell<Output>,
     budget: Rc<Budget>,
 }
@@ -89,13 +92,14 @@ pub(super) async fn serve(call: &Call, mut input: Input, output: Output) {
 async fn serve_until_end(call: &Call, input: &mut Input, mut output: Output) {
     // Some clients make no other call until they have the headers.
     output.begin();
-    let client = match call.check_signature().and_then(|()| call.client()) {
+    let client = match call.check_signature().await.and_then(|()| call.client()) {
         Ok(client) => client,
         Err(status) => return fail(call, &mut output, status),
     };
     let telemetry = Rc::new(Telemetry {
         declared: RefCell::default(),
         must_end: Signal::default(),
+        client_names: RefCell::default(),
         output: RefCell::new(output),
         budget: call.connection.budget.clone(),
     });
@@ -147,7 +151,8 @@ async fn converse(
             Event::Message(message) => {
                 let Some(message) = message? else { return Ok(()) };
                 let bytes = message.len();
-                if let Request::Telemetry(TelemetryCommand { command, .. }) = call.admit(message)?
+                if let Request::Telemetry(TelemetryCommand { command, .. }) =
+                    call.admit(message).await?
                     && let Some(Command::Settings(settings)) = command
                 {
                     kept.set(0);
@@ -169,11 +174,18 @@ async fn adopt(
     telemetry: &Telemetry,
     theirs: Settings,
 ) -> Answer<Bytes> {
-    telemetry.declared.replace(Some(Rc::new(settings::read(call, &theirs)?)));
+    let declared = settings::read(call, &theirs)?;
+    if let Declared::Producer { topics } = &declared {
+        client.note_topics(topics);
+    }
+    telemetry.declared.replace(Some(Rc::new(declared)));
+    telemetry.client_names.replace(call.client_names.borrow().clone());
     client.last_heard.set(call.broker().now().uptime);
     // The next heartbeat tries again, and reports the cause. A failure here would only hang a start.
     let _ = call.join_as_declared(client).await;
-    let command = Some(Command::Settings(Box::new(settings::answer(call, theirs))));
+    let mut ours = settings::answer(call, theirs);
+    ours.visit_names(|_, name| call.client_names.borrow().restore(name));
+    let command = Some(Command::Settings(Box::new(ours)));
     Ok(framing::encode(&TelemetryCommand { status: Some(Status::ok()), command }))
 }
 
@@ -195,6 +207,8 @@ impl Call {
             _ => return Ok(()),
         };
         topics.insert(topic.into());
+        client.note_topics(&topics);
+        telemetry.client_names.borrow_mut().add(&self.client_names.borrow());
         telemetry.declared.replace(Some(Rc::new(Declared::Producer { topics })));
         self.join_as_producer(&client, topic).await
     }
@@ -205,7 +219,8 @@ impl Grpc {
         let telemetry = self.clients.borrow().get(&to.number).and_then(|client| client.telemetry());
         if let (Some(telemetry), Notice::CheckTransaction { record }) = (telemetry, notice) {
             // Without room it is dropped, and the transaction is checked again later.
-            let _ = telemetry.send(transactions::check_back(record.into()));
+            let check = transactions::check_back(record.into(), &telemetry.client_names.borrow());
+            let _ = telemetry.send(check);
         }
     }
 }

@@ -2,10 +2,11 @@
 //! id of its half message, so it works on any connection and after a restart.
 
 use super::call::Call;
+use super::namespaces::ClientNames;
 use super::outbound;
 use super::status::{self, Answer};
 use crate::broker::BrokerError;
-use crate::broker::transactions::{EndTransaction, Outcome};
+use crate::broker::transactions::{EndTransaction, GrpcSender, Outcome, Sender};
 use crate::wire::grpc::{
     Code, Command, EndTransactionRequest, RecoverTransaction, Resolution, Status, TelemetryCommand,
     framing,
@@ -13,6 +14,16 @@ use crate::wire::grpc::{
 use crate::wire::offset_id;
 use crate::wire::record::Record;
 use bytes::Bytes;
+
+impl Call {
+    /// The properties with which this caller's half message is to be stored.
+    pub(super) fn with_sender(&self, properties: &str) -> Answer<String> {
+        let topic_digests = self.known_client().and_then(|client| client.topic_digests.get());
+        let (client_id, language) = (self.client_id()?, self.language());
+        let grpc = Some(GrpcSender { client_id, language, topic_digests });
+        Ok(Sender { user: self.user(), grpc }.added_to(properties))
+    }
+}
 
 pub(super) async fn end(call: &Call, request: EndTransactionRequest) -> Answer<()> {
     let topic = status::topic_name(&request.topic)?;
@@ -48,10 +59,12 @@ pub(super) async fn end(call: &Call, request: EndTransactionRequest) -> Answer<(
     }
 }
 
-pub(super) fn check_back(stored: Bytes) -> Bytes {
+pub(super) fn check_back(stored: Bytes, names: &ClientNames) -> Bytes {
     let half = Record::decode(&stored).expect("the broker has encoded it");
+    let mut message = outbound::message(&stored, &half);
+    names.restore_in(&mut message);
     let command = Command::RecoverTransaction(Box::new(RecoverTransaction {
-        message: Some(outbound::message(&stored, &half)),
+        message: Some(message),
         transaction_id: offset_id::text(half.store_host, half.stamp.position),
     }));
     framing::encode(&TelemetryCommand { status: None, command: Some(command) })

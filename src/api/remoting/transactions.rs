@@ -2,12 +2,25 @@
 
 use super::request::Request;
 use super::response::{Answer, Response};
-use crate::broker::transactions::{EndTransaction, Outcome};
+use crate::broker::Broker;
+use crate::broker::transactions::{EndTransaction, Outcome, Sender};
 use crate::model::LogPosition;
 use crate::wire::codes::response as code;
 use crate::wire::frame::FrameWriter;
+use crate::wire::header::Header;
 use crate::wire::record::{Record, sys_flag};
-use crate::wire::{offset_id, properties};
+use crate::wire::{offset_id, properties, signature};
+
+/// Under access control a half message is stored with its sender's user. `None` for other sends.
+/// The send's signature must have been checked.
+pub(super) fn with_sender(broker: &Broker, header: &Header, text: &str) -> Option<String> {
+    let is_half = || {
+        let mark = properties::get(text, properties::TRANSACTIONAL);
+        mark.is_some_and(|mark| mark.eq_ignore_ascii_case("true"))
+    };
+    (broker.has_access_control() && is_half())
+        .then(|| Sender { user: header.field(signature::ACCESS_KEY), grpc: None }.added_to(text))
+}
 
 pub(super) async fn end(request: Request) -> Answer {
     let outcome = match request.required("commitOrRollback")? {

@@ -5,17 +5,20 @@
 //! nothing and uses up no check. None of this is logged: a restart gives a transaction its checks
 //! again.
 
+use super::sender::{Choice, without_sender};
 use crate::broker::access::{Action, Resource};
-use crate::broker::membership::{Client, Role, shard_of_group};
-use crate::broker::{ConnectionId, Notice, Shard};
-use crate::model::{LogPosition, ShardId, names};
+use crate::broker::membership::{Member, Role, shard_of_group};
+use crate::broker::timers::CheckBacks;
+use crate::broker::{Notice, Shard};
+use crate::model::{LogPosition, ShardId, TopicId, names};
+use crate::runtime::warn_rarely;
 use crate::wire::record::Record;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-const CHECK_INTERVAL: Duration = Duration::from_secs(30);
-const MOST_CHECKS: u32 = 15;
+/// How long a gRPC sender has to connect again before a producer like it is asked.
+const WAIT_FOR_SENDER: Duration = Duration::from_secs(15);
 /// The Java client answers on one thread, and drops checks when 2,000 are waiting.
 const ROUND_PAUSE: Duration = Duration::from_millis(20);
 const ROUND_CHECKS: usize = 32;
@@ -26,6 +29,10 @@ const DUE_PER_TICK: usize = 1024;
 struct Progress {
     due: Duration,
     checks: u32,
+    /// A check has been put off for the sender, which has not been seen since.
+    has_waited: bool,
+    /// While it is being set aside.
+    is_paused: bool,
 }
 
 #[derive(Default)]
@@ -54,6 +61,10 @@ impl Checks {
             self.schedule.remove(&(progress.due, position));
         }
         self.leave_backlog(position, group);
+    }
+
+    pub(super) fn pause(&mut self, position: LogPosition, is_paused: bool) {
+        self.progress.entry(position).and_modify(|progress| progress.is_paused = is_paused);
     }
 
     fn leave_backlog(&mut self, position: LogPosition, group: &str) {
@@ -111,7 +122,7 @@ impl Shard {
         let asker = self.id;
         self.tell(shard_of_group(&group, self.shard_count), move |shard| {
             let members = shard.membership.members(Role::Producer, &group);
-            let producers: Vec<_> = members.map(|member| member.client.clone()).collect();
+            let producers: Vec<_> = members.cloned().collect();
             shard.tell(asker, move |asker| {
                 asker.transactions.checks.awaited -= 1;
                 if !producers.is_empty() {
@@ -121,25 +132,30 @@ impl Shard {
         });
     }
 
-    fn run_round(&mut self, group: &Arc<str>, producers: &[Client]) {
+    fn run_round(&mut self, group: &Arc<str>, members: &[Member]) {
         let (now, mut bytes) = (self.now.uptime, 0);
+        let interval = self.settings.timers.check_backs.interval;
+        let mut by_topic = BTreeMap::new();
         for _ in 0..ROUND_CHECKS {
             let checks = &mut self.transactions.checks;
             let first = checks.backlogs.get(group).and_then(BTreeSet::first);
             let Some(&position) = first.filter(|_| bytes < ROUND_BYTES) else { break };
             checks.leave_backlog(position, group);
-            checks.schedule(position, now + CHECK_INTERVAL);
+            checks.schedule(position, now + interval);
             checks.next_round = now + ROUND_PAUSE;
-            // Each check of one transaction goes to the next producer, in case one cannot answer.
-            let turn = crc32fast::hash(&position.0.to_be_bytes()) as usize
-                + checks.progress[&position].checks as usize;
-            let Some(producer) = self.producer_to_ask(position, producers, turn) else { continue };
+            let half = &self.transactions.open[&position];
+            let producers = by_topic.entry(half.topic);
+            let producers = producers.or_insert_with(|| self.producers_of(half.topic, members));
+            if producers.is_empty() {
+                continue;
+            }
+            let producers = Arc::clone(producers);
+            bytes += half.bytes;
             self.transactions.checks.awaited += 1;
-            bytes += self.transactions.open[&position].bytes;
             self.read_half(position, move |shard, half| {
                 shard.transactions.checks.awaited -= 1;
                 match half {
-                    Ok(half) => shard.check(position, &half, producer),
+                    Ok(half) => shard.check(position, &half, &producers),
                     Err(error) => tracing::warn!("cannot check a transaction yet: {error}"),
                 }
             });
@@ -149,33 +165,46 @@ impl Shard {
 
     /// A check holds the message, and anyone may join a producer group. So only a client that may
     /// send to the topic is asked.
-    fn producer_to_ask(
-        &self,
-        position: LogPosition,
-        producers: &[Client],
-        turn: usize,
-    ) -> Option<ConnectionId> {
-        let topic = self.catalog.topic_by_id(self.transactions.open[&position].topic)?;
-        let (later, first) = producers.split_at(turn % producers.len());
+    fn producers_of(&self, topic: TopicId, members: &[Member]) -> Arc<[Member]> {
+        let Some(topic) = self.catalog.topic_by_id(topic) else { return Arc::default() };
         let may_send =
-            |client: &&Client| self.lets(client, Action::Pub, Resource::Topic(&topic.name));
-        first.iter().chain(later).find(may_send).map(|client| client.connection)
+            |it: &&Member| self.lets(&it.client, Action::Pub, Resource::Topic(&topic.name));
+        members.iter().filter(may_send).cloned().collect()
     }
 
-    fn check(&mut self, position: LogPosition, half: &Record<'_>, producer: ConnectionId) {
+    fn check(&mut self, position: LogPosition, half: &Record<'_>, producers: &[Member]) {
         // On a full disk the answer could not be stored, and the check would be wasted.
         let is_useful =
             self.transactions.undecided(position).is_some() && !self.store.is_disk_full();
-        let progress = self.transactions.checks.progress.get_mut(&position);
-        let Some(progress) = progress.filter(|_| is_useful) else { return };
-        if progress.checks < MOST_CHECKS {
-            progress.checks += 1;
-            self.notify(producer, Notice::CheckTransaction { record: half.to_vec() });
-        } else if let Some(aside) = self.catalog.find_topic(names::UNSETTLED_TOPIC).cloned() {
-            self.set_aside(position, half, &aside);
-        } else {
-            // The transaction is due again after one more interval, and moves then.
-            self.create_read_only_topic(names::UNSETTLED_TOPIC);
+        let progress = self.transactions.checks.progress.get(&position);
+        let Some(progress) = progress.filter(|it| is_useful && !it.is_paused) else { return };
+        let CheckBacks { most, interval, .. } = self.settings.timers.check_backs;
+        if progress.checks >= most && self.transactions.has_room_aside() {
+            return match self.catalog.find_topic(names::UNSETTLED_TOPIC).cloned() {
+                Some(aside) => self.set_aside(position, half, &aside),
+                // The transaction is due again after one more interval, and moves then.
+                None => self.create_read_only_topic(names::UNSETTLED_TOPIC),
+            };
         }
+        let (producer, is_stand_in) = match self.choose_producer(half, producers, progress.checks) {
+            Choice::Ask(producer) => (producer, false),
+            Choice::StandIn(producer) => (producer, true),
+            Choice::Nobody => {
+                return warn_rarely!(
+                    topic = ?half.topic, %position,
+                    "a transaction waits for a producer of its sender's application; those that \
+                     are connected differ in user, language or topics"
+                );
+            }
+        };
+        let checks = &mut self.transactions.checks;
+        let Some(progress) = checks.progress.get_mut(&position) else { return };
+        let had_waited = std::mem::replace(&mut progress.has_waited, is_stand_in);
+        if is_stand_in && !had_waited {
+            return checks.schedule(position, self.now.uptime + WAIT_FOR_SENDER.min(interval));
+        }
+        progress.checks = progress.checks.saturating_add(1);
+        let record = Record { properties: &without_sender(half.properties), ..*half }.to_vec();
+        self.notify(producer.client.connection, Notice::CheckTransaction { record });
     }
 }

@@ -1,13 +1,17 @@
 //! Transactional messages. A half message is a record on its real topic that takes no queue
 //! offset. The entry that settles it is the committed message itself, or a rollback.
 //!
-//! The topic's shard decides, and takes only the first outcome.
+//! The topic's shard decides, and takes only the first outcome. A transaction that runs out of
+//! check-backs is set aside: it is not open any more, but its outcome still counts if it comes.
 
 mod checks;
 mod outcome;
 mod repeats;
+mod sender;
+mod set_aside;
 
 pub use outcome::{EndTransaction, Outcome};
+pub use sender::{GrpcSender, Sender};
 
 use super::apply::kinds;
 use super::send::{Asked, OwnedSend, Sent};
@@ -20,12 +24,11 @@ use crate::wire::record::{Record, sys_flag};
 use checks::Checks;
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeSet;
+use set_aside::SetAside;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
-
-const DEFAULT_IMMUNITY: Duration = Duration::from_secs(6);
 
 /// What is known of an open transaction without reading its half message.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -39,7 +42,7 @@ struct Half {
 }
 
 impl Half {
-    fn of(entry: &Entry<'_>) -> Option<Self> {
+    fn of(entry: &Entry<'_>, default_immunity: Duration) -> Option<Self> {
         let record = entry.record()?;
         Some(Self {
             topic: entry.topic(),
@@ -47,55 +50,75 @@ impl Half {
             unique_key: KeyDigest::of(record.property(properties::UNIQUE_KEY)?),
             bytes: entry.size() as u32,
             stored_at: record.stamp.store_time,
-            immunity: immunity_of(record.properties).ok()?,
+            immunity: immunity_of(record.properties).ok()?.unwrap_or(default_immunity),
         })
     }
 }
 
-fn immunity_of(text: &str) -> BrokerResult<Duration> {
+fn immunity_of(text: &str) -> BrokerResult<Option<Duration>> {
     // RocketMQ reads -1 as "not set".
     let Some(asked) = properties::get(text, IMMUNITY_SECONDS).filter(|&asked| asked != "-1") else {
-        return Ok(DEFAULT_IMMUNITY);
+        return Ok(None);
     };
     let seconds = asked.parse::<u32>().map_err(|_| {
         BrokerError::BadMessage(format!(
             "{IMMUNITY_SECONDS} is {asked:.32}, not a count of seconds"
         ))
     })?;
-    Ok(Duration::from_secs(seconds.into()))
+    Ok(Some(Duration::from_secs(seconds.into())))
 }
 
 #[derive(Default)]
 pub(super) struct Transactions {
     /// By the half message's position. A checkpoint shares the map instead of copying it.
     open: OrdMap<LogPosition, Half>,
+    /// How many of them each topic has.
+    open_by_topic: BTreeMap<TopicId, usize>,
+    /// By the half message's position too.
+    set_aside: OrdMap<LogPosition, SetAside>,
     /// Half messages on their way to the log.
     arriving: usize,
-    /// Open transactions whose outcome is decided, and not logged yet.
+    /// Transactions whose outcome is decided, and not logged yet.
     deciding: BTreeSet<LogPosition>,
     checks: Checks,
 }
 
 impl Transactions {
-    /// Does nothing if the position is not that of an open transaction.
+    /// Does nothing if no transaction awaits its outcome at the position.
     pub(super) fn close(&mut self, position: LogPosition) {
-        if let Some(half) = self.open.remove(&position) {
+        if self.remove_open(position) || self.set_aside.remove(&position).is_some() {
             self.deciding.remove(&position);
-            self.checks.forget(position, &half.group);
         }
+    }
+
+    /// Returns whether it was open.
+    fn remove_open(&mut self, position: LogPosition) -> bool {
+        let Some(half) = self.open.remove(&position) else { return false };
+        self.checks.forget(position, &half.group);
+        if let Some(count @ 2..) = self.open_by_topic.remove(&half.topic) {
+            self.open_by_topic.insert(half.topic, count - 1);
+        }
+        true
     }
 
     pub(super) fn is_open(&self, position: LogPosition) -> bool {
         self.open.contains_key(&position)
     }
 
+    /// One that is open or set aside.
+    fn unsettled(&self, position: LogPosition) -> Option<&Half> {
+        self.open.get(&position).or_else(|| Some(&self.set_aside.get(&position)?.half))
+    }
+
     fn undecided(&self, position: LogPosition) -> Option<&Half> {
-        self.open.get(&position).filter(|_| !self.deciding.contains(&position))
+        self.unsettled(position).filter(|_| !self.deciding.contains(&position))
     }
 
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
-        let theirs = self.open.iter().filter(|open| open.1.topic == topic).map(|open| *open.0);
-        theirs.collect::<Vec<_>>().into_iter().for_each(|position| self.close(position));
+        let set_aside = self.set_aside.iter().map(|(position, it)| (position, &it.half));
+        let theirs = self.open.iter().chain(set_aside).filter(|it| it.1.topic == topic);
+        let theirs: Vec<_> = theirs.map(|it| *it.0).collect();
+        theirs.into_iter().for_each(|position| self.close(position));
     }
 
     pub(super) fn next_deadline(&self) -> Option<Duration> {
@@ -103,13 +126,19 @@ impl Transactions {
     }
 
     pub(super) fn waiting_in(&self, range: Range<LogPosition>) -> Waiting {
-        let positions = self.open.clone().into_iter().map(|open| open.0);
-        Box::new(positions.take_while(move |position| *position < range.end))
+        let is_in_range = move |position: &LogPosition| *position < range.end;
+        let open = self.open.clone().into_iter().map(|it| it.0).take_while(is_in_range);
+        let set_aside = self.set_aside.clone().into_iter().map(|it| it.0).take_while(is_in_range);
+        Box::new(open.chain(set_aside))
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
-        let open = self.open.clone();
+        let (open, set_aside) = (self.open.clone(), self.set_aside.clone());
         Box::new(move |out| {
+            for (position, SetAside { half, at }) in &set_aside {
+                let payload = set_aside::encode(*position, half, Some(*at));
+                out.put(Envelope::new(kinds::SET_ASIDE, half.topic), &payload)?;
+            }
             open.iter().try_for_each(|(position, half)| {
                 let payload = postcard::to_stdvec(&(position, half));
                 let payload = payload.expect("text and numbers always encode");
@@ -158,8 +187,13 @@ impl Shard {
         Ok(())
     }
 
+    /// For a half message, and for the entry that sets one aside.
     pub(super) fn apply_half(&mut self, position: LogPosition, entry: &Entry<'_>) -> Option<()> {
-        Half::of(entry).map(|half| self.open_transaction(position, half))
+        if entry.kind() == kinds::SET_ASIDE {
+            return self.transactions.apply_set_aside(position, entry.payload());
+        }
+        Half::of(entry, self.settings.timers.check_backs.first_after)
+            .map(|half| self.open_transaction(position, half))
     }
 
     pub(super) fn restore_transaction(&mut self, payload: &[u8]) -> Option<()> {
@@ -172,7 +206,14 @@ impl Shard {
         let age = self.now.wall.saturating_sub(half.stored_at).max(0).cast_unsigned();
         let immune_for = half.immunity.saturating_sub(Duration::from_millis(age));
         self.transactions.checks.schedule(position, self.now.uptime + immune_for);
-        self.transactions.open.insert(position, half);
+        let topic = half.topic;
+        if self.transactions.open.insert(position, half).is_none() {
+            *self.transactions.open_by_topic.entry(topic).or_default() += 1;
+        }
+    }
+
+    pub fn open_transactions_in(&self, topic: TopicId) -> usize {
+        self.transactions.open_by_topic.get(&topic).copied().unwrap_or(0)
     }
 }
 

@@ -1,12 +1,12 @@
-//! The three ends of a transaction: commit, rollback, and being set aside unanswered.
+//! The two ends of a transaction: commit and rollback.
 
 use super::Half;
+use super::sender::without_sender;
 use crate::broker::apply::kinds;
 use crate::broker::catalog::Topic;
 use crate::broker::{Broker, BrokerError, BrokerResult, NewEntry, Reply, Shard};
-use crate::model::{KeyDigest, LogPosition, QueueId, ShardId, TopicId, limits};
+use crate::model::{KeyDigest, LogPosition, ShardId, TopicId};
 use crate::store::{Entry, EntryKind, Envelope, Origin, Refusal};
-use crate::wire::properties;
 use crate::wire::record::{Record, sys_flag};
 use std::sync::Arc;
 
@@ -59,12 +59,13 @@ impl Shard {
         }
         // A commit copies the message, which the space kept for the broker's own changes is not for.
         if claim.outcome == Outcome::Commit && self.store.is_disk_full() {
+            self.reopen_if_set_aside(position);
             return reply.send(self, Err(Refusal::DiskFull.into()));
         }
         self.transactions.deciding.insert(position);
         if claim.outcome == Outcome::Rollback {
             let entry = NewEntry::Payload(settling(kinds::ROLLBACK, topic, position), &[]);
-            return self.log_outcome(position, &[entry], Some(reply));
+            return self.log_outcome(position, entry, reply);
         }
         self.read_half(position, move |shard, half| {
             match half.and_then(|half| Ok((half, shard.topic_of_half(position)?))) {
@@ -78,7 +79,7 @@ impl Shard {
     }
 
     fn topic_of_half(&self, position: LogPosition) -> BrokerResult<Arc<Topic>> {
-        let half = self.transactions.open.get(&position);
+        let half = self.transactions.unsettled(position);
         let topic = half.and_then(|half| self.catalog.topic_by_id(half.topic));
         topic.cloned().ok_or_else(|| already_ended(position))
     }
@@ -105,65 +106,34 @@ impl Shard {
         half: &Record<'_>,
         reply: Reply<bool>,
     ) {
+        let properties = without_sender(half.properties);
         let message = Record {
+            properties: &properties,
             // The topic may have lost queues since the half message came.
-            queue: QueueId(half.queue.0 % topic.config.queues()),
+            queue: topic.readable_queue(half.queue),
             sys_flag: half.sys_flag & !sys_flag::TRANSACTION_MASK | sys_flag::COMMIT,
             half_position: position,
             ..*half
         };
         let entry = NewEntry::Record(settling(EntryKind::MESSAGE, topic.id, position), message);
-        self.log_outcome(position, &[entry], Some(reply));
+        self.log_outcome(position, entry, reply);
     }
 
-    /// Ends an undecided transaction by moving its message to the topic `aside`.
-    pub(super) fn set_aside(&mut self, position: LogPosition, half: &Record<'_>, aside: &Topic) {
-        let Some(&Half { topic, ref group, .. }) = self.transactions.undecided(position) else {
-            return;
-        };
-        let key = half.property(properties::UNIQUE_KEY);
-        tracing::warn!(
-            topic = ?half.topic, ?group, ?key,
-            "no check-back settled this transaction; moving its message to {}", aside.name
-        );
-        let mut text = String::from(half.properties);
-        properties::push(&mut text, "REAL_TOPIC", half.topic);
-        properties::push(&mut text, "REAL_QID", &half.queue.to_string());
-        let message = Record {
-            queue: QueueId(0),
-            sys_flag: half.sys_flag & !sys_flag::TRANSACTION_MASK,
-            half_position: position,
-            topic: &aside.name,
-            properties: if text.len() > limits::PROPERTIES_BYTES { half.properties } else { &text },
-            ..*half
-        };
-        let entries = [
-            NewEntry::Record(Envelope::new(EntryKind::MESSAGE, aside.id), message),
-            NewEntry::Payload(settling(kinds::ROLLBACK, topic, position), &[]),
-        ];
-        self.transactions.deciding.insert(position);
-        self.log_outcome(position, &entries, None);
-    }
-
-    /// If the append is refused, the transaction stays open and a later check settles it.
-    fn log_outcome(
-        &mut self,
-        position: LogPosition,
-        entries: &[NewEntry<'_>],
-        reply: Option<Reply<bool>>,
-    ) {
-        self.append(Origin::Broker, None, entries, move |shard, stored| {
+    /// If the append is refused, the transaction is open and a later check settles it.
+    fn log_outcome(&mut self, position: LogPosition, entry: NewEntry<'_>, reply: Reply<bool>) {
+        self.append(Origin::Broker, None, &[entry], move |shard, stored| {
             shard.transactions.deciding.remove(&position);
-            if let Some(reply) = reply {
-                reply.send(shard, stored.map(|_| true).map_err(Into::into));
+            if stored.is_err() {
+                shard.reopen_if_set_aside(position);
             }
+            reply.send(shard, stored.map(|_| true).map_err(Into::into));
         });
     }
 }
 
 impl Broker {
     pub async fn topic_of_transaction(&self, position: LogPosition) -> BrokerResult<TopicId> {
-        let find = move |shard: &mut Shard| Some(shard.transactions.open.get(&position)?.topic);
+        let find = move |shard: &mut Shard| Some(shard.transactions.unsettled(position)?.topic);
         let found = self.query_all(find).await?.into_iter().flatten().next();
         found.ok_or_else(|| already_ended(position))
     }

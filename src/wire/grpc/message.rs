@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-/// A topic or a group. The namespace isolates nothing.
+/// A topic or a group.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct Resource {
     #[prost(string, tag = "1")]

@@ -6,6 +6,7 @@ pub const CONTENT_TYPE: &str = "application/grpc";
 pub const CLIENT_ID: &str = "x-mq-client-id";
 pub const LANGUAGE: &str = "x-mq-language";
 pub const CLIENT_VERSION: &str = "x-mq-client-version";
+pub const NAMESPACE: &str = "x-mq-namespace";
 pub const AUTHORIZATION: &str = "authorization";
 pub const DATE_TIME: &str = "x-mq-date-time";
 pub const TIMEOUT: &str = "grpc-timeout";

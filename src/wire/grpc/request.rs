@@ -31,6 +31,13 @@ pub enum Request {
     LiteSubscription,
 }
 
+/// What a `Resource` names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Named {
+    Topic,
+    Group,
+}
+
 impl Method {
     /// The limit on the length of a request.
     pub fn most_bytes(self) -> usize {
@@ -72,7 +79,54 @@ fn check_send_shape(request: &[u8]) -> Result<(), Status> {
     Ok(())
 }
 
+impl Settings {
+    pub fn visit_names(&mut self, mut visit: impl FnMut(Named, &mut Resource)) {
+        match &mut self.role {
+            Some(Role::Publishing(publishing)) => {
+                publishing.topics.iter_mut().for_each(|topic| visit(Named::Topic, topic))
+            }
+            Some(Role::Subscription(Subscription { group, subscriptions, .. })) => {
+                group.iter_mut().for_each(|group| visit(Named::Group, group));
+                let topics = subscriptions.iter_mut().filter_map(|entry| entry.topic.as_mut());
+                topics.for_each(|topic| visit(Named::Topic, topic));
+            }
+            None => {}
+        }
+    }
+}
+
 impl Request {
+    /// Visits every topic and group that it names. The match has no catch-all, so a new request
+    /// cannot be overlooked.
+    pub fn visit_names(&mut self, mut visit: impl FnMut(Named, &mut Resource)) {
+        let (topic, group) = match self {
+            Self::Send(send) => {
+                let topics = send.messages.iter_mut().filter_map(|it| it.topic.as_mut());
+                return topics.for_each(|topic| visit(Named::Topic, topic));
+            }
+            Self::Telemetry(telemetry) => match &mut telemetry.command {
+                Some(Command::Settings(settings)) => return settings.visit_names(visit),
+                Some(Command::RecoverTransaction(_)) | None => return,
+            },
+            Self::Receive(it) => {
+                let queue = it.message_queue.as_mut();
+                (queue.and_then(|queue| queue.topic.as_mut()), it.group.as_mut())
+            }
+            Self::Ack(it) => (it.topic.as_mut(), it.group.as_mut()),
+            Self::ChangeInvisibility(it) => (it.topic.as_mut(), it.group.as_mut()),
+            Self::DeadLetter(it) => (it.topic.as_mut(), it.group.as_mut()),
+            Self::Assignment(it) => (it.topic.as_mut(), it.group.as_mut()),
+            Self::EndTransaction(it) => (it.topic.as_mut(), None),
+            Self::Recall(it) => (it.topic.as_mut(), None),
+            Self::Route(it) => (it.topic.as_mut(), None),
+            Self::Heartbeat(it) => (None, it.group.as_mut()),
+            Self::Termination(it) => (None, it.group.as_mut()),
+            Self::LiteSubscription => return,
+        };
+        topic.into_iter().for_each(|topic| visit(Named::Topic, topic));
+        group.into_iter().for_each(|group| visit(Named::Group, group));
+    }
+
     /// `bytes` are no longer than the method allows.
     pub fn decode(method: Method, bytes: Bytes) -> Result<Self, Status> {
         fn read<T: prost::Message + Default>(bytes: Bytes) -> Result<T, Status> {

@@ -54,3 +54,13 @@ class Orphans(Case):
 
         self.assertEqual([message_id], [m.id for m in self.simple_consumer(topic).take(1)])
         self.assertEqual({message_id}, {m.id for m in heir.callbacks()})
+
+    def test_another_application_of_the_topic_is_not_asked(self) -> None:
+        self.ringmq_only("RocketMQ asks any producer of the topic")
+        topic = new_topic("TRANSACTION")
+        other = self.producer(topic, new_topic())
+        sender = self.producer(topic)
+        ids = {sender.begin(Message(topic, b"orphan")) for _ in range(8)}
+
+        self.assertEqual(ids, {m.id for m in self.simple_consumer(topic).take(len(ids))})
+        self.assertEqual([], other.callbacks())

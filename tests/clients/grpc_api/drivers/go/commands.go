@@ -61,6 +61,7 @@ func run(c command) (any, error) {
 func create(c command) (client, error) {
 	config := &rmq.Config{
 		Endpoint:      c.Address,
+		NameSpace:     c.Namespace,
 		ConsumerGroup: c.Group,
 		Credentials:   &credentials.SessionCredentials{AccessKey: c.User, AccessSecret: c.Secret},
 	}

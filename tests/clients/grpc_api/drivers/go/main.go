@@ -12,7 +12,7 @@ import (
 type command struct {
 	Number                                             int
 	Command, Client, Address, User, Secret, ID, Handle string
-	Group, Filter                                      string
+	Group, Filter, Namespace                           string
 	Topics                                             []string
 	SQL                                                bool
 	Seconds                                            int

@@ -18,7 +18,7 @@ abstract class Driver {
     record Command(
             long number, String command, String client, String address, List<String> topics, String user,
             String secret, String group, String filter, boolean sql, Message message, String id, String handle,
-            long seconds, String codec, String broker, List<String> words) {}
+            long seconds, String codec, String broker, List<String> words, String namespace) {}
 
     record Message(
             String topic, String body, String tag, Collection<String> keys, Map<String, String> properties,

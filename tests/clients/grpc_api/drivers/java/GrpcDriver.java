@@ -111,6 +111,9 @@ public final class GrpcDriver extends Driver {
 
     private static ClientConfiguration configuration(Command command) {
         var builder = ClientConfiguration.newBuilder().setEndpoints(command.address());
+        if (command.namespace() != null) {
+            builder.setNamespace(command.namespace());
+        }
         if (command.user() != null) {
             builder.setCredentialProvider(new StaticSessionCredentialsProvider(command.user(), command.secret()));
         }

@@ -60,7 +60,10 @@ public final class RemotingDriver extends Driver {
         consumer.start();
     }
 
+    /** Only the deprecated kind of namespace changes names, and it is the one that Spring sets. */
+    @SuppressWarnings("deprecation")
     private static <T extends ClientConfig> T isolate(T client, Command command) {
+        client.setNamespace(command.namespace());
         client.setNamesrvAddr(command.address());
         client.setInstanceName(command.client());
         client.setMqClientApiTimeout(TIMEOUT_MILLIS);

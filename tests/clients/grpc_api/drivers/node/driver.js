@@ -53,8 +53,8 @@ function callBack(name, success, failure) {
   };
 }
 
-function create({ command, client, address, user, secret, topics, group, filter, sql }) {
-  const options = { endpoints: address, namespace: "" };
+function create({ command, client, address, namespace, user, secret, topics, group, filter, sql }) {
+  const options = { endpoints: address, namespace: namespace ?? "" };
   if (user) options.sessionCredentials = { accessKey: user, accessSecret: secret };
   if (command === "producer") {
     const checker = { check: callBack(client, COMMIT, ROLLBACK) };

@@ -73,7 +73,8 @@ def describe(message: Any) -> Fields:
 
 def create(command: Fields) -> Any:
     credentials = rocketmq.Credentials(command.get("user"), command.get("secret"))
-    configuration = rocketmq.ClientConfiguration(command["address"], credentials)
+    namespace = command.get("namespace", "")
+    configuration = rocketmq.ClientConfiguration(command["address"], credentials, namespace)
     callbacks = Callbacks(command["client"])
     if command["command"] == "producer":
         return rocketmq.Producer(configuration, command["topics"], callbacks)
