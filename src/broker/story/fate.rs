@@ -21,6 +21,8 @@ enum Place {
     NotStarted,
     Pulled,
     Popped(Unacknowledged),
+    /// Pops have passed it, and not delivered it yet.
+    HeldBack,
     Acknowledged,
     Committed,
 }
@@ -32,6 +34,7 @@ impl Shard {
         if let Some(popped) = self.pops.queue(group, key) {
             return match popped.unacknowledged(offset, self.now.uptime) {
                 Some(flight) => Place::Popped(flight),
+                None if popped.is_held_back(offset) => Place::HeldBack,
                 None if offset < popped.next() => Place::Acknowledged,
                 None => ahead_of(popped.next()),
             };
@@ -132,7 +135,7 @@ impl Broker {
         let members = self.members(Role::Consumer, group).await?;
         let is_broadcast = members.iter().any(|it| it.consuming.message_model == "BROADCASTING");
         let mut fate = describe(group, &place, 0);
-        if !matches!(place, Place::Popped(_)) && !filter.takes(&message.bytes) {
+        if !matches!(place, Place::Popped(_) | Place::HeldBack) && !filter.takes(&message.bytes) {
             fate.state = GroupState::FilteredOut;
             fate.detail = format!("the group's filter{named} does not take it");
         } else if is_broadcast {
@@ -196,6 +199,11 @@ fn describe(group: &str, place: &Place, mut retries: u32) -> GroupStory {
                 retries = retries.saturating_add(1);
                 (Retrying, "its invisibility ended with no ack, so a pop will get it again".into())
             }
+        }
+        Place::HeldBack => {
+            let cause = "it waits for an earlier message of its message group, \
+                         or for a member whose filter takes it";
+            (Waiting, cause.into())
         }
         Place::Acknowledged => {
             (Consumed, "the group has acknowledged it, or started after it".into())
