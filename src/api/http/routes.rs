@@ -3,9 +3,11 @@
 use super::reply::{Answer, Content, Failure};
 use super::request::{Query, Request};
 use super::{Http, cluster, groups, guard, health, messages, overview, prometheus, topics};
-use crate::broker::access::{Action, Principal, Resource};
+use crate::broker::access::{Action, Principal, Resource, SignIns};
 use crate::broker::story::READ;
 use crate::metrics::counters;
+use crate::runtime;
+use crate::wire::signature;
 use http::request::Parts;
 use http::{Method, StatusCode};
 use std::net::IpAddr;
@@ -115,11 +117,11 @@ impl Http {
                 health::is_ready(&self.broker, self.cluster.as_ref(), self.is_stopping.get()).await
             }
             Serves::File { kind, text } => {
-                self.admit(head, peer, route.needs, &query)?;
+                self.admit(head, peer, route.needs, &query).await?;
                 Ok(Content { kind, body: text.into() })
             }
             Serves::State(handler) => {
-                let caller = self.admit(head, peer, route.needs, &query)?;
+                let caller = self.admit(head, peer, route.needs, &query).await?;
                 if Rc::strong_count(&self.requests) > REQUESTS_PER_CORE {
                     return Err(Failure::busy());
                 }
@@ -131,13 +133,28 @@ impl Http {
         }
     }
 
-    fn admit(
+    /// Holds the request back if its address has often failed to sign in. Each request counts as a
+    /// new connection, since a proxy sends the requests of many people on one.
+    async fn slow_down_guesses(&self, head: &Parts, peer: IpAddr) {
+        let credentials =
+            guard::basic_credentials(head).filter(|_| self.broker.has_access_control());
+        let Some((user, password)) = credentials else { return };
+        let is_proved = |secret: &str| signature::is_same_secret(secret, &password);
+        let sign_ins = SignIns::default();
+        while let Some(pause) = sign_ins.delay(&self.broker, Some(&user), peer, is_proved) {
+            runtime::sleep(pause).await;
+            self.broker.catch_up();
+        }
+    }
+
+    async fn admit(
         &self,
         head: &Parts,
         peer: IpAddr,
         needs: Needs,
         query: &Query,
     ) -> Result<Principal, Failure> {
+        self.slow_down_guesses(head, peer).await;
         self.check_rights(head, peer, needs, query).inspect_err(|failure| {
             // A browser always tries without credentials first.
             let has_tried = head.headers.contains_key(http::header::AUTHORIZATION);

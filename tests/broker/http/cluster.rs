@@ -95,7 +95,7 @@ fn peers_are_reached_in_mutual_tls_and_with_the_administrator_s_signature() {
     let strict = [&*secret, &client_ca, "--tls=enforced"];
     let b = name_server.join("b", &[&flags[..], &strict[..]].concat());
     let other_folder = scratch_folder();
-    let other_secret = secret_file(other_folder.path(), "another", 0o600);
+    let other_secret = secret_file(other_folder.path(), "another secret", 0o600);
     let _c = name_server.join("c", &[&flags[..], &[other_secret.as_str()][..]].concat());
 
     let sign_in = STANDARD.encode(format!("{ADMIN}:{}", credentials(ADMIN).secret));

@@ -1,8 +1,8 @@
 //! Who gets an answer. These tests walk the table of routes.
 
 use super::{column, exchange, get};
-use crate::support::Server;
 use crate::support::guarded::{Guarded, credentials, rule};
+use crate::support::{Server, wait_until};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ringmq::api::http::routes::{Needs, ROUTES};
@@ -10,6 +10,7 @@ use ringmq::client::{Message, Request};
 use ringmq::wire::codes::{request, response};
 use ringmq::wire::properties::KEYS;
 use serde_json::Value;
+use std::time::{Duration, Instant};
 
 /// Enough for every route.
 const PARAMETERS: &str = "topic=orders&group=billing&id=key";
@@ -49,7 +50,7 @@ fn every_route_takes_the_right_that_the_table_names() {
         let target = format!("{}?{PARAMETERS}", route.path);
         let ask = |header: &str| get(guarded.server.http, &target, &[header]);
         let is_open = matches!(route.path, "/healthz" | "/readyz");
-        for header in ["Accept: */*", &basic("admin", "wrong"), "Authorization: Basic !"] {
+        for header in ["Accept: */*", "Authorization: Basic !"] {
             let reply = ask(header);
             assert_eq!(reply.status, if is_open { 200 } else { 401 }, "{target}");
             assert_eq!(reply.head.contains("www-authenticate: Basic"), !is_open);
@@ -72,6 +73,23 @@ fn every_route_takes_the_right_that_the_table_names() {
             );
         }
     }
+}
+
+#[test]
+fn wrong_secrets_are_refused_ever_more_slowly_and_the_right_one_still_gets_in() {
+    let guarded = Guarded::start();
+    let ask = |path: &str, header: &str| get(guarded.server.http, path, &[header]).status;
+    let start = Instant::now();
+
+    // Each of the two cores lets ten pass, and then its pause doubles from 10 ms to 500 ms.
+    let guarded_routes = ROUTES.iter().filter(|route| route.needs != Needs::Nothing);
+    for route in guarded_routes.cycle().take(30) {
+        assert_eq!(ask(route.path, &basic("admin", "wrong")), 401, "{}", route.path);
+    }
+
+    assert!(start.elapsed() >= Duration::from_millis(600));
+    wait_until("it is logged", || guarded.server.log().contains("slowing down sign-ins"));
+    assert_eq!(ask("/metrics", &signed_in("admin")), 200);
 }
 
 #[test]
