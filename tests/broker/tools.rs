@@ -1,11 +1,12 @@
 //! What the administration tools rely on, where the real ones cannot show it.
 
-use crate::support::{Client, Server};
+use crate::support::{Client, Server, position_of, wait_until};
 use ringmq::client::{Connection, Message, Pull, Request};
 use ringmq::wire::codes::request::*;
 use ringmq::wire::codes::response::*;
 use rustix::process::Signal;
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 fn start_with_ten_messages() -> (Server, Connection) {
@@ -55,11 +56,11 @@ fn a_reset_wins_over_the_commits_of_a_running_consumer() {
 }
 
 #[test]
-fn a_reset_of_an_idle_group_is_an_ordinary_stored_offset() {
+fn a_reset_of_an_idle_group_is_checked_and_stored() {
     let (mut server, mut admin) = start_with_ten_messages();
     admin.call_ok(&reset().field("timestamp", -1)).unwrap();
     assert_eq!(committed(&mut admin), 10);
-    commit(&mut admin, 6);
+    admin.call_ok(&reset().field("offset", 6)).unwrap();
     admin.call_ok(&reset().field("timestamp", -1).field("isForce", false)).unwrap();
     assert_eq!(committed(&mut admin), 6, "without force it only goes back");
     admin.assert_refused(&reset().field("offset", 11), INVALID_PARAMETER, "0 to 10");
@@ -102,18 +103,109 @@ fn the_status_counts_what_has_passed_since_the_start() {
     let first = admin.pull(&Pull { max_messages: 4, ..Pull::new("billing", "orders", 0, 0) });
     let oldest = first.unwrap().response.records().unwrap()[0].stamp.store_time.to_string();
     admin.send("orders", 0, &Message::new("later").property("TIMER_DELAY_SEC", 3600)).unwrap();
-    let status = |client: &mut Connection| {
-        let body: Value = client.call_ok(&Request::new(BROKER_STATUS)).unwrap().json().unwrap();
+    let counts = |client: &mut Connection| {
+        let table = status(client);
         let keys =
             ["msgPutTotalTodayNow", "msgGetTotalTodayNow", "timerCongestNum", "timerReadBehind"];
-        assert_eq!(body["table"]["earliestMessageTimeStamp"], *oldest);
-        keys.map(|key| body["table"][key].as_str().unwrap().to_owned())
+        assert_eq!(table["earliestMessageTimeStamp"], oldest);
+        keys.map(|key| table[key].clone())
     };
 
-    assert_eq!(status(&mut admin), ["10", "4", "1", "0"]);
+    assert_eq!(counts(&mut admin), ["10", "4", "1", "0"]);
     server.stop();
     server.start_again(&[]);
-    assert_eq!(status(&mut server.connect()), ["0", "0", "1", "0"]);
+    assert_eq!(counts(&mut server.connect()), ["0", "0", "1", "0"]);
+}
+
+fn status(client: &mut Connection) -> BTreeMap<String, String> {
+    client.call_ok(&Request::new(BROKER_STATUS)).unwrap().member("table").unwrap()
+}
+
+/// What rocketmq-exporter 0.0.3 parses with `Long.parseLong`. One failure loses all its figures.
+const WHOLE_NUMBERS: &str = "bootTimestamp brokerVersion commitLogMaxOffset commitLogMinOffset \
+    dispatchBehindBytes dispatchMaxBuffer earliestMessageTimeStamp getMessageEntireTimeMax \
+    msgGetTotalTodayMorning msgGetTotalTodayNow msgGetTotalYesterdayMorning \
+    msgPutTotalTodayMorning msgPutTotalTodayNow msgPutTotalYesterdayMorning \
+    pageCacheLockTimeMills pullThreadPoolQueueCapacity pullThreadPoolQueueHeadWaitTimeMills \
+    pullThreadPoolQueueSize putMessageEntireTimeMax putMessageSizeTotal putMessageTimesTotal \
+    queryThreadPoolQueueCapacity queryThreadPoolQueueHeadWaitTimeMills queryThreadPoolQueueSize \
+    remainTransientStoreBufferNumbs sendThreadPoolQueueCapacity \
+    sendThreadPoolQueueHeadWaitTimeMills sendThreadPoolQueueSize startAcceptSendRequestTimeStamp";
+/// Each word of these it parses with `Double.parseDouble`.
+const FRACTIONS: &str = "commitLogDiskRatio consumeQueueDiskRatio getFoundTps getMissTps \
+    getTotalTps getTransferredTps putLatency99 putLatency999 putMessageAverageSize putTps";
+
+#[test]
+fn the_exporter_can_parse_the_status_of_a_broker_that_has_no_message() {
+    let server = Server::start(&[]);
+    let table = status(&mut server.connect());
+    let words = |key: &str| table.get(key).expect(key).split(' ').collect::<Vec<_>>();
+    let is_number = |word: &&str| word.parse().is_ok_and(f64::is_finite);
+
+    for key in WHOLE_NUMBERS.split(' ') {
+        assert!(words(key).join(" ").parse::<i64>().is_ok(), "{key}");
+    }
+    FRACTIONS.split(' ').for_each(|key| assert!(words(key).iter().all(is_number), "{key}"));
+    assert!([2, 6].map(|at| words("commitLogDirCapacity")[at]).iter().all(is_number));
+    assert_eq!(words("putMessageDistributeTime").len(), 13);
+    assert_eq!(words("brokerVersionDesc").len(), 1);
+    assert!(is_number(&words("remainHowManyDataToFlush")[0]));
+}
+
+#[test]
+fn the_status_times_each_send_and_tells_empty_reads_from_the_others() {
+    let (_server, mut admin) = start_with_ten_messages();
+    let timed = |table: &BTreeMap<String, String>| -> u64 {
+        let ranges = table["putMessageDistributeTime"].split(' ');
+        ranges.map(|range| range.split_once(':').unwrap().1.parse::<u64>().unwrap()).sum()
+    };
+    let mut pull = |offset| admin.pull(&Pull::new("billing", "orders", 0, offset)).unwrap();
+    let bytes = pull(0).response.body.len() as f64;
+    (0..3).for_each(|_| drop(pull(10)));
+    wait_until("all is timed and synced", || {
+        let table = status(&mut admin);
+        timed(&table) == 10 && table["remainHowManyDataToFlush"] == "0 B"
+    });
+
+    let table = status(&mut admin);
+
+    let number = |key: &str| table[key].rsplit(' ').next().unwrap().parse::<f64>().unwrap();
+    assert_eq!([number("putMessageTimesTotal"), number("putMessageSizeTotal")], [10.0, bytes]);
+    assert_eq!(number("putMessageAverageSize"), bytes / 10.0);
+    let slowest = number("putLatency999");
+    assert!(slowest > 0.0 && slowest <= number("putMessageEntireTimeMax") + 1.0);
+    // Rates have two decimals.
+    let found = number("getFoundTps");
+    assert!(found > 0.0 && (number("getMissTps") - 3.0 * found).abs() < 0.03, "{table:?}");
+    assert!((number("getTotalTps") - 4.0 * found).abs() < 0.03, "{table:?}");
+}
+
+#[test]
+fn traffic_is_counted_in_bytes_and_in_send_backs_too() {
+    let (_server, mut admin) = start_with_ten_messages();
+    let last = admin.send("orders", 0, &Message::new("fails")).unwrap();
+    let mut pull = |group, max_messages| {
+        let pulled = admin.pull(&Pull { max_messages, ..Pull::new(group, "orders", 0, 0) });
+        pulled.unwrap().response.body.len() as u64
+    };
+    let (all, some) = (pull("audit", 32), pull("billing", 4));
+    let send_back = Request::new(SEND_BACK).field("group", "billing");
+    let send_back = send_back.field("offset", position_of(&last.offset_id));
+    for delay_level in [18, -1] {
+        admin.call_ok(&send_back.clone().field("delayLevel", delay_level)).unwrap();
+    }
+
+    for (name, key, sum) in [
+        ("TOPIC_PUT_SIZE", "orders", all),
+        ("GROUP_GET_SIZE", "orders@billing", some),
+        ("SNDBCK_PUT_NUMS", "orders@billing", 2),
+        ("SNDBCK_PUT_NUMS", "orders@audit", 0),
+    ] {
+        let request = Request::new(TRAFFIC).field("statsName", name).field("statsKey", key);
+        let figures: Value = admin.call_ok(&request).unwrap().json().unwrap();
+        assert_eq!(figures["statsHour"]["sum"], sum, "{name} {key}");
+        assert_eq!(figures["statsMinute"]["tps"].as_f64().unwrap() > 0.0, sum > 0);
+    }
 }
 
 #[test]

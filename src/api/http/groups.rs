@@ -4,20 +4,21 @@ use super::listing::{Column, Listing};
 use super::reply::{Answer, Content};
 use super::request::Request;
 use super::topics::keep_readable;
-use crate::broker::BrokerError;
 use crate::broker::access::{Principal, Resource};
 use crate::broker::membership::{Member, Role};
 use crate::broker::story::READ;
 use crate::broker::traffic::TopicSurvey;
+use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::names;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 const READINGS_SHOWN: usize = 200;
 const MEMBERS_SHOWN: usize = 500;
+const STOPPED_QUEUES_SHOWN: usize = 200;
 
 #[derive(Default, Serialize)]
 struct Row {
@@ -129,12 +130,33 @@ fn describe(Member { client, consuming, .. }: &Member) -> Value {
     })
 }
 
+/// The queues that the group does not read although it has members, each with the cause.
+async fn stopped_queues(
+    broker: &Broker,
+    group: &Arc<str>,
+    caller: &Principal,
+) -> BrokerResult<Vec<Value>> {
+    let all = broker.all_stopped_queues().await?.into_iter();
+    let names: BTreeSet<_> = all.filter(|it| it.group == *group).map(|it| it.topic).collect();
+    let mut rows = Vec::new();
+    for name in names.iter().filter(|name| caller.may(READ, Resource::Topic(name))) {
+        let topic = broker.catalog().find_topic(name).cloned();
+        let Some(topic) = topic.filter(|_| rows.len() < STOPPED_QUEUES_SHOWN) else { continue };
+        let queues = broker.stopped_queues(topic, group.clone()).await?;
+        for (queue, cause) in queues.into_iter().take(STOPPED_QUEUES_SHOWN - rows.len()) {
+            rows.push(json!({ "topic": name, "queue": queue, "cause": cause.to_string() }));
+        }
+    }
+    Ok(rows)
+}
+
 pub(super) async fn show(Request { broker, site, caller, query, .. }: Request) -> Answer {
     let name: Arc<str> = query.required("group")?.into();
     let group = broker.catalog().find_group(&name).cloned();
     let group = group.ok_or_else(|| BrokerError::NoGroup(name.to_string()))?;
     let subscriptions = broker.catalog().subscriptions(&name).cloned().unwrap_or_default();
     let members = broker.members(Role::Consumer, &name).await?;
+    let stopped = stopped_queues(&broker, &name, &caller).await?;
     let mut surveys = broker.survey(broker.all_topics().await).await?;
     let finish = move || {
         let mut rows = Rows::from([new_row(&name, members.len())]);
@@ -150,6 +172,7 @@ pub(super) async fn show(Request { broker, site, caller, query, .. }: Request) -
             "max_retries": group.retry_max_times,
             "filters": readings.iter().filter_map(filter_of).collect::<BTreeMap<_, _>>(),
             "topics": readings,
+            "stopped": stopped,
             "members": members.iter().take(MEMBERS_SHOWN).map(describe).collect::<Vec<_>>(),
         }))
     };

@@ -103,11 +103,6 @@ pub struct TotalTraffic {
 }
 
 impl Traffic {
-    pub fn count_incoming(&mut self, topic: TopicId, bytes: usize, now: Duration) {
-        self.incoming.entry(topic).or_default().meter.add(1, bytes as u64, now);
-        self.all_incoming.add(1, bytes as u64, now);
-    }
-
     pub fn incoming(&self, topic: TopicId, now: Duration) -> Reading {
         self.incoming.get(&topic).map(|it| it.meter.read(now)).unwrap_or_default()
     }

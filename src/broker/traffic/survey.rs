@@ -45,6 +45,9 @@ pub struct TopicSurvey {
     pub topic: Arc<Topic>,
     /// The messages that its queues hold.
     pub stored: u64,
+    /// The timed messages and retries that wait to enter it.
+    pub timers: u64,
+    pub open_transactions: u64,
     pub incoming: Reading,
     /// Of a dead-letter topic: how many of the incoming came from each topic, where that is known.
     pub first_topics: BTreeMap<Arc<str>, u64>,
@@ -102,6 +105,8 @@ impl Shard {
             .map(|queue| self.store.range(QueueKey { topic: id, queue: QueueId(queue) }));
         TopicSurvey {
             stored: ranges.map(|range| range.end.0 - range.start.0).sum(),
+            timers: self.timers.count_in(id) as u64,
+            open_transactions: self.open_transactions_in(id) as u64,
             incoming: self.traffic.incoming(id, now),
             first_topics: self.traffic.first_topics(id),
             groups: groups.into_iter().map(survey_group).collect(),

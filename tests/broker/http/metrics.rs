@@ -1,11 +1,13 @@
 //! The figures of `/metrics`.
 
-use super::get;
+use super::{get, json};
 use crate::support::{Client, Server, position_of, wait_until};
 use ringmq::client::{Message, Pull, Request};
 use ringmq::wire::codes::request;
-use ringmq::wire::properties::{DELAY_MILLIS, TAGS};
+use ringmq::wire::properties::{DELAY_MILLIS, PRODUCER_GROUP, TAGS, TRANSACTIONAL};
 use rustix::process::Signal;
+use serde_json::Value;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 struct Scrape(String);
@@ -35,6 +37,8 @@ fn traffic_backlog_and_lag_are_exact() {
     client.send_all("orders", 0, (0..9).map(tagged));
     let last = client.send("orders", 0, &tagged(9)).unwrap();
     client.send("orders", 1, &Message::new("later").property(DELAY_MILLIS, 3_600_000)).unwrap();
+    let half = Message::new("half").property(TRANSACTIONAL, true).property(PRODUCER_GROUP, "shop");
+    client.call_ok(&Request::send("orders", 1, &half).field("f", 4)).unwrap();
     client.heartbeat("member", "billing", &[("orders", "*")]).unwrap();
     let six =
         client.pull(&Pull { max_messages: 6, ..Pull::new("billing", "orders", 0, 0) }).unwrap();
@@ -53,7 +57,8 @@ fn traffic_backlog_and_lag_are_exact() {
     for (name, labels, value) in [
         ("rocketmq_messages_in_total", "", 10),
         ("ringmq_stored_messages", r#"topic="orders""#, 10),
-        ("rocketmq_timing_messages", "", 1),
+        ("rocketmq_timing_messages", r#"topic="orders""#, 1),
+        ("rocketmq_half_messages", r#"topic="orders""#, 1),
         ("rocketmq_messages_out_total", billing, 6),
         ("rocketmq_throughput_out_total", billing, six.response.body.len()),
         ("rocketmq_consumer_lag_messages", billing, 8),
@@ -63,7 +68,7 @@ fn traffic_backlog_and_lag_are_exact() {
         ("rocketmq_messages_out_total", "popping", 3),
         ("rocketmq_consumer_lag_messages", "popping", 10),
         ("rocketmq_consumer_inflight_messages", "popping", 3),
-        ("rocketmq_send_to_dlq_messages_total", "billing", 1),
+        ("rocketmq_send_to_dlq_messages_total", billing, 1),
         ("rocketmq_consumer_connections", "billing", 1),
     ] {
         assert_eq!(scrape.values(name, labels), [value as f64], "{name} {labels}");
@@ -73,6 +78,70 @@ fn traffic_backlog_and_lag_are_exact() {
     wait_until("the lag has aged", || age() > first);
     client.call_ok(&Request::commit_offset("billing", "orders", 0, 10)).unwrap();
     assert_eq!(age(), 0.0);
+}
+
+/// As RocketMQ 5.5.0 showed them with `metricsExporterType=PROM`, each with those of its labels
+/// that `docs/monitoring.md` promises.
+const ROCKETMQ_METRICS: [(&str, &str); 16] = [
+    ("consumer_connections", "consumer_group is_system"),
+    ("consumer_group_number", ""),
+    ("consumer_inflight_messages", "consumer_group is_retry is_system topic"),
+    ("consumer_lag_latency_milliseconds", "consumer_group is_retry is_system topic"),
+    ("consumer_lag_messages", "consumer_group is_retry is_system topic"),
+    ("consumer_ready_messages", "consumer_group is_retry is_system topic"),
+    ("half_messages", "topic"),
+    ("messages_in_total", "is_system topic"),
+    ("messages_out_total", "consumer_group is_system topic"),
+    ("producer_connections", ""),
+    ("send_to_dlq_messages_total", "consumer_group is_system topic"),
+    ("storage_size_bytes", "storage_medium storage_type"),
+    ("throughput_in_total", "is_system topic"),
+    ("throughput_out_total", "consumer_group is_system topic"),
+    ("timing_messages", "storage_medium storage_type topic"),
+    ("topic_number", ""),
+];
+
+#[test]
+fn what_is_named_after_rocketmq_has_its_name_and_labels() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    client.send_all("orders", 0, [Message::new("m")].into_iter());
+    client.send_all("%DLQ%billing", 0, [Message::new("m")].into_iter());
+    client.heartbeat("member", "billing", &[("orders", "*")]).unwrap();
+    client.call_ok(&Request::commit_offset("billing", "orders", 0, 0)).unwrap();
+
+    let scrape = Scrape::of(&server);
+
+    let samples = scrape.0.lines().filter_map(|it| it.strip_prefix("rocketmq_")?.split_once('{'));
+    let ours: BTreeMap<_, _> = samples.collect();
+    assert!(ours.keys().eq(ROCKETMQ_METRICS.iter().map(|it| &it.0)), "{:?}", ours.keys());
+    for (name, labels) in ROCKETMQ_METRICS {
+        for label in labels.split_whitespace().chain(["cluster", "node_id", "node_type"]) {
+            assert!(ours[name].contains(&format!("{label}=")), "{name} lacks {label}");
+        }
+    }
+}
+
+#[test]
+fn a_queue_that_waits_for_filters_to_agree_shows_in_the_metrics_the_console_and_the_status() {
+    let server = Server::start(&[]);
+    let [mut first, mut second] = [server.connect(), server.connect()];
+    first.send("orders", 0, &Message::new("m").property(TAGS, "shipped")).unwrap();
+    first.heartbeat("a", "billing", &[("orders", "paid")]).unwrap();
+    second.heartbeat("b", "billing", &[("orders", "shipped")]).unwrap();
+    let pull = Request::pull(&Pull::new("billing", "orders", 0, 0)).field("sysFlag", 0);
+    let labels = r#"consumer_group="billing",topic="orders",cause="filters""#;
+    let stopped = || Scrape::of(&server).values("ringmq_stopped_queues", labels);
+
+    first.call(&pull).unwrap();
+
+    assert_eq!(stopped(), [1.0]);
+    let shown = json(&server, "/api/group?group=billing")["stopped"][0].take();
+    assert!(shown["queue"] == 0 && shown["cause"].to_string().contains("filters differ"));
+    let status = first.call_ok(&Request::new(request::BROKER_STATUS)).unwrap();
+    assert_eq!(status.member::<Value>("table").unwrap()["stoppedQueues"], "1");
+    drop(second);
+    wait_until("the queue goes on", || stopped().is_empty());
 }
 
 #[test]

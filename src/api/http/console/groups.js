@@ -77,6 +77,13 @@ const MEMBER_COLUMNS = [
   { title: "Model", cell: (member) => WORDS[member.model] ?? member.model },
 ];
 
+/** @type {import("./elements.js").Column<any>[]} */
+const STOPPED_COLUMNS = [
+  { title: "Topic", cell: (row) => topicLink(row.topic) },
+  { title: "Queue", cell: (row) => String(row.queue) },
+  { title: "Cause", cell: (row) => row.cause },
+];
+
 /**
  * @param {URLSearchParams} parameters
  * @returns {import("./api.js").View}
@@ -85,7 +92,7 @@ export function group(parameters) {
   const name = parameters.get("group") ?? "";
   const [content, across] = [h("div", {}), h("div", {})];
   async function showOwnPart() {
-    const { summary, topics, members, ...settings } = await get("group", { group: name });
+    const { summary, topics, members, stopped, ...settings } = await get("group", { group: name });
     const filters = new Map(Object.entries(settings.filters));
     /** @type {import("./elements.js").Column<any>[]} */
     const topicColumns = [
@@ -102,6 +109,7 @@ export function group(parameters) {
         ["Members", count(summary.members)],
         ["Dead letters", deadLetterCount(summary), `after ${settings.max_retries} retries`],
       ]),
+      stopped.length > 0 && card("Queues that are not read", table(STOPPED_COLUMNS, stopped, "")),
       card(
         "Topics",
         table(topicColumns, topics, "The group has read no topic."),

@@ -39,9 +39,10 @@ pub(super) async fn scrape(Request { broker, cluster, site, .. }: Request) -> An
     };
     let mut series = site.back_room.run(choose).await?;
     series.lag_times = lag_times(&broker, &series.lags.named).await?;
-    let shared = site.clone();
+    let (stopped, shared) = (broker.all_stopped_queues().await?, site.clone());
     let finish = move || {
         series.write(&mut out);
+        series::write_stopped_queues(&mut out, stopped);
         write_timings(&mut out, &shared.metrics);
         write_process(&mut out, &shared);
         Content { kind: text::CONTENT_TYPE, body: out.finish().into() }
@@ -75,10 +76,6 @@ async fn write_broker(out: &mut Exposition, broker: &Broker) -> BrokerResult<()>
     out.gauge("rocketmq_topic_number", "Topics").value(topics);
     out.gauge("rocketmq_consumer_group_number", "Consumer groups").value(groups);
     out.gauge("rocketmq_producer_connections", "Members of producer groups").value(producers);
-    out.gauge("rocketmq_timing_messages", "Timed messages and retries that wait")
-        .value(broker.waiting_timers().await?);
-    out.gauge("rocketmq_half_messages", "Open transactions")
-        .value(broker.open_transactions().await?);
     out.gauge("ringmq_disk_full", "1 while sends are refused for lack of space")
         .value(u8::from(broker.is_disk_full().await?));
     out.counter("ringmq_filter_disagreements_total", "Members that joined with another filter")
@@ -108,9 +105,12 @@ fn write_process(out: &mut Exposition, site: &Site) {
     out.counter("process_cpu_seconds_total", "CPU time used").value(usage.cpu_seconds);
     for (name, help, bytes) in [
         ("process_resident_memory_bytes", "Memory in use", usage.resident_bytes),
-        ("rocketmq_storage_size_bytes", "Bytes of the CommitLog's files", usage.log_bytes),
         ("ringmq_disk_free_bytes", "Free space under the store", usage.disk_free_bytes),
     ] {
         bytes.into_iter().for_each(|bytes| out.gauge(name, help).value(bytes));
+    }
+    if let Some(bytes) = usage.log_bytes {
+        out.gauge("rocketmq_storage_size_bytes", "Bytes of the CommitLog's files")
+            .sample(&series::STORAGE, bytes);
     }
 }

@@ -2,6 +2,7 @@
 
 use super::cap::{self, Capped, Roster};
 use super::text::Exposition;
+use crate::broker::pull::StoppedQueues;
 use crate::broker::traffic::{Lag, TopicSurvey};
 use crate::metrics::Reading;
 use crate::model::{TopicId, names};
@@ -9,6 +10,9 @@ use std::sync::Arc;
 
 /// No topic or group can have this name.
 const REST: &str = "(other)";
+/// RocketMQ's labels for a store that is not tiered.
+pub(super) const STORAGE: [(&str, &str); 2] =
+    [("storage_type", "local"), ("storage_medium", "disk")];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Key {
@@ -29,6 +33,8 @@ pub(super) struct Series {
     outgoing: Capped<Key>,
     dead_letters: Capped<Key>,
     stored: Capped<Key>,
+    timers: Capped<Key>,
+    transactions: Capped<Key>,
     members: Capped<Key>,
     /// The whole lag, and the part of it that is in flight.
     pub lags: Capped<Key>,
@@ -42,8 +48,15 @@ impl Series {
         members: &[(Arc<str>, usize)],
         rosters: &mut Rosters,
     ) -> Self {
-        let [mut incoming, mut outgoing, mut dead_letters, mut stored, mut lags] =
-            [const { Vec::new() }; 5];
+        let [
+            mut incoming,
+            mut outgoing,
+            mut dead_letters,
+            mut stored,
+            mut timers,
+            mut transactions,
+            mut lags,
+        ] = [const { Vec::new() }; 7];
         let traffic = |reading: &Reading| [reading.messages, reading.bytes];
         let group_key = |group: Arc<str>| Key { topic: None, group: Some(group) };
         for survey in surveys {
@@ -54,7 +67,9 @@ impl Series {
             let is_traffic = dead_of.is_none() && !name.starts_with(names::RETRY_PREFIX);
             incoming.extend(is_traffic.then(|| (key(None), traffic(&survey.incoming))));
             dead_letters
-                .extend(dead_of.map(|it| (group_key(it.into()), traffic(&survey.incoming))));
+                .extend(dead_of.into_iter().flat_map(|group| dead_letters_of(group, survey)));
+            timers.push((key(None), [survey.timers, 0]));
+            transactions.push((key(None), [survey.open_transactions, 0]));
             stored.push((key(None), [survey.stored, 0]));
             for reader in &survey.groups {
                 let key = || key(Some(reader.group.clone()));
@@ -68,6 +83,8 @@ impl Series {
             outgoing: rosters.outgoing.cap(outgoing),
             dead_letters: rosters.dead_letters.cap(dead_letters),
             stored: cap::largest(stored),
+            timers: cap::largest(timers),
+            transactions: cap::largest(transactions),
             members: cap::largest(members.collect()),
             lags: cap::largest(lags),
             lag_times: Vec::new(),
@@ -85,9 +102,13 @@ impl Series {
         out.counter("rocketmq_throughput_out_total", "Bytes of those messages");
         write(out, &self.outgoing, Has::Both, second);
         out.counter("rocketmq_send_to_dlq_messages_total", "Messages that a group dead-lettered");
-        write(out, &self.dead_letters, Has::Group, first);
+        write(out, &self.dead_letters, Has::Both, first);
         out.gauge("ringmq_stored_messages", "Messages that a topic's queues hold");
         write(out, &self.stored, Has::Topic, first);
+        out.gauge("rocketmq_timing_messages", "Timed messages and retries that wait");
+        write(out, &self.timers, Has::Storage, first);
+        out.gauge("rocketmq_half_messages", "Open transactions");
+        write(out, &self.transactions, Has::Topic, first);
         out.gauge("rocketmq_consumer_connections", "Members of a consumer group");
         write(out, &self.members, Has::Group, first);
         out.gauge("rocketmq_consumer_lag_messages", "Messages that a group has not consumed");
@@ -103,6 +124,31 @@ impl Series {
     }
 }
 
+/// By the topic that they came from, and one more row for those where that is not known.
+fn dead_letters_of(group: &str, survey: &TopicSurvey) -> Vec<(Key, [u64; 2])> {
+    let row = |first: Option<&Arc<str>>, count| {
+        let topic = first.map(|name| (name.clone(), survey.topic.id));
+        (Key { topic, group: Some(group.into()) }, [count, 0])
+    };
+    let unknown = survey.incoming.messages - survey.first_topics.values().sum::<u64>();
+    let known = survey.first_topics.iter().map(|(first, &count)| row(Some(first), count));
+    known.chain((unknown > 0).then(|| row(None, unknown))).collect()
+}
+
+pub(super) fn write_stopped_queues(out: &mut Exposition, all: Vec<StoppedQueues>) {
+    let row = |it: StoppedQueues| ((it.group, it.topic, it.cause), [it.count as u64, 0]);
+    let Capped { named, rest } = cap::largest(all.into_iter().map(row).collect());
+    let named =
+        named.iter().map(|((group, topic, cause), sums)| (&**group, &**topic, *cause, *sums));
+    out.gauge(
+        "ringmq_stopped_queues",
+        "Queues that a group does not read, since its members differ",
+    );
+    for (group, topic, cause, sums) in named.chain(rest.map(|sums| (REST, REST, REST, sums))) {
+        out.sample(&[("consumer_group", group), ("topic", topic), ("cause", cause)], sums[0]);
+    }
+}
+
 type Figure = fn([u64; 2]) -> u64;
 
 /// The labels of a metric.
@@ -113,6 +159,8 @@ enum Has {
     Both,
     /// Both, and `is_retry`.
     Lag,
+    /// The topic, and those of `STORAGE`.
+    Storage,
 }
 
 fn labels(key: Option<&Key>, has: Has) -> Vec<(&str, &str)> {
@@ -123,12 +171,12 @@ fn labels(key: Option<&Key>, has: Has) -> Vec<(&str, &str)> {
         || group.starts_with("CID_RMQ_SYS_");
     let text = |is_so: bool| if is_so { "true" } else { "false" };
     let all = [
-        (has != Has::Topic).then_some(("consumer_group", group)),
+        (!matches!(has, Has::Topic | Has::Storage)).then_some(("consumer_group", group)),
         (has != Has::Group).then_some(("topic", topic)),
         (has == Has::Lag).then(|| ("is_retry", text(topic.starts_with(names::RETRY_PREFIX)))),
         Some(("is_system", text(is_system))),
     ];
-    all.into_iter().flatten().collect()
+    all.into_iter().flatten().chain(STORAGE.into_iter().filter(|_| has == Has::Storage)).collect()
 }
 
 fn write(out: &mut Exposition, series: &Capped<Key>, has: Has, figure: Figure) {

@@ -72,6 +72,7 @@ async fn of_broker(broker: &Broker) -> BrokerResult<Figures> {
     let (now, is_draining) = (broker.now(), broker.catalog().is_draining);
     let up = now.uptime.as_secs();
     let (days, hours, minutes, seconds) = (up / 86_400, up / 3_600 % 24, up / 60 % 60, up % 60);
+    let stopped: usize = broker.all_stopped_queues().await?.iter().map(|it| it.count).sum();
     Ok(vec![
         // One word, since scripts split the lines of `mqadmin clusterList` at spaces.
         ("brokerVersionDesc", concat!("ringmq-", env!("CARGO_PKG_VERSION")).into()),
@@ -84,6 +85,7 @@ async fn of_broker(broker: &Broker) -> BrokerResult<Figures> {
             format!("[ {days} days, {hours} hours, {minutes} minutes, {seconds} seconds ]"),
         ),
         ("filterDisagreements", broker.filter_disagreements().await?.to_string()),
+        ("stoppedQueues", stopped.to_string()),
     ])
 }
 
