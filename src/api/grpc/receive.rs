@@ -219,6 +219,7 @@ impl<'a> Poll<'a> {
             let record = Record::decode(&popped.record).filter(|_| work < REPLY_BYTES);
             let Some(record) = record else { break };
             let mut message = outbound::message(&popped.record, &record);
+            self.call.restore_names(&mut message);
             let system = message.system_properties.get_or_insert_default();
             system.receipt_handle = Some(self.scope.handle(popped.receipt));
             system.invisible_duration = Some(self.request.invisible.into());
