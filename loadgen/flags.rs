@@ -12,7 +12,7 @@ use crate::settings::{HeaderFormat, Mode, Protocol, Rate};
 /// Measures a RocketMQ-compatible broker, and audits every message.
 ///
 /// With no arguments it starts a ringmq broker of its own, measures latency at 10,000 messages
-/// a second, and then the highest rate. Exits with 1 if the audit fails, and with 2 if the run
+/// a second from 16 producers, and then the highest rate. Exits with 1 if the audit fails, and with 2 if the run
 /// could not be made.
 #[derive(Debug, Parser)]
 #[command(name = "ringmq-loadgen", version, args_conflicts_with_subcommands = true)]
@@ -60,9 +60,12 @@ pub struct Flags {
     /// Queues of each topic on each broker; a static topic keeps its own
     #[arg(long, value_name = "N", default_value_t = 16)]
     pub queues: usize,
-    /// Producer connections to each broker [default: one for each thread]
+    /// Producer connections to each broker, which take turns [default: 16]
     #[arg(long, value_name = "N")]
     pub producers: Option<usize>,
+    /// In place of a rate: synchronous senders, which each wait for their ack. They share the --producers connections
+    #[arg(long, value_name = "N", conflicts_with_all = ["rate", "in_flight", "sweep", "backlog", "replay"])]
+    pub senders: Option<usize>,
     /// Consumer connections to each broker, which share its queues; 0 only sends [default: one for each thread]
     #[arg(long, value_name = "N")]
     pub consumers: Option<usize>,
@@ -85,6 +88,9 @@ pub struct Flags {
     /// The run's name in reports [default: the server]
     #[arg(long, value_name = "TEXT", help_heading = "Output")]
     pub label: Option<String>,
+    /// With --server: a folder on the broker's disk, where the machine's own floor is measured for the report
+    #[arg(long, value_name = "DIR", requires = "server", help_heading = "Output")]
+    pub floor_dir: Option<PathBuf>,
     /// Print no progress
     #[arg(long, help_heading = "Output")]
     pub quiet: bool,

@@ -4,6 +4,7 @@ mod audit;
 mod cluster;
 mod engine;
 mod flags;
+mod floor;
 mod interrupt;
 mod locks;
 mod measure;
@@ -23,9 +24,11 @@ use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use cluster::Admin;
 use flags::{Command, CommandLine, Flags};
+use floor::FloorProbe;
 use outcome::Outcome;
 use own_broker::OwnBroker;
 use report::Progress;
@@ -66,10 +69,22 @@ fn measure(flags: &Flags) -> Result<ExitCode> {
         progress.note("This is a debug build, which is many times slower; add --release.");
     }
 
+    // The usual soft limit is 1,024 descriptors. If it stays, a connection beyond it says so.
+    let most_files = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
+
+    let start_probe = |folder: &Path| {
+        progress.show("measuring the machine");
+        FloorProbe::start(folder, &settings)
+    };
+    let mut probe = flags.floor_dir.as_deref().map(start_probe).transpose()?;
+    let note_failure = |error: &anyhow::Error| progress.note(&format!("No floor: {error:#}"));
     let (name_server, mut own_broker) = match &flags.server {
         Some(server) => (server.clone(), None),
         None => {
-            let broker = OwnBroker::start(flags)?;
+            let scratch = own_broker::make_scratch(flags.scratch_dir.as_deref())?;
+            probe = start_probe(scratch.path()).inspect_err(note_failure).ok();
+            let broker = OwnBroker::start(flags, scratch)?;
             progress.note(&format!("Started a broker in {}", broker.folder().display()));
             (broker.name_server.clone(), Some(broker))
         }
@@ -87,6 +102,11 @@ fn measure(flags: &Flags) -> Result<ExitCode> {
         Ok(outcome) => outcome,
         Err(error) => return liveness.and(Err(error)),
     };
+
+    if let Some(probe) = probe.filter(|_| !outcome.interrupted) {
+        own_broker.iter_mut().for_each(OwnBroker::kill);
+        outcome.floor = probe.finish().inspect_err(note_failure).ok();
+    }
 
     let label = flags.label.as_ref().or(flags.server.as_ref());
     outcome.label = label.map_or("ringmq", String::as_str).to_owned();

@@ -18,6 +18,9 @@ pub struct Outcome {
     pub traffic: Traffic,
     #[serde(flatten)]
     pub audit: Findings,
+    /// When the warm-up ended, for matching the run with other records.
+    #[serde(default)]
+    pub measured_from_unix_seconds: f64,
     /// From the end of the warm-up to the last acknowledgement; in a replay, the last message.
     pub elapsed_seconds: f64,
     pub acked_per_second: f64,
@@ -53,6 +56,22 @@ pub struct Outcome {
     /// A sweep's steps. The figures above are then those of its best step.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sweep: Option<Sweep>,
+    /// Known only if the broker is our own, or a folder on its disk is named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub floor: Option<Floor>,
+}
+
+/// What the machine does with no broker.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Floor {
+    /// A direct write of 4 KiB, and its sync.
+    pub synced_append_us: Latency,
+    /// 1 KiB over TCP, there and back.
+    pub loopback_echo_us: Latency,
+    /// Synced writes of 4 MiB, to blocks that were written before.
+    pub synced_bytes_per_second: f64,
+    /// The same, to a file that grows.
+    pub new_blocks_bytes_per_second: f64,
 }
 
 /// Counts of messages. Unless a run is interrupted, `sent` is `acked` plus `failed`.

@@ -37,8 +37,7 @@ pub struct OwnBroker {
 
 impl OwnBroker {
     /// Call it on the main thread: the broker dies with the thread that started it.
-    pub fn start(flags: &Flags) -> Result<Self> {
-        let scratch = make_scratch(flags.scratch_dir.as_deref())?;
+    pub fn start(flags: &Flags, scratch: TempDir) -> Result<Self> {
         let retention = retention_size(flags, scratch.path())?;
         let mut child = Command::new(env::current_exe()?)
             .arg(HIDDEN_ARGUMENT)
@@ -86,6 +85,12 @@ impl OwnBroker {
         }
     }
 
+    /// Its data is not used again, so a clean stop would gain nothing.
+    pub fn kill(&mut self) {
+        _ = self.child.kill();
+        _ = self.child.wait();
+    }
+
     /// Drops the broker's files from the page cache, so that reading them reaches the disk.
     pub fn evict_from_page_cache(&self) -> Result<()> {
         let mut folders = vec![self.folder().to_owned()];
@@ -112,10 +117,8 @@ impl OwnBroker {
 }
 
 impl Drop for OwnBroker {
-    // Its data is removed next, so a clean stop would gain nothing.
     fn drop(&mut self) {
-        _ = self.child.kill();
-        _ = self.child.wait();
+        self.kill();
     }
 }
 
@@ -135,15 +138,21 @@ pub fn serve(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
     code
 }
 
-fn make_scratch(chosen: Option<&Path>) -> Result<TempDir> {
+/// `flag` is the one with which the user can name another folder.
+pub fn ensure_on_disk(folder: &Path, flag: &str) -> Result<()> {
+    let disk = statfs(folder).with_context(|| format!("cannot use {}", folder.display()))?;
+    ensure!(
+        ![TMPFS_MAGIC, RAMFS_MAGIC].contains(&(disk.f_type as u32)),
+        "{} is in memory, where a sync costs nothing; give {flag} a real disk",
+        folder.display()
+    );
+    Ok(())
+}
+
+pub fn make_scratch(chosen: Option<&Path>) -> Result<TempDir> {
     let make = |parent: &Path| {
         let cannot = || format!("cannot make a scratch folder in {}", parent.display());
-        let kind = statfs(parent).with_context(cannot)?.f_type as u32;
-        ensure!(
-            ![TMPFS_MAGIC, RAMFS_MAGIC].contains(&kind),
-            "{} is in memory, where a sync costs nothing; give --scratch-dir a real disk",
-            parent.display()
-        );
+        ensure_on_disk(parent, "--scratch-dir")?;
         tempfile::Builder::new().prefix("ringmq-loadgen-").tempdir_in(parent).with_context(cannot)
     };
     if let Some(parent) = chosen {

@@ -44,7 +44,8 @@ impl Scenario<'_> {
             return sweep::run(first_rate, flags.p99, |rate| self.live(&at(rate)));
         }
         let mut outcome = self.live(settings)?;
-        if flags.rate.is_none() && settings.mode == Mode::Normal && !outcome.interrupted {
+        let is_load_given = flags.rate.is_some() || flags.senders.is_some();
+        if !is_load_given && settings.mode == Mode::Normal && !outcome.interrupted {
             let peak = self.live(&Settings {
                 rate: Rate::Max,
                 warmup: settings.warmup.min(PEAK_WARMUP),
@@ -184,7 +185,10 @@ impl Scenario<'_> {
             routes.enlist(Readers { group: consumer_group.to_owned(), pops: false })?;
         }
         let activity = match work {
-            Work::Live => format!("at {}", units::rate_setting(settings.rate)),
+            Work::Live => match settings.senders {
+                Some(senders) => format!("with {}", units::plural(senders, "sender")),
+                None => format!("at {}", units::rate_setting(settings.rate)),
+            },
             Work::Fill(_) => "filling".to_owned(),
             Work::Replay => "replaying".to_owned(),
         };

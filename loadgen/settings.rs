@@ -14,6 +14,7 @@ use crate::flags::Flags;
 use crate::payload::STAMP_SIZE;
 
 const DEFAULT_RATE: u64 = 10_000;
+const DEFAULT_PRODUCERS: usize = 16;
 const HIGHEST_RATE: u64 = 1_000_000_000;
 const LARGEST_REQUEST_BODY: usize = 4 << 20;
 /// What a batch adds to each body: lengths, the unique key and the tag.
@@ -96,6 +97,9 @@ pub struct Settings {
     pub topics: usize,
     pub queues: usize,
     pub producers: usize,
+    /// Synchronous senders, if the load is of those.
+    #[serde(default)]
+    pub senders: Option<usize>,
     pub consumers: usize,
     pub batch: usize,
     #[serde(rename = "warmup_seconds", with = "seconds")]
@@ -135,10 +139,11 @@ impl Settings {
             Protocol::Remoting => (flags.topics * flags.queues, "queues"),
             Protocol::Grpc => (flags.topics, "topics"),
         };
-        let most_threads = [flags.producers, flags.consumers.filter(|&count| count > 0)]
-            .into_iter()
-            .flatten()
-            .fold(shares, usize::min);
+        let most_threads =
+            [flags.producers, flags.senders, flags.consumers.filter(|&count| count > 0)]
+                .into_iter()
+                .flatten()
+                .fold(shares, usize::min);
         let threads = flags.threads.unwrap_or((cpus / 4).clamp(1, most_threads));
         ensure!(
             threads <= most_threads,
@@ -149,10 +154,12 @@ impl Settings {
         let (rate, seconds) = match (flags.sweep, reads_backlog) {
             (true, _) => (Rate::PerSecond(2_000), 3),
             (_, true) => (Rate::Max, 3_600),
+            _ if flags.senders.is_some() => (Rate::Max, 6),
             _ => (Rate::PerSecond(DEFAULT_RATE), 6),
         };
         let fitting = (8 << 20) / (size * flags.batch);
         let in_flight = flags.in_flight.unwrap_or(fitting.min(2048) * threads);
+        let producers = DEFAULT_PRODUCERS.max(threads).min(flags.senders.unwrap_or(usize::MAX));
         Ok(Self {
             server: flags.server.clone(),
             protocol: flags.protocol,
@@ -162,7 +169,8 @@ impl Settings {
             size,
             topics: flags.topics,
             queues: flags.queues,
-            producers: flags.producers.unwrap_or(threads),
+            producers: flags.producers.unwrap_or(producers),
+            senders: flags.senders,
             consumers: flags.consumers.unwrap_or(threads),
             batch: flags.batch,
             warmup: if reads_backlog { Duration::ZERO } else { flags.warmup },
@@ -173,7 +181,7 @@ impl Settings {
             rollback_percent: flags.rollback_percent,
             keys: flags.keys,
             topic_prefix: flags.topic_prefix.clone(),
-            in_flight,
+            in_flight: flags.senders.unwrap_or(in_flight),
             max_lag: flags.max_lag.unwrap_or(16 * in_flight * flags.batch),
             pull_batch: flags.pull_batch,
             polls: flags.polls.unwrap_or(flags.queues),
@@ -210,6 +218,7 @@ fn check_ranges(flags: &Flags) -> Result<()> {
         ("--topics", Some(flags.topics), 1..=MOST_QUEUES),
         ("--queues", Some(flags.queues), 1..=MOST_QUEUES),
         ("--producers", flags.producers, 1..=MOST_CONNECTIONS),
+        ("--senders", flags.senders, 1..=1_000_000),
         ("--consumers", flags.consumers, 0..=MOST_CONNECTIONS),
         ("--batch", Some(flags.batch), 1..=10_000),
         ("--keys", Some(flags.keys), 1..=100_000),
@@ -248,6 +257,10 @@ fn check_combinations(flags: &Flags) -> Result<()> {
     let (mode, queues) = (flags.mode, flags.topics * flags.queues);
     let reads_backlog = flags.backlog.is_some() || flags.replay;
     let batch_size = (flags.size.as_u64() as usize + BATCH_ITEM_OVERHEAD) * flags.batch;
+    ensure!(
+        flags.senders.zip(flags.producers).is_none_or(|(senders, producers)| producers <= senders),
+        "each connection needs a sender; raise --senders, or lower --producers"
+    );
     ensure!(queues <= MOST_QUEUES, "--topics times --queues must be at most {MOST_QUEUES}");
     ensure!(
         flags.batch == 1 || batch_size <= LARGEST_REQUEST_BODY,

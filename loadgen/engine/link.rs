@@ -12,6 +12,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 
+use super::poller::{Poller, Token};
 use crate::cluster::Broker;
 use crate::measure::{Nanos, SECOND};
 
@@ -33,6 +34,8 @@ pub struct Link {
     /// Frames to be written.
     pub out: Vec<u8>,
     written: usize,
+    /// Whether the poller watches the socket, and if so, whether for room to write too.
+    watched: Option<bool>,
     /// Why it broke, until the owner has been told.
     failure: Option<String>,
     /// A socket that is still connecting.
@@ -56,6 +59,7 @@ impl Link {
             inbox: Inbox::with_capacity(BUFFER_BYTES),
             out: Vec::new(),
             written: 0,
+            watched: None,
             failure: None,
             dialling: None,
             next_dial: 0,
@@ -83,7 +87,19 @@ impl Link {
         }
     }
 
-    fn has_unsent(&self) -> bool {
+    /// Call it after each flush. It makes a system call only when something has changed.
+    pub fn keep_watched(&mut self, poller: &Poller, token: Token) {
+        let (before, wants_to_write) = (self.watched, self.has_unsent());
+        let Some(stream) = self.stream.as_ref().filter(|_| before != Some(wants_to_write)) else {
+            return;
+        };
+        match poller.watch(stream.socket(), token, before.is_none(), wants_to_write) {
+            Ok(()) => self.watched = Some(wants_to_write),
+            Err(error) => self.fail(format!("cannot watch it: {error}")),
+        }
+    }
+
+    pub fn has_unsent(&self) -> bool {
         !self.out.is_empty() || self.stream.as_ref().is_some_and(Channel::has_unsent)
     }
 
@@ -171,6 +187,7 @@ impl Link {
 
     pub fn fail(&mut self, cause: String) {
         (self.stream, self.failure, self.written) = (None, Some(cause), 0);
+        self.watched = None;
         self.out.clear();
         self.inbox.clear();
     }

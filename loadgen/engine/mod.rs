@@ -8,11 +8,13 @@ mod consumers;
 mod deliveries;
 mod grpc;
 mod link;
+mod poller;
 mod pop;
 mod producers;
 mod pulls;
 mod rotation;
 mod schedule;
+mod senders;
 mod sends;
 mod template;
 mod worker;
@@ -64,8 +66,8 @@ pub fn run<'a>(plan: &Plan<'a>, mut each_second: impl FnMut(&Interval)) -> Resul
     let (ticks, ticks_received) = mpsc::channel();
     let mut brokers = BTreeMap::new();
 
+    let clock = Clock::start();
     thread::scope(|scope| {
-        let clock = Clock::start();
         let start = |worker: Worker<'a>| {
             let ticks = ticks.clone();
             scope.spawn(move || worker.run(clock, &ticks))
@@ -81,7 +83,8 @@ pub fn run<'a>(plan: &Plan<'a>, mut each_second: impl FnMut(&Interval)) -> Resul
         }
     });
     let outcome = timeline.finish(settings, plan.work == Work::Live, interrupt::is_requested());
-    Ok(Outcome { acked_by_broker: brokers, ..outcome })
+    let measured_from_unix_seconds = clock.unix_millis(nanos(settings.warmup)) as f64 / 1e3;
+    Ok(Outcome { acked_by_broker: brokers, measured_from_unix_seconds, ..outcome })
 }
 
 /// How many of `total` things, dealt out in turn, fall to one of `threads`.

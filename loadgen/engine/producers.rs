@@ -10,8 +10,10 @@ use ringmq::wire::header::Encoding;
 
 use super::grpc::GrpcSends;
 use super::link::{self, Link};
+use super::poller::{Poller, Token};
 use super::rotation::{Health, Rotation};
 use super::schedule::Schedule;
+use super::senders::Senders;
 use super::sends::{OTHER_OPAQUE, Sends};
 use super::worker::Books;
 use super::{Plan, share};
@@ -29,7 +31,11 @@ const LONGEST_SILENCE: Nanos = 3 * SECOND;
 pub struct Producers<'a> {
     /// `lanes` for each broker, in the order of the brokers.
     pub links: Vec<Link>,
+    /// The links that may have something to write. A turn looks at no others.
+    pending: Vec<usize>,
+    is_pending: Vec<bool>,
     lanes: usize,
+    senders: Option<Senders>,
     contacts: Vec<Contact>,
     settings: &'a Settings,
     feed: &'a RouteFeed,
@@ -46,13 +52,28 @@ pub struct Producers<'a> {
     window: Load,
     /// What waits for brokers that do not answer. It must not hold up sends to the others.
     stranded: Load,
-    heartbeat: Vec<u8>,
-    next_heartbeat: Nanos,
+    /// For each lane, since each is a client of its own.
+    heartbeats: Vec<Heartbeat>,
     last_send: Nanos,
     /// Whether the broker, and not this thread, was keeping the next send back.
     was_held_up: bool,
     /// Lateness counts from here at the earliest.
     released_at: Nanos,
+}
+
+struct Heartbeat {
+    frame: Vec<u8>,
+    due: Nanos,
+}
+
+impl Heartbeat {
+    fn new(group: &str, lane: usize) -> Self {
+        let client = format!("{group}@{}-{lane}", std::process::id());
+        let (mut frame, request) = (Vec::new(), Request::producer_heartbeat(&client, group));
+        let request = crate::signing::credentials().into_iter().fold(request, Request::signed);
+        request.encode(&mut frame, Head::request(Encoding::Json, request::HEARTBEAT, OTHER_OPAQUE));
+        Self { frame, due: 0 }
+    }
 }
 
 /// What is known of one broker.
@@ -79,17 +100,13 @@ impl<'a> Producers<'a> {
         };
         // A check-back may go to any member of a group, and only this thread knows its outcomes.
         let group = format!("{}-producers-{thread}", settings.topic_prefix);
-        let mut heartbeat = Vec::new();
-        let request =
-            Request::producer_heartbeat(&format!("{group}@{}", std::process::id()), &group);
-        crate::signing::credentials().into_iter().fold(request, Request::signed).encode(
-            &mut heartbeat,
-            Head::request(Encoding::Json, request::HEARTBEAT, OTHER_OPAQUE),
-        );
         let is_lag_bounded = settings.max_lag > 0 && settings.mode != Mode::Timer;
         Ok(Self {
             links,
+            pending: Vec::new(),
+            is_pending: Vec::new(),
             lanes,
+            senders: settings.senders.map(|count| Senders::new(mine(count) as usize, lanes)),
             contacts: Vec::new(),
             settings,
             feed: plan.feed,
@@ -104,8 +121,7 @@ impl<'a> Producers<'a> {
                 awaited: if is_lag_bounded { mine(settings.max_lag) } else { u64::MAX },
             },
             stranded: Load::default(),
-            heartbeat,
-            next_heartbeat: 0,
+            heartbeats: (0..lanes).map(|lane| Heartbeat::new(&group, lane)).collect(),
             last_send: 0,
             was_held_up: false,
             released_at: 0,
@@ -122,7 +138,42 @@ impl<'a> Producers<'a> {
         self.sends.queues = queues.to_vec();
         self.rotation.follow_routes(brokers.len());
         books.ledger.grow(queues.len(), self.links.len());
-        self.note_failures(books);
+        self.is_pending.resize(self.links.len(), false);
+        self.review_links(books);
+    }
+
+    fn review_links(&mut self, books: &mut Books) {
+        for link in 0..self.links.len() {
+            self.review_link(link, books);
+            self.mark_pending(link);
+        }
+    }
+
+    fn review_link(&mut self, link: usize, books: &mut Books) {
+        self.note_failure(link, books);
+        if let Some(senders) = &mut self.senders {
+            let messages = books.ledger.load_on(link..link + 1).in_flight;
+            senders.release(link, messages.div_ceil(self.settings.batch as u64));
+        }
+    }
+
+    fn mark_pending(&mut self, link: usize) {
+        if !std::mem::replace(&mut self.is_pending[link], true) {
+            self.pending.push(link);
+        }
+    }
+
+    pub fn flush(&mut self, poller: &Poller, books: &mut Books) {
+        let mut pending = std::mem::take(&mut self.pending);
+        pending.retain(|&index| {
+            let link = &mut self.links[index];
+            link.flush();
+            link.keep_watched(poller, Token::Producer(index));
+            self.is_pending[index] = link.has_unsent();
+            self.note_failure(index, books);
+            self.is_pending[index]
+        });
+        self.pending = pending;
     }
 
     pub fn send_due(&mut self, books: &mut Books, now: Nanos) {
@@ -147,6 +198,10 @@ impl<'a> Producers<'a> {
                 *last = Some(sends.count);
             }
             sends.count += 1;
+            if let Some(senders) = &mut self.senders {
+                senders.note_send(path.link as usize);
+            }
+            self.mark_pending(path.link as usize);
             self.schedule.advance();
             self.rotation.advance();
             self.last_send = now;
@@ -171,6 +226,7 @@ impl<'a> Producers<'a> {
     /// The way of the next request, if nothing keeps that request back.
     fn free_path(&self, books: &Books) -> Option<Path> {
         let ((queue, link), ledger) = (self.rotation.next()?, &books.ledger);
+        let link = self.senders.as_ref().map_or(Some(link), |senders| senders.next_link(link))?;
         let (load, stranded) = (ledger.load(), self.stranded);
         let is_window_full = !self.schedule.is_paced()
             && (load.in_flight.saturating_sub(stranded.in_flight) >= self.window.in_flight
@@ -199,8 +255,13 @@ impl<'a> Producers<'a> {
         let acked = self.contacts[broker].acked + books.tally.measured.acked - acked_before;
         self.contacts[broker] = Contact { heard_at: now, is_silent: false, acked };
 
-        while let Some(index) = sends.refusing_queues.pop() {
-            let queue = &sends.queues[index];
+        self.review_link(index, books);
+        if self.links[index].has_unsent() {
+            self.mark_pending(index);
+        }
+
+        while let Some(index) = self.sends.refusing_queues.pop() {
+            let queue = &self.sends.queues[index];
             // The refusals of a queue's former leader may still be coming.
             if queue.broker != broker {
                 continue;
@@ -214,19 +275,17 @@ impl<'a> Producers<'a> {
     }
 
     /// Fails what was in flight on a connection that broke.
-    pub fn note_failures(&mut self, books: &mut Books) {
-        for link in 0..self.links.len() {
-            let Some(cause) = self.links[link].take_failure() else { continue };
-            books.tally.error(&format!("a producer's connection broke: {cause}"), 1);
-            for sequence in books.ledger.in_flight_on(link) {
-                let request = sequence / self.settings.batch as u64;
-                self.sends.fail(request, Fate::Unknown, "send cut off", books, None);
-            }
-            // A broker takes connections before it has recovered, so it must answer first.
-            self.contacts[link / self.lanes].is_silent = true;
-            self.rotation.set_health(link / self.lanes, Health::Down);
-            self.feed.doubt(0);
+    fn note_failure(&mut self, link: usize, books: &mut Books) {
+        let Some(cause) = self.links[link].take_failure() else { return };
+        books.tally.error(&format!("a producer's connection broke: {cause}"), 1);
+        for sequence in books.ledger.in_flight_on(link) {
+            let request = sequence / self.settings.batch as u64;
+            self.sends.fail(request, Fate::Unknown, "send cut off", books, None);
         }
+        // A broker takes connections before it has recovered, so it must answer first.
+        self.contacts[link / self.lanes].is_silent = true;
+        self.rotation.set_health(link / self.lanes, Health::Down);
+        self.feed.doubt(0);
     }
 
     /// Timeouts, broken connections and heartbeats.
@@ -236,6 +295,7 @@ impl<'a> Producers<'a> {
             Some(grpc) => grpc.do_chores(&mut self.links, books, now),
             None => self.redial_and_beat(now),
         }
+        self.review_links(books);
         self.judge_brokers(books, now);
     }
 
@@ -265,14 +325,18 @@ impl<'a> Producers<'a> {
     }
 
     fn redial_and_beat(&mut self, now: Nanos) {
-        let is_heartbeat_due = now >= self.next_heartbeat;
-        for link in &mut self.links {
-            if link.redial(now) || (is_heartbeat_due && link.has_room()) {
-                link.out.extend_from_slice(&self.heartbeat);
+        for (index, link) in self.links.iter_mut().enumerate() {
+            let heartbeat = &self.heartbeats[index % self.lanes];
+            if link.redial(now) || (now >= heartbeat.due && link.has_room()) {
+                link.out.extend_from_slice(&heartbeat.frame);
             }
         }
-        if is_heartbeat_due {
-            self.next_heartbeat = now + HEARTBEAT_INTERVAL;
+        // Each lane has its own place in the interval, or all would hold up the sends at once.
+        for (lane, heartbeat) in self.heartbeats.iter_mut().enumerate() {
+            if now >= heartbeat.due {
+                let place = HEARTBEAT_INTERVAL * (lane as u64 + 1) / self.lanes as u64;
+                heartbeat.due = now + if heartbeat.due == 0 { place } else { HEARTBEAT_INTERVAL };
+            }
         }
     }
 

@@ -33,6 +33,8 @@ pub struct Rotation {
     turns: Vec<(u32, u32)>,
     turn: usize,
     round: usize,
+    /// After this many sends, the same lanes would meet the same queues again.
+    period: usize,
     /// When `turns` is out of date.
     stale_at: Nanos,
     empty_since: Option<Nanos>,
@@ -42,14 +44,26 @@ impl Rotation {
     pub fn new(lanes: usize) -> Self {
         let (brokers, resting_queues, turns) = Default::default();
         let (turn, round, stale_at, empty_since) = Default::default();
-        Self { lanes, brokers, resting_queues, turns, turn, round, stale_at, empty_since }
+        Self {
+            lanes,
+            brokers,
+            resting_queues,
+            turns,
+            turn,
+            round,
+            period: 1,
+            stale_at,
+            empty_since,
+        }
     }
 
     /// The queue and the link of the next send.
     pub fn next(&self) -> Option<(usize, usize)> {
         let &(queue, first_link) = self.turns.get(self.turn)?;
-        // It shifts after each round, so that every producer writes to every queue.
-        let lane = if self.lanes == 1 { 0 } else { (self.round + self.turn) % self.lanes };
+        // Producers take turns, so each has an even share of every moment. The shift after each
+        // period makes every producer write to every queue.
+        let sends = self.round * self.turns.len() + self.turn;
+        let lane = (sends + sends / self.period) % self.lanes;
         Some((queue as usize, first_link as usize + lane))
     }
 
@@ -133,6 +147,8 @@ impl Rotation {
         let turn = |&index: &usize| (index as u32, (queues[index].broker * self.lanes) as u32);
         self.turns = usable.iter().map(turn).collect();
         self.turn = self.turn.checked_rem(self.turns.len()).unwrap_or(self.turn);
+        let mut multiples = (1..=self.lanes).map(|factor| factor * self.turns.len().max(1));
+        self.period = multiples.find(|it| it % self.lanes == 0).unwrap_or(1);
         self.empty_since = self.empty_since.or(Some(now)).filter(|_| self.turns.is_empty());
 
         let broker_rests = self.brokers.iter().map(|broker| broker.rests_until);
@@ -181,6 +197,15 @@ mod tests {
         let (mut rotation, queues) = cluster(2);
         let expected = [(0, 0), (2, 3), (1, 0), (3, 3), (0, 1), (2, 2), (1, 1), (3, 2)];
         assert_eq!(sends(&mut rotation, &queues, 0, 8), expected);
+    }
+
+    #[test]
+    fn many_producers_all_send_before_any_sends_twice() {
+        let (mut rotation, queues) = cluster(64);
+        let mut links =
+            Vec::from_iter(sends(&mut rotation, &queues[..2], 0, 64).iter().map(|it| it.1));
+        links.sort_unstable();
+        assert_eq!(links, Vec::from_iter(0..64));
     }
 
     #[test]

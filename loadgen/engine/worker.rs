@@ -6,13 +6,11 @@ use std::sync::mpsc::Sender;
 
 use anyhow::Result;
 use ringmq::wire::header::Header;
-use rustix::event::{PollFlags, Timespec, poll};
 use rustix::time::{ClockId, clock_gettime};
-use smallvec::SmallVec;
 
 use super::consumers::{Consumers, Consuming};
 use super::grpc::GrpcConsumers;
-use super::link::Link;
+use super::poller::{Poller, Token};
 use super::producers::Producers;
 use super::{Plan, Work};
 use crate::audit::{Ledger, Promises};
@@ -20,13 +18,17 @@ use crate::cluster::{Layout, Queue, RouteFeed};
 use crate::interrupt;
 use crate::measure::{Clock, MILLISECOND, Nanos, SECOND, Tally, Tick, nanos};
 use crate::payload::{Inspection, Payloads, Stamp, scramble};
-use crate::settings::{Mode, Protocol, Settings};
+use crate::settings::{Mode, Protocol, Rate, Settings};
 
 const CHORE_INTERVAL: Nanos = 50 * MILLISECOND;
 /// How long consumers stay after the last expected message, to see those that should not come.
 const LINGER: Nanos = 100 * MILLISECOND;
 /// Bounds how long one busy socket keeps due sends waiting.
 const READS_IN_A_TURN: usize = 4;
+/// At a fixed rate, this bounds how long many ready sockets keep due sends waiting.
+const SOCKETS_IN_A_PACED_TURN: usize = 32;
+/// At the highest rate, the more answers a turn reads, the more sends share each write.
+const SOCKETS_IN_A_TURN: usize = 1024;
 
 /// What a thread's producers and consumers share.
 pub struct Books {
@@ -97,6 +99,9 @@ pub struct Worker<'a> {
     layout: Arc<Layout>,
     producers: Producers<'a>,
     consumers: Box<dyn Consuming + 'a>,
+    poller: Poller,
+    /// The links to read in this turn.
+    readable: Vec<Token>,
     books: Books,
     /// The second being tallied, counted from the end of the warm-up.
     second: i64,
@@ -134,6 +139,11 @@ impl<'a> Worker<'a> {
             layout: plan.layout.clone(),
             producers: Producers::connect(plan, index, &queues)?,
             consumers,
+            poller: Poller::new(match settings.rate {
+                Rate::PerSecond(_) => SOCKETS_IN_A_PACED_TURN,
+                Rate::Max => SOCKETS_IN_A_TURN,
+            })?,
+            readable: Vec::new(),
             books,
             second: -(nanos(settings.warmup).div_ceil(SECOND) as i64),
             cpu_reported: 0,
@@ -183,48 +193,62 @@ impl<'a> Worker<'a> {
     }
 
     fn write(&mut self, now: Nanos) {
-        self.producers.send_due(&mut self.books, now);
-        self.producers.links.iter_mut().for_each(Link::flush);
+        self.send_due(now);
         self.consumers.ask(&self.books, now);
-        self.consumers.links_mut().iter_mut().for_each(Link::flush);
+        for (index, link) in self.consumers.links_mut().iter_mut().enumerate() {
+            link.flush();
+            link.keep_watched(&self.poller, Token::Consumer(index));
+        }
+        self.consumers.note_failures(&mut self.books);
+    }
+
+    fn send_due(&mut self, now: Nanos) {
+        self.producers.send_due(&mut self.books, now);
+        self.producers.flush(&self.poller, &mut self.books);
     }
 
     fn wait_and_read(&mut self, wake: Nanos) {
-        let (clock, producers) = (self.books.clock, self.producers.links.len());
-        for index in self.wait(wake) {
-            for _ in 0..READS_IN_A_TURN {
-                let has_more = match index.checked_sub(producers) {
-                    None => self.producers.links[index].fill(),
-                    Some(link) => self.consumers.links_mut()[link].fill(),
-                };
-                match index.checked_sub(producers) {
-                    None => self.producers.read(index, &mut self.books, clock.now()),
-                    Some(link) => self.consumers.read(link, &mut self.books, clock.now()),
-                }
-                if !has_more {
-                    break;
-                }
-            }
+        // Those that are left from the last turn hold bytes that the poller cannot see.
+        let mut readable = std::mem::take(&mut self.readable);
+        let has_leftovers = !readable.is_empty();
+        let sleep = if has_leftovers { 0 } else { wake.saturating_sub(self.books.clock.now()) };
+        self.poller.wait(sleep, &mut readable);
+        if has_leftovers {
+            readable.sort_unstable();
+            readable.dedup();
         }
-        self.producers.note_failures(&mut self.books);
+        readable.retain(|&token| self.read(token));
+        self.readable = readable;
         self.consumers.note_failures(&mut self.books);
         self.books.ledger.forget_settled();
     }
 
-    /// Returns the links with something to read: the producers' by index, then the consumers'.
-    fn wait(&self, wake: Nanos) -> SmallVec<[usize; 16]> {
-        let links = || self.producers.links.iter().chain(self.consumers.links());
-        let mut fds: SmallVec<[_; 16]> = links().filter_map(Link::poll_fd).collect();
-        let wake = if links().any(Link::has_unread) { 0 } else { wake };
-        let sleep = wake.saturating_sub(self.books.clock.now());
-        let sleep = Timespec { tv_sec: (sleep / SECOND) as _, tv_nsec: (sleep % SECOND) as _ };
-        // An interrupted wait reports no event, and the loop comes round again.
-        _ = poll(&mut fds, Some(&sleep));
-        let polled = links().enumerate().filter(|link| link.1.is_up()).zip(&fds);
-        let readable = polled.filter(|((_, link), fd)| {
-            link.has_unread() || !fd.revents().difference(PollFlags::OUT).is_empty()
-        });
-        readable.map(|((index, _), _)| index).collect()
+    /// Returns whether TLS has decrypted more than was read.
+    fn read(&mut self, token: Token) -> bool {
+        let clock = self.books.clock;
+        for _ in 0..READS_IN_A_TURN {
+            let has_more = match token {
+                Token::Producer(link) => self.producers.links[link].fill(),
+                Token::Consumer(link) => self.consumers.links_mut()[link].fill(),
+            };
+            match token {
+                Token::Producer(link) => self.producers.read(link, &mut self.books, clock.now()),
+                Token::Consumer(link) => self.consumers.read(link, &mut self.books, clock.now()),
+            }
+            if !has_more {
+                break;
+            }
+        }
+        match token {
+            Token::Producer(link) => {
+                // A synchronous sender does not wait for the answers of other connections.
+                if self.settings.senders.is_some() {
+                    self.send_due(clock.now());
+                }
+                self.producers.links[link].has_unread()
+            }
+            Token::Consumer(link) => self.consumers.links()[link].has_unread(),
+        }
     }
 
     /// Returns whether the run is over, and if so counts what never came as lost.

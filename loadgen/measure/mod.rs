@@ -5,5 +5,5 @@ mod tally;
 mod timeline;
 
 pub use clock::{Clock, MILLISECOND, Nanos, SECOND, nanos};
-pub use tally::Tally;
+pub use tally::{Latencies, Tally};
 pub use timeline::{Tick, Timeline};

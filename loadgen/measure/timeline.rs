@@ -117,6 +117,7 @@ impl Timeline {
             interrupted,
             traffic,
             audit: total.findings,
+            measured_from_unix_seconds: 0.0,
             elapsed_seconds: if traffic.sent > 0 { sending } else { receiving },
             acked_per_second: (traffic.acked as f64 / sending).round(),
             received_per_second: (traffic.received as f64 / receiving).round(),
@@ -135,6 +136,7 @@ impl Timeline {
             peak: None,
             fill: None,
             sweep: None,
+            floor: None,
         }
     }
 }

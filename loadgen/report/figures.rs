@@ -1,7 +1,7 @@
 //! The sentences and tables that the terminal and the page both show.
 
 use super::units::{self, byte_rate, count, micros, plural, rate, three_digits};
-use crate::outcome::{Latency, Outcome, Sweep};
+use crate::outcome::{Floor, Latency, Outcome, Sweep};
 use crate::settings::{Mode, Protocol, Rate};
 
 /// Rows of cells. The first row and the first column are headings.
@@ -42,7 +42,10 @@ pub fn heading(run: &Outcome) -> String {
     let what = match run.settings.backlog_bytes {
         _ if is_replay(run) => "Reading the backlog".to_owned(),
         Some(bytes) => format!("Writing a backlog of {}", units::size(bytes)),
-        None => format!("At {}", units::rate_setting(run.settings.rate)),
+        None => match run.settings.senders {
+            Some(senders) => format!("With {}", plural(senders, "synchronous sender")),
+            None => format!("At {}", units::rate_setting(run.settings.rate)),
+        },
     };
     format!("{what}, for {} s", three_digits(run.elapsed_seconds))
 }
@@ -84,15 +87,55 @@ pub fn delivery_name(run: &Outcome) -> &'static str {
 /// Empty if nothing was timed.
 pub fn percentiles(run: &Outcome) -> Table {
     let own = Some(("own lateness", &run.lateness_us)).filter(|own| own.1.count > 0);
+    latency_table(latencies(run).chain(own))
+}
+
+fn latency_table<'a>(kinds: impl IntoIterator<Item = (&'static str, &'a Latency)>) -> Table {
     let row = |(name, it): (&str, &Latency)| {
         let values = [it.p50, it.p90, it.p99, it.p999, it.p9999, it.max];
         [name.to_owned()].into_iter().chain(values.map(|value| micros(value as f64))).collect()
     };
-    let mut table: Table = latencies(run).chain(own).map(row).collect();
+    let mut table: Table = kinds.into_iter().map(row).collect();
     if !table.is_empty() {
         table.insert(0, cells(["", "p50", "p90", "p99", "p99.9", "p99.99", "max"]));
     }
     table
+}
+
+pub const FLOOR_HEADING: &str = "This machine, with no broker";
+
+pub fn floor_latencies(floor: &Floor) -> Table {
+    let append = ("synced append", &floor.synced_append_us);
+    latency_table([append, ("loopback echo", &floor.loopback_echo_us)])
+}
+
+/// The disk's bandwidth, and how close the runs came to the floor.
+pub fn floor_notes(outcome: &Outcome, floor: &Floor) -> Vec<String> {
+    let mut notes = vec![format!(
+        "The disk takes {} of synced writes, and {} to a file that grows.",
+        byte_rate(floor.synced_bytes_per_second),
+        byte_rate(floor.new_blocks_bytes_per_second)
+    )];
+    let (append, echo) = (&floor.synced_append_us, &floor.loopback_echo_us);
+    for run in runs(outcome).filter(|run| run.traffic.acked > 0) {
+        let send = &run.send_latency_us;
+        let times = |send: u64, least: u64| three_digits(send as f64 / least.max(1) as f64);
+        notes.push(if is_queueing(run) {
+            let share = 100.0 * run.acked_bytes_per_second / floor.synced_bytes_per_second;
+            format!("At the highest rate, the bodies alone were {share:.0}% of the first figure.")
+        } else {
+            format!(
+                "A send took {}× an append plus an echo at the median, and {}× at p99.",
+                times(send.p50, append.p50 + echo.p50),
+                times(send.p99, append.p99 + echo.p99)
+            )
+        });
+    }
+    notes
+}
+
+fn is_queueing(run: &Outcome) -> bool {
+    run.settings.rate == Rate::Max && run.settings.senders.is_none() && !is_replay(run)
 }
 
 pub fn notes(run: &Outcome) -> Vec<String> {
@@ -105,7 +148,7 @@ pub fn notes(run: &Outcome) -> Vec<String> {
         let shares = run.acked_by_broker.iter().map(|(name, &it)| format!("{name} {}", count(it)));
         notes.push(format!("Acknowledged by broker: {}.", Vec::from_iter(shares).join(", ")));
     }
-    if run.settings.rate == Rate::Max && !is_replay(run) {
+    if is_queueing(run) {
         let window = plural(run.settings.in_flight, "request");
         notes.push(format!("Latency at this rate is mostly queueing: {window} were in flight."));
     }

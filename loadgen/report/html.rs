@@ -62,7 +62,11 @@ fn single(outcome: &Outcome) -> String {
         let tables = [figures::throughput(run), figures::percentiles(run)];
         section(&figures::heading(run), &tables, &figures::notes(run), &run_charts(&[run]))
     });
-    sweep.chain(runs).collect()
+    let floor = outcome.floor.iter().map(|floor| {
+        let notes = figures::floor_notes(outcome, floor);
+        section(figures::FLOOR_HEADING, &[figures::floor_latencies(floor)], &notes, "")
+    });
+    sweep.chain(runs).chain(floor).collect()
 }
 
 fn comparison(first: &Outcome, second: &Outcome) -> String {

@@ -15,6 +15,11 @@ pub fn summary(outcome: &Outcome) -> String {
         text += &columns(&figures::percentiles(run));
         text.extend(figures::notes(run).iter().map(|note| format!("  {note}\n")));
     }
+    if let Some(floor) = &outcome.floor {
+        text += &format!("\n{}\n", figures::FLOOR_HEADING);
+        text += &columns(&figures::floor_latencies(floor));
+        text.extend(figures::floor_notes(outcome, floor).iter().map(|note| format!("  {note}\n")));
+    }
     text + &format!("\n{}\n", figures::verdict(outcome))
 }
 

@@ -30,6 +30,8 @@ pub enum Fault {
     CorruptByte(usize),
     Refuse,
     NeverAnswer,
+    /// Answers no send from the victim on.
+    FallSilent,
     Disconnect,
     PauseOneSecond,
 }
@@ -149,7 +151,9 @@ impl Broker {
 
     fn send(&mut self, header: &Header, body: &[u8]) -> Option<Request> {
         self.sends += 1;
-        let fault = if self.sends == VICTIM { self.fault } else { Fault::None };
+        let strikes =
+            self.sends == VICTIM || (self.sends > VICTIM && self.fault == Fault::FallSilent);
+        let fault = if strikes { self.fault } else { Fault::None };
         let stored = |body: &[u8], properties: &str| {
             Some(Stored { body: body.to_vec(), properties: properties.to_owned() })
         };
@@ -168,7 +172,7 @@ impl Broker {
             Fault::Reorder => std::mem::swap(&mut new[0], &mut messages[offset - 1]),
             Fault::CorruptByte(position) => new[0].as_mut().unwrap().body[position] ^= 1,
             Fault::Refuse => return Some(Request::new(response::BUSY)),
-            Fault::NeverAnswer => return None,
+            Fault::NeverAnswer | Fault::FallSilent => return None,
             Fault::PauseOneSecond => thread::sleep(Duration::from_secs(1)),
         }
         messages.extend(new);

@@ -39,6 +39,22 @@ fn an_unanswered_send_times_out_and_enters_the_tail() {
 }
 
 #[test]
+fn each_synchronous_sender_waits_for_its_own_answer() {
+    let flags = "--senders 5 --producers 2 --warmup 0 --duration 2s --timeout 2500ms";
+    // 99 sends are answered, and then each sender makes one more.
+    assert_eq!(run_against(Fault::FallSilent, flags).traffic(), [104, 99, 5, 99]);
+}
+
+#[test]
+fn a_synchronous_sender_goes_on_after_a_refusal_or_a_broken_connection() {
+    for fault in [Fault::Refuse, Fault::Disconnect] {
+        let run = run_against(fault, "--senders 1 --warmup 0 --duration 2s");
+        let [_, acked, failed, _] = run.traffic();
+        assert!(acked > 99 && failed == 1, "{}", run.stdout);
+    }
+}
+
+#[test]
 fn a_broken_connection_is_dialled_again() {
     let run = run_against(Fault::Disconnect, "--rate 500 --duration 2s --warmup 0");
     let [sent, acked, failed, _] = run.traffic();

@@ -35,6 +35,18 @@ fn with_no_rate_it_measures_latency_and_then_the_highest_rate() {
     let [acked, received] = run.numbers(["peak/acked", "peak/received"]);
     assert!(acked >= 2048 && received == acked, "{acked} acked, {received} received");
     assert_eq!((run.exit_code, scratch_folders(run.folder.path())), (0, 0));
+    assert!(run.stdout.contains("16 producers"), "{}", run.stdout);
+    assert!(run.stdout.contains("This machine, with no broker"), "{}", run.stdout);
+}
+
+#[test]
+fn hundreds_of_producers_and_synchronous_senders_pass_the_audit() {
+    for load in ["--rate 2000 --producers 512", "--senders 40", "--senders 4 --protocol grpc"] {
+        let run = run(&format!("{HERE} --warmup 0 --duration 500ms {load}"));
+        run.assert_sound();
+        let [sent, acked, ..] = run.traffic();
+        assert!(acked == sent && run.json().get("peak").is_none(), "{load}: {}", run.stdout);
+    }
 }
 
 #[test]

@@ -16,6 +16,20 @@ fn the_page_has_its_charts_fetches_nothing_and_escapes_the_label() {
 }
 
 #[test]
+fn the_floor_of_another_brokers_machine_is_shown_only_if_a_folder_is_named() {
+    assert!(run_against(Fault::None, SHORT).json().get("floor").is_none());
+
+    let run = run_against(Fault::None, &format!("{SHORT} --floor-dir . --html page.html"));
+    let paths = ["floor/synced_append_us/p50", "floor/loopback_echo_us/count"];
+    assert!(run.numbers(paths).iter().all(|&figure| figure > 0));
+    assert!(run.numbers(["floor/synced_bytes_per_second"])[0] > 0);
+    for report in [&run.stdout, &run.file("page.html")] {
+        assert!(report.contains("synced append") && report.contains("an append plus an echo"));
+    }
+    assert_eq!(std::fs::read_dir(run.folder.path()).unwrap().count(), 2, "only the two results");
+}
+
+#[test]
 fn a_comparison_draws_both_runs() {
     let runs =
         ["old", "<new>"].map(|it| run_against(Fault::None, &format!("{SHORT} --label {it}")));
@@ -42,6 +56,9 @@ fn bad_input_is_refused_with_its_cause() {
         ("--protocol grpc --mode transaction", "--mode transaction is not supported over gRPC"),
         ("--protocol grpc --backlog 1MiB", "--backlog is not supported over gRPC"),
         ("--protocol grpc --threads 2", "as many producers, consumers and topics"),
+        ("--senders 4 --producers 8", "raise --senders"),
+        ("--senders 4 --rate 100", "cannot be used with"),
+        ("--server no-port --floor-dir missing", "cannot measure the disk under missing"),
         ("--polls 4", "--polls needs --protocol grpc"),
         ("--topic-prefix a/b", "--topic-prefix must be"),
         ("--json missing/result.json", "its folder does not exist"),

@@ -11,7 +11,7 @@ fn every_kind_of_request_is_signed() {
     let folder = folder();
     let path = folder.path().join("secret");
     let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path).unwrap();
-    file.write_all(b"s3cret\n").unwrap();
+    file.write_all(b"a-long-s3cret\n").unwrap();
     let path = path.display();
     let guarded = format!(
         "--scratch-dir . --json result.json {SHORT} \
