@@ -69,6 +69,10 @@ impl KeyedQueues {
         if !is_fifo(cluster, topic, &queues)? {
             return Ok(Self { queues, hashing: Hashing::Remoting });
         }
+        // With one broker the two ways agree, and asking would need a right that senders lack.
+        if by_broker(&queues).count() == 1 {
+            return Ok(Self { queues, hashing: Hashing::Grpc });
+        }
         // RocketMQ's brokers have no gRPC port, so ringmq's routes leave them out. A broker that
         // does not say what it is stays in, or every key would move while it is down.
         let mut serves_grpc = |queues: &&[Queue]| {
