@@ -80,6 +80,11 @@ def join(client_id: str, group: str, topic: str, tags: str = "*") -> Request:
     return Request(34, body=json.dumps(body).encode())
 
 
+def pull(group: str, topic: str, offset: int, tags: str) -> Request:
+    place = {"consumerGroup": group, "topic": topic, "queueId": 0, "queueOffset": offset}
+    return Request(11, {**place, "maxMsgNums": 32, "sysFlag": 4, "subscription": tags})
+
+
 def commit(group: str, topic: str, offset: int) -> Request:
     fields = {"consumerGroup": group, "topic": topic, "queueId": 0, "commitOffset": offset}
     return Request(15, fields)

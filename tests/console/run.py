@@ -144,12 +144,15 @@ class Console(unittest.TestCase):
 
     def test_a_group_shows_the_queues_that_it_does_not_read(self) -> None:
         client = self.start_shop()
-        client.call(remoting.send("returns", "m"))
-        client.call(remoting.join("audit@2", "audit", "returns"))
+        client.call(remoting.send("orders", "m", TAGS="shipped"))
+        client.call(remoting.join("shipping@2", "shipping", "orders", "paid"))
+        # Either code says that the pull has brought no message.
+        with self.assertRaisesRegex(RuntimeError, "'code': (19|20)"):
+            client.call(remoting.pull("shipping", "orders", 30, "paid"))
         self.page.goto(self.url)
         self.follow("Groups")
-        self.follow("audit")
-        expect(self.row("topics differ").first).to_be_visible()
+        self.follow("shipping")
+        expect(self.row("filters differ").first).to_be_visible()
         self.photograph("stopped")
 
     def test_a_search_and_a_dead_letter_lead_to_the_same_story(self) -> None:
