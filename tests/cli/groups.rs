@@ -1,6 +1,6 @@
 use crate::run::{Target, column};
 use crate::support::{Server, wait_until};
-use ringmq::client::Request;
+use ringmq::client::{Pull, Request};
 use ringmq::wire::codes::request;
 use serde_json::{Value, json};
 use std::time::SystemTime;
@@ -80,6 +80,26 @@ fn lag_is_shown_by_topic_for_all_groups_and_by_queue_for_one() {
     );
     assert_eq!(column(&server.json("group lag -t orders"), "group"), json!(["billing"]));
     assert_eq!(column(&server.json("group lag billing"), "lag"), json!([2, 1]));
+}
+
+#[test]
+fn lag_names_a_queue_that_waits_for_filters_to_agree_and_a_setting_ends_the_wait() {
+    let server = Server::start(&[]);
+    server.ok("topic create orders -q 1");
+    server.ok("send orders --tag shipped parcel");
+    let (mut first, mut second) = (server.connect(), server.connect());
+    first.heartbeat("a", "billing", &[("orders", "paid")]).unwrap();
+    second.heartbeat("b", "billing", &[("orders", "shipped")]).unwrap();
+    first.call(&Request::pull(&Pull::new("billing", "orders", 0, 0)).field("sysFlag", 0)).unwrap();
+
+    for command in ["group lag", "group lag billing", "group describe billing"] {
+        let shown = server.ok(command);
+        assert!(shown.contains("STOPPED_BECAUSE") && shown.contains("filters differ"), "{shown}");
+    }
+
+    server.ok("group update billing --filter-conflict newest");
+    assert_eq!(server.json("group describe billing")["filter_conflict"], "newest");
+    wait_until("no queue waits", || !server.ok("group lag billing").contains("STOPPED_BECAUSE"));
 }
 
 #[test]

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/apache/rocketmq-client-go/v2/consumer"
-	"github.com/apache/rocketmq-client-go/v2/primitive"
 )
 
 func TestPushDeliversTheBacklogAndThenNewMessages(t *testing.T) {
@@ -45,21 +44,11 @@ func TestPushSharesTheQueuesAmongMembersAtOnce(t *testing.T) {
 	t.Parallel()
 	topic, group := newTopic(t, 4), unique("group")
 	var firstShare, secondShare atomic.Int32
-	recordShare := func(share *atomic.Int32) consumer.Option {
-		return consumer.WithStrategy(func(group, member string, queues []*primitive.MessageQueue,
-			members []string) []*primitive.MessageQueue {
-			own := consumer.AllocateByAveragely(group, member, queues, members)
-			if len(queues) > 0 && queues[0].Topic == topic {
-				share.Store(int32(len(own)))
-			}
-			return own
-		})
-	}
-	first := listen(t, group, topic, everything, recordShare(&firstShare))
+	first := listen(t, group, topic, everything, recordShare(topic, &firstShare))
 	awaitEqual(t, 4, firstShare.Load)
 
 	joined := time.Now()
-	second := listen(t, group, topic, everything, recordShare(&secondShare))
+	second := listen(t, group, topic, everything, recordShare(topic, &secondShare))
 	awaitEqual(t, 2, firstShare.Load)
 	awaitEqual(t, 2, secondShare.Load)
 	// Unprompted, the client rebalances every 20 s.
