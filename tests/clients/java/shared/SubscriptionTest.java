@@ -26,6 +26,7 @@ import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.MessageDecoder;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.parallel.ResourceLock;
 import support.Admin;
 import support.Broker;
 import support.Clients;
@@ -76,6 +77,7 @@ class SubscriptionTest extends Fixture {
     }
 
     @Test
+    @ResourceLock("filterDisagreements")
     @RingmqOnly("RocketMQ does not notice")
     void membersThatDisagreeOnAFilterAreCounted() throws Exception {
         String topic = Admin.newTopic(1);
@@ -92,6 +94,7 @@ class SubscriptionTest extends Fixture {
     }
 
     @Test
+    @ResourceLock("filterDisagreements")
     @RingmqOnly("RocketMQ lets each member pass over the other's messages")
     void aRollingChangeOfFilterLosesNothingThatTheNewFilterWants() throws Exception {
         String topic = Admin.newTopic(2);
