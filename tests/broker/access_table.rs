@@ -122,8 +122,7 @@ fn the_table_holds_every_request_that_is_served() {
 #[test]
 fn no_request_is_served_without_a_valid_signature() {
     let (broker, table) = start();
-    let mut stranger = broker.server.connect();
-    for (request, _) in table {
+    let try_all = |request: Request, mut stranger: ringmq::client::Connection| {
         let signed = request.clone().signed(&credentials(ADMIN));
         let mut wrong_secret = credentials(ADMIN);
         wrong_secret.secret.push('x');
@@ -140,7 +139,14 @@ fn no_request_is_served_without_a_valid_signature() {
         for attempt in attempts {
             assert_eq!(stranger.call(&attempt).unwrap().code(), NO_PERMISSION, "{attempt:?}");
         }
-    }
+    };
+    // Side by side, since the broker slows down an address that fails so often.
+    std::thread::scope(|scope| {
+        for (request, _) in table {
+            let stranger = broker.server.connect();
+            scope.spawn(move || try_all(request, stranger));
+        }
+    });
 }
 
 #[test]

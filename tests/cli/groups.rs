@@ -61,6 +61,12 @@ fn an_update_keeps_the_settings_that_other_tools_made() {
         (&policy, &json!({ "filter.conflict": "NEWEST" }))
     );
     assert_eq!(group["consumeMessageOrderly"], true);
+
+    server.ok("group update g --attribute filter.conflict= --attribute namespace.mode=SHARED");
+    assert_eq!(
+        server.json("group describe g")["attributes"],
+        json!({ "namespace.mode": "SHARED" })
+    );
 }
 
 #[test]

@@ -74,14 +74,19 @@ pub(super) async fn heartbeat(request: Request) -> Answer {
         outcome = outcome
             .and(request.broker.join_as_producer(&producer.group_name, client.clone()).await);
     }
+    let mut refusal = Ok(());
     for consumer in heartbeat.consumer_data_set {
+        if let Err(cause) = request.check_reads_static_topics(&consumer) {
+            refusal = Err(cause);
+            continue;
+        }
         let group = consumer.group_name.clone();
         outcome = outcome.and(
             request.broker.join_as_consumer(&group, client.clone(), consuming(consumer)).await,
         );
     }
     outcome?;
-    Ok(Response::success())
+    refusal.map(|()| Response::success())
 }
 
 pub(super) async fn unregister(request: Request) -> Answer {

@@ -94,7 +94,6 @@ fn sign_in(
 
 /// How long a request must wait before its signature is checked. Ask again after that.
 #[inline]
-#[allow(dead_code)]
 pub(super) fn sign_in_delay(
     broker: &Broker,
     (sign_ins, from): (&SignIns, IpAddr),
@@ -109,7 +108,6 @@ pub(super) fn sign_in_delay(
 }
 
 /// The properties to store instead, if a send that `check_send` has let in is a request.
-#[allow(dead_code)]
 pub(super) fn with_requester(broker: &Broker, header: &Header, properties: &str) -> Option<String> {
     let user = broker.has_access_control().then(|| header.field(signature::ACCESS_KEY))??;
     reply::with_requester(properties, user)

@@ -1,6 +1,7 @@
 //! A group's settings. They stay the broker's JSON, so that an update keeps what it does not know.
 
 use super::settings_of;
+use crate::cli::changes::pair;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::table::{self, Format};
@@ -41,6 +42,9 @@ pub struct Change {
     /// What happens while its members have different filters for a topic
     #[arg(long, value_name = "RULE")]
     filter_conflict: Option<FilterConflict>,
+    /// Set an attribute, or with no value remove it; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
+    attribute: Vec<(String, String)>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -53,8 +57,9 @@ enum FilterConflict {
 
 const FILTER_CONFLICT: &str = "filter.conflict";
 
-fn filter_conflict(settings: &Value) -> String {
-    settings["attributes"][FILTER_CONFLICT].as_str().unwrap_or("WAIT").into()
+fn attribute<'a>(settings: &'a Value, name: &str) -> &'a str {
+    let default = if name == FILTER_CONFLICT { "WAIT" } else { "" };
+    settings["attributes"][name].as_str().unwrap_or(default)
 }
 
 pub fn summary(group: &str, brokers: &[(Node, Value)]) -> Value {
@@ -64,7 +69,8 @@ pub fn summary(group: &str, brokers: &[(Node, Value)]) -> Value {
         "enabled": settings["consumeEnable"],
         "retries": settings["retryMaxTimes"],
         "ordered": settings["consumeMessageOrderly"],
-        "filter_conflict": filter_conflict(settings).to_lowercase(),
+        "filter_conflict": attribute(settings, FILTER_CONFLICT).to_lowercase(),
+        "attributes": settings["attributes"].as_object().cloned().unwrap_or_default(),
         "brokers": brokers.iter().map(|(node, _)| &node.name).collect::<Vec<_>>(),
     })
 }
@@ -106,7 +112,7 @@ pub fn copy_groups(
         for (name, on) in &known {
             let (sibling, settings) = &on[0];
             match own.get(name) {
-                None => drop(cluster.call(node, &copy(settings))?),
+                None => topic::copying::put_group(cluster, node, settings)?,
                 Some(own) if on.iter().any(|(_, it)| !differs(it, own, &EFFECTIVE)) => {}
                 Some(own) if on.iter().any(|(_, it)| !differs(it, own, &CHANGEABLE)) => {
                     output::note(format_args!(
@@ -154,19 +160,26 @@ impl Change {
             .map(|(key, value)| (key.into(), value))
     }
 
-    fn filter_conflict(&self) -> Option<&'static str> {
-        self.filter_conflict.map(|rule| match rule {
-            FilterConflict::Wait => "WAIT",
-            FilterConflict::Newest => "NEWEST",
-        })
+    /// An empty value removes the attribute.
+    fn attributes(&self) -> impl Iterator<Item = (&str, &str)> {
+        let conflict = self.filter_conflict.map(|rule| match rule {
+            FilterConflict::Wait => (FILTER_CONFLICT, "WAIT"),
+            FilterConflict::Newest => (FILTER_CONFLICT, "NEWEST"),
+        });
+        self.attribute.iter().map(|(name, value)| (&**name, &**value)).chain(conflict)
     }
 
     fn put(&self, cluster: &mut Cluster, node: &Node, old: Option<&Value>) -> Outcome {
         let mut body: Map<_, _> = old.and_then(Value::as_object).cloned().unwrap_or_default();
         // In a request this member lists changes.
         body.remove("attributes");
-        if let Some(rule) = self.filter_conflict() {
-            body.insert("attributes".into(), json!({ format!("+{FILTER_CONFLICT}"): rule }));
+        let changes = self.attributes().filter_map(|(name, value)| match value {
+            "" => old?["attributes"].get(name).map(|_| (format!("-{name}"), json!(""))),
+            _ => Some((format!("+{name}"), json!(value))),
+        });
+        let changes: Map<_, _> = changes.collect();
+        if !changes.is_empty() {
+            body.insert("attributes".into(), changes.into());
         }
         body.insert("groupName".into(), json!(self.group));
         body.extend(self.named());
@@ -180,7 +193,7 @@ impl Change {
         let having = cluster.groups()?.remove(group).unwrap_or_default();
         let differs = |old: &Value| {
             self.named().any(|(key, value)| old[key] != value)
-                || self.filter_conflict().is_some_and(|rule| rule != filter_conflict(old))
+                || self.attributes().any(|(name, value)| attribute(old, name) != value)
         };
         if having.iter().any(|(_, old)| differs(old)) {
             return Err(Failure::new(format!(
@@ -191,7 +204,7 @@ impl Change {
         lacking.retain(|node| having.iter().all(|(other, _)| other != node));
         for node in &lacking {
             match having.first() {
-                Some((_, sibling)) => drop(cluster.call(node, &copy(sibling))?),
+                Some((_, sibling)) => topic::copying::put_group(cluster, node, sibling)?,
                 None => self.put(cluster, node, None)?,
             }
         }
@@ -199,7 +212,7 @@ impl Change {
     }
 
     pub fn update(&self, cluster: &mut Cluster, format: Format) -> Outcome {
-        if self.named().next().is_none() && self.filter_conflict.is_none() {
+        if self.named().next().is_none() && self.attributes().next().is_none() {
             return Err(Failure::usage(
                 "name a setting to change; see `ringmq group update --help`",
             ));

@@ -73,6 +73,7 @@ pub async fn read(request: &Request, queue: LogicQueue) -> Answer {
 }
 
 pub async fn commit(request: &Request, topic: &Arc<Topic>) -> Answer {
+    request.check_knows_logic_queues(&topic.name)?;
     let (id, offset) =
         (request.required("queueId")?, LogicOffset(request.required("commitOffset")?));
     let queue = LogicQueue::of(topic, id);
