@@ -45,3 +45,15 @@ pub(super) fn overwrite_in_place(empty: &File) {
 pub(super) fn is_copied_on_write(file: &File) -> bool {
     btrfs_flags(file).is_some_and(|flags| !flags.contains(IFlags::NOCOW))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ram_disks_are_told_from_other_virtual_devices() {
+        let names = ["zram0", "ram1/ram1p1", "loop0", "dm-0"];
+        let path = |name| format!("../../devices/virtual/block/{name}");
+        assert_eq!(names.map(|name| is_ram_disk(path(name).as_ref())), [true, true, false, false]);
+    }
+}

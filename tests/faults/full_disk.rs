@@ -129,7 +129,10 @@ fn a_write_that_a_snapshot_leaves_no_room_for_waits_while_the_rest_is_refused() 
     std::thread::scope(|scope| {
         let waiting = scope.spawn(move || sender.call_ok(&send(1)).map(drop));
         wait_until("the write waits", || server.log().contains("reserve is used up"));
+        // The log line comes a moment before the shards know.
+        wait_until("the broker is ready", || readiness(&server) == "HTTP/1.0 200 OK");
         assert_holds(&mut client, 1);
+        client.assert_refused(&send(0), response::UNAVAILABLE, "disk is full");
 
         disk.give_back(&last_bytes);
 

@@ -4,7 +4,11 @@ use super::{config, setting};
 use crate::run::Target;
 use crate::support::{Client, NameServer, Server, scratch_folder, wait_until};
 use ringmq::client::{Message, Request};
+use ringmq::model::DelayLevels;
+use ringmq::model::names::UNSETTLED_TOPIC;
 use ringmq::wire::codes::request;
+use ringmq::wire::record::sys_flag;
+use serde_json::json;
 use std::net::TcpListener;
 
 fn serve(file: &str, flags: &[&str]) -> Server {
@@ -37,6 +41,38 @@ fn messages_wait_as_the_files_delay_levels_say() {
     wait_until("a message is due", || client.max_offset("orders", 0).unwrap() > 0);
 
     assert_eq!(client.read_queue("orders", 0), ["level 5"]);
+}
+
+#[test]
+fn the_delay_levels_are_rocketmqs_unless_a_key_gives_others() {
+    let levels =
+        |file| setting(&config("a.toml", file, "", &[]).json(), "delay-levels").0.to_owned();
+    assert_eq!(
+        levels("")
+            .split(' ')
+            .map(|word| humantime::parse_duration(word).unwrap())
+            .collect::<Vec<_>>(),
+        DelayLevels::default().all()
+    );
+    assert_eq!(levels("delay-levels = '500ms, 1d'"), "500ms, 1d");
+}
+
+#[test]
+fn a_transaction_is_checked_as_often_and_as_soon_as_the_file_says() {
+    let file = "transactionTimeOut=1\ntransactionCheckInterval=50\ntransactionCheckMax=2";
+    let server = serve(file, &[]);
+    let mut producer = server.connect();
+    let groups = json!({ "clientID": "shop", "producerDataSet": [{ "groupName": "checkout" }] });
+    producer.call_ok(&Request::new(request::HEARTBEAT).json(&groups)).unwrap();
+    let half = Message::new("order").property("TRAN_MSG", true).property("PGROUP", "checkout");
+    let half = Request::send("orders", 0, &half.property("UNIQ_KEY", "1"));
+
+    server.connect().call_ok(&half.field("f", sys_flag::PREPARED)).unwrap();
+
+    // By the defaults that would take 8 minutes.
+    let mut client = server.connect();
+    let is_set_aside = || client.max_offset(UNSETTLED_TOPIC, 0).is_ok_and(|end| end == 1);
+    wait_until("the transaction is set aside", is_set_aside);
 }
 
 #[test]
