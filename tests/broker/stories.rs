@@ -151,6 +151,20 @@ fn a_popped_message_is_in_flight_until_its_ack_or_its_time() {
 }
 
 #[test]
+fn a_message_behind_a_popped_one_of_its_message_group_is_waiting() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let steps = ["a", "b"].map(|id| order(id).property("__SHARDINGKEY", "order-1"));
+    client.send_all("orders", 0, steps.into_iter());
+    let pop = Request::new(request::POP).field("consumerGroup", "billing").field("topic", "orders");
+    let pop = pop.field("queueId", 0).field("maxMsgNums", 2).field("invisibleTime", 600_000);
+
+    client.call_ok(&pop).unwrap();
+
+    assert_eq!(["a", "b"].map(|id| fate(&mut client, id, "billing").state), [InFlight, Waiting]);
+}
+
+#[test]
 fn a_timer_waits_is_delivered_or_is_recalled() {
     let server = Server::start(&[]);
     let mut client = server.connect();

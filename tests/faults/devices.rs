@@ -1,4 +1,4 @@
-//! Data folders on unusual devices.
+//! How the log reaches its device, and data folders on unusual ones.
 
 use crate::full_disk::small_disk::{
     DISK_BYTES, SmallDisk, empty_image, folder_for_mounts, make_ext4, run,
@@ -64,4 +64,22 @@ fn a_data_folder_on_ramfs_is_refused() {
     let output = command(&folder.path().join("data"), &[]).output().unwrap();
     let cause = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.code() == Some(1) && cause.contains("is on ramfs"), "{cause}");
+}
+
+#[test]
+fn the_log_is_written_past_the_page_cache_and_synced_by_each_durable_write() {
+    let both = libc::O_DIRECT | libc::O_DSYNC;
+    for (ack, expected) in [("--ack=durable", both), ("--ack=written", libc::O_DIRECT)] {
+        let server = Server::start(&[ack]);
+        server.connect().send("orders", 0, &Message::new("hello")).unwrap();
+
+        let process = PathBuf::from(format!("/proc/{}", server.pid().as_raw_pid()));
+        let log = server.segments()[0].canonicalize().unwrap();
+        let mut descriptors = process.join("fd").read_dir().unwrap().map(Result::unwrap);
+        let open = descriptors.find(|it| it.path().read_link().is_ok_and(|file| file == log));
+        let about = process.join("fdinfo").join(open.unwrap().file_name());
+        let about = std::fs::read_to_string(about).unwrap();
+        let flags = about.lines().find_map(|line| line.strip_prefix("flags:")).unwrap();
+        assert_eq!(i32::from_str_radix(flags.trim(), 8).unwrap() & both, expected, "{ack}");
+    }
 }

@@ -4,7 +4,7 @@ use super::request::{Caller, missing, parse};
 use super::response::Response;
 use super::session::Session;
 use super::timers::start_retry_send;
-use super::{Remoting, guard};
+use super::{Remoting, guard, transactions};
 use crate::api::budget::Lane;
 use crate::broker::send::{SendRequest, Sent, Ticket};
 use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId};
@@ -138,6 +138,8 @@ pub(super) fn start(
     let started = fields.request(broker, session, header, body).and_then(|request| {
         let stored = guard::with_requester(broker, header, request.properties);
         let properties = stored.as_deref().unwrap_or(request.properties);
+        let marked = transactions::with_sender(broker, header, properties);
+        let properties = marked.as_deref().unwrap_or(properties);
         let request = SendRequest { properties, ..request };
         match request.topic.starts_with(RETRY_PREFIX) {
             true => start_retry_send(broker, header, &request, ticket).map(Ok),

@@ -38,7 +38,6 @@ impl PoppedQueue<'_> {
     }
 
     /// Whether it waits for an earlier message, or for a member whose filter takes it.
-    #[allow(dead_code)]
     pub fn is_held_back(&self, offset: QueueOffset) -> bool {
         self.0.unsettled(offset).is_some_and(|flight| flight.is_held_back())
     }

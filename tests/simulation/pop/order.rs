@@ -98,6 +98,23 @@ fn a_serial_consumer_gets_one_message_group_in_each_reply_and_keeps_it_across_a_
     }
 }
 
+/// A store of an earlier version holds such batches on FIFO topics too.
+#[test]
+fn a_batch_that_has_its_whole_queue_keeps_it_when_the_topic_becomes_fifo() {
+    let mut world = start_typed("NORMAL", &["ax", "ay", "az", "bx"]);
+    take(&mut world, 2, Some("first"));
+    world.put_topic_with(TOPIC, 1, ("message.type", "FIFO"));
+    assert_eq!(seen(&take_serially(&mut world, "second")), NOTHING);
+
+    world.advance(INVISIBLE);
+    let again = take_serially(&mut world, "second");
+    assert_eq!(seen(&again), ["ax1", "ay1"]);
+    (0..2).for_each(|index| settle(&mut world, &again, index).unwrap());
+
+    let replies = ["third", "fourth"].map(|id| seen(&take_serially(&mut world, id)));
+    assert_eq!(replies, [["az0"], ["bx0"]]);
+}
+
 #[test]
 fn a_message_that_is_held_back_cannot_be_acknowledged() {
     let mut world = start_typed("FIFO", &["ax", "ay"]);
