@@ -118,6 +118,7 @@ impl CommitCore {
             segment_bytes: SEGMENT_BYTES,
             retention,
             tail_bytes: 0,
+            large_frame_bytes: 128 << 10,
             shards: 1,
             is_packed: false,
         };

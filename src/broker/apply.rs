@@ -86,7 +86,7 @@ impl Shard {
         // `None` is a payload that does not decode.
         let applied = match entry.kind() {
             kinds::HALF | kinds::SET_ASIDE => self.apply_half(position, entry),
-            kinds::ROLLBACK | EntryKind::LOST => Some(()),
+            kinds::ROLLBACK | EntryKind::LOST | EntryKind::PADDING => Some(()),
             kinds::OPEN_TRANSACTION => self.restore_transaction(entry.payload()),
             kinds::SEEN_KEYS | kinds::SEEN_KEYS_V1 => {
                 self.restore_seen_keys(topic, entry.payload())

@@ -14,9 +14,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
-const NAMES: [(EntryKind, &str); 20] = [
+const NAMES: [(EntryKind, &str); 21] = [
     (EntryKind::LOST, "lost"),
     (EntryKind::MESSAGE, "message"),
+    (EntryKind::PADDING, "padding"),
     (kinds::CATALOG, "catalog"),
     (kinds::OFFSETS, "offsets"),
     (kinds::TIMER, "timer"),

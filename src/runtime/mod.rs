@@ -1,29 +1,33 @@
 //! Executors, sockets, the log's file and clocks. glommio's quirks end here.
 
 mod alarm;
+mod batching;
 mod busy;
 mod clock;
 mod executor;
 mod inbox;
 mod log_file;
 mod memory;
-mod pacing;
 mod preflight;
 mod rare_warning;
+mod reactor;
+mod readiness;
+mod ring;
 mod signal;
 mod sleep;
 mod socket;
 mod socket_memory;
 mod stream;
+mod task;
 
 pub use alarm::Alarm;
+pub use batching::InputPause;
 pub use busy::BusyWatch;
 pub use clock::Clock;
-pub use executor::{ExecutorSettings, spawn, spawn_helper, start_executor, yield_now};
+pub use executor::{ExecutorSettings, spawn_helper, start_executor};
 pub use inbox::Inbox;
-pub use log_file::LogFile;
+pub use log_file::{LogFile, WriteBuffer};
 pub use memory::{Lease, Memory, Pool, memory_limit, most_cores};
-pub use pacing::{Pace, start_pacing};
 pub use preflight::{
     RuntimeError, allowed_cpus, check_direct_io, check_io_uring, is_out_of_descriptors,
     prepare_process, raise_locked_memory, raise_open_files,
@@ -34,3 +38,4 @@ pub use sleep::{sleep, start_sleepers, within};
 pub use socket::Socket;
 pub use socket_memory::{size_socket_buffers, trim_socket_memory};
 pub use stream::{Stream, Tls, TravellingStream};
+pub use task::{spawn, yield_now};

@@ -14,7 +14,7 @@ use std::{io, ptr};
 const LOCKED_BYTES_NEEDED: u64 = 512 << 10;
 /// Connections may not take the descriptors that a segment roll needs.
 const RESERVED_DESCRIPTORS: u64 = 64;
-const DESCRIPTORS_PER_CORE: u64 = 8;
+const DESCRIPTORS_PER_CORE: u64 = 10;
 const FEWEST_CONNECTIONS: u64 = 8;
 
 #[derive(Debug, thiserror::Error)]

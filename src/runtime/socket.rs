@@ -1,32 +1,44 @@
 //! A TCP connection that one task reads while another writes.
 
+use super::reactor;
+use super::readiness::SocketState;
 use super::socket_memory::{self, Counted};
-use futures_lite::{AsyncRead, AsyncWrite};
-use std::cell::RefCell;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags};
+use std::cell::{Cell, RefMut};
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd};
-use std::pin::Pin;
+use std::marker::PhantomData;
+use std::net::TcpStream;
+use std::os::fd::{AsFd, AsRawFd};
 use std::task::{Context, Poll};
 
 pub struct Socket {
     /// First, so that it is dropped first.
     _counted: Counted,
-    stream: RefCell<glommio::net::TcpStream>,
+    stream: TcpStream,
+    /// In the reactor, from the first read or write on.
+    slot: Cell<Option<usize>>,
+    /// The slot means nothing on another thread.
+    _is_local: PhantomData<*const ()>,
 }
 
 impl Socket {
     /// Must be called on the executor that will use the socket.
-    pub fn adopt(stream: std::net::TcpStream) -> Self {
+    pub fn adopt(stream: TcpStream) -> Self {
         let _counted = Counted::new(stream.as_raw_fd());
-        // SAFETY: `into_raw_fd` gives up an open TCP socket that nothing else owns.
-        let stream = unsafe { glommio::net::TcpStream::from_raw_fd(stream.into_raw_fd()) };
-        Self { _counted, stream: RefCell::new(stream) }
+        Self { _counted, stream, slot: Cell::default(), _is_local: PhantomData }
     }
 
     /// For another executor to adopt.
-    pub fn release(self) -> io::Result<std::net::TcpStream> {
-        // glommio closes its own descriptor, and has no way to give it up.
-        Ok(self.descriptor().try_clone_to_owned()?.into())
+    pub fn release(self) -> io::Result<TcpStream> {
+        self.stream.try_clone()
+    }
+
+    fn state(&self) -> io::Result<RefMut<'static, SocketState>> {
+        let sockets = &reactor::current().sockets;
+        let slot = self.slot.get().map_or_else(|| sockets.add(self.stream.as_fd()), Ok)?;
+        self.slot.set(Some(slot));
+        Ok(sockets.state(slot))
     }
 
     /// The buffer is touched only during the call, so idle connections can share one.
@@ -35,36 +47,56 @@ impl Socket {
         context: &mut Context<'_>,
         buffer: &mut [u8],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.stream.borrow_mut()).poll_read(context, buffer)
+        let mut state = self.state()?;
+        if !state.is_drained {
+            match rustix::net::recv(&self.stream, &mut *buffer, RecvFlags::DONTWAIT) {
+                Ok((count, _)) => {
+                    state.is_drained = (1..buffer.len()).contains(&count) && !state.is_unusual;
+                    return Poll::Ready(Ok(count));
+                }
+                Err(Errno::AGAIN) => state.is_drained = true,
+                Err(error) => return Poll::Ready(Err(error.into())),
+            }
+        }
+        state.reader = Some(context.waker().clone());
+        Poll::Pending
     }
 
     pub fn poll_write(&self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut *self.stream.borrow_mut()).poll_write(context, bytes)
+        match rustix::net::send(&self.stream, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+            Err(Errno::AGAIN) => {
+                self.state()?.writer = Some(context.waker().clone());
+                Poll::Pending
+            }
+            sent => Poll::Ready(sent.map_err(io::Error::from)),
+        }
     }
 
-    /// Ends a waiting read or write, so that its task can finish by itself: glommio leaks a task
-    /// that is cancelled.
+    /// Ends a waiting read or write, so that its task can finish by itself.
     pub fn shut_down(&self) {
         // It fails only if the connection is gone already.
-        let _ = rustix::net::shutdown(self.descriptor(), rustix::net::Shutdown::Both);
+        let _ = self.stream.shutdown(std::net::Shutdown::Both);
     }
 
     /// The same, and drops what the kernel has not delivered.
     pub fn reset(&self) {
-        socket_memory::reset(self.descriptor());
+        socket_memory::reset(self.stream.as_fd());
     }
 
     /// For the log.
     pub fn peer(&self) -> String {
-        self.stream.borrow().peer_addr().map_or_else(|_| "gone".into(), |peer| peer.to_string())
+        self.stream.peer_addr().map_or_else(|_| "gone".into(), |peer| peer.to_string())
     }
 
     pub fn unread_bytes(&self) -> usize {
-        rustix::io::ioctl_fionread(self.descriptor()).unwrap_or(0) as usize
+        rustix::io::ioctl_fionread(&self.stream).unwrap_or(0) as usize
     }
+}
 
-    fn descriptor(&self) -> BorrowedFd<'_> {
-        // SAFETY: `self` keeps the descriptor open for as long as it is borrowed.
-        unsafe { BorrowedFd::borrow_raw(self.stream.borrow().as_raw_fd()) }
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if let Some(slot) = self.slot.get() {
+            reactor::current().sockets.remove(self.stream.as_fd(), slot);
+        }
     }
 }

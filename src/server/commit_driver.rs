@@ -1,4 +1,4 @@
-//! Runs the commit role on an executor.
+//! Runs the commit role on an executor. Its loop waits for no write: each has a task of its own.
 
 use super::fail;
 use super::post::{CommitMail, KeeperMail, Post};
@@ -6,20 +6,25 @@ use crate::broker::Mail;
 use crate::disk::DiskError;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::LogPosition;
-use crate::runtime::{self, Alarm, Clock, Inbox, LogFile};
-use crate::store::{AckMode, CommitInput, CommitOutput, Committer, KeeperInput, Layout};
+use crate::runtime::{self, Alarm, Clock, Inbox, InputPause, LogFile, WriteBuffer};
+use crate::store::{
+    AckMode, CommitInput, CommitOutput, Committer, KeeperInput, Layout, WRITES_IN_FLIGHT, Write,
+};
 use flume::Receiver;
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io;
-use std::path::PathBuf;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 const PAUSE_BEFORE_REOPEN: Duration = Duration::from_millis(50);
 const PAUSE_FOR_ROOM: Duration = Duration::from_millis(250);
+/// Holds any frame but one of a single larger append, which gets a buffer of its own.
+const BUFFER_BYTES: usize = 4 << 20;
 
-pub(super) struct CommitDriver {
+pub(super) struct CommitParts {
     pub committer: Committer,
     pub inbox: Receiver<CommitMail>,
     pub alarm: Alarm,
@@ -28,127 +33,199 @@ pub(super) struct CommitDriver {
     pub ack: AckMode,
     pub clock: Clock,
     pub metrics: Arc<CoreMetrics>,
+}
+
+/// What the driver shares with the tasks that write and sync.
+struct OpenSegment {
+    base: LogPosition,
+    path: Box<Path>,
+    file: LogFile,
+    post: Post,
+    is_stopping: Rc<Cell<bool>>,
+}
+
+struct InFlight {
+    frame_started: Duration,
+    sync_started: Option<Duration>,
+    /// Comes back when the write has ended.
+    buffer: Rc<Cell<Option<WriteBuffer>>>,
+    _pause: Option<InputPause>,
+}
+
+struct CommitDriver {
+    parts: CommitParts,
+    segment: Rc<OpenSegment>,
+    buffers: Vec<WriteBuffer>,
+    in_flight: VecDeque<InFlight>,
     /// For each batch that the committer holds, in order: when it was read.
-    pub read_times: VecDeque<Duration>,
+    read_times: VecDeque<Duration>,
 }
 
 /// After a failed write or sync nobody knows what is on disk, and a second sync could succeed
 /// without having saved it. So nothing more is acknowledged; a restart finds out.
-fn stop_on_failure<T>(
-    result: io::Result<T>,
-    operation: &'static str,
-    path: impl FnOnce() -> PathBuf,
-) -> T {
-    result.unwrap_or_else(|source| fail(DiskError::at(operation, &path())(source)))
+fn stop_on_failure<T>(result: io::Result<T>, operation: &'static str, path: &Path) -> T {
+    result.unwrap_or_else(|source| fail(DiskError::at(operation, path)(source)))
 }
 
-/// Has the keeper refuse new changes and free a spare. Mail is set aside in `unread` meanwhile.
-async fn wait_for_room(post: &Post, inbox: &Inbox<CommitMail>, unread: &mut Vec<CommitMail>) {
-    post.to_keeper(KeeperMail::Input(KeeperInput::NoRoomToWrite(true)));
-    runtime::sleep(PAUSE_FOR_ROOM).await;
-    if unread.iter().any(|mail| matches!(mail, CommitMail::Stop)) {
-        fail("the disk has no room for the last write, which was not acknowledged");
-    }
-    unread.extend(inbox.arrived());
+fn new_buffer(bytes: usize) -> WriteBuffer {
+    WriteBuffer::new(bytes).unwrap_or_else(|error| fail(format!("no memory for a write: {error}")))
 }
 
-impl CommitDriver {
-    pub async fn run(mut self) {
-        let inbox = Inbox::new(self.inbox.clone());
-        let mut base = self.committer.open_segment();
-        let mut file = self.open(base).await;
-        let (mut unread, mut is_stopping) = (Vec::new(), false);
-        loop {
-            for mail in unread.drain(..).chain(inbox.arrived()) {
-                match mail {
-                    CommitMail::Input(input) => self.committer.handle(input),
-                    CommitMail::Append(batch, read) => {
-                        self.read_times.push_back(read);
-                        self.committer.handle(CommitInput::Append(batch));
-                    }
-                    CommitMail::Alarm => {}
-                    CommitMail::SyncDone => self.committer.sync_done(self.clock.now()),
-                    CommitMail::Stop => is_stopping = true,
-                }
-            }
-            let now = self.clock.now();
-            if self.committer.poll_sync(now) {
-                let (file, post, path) =
-                    (file.clone(), self.post.clone(), self.layout.segment(base));
-                let (metrics, clock) = (self.metrics.clone(), self.clock);
-                runtime::spawn(async move {
-                    stop_on_failure(file.sync().await, "sync", || path);
-                    metrics.record_sync(clock.uptime() - now.uptime);
-                    post.to_commit(CommitMail::SyncDone);
-                });
-            }
-            let write = self.committer.poll_write(now);
-            self.deliver(|_| None);
-            if let Some(write) = write {
-                let mut sync_started = None;
-                let fill = |buffer: &mut [u8]| {
-                    self.committer.fill(buffer);
-                    sync_started = write.sync.then(|| self.clock.uptime());
-                };
-                let mut has_waited = false;
-                let wait = async || {
-                    has_waited = true;
-                    if is_stopping {
-                        unread.push(CommitMail::Stop);
-                    }
-                    wait_for_room(&self.post, &inbox, &mut unread).await;
-                };
-                let written = file.write(write.offset, write.length, write.sync, fill, wait).await;
-                stop_on_failure(written, "write", || self.layout.segment(base));
-                if has_waited {
-                    self.post.to_keeper(KeeperMail::Input(KeeperInput::NoRoomToWrite(false)));
-                }
-                let done = self.clock.now();
-                self.committer.write_done(done);
-                let (frame_started, stored) = (now.uptime, done.uptime);
-                self.deliver(|read| Some(SendTimes { read, frame_started, sync_started, stored }));
-                if self.committer.open_segment() != base {
-                    base = self.committer.open_segment();
-                    file = self.open(base).await;
-                }
-            } else if is_stopping {
-                stop_on_failure(file.sync().await, "sync", || self.layout.segment(base));
-                self.committer.finish();
-                self.deliver(|_| None);
-                return self.post.to_keeper(KeeperMail::Stop);
-            } else {
-                self.alarm.ring_by(self.committer.next_deadline(), now.uptime);
-                unread.extend(inbox.next().await);
-            }
-        }
-    }
-
-    async fn open(&self, base: LogPosition) -> Rc<LogFile> {
-        let path = self.layout.segment(base);
-        loop {
-            match LogFile::open(&path, self.ack == AckMode::Durable).await {
+impl OpenSegment {
+    async fn open(parts: &CommitParts, is_stopping: Rc<Cell<bool>>) -> Rc<Self> {
+        let base = parts.committer.open_segment();
+        let path = parts.layout.segment(base).into_boxed_path();
+        let file = loop {
+            match LogFile::open(&path, parts.ack == AckMode::Durable).await {
                 // Nothing was written, so this can wait. Meanwhile sends are refused.
                 Err(error) if runtime::is_out_of_descriptors(&error) => {
                     runtime::warn_rarely!("cannot open {}: {error}", path.display());
                     runtime::sleep(PAUSE_BEFORE_REOPEN).await;
                 }
-                opened => return Rc::new(stop_on_failure(opened, "open", || path)),
+                opened => break stop_on_failure(opened, "open", &path),
             }
+        };
+        Rc::new(Self { base, path, file, post: parts.post.clone(), is_stopping })
+    }
+
+    async fn write(&self, write: Write, buffer: WriteBuffer) -> WriteBuffer {
+        let report =
+            |waits| self.post.to_keeper(KeeperMail::Input(KeeperInput::NoRoomToWrite(waits)));
+        let mut has_waited = false;
+        // The keeper refuses new changes meanwhile, and frees a spare.
+        let wait_for_room = async || {
+            let is_last_try = std::mem::replace(&mut has_waited, true) && self.is_stopping.get();
+            if is_last_try {
+                fail("the disk has no room for the last write, which was not acknowledged");
+            }
+            report(true);
+            runtime::sleep(PAUSE_FOR_ROOM).await;
+        };
+        let Write { offset, length, sync, .. } = write;
+        let written = self.file.write(offset, buffer, length, sync, wait_for_room).await;
+        let buffer = stop_on_failure(written, "write", &self.path);
+        if has_waited {
+            report(false);
+        }
+        buffer
+    }
+
+    async fn sync(&self) {
+        stop_on_failure(self.file.sync().await, "sync", &self.path);
+    }
+}
+
+pub(super) async fn run(parts: CommitParts) {
+    let inbox = Inbox::new(parts.inbox.clone());
+    let mut buffers: Vec<_> = (0..WRITES_IN_FLIGHT).map(|_| new_buffer(BUFFER_BYTES)).collect();
+    // Now, so that no send waits for the kernel to find and clear their pages.
+    buffers.iter_mut().for_each(|buffer| buffer.bytes().fill(0));
+    let segment = OpenSegment::open(&parts, Rc::default()).await;
+    let (in_flight, read_times) = Default::default();
+    let mut driver = CommitDriver { parts, segment, buffers, in_flight, read_times };
+    let mut first = None;
+    loop {
+        first.take().into_iter().chain(inbox.arrived()).for_each(|mail| driver.handle(mail));
+        driver.finish_writes();
+        if driver.parts.committer.open_segment() != driver.segment.base {
+            let is_stopping = driver.segment.is_stopping.clone();
+            driver.segment = OpenSegment::open(&driver.parts, is_stopping).await;
+            continue;
+        }
+        driver.start_writes();
+        if driver.segment.is_stopping.get() && driver.in_flight.is_empty() {
+            return driver.stop().await;
+        }
+        first = inbox.next().await;
+    }
+}
+
+impl CommitDriver {
+    fn handle(&mut self, mail: CommitMail) {
+        let CommitParts { committer, clock, .. } = &mut self.parts;
+        match mail {
+            CommitMail::Input(input) => committer.handle(input),
+            CommitMail::Append(batch, read) => {
+                self.read_times.push_back(read);
+                committer.handle(CommitInput::Append(batch));
+            }
+            CommitMail::Alarm | CommitMail::WriteDone => {}
+            CommitMail::SyncDone => committer.sync_done(clock.now()),
+            CommitMail::Stop => self.segment.is_stopping.set(true),
         }
     }
 
+    /// A write that has ended before an earlier one waits for it.
+    fn finish_writes(&mut self) {
+        while let Some(mut buffer) = self.in_flight.front().and_then(|oldest| oldest.buffer.take())
+        {
+            let InFlight { frame_started, sync_started, .. } =
+                self.in_flight.pop_front().expect("it has just been seen");
+            if buffer.bytes().len() == BUFFER_BYTES {
+                self.buffers.push(buffer);
+            }
+            let now = self.parts.clock.now();
+            self.parts.committer.write_done(now);
+            let stored = now.uptime;
+            self.deliver(|read| Some(SendTimes { read, frame_started, sync_started, stored }));
+        }
+    }
+
+    fn start_writes(&mut self) {
+        let now = self.parts.clock.now();
+        if self.parts.committer.poll_sync(now) {
+            let (segment, metrics) = (self.segment.clone(), self.parts.metrics.clone());
+            let clock = self.parts.clock;
+            runtime::spawn(async move {
+                segment.sync().await;
+                metrics.record_sync(clock.uptime() - now.uptime);
+                segment.post.to_commit(CommitMail::SyncDone);
+            });
+        }
+        while let Some(write) = self.parts.committer.poll_write(now) {
+            self.start_write(write, now.uptime);
+        }
+        self.deliver(|_| None);
+        self.parts.alarm.ring_by(self.parts.committer.next_deadline(), now.uptime);
+    }
+
+    fn start_write(&mut self, write: Write, frame_started: Duration) {
+        let kept = (write.length <= BUFFER_BYTES).then(|| self.buffers.pop()).flatten();
+        let mut buffer = kept.unwrap_or_else(|| new_buffer(write.length));
+        self.parts.committer.fill(&mut buffer.bytes()[..write.length]);
+        let (segment, returned) = (self.segment.clone(), Rc::<Cell<_>>::default());
+        self.in_flight.push_back(InFlight {
+            frame_started,
+            sync_started: write.sync.then(|| self.parts.clock.uptime()),
+            buffer: returned.clone(),
+            _pause: InputPause::begin(write.length),
+        });
+        runtime::spawn(async move {
+            returned.set(Some(segment.write(write, buffer).await));
+            segment.post.to_commit(CommitMail::WriteDone);
+        });
+    }
+
+    async fn stop(mut self) {
+        self.segment.sync().await;
+        self.parts.committer.finish();
+        self.deliver(|_| None);
+        self.parts.post.to_keeper(KeeperMail::Stop);
+    }
+
     fn deliver(&mut self, times_of: impl Fn(Duration) -> Option<SendTimes>) {
-        self.metrics.publish_synced(self.committer.synced().0);
-        for output in self.committer.take_outputs() {
+        let CommitParts { committer, post, metrics, .. } = &mut self.parts;
+        metrics.publish_synced(committer.synced().0);
+        for output in committer.take_outputs() {
             match output {
                 CommitOutput::Dispatch(shard, dispatch) => {
-                    self.post.to_shard(shard, Mail::Dispatch(dispatch))
+                    post.to_shard(shard, Mail::Dispatch(dispatch))
                 }
                 CommitOutput::Outcomes(shard, appends) => {
                     let times = self.read_times.pop_front().and_then(&times_of);
-                    self.post.to_shard_timed(shard, Mail::Outcomes(appends), times)
+                    post.to_shard_timed(shard, Mail::Outcomes(appends), times)
                 }
-                CommitOutput::Keeper(input) => self.post.to_keeper(KeeperMail::Input(input)),
+                CommitOutput::Keeper(input) => post.to_keeper(KeeperMail::Input(input)),
             }
         }
     }

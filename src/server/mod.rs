@@ -48,6 +48,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const FIRST_SEGMENT_FILL_TIME: Duration = Duration::from_millis(30);
+/// Padding then adds at most 3% to the log.
+const LARGE_FRAME_BYTES: usize = 128 << 10;
 const LOG_LINES_BUFFERED: usize = 4096;
 /// A client that does not read its replies cannot hold up a stop for longer.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
@@ -216,6 +218,7 @@ fn store_settings(config: &ServeConfig, placement: &Placement) -> StoreSettings 
             disk_share: config.retention_disk,
         },
         tail_bytes: placement.memory.tail_bytes as u64,
+        large_frame_bytes: LARGE_FRAME_BYTES,
         shards: placement.shards(),
         is_packed: placement.is_packed(),
     }

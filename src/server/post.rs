@@ -18,6 +18,7 @@ pub(super) enum CommitMail {
     /// With the uptime at which its first request was read.
     Append(Batch, Duration),
     Alarm,
+    WriteDone,
     SyncDone,
     Stop,
 }

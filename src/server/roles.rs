@@ -1,6 +1,6 @@
 //! Puts each role on its thread, and joins them with channels.
 
-use super::commit_driver::CommitDriver;
+use super::commit_driver::{self, CommitParts};
 use super::post::{CommitMail, Event, Post};
 use super::shard_driver::{self, Control, Serving, ShardParts};
 use super::{ServeError, helpers, watch};
@@ -11,14 +11,12 @@ use crate::disk::RealDisk;
 use crate::runtime::{self, Alarm, Clock, ExecutorSettings, Memory};
 use crate::store::{AckMode, Layout, Reader};
 use flume::Sender;
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 const READERS: usize = 2;
 /// From this many cores up, the commit role has one to itself.
 const CORES_FOR_OWN_COMMIT: usize = 4;
-const WRITE_BUFFER_BYTES: usize = 8 << 20;
 const BUSY_POLL: Duration = Duration::from_millis(5);
 
 pub(super) struct Placement {
@@ -50,11 +48,10 @@ impl Placement {
         self.cores == 2 && !self.busy_poll && self.pack_until > 0.0
     }
 
-    fn executor(&self, core: usize, commits: bool) -> ExecutorSettings {
+    fn executor(&self, core: usize) -> ExecutorSettings {
         let cpus = runtime::allowed_cpus();
         ExecutorSettings {
             name: format!("core{core}"),
-            write_buffer_bytes: if commits { WRITE_BUFFER_BYTES } else { 0 },
             busy_poll: self.busy_poll.then(|| (cpus[core % cpus.len()], BUSY_POLL)),
         }
     }
@@ -90,7 +87,7 @@ pub(super) fn start(
     let post = Post { shards, commit: commit.clone(), keeper, readers, main };
     let alarm = Alarm::new(clock, move || drop(commit.send(CommitMail::Alarm)));
     let committer = opened.committer;
-    let mut commit = Some(CommitDriver {
+    let mut commit = Some(CommitParts {
         committer,
         inbox,
         alarm,
@@ -99,12 +96,8 @@ pub(super) fn start(
         ack,
         clock,
         metrics: metrics.cores[0].clone(),
-        read_times: VecDeque::new(),
     });
     runtime::start_sleepers().map_err(ServeError::Thread)?;
-    if !placement.busy_poll {
-        runtime::start_pacing().map_err(ServeError::Thread)?;
-    }
 
     let mut parts = parts.into_iter();
     let mut probed = Vec::new();
@@ -119,9 +112,9 @@ pub(super) fn start(
         let ((to_core, probes), core_metrics) =
             (watch::probe_channel(), metrics.cores[core].clone());
         probed.push(to_core);
-        runtime::start_executor(placement.executor(core, commit.is_some()), move || {
+        runtime::start_executor(placement.executor(core), move || {
             runtime::spawn(watch::answer_probes(probes, core_metrics, clock));
-            commit.into_iter().for_each(|commit| runtime::spawn(commit.run()));
+            commit.into_iter().for_each(|commit| runtime::spawn(commit_driver::run(commit)));
             if let Some(shard) = shard {
                 shard_driver::start(shard, post, serving, clock);
             }

@@ -36,7 +36,7 @@ mod view;
 pub use checkpoint::{Snapshot, SnapshotWriter};
 pub use commit::{
     Append, AppendBuffer, Batch, Chunk, CommitInput, CommitOutput, Committer, Dispatch, Origin,
-    Refusal, Sealed, TopicChange, TopicShape, Write,
+    Refusal, Sealed, TopicChange, TopicShape, WRITES_IN_FLIGHT, Write,
 };
 pub use commit_log::entry::{Entry, EntryKind, Envelope};
 pub use consume_queue::{Found, QueueKey, QueueRead, TimeBound};

@@ -26,6 +26,8 @@ pub struct StoreSettings {
     pub retention: Retention,
     /// How much of the newest log stays in memory.
     pub tail_bytes: u64,
+    /// From this size up, a frame is padded, and may be written while the one before it is.
+    pub large_frame_bytes: usize,
     pub shards: usize,
     /// Whether the first shard owns every topic.
     pub is_packed: bool,

@@ -97,8 +97,6 @@ impl Remoting {
             if received == most || decrypted >= most {
                 decrypted = 0;
                 runtime::yield_now().await;
-            } else if received < most / 2 && unserved.bytes.is_empty() {
-                session.pace.rest(self.broker.now().uptime).await;
             }
         }
         self.watch(session, false);
@@ -250,8 +248,6 @@ impl Remoting {
                         return Ok(Needs::Topic(missing));
                     }
                     refuse(session, &header, budget::TOO_MUCH_INPUT);
-                } else {
-                    session.pace.count_send();
                 }
             }
             claim.end_frame(length, has_room);

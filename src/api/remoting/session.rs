@@ -11,7 +11,7 @@ use crate::api::canonical;
 use crate::broker::access::SignIns;
 use crate::broker::{Broker, ConnectionId};
 use crate::model::ShardId;
-use crate::runtime::{Pace, Signal, Stream};
+use crate::runtime::{Signal, Stream};
 use crate::wire::header::Encoding;
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -50,7 +50,6 @@ pub(super) struct Session {
     /// Its reader has bytes in hand that may have to be given up.
     pub is_watched: Cell<bool>,
     pub questions: Questions,
-    pub pace: Pace,
     pub sign_ins: SignIns,
     budget: Rc<Budget>,
     credit: [Cell<usize>; 2],
@@ -93,7 +92,6 @@ impl Session {
             is_watched: Cell::new(false),
             outbox: Outbox::new(budget.clone()),
             questions: Questions::default(),
-            pace: Pace::default(),
             sign_ins: SignIns::default(),
             budget,
             credit: Default::default(),

@@ -2,10 +2,13 @@
 
 use super::topics::Topics;
 use super::{Append, Chunk};
+use crate::disk::BLOCK_BYTES;
 use crate::model::{LogPosition, QueueOffset, ShardId, TopicId, UnixMillis};
+use crate::store::commit_log::entry::ENVELOPE_BYTES;
 use crate::store::commit_log::frame::{HEADER_BYTES, Link};
+use crate::store::commit_log::segment::Segment;
 use crate::store::commit_log::{entry, mix};
-use crate::store::{Entry, EntryKind};
+use crate::store::{Entry, EntryKind, Envelope};
 use crate::wire::record::Stamp;
 use bytes::BytesMut;
 
@@ -39,6 +42,8 @@ pub(super) struct Group {
     pub(super) seals: bool,
     /// Another broker takes the queue once a fence is answered, so no power cut may lift it.
     pub(super) has_fence: bool,
+    /// The entry that fills the frame's last block, or nothing. No shard gets it.
+    pub(super) padding: BytesMut,
     pub(super) link: Link,
     pub(super) memory_mark: u64,
     /// The stamped bytes at the front of the current batch that are in no chunk yet.
@@ -47,7 +52,9 @@ pub(super) struct Group {
 }
 
 impl Group {
-    pub(super) fn restart(&mut self, start: LogPosition, time: UnixMillis) {
+    pub(super) fn restart(&mut self, start: LogPosition, time: UnixMillis, memory_mark: u64) {
+        self.memory_mark = memory_mark;
+        self.padding.clear();
         (self.start, self.end, self.time) = (start, start.plus(HEADER_BYTES), time);
         (self.entries_checksum, self.seals, self.has_fence) = (0, false, false);
     }
@@ -78,6 +85,24 @@ impl Group {
             first.get_or_insert(stamp);
         }
         first.unwrap_or_default()
+    }
+
+    /// Ends the frame at the end of a block, unless that would leave no room to seal the segment.
+    pub(super) fn pad(&mut self, segment: &Segment) {
+        let used = segment.offset_of(self.end) + ENVELOPE_BYTES;
+        let padded = used.next_multiple_of(BLOCK_BYTES);
+        if padded < segment.size as usize {
+            Envelope::new(EntryKind::PADDING, TopicId::EVERY_SHARD)
+                .write_payload(&mut self.padding, &[0; BLOCK_BYTES][..padded - used]);
+            let stamp = Stamp { position: self.end, ..Stamp::default() };
+            let checksum = entry::stamp(&mut self.padding, &stamp, segment.salt);
+            self.entries_checksum = mix(self.entries_checksum, checksum);
+            self.end = self.end.plus(self.padding.len());
+        }
+    }
+
+    pub(super) fn is_padded(&self) -> bool {
+        !self.padding.is_empty()
     }
 
     /// Moves the stamped bytes out of their batch, without copying them.

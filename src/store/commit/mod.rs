@@ -1,7 +1,10 @@
 //! The serial part of storing: one order, one frame per write, and acks only over what is written.
 //!
 //! Group commit has no timer. An idle log is written at once, and a group forms while the disk is
-//! busy. The driver's loop is `poll_write`, `fill`, the write itself, then `write_done`. If a write
+//! busy. A large group does not wait for a large write before it, since the two share no block.
+//!
+//! For each write the driver calls `poll_write` and `fill`, and does the write. It calls
+//! `write_done` in the order in which the writes began, so acks cover an unbroken prefix. If a write
 //! or a sync fails it must stop for good: the fate of those bytes is unknown.
 
 mod batch;
@@ -27,6 +30,8 @@ use topics::Topics;
 
 /// With its padding, a frame then fits a write buffer of 4 MiB.
 const FRAME_BYTES: usize = (4 << 20) - 3 * BLOCK_BYTES;
+/// One keeps the disk busy while the other is acknowledged and replaced.
+pub const WRITES_IN_FLIGHT: usize = 2;
 /// Bounds the memory of the indexes, whatever the segment size.
 const INDEX_ROWS_PER_SEGMENT: u32 = 1 << 19;
 const REPORT_EVERY_BYTES: u64 = 4 << 20;
@@ -55,16 +60,29 @@ fn is_half_used(log: &LogEnd, end: LogPosition) -> bool {
         || log.index_rows > INDEX_ROWS_PER_SEGMENT / 2
 }
 
+fn release_outcomes(group: &mut Group, outputs: &mut Vec<CommitOutput>) {
+    let outcomes = group.outcomes.drain(..);
+    outputs.extend(outcomes.map(|(shard, appends)| CommitOutput::Outcomes(shard, appends)));
+}
+
 pub struct Committer {
     settings: StoreSettings,
     topics: Topics,
     waiting: VecDeque<Batch>,
     /// How many appends of the first waiting batch are dealt with.
     taken: usize,
+    /// The one that is being formed.
     group: Group,
+    /// Oldest first.
+    in_flight: VecDeque<Group>,
+    /// Kept for their memory.
+    used_groups: Vec<Group>,
+    memory_mark: u64,
+    /// Of the newest frame.
     header: [u8; HEADER_BYTES],
-    is_writing: bool,
+    /// Includes the frames in flight.
     log: LogEnd,
+    written: LogPosition,
     seal_due: Option<Duration>,
     next_segment: Option<Segment>,
     has_asked_for_segment: bool,
@@ -92,8 +110,11 @@ impl Committer {
             waiting: VecDeque::new(),
             taken: 0,
             group: Group::default(),
+            in_flight: VecDeque::new(),
+            used_groups: Vec::new(),
+            memory_mark: 0,
             header: [0; HEADER_BYTES],
-            is_writing: false,
+            written: log.position,
             seal_due: log.age.map(|age| now.uptime + settings.seal_age().saturating_sub(age)),
             next_segment: None,
             has_asked_for_segment: false,
@@ -157,8 +178,9 @@ impl Committer {
 
     /// When `poll_write` or `poll_sync` has work even if no input comes.
     pub fn next_deadline(&self) -> Option<Duration> {
-        // A seal that waits for its segment, or for a shard, goes on when that input comes.
-        let is_waiting = self.has_asked_for_segment && self.next_segment.is_none();
+        // A seal that waits for its segment, a write or a shard goes on when that input comes.
+        let is_waiting =
+            self.has_asked_for_segment && self.next_segment.is_none() || self.is_writing();
         let seal_due = self.seal_due.filter(|_| !is_waiting && !self.is_too_far_ahead());
         let sync_due = self.sync_due.filter(|_| self.syncing_to.is_none());
         [seal_due, sync_due, self.note_due].into_iter().flatten().min()
@@ -168,16 +190,34 @@ impl Committer {
         self.unanswered_reports.iter().any(|&count| count >= UNANSWERED_REPORTS)
     }
 
-    /// Forms the next frame, if one is due and none is in flight.
+    pub fn is_writing(&self) -> bool {
+        !self.in_flight.is_empty()
+    }
+
+    /// Small groups wait for the disk, since a second sync would cost more than it saves.
+    fn may_start_write(&self) -> bool {
+        let has_large_group = || {
+            let mut bytes = 0;
+            self.waiting.iter().any(|batch| {
+                bytes += batch.entries.len();
+                bytes >= self.settings.large_frame_bytes
+            })
+        };
+        self.in_flight.back().is_none_or(|last| {
+            last.is_padded() && self.in_flight.len() < WRITES_IN_FLIGHT && has_large_group()
+        })
+    }
+
+    /// Forms the next frame, if one is due and may be written now.
     pub fn poll_write(&mut self, now: Now) -> Option<Write> {
         if self.note_due.take_if(|due| *due <= now.uptime).is_some() {
             self.outputs.push(CommitOutput::Keeper(KeeperInput::Synced(self.synced)));
         }
-        if self.is_writing || self.is_too_far_ahead() {
+        if !self.may_start_write() || self.is_too_far_ahead() {
             return None;
         }
         // Store time never decreases, so that a queue can be searched by it.
-        self.group.restart(self.log.position, now.wall.max(self.log.link.time));
+        self.group.restart(self.log.position, now.wall.max(self.log.link.time), self.memory_mark);
         let is_segment_full = self.stamp_waiting();
         if is_segment_full && self.is_segment_denied {
             // All are refused from here on, so that no barrier passes an append that is owed.
@@ -193,8 +233,13 @@ impl Committer {
         }
         // Only with its successor on disk, so a sealed segment without one means loss.
         self.group.seals = wants_seal && self.next_segment.is_some();
+        self.memory_mark = self.group.memory_mark;
         if self.group.chunks.is_empty() && !self.group.seals {
-            self.release_outcomes();
+            // Outcomes keep their order, so they follow those of a write in flight.
+            match self.in_flight.back_mut() {
+                Some(last) => last.outcomes.append(&mut self.group.outcomes),
+                None => release_outcomes(&mut self.group, &mut self.outputs),
+            }
             return None;
         }
         Some(self.start_write())
@@ -268,6 +313,11 @@ impl Committer {
 
     fn start_write(&mut self) -> Write {
         let (segment, group) = (self.log.segment, &mut self.group);
+        // With `--ack written`, a sync would have to wait for the write before it.
+        let may_be_overlapped = self.settings.ack == AckMode::Durable && !group.seals;
+        if may_be_overlapped && group.entry_bytes() >= self.settings.large_frame_bytes {
+            group.pad(&segment);
+        }
         let header = FrameHeader {
             seals: group.seals,
             is_mended: false,
@@ -281,28 +331,30 @@ impl Committer {
             entries_checksum: group.entries_checksum as u32,
         };
         (self.header, group.link) = header.encode();
-        self.is_writing = true;
+        (self.log.position, self.log.link) = (group.end, group.link);
         let start = segment.offset_of(group.start) - self.log.partial_block.len();
         // Zeros where the next header would be tell recovery that the log ends cleanly.
-        let end = (segment.offset_of(group.end) + HEADER_BYTES).next_multiple_of(BLOCK_BYTES);
-        Write {
-            segment: segment.base,
-            offset: start as u64,
-            length: end.min(segment.size as usize) - start,
-            sync: self.syncs_group(),
-        }
+        let zeros = if group.is_padded() { 0 } else { HEADER_BYTES };
+        let end = (segment.offset_of(group.end) + zeros).next_multiple_of(BLOCK_BYTES);
+        let group = std::mem::replace(group, self.used_groups.pop().unwrap_or_default());
+        let sync = self.syncs(&group);
+        self.in_flight.push_back(group);
+        let length = end.min(segment.size as usize) - start;
+        Write { segment: segment.base, offset: start as u64, length, sync }
     }
 
-    fn syncs_group(&self) -> bool {
-        self.group.seals || self.group.has_fence || self.settings.ack == AckMode::Durable
+    fn syncs(&self, group: &Group) -> bool {
+        group.seals || group.has_fence || self.settings.ack == AckMode::Durable
     }
 
-    /// Copies the write in flight into a buffer of its length. Frames lie end to end, so it begins
-    /// by repeating the start of the block that holds the log's end.
+    /// Copies the newest write into a buffer of its length. Frames lie end to end, so it begins by
+    /// repeating the start of the block that holds the log's end.
     pub fn fill(&mut self, buffer: &mut [u8]) {
-        let chunks = self.group.chunks.iter().map(|chunk| &chunk.0.entries[..]);
+        let group = self.in_flight.back().expect("`poll_write` has given a write");
+        let chunks = group.chunks.iter().map(|chunk| &chunk.0.entries[..]);
+        let before = [&self.log.partial_block[..], &self.header];
         let mut filled = 0;
-        for part in [&self.log.partial_block[..], &self.header].into_iter().chain(chunks) {
+        for part in before.into_iter().chain(chunks).chain([&group.padding[..]]) {
             buffer[filled..filled + part.len()].copy_from_slice(part);
             filled += part.len();
         }
@@ -311,19 +363,21 @@ impl Committer {
         self.log.partial_block.extend_from_slice(&buffer[filled - filled % BLOCK_BYTES..filled]);
     }
 
+    /// For the oldest write in flight.
     pub fn write_done(&mut self, now: Now) {
-        self.is_writing = false;
-        (self.log.position, self.log.link) = (self.group.end, self.group.link);
+        let mut group = self.in_flight.pop_front().expect("a write is in flight");
+        self.written = group.end;
         self.seal_due.get_or_insert(now.uptime + self.settings.seal_age());
         self.note_due = Some(now.uptime + IDLE_BEFORE_NOTE);
-        if self.syncs_group() {
-            (self.synced, self.sync_due) = (self.log.position, None);
+        if self.syncs(&group) {
+            (self.synced, self.sync_due) = (self.written, None);
         } else {
             self.sync_due.get_or_insert(now.uptime + SYNC_DELAY);
         }
-        let sealed = self.group.seals.then(|| self.roll());
-        self.dispatch(sealed);
-        self.release_outcomes();
+        let sealed = group.seals.then(|| self.roll());
+        self.dispatch(&mut group, sealed);
+        release_outcomes(&mut group, &mut self.outputs);
+        self.used_groups.push(group);
     }
 
     fn roll(&mut self) -> Sealed {
@@ -336,14 +390,15 @@ impl Committer {
             self.log.last_checkpoint = next.base;
         }
         (self.log.position, self.log.index_rows) = (next.first_frame(), 0);
+        self.written = self.log.position;
         self.log.partial_block.clear();
         (self.seal_due, self.has_asked_for_segment) = (None, false);
         Sealed { segment, link: self.log.link, wants_checkpoint }
     }
 
     /// Wakes only the shards that have something to apply, and now and then all of them.
-    fn dispatch(&mut self, sealed: Option<Sealed>) {
-        let (end, memory_mark) = (self.group.end, self.group.memory_mark);
+    fn dispatch(&mut self, group: &mut Group, sealed: Option<Sealed>) {
+        let (end, memory_mark) = (group.end, group.memory_mark);
         let wants_report =
             sealed.is_some() || memory_mark - self.last_report_mark >= REPORT_EVERY_BYTES;
         if wants_report {
@@ -351,20 +406,14 @@ impl Committer {
             self.unanswered_reports.iter_mut().for_each(|count| *count += 1);
         }
         for shard in (0..self.settings.shards).map(ShardId) {
-            let theirs = self.group.chunks.iter().filter(|chunk| chunk.1.has(shard));
+            let theirs = group.chunks.iter().filter(|chunk| chunk.1.has(shard));
             let chunks: Vec<_> = theirs.map(|chunk| chunk.0.clone()).collect();
             if wants_report || !chunks.is_empty() {
                 let dispatch = Dispatch { chunks, end, memory_mark, wants_report, sealed };
                 self.outputs.push(CommitOutput::Dispatch(shard, dispatch));
             }
         }
-        self.group.chunks.clear();
-    }
-
-    fn release_outcomes(&mut self) {
-        let outcomes = self.group.outcomes.drain(..);
-        self.outputs
-            .extend(outcomes.map(|(shard, appends)| CommitOutput::Outcomes(shard, appends)));
+        group.chunks.clear();
     }
 
     /// Whether to start a sync of the open segment now; it may run beside writes. Only
@@ -373,7 +422,7 @@ impl Committer {
         let is_due =
             self.syncing_to.is_none() && self.sync_due.take_if(|due| *due <= now.uptime).is_some();
         if is_due {
-            self.syncing_to = Some(self.log.position);
+            self.syncing_to = Some(self.written);
         }
         is_due
     }
@@ -385,6 +434,6 @@ impl Committer {
 
     /// For a clean stop, once the driver has synced the open segment with nothing in flight.
     pub fn finish(&mut self) {
-        self.outputs.push(CommitOutput::Keeper(KeeperInput::Synced(self.log.position)));
+        self.outputs.push(CommitOutput::Keeper(KeeperInput::Synced(self.written)));
     }
 }

@@ -20,7 +20,7 @@ const TAG_HASH_AT: usize = 20;
 const SETTLES_AT: usize = 24;
 const HOLDS_RECORD: u8 = 1;
 
-/// What a payload means. The store knows only `MESSAGE` and `LOST`; the broker defines the rest.
+/// What a payload means. The store knows only these three; the broker defines the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EntryKind {
     pub number: u8,
@@ -32,6 +32,8 @@ impl EntryKind {
     pub const MESSAGE: Self = Self { number: 1, version: 1 };
     /// Fills the place of damaged bytes that a repair has given up.
     pub const LOST: Self = Self { number: 0, version: 1 };
+    /// Ends a frame at the end of a block, so that the next write shares no block with it.
+    pub const PADDING: Self = Self { number: 21, version: 1 };
 }
 
 #[derive(Clone, Copy, Debug)]

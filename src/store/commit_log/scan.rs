@@ -1,6 +1,6 @@
 //! Reads the frames of one segment in order, verifying every byte.
 
-use super::entry::Entry;
+use super::entry::{Entry, EntryKind};
 use super::frame::{self, FrameHeader, Link};
 use super::mix;
 use super::segment::Segment;
@@ -32,6 +32,8 @@ pub struct Scanner<'a> {
     /// The last good frame; `None` while the first frame of a scan is taken on its own merits.
     pub link: Option<Link>,
     pub is_sealed: bool,
+    /// Whether the last good frame ends in padding.
+    is_padded: bool,
     window: Bytes,
     window_offset: usize,
 }
@@ -49,6 +51,7 @@ impl<'a> Scanner<'a> {
             position,
             link,
             is_sealed: false,
+            is_padded: false,
             window: Bytes::new(),
             window_offset: 0,
         }
@@ -83,20 +86,32 @@ impl<'a> Scanner<'a> {
         }
         let start = self.position.plus(frame::HEADER_BYTES);
         let entries = self.bytes_at(start, header.entry_bytes as usize)?;
-        let (mut verified_bytes, mut folded) = (0, 0);
+        let (mut verified_bytes, mut folded, mut is_padded) = (0, 0, false);
         for (position, entry) in Entry::all(&entries, start) {
             if !entry.verify(position, self.segment.salt) {
                 return Ok(None);
             }
             verified_bytes += entry.size();
             folded = mix(folded, entry.checksum());
+            is_padded = entry.kind() == EntryKind::PADDING;
         }
         if verified_bytes != header.entry_bytes as usize || folded as u32 != header.entries_checksum
         {
             return Ok(None);
         }
         (self.position, self.link, self.is_sealed) = (header.end(), Some(link), header.seals);
+        self.is_padded = is_padded;
         Ok(Some(ScannedFrame { header, entries }))
+    }
+
+    /// Whether a write seems to have begun where the scan has stopped. A write leaves zeros behind
+    /// its frame, unless the frame is padded: then the old bytes of a reused file may follow.
+    pub fn has_begun_frame(&mut self) -> DiskResult<bool> {
+        let bytes = self.bytes_at(self.position, frame::HEADER_BYTES)?;
+        Ok(match self.is_padded {
+            true => FrameHeader::claimed_salt(&bytes) == Some(self.segment.salt),
+            false => bytes.iter().any(|&byte| byte != 0),
+        })
     }
 
     /// The first sound frame header at or after a position.

@@ -101,11 +101,8 @@ impl Reading<'_, '_> {
             self.report.stretches.push(stretch);
             self.read_frames()?;
         }
-        let end = self.scanner.position;
-        if !self.scanner.is_sealed
-            && self.scanner.bytes_at(end, HEADER_BYTES)?.iter().any(|&byte| byte != 0)
-        {
-            self.report.problems.push(Problem::TornTail(end));
+        if !self.scanner.is_sealed && self.scanner.has_begun_frame()? {
+            self.report.problems.push(Problem::TornTail(self.scanner.position));
         }
         Ok(())
     }

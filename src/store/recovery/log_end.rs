@@ -2,7 +2,7 @@
 //!
 //! | After the last whole frame | Verdict |
 //! |---|---|
-//! | Zeros, and no later frame header | A clean end |
+//! | Zeros, or old bytes behind padding, and no later frame header | A clean end |
 //! | Anything, if the `synced` note, an index, or a later frame or segment vouches for it | Damage: refuse |
 //! | Anything else | A torn write: keep the bytes aside, and erase them |
 
@@ -43,7 +43,7 @@ pub(super) fn settle(
     }
 
     let offset = segment.offset_of(end);
-    if later.is_some() || scanner.bytes_at(end, HEADER_BYTES)?.iter().any(|&byte| byte != 0) {
+    if later.is_some() || scanner.has_begun_frame()? {
         let known_end = later.map_or(end, |later| later.end()).plus(HEADER_BYTES);
         let torn_end = LogPosition(known_end.0.next_multiple_of(BLOCK_BYTES as u64));
         let torn = scanner.bytes_at(end, (torn_end.0 - end.0) as usize)?;

@@ -145,7 +145,7 @@ impl Process {
             Role::Core(number) => self.run_core(number, now, rng)?,
             Role::Commit => self.run_commit(now, rng)?,
             Role::WriteDone => {
-                self.log.finish_write(&mut self.committer, now)?;
+                self.log.finish_write(&mut self.committer, now, rng)?;
                 self.run_commit(now, rng)?;
             }
             Role::SyncDone => {
@@ -211,8 +211,7 @@ impl Process {
         self.deliver_commit_outputs();
         self.log.start(&mut self.committer, now, rng)?;
         self.deliver_commit_outputs();
-        let due = self.committer.next_deadline().filter(|_| !self.log.is_writing());
-        self.commit_due = due.unwrap_or(Duration::MAX);
+        self.commit_due = self.committer.next_deadline().unwrap_or(Duration::MAX);
         Ok(())
     }
 

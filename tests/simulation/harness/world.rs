@@ -26,6 +26,8 @@ const STEPS_PER_WAIT: u32 = 2_000_000;
 pub enum Planted {
     /// A write is acknowledged, and synced only when the next one starts.
     AckBeforeSync,
+    /// The end of a write is taken for that of the one before it.
+    AckOutOfOrder,
     /// A failed sync is repeated, and the write acknowledged if that succeeds.
     FailedSyncIsRetried,
     /// A new segment takes frames before its name is synced.
@@ -51,6 +53,7 @@ impl Default for Config {
                 segment_bytes: 64 << 10,
                 retention: Retention { age, bytes: None, disk_share: None },
                 tail_bytes: 8 << 10,
+                large_frame_bytes: 128 << 10,
                 shards: 3,
                 is_packed: false,
             },

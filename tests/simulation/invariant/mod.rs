@@ -137,6 +137,11 @@ fn planted_an_ack_before_its_sync_is_caught() {
 }
 
 #[test]
+fn planted_an_ack_before_an_earlier_write_has_ended_is_caught() {
+    assert_caught(Planted::AckOutOfOrder, AckMode::Durable, "was acknowledged, and is lost");
+}
+
+#[test]
 fn planted_a_retry_of_a_failed_sync_is_caught() {
     assert_caught(Planted::FailedSyncIsRetried, AckMode::Durable, "is damaged at log position");
 }

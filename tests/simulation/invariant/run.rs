@@ -30,6 +30,10 @@ impl Run {
             2 => config.store.retention.age = Duration::from_secs(6),
             _ => {}
         });
+        if seed % 5 == 2 || seed % 5 == 4 {
+            // Then most frames are padded, and overlap.
+            world.config.store.large_frame_bytes = [1, 1024][seed as usize % 2];
+        }
         configure(&mut world.config);
         let (in_flight, audited_ends) = Default::default();
         let mut run =
