@@ -3,6 +3,7 @@
 //! Those in `stores/` are never written again. If this test fails, the change has broken users'
 //! data: teach the code to read the old form. A new kind of entry gets a new store beside them.
 
+mod progress;
 mod set_aside;
 mod static_topics;
 mod write;
@@ -57,6 +58,17 @@ fn copy_folder(from: &Path, to: &Path) -> u32 {
         }
     }
     crc.finalize()
+}
+
+/// Stops the broker, and keeps those of its files that cannot be made again.
+fn keep_store(server: &mut Server, target: &Path) {
+    server.stop();
+    let is_spare = |path: &PathBuf| path.extension().is_some_and(|it| it == "tmp" || it == "pem");
+    server.paths().into_iter().filter(is_spare).for_each(|spare| fs::remove_file(spare).unwrap());
+    for folder in ["index", "parked"] {
+        fs::remove_dir_all(server.data_dir().join(folder)).unwrap();
+    }
+    println!("its CRC is {}", copy_folder(&server.data_dir(), target));
 }
 
 fn check_messages(client: &mut Connection, era: &str) {

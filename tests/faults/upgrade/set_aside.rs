@@ -1,6 +1,6 @@
 //! The store with two transactions that ran out of check-backs: one in a checkpoint, one behind it.
 
-use super::{STORES, copy_folder};
+use super::{STORES, copy_folder, keep_store};
 use crate::requests::{PRODUCERS, end_transaction, half, position};
 use crate::support::{Client, Server, scratch_folder, wait_until};
 use crate::tools::{SEGMENT_BYTES, json_lines, store};
@@ -48,12 +48,5 @@ fn write_the_store_with_transactions_set_aside() {
         let filler = Message::new([b' '; 127 << 10]);
         while count == 1 && position(&client.send("filler", 0, &filler).unwrap()) < SEGMENT_BYTES {}
     }
-    server.stop();
-
-    let is_spare = |path: &PathBuf| path.extension().is_some_and(|it| it == "tmp" || it == "pem");
-    server.paths().into_iter().filter(is_spare).for_each(|spare| fs::remove_file(spare).unwrap());
-    for folder in ["index", "parked"] {
-        fs::remove_dir_all(server.data_dir().join(folder)).unwrap();
-    }
-    println!("its CRC is {}", copy_folder(&server.data_dir(), &source()));
+    keep_store(&mut server, &source());
 }

@@ -1,7 +1,7 @@
 //! The stores that hold static topics. In the first, a queue has moved here and one has moved away.
 //! The second is that of a draining broker, and has its state in a checkpoint.
 
-use super::{STORES, copy_folder};
+use super::{STORES, copy_folder, keep_store};
 use crate::requests::position;
 use crate::support::static_topic::{TOPIC, UNDECIDED, mapping, numbered, read_from};
 use crate::support::{Client, NameServer, Server, scratch_folder};
@@ -95,12 +95,5 @@ fn write(stored: Store, go_on: impl FnOnce(&Server)) {
     new.send(TOPIC, 0, &Message::new("10000")).unwrap();
     assert_eq!(read_from(&mut new, 0, 0), numbered([0, 1, 10_000]));
     go_on(&b);
-    b.stop();
-
-    let is_spare = |path: &PathBuf| path.extension().is_some_and(|it| it == "tmp" || it == "pem");
-    b.paths().into_iter().filter(is_spare).for_each(|spare| fs::remove_file(spare).unwrap());
-    for folder in ["index", "parked"] {
-        fs::remove_dir_all(b.data_dir().join(folder)).unwrap();
-    }
-    println!("its CRC is {}", copy_folder(&b.data_dir(), &source(stored)));
+    keep_store(&mut b, &source(stored));
 }

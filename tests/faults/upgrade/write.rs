@@ -77,7 +77,7 @@ fn live_through(client: &mut Connection, era: &str) -> (Handles, u64) {
     )
 }
 
-fn fill_until_segment(client: &mut Connection, segment: u64) {
+pub fn fill_until_segment(client: &mut Connection, segment: u64) {
     let filler = Message::new([b' '; 127 << 10]);
     while position(&client.send("filler", 0, &filler).unwrap()) < segment * SEGMENT_BYTES {}
 }
