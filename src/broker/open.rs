@@ -96,8 +96,10 @@ pub fn open(
         now,
     )?;
     let mut shards = shards.all;
-    for topic in shards[0].catalog.topics() {
-        let ends = shards[topic.id.owner(store_settings.owners()).0].store.queue_ends(topic.id);
+    for topic in shards[0].catalog.topics().cloned().collect::<Vec<_>>() {
+        let owner = &mut shards[topic.id.owner(store_settings.owners()).0];
+        let ends = owner.store.queue_ends(topic.id);
+        owner.offsets.places.note_ends_at_start(topic.id, &ends);
         committer.restore_topic(topic.id, topic.config.shape(), ends);
         committer.restore_fences(topic.as_change());
     }

@@ -92,18 +92,23 @@ fn a_consumer_past_the_end_of_a_queue_that_was_made_again_goes_to_its_start() {
     assert_eq!(pull(&mut server.connect(), 50), (PULL_OFFSET_MOVED, 0));
 }
 
-#[test]
-fn after_a_restore_a_consumer_past_the_end_goes_to_the_end_as_it_was_recovered() {
-    let mut server = Server::start(&[]);
-    send(&mut server.connect(), 10);
+/// Stops the broker, and starts another on a copy of its folder.
+fn restore(mut server: Server) -> Server {
     server.stop();
     // File times come from a clock that moves in steps.
     std::thread::sleep(Duration::from_millis(20));
     let folder = scratch_folder();
     let copied = Command::new("cp").arg("-a").arg(server.data_dir()).arg(folder.path()).status();
     assert!(copied.unwrap().success());
+    Server::start_in(folder, &[])
+}
 
-    let mut restored = Server::start_in(folder, &[]);
+#[test]
+fn after_a_restore_a_consumer_past_the_end_goes_to_the_end_as_it_was_recovered() {
+    let server = Server::start(&[]);
+    send(&mut server.connect(), 10);
+
+    let mut restored = restore(server);
     send(&mut restored.connect(), 3);
     assert_eq!(pull(&mut restored.connect(), 20), (PULL_OFFSET_MOVED, 10));
     restored.stop();
@@ -117,6 +122,61 @@ fn join(server: &Server, group: &str, from_where: &str) -> Connection {
     let mut member = server.connect();
     member.call_ok(&heartbeat.body(body)).unwrap();
     member
+}
+
+/// As a push consumer's, which names no filter and carries a commit.
+fn push_pull(member: &mut Connection, offset: u64) -> (i32, u64) {
+    let pull =
+        Request::pull(&Pull { max_messages: 2, ..Pull::new("billing", "orders", 0, offset) });
+    let answer = member.call(&pull.field("sysFlag", 1).field("commitOffset", offset)).unwrap();
+    (answer.code(), answer.parse("nextBeginOffset").unwrap())
+}
+
+#[test]
+fn a_push_consumer_skips_nothing_of_a_queue_that_was_made_again_and_has_grown_past_it() {
+    let server = Server::start(&[]);
+    let mut member = join(&server, "billing", "LAST_OFFSET");
+    send(&mut member, 50);
+    assert_eq!(member.number(&read_offset(), "offset"), 0);
+    assert_eq!(push_pull(&mut member, 48), (SUCCESS, 50));
+    member.call_ok(&Request::new(request::DELETE_TOPIC).field("topic", "orders")).unwrap();
+    send(&mut member, 60);
+    member.heartbeat("a", "billing", &[("orders", "*")]).unwrap();
+
+    member.call_ok(&commit(50)).unwrap();
+    assert_eq!(push_pull(&mut member, 50), (PULL_OFFSET_MOVED, 0));
+    member.call_ok(&commit(50)).unwrap();
+    assert_eq!(member.number(&read_offset(), "offset"), 0);
+    assert_eq!([0, 2].map(|offset| push_pull(&mut member, offset)), [(SUCCESS, 2), (SUCCESS, 4)]);
+}
+
+#[test]
+fn a_push_consumer_goes_on_after_a_restart_and_goes_back_after_a_restore_that_has_grown_past_it() {
+    let mut server = Server::start(&[]);
+    send(&mut server.connect(), 10);
+    server.stop();
+    server.start_again(&[]);
+    let mut member = join(&server, "billing", "LAST_OFFSET");
+    send(&mut member, 4);
+    let pulled = [10, 12].map(|offset| push_pull(&mut member, offset));
+    assert_eq!(pulled, [(SUCCESS, 12), (SUCCESS, 14)]);
+
+    let restored = restore(server);
+    let mut member = join(&restored, "billing", "LAST_OFFSET");
+    send(&mut member, 10);
+
+    assert_eq!(push_pull(&mut member, 20), (PULL_OFFSET_MOVED, 14));
+}
+
+#[test]
+fn a_push_consumer_that_was_at_the_start_of_an_empty_queue_goes_on_without_asking() {
+    let server = Server::start(&[]);
+    let mut member = join(&server, "billing", "LAST_OFFSET");
+    send(&mut member, 4);
+    // Clients commit no offset of 0.
+    let first = Request::pull(&Pull::new("billing", "orders", 0, 0)).field("sysFlag", 0);
+    member.call_ok(&first).unwrap();
+    assert_eq!(push_pull(&mut member, 2), (SUCCESS, 4));
 }
 
 #[test]

@@ -60,6 +60,7 @@ pub(super) async fn pull(request: Request) -> Answer {
             natural("suspendTimeoutMillis")?.filter(|_| flags & MAY_BE_HELD != 0).unwrap_or(0),
         ),
         is_lite: flags & IS_LITE != 0,
+        is_push: flags & HAS_SUBSCRIPTION == 0,
     };
     if let Some(queue) = logic_queue {
         // Boxed, so that a held pull of a plain topic takes no more memory for it.

@@ -7,6 +7,7 @@ mod deletion;
 mod logic;
 mod reset;
 mod retries;
+mod stale;
 mod start;
 mod table;
 
@@ -20,6 +21,7 @@ use crate::store::{Envelope, Origin, QueueKey, Snapshot};
 use reset::Moved;
 use retries::{RetryCursors, RetryOffsets};
 use serde::{Deserialize, Serialize};
+use stale::Places;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -62,6 +64,7 @@ pub(super) struct Offsets {
     moved: BTreeMap<Cell, Moved>,
     retries: Table<RetryOffsets>,
     retry_cursors: BTreeMap<Cell, RetryCursors>,
+    pub(super) places: Places,
 }
 
 impl Default for Offsets {
@@ -76,6 +79,7 @@ impl Default for Offsets {
             moved: BTreeMap::new(),
             retries: Table::new(kinds::RETRY_OFFSETS),
             retry_cursors: BTreeMap::new(),
+            places: Places::default(),
         }
     }
 }
@@ -122,6 +126,7 @@ impl Offsets {
     }
 
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
+        self.places.remove_topic(topic);
         if self.groups_of(topic).next().is_some() {
             self.remove(|key| key.0 == topic);
         }
@@ -318,6 +323,7 @@ impl Broker {
         key: QueueKey,
     ) -> BrokerResult<(Option<QueueOffset>, QueueOffset)> {
         let question = move |shard: &mut Shard| {
+            shard.note_current_place(&group, key);
             let has_arrived = shard.offsets.earlier.get(&group, key).is_none();
             Ok((
                 shard.offsets.get(&group, key).filter(|_| has_arrived),

@@ -114,7 +114,7 @@ impl Shard {
         }
     }
 
-    fn reset_offset(
+    pub(super) fn reset_offset(
         &mut self,
         group: &Arc<str>,
         key: QueueKey,

@@ -117,6 +117,11 @@ impl Shard {
         Ok(())
     }
 
+    /// Once its topics have rows, their retries go to no other subgroup while the reader is away.
+    pub(in crate::broker) fn claim_retries(&mut self, reader: &RetryReader) -> BrokerResult<()> {
+        self.set_retry_offsets(reader, self.retry_offsets(reader))
+    }
+
     pub(super) fn forget_retry_offsets(&mut self, group: &Arc<str>, key: QueueKey) {
         self.offsets.retry_cursors.remove(&(key, group.clone()));
         if self.offsets.retries.set(group, key, None) {

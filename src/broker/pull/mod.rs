@@ -41,6 +41,8 @@ pub struct PullRequest {
     pub hold: Duration,
     /// It comes from Java's lite pull consumer.
     pub is_lite: bool,
+    /// It comes from a push consumer, which never chooses its own offsets.
+    pub is_push: bool,
 }
 
 struct Pull {
@@ -119,9 +121,9 @@ impl Broker {
             let (group, view) = (group.clone(), view.clone());
             let pull =
                 Pull { connection, group, read: read.clone(), is_filtered, view, is_waiting };
-            let commit = commit.take();
+            let (commit, is_push) = (commit.take(), request.is_push);
             let answer = self.ask(self.owner_of(key.topic), move |shard, reply| {
-                shard.start_pull(Held { pull, deadline, reply }, commit)
+                shard.start_pull(Held { pull, deadline, reply }, commit, is_push)
             });
             let mut pulled = answer.await?;
             if pulled.status != PullStatus::Found {

@@ -15,10 +15,15 @@ const HELD_PER_SHARD: usize = 200_000;
 const EXPIRIES_PER_TICK: usize = 256;
 
 impl Shard {
-    pub(super) fn start_pull(&mut self, held: Held, commit: Option<QueueOffset>) {
+    pub(super) fn start_pull(&mut self, held: Held, commit: Option<QueueOffset>, is_push: bool) {
         let Pull { connection, ref group, ref read, ref view, is_waiting, .. } = held.pull;
         let (key, from, end) = (read.key, read.from, self.store.range(read.key).end);
         self.traffic.add_puller(connection);
+        if is_push && let Some(furthest) = self.check_place(group, key, from, commit.is_some()) {
+            return self.take_back(group.clone(), key, furthest, move |shard, next| {
+                shard.answer_moved(held.reply, key, next)
+            });
+        }
         // A consumer that is past the end counts in a queue that no longer exists.
         if let Some(offset) = commit.filter(|&offset| offset.max(from) <= end)
             && let Err(error) = self.report_offset(connection, group, key, offset)
@@ -54,6 +59,18 @@ impl Shard {
         reply.send(self, Ok(Pulled { status, records: Vec::new(), next, range }));
     }
 
+    fn answer_moved(
+        &mut self,
+        reply: Reply<Pulled>,
+        key: QueueKey,
+        next: BrokerResult<QueueOffset>,
+    ) {
+        match next {
+            Ok(next) => self.answer_empty(reply, key, PullStatus::OffsetMoved, next),
+            Err(error) => reply.send(self, Err(error)),
+        }
+    }
+
     /// Where the pull must go on instead, after a reset or in a retry queue with several readers.
     fn redirection(&mut self, pull: &Pull) -> BrokerResult<Option<QueueOffset>> {
         let (Pull { connection, group, .. }, key, from) = (pull, pull.read.key, pull.read.from);
@@ -67,9 +84,10 @@ impl Shard {
         if must_move {
             return Ok(Some(stored));
         }
-        let reader = self.retry_reader(*connection, group, key)?;
-        let owed = reader.and_then(|reader| self.first_retry_owed(&reader));
-        Ok(owed.filter(|&owed| owed < from))
+        let Some(reader) = self.retry_reader(*connection, group, key)? else { return Ok(None) };
+        let owed = self.first_retry_owed(&reader).filter(|&owed| owed < from);
+        self.claim_retries(&reader)?;
+        Ok(owed)
     }
 
     fn serve_pull(&mut self, held: Held) {
@@ -83,9 +101,8 @@ impl Shard {
         }
         let range = self.store.range(key);
         if from > range.end {
-            return self.first_unseen(&held.pull.group, key, move |shard, first| match first {
-                Ok(next) => shard.answer_empty(held.reply, key, PullStatus::OffsetMoved, next),
-                Err(error) => held.reply.send(shard, Err(error)),
+            return self.first_unseen(&held.pull.group, key, move |shard, first| {
+                shard.answer_moved(held.reply, key, first)
             });
         } else if from < range.start {
             self.offsets.note_pulled(&held.pull.group, key, range.start);

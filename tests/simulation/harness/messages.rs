@@ -168,6 +168,7 @@ impl World {
             commit: None,
             hold: Duration::ZERO,
             is_lite: false,
+            is_push: false,
         }
     }
 

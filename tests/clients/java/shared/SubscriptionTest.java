@@ -173,6 +173,24 @@ class SubscriptionTest extends Fixture {
     }
 
     @Test
+    @RingmqOnly("RocketMQ believes the consumer's old offset")
+    void aConsumerSkipsNothingOfATopicThatWasMadeAgainAndHasGrownPastIt() throws Exception {
+        String topic = Admin.newTopic(1);
+        var consumer = Clients.pushConsumer(group, topic, "*");
+        Inbox inbox = clients.listen(consumer);
+        inbox.expect(fill(topic, 1, List.of("a", "b")));
+        awaitEquals(2L, () -> Admin.committed(group, queue(topic, 0)));
+        consumer.suspend();
+
+        Admin.deleteTopic(topic);
+        Admin.createTopic(topic, 1);
+        fill(topic, 1, List.of("c", "d", "e"));
+        consumer.resume();
+
+        inbox.expect(List.of("a", "b", "c", "d", "e"));
+    }
+
+    @Test
     @RingmqOnly("RocketMQ starts such a group at offset 0 of a young queue")
     void aNewGroupStartsAtTheTimeThatItAsksFor() throws Exception {
         String topic = Admin.newTopic(1);
