@@ -1,5 +1,6 @@
 //! Members of one group that differ in their filters or topics.
 
+use crate::error_replies::frame_from;
 use crate::support::{Client, Server, bodies, position_of, wait_until};
 use ringmq::client::{Connection, Message, Pull, Pulled, Request};
 use ringmq::wire::codes::{request, response};
@@ -144,6 +145,24 @@ fn members_with_no_topic_in_common_share_no_queues() {
 }
 
 #[test]
+fn members_that_cannot_be_told_apart_all_get_one_list_and_their_unread_queues_are_named() {
+    let server = Server::start(&[]);
+    server.connect().create_topic("refunds", 1).unwrap();
+    let mut known = join(&server, "a", &[("orders", "*")]);
+    let _java_4_4 = [("b", "orders"), ("c", "refunds")].map(|(id, topic)| {
+        let heartbeat = Request::consumer_heartbeat(id, GROUP, &[(topic, "*")]);
+        let mut member = server.connect();
+        member.write_bytes(&frame_from(("JAVA", 293), &heartbeat)).unwrap();
+        member.next_response().unwrap().success().unwrap();
+        member
+    });
+
+    let on_vip_port = peers(&mut server.connect());
+    assert_eq!([on_vip_port, peers(&mut known)], [(); 2].map(|()| json!(["a", "b", "c"])));
+    assert!(stopped(&server).iter().any(|it| it.0 == "refunds" && it.2.contains("topics differ")));
+}
+
+#[test]
 fn where_topics_overlap_the_unread_queues_are_named() {
     let server = Server::start(&[]);
     server.connect().create_topic("orders", 2).unwrap();
@@ -192,6 +211,20 @@ fn a_retry_comes_once_to_a_member_that_reads_its_topic_even_if_that_one_is_away(
     assert_eq!(pull(&mut refunds, RETRIES, 0), ("refunds".into(), 2));
     refunds.call_ok(&commit(2)).unwrap();
     assert_eq!(orders.number(&Request::read_offset(GROUP, RETRIES, 0), "offset"), 2);
+}
+
+#[test]
+fn a_members_first_retry_waits_for_it_although_it_has_committed_nothing() {
+    let server = Server::start(&[]);
+    let mut orders = join(&server, "a", &[("orders", "*")]);
+    let mut refunds = join(&server, "b", &[("refunds", "*")]);
+    assert_eq!(pull(&mut refunds, RETRIES, 0), (String::new(), 0));
+    drop(refunds);
+    fail_one(&server, "refunds");
+
+    assert_eq!(pull(&mut orders, RETRIES, 0), (String::new(), 1));
+    let mut refunds = join(&server, "b", &[("refunds", "*")]);
+    assert_eq!(pull(&mut refunds, RETRIES, 0), ("refunds".into(), 1));
 }
 
 #[test]

@@ -82,6 +82,13 @@ impl Client {
     pub fn key(&self) -> ClientKey {
         ClientKey { id: self.id.clone(), user: self.user.clone() }
     }
+
+    /// Whether by default it asks for its group's members on another connection than this one.
+    fn asks_on_vip_port(&self) -> bool {
+        /// RocketMQ's ordinal for that version.
+        const JAVA_4_5_0: i32 = 313;
+        self.language == "JAVA" && (1..=JAVA_4_5_0).contains(&self.version)
+    }
 }
 
 /// How a consumer says that it consumes, in the protocol's words. Tools show it.

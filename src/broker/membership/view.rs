@@ -85,19 +85,33 @@ pub(super) fn rival_filters(members: &[&Member], earlier: &RivalFilters) -> Riva
     topics.filter(|it| it.1.len() > 1).map(|(topic, all)| (topic.clone(), stored(all))).collect()
 }
 
-fn subgroups(members: &[&Consuming]) -> Vec<BTreeSet<String>> {
+/// Joins `topics`, and every subgroup that has one of them, into one subgroup.
+fn join(subgroups: &mut Vec<BTreeSet<String>>, mut topics: BTreeSet<String>) {
+    let joined: Vec<_> = subgroups.extract_if(.., |known| !known.is_disjoint(&topics)).collect();
+    topics.extend(joined.into_iter().flatten());
+    subgroups.push(topics);
+}
+
+fn subgroups(members: &[&Member]) -> Vec<BTreeSet<String>> {
     let topics_of = |it: &'_ Consuming| it.topics().map(|it| it.0.clone()).collect::<BTreeSet<_>>();
     let mut subgroups = Vec::<BTreeSet<String>>::new();
-    for member in members {
+    for member in members.iter().map(|member| &member.consuming) {
         let holds_all = |known: &BTreeSet<String>| {
             member.topics().all(|it| known.contains(it.0))
                 && known.is_empty() == member.topics().next().is_none()
         };
         if !subgroups.iter().any(holds_all) {
-            let own = topics_of(member);
-            let joined = subgroups.extract_if(.., |known| !known.is_disjoint(&own));
-            let merged = joined.flatten().chain(own.iter().cloned()).collect();
-            subgroups.push(merged);
+            join(&mut subgroups, topics_of(member));
+        }
+    }
+    // Such a member cannot be told from the others of its host. Members that were given different
+    // lists would share out the queues in different ways, and some would get two readers.
+    let unknown = members.iter().filter(|member| member.client.asks_on_vip_port());
+    for host in unknown.map(|member| member.client.address.ip()).collect::<BTreeSet<_>>() {
+        let near = members.iter().filter(|member| member.client.address.ip() == host);
+        let topics: BTreeSet<_> = near.flat_map(|member| topics_of(&member.consuming)).collect();
+        if !topics.is_empty() {
+            join(&mut subgroups, topics);
         }
     }
     subgroups.sort_unstable();
@@ -112,10 +126,10 @@ impl GroupView {
         takes_newest: bool,
         old: Option<&Self>,
     ) -> Self {
-        let members = members.iter().map(|member| &member.consuming);
-        let members: Vec<_> =
-            members.filter(|it| !it.is_broadcast() && !it.subscriptions.is_empty()).collect();
+        let mut members = members.to_vec();
+        members.retain(|it| !it.consuming.is_broadcast() && !it.consuming.subscriptions.is_empty());
         let mut view = Self { topics: BTreeMap::new(), subgroups: subgroups(&members) };
+        let members: Vec<_> = members.iter().map(|member| &member.consuming).collect();
         let mut sizes = vec![0; view.subgroups.len()];
         members.iter().filter_map(|it| view.subgroup_of(it)).for_each(|index| sizes[index] += 1);
 
