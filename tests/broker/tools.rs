@@ -209,6 +209,22 @@ fn traffic_is_counted_in_bytes_and_in_send_backs_too() {
 }
 
 #[test]
+fn the_list_of_groups_is_never_empty() {
+    let server = Server::start(&[]);
+    let listed = |request: &Request| {
+        let answer = server.connect().call_ok(request).unwrap();
+        let table: BTreeMap<String, Value> = answer.member("subscriptionGroupTable").unwrap();
+        Vec::from_iter(table.into_keys())
+    };
+    let all = Request::new(ALL_GROUP_CONFIGS);
+
+    assert_eq!(listed(&all), ["TOOLS_CONSUMER"]);
+    assert!(listed(&all.clone().field("groupSeq", 1).field("maxGroupNum", 9)).is_empty());
+    server.connect().create_group("billing").unwrap();
+    assert_eq!(listed(&all), ["billing"]);
+}
+
+#[test]
 fn no_key_is_taken_that_would_not_be_kept() {
     let (_server, mut admin) = start_with_ten_messages();
     let key =

@@ -48,8 +48,14 @@ pub(super) async fn config(request: Request) -> Answer {
 pub(super) async fn all_configs(request: Request) -> Answer {
     let asked = request.page("groupSeq", "maxGroupNum")?;
     let catalog = request.broker.catalog();
-    let table: BTreeMap<_, _> =
-        page_of(catalog.groups(), asked).map(|group| (&group.group_name, group)).collect();
+    // RocketMQ Dashboard shows no groups at all if a broker lists none. The tools' group is on
+    // every broker, although it is stored only at its first use.
+    let of_tools = Group { group_name: names::TOOL_GROUPS[0].into(), ..Group::default() };
+    let (page, total): (Vec<&Group>, _) = match catalog.groups().len() {
+        0 => (page_of(std::iter::once(&of_tools), asked).collect(), 1),
+        total => (page_of(catalog.groups(), asked).map(|group| &**group).collect(), total),
+    };
+    let table: BTreeMap<_, _> = page.into_iter().map(|group| (&group.group_name, group)).collect();
     let body = json!({ "subscriptionGroupTable": table, "dataVersion": data_version(&catalog) });
-    Ok(Response::json(&body).number("totalGroupNum", catalog.groups().len()))
+    Ok(Response::json(&body).number("totalGroupNum", total))
 }
