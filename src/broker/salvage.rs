@@ -31,7 +31,9 @@ impl Shard {
             }
         };
         let mapping = self.catalog.topic_by_id(id).and_then(|known| known.mapping.clone());
-        let created_at = self.catalog.topic_by_id(id).and_then(|known| known.created_at);
+        // Without a creation time, the gRPC clients of every namespace would come to share it.
+        let first_stored = Some(record.stamp.store_time);
+        let created_at = self.catalog.topic_by_id(id).map_or(first_stored, |it| it.created_at);
         let topic = Topic { id, name: record.topic.into(), config, mapping, created_at };
         self.apply_catalog(&CatalogEntry::Topic(Arc::new(topic)).encode());
     }

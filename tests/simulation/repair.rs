@@ -228,6 +228,8 @@ fn messages_outlive_the_loss_of_their_topics_definition() {
 
     assert_eq!(world.bodies("orders", 2), ["paid"]);
     assert_ne!(world.create_topic("payments", 1), id);
+    let topic = world.run(async |broker| broker.catalog().topic("orders").unwrap().clone());
+    assert!(!topic.is_shared_by_namespaces());
 }
 
 #[test]
