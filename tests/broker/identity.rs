@@ -1,33 +1,51 @@
 //! Who a caller is, and what a stranger cannot do.
 
 use crate::support::guarded::{
-    ADMIN, Guarded, credentials, put_rules, rule, secret_file, user_request,
+    ADMIN, Guarded, acl_request, credentials, put_rules, rule, secret_file, user_request,
 };
 use crate::support::{Client, Server, scratch_folder};
 use ringmq::client::{Connection, Credentials, Message, Pull, Request};
-use ringmq::wire::codes::request::{self, CREATE_USER, DELETE_USER, UPDATE_USER};
+use ringmq::wire::codes::request::{self, CREATE_USER, DELETE_ACL, DELETE_USER, UPDATE_USER};
 use ringmq::wire::codes::response::{ERROR, INVALID_PARAMETER, NO_PERMISSION};
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
 
-#[test]
-fn with_an_admin_secret_users_change_only_by_a_super_users_signature() {
-    let folder = scratch_folder();
-    let server = Server::start(&[&secret_file(folder.path(), &credentials(ADMIN).secret, 0o600)]);
+/// `admin` is a super user of this broker, which has no access control.
+fn assert_users_change_only_by_signature(server: &Server, admin: &str) {
     let user = json!({ "password": credentials("shop").secret });
     let changes = [
         user_request(CREATE_USER, "shop", user),
         user_request(UPDATE_USER, "shop", json!({ "userType": "Normal" })),
         put_rules("shop", "Custom", &[rule("*", "All", "Allow")]),
+        acl_request(DELETE_ACL, "shop"),
         user_request(DELETE_USER, "shop", json!({})),
     ];
     let signed = |user| server.connect().with_credentials(Some(credentials(user)));
     for change in &changes {
         server.connect().assert_refused(change, NO_PERMISSION, "super user's signature");
         signed("shop").assert_refused(change, NO_PERMISSION, "");
-        signed(ADMIN).call_ok(change).unwrap();
+        signed(admin).call_ok(change).unwrap();
     }
     server.connect().send("orders", 0, &Message::new("open to all")).unwrap();
+}
+
+#[test]
+fn with_an_admin_secret_users_change_only_by_a_super_users_signature() {
+    let folder = scratch_folder();
+    let server = Server::start(&[&secret_file(folder.path(), &credentials(ADMIN).secret, 0o600)]);
+    assert_users_change_only_by_signature(&server, ADMIN);
+}
+
+#[test]
+fn beyond_loopback_users_change_only_by_a_super_users_signature() {
+    let mut server = Server::start(&[]);
+    let root = json!({ "password": credentials("root").secret, "userType": "Super" });
+    server.connect().call_ok(&user_request(CREATE_USER, "root", root)).unwrap();
+    server.stop();
+
+    server.start_again(&["--listen=0.0.0.0", "--allow-anonymous"]);
+
+    assert_users_change_only_by_signature(&server, "root");
 }
 
 #[test]
