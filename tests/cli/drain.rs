@@ -88,8 +88,12 @@ fn writes_stop_for_every_kind_of_send_and_across_restarts_until_that_is_undone()
             client.assert_refused(send, response::NO_PERMISSION, "being drained");
         }
         let body = |n| json!({ "groupName": "filler", "groupRetryPolicy": { "text": format!("{n:1900}") } });
-        let changes = (0..groups).map(|n| Request::new(request::UPDATE_GROUP).json(&body(n)));
-        client.call_each(changes, |answer| answer.success().map(drop)).unwrap();
+        // Few at a time, or a slow machine would refuse those that wait for room.
+        for first in (0..groups).step_by(50) {
+            let change = |n| Request::new(request::UPDATE_GROUP).json(&body(n));
+            let changes = (first..first + 50).map(change);
+            client.call_each(changes, |answer| answer.success().map(drop)).unwrap();
+        }
         let is_checkpoint = |path: &PathBuf| {
             let says = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).contains("draining");
             path.to_string_lossy().contains("checkpoint-") && std::fs::read(path).is_ok_and(says)
