@@ -1,7 +1,7 @@
 //! No client gets an error that it would take for an answer.
 
 use crate::overload::at_connection_limit;
-use crate::support::Server;
+use crate::support::{Server, wait_until};
 use ringmq::client::{ClientError, Incoming, Message, Request};
 use ringmq::wire::codes::request::{ASSIGNMENT, GROUP_MEMBERS, SEND_BACK};
 use ringmq::wire::codes::response::{BUSY, ERROR, NOT_FOUND, SUCCESS};
@@ -79,6 +79,6 @@ fn an_error_that_is_the_true_answer_is_sent_and_a_withheld_one_is_logged() {
     assert_eq!(code(&server, GO, &members()), Some(ERROR));
 
     assert_eq!(code(&server, GO, &send_back()), None);
-    let log = server.log();
-    assert!(log.contains("withholding an error") && log.contains("position 1"), "{log}");
+    let is_logged = |log: &str| log.contains("withholding an error") && log.contains("position 1");
+    wait_until("the error is logged", || is_logged(&server.log()));
 }

@@ -153,11 +153,11 @@ fn the_longest_properties_that_a_send_takes_leave_room_for_retries() {
 }
 
 #[test]
-fn a_retry_lands_in_a_queue_that_is_read() {
+fn a_retry_lands_in_a_topic_whose_queues_are_only_read() {
     let mut world = World::start(7, |_| {});
     let first = delivered(&mut world, Message::new("orders", 0, "poison"));
     for topic in [RETRIES, DEAD_LETTERS] {
-        let config = TopicConfig { write_queues: 64, ..TopicConfig::with_queues(1) };
+        let config = TopicConfig { write_queues: 0, ..TopicConfig::with_queues(1) };
         world.run(async |broker| broker.put_topic(topic, |_| Ok(config)).await).unwrap();
     }
 

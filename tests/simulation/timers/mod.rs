@@ -156,15 +156,15 @@ fn a_topic_that_has_lost_queues_and_is_closed_to_writes_still_gets_its_timers() 
 }
 
 #[test]
-fn a_timer_of_a_queue_that_is_not_read_lands_in_one_that_is() {
+fn a_timer_of_a_queue_that_is_only_read_lands_there() {
     let mut world = World::start(5, |_| {});
-    let config = TopicConfig { read_queues: 2, ..TopicConfig::with_queues(4) };
+    let config = TopicConfig { write_queues: 2, ..TopicConfig::with_queues(4) };
     world.run(async |broker| broker.put_topic("orders", |_| Ok(config)).await).unwrap();
 
     world.send(&Message::new("orders", 3, "accepted").with("DELAY", 1)).unwrap();
     world.advance(2 * SECOND);
 
-    assert_eq!(world.bodies("orders", 1), ["accepted"]);
+    assert_eq!(world.bodies("orders", 3), ["accepted"]);
 }
 
 #[test]
