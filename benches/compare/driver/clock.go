@@ -12,6 +12,11 @@ var started = time.Now()
 // now is the monotonic time since the driver started. Messages carry their due time in this form.
 func now() time.Duration { return time.Since(started) }
 
+// unixSeconds gives the wall time of a moment, so that the caller can match its own readings.
+func unixSeconds(moment time.Duration) float64 {
+	return float64(started.Add(moment).UnixMicro()) / 1e6
+}
+
 // alarm sleeps on a timerfd. time.Sleep rounds an idle wait up to a millisecond, and since latency
 // counts from the due time, that would be charged to the peer.
 type alarm struct {

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"context"
 	"crypto/rand"
 	"io"
 	"net"
 	"os"
+	"os/signal"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -13,25 +15,31 @@ import (
 const (
 	mebibyte = 1 << 20
 	// Small appends go round a small file, so that preparing it takes little time.
-	smallFile, largeFile = 64 * mebibyte, 1024 * mebibyte
+	smallFile, largeFile = 4 * mebibyte, 256 * mebibyte
 )
 
 type limitResult struct {
 	PerSecond      float64     `json:"acked_per_second"`
 	BytesPerSecond float64     `json:"bytes_per_second"`
 	Latency        percentiles `json:"send_latency_us"`
+	// At a fixed rate: when the first operation was due, and how long after its time each one ended.
+	Start  float64 `json:"start_unix_seconds"`
+	Delays []int64 `json:"delays_us"`
 }
 
 // repeat runs one operation at a time. Only the operation is timed, not the wake-up before it,
-// which makes the limit the stricter.
+// which makes the limit the stricter. SIGTERM ends it early.
 func repeat(o options, operation func() error) (any, error) {
 	alarm, err := newAlarm()
 	if err != nil {
 		return nil, err
 	}
+	running, stop := signal.NotifyContext(context.Background(), unix.SIGTERM)
+	defer stop()
+	var delays []int64
 	start := now()
 	done := newMeter(start+o.warmup, start+o.warmup+o.duration)
-	for count := int64(0); now() < done.to; count++ {
+	for count := int64(0); now() < done.to && running.Err() == nil; count++ {
 		if o.rate > 0 {
 			if err := alarm.sleepUntil(dueAt(start, count, o.rate)); err != nil {
 				return nil, err
@@ -42,8 +50,12 @@ func repeat(o options, operation func() error) (any, error) {
 			return nil, err
 		}
 		done.record(began)
+		if o.rate > 0 {
+			delays = append(delays, (now() - dueAt(start, count, o.rate)).Microseconds())
+		}
 	}
-	return limitResult{done.perSecond(), done.perSecond() * float64(o.size), done.percentiles()}, nil
+	rate := done.perSecond()
+	return limitResult{rate, rate * float64(o.size), done.percentiles(), unixSeconds(start), delays}, nil
 }
 
 // syncedAppend makes direct writes, each followed by fdatasync. The file has been written before,
@@ -103,24 +115,6 @@ func loopbackEcho(o options) (any, error) {
 			return err
 		}
 		_, err := io.ReadFull(near, message)
-		return err
-	})
-}
-
-func loopbackStream(o options) (any, error) {
-	near, far, err := blockingPair()
-	if err != nil {
-		return nil, err
-	}
-	go func() {
-		sink := make([]byte, o.size)
-		for err := error(nil); err == nil; {
-			_, err = far.Read(sink)
-		}
-	}()
-	message := make([]byte, o.size)
-	return repeat(o, func() error {
-		_, err := near.Write(message)
 		return err
 	})
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,38 +12,48 @@ import (
 const (
 	// How long answers and deliveries may trail the last send.
 	drainLimit = 10 * time.Second
+	// For a request that makes or deletes a topic.
+	adminLimit = time.Minute
 	// Bounds the bytes awaiting an answer, whatever the messages' size.
 	windowBytes = 32 << 20
 )
 
+// events is how a peer reports, from any goroutine.
+type events interface {
+	answered(due time.Duration, err error)
+	delivered(body []byte)
+	complain(what string, err error)
+}
+
 // A peer is a broker's own client. Queues are numbered across all topics.
 type peer interface {
-	// open creates the topics. Every send later leads to one call of answered.
-	open(o options, answered func(due time.Duration, err error)) error
-	// window is the number of sends that the client lets await an answer by default.
-	window() int
+	// open connects the producers and creates the topics. Every send later leads to one call of answered.
+	open(o options, e events) error
+	// window is the number of sends that may await an answer, over all producers.
+	window(o options) int
 	// consume returns once the reader is attached.
-	consume(delivered func(body []byte)) error
+	consume() error
 	// send may not keep the body.
-	send(queue int, body []byte)
+	send(producer, queue int, body []byte)
 	// close deletes the topics, which bounds the disk's use.
 	close() error
 }
 
 type loadResult struct {
-	Sent              int64       `json:"sent"`
-	Acked             int64       `json:"acked"`
-	Failed            int64       `json:"failed"`
-	Received          int64       `json:"received"`
-	Lost              int64       `json:"lost"`
-	Duplicated        int64       `json:"duplicated"`
-	Reordered         int64       `json:"reordered"`
-	Corrupt           int64       `json:"corrupt"`
-	AckedPerSecond    float64     `json:"acked_per_second"`
-	ReceivedPerSecond float64     `json:"received_per_second"`
-	SendLatency       percentiles `json:"send_latency_us"`
-	EndToEndLatency   percentiles `json:"end_to_end_latency_us"`
-	Lateness          percentiles `json:"lateness_us"`
+	Sent              int64            `json:"sent"`
+	Acked             int64            `json:"acked"`
+	Failed            int64            `json:"failed"`
+	Received          int64            `json:"received"`
+	Lost              int64            `json:"lost"`
+	Duplicated        int64            `json:"duplicated"`
+	Corrupt           int64            `json:"corrupt"`
+	AckedPerSecond    float64          `json:"acked_per_second"`
+	ReceivedPerSecond float64          `json:"received_per_second"`
+	SendLatency       percentiles      `json:"send_latency_us"`
+	EndToEndLatency   percentiles      `json:"end_to_end_latency_us"`
+	Lateness          percentiles      `json:"lateness_us"`
+	Errors            map[string]int64 `json:"errors"`
+	MeasuredFrom      float64          `json:"measured_from_unix_seconds"`
 }
 
 // load is one open-loop run: a send is due by the clock, whatever became of the earlier ones.
@@ -55,6 +66,7 @@ type load struct {
 
 	auditLock sync.Mutex
 	audit     audit
+	errors    map[string]int64
 }
 
 func runLoad(o options, p peer) (any, error) {
@@ -63,14 +75,14 @@ func runLoad(o options, p peer) (any, error) {
 	}
 	l := &load{
 		options:  o,
-		inFlight: make(chan struct{}, min(p.window(), windowBytes/o.size)),
-		audit:    audit{next: make([]int64, o.topics*o.queues)},
+		inFlight: make(chan struct{}, min(p.window(o), windowBytes/o.size)),
+		errors:   map[string]int64{},
 	}
-	if err := p.open(o, l.answered); err != nil {
+	if err := p.open(o, l); err != nil {
 		return nil, fmt.Errorf("creating topics: %w", err)
 	}
 	if o.consumers > 0 {
-		if err := p.consume(l.delivered); err != nil {
+		if err := p.consume(); err != nil {
 			return nil, fmt.Errorf("starting the consumer: %w", err)
 		}
 	}
@@ -86,9 +98,6 @@ func runLoad(o options, p peer) (any, error) {
 	for !l.drained() && now() < l.end+drainLimit {
 		time.Sleep(10 * time.Millisecond)
 	}
-	if o.keep {
-		return l.result(offered), nil
-	}
 	return l.result(offered), p.close()
 }
 
@@ -100,11 +109,17 @@ func (l *load) produce(p peer) (int64, error) {
 	}
 	body := make([]byte, l.size)
 	rand.Read(body)
-	sequences := make([]int64, l.topics*l.queues)
+	// As in ringmq-loadgen, producers and queues both take turns. The shift after each period makes
+	// every producer write to every queue.
+	queues := l.topics * l.queues
+	period := queues
+	for period%l.connections != 0 {
+		period += queues
+	}
 	giveUp := make(chan struct{})
 	time.AfterFunc(l.end+drainLimit/2-now(), func() { close(giveUp) })
 
-	for count, queue := int64(0), 0; ; queue = (queue + 1) % len(sequences) {
+	for count, turn := int64(0), 0; ; turn++ {
 		due := now()
 		if l.rate > 0 {
 			due = dueAt(l.start, count, l.rate)
@@ -121,11 +136,10 @@ func (l *load) produce(p peer) (int64, error) {
 			case <-giveUp:
 				return max(count, int64(l.rate*(l.end-l.start).Seconds())), nil
 			}
-			stamp(body, due, queue, sequences[queue])
-			sequences[queue]++
+			stamp(body, due, count)
 			count++
 			l.sent.record(due)
-			p.send(queue, body)
+			p.send((turn+turn/period)%l.connections, turn%queues, body)
 		}
 	}
 }
@@ -134,6 +148,7 @@ func (l *load) answered(due time.Duration, err error) {
 	if err == nil {
 		l.acked.record(due)
 	} else {
+		l.complain("send", err)
 		l.refused.Add(1)
 	}
 	<-l.inFlight
@@ -145,6 +160,12 @@ func (l *load) delivered(body []byte) {
 	if l.audit.accept(body) {
 		l.received.record(dueOf(body))
 	}
+}
+
+func (l *load) complain(what string, err error) {
+	l.auditLock.Lock()
+	defer l.auditLock.Unlock()
+	l.errors[what+": "+err.Error()]++
 }
 
 func (l *load) drained() bool {
@@ -159,10 +180,11 @@ func (l *load) result(offered int64) loadResult {
 	acked, received := l.acked.total.Load(), l.received.total.Load()
 	result := loadResult{
 		Sent: offered, Acked: acked, Failed: offered - acked, Received: received,
-		Duplicated: l.audit.duplicated, Reordered: l.audit.reordered, Corrupt: l.audit.corrupt,
+		Duplicated: l.audit.duplicated, Corrupt: l.audit.corrupt,
 		AckedPerSecond: l.acked.perSecond(), ReceivedPerSecond: l.received.perSecond(),
 		SendLatency: l.acked.percentiles(), EndToEndLatency: l.received.percentiles(),
 		Lateness: l.sent.percentiles(),
+		Errors:   maps.Clone(l.errors), MeasuredFrom: unixSeconds(l.acked.from),
 	}
 	if l.consumers > 0 {
 		result.Lost = max(0, acked-received)

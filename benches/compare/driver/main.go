@@ -1,5 +1,5 @@
-// The driver loads the peers that ringmq-loadgen cannot speak to, and
-// measures the machine's own limits. Every command ends by itself and writes one JSON object.
+// The driver loads Kafka, NATS and any Remoting broker in one way, and measures the machine's own
+// limits. Every command ends by itself and writes one JSON object.
 package main
 
 import (
@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime/debug"
 	"time"
 )
 
@@ -15,19 +16,21 @@ type options struct {
 	server, topic, dir                     string
 	rate                                   float64 // Zero means as fast as the peer answers.
 	size, topics, queues, consumers, batch int
-	keep                                   bool
+	connections                            int
 	warmup, duration                       time.Duration
 }
 
 var commands = map[string]func(options) (any, error){
-	"kafka":  func(o options) (any, error) { return runLoad(o, &kafka{}) },
-	"nats":   func(o options) (any, error) { return runLoad(o, &jetStream{}) },
-	"append": syncedAppend,
-	"echo":   loopbackEcho,
-	"stream": loopbackStream,
+	"kafka":    func(o options) (any, error) { return runLoad(o, &kafka{}) },
+	"nats":     func(o options) (any, error) { return runLoad(o, &jetStream{}) },
+	"remoting": func(o options) (any, error) { return runLoad(o, &remoting{}) },
+	"append":   syncedAppend,
+	"echo":     loopbackEcho,
 }
 
 func main() {
+	// The driver's own collections would count as the broker's latency.
+	debug.SetGCPercent(400)
 	if err := run(); err != nil {
 		fmt.Fprintln(os.Stderr, "driver:", err)
 		os.Exit(1)
@@ -36,7 +39,7 @@ func main() {
 
 func run() error {
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
-		return fmt.Errorf("name a command: kafka, nats, append, echo or stream")
+		return fmt.Errorf("name a command: kafka, nats, remoting, append or echo")
 	}
 	var o options
 	flags := flag.NewFlagSet(os.Args[1], flag.ExitOnError)
@@ -52,14 +55,17 @@ func run() error {
 	flags.IntVar(&o.size, "size", 1024, "bytes in a message")
 	flags.IntVar(&o.topics, "topics", 1, "number of topics")
 	flags.IntVar(&o.queues, "queues", 16, "queues in each topic")
+	flags.IntVar(&o.connections, "producers", 16, "clients that send in turn, each on its own connection")
 	flags.IntVar(&o.consumers, "consumers", 1, "1 to read along, 0 not to")
 	flags.IntVar(&o.batch, "batch", 1, "messages that fall due together, for one queue")
 	flags.DurationVar(&o.warmup, "warmup", time.Second, "load before measuring")
 	flags.DurationVar(&o.duration, "duration", 4*time.Second, "measured time")
-	flags.BoolVar(&o.keep, "keep", false, "do not delete the topics afterwards")
 	path := flags.String("json", "/dev/stdout", "file for the result")
 	if err := flags.Parse(os.Args[2:]); err != nil {
 		return err
+	}
+	if min(o.size, o.topics, o.queues, o.connections, o.batch) < 1 || o.duration <= 0 {
+		return fmt.Errorf("sizes, counts and the duration must be more than zero")
 	}
 	result, err := commands[os.Args[1]](o)
 	if err != nil {

@@ -15,21 +15,25 @@ var errRefused = errors.New("the stream refused the message")
 // jetStream drives NATS JetStream. A topic is a stream in files, and a queue one of its subjects.
 type jetStream struct {
 	options
-	names, subjects    []string
-	producer, consumer *nats.Conn
-	streams            nats.JetStreamContext
-	inbox              string
-	answered           func(time.Duration, error)
+	events
+	names, subjects []string
+	producers       []*nats.Conn
+	// Where each producer gets its acks.
+	inboxes  []string
+	consumer *nats.Conn
+	streams  nats.JetStreamContext
 }
 
-func (j *jetStream) window() int { return 4_000 }
+func (j *jetStream) window(options) int { return 4_000 }
 
-func (j *jetStream) open(o options, answered func(time.Duration, error)) (err error) {
-	j.options, j.names, j.answered = o, topicNames(o), answered
-	if j.producer, err = nats.Connect(o.server); err != nil {
-		return err
+func (j *jetStream) open(o options, e events) (err error) {
+	j.options, j.events, j.names = o, e, topicNames(o)
+	for range o.connections {
+		if err := j.addProducer(); err != nil {
+			return err
+		}
 	}
-	if j.streams, err = j.producer.JetStream(nats.MaxWait(time.Minute)); err != nil {
+	if j.streams, err = j.producers[0].JetStream(nats.MaxWait(adminLimit)); err != nil {
 		return err
 	}
 	for _, name := range j.names {
@@ -41,14 +45,25 @@ func (j *jetStream) open(o options, answered func(time.Duration, error)) (err er
 			j.subjects = append(j.subjects, fmt.Sprintf("%s.%d", name, queue))
 		}
 	}
-	// This is PublishAsync on the wire, less its future and map entry for each message.
-	j.inbox = nats.NewInbox() + "."
-	_, err = j.producer.Subscribe(j.inbox+"*", j.readAck)
-	return err
+	return nil
 }
 
-func (j *jetStream) readAck(ack *nats.Msg) {
-	due, err := strconv.ParseInt(ack.Subject[len(j.inbox):], 36, 64)
+// This is PublishAsync on the wire, less its future and map entry for each message.
+func (j *jetStream) addProducer() error {
+	producer, err := nats.Connect(j.server)
+	if err != nil {
+		return err
+	}
+	inbox := nats.NewInbox() + "."
+	j.producers, j.inboxes = append(j.producers, producer), append(j.inboxes, inbox)
+	if _, err := producer.Subscribe(inbox+"*", func(ack *nats.Msg) { j.readAck(inbox, ack) }); err != nil {
+		return err
+	}
+	return producer.Flush()
+}
+
+func (j *jetStream) readAck(inbox string, ack *nats.Msg) {
+	due, err := strconv.ParseInt(ack.Subject[len(inbox):], 36, 64)
 	if len(ack.Data) == 0 || bytes.Contains(ack.Data, []byte(`"error"`)) {
 		err = errRefused
 	}
@@ -56,7 +71,7 @@ func (j *jetStream) readAck(ack *nats.Msg) {
 }
 
 // consume uses ordered consumers, which acknowledge nothing, like a reader that keeps an offset.
-func (j *jetStream) consume(delivered func([]byte)) (err error) {
+func (j *jetStream) consume() (err error) {
 	if j.consumer, err = nats.Connect(j.server); err != nil {
 		return err
 	}
@@ -64,7 +79,7 @@ func (j *jetStream) consume(delivered func([]byte)) (err error) {
 	if err != nil {
 		return err
 	}
-	deliver := func(message *nats.Msg) { delivered(message.Data) }
+	deliver := func(message *nats.Msg) { j.delivered(message.Data) }
 	for _, name := range j.names {
 		if _, err := streams.Subscribe("", deliver, nats.BindStream(name), nats.OrderedConsumer()); err != nil {
 			return err
@@ -73,10 +88,10 @@ func (j *jetStream) consume(delivered func([]byte)) (err error) {
 	return nil
 }
 
-func (j *jetStream) send(queue int, body []byte) {
+func (j *jetStream) send(producer, queue int, body []byte) {
 	due := dueOf(body)
-	reply := j.inbox + strconv.FormatInt(int64(due), 36)
-	if err := j.producer.PublishRequest(j.subjects[queue], reply, body); err != nil {
+	reply := j.inboxes[producer] + strconv.FormatInt(int64(due), 36)
+	if err := j.producers[producer].PublishRequest(j.subjects[queue], reply, body); err != nil {
 		j.answered(due, err)
 	}
 }
@@ -85,7 +100,6 @@ func (j *jetStream) close() (err error) {
 	if j.consumer != nil {
 		j.consumer.Close()
 	}
-	defer j.producer.Close()
 	for _, name := range j.names {
 		err = errors.Join(err, j.streams.DeleteStream(name))
 	}

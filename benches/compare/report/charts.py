@@ -1,142 +1,119 @@
-"""Chooses what each chart shows."""
+"""Draws the page's charts. It runs in a Python that has matplotlib: `-m report.charts FOLDER`."""
 
-from collections.abc import Sequence
+import importlib
+import sys
+from pathlib import Path
+from typing import Any
 
-from suite.cases import CASES, QUEUE_COUNTS
 from suite.peers import PEERS
 from suite.results import Results
+from suite.stalls import WINDOW_SECONDS
 
-from .svg import Bar, Chart, Line
-from .wording import caveats
+from .tables import headline_connections
+from .wording import number
 
+# By name, so that the type checks need no matplotlib.
+pyplot = importlib.import_module("matplotlib.pyplot")
+
+# These can be told apart with any colour vision.
 _COLOURS = {
-    "ringmq": "#e8590c",
-    "rocketmq": "#4c8bd9",
-    "rocketmq-sync": "#8fb4e3",
-    "rocketmq-proxy": "#4c8bd9",
-    "kafka": "#8b949e",
-    "nats": "#3aa58b",
+    "ringmq": "#0072b2",
+    "rocketmq": "#e69f00",
+    "rocketmq-sync": "#d55e00",
+    "kafka": "#009e73",
+    "nats": "#cc79a7",
 }
-_WORKLOAD = "1 KiB messages, 16 queues, consumers reading along."
-_BAR_KEY = "Bars are medians, and thin lines the range of the rounds."
-
-# A panel is a case, a figure and a title.
-_Panel = tuple[str, str, str]
-_BAR_CHARTS: dict[str, tuple[str, Sequence[_Panel]]] = {
-    "headline.svg": (
-        _WORKLOAD,
-        [
-            ("max", "acked_per_second", "Highest rate"),
-            ("10k", "send_p99_ms", "Send latency at 10,000 messages a second, p99"),
-        ],
-    ),
-    "latency.svg": (
-        _WORKLOAD,
-        [
-            (case, f"{tail}_p99_ms", f"{name} p99 at {CASES[case].title}")
-            for case in ("1k", "10k", "50k")
-            for tail, name in (("send", "Send"), ("e2e", "End-to-end"))
-        ],
-    ),
-    "bulk.svg": (
-        "16 queues.",
-        [
-            ("64k", "megabytes_per_second", CASES["64k"].title),
-            ("batch", "megabytes_per_second", CASES["batch"].title),
-            ("catch-up", "replay_megabytes", CASES["catch-up"].title),
-        ],
-    ),
-    "grpc.svg": (
-        _WORKLOAD,
-        [
-            ("grpc-max", "acked_per_second", CASES["grpc-max"].title),
-            ("grpc-half", "send_p99_ms", f"{CASES['grpc-half'].title}: send p99"),
-            ("grpc-half", "e2e_p99_ms", f"{CASES['grpc-half'].title}: end-to-end p99"),
-        ],
-    ),
-    "message-types.svg": (
-        _WORKLOAD,
-        [
-            (case, "e2e_p99_ms", f"{CASES[case].title}: p99 of the delay to a consumer")
-            for case in ("fifo", "transaction", "pop", "timer")
-        ],
-    ),
+_PANELS = (
+    ("max", "acked_per_second", "Highest rate, messages a second (higher is better)"),
+    ("10k", "send_p99_ms", "Send p99 at 10,000/s, ms (lower is better)"),
+)
+_STYLE = {
+    "backend": "svg",
+    "svg.fonttype": "none",
+    # The same results then give the same file.
+    "svg.hashsalt": "ringmq",
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "figure.constrained_layout.use": True,
+    "legend.frameon": False,
 }
 
 
-def draw(results: Results) -> dict[str, str]:
-    """The charts for which there are results, by file name."""
-    charts = {name: _bars(results, *content) for name, content in _BAR_CHARTS.items()}
-    charts |= {"queues.svg": _queues(results), "soak.svg": _soak(results)}
-    return {name: drawing for name, drawing in charts.items() if drawing}
+def headline(results: Results) -> Any:
+    figure, panels = pyplot.subplots(1, 2, figsize=(9.5, 2.6))
+    count = headline_connections(results)
+    figure.suptitle(f"{count} producers, 1 KiB messages")
+    for axes, (case, name, title) in zip(panels, _PANELS, strict=True):
+        for peer, colour in _COLOURS.items():
+            if spread := results.spread(name, case, peer, count):
+                label = f"{PEERS[peer].title}\nack after {PEERS[peer].ack}"
+                bar = axes.barh(label, spread.median, color=colour)
+                axes.bar_label(bar, [number(spread.median)], padding=3)
+        axes.set(title=title, xticks=[], xmargin=0.2)
+        axes.spines["bottom"].set_visible(False)
+        axes.invert_yaxis()
+    return figure
 
 
-def _cores(results: Results) -> str:
-    return f"Broker and load share {results.machine['Cores, shared with the load']} cores."
+def connections(results: Results) -> Any:
+    figure, panels = pyplot.subplots(1, 2, figsize=(9.5, 3.2))
+    lines = {}
+    for axes, (case, name, title) in zip(panels, _PANELS, strict=True):
+        counts = results.connections(case)
+        for peer, colour in _COLOURS.items():
+            spreads = {
+                it: found for it in counts if (found := results.spread(name, case, peer, it))
+            }
+            if spreads:
+                places, values = [counts.index(it) for it in spreads], spreads.values()
+                medians = [it.median for it in values]
+                (lines[PEERS[peer].title],) = axes.plot(places, medians, "o-", color=colour)
+                lows, highs = [it.low for it in values], [it.high for it in values]
+                axes.fill_between(places, lows, highs, color=colour, alpha=0.12, linewidth=0)
+        axes.set(title=title, xlabel="Producer connections")
+        axes.set_xticks(range(len(counts)), map(str, counts))
+        _scale(axes, is_logarithmic=case != "max")
+    figure.legend(lines.values(), lines.keys(), loc="outside lower center", ncols=len(_COLOURS))
+    return figure
 
 
-def _bars(results: Results, workload: str, panels: Sequence[_Panel]) -> str:
-    panels = [panel for panel in panels if panel[0] in results.cases]
-    chart = Chart("; ".join(title for _, _, title in panels))
-    for case, figure, title in panels:
-        bars = [
-            Bar(
-                peer.title,
-                peer.ack,
-                _COLOURS[name],
-                results.spread(figure, case, name),
-                "; ".join(caveats(samples)),
-            )
-            for name, peer in PEERS.items()
-            if (samples := results.samples(case, name))
-        ]
-        if figure.endswith("_ms"):
-            chart.bars(title, "lower is better", " ms", bars)
-        else:
-            chart.bars(title, "higher is better", " MB/s" if "mega" in figure else "/s", bars)
-    key = f"Beside each broker: what its acknowledgement waits for. {_BAR_KEY}"
-    return chart.finish(f"{workload} {_cores(results)}", key) if panels else ""
+def soak(results: Results) -> Any:
+    figure, axes = pyplot.subplots(figsize=(9.5, 2.6))
+    count = results.connections("soak")[-1]
+    series = results.samples("soak", "ringmq", count)[0].series
+    for name, label, colour in (
+        ("send_p99_ms", "A send to ringmq", _COLOURS["ringmq"]),
+        ("append_p99_ms", "A bare synced append, at the same time", "#888888"),
+    ):
+        values = series.get(name, [])
+        minutes = [(index + 1) * WINDOW_SECONDS / 60 for index in range(len(values))]
+        axes.plot(minutes, values, ".-", label=label, color=colour)
+    axes.set(title="The p99 of each 10 s at 20,000 messages a second, ms", xlabel="Minutes")
+    _scale(axes, is_logarithmic=True)
+    figure.legend(loc="outside lower center", ncols=2)
+    return figure
 
 
-def _queues(results: Results) -> str:
-    lines = []
-    for name, peer in PEERS.items():
-        points, note = [], ""
-        for variant, count in QUEUE_COUNTS.items():
-            if spread := results.spread("acked_per_second", "queues", name, variant):
-                points.append((count, spread.median))
-            if not note and caveats(results.samples("queues", name, variant)):
-                note = f"{'faults' if spread else 'no result'} at {count:,}"
-        if points or note:
-            lines.append(Line(peer.title, _COLOURS[name], points, note))
-    if not any(line.points for line in lines):
-        return ""
-    title = "Messages a second, by number of queues"
-    chart = Chart(title)
-    chart.lines(title, "higher is better", lines, list(QUEUE_COUNTS.values()))
-    return chart.finish(
-        f"1 KiB messages, no consumer. {_cores(results)}",
-        "A queue is a partition in Kafka, and a subject in NATS. A topic has up to 1,000.",
-    )
+def _scale(axes: Any, is_logarithmic: bool) -> None:
+    if is_logarithmic and axes.has_data():
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(pyplot.LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_minor_formatter(pyplot.NullFormatter())
+    else:
+        axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_formatter(lambda value, _: number(value))
+    axes.grid(axis="y", alpha=0.3)
 
 
-def _soak(results: Results) -> str:
-    samples = results.samples("soak", "ringmq")
-    series = samples[0].series if samples else {}
-    if not (series.get("send_p99_ms") and series.get("memory_mib")):
-        return ""
+def main(folder: Path) -> None:
+    results = Results.load(folder / "results.json")
+    pyplot.rcParams.update(_STYLE)
+    for draw, cases in (headline, ("max", "10k")), (connections, ("max", "10k")), (soak, ("soak",)):
+        if results.connections(*cases):
+            draw(results).savefig(folder / f"{draw.__name__}.svg", metadata={"Date": None})
 
-    def line(label: str, colour: str, name: str) -> Line:
-        return Line(label, colour, [(10 * at, value) for at, value in enumerate(series[name], 1)])
 
-    chart = Chart("ringmq's latency and memory over a long run")
-    tails = [
-        line("Send", _COLOURS["ringmq"], "send_p99_ms"),
-        line("End-to-end", _COLOURS["rocketmq"], "e2e_p99_ms"),
-    ]
-    chart.lines("p99 of each ten seconds, in ms", "over seconds", tails)
-    memory = line("ringmq", _COLOURS["ringmq"], "memory_mib")
-    chart.lines("Resident memory, in MiB", "over seconds", [memory])
-    return chart.finish(
-        f"20,000 messages a second with retention on. {_WORKLOAD} {_cores(results)}"
-    )
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,6 +1,6 @@
 """Numbers and caveats as people read them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from suite.results import Sample
 
@@ -8,9 +8,8 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 DASH = "\N{EN DASH}"
 
 _KEPT_UP_SHARE = 0.95
-# Above the one-second precision of RocketMQ's timers.
-_BEHIND_MS = 1_500
-_BROKEN_PROMISES = ("lost", "reordered", "corrupt", "early", "resurrected", "double_locked")
+_BEHIND_MS = 500
+_BROKEN_PROMISES = ("lost", "reordered", "corrupt")
 
 
 def number(value: float) -> str:
@@ -25,7 +24,7 @@ def caveats(samples: Sequence[Sample]) -> list[str]:
     def total(figure: str) -> float:
         return sum(sample.figures.get(figure, 0) for sample in samples)
 
-    notes = list(dict.fromkeys(sample.error for sample in samples if sample.error))
+    notes = list(dict.fromkeys(filter(None, (it.error or it.skipped for it in samples))))
     if failed := total("failed"):
         share = 100 * failed / total("sent")
         notes.append(f"{number(share) + '%' if share >= 0.1 else number(failed)} of sends failed")
@@ -43,4 +42,11 @@ def _consumer_fell_behind(sample: Sample) -> bool:
 
 def _finding(name: str) -> str:
     # A slow consumer and a lost message look the same once the client stops waiting.
-    return "not delivered in time" if name == "lost" else name.replace("_", " ")
+    return "not delivered in time" if name == "lost" else name
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def line(cells: Sequence[str]) -> str:
+        return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+    return "\n".join([line(header), "|" + "---|" * len(header), *map(line, rows)])

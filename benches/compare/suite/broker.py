@@ -5,16 +5,16 @@ import re
 import signal
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness import Server
 
 from .peers import Peer
 
-_QUIET_SHARE = 0.1
-_GLANCE_SECONDS = 0.1
-_SETTLE_SECONDS = 3
+_QUIET_SHARE = 0.15
+_GLANCE_SECONDS = 0.05
+_SETTLE_SECONDS = 2
 
 
 @dataclass
@@ -24,13 +24,21 @@ class Broker:
     directory: Path
     ready_seconds: float
     warm: bool = False
-    # The kinds of load that its JIT compiler has seen.
-    shapes: set[tuple[object, ...]] = field(default_factory=set)
-    has_backlog: bool = False
+    # Of bodies, so far.
+    written_bytes: float = 0
+    # The prefix of its backlog's topic, and how much had been written before that.
+    backlog: str = ""
+    backlog_start: float = 0
+    _reported_bytes: float = 0
 
     @property
     def data(self) -> Path:
         return self.directory / "data"
+
+    def take_recent_bytes(self) -> float:
+        """What was written since the last call."""
+        earlier, self._reported_bytes = self._reported_bytes, self.written_bytes
+        return self.written_bytes - earlier
 
     def cpu_seconds(self) -> float:
         # The id that clock_getcpuclockid gives: nanoseconds, where /proc counts in 10 ms ticks.

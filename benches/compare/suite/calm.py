@@ -13,20 +13,19 @@ _BLOCK_BYTES = 4096
 _STALL_SECONDS = 0.02
 # Stalls come in trains, about two seconds apart.
 _CALM_SECONDS = 2.5
-_CALM_SECONDS_WITHOUT_SYNCS = 0.3
 _PAUSE_SECONDS = 0.002
-_PATIENCE_SECONDS = 10
+_PATIENCE_SECONDS = 6
 
 
-def wait_for_calm_disk(folder: Path, syncs: bool) -> None:
-    calm = _CALM_SECONDS if syncs else _CALM_SECONDS_WITHOUT_SYNCS
-    os.sync()
+def wait_for_calm_disk(folder: Path) -> None:
     probe = os.open(folder / "probe", os.O_WRONLY | os.O_CREAT | os.O_DIRECT | os.O_DSYNC)
     began = calm_since = time.monotonic()
     try:
         # A mapping is aligned, as a direct write needs.
         with mmap.mmap(-1, _BLOCK_BYTES) as block:
-            while (now := time.monotonic()) < min(calm_since + calm, began + _PATIENCE_SECONDS):
+            while (now := time.monotonic()) < min(
+                calm_since + _CALM_SECONDS, began + _PATIENCE_SECONDS
+            ):
                 os.pwrite(probe, block, 0)
                 if time.monotonic() - now > _STALL_SECONDS:
                     calm_since = time.monotonic()

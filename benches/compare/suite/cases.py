@@ -1,19 +1,20 @@
 """What is measured, on which peers, in the order in which it runs."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .grpc_steps import PROXY, HalfOfProxy, WaitingPolls
-from .loads import GRPC, Workload
-from .peers import PEERS
-from .settings import Settings
-from .steps import BesideReplay, CatchUp, Footprint, IdleQueues, Limit, Load, Soak, Step
+from .loads import Workload
+from .peers import PROXY, UNBATCHED
+from .settings import HEADLINE_CONNECTIONS
+from .steps import BesideReplay, Idle, JavaSenders, Limit, Load, NewFolder, Soak, Step
 
-_ALL = tuple(name for name in PEERS if name != PROXY)
-_DEFAULTS = ("ringmq", "rocketmq", "kafka", "nats")
-_REMOTING = ("ringmq", "rocketmq")
-_GRPC = ("ringmq", PROXY)
 _OURS = ("ringmq",)
+_REMOTING = ("ringmq", "rocketmq")
+_DEFAULTS = (*_REMOTING, "kafka", "nats")
+_BESIDE_REPLAY = "10,000 a second beside a replay at 100 MB/s"
+SENDER_COUNTS = (16, 256)
+# Each Java client has a dozen threads of its own, so an application makes few.
+_MOST_JAVA_CLIENTS = 8
 
 
 @dataclass(frozen=True)
@@ -21,72 +22,63 @@ class Case:
     name: str
     title: str
     peers: tuple[str, ...]
-    variants: Mapping[str, Step]
-    # Peers that get a single round, because no ratio is taken against them.
-    once: tuple[str, ...] = ()
-    # Whether it needs the peers warmed up, and whether it leaves them unfit for another round.
-    warm: bool = True
-    spoils: bool = False
+    step: Step
+    # A higher count of connections is lowered to this. With 0, the case has no producers.
+    most_connections: int | None = None
+    is_headline_only: bool = False
+    is_one_round: bool = False
 
-    def rounds(self, settings: Settings, peer: str) -> int:
-        return 1 if peer in self.once else settings.rounds
+    def connections(self, counts: Sequence[int]) -> list[int]:
+        if self.is_headline_only:
+            return [headline_of(counts)]
+        most = max(counts) if self.most_connections is None else self.most_connections
+        return sorted({min(count, most) for count in counts})
 
-
-def _load(
-    name: str, title: str, peers: tuple[str, ...], workload: Workload, once: tuple[str, ...] = ()
-) -> Case:
-    return Case(name, title, peers, {"": Load(workload)}, once)
-
-
-def _queues(count: int) -> Load:
-    topics = max(1, count // 1_000)
-    return Load(Workload(topics=topics, queues=count // topics, consume=False))
+    @property
+    def needs_warm_peers(self) -> bool:
+        return isinstance(self.step, Load | JavaSenders | BesideReplay)
 
 
-_LIMITS = {
-    "synced append": Limit("append", 4096),
-    "synced append at 1,000/s": Limit("append", 4096, 1_000),
-    "sequential writes": Limit("append", 4 * 2**20),
-    "echo at 1,000/s": Limit("echo", 1024, 1_000),
-    "loopback stream": Limit("stream", 2**18),
-}
-_TOPICS = {
-    "1 topic": Load(Workload()),
-    "16 topics": Load(Workload(topics=16, queues=1)),
-}
-_REPLAY = {"alone": BesideReplay(False), "beside a replay": BesideReplay(True)}
-QUEUE_COUNTS = {f"{count:,} queues": count for count in (16, 1_000, 10_000, 100_000)}
+def headline_of(counts: Sequence[int]) -> int:
+    return min(counts, key=lambda count: abs(count - HEADLINE_CONNECTIONS))
 
+
+def _senders(count: int) -> Case:
+    title, step = f"{count} synchronous senders", Load(Workload(senders=count))
+    return Case(f"senders-{count}", title, (*_REMOTING, UNBATCHED), step, count)
+
+
+def _java(count: int) -> Case:
+    title = f"{count} threads of the Java client"
+    return Case(f"java-{count}", title, _REMOTING, JavaSenders(count), _MOST_JAVA_CLIENTS)
+
+
+def _cross_check(name: str, title: str, rate: int | None) -> Case:
+    step = Load(Workload(rate, cross_check=True))
+    return Case(name, f"{title}, from the Go driver", _REMOTING, step, is_headline_only=True)
+
+
+# Light loads come first, since heavy ones leave the disk stalling. Each peer's cases lie close
+# together, and those that need a new ringmq come last, so that each peer is warmed up once.
 _CASES = (
-    Case("limits", "The machine's limits", _OURS, _LIMITS, warm=False),
-    Case("footprint", "Empty and idle", _DEFAULTS, {"": Footprint()}, _ALL[1:], warm=False),
-    _load("max", "Highest rate", _ALL, Workload()),
-    _load("10k", "10,000 messages a second", _ALL, Workload(rate=10_000)),
-    _load("1k", "1,000 messages a second", _ALL, Workload(rate=1_000), _ALL[2:]),
-    _load("50k", "50,000 messages a second", _ALL, Workload(rate=50_000), ("rocketmq-sync",)),
-    # A low rate, so that the client's own JVM does not starve the broker of CPU.
-    _load("java", "Java client at 1,000/s", _REMOTING, Workload(1_000, java=True), _REMOTING),
-    _load("fifo", "Ordered messages at 2,000/s", _REMOTING, Workload(2_000, mode="fifo")),
-    _load("transaction", "Transactions at 2,000/s", _REMOTING, Workload(2_000, mode="transaction")),
-    _load("pop", "POP at 2,000/s", _REMOTING, Workload(2_000, mode="pop")),
-    _load("timer", "Timers at 5,000/s", _REMOTING, Workload(5_000, mode="timer"), ("rocketmq",)),
-    Case("hot-topic", "16 queues in one topic, or in 16", _OURS, _TOPICS),
-    Case("catch-up", "Catching up from disk, nothing cached", _REMOTING, {"": CatchUp()}),
-    Case("replay", "10,000/s beside a replay at 100 MB/s", _REMOTING, _REPLAY, ("rocketmq",)),
-    _load("batch", "Batches of 32", _DEFAULTS, Workload(batch=32), _ALL[1:]),
-    _load("64k", "64 KiB messages", _DEFAULTS, Workload(size=65_536), _ALL[1:]),
-    _load("grpc-max", "Highest rate over gRPC", _GRPC, GRPC),
-    Case("grpc-half", "gRPC at half of the proxy's highest rate", _GRPC, {"": HalfOfProxy()}),
-    Case("grpc-polls", "5,000 waiting gRPC polls", _GRPC, {"": WaitingPolls()}, _GRPC),
+    Case("append", "A synced append of 4 KiB", _OURS, Limit("append", 4096, 1_000), 0),
+    Case("echo", "A loopback echo of 1 KiB", _OURS, Limit("echo", 1024, 1_000), 0),
+    Case("idle", "Empty and idle", _OURS, Idle(), 0),
+    Case("10k", "10,000 a second", (*_DEFAULTS, "rocketmq-sync"), Load(Workload(10_000))),
+    _cross_check("cross-10k", "10,000 a second", 10_000),
+    Case("1k", "1,000 a second", (*_REMOTING, "nats"), Load(Workload(1_000))),
+    Case("grpc-10k", "10,000 a second over gRPC", _OURS, Load(Workload(10_000, grpc=True))),
+    Case("replay", _BESIDE_REPLAY, _OURS, BesideReplay(), is_headline_only=True),
+    *map(_senders, SENDER_COUNTS),
+    *map(_java, SENDER_COUNTS),
+    Case("max", "Highest rate", _DEFAULTS, Load(Workload())),
+    _cross_check("cross-max", "Highest rate", None),
+    Case("disk", "Synced writes of 4 MiB", _OURS, Limit("append", 4 * 2**20), 0),
+    Case("50k", "50,000 a second", _DEFAULTS, Load(Workload(50_000))),
+    Case("grpc-max", "Highest rate over gRPC", ("ringmq", PROXY), Load(Workload(grpc=True))),
+    Case("new-folder", "Highest rate from a new data folder", _OURS, NewFolder()),
     Case(
-        "queues",
-        "Highest send rate by number of queues, no consumer",
-        _DEFAULTS,
-        {name: _queues(count) for name, count in QUEUE_COUNTS.items()},
-        _ALL[1:],
-        spoils=True,
+        "soak", "20,000 a second for long", _OURS, Soak(), is_headline_only=True, is_one_round=True
     ),
-    Case("idle-queues", "100,000 idle queues", _OURS, {"": IdleQueues()}, _OURS, warm=False),
-    Case("soak", "20,000/s for long, with retention", _OURS, {"": Soak()}, _OURS, warm=False),
 )
 CASES = {case.name: case for case in _CASES}

@@ -5,9 +5,11 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from .results import Sample
+
+Report = Mapping[str, Any]
 
 _LATENCIES = {"send_latency_us": "send", "end_to_end_latency_us": "e2e", "lateness_us": "lateness"}
 
@@ -16,34 +18,50 @@ def flags(**values: object) -> list[str]:
     return [f"--{name.replace('_', '-')}={value}" for name, value in values.items()]
 
 
-def run_client(command: Sequence[object], limit: float) -> tuple[Sample, Mapping[str, Any]]:
-    """The figures, and the whole JSON. The program is killed after `limit` seconds."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "result.json")
-        try:
-            finished = subprocess.run(
-                [*map(str, command), f"--json={path}"],
+class Client:
+    """A program that runs for at most the length of a `with` block."""
+
+    def __init__(self, command: Sequence[object]) -> None:
+        self._folder = tempfile.TemporaryDirectory()
+        self._result, self._log = (Path(self._folder.name, name) for name in ("result", "log"))
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [*map(str, command), f"--json={self._result}"],
                 stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=limit,
-                check=False,
+                stdout=subprocess.DEVNULL,
+                stderr=log,
             )
+
+    def finish(self, limit: float) -> tuple[Sample, Report]:
+        """The figures, and the whole JSON."""
+        try:
+            status = self.process.wait(limit)
         except subprocess.TimeoutExpired:
             return Sample(error=f"not done within {limit:.0f} s"), {}
-        report = json.loads(path.read_bytes()) if path.exists() and path.stat().st_size else {}
-    error = "" if finished.returncode == 0 else _complaint(finished)
-    return Sample(dict(_figures(report)), error=error), report
+        report = json.loads(self._result.read_bytes()) if self._result.exists() else {}
+        return Sample(dict(figures(report)), error=self._complaint() if status else ""), report
+
+    def _complaint(self) -> str:
+        text = self._log.read_text(errors="replace")
+        lines = [line for line in text.splitlines() if line[:1].strip()]
+        errors = [line for line in lines if line.lower().startswith("error")]
+        return (errors or lines or [f"exit status {self.process.returncode}"])[-1]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.process.kill()
+        self.process.wait()
+        self._folder.cleanup()
 
 
-def _complaint(finished: subprocess.CompletedProcess[str]) -> str:
-    lines = [line for line in finished.stderr.splitlines() if line[:1].strip()]
-    errors = [line for line in lines if line.lower().startswith("error")]
-    return (errors or lines or [f"exit status {finished.returncode}"])[-1]
+def run_client(command: Sequence[object], limit: float) -> tuple[Sample, Report]:
+    with Client(command) as client:
+        return client.finish(limit)
 
 
-def _figures(report: Mapping[str, Any]) -> Iterator[tuple[str, float]]:
+def figures(report: Report) -> Iterator[tuple[str, float]]:
     for name, value in report.items():
         if type(value) in (int, float):
             yield name, value

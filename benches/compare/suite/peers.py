@@ -5,10 +5,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from harness import REPOSITORY, ROCKETMQ_VERSION, Ringmq, RocketMQ, Server, fetch_rocketmq
+from harness import ROCKETMQ_VERSION, Ringmq, RocketMQ, Server, fetch_rocketmq
 
 from . import servers
+from .settings import Settings
 from .tools import KAFKA_VERSION, NATS_VERSION, Tools, fetch_kafka, fetch_nats
+
+PROXY = "rocketmq-proxy"
+UNBATCHED = "ringmq-unbatched"
+RETENTION_BYTES = 2 * 2**30
+_RETENTION = {"--retention-size": f"{RETENTION_BYTES >> 30}GiB"}
 
 # The flags of RocketMQ's runbroker.sh, and those under "Java Version" in Kafka's operations guide.
 _ROCKETMQ_JVM = (
@@ -62,10 +68,11 @@ class Peer:
     def jvm_flags(self, heap: str) -> list[str]:
         return [f"-Xms{heap}", f"-Xmx{heap}", *self.jvm.split()] if self.jvm else []
 
-    def server(self, directory: Path, tools: Tools, heap: str) -> Server:
+    def server(self, directory: Path, tools: Tools, settings: Settings) -> Server:
+        heap = settings.heap
         match self.kind:
             case "ringmq":
-                return Ringmq(tools.ringmq, directory, self._assignments())
+                return Ringmq(tools.ringmq, directory, self._assignments(settings))
             case "rocketmq":
                 return self._rocketmq(directory, heap)
             case "kafka":
@@ -73,16 +80,20 @@ class Peer:
             case _:
                 return servers.nats(directory)
 
-    def describe(self, heap: str) -> dict[str, str]:
+    def describe(self, settings: Settings, tools: Tools) -> dict[str, str]:
         return {
-            "version": self.version or _own_version(),
+            "version": self.version or _own_version(tools.ringmq),
             "ack": self.ack,
-            "settings": " ".join([*self._assignments(), *self.jvm_flags(heap)]),
+            "settings": " ".join([*self._assignments(settings), *self.jvm_flags(settings.heap)]),
         }
 
-    def _assignments(self) -> list[str]:
-        settings = {**self.properties, **(self.proxy or {})}
-        return [f"{key}={value}" for key, value in settings.items()]
+    def _assignments(self, settings: Settings) -> list[str]:
+        properties = {**self.properties, **(self.proxy or {})}
+        return [
+            *(f"{key}={value}" for key, value in properties.items()),
+            *(settings.ringmq_flags if self.kind == "ringmq" else ()),
+            *([settings.unbatched_flag] if self.name == UNBATCHED else ()),
+        ]
 
     def _rocketmq(self, directory: Path, heap: str) -> Server:
         server = RocketMQ(directory, self.properties, self.jvm_flags(heap), proxy=self.proxy)
@@ -91,10 +102,15 @@ class Peer:
         return server
 
 
-def _own_version() -> str:
-    command = ["git", "describe", "--always", "--dirty"]
-    described = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=False)
-    return described.stdout.strip() or "unknown"
+def _own_version(binary: Path) -> str:
+    """The commit of the checkout that the binary lies in, or else what the binary says."""
+    for command in ["git", "describe", "--always", "--dirty"], [str(binary), "--version"]:
+        answer = subprocess.run(
+            command, cwd=binary.parent, capture_output=True, text=True, check=False
+        )
+        if words := answer.stdout.split():
+            return words[-1]
+    return "unknown"
 
 
 def _rocketmq(name: str, title: str, ack: str, flush: str) -> Peer:
@@ -116,10 +132,11 @@ def _with_proxy(plain: Peer) -> Peer:
 PEERS = {
     peer.name: peer
     for peer in (
-        Peer("ringmq", "ringmq", "disk sync", "ringmq", properties={"--retention-size": "4GiB"}),
+        Peer("ringmq", "ringmq", "disk sync", "ringmq", properties=_RETENTION),
+        Peer(UNBATCHED, "ringmq, batching off", "disk sync", "ringmq", properties=_RETENTION),
         _rocketmq("rocketmq", "RocketMQ", "page cache", "ASYNC_FLUSH"),
         _rocketmq("rocketmq-sync", "RocketMQ, sync flush", "disk sync", "SYNC_FLUSH"),
-        _with_proxy(_rocketmq("rocketmq-proxy", "RocketMQ's proxy", "page cache", "ASYNC_FLUSH")),
+        _with_proxy(_rocketmq(PROXY, "RocketMQ's proxy", "page cache", "ASYNC_FLUSH")),
         Peer(
             "kafka",
             "Kafka",

@@ -1,18 +1,18 @@
-"""Runs the chosen cases in alternating rounds, and saves each round as it ends."""
+"""Runs the chosen cases in alternating rounds, and saves each step as it ends."""
 
 import os
 import re
 import subprocess
 import sys
 import time
+import traceback
+from collections import Counter
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 
 from harness import (
-    REPOSITORY,
     TARGET,
-    StartError,
     build_ringmq,
     enter_loopback_namespace,
     exit_on_sigterm,
@@ -20,118 +20,123 @@ from harness import (
 )
 
 from . import machine
-from .cases import CASES, Case
 from .peers import PEERS
+from .plan import Task, print_estimate, ranks_that_fit
 from .results import Results, Sample
 from .settings import Settings
-from .stage import Stage, warmup_seconds
-from .steps import Step
-from .tools import Tools, build_driver, fetch_java_client
-
-Plan = list[tuple[Case, list[str]]]
+from .stage import Stage
+from .steps import JavaSenders
+from .tools import Tools, build_driver, fetch_java_client, fetch_matplotlib
 
 # The script starts again inside its network namespace, where nothing can be fetched.
 _INSTALLED = "COMPARE_INSTALLED"
+_MOST_BLANKS = 2
 
 
-def plan(cases: set[str], peers: set[str]) -> Plan:
-    chosen = ((case, [peer for peer in case.peers if peer in peers]) for case in CASES.values())
-    return [(case, names) for case, names in chosen if case.name in cases and names]
-
-
-def install(plan: Plan, binaries: Path | None) -> Tools:
-    folder = binaries or TARGET / "release"
+def install(tasks: list[Task], binaries: Path | None) -> Tools:
+    folder = (binaries or TARGET / "release").resolve()
     tools = Tools(folder / "ringmq", folder / "ringmq-loadgen")
     if os.environ.get(_INSTALLED):
         return tools
-    cases = {case.name for case, _ in plan}
-    peers = {peer for _, names in plan for peer in names}
+    needs_ours = any(PEERS[task.peer].kind in ("ringmq", "rocketmq") for task in tasks)
     try:
-        if binaries is None:
+        if needs_ours and binaries is None:
             build_ringmq(tools.ringmq.name)
             build_ringmq(tools.loadgen.name)
-        if "limits" in cases or peers & {"kafka", "nats"}:
-            build_driver()
-        if "java" in cases:
+        build_driver()
+        fetch_matplotlib()
+        if any(isinstance(task.case.step, JavaSenders) for task in tasks):
             fetch_java_client()
-        for peer in peers:
+        for peer in {task.peer for task in tasks}:
             PEERS[peer].fetch()
     except (FileNotFoundError, subprocess.CalledProcessError) as failure:
-        sys.exit(f"Installing failed; it needs cargo, go, java and mvn: {failure}")
+        sys.exit(f"Installing failed; it needs cargo, go, java, mvn and Python's venv: {failure}")
+    if needs_ours and not (tools.ringmq.exists() and tools.loadgen.exists()):
+        sys.exit(f"{folder} must hold ringmq and ringmq-loadgen")
     os.environ[_INSTALLED] = "1"
     return tools
 
 
-def print_estimate(plan: Plan, settings: Settings) -> None:
-    to_warm = {peer for case, peers in plan if case.warm for peer in peers}
-    warmups = (
-        warmup_seconds(PEERS[peer], settings) + (5 if PEERS[peer].jvm else 0) for peer in to_warm
-    )
-    seconds = {"warm-up": float(sum(warmups))}
-    for case, peers in plan:
-        seconds[case.name] = sum(
-            step.estimate(settings, peer) * case.rounds(settings, peer)
-            for peer in peers
-            for step in case.variants.values()
-        )
-    parts = ", ".join(f"{name} {value:.0f} s" for name, value in seconds.items())
-    print(f"About {sum(seconds.values()) / 60:.0f} min: {parts}", flush=True)
-
-
-def run(plan: Plan, settings: Settings, tools: Tools, results: Results) -> None:
-    if not enter_loopback_namespace() and any("rocketmq" in p for _, names in plan for p in names):
+def run(tasks: list[Task], settings: Settings, tools: Tools, results: Results) -> None:
+    if not enter_loopback_namespace() and any("rocketmq" in task.peer for task in tasks):
         print("No network namespace: RocketMQ's replication port will listen on all addresses.")
     exit_on_sigterm()
-    print_estimate(plan, settings)
-    began = time.monotonic()
+    print_estimate(tasks, settings)
     with (
         scratch_directory("compare") as folder,
         closing(Stage(folder, tools, settings, results)) as stage,
     ):
         results.machine = machine.describe(folder)
-        for index, (case, peers) in enumerate(plan):
-            print(f"\n[{time.monotonic() - began:4.0f} s] {case.name}: {case.title}", flush=True)
-            _run_case(case, peers, stage, results)
-            needed = {peer for _, names in plan[index + 1 :] for peer in names}
-            for peer in set(peers) - needed:
-                stage.discard(peer)
-    print(f"\nDone in {(time.monotonic() - began) / 60:.1f} min")
+        for peer in {task.peer for task in tasks}:
+            results.peers[peer] = PEERS[peer].describe(settings, tools)
+        _Session(stage).run(tasks)
 
 
-def _run_case(case: Case, peers: list[str], stage: Stage, results: Results) -> None:
-    settings = stage.settings
-    recorded: dict[str, dict[str, list[Sample]]] = {peer: {} for peer in peers}
-    for number in range(settings.rounds):
-        # Each peer goes first in turn, so that a drift in the machine favours none.
-        shift = number % len(peers)
-        for peer in peers[shift:] + peers[:shift]:
-            if number >= case.rounds(settings, peer):
-                continue
-            for variant, step in case.variants.items():
-                sample = _measure(step, stage, peer)
-                print(f"  {peer:<14}{variant:<26}{_summary(sample)}", flush=True)
-                recorded[peer].setdefault(variant, []).append(sample)
-                results.cases.setdefault(case.name, {})[peer] = recorded[peer]
-                results.peers[peer] = PEERS[peer].describe(settings.heap)
-                results.save()
-                if case.spoils and sample.error:
-                    break  # It has gone as far as it goes.
-            if case.spoils:
-                stage.discard(peer)
+class _Session:
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._began = time.monotonic()
+        # Steps in a row that gave no figures, by case and peer.
+        self._blanks: Counter[tuple[str, str]] = Counter()
+
+    @property
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def run(self, tasks: list[Task]) -> None:
+        stage, settings = self._stage, self._stage.settings
+        left_out, failed, this_round, rank = 0, 0, None, 0
+        for index, task in enumerate(tasks):
+            # Decided for a whole round, so that every peer has the same rounds.
+            if this_round != (task.case.name, task.round):
+                this_round = task.case.name, task.round
+                seconds = settings.minutes * 60 - self._elapsed
+                rank = ranks_that_fit(tasks[index:], settings, stage.warm_peers, seconds)
+            if task.rank > rank:
+                left_out += 1
+            else:
+                failed += bool(self._take(task).error)
+            later = tasks[index + 1 :]
+            if all(each.peer != task.peer for each in later):
+                stage.discard(task.peer)
+            if not any(isinstance(each.case.step, JavaSenders) for each in later):
+                stage.discard_java_client()
+        print(
+            f"\nDone in {self._elapsed / 60:.1f} min. Of {len(tasks)} steps, {failed} failed, "
+            f"and {left_out} were left out for lack of time."
+        )
+
+    def _take(self, task: Task) -> Sample:
+        stage, results, case = self._stage, self._stage.results, task.case.name
+        began, pair = self._elapsed, (case, task.peer)
+        if self._blanks[pair] >= _MOST_BLANKS:
+            sample = Sample(error=f"not tried, after {_MOST_BLANKS} failures in a row")
+        else:
+            sample = _measure(task, stage)
+            self._blanks[pair] = self._blanks[pair] + 1 if sample.is_blank else 0
+        if sample.error:
+            stage.save_log(task.peer, results.path.with_name(f"{case}-{task.peer}.log"))
+        # It may hang. A JVM is kept, since warming up another costs more than a few failures.
+        if sample.is_blank and not PEERS[task.peer].jvm:
+            stage.discard(task.peer)
+        sample.version = results.peers[task.peer]["version"]
+        sample.wall_seconds = round(self._elapsed - began, 2)
+        step = f"{case:<12}{task.peer:<17}{task.connections or '':>4}"
+        print(f"[{self._elapsed:4.0f} s] {step}  {_summary(sample)}", flush=True)
+        if task.round == 0 and not stage.settings.resumes:
+            results.forget(case, task.peer, task.connections)
+        results.record(case, task.peer, task.connections, task.round, sample)
+        return sample
 
 
-def _measure(step: Step, stage: Stage, peer: str) -> Sample:
-    stolen_before, began = machine.stolen_seconds_per_cpu(), time.monotonic()
+def _measure(task: Task, stage: Stage) -> Sample:
     try:
-        sample = step.measure(stage, peer)
-    except (OSError, StartError, subprocess.SubprocessError, KeyError, ValueError) as failure:
-        print(f"  {peer}: {failure}", file=sys.stderr)
+        sample = task.case.step.measure(stage, task.peer, task.connections)
+    # Whatever goes wrong in one step must not cost the rest of a long run.
+    except Exception as failure:
+        traceback.print_exc()
         sample = Sample(error=str(failure).partition("\n")[0].rstrip(":") or repr(failure))
-    stolen = machine.stolen_seconds_per_cpu() - stolen_before
-    sample.figures["stolen_percent"] = round(100 * stolen / (time.monotonic() - began), 1)
     # The results are published, so they name no folder of this machine.
-    for folder in TARGET, REPOSITORY:
-        sample.error = sample.error.replace(f"{folder}/", "")
     sample.error = re.sub(r"(?<![\w.])/(?:[\w.-]+/)+", "", sample.error)[:200]
     sample.taken = datetime.now(UTC).isoformat(timespec="seconds")
     return sample
@@ -139,20 +144,20 @@ def _measure(step: Step, stage: Stage, peer: str) -> Sample:
 
 def _summary(sample: Sample) -> str:
     formats = {
-        "acked_per_second": "{:>9,.0f}/s",
-        "send_p50_ms": "send p50 {:.2f} ms",
-        "send_p99_ms": "p99 {:.2f} ms",
-        "e2e_p99_ms": "end-to-end p99 {:.2f} ms",
+        "acked_per_second": "{:>7,.0f}/s",
+        "send_p50_ms": "p50 {:.2f} ms",
+        "send_p99_ms": "p99 {:.2f}",
+        "send_max_ms": "max {:.1f}",
+        "e2e_p99_ms": "end-to-end p99 {:.2f}",
         "failed": "{:,.0f} failed",
-        "broker_cpu_us": "{:.1f} µs of CPU each",
+        "lost": "{:,.0f} not delivered",
+        "broker_cpu_us": "{:.1f} µs of CPU",
         "peak_mib": "{:,.0f} MiB",
-        "replay_megabytes": "read {:,.0f} MB/s",
-        "ready_ms": "ready in {:,.0f} ms",
-        "idle_mib": "{:,.0f} MiB",
-        "idle_cpu_percent": "{:.2f}% of a core",
-        "bytes_per_queue": "{:,.0f} bytes a queue",
-        "stolen_percent": "{:.0f}% stolen",
+        "replay_megabytes": "replay {:,.0f} MB/s",
+        "idle_mib": "{:,.1f} MiB",
+        "stolen_percent": "{:.1f}% stolen",
     }
     figures = sample.figures
     parts = [text.format(figures[name]) for name, text in formats.items() if figures.get(name)]
-    return ", ".join([*parts, f"FAILED: {sample.error}"] if sample.error else parts)
+    parts += [f"FAILED: {sample.error}"] if sample.error else []
+    return f"skipped: {sample.skipped}" if sample.skipped else ", ".join(parts)

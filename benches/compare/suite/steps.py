@@ -1,105 +1,97 @@
 """The kinds of measurement. Each makes one round on one peer, and knows about how long it takes."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 from . import page_cache
 from .broker import Broker
-from .calm import wait_for_calm_disk
-from .clients import flags, run_client
-from .loads import SLACK_SECONDS, Workload, drive, loadgen
-from .peers import PEERS
+from .clients import Client, figures, flags, run_client
+from .loads import BODY_BYTES, LEAD_IN_SECONDS, SLACK_SECONDS, Workload, drive, lead_in_for, loadgen
+from .peers import PEERS, RETENTION_BYTES
 from .results import Sample
 from .settings import Settings
 from .stage import Stage
+from .stalls import drive_beside_appends
 from .tools import DRIVER
+from .usage import Usage
 
-# Starting a client, making its topics, draining, syncing and settling.
-_OVERHEAD_SECONDS = 1.3
-_JVM_START_SECONDS = 8
-_REPLAY_BYTES_PER_SECOND = 100_000_000
+# Starting a client, draining, and a share of changing peers and waiting for the disk.
+_OVERHEAD_SECONDS = 0.7
+# A JVM takes longer to come to rest, and to greet and drain hundreds of clients.
+_JVM_OVERHEAD_SECONDS = 1.2
+_JVM_SECONDS_A_CONNECTION = 0.003
+REPLAY_BYTES_PER_SECOND = 100_000_000
 # Enough to push a backlog out of any cache of recent messages in the broker itself.
 _PADDING_BYTES = 128 * 2**20
 _MOST_CACHED_SHARE = 0.1
+# Retention must not reach the backlog while it is read.
+_LONGEST_REPLAY_SECONDS = 5
 _FILL_LIMIT_SECONDS = 300
-_MEMORY_PERIOD_SECONDS = 10
 
 
 class Step(Protocol):
-    def measure(self, stage: Stage, peer: str) -> Sample: ...
+    def measure(self, stage: Stage, peer: str, connections: int) -> Sample: ...
 
-    def estimate(self, settings: Settings, peer: str) -> float: ...
+    def estimate(self, settings: Settings, peer: str, connections: int) -> float: ...
 
 
 @dataclass(frozen=True)
 class Load:
     workload: Workload
 
-    def measure(self, stage: Stage, peer: str) -> Sample:
-        broker = stage.warm(peer)
-        workload = replace(self.workload, seconds=stage.settings.seconds)
-        is_new = workload.shape not in {Workload().shape, *broker.shapes}
-        if workload.java or (broker.peer.jvm and is_new):
-            workload = replace(workload, lead_in=self._long_lead_in(stage.settings))
-        broker.shapes.add(workload.shape)
-        return drive(broker, workload, stage.tools)
+    def measure(self, stage: Stage, peer: str, connections: int) -> Sample:
+        rate = self.workload.rate
+        highest = stage.results.spread("acked_per_second", "max", peer, connections)
+        if rate and highest and highest.high < rate and peer != "ringmq":
+            return Sample(skipped="its highest rate is lower")
+        is_flat_out = not (rate or self.workload.senders)
+        broker = stage.warm(peer, needs_calm=not is_flat_out)
+        return drive(broker, _one_step(self.workload, stage, connections), stage.tools)[0]
 
-    def estimate(self, settings: Settings, peer: str) -> float:
-        seconds = self.workload.lead_in + settings.seconds + _OVERHEAD_SECONDS
-        if self.workload.java:
-            return seconds + self._long_lead_in(settings) + 4
-        if PEERS[peer].jvm and self.workload.topics * self.workload.queues >= 10_000:
-            return seconds + SLACK_SECONDS / 2
-        if PEERS[peer].jvm and self.workload.shape != Workload().shape:
-            return seconds + self._long_lead_in(settings) / 2
-        return seconds + (2 if PEERS[peer].syncs else 0)
-
-    def _long_lead_in(self, settings: Settings) -> int:
-        """Time for a JIT compiler to reach code that the warm-up did not run."""
-        return max(1, settings.warmup // (3 if self.workload.java else 6))
+    def estimate(self, settings: Settings, peer: str, connections: int) -> float:
+        return _step_seconds(settings, peer, connections)
 
 
-class Footprint:
-    def measure(self, stage: Stage, peer: str) -> Sample:
+class NewFolder:
+    """The highest rate of a broker that has just started, and so writes to new blocks."""
+
+    def measure(self, stage: Stage, peer: str, connections: int) -> Sample:
+        workload = _one_step(Workload(), stage, connections)
+        return drive(stage.fresh(peer), workload, stage.tools)[0]
+
+    def estimate(self, settings: Settings, peer: str, connections: int) -> float:
+        return _step_seconds(settings, peer, connections) + 1
+
+
+@dataclass(frozen=True)
+class JavaSenders:
+    threads: int
+
+    def measure(self, stage: Stage, peer: str, connections: int) -> Sample:
+        client = stage.java_client(stage.warm(peer))
+        broker, seconds = stage.warm(peer), stage.settings.seconds
+        with Usage(broker) as usage:
+            report = client.send(broker.server, connections, self.threads, LEAD_IN_SECONDS, seconds)
+        broker.written_bytes += report["acked"] * BODY_BYTES
+        sample = Sample(dict(figures(report)))
+        usage.add_to(sample, seconds)
+        return sample
+
+    def estimate(self, settings: Settings, peer: str, connections: int) -> float:
+        return _step_seconds(settings, peer, connections) + 0.5
+
+
+class Idle:
+    def measure(self, stage: Stage, peer: str, connections: int) -> Sample:
         broker = stage.fresh(peer)
         # Every broker goes on preparing for a moment after it reports ready.
         time.sleep(1)
         broker.settle()
-        cpu_before = broker.cpu_seconds()
-        time.sleep(stage.settings.seconds)
-        idle_share = (broker.cpu_seconds() - cpu_before) / stage.settings.seconds
-        figures = {
-            "ready_ms": broker.ready_seconds * 1000,
-            "idle_mib": broker.memory_mib(),
-            "idle_cpu_percent": idle_share * 100,
-        }
-        return Sample(figures)
+        return Sample({"ready_ms": broker.ready_seconds * 1000, "idle_mib": broker.memory_mib()})
 
-    def estimate(self, settings: Settings, peer: str) -> float:
-        return settings.seconds + (_JVM_START_SECONDS if PEERS[peer].jvm else 0.5)
-
-
-class IdleQueues:
-    """Gives two new brokers the same messages, so that only their queue counts differ."""
-
-    def measure(self, stage: Stage, peer: str) -> Sample:
-        few = Workload(rate=50_000, consume=False, lead_in=0, seconds=3)
-        many = replace(few, topics=100, queues=1_000)
-        memory = []
-        for workload in few, many:
-            broker = stage.fresh(peer)
-            sample = drive(broker, workload, stage.tools)
-            if sample.error or sample.figures["failed"]:
-                return Sample(error=sample.error or "sends failed")
-            broker.settle()
-            memory.append(broker.memory_mib())
-        per_queue = (memory[1] - memory[0]) * 2**20 / (many.topics * many.queues - few.queues)
-        return Sample({"few_mib": memory[0], "many_mib": memory[1], "bytes_per_queue": per_queue})
-
-    def estimate(self, settings: Settings, peer: str) -> float:
-        return 9
+    def estimate(self, settings: Settings, peer: str, connections: int) -> float:
+        return 2
 
 
 @dataclass(frozen=True)
@@ -108,8 +100,9 @@ class Limit:
     size: int
     rate: int | None = None
 
-    def measure(self, stage: Stage, peer: str) -> Sample:
+    def measure(self, stage: Stage, peer: str, connections: int) -> Sample:
         stage.pause()
+        stage.wait_for_disk(needs_calm=self.rate is not None)
         seconds = stage.settings.seconds / 2
         options = flags(
             dir=stage.directory,
@@ -118,93 +111,75 @@ class Limit:
             warmup="100ms",
             duration=f"{seconds}s",
         )
-        return run_client([DRIVER, self.command, *options], seconds + SLACK_SECONDS)[0]
-
-    def estimate(self, settings: Settings, peer: str) -> float:
-        return settings.seconds / 2 + 0.4
-
-
-class CatchUp:
-    def measure(self, stage: Stage, peer: str) -> Sample:
-        broker = _with_cold_backlog(stage, peer)
-        return _replay(stage, broker, stage.settings.seconds)
-
-    def estimate(self, settings: Settings, peer: str) -> float:
-        return settings.seconds + (6 if PEERS[peer].jvm else 1)
-
-
-@dataclass(frozen=True)
-class BesideReplay:
-    replaying: bool
-
-    def measure(self, stage: Stage, peer: str) -> Sample:
-        broker = _with_cold_backlog(stage, peer)
-        workload = Workload(rate=10_000, seconds=stage.settings.seconds)
-        if not self.replaying:
-            return drive(broker, workload, stage.tools)
-        with ThreadPoolExecutor() as pool:
-            seconds = workload.lead_in + workload.seconds + 1
-            reader = pool.submit(_replay, stage, broker, seconds, _REPLAY_BYTES_PER_SECOND)
-            sample = drive(broker, workload, stage.tools)
-        replay = reader.result()
-        sample.error = sample.error or replay.error
-        sample.figures["replay_megabytes"] = replay.figures.get("replay_megabytes", 0)
+        sample, report = run_client([DRIVER, self.command, *options], seconds + SLACK_SECONDS)
+        stage.note_writes(report.get("bytes_per_second", 0) * seconds)
         return sample
 
-    def estimate(self, settings: Settings, peer: str) -> float:
-        return settings.seconds + 2 + _OVERHEAD_SECONDS
+    def estimate(self, settings: Settings, peer: str, connections: int) -> float:
+        return settings.seconds / 2 + 0.5
+
+
+class BesideReplay:
+    def measure(self, stage: Stage, peer: str, connections: int) -> Sample:
+        seconds = min(2 * stage.settings.seconds, _LONGEST_REPLAY_SECONDS)
+        # The replay starts before the sends, and outlasts them.
+        replay_seconds = seconds + LEAD_IN_SECONDS + 1
+        broker = _with_cold_backlog(stage, peer, int(replay_seconds * REPLAY_BYTES_PER_SECOND))
+        options = flags(duration=replay_seconds, replay_rate=REPLAY_BYTES_PER_SECOND, producers=1)
+        with Client(
+            [*loadgen(broker, stage.tools, broker.backlog), "--replay", *options]
+        ) as reader:
+            workload = Workload(10_000, connections=connections, seconds=seconds)
+            sample = drive_beside_appends(stage, broker, workload)
+            replay, report = reader.finish(SLACK_SECONDS)
+        sample.error = sample.error or replay.error or "; ".join(report.get("errors", ()))
+        sample.figures["replay_megabytes"] = report.get("received_bytes_per_second", 0) / 1e6
+        return sample
+
+    def estimate(self, settings: Settings, peer: str, connections: int) -> float:
+        return min(2 * settings.seconds, _LONGEST_REPLAY_SECONDS) + 7
 
 
 class Soak:
-    def measure(self, stage: Stage, peer: str) -> Sample:
+    def measure(self, stage: Stage, peer: str, connections: int) -> Sample:
         broker = stage.fresh(peer)
-        workload = Workload(rate=20_000, seconds=stage.settings.soak_seconds)
-        memory = []
-        with ThreadPoolExecutor() as pool:
-            load = pool.submit(drive, broker, workload, stage.tools)
-            try:
-                while not wait([load], _MEMORY_PERIOD_SECONDS).done:
-                    memory.append(broker.memory_mib())
-            except BaseException:
-                # Without its broker the load ends soon, and not ten minutes later.
-                stage.discard(peer)
-                raise
-        sample = load.result()
-        sample.series["memory_mib"] = memory
-        return sample
+        stage.wait_for_disk(needs_calm=True)
+        workload = Workload(20_000, connections=connections, seconds=stage.settings.soak_seconds)
+        return drive_beside_appends(stage, broker, workload)
 
-    def estimate(self, settings: Settings, peer: str) -> float:
-        return settings.soak_seconds + 3
+    def estimate(self, settings: Settings, peer: str, connections: int) -> float:
+        return settings.soak_seconds + 7
 
 
-def _with_cold_backlog(stage: Stage, peer: str) -> Broker:
-    broker = stage.warm(peer)
-    backlog_bytes = _REPLAY_BYTES_PER_SECOND * (2 * stage.settings.seconds + 2)
-    if not broker.has_backlog:
-        _fill(stage, broker, "backlog", backlog_bytes)
+def _one_step(workload: Workload, stage: Stage, connections: int) -> Workload:
+    lead_in, seconds = lead_in_for(connections), stage.settings.seconds
+    return replace(workload, connections=connections, lead_in=lead_in, seconds=seconds)
+
+
+def _step_seconds(settings: Settings, peer: str, connections: int) -> float:
+    of_jvm = _JVM_OVERHEAD_SECONDS + connections * _JVM_SECONDS_A_CONNECTION
+    overhead = of_jvm if PEERS[peer].jvm else _OVERHEAD_SECONDS
+    return lead_in_for(connections) + settings.seconds + overhead
+
+
+def _with_cold_backlog(stage: Stage, peer: str, size: int) -> Broker:
+    broker = stage.warm(peer, needs_calm=False)
+    # A stored message is about a quarter larger than its body.
+    if not broker.backlog or broker.written_bytes - broker.backlog_start > 0.7 * RETENTION_BYTES:
+        broker.backlog_start = broker.written_bytes
+        broker.backlog = f"backlog{broker.written_bytes:.0f}"
+        _fill(stage, broker, broker.backlog, size)
         _fill(stage, broker, "padding", _PADDING_BYTES)
-        broker.has_backlog = True
         broker.settle()
     cached = page_cache.evict(broker.server.broker.pid, broker.data)
-    if cached > _MOST_CACHED_SHARE * backlog_bytes:
+    if cached > _MOST_CACHED_SHARE * size:
         raise OSError(f"{cached >> 20} MiB stayed cached; evicting mapped pages needs root")
-    wait_for_calm_disk(stage.directory, broker.peer.syncs)
-    return broker
+    return stage.warm(peer)
 
 
 def _fill(stage: Stage, broker: Broker, prefix: str, size: int) -> None:
-    options = ["--fill-only", *flags(backlog=size, batch=32, in_flight=64)]
+    options = ["--fill-only", *flags(backlog=size, batch=32, in_flight=64, producers=1)]
     sample, _ = run_client([*loadgen(broker, stage.tools, prefix), *options], _FILL_LIMIT_SECONDS)
+    broker.written_bytes += size
     if sample.error:
         raise OSError(f"writing the backlog: {sample.error}")
-
-
-def _replay(stage: Stage, broker: Broker, seconds: int, rate: int | None = None) -> Sample:
-    options = ["--replay", *flags(duration=seconds), *(flags(replay_rate=rate) if rate else [])]
-    command = [*loadgen(broker, stage.tools, "backlog"), *options]
-    sample, report = run_client(command, seconds + SLACK_SECONDS)
-    # Its latencies are only the backlog's age.
-    sample.figures = {name: value for name, value in sample.figures.items() if name[-3:] != "_ms"}
-    if report:
-        sample.figures["replay_megabytes"] = report["received_bytes_per_second"] / 1e6
-    return sample

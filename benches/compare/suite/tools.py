@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,12 +10,14 @@ from harness import REPOSITORY, ROCKETMQ_VERSION, TARGET, class_path
 
 KAFKA_VERSION = "4.4.0"
 NATS_VERSION = "2.15.3"
+MATPLOTLIB_VERSION = "3.11.2"
 
 _SOURCES = REPOSITORY / "benches" / "compare"
 _BIN = TARGET / "compare" / "bin"
 DRIVER = _BIN / "driver"
 NATS_SERVER = _BIN / f"nats-{NATS_VERSION}" / "nats-server"
-CROSS_CHECK = _SOURCES / "CrossCheck.java"
+SYNC_SENDERS = _SOURCES / "SyncSenders.java"
+_VENV = TARGET / "compare" / "venv"
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,16 @@ def fetch_nats() -> None:
         module = f"github.com/nats-io/nats-server/v2@v{NATS_VERSION}"
         environment = {**os.environ, "GOBIN": str(NATS_SERVER.parent)}
         subprocess.run(["go", "install", module], env=environment, check=True)
+
+
+def fetch_matplotlib() -> Path:
+    """Returns a Python that has it."""
+    python = _VENV / "bin" / "python"
+    if not any(_VENV.glob(f"lib/*/site-packages/matplotlib-{MATPLOTLIB_VERSION}.*")):
+        subprocess.run([sys.executable, "-m", "venv", _VENV], check=True)
+        package = f"matplotlib=={MATPLOTLIB_VERSION}"
+        subprocess.run([python, "-m", "pip", "install", "--quiet", package], check=True)
+    return python
 
 
 def fetch_kafka() -> str:
