@@ -76,8 +76,7 @@ impl<'a> Parser<'a> {
             return Some(());
         }
         loop {
-            let name = self.string(&mut header.text)?;
-            self.take(b':').then_some(())?;
+            let name = self.name(&mut header.text)?;
             if self.peek()? == b'n' && self.rest().starts_with(b"null") {
                 self.at += 4;
             } else {
@@ -87,6 +86,17 @@ impl<'a> Parser<'a> {
                 return self.take(b'}').then_some(());
             }
         }
+    }
+
+    /// Moves past a member's name and its colon.
+    #[inline(always)]
+    fn name(&mut self, out: &mut String) -> Option<Range<usize>> {
+        // Most of a send's names are one letter, and need no search.
+        if let [b'"', b'a'..=b'z', b'"', b':', ..] = self.rest() {
+            self.at += 4;
+            return Some(self.at - 3..self.at - 2);
+        }
+        self.string(out).filter(|_| self.take(b':'))
     }
 
     /// A number or a boolean, as it is written.
@@ -155,6 +165,11 @@ impl<'a> Parser<'a> {
     }
 
     fn escape(&mut self) -> Option<char> {
+        // The separators of properties.
+        if let [b'u', b'0', b'0', b'0', digit @ (b'1' | b'2'), ..] = *self.rest() {
+            self.at += 5;
+            return Some((digit - b'0').into());
+        }
         let letter = *self.rest().first()?;
         self.at += 1;
         Some(match letter {
