@@ -1,6 +1,7 @@
 //! The handle through which a core's connections reach every shard.
 
 use super::filter::FilterCache;
+use super::send::Ticket;
 use super::{BrokerError, BrokerResult, BrokerSettings, ConnectionId, Reply, Shard};
 use crate::model::{Now, ShardId, TopicId};
 use crate::store::Origin;
@@ -89,10 +90,10 @@ impl Broker {
         self.driver.has_log_stalled(self.now().uptime)
     }
 
-    pub(super) fn check_log_moves(&self) -> BrokerResult<()> {
+    pub(super) fn check_log_moves(&self, ticket: &Ticket) -> BrokerResult<()> {
         // On btrfs a write can wait for room, and no send should queue behind it.
         self.peek(Shard::check_log_has_room)?;
-        match self.has_log_stalled() {
+        match !ticket.is_one_way && self.has_log_stalled() {
             true => Err(BrokerError::busy("its disk has finished no write for a second")),
             false => Ok(()),
         }

@@ -51,7 +51,7 @@ impl Broker {
     /// Like `send`, and fails if the requester is not connected. The requester gets the reply at
     /// once, without waiting for the disk.
     pub async fn send_reply(&self, request: &SendRequest<'_>, ticket: Ticket) -> BrokerResult<()> {
-        self.check_log_moves()?;
+        self.check_log_moves(&ticket)?;
         if request.is_batch {
             return Err(BrokerError::BadMessage("a reply cannot be a batch".into()));
         }

@@ -130,8 +130,12 @@ pub struct ServeConfig {
     pub busy_poll: bool,
 
     /// With two cores, the first does all the work until it is this busy; 0% spreads it at once
-    #[arg(long, default_value = "70%", value_name = "SHARE", value_parser = values::share_or_zero)]
+    #[arg(long, default_value = "85%", value_name = "SHARE", value_parser = values::share_or_zero)]
     pub pack_until: f64,
+
+    /// The longest that a request may wait so that sends share a write; 0s turns that off
+    #[arg(long, default_value = "2ms", value_name = "TIME", value_parser = values::batch_delay)]
+    pub max_batch_delay: Duration,
 
     /// When a send is acknowledged
     #[arg(long, default_value = "durable", ignore_case = true)]

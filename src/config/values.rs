@@ -10,6 +10,7 @@ use std::time::Duration;
 const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=2 << 30;
 const SEGMENT_STEP_BYTES: u64 = 4096;
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+const LONGEST_BATCH_DELAY: Duration = Duration::from_millis(2);
 /// RocketMQ's, and milliseconds. `1M` is left out, since it may mean a minute or a month.
 const LEVEL_UNITS: [&str; 5] = ["ms", "s", "m", "h", "d"];
 const NAME_BYTES: usize = 100;
@@ -36,6 +37,12 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .ok()
         .filter(|time| !time.is_zero() && *time <= LONGEST);
     parsed.ok_or("write a time above zero and up to 100 years, such as 90s, 72h or 7d".into())
+}
+
+pub fn batch_delay(text: &str) -> Result<Duration, String> {
+    let parsed =
+        humantime::parse_duration(text.trim()).ok().filter(|time| *time <= LONGEST_BATCH_DELAY);
+    parsed.ok_or("write a time from 0s to 2ms, such as 500us".into())
 }
 
 pub fn delay_levels(text: &str) -> Result<DelayLevels, String> {

@@ -5,6 +5,7 @@ use super::{BLOCK_BYTES, Disk, DiskError, DiskResult, File, Mapping, Space, file
 use crate::model::UnixMillis;
 use rustix::fs::{Advice, FallocateFlags};
 use rustix::io::Errno;
+use std::cell::Cell;
 use std::fs::{self, DirBuilder, OpenOptions};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -14,12 +15,15 @@ pub struct RealDisk;
 
 struct RealFile {
     file: fs::File,
+    /// The same file with `O_DIRECT`, once zeros have been written.
+    direct: Cell<Option<fs::File>>,
     path: PathBuf,
 }
 
 fn open_with(path: &Path, options: &mut OpenOptions) -> DiskResult<Box<dyn File>> {
     let file = options.read(true).mode(0o600).open(path);
-    Ok(Box::new(RealFile { file: file.map_err(DiskError::at("open", path))?, path: path.into() }))
+    let file = file.map_err(DiskError::at("open", path))?;
+    Ok(Box::new(RealFile { file, direct: Cell::default(), path: path.into() }))
 }
 
 impl Disk for RealDisk {
@@ -105,8 +109,10 @@ impl File for RealFile {
     fn write_zeros(&self, offset: u64, length: usize) -> DiskResult<()> {
         let zeros = vec![0u8; length + BLOCK_BYTES];
         let aligned = &zeros[zeros.as_ptr().align_offset(BLOCK_BYTES)..][..length];
-        let direct = OpenOptions::new().write(true).custom_flags(libc::O_DIRECT).open(&self.path);
-        let written = direct.and_then(|file| file.write_all_at(aligned, offset));
+        let open = || OpenOptions::new().write(true).custom_flags(libc::O_DIRECT).open(&self.path);
+        let written = self.direct.take().map_or_else(open, Ok).and_then(|file| {
+            file.write_all_at(aligned, offset).map(|()| self.direct.set(Some(file)))
+        });
         written.map_err(DiskError::at("write directly to", &self.path))
     }
 

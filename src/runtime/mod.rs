@@ -21,7 +21,7 @@ mod stream;
 mod task;
 
 pub use alarm::Alarm;
-pub use batching::InputPause;
+pub use batching::{BatchSize, Batcher, start_governor};
 pub use busy::BusyWatch;
 pub use clock::Clock;
 pub use executor::{ExecutorSettings, spawn_helper, start_executor};

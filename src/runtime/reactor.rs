@@ -61,8 +61,8 @@ pub(super) struct Reactor {
     pub ring: Ring,
     woken: flume::Receiver<usize>,
     yielded: RefCell<Vec<Waker>>,
-    /// Sockets are not watched before this time.
-    pub input_paused_until: Cell<Option<Instant>>,
+    /// Sockets are not watched before this time. It stays set until they have been.
+    input_paused_until: Cell<Option<Instant>>,
     /// How long to spin before sleeping.
     spin: Duration,
     /// The total of the time with nothing to do.
@@ -96,6 +96,15 @@ impl Reactor {
 
     pub fn wake_after_poll(&self, waker: Waker) {
         self.yielded.borrow_mut().push(waker);
+    }
+
+    /// It does nothing if sockets have not been watched since the last pause, so none can starve.
+    pub fn pause_input(&self, until: Instant) {
+        self.input_paused_until.update(|paused| paused.or(Some(until)));
+    }
+
+    pub fn resume_input_by(&self, time: Instant) {
+        self.input_paused_until.update(|paused| paused.map(|until| until.min(time)));
     }
 
     /// The executor's first task. It takes the last place in glommio's queue until it is alone there.
@@ -134,6 +143,7 @@ impl Reactor {
             Some(end) if may_sleep => self.wait_without_sockets(end - now),
             Some(_) => Ok(()),
             None => {
+                self.input_paused_until.take();
                 let timeout = (!may_sleep).then(Timespec::default);
                 epoll::wait(&self.sockets.epoll, spare_capacity(events), timeout.as_ref()).map(drop)
             }

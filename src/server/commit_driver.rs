@@ -6,7 +6,7 @@ use crate::broker::Mail;
 use crate::disk::DiskError;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::LogPosition;
-use crate::runtime::{self, Alarm, Clock, Inbox, InputPause, LogFile, WriteBuffer};
+use crate::runtime::{self, Alarm, Clock, Inbox, LogFile, WriteBuffer};
 use crate::store::{
     AckMode, CommitInput, CommitOutput, Committer, KeeperInput, Layout, WRITES_IN_FLIGHT, Write,
 };
@@ -49,7 +49,6 @@ struct InFlight {
     sync_started: Option<Duration>,
     /// Comes back when the write has ended.
     buffer: Rc<Cell<Option<WriteBuffer>>>,
-    _pause: Option<InputPause>,
 }
 
 struct CommitDriver {
@@ -198,7 +197,6 @@ impl CommitDriver {
             frame_started,
             sync_started: write.sync.then(|| self.parts.clock.uptime()),
             buffer: returned.clone(),
-            _pause: InputPause::begin(write.length),
         });
         runtime::spawn(async move {
             returned.set(Some(segment.write(write, buffer).await));

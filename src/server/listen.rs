@@ -24,8 +24,9 @@ const MAX_CONNECTIONS: usize = 65_536;
 const CONNECTION_BYTES: usize = 8 << 10;
 /// This many connections past the limit may be open at once, to be told why they are refused.
 const TURNED_AWAY: usize = 16;
-/// While no more than these are open, a packed broker gives each to its first core.
-const PACKED_CONNECTIONS: usize = 16;
+/// While no more than these are open, a packed broker gives each to its first core. More need the
+/// second core's share of memory too.
+const PACKED_CONNECTIONS: usize = 1024;
 
 pub(super) fn bind(
     address: SocketAddr,

@@ -8,7 +8,7 @@ use crate::api::remoting::Handover;
 use crate::broker::{Mail, Opened};
 use crate::config::ServeConfig;
 use crate::disk::RealDisk;
-use crate::runtime::{self, Alarm, Clock, ExecutorSettings, Memory};
+use crate::runtime::{self, Alarm, Batcher, Clock, ExecutorSettings, Memory};
 use crate::store::{AckMode, Layout, Reader};
 use flume::Sender;
 use std::sync::Arc;
@@ -23,6 +23,7 @@ pub(super) struct Placement {
     pub cores: usize,
     pub busy_poll: bool,
     pack_until: f64,
+    max_batch_delay: Duration,
     pub memory: &'static Memory,
 }
 
@@ -35,7 +36,10 @@ impl Placement {
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
         let cores = config.cores.map_or(cpus.min(runtime::most_cores(memory_limit)), usize::from);
         let memory = Memory::divide(memory_limit, shards_on(cores));
-        Self { cores, busy_poll: config.busy_poll, pack_until: config.pack_until, memory }
+        let ServeConfig { busy_poll, pack_until, .. } = *config;
+        // An executor that spins has no wake-ups to save.
+        let max_batch_delay = if busy_poll { Duration::ZERO } else { config.max_batch_delay };
+        Self { cores, busy_poll, pack_until, max_batch_delay, memory }
     }
 
     pub fn shards(&self) -> usize {
@@ -79,7 +83,9 @@ pub(super) fn start(
         shards.push(to_shard);
         controls.push(to_core);
         let (memory, handover) = (placement.memory, handovers.next());
-        parts.push(ShardParts { shard, inbox, control, alarm, memory, metrics, handover });
+        let commits = parts.is_empty() && placement.shards() == placement.cores;
+        let batcher = Batcher::new(clock, commits, placement.max_batch_delay);
+        parts.push(ShardParts { shard, inbox, control, alarm, batcher, memory, metrics, handover });
     }
     let (commit, inbox) = flume::unbounded();
     let (keeper, keeper_inbox) = flume::unbounded();
@@ -98,6 +104,9 @@ pub(super) fn start(
         metrics: metrics.cores[0].clone(),
     });
     runtime::start_sleepers().map_err(ServeError::Thread)?;
+    if !placement.max_batch_delay.is_zero() {
+        runtime::start_governor(placement.max_batch_delay).map_err(ServeError::Thread)?;
+    }
 
     let mut parts = parts.into_iter();
     let mut probed = Vec::new();

@@ -11,7 +11,7 @@ use crate::broker::{Broker, Driver, Mail, Output, Shard};
 use crate::cluster::Cluster;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::{Now, ShardId};
-use crate::runtime::{self, Alarm, Clock, Inbox, Memory, Signal, Tls};
+use crate::runtime::{self, Alarm, BatchSize, Batcher, Clock, Inbox, Memory, Signal, Tls};
 use crate::store::CommitInput;
 use flume::Receiver;
 use std::cell::{Cell, RefCell};
@@ -51,6 +51,7 @@ pub(super) struct ShardParts {
     pub inbox: Receiver<Letter>,
     pub control: Receiver<Control>,
     pub alarm: Alarm,
+    pub batcher: Batcher,
     pub memory: &'static Memory,
     pub metrics: Arc<CoreMetrics>,
     pub handover: Option<Handover>,
@@ -62,6 +63,7 @@ struct Desk {
     clock: Clock,
     has_work: Signal,
     stall: StallWatch,
+    batcher: RefCell<Batcher>,
     metrics: Arc<CoreMetrics>,
     /// When the first request since the pump's last round was read.
     first_read: Cell<Option<Duration>>,
@@ -72,7 +74,9 @@ struct Desk {
 impl Desk {
     fn open(&self, (mail, times): Letter, shard: &mut Shard) {
         if matches!(mail, Mail::Outcomes(_)) {
-            self.stall.batch_answered(self.clock.uptime());
+            let now = self.clock.uptime();
+            self.stall.batch_answered(now);
+            self.batcher.borrow_mut().batch_answered(now);
         }
         let before = shard.sends_answered();
         shard.handle(mail).unwrap_or_else(|error| fail(error));
@@ -124,6 +128,7 @@ pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Cloc
         clock,
         has_work: Signal::default(),
         stall: StallWatch::default(),
+        batcher: RefCell::new(parts.batcher),
         metrics: parts.metrics,
         first_read: Cell::default(),
         answered: RefCell::default(),
@@ -221,6 +226,8 @@ async fn pump(
                 Output::Shard(to, mail) => post.to_shard(to, mail),
                 Output::Commit(CommitInput::Append(batch)) => {
                     desk.stall.batch_sent(now.uptime);
+                    let size = BatchSize { sends: batch.sends(), bytes: batch.bytes() };
+                    desk.batcher.borrow_mut().batch_sent(size, first_read, now.uptime);
                     post.to_commit(CommitMail::Append(batch, first_read))
                 }
                 Output::Commit(input) => post.to_commit(CommitMail::Input(input)),

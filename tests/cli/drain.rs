@@ -229,8 +229,8 @@ fn writes_do_not_stop_while_producers_would_have_nowhere_to_go() {
     assert_eq!((&report["draining"], &report["dead_letters"]), (&json!(false), &json!(1)));
     names.ok("send audit still-open");
 
-    names.ok("cluster drain a --abandon topics,unread,dead-letters");
-    let again = drain(&names, "--no-wait --abandon unread,dead-letters");
+    names.ok("cluster drain a --abandon topics,unread,dead-letters,offline-groups");
+    let again = drain(&names, "--no-wait --abandon unread,dead-letters,offline-groups");
     assert_eq!((&again["safe"], &again["sole_topics"]), (&json!(false), &report["sole_topics"]));
     names.fails("cluster drain c", 3, "lists a, b, but no \"c\"");
 }

@@ -105,6 +105,48 @@ fn a_clean_end_is_not_taken_for_a_torn_one_in_a_reused_file() {
 }
 
 #[test]
+fn old_bytes_behind_a_padded_frame_are_a_clean_end() {
+    let mut world = start(|config| config.store.large_frame_bytes = 1);
+    let last = send(&mut world, "padded");
+    world.kill();
+    let end = (last.0 as usize).next_multiple_of(4096);
+    world.disk.edit(segment(&world, 0), |bytes| bytes[end..].fill(0xA5));
+
+    world.restart();
+
+    assert_eq!(send(&mut world, "next").0 as usize, end + HEADER_BYTES);
+    world.restart();
+    assert_eq!(world.bodies("orders", 0), ["padded", "next"]);
+    assert_eq!(torn_files(&world).len(), 0);
+}
+
+#[test]
+fn a_whole_write_behind_a_torn_one_is_cut_with_it() {
+    let is_cut = |seed| {
+        let mut world = World::start(seed, |config| config.store.large_frame_bytes = 1);
+        world.create_topic("orders", 1);
+        let sends = ["first", "second"].map(|body| {
+            let send = world.start_send(&Message::new("orders", 0, body));
+            world.steps(2);
+            send
+        });
+        world.run_until(|_| sends.iter().all(|send| send.is_done()));
+        let [first, second] = sends.map(|send| send.take().unwrap().unwrap().stamp.position);
+        world.kill();
+        damage_message(&world, first);
+
+        // It is refused where the second write began after the first had ended.
+        let is_cut = world.try_start().is_ok() && second.0 >= first.0.next_multiple_of(4096);
+        if is_cut {
+            assert_eq!(world.bodies("orders", 0), [""; 0]);
+            assert!(String::from_utf8_lossy(&torn_files(&world)[0]).contains("second"));
+        }
+        is_cut
+    };
+    assert!((0..60).filter(|&seed| is_cut(seed)).count() > 0);
+}
+
+#[test]
 fn an_old_frame_behind_a_cut_does_not_come_back() {
     let mut world = start(|config| config.store.ack = AckMode::Written);
     let [_, cut, behind] = ["one", "two", "old"].map(|body| send(&mut world, body));

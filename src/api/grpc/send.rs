@@ -59,7 +59,12 @@ impl Call {
             is_batch: false,
         };
         let number = self.grpc.new_id().number;
-        let ticket = Ticket { connection: self.connection.id, request: number, credit: 0 };
+        let ticket = Ticket {
+            connection: self.connection.id,
+            request: number,
+            credit: 0,
+            is_one_way: false,
+        };
         self.broker().send_plain(&request, ticket, "gRPC")?;
         let (sender, outcome) = oneshot::channel();
         self.grpc.sends.borrow_mut().insert(number, sender);

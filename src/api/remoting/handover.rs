@@ -18,6 +18,9 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
+/// Of the first core's connections, each time that it is found busy.
+const MOVE_ONE_IN: usize = 3;
+
 /// One core's end of the way. Connections bound what travels on it.
 pub struct Handover(End);
 
@@ -54,18 +57,25 @@ struct Moving {
 pub(super) struct Giver {
     to_other_core: Sender<Handed>,
     watch: BusyWatch,
-    is_relief_wanted: Cell<bool>,
+    /// How many more connections are to move.
+    moves_wanted: Cell<usize>,
+    /// One line stands for all that move at a time.
+    is_move_unlogged: Cell<bool>,
 }
 
 impl Giver {
-    pub fn look_at_clock(&self, now: Duration) {
-        self.is_relief_wanted.set(self.watch.is_overworked(now));
+    pub fn look_at_clock(&self, connections: usize, now: Duration) {
+        let is_overworked = self.watch.is_overworked(now);
+        self.is_move_unlogged.update(|unlogged| unlogged || is_overworked);
+        self.moves_wanted.set(if is_overworked { connections.div_ceil(MOVE_ONE_IN) } else { 0 });
     }
 
-    /// One connection goes at a time: the next that sends, which is likely a busy one. A
-    /// waiting poll would hold up the move for as long as it waits.
+    /// The next ones that send go, which are likely busy ones. A waiting poll would hold up the
+    /// move for as long as it waits.
     pub fn picks(&self, session: &Session) -> bool {
-        self.is_relief_wanted.get() && session.only_sends() && self.is_relief_wanted.take()
+        let is_picked = self.moves_wanted.get() > 0 && session.only_sends();
+        self.moves_wanted.update(|moves| moves - usize::from(is_picked));
+        is_picked
     }
 
     /// The other core drops it if the connection has closed.
@@ -78,8 +88,14 @@ impl Remoting {
     pub fn take_part_in(self: &Rc<Self>, handover: Handover) {
         match handover.0 {
             End::Giving { to_other_core, busy_share } => {
-                let (watch, is_relief_wanted) = (BusyWatch::new(busy_share), Cell::new(false));
-                self.giver.get_or_init(|| Giver { to_other_core, watch, is_relief_wanted });
+                let watch = BusyWatch::new(busy_share);
+                let (moves_wanted, is_move_unlogged) = Default::default();
+                self.giver.get_or_init(|| Giver {
+                    to_other_core,
+                    watch,
+                    moves_wanted,
+                    is_move_unlogged,
+                });
             }
             End::Taking(arrivals) => runtime::spawn(self.clone().take_over(Inbox::new(arrivals))),
         }
@@ -89,7 +105,9 @@ impl Remoting {
     pub(super) fn hand_over(&self, session: Session, unserved: Unserved, place: Place) -> bool {
         let Session { id, peer, store_host, socket, encoding, is_known_to_shards, .. } = session;
         let (Some(giver), Ok(stream)) = (self.giver.get(), socket.leave()) else { return false };
-        tracing::info!(%peer, "the first core is busy: moving a producer to the second");
+        if giver.is_move_unlogged.take() {
+            tracing::info!(%peer, "the first core is busy: moving a producer to the second");
+        }
         let moving = Box::new(Moving {
             id,
             ends: [store_host, peer],

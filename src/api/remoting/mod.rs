@@ -203,7 +203,7 @@ impl Remoting {
         self.budget.wake_waiting();
         if let Some(giver) = self.giver.get() {
             self.broker.catch_up();
-            giver.look_at_clock(self.broker.now().uptime);
+            giver.look_at_clock(self.sessions.borrow().len(), self.broker.now().uptime);
         }
         if self.watched.get() == 0 && self.budget.reply_pressure() == Pressure::Low {
             return;

@@ -47,12 +47,14 @@ pub struct SendRequest<'a> {
     pub is_batch: bool,
 }
 
-/// Comes back with a send's outcome. Besides the connection, it means nothing to the broker.
+/// Comes back with a send's outcome. The broker reads neither `request` nor `credit`.
 #[derive(Clone, Copy, Debug)]
 pub struct Ticket {
     pub connection: ConnectionId,
     pub request: u64,
     pub credit: u32,
+    /// Nobody would hear of a refusal, so it has waited for a stalled log and is not refused for it.
+    pub is_one_way: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -213,7 +215,7 @@ impl Broker {
     /// After `Ok`, the outcome comes as an `Output::Sent` with this ticket. After an error,
     /// nothing is stored.
     pub fn send(&self, request: &SendRequest<'_>, ticket: Ticket) -> BrokerResult<()> {
-        self.check_log_moves()?;
+        self.check_log_moves(&ticket)?;
         self.with_home(|shard| shard.send(request, ticket, None))
     }
 
@@ -224,7 +226,7 @@ impl Broker {
         ticket: Ticket,
         what: &str,
     ) -> BrokerResult<()> {
-        self.check_log_moves()?;
+        self.check_log_moves(&ticket)?;
         self.with_home(|shard| shard.send(request, ticket, Some(what)))
     }
 }

@@ -89,6 +89,17 @@ pub struct Batch {
     pub(super) appends: Vec<Append>,
 }
 
+impl Batch {
+    pub fn bytes(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// How many of its appends are new messages.
+    pub fn sends(&self) -> usize {
+        self.appends.iter().filter(|append| append.origin == Origin::Producer).count()
+    }
+}
+
 /// Gathers one shard's appends. Their outcomes come back in the same order.
 #[derive(Debug)]
 pub struct AppendBuffer {

@@ -4,7 +4,7 @@
 //! which makes it a third faster and keeps it clear of other files' syncs. So a deleted segment
 //! is reused, and a new file is filled with zeros, slowly, while it waits.
 
-use crate::disk::{Disk, DiskResult};
+use crate::disk::{Disk, DiskResult, File};
 use crate::model::LogPosition;
 use crate::store::Layout;
 use crate::store::commit_log::segment::Segment;
@@ -23,6 +23,8 @@ const GENTLE: Filling = (32 << 10, Duration::from_millis(4));
 struct Spare {
     path: PathBuf,
     filled: u32,
+    /// Open while it is being filled.
+    file: Option<Box<dyn File>>,
 }
 
 pub struct Spares {
@@ -54,7 +56,7 @@ impl Spares {
             self.disk.remove(&path)?;
             return Err(error);
         }
-        self.files.push_back(Spare { path, filled: 0 });
+        self.files.push_back(Spare { path, filled: 0, file: None });
         Ok(())
     }
 
@@ -62,7 +64,7 @@ impl Spares {
     pub fn add_used(&mut self, segment: &Path) -> DiskResult<()> {
         let path = self.next_path();
         self.disk.rename(segment, &path)?;
-        self.files.push_back(Spare { path, filled: self.size });
+        self.files.push_back(Spare { path, filled: self.size, file: None });
         Ok(())
     }
 
@@ -88,8 +90,10 @@ impl Spares {
             return Ok(false);
         };
         let length = self.filling.0.min(self.size - spare.filled);
-        self.disk.open(&spare.path)?.write_zeros(spare.filled.into(), length as usize)?;
+        let file = spare.file.take().map_or_else(|| self.disk.open(&spare.path), Ok)?;
+        file.write_zeros(spare.filled.into(), length as usize)?;
         spare.filled += length;
+        spare.file = (spare.filled < self.size).then_some(file);
         Ok(true)
     }
 
@@ -97,6 +101,7 @@ impl Spares {
     pub fn make_segment(&mut self, base: LogPosition, salt: u64) -> DiskResult<Option<Segment>> {
         let Some(spare) = self.files.front_mut() else { return Ok(None) };
         let (segment, path) = (Segment { base, size: self.size, salt }, self.layout.segment(base));
+        spare.file = None;
         let file = self.disk.open(&spare.path)?;
         spare.filled = self.size;
         segment.write_header(&*file)?;

@@ -1,0 +1,198 @@
+//! Sets the interval from the CPU time that the host withholds, which Linux calls steal.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::thread::{self, Thread};
+use std::time::Duration;
+use std::{fs, io};
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// In a second. Less is an ordinary neighbour's noise.
+const STOLEN_TO_START: Duration = Duration::from_millis(15);
+/// In a second. From here on the stops reach the p99.
+const STOLEN_TO_GROW: Duration = Duration::from_millis(10);
+const LOOKS_IN_A_SECOND: u32 = 10;
+/// `/proc/stat` counts in these.
+const TICK: Duration = Duration::from_millis(10);
+/// In microseconds. Under 500, no CPU is idle for long enough to go to sleep.
+const INTERVALS: [u32; 7] = [0, 500, 750, 1000, 1250, 1500, 2000];
+/// Calm looks before a shorter interval is tried.
+const FIRST_PATIENCE: u32 = 2 * LOOKS_IN_A_SECOND;
+/// Each try that fails costs a few stops, so the next waits longer.
+const PATIENCE_GROWTH: u32 = 8;
+const MOST_PATIENCE: u32 = 600 * LOOKS_IN_A_SECOND;
+/// In a look, for the whole broker. Fewer would wait without saving many wake-ups.
+const BUSY_SENDS: usize = 300;
+
+static INTERVAL_MICROS: AtomicU32 = AtomicU32::new(0);
+/// Since the last look: the sends that an interval would not apply to, and those that it would.
+static SENDS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+static WATCHER: OnceLock<Thread> = OnceLock::new();
+
+/// Zero on a calm host.
+pub(super) fn interval() -> Duration {
+    Duration::from_micros(INTERVAL_MICROS.load(Relaxed).into())
+}
+
+pub(super) fn count_sends(sends: usize, may_keep_interval: bool) {
+    let before = SENDS[usize::from(may_keep_interval)].fetch_add(sends, Relaxed);
+    if may_keep_interval && before < BUSY_SENDS && before + sends >= BUSY_SENDS {
+        WATCHER.get().into_iter().for_each(Thread::unpark);
+    }
+}
+
+/// Whether the sends since the last call were many, and mostly of the kind that an interval helps.
+fn take_busy() -> bool {
+    let [others, helped] = SENDS.each_ref().map(|count| count.swap(0, Relaxed));
+    helped >= BUSY_SENDS.max(3 * others)
+}
+
+/// Without this call, or without `/proc/stat`, there is never an interval.
+pub fn start_governor(longest: Duration) -> io::Result<()> {
+    let longest = longest.as_micros().try_into().unwrap_or(u32::MAX);
+    let watcher = thread::Builder::new().name("batching".into()).spawn(move || watch(longest))?;
+    WATCHER.get_or_init(|| watcher.thread().clone());
+    Ok(())
+}
+
+/// Looks only while the broker is busy, so an idle one stays asleep.
+fn watch(longest_micros: u32) -> Option<()> {
+    let read = || Steal::parse(&fs::read_to_string("/proc/stat").ok()?);
+    let busy_for_a_look = || {
+        thread::sleep(LOOK_EVERY);
+        take_busy()
+    };
+    let (mut governor, mut micros) = (Governor::default(), 0);
+    loop {
+        thread::park();
+        // These may have come slowly.
+        take_busy();
+        let mut before = None;
+        while busy_for_a_look() {
+            let after = read()?;
+            // The first look was without an interval, and says nothing of the present one.
+            if let Some(stolen) = before.as_ref().map(|before| after.since(before)) {
+                let old = std::mem::replace(&mut micros, governor.look(stolen));
+                match (old == 0, micros == 0) {
+                    (true, false) => tracing::info!("the host withholds CPU time: batching sends"),
+                    (false, true) => tracing::info!("the host is calm again: sends do not wait"),
+                    _ => {}
+                }
+            }
+            INTERVAL_MICROS.store(micros.min(longest_micros), Relaxed);
+            before = Some(after);
+        }
+        INTERVAL_MICROS.store(0, Relaxed);
+    }
+}
+
+#[derive(Debug, PartialEq)]
+struct Steal {
+    ticks: u64,
+    cpus: u32,
+}
+
+impl Steal {
+    fn parse(stat: &str) -> Option<Self> {
+        let mut rows = stat.lines().filter(|row| row.starts_with("cpu"));
+        let ticks = rows.next()?.split_whitespace().nth(8)?.parse().ok()?;
+        Some(Self { ticks, cpus: rows.count().max(1) as u32 })
+    }
+
+    /// From the average CPU.
+    fn since(&self, before: &Self) -> Duration {
+        TICK * self.ticks.saturating_sub(before.ticks).try_into().unwrap_or(u32::MAX) / self.cpus
+    }
+}
+
+/// Searches for the shortest interval at which no time is stolen. It counts looks, not time, since a
+/// calm host proves nothing while the broker is idle.
+#[derive(Default)]
+struct Governor {
+    /// An index into `INTERVALS`.
+    level: usize,
+    /// How often in a row each interval has been too short.
+    failures: [u32; INTERVALS.len()],
+    looks_at_level: u32,
+    stolen: Duration,
+}
+
+impl Governor {
+    /// `stolen` is from the average CPU, since the last look. Returns the interval in microseconds.
+    fn look(&mut self, stolen: Duration) -> u32 {
+        if self.looks_at_level.is_multiple_of(LOOKS_IN_A_SECOND) {
+            self.stolen = Duration::ZERO;
+        }
+        self.stolen += stolen;
+        self.looks_at_level = self.looks_at_level.saturating_add(1);
+        if self.stolen >= if self.level == 0 { STOLEN_TO_START } else { STOLEN_TO_GROW } {
+            let failures = &mut self.failures[self.level];
+            let had_held = self.looks_at_level > FIRST_PATIENCE;
+            *failures = if had_held { 1 } else { failures.saturating_add(1) };
+            self.move_to((self.level + 1).min(INTERVALS.len() - 1));
+        } else if self.level > 0 && self.looks_at_level >= self.patience_for(self.level - 1) {
+            self.failures[self.level] = 0;
+            self.move_to(self.level - 1);
+        }
+        INTERVALS[self.level]
+    }
+
+    /// One failure may be chance. But without an interval the stops are longest.
+    fn patience_for(&self, level: usize) -> u32 {
+        let doubts = self.failures[level].saturating_sub(u32::from(level > 0));
+        PATIENCE_GROWTH.saturating_pow(doubts).saturating_mul(FIRST_PATIENCE).min(MOST_PATIENCE)
+    }
+
+    fn move_to(&mut self, level: usize) {
+        (self.level, self.looks_at_level) = (level, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The interval after each look, on a host that steals so many milliseconds at a look and an interval.
+    fn intervals(looks: u32, host: impl Fn(u32, u32) -> u64) -> Vec<u32> {
+        let (mut governor, mut interval) = (Governor::default(), 0);
+        let look = |number| {
+            interval = governor.look(Duration::from_millis(host(number, interval)));
+            interval
+        };
+        (0..looks).map(look).collect()
+    }
+
+    #[test]
+    fn a_neighbours_noise_delays_nothing() {
+        assert!(intervals(1000, |_, _| 1).iter().all(|&interval| interval == 0));
+    }
+
+    #[test]
+    fn the_interval_grows_to_its_limit_while_time_is_stolen() {
+        assert_eq!(intervals(8, |_, _| 10), [0, 500, 750, 1000, 1250, 1500, 2000, 2000]);
+    }
+
+    #[test]
+    fn it_settles_on_the_shortest_interval_that_is_enough_and_tries_ever_less_often() {
+        let intervals = intervals(8000, |_, interval| if interval < 750 { 20 } else { 0 });
+        let too_short: Vec<_> =
+            (0..intervals.len()).filter(|&look| intervals[look] != 750).collect();
+        assert_eq!(too_short, [0, 21, 182, 1463, 7464]);
+    }
+
+    #[test]
+    fn the_interval_ends_step_by_step_once_the_host_is_calm() {
+        let intervals = intervals(200, |look, _| if look < 2 { 20 } else { 0 });
+        assert_eq!(
+            [intervals[20], intervals[21], intervals[180], intervals[181]],
+            [750, 500, 500, 0]
+        );
+    }
+
+    #[test]
+    fn steal_is_the_eighth_figure() {
+        let stat = "cpu  1 2 3 4 5 6 7 88 9 10\ncpu0 1 1 1\ncpu1 1 1 1\nintr 5\n";
+        assert_eq!(Steal::parse(stat), Some(Steal { ticks: 88, cpus: 2 }));
+        assert_eq!(Steal::parse("cpu  1 2 3\n"), None);
+    }
+}
