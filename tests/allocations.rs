@@ -1,7 +1,7 @@
 //! A steady stream of Remoting sends allocates nothing per message.
 //!
 //! The broker runs in this process, under an allocator that counts. Reads and log frames do
-//! allocate, glommio's bookkeeping above all, so the test fixes their number and varies the
+//! allocate, so the test fixes their number and varies the
 //! messages in each.
 
 use clap::{Args, FromArgMatches};

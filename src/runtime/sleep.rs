@@ -1,7 +1,7 @@
 //! Waits and timeouts, kept by one thread for all executors. They take a lock, so they are for
 //! connections and slow paths, not for each message.
 //!
-//! While an executor has a glommio timer, it arms and cancels a kernel timeout around every sleep,
+//! An executor with deadlines of its own would arm and cancel a kernel timer around every sleep,
 //! which is several times per message.
 
 use futures_lite::FutureExt;

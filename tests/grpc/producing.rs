@@ -50,7 +50,10 @@ fn a_batch_gets_an_entry_for_each_message_and_keeps_each_group_in_one_queue() {
         channel.send_all((0..16).map(in_group).collect());
     }
 
-    let got = channel.receive(&poll("orders"));
+    // A message group's second message comes once its first is acknowledged.
+    let mut got = channel.receive(&poll("orders"));
+    got.iter().for_each(|first| channel.expect_ok(Method::AckMessage, &ack_of(first)));
+    got.extend(channel.receive(&poll("orders")));
     let places = got.iter().map(|it| (system(it).message_group.clone(), system(it).queue_id));
     let places: std::collections::BTreeSet<_> = places.collect();
     assert_eq!((got.len(), places.len()), (32, 16));

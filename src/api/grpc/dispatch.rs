@@ -104,6 +104,8 @@ impl Call {
                     Err(status) => Err(status),
                 }
             }
+            // As common as a send, so it does not pay for the size of the others.
+            Ok(Request::Ack(request)) => encoded(Box::pin(receipts::ack(self, request)).await),
             Ok(other) => Box::pin(self.answer(other)).await,
             Err(status) => Err(status),
         };
@@ -121,7 +123,6 @@ impl Call {
 
     async fn answer(&self, request: Request) -> Answer<Bytes> {
         match request {
-            Request::Ack(request) => encoded(receipts::ack(self, request).await),
             Request::ChangeInvisibility(request) => {
                 encoded(receipts::change_invisibility(self, *request).await)
             }
@@ -135,7 +136,7 @@ impl Call {
             Request::Heartbeat(request) => bare(clients::heartbeat(self, request).await),
             Request::Termination(_) => bare(clients::terminate(self)),
             Request::LiteSubscription => Err(status::no_lite_topics()),
-            Request::Send(_) | Request::Receive(_) | Request::Telemetry(_) => {
+            Request::Send(_) | Request::Ack(_) | Request::Receive(_) | Request::Telemetry(_) => {
                 unreachable!("these calls have been dispatched")
             }
         }

@@ -92,10 +92,13 @@ fn join(subgroups: &mut Vec<BTreeSet<String>>, mut topics: BTreeSet<String>) {
     subgroups.push(topics);
 }
 
-fn subgroups(members: &[&Member]) -> Vec<BTreeSet<String>> {
-    let topics_of = |it: &'_ Consuming| it.topics().map(|it| it.0.clone()).collect::<BTreeSet<_>>();
+fn topics_of(member: &Consuming) -> BTreeSet<String> {
+    member.topics().map(|it| it.0.clone()).collect()
+}
+
+fn linked_topics<'a>(members: impl Iterator<Item = &'a Consuming>) -> Vec<BTreeSet<String>> {
     let mut subgroups = Vec::<BTreeSet<String>>::new();
-    for member in members.iter().map(|member| &member.consuming) {
+    for member in members {
         let holds_all = |known: &BTreeSet<String>| {
             member.topics().all(|it| known.contains(it.0))
                 && known.is_empty() == member.topics().next().is_none()
@@ -104,8 +107,13 @@ fn subgroups(members: &[&Member]) -> Vec<BTreeSet<String>> {
             join(&mut subgroups, topics_of(member));
         }
     }
-    // Such a member cannot be told from the others of its host. Members that were given different
-    // lists would share out the queues in different ways, and some would get two readers.
+    subgroups
+}
+
+fn subgroups(members: &[&Member]) -> Vec<BTreeSet<String>> {
+    let mut subgroups = linked_topics(members.iter().map(|member| &member.consuming));
+    // A member that asks on the VIP port cannot be told from the others of its host. With
+    // different lists they would share out the queues differently, and some would get two readers.
     let unknown = members.iter().filter(|member| member.client.asks_on_vip_port());
     for host in unknown.map(|member| member.client.address.ip()).collect::<BTreeSet<_>>() {
         let near = members.iter().filter(|member| member.client.address.ip() == host);
@@ -193,7 +201,8 @@ mod tests {
             ..Consuming::default()
         };
         let members = ["a %RETRY%g", "c", "d %RETRY%g", "a b", "b c", "%RETRY%g"].map(member);
-        let found = subgroups(&members.each_ref());
+        let mut found = linked_topics(members.iter());
+        found.sort_unstable();
         let found: Vec<_> = found.into_iter().map(String::from_iter).collect();
         assert_eq!(found, ["", "abc", "d"]);
     }

@@ -7,8 +7,8 @@ use crate::runtime;
 use bytesize::ByteSize;
 use rustix::thread::{CapabilitySet, capabilities};
 
-/// The 8 MiB of write buffers count once for each of an executor's three rings.
-const COMFORTABLE_LOCKED_BYTES: u64 = 32 << 20;
+/// Linux's own default. Each executor's rings count, and so do those of the user's other programs.
+const COMFORTABLE_LOCKED_BYTES: u64 = 8 << 20;
 const COMFORTABLE_CONNECTIONS: u64 = 10_000;
 const COMFORTABLE_MEMORY: u64 = 512 << 20;
 
@@ -52,8 +52,8 @@ fn locked_memory() -> Finding {
             Finding::ok(format!("{}, which CAP_IPC_LOCK lifts", ByteSize(bytes)))
         }
         Ok(bytes) if bytes < COMFORTABLE_LOCKED_BYTES => Finding::warn(
-            format!("{} is enough to start, but not to pin the write buffers", ByteSize(bytes)),
-            "use `ulimit -l 65536`, systemd's LimitMEMLOCK=64M or Docker's --ulimit memlock=67108864",
+            format!("{} may be too little for the rings of every core", ByteSize(bytes)),
+            "use `ulimit -l 8192`, systemd's LimitMEMLOCK=8M or Docker's --ulimit memlock=8388608",
         ),
         Ok(bytes) => Finding::ok(ByteSize(bytes)),
     }

@@ -187,7 +187,8 @@ mod tests {
     #[test]
     fn senders_that_wait_for_their_acks_are_spared_the_interval() {
         assert_eq!(share_with_interval(3, WRITE), 1.0);
-        assert!(share_with_interval(0, WRITE) < 0.1);
+        assert_eq!(share_with_interval(1, WRITE), 1.0);
+        assert!(share_with_interval(0, WRITE) < 0.05);
         // Nothing arrives while the host has stopped the machine, which says nothing of the senders.
         assert_eq!(share_with_interval(0, 10 * INTERVAL), 1.0);
     }

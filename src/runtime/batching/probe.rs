@@ -6,10 +6,14 @@
 use std::time::Duration;
 
 const BATCHES_PER_PROBE: u32 = 8;
-/// So many expected sends give a verdict. Chance halves them once in several thousand times.
-const ENOUGH_EXPECTED: f64 = 40.0;
+/// So many sends must fail to come. Chance all but never does that.
+const MISSING_FOR_VERDICT: f64 = 20.0;
+/// The most that one write counts for, since a burst before it would inflate what is expected.
+const MOST_EXPECTED: f64 = 2.0;
+/// One send that comes makes up for so many that do not.
+const WEIGHT_OF_ARRIVAL: f64 = 3.0;
 /// Long against the time that a new verdict takes.
-const VERDICT_LASTS: Duration = Duration::from_millis(2000);
+const VERDICT_LASTS: Duration = Duration::from_secs(1);
 
 struct Listening {
     since: Duration,
@@ -24,8 +28,8 @@ pub(super) struct Probe {
     batches_since: u32,
     last_batch: Duration,
     listening: Option<Listening>,
-    expected: f64,
-    arrived: usize,
+    /// The sends that were expected and have not come, less the weight of those that have.
+    missing: f64,
     senders_wait_until: Duration,
 }
 
@@ -43,14 +47,13 @@ impl Probe {
         now: Duration,
     ) -> bool {
         let gathered_for = now - std::mem::replace(&mut self.last_batch, now);
-        self.batches_since += 1;
+        self.batches_since = self.batches_since.saturating_add(1);
         let is_due =
             self.batches_since >= BATCHES_PER_PROBE && is_alone && gathered_for >= interval / 2;
         if is_due {
             let sends_per_second = sends as f64 / gathered_for.as_secs_f64();
             let longest = 2 * interval;
             self.listening = Some(Listening { since: now, longest, sends_per_second, arrived: 0 });
-            self.batches_since = 0;
         }
         is_due
     }
@@ -64,15 +67,16 @@ impl Probe {
     pub fn end(&mut self, now: Duration) -> bool {
         let Some(listening) = self.listening.take() else { return false };
         let time = now.saturating_sub(listening.since);
+        let expected = listening.sends_per_second * time.as_secs_f64();
+        let scale = (expected / MOST_EXPECTED).max(1.0);
+        let missing = (expected - WEIGHT_OF_ARRIVAL * listening.arrived as f64) / scale;
         if time <= listening.longest {
-            self.expected += listening.sends_per_second * time.as_secs_f64();
-            self.arrived += listening.arrived;
+            self.missing = (self.missing + missing).max(0.0);
         }
-        if self.expected >= ENOUGH_EXPECTED {
-            if (self.arrived as f64) < self.expected / 2.0 {
-                self.senders_wait_until = now + VERDICT_LASTS;
-            }
-            (self.expected, self.arrived) = (0.0, 0);
+        // To listen costs nothing while nothing comes.
+        self.batches_since = if listening.arrived == 0 { BATCHES_PER_PROBE } else { 0 };
+        if self.missing >= MISSING_FOR_VERDICT {
+            (self.missing, self.senders_wait_until) = (0.0, now + VERDICT_LASTS);
         }
         true
     }

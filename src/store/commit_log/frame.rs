@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub const HEADER_BYTES: usize = 68;
 pub const MAGIC: [u8; 4] = *b"RMQF";
 pub(super) const SALT_AT: usize = 8;
+const POSITION_AT: usize = 32;
 const SEALS_SEGMENT: u16 = 1;
 const IS_MENDED: u16 = 2;
 /// Room for a replication term.
@@ -93,6 +94,12 @@ impl FrameHeader {
     /// The salt that the bytes of a header claim.
     pub fn claimed_salt(bytes: &[u8]) -> Option<u64> {
         Cursor(bytes.get(SALT_AT..)?).u64()
+    }
+
+    /// Whether these bytes, sound or not, were written as the header of this place.
+    pub fn is_meant_for(bytes: &[u8], position: LogPosition, salt: u64) -> bool {
+        let claimed_position = bytes.get(POSITION_AT..).and_then(|field| Cursor(field).u64());
+        Self::claimed_salt(bytes) == Some(salt) || claimed_position == Some(position.0)
     }
 
     pub fn follows(&self, previous: &Link) -> bool {

@@ -109,7 +109,7 @@ impl<'a> Scanner<'a> {
     pub fn has_begun_frame(&mut self) -> DiskResult<bool> {
         let bytes = self.bytes_at(self.position, frame::HEADER_BYTES)?;
         Ok(match self.is_padded {
-            true => FrameHeader::claimed_salt(&bytes) == Some(self.segment.salt),
+            true => FrameHeader::is_meant_for(&bytes, self.position, self.segment.salt),
             false => bytes.iter().any(|&byte| byte != 0),
         })
     }

@@ -138,7 +138,7 @@ fn planted_an_ack_before_its_sync_is_caught() {
 
 #[test]
 fn planted_an_ack_before_an_earlier_write_has_ended_is_caught() {
-    assert_caught(Planted::AckOutOfOrder, AckMode::Durable, "was acknowledged, and is lost");
+    assert_caught(Planted::AckOutOfOrder, AckMode::Durable, "after this one was synced");
 }
 
 #[test]
