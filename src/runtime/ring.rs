@@ -8,9 +8,11 @@ use std::io;
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 /// Each operation is submitted as it is queued, and few are in flight.
 const ENTRIES: u32 = 16;
+const PAUSE_AFTER_SHORTAGE: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
 struct Operation {
@@ -46,10 +48,15 @@ impl Ring {
         let pushed =
             unsafe { self.ring.borrow_mut().submission().push(&entry.user_data(key as u64)) };
         pushed.expect("fewer tasks use the ring than it has entries");
-        // It fails only while the kernel is short of memory, and the entry then stays queued.
         while let Err(error) = self.submit() {
-            super::warn_rarely!("cannot start an operation on the log: {error}");
-            super::yield_now().await;
+            // The entry stays queued, and may still run, so the caller cannot be given an error.
+            let is_passing = matches!(
+                error.raw_os_error(),
+                Some(libc::EAGAIN | libc::EBUSY | libc::EINTR | libc::ENOMEM)
+            );
+            assert!(is_passing, "the kernel refuses operations on the log: {error}");
+            super::warn_rarely!("cannot start an operation on the log yet: {error}");
+            super::sleep(PAUSE_AFTER_SHORTAGE).await;
         }
         let result = poll_fn(|context| {
             let operation = &mut self.operations.borrow_mut()[key];

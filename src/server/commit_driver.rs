@@ -42,6 +42,8 @@ struct OpenSegment {
     file: LogFile,
     post: Post,
     is_stopping: Rc<Cell<bool>>,
+    /// Where the write starts that reports a lack of room. Another leaves that to it.
+    reporting_write: Cell<Option<u64>>,
 }
 
 struct InFlight {
@@ -84,7 +86,14 @@ impl OpenSegment {
                 opened => break stop_on_failure(opened, "open", &path),
             }
         };
-        Rc::new(Self { base, path, file, post: parts.post.clone(), is_stopping })
+        Rc::new(Self {
+            base,
+            path,
+            file,
+            post: parts.post.clone(),
+            is_stopping,
+            reporting_write: Cell::default(),
+        })
     }
 
     async fn write(&self, write: Write, buffer: WriteBuffer) -> WriteBuffer {
@@ -97,13 +106,17 @@ impl OpenSegment {
             if is_last_try {
                 fail("the disk has no room for the last write, which was not acknowledged");
             }
-            report(true);
+            self.reporting_write.update(|first| first.or(Some(write.offset)));
+            if self.reporting_write.get() == Some(write.offset) {
+                report(true);
+            }
             runtime::sleep(PAUSE_FOR_ROOM).await;
         };
         let Write { offset, length, sync, .. } = write;
         let written = self.file.write(offset, buffer, length, sync, wait_for_room).await;
         let buffer = stop_on_failure(written, "write", &self.path);
-        if has_waited {
+        if self.reporting_write.get() == Some(offset) {
+            self.reporting_write.take();
             report(false);
         }
         buffer

@@ -20,13 +20,13 @@ const VIP_PORT_DISTANCE: u16 = 2;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 const PAUSE_FOR_PLACE: Duration = Duration::from_millis(10);
 const MAX_CONNECTIONS: usize = 65_536;
-/// An idle connection's socket, its place in io_uring, its tasks and its session.
+/// An idle connection's socket, its place in epoll, its tasks and its session.
 const CONNECTION_BYTES: usize = 8 << 10;
 /// This many connections past the limit may be open at once, to be told why they are refused.
 const TURNED_AWAY: usize = 16;
-/// While no more than these are open, a packed broker gives each to its first core. More need the
-/// second core's share of memory too.
-const PACKED_CONNECTIONS: usize = 1024;
+/// A packed broker gives a connection to its first core while that core's share for waiting pulls
+/// has this much for each open one. More connections need the second core's share too.
+const POLL_BYTES_WHEN_PACKED: usize = 256 << 10;
 
 pub(super) fn bind(
     address: SocketAddr,
@@ -110,13 +110,14 @@ impl Acceptor {
         let mut spare = File::open("/").ok();
         // Only these can move on when the core gets busy.
         let may_pack = self.is_packed && matches!(protocol, Protocol::Remoting);
+        let most_packed = self.memory.poll_bytes_per_core / POLL_BYTES_WHEN_PACKED;
         for (accepted, next_core) in listener.incoming().zip(self.cores.iter().cycle()) {
             match accepted.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) {
                 Ok(stream) => {
                     let Some(place) = self.find_place(protocol) else { continue };
                     let share = self.memory.socket_bytes;
                     runtime::size_socket_buffers(stream.as_fd(), self.open.used(), share);
-                    let is_few = may_pack && self.open.used() <= PACKED_CONNECTIONS;
+                    let is_few = may_pack && self.open.used() <= most_packed;
                     let core = if is_few { &self.cores[0] } else { next_core };
                     drop(core.send(Control::Serve(protocol, stream, place)));
                 }

@@ -32,7 +32,7 @@ fn flood(server: &Server, producer: &mut Connection) -> usize {
     wait_until("the producer has moved", || {
         producer.write_bytes(&burst).unwrap();
         take_acks(producer);
-        server.log().contains("moving a producer")
+        server.log().contains("moving producers")
     });
     producer.write_bytes(&burst).unwrap();
     (0..BURSTS_IN_FLIGHT).for_each(|_| take_acks(producer));

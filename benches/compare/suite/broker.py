@@ -44,6 +44,15 @@ class Broker:
         # The id that clock_getcpuclockid gives: nanoseconds, where /proc counts in 10 ms ticks.
         return sum(time.clock_gettime(~pid << 3 | 2) for pid in self.server.pids)
 
+    def compiler_seconds(self) -> float:
+        """The CPU time of a JVM's JIT compiler threads; 0 for any other broker."""
+        nanoseconds = 0
+        for thread in Path(f"/proc/{self.server.broker.pid}/task").iterdir():
+            with suppress(OSError):
+                if "Compiler" in (thread / "comm").read_text():
+                    nanoseconds += int((thread / "schedstat").read_text().split()[0])
+        return nanoseconds / 1e9
+
     def memory_mib(self, name: str = "VmRSS") -> float:
         """A line of /proc's status, for the broker alone: a separate name server is not counted."""
         status = Path(f"/proc/{self.server.broker.pid}/status").read_text()

@@ -25,6 +25,8 @@ _HEAVY_BYTES = 400 * 2**20
 _NATIVE_WARMUP_SHARE = 0.1
 _JAVA_CLIENT_WARMUP_SHARE = 0.4
 _MOST_FAILED_STARTS = 2
+_COMPILER_GLANCE_SECONDS = 4
+_QUIET_COMPILER_SHARE = 0.15
 
 
 def warmup_seconds(peer: Peer, settings: Settings) -> float:
@@ -158,6 +160,16 @@ class Stage:
         paced = replace(flat_out, rate=2_000 if is_proxy else 10_000, connections=64)
         for workload in flat_out, paced:
             self._load(broker, workload)
+        # On a slow machine the JIT compiler is not done yet, and would take its CPU from the rounds.
+        deadline = time.monotonic() + seconds
+        while broker.peer.jvm and time.monotonic() < deadline:
+            before = broker.compiler_seconds()
+            self._load(broker, replace(paced, seconds=_COMPILER_GLANCE_SECONDS))
+            if (
+                broker.compiler_seconds() - before
+                < _QUIET_COMPILER_SHARE * _COMPILER_GLANCE_SECONDS
+            ):
+                break
         # ringmq is measured as it runs for most of its life: with retention at work.
         deadline = time.monotonic() + self.settings.warmup
         while broker.peer.kind == "ringmq" and time.monotonic() < deadline:

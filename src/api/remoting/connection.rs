@@ -58,7 +58,7 @@ impl Remoting {
         session: &Rc<Session>,
         mut unserved: Unserved,
     ) -> Option<Unserved> {
-        let (mut needs, mut decrypted, mut is_moving) = (Needs::Input, 0, false);
+        let (mut needs, mut unyielded, mut is_moving) = (Needs::Input, 0, false);
         while session.is_reading() {
             let (mut received, mut most) = (0, READ_BYTES);
             let is_waiting = !matches!(needs, Needs::Input) || session.turned_away.get().is_some();
@@ -92,10 +92,10 @@ impl Remoting {
             if is_moving {
                 break;
             }
-            // After a short read the socket waits for the reactor. With TLS, a full one looks short.
-            decrypted += if session.socket.is_tls() { received } else { 0 };
-            if received == most || decrypted >= most {
-                decrypted = 0;
+            // A short read does not always wait for the reactor: with TLS, a full one looks short.
+            unyielded += received;
+            if unyielded >= most {
+                unyielded = 0;
                 runtime::yield_now().await;
             }
         }

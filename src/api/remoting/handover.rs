@@ -106,7 +106,7 @@ impl Remoting {
         let Session { id, peer, store_host, socket, encoding, is_known_to_shards, .. } = session;
         let (Some(giver), Ok(stream)) = (self.giver.get(), socket.leave()) else { return false };
         if giver.is_move_unlogged.take() {
-            tracing::info!(%peer, "the first core is busy: moving a producer to the second");
+            tracing::info!("the first core is busy: moving producers to the second");
         }
         let moving = Box::new(Moving {
             id,

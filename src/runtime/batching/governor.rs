@@ -56,7 +56,7 @@ pub fn start_governor(longest: Duration) -> io::Result<()> {
 }
 
 /// Looks only while the broker is busy, so an idle one stays asleep.
-fn watch(longest_micros: u32) -> Option<()> {
+fn watch(longest_micros: u32) {
     let read = || Steal::parse(&fs::read_to_string("/proc/stat").ok()?);
     let busy_for_a_look = || {
         thread::sleep(LOOK_EVERY);
@@ -69,7 +69,7 @@ fn watch(longest_micros: u32) -> Option<()> {
         take_busy();
         let mut before = None;
         while busy_for_a_look() {
-            let after = read()?;
+            let Some(after) = read() else { break };
             // The first look was without an interval, and says nothing of the present one.
             if let Some(stolen) = before.as_ref().map(|before| after.since(before)) {
                 let old = std::mem::replace(&mut micros, governor.look(stolen));

@@ -108,7 +108,8 @@ impl<'a> Scanner<'a> {
     /// its frame, unless the frame is padded: then the old bytes of a reused file may follow.
     pub fn has_begun_frame(&mut self) -> DiskResult<bool> {
         let bytes = self.bytes_at(self.position, frame::HEADER_BYTES)?;
-        Ok(match self.is_padded {
+        // A frame that a repair has mended may have lost its padding.
+        Ok(match self.is_padded || self.link.is_some_and(|link| link.is_mended) {
             true => FrameHeader::is_meant_for(&bytes, self.position, self.segment.salt),
             false => bytes.iter().any(|&byte| byte != 0),
         })

@@ -101,7 +101,9 @@ impl Reading<'_, '_> {
             self.report.stretches.push(stretch);
             self.read_frames()?;
         }
-        if !self.scanner.is_sealed && self.scanner.has_begun_frame()? {
+        if !self.scanner.is_sealed
+            && (self.scanner.has_begun_frame()? || self.scanner.last_header_beyond()?.is_some())
+        {
             self.report.problems.push(Problem::TornTail(self.scanner.position));
         }
         Ok(())

@@ -7,7 +7,7 @@ use ringmq::client::Message;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const CRC: u32 = 0;
+const CRC: u32 = 710_148_850;
 
 fn source() -> PathBuf {
     Path::new(STORES).join("padding/data")
