@@ -111,6 +111,19 @@ fn a_send_to_a_queue_that_is_only_read_is_taken() {
 }
 
 #[test]
+fn a_one_way_send_to_a_queue_that_has_been_removed_goes_to_another() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    client.create_topic("orders", 8).unwrap();
+    client.create_topic("orders", 4).unwrap();
+
+    client.one_way(&Request::send("orders", 7, &Message::new("one-way"))).unwrap();
+    client.send("orders", 3, &Message::new("answered")).unwrap();
+
+    assert_eq!(client.read_queue("orders", 3), ["one-way", "answered"]);
+}
+
+#[test]
 fn a_property_that_asks_for_an_unserved_feature_is_refused() {
     let server = Server::start(&[]);
     let mut client = server.connect();

@@ -160,7 +160,7 @@ class Stage:
         paced = replace(flat_out, rate=2_000 if is_proxy else 10_000, connections=64)
         for workload in flat_out, paced:
             self._load(broker, workload)
-        # On a slow machine the JIT compiler is not done yet, and would take its CPU from the rounds.
+        # On a slow machine the JIT compiler is still busy, and would take CPU from the rounds.
         deadline = time.monotonic() + seconds
         while broker.peer.jvm and time.monotonic() < deadline:
             before = broker.compiler_seconds()

@@ -53,7 +53,7 @@ pub struct Ticket {
     pub connection: ConnectionId,
     pub request: u64,
     pub credit: u32,
-    /// Nobody would hear of a refusal, so it has waited for a stalled log and is not refused for it.
+    /// Nobody would hear of a refusal. So it is not refused for a stalled log, which it has waited for.
     pub is_one_way: bool,
 }
 
@@ -153,6 +153,13 @@ impl Shard {
             plain_only.map(|what| topic.check_plain(what)).transpose()?;
             return self.send_to_logic_queue(&topic, request, ticket);
         }
+        // Its route may be older than the removal of its queue, and nobody would hear of a refusal.
+        let removed = u32::try_from(request.queue).ok().filter(|&id| id >= topic.config.queues());
+        let moved = removed.filter(|_| ticket.is_one_way).map(|id| SendRequest {
+            queue: topic.readable_queue(QueueId(id)).0.into(),
+            ..*request
+        });
+        let request = moved.as_ref().unwrap_or(request);
         if topic.config.dedup_window().is_some() {
             self.forward_send(OwnedSend::new(topic, request, ticket), Self::send_once);
             return Ok(());

@@ -109,10 +109,9 @@ impl<'a> Scanner<'a> {
     pub fn has_begun_frame(&mut self) -> DiskResult<bool> {
         let bytes = self.bytes_at(self.position, frame::HEADER_BYTES)?;
         // A frame that a repair has mended may have lost its padding.
-        Ok(match self.is_padded || self.link.is_some_and(|link| link.is_mended) {
-            true => FrameHeader::is_meant_for(&bytes, self.position, self.segment.salt),
-            false => bytes.iter().any(|&byte| byte != 0),
-        })
+        let may_be_old = self.is_padded || self.link.is_some_and(|link| link.is_mended);
+        let is_ours = FrameHeader::is_meant_for(&bytes, self.position, self.segment.salt);
+        Ok(bytes.iter().any(|&byte| byte != 0) && (is_ours || !may_be_old))
     }
 
     /// The first sound frame header at or after a position.
