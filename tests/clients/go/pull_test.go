@@ -20,7 +20,8 @@ func TestPullReturnsTheRangeThatWasAskedFor(t *testing.T) {
 	equal(t, []int64{7, 0, 10}, []int64{result.NextBeginOffset, result.MinOffset, result.MaxOffset})
 }
 
-func TestPullPastTheEndIsSentBackToIt(t *testing.T) {
+func TestPullPastTheEndOfANewQueueIsSentToItsStart(t *testing.T) {
+	ringmqOnly(t, "RocketMQ sends it to the end, and so skips the queue's messages")
 	t.Parallel()
 	topic := newTopic(t, 1)
 	fill(t, topic, "m", 2)
@@ -30,5 +31,5 @@ func TestPullPastTheEndIsSentBackToIt(t *testing.T) {
 
 	check(t, err)
 	equal(t, primitive.PullOffsetIllegal, result.Status)
-	equal(t, 2, result.NextBeginOffset)
+	equal(t, 0, result.NextBeginOffset)
 }

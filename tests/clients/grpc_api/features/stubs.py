@@ -58,6 +58,7 @@ class MessageTypes(Case):
 
     def test_routes_and_assignments(self) -> None:
         topic = {"resource_namespace": "space", "name": self.topic}
+        new_topic("MIXED", name=f"space%{self.topic}")
         queue = {
             "topic": topic,
             "permission": "READ_WRITE",

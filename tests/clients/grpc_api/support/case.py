@@ -13,8 +13,9 @@ from .clients import Producer, PushConsumer, SimpleConsumer
 from .driver import Drivers
 from .message import Message
 
-# RocketMQ shows a message's group and its transaction among the user's properties.
-_BROKERS_OWN = {"__SHARDINGKEY", "__transactionId__"}
+# RocketMQ shows a message's group and its transaction among the user's properties, and ringmq
+# what set its timer.
+_BROKERS_OWN = {"__SHARDINGKEY", "__transactionId__", "TIMER_SET_BY"}
 
 
 class Case(unittest.TestCase):

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from .waiting import PATIENCE_SECONDS
 
 QUERY_OFFSET, UPDATE_TOPIC, GET_ROUTE, UPDATE_GROUP = 14, 17, 105, 200
+# Older clients may not read static topics.
+_JAVA_5 = {"language": "JAVA", "version": 479}
 
 
 class Reply(NamedTuple):
@@ -20,7 +22,7 @@ class Reply(NamedTuple):
 
 def ask(address: str, code: int, fields: Mapping[str, object], body: bytes = b"") -> Reply:
     texts = {name: str(value) for name, value in fields.items()}
-    request = {"code": code, "language": "JAVA", "opaque": 1, "flag": 0, "extFields": texts}
+    request = {"code": code, **_JAVA_5, "opaque": 1, "flag": 0, "extFields": texts}
     header = json.dumps(request).encode()
     host, port = address.split(":")
     with socket.create_connection((host, int(port)), PATIENCE_SECONDS) as server:

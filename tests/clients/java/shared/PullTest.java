@@ -53,10 +53,11 @@ class PullTest extends Fixture {
     }
 
     @Test
-    void aPullPastTheEndIsSentBackToIt() throws Exception {
+    @RingmqOnly("RocketMQ sends it to the end, and so skips the queue's messages")
+    void aPullPastTheEndOfANewQueueIsSentToItsStart() throws Exception {
         fill(topic, 1, numbered("m", 2));
 
-        assertEquals(List.of(PullStatus.OFFSET_ILLEGAL, 2L, 0L, 2L), summary(puller.pull(queue, "*", 50, 32)));
+        assertEquals(List.of(PullStatus.OFFSET_ILLEGAL, 0L, 0L, 2L), summary(puller.pull(queue, "*", 50, 32)));
     }
 
     @Test

@@ -207,10 +207,10 @@ class MqadminTest extends Fixture {
         String user = unique("user");
         String subject = "User:" + user;
         String rule = String.join(" ", IN_CLUSTER, "-s", subject, "-r Topic:" + topic + ",Group:shop-*");
-        var producer = clients.start(new DefaultMQProducer(unique("producers"), Users.signer(user, "second")));
+        var producer = clients.start(new DefaultMQProducer(unique("producers"), Users.signer(user, "second-secret")));
 
-        mqadmin("createUser", IN_CLUSTER, "-p first -u", user);
-        mqadmin("updateUser", IN_CLUSTER, "-p second -u", user);
+        mqadmin("createUser", IN_CLUSTER, "-p first-secret -u", user);
+        mqadmin("updateUser", IN_CLUSTER, "-p second-secret -u", user);
         mqadmin("createAcl", rule, "-a Pub,Sub -i 127.0.0.0/8 -d Allow");
         producer.send(message(topic, "allowed"));
         shows(mqadmin("getUser", IN_CLUSTER, "-u", user), user + " null Normal enable");
