@@ -103,10 +103,6 @@ impl Reactor {
         self.input_paused_until.update(|paused| paused.or(Some(until)));
     }
 
-    pub fn resume_input_by(&self, time: Instant) {
-        self.input_paused_until.update(|paused| paused.map(|until| until.min(time)));
-    }
-
     /// The executor's first task. It takes the last place in glommio's queue until it is alone there.
     pub async fn run(&self) {
         let mut events = Vec::with_capacity(EVENTS_PER_POLL);

@@ -8,7 +8,7 @@ use crate::api::remoting::Handover;
 use crate::broker::{Mail, Opened};
 use crate::config::ServeConfig;
 use crate::disk::RealDisk;
-use crate::runtime::{self, Alarm, Batcher, Clock, ExecutorSettings, Memory};
+use crate::runtime::{self, Alarm, Clock, ExecutorSettings, Memory};
 use crate::store::{AckMode, Layout, Reader};
 use flume::Sender;
 use std::sync::Arc;
@@ -83,9 +83,7 @@ pub(super) fn start(
         shards.push(to_shard);
         controls.push(to_core);
         let (memory, handover) = (placement.memory, handovers.next());
-        let commits = parts.is_empty() && placement.shards() == placement.cores;
-        let batcher = Batcher::new(clock, commits, placement.max_batch_delay);
-        parts.push(ShardParts { shard, inbox, control, alarm, batcher, memory, metrics, handover });
+        parts.push(ShardParts { shard, inbox, control, alarm, memory, metrics, handover });
     }
     let (commit, inbox) = flume::unbounded();
     let (keeper, keeper_inbox) = flume::unbounded();

@@ -1,11 +1,9 @@
-//! When a core reads its sockets again after it has handed sends to the log. It is one rule for all
-//! connections and protocols, and it has two parts:
+//! The one rule that makes sends wait, for all connections and protocols: while the host withholds
+//! CPU time, a core that has handed sends to the log reads its sockets at most once per interval.
 //!
-//! - While a small write is in flight, the core that commits is not woken for sockets. What arrives
-//!   meanwhile could not be written any earlier, and is read in one go.
-//! - While the host withholds CPU time, a core reads at most once per interval. A broker that wakes
-//!   for every message keeps all its virtual CPUs awake, and its disk costs the host CPU too. A host
-//!   with a quota then stops the whole machine for milliseconds, many times a second.
+//! A broker that wakes for every message keeps all its virtual CPUs awake, and its disk costs the
+//! host CPU too. A host with a quota then stops the whole machine for milliseconds, many times a
+//! second.
 
 mod governor;
 mod probe;
@@ -17,11 +15,6 @@ use probe::Probe;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// The disk takes little longer for this than for one block. During a longer write, reading is
-/// better done beside it.
-const SMALL_WRITE_BYTES: usize = 64 << 10;
-/// A slow disk must not hold up reads.
-const LONGEST_WAIT_FOR_WRITE: Duration = Duration::from_millis(1);
 /// With more on its way to the disk, the load has made large batches by itself.
 const MOST_BYTES_FOR_INTERVAL: usize = 256 << 10;
 
@@ -32,17 +25,9 @@ pub struct BatchSize {
     pub bytes: usize,
 }
 
-#[derive(Debug, PartialEq)]
-enum Input {
-    Unchanged,
-    PausedUntil(Duration),
-    ResumedBy(Duration),
-}
-
 /// One core's part. All times are uptimes.
 pub struct Batcher {
     clock: Clock,
-    wait_for_write: Duration,
     /// The bytes of each batch, oldest first.
     unanswered: VecDeque<usize>,
     unanswered_bytes: usize,
@@ -51,41 +36,28 @@ pub struct Batcher {
 }
 
 impl Batcher {
-    /// `commits` is for the core that also writes the log.
-    pub fn new(clock: Clock, commits: bool, max_delay: Duration) -> Self {
-        let longest = if commits { LONGEST_WAIT_FOR_WRITE } else { Duration::ZERO };
-        Self {
-            clock,
-            wait_for_write: longest.min(max_delay),
-            unanswered: VecDeque::new(),
-            unanswered_bytes: 0,
-            interval_end: Duration::ZERO,
-            probe: Probe::default(),
-        }
+    pub fn new(clock: Clock) -> Self {
+        let (unanswered, unanswered_bytes, interval_end, probe) = Default::default();
+        Self { clock, unanswered, unanswered_bytes, interval_end, probe }
     }
 
     /// `read` is when the first of its requests was read.
     pub fn batch_sent(&mut self, size: BatchSize, read: Duration, now: Duration) {
-        let input = self.on_sent(size, governor::interval(), read, now);
+        if self.on_sent(size, governor::interval(), read, now) {
+            self.pause_input();
+        }
         governor::count_sends(size.sends, self.may_keep_interval(now));
-        self.apply(input);
     }
 
     pub fn batch_answered(&mut self, now: Duration) {
-        let input = self.on_answered(now);
-        self.apply(input);
+        if self.on_answered(now) {
+            self.pause_input();
+        }
     }
 
-    fn apply(&self, input: Input) {
-        let (reactor, instant) = (reactor::current(), |uptime| self.clock.instant_at(uptime));
-        match input {
-            Input::Unchanged => {}
-            Input::PausedUntil(end) => {
-                instant(end).into_iter().for_each(|it| reactor.pause_input(it))
-            }
-            Input::ResumedBy(end) => {
-                instant(end).into_iter().for_each(|it| reactor.resume_input_by(it))
-            }
+    fn pause_input(&self) {
+        if let Some(end) = self.clock.instant_at(self.interval_end) {
+            reactor::current().pause_input(end);
         }
     }
 
@@ -93,38 +65,30 @@ impl Batcher {
         self.unanswered_bytes <= MOST_BYTES_FOR_INTERVAL && !self.probe.do_senders_wait(now)
     }
 
+    /// Returns whether input is to pause until the interval ends.
     fn on_sent(
         &mut self,
         size: BatchSize,
         interval: Duration,
         read: Duration,
         now: Duration,
-    ) -> Input {
+    ) -> bool {
         self.unanswered.push_back(size.bytes);
         self.unanswered_bytes += size.bytes;
         if size.sends == 0 || self.probe.count_arrivals(size.sends) {
-            return Input::Unchanged;
+            return false;
         }
-        let interval = if self.may_keep_interval(now) { interval } else { Duration::ZERO };
+        if interval.is_zero() || !self.may_keep_interval(now) {
+            return false;
+        }
         self.interval_end = read + interval;
-        let is_alone = self.unanswered.len() == 1;
-        if !interval.is_zero() && self.probe.start_if_due(size.sends, is_alone, interval, now) {
-            return Input::Unchanged;
-        }
-        let is_small = self.unanswered_bytes <= SMALL_WRITE_BYTES;
-        let wait_for_write = if is_small { self.wait_for_write } else { Duration::ZERO };
-        Input::PausedUntil(self.interval_end.max(now + wait_for_write))
+        !self.probe.start_if_due(size.sends, self.unanswered.len() == 1, interval, now)
     }
 
-    fn on_answered(&mut self, now: Duration) -> Input {
+    /// Returns whether input is to pause until the interval ends.
+    fn on_answered(&mut self, now: Duration) -> bool {
         self.unanswered_bytes -= self.unanswered.pop_front().unwrap_or(0);
-        if self.probe.end(now) {
-            Input::PausedUntil(self.interval_end)
-        } else if self.unanswered.is_empty() {
-            Input::ResumedBy(self.interval_end)
-        } else {
-            Input::Unchanged
-        }
+        self.probe.end(now)
     }
 }
 
@@ -135,45 +99,33 @@ mod tests {
     const INTERVAL: Duration = Duration::from_micros(1500);
     const WRITE: Duration = Duration::from_micros(300);
 
-    fn micros(count: u64) -> Duration {
-        Duration::from_micros(count)
-    }
-
     fn sends(sends: usize) -> BatchSize {
         BatchSize { sends, bytes: sends << 10 }
     }
 
-    fn batcher(commits: bool) -> Batcher {
-        Batcher::new(Clock::start(), commits, Duration::MAX)
-    }
-
     #[test]
-    fn on_a_calm_host_input_waits_only_for_a_small_write_of_the_same_core() {
-        let first = |mut batcher: Batcher, count| {
-            let paused = batcher.on_sent(sends(count), Duration::ZERO, micros(90), micros(100));
-            (paused, batcher.on_answered(micros(400)))
-        };
-        let until = |end| (Input::PausedUntil(micros(end)), Input::ResumedBy(micros(90)));
-        assert_eq!(first(batcher(true), 3), until(1100));
-        assert_eq!(first(batcher(true), 100), until(100));
-        assert_eq!(first(batcher(false), 3), until(100));
-        assert_eq!(first(Batcher::new(Clock::start(), true, Duration::ZERO), 3), until(100));
+    fn on_a_calm_host_nothing_waits() {
+        let mut batcher = Batcher::new(Clock::start());
+        for now in (0..100).map(|cycle| INTERVAL * cycle) {
+            assert!(!batcher.on_sent(sends(15), Duration::ZERO, now, now));
+            assert!(!batcher.on_answered(now + WRITE));
+        }
     }
 
     #[test]
     fn the_interval_counts_from_the_read_and_spares_a_full_pipeline() {
-        let mut batcher = batcher(false);
-        let mut send = |count| batcher.on_sent(sends(count), INTERVAL, micros(50), micros(400));
-        assert_eq!(send(200), Input::PausedUntil(micros(1550)));
-        assert_eq!(send(200), Input::PausedUntil(micros(400)));
+        let (mut batcher, read) = (Batcher::new(Clock::start()), Duration::from_micros(50));
+        assert!(batcher.on_sent(sends(200), INTERVAL, read, WRITE));
+        assert_eq!(batcher.interval_end, read + INTERVAL);
+        assert!(!batcher.on_sent(sends(200), INTERVAL, read, WRITE));
     }
 
     /// The share of 10 s for which the interval is kept, if so many sends arrive during each write.
     fn share_with_interval(during_write: usize, write: Duration) -> f64 {
-        let (mut batcher, mut kept) = (batcher(true), 0);
+        let (mut batcher, mut kept) = (Batcher::new(Clock::start()), 0);
         let cycles = (Duration::from_secs(10).as_micros() / INTERVAL.as_micros()) as u32;
         for now in (1..=cycles).map(|cycle| INTERVAL * cycle) {
-            let is_listening = batcher.on_sent(sends(15), INTERVAL, now, now) == Input::Unchanged;
+            let is_listening = !batcher.on_sent(sends(15), INTERVAL, now, now);
             kept += u32::from(batcher.interval_end > now);
             if is_listening {
                 batcher.on_sent(sends(during_write), INTERVAL, now + write / 2, now + write / 2);

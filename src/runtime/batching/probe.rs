@@ -13,7 +13,7 @@ const MOST_EXPECTED: f64 = 2.0;
 /// One send that comes makes up for so many that do not.
 const WEIGHT_OF_ARRIVAL: f64 = 3.0;
 /// Long against the time that a new verdict takes.
-const VERDICT_LASTS: Duration = Duration::from_secs(1);
+const VERDICT_LASTS: Duration = Duration::from_secs(2);
 
 struct Listening {
     since: Duration,
