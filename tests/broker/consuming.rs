@@ -36,13 +36,15 @@ fn the_broker_filters_by_tag_and_tells_colliding_tags_apart() {
     server.connect().send_all("orders", 0, tagged.into_iter().chain([Message::new("none")]));
     for encoding in ENCODINGS {
         let mut client = server.connect().with_encoding(encoding);
-        let pull = |tags| Request::pull(&Pull { tags, ..Pull::new("billing", "orders", 0, 0) });
+        // A group of its own, since a pull would wait at what the last round's member wants.
+        let group = &format!("billing-{encoding:?}");
+        let pull = |tags| Request::pull(&Pull { tags, ..Pull::new(group, "orders", 0, 0) });
         assert_eq!(bodies(&client.call(&pull("Aa")).unwrap()), ["Aa", "Aa"]);
         assert_eq!(bodies(&client.call(&pull("BB || other")).unwrap()), ["BB", "other"]);
         let unmatched = Pulled::from_response(client.call(&pull("absent")).unwrap()).unwrap();
         assert_eq!((unmatched.response.code(), unmatched.next_offset), (response::PULL_AGAIN, 5));
 
-        client.heartbeat("member", "billing", &[("orders", "BB")]).unwrap();
+        client.heartbeat("member", group, &[("orders", "BB")]).unwrap();
         assert_eq!(bodies(&client.call(&pull("*").field("sysFlag", 0)).unwrap()), ["BB"]);
     }
 }
