@@ -6,7 +6,7 @@ use ringmq::model::{LogPosition, Now, QueueId, QueueOffset, ShardId, TopicId};
 use ringmq::store::commit_log::segment::Segment;
 use ringmq::store::{
     self, AckMode, AppendBuffer, Batch, Chunk, CommitInput, CommitOutput, Committer, Entry,
-    EntryKind, Envelope, KeeperInput, Layout, Origin, QueueKey, Replay, Retention, Sealed,
+    EntryKind, Envelope, Layout, ManagerInput, Origin, QueueKey, Replay, Retention, Sealed,
     ShardStore, StoreResult, StoreSettings, TopicShape, ViewUpdate,
 };
 use ringmq::wire::frame::{self, FrameWriter, Head, Split};
@@ -142,14 +142,14 @@ impl CommitCore {
         for_shard
     }
 
-    /// Plays the keeper and the shard.
+    /// Plays the segment manager and the shard.
     fn answer(&mut self, outputs: &[CommitOutput]) {
         for output in outputs {
             self.committer.handle(match output {
                 CommitOutput::Dispatch(shard, dispatch) if dispatch.wants_report => {
                     CommitInput::Applied(*shard)
                 }
-                CommitOutput::Keeper(KeeperInput::SegmentWanted) => {
+                CommitOutput::Manager(ManagerInput::SegmentWanted) => {
                     let base = self.committer.open_segment().plus(SEGMENT_BYTES as usize);
                     CommitInput::Segment(Segment { base, size: SEGMENT_BYTES, salt: base.0 })
                 }

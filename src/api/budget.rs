@@ -20,7 +20,7 @@ const SMALL_REQUEST_BYTES: usize = 64 << 10;
 
 /// A connection's place among those allowed. It is held until the connection has closed.
 #[derive(Debug)]
-pub struct Place {
+pub struct ConnectionPermit {
     pub descriptor: Lease,
     /// `None` past the limit: the connection stays only long enough to be told so.
     pub memory: Option<Lease>,
@@ -28,7 +28,7 @@ pub struct Place {
 
 /// Sends have credit of their own, so that other requests go on while sends wait for the disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Lane {
+pub enum RequestClass {
     Sends,
     Others,
 }
@@ -72,7 +72,7 @@ impl Budget {
 
     /// A connection with nothing in flight may overdraw, and by more for a small request, so that
     /// a few busy ones cannot shut out the rest.
-    pub fn has_credit(&self, lane: Lane, bytes: usize, is_idle: bool) -> bool {
+    pub fn has_credit(&self, lane: RequestClass, bytes: usize, is_idle: bool) -> bool {
         let share = self.memory.request_bytes_per_core;
         let most = match is_idle {
             false => share,
@@ -82,11 +82,11 @@ impl Budget {
         self.credit[lane as usize].get() < most
     }
 
-    pub fn take_credit(&self, lane: Lane, bytes: usize) {
+    pub fn take_credit(&self, lane: RequestClass, bytes: usize) {
         self.credit[lane as usize].update(|credit| credit + bytes);
     }
 
-    pub fn return_credit(&self, lane: Lane, bytes: usize) {
+    pub fn return_credit(&self, lane: RequestClass, bytes: usize) {
         self.credit[lane as usize].update(|credit| credit - bytes);
         if !self.waiting.borrow().is_empty() {
             self.wake_waiting();

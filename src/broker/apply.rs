@@ -3,7 +3,7 @@
 use super::{Output, Shard};
 use crate::model::{LogPosition, TopicId};
 use crate::store::{
-    Chunk, CommitInput, Dispatch, Entry, EntryKind, KeeperInput, Snapshot, StoreError, StoreResult,
+    Chunk, CommitInput, Dispatch, Entry, EntryKind, ManagerInput, Snapshot, StoreError, StoreResult,
 };
 
 /// Every kind of entry besides the store's own. `docs/storage-format.md` has their payloads.
@@ -47,7 +47,7 @@ impl Shard {
         if let Some(sealed) = dispatch.sealed {
             let snapshots = if sealed.wants_checkpoint { self.snapshots() } else { Vec::new() };
             let part = self.store.seal(sealed, snapshots);
-            self.outputs.push(Output::Keeper(KeeperInput::Sealed(part)));
+            self.outputs.push(Output::Manager(ManagerInput::Sealed(part)));
         }
         if dispatch.wants_report {
             self.outputs.push(Output::Commit(CommitInput::Applied(self.id)));

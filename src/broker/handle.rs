@@ -1,7 +1,7 @@
 //! The handle through which a core's connections reach every shard.
 
-use super::filter::FilterCache;
-use super::send::Ticket;
+use super::consume::filter::FilterCache;
+use super::produce::send::Ticket;
 use super::{BrokerError, BrokerResult, BrokerSettings, ConnectionId, Reply, Shard};
 use crate::model::{Now, ShardId, TopicId};
 use crate::store::Origin;

@@ -1,10 +1,10 @@
 //! What goes in and out of a shard.
 
-use super::question::{ClientAnswer, Question};
-use super::send::{Sent, Ticket};
+use super::admin::client_request::{ClientRequest, ClientResponse};
+use super::produce::send::{Sent, Ticket};
 use super::{BrokerResult, Shard};
 use crate::model::ShardId;
-use crate::store::{Append, CommitInput, Dispatch, KeeperInput, Reader, ViewUpdate};
+use crate::store::{Append, CommitInput, Dispatch, ManagerInput, Reader, ViewUpdate};
 use futures_channel::oneshot;
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ pub type Task = Box<dyn FnOnce(&mut Shard) + Send>;
 
 /// One queue carries it all, so a request never overtakes the entries that were acknowledged
 /// before it was made.
-pub enum Mail {
+pub enum ShardInput {
     Dispatch(Dispatch),
     Outcomes(Vec<Append>),
     View(ViewUpdate),
@@ -20,9 +20,9 @@ pub enum Mail {
 }
 
 pub enum Output {
-    Shard(ShardId, Mail),
+    Shard(ShardId, ShardInput),
     Commit(CommitInput),
-    Keeper(KeeperInput),
+    Manager(ManagerInput),
     Read(ReadJob),
     /// For a connection on this shard's core.
     Notice(ConnectionId, Notice),
@@ -52,9 +52,9 @@ pub enum Notice {
         record: Vec<u8>,
     },
     /// Dropping it tells the asker that no answer will come.
-    Question {
-        question: Question,
-        answer_to: oneshot::Sender<ClientAnswer>,
+    ClientRequest {
+        question: ClientRequest,
+        answer_to: oneshot::Sender<ClientResponse>,
     },
 }
 
@@ -65,8 +65,8 @@ pub struct ReadJob {
 }
 
 impl ReadJob {
-    pub fn run(self, reader: &mut Reader) -> (ShardId, Mail) {
-        (self.shard, Mail::Run((self.read)(reader)))
+    pub fn run(self, reader: &mut Reader) -> (ShardId, ShardInput) {
+        (self.shard, ShardInput::Run((self.read)(reader)))
     }
 }
 

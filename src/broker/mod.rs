@@ -8,43 +8,26 @@
 //! traffic and replay run the same code. A decision that is not logged yet is kept beside it.
 
 pub mod access;
+pub mod admin;
 mod apply;
-pub mod assignment;
 pub mod catalog;
-mod dedup;
-pub mod describe;
-mod drain;
+pub mod consume;
 mod error;
-mod expiry;
-pub mod filter;
 mod handle;
-pub mod locks;
-pub mod logic_queue;
-pub mod lookup;
 mod mail;
 pub mod membership;
-pub mod offsets;
 mod open;
 mod parking;
-pub mod pop;
-pub mod pull;
-pub mod question;
-pub mod reply;
-pub mod retry;
+pub mod produce;
 mod salvage;
-pub mod send;
 mod shard;
-pub mod status;
-pub mod story;
-pub mod timers;
-pub mod traffic;
-pub mod transactions;
+pub mod static_topics;
 
 use crate::config::TypeCheck;
 use crate::model::names;
 pub use error::{BrokerError, BrokerResult};
 pub use handle::{Broker, Driver};
-pub use mail::{ConnectionId, Mail, Notice, Output, ReadJob, Reply};
+pub use mail::{ConnectionId, Notice, Output, ReadJob, Reply, ShardInput};
 pub use open::{Opened, open};
 pub use shard::{NewEntry, Shard};
 
@@ -56,7 +39,7 @@ pub struct BrokerSettings {
     pub auto_create_groups: bool,
     /// Where a send must be of its topic's message type.
     pub type_check: TypeCheck,
-    pub timers: timers::TimerSettings,
+    pub timers: produce::timers::TimerSettings,
     pub access: access::AccessSettings,
     pub is_in_cluster: bool,
     /// Only for tools to show: the configuration in RocketMQ's words.

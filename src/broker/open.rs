@@ -4,15 +4,15 @@ use super::{BrokerSettings, Shard, membership};
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now, QueueOffset, ShardId, TopicId};
 use crate::store::{
-    self, Chunk, Committer, Entry, EntryKind, Keeper, Layout, QueueKey, Recovered, Replay, Sealed,
-    StoreResult, StoreSettings, ViewUpdate,
+    self, Chunk, Committer, Entry, EntryKind, Layout, QueueKey, Recovered, Replay, Sealed,
+    SegmentManager, StoreResult, StoreSettings, ViewUpdate,
 };
 use std::sync::Arc;
 
 pub struct Opened {
     pub shards: Vec<Shard>,
     pub committer: Committer,
-    pub keeper: Keeper,
+    pub manager: SegmentManager,
 }
 
 struct Shards {
@@ -86,7 +86,7 @@ pub fn open(
     let new_shard = |id| Shard::new(ShardId(id), settings.clone(), &store_settings, key_seed, now);
     let all = (0..store_settings.shards).map(new_shard).collect();
     let mut shards = Shards { all, has_loss: false };
-    let Recovered { mut committer, keeper } = store::recover(
+    let Recovered { mut committer, manager } = store::recover(
         disk,
         layout,
         store_settings,
@@ -110,5 +110,5 @@ pub fn open(
         shard.plan_pop_sweep();
     }
     membership::expect_members(&mut shards);
-    Ok(Opened { shards, committer, keeper })
+    Ok(Opened { shards, committer, manager })
 }

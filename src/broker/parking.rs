@@ -1,8 +1,8 @@
-//! Tells the keeper which entries must outlive their segments.
+//! Tells the segment manager which entries must outlive their segments.
 
 use super::{Output, Shard};
 use crate::model::LogPosition;
-use crate::store::{KeeperInput, ViewUpdate, Waiting};
+use crate::store::{LivePositions, ManagerInput, ViewUpdate};
 use std::ops::Range;
 
 impl Shard {
@@ -11,7 +11,7 @@ impl Shard {
     ///
     /// An entry waits until the entry that settles it is *applied*; a decision is not enough.
     /// Positions outside the range are ignored, and the order is free.
-    fn waiting_in(&self, range: Range<LogPosition>) -> Vec<Waiting> {
+    fn waiting_in(&self, range: Range<LogPosition>) -> Vec<LivePositions> {
         vec![self.timers.waiting_in(range.clone()), self.transactions.waiting_in(range)]
     }
 
@@ -24,7 +24,7 @@ impl Shard {
         if let Some(before) = update.census {
             self.transactions.forget_set_aside_before(before);
             let waiting = self.waiting_in(LogPosition(0)..before);
-            self.outputs.push(Output::Keeper(KeeperInput::Waiting(waiting)));
+            self.outputs.push(Output::Manager(ManagerInput::LivePositions(waiting)));
         }
     }
 }

@@ -1,21 +1,23 @@
 //! One shard's state, and the few verbs from which features are built: tell, append and read.
 
 use super::access::Failures;
-use super::assignment::Modes;
+use super::admin::stats::Traffic;
+use super::admin::status::DailyCounters;
 use super::catalog::Catalog;
-use super::dedup::Dedup;
-use super::locks::Locks;
+use super::consume::assignment::Modes;
+use super::consume::locks::Locks;
+use super::consume::offsets::Offsets;
+use super::consume::pop::Pops;
+use super::consume::pull::{HeldPulls, Stops};
 use super::mail::Task;
 use super::membership::Membership;
-use super::offsets::Offsets;
-use super::pop::Pops;
-use super::pull::{HeldPulls, Stops};
-use super::send::{Intake, Sent, Ticket};
-use super::status::Mornings;
-use super::timers::Timers;
-use super::traffic::Traffic;
-use super::transactions::Transactions;
-use super::{BrokerResult, BrokerSettings, ConnectionId, Mail, Notice, Output, ReadJob, Reply};
+use super::produce::dedup::Dedup;
+use super::produce::send::{SendValidator, Sent, Ticket};
+use super::produce::timers::Timers;
+use super::produce::transactions::Transactions;
+use super::{
+    BrokerResult, BrokerSettings, ConnectionId, Notice, Output, ReadJob, Reply, ShardInput,
+};
 use crate::model::{Now, ShardId, TopicId, UnixMillis};
 use crate::store::{
     AppendBuffer, CommitInput, Envelope, Origin, Plan, QueueKey, Refusal, ShardStore, StoreResult,
@@ -61,7 +63,7 @@ pub struct Shard {
 
     pub(super) catalog: Catalog,
     pub(super) failed_sign_ins: Failures,
-    pub(super) intake: Intake,
+    pub(super) intake: SendValidator,
     pub(super) dedup: Dedup,
     pub(super) timers: Timers,
     pub(super) transactions: Transactions,
@@ -72,7 +74,7 @@ pub struct Shard {
     pub(super) pops: Pops,
     pub(super) modes: Modes,
     pub(super) membership: Membership,
-    pub(super) mornings: Mornings,
+    pub(super) daily_counters: DailyCounters,
     pub(super) traffic: Traffic,
 }
 
@@ -99,7 +101,7 @@ impl Shard {
             grown: Vec::new(),
             catalog: Catalog::default(),
             failed_sign_ins: Failures::default(),
-            intake: Intake::new(&settings, id, key_seed),
+            intake: SendValidator::new(&settings, id, key_seed),
             dedup: Dedup::default(),
             timers: Timers::new(store.shards),
             transactions: Transactions::default(),
@@ -110,7 +112,7 @@ impl Shard {
             pops: Pops::default(),
             modes: Modes::default(),
             membership: Membership::default(),
-            mornings: Mornings::default(),
+            daily_counters: DailyCounters::default(),
             traffic: Traffic::default(),
             settings,
         }
@@ -126,14 +128,14 @@ impl Shard {
 
     pub fn set_now(&mut self, now: Now) {
         self.now = now;
-        self.mornings.advance(now.wall, self.messages_passed());
+        self.daily_counters.advance(now.wall, self.messages_passed());
     }
 
     /// An error is fatal: the log holds an entry that cannot be applied.
-    pub fn handle(&mut self, mail: Mail) -> StoreResult<()> {
+    pub fn handle(&mut self, mail: ShardInput) -> StoreResult<()> {
         match mail {
-            Mail::Dispatch(dispatch) => self.apply_dispatch(dispatch)?,
-            Mail::Outcomes(appends) => {
+            ShardInput::Dispatch(dispatch) => self.apply_dispatch(dispatch)?,
+            ShardInput::Outcomes(appends) => {
                 for append in appends {
                     match self.completions.pop_front().expect("each append has a completion") {
                         Completion::Send(ticket, sent) => {
@@ -144,8 +146,8 @@ impl Shard {
                     }
                 }
             }
-            Mail::View(update) => self.update_view(&update),
-            Mail::Run(task) => task(self),
+            ShardInput::View(update) => self.update_view(&update),
+            ShardInput::Run(task) => task(self),
         }
         Ok(())
     }
@@ -210,7 +212,7 @@ impl Shard {
         if shard == self.id {
             task(self);
         } else {
-            self.outputs.push(Output::Shard(shard, Mail::Run(Box::new(task))));
+            self.outputs.push(Output::Shard(shard, ShardInput::Run(Box::new(task))));
         }
     }
 
@@ -220,7 +222,7 @@ impl Shard {
         });
     }
 
-    /// Comes before a change whose entry is `Origin::Decided`, since that cannot be taken back.
+    /// Comes before a change whose entry is `Origin::Optimistic`, since that cannot be taken back.
     pub(super) fn check_log_has_room(&self) -> BrokerResult<()> {
         if self.store.is_log_full() { Err(Refusal::DiskFull.into()) } else { Ok(()) }
     }

@@ -6,7 +6,7 @@ use super::remote::Remote;
 use super::{output, table};
 use crate::client::Request;
 use crate::wire::codes::{request, response};
-use crate::wire::story::{MessageState, Stories, Story};
+use crate::wire::inspection::{MessageReport, MessageReports, MessageState};
 use serde_json::{Value, json};
 
 /// The members of a story that hold a time.
@@ -58,7 +58,7 @@ impl Message {
                 ));
             }
             let Ok(answer) = answer.success() else { continue };
-            let Stories { messages, has_more } = answer.json()?;
+            let MessageReports { messages, has_more } = answer.json()?;
             if has_more {
                 output::note(format_args!(
                     "ringmq: {} may have older ones with this key",
@@ -90,7 +90,7 @@ impl Message {
 }
 
 /// With times as the other commands write them.
-fn as_json(broker: &str, story: &Story) -> Value {
+fn as_json(broker: &str, story: &MessageReport) -> Value {
     let write_times = |object: &mut Value| {
         for key in TIMES {
             if let Some(time) = object.get_mut(key) {
@@ -105,7 +105,7 @@ fn as_json(broker: &str, story: &Story) -> Value {
     json
 }
 
-fn tell(story: &Story, json: &Value) -> Outcome {
+fn tell(story: &MessageReport, json: &Value) -> Outcome {
     let (message, text) = (&story.message, |key: &str| table::cell(&json[key]));
     let offset = message.offset.map(|offset| format!(", offset {offset}")).unwrap_or_default();
     let state = match story.state {

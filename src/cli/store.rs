@@ -2,7 +2,7 @@
 
 use super::failure::{Failure, Outcome};
 use super::output;
-use crate::broker::describe::{describe, named_topic};
+use crate::broker::admin::describe::{describe, named_topic};
 use crate::disk::{DiskError, RealDisk};
 use crate::model::{LogPosition, TopicId};
 use crate::store::offline::{self, Finding, Gone, Problem, Survey};

@@ -1,14 +1,14 @@
 //! Runs the commit role on an executor. Its loop waits for no write: each has a task of its own.
 
+use super::channels::{Channels, CommitMessage, ManagerMessage};
 use super::fail;
-use super::post::{CommitMail, KeeperMail, Post};
-use crate::broker::Mail;
+use crate::broker::ShardInput;
 use crate::disk::DiskError;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::LogPosition;
 use crate::runtime::{self, Alarm, Clock, Inbox, LogFile, WriteBuffer};
 use crate::store::{
-    AckMode, CommitInput, CommitOutput, Committer, KeeperInput, Layout, WRITES_IN_FLIGHT, Write,
+    AckMode, CommitInput, CommitOutput, Committer, Layout, ManagerInput, WRITES_IN_FLIGHT, Write,
 };
 use flume::Receiver;
 use std::cell::Cell;
@@ -26,9 +26,9 @@ const BUFFER_BYTES: usize = 4 << 20;
 
 pub(super) struct CommitParts {
     pub committer: Committer,
-    pub inbox: Receiver<CommitMail>,
+    pub inbox: Receiver<CommitMessage>,
     pub alarm: Alarm,
-    pub post: Post,
+    pub channels: Channels,
     pub layout: Layout,
     pub ack: AckMode,
     pub clock: Clock,
@@ -40,7 +40,7 @@ struct OpenSegment {
     base: LogPosition,
     path: Box<Path>,
     file: LogFile,
-    post: Post,
+    channels: Channels,
     is_stopping: Rc<Cell<bool>>,
     /// Where the write starts that reports a lack of room. Another leaves that to it.
     reporting_write: Cell<Option<u64>>,
@@ -90,17 +90,18 @@ impl OpenSegment {
             base,
             path,
             file,
-            post: parts.post.clone(),
+            channels: parts.channels.clone(),
             is_stopping,
             reporting_write: Cell::default(),
         })
     }
 
     async fn write(&self, write: Write, buffer: WriteBuffer) -> WriteBuffer {
-        let report =
-            |waits| self.post.to_keeper(KeeperMail::Input(KeeperInput::NoRoomToWrite(waits)));
+        let report = |waits| {
+            self.channels.to_manager(ManagerMessage::Input(ManagerInput::NoRoomToWrite(waits)))
+        };
         let mut has_waited = false;
-        // The keeper refuses new changes meanwhile, and frees a spare.
+        // The segment manager refuses new changes meanwhile, and frees a spare.
         let wait_for_room = async || {
             let is_last_try = std::mem::replace(&mut has_waited, true) && self.is_stopping.get();
             if is_last_try {
@@ -153,17 +154,17 @@ pub(super) async fn run(parts: CommitParts) {
 }
 
 impl CommitDriver {
-    fn handle(&mut self, mail: CommitMail) {
+    fn handle(&mut self, mail: CommitMessage) {
         let CommitParts { committer, clock, .. } = &mut self.parts;
         match mail {
-            CommitMail::Input(input) => committer.handle(input),
-            CommitMail::Append(batch, read) => {
+            CommitMessage::Input(input) => committer.handle(input),
+            CommitMessage::Append(batch, read) => {
                 self.read_times.push_back(read);
                 committer.handle(CommitInput::Append(batch));
             }
-            CommitMail::Alarm | CommitMail::WriteDone => {}
-            CommitMail::SyncDone => committer.sync_done(clock.now()),
-            CommitMail::Stop => self.segment.is_stopping.set(true),
+            CommitMessage::Alarm | CommitMessage::WriteDone => {}
+            CommitMessage::SyncDone => committer.sync_done(clock.now()),
+            CommitMessage::Stop => self.segment.is_stopping.set(true),
         }
     }
 
@@ -191,7 +192,7 @@ impl CommitDriver {
             runtime::spawn(async move {
                 segment.sync().await;
                 metrics.record_sync(clock.uptime() - now.uptime);
-                segment.post.to_commit(CommitMail::SyncDone);
+                segment.channels.to_commit(CommitMessage::SyncDone);
             });
         }
         while let Some(write) = self.parts.committer.poll_write(now) {
@@ -213,7 +214,7 @@ impl CommitDriver {
         });
         runtime::spawn(async move {
             returned.set(Some(segment.write(write, buffer).await));
-            segment.post.to_commit(CommitMail::WriteDone);
+            segment.channels.to_commit(CommitMessage::WriteDone);
         });
     }
 
@@ -221,22 +222,22 @@ impl CommitDriver {
         self.segment.sync().await;
         self.parts.committer.finish();
         self.deliver(|_| None);
-        self.parts.post.to_keeper(KeeperMail::Stop);
+        self.parts.channels.to_manager(ManagerMessage::Stop);
     }
 
     fn deliver(&mut self, times_of: impl Fn(Duration) -> Option<SendTimes>) {
-        let CommitParts { committer, post, metrics, .. } = &mut self.parts;
+        let CommitParts { committer, channels, metrics, .. } = &mut self.parts;
         metrics.publish_synced(committer.synced().0);
         for output in committer.take_outputs() {
             match output {
                 CommitOutput::Dispatch(shard, dispatch) => {
-                    post.to_shard(shard, Mail::Dispatch(dispatch))
+                    channels.to_shard(shard, ShardInput::Dispatch(dispatch))
                 }
                 CommitOutput::Outcomes(shard, appends) => {
                     let times = self.read_times.pop_front().and_then(&times_of);
-                    post.to_shard_timed(shard, Mail::Outcomes(appends), times)
+                    channels.to_shard_timed(shard, ShardInput::Outcomes(appends), times)
                 }
-                CommitOutput::Keeper(input) => post.to_keeper(KeeperMail::Input(input)),
+                CommitOutput::Manager(input) => channels.to_manager(ManagerMessage::Input(input)),
             }
         }
     }

@@ -1,11 +1,11 @@
 //! The loops of the threads that may block.
 
+use super::channels::{Channels, CommitMessage, Event, ManagerMessage};
 use super::fail;
-use super::post::{CommitMail, Event, KeeperMail, Post};
-use crate::broker::{Mail, ReadJob};
+use crate::broker::{ReadJob, ShardInput};
 use crate::model::ShardId;
 use crate::runtime::Clock;
-use crate::store::{Keeper, KeeperOutput, Reader};
+use crate::store::{ManagerOutput, Reader, SegmentManager};
 use flume::Receiver;
 use std::time::Duration;
 
@@ -14,20 +14,20 @@ const PAUSE: Duration = Duration::from_millis(1);
 /// Whoever holds the records may be waiting for another read.
 const MOST_PAUSES: usize = 200;
 
-pub(super) fn run_keeper(
-    mut keeper: Keeper,
-    inbox: &Receiver<KeeperMail>,
-    post: &Post,
+pub(super) fn run_manager(
+    mut manager: SegmentManager,
+    inbox: &Receiver<ManagerMessage>,
+    channels: &Channels,
     clock: Clock,
 ) {
     loop {
-        let next = keeper.work(clock.now()).unwrap_or_else(|error| fail(error));
-        for output in keeper.take_outputs() {
+        let next = manager.work(clock.now()).unwrap_or_else(|error| fail(error));
+        for output in manager.take_outputs() {
             match output {
-                KeeperOutput::Commit(input) => post.to_commit(CommitMail::Input(input)),
-                KeeperOutput::EveryShard(update) => {
-                    for shard in (0..post.shards.len()).map(ShardId) {
-                        post.to_shard(shard, Mail::View(update.clone()));
+                ManagerOutput::Commit(input) => channels.to_commit(CommitMessage::Input(input)),
+                ManagerOutput::EveryShard(update) => {
+                    for shard in (0..channels.shards.len()).map(ShardId) {
+                        channels.to_shard(shard, ShardInput::View(update.clone()));
                     }
                 }
             }
@@ -35,13 +35,13 @@ pub(super) fn run_keeper(
         let first = inbox.recv_timeout(next.saturating_sub(clock.uptime()));
         for mail in first.into_iter().chain(inbox.try_iter()) {
             match mail {
-                KeeperMail::Input(input) => keeper.handle(input),
-                KeeperMail::Stop => {
+                ManagerMessage::Input(input) => manager.handle(input),
+                ManagerMessage::Stop => {
                     // The log is synced, and the next start makes up for whatever fails here.
-                    if let Err(error) = keeper.finish(clock.now()) {
+                    if let Err(error) = manager.finish(clock.now()) {
                         tracing::warn!("{error}");
                     }
-                    return post.to_main(Event::StoreStopped);
+                    return channels.to_main(Event::StoreStopped);
                 }
             }
         }
@@ -51,7 +51,7 @@ pub(super) fn run_keeper(
 pub(super) fn run_reader(
     mut reader: Reader,
     jobs: &Receiver<ReadJob>,
-    post: &Post,
+    channels: &Channels,
     lendable: usize,
 ) {
     while let Ok(job) = jobs.recv_timeout(IDLE_BEFORE_UNMAPPING).or_else(|_| {
@@ -63,6 +63,6 @@ pub(super) fn run_reader(
             std::thread::sleep(PAUSE);
         }
         let (shard, mail) = job.run(&mut reader);
-        post.to_shard(shard, mail);
+        channels.to_shard(shard, mail);
     }
 }

@@ -3,7 +3,7 @@
 use super::ServeError;
 use super::roles::Placement;
 use super::shard_driver::{Control, Protocol};
-use crate::api::budget::Place;
+use crate::api::budget::ConnectionPermit;
 use crate::config::ServeConfig;
 use crate::metrics::counters;
 use crate::runtime::{self, Memory, Pool, warn_rarely};
@@ -80,13 +80,13 @@ impl Acceptor {
         self.open.size().min(self.memory.connections.size() / CONNECTION_BYTES)
     }
 
-    fn take_place(&self) -> Option<Place> {
+    fn take_place(&self) -> Option<ConnectionPermit> {
         let (descriptor, memory) =
             self.open.take(1).zip(self.memory.connections.take(CONNECTION_BYTES))?;
-        Some(Place { descriptor, memory: Some(memory) })
+        Some(ConnectionPermit { descriptor, memory: Some(memory) })
     }
 
-    fn find_place(&self, protocol: Protocol) -> Option<Place> {
+    fn find_place(&self, protocol: Protocol) -> Option<ConnectionPermit> {
         if let Some(place) = self.take_place() {
             return Some(place);
         }
@@ -95,7 +95,8 @@ impl Acceptor {
             open = self.open.used(),
             "refusing new connections: too many are open for the limits on memory and on open files"
         );
-        let turn_away = || Some(Place { descriptor: self.turned_away.take(1)?, memory: None });
+        let turn_away =
+            || Some(ConnectionPermit { descriptor: self.turned_away.take(1)?, memory: None });
         let mut place = turn_away();
         // To close a Remoting connection unread would drop its one-way sends. So it waits, and
         // later ones wait in the kernel's backlog.

@@ -2,14 +2,14 @@
 
 mod access;
 mod certificate;
+mod channels;
 mod cluster;
 mod commit_driver;
 mod data_folder;
 mod exposure;
 mod helpers;
+mod housekeeping;
 mod listen;
-mod patrol;
-mod post;
 mod roles;
 mod shard_driver;
 mod stall;
@@ -20,10 +20,10 @@ mod watch;
 pub use data_folder::{check_new_store, check_persistence, nearest_folder};
 pub use exposure::check_exposure;
 
-use crate::api::http::{Site, Starting};
+use crate::api::http::{HttpState, Starting};
 use crate::api::remoting::Addresses;
 use crate::broker::access::AccessSettings;
-use crate::broker::timers::{CheckBacks, TimerSettings};
+use crate::broker::produce::timers::{CheckBacks, TimerSettings};
 use crate::broker::{self, BrokerSettings, Opened};
 use crate::cluster::{Cluster, Ports};
 use crate::config::{Ack, ServeConfig};
@@ -33,9 +33,9 @@ use crate::model::limits::LEAST_MEMORY;
 use crate::runtime::{self, Clock, RuntimeError};
 use crate::store::{AckMode, Layout, Retention, StoreError, StoreSettings};
 use bytesize::ByteSize;
+use channels::{Channels, CommitMessage, Event};
 use flume::{Receiver, Sender};
 use listen::Acceptor;
-use post::{CommitMail, Event, Post};
 use roles::Placement;
 use rustix::rand::GetRandomFlags;
 use shard_driver::{Control, Protocol, Serving};
@@ -65,7 +65,7 @@ pub enum ServeError {
     #[error(transparent)]
     Exposure(#[from] exposure::ExposureError),
     #[error(transparent)]
-    Place(#[from] data_folder::PlaceError),
+    ConnectionPermit(#[from] data_folder::PlaceError),
     #[error(transparent)]
     Certificate(#[from] certificate::CertificateError),
     #[error(transparent)]
@@ -133,11 +133,11 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let addresses = addresses(config, broker_address.port());
     let tls = tls::offer(config, operators_certificate, placement.memory)?;
     let site =
-        Site::open(config, Metrics::new(placement.cores), &tls).map_err(ServeError::Thread)?;
+        HttpState::open(config, Metrics::new(placement.cores), &tls).map_err(ServeError::Thread)?;
     let cluster =
         cluster::prepare(config, broker_settings, addresses.port, dialer, &mut descriptors)?;
     let serving = Serving { addresses, tls, site, cluster };
-    let (post, cores) =
+    let (channels, cores) =
         roles::start(opened, &placement, &layout, settings.ack, &serving, to_main, clock)?;
 
     let acceptor = Acceptor::new(cores.clone(), &placement, descriptors);
@@ -165,9 +165,9 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     );
     systemd::notify_ready();
 
-    patrol::until_signal(&events, &cores, placement.memory);
+    housekeeping::until_signal(&events, &cores, placement.memory);
     serving.cluster.iter().for_each(Cluster::withdraw);
-    stop(&post, &cores, &events);
+    stop(&channels, &cores, &events);
     Ok(())
 }
 
@@ -292,11 +292,11 @@ fn addresses(config: &ServeConfig, broker_port: u16) -> Addresses {
     }
 }
 
-fn stop(post: &Post, cores: &[Sender<Control>], events: &Receiver<Event>) {
+fn stop(channels: &Channels, cores: &[Sender<Control>], events: &Receiver<Event>) {
     cores.iter().for_each(|core| drop(core.send(Control::Stop)));
     let deadline = Instant::now() + DRAIN_TIME;
     let in_time = std::iter::from_fn(|| events.recv_deadline(deadline).ok());
     in_time.filter(|event| matches!(event, Event::CoreStopped)).take(cores.len()).for_each(drop);
-    post.to_commit(CommitMail::Stop);
+    channels.to_commit(CommitMessage::Stop);
     events.iter().find(|event| matches!(event, Event::StoreStopped));
 }

@@ -1,11 +1,11 @@
 //! Puts each role on its thread, and joins them with channels.
 
+use super::channels::{Channels, CommitMessage, Event};
 use super::commit_driver::{self, CommitParts};
-use super::post::{CommitMail, Event, Post};
 use super::shard_driver::{self, Control, Serving, ShardParts};
 use super::{ServeError, helpers, watch};
 use crate::api::remoting::Handover;
-use crate::broker::{Mail, Opened};
+use crate::broker::{Opened, ShardInput};
 use crate::config::ServeConfig;
 use crate::disk::RealDisk;
 use crate::runtime::{self, Alarm, Clock, ExecutorSettings, Memory};
@@ -61,7 +61,7 @@ impl Placement {
     }
 }
 
-/// Returns the post, and a way to each core that serves connections.
+/// Returns the channels, and a way to each core that serves connections.
 pub(super) fn start(
     opened: Opened,
     placement: &Placement,
@@ -70,7 +70,7 @@ pub(super) fn start(
     serving: &Serving,
     main: Sender<Event>,
     clock: Clock,
-) -> Result<(Post, Vec<Sender<Control>>), ServeError> {
+) -> Result<(Channels, Vec<Sender<Control>>), ServeError> {
     let metrics = serving.site.metrics.clone();
     let (mut shards, mut controls, mut parts) = (Vec::new(), Vec::new(), Vec::new());
     let shard_cores = &metrics.cores[placement.cores - placement.shards()..];
@@ -79,23 +79,24 @@ pub(super) fn start(
     for (shard, metrics) in opened.shards.into_iter().zip(shard_cores.iter().cloned()) {
         let ((to_shard, inbox), (to_core, control)) = (flume::unbounded(), flume::unbounded());
         let ring = to_shard.clone();
-        let alarm = Alarm::new(clock, move || drop(ring.send((Mail::Run(Box::new(|_| {})), None))));
+        let alarm =
+            Alarm::new(clock, move || drop(ring.send((ShardInput::Run(Box::new(|_| {})), None))));
         shards.push(to_shard);
         controls.push(to_core);
         let (memory, handover) = (placement.memory, handovers.next());
         parts.push(ShardParts { shard, inbox, control, alarm, memory, metrics, handover });
     }
     let (commit, inbox) = flume::unbounded();
-    let (keeper, keeper_inbox) = flume::unbounded();
+    let (manager, manager_inbox) = flume::unbounded();
     let (readers, read_jobs) = flume::unbounded();
-    let post = Post { shards, commit: commit.clone(), keeper, readers, main };
-    let alarm = Alarm::new(clock, move || drop(commit.send(CommitMail::Alarm)));
+    let channels = Channels { shards, commit: commit.clone(), manager, readers, main };
+    let alarm = Alarm::new(clock, move || drop(commit.send(CommitMessage::Alarm)));
     let committer = opened.committer;
     let mut commit = Some(CommitParts {
         committer,
         inbox,
         alarm,
-        post: post.clone(),
+        channels: channels.clone(),
         layout: layout.clone(),
         ack,
         clock,
@@ -115,7 +116,7 @@ pub(super) fn start(
         } else {
             parts.next()
         };
-        let (post, serving) = (post.clone(), serving.clone());
+        let (channels, serving) = (channels.clone(), serving.clone());
         let ((to_core, probes), core_metrics) =
             (watch::probe_channel(), metrics.cores[core].clone());
         probed.push(to_core);
@@ -123,7 +124,7 @@ pub(super) fn start(
             runtime::spawn(watch::answer_probes(probes, core_metrics, clock));
             commit.into_iter().for_each(|commit| runtime::spawn(commit_driver::run(commit)));
             if let Some(shard) = shard {
-                shard_driver::start(shard, post, serving, clock);
+                shard_driver::start(shard, channels, serving, clock);
             }
         })?;
     }
@@ -133,15 +134,16 @@ pub(super) fn start(
 
     let lendable = placement.memory.cold_read_bytes / READERS;
     for _ in 0..READERS {
-        let (reader, jobs, post) =
-            (Reader::new(Arc::new(RealDisk), layout.clone()), read_jobs.clone(), post.clone());
+        let (reader, jobs, channels) =
+            (Reader::new(Arc::new(RealDisk), layout.clone()), read_jobs.clone(), channels.clone());
         runtime::spawn_helper("reader", move || {
-            helpers::run_reader(reader, &jobs, &post, lendable)
+            helpers::run_reader(reader, &jobs, &channels, lendable)
         })
         .map_err(ServeError::Thread)?;
     }
-    let keeper_post = post.clone();
-    let run_keeper = move || helpers::run_keeper(opened.keeper, &keeper_inbox, &keeper_post, clock);
-    runtime::spawn_helper("keeper", run_keeper).map_err(ServeError::Thread)?;
-    Ok((post, controls))
+    let manager_channels = channels.clone();
+    let run_manager =
+        move || helpers::run_manager(opened.manager, &manager_inbox, &manager_channels, clock);
+    runtime::spawn_helper("segments", run_manager).map_err(ServeError::Thread)?;
+    Ok((channels, controls))
 }

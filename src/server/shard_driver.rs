@@ -1,13 +1,13 @@
 //! Runs one shard and its connections on an executor.
 
+use super::channels::{Channels, CommitMessage, Event, ManagerMessage, TimedInput};
 use super::fail;
-use super::post::{CommitMail, Event, KeeperMail, Letter, Post};
 use super::stall::StallWatch;
-use crate::api::budget::{Budget, Place};
+use crate::api::budget::{Budget, ConnectionPermit};
 use crate::api::grpc::Grpc;
-use crate::api::http::{Http, Site};
+use crate::api::http::{Http, HttpState};
 use crate::api::remoting::{Addresses, Handover, Remoting, tend_static_topics};
-use crate::broker::{Broker, Driver, Mail, Output, Shard};
+use crate::broker::{Broker, Driver, Output, Shard, ShardInput};
 use crate::cluster::Cluster;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::{Now, ShardId};
@@ -35,20 +35,20 @@ pub(super) enum Protocol {
 pub(super) struct Serving {
     pub addresses: Addresses,
     pub tls: Tls,
-    pub site: Arc<Site>,
+    pub site: Arc<HttpState>,
     pub cluster: Option<Cluster>,
 }
 
 pub(super) enum Control {
-    Serve(Protocol, TcpStream, Place),
-    LookAtClock,
+    Serve(Protocol, TcpStream, ConnectionPermit),
+    Tick,
     CloseSilentConnections,
     Stop,
 }
 
 pub(super) struct ShardParts {
     pub shard: Shard,
-    pub inbox: Receiver<Letter>,
+    pub inbox: Receiver<TimedInput>,
     pub control: Receiver<Control>,
     pub alarm: Alarm,
     pub memory: &'static Memory,
@@ -57,22 +57,22 @@ pub(super) struct ShardParts {
 }
 
 /// What the shard shares with the connections of its core.
-struct Desk {
-    mail: Inbox<Letter>,
+struct ShardRuntime {
+    mail: Inbox<TimedInput>,
     clock: Clock,
     has_work: Signal,
     stall: StallWatch,
     batcher: RefCell<Batcher>,
     metrics: Arc<CoreMetrics>,
-    /// When the first request since the pump's last round was read.
+    /// When the first request since the run_shard's last round was read.
     first_read: Cell<Option<Duration>>,
-    /// The batches whose replies the pump has yet to queue, each with its number of sends.
+    /// The batches whose replies the run_shard has yet to queue, each with its number of sends.
     answered: RefCell<Vec<(u64, SendTimes)>>,
 }
 
-impl Desk {
-    fn open(&self, (mail, times): Letter, shard: &mut Shard) {
-        if matches!(mail, Mail::Outcomes(_)) {
+impl ShardRuntime {
+    fn open(&self, (mail, times): TimedInput, shard: &mut Shard) {
+        if matches!(mail, ShardInput::Outcomes(_)) {
             let now = self.clock.uptime();
             self.stall.batch_answered(now);
             self.batcher.borrow_mut().batch_answered(now);
@@ -95,7 +95,7 @@ impl Desk {
     }
 }
 
-impl Driver for Desk {
+impl Driver for ShardRuntime {
     fn now(&self) -> Now {
         let now = self.clock.now();
         self.first_read.update(|first| first.or(Some(now.uptime)));
@@ -120,9 +120,9 @@ impl Driver for Desk {
 }
 
 /// Must be called on the shard's executor.
-pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Clock) {
+pub(super) fn start(parts: ShardParts, channels: Channels, serving: Serving, clock: Clock) {
     let shard = Rc::new(RefCell::new(parts.shard));
-    let desk = Rc::new(Desk {
+    let core = Rc::new(ShardRuntime {
         mail: Inbox::new(parts.inbox),
         clock,
         has_work: Signal::default(),
@@ -133,7 +133,7 @@ pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Cloc
         answered: RefCell::default(),
     });
     let budget = Rc::new(Budget::new(parts.memory));
-    let broker = Broker::new(shard.clone(), desk.clone());
+    let broker = Broker::new(shard.clone(), core.clone());
     let Serving { addresses, tls, site, cluster } = serving;
     broker.show_metrics(site.metrics.clone());
     if let Some(cluster) = cluster.as_ref().filter(|_| broker.home() == ShardId(0)) {
@@ -144,34 +144,34 @@ pub(super) fn start(parts: ShardParts, post: Post, serving: Serving, clock: Cloc
     let http = Http::new(broker.clone(), cluster.clone(), site);
     let remoting = Remoting::new(broker, cluster, addresses, tls, budget);
     parts.handover.into_iter().for_each(|handover| remoting.take_part_in(handover));
-    runtime::spawn(obey(
+    runtime::spawn(run_control(
         Inbox::new(parts.control),
-        desk.clone(),
+        core.clone(),
         remoting.clone(),
         grpc.clone(),
         http,
-        post.clone(),
+        channels.clone(),
     ));
-    runtime::spawn(pump(shard, desk, remoting, grpc, post, parts.alarm));
+    runtime::spawn(run_shard(shard, core, remoting, grpc, channels, parts.alarm));
 }
 
-async fn obey(
+async fn run_control(
     control: Inbox<Control>,
-    desk: Rc<Desk>,
+    core: Rc<ShardRuntime>,
     remoting: Rc<Remoting>,
     grpc: Rc<Grpc>,
     http: Rc<Http>,
-    post: Post,
+    channels: Channels,
 ) {
     while let Some(order) = control.next().await {
         match order {
             Control::Serve(Protocol::Remoting, stream, place) => remoting.serve(stream, place),
             Control::Serve(Protocol::Grpc, stream, place) => grpc.serve(stream, place),
             Control::Serve(Protocol::Http, stream, place) => http.serve(stream, place),
-            Control::LookAtClock => {
-                desk.stall.look();
-                remoting.look_at_clock();
-                grpc.look_at_clock();
+            Control::Tick => {
+                core.stall.look();
+                remoting.on_tick();
+                grpc.on_tick();
             }
             Control::CloseSilentConnections => {
                 remoting.close_silent_connections();
@@ -182,33 +182,33 @@ async fn obey(
                 grpc.begin_stop();
                 remoting.stop().await;
                 grpc.finish_stop().await;
-                post.to_main(Event::CoreStopped);
+                channels.to_main(Event::CoreStopped);
             }
         }
     }
 }
 
 /// Runs after the connections that were ready, so that all their appends leave as one batch.
-async fn pump(
+async fn run_shard(
     shard: Rc<RefCell<Shard>>,
-    desk: Rc<Desk>,
+    core: Rc<ShardRuntime>,
     remoting: Rc<Remoting>,
     grpc: Rc<Grpc>,
-    post: Post,
+    channels: Channels,
     mut alarm: Alarm,
 ) {
     let mut outputs = Vec::new();
     let mut first = None;
     loop {
-        let now = desk.clock.now();
-        let first_read = desk.first_read.take().unwrap_or(now.uptime);
+        let now = core.clock.now();
+        let first_read = core.first_read.take().unwrap_or(now.uptime);
         let (deadline, is_due_again) = {
             let mut shard = shard.borrow_mut();
             shard.set_now(now);
             if let Some(letter) = first.take() {
-                desk.open(letter, &mut shard);
+                core.open(letter, &mut shard);
             }
-            desk.catch_up(&mut shard);
+            core.catch_up(&mut shard);
             let is_due = |deadline: Option<_>| deadline.is_some_and(|due| due <= now.uptime);
             let mut deadline = shard.next_deadline();
             if is_due(deadline) {
@@ -217,21 +217,21 @@ async fn pump(
             }
             shard.take_outputs(&mut outputs);
             let (incoming, outgoing) = shard.messages_passed();
-            desk.metrics.publish_traffic(incoming, outgoing);
+            core.metrics.publish_traffic(incoming, outgoing);
             (deadline, is_due(deadline))
         };
         for output in outputs.drain(..) {
             match output {
-                Output::Shard(to, mail) => post.to_shard(to, mail),
+                Output::Shard(to, mail) => channels.to_shard(to, mail),
                 Output::Commit(CommitInput::Append(batch)) => {
-                    desk.stall.batch_sent(now.uptime);
+                    core.stall.batch_sent(now.uptime);
                     let size = BatchSize { sends: batch.sends(), bytes: batch.bytes() };
-                    desk.batcher.borrow_mut().batch_sent(size, first_read, now.uptime);
-                    post.to_commit(CommitMail::Append(batch, first_read))
+                    core.batcher.borrow_mut().batch_sent(size, first_read, now.uptime);
+                    channels.to_commit(CommitMessage::Append(batch, first_read))
                 }
-                Output::Commit(input) => post.to_commit(CommitMail::Input(input)),
-                Output::Keeper(input) => post.to_keeper(KeeperMail::Input(input)),
-                Output::Read(job) => post.to_readers(job),
+                Output::Commit(input) => channels.to_commit(CommitMessage::Input(input)),
+                Output::Manager(input) => channels.to_manager(ManagerMessage::Input(input)),
+                Output::Read(job) => channels.to_readers(job),
                 Output::Notice(to, notice) if Grpc::owns(to) => grpc.deliver(to, notice),
                 Output::Sent(ticket, outcome) if Grpc::owns(ticket.connection) => {
                     grpc.answer_send(ticket, outcome)
@@ -240,16 +240,16 @@ async fn pump(
                 Output::Sent(ticket, outcome) => remoting.answer_send(ticket, outcome),
             }
         }
-        desk.record_replies();
-        if is_due_again || !desk.mail.is_empty() {
+        core.record_replies();
+        if is_due_again || !core.mail.is_empty() {
             // A stream of work must not starve the connections.
             runtime::yield_now().await;
             continue;
         }
         alarm.ring_by(deadline, now.uptime);
         first = poll_fn(|context| {
-            let has_work = desk.has_work.poll(context);
-            match desk.mail.poll_next(context) {
+            let has_work = core.has_work.poll(context);
+            match core.mail.poll_next(context) {
                 Poll::Pending => has_work.map(|()| None),
                 arrived => arrived,
             }

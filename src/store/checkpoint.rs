@@ -4,7 +4,7 @@
 //! replaying the log, and nothing in it depends on the number of shards.
 
 use super::commit_log::FORMAT_VERSION;
-use super::commit_log::frame::Link;
+use super::commit_log::frame::FrameLink;
 use super::{Envelope, Layout, marks};
 use crate::disk::{self, Disk, DiskResult, NewFile};
 use crate::model::LogPosition;
@@ -39,7 +39,7 @@ struct Header {
     magic: [u8; 4],
     version: u16,
     position: LogPosition,
-    link: Link,
+    link: FrameLink,
 }
 
 /// The default is the state of an empty log.
@@ -48,7 +48,7 @@ pub struct Checkpoint {
     /// The base of the first segment to replay.
     pub position: LogPosition,
     /// The frame that sealed the segment before.
-    pub link: Link,
+    pub link: FrameLink,
     pub entries: Bytes,
 }
 
@@ -57,7 +57,7 @@ pub fn write<'a>(
     disk: &dyn Disk,
     path: std::path::PathBuf,
     position: LogPosition,
-    link: Link,
+    link: FrameLink,
     mut snapshots: impl Iterator<Item = &'a Snapshot>,
 ) -> DiskResult<u64> {
     let header = Header { magic: MAGIC, version: FORMAT_VERSION, position, link };

@@ -1,6 +1,6 @@
 //! Writes a segment's index files, and makes them again from the log when they are lost or damaged.
 
-use super::commit_log::frame::Link;
+use super::commit_log::frame::FrameLink;
 use super::commit_log::scan::Scanner;
 use super::commit_log::segment::Segment;
 use super::consume_queue::file::{read_ends, read_starts};
@@ -112,7 +112,7 @@ impl Prefix<'_> {
     }
 
     /// Writes the indexes of the segment that follows these, and returns its last frame's link.
-    pub(super) fn rebuild_next(&self, segment: Segment) -> StoreResult<Link> {
+    pub(super) fn rebuild_next(&self, segment: Segment) -> StoreResult<FrameLink> {
         let part = [scan(self.disk, self.layout, segment, self.ends()?)?];
         write_indexes(self.disk, self.layout, &part)?;
         Ok(part[0].sealed.link)

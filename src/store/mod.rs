@@ -8,7 +8,7 @@
 //! |---|---|---|
 //! | [`Committer`] | the commit core | stamps appends and forms frames |
 //! | [`ShardStore`] | each shard | recent indexes and the tail cache |
-//! | [`Keeper`] | a helper thread | segments, index files, checkpoints, retention, parking |
+//! | [`SegmentManager`] | a helper thread | segments, index files, checkpoints, retention, parking |
 //! | [`Reader`] | helper threads | reads of older data, through mappings |
 
 mod checkpoint;
@@ -17,7 +17,6 @@ pub mod commit_log;
 mod consume_queue;
 mod error;
 mod indexing;
-mod keeper;
 mod key_index;
 mod layout;
 mod marks;
@@ -25,9 +24,10 @@ pub mod offline;
 mod parked;
 mod reader;
 mod recovery;
+mod segment_manager;
 mod settings;
 mod shard_store;
-mod survey;
+mod stats;
 mod table;
 mod tag_scan;
 mod tail;
@@ -41,13 +41,13 @@ pub use commit::{
 pub use commit_log::entry::{Entry, EntryKind, Envelope};
 pub use consume_queue::{Found, QueueKey, QueueRead, TimeBound};
 pub use error::{StoreError, StoreResult};
-pub use keeper::{Keeper, KeeperInput, KeeperOutput, SealPart};
 pub use key_index::KeyQuery;
 pub use layout::Layout;
-pub use parked::Waiting;
+pub use parked::LivePositions;
 pub use reader::Reader;
 pub use recovery::{Recovered, Replay, recover};
+pub use segment_manager::{ManagerInput, ManagerOutput, SealPart, SegmentManager};
 pub use settings::{AckMode, Retention, StoreSettings};
 pub use shard_store::{Plan, ShardStore, ViewUpdate};
-pub use survey::StoreSurvey;
+pub use stats::StoreStats;
 pub use tag_scan::TagScan;

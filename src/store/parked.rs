@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 const ROW_BYTES: usize = 8;
 
-/// The positions at which one feature's entries wait. The keeper walks it on its own thread.
-pub type Waiting = Box<dyn Iterator<Item = LogPosition> + Send>;
+/// The positions at which one feature's entries wait. The segment manager walks it on its own thread.
+pub type LivePositions = Box<dyn Iterator<Item = LogPosition> + Send>;
 
 /// The `log-start` file lists these, so a parked file that goes missing is noticed.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -25,7 +25,7 @@ pub enum Plan<T> {
     OnDisk(DiskRead<T>),
 }
 
-/// From the keeper to every shard.
+/// From the segment manager to every shard.
 #[derive(Clone, Debug)]
 pub struct ViewUpdate {
     pub(super) view: Arc<LogView>,
@@ -33,7 +33,7 @@ pub struct ViewUpdate {
     pub(super) min_offsets: Option<Arc<QueueEnds>>,
     /// The setting that has just moved it.
     pub deleted_by: Option<&'static str>,
-    /// The shard answers with `KeeperInput::Waiting`, for the positions below this one.
+    /// The shard answers with `ManagerInput::LivePositions`, for the positions below this one.
     pub census: Option<LogPosition>,
 }
 

@@ -3,7 +3,7 @@
 //! Each page has its own checksum, so a start reads only headers, and a look-up verifies only
 //! what it touches.
 
-use super::commit_log::frame::Link;
+use super::commit_log::frame::FrameLink;
 use super::commit_log::mix;
 use super::commit_log::segment::Segment;
 use super::{StoreError, StoreResult};
@@ -34,7 +34,7 @@ pub struct TableHeader {
     /// From this a repair learns of a segment that has lost its header, or is missing.
     segment: Segment,
     /// The frame that sealed the indexed segment.
-    pub seal: Link,
+    pub seal: FrameLink,
     /// The number of rows in the first table.
     pub rows: usize,
     pages: usize,
@@ -132,7 +132,7 @@ impl<'a> TableWriter<'a> {
     pub fn create(
         file: NewFile<'a>,
         segment: &Segment,
-        seal: Link,
+        seal: FrameLink,
         rows: usize,
         pages: usize,
     ) -> DiskResult<Self> {
@@ -242,7 +242,7 @@ mod tests {
     fn a_header_that_points_outside_its_segment_or_its_file_does_not_fit() {
         let segment = Segment { base: LogPosition(8192), size: 8192, salt: 1 };
         let header = |seal, rows, pages| {
-            let seal = Link { position: LogPosition(seal), ..Link::default() };
+            let seal = FrameLink { position: LogPosition(seal), ..FrameLink::default() };
             TableHeader { version: INDEX_VERSION, is_of_keys: false, segment, seal, rows, pages }
         };
         assert!(header(13_000, 3, 2).fits(2 * PAGE_BYTES));

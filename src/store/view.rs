@@ -1,4 +1,4 @@
-//! Which segments exist. The keeper publishes a new view on each change; a read holds one.
+//! Which segments exist. The segment manager publishes a new view on each change; a read holds one.
 
 use super::commit_log::segment::Segment;
 use super::parked::Parked;

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 /// Sends a message that the group `billing` gives up on, and returns what `send` printed.
 pub fn dead_letter(server: &Server, words: &str) -> Value {
     let sent = server.json(&format!("send orders {words}"));
-    let give_up = Request::new(request::SEND_BACK)
+    let dead_letter_receipt = Request::new(request::SEND_BACK)
         .field("group", "billing")
         .field("offset", position_of(sent["offset_id"].as_str().unwrap()))
         .field("delayLevel", -1);
-    server.connect().call_ok(&give_up).unwrap();
+    server.connect().call_ok(&dead_letter_receipt).unwrap();
     sent
 }
 

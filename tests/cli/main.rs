@@ -10,11 +10,11 @@ mod doctor;
 mod drain;
 mod groups;
 mod import;
+mod inspection;
 mod messages;
 mod ordering;
 mod run;
 mod static_topics;
-mod stories;
 #[allow(dead_code, unused_imports, reason = "shared with the broker's tests")]
 #[path = "../broker/support/mod.rs"]
 mod support;

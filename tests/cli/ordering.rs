@@ -62,7 +62,7 @@ fn a_replay_to_a_static_topic_goes_to_the_logic_queue_although_that_has_moved() 
 }
 
 /// As an orderly Java consumer gives up on a message: it sends a copy, which names no queue.
-fn give_up(server: &Server, id: &str, body: &str) {
+fn dead_letter_receipt(server: &Server, id: &str, body: &str) {
     let copy = Message::new(body).property(UNIQUE_KEY, id).property(ORIGIN_MESSAGE_ID, id);
     let copy = copy.property(RETRY_TOPIC, "orders").property(SHARDING_KEY, "p1");
     let request = Request::send("%RETRY%billing", 0, &copy).field("j", 2).field("l", 1);
@@ -75,8 +75,8 @@ fn a_dead_letter_that_names_no_queue_follows_its_original_or_else_its_order_key(
     server.ok("topic create orders -q 8 --attribute message.type=FIFO");
     server.ok("group create billing");
     let sent = server.json("send orders -q 6 kept");
-    give_up(&server, sent["id"].as_str().unwrap(), "kept");
-    give_up(&server, "00FF", "gone");
+    dead_letter_receipt(&server, sent["id"].as_str().unwrap(), "kept");
+    dead_letter_receipt(&server, "00FF", "gone");
 
     let ran = server.command("dlq replay billing --to-topic").run();
 

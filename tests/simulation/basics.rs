@@ -1,7 +1,7 @@
 //! Short scenarios of everyday use.
 
 use crate::harness::{Message, Stored, World, for_seeds};
-use ringmq::broker::pull::{PullRequest, PullStatus};
+use ringmq::broker::consume::pull::{PullRequest, PullStatus};
 use ringmq::model::QueueOffset;
 use ringmq::store::KeyQuery;
 use std::time::Duration;

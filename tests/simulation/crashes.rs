@@ -2,7 +2,7 @@
 
 use crate::harness::{Config, Message, Planted, World, for_seeds};
 use crate::transactions::{GROUP, end, half, start_end};
-use ringmq::broker::transactions::Outcome;
+use ringmq::broker::produce::transactions::Outcome;
 use ringmq::model::QueueOffset;
 use ringmq::store::AckMode;
 use std::time::Duration;

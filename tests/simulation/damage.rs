@@ -3,7 +3,7 @@
 use crate::harness::{Message, Stored, World, for_seeds};
 use crate::transactions::half;
 use ringmq::broker::BrokerError;
-use ringmq::broker::pull::PullStatus;
+use ringmq::broker::consume::pull::PullStatus;
 use ringmq::model::{LogPosition, QueueOffset};
 use ringmq::store::{KeyQuery, StoreError};
 use std::time::Duration;

@@ -1,8 +1,8 @@
 //! Retried sends to a topic with `dedup.window`.
 
 use crate::harness::{Message, World, for_seeds};
-use ringmq::broker::send::Sent;
-use ringmq::broker::transactions::{EndTransaction, Outcome};
+use ringmq::broker::produce::send::Sent;
+use ringmq::broker::produce::transactions::{EndTransaction, Outcome};
 use ringmq::disk::Disk;
 use ringmq::model::{LogPosition, QueueId, QueueOffset};
 use std::collections::BTreeMap;

@@ -3,10 +3,10 @@
 use crate::harness::{Message, Stored, World};
 use crate::pop::{TOPIC, pop, request};
 use ringmq::broker::catalog::Subscription;
-use ringmq::broker::filter::{Filter, SQL_KIND};
+use ringmq::broker::consume::filter::{Filter, SQL_KIND};
+use ringmq::broker::consume::pop::PopRequest;
+use ringmq::broker::consume::pull::{PullRequest, PullStatus};
 use ringmq::broker::membership::{Client, Consuming};
-use ringmq::broker::pop::PopRequest;
-use ringmq::broker::pull::{PullRequest, PullStatus};
 use ringmq::model::QueueOffset;
 use std::sync::Arc;
 use std::time::Duration;

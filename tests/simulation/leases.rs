@@ -2,7 +2,7 @@
 
 use crate::harness::{Message, World};
 use crate::pop::{GROUP, TOPIC, ack, pop, request};
-use ringmq::broker::pop::{PopRequest, Receipt, Terms};
+use ringmq::broker::consume::pop::{PopOptions, PopRequest, Receipt};
 use ringmq::broker::{Broker, BrokerError, ConnectionId};
 use ringmq::model::QueueOffset;
 use ringmq::store::Refusal;
@@ -20,7 +20,9 @@ fn with_lease() -> (World, ConnectionId, Receipt) {
     let holder = request.connection;
     let popped = world.run(async |broker| {
         let topic = broker.catalog().topic(TOPIC).unwrap();
-        broker.pop_on(Terms { is_leased: true, ..Terms::default() }, &topic, request).await
+        broker
+            .pop_with(PopOptions { is_leased: true, ..PopOptions::default() }, &topic, request)
+            .await
     });
     (world, holder, popped.unwrap().messages[0].receipt)
 }
@@ -82,7 +84,7 @@ fn a_message_is_given_back_although_the_log_is_full() {
     });
     assert_eq!(refusal, Some(BrokerError::Refused(Refusal::DiskFull)));
 
-    let terms = Terms { is_leased: true, ..Terms::default() };
+    let terms = PopOptions { is_leased: true, ..PopOptions::default() };
     world.run(async |it| it.give_back(key.topic, GROUP.into(), holder, terms, vec![receipt]));
     world.settle();
 

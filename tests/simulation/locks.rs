@@ -1,7 +1,7 @@
 //! Queue locks have one holder at a time, whatever happens to the broker.
 
 use crate::harness::{Message, World, for_seeds};
-use ringmq::broker::locks::LEASE;
+use ringmq::broker::consume::locks::LEASE;
 use ringmq::store::QueueKey;
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -3,8 +3,8 @@
 use crate::harness::{Message, Pending, Stored, World, for_seeds};
 use crate::pop::{GROUP, TOPIC, ack, pop, progress, request};
 use ringmq::broker::BrokerResult;
-use ringmq::broker::filter::{Filter, SQL_KIND};
-use ringmq::broker::pop::{PopRequest, Popped, Receipt};
+use ringmq::broker::consume::filter::{Filter, SQL_KIND};
+use ringmq::broker::consume::pop::{PopRequest, Popped, Receipt};
 use ringmq::model::{QueueId, QueueOffset, UnixMillis};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -6,7 +6,7 @@ use crate::damage::{
 use crate::harness::{Message, Stored, World, for_seeds};
 use crate::pop;
 use crate::transactions::end;
-use ringmq::broker::transactions::Outcome;
+use ringmq::broker::produce::transactions::Outcome;
 use ringmq::model::{LogPosition, QueueOffset};
 use ringmq::store::offline::{Gone, Problem, Survey};
 use std::time::Duration;

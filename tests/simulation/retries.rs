@@ -2,7 +2,7 @@
 
 use crate::harness::{Message, Stored, World, for_seeds};
 use ringmq::broker::catalog::{Group, TopicConfig};
-use ringmq::broker::retry::SendBack;
+use ringmq::broker::consume::retry::SendBack;
 use ringmq::broker::{BrokerError, BrokerResult};
 use ringmq::model::LogPosition;
 use serde_json::json;

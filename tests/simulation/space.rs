@@ -1,7 +1,7 @@
 //! Retention, and disks that fill.
 
 use crate::harness::{Config, Message, World, for_seeds};
-use ringmq::broker::retry::SendBack;
+use ringmq::broker::consume::retry::SendBack;
 use ringmq::broker::{BrokerError, BrokerResult};
 use ringmq::model::QueueOffset;
 use ringmq::store::Refusal;

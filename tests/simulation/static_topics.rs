@@ -3,7 +3,7 @@
 use crate::crashes::at_every_point;
 use crate::harness::{Message, Pending, World};
 use ringmq::broker::catalog::TopicConfig;
-use ringmq::broker::logic_queue::LogicQueue;
+use ringmq::broker::static_topics::LogicQueue;
 use ringmq::broker::{BrokerError, BrokerResult};
 use ringmq::model::mapping::{Chain, GLOBAL_SCOPE, Link, Mapping};
 use ringmq::model::{LogicOffset, QueueId};

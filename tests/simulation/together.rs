@@ -4,7 +4,7 @@ use crate::harness::{Message, World, for_seeds};
 use crate::locks::lock;
 use crate::transactions::{GROUP, end, half, start_end};
 use crate::{pop, pop_model, timers};
-use ringmq::broker::transactions::Outcome;
+use ringmq::broker::produce::transactions::Outcome;
 use ringmq::model::{LogPosition, QueueOffset};
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -2,7 +2,7 @@
 
 use crate::harness::{Message, Pending, World, for_seeds};
 use Outcome::{Commit, Rollback};
-use ringmq::broker::transactions::{EndTransaction, Outcome};
+use ringmq::broker::produce::transactions::{EndTransaction, Outcome};
 use ringmq::broker::{BrokerError, BrokerResult, ConnectionId, Notice};
 use ringmq::model::LogPosition;
 use ringmq::model::names::UNSETTLED_TOPIC;

@@ -26,9 +26,9 @@ pub use inbound::Inbound;
 pub use outbound::message as outbound_message;
 pub use receipts::Scope;
 
-use super::budget::{Budget, Place, Pressure};
+use super::budget::{Budget, ConnectionPermit, Pressure};
 use super::remoting::Addresses;
-use crate::broker::send::Sent;
+use crate::broker::produce::send::Sent;
 use crate::broker::{Broker, BrokerResult, ConnectionId};
 use crate::cluster::Cluster;
 use crate::metrics::counters;
@@ -106,7 +106,7 @@ impl Grpc {
     }
 
     /// `place` is held until the connection has closed and its calls have ended.
-    pub fn serve(self: &Rc<Self>, stream: TcpStream, mut place: Place) {
+    pub fn serve(self: &Rc<Self>, stream: TcpStream, mut place: ConnectionPermit) {
         self.broker.catch_up();
         let has_room = place.memory.as_mut().map(|memory| memory.grow_to(budget::CONNECTION_BYTES));
         if has_room == Some(false) {
@@ -128,7 +128,7 @@ impl Grpc {
     }
 
     /// To be called every 100 ms.
-    pub fn look_at_clock(&self) {
+    pub fn on_tick(&self) {
         if self.has_cancels.take() {
             self.give_back_cancelled();
         }

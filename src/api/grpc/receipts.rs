@@ -6,7 +6,7 @@
 use super::budget::Use;
 use super::call::Call;
 use super::status::{self, Answer};
-use crate::broker::pop::Receipt;
+use crate::broker::consume::pop::Receipt;
 use crate::model::{QueueId, QueueOffset, TopicId};
 use crate::wire::grpc::{
     AckMessageRequest, AckMessageResponse, AckMessageResultEntry, ChangeInvisibleDurationRequest,
@@ -118,5 +118,5 @@ pub(super) async fn dead_letter(call: &Call, request: DeadLetterRequest) -> Answ
     status::check_not_lite(&request.lite_topic)?;
     let scope = Scope::named(call, &request.topic, &request.group)?;
     let receipt = scope.receipt(&request.receipt_handle)?;
-    Ok(call.broker().give_up(scope.topic, scope.group, receipt).await?)
+    Ok(call.broker().dead_letter_receipt(scope.topic, scope.group, receipt).await?)
 }

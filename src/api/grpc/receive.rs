@@ -8,7 +8,7 @@ use super::outbound;
 use super::receipts::{self, Scope};
 use super::status::{self, Answer};
 use crate::broker::catalog::{Group, Topic};
-use crate::broker::pop::{self, PopRequest, PoppedMessage, Terms};
+use crate::broker::consume::pop::{self, PopOptions, PopRequest, PoppedMessage};
 use crate::model::{limits, names};
 use crate::wire::compression::{self, InflateError};
 use crate::wire::grpc::{
@@ -46,7 +46,7 @@ struct Poll<'a> {
     group: Arc<Group>,
     scope: Scope,
     request: PopRequest,
-    terms: Terms,
+    terms: PopOptions,
     /// The uptime at which the wait ends.
     end: Duration,
     /// Of a push consumer.
@@ -109,7 +109,8 @@ impl<'a> Poll<'a> {
         };
         let slack = if hold >= 4 * MARGIN { MARGIN / 4 } else { Duration::ZERO };
         let is_push = asked.auto_renew;
-        let terms = Terms { number: stream.into(), slack, is_leased: is_push, is_serial: is_push };
+        let terms =
+            PopOptions { number: stream.into(), slack, is_leased: is_push, is_serial: is_push };
         let scope = Scope::new(topic.id, group.group_name.clone());
         Ok(Self {
             call,
@@ -128,7 +129,7 @@ impl<'a> Poll<'a> {
     /// A cancelled pop may have taken messages already, so its answer is still awaited.
     async fn pop(&self, hold: Duration, output: &mut Output) -> Answer<Vec<PoppedMessage>> {
         let (broker, request) = (self.call.broker(), PopRequest { hold, ..self.request.clone() });
-        let mut pop = pin!(broker.pop_on(self.terms, &self.topic, request));
+        let mut pop = pin!(broker.pop_with(self.terms, &self.topic, request));
         let cancelled = async {
             output.cancelled().await;
             broker.cancel_pop(self.topic.id, self.scope.group.clone(), self.client.id, self.terms);
@@ -155,7 +156,7 @@ impl<'a> Poll<'a> {
             let found = messages.len();
             // One whose dead letter cannot be stored is delivered once more.
             broker
-                .give_up_on(self.topic.id, &self.scope.group, &mut messages, is_exhausted)
+                .dead_letter_popped(self.topic.id, &self.scope.group, &mut messages, is_exhausted)
                 .await
                 .ok();
             if found == 0 || !messages.is_empty() || left().is_zero() {
@@ -173,7 +174,7 @@ impl<'a> Poll<'a> {
         message.is_ordered
             && !self.topic.name.starts_with(names::DEAD_LETTER_PREFIX)
             && Record::decode(&message.record).is_some_and(is_corrupt)
-            && (self.call.broker().give_up(
+            && (self.call.broker().dead_letter_receipt(
                 self.topic.id,
                 self.scope.group.clone(),
                 message.receipt,

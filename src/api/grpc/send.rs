@@ -6,7 +6,7 @@ use super::call::Call;
 use super::inbound::Inbound;
 use super::status::{self, Answer};
 use crate::broker::catalog::Topic;
-use crate::broker::send::{SendRequest, Sent, Ticket};
+use crate::broker::produce::send::{SendRequest, Sent, Ticket};
 use crate::broker::{BrokerError, BrokerResult};
 use crate::client;
 use crate::config::TypeCheck;

@@ -5,7 +5,7 @@ use super::clients;
 use super::status::{self, Answer};
 use super::telemetry::Declared;
 use crate::broker::catalog::{self, Group, Subscriptions};
-use crate::broker::{pop, retry};
+use crate::broker::consume::{pop, retry};
 use crate::model::limits;
 use crate::wire::grpc::{
     Backoff, ClientType, Code, CustomizedBackoff, ExponentialBackoff, Metric, RetryPolicy, Role,

@@ -1,6 +1,6 @@
 //! The codes of the broker's errors, and the checks of what several requests hold.
 
-use crate::broker::filter::{Filter, SQL_KIND, TAG_KIND};
+use crate::broker::consume::filter::{Filter, SQL_KIND, TAG_KIND};
 use crate::broker::{Broker, BrokerError};
 use crate::cluster::PeerError;
 use crate::model::names;

@@ -6,7 +6,7 @@ use super::namespaces::ClientNames;
 use super::outbound;
 use super::status::{self, Answer};
 use crate::broker::BrokerError;
-use crate::broker::transactions::{EndTransaction, GrpcSender, Outcome, Sender};
+use crate::broker::produce::transactions::{EndTransaction, GrpcSender, Outcome, Sender};
 use crate::wire::grpc::{
     Code, Command, EndTransactionRequest, RecoverTransaction, Resolution, Status, TelemetryCommand,
     framing,

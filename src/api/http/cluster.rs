@@ -4,7 +4,7 @@ use super::reply::{Answer, Content};
 use super::request::Request;
 use crate::broker::Broker;
 use crate::broker::access::{Principal, Resource};
-use crate::broker::story::READ;
+use crate::broker::admin::inspect::READ;
 use crate::client::{self, ClientError, Incoming};
 use crate::cluster::{Cluster, PeerError, host_of};
 use crate::wire::codes::request as code;

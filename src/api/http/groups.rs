@@ -5,9 +5,9 @@ use super::reply::{Answer, Content};
 use super::request::Request;
 use super::topics::keep_readable;
 use crate::broker::access::{Principal, Resource};
+use crate::broker::admin::inspect::READ;
+use crate::broker::admin::stats::TopicStats;
 use crate::broker::membership::{Member, Role};
-use crate::broker::story::READ;
-use crate::broker::traffic::TopicSurvey;
 use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::names;
 use serde::Serialize;
@@ -49,7 +49,7 @@ fn new_row(name: &Arc<str>, members: usize) -> (Arc<str>, Row) {
 }
 
 /// Dead letters belong to their group, so they count whatever else the caller may read.
-fn add_up(rows: &mut Rows, surveys: &mut Vec<TopicSurvey>, caller: &Principal) {
+fn add_up(rows: &mut Rows, surveys: &mut Vec<TopicStats>, caller: &Principal) {
     for survey in surveys.iter() {
         let owner = survey.topic.name.strip_prefix(names::DEAD_LETTER_PREFIX);
         if let Some(row) = owner.and_then(|group| rows.get_mut(group)) {
@@ -83,7 +83,7 @@ pub(super) struct Reading {
 }
 
 impl Reading {
-    pub fn all_of(survey: &TopicSurvey) -> impl Iterator<Item = Self> {
+    pub fn all_of(survey: &TopicStats) -> impl Iterator<Item = Self> {
         survey.groups.iter().map(|reader| Self {
             topic: survey.topic.name.clone(),
             group: reader.group.clone(),
@@ -106,7 +106,7 @@ pub(super) async fn list(Request { broker, site, caller, query, .. }: Request) -
     let (listing, wants_dead) = (Listing::of(&query, COLUMNS)?, query.get("dead").is_some());
     let (groups, members) =
         (broker.all_groups().await, broker.member_counts(Role::Consumer).await?);
-    let mut surveys = broker.survey(broker.all_topics().await).await?;
+    let mut surveys = broker.topic_stats(broker.all_topics().await).await?;
     let finish = move || {
         let members = BTreeMap::from_iter(members);
         let names = groups.iter().map(|group| &group.group_name);
@@ -157,7 +157,7 @@ pub(super) async fn show(Request { broker, site, caller, query, .. }: Request) -
     let subscriptions = broker.catalog().subscriptions(&name).cloned().unwrap_or_default();
     let members = broker.members(Role::Consumer, &name).await?;
     let stopped = stopped_queues(&broker, &name, &caller).await?;
-    let mut surveys = broker.survey(broker.all_topics().await).await?;
+    let mut surveys = broker.topic_stats(broker.all_topics().await).await?;
     let finish = move || {
         let mut rows = Rows::from([new_row(&name, members.len())]);
         add_up(&mut rows, &mut surveys, &caller);

@@ -2,7 +2,7 @@
 
 use super::reply::{Answer, Content};
 use super::request::Request;
-use crate::broker::story::view_of;
+use crate::broker::admin::inspect::view_of;
 use crate::model::QueueOffset;
 use crate::wire::record::Record;
 use serde_json::json;
@@ -10,7 +10,7 @@ use serde_json::json;
 const MESSAGES_PER_PAGE: u64 = 20;
 
 pub(super) async fn stories(Request { broker, site, caller, query, .. }: Request) -> Answer {
-    let stories = broker.stories(query.required("id")?, query.get("topic"), &caller).await?;
+    let stories = broker.inspect(query.required("id")?, query.get("topic"), &caller).await?;
     site.back_room.run(move || Content::json(&stories)).await
 }
 

@@ -32,7 +32,7 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
 /// What the cores share.
-pub struct Site {
+pub struct HttpState {
     /// The names, besides `localhost`, that a request's `Host` may give.
     hosts: Vec<String>,
     pub metrics: Arc<Metrics>,
@@ -43,7 +43,7 @@ pub struct Site {
     rosters: Mutex<prometheus::Rosters>,
 }
 
-impl Site {
+impl HttpState {
     pub fn open(config: &ServeConfig, metrics: Metrics, tls: &Tls) -> io::Result<Arc<Self>> {
         let given = config.http_hosts.iter().flat_map(|names| names.split(','));
         let mut hosts: Vec<_> = given.map(|name| name.trim().to_owned()).collect();
@@ -59,7 +59,7 @@ impl Site {
 pub struct Http {
     broker: Broker,
     cluster: Option<Cluster>,
-    site: Arc<Site>,
+    site: Arc<HttpState>,
     /// Each open connection holds a clone.
     connections: Rc<()>,
     /// Each request that reads the broker's state holds a clone.
@@ -68,7 +68,7 @@ pub struct Http {
 }
 
 impl Http {
-    pub fn new(broker: Broker, cluster: Option<Cluster>, site: Arc<Site>) -> Rc<Self> {
+    pub fn new(broker: Broker, cluster: Option<Cluster>, site: Arc<HttpState>) -> Rc<Self> {
         let (connections, requests) = (Rc::default(), Rc::default());
         Rc::new(Self {
             broker,

@@ -1,6 +1,6 @@
 //! A request that has passed the guard.
 
-use super::Site;
+use super::HttpState;
 use super::reply::Failure;
 use crate::broker::Broker;
 use crate::broker::access::Principal;
@@ -42,7 +42,7 @@ impl Query {
 pub(super) struct Request {
     pub broker: Broker,
     pub cluster: Option<Cluster>,
-    pub site: Arc<Site>,
+    pub site: Arc<HttpState>,
     pub caller: Principal,
     pub query: Query,
 }

@@ -4,7 +4,7 @@ use super::reply::{Answer, Content, Failure};
 use super::request::{Query, Request};
 use super::{Http, cluster, groups, guard, health, messages, overview, prometheus, topics};
 use crate::broker::access::{Action, Principal, Resource, SignIns};
-use crate::broker::story::READ;
+use crate::broker::admin::inspect::READ;
 use crate::metrics::counters;
 use crate::runtime;
 use crate::wire::signature;

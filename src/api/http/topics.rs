@@ -5,8 +5,8 @@ use super::listing::{Column, Listing};
 use super::reply::{Answer, Content};
 use super::request::Request;
 use crate::broker::access::{Principal, Resource};
-use crate::broker::story::READ;
-use crate::broker::traffic::TopicSurvey;
+use crate::broker::admin::inspect::READ;
+use crate::broker::admin::stats::TopicStats;
 use serde::Serialize;
 use serde_json::json;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ const COLUMNS: &[Column<Row>] = &[
 ];
 
 impl Row {
-    fn of(survey: &TopicSurvey) -> Self {
+    fn of(survey: &TopicStats) -> Self {
         let groups = || survey.groups.iter();
         Self {
             name: survey.topic.name.clone(),
@@ -50,7 +50,7 @@ impl Row {
 }
 
 /// Leaves only the topics and groups that the caller may read.
-pub(super) fn keep_readable(surveys: &mut Vec<TopicSurvey>, caller: &Principal) {
+pub(super) fn keep_readable(surveys: &mut Vec<TopicStats>, caller: &Principal) {
     surveys.retain_mut(|survey| {
         survey.groups.retain(|it| caller.may(READ, Resource::Group(&it.group)));
         caller.may(READ, Resource::Topic(&survey.topic.name))
@@ -59,7 +59,7 @@ pub(super) fn keep_readable(surveys: &mut Vec<TopicSurvey>, caller: &Principal) 
 
 pub(super) async fn list(Request { broker, site, caller, query, .. }: Request) -> Answer {
     let listing = Listing::of(&query, COLUMNS)?;
-    let mut surveys = broker.survey(broker.all_topics().await).await?;
+    let mut surveys = broker.topic_stats(broker.all_topics().await).await?;
     let finish = move || {
         keep_readable(&mut surveys, &caller);
         Content::json(&listing.page(surveys.iter().map(Row::of).collect(), |row| &row.name))
@@ -70,7 +70,7 @@ pub(super) async fn list(Request { broker, site, caller, query, .. }: Request) -
 pub(super) async fn show(request: Request) -> Answer {
     let topic = request.topic()?;
     let Request { broker, site, caller, .. } = request;
-    let mut surveys = broker.survey(vec![topic.clone()]).await?;
+    let mut surveys = broker.topic_stats(vec![topic.clone()]).await?;
     let states =
         broker.queue_states(topic.id, topic.config.queues().min(QUEUES_SHOWN), None).await?;
     let finish = move || {

@@ -1,7 +1,7 @@
 //! Runs hyper on one of our streams.
 
 use super::{Http, reply};
-use crate::api::budget::Place;
+use crate::api::budget::ConnectionPermit;
 use crate::metrics::counters;
 use crate::runtime::{self, Socket, Stream};
 use futures_lite::FutureExt;
@@ -60,7 +60,7 @@ impl Write for Transport<'_> {
 }
 
 impl Http {
-    pub fn serve(self: &Rc<Self>, stream: TcpStream, mut place: Place) {
+    pub fn serve(self: &Rc<Self>, stream: TcpStream, mut place: ConnectionPermit) {
         if !place.memory.as_mut().is_some_and(|memory| memory.grow_to(2 * HEAD_BYTES)) {
             return;
         }

@@ -4,7 +4,7 @@ use super::guard::GroupsAndTopics;
 use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::BrokerError;
-use crate::broker::assignment::{Assigned, Mode, Strategy};
+use crate::broker::consume::assignment::{Assigned, Mode, Strategy};
 use crate::model::limits;
 use crate::wire::bodies::{MessageQueue, PERM_READ};
 use serde::{Deserialize, Serialize};

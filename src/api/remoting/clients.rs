@@ -3,7 +3,7 @@
 use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::catalog::Subscription;
-use crate::broker::filter::TAG_KIND;
+use crate::broker::consume::filter::TAG_KIND;
 use crate::broker::membership::{Asker, Client, ClientKey, Consuming, Member, Role};
 use crate::model::{TagFilter, tag_hash};
 use crate::wire::bodies::{ConsumerData, Heartbeat};

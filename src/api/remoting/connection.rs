@@ -9,7 +9,7 @@ use super::send::{self, MissingTopic};
 use super::session::Session;
 use super::unserved::{Claim, STEP_BYTES, Unserved};
 use super::{Remoting, guard, replies};
-use crate::api::budget::{self, Lane};
+use crate::api::budget::{self, RequestClass};
 use crate::runtime;
 use crate::wire::WireError;
 use crate::wire::codes::{request, response as code};
@@ -36,7 +36,7 @@ pub(super) enum Needs {
     Input,
     /// Room in this lane, which comes as others' requests end, or else for the client to read its
     /// replies.
-    Room(Option<Lane>),
+    Room(Option<RequestClass>),
     /// Later frames wait too, so that a connection's sends stay in order.
     Topic(MissingTopic),
     /// Too many sign-ins from its address have failed.
@@ -44,11 +44,11 @@ pub(super) enum Needs {
 }
 
 /// `None` for a long poll, which is refused at once if there is no room for it.
-fn lane_of(request_code: i32) -> Option<Lane> {
+fn lane_of(request_code: i32) -> Option<RequestClass> {
     if send::is_send(request_code) || replies::is_reply(request_code) {
-        return Some(Lane::Sends);
+        return Some(RequestClass::Sends);
     }
-    (!routing::is_long_poll(request_code)).then_some(Lane::Others)
+    (!routing::is_long_poll(request_code)).then_some(RequestClass::Others)
 }
 
 impl Remoting {
@@ -206,7 +206,7 @@ impl Remoting {
             let is_one_way = !header.is_response() && may_be_one_way(&header);
             if is_one_way {
                 session.admit_past_limit();
-                has_room &= !(lane == Some(Lane::Sends) && self.broker.has_log_stalled());
+                has_room &= !(lane == Some(RequestClass::Sends) && self.broker.has_log_stalled());
             }
             if header.is_response() {
                 session.take_answer(&header, frame.body);
@@ -277,7 +277,7 @@ impl Remoting {
         let is_light = wait == Wait::Long || header.code == request::COMMIT_OFFSET;
         let bytes = length + if is_light { POLL_OVERHEAD_BYTES } else { REQUEST_CREDIT };
         match wait {
-            Wait::Short => session.take_credit(Lane::Others, bytes),
+            Wait::Short => session.take_credit(RequestClass::Others, bytes),
             Wait::Long if session.start_poll(bytes) => {}
             Wait::Long => {
                 return Response::new(code::BUSY, "too many polls are waiting on this core")
@@ -288,7 +288,7 @@ impl Remoting {
         runtime::spawn(async move {
             answer.await.unwrap_or_else(|failure| failure).send(&session, caller);
             match wait {
-                Wait::Short => session.return_credit(Lane::Others, bytes),
+                Wait::Short => session.return_credit(RequestClass::Others, bytes),
                 Wait::Long => session.end_poll(bytes),
             }
         });

@@ -6,7 +6,8 @@ use super::session::Session;
 use super::{assignment, groups, locks, pop, progress, relay};
 use crate::broker::access::Action::{self, Create, Get, Pub, Sub, Update};
 use crate::broker::access::{Denied, Principal, Resource, SignIns};
-use crate::broker::{Broker, BrokerError, reply};
+use crate::broker::produce::request_reply;
+use crate::broker::{Broker, BrokerError};
 use crate::metrics::counters;
 use crate::model::{LogPosition, TopicId, names};
 use crate::runtime::warn_rarely;
@@ -110,7 +111,7 @@ pub(super) fn sign_in_delay(
 /// The properties to store instead, if a send that `check_send` has let in is a request.
 pub(super) fn with_requester(broker: &Broker, header: &Header, properties: &str) -> Option<String> {
     let user = broker.has_access_control().then(|| header.field(signature::ACCESS_KEY))??;
-    reply::with_requester(properties, user)
+    request_reply::with_requester(properties, user)
 }
 
 /// One-way requests get no answer, so the log is the only place that shows their refusal.

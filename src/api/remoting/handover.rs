@@ -8,7 +8,7 @@ use super::Remoting;
 use super::relay::Questions;
 use super::session::Session;
 use super::unserved::Unserved;
-use crate::api::budget::Place;
+use crate::api::budget::ConnectionPermit;
 use crate::broker::{ConnectionId, Notice};
 use crate::runtime::{self, BusyWatch, Inbox, TravellingStream};
 use crate::wire::header::Encoding;
@@ -51,7 +51,7 @@ struct Moving {
     questions: Questions,
     stream: TravellingStream,
     unserved: Unserved,
-    place: Place,
+    place: ConnectionPermit,
 }
 
 pub(super) struct Giver {
@@ -64,7 +64,7 @@ pub(super) struct Giver {
 }
 
 impl Giver {
-    pub fn look_at_clock(&self, connections: usize, now: Duration) {
+    pub fn on_tick(&self, connections: usize, now: Duration) {
         let is_overworked = self.watch.is_overworked(now);
         self.is_move_unlogged.update(|unlogged| unlogged || is_overworked);
         self.moves_wanted.set(if is_overworked { connections.div_ceil(MOVE_ONE_IN) } else { 0 });
@@ -102,7 +102,12 @@ impl Remoting {
     }
 
     /// For a session that has nothing in flight. Returns whether it is on its way.
-    pub(super) fn hand_over(&self, session: Session, unserved: Unserved, place: Place) -> bool {
+    pub(super) fn hand_over(
+        &self,
+        session: Session,
+        unserved: Unserved,
+        place: ConnectionPermit,
+    ) -> bool {
         let Session { id, peer, store_host, socket, encoding, is_known_to_shards, .. } = session;
         let (Some(giver), Ok(stream)) = (self.giver.get(), socket.leave()) else { return false };
         if giver.is_move_unlogged.take() {

@@ -138,7 +138,7 @@ pub(super) async fn story(request: Request) -> Answer {
     // The signature has been checked on the way here.
     let caller = broker.authenticate(request.user(), session.peer.ip(), |_| true)?;
     let topic = header.field("topic").filter(|name| !name.is_empty());
-    match broker.stories(request.text("id")?, topic, &caller).await {
+    match broker.inspect(request.text("id")?, topic, &caller).await {
         Err(BrokerError::NotFound(cause)) => Err(Response::new(code::NOT_FOUND, cause)),
         stories => Ok(Response::json(&stories?)),
     }

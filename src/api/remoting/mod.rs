@@ -38,7 +38,7 @@ pub use handover::Handover;
 pub use routing::serves;
 pub use static_topics::tend_static_topics;
 
-use super::budget::{Budget, Place, Pressure};
+use super::budget::{Budget, ConnectionPermit, Pressure};
 use crate::broker::{Broker, ConnectionId};
 use crate::cluster::Cluster;
 use crate::runtime::{self, Signal, Socket, Stream, Tls, within};
@@ -110,7 +110,7 @@ impl Remoting {
         })
     }
 
-    pub fn serve(self: &Rc<Self>, stream: TcpStream, place: Place) {
+    pub fn serve(self: &Rc<Self>, stream: TcpStream, place: ConnectionPermit) {
         // It fails only if the client has gone already.
         let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) else { return };
         let (remoting, has_room) = (self.clone(), place.memory.is_some());
@@ -158,7 +158,12 @@ impl Remoting {
         session
     }
 
-    async fn run_session(self: Rc<Self>, session: Rc<Session>, unserved: Unserved, place: Place) {
+    async fn run_session(
+        self: Rc<Self>,
+        session: Rc<Session>,
+        unserved: Unserved,
+        place: ConnectionPermit,
+    ) {
         let (remoting, reader) = (self.clone(), session.clone());
         let (reading_ended, left_to_move) = oneshot::channel();
         runtime::spawn(async move {
@@ -199,11 +204,11 @@ impl Remoting {
 
     /// To be called every 100 ms. It ends the waits that have lasted too long, so that no
     /// connection needs a timer.
-    pub fn look_at_clock(&self) {
+    pub fn on_tick(&self) {
         self.budget.wake_waiting();
         if let Some(giver) = self.giver.get() {
             self.broker.catch_up();
-            giver.look_at_clock(self.sessions.borrow().len(), self.broker.now().uptime);
+            giver.on_tick(self.sessions.borrow().len(), self.broker.now().uptime);
         }
         if self.watched.get() == 0 && self.budget.reply_pressure() == Pressure::Low {
             return;
@@ -214,7 +219,7 @@ impl Remoting {
             if session.turned_away.get().is_some() && session.opened + TURNED_AWAY_TIME <= now {
                 session.abort();
             }
-            session.look_at_clock();
+            session.on_tick();
         }
     }
 

@@ -3,7 +3,7 @@
 use super::request::Request;
 use super::response::{Answer, Response};
 use super::static_topics;
-use crate::broker::pull::{PullRequest, PullStatus, Pulled};
+use crate::broker::consume::pull::{PullRequest, PullStatus, Pulled};
 use crate::model::QueueOffset;
 use crate::wire::codes::response as code;
 use std::time::Duration;

@@ -6,7 +6,7 @@ use super::request::Caller;
 use super::response::Response;
 use super::session::{Session, TurnedAway};
 use super::unserved::Claim;
-use crate::api::budget::{self, Lane};
+use crate::api::budget::{self, RequestClass};
 use crate::broker::BrokerError;
 use crate::runtime::warn_rarely;
 use crate::wire::WireError;
@@ -50,7 +50,7 @@ pub(super) fn judge_partial(
     let hold_or_wait = |claim: &mut Claim, bytes| match claim.hold_frame_or_wait(bytes, input.len())
     {
         true => Needs::Input,
-        false => Needs::Room(Some(Lane::Sends)),
+        false => Needs::Room(Some(RequestClass::Sends)),
     };
     match frame::split_header(input)? {
         Split::Needs(header_end) if claim.hold_frame(header_end, now) => return Ok(Needs::Input),

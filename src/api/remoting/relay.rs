@@ -3,7 +3,7 @@
 use super::request::Request;
 use super::response::{Answer, Response};
 use super::session::Session;
-use crate::broker::question::{ClientAnswer, Question};
+use crate::broker::admin::client_request::{ClientRequest, ClientResponse};
 use crate::model::LogPosition;
 use crate::runtime;
 use crate::wire::codes::response as code;
@@ -20,7 +20,7 @@ const OPEN_PER_CONNECTION: usize = 64;
 /// What one connection has been asked, and has not answered.
 #[derive(Default)]
 pub(super) struct Questions {
-    open: RefCell<Vec<(i32, Sender<ClientAnswer>)>>,
+    open: RefCell<Vec<(i32, Sender<ClientResponse>)>>,
     last_opaque: Cell<i32>,
 }
 
@@ -33,7 +33,7 @@ impl Questions {
 }
 
 impl Session {
-    pub fn ask(&self, question: &Question, answer_to: Sender<ClientAnswer>) {
+    pub fn ask(&self, question: &ClientRequest, answer_to: Sender<ClientResponse>) {
         let Questions { open, last_opaque } = &self.questions;
         let mut open = open.borrow_mut();
         open.retain(|(_, asker)| !asker.is_canceled());
@@ -56,7 +56,7 @@ impl Session {
         let mut open = self.questions.open.borrow_mut();
         if let Some(at) = open.iter().position(|(opaque, _)| *opaque == header.opaque) {
             let (code, remark) = (header.code, header.remark().into());
-            drop(open.swap_remove(at).1.send(ClientAnswer { code, remark, body: body.into() }));
+            drop(open.swap_remove(at).1.send(ClientResponse { code, remark, body: body.into() }));
         }
     }
 }
@@ -69,7 +69,7 @@ async fn relay(
 ) -> Answer {
     let (group, client) = (request.text("consumerGroup")?, request.text("clientId")?);
     fields.extend([("consumerGroup", group.into()), ("clientId", client.into())]);
-    let question = Question { code: request.header.code, fields, body };
+    let question = ClientRequest { code: request.header.code, fields, body };
     let answer = runtime::within(PATIENCE, request.broker.ask_consumer(group, client, question));
     let answer = answer.await.ok_or_else(|| {
         let remark = format!("the consumer {client:?} did not answer within {PATIENCE:?}");

@@ -3,8 +3,8 @@
 use super::request::{Caller, Request};
 use super::response::Response;
 use super::send::{self, SendFields};
-use crate::api::budget::Lane;
-use crate::broker::send::Ticket;
+use crate::api::budget::RequestClass;
+use crate::broker::produce::send::Ticket;
 use crate::runtime;
 use crate::wire::codes::request as code;
 use crate::wire::frame::FrameWriter;
@@ -18,11 +18,11 @@ pub(super) fn is_reply(request_code: i32) -> bool {
 pub(super) fn start(request: Request, frame_bytes: usize) {
     let caller = Caller::of(&request.header);
     let ticket = send::ticket(&request.session, &request.header, frame_bytes);
-    request.session.take_credit(Lane::Sends, ticket.credit as usize);
+    request.session.take_credit(RequestClass::Sends, ticket.credit as usize);
     runtime::spawn(async move {
         if let Err(failure) = send_reply(&request, ticket).await {
             failure.send(&request.session, caller);
-            request.session.return_credit(Lane::Sends, ticket.credit as usize);
+            request.session.return_credit(RequestClass::Sends, ticket.credit as usize);
         }
     });
 }

@@ -6,8 +6,8 @@ use super::response::Response;
 use super::session::Session;
 use super::timers::start_retry_send;
 use super::{Remoting, guard, transactions};
-use crate::api::budget::Lane;
-use crate::broker::send::{SendRequest, Sent, Ticket};
+use crate::api::budget::RequestClass;
+use crate::broker::produce::send::{SendRequest, Sent, Ticket};
 use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId};
 use crate::model::limits::AUTO_CREATE_QUEUES;
 use crate::model::names::RETRY_PREFIX;
@@ -110,13 +110,13 @@ pub(super) struct MissingTopic {
 impl MissingTopic {
     /// If that fails, it answers the send and returns the length of its frame, to be skipped.
     pub async fn create(self, broker: &Broker, session: &Session) -> usize {
-        session.take_credit(Lane::Sends, 0);
+        session.take_credit(RequestClass::Sends, 0);
         let created = broker.ensure_topic(&self.name, self.queues).await;
         let skipped = created.err().map_or(0, |error| {
             Response::from(error).send(session, self.caller);
             self.frame_bytes
         });
-        session.return_credit(Lane::Sends, 0);
+        session.return_credit(RequestClass::Sends, 0);
         skipped
     }
 }
@@ -153,7 +153,7 @@ pub(super) fn start(
         }
     });
     match started {
-        Ok(Ok(())) => session.take_credit(Lane::Sends, ticket.credit as usize),
+        Ok(Ok(())) => session.take_credit(RequestClass::Sends, ticket.credit as usize),
         Ok(Err(BrokerError::NoTopic(name))) if broker.settings().provides_topic(&name) => {
             return Some(MissingTopic { name, queues: 1, caller, frame_bytes });
         }
@@ -182,7 +182,7 @@ impl Remoting {
             Ok(_) => {}
             Err(error) => Response::from(error).send(&session, caller),
         }
-        session.return_credit(Lane::Sends, ticket.credit as usize);
+        session.return_credit(RequestClass::Sends, ticket.credit as usize);
     }
 }
 

@@ -6,7 +6,7 @@
 use super::Addresses;
 use super::outbox::Outbox;
 use super::relay::Questions;
-use crate::api::budget::{self, Budget, Lane, Pressure, STUCK_LOOKS};
+use crate::api::budget::{self, Budget, Pressure, RequestClass, STUCK_LOOKS};
 use crate::api::canonical;
 use crate::broker::access::SignIns;
 use crate::broker::{Broker, ConnectionId};
@@ -134,8 +134,10 @@ impl Session {
 
     /// Whether sends are in flight, and nothing that may take long.
     pub fn only_sends(&self) -> bool {
-        let credit = |lane: Lane| self.credit[lane as usize].get();
-        credit(Lane::Sends) > 0 && credit(Lane::Others) == 0 && self.polls.get() == 0
+        let credit = |lane: RequestClass| self.credit[lane as usize].get();
+        credit(RequestClass::Sends) > 0
+            && credit(RequestClass::Others) == 0
+            && self.polls.get() == 0
     }
 
     /// Whether it is too far behind with its replies to be read.
@@ -151,13 +153,13 @@ impl Session {
         self.budget.reply_pressure() < Pressure::Full
     }
 
-    pub fn has_credit(&self, lane: Lane, bytes: usize) -> bool {
+    pub fn has_credit(&self, lane: RequestClass, bytes: usize) -> bool {
         let credit = self.credit[lane as usize].get();
         credit < CREDIT_PER_CONNECTION && self.budget.has_credit(lane, bytes, credit == 0)
     }
 
     /// Returns when it is worth looking again.
-    pub async fn wait_for_room(&self, lane: Option<Lane>) {
+    pub async fn wait_for_room(&self, lane: Option<RequestClass>) {
         let mut is_first_poll = true;
         self.is_waiting_for_room.set(true);
         poll_fn(|context| {
@@ -174,13 +176,13 @@ impl Session {
         self.is_waiting_for_room.set(false);
     }
 
-    pub fn take_credit(&self, lane: Lane, bytes: usize) {
+    pub fn take_credit(&self, lane: RequestClass, bytes: usize) {
         self.in_flight.update(|count| count + 1);
         self.credit[lane as usize].update(|credit| credit + bytes);
         self.budget.take_credit(lane, bytes);
     }
 
-    pub fn return_credit(&self, lane: Lane, bytes: usize) {
+    pub fn return_credit(&self, lane: RequestClass, bytes: usize) {
         if self.is_waiting_for_room.get() {
             self.may_read.raise();
         }
@@ -199,7 +201,7 @@ impl Session {
             self.budget.note_polls(0, bytes);
             self.is_known_to_shards.set(true);
             self.polls.update(|polls| polls + 1);
-            self.take_credit(Lane::Others, 0);
+            self.take_credit(RequestClass::Others, 0);
         }
         has_room
     }
@@ -207,7 +209,7 @@ impl Session {
     pub fn end_poll(&self, bytes: usize) {
         self.budget.note_polls(bytes, 0);
         self.polls.update(|polls| polls - 1);
-        self.return_credit(Lane::Others, 0);
+        self.return_credit(RequestClass::Others, 0);
     }
 
     fn abort_for_not_reading(&self) {
@@ -216,7 +218,7 @@ impl Session {
     }
 
     /// Called at a steady pace while anything on the core is short.
-    pub fn look_at_clock(&self) {
+    pub fn on_tick(&self) {
         let is_stuck = self.budget.reply_pressure() > Pressure::Low
             && (self.outbox.look() > STUCK_LOOKS || self.outbox.is_hopeless());
         if is_stuck && !self.is_broken.get() {

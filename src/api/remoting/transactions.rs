@@ -3,7 +3,7 @@
 use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::Broker;
-use crate::broker::transactions::{EndTransaction, Outcome, Sender};
+use crate::broker::produce::transactions::{EndTransaction, Outcome, Sender};
 use crate::model::LogPosition;
 use crate::wire::codes::response as code;
 use crate::wire::frame::FrameWriter;

@@ -4,7 +4,7 @@
 //! that a tool with an old picture cannot lift a fence.
 
 use super::{Topic, TopicConfig};
-use crate::broker::logic_queue::is_measured;
+use crate::broker::static_topics::is_measured;
 use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::mapping::{Chain, Link, Mapping};
 use crate::model::{QueueId, UnixMillis, limits, names};

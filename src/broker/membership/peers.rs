@@ -6,7 +6,7 @@
 
 use super::view::GroupView;
 use super::{Member, Role};
-use crate::broker::filter::Filter;
+use crate::broker::consume::filter::Filter;
 use crate::broker::{Broker, BrokerResult, ConnectionId, Shard};
 use std::net::IpAddr;
 use std::sync::Arc;

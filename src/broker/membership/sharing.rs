@@ -3,7 +3,7 @@
 use super::view::{GroupView, TopicView, meaning};
 use super::{Consuming, Member, Role, shard_of_group};
 use crate::broker::catalog::{RivalFilters, Subscription};
-use crate::broker::filter::Filter;
+use crate::broker::consume::filter::Filter;
 use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId, Shard};
 use crate::model::{ShardId, TopicId, names};
 use std::collections::{BTreeMap, BTreeSet};

@@ -5,7 +5,7 @@
 
 use super::{Consuming, Member};
 use crate::broker::catalog::{RivalFilters, Subscription};
-use crate::broker::filter::{Filter, SQL_KIND};
+use crate::broker::consume::filter::{Filter, SQL_KIND};
 use crate::model::{TagFilter, names};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use crate::cli::{group, position, system};
 use crate::client::Request;
 use crate::wire::bodies::PERM_WRITE;
 use crate::wire::codes::request;
-use crate::wire::holdings::{GroupHoldings, Holdings, TopicHoldings};
+use crate::wire::drain_status::{DrainStatus, GroupBacklog, TopicBacklog};
 use serde::de::IgnoredAny;
 use std::time::Duration;
 
@@ -46,12 +46,12 @@ pub fn quiet_for(cluster: &mut Cluster, node: &Node) -> Outcome<Duration> {
     Ok(Duration::from_millis(position::now().saturating_sub(newest).max(0).unsigned_abs()))
 }
 
-pub fn holdings(cluster: &mut Cluster, node: &Node, figures: &Figures) -> Outcome<Holdings> {
+pub fn holdings(cluster: &mut Cluster, node: &Node, figures: &Figures) -> Outcome<DrainStatus> {
     let count = |name| figures.number(name).map_or(0, |number| number as u64);
-    let mut holdings = Holdings {
+    let mut holdings = DrainStatus {
         is_draining: true,
         timers: count("timerCongestNum") + count("timerOffsetBehind"),
-        ..Holdings::default()
+        ..DrainStatus::default()
     };
     for name in cluster.topics_on::<IgnoredAny>(node)?.into_keys() {
         // The broker's own name always has a route, so a broker without topics shows its state too.
@@ -90,7 +90,7 @@ fn unchecked_halves(cluster: &mut Cluster, node: &Node) -> Outcome<u64> {
     Ok(unchecked)
 }
 
-fn of_topic(cluster: &mut Cluster, node: &Node, topic: String) -> Outcome<TopicHoldings> {
+fn of_topic(cluster: &mut Cluster, node: &Node, topic: String) -> Outcome<TopicBacklog> {
     let mut queues = topic::queue_stats(cluster, node, &topic)?;
     let appended = queues.iter().map(|(_, stats)| stats.max_offset).sum();
     queues.retain(|(_, stats)| stats.max_offset > stats.min_offset);
@@ -99,7 +99,7 @@ fn of_topic(cluster: &mut Cluster, node: &Node, topic: String) -> Outcome<TopicH
     let mut groups = Vec::new();
     for group in readers {
         let known = group::progress(cluster, &group, Some(&topic), [node].into_iter())?;
-        let mut held = GroupHoldings { group, ..GroupHoldings::default() };
+        let mut held = GroupBacklog { group, ..GroupBacklog::default() };
         for (id, stats) in &queues {
             let (committed, pulled) = match known.iter().find(|row| row.0.queue_id == *id) {
                 Some((_, progress)) => (progress.consumer_offset, progress.pull_offset),
@@ -120,5 +120,5 @@ fn of_topic(cluster: &mut Cluster, node: &Node, topic: String) -> Outcome<TopicH
         }
         groups.push(held);
     }
-    Ok(TopicHoldings { topic, appended, stored, groups, ..TopicHoldings::default() })
+    Ok(TopicBacklog { topic, appended, stored, groups, ..TopicBacklog::default() })
 }

@@ -9,7 +9,7 @@ use crate::client::Request;
 use crate::model::UnixMillis;
 use crate::model::names::{DEAD_LETTER_PREFIX, REPLAY_GROUP, RETRY_PREFIX, UNSETTLED_TOPIC};
 use crate::wire::codes::request;
-use crate::wire::holdings::{Holdings, TopicHoldings};
+use crate::wire::drain_status::{DrainStatus, TopicBacklog};
 use serde::Serialize;
 use std::collections::BTreeMap;
 
@@ -54,14 +54,14 @@ pub fn holds_users_messages(topic: &str, broker: &Node) -> bool {
     topic == UNSETTLED_TOPIC || !system::is_system_topic(topic, broker)
 }
 
-pub fn holdings(cluster: &mut Cluster, node: &Node, figures: &Figures) -> Outcome<Holdings> {
+pub fn holdings(cluster: &mut Cluster, node: &Node, figures: &Figures) -> Outcome<DrainStatus> {
     if !figures.is_ringmq() {
         return apache::holdings(cluster, node, figures);
     }
-    let mut all: Holdings = cluster.call(node, &Request::new(request::HOLDINGS))?.json()?;
+    let mut all: DrainStatus = cluster.call(node, &Request::new(request::HOLDINGS))?.json()?;
     while let Some(after) = all.more_after.take() {
         let request = Request::new(request::HOLDINGS).field("after", after);
-        let page: Holdings = cluster.call(node, &request)?.json()?;
+        let page: DrainStatus = cluster.call(node, &request)?.json()?;
         all.topics.extend(page.topics);
         all.more_after = page.more_after;
     }
@@ -71,7 +71,7 @@ pub fn holdings(cluster: &mut Cluster, node: &Node, figures: &Figures) -> Outcom
 /// Takes the static topics out, since their groups' offsets are with the queues' present leaders.
 /// Returns whether the broker has any.
 pub fn set_static_aside(
-    holdings: &mut Holdings,
+    holdings: &mut DrainStatus,
     topics: &BTreeMap<String, topic::Settings>,
 ) -> bool {
     holdings.topics.retain(|held| !topics.get(&held.topic).is_some_and(topic::Settings::is_static));
@@ -87,7 +87,7 @@ impl Work {
         Ok(())
     }
 
-    pub fn of(holdings: Holdings, broker: &Node) -> Self {
+    pub fn of(holdings: DrainStatus, broker: &Node) -> Self {
         let topics = || holdings.topics.iter();
         let waiting_retries = topics().map(|topic| topic.waiting_retries).sum();
         let wanted = topics().filter(|held| holds_users_messages(&held.topic, broker));
@@ -109,7 +109,7 @@ impl Work {
     }
 }
 
-fn piles_in(held: &TopicHoldings) -> Vec<Pile> {
+fn piles_in(held: &TopicBacklog) -> Vec<Pile> {
     let pile = |kind, group: Option<&str>, messages, in_flight| {
         let (topic, group) = (held.topic.clone(), group.map(String::from));
         Pile { kind, topic, group, messages, in_flight, online: None }

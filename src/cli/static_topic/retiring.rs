@@ -1,7 +1,7 @@
 //! Doing without a broker that has earlier links: `ringmq topic forget`, and the end of a drain.
 
 use super::{Contents, Layout, names};
-use crate::broker::logic_queue::LOCK_TRUST_MILLIS;
+use crate::broker::static_topics::LOCK_TRUST_MILLIS;
 use crate::cli::changes::Confirmation;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};

@@ -23,7 +23,7 @@ pub enum Origin {
     Broker,
     /// Changes that the shard's memory holds already, and that the log must therefore get. With
     /// the reserve used up they are reported as refused, and stored first when there is room.
-    Decided,
+    Optimistic,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

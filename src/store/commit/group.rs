@@ -5,7 +5,7 @@ use super::{Append, Chunk};
 use crate::disk::BLOCK_BYTES;
 use crate::model::{LogPosition, QueueOffset, ShardId, TopicId, UnixMillis};
 use crate::store::commit_log::entry::ENVELOPE_BYTES;
-use crate::store::commit_log::frame::{HEADER_BYTES, Link};
+use crate::store::commit_log::frame::{FrameLink, HEADER_BYTES};
 use crate::store::commit_log::segment::Segment;
 use crate::store::commit_log::{entry, mix};
 use crate::store::{Entry, EntryKind, Envelope};
@@ -44,7 +44,7 @@ pub(super) struct Group {
     pub(super) has_fence: bool,
     /// The entry that fills the frame's last block, or nothing. No shard gets it.
     pub(super) padding: BytesMut,
-    pub(super) link: Link,
+    pub(super) link: FrameLink,
     pub(super) memory_mark: u64,
     /// The stamped bytes at the front of the current batch that are in no chunk yet.
     pub(super) run_bytes: usize,

@@ -2,8 +2,8 @@
 
 use super::{Append, Batch};
 use crate::model::{LogPosition, ShardId};
-use crate::store::KeeperInput;
-use crate::store::commit_log::frame::Link;
+use crate::store::ManagerInput;
+use crate::store::commit_log::frame::FrameLink;
 use crate::store::commit_log::segment::Segment;
 use bytes::Bytes;
 
@@ -27,7 +27,7 @@ pub enum CommitInput {
 pub enum CommitOutput {
     Dispatch(ShardId, Dispatch),
     Outcomes(ShardId, Vec<Append>),
-    Keeper(KeeperInput),
+    Manager(ManagerInput),
 }
 
 /// Stamped entries that lie end to end in the log.
@@ -54,7 +54,7 @@ pub struct Dispatch {
 #[derive(Clone, Copy, Debug)]
 pub struct Sealed {
     pub segment: Segment,
-    pub link: Link,
+    pub link: FrameLink,
     pub wants_checkpoint: bool,
 }
 

@@ -17,9 +17,9 @@ pub(super) use batch::MAX_APPEND_BYTES;
 pub use batch::{Append, AppendBuffer, Batch, Origin, Refusal, TopicChange, TopicShape};
 pub use messages::{Chunk, CommitInput, CommitOutput, Dispatch, Sealed, Write};
 
-use super::commit_log::frame::{FrameHeader, HEADER_BYTES, Link};
+use super::commit_log::frame::{FrameHeader, FrameLink, HEADER_BYTES};
 use super::commit_log::segment::Segment;
-use super::{AckMode, KeeperInput, StoreSettings};
+use super::{AckMode, ManagerInput, StoreSettings};
 use crate::disk::BLOCK_BYTES;
 use crate::model::{LogPosition, Now, QueueOffset, ShardId, TopicId};
 use bytes::Buf;
@@ -45,7 +45,7 @@ const IDLE_BEFORE_NOTE: Duration = Duration::from_secs(1);
 pub(super) struct LogEnd {
     pub segment: Segment,
     pub position: LogPosition,
-    pub link: Link,
+    pub link: FrameLink,
     /// The bytes of the last block that lie before `position`.
     pub partial_block: Vec<u8>,
     pub index_rows: u32,
@@ -87,7 +87,7 @@ pub struct Committer {
     next_segment: Option<Segment>,
     has_asked_for_segment: bool,
     is_segment_denied: bool,
-    /// Set while the last segment is full: the `Origin::Decided` appends that wait for room.
+    /// Set while the last segment is full: the `Origin::Optimistic` appends that wait for room.
     /// Shards stop deciding once they hear of it, which bounds these.
     owed: Option<Batch>,
     is_disk_full: bool,
@@ -160,7 +160,7 @@ impl Committer {
         if let Some(owed) = self.owed.take() {
             debug_assert_eq!(self.taken, 0, "refusing never stops in the middle of a batch");
             self.waiting.push_front(owed);
-            self.outputs.push(CommitOutput::Keeper(KeeperInput::LogFull(false)));
+            self.outputs.push(CommitOutput::Manager(ManagerInput::LogFull(false)));
         }
     }
 
@@ -211,7 +211,7 @@ impl Committer {
     /// Forms the next frame, if one is due and may be written now.
     pub fn poll_write(&mut self, now: Now) -> Option<Write> {
         if self.note_due.take_if(|due| *due <= now.uptime).is_some() {
-            self.outputs.push(CommitOutput::Keeper(KeeperInput::Synced(self.synced)));
+            self.outputs.push(CommitOutput::Manager(ManagerInput::Synced(self.synced)));
         }
         if !self.may_start_write() || self.is_too_far_ahead() {
             return None;
@@ -222,14 +222,14 @@ impl Committer {
         if is_segment_full && self.is_segment_denied {
             // All are refused from here on, so that no barrier passes an append that is owed.
             self.owed = Some(Batch::default());
-            self.outputs.push(CommitOutput::Keeper(KeeperInput::LogFull(true)));
+            self.outputs.push(CommitOutput::Manager(ManagerInput::LogFull(true)));
             self.stamp_waiting();
         }
         let is_old = self.seal_due.is_some_and(|due| due <= now.uptime);
         let wants_seal = is_segment_full || is_old || self.must_checkpoint;
         if (wants_seal || is_half_used(&self.log, self.group.end)) && !self.has_asked_for_segment {
             self.has_asked_for_segment = true;
-            self.outputs.push(CommitOutput::Keeper(KeeperInput::SegmentWanted));
+            self.outputs.push(CommitOutput::Manager(ManagerInput::SegmentWanted));
         }
         // Only with its successor on disk, so a sealed segment without one means loss.
         self.group.seals = wants_seal && self.next_segment.is_some();
@@ -259,7 +259,7 @@ impl Committer {
                 let verdict = if append.bytes > limit {
                     Err(Refusal::TooLarge { bytes: append.bytes, limit })
                 } else if let Some(owed) = &mut self.owed {
-                    if append.origin == Origin::Decided && bytes > 0 {
+                    if append.origin == Origin::Optimistic && bytes > 0 {
                         owed.entries.extend_from_slice(entries);
                         owed.appends.push(append.clone());
                     }
@@ -434,6 +434,6 @@ impl Committer {
 
     /// For a clean stop, once the driver has synced the open segment with nothing in flight.
     pub fn finish(&mut self) {
-        self.outputs.push(CommitOutput::Keeper(KeeperInput::Synced(self.written)));
+        self.outputs.push(CommitOutput::Manager(ManagerInput::Synced(self.written)));
     }
 }

@@ -41,7 +41,7 @@ impl Topics {
             if matches!(origin, Origin::Producer | Origin::Retry) && !shape.is_writable {
                 return Err(Refusal::NotWritable);
             }
-            if origin != Origin::Decided && entry.queue().0 >= shape.queues {
+            if origin != Origin::Optimistic && entry.queue().0 >= shape.queues {
                 return Err(Refusal::NoQueue(entry.queue()));
             }
         }

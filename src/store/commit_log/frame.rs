@@ -20,7 +20,7 @@ const EPOCH: u32 = 1;
 
 /// What a frame passes on to the next one. The default comes before the first frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Link {
+pub struct FrameLink {
     pub position: LogPosition,
     pub sequence: u64,
     pub checksum: u32,
@@ -47,7 +47,7 @@ pub struct FrameHeader {
 }
 
 impl FrameHeader {
-    pub fn encode(&self) -> ([u8; HEADER_BYTES], Link) {
+    pub fn encode(&self) -> ([u8; HEADER_BYTES], FrameLink) {
         let mut bytes = [0; HEADER_BYTES];
         let mut out = &mut bytes[..];
         out.put_slice(&MAGIC);
@@ -67,11 +67,11 @@ impl FrameHeader {
         let checksum = crc32fast::hash(covered);
         last.copy_from_slice(&checksum.to_be_bytes());
         let Self { position, sequence, time, is_mended, .. } = *self;
-        (bytes, Link { position, sequence, checksum, time, is_mended })
+        (bytes, FrameLink { position, sequence, checksum, time, is_mended })
     }
 
     /// The header at the start of `bytes`, if it was written at this position with this salt.
-    pub fn decode(bytes: &[u8], position: LogPosition, salt: u64) -> Option<(Self, Link)> {
+    pub fn decode(bytes: &[u8], position: LogPosition, salt: u64) -> Option<(Self, FrameLink)> {
         let mut input = Cursor(bytes.get(MAGIC.len() + 2..)?);
         let (flags, _salt, _epoch) = (input.u16()?, input.u64()?, input.u32()?);
         let (entry_bytes, sequence, _position) = (input.u32()?, input.u64()?, input.u64()?);
@@ -102,7 +102,7 @@ impl FrameHeader {
         Self::claimed_salt(bytes) == Some(salt) || claimed_position == Some(position.0)
     }
 
-    pub fn follows(&self, previous: &Link) -> bool {
+    pub fn follows(&self, previous: &FrameLink) -> bool {
         let is_linked = self.sequence == previous.sequence.wrapping_add(1)
             && self.previous_checksum == previous.checksum;
         is_linked || self.is_mended || previous.is_mended

@@ -1,7 +1,7 @@
 //! Reads the frames of one segment in order, verifying every byte.
 
 use super::entry::{Entry, EntryKind};
-use super::frame::{self, FrameHeader, Link};
+use super::frame::{self, FrameHeader, FrameLink};
 use super::mix;
 use super::segment::Segment;
 use crate::disk::{DiskResult, File};
@@ -30,7 +30,7 @@ pub struct Scanner<'a> {
     /// Where the next frame would start.
     pub position: LogPosition,
     /// The last good frame; `None` while the first frame of a scan is taken on its own merits.
-    pub link: Option<Link>,
+    pub link: Option<FrameLink>,
     pub is_sealed: bool,
     /// Whether the last good frame ends in padding.
     is_padded: bool,
@@ -39,11 +39,11 @@ pub struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(file: &'a dyn File, segment: Segment, link: Option<Link>) -> Self {
+    pub fn new(file: &'a dyn File, segment: Segment, link: Option<FrameLink>) -> Self {
         Self::over(Box::new(|offset, length| file.read_at(offset, length)), segment, link)
     }
 
-    pub fn over(read: Read<'a>, segment: Segment, link: Option<Link>) -> Self {
+    pub fn over(read: Read<'a>, segment: Segment, link: Option<FrameLink>) -> Self {
         let position = segment.first_frame();
         Self {
             read,
@@ -70,7 +70,10 @@ impl<'a> Scanner<'a> {
         Ok(self.window.slice(start..start + length))
     }
 
-    pub fn header_at(&mut self, position: LogPosition) -> DiskResult<Option<(FrameHeader, Link)>> {
+    pub fn header_at(
+        &mut self,
+        position: LogPosition,
+    ) -> DiskResult<Option<(FrameHeader, FrameLink)>> {
         let bytes = self.bytes_at(position, frame::HEADER_BYTES)?;
         Ok(FrameHeader::decode(&bytes, position, self.segment.salt))
     }

@@ -4,7 +4,7 @@ use super::memory::{Run, SealedQueues};
 use super::{QueueEnds, QueueKey, Slot};
 use crate::disk::{Disk, DiskResult, NewFile};
 use crate::model::{LogPosition, QueueId, QueueOffset, TopicId};
-use crate::store::commit_log::frame::Link;
+use crate::store::commit_log::frame::FrameLink;
 use crate::store::commit_log::segment::Segment;
 use crate::store::table::{Row, TableReader, TableWriter, blame_index, pages_for, partition_point};
 use crate::store::{Layout, StoreResult};
@@ -53,7 +53,7 @@ pub fn write(
     disk: &dyn Disk,
     layout: &Layout,
     segment: &Segment,
-    seal: Link,
+    seal: FrameLink,
     parts: &[&SealedQueues],
 ) -> DiskResult<()> {
     let (mut runs, mut slots) = (Vec::new(), 0);

@@ -4,7 +4,7 @@ use super::KeyRow;
 use super::memory::KeyBlock;
 use crate::disk::{Disk, DiskResult, NewFile};
 use crate::model::LogPosition;
-use crate::store::commit_log::frame::Link;
+use crate::store::commit_log::frame::FrameLink;
 use crate::store::commit_log::segment::Segment;
 use crate::store::table::{Row, TableReader, TableWriter, pages_for, partition_point};
 use crate::store::{Layout, StoreResult};
@@ -28,7 +28,7 @@ pub fn write<'a>(
     disk: &dyn Disk,
     layout: &Layout,
     segment: &Segment,
-    seal: Link,
+    seal: FrameLink,
     blocks: impl Iterator<Item = &'a KeyBlock>,
 ) -> DiskResult<()> {
     let mut rows: Vec<KeyRow> = blocks.flat_map(|block| block.rows.iter()).copied().collect();

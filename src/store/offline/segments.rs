@@ -6,7 +6,7 @@ use super::salvage::{sift, undo_flip, widen};
 use super::{Problem, Visit};
 use crate::model::{LogPosition, UnixMillis};
 use crate::store::commit_log::entry::ENVELOPE_BYTES;
-use crate::store::commit_log::frame::{HEADER_BYTES, Link};
+use crate::store::commit_log::frame::{FrameLink, HEADER_BYTES};
 use crate::store::commit_log::scan::Scanner;
 use crate::store::commit_log::segment::Segment;
 use crate::store::{Entry, StoreError, StoreResult, table};
@@ -29,7 +29,7 @@ pub(super) struct SegmentReport {
     pub stretches: Vec<Stretch>,
     pub problems: Vec<Problem>,
     /// The link of its last frame, if it is sealed.
-    pub seal: Option<Link>,
+    pub seal: Option<FrameLink>,
 }
 
 impl SegmentReport {
@@ -95,7 +95,7 @@ impl Reading<'_, '_> {
     fn read_through_damage(&mut self, synced: LogPosition) -> StoreResult<()> {
         while !self.scanner.is_sealed && self.scanner.position < synced {
             let stretch = self.salvage(synced)?;
-            let link = Link { time: stretch.time, is_mended: true, ..Link::default() };
+            let link = FrameLink { time: stretch.time, is_mended: true, ..FrameLink::default() };
             (self.scanner.position, self.scanner.link) = (stretch.range.end, Some(link));
             self.scanner.is_sealed = stretch.seals;
             self.report.stretches.push(stretch);

@@ -9,7 +9,7 @@ use super::{Finding, Problem, Visit, parked};
 use crate::disk::Disk;
 use crate::model::{LogPosition, TopicId};
 use crate::store::checkpoint::{self, Checkpoint};
-use crate::store::commit_log::frame::Link;
+use crate::store::commit_log::frame::FrameLink;
 use crate::store::consume_queue::QueueEnds;
 use crate::store::consume_queue::file::read_ends;
 use crate::store::parked::Parked;
@@ -160,7 +160,7 @@ impl<'a> Survey<'a> {
         let placed = damaged.map(|(slot, file)| (slot, file, place(file)));
         let best = placed
             .max_by_key(|(_, file, claim)| (claim.as_ref().map(|it| it.position), file.len()));
-        let link = Link { is_mended: true, ..Link::default() };
+        let link = FrameLink { is_mended: true, ..FrameLink::default() };
         let mut salvaged = Checkpoint { position: start, link, ..Checkpoint::default() };
         if let Some((slot, file, claim)) = best {
             let (bytes, mut entries) =

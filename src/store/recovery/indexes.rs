@@ -1,7 +1,7 @@
 //! Checks the index files of sealed segments, and rebuilds those that are missing.
 
 use crate::disk::Disk;
-use crate::store::commit_log::frame::Link;
+use crate::store::commit_log::frame::FrameLink;
 use crate::store::commit_log::segment::Segment;
 use crate::store::consume_queue::QueueEnds;
 use crate::store::indexing::Prefix;
@@ -46,7 +46,7 @@ impl Indexes<'_> {
     }
 
     /// `None` unless both of the segment's files have a sound header.
-    fn seal_of(&self, segment: &Segment) -> StoreResult<Option<Link>> {
+    fn seal_of(&self, segment: &Segment) -> StoreResult<Option<FrameLink>> {
         let queues =
             table::read_header(self.disk, &self.layout.queue_index(segment.base), segment)?;
         let keys = table::read_header(self.disk, &self.layout.key_index(segment.base), segment)?;

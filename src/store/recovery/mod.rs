@@ -13,7 +13,7 @@ use super::commit_log::mix;
 use super::commit_log::scan::Scanner;
 use super::view::LogView;
 use super::{
-    Chunk, Committer, Entry, Keeper, Layout, QueueKey, Sealed, StoreError, StoreResult,
+    Chunk, Committer, Entry, Layout, QueueKey, Sealed, SegmentManager, StoreError, StoreResult,
     StoreSettings, ViewUpdate, marks,
 };
 use crate::disk::Disk;
@@ -36,7 +36,7 @@ pub trait Replay {
 pub struct Recovered {
     /// It knows no topic yet.
     pub committer: Committer,
-    pub keeper: Keeper,
+    pub manager: SegmentManager,
 }
 
 /// `salt_seed` must be random and secret. `may_go_on_filling` limits the time that a new store
@@ -117,7 +117,7 @@ pub fn recover(
     state.update_view(&ViewUpdate { min_offsets, ..ViewUpdate::of(view.clone()) });
     Ok(Recovered {
         committer: Committer::new(settings, log_end, now),
-        keeper: Keeper::new(
+        manager: SegmentManager::new(
             shared_disk,
             layout.clone(),
             settings,

@@ -47,9 +47,9 @@ fn traffic_backlog_and_lag_are_exact() {
     let pop = Request::new(request::POP).field("consumerGroup", "popping").field("topic", "orders");
     let pop = pop.field("queueId", -1).field("maxMsgNums", 3).field("invisibleTime", 600_000);
     client.call_ok(&pop).unwrap();
-    let give_up =
+    let dead_letter_receipt =
         Request::new(request::SEND_BACK).field("group", "billing").field("delayLevel", -1);
-    client.call_ok(&give_up.field("offset", position_of(&last.offset_id))).unwrap();
+    client.call_ok(&dead_letter_receipt.field("offset", position_of(&last.offset_id))).unwrap();
 
     let scrape = Scrape::of(&server);
 

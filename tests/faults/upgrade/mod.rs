@@ -12,7 +12,7 @@ mod write;
 use crate::requests::{ack, create_user, end_transaction, keyed, lock};
 use crate::support::{Client, Server, bodies, by_key, scratch_folder};
 use crate::tools::{json_lines, store};
-use ringmq::broker::describe::kind_names;
+use ringmq::broker::admin::describe::kind_names;
 use ringmq::client::{Connection, Credentials, Message, Pull, Request};
 use ringmq::wire::codes::{request, response};
 use serde::{Deserialize, Serialize};

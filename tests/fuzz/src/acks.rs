@@ -3,8 +3,8 @@
 use crate::harness::{Message, World};
 use crate::{Check, texts};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ringmq::broker::filter::Filter;
-use ringmq::broker::pop::{MAX_ACKS, PopRequest, Receipt};
+use ringmq::broker::consume::filter::Filter;
+use ringmq::broker::consume::pop::{MAX_ACKS, PopRequest, Receipt};
 use ringmq::broker::{Broker, BrokerResult};
 use ringmq::model::QueueOffset;
 use ringmq::wire::pop::{BatchAck, Handle, QueueAcks};

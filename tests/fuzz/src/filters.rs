@@ -1,7 +1,7 @@
 //! Tag expressions and SQL filters.
 
 use crate::{Check, texts};
-use ringmq::broker::filter::Sql;
+use ringmq::broker::consume::filter::Sql;
 use ringmq::model::{TagFilter, tag_hash};
 use ringmq::wire::properties;
 

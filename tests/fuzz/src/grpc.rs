@@ -6,7 +6,7 @@ use crate::{Check, batches, texts};
 use bytes::Bytes;
 use prost::Message as _;
 use ringmq::api::grpc::{Inbound, Scope, outbound_message};
-use ringmq::broker::pop::Receipt;
+use ringmq::broker::consume::pop::Receipt;
 use ringmq::model::{QueueId, QueueOffset, TopicId};
 use ringmq::wire::grpc::cancels::CancelWatch;
 use ringmq::wire::grpc::framing::{self, FramingError, PREFIX_BYTES, Splitter};

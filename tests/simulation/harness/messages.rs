@@ -3,10 +3,10 @@
 use super::{Pending, World};
 use bytes::Bytes;
 use ringmq::broker::catalog::TopicConfig;
-use ringmq::broker::filter::Filter;
+use ringmq::broker::consume::filter::Filter;
+use ringmq::broker::consume::pull::{PullRequest, PullStatus};
 use ringmq::broker::membership::Client;
-use ringmq::broker::pull::{PullRequest, PullStatus};
-use ringmq::broker::send::{SendRequest, Sent, Ticket};
+use ringmq::broker::produce::send::{SendRequest, Sent, Ticket};
 use ringmq::broker::{BrokerResult, ConnectionId};
 use ringmq::model::{LogPosition, QueueOffset, TopicId};
 use ringmq::store::QueueKey;

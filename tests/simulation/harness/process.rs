@@ -3,13 +3,14 @@
 use super::log_writer::LogWriter;
 use super::tasks::{Pending, Tasks};
 use fastrand::Rng;
-use ringmq::broker::send::Sent;
+use ringmq::broker::produce::send::Sent;
 use ringmq::broker::{
-    Broker, BrokerResult, ConnectionId, Driver, Mail, Notice, Opened, Output, ReadJob, Shard,
+    Broker, BrokerResult, ConnectionId, Driver, Notice, Opened, Output, ReadJob, Shard, ShardInput,
 };
 use ringmq::model::{Now, ShardId};
 use ringmq::store::{
-    CommitInput, CommitOutput, Committer, Keeper, KeeperInput, KeeperOutput, Reader, StoreResult,
+    CommitInput, CommitOutput, Committer, ManagerInput, ManagerOutput, Reader, SegmentManager,
+    StoreResult,
 };
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -23,13 +24,13 @@ enum Role {
     Commit,
     WriteDone,
     SyncDone,
-    Keeper,
+    Manager,
     Reader,
 }
 
 struct Mailbox {
     now: Rc<Cell<Now>>,
-    mail: RefCell<VecDeque<Mail>>,
+    mail: RefCell<VecDeque<ShardInput>>,
     is_woken: Cell<bool>,
 }
 
@@ -66,9 +67,9 @@ pub(super) struct Process {
     commit_inbox: VecDeque<CommitInput>,
     commit_due: Duration,
     log: LogWriter,
-    keeper: Keeper,
-    keeper_inbox: VecDeque<KeeperInput>,
-    pub(super) keeper_due: Duration,
+    manager: SegmentManager,
+    manager_inbox: VecDeque<ManagerInput>,
+    pub(super) manager_due: Duration,
     reader: Reader,
     reads: Vec<ReadJob>,
     /// Runs only when no other role can, so that it falls far behind.
@@ -95,9 +96,9 @@ impl Process {
             commit_inbox: VecDeque::new(),
             commit_due: Duration::ZERO,
             log,
-            keeper: opened.keeper,
-            keeper_inbox: VecDeque::new(),
-            keeper_due: Duration::ZERO,
+            manager: opened.manager,
+            manager_inbox: VecDeque::new(),
+            manager_due: Duration::ZERO,
             reader,
             reads: Vec::new(),
             slow: None,
@@ -106,7 +107,7 @@ impl Process {
         }
     }
 
-    /// Of the shards and the committer; the keeper always has one.
+    /// Of the shards and the committer; the segment manager always has one.
     pub(super) fn next_deadline(&self) -> Duration {
         self.cores.iter().map(|core| core.due).fold(self.commit_due, Duration::min)
     }
@@ -122,7 +123,7 @@ impl Process {
             (Role::Commit, !self.commit_inbox.is_empty() || self.commit_due <= now),
             (Role::WriteDone, self.log.is_writing()),
             (Role::SyncDone, self.log.is_syncing),
-            (Role::Keeper, !self.keeper_inbox.is_empty() || self.keeper_due <= now),
+            (Role::Manager, !self.manager_inbox.is_empty() || self.manager_due <= now),
             (Role::Reader, !self.reads.is_empty()),
         ];
         ready.extend(others.into_iter().filter(|role| role.1).map(|role| role.0));
@@ -133,7 +134,7 @@ impl Process {
     pub(super) fn step(&mut self, now: Now, rng: &mut Rng) -> StoreResult<bool> {
         if rng.u8(..100) == 0 {
             let core = Role::Core(rng.usize(..self.cores.len()));
-            let roles = [core, Role::Commit, Role::SyncDone, Role::Keeper, Role::Reader];
+            let roles = [core, Role::Commit, Role::SyncDone, Role::Manager, Role::Reader];
             self.slow = rng.choice(roles).filter(|_| rng.u8(..4) > 0);
         }
         let mut ready = self.ready_roles(now.uptime);
@@ -153,7 +154,7 @@ impl Process {
                 self.committer.sync_done(now);
                 self.run_commit(now, rng)?;
             }
-            Role::Keeper => self.run_keeper(now)?,
+            Role::Manager => self.run_manager(now)?,
             Role::Reader => {
                 // Several helpers finish their jobs in any order.
                 let job = self.reads.swap_remove(rng.usize(..self.reads.len()));
@@ -164,7 +165,7 @@ impl Process {
         Ok(true)
     }
 
-    fn post(&self, shard: ShardId, mail: Mail) {
+    fn post(&self, shard: ShardId, mail: ShardInput) {
         let mailbox = &self.cores[shard.0].mailbox;
         mailbox.mail.borrow_mut().push_back(mail);
         mailbox.wake();
@@ -191,7 +192,7 @@ impl Process {
             match output {
                 Output::Shard(shard, mail) => self.post(shard, mail),
                 Output::Commit(input) => self.commit_inbox.push_back(input),
-                Output::Keeper(input) => self.keeper_inbox.push_back(input),
+                Output::Manager(input) => self.manager_inbox.push_back(input),
                 Output::Read(job) => self.reads.push(job),
                 Output::Notice(connection, notice) => {
                     assert_eq!(connection.shard.0, number, "a notice leaves on its own core");
@@ -218,21 +219,25 @@ impl Process {
     fn deliver_commit_outputs(&mut self) {
         for output in self.committer.take_outputs().collect::<Vec<_>>() {
             match output {
-                CommitOutput::Dispatch(shard, chunks) => self.post(shard, Mail::Dispatch(chunks)),
-                CommitOutput::Outcomes(shard, appends) => self.post(shard, Mail::Outcomes(appends)),
-                CommitOutput::Keeper(input) => self.keeper_inbox.push_back(input),
+                CommitOutput::Dispatch(shard, chunks) => {
+                    self.post(shard, ShardInput::Dispatch(chunks))
+                }
+                CommitOutput::Outcomes(shard, appends) => {
+                    self.post(shard, ShardInput::Outcomes(appends))
+                }
+                CommitOutput::Manager(input) => self.manager_inbox.push_back(input),
             }
         }
     }
 
-    fn run_keeper(&mut self, now: Now) -> StoreResult<()> {
-        self.keeper_inbox.drain(..).for_each(|input| self.keeper.handle(input));
-        self.keeper_due = self.keeper.work(now)?;
-        for output in self.keeper.take_outputs().collect::<Vec<_>>() {
+    fn run_manager(&mut self, now: Now) -> StoreResult<()> {
+        self.manager_inbox.drain(..).for_each(|input| self.manager.handle(input));
+        self.manager_due = self.manager.work(now)?;
+        for output in self.manager.take_outputs().collect::<Vec<_>>() {
             match output {
-                KeeperOutput::Commit(input) => self.commit_inbox.push_back(input),
-                KeeperOutput::EveryShard(update) => (0..self.cores.len())
-                    .for_each(|shard| self.post(ShardId(shard), Mail::View(update.clone()))),
+                ManagerOutput::Commit(input) => self.commit_inbox.push_back(input),
+                ManagerOutput::EveryShard(update) => (0..self.cores.len())
+                    .for_each(|shard| self.post(ShardId(shard), ShardInput::View(update.clone()))),
             }
         }
         Ok(())
@@ -243,7 +248,7 @@ impl Process {
         self.log.sync(&self.committer)?;
         self.committer.finish();
         self.deliver_commit_outputs();
-        self.keeper_inbox.drain(..).for_each(|input| self.keeper.handle(input));
-        self.keeper.finish(now)
+        self.manager_inbox.drain(..).for_each(|input| self.manager.handle(input));
+        self.manager.finish(now)
     }
 }

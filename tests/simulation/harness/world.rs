@@ -259,9 +259,9 @@ impl World {
                 let Some(process) = self.process.as_ref().filter(|_| now < start + limit) else {
                     return false;
                 };
-                // The keeper polls twice a second. Longer strides make a wait of days quick.
-                let keeper_due = process.keeper_due.max(now + (now - start) / 16);
-                self.set_uptime(process.next_deadline().min(keeper_due).min(start + limit));
+                // The segment manager polls twice a second. Longer strides make a wait of days quick.
+                let manager_due = process.manager_due.max(now + (now - start) / 16);
+                self.set_uptime(process.next_deadline().min(manager_due).min(start + limit));
             }
         }
         panic!("a role is busy without end");

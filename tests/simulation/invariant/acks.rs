@@ -6,7 +6,7 @@ use super::traffic::TOPICS;
 use crate::harness::{Pending, Stored};
 use crate::pop::{GROUP, request};
 use ringmq::broker::catalog::Topic;
-use ringmq::broker::pop::{PopRequest, Popped};
+use ringmq::broker::consume::pop::{PopRequest, Popped};
 use ringmq::broker::{BrokerError, BrokerResult};
 use ringmq::model::TopicId;
 use ringmq::store::QueueKey;

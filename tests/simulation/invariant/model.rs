@@ -2,7 +2,7 @@
 
 use super::waits::Wait;
 use crate::harness::{Message, Stored};
-use ringmq::broker::pop::Receipt;
+use ringmq::broker::consume::pop::Receipt;
 use ringmq::model::{LogPosition, QueueOffset, TopicId, UnixMillis};
 use ringmq::wire::properties::{KEYS, TAGS};
 use std::collections::{BTreeMap, BTreeSet};

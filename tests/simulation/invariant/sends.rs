@@ -6,7 +6,7 @@ use super::traffic::{DEDUPLICATED, DISK_FULL, WORDS};
 use super::waits::{PRODUCERS, Wait};
 use crate::harness::Message;
 use ringmq::broker::catalog::Topic;
-use ringmq::broker::send::Sent;
+use ringmq::broker::produce::send::Sent;
 use ringmq::broker::{BrokerError, ConnectionId};
 use ringmq::store::Refusal;
 use ringmq::wire::properties::{KEYS, TAGS, UNIQUE_KEY};

@@ -2,8 +2,8 @@
 
 use super::{INVISIBLE, TOPIC, pop, progress, request, seen, settle, start};
 use crate::harness::{Message, World};
-use ringmq::broker::filter::Filter;
-use ringmq::broker::pop::{PopRequest, Popped};
+use ringmq::broker::consume::filter::Filter;
+use ringmq::broker::consume::pop::{PopRequest, Popped};
 use ringmq::broker::{BrokerError, BrokerResult};
 use ringmq::wire::properties::TAGS;
 use std::time::Duration;

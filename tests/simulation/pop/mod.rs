@@ -4,9 +4,9 @@ mod members;
 mod order;
 
 use crate::harness::{Message, Stored, World, for_seeds};
-use ringmq::broker::assignment::Mode;
-use ringmq::broker::filter::{Filter, SQL_KIND};
-use ringmq::broker::pop::{IN_FLIGHT_PER_GROUP, PopRequest, Popped, Receipt};
+use ringmq::broker::consume::assignment::Mode;
+use ringmq::broker::consume::filter::{Filter, SQL_KIND};
+use ringmq::broker::consume::pop::{IN_FLIGHT_PER_GROUP, PopRequest, Popped, Receipt};
 use ringmq::broker::{Broker, BrokerError, BrokerResult};
 use ringmq::model::QueueOffset;
 use std::time::Duration;

@@ -3,8 +3,8 @@
 use super::{GROUP, INVISIBLE, TOPIC, ack, progress, request, seen, settle, start, take};
 use crate::harness::{Message, Stored, World, for_seeds};
 use ringmq::broker::BrokerError;
-use ringmq::broker::filter::Filter;
-use ringmq::broker::pop::{HELD_BACK_PER_QUEUE, PopRequest, Popped, Receipt, Terms};
+use ringmq::broker::consume::filter::Filter;
+use ringmq::broker::consume::pop::{HELD_BACK_PER_QUEUE, PopOptions, PopRequest, Popped, Receipt};
 use ringmq::model::QueueOffset;
 use ringmq::wire::properties::{SHARDING_KEY, TAGS};
 use std::collections::BTreeMap;
@@ -24,17 +24,17 @@ fn start_typed(kind: &str, bodies: &[&str]) -> World {
     world
 }
 
-fn pop_on(world: &mut World, is_serial: bool, request: PopRequest) -> Popped {
+fn pop_with(world: &mut World, is_serial: bool, request: PopRequest) -> Popped {
     let popped = world.run(async |broker| {
         let topic = broker.catalog().topic(TOPIC)?;
-        broker.pop_on(Terms { is_serial, ..Terms::default() }, &topic, request).await
+        broker.pop_with(PopOptions { is_serial, ..PopOptions::default() }, &topic, request).await
     });
     popped.unwrap()
 }
 
 fn take_serially(world: &mut World, attempt: &str) -> Popped {
     let request = PopRequest { attempt: Some(attempt.into()), ..request(world, 32) };
-    pop_on(world, true, request)
+    pop_with(world, true, request)
 }
 
 /// Seals enough segments that a restart begins at a checkpoint.
@@ -183,7 +183,9 @@ fn a_dead_letter_does_not_come_again_with_its_batch() {
     let mut world = start(&["a", "b", "c"]);
     let receipt = take(&mut world, 3, Some("first")).messages[1].receipt;
     let topic = world.queue(TOPIC, 0).topic;
-    world.run(async |broker| broker.give_up(topic, GROUP.into(), receipt).await).unwrap();
+    world
+        .run(async |broker| broker.dead_letter_receipt(topic, GROUP.into(), receipt).await)
+        .unwrap();
     world.advance(INVISIBLE);
     assert_eq!(seen(&take(&mut world, 3, Some("second"))), ["a1", "c1"]);
 }
@@ -207,7 +209,7 @@ fn run_members(seed: u64, kind: &str) {
                 attempt: (world.rng.u8(..3) > 0).then(|| format!("{round}{tag}").into()),
                 ..request(&mut world, count)
             };
-            let popped = pop_on(&mut world, is_serial, request);
+            let popped = pop_with(&mut world, is_serial, request);
             let mut records = popped.messages.iter().map(|it| Stored(it.record.clone()));
             assert!(records.all(|record| record.property(TAGS) == Some(tag)));
             open.push(popped);

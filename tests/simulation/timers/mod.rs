@@ -6,7 +6,7 @@ mod sent_on;
 
 use crate::harness::{Message, World, for_seeds};
 use ringmq::broker::catalog::TopicConfig;
-use ringmq::broker::send::Sent;
+use ringmq::broker::produce::send::Sent;
 use ringmq::broker::{BrokerError, BrokerResult};
 use ringmq::model::UnixMillis;
 use ringmq::store::KeyQuery;

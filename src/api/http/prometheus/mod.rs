@@ -6,7 +6,7 @@ mod text;
 
 pub(super) use series::Rosters;
 
-use super::Site;
+use super::HttpState;
 use super::machine::Usage;
 use super::reply::{Answer, Content};
 use super::request::Request;
@@ -32,7 +32,7 @@ pub(super) async fn scrape(Request { broker, cluster, site, .. }: Request) -> An
         }
     }
     let members = broker.member_counts(Role::Consumer).await?;
-    let (surveys, shared) = (broker.survey(broker.all_topics().await).await?, site.clone());
+    let (surveys, shared) = (broker.topic_stats(broker.all_topics().await).await?, site.clone());
     let choose = move || {
         let mut rosters = shared.rosters.lock().unwrap_or_else(PoisonError::into_inner);
         Series::of(&surveys, &members, &mut rosters)
@@ -100,7 +100,7 @@ fn write_timings(out: &mut Exposition, metrics: &Metrics) {
     }
 }
 
-fn write_process(out: &mut Exposition, site: &Site) {
+fn write_process(out: &mut Exposition, site: &HttpState) {
     let usage = Usage::measure(&site.layout);
     out.counter("process_cpu_seconds_total", "CPU time used").value(usage.cpu_seconds);
     for (name, help, bytes) in [

@@ -2,8 +2,8 @@
 
 use super::cap::{self, Capped, Roster};
 use super::text::Exposition;
-use crate::broker::pull::StoppedQueues;
-use crate::broker::traffic::{Lag, TopicSurvey};
+use crate::broker::admin::stats::{Lag, TopicStats};
+use crate::broker::consume::pull::StoppedQueues;
 use crate::metrics::Reading;
 use crate::model::{TopicId, names};
 use std::sync::Arc;
@@ -44,7 +44,7 @@ pub(super) struct Series {
 
 impl Series {
     pub fn of(
-        surveys: &[TopicSurvey],
+        surveys: &[TopicStats],
         members: &[(Arc<str>, usize)],
         rosters: &mut Rosters,
     ) -> Self {
@@ -125,7 +125,7 @@ impl Series {
 }
 
 /// By the topic that they came from, and one more row for those where that is not known.
-fn dead_letters_of(group: &str, survey: &TopicSurvey) -> Vec<(Key, [u64; 2])> {
+fn dead_letters_of(group: &str, survey: &TopicStats) -> Vec<(Key, [u64; 2])> {
     let row = |first: Option<&Arc<str>>, count| {
         let topic = first.map(|name| (name.clone(), survey.topic.id));
         (Key { topic, group: Some(group.into()) }, [count, 0])

@@ -6,7 +6,7 @@ use super::guard::GroupsAndTopics;
 use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::BrokerError;
-use crate::broker::pop::{MAX_ACKS, PopRequest, Popped, Receipt};
+use crate::broker::consume::pop::{MAX_ACKS, PopRequest, Popped, Receipt};
 use crate::model::{QueueOffset, UnixMillis, names};
 use crate::wire::codes::response as code;
 use crate::wire::pop::{BatchAck, Handle};

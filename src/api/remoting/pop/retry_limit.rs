@@ -6,10 +6,10 @@
 
 use crate::api::remoting::request::Request;
 use crate::broker::BrokerResult;
+use crate::broker::admin::client_request::ClientRequest;
 use crate::broker::catalog::Topic;
+use crate::broker::consume::pop::{PopOptions, Popped, PoppedMessage};
 use crate::broker::membership::Role;
-use crate::broker::pop::{Popped, PoppedMessage, Terms};
-use crate::broker::question::Question;
 use crate::model::{UnixMillis, names};
 use crate::runtime;
 use crate::wire::codes::request::CONSUMER_STATUS;
@@ -51,7 +51,9 @@ fn limit_in(status: &[u8]) -> Option<i32> {
 async fn ask_for_limit(request: &Request, group: &str, client_id: &str) -> Option<i32> {
     let fields = vec![("consumerGroup", group.into()), ("clientId", client_id.into())];
     let (answer_to, answer) = oneshot::channel();
-    request.session.ask(&Question { code: CONSUMER_STATUS, fields, body: Vec::new() }, answer_to);
+    request
+        .session
+        .ask(&ClientRequest { code: CONSUMER_STATUS, fields, body: Vec::new() }, answer_to);
     limit_in(&runtime::within(PATIENCE, answer).await?.ok()?.body)
 }
 
@@ -92,10 +94,17 @@ pub(super) async fn drop_exhausted(
         let count = if counts_anew { redeliveries(message) } else { count };
         limits.is_exhausted(count, visible_at.saturating_sub(born_at))
     };
-    let outcome = broker.give_up_on(topic.id, group, &mut popped.messages, is_exhausted).await;
+    let outcome =
+        broker.dead_letter_popped(topic.id, group, &mut popped.messages, is_exhausted).await;
     if outcome.is_err() {
         let others = popped.messages.iter().filter(|it| !is_exhausted(it)).map(|it| it.receipt);
-        broker.give_back(topic.id, group.clone(), connection, Terms::default(), others.collect());
+        broker.give_back(
+            topic.id,
+            group.clone(),
+            connection,
+            PopOptions::default(),
+            others.collect(),
+        );
     }
     outcome
 }

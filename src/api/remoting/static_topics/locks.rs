@@ -5,7 +5,7 @@
 
 use crate::api::remoting::request::Request;
 use crate::broker::catalog::Topic;
-use crate::broker::logic_queue::{LOCK_TRUST_MILLIS, LogicQueue};
+use crate::broker::static_topics::{LOCK_TRUST_MILLIS, LogicQueue};
 use crate::client;
 use crate::model::UnixMillis;
 use crate::model::mapping::Link;

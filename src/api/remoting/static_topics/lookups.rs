@@ -4,7 +4,7 @@ use super::owners::{Owners, about};
 use crate::api::remoting::request::Request;
 use crate::api::remoting::response::{Answer, Response};
 use crate::broker::BrokerResult;
-use crate::broker::logic_queue::LogicQueue;
+use crate::broker::static_topics::LogicQueue;
 use crate::model::mapping::Link;
 use crate::model::{LogicOffset, QueueOffset, UnixMillis};
 use crate::store::TimeBound;

@@ -17,7 +17,7 @@ use super::response::{Answer, Response};
 use super::topics;
 use crate::broker::BrokerError;
 use crate::broker::catalog::Topic;
-use crate::broker::logic_queue::LogicQueue;
+use crate::broker::static_topics::LogicQueue;
 use crate::model::LogPosition;
 use crate::runtime::{self, within};
 use crate::wire::codes::response as code;

@@ -3,7 +3,7 @@
 use super::owners::{Owners, about, failure};
 use crate::broker::BrokerResult;
 use crate::broker::catalog::Topic;
-use crate::broker::logic_queue::LogicQueue;
+use crate::broker::static_topics::LogicQueue;
 use crate::client::Incoming;
 use crate::model::mapping::{Chain, Link};
 use crate::model::{LogicOffset, QueueOffset, UnixMillis, names};

@@ -3,7 +3,7 @@
 
 use super::locks::is_recent;
 use super::owners::{Owners, about};
-use crate::broker::logic_queue::LogicQueue;
+use crate::broker::static_topics::LogicQueue;
 use crate::broker::{Broker, BrokerResult};
 use crate::cluster::Cluster;
 use crate::model::{QueueOffset, TopicId};

@@ -14,7 +14,7 @@ use std::fmt::Write;
 
 pub(super) async fn holdings(request: Request) -> Answer {
     let after = request.header.field("after").unwrap_or("");
-    Ok(Response::json(&request.broker.holdings(after).await?))
+    Ok(Response::json(&request.broker.drain_status(after).await?))
 }
 
 pub(super) async fn set_draining(request: Request) -> Answer {

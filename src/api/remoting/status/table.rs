@@ -3,10 +3,10 @@
 
 use crate::api::remoting::request::Request;
 use crate::api::remoting::response::{Answer, Response};
-use crate::broker::status::Mornings;
+use crate::broker::admin::status::DailyCounters;
 use crate::broker::{Broker, BrokerResult};
 use crate::metrics::{Distribution, Metrics, Reading, counters};
-use crate::store::StoreSurvey;
+use crate::store::StoreStats;
 use crate::wire::header::VERSION;
 use bytesize::ByteSize;
 use serde_json::json;
@@ -58,7 +58,7 @@ const SEND_TIME_RANGES: [(&str, u64); 12] = [
 
 pub(in crate::api::remoting) async fn table(request: Request) -> Answer {
     let broker = &request.broker;
-    let store = broker.survey_store().await?;
+    let store = broker.store_stats().await?;
     let mut table = BTreeMap::from(ALWAYS_ZERO.map(|name| (name, "0".to_owned())));
     table.extend(of_broker(broker).await?);
     table.extend(of_traffic(broker).await?);
@@ -95,8 +95,10 @@ fn rates(reading: &Reading) -> String {
 }
 
 async fn of_traffic(broker: &Broker) -> BrokerResult<Figures> {
-    let (mornings, total) = (broker.mornings().await?, broker.total_traffic().await?);
-    let sum = |count: fn(&Mornings) -> u64| mornings.iter().map(count).sum::<u64>().to_string();
+    let (daily_counters, total) = (broker.daily_counters().await?, broker.total_traffic().await?);
+    let sum = |count: fn(&DailyCounters) -> u64| {
+        daily_counters.iter().map(count).sum::<u64>().to_string()
+    };
     let (put, got, mut all_reads) = (total.incoming, total.outgoing, total.reads);
     all_reads += total.empty_reads;
     Ok(vec![
@@ -129,7 +131,7 @@ async fn of_timers(broker: &Broker) -> BrokerResult<Figures> {
     ])
 }
 
-fn of_store(store: &StoreSurvey) -> Figures {
+fn of_store(store: &StoreStats) -> Figures {
     let disk_bytes = store.space.used + store.space.available;
     let [total, free] = [disk_bytes, store.space.available].map(ByteSize);
     let used_share = format!("{:.4}", store.space.used as f64 / disk_bytes.max(1) as f64);
@@ -146,7 +148,7 @@ fn of_store(store: &StoreSurvey) -> Figures {
     ]
 }
 
-fn of_writes(metrics: &Metrics, store: &StoreSurvey) -> Figures {
+fn of_writes(metrics: &Metrics, store: &StoreStats) -> Figures {
     let sends = metrics.sends_of_last_minute();
     let millis = |share| {
         let time = sends.quantile(share).unwrap_or_default().min(metrics.longest_send());

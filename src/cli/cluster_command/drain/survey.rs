@@ -10,7 +10,7 @@ use crate::cli::failure::Outcome;
 use crate::cli::status::Figures;
 use crate::cli::{static_topic, system, topic};
 use crate::wire::bodies::PERM_WRITE;
-use crate::wire::holdings::{GroupHoldings, TopicHoldings};
+use crate::wire::drain_status::{GroupBacklog, TopicBacklog};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
@@ -118,7 +118,7 @@ impl Surveyor {
     }
 
     /// A group that reads the topic and has not been to this broker yet wants all that is here.
-    fn add_absent_readers(&mut self, cluster: &mut Cluster, held: &mut TopicHoldings) -> Outcome {
+    fn add_absent_readers(&mut self, cluster: &mut Cluster, held: &mut TopicBacklog) -> Outcome {
         if !self.readers.contains_key(&held.topic) {
             let mut readers = BTreeSet::new();
             for (node, _) in cluster.find_route(&held.topic)? {
@@ -129,7 +129,7 @@ impl Surveyor {
         let present: BTreeSet<_> = held.groups.iter().map(|it| it.group.clone()).collect();
         let absent = self.readers[&held.topic].difference(&present).cloned();
         let ready = held.stored;
-        held.groups.extend(absent.map(|group| GroupHoldings { group, ready, in_flight: 0 }));
+        held.groups.extend(absent.map(|group| GroupBacklog { group, ready, in_flight: 0 }));
         Ok(())
     }
 

@@ -1,0 +1,185 @@
+//! The filters of a group's members on one topic. They may differ, and a pop must not pass over a
+//! message that another member wants.
+//!
+//! Heartbeats tell of most members. One that sends none is known by its recent pops.
+
+use super::ledger::Change;
+use super::{DeskKey, PopRequest};
+use crate::broker::consume::filter::Filter;
+use crate::broker::{BrokerError, BrokerResult, ConnectionId, Shard};
+use crate::model::{QueueId, TopicId};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// One bit for each slot of a desk's recent filters.
+pub(super) type FilterSet = u64;
+/// A connection, and the slot of a filter that it has used at a desk.
+pub(super) type FilterUse = (ConnectionId, DeskKey, usize);
+
+const FILTERS_PER_DESK: usize = FilterSet::BITS as usize;
+const USES_PER_SHARD: usize = 1_000_000;
+/// How long after the end of a pop's hold its filter still counts. Members have as long to come
+/// back after a restart.
+const RECENT: Duration = Duration::from_secs(60);
+
+struct Recent {
+    filter: Filter,
+    until: Duration,
+    connections: BTreeSet<ConnectionId>,
+}
+
+#[derive(Default)]
+pub(super) struct RecentFilters {
+    slots: Vec<Option<Recent>>,
+    /// Whether the members had different filters when a pop last looked. The log has this.
+    pub differ: bool,
+    has_had_pop: bool,
+    /// After a restart, members with other filters may not be back before this uptime.
+    unknown_until: Option<Duration>,
+}
+
+impl RecentFilters {
+    fn slot_of(&self, filter: &Filter) -> Option<usize> {
+        self.slots.iter().position(|slot| slot.as_ref().is_some_and(|it| it.filter == *filter))
+    }
+
+    /// Empty if all who used the filter have gone.
+    pub fn set_of(&self, filter: &Filter) -> FilterSet {
+        self.slot_of(filter).map_or(0, |slot| 1 << slot)
+    }
+
+    pub fn next_expiry(&self) -> Option<Duration> {
+        self.slots.iter().flatten().map(|recent| recent.until).chain(self.unknown_until).min()
+    }
+
+    fn open_slot(&mut self, filter: &Filter) -> Option<(usize, &mut Recent)> {
+        let free = || self.slots.iter().position(Option::is_none);
+        let slot = self.slot_of(filter).or_else(free).unwrap_or(self.slots.len());
+        if slot == self.slots.len() && slot < FILTERS_PER_DESK {
+            self.slots.push(None);
+        }
+        let (until, connections) = Default::default();
+        let new = || Recent { filter: filter.clone(), until, connections };
+        Some((slot, self.slots.get_mut(slot)?.get_or_insert_with(new)))
+    }
+}
+
+impl Shard {
+    /// `deadline` ends the pop's hold.
+    pub(super) fn note_pop_filter(
+        &mut self,
+        key: &DeskKey,
+        request: &PopRequest,
+        deadline: Duration,
+    ) -> BrokerResult<()> {
+        self.expire_pop_filters(key);
+        // A member has one filter for a topic. Any other connection may stand for several members.
+        if self.consumer(request.connection, &key.1).is_some() {
+            self.forget_replaced_filters(key, request);
+        }
+        let is_full = self.pops.filter_uses.len() >= USES_PER_SHARD;
+        let filters = &mut self.pops.open_desk(key).filters;
+        if !std::mem::replace(&mut filters.has_had_pop, true) && filters.differ {
+            filters.unknown_until = Some(self.now.uptime + RECENT);
+        }
+        let Some((slot, recent)) = filters.open_slot(&request.filter) else {
+            let what = "different filters in the recent pops of one group on one topic";
+            return Err(BrokerError::Limit { what, limit: FILTERS_PER_DESK });
+        };
+        if is_full && !recent.connections.contains(&request.connection) {
+            let what = "popping connections on one core, counted for each topic, group and filter";
+            return Err(BrokerError::Limit { what, limit: USES_PER_SHARD });
+        }
+        recent.until = recent.until.max(deadline + RECENT);
+        if recent.connections.insert(request.connection) {
+            self.pops.filter_uses.insert((request.connection, key.clone(), slot));
+        }
+        Ok(())
+    }
+
+    pub(super) fn expire_pop_filters(&mut self, key: &DeskKey) {
+        let now = self.now.uptime;
+        let Some(desk) = self.pops.desk(key) else { return };
+        if desk.filters.next_expiry().is_none_or(|expiry| expiry > now) {
+            return;
+        }
+        desk.forget_refusals();
+        desk.filters.unknown_until.take_if(|until| *until <= now);
+        let slots = desk.filters.slots.iter_mut().enumerate();
+        let expired: Vec<_> = slots
+            .filter_map(|(at, slot)| Some((at, slot.take_if(|it| it.until <= now)?)))
+            .collect();
+        for (slot, recent) in expired {
+            for connection in recent.connections {
+                self.pops.filter_uses.remove(&(connection, key.clone(), slot));
+            }
+        }
+    }
+
+    fn forget_replaced_filters(&mut self, key: &DeskKey, request: &PopRequest) {
+        let slots = self.pops.open_desk(key).filters.slots.iter().enumerate();
+        let is_replaced = |recent: &Recent| {
+            recent.filter != request.filter && recent.connections.contains(&request.connection)
+        };
+        let replaced = slots.filter(|(_, slot)| slot.as_ref().is_some_and(is_replaced));
+        for slot in replaced.map(|(slot, _)| slot).collect::<Vec<_>>() {
+            self.end_filter_use((request.connection, key.clone(), slot));
+        }
+    }
+
+    pub(super) fn forget_pop_filters_of(&mut self, connection: ConnectionId) {
+        let later = self.pops.filter_uses.range((connection, (TopicId(0), Arc::default()), 0)..);
+        for used in later.take_while(|it| it.0 == connection).cloned().collect::<Vec<_>>() {
+            self.end_filter_use(used);
+        }
+    }
+
+    fn end_filter_use(&mut self, used: FilterUse) {
+        self.pops.filter_uses.remove(&used);
+        let (connection, key, slot) = used;
+        let is_unused = |recent: &mut Recent| {
+            recent.connections.remove(&connection);
+            recent.connections.is_empty()
+        };
+        let slot = self.pops.desk(&key).and_then(|desk| desk.filters.slots.get_mut(slot));
+        if slot.and_then(|slot| slot.take_if(is_unused)).is_some() {
+            self.wake_pops_of_group(key.0, &key.1);
+        }
+    }
+
+    /// The filters of the group's members have changed, so a message that was left for one of them
+    /// may be wanted by none.
+    pub(in crate::broker) fn wake_pops_of_group(&mut self, topic: TopicId, group: &Arc<str>) {
+        let key = (topic, group.clone());
+        let Some(desk) = self.pops.desk(&key) else { return };
+        desk.forget_refusals();
+        self.wake_desk(&key);
+    }
+
+    /// The different filters that count for the group.
+    fn filters_of_members(&self, key: &DeskKey) -> impl Iterator<Item = &Filter> {
+        let live = self.live_filters(key.0, &key.1);
+        let group = self.catalog.find_group(&key.1);
+        let counts_pops = live.is_empty() || !group.is_some_and(|it| it.takes_newest_filter());
+        let desk = self.pops.find_desk(key).filter(|_| counts_pops);
+        let recent = desk.into_iter().flat_map(|desk| desk.filters.slots.iter().flatten());
+        live.iter().chain(recent.map(|it| &it.filter).filter(|filter| !live.contains(filter)))
+    }
+
+    /// The filters whose messages a pop with this one must leave for others.
+    pub(super) fn other_filters(&self, key: &DeskKey, own: &Filter) -> Vec<Filter> {
+        match self.pops.find_desk(key).and_then(|desk| desk.filters.unknown_until) {
+            Some(_) => vec![Filter::All],
+            None => self.filters_of_members(key).filter(|it| *it != own).cloned().collect(),
+        }
+    }
+
+    pub(super) fn log_whether_filters_differ(&mut self, key: &DeskKey) {
+        let differ = self.filters_of_members(key).nth(1).is_some();
+        let filters = &self.pops.open_desk(key).filters;
+        if differ != filters.differ && filters.unknown_until.is_none() {
+            self.decide_pop(key, QueueId(0), Change::FiltersDiffer(differ));
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! POP: the broker hands a group's messages to whoever asks, and hides each until it is
+//! acknowledged or its time is up. Then it is delivered again from its place in the queue.
+//! A message whose turn has not come, or which another member wants, is held back, and the pop
+//! goes on to later ones.
+//!
+//! Every decision is a [`ledger::Change`]. It takes effect on the group's [`desk::Desk`] at once,
+//! and on its ledger, which checkpoints capture, when its entry is applied. Changes are logged in
+//! order, so a crash takes back only the last few, and none that an answer depended on.
+
+mod desk;
+mod filters;
+mod giving_up;
+mod hand_out;
+mod inspect;
+mod journal;
+mod leases;
+mod ledger;
+mod line;
+mod order;
+mod queue;
+mod round;
+mod serve;
+mod settle;
+mod sweep;
+
+pub(in crate::broker) use inspect::Unacknowledged;
+pub(in crate::broker) use journal::describe_pops;
+
+pub use leases::CancelledPops;
+
+use crate::broker::catalog::Topic;
+use crate::broker::consume::filter::Filter;
+use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId};
+use crate::model::{QueueId, QueueOffset, TopicId, UnixMillis};
+use crate::store::QueueKey;
+use crate::wire::record::Record;
+use bytes::Bytes;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub const MAX_MESSAGES: usize = 32;
+pub const MAX_INVISIBLE: Duration = Duration::from_secs(24 * 3600);
+pub const MAX_ACKS: usize = 16_384;
+/// For one group on one topic. Beyond it, no new message is read.
+pub const IN_FLIGHT_PER_GROUP: usize = 65_536;
+const IN_FLIGHT_PER_SHARD: usize = 500_000;
+/// How far pops look ahead of the messages that must wait.
+pub const HELD_BACK_PER_QUEUE: usize = 4096;
+const HELD_BACK_PER_GROUP: usize = 65_536;
+const HELD_BACK_PER_SHARD: usize = 250_000;
+pub const MAX_HOLD: Duration = Duration::from_secs(60);
+const ATTEMPT_ID_BYTES: usize = 255;
+
+#[derive(Clone, Debug)]
+pub struct PopRequest {
+    pub connection: ConnectionId,
+    pub group: Arc<str>,
+    /// `None` for any of the topic's queues.
+    pub queue: Option<QueueId>,
+    pub max_messages: usize,
+    pub invisible: Duration,
+    pub hold: Duration,
+    pub filter: Filter,
+    /// In a queue that retention has cut, a group with no offset then skips what is older than it.
+    pub starts_at_newest: bool,
+    /// Makes the pop ordered. A repeat of a non-empty id gets the same batch again.
+    pub attempt: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PopOptions {
+    /// Tells a connection's pops apart, so that one can be cancelled. Not zero.
+    pub number: u64,
+    /// The hold may last this much longer, so that many end in one wake.
+    pub slack: Duration,
+    /// The messages stay hidden beyond `invisible`, until the connection's leases are ended.
+    pub is_leased: bool,
+    /// The consumer runs an ordered reply serially, so a message that fails there holds up the
+    /// rest. On a FIFO topic it gets one message group in each reply.
+    pub is_serial: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Popped {
+    /// Those of one queue are together, and in order.
+    pub messages: Vec<PoppedMessage>,
+    pub popped_at: UnixMillis,
+    pub visible_at: UnixMillis,
+    /// How many more messages wait in the queues that these came from.
+    pub backlog: u64,
+}
+
+#[derive(Debug)]
+pub struct PoppedMessage {
+    pub receipt: Receipt,
+    /// How often the group has been given it before. The record's reconsume count includes this.
+    pub redeliveries: u32,
+    /// Later messages wait until this one is settled.
+    pub is_ordered: bool,
+    pub record: Bytes,
+}
+
+/// Names one delivery of a message. It stays valid when the invisibility is changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub queue: QueueId,
+    pub offset: QueueOffset,
+    pub popped_at: UnixMillis,
+}
+
+/// A group on a topic.
+type DeskKey = (TopicId, Arc<str>);
+
+#[derive(Default)]
+pub(in crate::broker) struct Pops {
+    desks: BTreeMap<TopicId, BTreeMap<Arc<str>, desk::Desk>>,
+    /// When each desk is to be served next.
+    agenda: BTreeSet<(Duration, DeskKey)>,
+    journal: journal::Journal,
+    sweep: sweep::Sweep,
+    /// A filter has refused messages since the last tick. Such a read is long, so it ends the turn.
+    has_scanned: bool,
+    /// These three are sums over all desks.
+    in_flight: usize,
+    held_back: usize,
+    surveyed: usize,
+    /// The desk of each pop that is not answered yet.
+    waiting: BTreeMap<(ConnectionId, u64), DeskKey>,
+    pops_so_far: u64,
+    filter_uses: BTreeSet<filters::FilterUse>,
+}
+
+impl Pops {
+    fn desk(&mut self, key: &DeskKey) -> Option<&mut desk::Desk> {
+        self.desks.get_mut(&key.0)?.get_mut(&key.1)
+    }
+
+    fn find_desk(&self, key: &DeskKey) -> Option<&desk::Desk> {
+        self.desks.get(&key.0)?.get(&key.1)
+    }
+
+    fn find_queue(&self, key: &DeskKey, id: QueueId) -> Option<&queue::Queue> {
+        self.find_desk(key)?.queues.get(&id)
+    }
+
+    /// How many more messages the desk may have in flight.
+    fn room_in_flight(&self, key: &DeskKey) -> usize {
+        let of_desk = self.find_desk(key).map_or(0, |desk| desk.in_flight);
+        let of_shard = IN_FLIGHT_PER_SHARD.saturating_sub(self.in_flight);
+        IN_FLIGHT_PER_GROUP.saturating_sub(of_desk).min(of_shard)
+    }
+
+    fn room_to_hold_back(&self, key: &DeskKey, id: QueueId) -> usize {
+        let of_queue = self.find_queue(key, id).map_or(0, |queue| queue.held_back);
+        let of_desk = self.find_desk(key).map_or(0, |desk| desk.held_back);
+        (HELD_BACK_PER_QUEUE.saturating_sub(of_queue))
+            .min(HELD_BACK_PER_GROUP.saturating_sub(of_desk))
+            .min(HELD_BACK_PER_SHARD.saturating_sub(self.held_back))
+    }
+
+    fn open_desk(&mut self, key: &DeskKey) -> &mut desk::Desk {
+        self.desks.entry(key.0).or_default().entry(key.1.clone()).or_default()
+    }
+
+    pub(in crate::broker) fn next_deadline(&self) -> Option<Duration> {
+        let serve = self.agenda.first().map(|first| first.0);
+        [serve, self.journal.due, self.sweep.next_deadline()].into_iter().flatten().min()
+    }
+}
+
+fn queue_key(desk: &DeskKey, queue: QueueId) -> QueueKey {
+    QueueKey { topic: desk.0, queue }
+}
+
+fn check_invisible(invisible: Duration) -> BrokerResult<()> {
+    if invisible > MAX_INVISIBLE {
+        let (asked, limit) = (invisible.as_millis(), MAX_INVISIBLE.as_millis());
+        return Err(BrokerError::BadParameter(format!(
+            "a message can be invisible for at most {limit} ms, not {asked}"
+        )));
+    }
+    Ok(())
+}
+
+impl PopRequest {
+    fn check(&self, topic: &Topic) -> BrokerResult<()> {
+        topic.check_plain("POP")?;
+        topic.check_readable()?;
+        if let Some(queue) = self.queue {
+            topic.queue_below(queue.0.into(), topic.config.read_queues)?;
+        }
+        if !(1..=MAX_MESSAGES).contains(&self.max_messages) {
+            return Err(BrokerError::BadParameter(format!(
+                "a pop takes 1 to {MAX_MESSAGES} messages, not {}",
+                self.max_messages
+            )));
+        }
+        if self.attempt.as_ref().is_some_and(|id| id.len() > ATTEMPT_ID_BYTES) {
+            return Err(BrokerError::BadParameter(format!(
+                "an attempt id has at most {ATTEMPT_ID_BYTES} bytes"
+            )));
+        }
+        check_invisible(self.invisible)
+    }
+}
+
+impl PoppedMessage {
+    fn raise_reconsume_count(&mut self) {
+        let redeliveries = self.redeliveries;
+        self.change_reconsume_count(|stored| stored.saturating_add_unsigned(redeliveries));
+    }
+
+    pub fn change_reconsume_count(&mut self, change: impl FnOnce(i32) -> i32) {
+        let Some(stored) = Record::decode(&self.record) else { return };
+        let mut changed = Vec::with_capacity(self.record.len());
+        Record { reconsume_count: change(stored.reconsume_count), ..stored }.encode(&mut changed);
+        self.record = changed.into();
+    }
+}
+
+impl Broker {
+    /// Has no messages if the hold ends first. Ordered messages are returned once they are logged.
+    pub async fn pop(&self, topic: &Topic, request: PopRequest) -> BrokerResult<Popped> {
+        self.pop_with(PopOptions::default(), topic, request).await
+    }
+
+    pub async fn pop_with(
+        &self,
+        terms: PopOptions,
+        topic: &Topic,
+        request: PopRequest,
+    ) -> BrokerResult<Popped> {
+        request.check(topic)?;
+        self.group(&request.group).await?.check_may_consume()?;
+        let topic = topic.id;
+        let answer = self
+            .ask(self.owner_of(topic), move |shard, reply| shard.pop(topic, request, terms, reply));
+        let mut popped = answer.await?;
+        let repeated = popped.messages.iter_mut().filter(|message| message.redeliveries > 0);
+        repeated.for_each(PoppedMessage::raise_reconsume_count);
+        Ok(popped)
+    }
+
+    /// Resolves, once the acks are stored, to an outcome for each receipt. Acknowledging twice is
+    /// harmless. The question is sent at once, so that acks of several topics share a sync.
+    pub fn ack(
+        &self,
+        topic: TopicId,
+        group: Arc<str>,
+        receipts: Vec<Receipt>,
+    ) -> impl Future<Output = BrokerResult<Vec<BrokerResult<()>>>> + use<> {
+        self.ask(self.owner_of(topic), move |shard, reply| {
+            shard.ack(&(topic, group), &receipts, settle::Outcome::Handled, reply)
+        })
+    }
+
+    /// Hides the message for `invisible` from now. Returns the new end, once that is stored.
+    /// `counts` says whether the next delivery is another attempt.
+    pub async fn change_invisibility(
+        &self,
+        topic: TopicId,
+        group: Arc<str>,
+        receipt: Receipt,
+        invisible: Duration,
+        counts: bool,
+    ) -> BrokerResult<UnixMillis> {
+        check_invisible(invisible)?;
+        self.ask(self.owner_of(topic), move |shard, reply| {
+            shard.change_invisibility(&(topic, group), receipt, invisible, counts, reply)
+        })
+        .await
+    }
+}

@@ -1,0 +1,131 @@
+//! Keeps the entries that still wait out of retention's way.
+//!
+//! A census asks every shard what waits in the parked files and in the segment that is to go. An
+//! entry that has stopped waiting never waits again, once the entry that settled it is synced:
+//! either checkpoint then holds the outcome, or replays it. So an old census errs only by keeping
+//! too much.
+
+use super::{ManagerOutput, SegmentManager};
+use crate::model::{LogPosition, Now};
+use crate::store::commit_log::segment::Segment;
+use crate::store::parked::Parked;
+use crate::store::{AckMode, LivePositions, Reader, StoreResult, ViewUpdate, marks};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// How long a parked file may outlive its last waiting entry.
+const CENSUS_INTERVAL: Duration = Duration::from_secs(30);
+
+/// Each covers the positions below `before`.
+#[derive(Default)]
+pub(super) enum Census {
+    #[default]
+    None,
+    Asked {
+        before: LogPosition,
+        answers: Vec<Vec<LivePositions>>,
+    },
+    Taken {
+        before: LogPosition,
+        /// What waits and is not parked yet, in order.
+        in_log: Vec<LogPosition>,
+    },
+}
+
+impl Census {
+    pub(super) fn add_answer(&mut self, answer: Vec<LivePositions>) {
+        if let Self::Asked { answers, .. } = self {
+            answers.push(answer);
+        }
+    }
+}
+
+impl SegmentManager {
+    fn start_census(&mut self, before: LogPosition) {
+        if !matches!(self.census, Census::Asked { .. }) {
+            self.census = Census::Asked { before, answers: Vec::new() };
+            let update = ViewUpdate { census: Some(before), ..ViewUpdate::of(self.view.clone()) };
+            self.outputs.push(ManagerOutput::EveryShard(update));
+        }
+    }
+
+    /// Finishes a census that every shard has answered, or starts one that is due.
+    pub(super) fn take_census(&mut self, now: Now) -> StoreResult<bool> {
+        let Census::Asked { before, answers } = &mut self.census else {
+            if !self.view.parked.is_empty() && self.census_due <= now.uptime {
+                self.start_census(self.view.start());
+            }
+            return Ok(false);
+        };
+        if answers.len() < self.settings.shards {
+            return Ok(false);
+        }
+        // The answers count settlements that are acknowledged, which here is less than synced.
+        if self.settings.ack == AckMode::Written {
+            for segment in &self.view.recent {
+                self.disk.open(&self.layout.segment(segment.base))?.sync()?;
+            }
+        }
+        let (before, log_start) = (*before, self.view.start());
+        let (mut in_log, mut is_used) = (Vec::new(), vec![false; self.view.parked.len()]);
+        for position in answers.drain(..).flatten().flatten() {
+            if (log_start..before).contains(&position) {
+                in_log.push(position);
+            } else if let Some(file) = self.view.parked_index_of(position) {
+                is_used[file] = true;
+            }
+        }
+        in_log.sort_unstable();
+        in_log.dedup();
+        self.census = Census::Taken { before, in_log };
+        self.census_due = now.uptime + CENSUS_INTERVAL.min(self.settings.retention.age);
+        self.delete_unused_parked(&is_used)?;
+        Ok(true)
+    }
+
+    fn delete_unused_parked(&mut self, is_used: &[bool]) -> StoreResult<()> {
+        if !is_used.contains(&false) {
+            return Ok(());
+        }
+        let all = self.view.parked.clone();
+        let files = |wanted| all.iter().zip(is_used).filter(move |file| *file.1 == wanted);
+        let mut start = marks::read_log_start(&*self.disk, &self.layout)?;
+        start.parked = files(true).map(|file| *file.0).collect();
+        marks::write_log_start(&*self.disk, &self.layout, &start)?;
+        self.view.parked = start.parked.into();
+        self.publish_view();
+
+        // From here on, recovery would finish the job.
+        for (file, _) in files(false) {
+            self.disk.remove(&self.layout.parked(file.segment.base))?;
+        }
+        Ok(self.disk.sync_dir(&self.layout.parked_dir())?)
+    }
+
+    /// Copies what waits in the oldest segment, and returns the parked files that there will be
+    /// once it is gone. `None` while the shards are being asked.
+    pub(super) fn park(&mut self, segment: Segment) -> StoreResult<Option<Arc<[Parked]>>> {
+        let waiting = match &self.census {
+            Census::Taken { before, in_log } if *before == segment.end() => in_log,
+            _ => {
+                self.start_census(segment.end());
+                return Ok(None);
+            }
+        };
+        if waiting.is_empty() {
+            return Ok(Some(self.view.parked.clone()));
+        }
+        let mut reader = Reader::new(self.disk.clone(), self.layout.clone());
+        let entries = waiting.iter().filter_map(|&position| {
+            let entry = reader.entry_at(&self.view, position);
+            let entry = entry.map_err(|error| error.blame_log_at(position)).transpose();
+            if entry.is_none() {
+                let path = self.layout.segment(segment.base);
+                tracing::error!(?path, %position, "a waiting entry is damaged, and is not parked");
+            }
+            Some(entry?.map(|entry| (position, entry)))
+        });
+        let file = Parked::write(&*self.disk, &self.layout, segment, entries)?;
+        Ok(Some(self.view.parked.iter().copied().chain([file]).collect()))
+    }
+}
