@@ -1,11 +1,14 @@
 //! The handle through which a core's connections reach every shard.
 
-use super::consume::filter::FilterCache;
-use super::produce::send::Ticket;
-use super::{BrokerError, BrokerResult, BrokerSettings, ConnectionId, Reply, Shard};
+use super::catalog::Catalog;
+use super::consume::filter::{Filter, FilterCache};
+use super::{
+    BrokerError, BrokerResult, BrokerSettings, ConnectionId, Context, Event, Reply, Service, Shard,
+    ShardLayout,
+};
+use crate::broker::Services;
 use crate::model::{Now, ShardId, TopicId};
-use crate::store::Origin;
-use futures_channel::oneshot;
+use crate::store::{Plan, ShardStore};
 use std::cell::{Ref, RefCell};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -15,7 +18,7 @@ use std::time::Duration;
 /// What runs a shard: an executor's task, or a test.
 pub trait Driver {
     fn now(&self) -> Now;
-    /// Hands the shard the mail that has already arrived.
+    /// Hands the shard the inputs that have already arrived.
     fn catch_up(&self, shard: &mut Shard);
     /// The shard may have outputs, or an earlier deadline.
     fn wake(&self);
@@ -31,20 +34,15 @@ pub trait Driver {
 pub struct Broker {
     shard: Rc<RefCell<Shard>>,
     driver: Rc<dyn Driver>,
-    home: ShardId,
-    shard_count: usize,
-    owner_count: usize,
+    layout: ShardLayout,
     settings: Arc<BrokerSettings>,
-    pub(super) filters: Rc<RefCell<FilterCache>>,
+    filters: Rc<RefCell<FilterCache>>,
 }
 
 impl Broker {
     pub fn new(shard: Rc<RefCell<Shard>>, driver: Rc<dyn Driver>) -> Self {
-        let local = shard.borrow();
-        let Shard { id: home, shard_count, owner_count, .. } = *local;
-        let settings = local.settings.clone();
-        drop(local);
-        Self { shard, driver, home, shard_count, owner_count, settings, filters: Rc::default() }
+        let (layout, settings) = (shard.borrow().layout(), shard.borrow().settings().clone());
+        Self { shard, driver, layout, settings, filters: Rc::default() }
     }
 
     pub fn settings(&self) -> &BrokerSettings {
@@ -52,15 +50,19 @@ impl Broker {
     }
 
     pub fn home(&self) -> ShardId {
-        self.home
+        self.layout.id
     }
 
-    pub(super) fn shard_count(&self) -> usize {
-        self.shard_count
+    pub(super) fn layout(&self) -> ShardLayout {
+        self.layout
+    }
+
+    pub(super) fn owner_of(&self, topic: TopicId) -> ShardId {
+        self.layout.owner_of(topic)
     }
 
     pub fn now(&self) -> Now {
-        self.shard.borrow().now
+        self.shard.borrow().now()
     }
 
     /// Call this after reading requests from a socket and before serving them. It is why a client
@@ -73,12 +75,18 @@ impl Broker {
     }
 
     /// This core's copy of the topics and groups. Not to be held across an await.
-    pub fn catalog(&self) -> Ref<'_, super::catalog::Catalog> {
+    pub fn catalog(&self) -> Ref<'_, Catalog> {
         Ref::map(self.shard.borrow(), Shard::catalog)
     }
 
-    pub(super) fn peek<T>(&self, look: impl FnOnce(&Shard) -> T) -> T {
-        look(&self.shard.borrow())
+    /// This core's shard, to read from. Not to be held across an await.
+    pub(super) fn shard(&self) -> Ref<'_, Shard> {
+        self.shard.borrow()
+    }
+
+    /// Like [`Filter::parse`], but an expression that this core has seen is not parsed again.
+    pub fn filter(&self, kind: &str, expression: &str) -> BrokerResult<Filter> {
+        self.filters.borrow_mut().get(kind, expression)
     }
 
     pub async fn next_turn(&self) {
@@ -90,87 +98,134 @@ impl Broker {
         self.driver.has_log_stalled(self.now().uptime)
     }
 
-    pub(super) fn check_log_moves(&self, ticket: &Ticket) -> BrokerResult<()> {
-        // On btrfs a write can wait for room, and no send should queue behind it.
-        self.peek(Shard::check_log_has_room)?;
-        match !ticket.is_one_way && self.has_log_stalled() {
-            true => Err(BrokerError::busy("its disk has finished no write for a second")),
-            false => Ok(()),
-        }
-    }
-
-    pub(super) fn with_home<T>(&self, act: impl FnOnce(&mut Shard) -> T) -> T {
+    /// Calls the services of this core's shard.
+    #[inline]
+    pub(super) fn with_home<T>(
+        &self,
+        call: impl FnOnce(&mut Services, &mut Context<'_>) -> T,
+    ) -> T {
         self.driver.wake();
-        act(&mut self.shard.borrow_mut())
+        self.shard.borrow_mut().run(call)
     }
 
-    pub(super) fn owner_of(&self, topic: TopicId) -> ShardId {
-        topic.owner(self.owner_count)
-    }
-
-    /// The shard that keeps a group's members.
-    pub(super) fn shard_of_group(&self, group: &str) -> ShardId {
-        super::membership::shard_of_group(group, self.shard_count)
-    }
-
-    /// Sends the question at once, so questions to one shard arrive in the order of the calls.
-    pub(super) fn ask<T: Send + 'static, Q: FnOnce(&mut Shard, Reply<T>) + Send + 'static>(
+    /// Runs a task with the services of a shard. Tasks for one shard run in the order of the calls.
+    pub(super) fn tell(
         &self,
         shard: ShardId,
-        question: Q,
-    ) -> impl Future<Output = BrokerResult<T>> + use<T, Q> {
-        let (sender, answer) = oneshot::channel();
-        let reply = Reply { home: self.home, sender };
-        self.with_home(|home| home.tell(shard, |shard| question(shard, reply)));
+        task: impl FnOnce(&mut Services, &mut Context<'_>) + Send + 'static,
+    ) {
+        self.with_home(|services, cx| match shard == cx.layout.id {
+            true => task(services, cx),
+            false => cx.tell(shard, task),
+        });
+    }
+
+    pub(super) fn tell_all(
+        &self,
+        task: impl FnOnce(&mut Services, &mut Context<'_>) + Clone + Send + 'static,
+    ) {
+        self.layout.all().for_each(|shard| self.tell(shard, task.clone()));
+    }
+
+    /// `tell`, for a task that replies now or later. It is sent at once, not when it is awaited.
+    pub(super) fn ask<T, Q>(
+        &self,
+        shard: ShardId,
+        task: Q,
+    ) -> impl Future<Output = BrokerResult<T>> + use<T, Q>
+    where
+        T: Send + 'static,
+        Q: FnOnce(&mut Services, &mut Context<'_>, Reply<T>) + Send + 'static,
+    {
+        let (reply, answer) = Reply::new(self.home());
+        self.tell(shard, |services, cx| task(services, cx, reply));
         async { answer.await.unwrap_or(Err(BrokerError::Stopping)) }
     }
 
-    /// A question that the shard answers from memory.
-    pub(super) fn query<
-        T: Send + 'static,
-        Q: FnOnce(&mut Shard) -> BrokerResult<T> + Send + 'static,
-    >(
+    /// `ask`, for an answer that the shard has in memory.
+    pub(super) fn query<T, Q>(
         &self,
         shard: ShardId,
-        question: Q,
-    ) -> impl Future<Output = BrokerResult<T>> + use<T, Q> {
-        self.ask(shard, |shard, reply| {
-            let answer = question(shard);
-            reply.send(shard, answer);
+        query: Q,
+    ) -> impl Future<Output = BrokerResult<T>> + use<T, Q>
+    where
+        T: Send + 'static,
+        Q: FnOnce(&mut Services, &mut Context<'_>) -> BrokerResult<T> + Send + 'static,
+    {
+        self.ask(shard, |services, cx, reply| {
+            let answer = query(services, cx);
+            reply.send(cx, answer);
         })
     }
 
     pub(super) async fn query_all<T: Send + 'static>(
         &self,
-        question: impl FnOnce(&mut Shard) -> T + Clone + Send + 'static,
+        query: impl FnOnce(&mut Services, &mut Context<'_>) -> T + Clone + Send + 'static,
     ) -> BrokerResult<Vec<T>> {
         let ask = |shard| {
-            let question = question.clone();
-            self.query(ShardId(shard), |shard| Ok(question(shard)))
+            let query = query.clone();
+            self.query(shard, |services, cx| Ok(query(services, cx)))
         };
-        let mut answers = Vec::with_capacity(self.shard_count);
-        for answer in (0..self.shard_count).map(ask).collect::<Vec<_>>() {
+        let mut answers = Vec::with_capacity(self.layout.shards);
+        for answer in self.layout.all().map(ask).collect::<Vec<_>>() {
             answers.push(answer.await?);
         }
         Ok(answers)
     }
 
-    pub(super) fn tell_each_shard(&self, work: impl FnOnce(&mut Shard) + Clone + Send + 'static) {
-        self.with_home(|home| {
-            (0..self.shard_count).for_each(|shard| home.tell(ShardId(shard), work.clone()));
-        });
+    /// Has a shard plan a read, and carries it out.
+    pub(super) async fn read_on<T: Send + 'static>(
+        &self,
+        shard: ShardId,
+        plan: impl Fn(&Services, &Context<'_>) -> Plan<T> + Clone + Send + 'static,
+    ) -> BrokerResult<T> {
+        const TRIES: usize = 4;
+        let mut answer = Err(BrokerError::Expired);
+        // Retention may delete a segment under the read; the next plan leaves it out.
+        for _ in 0..TRIES {
+            let plan = plan.clone();
+            let read = self.ask(shard, move |services, cx, reply| {
+                cx.read(plan(services, cx), |_, cx, answer| reply.send(cx, answer))
+            });
+            answer = read.await;
+            if !matches!(answer, Err(BrokerError::Expired)) {
+                break;
+            }
+        }
+        answer
     }
 
+    /// `read_on` the topic's shard, for a plan that needs only the store.
+    pub(super) async fn read<T: Send + 'static>(
+        &self,
+        topic: TopicId,
+        plan: impl Fn(&ShardStore) -> Plan<T> + Clone + Send + 'static,
+    ) -> BrokerResult<T> {
+        self.read_on(self.owner_of(topic), move |_, cx| plan(cx.store)).await
+    }
+
+    /// Returns once all that any shard has appended so far is stored.
+    pub async fn wait_for_all_appends(&self) -> BrokerResult<()> {
+        // The wait would last until there is room again.
+        self.with_home(|_, cx| cx.check_log_has_room())?;
+        let ask = |shard| self.ask(shard, |_, cx, reply| cx.reply_once_stored(reply, Ok(())));
+        for answer in self.layout.all().map(ask).collect::<Vec<_>>() {
+            answer.await?;
+        }
+        Ok(())
+    }
+
+    /// Ends what waits for a connection that has closed.
     pub fn disconnect(&self, connection: ConnectionId) {
-        self.tell_each_shard(move |shard| shard.forget_connection(connection));
+        self.tell_all(move |services, cx| {
+            cx.traffic.remove_puller(connection);
+            services.on_event(cx, &Event::ConnectionClosed(connection));
+        });
     }
 
     /// From now on this core's shard holds nothing back. Returns once its appends are stored.
     pub async fn stop(&self) -> BrokerResult<()> {
-        self.ask(self.home, |shard, reply| {
-            shard.begin_stop();
-            shard.append(Origin::Broker, None, &[], |shard, _| reply.send(shard, Ok(())));
-        })
-        .await
+        self.shard.borrow_mut().begin_stop();
+        self.ask(self.home(), |_, cx, reply| cx.after_appends(|_, cx| reply.send(cx, Ok(())))).await
     }
 }

@@ -1,55 +1,38 @@
 //! The broker's features, independent of any protocol.
 //!
-//! A [`Shard`] is a state machine: mail and `now` go in, [`Output`]s come out. Each feature adds
-//! its state to it, its methods in an `impl Shard`, its log entries in `apply`, and its operations
-//! in an `impl Broker`, which is the handle that protocol adapters hold.
+//! Each core runs one [`Shard`], and a feature has up to two parts on it:
 //!
-//! State that a checkpoint captures changes only when its log entry is applied, so that live
-//! traffic and replay run the same code. A decision that is not logged yet is kept beside it.
+//! - Its **state** is what the committed log says. It changes only when an entry is applied, in
+//!   the same way during recovery and under traffic, and a checkpoint holds nothing else.
+//! - Its **service** holds what only the serving broker knows: decisions that are not committed
+//!   yet, waiting requests and deadlines. It can be dropped, and started again from the state.
+//!
+//! `features.rs` lists them all. Protocol adapters call the features through a [`Broker`], which
+//! sends each request to the shard that owns its topic or group.
 
 pub mod access;
 pub mod admin;
-mod apply;
 pub mod catalog;
 pub mod consume;
 mod error;
+mod features;
 mod handle;
-mod mail;
 pub mod membership;
-mod open;
-mod parking;
 pub mod produce;
-mod salvage;
+pub mod routing;
+mod settings;
 mod shard;
+mod state;
 pub mod static_topics;
 
-use crate::config::TypeCheck;
-use crate::model::names;
 pub use error::{BrokerError, BrokerResult};
 pub use handle::{Broker, Driver};
-pub use mail::{ConnectionId, Notice, Output, ReadJob, Reply, ShardInput};
-pub use open::{Opened, open};
-pub use shard::{NewEntry, Shard};
+pub use settings::BrokerSettings;
+pub use shard::{
+    ClientOutput, ConnectionId, Notice, Opened, Output, ReadJob, Replica, Shard, ShardInput, open,
+};
+pub use state::{ShardLayout, State};
 
-#[derive(Clone, Debug)]
-pub struct BrokerSettings {
-    pub cluster: String,
-    pub broker_name: String,
-    pub auto_create: bool,
-    pub auto_create_groups: bool,
-    /// Where a send must be of its topic's message type.
-    pub type_check: TypeCheck,
-    pub timers: produce::timers::TimerSettings,
-    pub access: access::AccessSettings,
-    pub is_in_cluster: bool,
-    /// Only for tools to show: the configuration in RocketMQ's words.
-    pub properties: Vec<(&'static str, String)>,
-}
-
-impl BrokerSettings {
-    /// Clients expect these topics on every broker, so their first use creates them.
-    pub fn provides_topic(&self, name: &str) -> bool {
-        name == names::TRACE_TOPIC
-            || name.strip_suffix(names::REPLY_TOPIC_SUFFIX) == Some(&self.cluster)
-    }
-}
+pub(in crate::broker) use features::Services;
+pub(in crate::broker) use shard::{Context, NewEntry, Reply, Service};
+pub(in crate::broker) use state::Event;

@@ -18,7 +18,7 @@ pub(super) async fn run(cluster: Cluster, broker: Broker) {
     let orders = Inbox::new(cluster.0.to_publish.1.clone());
     let (mut seen_changes, mut next_look) = (None, Instant::now());
     loop {
-        let (now, changes) = (Instant::now(), Some(broker.catalog().changes));
+        let (now, changes) = (Instant::now(), Some(broker.catalog().version()));
         if now >= next_look {
             if std::mem::replace(&mut seen_changes, changes) != changes {
                 post(&cluster, &broker, None, None);

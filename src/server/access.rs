@@ -42,7 +42,7 @@ pub(super) fn settings(config: &ServeConfig) -> Result<AccessSettings, AccessErr
 }
 
 pub(super) fn check_super_user(config: &ServeConfig, shard: &Shard) -> Result<(), AccessError> {
-    match config.access_control && !shard.has_super_user() {
+    match config.access_control && !shard.settings().access.has_super_user(shard.catalog()) {
         true => Err(AccessError::NoSuperUser),
         false => Ok(()),
     }

@@ -3,14 +3,13 @@
 //! They have no limit of their own, so no role ever waits on another and none can deadlock. What
 //! enters them is bounded at its source: by each connection's credit, and by the shards' reports.
 
-use crate::broker::{ReadJob, ShardInput};
+use crate::broker::{Output, ReadJob, ShardInput};
 use crate::metrics::SendTimes;
-use crate::model::ShardId;
 use crate::store::{Batch, CommitInput, ManagerInput};
 use flume::Sender;
 use std::time::Duration;
 
-/// A shard's mail. The outcomes of a batch that was written come with its times.
+/// A shard's input. The outcomes of a batch that was written come with its times.
 pub(super) type TimedInput = (ShardInput, Option<SendTimes>);
 
 pub(super) enum CommitMessage {
@@ -45,12 +44,15 @@ pub(super) struct Channels {
 }
 
 impl Channels {
-    pub fn to_shard(&self, shard: ShardId, mail: ShardInput) {
-        self.to_shard_timed(shard, mail, None);
-    }
-
-    pub fn to_shard_timed(&self, shard: ShardId, mail: ShardInput, times: Option<SendTimes>) {
-        let _ = self.shards[shard.0].send((mail, times));
+    /// Puts an output into its role's queue. `times` go with the outcomes of a batch.
+    pub fn send(&self, output: Output, times: Option<SendTimes>) {
+        match output {
+            Output::Shard(shard, input) => drop(self.shards[shard.0].send((input, times))),
+            Output::Commit(input) => self.to_commit(CommitMessage::Input(input)),
+            Output::Manager(input) => self.to_manager(ManagerMessage::Input(input)),
+            Output::Read(job) => drop(self.readers.send(job)),
+            Output::Client(_) => unreachable!("only a shard answers clients, on its own core"),
+        }
     }
 
     pub fn to_commit(&self, mail: CommitMessage) {
@@ -59,10 +61,6 @@ impl Channels {
 
     pub fn to_manager(&self, mail: ManagerMessage) {
         let _ = self.manager.send(mail);
-    }
-
-    pub fn to_readers(&self, job: ReadJob) {
-        let _ = self.readers.send(job);
     }
 
     pub fn to_main(&self, event: Event) {

@@ -2,7 +2,7 @@
 
 use super::channels::{Channels, CommitMessage, ManagerMessage};
 use super::fail;
-use crate::broker::ShardInput;
+use crate::broker::routing;
 use crate::disk::DiskError;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::LogPosition;
@@ -138,7 +138,7 @@ pub(super) async fn run(parts: CommitParts) {
     let mut driver = CommitDriver { parts, segment, buffers, in_flight, read_times };
     let mut first = None;
     loop {
-        first.take().into_iter().chain(inbox.arrived()).for_each(|mail| driver.handle(mail));
+        first.take().into_iter().chain(inbox.arrived()).for_each(|message| driver.handle(message));
         driver.finish_writes();
         if driver.parts.committer.open_segment() != driver.segment.base {
             let is_stopping = driver.segment.is_stopping.clone();
@@ -154,9 +154,9 @@ pub(super) async fn run(parts: CommitParts) {
 }
 
 impl CommitDriver {
-    fn handle(&mut self, mail: CommitMessage) {
+    fn handle(&mut self, message: CommitMessage) {
         let CommitParts { committer, clock, .. } = &mut self.parts;
-        match mail {
+        match message {
             CommitMessage::Input(input) => committer.handle(input),
             CommitMessage::Append(batch, read) => {
                 self.read_times.push_back(read);
@@ -229,16 +229,9 @@ impl CommitDriver {
         let CommitParts { committer, channels, metrics, .. } = &mut self.parts;
         metrics.publish_synced(committer.synced().0);
         for output in committer.take_outputs() {
-            match output {
-                CommitOutput::Dispatch(shard, dispatch) => {
-                    channels.to_shard(shard, ShardInput::Dispatch(dispatch))
-                }
-                CommitOutput::Outcomes(shard, appends) => {
-                    let times = self.read_times.pop_front().and_then(&times_of);
-                    channels.to_shard_timed(shard, ShardInput::Outcomes(appends), times)
-                }
-                CommitOutput::Manager(input) => channels.to_manager(ManagerMessage::Input(input)),
-            }
+            let is_outcomes = matches!(output, CommitOutput::Outcomes(..));
+            let read = is_outcomes.then(|| self.read_times.pop_front()).flatten();
+            channels.send(routing::from_committer(output), read.and_then(&times_of));
         }
     }
 }

@@ -1,11 +1,10 @@
 //! The loops of the threads that may block.
 
-use super::channels::{Channels, CommitMessage, Event, ManagerMessage};
+use super::channels::{Channels, Event, ManagerMessage};
 use super::fail;
-use crate::broker::{ReadJob, ShardInput};
-use crate::model::ShardId;
+use crate::broker::{ReadJob, routing};
 use crate::runtime::Clock;
-use crate::store::{ManagerOutput, Reader, SegmentManager};
+use crate::store::{Reader, SegmentManager};
 use flume::Receiver;
 use std::time::Duration;
 
@@ -23,18 +22,12 @@ pub(super) fn run_manager(
     loop {
         let next = manager.work(clock.now()).unwrap_or_else(|error| fail(error));
         for output in manager.take_outputs() {
-            match output {
-                ManagerOutput::Commit(input) => channels.to_commit(CommitMessage::Input(input)),
-                ManagerOutput::EveryShard(update) => {
-                    for shard in (0..channels.shards.len()).map(ShardId) {
-                        channels.to_shard(shard, ShardInput::View(update.clone()));
-                    }
-                }
-            }
+            let routed = routing::from_manager(output, channels.shards.len());
+            routed.into_iter().for_each(|output| channels.send(output, None));
         }
         let first = inbox.recv_timeout(next.saturating_sub(clock.uptime()));
-        for mail in first.into_iter().chain(inbox.try_iter()) {
-            match mail {
+        for message in first.into_iter().chain(inbox.try_iter()) {
+            match message {
                 ManagerMessage::Input(input) => manager.handle(input),
                 ManagerMessage::Stop => {
                     // The log is synced, and the next start makes up for whatever fails here.
@@ -62,7 +55,6 @@ pub(super) fn run_reader(
         for _ in (0..MOST_PAUSES).take_while(|_| reader.lent_bytes() > lendable) {
             std::thread::sleep(PAUSE);
         }
-        let (shard, mail) = job.run(&mut reader);
-        channels.to_shard(shard, mail);
+        channels.send(job.run(&mut reader), None);
     }
 }

@@ -79,8 +79,7 @@ pub(super) fn start(
     for (shard, metrics) in opened.shards.into_iter().zip(shard_cores.iter().cloned()) {
         let ((to_shard, inbox), (to_core, control)) = (flume::unbounded(), flume::unbounded());
         let ring = to_shard.clone();
-        let alarm =
-            Alarm::new(clock, move || drop(ring.send((ShardInput::Run(Box::new(|_| {})), None))));
+        let alarm = Alarm::new(clock, move || drop(ring.send((ShardInput::Alarm, None))));
         shards.push(to_shard);
         controls.push(to_core);
         let (memory, handover) = (placement.memory, handovers.next());

@@ -1,13 +1,13 @@
 //! Runs one shard and its connections on an executor.
 
-use super::channels::{Channels, CommitMessage, Event, ManagerMessage, TimedInput};
+use super::channels::{Channels, CommitMessage, Event, TimedInput};
 use super::fail;
 use super::stall::StallWatch;
 use crate::api::budget::{Budget, ConnectionPermit};
 use crate::api::grpc::Grpc;
 use crate::api::http::{Http, HttpState};
 use crate::api::remoting::{Addresses, Handover, Remoting, tend_static_topics};
-use crate::broker::{Broker, Driver, Output, Shard, ShardInput};
+use crate::broker::{Broker, ClientOutput, Driver, Output, Shard, ShardInput};
 use crate::cluster::Cluster;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::{Now, ShardId};
@@ -58,27 +58,27 @@ pub(super) struct ShardParts {
 
 /// What the shard shares with the connections of its core.
 struct ShardRuntime {
-    mail: Inbox<TimedInput>,
+    inbox: Inbox<TimedInput>,
     clock: Clock,
     has_work: Signal,
     stall: StallWatch,
     batcher: RefCell<Batcher>,
     metrics: Arc<CoreMetrics>,
-    /// When the first request since the run_shard's last round was read.
+    /// When the first request since the shard's last turn was read.
     first_read: Cell<Option<Duration>>,
-    /// The batches whose replies the run_shard has yet to queue, each with its number of sends.
+    /// The batches whose replies `run_shard` has yet to queue, each with its number of sends.
     answered: RefCell<Vec<(u64, SendTimes)>>,
 }
 
 impl ShardRuntime {
-    fn open(&self, (mail, times): TimedInput, shard: &mut Shard) {
-        if matches!(mail, ShardInput::Outcomes(_)) {
+    fn handle(&self, (input, times): TimedInput, shard: &mut Shard) {
+        if matches!(input, ShardInput::Outcomes(_)) {
             let now = self.clock.uptime();
             self.stall.batch_answered(now);
             self.batcher.borrow_mut().batch_answered(now);
         }
         let before = shard.sends_answered();
-        shard.handle(mail).unwrap_or_else(|error| fail(error));
+        shard.handle(input).unwrap_or_else(|error| fail(error));
         if let (sends @ 1.., Some(times)) = (shard.sends_answered() - before, times) {
             self.answered.borrow_mut().push((sends, times));
         }
@@ -103,7 +103,7 @@ impl Driver for ShardRuntime {
     }
 
     fn catch_up(&self, shard: &mut Shard) {
-        self.mail.arrived().for_each(|letter| self.open(letter, shard));
+        self.inbox.arrived().for_each(|input| self.handle(input, shard));
     }
 
     fn has_log_stalled(&self, uptime: Duration) -> bool {
@@ -123,7 +123,7 @@ impl Driver for ShardRuntime {
 pub(super) fn start(parts: ShardParts, channels: Channels, serving: Serving, clock: Clock) {
     let shard = Rc::new(RefCell::new(parts.shard));
     let core = Rc::new(ShardRuntime {
-        mail: Inbox::new(parts.inbox),
+        inbox: Inbox::new(parts.inbox),
         clock,
         has_work: Signal::default(),
         stall: StallWatch::default(),
@@ -202,46 +202,41 @@ async fn run_shard(
     loop {
         let now = core.clock.now();
         let first_read = core.first_read.take().unwrap_or(now.uptime);
-        let (deadline, is_due_again) = {
+        let deadline = {
             let mut shard = shard.borrow_mut();
             shard.set_now(now);
-            if let Some(letter) = first.take() {
-                core.open(letter, &mut shard);
+            if let Some(input) = first.take() {
+                core.handle(input, &mut shard);
             }
             core.catch_up(&mut shard);
-            let is_due = |deadline: Option<_>| deadline.is_some_and(|due| due <= now.uptime);
-            let mut deadline = shard.next_deadline();
-            if is_due(deadline) {
-                shard.tick();
-                deadline = shard.next_deadline();
-            }
-            shard.take_outputs(&mut outputs);
+            let deadline = shard.end_turn(&mut outputs);
             let (incoming, outgoing) = shard.messages_passed();
             core.metrics.publish_traffic(incoming, outgoing);
-            (deadline, is_due(deadline))
+            deadline
         };
         for output in outputs.drain(..) {
             match output {
-                Output::Shard(to, mail) => channels.to_shard(to, mail),
                 Output::Commit(CommitInput::Append(batch)) => {
                     core.stall.batch_sent(now.uptime);
                     let size = BatchSize { sends: batch.sends(), bytes: batch.bytes() };
                     core.batcher.borrow_mut().batch_sent(size, first_read, now.uptime);
                     channels.to_commit(CommitMessage::Append(batch, first_read))
                 }
-                Output::Commit(input) => channels.to_commit(CommitMessage::Input(input)),
-                Output::Manager(input) => channels.to_manager(ManagerMessage::Input(input)),
-                Output::Read(job) => channels.to_readers(job),
-                Output::Notice(to, notice) if Grpc::owns(to) => grpc.deliver(to, notice),
-                Output::Sent(ticket, outcome) if Grpc::owns(ticket.connection) => {
-                    grpc.answer_send(ticket, outcome)
+                Output::Client(ClientOutput::Notice(to, notice)) => match Grpc::owns(to) {
+                    true => grpc.deliver(to, notice),
+                    false => remoting.deliver(to, notice),
+                },
+                Output::Client(ClientOutput::Sent(ticket, outcome)) => {
+                    match Grpc::owns(ticket.connection) {
+                        true => grpc.answer_send(ticket, outcome),
+                        false => remoting.answer_send(ticket, outcome),
+                    }
                 }
-                Output::Notice(connection, notice) => remoting.deliver(connection, notice),
-                Output::Sent(ticket, outcome) => remoting.answer_send(ticket, outcome),
+                output => channels.send(output, None),
             }
         }
         core.record_replies();
-        if is_due_again || !core.mail.is_empty() {
+        if deadline.is_some_and(|due| due <= now.uptime) || !core.inbox.is_empty() {
             // A stream of work must not starve the connections.
             runtime::yield_now().await;
             continue;
@@ -249,7 +244,7 @@ async fn run_shard(
         alarm.ring_by(deadline, now.uptime);
         first = poll_fn(|context| {
             let has_work = core.has_work.poll(context);
-            match core.mail.poll_next(context) {
+            match core.inbox.poll_next(context) {
                 Poll::Pending => has_work.map(|()| None),
                 arrived => arrived,
             }

@@ -6,11 +6,10 @@ use super::call::Call;
 use super::inbound::Inbound;
 use super::status::{self, Answer};
 use crate::broker::catalog::Topic;
-use crate::broker::produce::send::{SendRequest, Sent, Ticket};
+use crate::broker::produce::send::{Protocol, QueueChoice, SendRequest, Sent, Ticket};
 use crate::broker::{BrokerError, BrokerResult};
 use crate::client;
-use crate::config::TypeCheck;
-use crate::model::{MessageType, queue_of_group};
+use crate::model::MessageType;
 use crate::wire::codes::request::RECALL;
 use crate::wire::grpc::request::SEND_BYTES;
 use crate::wire::grpc::{
@@ -36,18 +35,19 @@ impl Grpc {
 
 impl Call {
     pub(super) fn check_type(&self, topic: &Topic, kind: MessageType) -> Answer<()> {
-        if self.broker().settings().type_check == TypeCheck::Off {
-            return Ok(());
-        }
-        topic.check_type(kind).map_err(|error| Status::new(Code::TypeConflict, error.to_string()))
+        let checked = self.broker().settings().check_type(topic, Protocol::Grpc, || kind);
+        checked.map_err(|error| Status::new(Code::TypeConflict, error.to_string()))
     }
 
-    fn start_send(&self, topic: &Topic, message: &Inbound, turn: u32) -> BrokerResult<Outcome> {
-        let queues = topic.config.write_queues.max(1);
-        let queue = message.group.as_ref().map_or(turn % queues, |it| queue_of_group(it, queues));
+    fn start_send(
+        &self,
+        topic: &Topic,
+        message: &Inbound,
+        queues: QueueChoice,
+    ) -> BrokerResult<Outcome> {
         let request = SendRequest {
             topic: &topic.name,
-            queue: queue.into(),
+            queue: queues.queue_of(message.group.as_deref()).0.into(),
             user_flag: 0,
             sys_flag: 0,
             born_time: message.born_time,
@@ -128,9 +128,9 @@ pub(super) async fn send(call: &Call, request: SendMessageRequest) -> Answer<Sen
         half.properties = call.with_sender(&half.properties)?;
     }
 
-    let turn = call.grpc.queues_picked.replace(call.grpc.queues_picked.get().wrapping_add(1));
+    let queues = call.broker().choose_queues(&topic)?;
     let start =
-        |message: Inbound| (call.start_send(&topic, &message, turn), message.id, message.kind);
+        |message: Inbound| (call.start_send(&topic, &message, queues), message.id, message.kind);
     let started: SmallVec<[_; 1]> = messages.into_iter().map(start).collect();
     if started.iter().any(|started| started.2 == MessageType::Transaction) {
         // The message is on its way whatever happens here, and the next heartbeat tries again.

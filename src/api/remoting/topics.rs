@@ -96,7 +96,7 @@ fn mapping_detail(topic: &Topic) -> Option<Value> {
 
 /// A tool that reads a list in pages starts again if this changes between them.
 pub(super) fn data_version(catalog: &Catalog) -> Value {
-    json!({ "counter": catalog.changes, "stateVersion": 0, "timestamp": 0 })
+    json!({ "counter": catalog.version(), "stateVersion": 0, "timestamp": 0 })
 }
 
 pub(super) async fn config(request: Request) -> Answer {

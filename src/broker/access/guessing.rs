@@ -4,8 +4,8 @@
 //! the refusals would not do: a guesser would take a quick answer for a yes. A connection that has
 //! proved its user never waits, and nobody is locked out.
 
-use super::User;
-use crate::broker::Broker;
+use super::users::User;
+use crate::broker::{Broker, Context, Service};
 use crate::runtime::warn_rarely;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,7 +24,7 @@ const USERS_PER_CONNECTION: usize = 16;
 
 /// One core's failed sign-ins.
 #[derive(Default)]
-pub(in crate::broker) struct Failures {
+pub(in crate::broker) struct FailedSignIns {
     /// How many, and when the last was.
     by_address: BTreeMap<IpAddr, (u32, Duration)>,
     by_time: BTreeSet<(Duration, IpAddr)>,
@@ -38,7 +38,13 @@ fn host_of(address: IpAddr) -> IpAddr {
     }
 }
 
-impl Failures {
+impl Service for FailedSignIns {
+    fn start(_: &mut Context<'_>) -> Self {
+        Self::default()
+    }
+}
+
+impl FailedSignIns {
     fn count(&self, host: IpAddr, now: Duration) -> u32 {
         self.by_address.get(&host).filter(|it| now < it.1 + FORGOTTEN_AFTER).map_or(0, |it| it.0)
     }
@@ -93,7 +99,7 @@ impl SignIns {
         }
         let now = broker.now().uptime;
         let since = self.waiting_since.take().unwrap_or(now);
-        let until = since + broker.peek(|shard| shard.failed_sign_ins.pause(from, now));
+        let until = since + broker.shard().services().failed_sign_ins.pause(from, now);
         if now < until {
             self.waiting_since.set(Some(since));
             return Some(until - now);
@@ -103,7 +109,7 @@ impl SignIns {
                 proved.insert(0, user);
                 proved.truncate(USERS_PER_CONNECTION);
             }
-            None => broker.with_home(|shard| shard.failed_sign_ins.add(from, now)),
+            None => broker.with_home(|services, _| services.failed_sign_ins.add(from, now)),
         }
         None
     }
@@ -115,7 +121,7 @@ mod tests {
 
     #[test]
     fn the_pause_grows_with_a_hosts_failures_and_ends_after_a_quiet_minute() {
-        let (mut failures, now) = (Failures::default(), Duration::ZERO);
+        let (mut failures, now) = (FailedSignIns::default(), Duration::ZERO);
         let [guesser, neighbour, other] =
             ["2001:db8::1", "2001:db8::2", "2001:db8:0:1::1"].map(|it| it.parse().unwrap());
         let pause_after = |count| {

@@ -7,13 +7,14 @@ mod guessing;
 mod rules;
 mod users;
 
-pub(super) use guessing::Failures;
+pub(super) use guessing::FailedSignIns;
 pub use guessing::SignIns;
 pub use rules::{Action, Pattern, Resource, Rule, parse_source};
 pub use users::{Secret, User, UserChange};
 
-use super::membership::Client;
-use super::{Broker, BrokerError, Shard};
+use crate::broker::catalog::Catalog;
+use crate::broker::membership::Client;
+use crate::broker::{Broker, BrokerError};
 use crate::wire::signature;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -98,24 +99,34 @@ impl Principal {
     }
 }
 
-impl Shard {
-    fn find_user(&self, name: &str) -> Option<&Arc<User>> {
-        let administrator = self.settings.access.administrator.as_ref();
-        administrator.filter(|user| *user.name == *name).or_else(|| self.catalog.users.get(name))
+impl AccessSettings {
+    pub(super) fn find_user<'a>(
+        &'a self,
+        catalog: &'a Catalog,
+        name: &str,
+    ) -> Option<&'a Arc<User>> {
+        let administrator = self.administrator.as_ref();
+        administrator.filter(|user| *user.name == *name).or_else(|| catalog.users().get(name))
     }
 
     /// For a client that signed in earlier, by the rules of now.
-    pub(super) fn lets(&self, client: &Client, action: Action, resource: Resource<'_>) -> bool {
-        let user = || client.user.as_ref().and_then(|name| self.find_user(name));
+    pub(super) fn allows(
+        &self,
+        catalog: &Catalog,
+        client: &Client,
+        action: Action,
+        resource: Resource<'_>,
+    ) -> bool {
+        let user = || client.user.as_ref().and_then(|name| self.find_user(catalog, name));
         let from = client.address.ip().to_canonical();
-        !self.settings.access.is_on
+        !self.is_on
             || user().is_some_and(|user| user.is_enabled && user.may(&[action], resource, from))
     }
 
     /// Whether a stored user or the administrator can manage the others.
-    pub fn has_super_user(&self) -> bool {
-        self.settings.access.administrator.is_some()
-            || self.catalog.users.values().any(|user| user.is_super && user.is_enabled)
+    pub fn has_super_user(&self, catalog: &Catalog) -> bool {
+        self.administrator.is_some()
+            || catalog.users().values().any(|user| user.is_super && user.is_enabled)
     }
 }
 
@@ -146,7 +157,7 @@ impl Broker {
         is_proved: impl FnOnce(&str) -> bool,
     ) -> Result<Principal, Denied> {
         let name = user.filter(|name| !name.is_empty()).ok_or(Denied::NoCredentials)?;
-        let user = self.peek(|shard| shard.find_user(name).cloned());
+        let user = self.find_user(name);
         // An unknown user costs the same work as a known one.
         let is_proved = is_proved(user.as_ref().map_or("", |user| user.secret.reveal()));
         let user = user.filter(|user| is_proved & user.is_enabled).ok_or(Denied::BadCredentials)?;

@@ -151,8 +151,8 @@ pub struct Rule {
 }
 
 impl Rule {
-    /// A user has one rule in each place, so two that match never rank alike.
-    pub(super) fn place(&self) -> (bool, &Pattern) {
+    /// A user has one rule for each key, so two that match never rank alike.
+    pub(super) fn key(&self) -> (bool, &Pattern) {
         (self.is_fallback, &self.pattern)
     }
 

@@ -100,7 +100,7 @@ fn no_user(name: &str) -> BrokerError {
 
 impl Catalog {
     fn check_room_for(&self, user: &User) -> BrokerResult<()> {
-        let others = || self.users.values().filter(|other| other.name != user.name);
+        let others = || self.users().values().filter(|other| other.name != user.name);
         let bytes = serde_json::to_vec(&user.rules).map_or(usize::MAX, |json| json.len());
         let rules = user.rules.len() + others().map(|other| other.rules.len()).sum::<usize>();
         let counts = [
@@ -116,14 +116,14 @@ impl Catalog {
 impl Broker {
     /// In the order of their names, the administrator included.
     pub fn users(&self) -> Vec<Arc<User>> {
-        let mut users = self.catalog().users.clone();
+        let mut users = self.catalog().users().clone();
         let administrator = self.settings().access.administrator.clone();
         users.extend(administrator.map(|user| (user.name.clone(), user)));
         users.into_values().collect()
     }
 
     pub fn find_user(&self, name: &str) -> Option<Arc<User>> {
-        self.peek(|shard| shard.find_user(name).cloned())
+        self.settings().access.find_user(&self.catalog(), name).cloned()
     }
 
     /// `change` is given the present user, if any, and returns `None` to delete it.
@@ -140,7 +140,7 @@ impl Broker {
         }
         let name = Arc::<str>::from(name);
         self.change_catalog(move |catalog| {
-            let old = catalog.users.get(&name);
+            let old = catalog.users().get(&name);
             let Some(user) = change(&name, old.map(|old| User::clone(old)))? else {
                 return Ok(old.map(|_| CatalogEntry::UserDeleted(name)));
             };
@@ -178,7 +178,7 @@ impl Broker {
         self.change_user(name, |name, old| {
             let mut user = old.ok_or_else(|| no_user(name))?;
             for rule in rules {
-                match user.rules.iter_mut().find(|old| old.place() == rule.place()) {
+                match user.rules.iter_mut().find(|old| old.key() == rule.key()) {
                     Some(old) => *old = rule,
                     None => user.rules.push(rule),
                 }
@@ -199,7 +199,7 @@ impl Broker {
             let mut user = old.ok_or_else(|| no_user(name))?;
             let before = user.rules.len();
             user.rules.retain(|rule| {
-                pattern.as_ref().is_some_and(|pattern| rule.place() != (is_fallback, pattern))
+                pattern.as_ref().is_some_and(|pattern| rule.key() != (is_fallback, pattern))
             });
             // A misspelt pattern must not look like a right that was taken away.
             match pattern.filter(|_| user.rules.len() == before) {

@@ -1,4 +1,4 @@
-//! A tool's question to a running consumer. The broker only carries it, there and back.
+//! A tool's request to a running consumer. The broker only carries it there, and the response back.
 
 use crate::broker::membership::Role;
 use crate::broker::{Broker, BrokerError, BrokerResult, Notice};
@@ -37,8 +37,8 @@ impl Broker {
             return Err(failure("is the id of several users' clients"));
         }
         let (answer_to, answer) = oneshot::channel();
-        self.with_home(|home| {
-            home.notify(connection, Notice::ClientRequest { question, answer_to })
+        self.with_home(|_, cx| {
+            cx.notify(connection, Notice::ClientRequest { question, answer_to })
         });
         answer.await.map_err(|_| {
             failure("has gone, is not a Remoting client, or has too many questions open")

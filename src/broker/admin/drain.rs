@@ -4,7 +4,8 @@
 //! reach their retry and dead-letter topics.
 
 use crate::broker::catalog::{Catalog, CatalogEntry, Topic};
-use crate::broker::{Broker, BrokerError, BrokerResult, Shard};
+use crate::broker::consume::progress::{Lag, Progress};
+use crate::broker::{Broker, BrokerError, BrokerResult, BrokerSettings, Context};
 use crate::model::{QueueId, names};
 use crate::store::QueueKey;
 use crate::wire::bodies::PERM_WRITE;
@@ -18,15 +19,29 @@ const ROWS_PER_PAGE: usize = 4096;
 impl Catalog {
     /// A topic's permission as routes show it.
     pub fn offered_perm(&self, perm: u32) -> u32 {
-        if self.is_draining { perm & !PERM_WRITE } else { perm }
+        if self.is_draining() { perm & !PERM_WRITE } else { perm }
     }
 
     /// A topic for failed messages is needed until the last of them is done.
     #[inline]
     pub(in crate::broker) fn check_takes_messages(&self, topic: &str) -> BrokerResult<()> {
-        match self.is_draining && !names::takes_failed_messages(topic) {
+        match self.is_draining() && !names::takes_failed_messages(topic) {
             true => Err(refusal()),
             false => Ok(()),
+        }
+    }
+
+    /// A consumer that gives up sends to any broker in its retry topic's route, even to one that is
+    /// empty already. So only a broker with no other to turn to takes such a send.
+    #[inline]
+    pub(in crate::broker) fn check_takes_send(
+        &self,
+        topic: &str,
+        settings: &BrokerSettings,
+    ) -> BrokerResult<()> {
+        match self.is_draining() && settings.is_in_cluster {
+            true => Err(refusal()),
+            false => self.check_takes_messages(topic),
         }
     }
 }
@@ -36,38 +51,24 @@ fn refusal() -> BrokerError {
     BrokerError::NoPermission("the broker is being drained, and takes no new messages".into())
 }
 
-impl Shard {
-    /// A consumer that gives up sends to any broker in its retry topic's route, even to one that is
-    /// empty already. So only a broker with no other to turn to takes such a send.
-    #[inline]
-    pub(in crate::broker) fn check_takes_send(&self, topic: &str) -> BrokerResult<()> {
-        match self.catalog.is_draining && self.intake.is_in_cluster {
-            true => Err(refusal()),
-            false => self.catalog.check_takes_messages(topic),
-        }
-    }
-
-    fn holdings_of(&self, topic: &Topic) -> TopicBacklog {
-        let id = topic.id;
-        let queues =
-            || (0..topic.config.queues()).map(|n| QueueKey { topic: id, queue: QueueId(n) });
-        let readers = self.traffic.readers_of(id).map(|reader| reader.0);
-        let groups: BTreeSet<_> = self.offsets.groups_of(id).chain(readers).collect();
-        let of_group = |group: &Arc<str>| {
-            let lag: crate::broker::admin::stats::Lag =
-                queues().map(|key| self.lag(group, key)).sum();
-            GroupBacklog { group: group.to_string(), ready: lag.ready, in_flight: lag.in_flight }
-        };
-        let ranges = || queues().map(|key| self.store.range(key));
-        let is_retry_topic = topic.name.starts_with(names::RETRY_PREFIX);
-        TopicBacklog {
-            topic: topic.name.to_string(),
-            appended: ranges().map(|range| range.end.0).sum(),
-            stored: ranges().map(|range| range.end.0 - range.start.0).sum(),
-            waiting_retries: if is_retry_topic { self.timers.count_in(id) as u64 } else { 0 },
-            last_timer_due: self.timers.last_due(id),
-            groups: groups.into_iter().map(of_group).collect(),
-        }
+fn backlog_of(cx: &Context<'_>, progress: &Progress, topic: &Topic) -> TopicBacklog {
+    let id = topic.id;
+    let queues = || (0..topic.config.queues()).map(|n| QueueKey { topic: id, queue: QueueId(n) });
+    let readers = cx.traffic.readers_of(id).map(|reader| reader.0);
+    let groups: BTreeSet<_> = progress.groups_of(id).chain(readers).collect();
+    let of_group = |group: &Arc<str>| {
+        let lag: Lag = queues().map(|key| progress.lag(cx, group, key)).sum();
+        GroupBacklog { group: group.to_string(), ready: lag.ready, in_flight: lag.in_flight }
+    };
+    let ranges = || queues().map(|key| cx.store.range(key));
+    let is_retry_topic = topic.name.starts_with(names::RETRY_PREFIX);
+    TopicBacklog {
+        topic: topic.name.to_string(),
+        appended: ranges().map(|range| range.end.0).sum(),
+        stored: ranges().map(|range| range.end.0 - range.start.0).sum(),
+        waiting_retries: if is_retry_topic { cx.state.timers.count_in(id) as u64 } else { 0 },
+        last_timer_due: cx.state.timers.last_due(id),
+        groups: groups.into_iter().map(of_group).collect(),
     }
 }
 
@@ -75,7 +76,8 @@ impl Broker {
     /// Once this has returned for `true`, every send that the broker took is stored.
     pub async fn set_draining(&self, is_draining: bool) -> BrokerResult<()> {
         self.change_catalog(move |catalog| {
-            Ok((catalog.is_draining != is_draining).then_some(CatalogEntry::Draining(is_draining)))
+            Ok((catalog.is_draining() != is_draining)
+                .then_some(CatalogEntry::Draining(is_draining)))
         })
         .await?;
         self.wait_for_all_appends().await
@@ -83,7 +85,7 @@ impl Broker {
 
     /// From the topic that follows `after`.
     pub async fn drain_status(&self, after: &str) -> BrokerResult<DrainStatus> {
-        let is_draining = self.catalog().is_draining;
+        let is_draining = self.catalog().is_draining();
         // A drain that was interrupted may not have waited for the last sends.
         if is_draining {
             self.wait_for_all_appends().await?;
@@ -99,7 +101,9 @@ impl Broker {
         let mut rows = 0;
         for topic in topics {
             let owner = self.owner_of(topic.id);
-            let held = self.query(owner, move |shard| Ok(shard.holdings_of(&topic))).await?;
+            let held = self
+                .query(owner, move |services, cx| Ok(backlog_of(cx, &services.progress, &topic)))
+                .await?;
             rows += 1 + held.groups.len();
             page.more_after = (rows >= ROWS_PER_PAGE).then(|| held.topic.clone());
             if held.appended > 0 || held.last_timer_due.is_some() {

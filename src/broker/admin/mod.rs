@@ -6,4 +6,3 @@ pub mod drain;
 pub mod inspect;
 pub mod lookup;
 pub mod stats;
-pub mod status;

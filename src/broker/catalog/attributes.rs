@@ -2,7 +2,7 @@
 //!
 //! An attribute that would do nothing is refused. One that a definition already holds is kept.
 
-use super::{Attributes, Group, Topic, TopicConfig};
+use super::definitions::{Attributes, Group, Topic, TopicConfig};
 use crate::broker::{BrokerError, BrokerResult};
 use crate::model::{MessageType, UnixMillis, limits};
 use std::time::Duration;

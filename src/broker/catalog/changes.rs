@@ -1,76 +1,15 @@
 //! Creating, changing and deleting topics and groups.
-//!
-//! One change is in the log at a time, so each is decided on a catalog that holds all before it.
 
-use super::{CATALOG_OWNER, Catalog, CatalogEntry, Group, Topic, TopicConfig};
-use crate::broker::shard::NewEntry;
-use crate::broker::{Broker, BrokerError, BrokerResult, Reply, Shard};
+use super::definitions::{Group, Topic, TopicConfig};
+use super::state::{Catalog, CatalogEntry};
+use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::mapping::Mapping;
 use crate::model::{TopicId, limits, names};
-use crate::store::{Origin, TopicChange};
-use crate::wire::bodies::PERM_READ;
 use futures_channel::oneshot;
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 /// `None` when there is nothing to change.
-pub(super) type Decision = BrokerResult<Option<CatalogEntry>>;
-type Decide = Box<dyn FnOnce(&Catalog) -> Decision + Send>;
-
-#[derive(Default)]
-pub(super) struct Waiting {
-    changes: VecDeque<(Decide, Reply<()>)>,
-    is_one_in_flight: bool,
-}
-
-impl Shard {
-    fn decide_next_change(&mut self) {
-        while !self.catalog.waiting.is_one_in_flight
-            && let Some((decide, reply)) = self.catalog.waiting.changes.pop_front()
-        {
-            self.catalog.deciding_at = self.now.wall;
-            match decide(&self.catalog) {
-                Ok(Some(entry)) => self.log_change(&entry, reply),
-                unchanged => reply.send(self, unchanged.map(drop)),
-            }
-        }
-    }
-
-    /// Starts to create a topic that only the broker writes to, unless it exists.
-    pub(in crate::broker) fn create_read_only_topic(&mut self, name: &'static str) {
-        let config = TopicConfig { perm: PERM_READ, ..TopicConfig::with_queues(1) };
-        let decide = move |catalog: &Catalog| match catalog.find_topic(name) {
-            Some(_) => Ok(None),
-            None => catalog.decide_topic(name.into(), config, None),
-        };
-        self.tell(CATALOG_OWNER, |shard| {
-            let unheard = Reply { home: shard.id, sender: oneshot::channel().0 };
-            shard.catalog.waiting.changes.push_back((Box::new(decide), unheard));
-            shard.decide_next_change();
-        });
-    }
-
-    fn log_change(&mut self, entry: &CatalogEntry, reply: Reply<()>) {
-        let change = match entry {
-            CatalogEntry::Topic(topic) => Some(topic.as_change()),
-            CatalogEntry::TopicDeleted(id) => {
-                Some(TopicChange { topic: *id, shape: None, fenced: Vec::new() })
-            }
-            _ => None,
-        };
-        self.catalog.waiting.is_one_in_flight = true;
-        self.append(
-            Origin::Broker,
-            change,
-            &[NewEntry::Payload(entry.envelope(), &entry.encode())],
-            |shard, outcome| {
-                shard.catalog.waiting.is_one_in_flight = false;
-                reply.send(shard, outcome.map(drop).map_err(Into::into));
-                shard.decide_next_change();
-            },
-        );
-    }
-}
+pub(in crate::broker) type Decision = BrokerResult<Option<CatalogEntry>>;
 
 impl Catalog {
     pub(super) fn decide_topic(
@@ -80,13 +19,13 @@ impl Catalog {
         mapping: Option<Arc<Mapping>>,
     ) -> Decision {
         config.check(mapping.is_some())?;
-        let old = self.topics.get(&name);
+        let old = self.find_topic(&name);
         config.check_new_attributes(old.map(|old| &old.config))?;
         if old.is_some_and(|old| old.config == config && old.mapping == mapping) {
             return Ok(None);
         }
         let id = old.map(|old| old.id.0).or(self.last_topic_id.0.checked_add(1));
-        let Some(id) = id.filter(|_| old.is_some() || self.topics.len() < limits::TOPICS) else {
+        let Some(id) = id.filter(|_| old.is_some() || self.topics().len() < limits::TOPICS) else {
             return Err(BrokerError::Limit { what: "topics", limit: limits::TOPICS });
         };
         let other_queues = self.queue_count - old.map_or(0, |old| old.config.queues() as usize);
@@ -94,7 +33,7 @@ impl Catalog {
             return Err(BrokerError::Limit { what: "queues", limit: limits::QUEUES });
         }
         let other_links = self.link_count - old.map_or(0, |old| old.link_count());
-        let created_at = old.map_or(Some(self.deciding_at), |old| old.created_at);
+        let created_at = old.and_then(|old| old.created_at);
         let topic = Topic { id: TopicId(id), name, config, mapping, created_at };
         if other_links + topic.link_count() > limits::LINKS {
             return Err(BrokerError::Limit {
@@ -107,7 +46,7 @@ impl Catalog {
 
     fn decide_group(&self, group: Group) -> Decision {
         group.check()?;
-        let old = self.groups.get(&group.group_name);
+        let old = self.find_group(&group.group_name);
         let (bytes, limit) = (group.group_name.len(), limits::NEW_GROUP_NAME_BYTES);
         if old.is_none() && bytes > limit {
             return Err(BrokerError::BadParameter(format!(
@@ -116,11 +55,11 @@ impl Catalog {
             )));
         }
         group.check_new_attributes(old.map(Arc::as_ref))?;
-        let created_at = old.map_or(Some(self.deciding_at), |old| old.created_at);
+        let created_at = old.and_then(|old| old.created_at);
         let group = Group { created_at, ..group };
         match old {
             Some(old) if **old == group => Ok(None),
-            None if self.groups.len() >= limits::GROUPS => {
+            None if self.groups().len() >= limits::GROUPS => {
                 Err(BrokerError::Limit { what: "groups", limit: limits::GROUPS })
             }
             _ => Ok(Some(CatalogEntry::Group(Arc::new(group)))),
@@ -129,18 +68,6 @@ impl Catalog {
 }
 
 impl Broker {
-    /// When this returns, every core that a client may ask next knows the change.
-    pub(in crate::broker) async fn change_catalog(
-        &self,
-        decide: impl FnOnce(&Catalog) -> Decision + Send + 'static,
-    ) -> BrokerResult<()> {
-        self.ask(CATALOG_OWNER, |shard, reply| {
-            shard.catalog.waiting.changes.push_back((Box::new(decide), reply));
-            shard.decide_next_change();
-        })
-        .await
-    }
-
     /// Creates or changes a topic. `configure` is given the present configuration, if any.
     pub async fn put_topic(
         &self,
@@ -154,7 +81,7 @@ impl Broker {
         let name = Arc::<str>::from(name);
         let (sender, mut shrinking) = oneshot::channel();
         self.change_catalog(move |catalog| {
-            let old = catalog.topics.get(&name);
+            let old = catalog.find_topic(&name);
             let config = configure(old.map(|old| &old.config))?;
             let counts = |config: &TopicConfig| (config.read_queues, config.write_queues);
             if old.is_none_or(|old| counts(&old.config) != counts(&config)) {
@@ -212,7 +139,7 @@ impl Broker {
         names::check_group(name)?;
         let group_name = Arc::<str>::from(name);
         self.change_catalog(move |catalog| {
-            let group = configure(catalog.groups.get(&group_name).map(|old| &**old))?;
+            let group = configure(catalog.find_group(&group_name).map(|old| &**old))?;
             catalog.decide_group(Group { group_name, ..group })
         })
         .await

@@ -3,7 +3,7 @@
 //! An open link never changes its place or its first offset, and a queue's leader only moves forward, so
 //! that a tool with an old picture cannot lift a fence.
 
-use super::{Topic, TopicConfig};
+use super::definitions::{Topic, TopicConfig};
 use crate::broker::static_topics::is_measured;
 use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::mapping::{Chain, Link, Mapping};

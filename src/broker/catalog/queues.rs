@@ -1,7 +1,8 @@
 //! Keeps a change to a topic's queues from leaving messages where no consumer can read them.
 
-use super::{Topic, TopicConfig};
-use crate::broker::{Broker, BrokerError, BrokerResult, Shard};
+use super::definitions::{Topic, TopicConfig};
+use crate::broker::consume::progress::Progress;
+use crate::broker::{Broker, BrokerError, BrokerResult, Context};
 use crate::model::{QueueId, names};
 use crate::store::QueueKey;
 use std::collections::BTreeSet;
@@ -20,40 +21,46 @@ impl TopicConfig {
     }
 }
 
-impl Shard {
-    /// Whether every message in the queues from `first` on has been consumed.
-    fn check_consumed(&self, topic: &Topic, first: u32) -> BrokerResult<()> {
-        let name = &topic.name;
-        let mut groups: BTreeSet<_> =
-            self.offsets.groups_of(topic.id).chain(self.catalog.subscribers(name)).collect();
-        groups.retain(|group| {
-            self.catalog.find_group(group).is_some() && !names::TOOL_GROUPS.contains(&&***group)
-        });
-        for queue in (first..topic.config.read_queues).map(QueueId) {
-            let key = QueueKey { topic: topic.id, queue };
-            let lags = groups.iter().map(|group| (self.lag(group, key).total(), group));
-            let (range, worst) = (self.store.range(key), lags.max());
-            let (cause, group) = match worst {
-                Some((lag @ 1.., group)) => {
-                    (format!("group {group:?} has not consumed {lag}"), &***group)
-                }
-                None if !range.is_empty() => ("no group has consumed the".into(), "GROUP"),
-                _ => continue,
-            };
-            return Err(BrokerError::BadParameter(format!(
-                "{cause} messages in queue {queue}, which could then not be read; first run \
+/// Whether every message in the queues from `first` on has been consumed.
+fn check_consumed(
+    cx: &Context<'_>,
+    progress: &Progress,
+    topic: &Topic,
+    first: u32,
+) -> BrokerResult<()> {
+    let name = &topic.name;
+    let mut groups: BTreeSet<_> =
+        progress.groups_of(topic.id).chain(cx.catalog.subscribers(name)).collect();
+    groups.retain(|group| {
+        cx.catalog.find_group(group).is_some() && !names::TOOL_GROUPS.contains(&&***group)
+    });
+    for queue in (first..topic.config.read_queues).map(QueueId) {
+        let key = QueueKey { topic: topic.id, queue };
+        let lags = groups.iter().map(|group| (progress.lag(cx, group, key).total(), group));
+        let (range, worst) = (cx.store.range(key), lags.max());
+        let (cause, group) = match worst {
+            Some((lag @ 1.., group)) => {
+                (format!("group {group:?} has not consumed {lag}"), &***group)
+            }
+            None if !range.is_empty() => ("no group has consumed the".into(), "GROUP"),
+            _ => continue,
+        };
+        return Err(BrokerError::BadParameter(format!(
+            "{cause} messages in queue {queue}, which could then not be read; first run \
                  `ringmq topic update {name} --write-queues {first}` and let them be consumed, or \
                  skip them with `ringmq group reset {group} --topic {name} --queue {queue} --to end`"
-            )));
-        }
-        Ok(())
+        )));
     }
+    Ok(())
 }
 
 impl Broker {
     async fn check_consumed(&self, topic: &Arc<Topic>, first: u32) -> BrokerResult<()> {
         let topic = topic.clone();
-        self.query(self.owner_of(topic.id), move |shard| shard.check_consumed(&topic, first)).await
+        self.query(self.owner_of(topic.id), move |services, cx| {
+            check_consumed(cx, &services.progress, &topic, first)
+        })
+        .await
     }
 
     async fn replace_config(&self, old: Arc<Topic>, config: TopicConfig) -> BrokerResult<()> {

@@ -5,6 +5,7 @@ pub mod filter;
 pub mod locks;
 pub mod offsets;
 pub mod pop;
+pub(in crate::broker) mod progress;
 pub mod pull;
 pub mod retry;
-pub mod unconsumed;
+mod unconsumed;

@@ -1,7 +1,8 @@
 //! Notices members of one clustering group that filter a topic differently.
 
+use super::service::Membership;
 use super::view::meaning;
-use super::{Member, Membership, Role};
+use super::{Member, Role};
 use crate::broker::catalog::Subscription;
 use crate::broker::{Broker, BrokerResult};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ fn agree(one: &Subscription, other: &Subscription) -> bool {
 impl Membership {
     /// Looks only at filters that are new for this member, so its later heartbeats add nothing.
     pub(super) fn note_disagreements(&mut self, group: &Arc<str>, member: &Member) {
-        let Some(members) = self.roster.group(&(Role::Consumer, group.clone())) else { return };
+        let Some(members) = self.members.group(&(Role::Consumer, group.clone())) else { return };
         let before = members.get(&member.client.key()).map(|old| &old.consuming.subscriptions);
         for (topic, filter) in member.consuming.subscriptions.iter() {
             if before.and_then(|all| all.get(topic)).is_some_and(|old| agree(old, filter)) {
@@ -45,6 +46,6 @@ impl Membership {
 impl Broker {
     /// How often, since the broker started, a member has come with a filter that another lacks.
     pub async fn filter_disagreements(&self) -> BrokerResult<u64> {
-        Ok(self.query_all(|shard| shard.membership.disagreements).await?.into_iter().sum())
+        Ok(self.query_all(|services, _| services.membership.disagreements).await?.into_iter().sum())
     }
 }

@@ -4,10 +4,12 @@
 //! listed member that does not read a topic leaves its share unread, so such members are left out
 //! wherever that gives no queue two readers.
 
+use super::service::Membership;
+use super::sharing::takes_newest_filter;
 use super::view::GroupView;
 use super::{Member, Role};
 use crate::broker::consume::filter::Filter;
-use crate::broker::{Broker, BrokerResult, ConnectionId, Shard};
+use crate::broker::{Broker, BrokerResult, ConnectionId, Context};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -34,17 +36,18 @@ fn has_newest_filters(member: &Member, view: &GroupView) -> bool {
     })
 }
 
-impl Shard {
-    fn peers(&self, group: &Arc<str>, asker: Asker) -> Vec<Member> {
-        let mut members: Vec<_> = self.membership.members(Role::Consumer, group).cloned().collect();
-        let Some(view) = self.group_view(group) else { return members };
+impl Membership {
+    fn peers(&self, cx: &Context<'_>, group: &Arc<str>, asker: Asker) -> Vec<Member> {
+        let mut members: Vec<_> = self.members(Role::Consumer, group).cloned().collect();
+        let Some(view) = cx.views.group_view(group) else { return members };
         let subgroup_of = |member: &Member| view.subgroup_of(&member.consuming);
         let mut subgroups: Vec<_> = asker.among(&members).into_iter().map(subgroup_of).collect();
         subgroups.dedup();
         let [own] = subgroups[..] else { return members };
         members.retain(|member| subgroup_of(member) == own);
         // A client drops what its own filter refuses, so one with an old filter gets no queue.
-        if self.takes_newest_filter(group) && members.iter().any(|it| has_newest_filters(it, view))
+        if takes_newest_filter(cx.catalog, group)
+            && members.iter().any(|it| has_newest_filters(it, view))
         {
             members.retain(|member| has_newest_filters(member, view));
         }
@@ -56,8 +59,9 @@ impl Broker {
     /// The client ids among which the asker is to divide its queues, in order.
     pub async fn peer_ids(&self, group: &str, asker: Asker) -> BrokerResult<Vec<Arc<str>>> {
         let name = group.into();
-        let peers =
-            self.query(self.shard_of_group(group), move |shard| Ok(shard.peers(&name, asker)));
+        let peers = self.query(self.layout().shard_of_group(group), move |services, cx| {
+            Ok(services.membership.peers(cx, &name, asker))
+        });
         let mut ids: Vec<_> = peers.await?.into_iter().map(|member| member.client.id).collect();
         // Two users may have one id, and clients would leave the second one's share unread.
         ids.dedup();

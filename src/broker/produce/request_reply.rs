@@ -6,7 +6,7 @@
 
 use super::send::{SendRequest, Ticket};
 use crate::broker::membership::{ClientKey, Member};
-use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId, Notice, Shard};
+use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId, Notice};
 use crate::wire::properties;
 use crate::wire::record::{Record, Stamp};
 
@@ -23,35 +23,10 @@ pub fn with_requester(text: &str, user: &str) -> Option<String> {
     Some(stored)
 }
 
-impl Shard {
-    fn send_reply(
-        &mut self,
-        request: &SendRequest<'_>,
-        ticket: Ticket,
-        requester: ConnectionId,
-    ) -> BrokerResult<()> {
-        let topic = self.catalog.topic(request.topic)?;
-        let reply = self.intake.record_of(&topic, request)?;
-        self.send(
-            &SendRequest { queue: reply.queue.0.into(), ..*request },
-            ticket,
-            Some("a reply"),
-        )?;
-        // `record_of` has left more room than this takes.
-        let mut properties = String::from(request.properties);
-        properties::push(&mut properties, PUSHED_AT, &self.now.wall.to_string());
-        let stamp = Stamp { store_time: self.now.wall, ..Stamp::default() };
-        let record = Record { stamp, properties: &properties, ..reply }.to_vec();
-        self.notify(requester, Notice::Reply { record });
-        Ok(())
-    }
-}
-
 impl Broker {
     /// Like `send`, and fails if the requester is not connected. The requester gets the reply at
     /// once, without waiting for the disk.
     pub async fn send_reply(&self, request: &SendRequest<'_>, ticket: Ticket) -> BrokerResult<()> {
-        self.check_log_moves(&ticket)?;
         if request.is_batch {
             return Err(BrokerError::BadMessage("a reply cannot be a batch".into()));
         }
@@ -62,13 +37,29 @@ impl Broker {
             ))
         })?;
         let requester = self.find_requester(key).await?;
-        self.with_home(|shard| shard.send_reply(request, ticket, requester))
+        let topic = self.catalog().topic(request.topic)?;
+        let reply =
+            self.with_home(|services, _| services.sends.record_of(&topic, request, ticket))?;
+        self.send_plain(
+            &SendRequest { queue: reply.queue.0.into(), ..*request },
+            ticket,
+            "a reply",
+        )?;
+        // `record_of` has left more room than this takes.
+        let (mut properties, now) = (String::from(request.properties), self.now().wall);
+        properties::push(&mut properties, PUSHED_AT, &now.to_string());
+        let stamp = Stamp { store_time: now, ..Stamp::default() };
+        let record = Record { stamp, properties: &properties, ..reply }.to_vec();
+        self.with_home(|_, cx| cx.notify(requester, Notice::Reply { record }));
+        Ok(())
     }
 
     async fn find_requester(&self, key: ClientKey) -> BrokerResult<ConnectionId> {
         let id = key.id.clone();
-        let mut found =
-            self.query_all(move |shard| shard.membership.producers_named(&id)).await?.concat();
+        let mut found = self
+            .query_all(move |services, _| services.membership.producers_named(&id))
+            .await?
+            .concat();
         // A request that RocketMQ has stored names no user, but only one who may send has made it.
         let may_be_it = |Member { client, .. }: &Member| match (&client.user, &key.user) {
             (None, _) => true,

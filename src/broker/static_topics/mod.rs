@@ -1,7 +1,7 @@
 //! The logic queues that this broker leads, and what passes from one leader to the next.
 
 use crate::broker::catalog::Topic;
-use crate::broker::{Broker, BrokerError, BrokerResult, Shard};
+use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::mapping::{Chain, Link, Mapping};
 use crate::model::{QueueId, QueueOffset, UnixMillis};
 use crate::store::QueueKey;
@@ -116,10 +116,10 @@ impl Broker {
         let offsets = self.logic_offsets(key, link.start()).await?.into_iter();
         let known = links.iter().filter_map(|link| Some((link.generation, link.length?)));
         let QueueOffset(length) = self.queue_range(key).await?.end;
-        let of_consumers = move |shard: &mut Shard| {
-            Ok((shard.offsets.unheard_resets_in(key), shard.locks.has_any_in(key.topic)))
-        };
-        let (unheard_resets, has_locks) = self.query(self.owner_of(topic.id), of_consumers).await?;
+        let of_consumers = self.query(self.owner_of(topic.id), move |services, _| {
+            Ok((services.progress.unheard_resets_in(key), services.locks.has_any_in(key.topic)))
+        });
+        let (unheard_resets, has_locks) = of_consumers.await?;
         Ok(Handover {
             lengths: known.chain([(link.generation, length)]).collect(),
             offsets: offsets.map(|(group, offset)| (group.to_string(), offset)).collect(),

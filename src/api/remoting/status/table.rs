@@ -3,7 +3,7 @@
 
 use crate::api::remoting::request::Request;
 use crate::api::remoting::response::{Answer, Response};
-use crate::broker::admin::status::DailyCounters;
+use crate::broker::admin::stats::DailyCounters;
 use crate::broker::{Broker, BrokerResult};
 use crate::metrics::{Distribution, Metrics, Reading, counters};
 use crate::store::StoreStats;
@@ -69,7 +69,7 @@ pub(in crate::api::remoting) async fn table(request: Request) -> Answer {
 }
 
 async fn of_broker(broker: &Broker) -> BrokerResult<Figures> {
-    let (now, is_draining) = (broker.now(), broker.catalog().is_draining);
+    let (now, is_draining) = (broker.now(), broker.catalog().is_draining());
     let up = now.uptime.as_secs();
     let (days, hours, minutes, seconds) = (up / 86_400, up / 3_600 % 24, up / 60 % 60, up % 60);
     let stopped: usize = broker.all_stopped_queues().await?.iter().map(|it| it.count).sum();

@@ -2,30 +2,31 @@
 //!
 //! Nothing is kept for this. Every record of a message has its unique key: the timer or half
 //! message, the message itself, each retry and the dead letter. The key index finds them all, and
-//! each group's offsets and flights tell the rest.
+//! each group's offsets and pops tell the rest.
 
-mod fate;
+mod delivery;
 mod search;
 mod view;
 
 pub use view::view_of;
 
 use crate::broker::access::{Action, Principal, Resource};
-use crate::broker::apply::kinds;
-use crate::broker::{Broker, BrokerError, BrokerResult, Shard};
+use crate::broker::produce::timers::TIMER;
+use crate::broker::produce::transactions::HALF;
+use crate::broker::{Broker, BrokerError, BrokerResult, Context, Services};
 use crate::model::{KeyDigest, names};
 use crate::store::{EntryKind, Plan};
 use crate::wire::inspection::{MessageReport, MessageReports, MessageState, MessageView};
 use crate::wire::properties::UNIQUE_KEY;
-use search::Trace;
+use search::FoundRecord;
 use std::collections::BTreeSet;
 
 /// Either one lets a user see a topic with its messages, or a group.
 pub const READ: &[Action] = &[Action::Sub, Action::Get];
 /// A key that more messages have gives the newest ones.
-const STORIES: usize = 20;
+const REPORTS: usize = 20;
 /// Those that the caller may not see count too.
-const MESSAGES_TRACED: usize = 100;
+const MESSAGES_SEARCHED: usize = 100;
 
 impl Broker {
     /// `id` is an offset id, a unique key or a key. Topics and groups that the caller may not read
@@ -44,62 +45,66 @@ impl Broker {
         let topic = topic.map(|name| self.catalog().topic(name)).transpose()?;
         topic.as_ref().map(|topic| topic.check_readable()).transpose()?;
         let (hits, is_cut) = self.find_hits(id, topic.as_deref()).await?;
-        let (mut stories, mut told) =
+        let (mut reports, mut reported) =
             (MessageReports { has_more: is_cut, ..MessageReports::default() }, BTreeSet::new());
         for hit in hits.into_iter().rev() {
             let key = hit.record().property(UNIQUE_KEY).map(KeyDigest::of);
-            if key.is_some_and(|key| !told.insert(key)) {
+            if key.is_some_and(|key| !reported.insert(key)) {
                 continue;
             }
-            if stories.messages.len() >= STORIES || told.len() > MESSAGES_TRACED {
-                stories.has_more = true;
+            if reports.messages.len() >= REPORTS || reported.len() > MESSAGES_SEARCHED {
+                reports.has_more = true;
                 break;
             }
-            let traces = self.traces_of(hit).await?;
-            let is_shown = |subject: &&Trace| {
+            let records = self.records_of(hit).await?;
+            let is_shown = |subject: &&FoundRecord| {
                 subject.topic.check_readable().is_ok()
                     && caller.may(READ, Resource::Topic(&subject.topic.name))
             };
-            for subject in subjects(&traces).into_iter().rev().filter(is_shown).take(STORIES) {
-                let mut story = self.story(subject, &traces).await?;
-                story.groups.retain(|fate| caller.may(READ, Resource::Group(&fate.group)));
-                stories.messages.push(story);
+            for subject in subjects(&records).into_iter().rev().filter(is_shown).take(REPORTS) {
+                let mut report = self.report(subject, &records).await?;
+                report.groups.retain(|status| caller.may(READ, Resource::Group(&status.group)));
+                reports.messages.push(report);
                 self.next_turn().await;
             }
         }
-        if stories.messages.is_empty() {
+        if reports.messages.is_empty() {
             return Err(BrokerError::NotFound(format!(
                 "no message has the id or key {id:.200}; retention may have deleted it"
             )));
         }
-        stories.messages.reverse();
-        stories.messages.sort_by_key(|story| story.message.stored_at);
-        Ok(stories)
+        reports.messages.reverse();
+        reports.messages.sort_by_key(|report| report.message.stored_at);
+        Ok(reports)
     }
 
-    async fn view(&self, trace: &Trace) -> BrokerResult<MessageView> {
-        if !view::is_compressed(&trace.record()) {
-            return Ok(view_of(&trace.record()));
+    async fn view(&self, stored: &FoundRecord) -> BrokerResult<MessageView> {
+        if !view::is_compressed(&stored.record()) {
+            return Ok(view_of(&stored.record()));
         }
-        let trace = trace.clone();
-        let on_helper = move |_: &Shard| {
-            let trace = trace.clone();
-            Plan::OnDisk(Box::new(move |_| Ok(view_of(&trace.record()))))
+        let stored = stored.clone();
+        let on_helper = move |_: &Services, _: &Context<'_>| {
+            let stored = stored.clone();
+            Plan::OnDisk(Box::new(move |_| Ok(view_of(&stored.record()))))
         };
         self.read_on(self.home(), on_helper).await
     }
 
-    async fn story(&self, subject: &Trace, traces: &[Trace]) -> BrokerResult<MessageReport> {
-        let is_set_aside = |trace: &Trace| {
-            &*trace.topic.name == names::UNSETTLED_TOPIC
-                && (trace.position == subject.position || trace.ends(subject))
+    async fn report(
+        &self,
+        subject: &FoundRecord,
+        records: &[FoundRecord],
+    ) -> BrokerResult<MessageReport> {
+        let is_set_aside = |stored: &FoundRecord| {
+            &*stored.topic.name == names::UNSETTLED_TOPIC
+                && (stored.position == subject.position || stored.ends(subject))
         };
         let state = match subject.kind {
-            _ if traces.iter().any(is_set_aside) => MessageState::SetAside,
-            kinds::TIMER if subject.is_open => MessageState::TimerWaiting,
-            kinds::TIMER => MessageState::Recalled,
-            kinds::HALF if subject.is_open => MessageState::TransactionOpen,
-            kinds::HALF => MessageState::RolledBack,
+            _ if records.iter().any(is_set_aside) => MessageState::SetAside,
+            TIMER if subject.is_open => MessageState::TimerWaiting,
+            TIMER => MessageState::Recalled,
+            HALF if subject.is_open => MessageState::TransactionOpen,
+            HALF => MessageState::RolledBack,
             _ => MessageState::Stored,
         };
         let mut message = self.view(subject).await?;
@@ -109,31 +114,30 @@ impl Broker {
             state,
             due_at: subject.due,
             groups: match state {
-                MessageState::Stored => self.fates(subject, traces).await?,
+                MessageState::Stored => self.statuses(subject, records).await?,
                 _ => Vec::new(),
             },
         })
     }
 }
 
-/// The records that have a story of their own. There are several if a producer has sent the message
+/// The records that have a report of their own. There are several if a producer has sent the message
 /// twice. If retention has taken them all, the first copy that is left stands in.
-fn subjects(traces: &[Trace]) -> Vec<&Trace> {
-    let is_superseded = |trace: &Trace| {
-        traces.iter().any(|later| later.ends(trace) && later.topic.id == trace.topic.id)
+fn subjects(records: &[FoundRecord]) -> Vec<&FoundRecord> {
+    let is_superseded = |stored: &FoundRecord| {
+        records.iter().any(|later| later.ends(stored) && later.topic.id == stored.topic.id)
     };
-    let current = traces.iter().filter(|trace| !is_superseded(trace));
-    let (copies, originals): (Vec<_>, Vec<_>) = current.partition(|trace| trace.is_copy());
+    let current = records.iter().filter(|stored| !is_superseded(stored));
+    let (copies, originals): (Vec<_>, Vec<_>) = current.partition(|stored| stored.is_copy());
     if originals.is_empty() { copies.into_iter().take(1).collect() } else { originals }
 }
 
-impl Shard {
-    fn is_open(&self, trace: &Trace) -> bool {
-        match trace.due {
-            Some(due) if trace.kind == kinds::TIMER => {
-                self.timers.is_waiting(trace.topic.id, due, trace.position)
-            }
-            _ => self.transactions.is_open(trace.position),
+/// Whether a timer or a half message still waits.
+fn is_open(services: &Services, cx: &Context<'_>, stored: &FoundRecord) -> bool {
+    match stored.due {
+        Some(due) if stored.kind == TIMER => {
+            cx.state.timers.is_waiting(stored.topic.id, due, stored.position)
         }
+        _ => services.transactions.is_open(cx, stored.position),
     }
 }

@@ -2,9 +2,9 @@
 
 mod tags;
 
-use crate::broker::{Broker, BrokerError, BrokerResult, Shard};
-use crate::model::{LogPosition, QueueId, QueueOffset, ShardId, TopicId, UnixMillis};
-use crate::store::{Entry, KeyQuery, Plan, QueueKey, QueueRead, Refusal, TimeBound};
+use crate::broker::{Broker, BrokerError, BrokerResult};
+use crate::model::{LogPosition, QueueId, QueueOffset, TopicId, UnixMillis};
+use crate::store::{Entry, KeyQuery, QueueKey, QueueRead, TimeBound};
 use crate::wire::record::Stamp;
 use bytes::Bytes;
 use std::ops::Range;
@@ -36,47 +36,9 @@ pub struct QueueState {
     pub committed: Option<QueueOffset>,
 }
 
-impl Shard {
-    /// A topic may be deleted while a request for it travels between cores.
-    pub(in crate::broker) fn check_topic_exists(&self, topic: TopicId) -> BrokerResult<()> {
-        self.catalog.topic_by_id(topic).map(drop).ok_or(Refusal::NoTopic.into())
-    }
-}
-
 impl Broker {
-    /// Asks a topic's shard for a plan, and carries it out.
-    pub(in crate::broker) async fn read<T: Send + 'static>(
-        &self,
-        topic: TopicId,
-        plan: impl Fn(&Shard) -> Plan<T> + Clone + Send + 'static,
-    ) -> BrokerResult<T> {
-        self.read_on(self.owner_of(topic), plan).await
-    }
-
-    pub(in crate::broker) async fn read_on<T: Send + 'static>(
-        &self,
-        shard: ShardId,
-        plan: impl Fn(&Shard) -> Plan<T> + Clone + Send + 'static,
-    ) -> BrokerResult<T> {
-        const TRIES: usize = 4;
-        let mut answer = Err(BrokerError::Expired);
-        // Retention may delete a segment under the read; the next plan leaves it out.
-        for _ in 0..TRIES {
-            let plan = plan.clone();
-            answer = self
-                .ask(shard, move |shard, reply| {
-                    shard.read(plan(shard), |shard, answer| reply.send(shard, answer))
-                })
-                .await;
-            if !matches!(answer, Err(BrokerError::Expired)) {
-                break;
-            }
-        }
-        answer
-    }
-
     pub async fn queue_range(&self, key: QueueKey) -> BrokerResult<Range<QueueOffset>> {
-        self.query(self.owner_of(key.topic), move |shard| Ok(shard.store.range(key))).await
+        self.query(self.owner_of(key.topic), move |_, cx| Ok(cx.store.range(key))).await
     }
 
     pub async fn queue_states(
@@ -85,10 +47,10 @@ impl Broker {
         queues: u32,
         group: Option<Arc<str>>,
     ) -> BrokerResult<Vec<QueueState>> {
-        self.query(self.owner_of(topic), move |shard| {
+        self.query(self.owner_of(topic), move |services, cx| {
             let state = |key| QueueState {
-                range: shard.store.range(key),
-                committed: group.as_ref().and_then(|group| shard.offsets.get(group, key)),
+                range: cx.store.range(key),
+                committed: group.as_ref().and_then(|group| services.progress.offset(group, key)),
             };
             Ok((0..queues).map(|queue| state(QueueKey { topic, queue: QueueId(queue) })).collect())
         })
@@ -97,7 +59,7 @@ impl Broker {
 
     /// The first offset whose store time meets the bound, or the queue's end.
     pub async fn offset_at(&self, key: QueueKey, bound: TimeBound) -> BrokerResult<QueueOffset> {
-        self.read(key.topic, move |shard| shard.store.offset_at(key, bound)).await
+        self.read(key.topic, move |store| store.offset_at(key, bound)).await
     }
 
     pub async fn store_time(
@@ -105,7 +67,7 @@ impl Broker {
         key: QueueKey,
         offset: QueueOffset,
     ) -> BrokerResult<Option<UnixMillis>> {
-        self.read(key.topic, move |shard| shard.store.store_time(key, offset)).await
+        self.read(key.topic, move |store| store.store_time(key, offset)).await
     }
 
     pub async fn record_in_queue(
@@ -114,13 +76,13 @@ impl Broker {
         from: QueueOffset,
     ) -> BrokerResult<Option<Bytes>> {
         let read = QueueRead { key, from, max_messages: 1, max_bytes: 0, filter: None };
-        let found = self.read(key.topic, move |shard| shard.store.read(read.clone())).await?;
+        let found = self.read(key.topic, move |store| store.read(read.clone())).await?;
         Ok(found.records.into_iter().find(|record| Stamp::of(record).queue_offset == from))
     }
 
     /// Every shard is asked.
     pub async fn is_disk_full(&self) -> BrokerResult<bool> {
-        Ok(self.query_all(|shard| shard.store.is_disk_full()).await?.contains(&true))
+        Ok(self.query_all(|_, cx| cx.store.is_disk_full()).await?.contains(&true))
     }
 
     /// The newest matching records, oldest first.
@@ -133,20 +95,18 @@ impl Broker {
         query: KeyQuery,
         before: Option<LogPosition>,
     ) -> BrokerResult<Vec<Bytes>> {
-        self.read(query.topic, move |shard| shard.store.find_by_key(query.clone(), before)).await
+        self.read(query.topic, move |store| store.find_by_key(query.clone(), before)).await
     }
 
     /// The record that starts exactly at a position that a client named.
     pub async fn record_at(&self, position: LogPosition) -> BrokerResult<StoredRecord> {
         let in_memory =
-            move |shard: &mut Shard| (shard.store.cached_entry(position), shard.store.applied());
-        let answers = self.query_all(in_memory).await?;
+            self.query_all(move |_, cx| (cx.store.cached_entry(position), cx.store.applied()));
+        let answers = in_memory.await?;
         let is_acknowledged = answers.iter().any(|answer| position < answer.1);
         let mut entry = answers.into_iter().find_map(|answer| answer.0);
         if entry.is_none() && is_acknowledged {
-            entry = self
-                .read(TopicId::EVERY_SHARD, move |shard| shard.store.entry_at(position))
-                .await?;
+            entry = self.read(TopicId::EVERY_SHARD, move |store| store.entry_at(position)).await?;
         }
         let found = entry.as_ref().and_then(StoredRecord::of);
         let found = found.filter(|found| self.catalog().topic_by_id(found.topic).is_some());

@@ -1,9 +1,9 @@
 //! Finding messages by tag.
 
 use super::StoredRecord;
-use crate::broker::{Broker, BrokerError, BrokerResult, Shard};
+use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::LogPosition;
-use crate::store::{KeyQuery, TagScan};
+use crate::store::{KeyQuery, ShardStore, TagScan};
 use crate::wire::properties::TAGS;
 use crate::wire::record::Record;
 use bytes::Bytes;
@@ -34,13 +34,13 @@ impl Broker {
             } else if scan.work >= max_slots {
                 break;
             } else if scan.candidates.is_empty() {
-                let step = move |shard: &Shard| shard.store.scan_tags(scan.clone());
+                let step = move |store: &ShardStore| store.scan_tags(scan.clone());
                 scan = self.read(query.topic, step).await?;
             } else {
                 let mut positions = scan.candidates.clone();
                 positions.truncate(query.max_messages - found.len());
                 let room = query.max_bytes - bytes;
-                let read = move |shard: &Shard| shard.store.entries_at(positions.clone(), room);
+                let read = move |store: &ShardStore| store.entries_at(positions.clone(), room);
                 let entries = self.read(query.topic, read).await?;
                 scan.candidates.drain(..entries.len());
                 for StoredRecord { record, .. } in

@@ -1,6 +1,7 @@
 //! Divides queues among members exactly as clients do, so that both ways can mix in one group.
 
-use super::{Assigned, Mode};
+use super::Assigned;
+use super::state::Mode;
 use crate::model::QueueId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Each core's parsed filters. Pulls name theirs by its text, again and again.
 
 use super::Filter;
-use crate::broker::{Broker, BrokerResult};
+use crate::broker::BrokerResult;
 use std::collections::BTreeMap;
 
 const TEXT_BYTES: usize = 1 << 20;
@@ -15,7 +15,7 @@ pub(in crate::broker) struct FilterCache {
 }
 
 impl FilterCache {
-    fn get(&mut self, kind: &str, expression: &str) -> BrokerResult<Filter> {
+    pub fn get(&mut self, kind: &str, expression: &str) -> BrokerResult<Filter> {
         if let Some(known) = self.parsed.get(kind).and_then(|all| all.get(expression)) {
             return Ok(known.clone());
         }
@@ -27,13 +27,6 @@ impl FilterCache {
         self.bytes += expression.len() + BYTES_PER_FILTER;
         self.parsed.entry(kind.into()).or_default().insert(expression.into(), filter.clone());
         Ok(filter)
-    }
-}
-
-impl Broker {
-    /// Like [`Filter::parse`], but an expression that this core has seen is not parsed again.
-    pub fn filter(&self, kind: &str, expression: &str) -> BrokerResult<Filter> {
-        self.filters.borrow_mut().get(kind, expression)
     }
 }
 

@@ -5,8 +5,9 @@
 //! logged, and holds until a consumer has moved. Until then, pulls are sent to the new offset, and
 //! commits of other offsets have no effect. When a logic queue moves, its new leader takes this on.
 
-use super::Offsets;
-use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId, Shard};
+use super::service::Offsets;
+use crate::broker::consume::progress::Progress;
+use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId, Context, Event};
 use crate::model::{QueueId, QueueOffset, TopicId, names};
 use crate::store::QueueKey;
 use std::collections::BTreeSet;
@@ -22,12 +23,6 @@ pub(super) struct Moved {
 }
 
 impl Offsets {
-    /// The groups whose consumers may not know of their reset.
-    pub(in crate::broker) fn unheard_resets_in(&self, key: QueueKey) -> BTreeSet<String> {
-        let groups = self.resets.groups_in(key).filter(|group| self.is_reset_unheard(group, key));
-        groups.map(|group| group.to_string()).collect()
-    }
-
     pub(in crate::broker) fn is_reset_unheard(&self, group: &Arc<str>, key: QueueKey) -> bool {
         self.resets.get(group, key).is_some() && !self.moved.contains_key(&(key, group.clone()))
     }
@@ -46,15 +41,21 @@ impl Offsets {
     }
 }
 
-impl Shard {
-    pub(in crate::broker) fn apply_reset(&mut self, topic: TopicId, payload: &[u8]) -> Option<()> {
-        // While the broker runs, memory is ahead of these entries.
-        if self.is_replaying { self.offsets.resets.replay(topic, payload) } else { Some(()) }
+impl Progress {
+    /// The groups whose consumers may not know of their reset.
+    pub(in crate::broker) fn unheard_resets_in(&self, key: QueueKey) -> BTreeSet<String> {
+        let groups = self
+            .offsets
+            .resets
+            .groups_in(key)
+            .filter(|group| self.offsets.is_reset_unheard(group, key));
+        groups.map(|group| group.to_string()).collect()
     }
 
     /// Whether a pull from `from` must go to the group's offset, `stored`, instead.
     pub(in crate::broker) fn must_move(
         &mut self,
+        cx: &Context<'_>,
         connection: ConnectionId,
         group: &Arc<str>,
         key: QueueKey,
@@ -64,18 +65,18 @@ impl Shard {
         if self.offsets.resets.get(group, key).is_none() {
             return false;
         }
-        let (cell, moved) = ((key, group.clone()), &self.offsets.moved);
-        let moved = moved.get(&cell).copied();
+        let (pair, moved) = ((key, group.clone()), &self.offsets.moved);
+        let moved = moved.get(&pair).copied();
         let until = moved.map_or(stored, |moved| moved.until);
         if (stored..=until).contains(&from) {
-            self.offsets.moved.insert(cell, Moved { connection, until });
+            self.offsets.moved.insert(pair, Moved { connection, until });
             return false;
         }
         // One that has moved and then seeks means it. A broadcast consumer has offsets of its own.
         let is_own_choice = moved.is_some_and(|moved| moved.connection == connection)
-            || self.consumer(connection, group).is_some_and(|it| it.is_broadcast());
+            || cx.views.consumer(connection, group).is_some_and(|it| it.is_broadcast());
         if is_own_choice {
-            self.end_reset(group, key);
+            self.end_reset(cx, group, key);
         }
         !is_own_choice
     }
@@ -83,50 +84,52 @@ impl Shard {
     /// Whether a consumer's commit takes effect, where the group's offset is `stored`.
     pub(super) fn takes_commit(
         &mut self,
+        cx: &Context<'_>,
         group: &Arc<str>,
         key: QueueKey,
         stored: QueueOffset,
         offset: QueueOffset,
     ) -> bool {
-        if self.offsets.resets.get(group, key).is_none() || self.catalog.is_fenced(key) {
+        if self.offsets.resets.get(group, key).is_none() || cx.catalog.is_fenced(key) {
             return true;
         }
         let moved = self.offsets.moved.get(&(key, group.clone()));
         let is_progress = moved.is_some_and(|moved| stored < offset && offset <= moved.until);
         if is_progress {
-            self.end_reset(group, key);
+            self.end_reset(cx, group, key);
         }
         is_progress
     }
 
-    fn end_reset(&mut self, group: &Arc<str>, key: QueueKey) {
+    fn end_reset(&mut self, cx: &Context<'_>, group: &Arc<str>, key: QueueKey) {
         self.offsets.moved.remove(&(key, group.clone()));
         self.offsets.resets.set(group, key, None);
-        self.log_offsets_soon();
+        self.log_offsets_soon(cx);
     }
 
-    pub(super) fn hold_reset(&mut self, group: &Arc<str>, key: QueueKey) {
+    pub(super) fn hold_reset(&mut self, cx: &mut Context<'_>, group: &Arc<str>, key: QueueKey) {
         // That group has no consumers. Its offsets are the marks of `ringmq dlq replay`.
         if **group != *names::REPLAY_GROUP {
             self.offsets.moved.remove(&(key, group.clone()));
             self.offsets.resets.set(group, key, Some(()));
-            self.wake_pulls(key);
+            cx.raise(Event::OffsetReset(key));
         }
     }
 
     pub(super) fn reset_offset(
         &mut self,
+        cx: &mut Context<'_>,
         group: &Arc<str>,
         key: QueueKey,
         offset: QueueOffset,
     ) -> BrokerResult<()> {
         if self.offsets.get(group, key) == Some(offset) {
             // The messages that follow it may be in flight, or acknowledged.
-            self.reset_pops(group, key, offset);
+            self.reset_pops(cx, group, key, offset);
         }
-        self.set_offset(group, key, offset)?;
-        self.forget_retry_offsets(group, key);
-        self.hold_reset(group, key);
+        self.set_offset(cx, group, key, offset)?;
+        self.forget_retry_offsets(cx, group, key);
+        self.hold_reset(cx, group, key);
         Ok(())
     }
 }
@@ -145,10 +148,10 @@ impl Broker {
         offsets: Vec<(QueueId, QueueOffset)>,
     ) -> BrokerResult<()> {
         let group = self.group_to_reset(group)?;
-        self.ask(self.owner_of(topic), move |shard, reply| {
-            shard.store_offsets(reply, |shard| {
+        self.ask(self.owner_of(topic), move |services, cx, reply| {
+            services.progress.store_offsets(cx, reply, |progress, cx| {
                 offsets.into_iter().try_for_each(|(queue, offset)| {
-                    shard.reset_offset(&group, QueueKey { topic, queue }, offset)
+                    progress.reset_offset(cx, &group, QueueKey { topic, queue }, offset)
                 })
             })
         })

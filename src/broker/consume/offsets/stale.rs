@@ -1,10 +1,11 @@
 //! Finds a push consumer whose offset is from before a restore, or from a topic that has been made
 //! again, after the queue has grown past that offset.
 //!
-//! Such a consumer gets its place in a queue by asking for its group's offset. So unless the group
-//! has asked since the broker started, its place cannot lie past where the queue ended then.
+//! Such a consumer gets its position in a queue by asking for its group's offset. So unless the group
+//! has asked since the broker started, its position cannot lie past where the queue ended then.
 
-use crate::broker::{BrokerResult, Shard};
+use crate::broker::consume::progress::Progress;
+use crate::broker::{BrokerResult, Context, Services};
 use crate::model::{QueueOffset, TopicId};
 use crate::store::QueueKey;
 use std::collections::BTreeMap;
@@ -24,17 +25,20 @@ struct OfTopic {
 }
 
 #[derive(Default)]
-pub(in crate::broker) struct Places {
+pub(super) struct Freshness {
     topics: BTreeMap<TopicId, OfTopic>,
     bytes: usize,
     has_overflowed: bool,
 }
 
-impl Places {
-    pub fn note_ends_at_start(&mut self, topic: TopicId, ends: &[QueueOffset]) {
-        if ends.iter().any(|end| end.0 > 0) {
-            self.topics.entry(topic).or_default().ends_at_start = ends.into();
-        }
+impl Freshness {
+    pub(super) fn start(cx: &Context<'_>) -> Self {
+        let own = cx.catalog.topics().filter(|topic| cx.layout.owns(topic.id));
+        let ends = own.map(|topic| (topic.id, cx.store.queue_ends(topic.id)));
+        let used = ends.filter(|(_, ends)| ends.iter().any(|end| end.0 > 0));
+        let topics =
+            used.map(|(id, ends_at_start)| (id, OfTopic { ends_at_start, ..OfTopic::default() }));
+        Self { topics: topics.collect(), ..Self::default() }
     }
 
     fn note_current(&mut self, group: &Arc<str>, key: QueueKey) {
@@ -66,50 +70,57 @@ impl Places {
     }
 }
 
-impl Shard {
+impl Progress {
     /// For a push consumer's pull. If its offset is out of date, returns the furthest that it can
     /// have come in this queue.
-    pub(in crate::broker) fn check_place(
+    pub(in crate::broker) fn check_freshness(
         &mut self,
+        cx: &Context<'_>,
         group: &Arc<str>,
         key: QueueKey,
         from: QueueOffset,
         commits: bool,
     ) -> Option<QueueOffset> {
-        let furthest = self.offsets.places.furthest(group, key)?;
+        let furthest = self.offsets.freshness.furthest(group, key)?;
         // A broadcast consumer commits nothing, and does not ask for its offset either. An
         // operator's reset says where the group goes on.
         if commits && from > furthest && self.offsets.resets.get(group, key).is_none() {
             return Some(furthest);
         }
-        self.note_current_place(group, key);
+        self.note_current_offset(cx, group, key);
         None
     }
 
-    pub(super) fn note_current_place(&mut self, group: &Arc<str>, key: QueueKey) {
-        if self.check_topic_exists(key.topic).is_ok() {
-            self.offsets.places.note_current(group, key);
+    pub(super) fn note_current_offset(
+        &mut self,
+        cx: &Context<'_>,
+        group: &Arc<str>,
+        key: QueueKey,
+    ) {
+        if cx.check_topic_exists(key.topic).is_ok() {
+            self.offsets.freshness.note_current(group, key);
         }
     }
 
     /// Resets the group to what such a consumer has not seen, since it may have committed its
     /// offset already. `then` is given the new one.
-    pub(in crate::broker) fn take_back(
+    pub(in crate::broker) fn rewind_stale(
         &mut self,
+        cx: &mut Context<'_>,
         group: Arc<str>,
         key: QueueKey,
         furthest: QueueOffset,
-        then: impl FnOnce(&mut Self, BrokerResult<QueueOffset>) + Send + 'static,
+        then: impl FnOnce(&mut Services, &mut Context<'_>, BrokerResult<QueueOffset>) + Send + 'static,
     ) {
-        self.first_unseen(&group.clone(), key, move |shard, first| {
+        self.first_unseen(cx, &group.clone(), key, move |services, cx, first| {
             let outcome = first.and_then(|first| {
-                let first = first.min(furthest).max(shard.store.range(key).start);
-                shard.reset_offset(&group, key, first)?;
-                shard.log_offsets_soon();
-                shard.offsets.places.note_current(&group, key);
+                let first = first.min(furthest).max(cx.store.range(key).start);
+                services.progress.reset_offset(cx, &group, key, first)?;
+                services.progress.log_offsets_soon(cx);
+                services.progress.offsets.freshness.note_current(&group, key);
                 Ok(first)
             });
-            then(shard, outcome)
+            then(services, cx, outcome)
         });
     }
 }

@@ -1,8 +1,9 @@
 //! Where a group starts in a queue for which it has no offset, or an impossible one.
 
 use crate::broker::catalog::{Group, Topic};
+use crate::broker::consume::progress::Progress;
 use crate::broker::membership::Asker;
-use crate::broker::{Broker, BrokerResult, Shard};
+use crate::broker::{Broker, BrokerResult, Context, Services};
 use crate::model::{QueueOffset, names};
 use crate::store::{Plan, QueueKey, TimeBound};
 use std::sync::Arc;
@@ -18,40 +19,41 @@ pub enum Start {
     Unknown,
 }
 
-impl Shard {
+/// For a consumer that asks to start at the newest message. It still gets all of a queue that
+/// is whole or holds failed messages, and else all that was sent since its group was made.
+pub(in crate::broker) fn first_offset(
+    cx: &Context<'_>,
+    group: &Group,
+    key: QueueKey,
+) -> Plan<QueueOffset> {
+    let oldest = cx.store.range(key).start;
+    let topic = cx.catalog.topic_by_id(key.topic);
+    let has_failures = topic.is_some_and(|topic| names::takes_failed_messages(&topic.name));
+    match group.created_at.filter(|_| oldest.0 > 0 && !has_failures) {
+        Some(time) => cx.store.offset_at(key, TimeBound::AtOrAfter(time)),
+        None => Plan::Ready(oldest),
+    }
+}
+
+impl Progress {
     /// Where a consumer goes on that asks for an offset past the end. It has that offset from before
     /// the folder was restored or the topic was made again, so it has seen nothing stored since.
     pub(in crate::broker) fn first_unseen(
         &mut self,
+        cx: &mut Context<'_>,
         group: &Arc<str>,
         key: QueueKey,
-        then: impl FnOnce(&mut Self, BrokerResult<QueueOffset>) + Send + 'static,
+        then: impl FnOnce(&mut Services, &mut Context<'_>, BrokerResult<QueueOffset>) + Send + 'static,
     ) {
-        let range = self.store.range(key);
+        let range = cx.store.range(key);
         let committed = self.offsets.get(group, key).filter(|&offset| offset <= range.end);
-        let plan = match self.folder_made_at {
-            Some(time) => self.store.offset_at(key, TimeBound::AtOrAfter(time)),
+        let plan = match cx.startup.folder_made_at {
+            Some(time) => cx.store.offset_at(key, TimeBound::AtOrAfter(time)),
             None => Plan::Ready(range.start),
         };
-        self.read(plan, move |shard, first| {
-            then(shard, first.map(|first| first.max(committed.unwrap_or_default())))
+        cx.read(plan, move |services, cx, first| {
+            then(services, cx, first.map(|first| first.max(committed.unwrap_or_default())))
         });
-    }
-
-    /// For a consumer that asks to start at the newest message. It still gets all of a queue that
-    /// is whole or holds failed messages, and else all that was sent since its group was made.
-    pub(in crate::broker) fn first_offset(
-        &self,
-        group: &Group,
-        key: QueueKey,
-    ) -> Plan<QueueOffset> {
-        let oldest = self.store.range(key).start;
-        let topic = self.catalog.topic_by_id(key.topic);
-        let has_failures = topic.is_some_and(|topic| names::takes_failed_messages(&topic.name));
-        match group.created_at.filter(|_| oldest.0 > 0 && !has_failures) {
-            Some(time) => self.store.offset_at(key, TimeBound::AtOrAfter(time)),
-            None => Plan::Ready(oldest),
-        }
     }
 }
 
@@ -82,7 +84,9 @@ impl Broker {
         let known = self.catalog().find_group(group).cloned();
         let unmade = || Arc::new(Group { created_at: Some(self.now().wall), ..Group::default() });
         let group = known.unwrap_or_else(unmade);
-        let first = self.read(key.topic, move |shard| shard.first_offset(&group, key)).await?;
+        let first = self
+            .read_on(self.owner_of(key.topic), move |_, cx| first_offset(cx, &group, key))
+            .await?;
         Ok(match asked {
             // Wherever the client chooses to start, the group misses nothing.
             Start::Unknown if first == range.end && first > range.start => None,

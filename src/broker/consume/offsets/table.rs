@@ -1,9 +1,9 @@
 //! Something that is kept for a few pairs of a queue and a group, beside the group's offset.
-//!
-//! As with offsets, memory changes at once and the log follows.
 
+use crate::broker::Context;
+use crate::broker::state::{Applied, decode_payload, encode_payload};
 use crate::model::{QueueId, TopicId};
-use crate::store::{EntryKind, Envelope, QueueKey, Snapshot};
+use crate::store::{Entry, EntryKind, Envelope, QueueKey};
 use imbl::OrdMap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -11,75 +11,82 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// Each has an offset too, which bounds their number.
-pub(super) type Cell = (QueueKey, Arc<str>);
+pub(super) type QueueGroup = (QueueKey, Arc<str>);
 
-pub(in crate::broker) struct Table<T> {
-    kind: EntryKind,
-    /// A checkpoint takes a copy, which shares its nodes.
-    values: OrdMap<Cell, T>,
-    unlogged: BTreeSet<Cell>,
+/// A clone shares its nodes.
+#[derive(Clone, Default)]
+pub(super) struct Table<T: Clone>(OrdMap<QueueGroup, T>);
+
+fn encode<T: Serialize>((key, group): &QueueGroup, value: Option<&T>) -> Vec<u8> {
+    encode_payload(&(&**group, key.queue, value))
 }
 
-fn encode<T: Serialize>((key, group): &Cell, value: Option<&T>) -> Vec<u8> {
-    postcard::to_stdvec(&(&**group, key.queue, value)).expect("text and numbers always encode")
-}
-
-impl<T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static> Table<T> {
-    pub(super) fn new(kind: EntryKind) -> Self {
-        Self { kind, values: OrdMap::new(), unlogged: BTreeSet::new() }
-    }
-
-    pub fn get(&self, group: &Arc<str>, key: QueueKey) -> Option<&T> {
-        (!self.values.is_empty()).then(|| self.values.get(&(key, group.clone())))?
-    }
-
-    pub(super) fn groups_in(&self, key: QueueKey) -> impl Iterator<Item = &Arc<str>> {
-        let from = self.values.range((key, Arc::from(""))..).map(|found| found.0);
-        from.take_while(move |cell| cell.0 == key).map(|cell| &cell.1)
-    }
-
-    fn put(&mut self, cell: Cell, value: Option<T>) {
+impl<T: Clone + Serialize + DeserializeOwned> Table<T> {
+    fn put(&mut self, key: QueueGroup, value: Option<T>) {
         match value {
-            Some(value) => self.values.insert(cell, value),
-            None => self.values.remove(&cell),
+            Some(value) => self.0.insert(key, value),
+            None => self.0.remove(&key),
         };
     }
 
+    pub fn remove(&mut self, is_removed: impl Fn(TopicId, &str) -> bool) {
+        let removed = self.0.keys().filter(|(key, group)| is_removed(key.topic, group));
+        removed.cloned().collect::<Vec<_>>().into_iter().for_each(|key| self.put(key, None));
+    }
+
+    pub fn apply(&mut self, entry: &Entry<'_>) -> Applied {
+        let (group, queue, value): (&str, QueueId, _) = decode_payload(entry.payload())?;
+        self.put((QueueKey { topic: entry.topic(), queue }, group.into()), value);
+        Ok(())
+    }
+
+    pub fn entries(&self, kind: EntryKind) -> impl Iterator<Item = (Envelope, Vec<u8>)> {
+        self.0
+            .iter()
+            .map(move |(key, value)| (Envelope::new(kind, key.0.topic), encode(key, Some(value))))
+    }
+}
+
+/// The service's copy of a table. It changes at once, and the log follows.
+pub(super) struct WorkingTable<T: Clone> {
+    kind: EntryKind,
+    table: Table<T>,
+    unlogged: BTreeSet<QueueGroup>,
+}
+
+impl<T: Clone + PartialEq + Serialize + DeserializeOwned> WorkingTable<T> {
+    pub fn new(kind: EntryKind, committed: &Table<T>) -> Self {
+        Self { kind, table: committed.clone(), unlogged: BTreeSet::new() }
+    }
+
+    pub fn get(&self, group: &Arc<str>, key: QueueKey) -> Option<&T> {
+        (!self.table.0.is_empty()).then(|| self.table.0.get(&(key, group.clone())))?
+    }
+
+    pub fn groups_in(&self, key: QueueKey) -> impl Iterator<Item = &Arc<str>> {
+        let from = self.table.0.range((key, Arc::from(""))..).map(|found| found.0);
+        from.take_while(move |found| found.0 == key).map(|found| &found.1)
+    }
+
     /// Returns whether that is a change, which must be logged.
-    pub(super) fn set(&mut self, group: &Arc<str>, key: QueueKey, value: Option<T>) -> bool {
+    pub fn set(&mut self, group: &Arc<str>, key: QueueKey, value: Option<T>) -> bool {
         let is_change = self.get(group, key) != value.as_ref();
         if is_change {
-            self.put((key, group.clone()), value);
+            self.table.put((key, group.clone()), value);
             self.unlogged.insert((key, group.clone()));
         }
         is_change
     }
 
-    pub(super) fn remove(&mut self, is_removed: impl Fn(&Cell) -> bool) {
-        let removed: Vec<_> = self.values.keys().filter(|cell| is_removed(cell)).cloned().collect();
-        removed.into_iter().for_each(|cell| self.put(cell, None));
-        self.unlogged.retain(|cell| !is_removed(cell));
+    pub fn remove(&mut self, is_removed: impl Fn(TopicId, &str) -> bool) {
+        self.table.remove(&is_removed);
+        self.unlogged.retain(|(key, group)| !is_removed(key.topic, group));
     }
 
-    pub(super) fn replay(&mut self, topic: TopicId, payload: &[u8]) -> Option<()> {
-        let (group, queue, value): (&str, QueueId, _) = postcard::from_bytes(payload).ok()?;
-        self.put((QueueKey { topic, queue }, group.into()), value);
-        Some(())
-    }
-
-    pub(super) fn take_unlogged(&mut self) -> Vec<(Envelope, Vec<u8>)> {
-        let entry = |cell: Cell| {
-            (Envelope::new(self.kind, cell.0.topic), encode(&cell, self.values.get(&cell)))
-        };
-        std::mem::take(&mut self.unlogged).into_iter().map(entry).collect()
-    }
-
-    pub(super) fn snapshot(&self) -> Snapshot {
-        let (kind, all) = (self.kind, self.values.clone());
-        Box::new(move |out| {
-            all.iter().try_for_each(|(cell, value)| {
-                out.put(Envelope::new(kind, cell.0.topic), &encode(cell, Some(value)))
-            })
-        })
+    pub fn log_changes(&mut self, cx: &mut Context<'_>) {
+        for key in std::mem::take(&mut self.unlogged) {
+            let payload = encode(&key, self.table.0.get(&key));
+            cx.log_decision(Envelope::new(self.kind, key.0.topic), &payload);
+        }
     }
 }

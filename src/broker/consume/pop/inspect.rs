@@ -1,13 +1,13 @@
 //! What tools and metrics may know of a group's pops.
 
-use super::Pops;
-use super::queue::Queue;
+use super::queue::PopQueue;
+use super::service::Pops;
 use crate::model::{QueueOffset, UnixMillis};
 use crate::store::QueueKey;
 use std::time::Duration;
 
 /// One group's view of one queue that it pops.
-pub(in crate::broker) struct PoppedQueue<'a>(&'a Queue);
+pub(in crate::broker) struct PoppedQueue<'a>(&'a PopQueue);
 
 pub(in crate::broker) struct Unacknowledged {
     pub redeliveries: u32,
@@ -17,7 +17,7 @@ pub(in crate::broker) struct Unacknowledged {
 
 impl Pops {
     pub(in crate::broker) fn queue(&self, group: &str, key: QueueKey) -> Option<PoppedQueue<'_>> {
-        self.desks.get(&key.topic)?.get(group)?.queues.get(&key.queue).map(PoppedQueue)
+        self.groups.get(&key.topic)?.get(group)?.queues.get(&key.queue).map(PoppedQueue)
     }
 }
 

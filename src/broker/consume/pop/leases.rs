@@ -4,10 +4,11 @@
 //! A lease is not logged, and needs no renewing. The log has the pop's own invisibility, and that
 //! is what is left of the lease after a restart.
 
-use super::desk::Taker;
-use super::ledger::Change;
-use super::{DeskKey, PopOptions, Popped, Receipt};
-use crate::broker::{Broker, ConnectionId, Shard};
+use super::change::Change;
+use super::group::PopId;
+use super::{PopOptions, Popped, Receipt, TopicGroup};
+use crate::broker::consume::progress::Progress;
+use crate::broker::{Broker, ConnectionId, Context, Services};
 use crate::model::TopicId;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,34 +17,47 @@ use std::time::Duration;
 /// Ends the lease of a holder that is alive and stuck.
 const LONGEST_LEASE: Duration = Duration::from_secs(3 * 3600);
 
-/// By connection, the numbers in the pops' terms.
+/// By connection, the numbers in the pops' options.
 pub type CancelledPops = BTreeMap<ConnectionId, Arc<BTreeSet<u64>>>;
 
-impl Shard {
-    pub(super) fn lease(&mut self, key: &DeskKey, popped: &Popped, holder: Taker) {
-        let (until, desk) = (self.now.uptime + LONGEST_LEASE, self.pops.open_desk(key));
+impl Progress {
+    pub(super) fn lease(
+        &mut self,
+        cx: &Context<'_>,
+        key: &TopicGroup,
+        popped: &Popped,
+        holder: PopId,
+    ) {
+        let (until, state) = (cx.now.uptime + LONGEST_LEASE, self.pops.open_group(key));
         for Receipt { queue, offset, .. } in popped.messages.iter().map(|it| it.receipt) {
-            desk.lease(queue, offset, holder, until);
+            state.lease(queue, offset, holder, until);
         }
     }
 
     /// `counts` says whether the present delivery counts as one.
-    fn end_leases(&mut self, is_holder: impl Fn(Taker) -> bool, grace: Duration, counts: bool) {
+    fn end_leases(
+        &mut self,
+        cx: &mut Context<'_>,
+        is_holder: impl Fn(PopId) -> bool,
+        grace: Duration,
+        counts: bool,
+    ) {
         let mut held = Vec::new();
-        for (&topic, desks) in &self.pops.desks {
-            for (group, desk) in desks {
-                let flights = desk.leased_to(&is_holder);
+        for (&topic, groups) in &self.pops.groups {
+            for (group, state) in groups {
+                let flights = state.leased_to(&is_holder);
                 held.extend(flights.map(|flight| ((topic, group.clone()), flight)));
             }
         }
-        let visible_at = self.now.wall + grace.as_millis() as i64;
+        let visible_at = cx.now.wall + grace.as_millis() as i64;
         for (key, (queue, offset, flight)) in held {
             self.decide_pop(
+                cx,
                 &key,
                 queue,
                 Change::InFlight(offset, flight.until(visible_at, counts)),
             );
-            self.wake_desk(&key);
+            self.wake_group(cx, &key);
         }
     }
 }
@@ -51,16 +65,20 @@ impl Shard {
 impl Broker {
     /// The holder's leased messages can be delivered again after `grace`.
     pub fn end_leases(&self, holder: ConnectionId, grace: Duration) {
-        self.tell_each_shard(move |shard| shard.end_leases(|(it, _)| it == holder, grace, true));
+        self.tell_all(move |services, cx| {
+            services.progress.end_leases(cx, |(it, _)| it == holder, grace, true)
+        });
     }
 
     /// What these pops have leased never reached its consumer, and can be delivered again at once.
     pub fn give_back_leases(&self, pops: CancelledPops) {
         let pops = Arc::new(pops);
-        let is_cancelled = move |(from, number): Taker| {
+        let is_cancelled = move |(from, number): PopId| {
             pops.get(&from).is_some_and(|numbers| numbers.contains(&number))
         };
-        self.tell_each_shard(move |shard| shard.end_leases(is_cancelled, Duration::ZERO, false));
+        self.tell_all(move |services, cx| {
+            services.progress.end_leases(cx, is_cancelled, Duration::ZERO, false)
+        });
     }
 
     /// What this pop has leased was dropped by its consumer. The delivery counts, so a message
@@ -72,10 +90,10 @@ impl Broker {
         number: u64,
         grace: Duration,
     ) {
-        let end = move |shard: &mut Shard| {
-            shard.end_leases(|holder| holder == (from, number), grace, true)
+        let end = move |services: &mut Services, cx: &mut Context<'_>| {
+            services.progress.end_leases(cx, |holder| holder == (from, number), grace, true)
         };
-        self.with_home(|home| home.tell(self.owner_of(topic), end));
+        self.tell(self.owner_of(topic), end);
     }
 
     /// Ends the wait of a pop. Its answer still comes, and may hold messages.
@@ -84,10 +102,12 @@ impl Broker {
         topic: TopicId,
         group: Arc<str>,
         from: ConnectionId,
-        terms: PopOptions,
+        options: PopOptions,
     ) {
-        let cancel = move |shard: &mut Shard| shard.cancel_pop(&(topic, group), from, terms);
-        self.with_home(|home| home.tell(self.owner_of(topic), cancel));
+        let cancel = move |services: &mut Services, cx: &mut Context<'_>| {
+            services.progress.cancel_pop(cx, &(topic, group), from, options)
+        };
+        self.tell(self.owner_of(topic), cancel);
     }
 
     /// For messages that never reached their consumer. They can be delivered again at once.
@@ -96,19 +116,19 @@ impl Broker {
         topic: TopicId,
         group: Arc<str>,
         from: ConnectionId,
-        terms: PopOptions,
+        options: PopOptions,
         receipts: Vec<Receipt>,
     ) {
-        let give_back = move |shard: &mut Shard| {
+        let give_back = move |services: &mut Services, cx: &mut Context<'_>| {
             let key = (topic, group);
             for receipt in receipts {
                 // One that has a new holder by now is in good hands.
-                let queue = shard.pops.find_queue(&key, receipt.queue);
-                if queue.is_some_and(|it| it.is_taken_by(receipt.offset, (from, terms.number))) {
-                    shard.hide_for(&key, receipt, Duration::ZERO, false).ok();
+                let queue = services.progress.pops.find_queue(&key, receipt.queue);
+                if queue.is_some_and(|it| it.is_held_by(receipt.offset, (from, options.number))) {
+                    services.progress.hide_for(cx, &key, receipt, Duration::ZERO, false).ok();
                 }
             }
         };
-        self.with_home(|home| home.tell(self.owner_of(topic), give_back));
+        self.tell(self.owner_of(topic), give_back);
     }
 }

@@ -1,30 +1,34 @@
 //! POP: the broker hands a group's messages to whoever asks, and hides each until it is
-//! acknowledged or its time is up. Then it is delivered again from its place in the queue.
-//! A message whose turn has not come, or which another member wants, is held back, and the pop
-//! goes on to later ones.
+//! acknowledged or its time is up. Then it is delivered again from its place in the queue. A
+//! message is held back while an earlier one must come first, or if another member wants it, and
+//! the pop goes on to later ones.
 //!
-//! Every decision is a [`ledger::Change`]. It takes effect on the group's [`desk::Desk`] at once,
-//! and on its ledger, which checkpoints capture, when its entry is applied. Changes are logged in
-//! order, so a crash takes back only the last few, and none that an answer depended on.
+//! Every decision is a [`Change`]. The service applies it to the group's [`GroupState`] at once,
+//! and the state applies it when its entry is committed. Changes are logged in order, so a crash
+//! undoes only the last few, and none that an answer has depended on.
 
-mod desk;
+mod change;
+mod dead_letter;
+mod deliver;
 mod filters;
-mod giving_up;
-mod hand_out;
+mod group;
 mod inspect;
-mod journal;
 mod leases;
-mod ledger;
-mod line;
 mod order;
+mod pending;
+mod plan;
 mod queue;
-mod round;
 mod serve;
+mod service;
 mod settle;
+mod state;
 mod sweep;
+mod wait_queue;
 
+pub(in crate::broker) use inspect::PoppedQueue;
 pub(in crate::broker) use inspect::Unacknowledged;
-pub(in crate::broker) use journal::describe_pops;
+pub(in crate::broker) use service::Pops;
+pub(in crate::broker) use state::{CommittedPops, POPS};
 
 pub use leases::CancelledPops;
 
@@ -35,7 +39,7 @@ use crate::model::{QueueId, QueueOffset, TopicId, UnixMillis};
 use crate::store::QueueKey;
 use crate::wire::record::Record;
 use bytes::Bytes;
-use std::collections::{BTreeMap, BTreeSet};
+use settle::Outcome;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -44,11 +48,8 @@ pub const MAX_INVISIBLE: Duration = Duration::from_secs(24 * 3600);
 pub const MAX_ACKS: usize = 16_384;
 /// For one group on one topic. Beyond it, no new message is read.
 pub const IN_FLIGHT_PER_GROUP: usize = 65_536;
-const IN_FLIGHT_PER_SHARD: usize = 500_000;
 /// How far pops look ahead of the messages that must wait.
 pub const HELD_BACK_PER_QUEUE: usize = 4096;
-const HELD_BACK_PER_GROUP: usize = 65_536;
-const HELD_BACK_PER_SHARD: usize = 250_000;
 pub const MAX_HOLD: Duration = Duration::from_secs(60);
 const ATTEMPT_ID_BYTES: usize = 255;
 
@@ -110,67 +111,10 @@ pub struct Receipt {
 }
 
 /// A group on a topic.
-type DeskKey = (TopicId, Arc<str>);
+type TopicGroup = (TopicId, Arc<str>);
 
-#[derive(Default)]
-pub(in crate::broker) struct Pops {
-    desks: BTreeMap<TopicId, BTreeMap<Arc<str>, desk::Desk>>,
-    /// When each desk is to be served next.
-    agenda: BTreeSet<(Duration, DeskKey)>,
-    journal: journal::Journal,
-    sweep: sweep::Sweep,
-    /// A filter has refused messages since the last tick. Such a read is long, so it ends the turn.
-    has_scanned: bool,
-    /// These three are sums over all desks.
-    in_flight: usize,
-    held_back: usize,
-    surveyed: usize,
-    /// The desk of each pop that is not answered yet.
-    waiting: BTreeMap<(ConnectionId, u64), DeskKey>,
-    pops_so_far: u64,
-    filter_uses: BTreeSet<filters::FilterUse>,
-}
-
-impl Pops {
-    fn desk(&mut self, key: &DeskKey) -> Option<&mut desk::Desk> {
-        self.desks.get_mut(&key.0)?.get_mut(&key.1)
-    }
-
-    fn find_desk(&self, key: &DeskKey) -> Option<&desk::Desk> {
-        self.desks.get(&key.0)?.get(&key.1)
-    }
-
-    fn find_queue(&self, key: &DeskKey, id: QueueId) -> Option<&queue::Queue> {
-        self.find_desk(key)?.queues.get(&id)
-    }
-
-    /// How many more messages the desk may have in flight.
-    fn room_in_flight(&self, key: &DeskKey) -> usize {
-        let of_desk = self.find_desk(key).map_or(0, |desk| desk.in_flight);
-        let of_shard = IN_FLIGHT_PER_SHARD.saturating_sub(self.in_flight);
-        IN_FLIGHT_PER_GROUP.saturating_sub(of_desk).min(of_shard)
-    }
-
-    fn room_to_hold_back(&self, key: &DeskKey, id: QueueId) -> usize {
-        let of_queue = self.find_queue(key, id).map_or(0, |queue| queue.held_back);
-        let of_desk = self.find_desk(key).map_or(0, |desk| desk.held_back);
-        (HELD_BACK_PER_QUEUE.saturating_sub(of_queue))
-            .min(HELD_BACK_PER_GROUP.saturating_sub(of_desk))
-            .min(HELD_BACK_PER_SHARD.saturating_sub(self.held_back))
-    }
-
-    fn open_desk(&mut self, key: &DeskKey) -> &mut desk::Desk {
-        self.desks.entry(key.0).or_default().entry(key.1.clone()).or_default()
-    }
-
-    pub(in crate::broker) fn next_deadline(&self) -> Option<Duration> {
-        let serve = self.agenda.first().map(|first| first.0);
-        [serve, self.journal.due, self.sweep.next_deadline()].into_iter().flatten().min()
-    }
-}
-
-fn queue_key(desk: &DeskKey, queue: QueueId) -> QueueKey {
-    QueueKey { topic: desk.0, queue }
+fn queue_key(group: &TopicGroup, queue: QueueId) -> QueueKey {
+    QueueKey { topic: group.0, queue }
 }
 
 fn check_invisible(invisible: Duration) -> BrokerResult<()> {
@@ -227,15 +171,16 @@ impl Broker {
 
     pub async fn pop_with(
         &self,
-        terms: PopOptions,
+        options: PopOptions,
         topic: &Topic,
         request: PopRequest,
     ) -> BrokerResult<Popped> {
         request.check(topic)?;
         self.group(&request.group).await?.check_may_consume()?;
         let topic = topic.id;
-        let answer = self
-            .ask(self.owner_of(topic), move |shard, reply| shard.pop(topic, request, terms, reply));
+        let answer = self.ask(self.owner_of(topic), move |services, cx, reply| {
+            services.progress.pop(cx, topic, request, options, reply)
+        });
         let mut popped = answer.await?;
         let repeated = popped.messages.iter_mut().filter(|message| message.redeliveries > 0);
         repeated.for_each(PoppedMessage::raise_reconsume_count);
@@ -250,8 +195,8 @@ impl Broker {
         group: Arc<str>,
         receipts: Vec<Receipt>,
     ) -> impl Future<Output = BrokerResult<Vec<BrokerResult<()>>>> + use<> {
-        self.ask(self.owner_of(topic), move |shard, reply| {
-            shard.ack(&(topic, group), &receipts, settle::Outcome::Handled, reply)
+        self.ask(self.owner_of(topic), move |services, cx, reply| {
+            services.progress.ack(cx, &(topic, group), &receipts, Outcome::Handled, reply)
         })
     }
 
@@ -266,8 +211,15 @@ impl Broker {
         counts: bool,
     ) -> BrokerResult<UnixMillis> {
         check_invisible(invisible)?;
-        self.ask(self.owner_of(topic), move |shard, reply| {
-            shard.change_invisibility(&(topic, group), receipt, invisible, counts, reply)
+        self.ask(self.owner_of(topic), move |services, cx, reply| {
+            services.progress.change_invisibility(
+                cx,
+                &(topic, group),
+                receipt,
+                invisible,
+                counts,
+                reply,
+            )
         })
         .await
     }

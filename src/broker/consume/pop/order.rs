@@ -5,9 +5,9 @@
 //! is not of the FIFO type, an ordered pop has its whole queue to itself.
 
 use super::PopRequest;
-use super::ledger::GroupHash;
-use super::queue::Queue;
-use crate::broker::Shard;
+use super::change::GroupHash;
+use super::queue::PopQueue;
+use crate::broker::catalog::Catalog;
 use crate::model::{MessageType, TopicId, names};
 use crate::wire::properties::SHARDING_KEY;
 use crate::wire::record::Record;
@@ -25,6 +25,16 @@ pub(super) enum TopicOrder {
 }
 
 impl TopicOrder {
+    pub fn of(catalog: &Catalog, topic: TopicId) -> Self {
+        let topic = catalog.topic_by_id(topic);
+        let topic = topic.filter(|topic| !names::takes_failed_messages(&topic.name));
+        match topic.map(|topic| topic.config.message_type()) {
+            Some(Some(MessageType::Fifo)) => Self::Fifo,
+            Some(None) => Self::Mixed,
+            _ => Self::None,
+        }
+    }
+
     pub fn message_group_of(self, record: &[u8]) -> Option<GroupHash> {
         let named = || Record::decode(record)?.property(SHARDING_KEY).filter(|it| !it.is_empty());
         let name = match self {
@@ -37,20 +47,8 @@ impl TopicOrder {
 
     /// Whether the pop takes this queue's messages strictly by offset, and only while none is
     /// hidden. That also holds for any pop until an earlier such batch is settled.
-    pub fn covers_queue(self, queue: &Queue, request: &PopRequest) -> bool {
+    pub fn covers_queue(self, queue: &PopQueue, request: &PopRequest) -> bool {
         (request.attempt.is_some() && self != Self::Fifo)
             || (queue.attempt.is_some() && queue.has_unsettled())
-    }
-}
-
-impl Shard {
-    pub(super) fn topic_order(&self, topic: TopicId) -> TopicOrder {
-        let topic = self.catalog.topic_by_id(topic);
-        let topic = topic.filter(|topic| !names::takes_failed_messages(&topic.name));
-        match topic.map(|topic| topic.config.message_type()) {
-            Some(Some(MessageType::Fifo)) => TopicOrder::Fifo,
-            Some(None) => TopicOrder::Mixed,
-            _ => TopicOrder::None,
-        }
     }
 }

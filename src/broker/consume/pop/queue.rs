@@ -1,8 +1,8 @@
 //! One group's unsettled messages in one queue, and which of them order allows a pop to take.
 
-use super::desk::Taker;
+use super::change::{GroupHash, InFlight};
 use super::filters::FilterSet;
-use super::ledger::{Flight, GroupHash};
+use super::group::PopId;
 use crate::model::QueueOffset;
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
@@ -10,10 +10,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Clone, Copy)]
-pub(super) enum State {
+pub(super) enum Visibility {
     /// Until this uptime, which a jump of the wall clock does not move.
-    Hidden(Flight, Duration),
-    Pending(Flight),
+    Hidden(InFlight, Duration),
+    Pending(InFlight),
     Settled,
 }
 
@@ -80,12 +80,12 @@ impl Available {
 }
 
 #[derive(Default)]
-pub(super) struct Queue {
+pub(super) struct PopQueue {
     /// The first offset that no pop has looked at.
     pub next: QueueOffset,
-    pub hidden: BTreeMap<QueueOffset, (Flight, Duration)>,
+    pub hidden: BTreeMap<QueueOffset, (InFlight, Duration)>,
     /// Unsettled and not hidden: timed out, held back, or acknowledged early.
-    pub pending: BTreeMap<QueueOffset, Flight>,
+    pub pending: BTreeMap<QueueOffset, InFlight>,
     /// How many of the pending messages have never been delivered.
     pub held_back: usize,
     /// Acknowledged ahead of an earlier message of their batch. They come again if that one does.
@@ -96,9 +96,9 @@ pub(super) struct Queue {
     /// Set if the last batch had the whole queue to itself.
     pub attempt: Option<Arc<str>>,
     /// The connection and the number of the pop that took that batch last.
-    pub taker: Option<Taker>,
+    pub holder: Option<PopId>,
     /// The same two, for the messages of batches that have only their message groups.
-    pub attempts: BTreeMap<QueueOffset, (Arc<str>, Option<Taker>)>,
+    pub attempts: BTreeMap<QueueOffset, (Arc<str>, Option<PopId>)>,
     /// New and pending messages take turns, so that neither kind starves the other.
     pub is_turn_of_new: bool,
     /// The last read had messages that its pop could not take, so the next reads more than it can
@@ -106,19 +106,19 @@ pub(super) struct Queue {
     pub is_sparse: bool,
 }
 
-impl Queue {
+impl PopQueue {
     pub fn starting_at(next: QueueOffset) -> Self {
         Self { next, ..Self::default() }
     }
 
     /// Of any unsettled message, also one that is held back.
-    pub fn unsettled(&self, offset: QueueOffset) -> Option<Flight> {
+    pub fn unsettled(&self, offset: QueueOffset) -> Option<InFlight> {
         let hidden = self.hidden.get(&offset).map(|hidden| hidden.0);
         hidden.or_else(|| self.pending.get(&offset).copied())
     }
 
     /// Of a message that has been delivered and not acknowledged.
-    pub fn flight(&self, offset: QueueOffset) -> Option<Flight> {
+    pub fn flight(&self, offset: QueueOffset) -> Option<InFlight> {
         self.unsettled(offset)
             .filter(|it| !it.is_held_back() && !self.acked_early.contains(&offset))
     }
@@ -184,17 +184,17 @@ impl Queue {
     }
 
     /// The repeat of an ordered attempt has the same receipts, so only this tells the two apart.
-    pub fn is_taken_by(&self, offset: QueueOffset, taker: Taker) -> bool {
+    pub fn is_held_by(&self, offset: QueueOffset, holder: PopId) -> bool {
         match self.attempt {
-            Some(_) => self.taker == Some(taker),
-            None => self.attempts.get(&offset).is_none_or(|attempt| attempt.1 == Some(taker)),
+            Some(_) => self.holder == Some(holder),
+            None => self.attempts.get(&offset).is_none_or(|attempt| attempt.1 == Some(holder)),
         }
     }
 
-    pub fn note_taker(&mut self, offset: QueueOffset, taker: Taker) {
-        self.taker = Some(taker);
+    pub fn note_holder(&mut self, offset: QueueOffset, holder: PopId) {
+        self.holder = Some(holder);
         if let Some(attempt) = self.attempts.get_mut(&offset) {
-            attempt.1 = Some(taker);
+            attempt.1 = Some(holder);
         }
     }
 
@@ -214,27 +214,27 @@ impl Queue {
     }
 
     /// Returns the uptime until which the message was hidden, if it was.
-    pub fn set(&mut self, offset: QueueOffset, state: State) -> Option<Duration> {
+    pub fn set(&mut self, offset: QueueOffset, state: Visibility) -> Option<Duration> {
         let hash = self.hash_at(offset);
         let was_available = self.available_of(offset, hash);
         let was_hidden = self.hidden.remove(&offset).map(|hidden| hidden.1);
         self.held_back -=
-            usize::from(self.pending.remove(&offset).is_some_and(Flight::is_held_back));
+            usize::from(self.pending.remove(&offset).is_some_and(InFlight::is_held_back));
         self.acked_early.remove(&offset);
         match state {
-            State::Hidden(flight, until) => drop(self.hidden.insert(offset, (flight, until))),
-            State::Pending(flight) => {
+            Visibility::Hidden(flight, until) => drop(self.hidden.insert(offset, (flight, until))),
+            Visibility::Pending(flight) => {
                 self.held_back += usize::from(flight.is_held_back());
                 self.pending.insert(offset, flight);
             }
-            State::Settled => drop(self.hashes.remove(&offset)),
+            Visibility::Settled => drop(self.hashes.remove(&offset)),
         }
         if let Some(hash) = hash {
             let group = self.message_groups.entry(hash).or_default();
-            group.hidden += usize::from(matches!(state, State::Hidden(..)));
+            group.hidden += usize::from(matches!(state, Visibility::Hidden(..)));
             group.hidden -= usize::from(was_hidden.is_some());
             match state {
-                State::Settled => group.offsets.remove(&offset),
+                Visibility::Settled => group.offsets.remove(&offset),
                 _ => group.offsets.insert(offset),
             };
             if group.offsets.is_empty() {

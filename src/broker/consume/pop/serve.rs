@@ -1,203 +1,236 @@
-//! Serves the pops that wait at a desk, oldest first, whenever it may have something for them.
+//! Serves a group's waiting pops, oldest first, whenever there may be something for them.
 
-use super::ledger::Change;
-use super::line::Waiting;
-use super::round::Pick;
-use super::{DeskKey, IN_FLIGHT_PER_GROUP, IN_FLIGHT_PER_SHARD, MAX_HOLD, queue_key};
-use super::{PopOptions, PopRequest, Popped};
-use crate::broker::{BrokerError, BrokerResult, ConnectionId, Reply, Shard};
+use super::change::Change;
+use super::plan::PlannedRead;
+use super::service::IN_FLIGHT_PER_SHARD;
+use super::wait_queue::PendingPop;
+use super::{IN_FLIGHT_PER_GROUP, MAX_HOLD, PopOptions, PopRequest, Popped, TopicGroup, queue_key};
+use crate::broker::consume::progress::Progress;
+use crate::broker::{BrokerError, BrokerResult, ConnectionId, Context, Reply};
 use crate::model::{QueueId, TopicId};
 use crate::store::{Found, Plan, QueueKey};
 use std::time::Duration;
 
-const WAITING_PER_DESK: usize = 16_384;
+const WAITING_PER_GROUP: usize = 16_384;
 const WAITING_PER_SHARD: usize = 200_000;
 /// The queues of a topic count once for each group that pops it.
 const QUEUES_PER_SHARD: usize = 1_000_000;
-const ROUNDS_PER_TURN: usize = 4;
-const DESKS_PER_TICK: usize = 16;
+const PLANS_PER_TURN: usize = 4;
+const GROUPS_PER_TICK: usize = 16;
 /// How long past its hold a pop may go on through messages that its filter refuses.
 const SCAN_GRACE: Duration = Duration::from_millis(500);
 
-impl Shard {
+impl Progress {
     pub(super) fn pop(
         &mut self,
+        cx: &mut Context<'_>,
         topic: TopicId,
         request: PopRequest,
-        terms: PopOptions,
+        options: PopOptions,
         reply: Reply<Popped>,
     ) {
         let key = (topic, request.group.clone());
-        let asked = (self.now.uptime + request.hold.min(MAX_HOLD)).as_nanos();
+        let asked = (cx.now.uptime + request.hold.min(MAX_HOLD)).as_nanos();
         let deadline =
-            Duration::from_nanos(asked.next_multiple_of(terms.slack.as_nanos().max(1)) as u64);
-        let admitted = self.admit_pop(&key, &request);
-        if let Err(error) = admitted.and_then(|()| self.note_pop_filter(&key, &request, deadline)) {
-            return reply.send(self, Err(error));
+            Duration::from_nanos(asked.next_multiple_of(options.slack.as_nanos().max(1)) as u64);
+        let admitted = self.admit_pop(cx, &key, &request);
+        if let Err(error) =
+            admitted.and_then(|()| self.note_pop_filter(cx, &key, &request, deadline))
+        {
+            return reply.send(cx, Err(error));
         }
         self.pops.pops_so_far += 1;
         let number = self.pops.pops_so_far;
         self.pops.waiting.insert((request.connection, number), key.clone());
-        self.pops.open_desk(&key).waiting.put(Waiting { request, terms, number, deadline, reply });
-        self.serve_desk(&key);
+        self.pops.open_group(&key).waiting.put(PendingPop {
+            request,
+            options,
+            number,
+            deadline,
+            reply,
+        });
+        self.serve_group(cx, &key);
     }
 
-    fn admit_pop(&mut self, key: &DeskKey, request: &PopRequest) -> BrokerResult<()> {
-        self.check_topic_exists(key.0)?;
-        self.check_log_has_room()?;
+    fn admit_pop(
+        &mut self,
+        cx: &mut Context<'_>,
+        key: &TopicGroup,
+        request: &PopRequest,
+    ) -> BrokerResult<()> {
+        cx.check_topic_exists(key.0)?;
+        cx.check_log_has_room()?;
         let limit = |what, limit| Err(BrokerError::Limit { what, limit });
         if self.pops.waiting.len() >= WAITING_PER_SHARD {
             return limit("waiting pops on one core", WAITING_PER_SHARD);
         }
-        if self.pops.desk(key).is_some_and(|desk| desk.waiting.len() >= WAITING_PER_DESK) {
-            return limit("waiting pops of one group on one topic", WAITING_PER_DESK);
+        if self.pops.group_mut(key).is_some_and(|state| state.waiting.len() >= WAITING_PER_GROUP) {
+            return limit("waiting pops of one group on one topic", WAITING_PER_GROUP);
         }
-        self.survey(key, request.starts_at_newest)
+        self.track_queues(cx, key, request.starts_at_newest)
     }
 
-    /// Brings the desk in line with the number of the topic's read queues.
-    fn survey(&mut self, key: &DeskKey, starts_at_newest: bool) -> BrokerResult<()> {
-        let count = self.catalog.topic_by_id(key.0).map_or(0, |topic| topic.config.read_queues);
-        let known = self.pops.desk(key).map(|desk| desk.surveyed);
+    /// Brings the group in line with the number of the topic's read queues.
+    fn track_queues(
+        &mut self,
+        cx: &mut Context<'_>,
+        key: &TopicGroup,
+        starts_at_newest: bool,
+    ) -> BrokerResult<()> {
+        let count = cx.catalog.topic_by_id(key.0).map_or(0, |topic| topic.config.read_queues);
+        let known = self.pops.group_mut(key).map(|state| state.tracked_queues);
         if known == Some(count) {
             return Ok(());
         }
         let known = known.unwrap_or(0);
-        let total = self.pops.surveyed - known as usize + count as usize;
+        let total = self.pops.tracked_queues - known as usize + count as usize;
         if total > QUEUES_PER_SHARD {
             let what = "popped queues on one core";
             return Err(BrokerError::Limit { what, limit: QUEUES_PER_SHARD });
         }
-        self.pops.surveyed = total;
-        let desk = self.pops.open_desk(key);
-        desk.surveyed = count;
-        desk.ready.split_off(&QueueId(count));
+        self.pops.tracked_queues = total;
+        let state = self.pops.open_group(key);
+        state.tracked_queues = count;
+        state.ready.split_off(&QueueId(count));
         for id in (known..count).map(QueueId) {
-            let range = self.store.range(queue_key(key, id));
+            let range = cx.store.range(queue_key(key, id));
             // An empty queue gets an offset too, or after a restart the group would seem new to it.
             // A start that a helper must look for is left to the first pop that comes to the queue.
             if self.offsets.get(&key.1, queue_key(key, id)).is_none()
-                && let Plan::Ready(start) = self.first_popped_offset(key, id, starts_at_newest)
+                && let Plan::Ready(start) = self.first_popped_offset(cx, key, id, starts_at_newest)
             {
-                self.decide_pop(key, id, Change::Start(start));
+                self.decide_pop(cx, key, id, Change::Start(start));
             }
             if range.end.0 > 0 {
-                self.pops.open_desk(key).mark_ready(id);
+                self.pops.open_group(key).mark_ready(id);
             }
         }
         Ok(())
     }
 
-    fn serve_desk(&mut self, key: &DeskKey) {
-        let now = self.now.uptime;
-        self.schedule_desk(key, None);
-        if self.pops.desk(key).is_none_or(|desk| desk.is_reading) {
+    fn serve_group(&mut self, cx: &mut Context<'_>, key: &TopicGroup) {
+        let now = cx.now.uptime;
+        self.schedule_group(key, None);
+        if self.pops.group_mut(key).is_none_or(|state| state.is_reading) {
             return;
         }
-        self.expire_pop_filters(key);
-        self.log_whether_filters_differ(key);
+        self.expire_pop_filters(cx, key);
+        self.log_whether_filters_differ(cx, key);
         let has_room = self.pops.room_in_flight(key) > 0;
-        let desk = self.pops.open_desk(key);
-        desk.time_out(now);
+        let state = self.pops.open_group(key);
+        state.time_out(now);
         if has_room {
-            std::mem::take(&mut desk.stalled).into_iter().for_each(|id| desk.mark_ready(id));
+            std::mem::take(&mut state.stalled).into_iter().for_each(|id| state.mark_ready(id));
         }
-        let (mut from, mut rounds) = (0, 0);
-        while let Some(waiting) = self.pops.open_desk(key).take_candidate(from) {
-            if rounds == ROUNDS_PER_TURN || self.pops.has_scanned {
-                self.pops.open_desk(key).waiting.put(waiting);
-                return self.schedule_desk(key, Some(now));
+        let (mut from, mut plans_made) = (0, 0);
+        while let Some(waiting) = self.pops.open_group(key).take_candidate(from) {
+            if plans_made == PLANS_PER_TURN || self.pops.has_scanned {
+                self.pops.open_group(key).waiting.put(waiting);
+                return self.schedule_group(key, Some(now));
             }
             from = waiting.number;
-            let Some(round) = self.plan_round(key, &waiting) else {
+            let Some(plan) = self.plan_reads(cx, key, &waiting) else {
                 from += 1;
                 if waiting.deadline <= now {
-                    self.answer_empty_pop(key, waiting);
+                    self.answer_empty_pop(cx, key, waiting);
                 } else {
-                    self.pops.open_desk(key).waiting.put(waiting);
+                    self.pops.open_group(key).waiting.put(waiting);
                 }
                 continue;
             };
-            rounds += 1;
+            plans_made += 1;
             // What this pop passes over may free a message for an older one with another filter.
-            if self.pops.open_desk(key).filters.differ {
+            if self.pops.open_group(key).filters.differ {
                 from = 0;
             }
-            match round.into_read() {
-                (picks, Plan::Ready(found)) => self.finish_round(key, waiting, &picks, found),
-                (picks, plan) => return self.read_round(key.clone(), waiting, picks, plan),
+            match plan.into_read() {
+                (reads, Plan::Ready(found)) => self.finish_reads(cx, key, waiting, &reads, found),
+                (reads, plan) => return self.read_on_helper(cx, key.clone(), waiting, reads, plan),
             }
         }
-        let due = if self.is_stopping { Duration::MAX } else { now };
-        while let Some(waiting) = self.pops.open_desk(key).waiting.take_due(due) {
-            self.answer_empty_pop(key, waiting);
+        let due = if cx.is_stopping { Duration::MAX } else { now };
+        while let Some(waiting) = self.pops.open_group(key).waiting.take_due(due) {
+            self.answer_empty_pop(cx, key, waiting);
         }
         let next_number = self.pops.pops_so_far + 1;
-        let desk = self.pops.open_desk(key);
-        desk.first_unexamined = next_number;
-        let times = [desk.waiting.next_deadline(), desk.next_timeout(), desk.filters.next_expiry()];
+        let state = self.pops.open_group(key);
+        state.first_unexamined = next_number;
+        let times =
+            [state.waiting.next_deadline(), state.next_timeout(), state.filters.next_expiry()];
         let next = times.into_iter().flatten().min();
-        self.schedule_desk(key, next);
+        self.schedule_group(key, next);
     }
 
-    fn read_round(
+    fn read_on_helper(
         &mut self,
-        key: DeskKey,
-        waiting: Waiting,
-        picks: Vec<Pick>,
+        cx: &mut Context<'_>,
+        key: TopicGroup,
+        waiting: PendingPop,
+        reads: Vec<PlannedRead>,
         plan: Plan<Vec<Found>>,
     ) {
-        self.pops.open_desk(&key).is_reading = true;
-        self.read(plan, move |shard, found| {
+        self.pops.open_group(&key).is_reading = true;
+        cx.read(plan, move |services, cx, found| {
             // The topic or the group may have been deleted meanwhile.
-            let Some(desk) = shard.pops.desk(&key) else {
-                return shard.answer_pop(waiting, Ok(Popped::default()));
+            let Some(state) = services.progress.pops.group_mut(&key) else {
+                return services.progress.answer_pop(cx, waiting, Ok(Popped::default()));
             };
-            desk.is_reading = false;
+            state.is_reading = false;
             match found {
-                Ok(found) => shard.finish_round(&key, waiting, &picks, found),
-                // The next round learns the queue's new start.
-                Err(BrokerError::Expired) => shard.finish_round(&key, waiting, &[], Vec::new()),
-                Err(error) => shard.answer_pop(waiting, Err(error)),
+                Ok(found) => services.progress.finish_reads(cx, &key, waiting, &reads, found),
+                // The next plan learns the queue's new start.
+                Err(BrokerError::Expired) => {
+                    services.progress.finish_reads(cx, &key, waiting, &[], Vec::new())
+                }
+                Err(error) => services.progress.answer_pop(cx, waiting, Err(error)),
             }
-            shard.serve_desk(&key);
+            services.progress.serve_group(cx, &key);
         });
     }
 
-    /// Answers the pop, or puts it back in line.
-    fn finish_round(&mut self, key: &DeskKey, waiting: Waiting, picks: &[Pick], found: Vec<Found>) {
-        let popped = self.hand_out(key, &waiting, picks, found);
-        if waiting.terms.is_leased {
-            self.lease(key, &popped, (waiting.request.connection, waiting.terms.number));
+    /// Answers the pop, or puts it back in its wait queue.
+    fn finish_reads(
+        &mut self,
+        cx: &mut Context<'_>,
+        key: &TopicGroup,
+        waiting: PendingPop,
+        reads: &[PlannedRead],
+        found: Vec<Found>,
+    ) {
+        let popped = self.deliver(cx, key, &waiting, reads, found);
+        if waiting.options.is_leased {
+            self.lease(cx, key, &popped, (waiting.request.connection, waiting.options.number));
         }
         // Its member has changed its filter, or has gone while a helper read.
-        let is_gone = self.pops.open_desk(key).filters.set_of(&waiting.request.filter) == 0;
-        let is_late = self.now.uptime >= waiting.deadline + SCAN_GRACE;
-        let may_go_on = !is_late && !is_gone && !self.is_stopping;
+        let is_gone = self.pops.open_group(key).filters.set_of(&waiting.request.filter) == 0;
+        let is_late = cx.now.uptime >= waiting.deadline + SCAN_GRACE;
+        let may_go_on = !is_late && !is_gone && !cx.is_stopping;
         if popped.messages.is_empty() && may_go_on {
-            let desk = self.pops.open_desk(key);
+            let state = self.pops.open_group(key);
             // What it was to be given again may have changed while a helper read it.
-            if picks.iter().any(|pick| matches!(pick, Pick::Repeated(..))) {
-                desk.first_unexamined = desk.first_unexamined.min(waiting.number);
+            if reads.iter().any(|planned| matches!(planned, PlannedRead::Repeated(..))) {
+                state.first_unexamined = state.first_unexamined.min(waiting.number);
             }
-            desk.waiting.put(waiting);
+            state.waiting.put(waiting);
         } else if !popped.messages.iter().any(|message| message.is_ordered) {
-            self.answer_pop(waiting, Ok(popped));
+            self.answer_pop(cx, waiting, Ok(popped));
         } else {
-            let queues = &mut self.pops.open_desk(key).queues;
+            let queues = &mut self.pops.open_group(key).queues;
             for message in &popped.messages {
                 if let Some(queue) = queues.get_mut(&message.receipt.queue) {
-                    let taker = (waiting.request.connection, waiting.terms.number);
-                    queue.note_taker(message.receipt.offset, taker);
+                    let holder = (waiting.request.connection, waiting.options.number);
+                    queue.note_holder(message.receipt.offset, holder);
                 }
             }
             // A restart that forgot this batch would give its messages a second holder.
-            self.log_pops(key, |shard, stored| shard.answer_pop(waiting, stored.and(Ok(popped))));
+            self.log_pops(cx, key, |services, cx, stored| {
+                services.progress.answer_pop(cx, waiting, stored.and(Ok(popped)))
+            });
         }
     }
 
-    fn explain_empty_pop(&mut self, key: &DeskKey) -> BrokerResult<Popped> {
-        if self.pops.open_desk(key).in_flight >= IN_FLIGHT_PER_GROUP {
+    fn explain_empty_pop(&mut self, key: &TopicGroup) -> BrokerResult<Popped> {
+        if self.pops.open_group(key).in_flight >= IN_FLIGHT_PER_GROUP {
             let what = "unacknowledged messages of one group on one topic";
             return Err(BrokerError::Limit { what, limit: IN_FLIGHT_PER_GROUP });
         }
@@ -208,107 +241,134 @@ impl Shard {
         Ok(Popped::default())
     }
 
-    fn answer_empty_pop(&mut self, key: &DeskKey, waiting: Waiting) {
+    fn answer_empty_pop(&mut self, cx: &mut Context<'_>, key: &TopicGroup, waiting: PendingPop) {
         let answer = self.explain_empty_pop(key);
-        self.answer_pop(waiting, answer);
+        self.answer_pop(cx, waiting, answer);
     }
 
-    fn answer_pop(&mut self, waiting: Waiting, answer: BrokerResult<Popped>) {
+    fn answer_pop(
+        &mut self,
+        cx: &mut Context<'_>,
+        waiting: PendingPop,
+        answer: BrokerResult<Popped>,
+    ) {
         self.pops.waiting.remove(&(waiting.request.connection, waiting.number));
-        waiting.reply.send(self, answer);
+        waiting.reply.send(cx, answer);
     }
 
-    pub(super) fn cancel_pop(&mut self, key: &DeskKey, from: ConnectionId, terms: PopOptions) {
-        if let Some(waiting) = self.pops.desk(key).and_then(|it| it.waiting.take_named(from, terms))
+    pub(super) fn cancel_pop(
+        &mut self,
+        cx: &mut Context<'_>,
+        key: &TopicGroup,
+        from: ConnectionId,
+        options: PopOptions,
+    ) {
+        if let Some(waiting) =
+            self.pops.group_mut(key).and_then(|it| it.waiting.take_named(from, options))
         {
-            self.answer_pop(waiting, Ok(Popped::default()));
+            self.answer_pop(cx, waiting, Ok(Popped::default()));
         }
     }
 
-    fn schedule_desk(&mut self, key: &DeskKey, at: Option<Duration>) {
-        let Some(desk) = self.pops.desk(key) else { return };
-        let at = at.filter(|_| !desk.waiting.is_empty());
-        let old = std::mem::replace(&mut desk.served_next, at);
+    fn schedule_group(&mut self, key: &TopicGroup, at: Option<Duration>) {
+        let Some(state) = self.pops.group_mut(key) else { return };
+        let at = at.filter(|_| !state.waiting.is_empty());
+        let old = std::mem::replace(&mut state.served_next, at);
         if old != at {
-            old.map(|old| self.pops.agenda.remove(&(old, key.clone())));
-            self.pops.agenda.extend(at.map(|at| (at, key.clone())));
+            old.map(|old| self.pops.deadlines.remove(&(old, key.clone())));
+            self.pops.deadlines.extend(at.map(|at| (at, key.clone())));
         }
     }
 
-    /// Has the next tick serve the desk, unless an earlier one is to.
-    pub(super) fn wake_desk(&mut self, key: &DeskKey) {
-        let planned = self.pops.desk(key).and_then(|desk| desk.served_next);
-        self.schedule_desk(key, Some(planned.unwrap_or(Duration::MAX).min(self.now.uptime)));
+    /// Has the next tick serve the group, unless an earlier one is to.
+    pub(super) fn wake_group(&mut self, cx: &Context<'_>, key: &TopicGroup) {
+        let planned = self.pops.group_mut(key).and_then(|state| state.served_next);
+        self.schedule_group(key, Some(planned.unwrap_or(Duration::MAX).min(cx.now.uptime)));
     }
 
-    pub(in crate::broker) fn wake_pops(&mut self, grown: QueueKey) {
-        let Some(desks) = self.pops.desks.get_mut(&grown.topic) else { return };
+    pub(in crate::broker) fn wake_pops(&mut self, cx: &mut Context<'_>, grown: QueueKey) {
+        let Some(groups) = self.pops.groups.get_mut(&grown.topic) else { return };
         let mut awaited = Vec::new();
-        for (group, desk) in desks {
-            desk.mark_ready(grown.queue);
-            if !desk.waiting.is_empty() {
+        for (group, state) in groups {
+            state.mark_ready(grown.queue);
+            if !state.waiting.is_empty() {
                 awaited.push((grown.topic, group.clone()));
             }
         }
         for key in awaited {
             // The queue may be new. If it is over the limit, the next pop is told.
-            self.survey(&key, false).ok();
-            self.wake_desk(&key);
+            self.track_queues(cx, &key, false).ok();
+            self.wake_group(cx, &key);
         }
     }
 
-    pub(in crate::broker) fn serve_due_pops(&mut self) {
-        let due = self.pops.agenda.iter().take_while(|first| first.0 <= self.now.uptime);
-        for (_, key) in due.take(DESKS_PER_TICK).cloned().collect::<Vec<_>>() {
+    pub(in crate::broker) fn serve_due_pops(&mut self, cx: &mut Context<'_>) {
+        let due = self.pops.deadlines.iter().take_while(|first| first.0 <= cx.now.uptime);
+        for (_, key) in due.take(GROUPS_PER_TICK).cloned().collect::<Vec<_>>() {
             if self.pops.has_scanned {
                 break;
             }
-            self.serve_desk(&key);
+            self.serve_group(cx, &key);
         }
         self.pops.has_scanned = false;
-        self.sweep_pops();
-        self.log_due_pops();
+        self.sweep_pops(cx);
+        self.log_due_pops(cx);
     }
 
     /// Answers a connection's pops with nothing: no one may be there to take a message.
-    pub(in crate::broker) fn release_pops_of(&mut self, connection: ConnectionId) {
+    pub(in crate::broker) fn release_pops_of(
+        &mut self,
+        cx: &mut Context<'_>,
+        connection: ConnectionId,
+    ) {
         let theirs = self.pops.waiting.range((connection, 0)..=(connection, u64::MAX));
-        self.release_pops(theirs.map(|(id, key)| (id.1, key.clone())).collect());
-        self.forget_pop_filters_of(connection);
+        self.release_pops(cx, theirs.map(|(id, key)| (id.1, key.clone())).collect());
+        self.forget_pop_filters_of(cx, connection);
     }
 
-    fn release_pops(&mut self, pops: Vec<(u64, DeskKey)>) {
+    fn release_pops(&mut self, cx: &mut Context<'_>, pops: Vec<(u64, TopicGroup)>) {
         for (number, key) in pops {
-            if let Some(waiting) = self.pops.desk(&key).and_then(|desk| desk.waiting.take(number)) {
-                self.answer_pop(waiting, Ok(Popped::default()));
+            if let Some(waiting) =
+                self.pops.group_mut(&key).and_then(|state| state.waiting.take(number))
+            {
+                self.answer_pop(cx, waiting, Ok(Popped::default()));
             }
         }
     }
 
-    pub(in crate::broker) fn stop_pops(&mut self) {
-        self.release_pops(self.pops.waiting.iter().map(|(id, key)| (id.1, key.clone())).collect());
-        self.log_pops_of_desks(usize::MAX);
+    pub(in crate::broker) fn stop_pops(&mut self, cx: &mut Context<'_>) {
+        self.release_pops(
+            cx,
+            self.pops.waiting.iter().map(|(id, key)| (id.1, key.clone())).collect(),
+        );
+        self.log_pops_of_groups(cx, usize::MAX);
     }
 
     /// Drops the state of the chosen topics and groups.
-    pub(in crate::broker) fn forget_pops(&mut self, is_chosen: impl Fn(TopicId, &str) -> bool) {
+    pub(in crate::broker) fn forget_pops(
+        &mut self,
+        cx: &mut Context<'_>,
+        is_chosen: impl Fn(TopicId, &str) -> bool,
+    ) {
         let (pops, mut released) = (&mut self.pops, Vec::new());
-        pops.journal.remove(|key| is_chosen(key.0, &key.1));
-        pops.agenda.retain(|(_, key)| !is_chosen(key.0, &key.1));
+        pops.changes.remove(|key| is_chosen(key.0, &key.1));
+        pops.deadlines.retain(|(_, key)| !is_chosen(key.0, &key.1));
         pops.filter_uses.retain(|(_, key, _)| !is_chosen(key.0, &key.1));
-        pops.desks.retain(|&topic, desks| {
-            desks.retain(|group, desk| {
+        pops.groups.retain(|&topic, groups| {
+            groups.retain(|group, state| {
                 let is_chosen = is_chosen(topic, group);
                 if is_chosen {
-                    pops.in_flight -= desk.in_flight;
-                    pops.held_back -= desk.held_back;
-                    pops.surveyed -= desk.surveyed as usize;
-                    released.extend(desk.waiting.take_all());
+                    pops.in_flight -= state.in_flight;
+                    pops.held_back -= state.held_back;
+                    pops.tracked_queues -= state.tracked_queues as usize;
+                    released.extend(state.waiting.take_all());
                 }
                 !is_chosen
             });
-            !desks.is_empty()
+            !groups.is_empty()
         });
-        released.into_iter().for_each(|waiting| self.answer_pop(waiting, Ok(Popped::default())));
+        released
+            .into_iter()
+            .for_each(|waiting| self.answer_pop(cx, waiting, Ok(Popped::default())));
     }
 }

@@ -1,9 +1,11 @@
-//! Ends the flights of messages that retention has deleted. A group that no longer pops would
-//! otherwise keep its share of the core's limit for ever.
+//! Settles the unacknowledged messages that retention has deleted. A group that no longer pops
+//! would otherwise keep its share of the core's limit for ever.
 
-use super::ledger::Change;
-use super::{DeskKey, queue_key};
-use crate::broker::Shard;
+use super::change::Change;
+use super::service::Pops;
+use super::{TopicGroup, queue_key};
+use crate::broker::Context;
+use crate::broker::consume::progress::Progress;
 use crate::model::QueueId;
 use std::time::Duration;
 
@@ -15,8 +17,8 @@ const PAUSE: Duration = Duration::from_secs(60);
 #[derive(Default)]
 pub(super) struct Sweep {
     due: Option<Duration>,
-    /// The desks that are left, each with the queue to go on from.
-    left: Vec<(DeskKey, QueueId)>,
+    /// The groups that are left, each with the queue to go on from.
+    left: Vec<(TopicGroup, QueueId)>,
 }
 
 impl Sweep {
@@ -25,38 +27,44 @@ impl Sweep {
     }
 }
 
-impl Shard {
-    pub(in crate::broker) fn plan_pop_sweep(&mut self) {
-        self.pops.sweep.due =
-            (self.pops.in_flight + self.pops.held_back > 0).then_some(self.now.uptime);
+impl Pops {
+    pub fn plan_sweep(&mut self, now: Duration) {
+        self.sweep.due = (self.in_flight + self.held_back > 0).then_some(now);
     }
+}
 
-    pub(super) fn sweep_pops(&mut self) {
-        let (sweep, now) = (&mut self.pops.sweep, self.now.uptime);
+impl Progress {
+    pub(super) fn sweep_pops(&mut self, cx: &mut Context<'_>) {
+        let (sweep, now) = (&mut self.pops.sweep, cx.now.uptime);
         if sweep.left.is_empty() && sweep.due.take_if(|due| *due <= now).is_some() {
-            for (&topic, desks) in &self.pops.desks {
-                let busy = desks.iter().filter(|(_, desk)| desk.in_flight + desk.held_back > 0);
+            for (&topic, groups) in &self.pops.groups {
+                let busy = groups.iter().filter(|(_, state)| state.in_flight + state.held_back > 0);
                 sweep.left.extend(busy.map(|(group, _)| ((topic, group.clone()), QueueId(0))));
             }
         }
         for _ in 0..STEPS_PER_TICK {
             let Some((key, from)) = self.pops.sweep.left.pop() else { break };
-            if let Some(next) = self.sweep_step(&key, from) {
+            if let Some(next) = self.sweep_step(cx, &key, from) {
                 self.pops.sweep.left.push((key, next));
             }
         }
     }
 
     /// Ends at most one flight. Returns the queue to go on from.
-    fn sweep_step(&mut self, key: &DeskKey, from: QueueId) -> Option<QueueId> {
-        let (&id, queue) = self.pops.desk(key)?.queues.range(from..).next()?;
-        let (oldest, now) = (queue.progress(), self.now.uptime);
+    fn sweep_step(
+        &mut self,
+        cx: &mut Context<'_>,
+        key: &TopicGroup,
+        from: QueueId,
+    ) -> Option<QueueId> {
+        let (&id, queue) = self.pops.group_mut(key)?.queues.range(from..).next()?;
+        let (oldest, now) = (queue.progress(), cx.now.uptime);
         let is_hidden = queue.hidden.get(&oldest).is_some_and(|hidden| hidden.1 > now);
-        if oldest < queue.next && oldest < self.store.range(queue_key(key, id)).start {
+        if oldest < queue.next && oldest < cx.store.range(queue_key(key, id)).start {
             if !is_hidden {
-                self.decide_pop(key, id, Change::Settled(oldest));
-                self.pops.open_desk(key).mark_ready(id);
-                self.wake_desk(key);
+                self.decide_pop(cx, key, id, Change::Settled(oldest));
+                self.pops.open_group(key).mark_ready(id);
+                self.wake_group(cx, key);
                 return Some(id);
             }
             self.pops.sweep.due.get_or_insert(now + PAUSE);

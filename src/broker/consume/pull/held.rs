@@ -7,15 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-pub(super) struct Held {
+pub(super) struct HeldPull {
     pub(super) pull: Pull,
     pub(super) deadline: Duration,
     pub(super) reply: Reply<Pulled>,
 }
 
 #[derive(Default)]
-pub struct HeldPulls {
-    by_queue: BTreeMap<(QueueKey, u64), Held>,
+pub(super) struct HeldPulls {
+    by_queue: BTreeMap<(QueueKey, u64), HeldPull>,
     by_deadline: BTreeSet<(Duration, QueueKey, u64)>,
     by_connection: BTreeMap<(ConnectionId, u64), QueueKey>,
     held_so_far: u64,
@@ -26,7 +26,11 @@ impl HeldPulls {
         self.by_queue.len()
     }
 
-    pub(super) fn hold(&mut self, held: Held) {
+    pub(super) fn has_any_in(&self, queues: &RangeInclusive<QueueKey>) -> bool {
+        self.by_queue.range((*queues.start(), 0)..=(*queues.end(), u64::MAX)).next().is_some()
+    }
+
+    pub(super) fn hold(&mut self, held: HeldPull) {
         self.held_so_far += 1;
         self.by_deadline.insert((held.deadline, held.pull.read.key, self.held_so_far));
         self.by_connection.insert((held.pull.connection, self.held_so_far), held.pull.read.key);
@@ -37,19 +41,19 @@ impl HeldPulls {
         self.by_deadline.first().map(|first| first.0)
     }
 
-    fn take(&mut self, id: (QueueKey, u64)) -> Option<Held> {
+    fn take(&mut self, id: (QueueKey, u64)) -> Option<HeldPull> {
         let held = self.by_queue.remove(&id)?;
         self.by_deadline.remove(&(held.deadline, id.0, id.1));
         self.by_connection.remove(&(held.pull.connection, id.1));
         Some(held)
     }
 
-    pub(super) fn take_expired(&mut self, now: Duration) -> Option<Held> {
+    pub(super) fn take_expired(&mut self, now: Duration) -> Option<HeldPull> {
         let &(_, key, number) = self.by_deadline.first().filter(|first| first.0 <= now)?;
         self.take((key, number))
     }
 
-    /// Marks the present, so that a pull that is held again is not taken twice in one round.
+    /// Marks the present, so that a pull that is held again is not taken twice in one pass.
     pub(super) fn mark(&self) -> u64 {
         self.held_so_far
     }
@@ -59,7 +63,7 @@ impl HeldPulls {
         &mut self,
         queues: &mut RangeInclusive<QueueKey>,
         mark: u64,
-    ) -> Option<Held> {
+    ) -> Option<HeldPull> {
         // The range bounds the numbers of the last queue only.
         let within = self.by_queue.range((*queues.start(), 0)..=(*queues.end(), mark));
         let id = within.map(|(&id, _)| id).find(|id| id.1 <= mark)?;
@@ -67,7 +71,7 @@ impl HeldPulls {
         self.take(id)
     }
 
-    pub(super) fn take_all_of(&mut self, connection: Option<ConnectionId>) -> Vec<Held> {
+    pub(super) fn take_all_of(&mut self, connection: Option<ConnectionId>) -> Vec<HeldPull> {
         let chosen = match connection {
             Some(one) => self.by_connection.range((one, 0)..=(one, u64::MAX)),
             None => self.by_connection.range(..),

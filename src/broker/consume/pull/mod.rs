@@ -1,22 +1,21 @@
 //! Pulls: reads of one queue from an offset, held while there is nothing to return.
 
 mod held;
-mod serve;
+mod service;
 mod stops;
 
-pub(in crate::broker) use held::HeldPulls;
-pub(in crate::broker) use stops::Stops;
+pub(in crate::broker) use service::Pulls;
 pub use stops::{StopCause, StoppedQueues};
 
-use crate::broker::admin::stats::{Delivery, Puller};
+use crate::broker::admin::stats::{Delivery, Puller, count_pull};
 use crate::broker::consume::filter::{Filter, SCAN_MESSAGES};
 use crate::broker::membership::TopicView;
-use crate::broker::{Broker, BrokerResult, ConnectionId, Shard};
+use crate::broker::{Broker, BrokerResult, ConnectionId, Services};
 use crate::model::QueueOffset;
 use crate::store::{QueueKey, QueueRead};
 use crate::wire::record::Stamp;
 use bytes::Bytes;
-use held::Held;
+use held::HeldPull;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -79,13 +78,12 @@ impl Broker {
     /// The filters of the group's other members. The pull may pass no message that one takes.
     pub fn rival_filters(&self, request: &PullRequest) -> Vec<Filter> {
         let PullRequest { connection, group, key, filter, is_lite, .. } = request;
-        self.peek(|shard| {
-            let rivals =
-                shard.topic_view(key.topic, group).map(|it| it.rivals_of(filter, *is_lite));
-            let is_broadcast =
-                || shard.consumer(*connection, group).is_some_and(|it| it.is_broadcast());
-            rivals.filter(|all| !all.is_empty() && !is_broadcast()).unwrap_or_default()
-        })
+        let shard = self.shard();
+        let view = shard.views().topic_view(shard.catalog(), key.topic, group);
+        let rivals = view.map(|view| view.rivals_of(filter, *is_lite));
+        let is_broadcast =
+            || shard.views().consumer(*connection, group).is_some_and(|it| it.is_broadcast());
+        rivals.filter(|all| !all.is_empty() && !is_broadcast()).unwrap_or_default()
     }
 
     pub async fn pull(&self, request: PullRequest) -> BrokerResult<Pulled> {
@@ -94,8 +92,9 @@ impl Broker {
         if !matches!(filter, Filter::All) && pulled.next != from {
             let (next, delivery) = (pulled.next, Delivery::of(pulled.records.iter()));
             let puller = Puller { connection, group, filter };
-            let count = move |owner: &mut Shard| owner.count_pull(&puller, key, next, delivery);
-            self.with_home(|home| home.tell(self.owner_of(key.topic), count));
+            self.tell(self.owner_of(key.topic), move |_, cx| {
+                count_pull(cx, &puller, key, next, delivery)
+            });
         }
         Ok(pulled)
     }
@@ -113,7 +112,7 @@ impl Broker {
         };
         let deadline = self.now().uptime + hold.min(MAX_HOLD);
         let (is_filtered, mut reads) = (!matches!(filter, Filter::All), 0);
-        let view = self.peek(|shard| shard.topic_view(key.topic, group).cloned());
+        let view = self.shard().views().topic_view(&self.catalog(), key.topic, group).cloned();
         let (rivals, mut is_waiting) = (self.rival_filters(request), false);
         // The index would skip what the others want.
         read.filter.take_if(|_| !rivals.is_empty());
@@ -122,8 +121,9 @@ impl Broker {
             let pull =
                 Pull { connection, group, read: read.clone(), is_filtered, view, is_waiting };
             let (commit, is_push) = (commit.take(), request.is_push);
-            let answer = self.ask(self.owner_of(key.topic), move |shard, reply| {
-                shard.start_pull(Held { pull, deadline, reply }, commit, is_push)
+            let answer = self.ask(self.owner_of(key.topic), move |services, cx, reply| {
+                let Services { pulls, progress, .. } = services;
+                pulls.begin(cx, progress, HeldPull { pull, deadline, reply }, commit, is_push)
             });
             let mut pulled = answer.await?;
             if pulled.status != PullStatus::Found {

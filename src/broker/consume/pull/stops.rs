@@ -1,8 +1,9 @@
 //! The queues that a group does not read although it has members, and why.
 
 use super::PullRequest;
-use crate::broker::catalog::Topic;
-use crate::broker::{Broker, BrokerResult, Shard};
+use crate::broker::catalog::{Catalog, Topic};
+use crate::broker::consume::progress::Progress;
+use crate::broker::{Broker, BrokerResult, Context, Services};
 use crate::model::{QueueId, QueueOffset, TopicId, names};
 use crate::store::QueueKey;
 use std::collections::BTreeMap;
@@ -68,12 +69,12 @@ struct Watched {
 
 /// Holds only groups whose members differ, and forgets a group's topic when they change.
 #[derive(Default)]
-pub(in crate::broker) struct Stops {
+pub(super) struct StopTracker {
     watched: BTreeMap<(TopicId, Arc<str>), Watched>,
     rows: usize,
 }
 
-impl Stops {
+impl StopTracker {
     pub fn forget(&mut self, topic: TopicId, group: &Arc<str>) {
         if let Some(old) = self.watched.remove(&(topic, group.clone())) {
             self.rows -= old.waiting_at.len() + old.read_until.len();
@@ -116,54 +117,63 @@ impl Stops {
             self.rows -= 1;
         }
     }
-}
 
-impl Shard {
-    pub(super) fn note_wait(&mut self, group: &Arc<str>, key: QueueKey, at: QueueOffset) {
-        if self.stops.put((group, key), |it| &mut it.waiting_at, at)
-            && let Some(Topic { name: topic, .. }) =
-                self.catalog.topic_by_id(key.topic).map(Arc::as_ref)
+    pub(super) fn note_wait(
+        &mut self,
+        catalog: &Catalog,
+        group: &Arc<str>,
+        key: QueueKey,
+        at: QueueOffset,
+    ) {
+        if self.put((group, key), |it| &mut it.waiting_at, at)
+            && let Some(Topic { name: topic, .. }) = catalog.topic_by_id(key.topic).map(Arc::as_ref)
         {
             tracing::warn!(?group, ?topic, "queue {} waits: {}", key.queue, StopCause::Filters(at));
         }
     }
 
-    fn stopped_queues(&self, topic: &Topic, group: &Arc<str>) -> BTreeMap<QueueId, StopCause> {
+    fn stopped_queues(
+        &self,
+        cx: &Context<'_>,
+        progress: &Progress,
+        topic: &Topic,
+        group: &Arc<str>,
+    ) -> BTreeMap<QueueId, StopCause> {
         let keys = (0..topic.config.read_queues)
             .map(|id| QueueKey { topic: topic.id, queue: QueueId(id) });
-        let watched = self.stops.watched.get(&(topic.id, group.clone()));
+        let watched = self.watched.get(&(topic.id, group.clone()));
         // Members that pop are not tied to queues.
         let has_idle_members =
-            self.topic_view(topic.id, group).is_some_and(|it| it.has_idle_members)
-                && keys.clone().all(|key| self.pops.queue(group, key).is_none());
+            cx.views.topic_view(cx.catalog, topic.id, group).is_some_and(|it| it.has_idle_members)
+                && keys.clone().all(|key| progress.popped_queue(group, key).is_none());
         let cause = |key: QueueKey| {
             if let Some(&offset) = watched.and_then(|it| it.waiting_at.get(&key.queue)) {
                 return Some(StopCause::Filters(offset));
             }
             let until = watched.and_then(|it| it.read_until.get(&key.queue));
-            let is_unread = until.is_none_or(|&until| until < self.now.uptime);
-            if has_idle_members && is_unread && !self.catalog.is_fenced(key) {
+            let is_unread = until.is_none_or(|&until| until < cx.now.uptime);
+            if has_idle_members && is_unread && !cx.catalog.is_fenced(key) {
                 return Some(StopCause::Topics);
             }
-            self.unread_retries(group, key).map(|topic| StopCause::Retries(topic.into()))
+            progress.unread_retries(cx, group, key).map(|topic| StopCause::Retries(topic.into()))
         };
         keys.filter_map(|key| Some((key.queue, cause(key)?))).collect()
     }
 
-    fn all_stopped_queues(&self) -> Vec<StoppedQueues> {
+    fn all_stopped_queues(&self, cx: &Context<'_>, progress: &Progress) -> Vec<StoppedQueues> {
         let mut all = Vec::new();
-        for (group, view) in self.group_views() {
+        for (group, view) in cx.views.group_views() {
             let retry_topic = names::retry_topic(group);
             let topics = view.topics.keys().chain([&retry_topic]);
-            let topics = topics.filter_map(|name| self.catalog.find_topic(name));
-            for topic in topics.filter(|topic| self.owner_of(topic.id) == self.id) {
+            let topics = topics.filter_map(|name| cx.catalog.find_topic(name));
+            for topic in topics.filter(|topic| cx.layout.owns(topic.id)) {
                 let may_stop = view.topics.get(&*topic.name).is_none_or(|it| it.has_idle_members)
-                    || self.stops.watched.contains_key(&(topic.id, group.clone()));
+                    || self.watched.contains_key(&(topic.id, group.clone()));
                 if !may_stop {
                     continue;
                 }
                 let mut counts = BTreeMap::new();
-                for cause in self.stopped_queues(topic, group).values() {
+                for cause in self.stopped_queues(cx, progress, topic, group).values() {
                     *counts.entry(cause.label()).or_default() += 1;
                 }
                 all.extend(counts.into_iter().map(|(cause, count)| StoppedQueues {
@@ -182,8 +192,9 @@ impl Broker {
     /// For a pull that waits at an offset which another broker holds.
     pub fn note_wait(&self, pull: &PullRequest, at: QueueOffset) {
         let (group, key) = (pull.group.clone(), pull.key);
-        let note = move |owner: &mut Shard| owner.note_wait(&group, key, at);
-        self.with_home(|home| home.tell(self.owner_of(key.topic), note));
+        self.tell(self.owner_of(key.topic), move |services, cx| {
+            services.pulls.stops.note_wait(cx.catalog, &group, key, at)
+        });
     }
 
     pub async fn stopped_queues(
@@ -191,11 +202,16 @@ impl Broker {
         topic: Arc<Topic>,
         group: Arc<str>,
     ) -> BrokerResult<BTreeMap<QueueId, StopCause>> {
-        self.query(self.owner_of(topic.id), move |shard| Ok(shard.stopped_queues(&topic, &group)))
-            .await
+        self.query(self.owner_of(topic.id), move |Services { pulls, progress, .. }, cx| {
+            Ok(pulls.stops.stopped_queues(cx, progress, &topic, &group))
+        })
+        .await
     }
 
     pub async fn all_stopped_queues(&self) -> BrokerResult<Vec<StoppedQueues>> {
-        Ok(self.query_all(|shard| shard.all_stopped_queues()).await?.concat())
+        let all = self.query_all(|services, cx| {
+            services.pulls.stops.all_stopped_queues(cx, &services.progress)
+        });
+        Ok(all.await?.concat())
     }
 }

@@ -23,12 +23,12 @@ pub(super) const SPENT: [&str; 8] = [
 /// The first queue is named only if this much is free, which leaves room for a timer's own too.
 const ROOM_FOR_QUEUE: usize = 96;
 
-pub struct Failed<'a> {
+pub struct FailedMessage<'a> {
     original: Record<'a>,
     properties: String,
 }
 
-impl<'a> Failed<'a> {
+impl<'a> FailedMessage<'a> {
     /// `original` is the stored record, with the count of retries that it had when it failed.
     pub fn new(original: Record<'a>) -> BrokerResult<Self> {
         // A message that was sent on to another topic may still name the topic that it came from.

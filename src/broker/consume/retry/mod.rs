@@ -5,12 +5,11 @@ mod back_off;
 mod failed;
 
 pub use back_off::{all_delays, back_off};
-pub use failed::Failed;
+pub use failed::FailedMessage;
 
-use crate::broker::apply::kinds;
 use crate::broker::catalog::{Group, Topic};
 use crate::broker::produce::send::{SendRequest, Ticket};
-use crate::broker::produce::timers::timer_properties;
+use crate::broker::produce::timers::{TIMER, timer_properties};
 use crate::broker::{Broker, BrokerError, BrokerResult, NewEntry};
 use crate::model::{LogPosition, names};
 use crate::store::{EntryKind, Envelope, Origin};
@@ -69,12 +68,12 @@ impl Broker {
     ) -> BrokerResult<()> {
         self.ensure_retry_topic(group).await?;
         let topic = self.catalog().topic(&names::retry_topic(&group.group_name))?;
-        let due =
-            self.with_home(|shard| shard.check_room_for_timer().map(|()| shard.time_after(delay)))?;
-        let failed = Failed::new(record)?;
+        self.with_home(|services, cx| services.timers.check_room(cx))?;
+        let due = self.settings().timers.time_after(delay, self.now().wall);
+        let failed = FailedMessage::new(record)?;
         let copy = failed.record_for(&topic);
         let properties = &timer_properties(copy.properties, due)?;
-        self.store_copy(Envelope::new(kinds::TIMER, topic.id), Record { properties, ..copy }).await
+        self.store_copy(Envelope::new(TIMER, topic.id), Record { properties, ..copy }).await
     }
 
     /// `send`, for a retry topic. A client sends there itself when its send-back has failed, and
@@ -87,7 +86,7 @@ impl Broker {
         ticket: Ticket,
     ) {
         if let Err(error) = self.route_retry(request, max_retries, ticket).await {
-            self.with_home(|shard| shard.finish_send(ticket, Err(error)));
+            self.with_home(|_, cx| cx.finish_send(ticket, Err(error)));
         }
     }
 
@@ -124,7 +123,10 @@ impl Broker {
         let name = properties::get(retry.properties, properties::RETRY_TOPIC);
         let topic = name.and_then(|name| self.catalog().find_topic(name).map(|topic| topic.id));
         let (Some(topic), group) = (topic, group.group_name.clone()) else { return Ok(false) };
-        self.query(self.owner_of(topic), move |shard| Ok(shard.locks.has_any(topic, group))).await
+        self.query(self.owner_of(topic), move |services, _| {
+            Ok(services.locks.has_any(topic, group))
+        })
+        .await
     }
 
     /// Created at its first use, readable, whatever `--auto-create` says.
@@ -136,14 +138,14 @@ impl Broker {
     pub async fn dead_letter(&self, group: &str, record: Record<'_>) -> BrokerResult<()> {
         let topic = self.dead_letter_topic(group).await?;
         let envelope = Envelope::new(EntryKind::MESSAGE, topic.id);
-        self.store_copy(envelope, Failed::new(record)?.record_for(&topic)).await
+        self.store_copy(envelope, FailedMessage::new(record)?.record_for(&topic)).await
     }
 
     async fn store_copy(&self, envelope: Envelope, record: Record<'_>) -> BrokerResult<()> {
         let (sender, outcome) = futures_channel::oneshot::channel();
-        self.with_home(|shard| {
+        self.with_home(|_, cx| {
             let entry = NewEntry::Record(envelope, record);
-            shard.append(Origin::Retry, None, &[entry], |_, stored| {
+            cx.append(Origin::Retry, &[entry], |_, _, stored| {
                 let _ = sender.send(stored);
             });
         });

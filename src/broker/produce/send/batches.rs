@@ -1,11 +1,14 @@
 //! Sends of several messages, which are stored together or not at all.
 
-use super::{SendOptions, Sent, Ticket, check_body};
+use super::Sent;
+use super::properties::SendOptions;
+use super::service::{Sends, check_body};
+use super::types::check_sent_type;
 use crate::broker::catalog::Topic;
 use crate::broker::shard::Completion;
-use crate::broker::{BrokerError, BrokerResult, Shard};
+use crate::broker::{BrokerError, BrokerResult, Context};
 use crate::model::{limits, names};
-use crate::store::{AppendBuffer, EntryKind, Envelope, Origin};
+use crate::store::{AppendBuffer, EntryKind, Envelope};
 use crate::wire::WireError;
 use crate::wire::batch::{self, BatchItem};
 use crate::wire::record::Record;
@@ -26,13 +29,14 @@ fn batch_without_spent(body: &[u8]) -> Result<Vec<u8>, WireError> {
     Ok(out)
 }
 
-impl Shard {
-    /// `whole` has the batch as its body. Its own properties are dropped: each item has its own.
-    pub(super) fn send_batch<'a>(
+impl Sends {
+    /// `whole` has the batch as its body.
+    pub(super) fn append_batch<'a>(
         &mut self,
+        cx: &mut Context<'_>,
         topic: &Topic,
         whole: &Record<'a>,
-        ticket: Ticket,
+        complete: impl FnOnce(Sent) -> Completion,
     ) -> BrokerResult<()> {
         let record_of = |item: &BatchItem<'a>| Record {
             user_flag: item.user_flag,
@@ -44,22 +48,22 @@ impl Shard {
         for item in batch::items(whole.body) {
             let item = item.map_err(malformed)?;
             check_body(item.body)?;
-            let asked = SendOptions::of(item.properties);
-            if asked.without_spent(item.properties, 0).is_some() {
+            let options = SendOptions::of(item.properties);
+            if options.without_spent(item.properties, 0).is_some() {
                 let body = &batch_without_spent(whole.body).map_err(malformed)?;
-                return self.send_batch(topic, &Record { body, ..*whole }, ticket);
+                return self.append_batch(cx, topic, &Record { body, ..*whole }, complete);
             }
-            self.intake.properties.check(item.properties)?;
-            asked.check_is_served(&topic.name)?;
-            if asked.is_transactional
-                || asked.has_delay
+            self.properties.check(item.properties)?;
+            options.check_is_served(&topic.name)?;
+            if options.is_transactional
+                || options.has_delay
                 || topic.name.starts_with(names::RETRY_PREFIX)
             {
                 return Err(BrokerError::BadMessage(
                     "a batch cannot hold a timed, transactional or retried message".into(),
                 ));
             }
-            self.check_type(topic, item.properties, &asked)?;
+            check_sent_type(cx.settings, topic, item.properties, &options)?;
             if items.len() == limits::BATCH_MESSAGES {
                 return Err(BrokerError::BadMessage(format!(
                     "a batch holds at most {} messages",
@@ -67,25 +71,21 @@ impl Shard {
                 )));
             }
             let record = record_of(&item);
-            bytes += AppendBuffer::entry_bytes(
-                record.encoded_len() + self.intake.properties.most_added(),
-            );
-            items.push((record, asked));
+            bytes += AppendBuffer::entry_bytes(record.encoded_len() + self.properties.most_added());
+            items.push((record, options));
         }
-        self.appends.begin(Origin::Producer, None, bytes);
-        let (mut later, mut distance) = (Vec::with_capacity(items.len()), 0);
-        for (record, asked) in &items {
-            let (properties, indexed) = self.intake.properties.write(record.properties, asked);
-            let record = Record { properties, ..*record };
-            self.appends.put_record(Envelope::new(EntryKind::MESSAGE, topic.id), &record, &indexed);
-            distance += AppendBuffer::entry_bytes(record.encoded_len()) as u32;
-            later.push(distance);
-        }
-        later.pop();
-        self.completions.push_back(Completion::Send(
-            ticket,
-            Sent { queue: whole.queue, later, ..Sent::default() },
-        ));
+        cx.append_sent(bytes, |appends| {
+            let (mut later, mut distance) = (Vec::with_capacity(items.len()), 0);
+            for (record, options) in &items {
+                let (properties, indexed) = self.properties.write(record.properties, options);
+                let record = Record { properties, ..*record };
+                appends.put_record(Envelope::new(EntryKind::MESSAGE, topic.id), &record, &indexed);
+                distance += AppendBuffer::entry_bytes(record.encoded_len()) as u32;
+                later.push(distance);
+            }
+            later.pop();
+            complete(Sent { queue: whole.queue, later, ..Sent::default() })
+        });
         Ok(())
     }
 }

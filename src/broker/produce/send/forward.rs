@@ -1,12 +1,12 @@
 //! Sends that only the topic's own shard can decide on. They cost a copy and a trip between cores.
 
-use super::{SendRequest, Sent, Ticket};
+use super::{SendRequest, Ticket};
 use crate::broker::catalog::Topic;
-use crate::broker::{BrokerResult, Output, Shard};
+use crate::broker::{BrokerResult, Context, Services};
 use std::sync::Arc;
 
 /// A send that can travel and wait.
-pub struct OwnedSend {
+pub(in crate::broker) struct OwnedSend {
     pub topic: Arc<Topic>,
     pub ticket: Ticket,
     numbers: SendRequest<'static>,
@@ -29,27 +29,17 @@ impl OwnedSend {
             ..self.numbers
         }
     }
-}
 
-impl Shard {
-    /// Gives a send its outcome, from any shard.
-    pub(in crate::broker) fn finish_send(&mut self, ticket: Ticket, outcome: BrokerResult<Sent>) {
-        self.traffic.sends_answered += 1;
-        self.tell(ticket.connection.shard, move |home| {
-            home.outputs.push(Output::Sent(ticket, outcome))
-        });
-    }
-
-    /// Carries on with a send on its topic's shard. If `then` succeeds, it sees to the outcome.
-    pub(in crate::broker) fn forward_send(
-        &mut self,
-        send: OwnedSend,
-        then: impl FnOnce(&mut Self, OwnedSend) -> BrokerResult<()> + Send + 'static,
+    /// Carries on with the send on its topic's shard. If `then` succeeds, it sees to the outcome.
+    pub fn forward(
+        self,
+        cx: &mut Context<'_>,
+        then: impl FnOnce(&mut Services, &mut Context<'_>, Self) -> BrokerResult<()> + Send + 'static,
     ) {
-        self.tell(self.owner_of(send.topic.id), move |owner| {
-            let ticket = send.ticket;
-            if let Err(error) = then(owner, send) {
-                owner.finish_send(ticket, Err(error));
+        cx.tell(cx.layout.owner_of(self.topic.id), move |services, cx| {
+            let ticket = self.ticket;
+            if let Err(error) = then(services, cx, self) {
+                cx.finish_send(ticket, Err(error));
             }
         });
     }

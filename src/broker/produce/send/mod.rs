@@ -3,31 +3,24 @@
 
 mod batches;
 mod forward;
-mod logic;
 mod properties;
 mod queues;
-mod timed;
+mod service;
+mod static_topic;
 mod types;
 
-pub use forward::OwnedSend;
+pub(in crate::broker) use forward::OwnedSend;
 pub(in crate::broker) use properties::SendOptions;
+pub use queues::QueueChoice;
+pub(in crate::broker) use service::Sends;
+pub use types::Protocol;
 
 use crate::broker::catalog::Topic;
-use crate::broker::shard::Completion;
-use crate::broker::{Broker, BrokerError, BrokerResult, BrokerSettings, ConnectionId, Shard};
-use crate::model::{
-    LogPosition, LogicOffset, QueueId, ShardId, TopicId, UnixMillis, limits, names,
-};
-use crate::store::{AppendBuffer, EntryKind, Envelope, Origin};
-use crate::wire::batch;
-use crate::wire::record::{Record, Stamp, sys_flag};
-use properties::PropertyWriter;
+use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId, Services};
+use crate::model::{LogPosition, LogicOffset, QueueId, TopicId, UnixMillis};
+use crate::wire::record::Stamp;
 use smallvec::SmallVec;
 use std::net::SocketAddr;
-use std::sync::Arc;
-
-/// The other bits describe the stored record, and are the broker's to set.
-const CLIENT_FLAGS: i32 = sys_flag::COMPRESSED | sys_flag::MULTI_TAG | sys_flag::CODEC_MASK;
 
 #[derive(Clone, Copy, Debug)]
 pub struct SendRequest<'a> {
@@ -79,161 +72,43 @@ impl Sent {
     }
 }
 
-pub(in crate::broker) struct SendValidator {
-    properties: PropertyWriter,
-    queues_picked: u32,
-    pub(in crate::broker) is_in_cluster: bool,
-}
-
-impl SendValidator {
-    pub(in crate::broker) fn new(settings: &BrokerSettings, shard: ShardId, key_seed: u64) -> Self {
-        Self {
-            properties: PropertyWriter::new(settings, shard, key_seed),
-            queues_picked: 0,
-            is_in_cluster: settings.is_in_cluster,
-        }
-    }
-
-    /// Checks a send, and gives its record with the properties as they came.
-    pub(in crate::broker) fn record_of<'a>(
-        &mut self,
-        topic: &'a Topic,
-        request: &SendRequest<'a>,
-    ) -> BrokerResult<Record<'a>> {
-        check_body(request.body)?;
-        self.properties.check(request.properties)?;
-        Ok(Record {
-            queue: self.queue_for(topic, request.queue)?,
-            user_flag: request.user_flag,
-            stamp: Stamp::default(),
-            sys_flag: request.sys_flag & CLIENT_FLAGS,
-            born_time: request.born_time,
-            born_host: request.born_host,
-            store_host: request.store_host,
-            reconsume_count: request.reconsume_count,
-            half_position: LogPosition(0),
-            body: request.body,
-            topic: &topic.name,
-            properties: request.properties,
-        })
-    }
-}
-
-fn check_body(body: &[u8]) -> BrokerResult<()> {
-    match (body.len(), limits::BODY_BYTES) {
-        (0, _) => Err(BrokerError::BadMessage("the body is empty".into())),
-        (bytes, limit) if bytes > limit => Err(BrokerError::BadMessage(format!(
-            "the body takes {bytes} bytes; the limit is {limit}"
-        ))),
-        _ => Ok(()),
-    }
-}
-
-impl Shard {
-    /// `plain_only` names the kind of send, if it is one that a static topic does not take.
-    pub(in crate::broker) fn send(
-        &mut self,
-        request: &SendRequest<'_>,
-        ticket: Ticket,
-        plain_only: Option<&str>,
-    ) -> BrokerResult<()> {
-        let topic = self.catalog.topic(request.topic).map_err(|error| {
-            match names::is_reserved_topic(request.topic) {
-                true => BrokerError::NoPermission(format!("topic {:?} is reserved", request.topic)),
-                false => error,
-            }
-        })?;
-        // Header fields reach the broker as text, but a batch holds its properties as bytes.
-        if request.is_batch
-            && let Some(body) = &batch::with_valid_text(request.body)
-        {
-            return self.send(&SendRequest { body, ..*request }, ticket, plain_only);
-        }
-        if topic.mapping.is_some() {
-            plain_only.map(|what| topic.check_plain(what)).transpose()?;
-            return self.send_to_logic_queue(&topic, request, ticket);
-        }
-        // Its route may be older than the removal of its queue, and nobody would hear of a refusal.
-        let removed = u32::try_from(request.queue).ok().filter(|&id| id >= topic.config.queues());
-        let moved = removed.filter(|_| ticket.is_one_way).map(|id| SendRequest {
-            queue: topic.readable_queue(QueueId(id)).0.into(),
-            ..*request
-        });
-        let request = moved.as_ref().unwrap_or(request);
-        if topic.config.dedup_window().is_some() {
-            self.forward_send(OwnedSend::new(topic, request, ticket), Self::send_once);
-            return Ok(());
-        }
-        self.store_send(&topic, request, ticket)
-    }
-
-    /// Runs on the connection's shard, or on the topic's if the send was forwarded.
-    pub(in crate::broker) fn store_send(
-        &mut self,
-        topic: &Arc<Topic>,
-        request: &SendRequest<'_>,
-        ticket: Ticket,
-    ) -> BrokerResult<()> {
-        self.check_takes_send(&topic.name)?;
-        if request.is_batch {
-            let whole = self.intake.record_of(topic, request)?;
-            return self.send_batch(topic, &whole, ticket);
-        }
-        let asked = SendOptions::of(request.properties);
-        if let Some(properties) = &asked.without_spent(request.properties, request.sys_flag) {
-            return self.store_send(topic, &SendRequest { properties, ..*request }, ticket);
-        }
-        let record = self.intake.record_of(topic, request)?;
-        asked.check_is_served(&topic.name)?;
-        self.check_type(topic, request.properties, &asked)?;
-        // A consumer's retry of a committed message still bears the mark.
-        if asked.is_transactional && !(asked.has_delay && request.reconsume_count > 0) {
-            return self.send_half(OwnedSend::new(topic.clone(), request, ticket));
-        }
-        // Timed messages wait outside their queue.
-        if asked.has_delay
-            && let Some(due) = self.due_time(request.properties)?
-        {
-            return self.send_timer(topic.id, &record, due, ticket);
-        }
-        let sent = self.put_sent(Envelope::new(EntryKind::MESSAGE, topic.id), &record, &asked);
-        self.completions.push_back(Completion::Send(ticket, sent));
-        Ok(())
-    }
-
-    /// Appends a producer's record with its properties in their stored form. The caller adds the
-    /// completion.
-    pub(in crate::broker) fn put_sent(
-        &mut self,
-        envelope: Envelope,
-        record: &Record<'_>,
-        asked: &SendOptions<'_>,
-    ) -> Sent {
-        let (properties, indexed) = self.intake.properties.write(record.properties, asked);
-        let record = Record { properties, ..*record };
-        self.appends.begin(Origin::Producer, None, AppendBuffer::entry_bytes(record.encoded_len()));
-        self.appends.put_record(envelope, &record, &indexed);
-        let unique_key = SmallVec::from_slice(indexed.unique_key.unwrap_or_default().as_bytes());
-        Sent { queue: record.queue, unique_key, ..Sent::default() }
-    }
-}
-
 impl Broker {
-    /// After `Ok`, the outcome comes as an `Output::Sent` with this ticket. After an error,
+    /// After `Ok`, the outcome comes as a `ClientOutput::Sent` with this ticket. After an error,
     /// nothing is stored.
     pub fn send(&self, request: &SendRequest<'_>, ticket: Ticket) -> BrokerResult<()> {
-        self.check_log_moves(&ticket)?;
-        self.with_home(|shard| shard.send(request, ticket, None))
+        self.send_as(request, ticket, None)
     }
 
-    /// `send`, for a client whose routes have no logic queues. `what` names its protocol.
+    /// `send`, for a kind of send that a static topic does not take. `what` names that kind.
     pub fn send_plain(
         &self,
         request: &SendRequest<'_>,
         ticket: Ticket,
         what: &str,
     ) -> BrokerResult<()> {
-        self.check_log_moves(&ticket)?;
-        self.with_home(|shard| shard.send(request, ticket, Some(what)))
+        self.send_as(request, ticket, Some(what))
+    }
+
+    #[inline]
+    fn send_as(
+        &self,
+        request: &SendRequest<'_>,
+        ticket: Ticket,
+        plain_only: Option<&str>,
+    ) -> BrokerResult<()> {
+        let has_stalled = !ticket.is_one_way && self.has_log_stalled();
+        self.with_home(|Services { sends, timers, .. }, cx| {
+            // On btrfs a write can wait for room, and no send should queue behind it.
+            cx.check_log_has_room()?;
+            if has_stalled {
+                return Err(BrokerError::busy("its disk has finished no write for a second"));
+            }
+            sends.send(cx, timers, request, ticket, plain_only)
+        })
+    }
+
+    /// Chooses queues for the messages of one request.
+    pub fn choose_queues(&self, topic: &Topic) -> BrokerResult<QueueChoice> {
+        self.with_home(|services, _| services.sends.choose_queues(topic))
     }
 }

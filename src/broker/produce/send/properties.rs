@@ -22,7 +22,7 @@ const ROOM_FOR_NEXT_RETRY: usize = 128;
 
 /// What a message's properties ask of the broker.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct SendOptions<'a> {
+pub(in crate::broker) struct SendOptions<'a> {
     pub indexed: Indexed<'a>,
     pub is_transactional: bool,
     pub has_delay: bool,
@@ -47,21 +47,23 @@ fn refusal_of(name: &str) -> Option<&'static str> {
 
 impl<'a> SendOptions<'a> {
     pub fn of(text: &'a str) -> Self {
-        let mut asked = Self::default();
+        let mut options = Self::default();
         for (name, value) in names::iter(text) {
-            asked.indexed.take(name, value);
+            options.indexed.take(name, value);
             match name {
-                names::TRANSACTIONAL => asked.is_transactional = value.eq_ignore_ascii_case("true"),
-                names::DELAY_LEVEL => asked.has_delay |= value != "0",
-                names::DELAY_SECONDS | names::DELAY_MILLIS | names::DELIVER_AT => {
-                    asked.has_delay = true
+                names::TRANSACTIONAL => {
+                    options.is_transactional = value.eq_ignore_ascii_case("true")
                 }
-                names::DUE_AT => asked.has_waited = true,
-                _ if refusal_of(name).is_some() => asked.unserved = Some(name),
-                _ => asked.has_replaced |= REPLACED.contains(&name),
+                names::DELAY_LEVEL => options.has_delay |= value != "0",
+                names::DELAY_SECONDS | names::DELAY_MILLIS | names::DELIVER_AT => {
+                    options.has_delay = true
+                }
+                names::DUE_AT => options.has_waited = true,
+                _ if refusal_of(name).is_some() => options.unserved = Some(name),
+                _ => options.has_replaced |= REPLACED.contains(&name),
             }
         }
-        asked
+        options
     }
 
     /// Whether the message was consumed from a broker, and is now sent again.
@@ -93,7 +95,7 @@ impl<'a> SendOptions<'a> {
     }
 }
 
-pub struct PropertyWriter {
+pub(super) struct PropertyWriter {
     added: String,
     key_prefix: String,
     keys_made: u64,
@@ -130,10 +132,14 @@ impl PropertyWriter {
     }
 
     /// The stored properties, and what the store indexes of them.
-    pub fn write<'a>(&'a mut self, text: &str, asked: &SendOptions<'a>) -> (&'a str, Indexed<'a>) {
+    pub fn write<'a>(
+        &'a mut self,
+        text: &str,
+        options: &SendOptions<'a>,
+    ) -> (&'a str, Indexed<'a>) {
         self.text.clear();
         self.text.push_str(&self.added);
-        let mut indexed = asked.indexed;
+        let mut indexed = options.indexed;
         if indexed.unique_key.is_none() {
             self.keys_made += 1;
             self.made_key.clear();
@@ -142,7 +148,7 @@ impl PropertyWriter {
             names::push(&mut self.text, names::UNIQUE_KEY, &self.made_key);
             indexed.unique_key = Some(&self.made_key);
         }
-        if asked.has_replaced {
+        if options.has_replaced {
             names::push_all_but(&mut self.text, text, &REPLACED);
         } else {
             self.text.push_str(text);

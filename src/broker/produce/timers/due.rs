@@ -1,6 +1,7 @@
 //! When a message asks to be delivered, and the properties of the timer that holds it till then.
 
-use crate::broker::{BrokerError, BrokerResult, Shard};
+use super::TimerSettings;
+use crate::broker::{BrokerError, BrokerResult};
 use crate::model::{DelayLevels, UnixMillis, limits};
 use crate::wire::properties as names;
 use std::time::Duration;
@@ -68,23 +69,29 @@ pub fn spent_on_timer(properties: &str) -> Vec<&'static str> {
     DELAYS.into_iter().filter(is_spent).chain([names::DUE_AT, names::WAITED_FOR]).collect()
 }
 
-impl Shard {
+impl TimerSettings {
     /// The time that a new message's properties ask for, if it must wait.
-    pub(in crate::broker) fn due_time(&self, properties: &str) -> BrokerResult<Option<UnixMillis>> {
-        let limit = self.settings.timers.max_delay;
-        match asked_time(properties, self.now.wall, &self.settings.timers.levels)? {
-            Some(due) if due > self.time_after(limit) => Err(BrokerError::BadMessage(format!(
-                "the message is due in {} s; the limit (--max-delay) is {} s",
-                due.saturating_sub(self.now.wall).unsigned_abs().div_ceil(1_000),
-                limit.as_secs()
-            ))),
+    pub(in crate::broker) fn due_time(
+        &self,
+        properties: &str,
+        now: UnixMillis,
+    ) -> BrokerResult<Option<UnixMillis>> {
+        let limit = self.max_delay;
+        match asked_time(properties, now, &self.levels)? {
+            Some(due) if due > self.time_after(limit, now) => {
+                Err(BrokerError::BadMessage(format!(
+                    "the message is due in {} s; the limit (--max-delay) is {} s",
+                    due.saturating_sub(now).unsigned_abs().div_ceil(1_000),
+                    limit.as_secs()
+                )))
+            }
             due => Ok(due),
         }
     }
 
     /// No later than `--max-delay` allows.
-    pub(in crate::broker) fn time_after(&self, delay: Duration) -> UnixMillis {
-        self.now.wall.saturating_add(millis(delay.min(self.settings.timers.max_delay)))
+    pub(in crate::broker) fn time_after(&self, delay: Duration, now: UnixMillis) -> UnixMillis {
+        now.saturating_add(millis(delay.min(self.max_delay)))
     }
 }
 

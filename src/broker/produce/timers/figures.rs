@@ -1,6 +1,6 @@
 //! How busy the timers are.
 
-use crate::broker::{Broker, BrokerResult, Shard};
+use crate::broker::{Broker, BrokerResult, Context, Services};
 use crate::metrics::Reading;
 use std::time::Duration;
 
@@ -14,7 +14,8 @@ pub struct TimerFigures {
 
 impl Broker {
     pub async fn timer_figures(&self) -> BrokerResult<TimerFigures> {
-        let of_shard = |Shard { timers, now, .. }: &mut Shard| {
+        let of_shard = |Services { timers, .. }: &mut Services,
+                        Context { now, .. }: &mut Context<'_>| {
             let late = timers.releases.first_due().map_or(0, |due| now.wall.saturating_sub(due));
             TimerFigures {
                 added: timers.added.read(now.uptime),

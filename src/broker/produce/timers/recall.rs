@@ -1,9 +1,10 @@
 //! Taking back a timed message before it is due.
 
-use super::Timer;
-use crate::broker::apply::kinds;
+use super::service::Timers;
+use super::set::Timer;
+use super::state::RECALL;
 use crate::broker::produce::send::Sent;
-use crate::broker::{Broker, BrokerError, BrokerResult, NewEntry, Reply, Shard};
+use crate::broker::{Broker, BrokerError, BrokerResult, Context, NewEntry, Reply};
 use crate::model::{LogPosition, TopicId};
 use crate::store::{Envelope, Origin};
 use crate::wire::properties::{DUE_AT, UNIQUE_KEY};
@@ -44,22 +45,22 @@ fn not_waiting() -> BrokerError {
     BrokerError::CannotRecall("it is due, or has been delivered or recalled")
 }
 
-impl Shard {
-    fn recall(&mut self, topic: TopicId, timer: Timer, reply: Reply<()>) {
-        if timer.due <= self.now.wall
-            || !self.timers.waiting.contains(topic, timer)
-            || !self.timers.releases.begin_settling(timer)
+impl Timers {
+    fn recall(&mut self, cx: &mut Context<'_>, topic: TopicId, timer: Timer, reply: Reply<()>) {
+        if timer.due <= cx.now.wall
+            || !cx.state.timers.waiting.contains(topic, timer)
+            || !self.releases.begin_settling(timer)
         {
-            return reply.send(self, Err(not_waiting()));
+            return reply.send(cx, Err(not_waiting()));
         }
-        let envelope = Envelope { kind: kinds::RECALL, topic, settles: Some(timer.position) };
+        let envelope = Envelope { kind: RECALL, topic, settles: Some(timer.position) };
         let entry = NewEntry::Payload(envelope, &timer.due.to_be_bytes());
-        self.append(Origin::Broker, None, &[entry], move |shard, outcome| {
+        cx.append(Origin::Broker, &[entry], move |services, cx, outcome| {
             match outcome {
-                Ok(_) => shard.timers.releases.let_go(timer),
-                Err(_) => shard.timers.releases.give_back(topic, timer),
+                Ok(_) => services.timers.releases.forget(timer),
+                Err(_) => services.timers.releases.give_back(topic, timer),
             }
-            reply.send(shard, outcome.map(drop).map_err(Into::into));
+            reply.send(cx, outcome.map(drop).map_err(Into::into));
         });
     }
 }
@@ -100,7 +101,10 @@ impl Broker {
             .filter(|record| record.property(UNIQUE_KEY) == Some(&unique_key))
             .and_then(|record| record.property(DUE_AT)?.parse().ok());
         let (id, timer) = (topic.id, Timer { due: due.ok_or(foreign)?, ..timer });
-        self.ask(self.owner_of(id), move |shard, reply| shard.recall(id, timer, reply)).await?;
+        self.ask(self.owner_of(id), move |services, cx, reply| {
+            services.timers.recall(cx, id, timer, reply)
+        })
+        .await?;
         Ok(unique_key)
     }
 }

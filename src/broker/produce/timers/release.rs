@@ -6,8 +6,8 @@
 //!
 //! Nothing here is logged: a timer waits until its release or its recall is applied.
 
-use super::Timer;
-use crate::broker::{BrokerError, BrokerResult, NewEntry, Shard};
+use super::set::Timer;
+use crate::broker::{BrokerError, BrokerResult, Context, NewEntry};
 use crate::model::{LogPosition, TopicId, UnixMillis};
 use crate::store::{Entry, EntryKind, Envelope, Origin, Refusal};
 use bytes::Bytes;
@@ -15,11 +15,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 const READ_AHEAD_MILLIS: i64 = 100;
-const READ: Load = Load { timers: 256, bytes: 256 << 10 };
-const LOADED: Load = Load { timers: 4096, bytes: 2 << 20 };
-const APPENDED_PER_TICK: Load = Load { timers: 128, bytes: 128 << 10 };
+const READ: Volume = Volume { timers: 256, bytes: 256 << 10 };
+const LOADED: Volume = Volume { timers: 4096, bytes: 2 << 20 };
+const APPENDED_PER_TICK: Volume = Volume { timers: 128, bytes: 128 << 10 };
 /// A plain send may queue behind this much from each shard.
-const APPENDING: Load = Load { timers: 1024, bytes: 512 << 10 };
+const APPENDING: Volume = Volume { timers: 1024, bytes: 512 << 10 };
 /// The wall clock may jump forward at any moment.
 const LONGEST_SLEEP_MILLIS: i64 = 1_000;
 const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_millis(20);
@@ -28,12 +28,12 @@ const FAILED_READS: u32 = 50;
 const RETRY_SKIPPED_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Default)]
-struct Load {
+struct Volume {
     timers: usize,
     bytes: usize,
 }
 
-impl Load {
+impl Volume {
     fn is_below(self, limit: Self) -> bool {
         self.timers < limit.timers && self.bytes < limit.bytes
     }
@@ -65,15 +65,15 @@ pub(super) struct Releases {
     failed_reads: u32,
     paused_until: Duration,
     loaded: BTreeMap<Timer, (TopicId, Bytes)>,
-    loaded_load: Load,
-    appending: Load,
+    loaded_volume: Volume,
+    appending: Volume,
     topics_with_skipped: BTreeSet<TopicId>,
     retry_skipped_at: Option<Duration>,
 }
 
 impl Releases {
     /// Makes sure that the topic's timers from this one on get their turn.
-    pub(super) fn look_at(&mut self, topic: TopicId, timer: Timer) {
+    pub(super) fn schedule_from(&mut self, topic: TopicId, timer: Timer) {
         if self.heads.get(&topic).is_none_or(|&head| timer < head) {
             self.set_head(topic, Some(timer));
         }
@@ -96,7 +96,7 @@ impl Releases {
     }
 
     fn unload(&mut self, timer: Timer) -> Option<(TopicId, Bytes)> {
-        self.loaded.remove(&timer).inspect(|loaded| self.loaded_load.subtract(loaded.1.len()))
+        self.loaded.remove(&timer).inspect(|loaded| self.loaded_volume.subtract(loaded.1.len()))
     }
 
     /// Claims the timer for one release or recall. Returns false if another has.
@@ -105,13 +105,13 @@ impl Releases {
         self.taken.insert(timer.position, Stage::Settling) != Some(Stage::Settling)
     }
 
-    pub(super) fn let_go(&mut self, timer: Timer) {
+    pub(super) fn forget(&mut self, timer: Timer) {
         self.taken.remove(&timer.position);
     }
 
     pub(super) fn give_back(&mut self, topic: TopicId, timer: Timer) {
-        self.let_go(timer);
-        self.look_at(topic, timer);
+        self.forget(timer);
+        self.schedule_from(topic, timer);
     }
 
     /// Of the timers whose release has not begun.
@@ -122,7 +122,7 @@ impl Releases {
 
     /// The due time of the next timer to read, if there is room to.
     fn next_to_read(&self) -> Option<UnixMillis> {
-        let has_room = !self.is_reading && self.loaded_load.is_below(LOADED);
+        let has_room = !self.is_reading && self.loaded_volume.is_below(LOADED);
         self.heads_by_time.first().filter(|_| has_room).map(|head| head.0.due)
     }
 
@@ -131,175 +131,175 @@ impl Releases {
     }
 }
 
-impl Shard {
+impl Releases {
     /// A full disk holds releases back, since the reserve is for acks and administration. They
     /// are not sent to be refused: a later one might then pass an earlier one.
-    fn may_release(&self) -> bool {
-        !self.is_stopping && !self.store.is_disk_full()
+    fn may_release(&self, cx: &Context<'_>) -> bool {
+        !cx.is_stopping && !cx.store.is_disk_full()
     }
 
-    pub(super) fn next_release_deadline(&self) -> Option<Duration> {
-        let releases = &self.timers.releases;
+    pub(super) fn next_deadline(&self, cx: &Context<'_>) -> Option<Duration> {
         let uptime_at = |wall: UnixMillis| {
-            let wait = wall.saturating_sub(self.now.wall).clamp(0, LONGEST_SLEEP_MILLIS);
-            self.now.uptime + Duration::from_millis(wait.unsigned_abs())
+            let wait = wall.saturating_sub(cx.now.wall).clamp(0, LONGEST_SLEEP_MILLIS);
+            cx.now.uptime + Duration::from_millis(wait.unsigned_abs())
         };
         // At half the distance, so that one read takes all that falls due in the other half.
-        let read = releases.next_to_read().map(|due| {
-            uptime_at(due.saturating_sub(READ_AHEAD_MILLIS / 2)).max(releases.paused_until)
-        });
-        let append = releases.next_to_append().map(|timer| uptime_at(timer.due));
-        let deadlines = [read, append, releases.retry_skipped_at];
-        deadlines.into_iter().flatten().min().filter(|_| self.may_release())
+        let read = self
+            .next_to_read()
+            .map(|due| uptime_at(due.saturating_sub(READ_AHEAD_MILLIS / 2)).max(self.paused_until));
+        let append = self.next_to_append().map(|timer| uptime_at(timer.due));
+        let deadlines = [read, append, self.retry_skipped_at];
+        deadlines.into_iter().flatten().min().filter(|_| self.may_release(cx))
     }
 
-    pub(super) fn release_timers(&mut self) {
-        if !self.may_release() {
+    pub(super) fn release_due(&mut self, cx: &mut Context<'_>) {
+        if !self.may_release(cx) {
             return;
         }
-        let (releases, now) = (&mut self.timers.releases, self.now);
-        if releases.retry_skipped_at.take_if(|at| *at <= now.uptime).is_some() {
-            for topic in std::mem::take(&mut releases.topics_with_skipped) {
-                releases.look_at(topic, Timer::MIN);
+        let now = cx.now;
+        if self.retry_skipped_at.take_if(|at| *at <= now.uptime).is_some() {
+            for topic in std::mem::take(&mut self.topics_with_skipped) {
+                self.schedule_from(topic, Timer::MIN);
             }
         }
         // After the clock has gone back, these would keep earlier timers from being read.
         let horizon = now.wall.saturating_add(READ_AHEAD_MILLIS);
-        while let Some(&last) = releases.loaded.keys().next_back().filter(|last| last.due > horizon)
-            && let Some((topic, _)) = releases.unload(last)
+        while let Some(&last) = self.loaded.keys().next_back().filter(|last| last.due > horizon)
+            && let Some((topic, _)) = self.unload(last)
         {
-            releases.give_back(topic, last);
+            self.give_back(topic, last);
         }
         let is_near = |due| due <= now.wall.saturating_add(READ_AHEAD_MILLIS / 2);
-        if releases.paused_until <= now.uptime && releases.next_to_read().is_some_and(is_near) {
-            self.read_timers(horizon);
+        if self.paused_until <= now.uptime && self.next_to_read().is_some_and(is_near) {
+            self.read_timers(cx, horizon);
         }
-        self.append_due_timers();
+        self.append_due_timers(cx);
     }
 
-    fn take_timers(&mut self, horizon: UnixMillis) -> Vec<(TopicId, Timer)> {
-        let (waiting, releases) = (&self.timers.waiting, &mut self.timers.releases);
+    fn take_timers(&mut self, cx: &Context<'_>, horizon: UnixMillis) -> Vec<(TopicId, Timer)> {
+        let waiting = &cx.state.timers.waiting;
         let mut batch = Vec::new();
         for _ in 0..READ.timers {
-            let head = releases.heads_by_time.first().filter(|head| head.0.due <= horizon);
+            let head = self.heads_by_time.first().filter(|head| head.0.due <= horizon);
             let Some(&(head, topic)) = head.filter(|_| batch.len() < READ.timers) else { break };
             let mut new_head = None;
             for timer in waiting.from(topic, head) {
-                if releases.taken.contains_key(&timer.position) {
+                if self.taken.contains_key(&timer.position) {
                     continue;
                 }
                 if timer.due > horizon || batch.len() == READ.timers {
                     new_head = Some(timer);
                     break;
                 }
-                releases.taken.insert(timer.position, Stage::Reading);
+                self.taken.insert(timer.position, Stage::Reading);
                 batch.push((topic, timer));
             }
-            releases.set_head(topic, new_head);
+            self.set_head(topic, new_head);
         }
         // A read may be cut short, and then the most urgent should be in it.
         batch.sort_unstable_by_key(|taken| taken.1);
         batch
     }
 
-    fn read_timers(&mut self, horizon: UnixMillis) {
-        let batch = self.take_timers(horizon);
+    fn read_timers(&mut self, cx: &mut Context<'_>, horizon: UnixMillis) {
+        let batch = self.take_timers(cx, horizon);
         let positions = batch.iter().map(|taken| taken.1.position).collect();
-        self.timers.releases.is_reading = true;
-        self.read(self.store.entries_at(positions, READ.bytes), |shard, entries| {
-            shard.timers.releases.is_reading = false;
-            shard.load_timers(batch, entries);
+        self.is_reading = true;
+        cx.read(cx.store.entries_at(positions, READ.bytes), |services, cx, entries| {
+            services.timers.releases.is_reading = false;
+            services.timers.releases.load_timers(cx, batch, entries);
         });
     }
 
     fn load_timers(
         &mut self,
+        cx: &Context<'_>,
         batch: Vec<(TopicId, Timer)>,
         entries: BrokerResult<Vec<Option<Bytes>>>,
     ) {
-        let releases = &mut self.timers.releases;
         let has_failed = entries.is_err();
         let entries = match entries {
             Ok(entries) => entries,
-            Err(BrokerError::ReadFailed(_)) if releases.failed_reads >= FAILED_READS => vec![None],
+            Err(BrokerError::ReadFailed(_)) if self.failed_reads >= FAILED_READS => vec![None],
             // After `Expired`, the next view has the parked file.
             Err(_) => Vec::new(),
         };
         if entries.is_empty() && !batch.is_empty() {
-            releases.failed_reads = releases.failed_reads.saturating_add(1);
-            releases.paused_until = self.now.uptime + PAUSE_AFTER_FAILED_READ;
+            self.failed_reads = self.failed_reads.saturating_add(1);
+            self.paused_until = cx.now.uptime + PAUSE_AFTER_FAILED_READ;
         } else if has_failed {
             // The count stays, so a run of unreadable timers is waited for only once. And the next
             // try must not begin before this one has got past them.
-            releases.retry_skipped_at = Some(self.now.uptime + RETRY_SKIPPED_AFTER);
+            self.retry_skipped_at = Some(cx.now.uptime + RETRY_SKIPPED_AFTER);
         } else {
-            releases.failed_reads = 0;
+            self.failed_reads = 0;
         }
         let mut entries = entries.into_iter();
         for (topic, timer) in batch {
-            let (entry, releases) = (entries.next(), &mut self.timers.releases);
-            if releases.taken.get(&timer.position) != Some(&Stage::Reading) {
+            let entry = entries.next();
+            if self.taken.get(&timer.position) != Some(&Stage::Reading) {
                 continue;
             }
             match entry {
                 Some(Some(entry)) => {
-                    releases.taken.insert(timer.position, Stage::Loaded);
-                    releases.loaded_load.add(entry.len());
-                    releases.loaded.insert(timer, (topic, entry));
+                    self.taken.insert(timer.position, Stage::Loaded);
+                    self.loaded_volume.add(entry.len());
+                    self.loaded.insert(timer, (topic, entry));
                 }
-                Some(None) => self.skip_timer(topic, timer, "its record cannot be read"),
-                None => releases.give_back(topic, timer),
+                Some(None) => self.skip_timer(cx, topic, timer, "its record cannot be read"),
+                None => self.give_back(topic, timer),
             }
         }
     }
 
     /// Leaves a timer waiting, for a later try, without holding back the others.
-    fn skip_timer(&mut self, topic: TopicId, timer: Timer, cause: &str) {
-        let releases = &mut self.timers.releases;
-        releases.let_go(timer);
-        if let Some(known) = self.catalog.topic_by_id(topic)
-            && releases.topics_with_skipped.insert(topic)
+    fn skip_timer(&mut self, cx: &Context<'_>, topic: TopicId, timer: Timer, cause: &str) {
+        self.forget(timer);
+        if let Some(known) = cx.catalog.topic_by_id(topic)
+            && self.topics_with_skipped.insert(topic)
         {
             let (topic, position) = (&known.name, timer.position.0);
             tracing::error!(?topic, position, "a due timer goes on waiting: {cause}");
-            releases.retry_skipped_at.get_or_insert(self.now.uptime + RETRY_SKIPPED_AFTER);
+            self.retry_skipped_at.get_or_insert(cx.now.uptime + RETRY_SKIPPED_AFTER);
         }
     }
 
-    fn append_due_timers(&mut self) {
-        let mut appended = Load::default();
+    fn append_due_timers(&mut self, cx: &mut Context<'_>) {
+        let mut appended = Volume::default();
         while appended.is_below(APPENDED_PER_TICK)
-            && let Some(timer) = self.timers.releases.next_to_append()
-            && timer.due <= self.now.wall
-            && let Some((topic, entry)) = self.timers.releases.unload(timer)
+            && let Some(timer) = self.next_to_append()
+            && timer.due <= cx.now.wall
+            && let Some((topic, entry)) = self.unload(timer)
         {
             appended.add(entry.len());
-            self.append_release(topic, timer, &entry);
+            self.append_release(cx, topic, timer, &entry);
         }
     }
 
-    fn append_release(&mut self, topic: TopicId, timer: Timer, entry: &[u8]) {
+    fn append_release(&mut self, cx: &mut Context<'_>, topic: TopicId, timer: Timer, entry: &[u8]) {
         let Some(mut record) = Entry::first(entry).and_then(|entry| entry.record()) else {
-            return self.skip_timer(topic, timer, "its record is malformed");
+            return self.skip_timer(cx, topic, timer, "its record is malformed");
         };
-        if let Some(topic) = self.catalog.topic_by_id(topic) {
+        if let Some(topic) = cx.catalog.topic_by_id(topic) {
             record.queue = topic.readable_queue(record.queue);
         }
         let bytes = entry.len();
-        self.timers.releases.begin_settling(timer);
-        self.timers.releases.appending.add(bytes);
+        self.begin_settling(timer);
+        self.appending.add(bytes);
         let envelope = Envelope { kind: EntryKind::MESSAGE, topic, settles: Some(timer.position) };
         // The send was accepted, so a topic that has since been closed to writes still takes it.
         let release = NewEntry::Record(envelope, record);
-        self.append(Origin::Broker, None, &[release], move |shard, outcome| {
-            shard.timers.releases.appending.subtract(bytes);
+        cx.append(Origin::Broker, &[release], move |services, cx, outcome| {
+            services.timers.releases.appending.subtract(bytes);
             match outcome {
                 // Either way the timer is gone: a dispatch comes before the outcomes that follow.
-                Ok(_) | Err(Refusal::NoTopic) => shard.timers.releases.let_go(timer),
+                Ok(_) | Err(Refusal::NoTopic) => services.timers.releases.forget(timer),
                 // The topic lost the queue while the release was on its way.
-                Err(Refusal::NoQueue(_)) => shard.timers.releases.give_back(topic, timer),
+                Err(Refusal::NoQueue(_)) => services.timers.releases.give_back(topic, timer),
                 // Such as `TooLarge`, after a restart with smaller segments.
-                Err(refusal) => shard.skip_timer(topic, timer, &refusal.to_string()),
+                Err(refusal) => {
+                    services.timers.releases.skip_timer(cx, topic, timer, &refusal.to_string())
+                }
             }
         });
     }

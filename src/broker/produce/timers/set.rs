@@ -16,9 +16,9 @@ const SMALLEST_BLOCK_BYTES: usize = 64;
 
 /// The order is that of release: equal times keep the order of the log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Timer {
-    pub due: UnixMillis,
-    pub position: LogPosition,
+pub struct Timer {
+    pub(super) due: UnixMillis,
+    pub(super) position: LogPosition,
 }
 
 impl Timer {
@@ -34,15 +34,15 @@ impl Timer {
 
 type Block = Arc<[u8]>;
 
-/// Walks a block's timers.
+/// Reads a block's timers.
 #[derive(Clone)]
-pub(super) struct Walk<B> {
+pub(super) struct BlockCursor<B> {
     block: B,
     at: usize,
     previous: Timer,
 }
 
-impl<B: AsRef<[u8]>> Walk<B> {
+impl<B: AsRef<[u8]>> BlockCursor<B> {
     pub(super) fn new(block: B) -> Self {
         Self { block, at: 0, previous: Timer::default() }
     }
@@ -64,7 +64,7 @@ impl<B: AsRef<[u8]>> Walk<B> {
     }
 }
 
-impl<B: AsRef<[u8]>> Iterator for Walk<B> {
+impl<B: AsRef<[u8]>> Iterator for BlockCursor<B> {
     type Item = Timer;
 
     fn next(&mut self) -> Option<Timer> {
@@ -104,6 +104,11 @@ impl TimerSet {
         self.counts.get(&topic).copied().unwrap_or(0)
     }
 
+    /// The first timer of each topic that has one.
+    pub(super) fn firsts(&self) -> impl Iterator<Item = (TopicId, Timer)> {
+        self.counts.keys().filter_map(|&topic| Some((topic, self.from(topic, Timer::MIN).next()?)))
+    }
+
     fn set_count(&mut self, topic: TopicId, count: usize) {
         let old = match count {
             0 => self.counts.remove(&topic),
@@ -113,7 +118,7 @@ impl TimerSet {
     }
 
     pub(super) fn last(&self, topic: TopicId) -> Option<Timer> {
-        Walk::new(self.blocks.range(keys_from(topic, Timer::MIN)).next_back()?.1).last()
+        BlockCursor::new(self.blocks.range(keys_from(topic, Timer::MIN)).next_back()?.1).last()
     }
 
     fn block_for(&self, topic: TopicId, timer: Timer) -> Option<(Timer, Block)> {
@@ -130,7 +135,7 @@ impl TimerSet {
     /// A topic's timers in order, from `first` on.
     pub(super) fn from(&self, topic: TopicId, first: Timer) -> impl Iterator<Item = Timer> {
         let blocks = self.blocks.range(keys_from(topic, first));
-        blocks.flat_map(|block| Walk::new(block.1)).skip_while(move |&timer| timer < first)
+        blocks.flat_map(|block| BlockCursor::new(block.1)).skip_while(move |&timer| timer < first)
     }
 
     pub(super) fn contains(&self, topic: TopicId, timer: Timer) -> bool {
@@ -139,13 +144,13 @@ impl TimerSet {
 
     pub(super) fn insert(&mut self, topic: TopicId, timer: Timer) {
         let (key, old) = self.block_for(topic, timer).unwrap_or((Timer::MAX, Block::default()));
-        let mut walk = Walk::new(&*old);
-        walk.skip_to(timer);
-        if walk.clone().next() == Some(timer) {
+        let mut cursor = BlockCursor::new(&*old);
+        cursor.skip_to(timer);
+        if cursor.clone().next() == Some(timer) {
             return;
         }
-        let (earlier, new) = (&old[..walk.at], timer.encode_after(walk.previous));
-        let (next, later) = walk.rest_after(timer);
+        let (earlier, new) = (&old[..cursor.at], timer.encode_after(cursor.previous));
+        let (next, later) = cursor.rest_after(timer);
         let block = self.join(&[earlier, &new, &next, later]);
         self.set_count(topic, self.count_in(topic) + 1);
         self.put(topic, key, block);
@@ -153,10 +158,10 @@ impl TimerSet {
 
     fn put(&mut self, topic: TopicId, key: Timer, mut block: Block) {
         if block.len() > LARGEST_BLOCK_BYTES {
-            let mut walk = Walk::new(block.clone());
-            while walk.at < block.len() / 2 && walk.next().is_some() {}
-            self.blocks.insert((topic, walk.previous), block[..walk.at].into());
-            let (first, later) = walk.rest_after(Timer::default());
+            let mut cursor = BlockCursor::new(block.clone());
+            while cursor.at < block.len() / 2 && cursor.next().is_some() {}
+            self.blocks.insert((topic, cursor.previous), block[..cursor.at].into());
+            let (first, later) = cursor.rest_after(Timer::default());
             block = self.join(&[&first, later]);
         }
         self.blocks.insert((topic, key), block);
@@ -165,13 +170,13 @@ impl TimerSet {
     /// Returns whether it was there.
     pub(super) fn remove(&mut self, topic: TopicId, timer: Timer) -> bool {
         let Some((key, old)) = self.block_for(topic, timer) else { return false };
-        let mut walk = Walk::new(&*old);
-        walk.skip_to(timer);
-        let (earlier, previous) = (&old[..walk.at], walk.previous);
-        if walk.next() != Some(timer) {
+        let mut cursor = BlockCursor::new(&*old);
+        cursor.skip_to(timer);
+        let (earlier, previous) = (&old[..cursor.at], cursor.previous);
+        if cursor.next() != Some(timer) {
             return false;
         }
-        let (next, later) = walk.rest_after(previous);
+        let (next, later) = cursor.rest_after(previous);
         let block = self.join(&[earlier, &next, later]);
         self.set_count(topic, self.count_in(topic) - 1);
         if block.len() >= SMALLEST_BLOCK_BYTES {
@@ -179,12 +184,12 @@ impl TimerSet {
             return true;
         }
         self.blocks.remove(&(topic, key));
-        match (Walk::new(&block).last(), self.block_for(topic, key)) {
+        match (BlockCursor::new(&block).last(), self.block_for(topic, key)) {
             (None, _) => {}
             (Some(_), None) => self.put(topic, key, block),
             (Some(last), Some((key, successor))) => {
-                let mut walk = Walk::new(successor);
-                let (first, later) = walk.rest_after(last);
+                let mut cursor = BlockCursor::new(successor);
+                let (first, later) = cursor.rest_after(last);
                 let merged = self.join(&[&block, &first, later]);
                 self.put(topic, key, merged);
             }
@@ -206,20 +211,20 @@ impl TimerSet {
 
     /// Takes a block that follows all of its topic so far, and returns its first timer.
     pub(super) fn restore_block(&mut self, topic: TopicId, block: &[u8]) -> Option<Timer> {
-        let mut walk = Walk::new(block);
-        let first = walk.clone().next()?;
-        let is_sound = walk.by_ref().is_sorted_by(|earlier, later| earlier < later)
-            && walk.at == block.len()
+        let mut cursor = BlockCursor::new(block);
+        let first = cursor.clone().next()?;
+        let is_sound = cursor.by_ref().is_sorted_by(|earlier, later| earlier < later)
+            && cursor.at == block.len()
             && self.block_for(topic, first).is_none();
         is_sound.then(|| {
             self.set_count(topic, self.count_in(topic) + count_of(block));
-            self.blocks.insert((topic, walk.previous), block.into());
+            self.blocks.insert((topic, cursor.previous), block.into());
             first
         })
     }
 }
 
-/// Only a varint's last byte has its high bit clear. Far quicker than a walk.
+/// Only a varint's last byte has its high bit clear. Far quicker than decoding them.
 fn count_of(block: &[u8]) -> usize {
     block.iter().filter(|&&byte| byte < 0x80).count() / 2
 }
@@ -230,7 +235,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     fn all(set: &TimerSet) -> Vec<(TopicId, Timer)> {
-        let timers = |(topic, block)| Walk::new(block).map(move |timer| (topic, timer));
+        let timers = |(topic, block)| BlockCursor::new(block).map(move |timer| (topic, timer));
         set.share_blocks().into_iter().flat_map(timers).collect()
     }
 

@@ -1,11 +1,11 @@
 //! The two ends of a transaction: commit and rollback.
 
-use super::Half;
 use super::sender::without_sender;
-use crate::broker::apply::kinds;
+use super::service::Transactions;
+use super::state::{Half, ROLLBACK};
 use crate::broker::catalog::Topic;
-use crate::broker::{Broker, BrokerError, BrokerResult, NewEntry, Reply, Shard};
-use crate::model::{KeyDigest, LogPosition, ShardId, TopicId};
+use crate::broker::{Broker, BrokerError, BrokerResult, Context, NewEntry, Reply, Services};
+use crate::model::{KeyDigest, LogPosition, TopicId};
 use crate::store::{Entry, EntryKind, Envelope, Origin, Refusal};
 use crate::wire::record::{Record, sys_flag};
 use std::sync::Arc;
@@ -28,14 +28,14 @@ pub struct EndTransaction<'a> {
 }
 
 #[derive(Clone)]
-struct Claim {
+struct EndRequest {
     position: LogPosition,
     group: Arc<str>,
     unique_key: KeyDigest,
     outcome: Outcome,
 }
 
-fn settling(kind: EntryKind, topic: TopicId, half: LogPosition) -> Envelope {
+pub(super) fn settling(kind: EntryKind, topic: TopicId, half: LogPosition) -> Envelope {
     Envelope { kind, topic, settles: Some(half) }
 }
 
@@ -43,64 +43,68 @@ fn already_ended(position: LogPosition) -> BrokerError {
     BrokerError::NotFound(format!("no transaction is open at position {position}"))
 }
 
-impl Shard {
+impl Transactions {
     /// Answers whether the transaction is this shard's.
-    fn end_transaction(&mut self, claim: Claim, reply: Reply<bool>) {
-        let position = claim.position;
-        let Some(&Half { topic, ref group, unique_key, .. }) =
-            self.transactions.undecided(position)
-        else {
-            return reply.send(self, Ok(false));
+    fn end_transaction(&mut self, cx: &mut Context<'_>, asked: EndRequest, reply: Reply<bool>) {
+        let position = asked.position;
+        let Some(&Half { topic, ref group, unique_key, .. }) = self.undecided(cx, position) else {
+            return reply.send(cx, Ok(false));
         };
-        if *group != claim.group || unique_key != claim.unique_key {
-            let what = if unique_key == claim.unique_key { "producer group" } else { "unique key" };
+        if *group != asked.group || unique_key != asked.unique_key {
+            let what = if unique_key == asked.unique_key { "producer group" } else { "unique key" };
             let cause = format!("the half message at position {position} has another {what}");
-            return reply.send(self, Err(BrokerError::BadParameter(cause)));
+            return reply.send(cx, Err(BrokerError::BadParameter(cause)));
         }
         // A commit copies the message, which the space kept for the broker's own changes is not for.
-        if claim.outcome == Outcome::Commit && self.store.is_disk_full() {
-            self.reopen_if_set_aside(position);
-            return reply.send(self, Err(Refusal::DiskFull.into()));
+        if asked.outcome == Outcome::Commit && cx.store.is_disk_full() {
+            self.reopen_if_set_aside(cx, position);
+            return reply.send(cx, Err(Refusal::DiskFull.into()));
         }
-        self.transactions.deciding.insert(position);
-        if claim.outcome == Outcome::Rollback {
-            let entry = NewEntry::Payload(settling(kinds::ROLLBACK, topic, position), &[]);
-            return self.log_outcome(position, entry, reply);
+        self.deciding.insert(position);
+        if asked.outcome == Outcome::Rollback {
+            let entry = NewEntry::Payload(settling(ROLLBACK, topic, position), &[]);
+            return self.log_outcome(cx, position, entry, reply);
         }
-        self.read_half(position, move |shard, half| {
-            match half.and_then(|half| Ok((half, shard.topic_of_half(position)?))) {
-                Ok((half, topic)) => shard.commit(&topic, position, &half, reply),
+        self.read_half(cx, position, move |services, cx, half| {
+            match half
+                .and_then(|half| Ok((half, services.transactions.topic_of_half(cx, position)?)))
+            {
+                Ok((half, topic)) => {
+                    services.transactions.commit(cx, &topic, position, &half, reply)
+                }
                 Err(error) => {
-                    shard.transactions.deciding.remove(&position);
-                    reply.send(shard, Err(error));
+                    services.transactions.deciding.remove(&position);
+                    reply.send(cx, Err(error));
                 }
             }
         });
     }
 
-    fn topic_of_half(&self, position: LogPosition) -> BrokerResult<Arc<Topic>> {
-        let half = self.transactions.unsettled(position);
-        let topic = half.and_then(|half| self.catalog.topic_by_id(half.topic));
+    fn topic_of_half(&self, cx: &Context<'_>, position: LogPosition) -> BrokerResult<Arc<Topic>> {
+        let half = cx.state.transactions.unsettled(position);
+        let topic = half.and_then(|half| cx.catalog.topic_by_id(half.topic));
         topic.cloned().ok_or_else(|| already_ended(position))
     }
 
     pub(super) fn read_half(
         &mut self,
+        cx: &mut Context<'_>,
         position: LogPosition,
-        then: impl FnOnce(&mut Self, BrokerResult<Record<'_>>) + Send + 'static,
+        then: impl FnOnce(&mut Services, &mut Context<'_>, BrokerResult<Record<'_>>) + Send + 'static,
     ) {
-        self.read(self.store.entry_at(position), move |shard, entry| match entry {
+        cx.read(cx.store.entry_at(position), move |services, cx, entry| match entry {
             Ok(entry) => {
                 let record = entry.as_deref().and_then(Entry::first).and_then(|it| it.record());
                 let lost = || format!("the half message at position {position} cannot be read");
-                then(shard, record.ok_or_else(|| BrokerError::ReadFailed(lost())));
+                then(services, cx, record.ok_or_else(|| BrokerError::ReadFailed(lost())));
             }
-            Err(error) => then(shard, Err(error)),
+            Err(error) => then(services, cx, Err(error)),
         });
     }
 
     fn commit(
         &mut self,
+        cx: &mut Context<'_>,
         topic: &Topic,
         position: LogPosition,
         half: &Record<'_>,
@@ -116,24 +120,32 @@ impl Shard {
             ..*half
         };
         let entry = NewEntry::Record(settling(EntryKind::MESSAGE, topic.id, position), message);
-        self.log_outcome(position, entry, reply);
+        self.log_outcome(cx, position, entry, reply);
     }
 
     /// If the append is refused, the transaction is open and a later check settles it.
-    fn log_outcome(&mut self, position: LogPosition, entry: NewEntry<'_>, reply: Reply<bool>) {
-        self.append(Origin::Broker, None, &[entry], move |shard, stored| {
-            shard.transactions.deciding.remove(&position);
+    fn log_outcome(
+        &mut self,
+        cx: &mut Context<'_>,
+        position: LogPosition,
+        entry: NewEntry<'_>,
+        reply: Reply<bool>,
+    ) {
+        cx.append(Origin::Broker, &[entry], move |services, cx, stored| {
+            services.transactions.deciding.remove(&position);
             if stored.is_err() {
-                shard.reopen_if_set_aside(position);
+                services.transactions.reopen_if_set_aside(cx, position);
             }
-            reply.send(shard, stored.map(|_| true).map_err(Into::into));
+            reply.send(cx, stored.map(|_| true).map_err(Into::into));
         });
     }
 }
 
 impl Broker {
     pub async fn topic_of_transaction(&self, position: LogPosition) -> BrokerResult<TopicId> {
-        let find = move |shard: &mut Shard| Some(shard.transactions.unsettled(position)?.topic);
+        let find = move |_: &mut Services, cx: &mut Context<'_>| {
+            Some(cx.state.transactions.unsettled(position)?.topic)
+        };
         let found = self.query_all(find).await?.into_iter().flatten().next();
         found.ok_or_else(|| already_ended(position))
     }
@@ -142,10 +154,12 @@ impl Broker {
     pub async fn end_transaction(&self, request: EndTransaction<'_>) -> BrokerResult<()> {
         let EndTransaction { position, outcome, .. } = request;
         let (group, unique_key) = (request.group.into(), KeyDigest::of(request.unique_key));
-        let claim = Claim { position, group, unique_key, outcome };
-        let ask = |shard| {
-            let claim = claim.clone();
-            self.ask(shard, |shard, reply| shard.end_transaction(claim, reply))
+        let asked = EndRequest { position, group, unique_key, outcome };
+        let ask = |to| {
+            let asked = asked.clone();
+            self.ask(to, |services, cx, reply| {
+                services.transactions.end_transaction(cx, asked, reply)
+            })
         };
         let topic = request.topic.and_then(|name| Some(self.catalog().find_topic(name)?.id));
         let likely = topic.map(|topic| self.owner_of(topic));
@@ -154,7 +168,7 @@ impl Broker {
         {
             return Ok(());
         }
-        let others = (0..self.shard_count()).map(ShardId).filter(|&shard| Some(shard) != likely);
+        let others = self.layout().all().filter(|&shard| Some(shard) != likely);
         for answer in others.map(ask).collect::<Vec<_>>() {
             if answer.await? {
                 return Ok(());

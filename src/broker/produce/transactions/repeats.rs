@@ -1,8 +1,8 @@
 //! Answers a producer that ends a transaction twice, as it does when a reply was lost or a
 //! check-back crossed its own decision.
 
-use super::{EndTransaction, Outcome};
-use crate::broker::apply::kinds;
+use super::outcome::{EndTransaction, Outcome};
+use super::state::HALF;
 use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::{UnixMillis, limits};
 use crate::store::KeyQuery;
@@ -22,7 +22,7 @@ impl Broker {
         };
         let stored = self.record_at(position).await?;
         let half = Record::decode(&stored.record).filter(|half| {
-            stored.kind == kinds::HALF
+            stored.kind == HALF
                 && half.property(properties::UNIQUE_KEY) == Some(unique_key)
                 && half.property(properties::PRODUCER_GROUP) == Some(group)
         });

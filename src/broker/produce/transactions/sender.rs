@@ -2,7 +2,7 @@
 //!
 //! The sender is kept in properties of the half message, which no client is given.
 
-use crate::broker::Shard;
+use crate::broker::Context;
 use crate::broker::membership::Member;
 use crate::wire::properties;
 use crate::wire::record::Record;
@@ -88,39 +88,33 @@ pub(super) enum Choice<'a> {
     Nobody,
 }
 
-impl Shard {
-    fn has_user(&self, name: &str) -> bool {
-        let access = &self.settings.access;
-        let is_administrator = access.administrator.as_ref().is_some_and(|it| *it.name == *name);
-        access.is_on && (is_administrator || self.catalog.users.contains_key(name))
+/// A producer that does not know the transaction would roll it back. So only the sender's user
+/// is asked, for as long as that user exists. `checks` have been made so far.
+pub(super) fn choose_producer<'a>(
+    cx: &Context<'_>,
+    half: &Record<'_>,
+    producers: &'a [Member],
+    checks: u32,
+) -> Choice<'a> {
+    let sender = Sender::of(half);
+    let access = &cx.settings.access;
+    let user =
+        sender.user.filter(|name| access.is_on && access.find_user(cx.catalog, name).is_some());
+    let is_of_user = |it: &&Member| user.is_none() || it.client.user.as_deref() == user;
+    let mut candidates: Vec<_> = producers.iter().filter(is_of_user).collect();
+    if let Some(grpc) = sender.grpc {
+        if let Some(sender) = candidates.iter().find(|it| *it.client.id == *grpc.client_id) {
+            return Choice::Ask(sender);
+        }
+        candidates.retain(|producer| grpc.is_like(producer));
     }
-
-    /// A producer that does not know the transaction would roll it back. So only the sender's user
-    /// is asked, for as long as that user exists. `checks` have been made so far.
-    pub(super) fn choose_producer<'a>(
-        &self,
-        half: &Record<'_>,
-        producers: &'a [Member],
-        checks: u32,
-    ) -> Choice<'a> {
-        let sender = Sender::of(half);
-        let user = sender.user.filter(|name| self.has_user(name));
-        let is_of_user = |it: &&Member| user.is_none() || it.client.user.as_deref() == user;
-        let mut candidates: Vec<_> = producers.iter().filter(is_of_user).collect();
-        if let Some(grpc) = sender.grpc {
-            if let Some(sender) = candidates.iter().find(|it| *it.client.id == *grpc.client_id) {
-                return Choice::Ask(sender);
-            }
-            candidates.retain(|producer| grpc.is_like(producer));
-        }
-        // The checks go round from the sender's connection, in case one producer cannot answer.
-        let first = candidates.iter().position(|it| it.client.address == half.born_host);
-        let spread = || crc32fast::hash(&half.stamp.position.0.to_be_bytes()) as usize;
-        let turn = first.unwrap_or_else(spread) + checks as usize;
-        match turn.checked_rem(candidates.len()) {
-            None => Choice::Nobody,
-            Some(index) if sender.grpc.is_some() => Choice::StandIn(candidates[index]),
-            Some(index) => Choice::Ask(candidates[index]),
-        }
+    // The checks go round from the sender's connection, in case one producer cannot answer.
+    let first = candidates.iter().position(|it| it.client.address == half.born_host);
+    let spread = || crc32fast::hash(&half.stamp.position.0.to_be_bytes()) as usize;
+    let turn = first.unwrap_or_else(spread) + checks as usize;
+    match turn.checked_rem(candidates.len()) {
+        None => Choice::Nobody,
+        Some(index) if sender.grpc.is_some() => Choice::StandIn(candidates[index]),
+        Some(index) => Choice::Ask(candidates[index]),
     }
 }

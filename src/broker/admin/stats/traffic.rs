@@ -1,0 +1,241 @@
+//! Counts what has gone into each topic and out to each group, on the topic's shard.
+
+use super::TotalTraffic;
+use super::daily::DailyCounters;
+use crate::broker::catalog::Catalog;
+use crate::broker::consume::filter::Filter;
+use crate::broker::{ConnectionId, Context, Event};
+use crate::metrics::{Meter, Metrics, Reading};
+use crate::model::{QueueId, QueueOffset, TopicId, UnixMillis, names};
+use crate::store::{Entry, QueueKey};
+use crate::wire::properties::RETRY_TOPIC;
+use bytes::Bytes;
+use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Beyond these, a new pair of topic and group counts only towards the totals.
+const READERS_PER_SHARD: usize = 100_000;
+const CURSORS_PER_SHARD: usize = 1_000_000;
+
+/// Beyond these, a group's dead letters count without the topic that they came from.
+const FIRST_TOPICS_PER_GROUP: usize = 64;
+
+/// One topic.
+#[derive(Default)]
+#[repr(C)]
+struct Incoming {
+    /// Only a dead-letter topic has this: how many of its messages came from each topic.
+    first_topics: Option<BTreeMap<Arc<str>, u64>>,
+    meter: Meter,
+}
+
+/// One group on one topic.
+#[derive(Default)]
+pub(in crate::broker) struct GroupTraffic {
+    pub(super) meter: Meter,
+    /// The messages that it has sent back, once there is one.
+    pub(super) sent_back: Option<Box<Meter>>,
+    /// Of its latest request. A client that sends no heartbeat has registered none.
+    pub(super) filter: Filter,
+    /// Where the latest pull of each queue ended, and who made it.
+    pub(super) cursors: FxHashMap<QueueId, (QueueOffset, ConnectionId)>,
+}
+
+#[derive(Default)]
+pub(in crate::broker) struct Traffic {
+    incoming: FxHashMap<TopicId, Box<Incoming>>,
+    readers: FxHashMap<TopicId, BTreeMap<Arc<str>, Box<GroupTraffic>>>,
+    reader_count: usize,
+    cursor_count: usize,
+    /// The open connections that have pulled from this shard.
+    pullers: FxHashSet<ConnectionId>,
+    all_incoming: Meter,
+    all_outgoing: Meter,
+    reads: Meter,
+    empty_reads: Meter,
+    pub(super) daily: DailyCounters,
+    /// What the cores have timed. Only tools read it, and a simulation has none.
+    pub(super) metrics: Option<Arc<Metrics>>,
+}
+
+/// What one pull or pop has handed to a group.
+#[derive(Clone, Copy)]
+pub(in crate::broker) struct Delivery {
+    messages: u64,
+    bytes: u64,
+}
+
+impl Delivery {
+    pub fn of<'a>(records: impl ExactSizeIterator<Item = &'a Bytes>) -> Self {
+        let messages = records.len() as u64;
+        Self { messages, bytes: records.map(|record| record.len() as u64).sum() }
+    }
+}
+
+/// Who pulls, and with which filter.
+#[derive(Clone)]
+pub(in crate::broker) struct Puller {
+    pub connection: ConnectionId,
+    pub group: Arc<str>,
+    pub filter: Filter,
+}
+
+impl Traffic {
+    pub fn incoming(&self, topic: TopicId, now: Duration) -> Reading {
+        self.incoming.get(&topic).map(|it| it.meter.read(now)).unwrap_or_default()
+    }
+
+    pub fn first_topics(&self, topic: TopicId) -> BTreeMap<Arc<str>, u64> {
+        self.incoming.get(&topic).and_then(|it| it.first_topics.clone()).unwrap_or_default()
+    }
+
+    pub fn reader(&self, topic: TopicId, group: &str) -> Option<&GroupTraffic> {
+        self.readers.get(&topic)?.get(group).map(Box::as_ref)
+    }
+
+    pub fn readers_of(&self, topic: TopicId) -> impl Iterator<Item = (&Arc<str>, &GroupTraffic)> {
+        self.readers.get(&topic).into_iter().flatten().map(|(group, reader)| (group, &**reader))
+    }
+
+    /// How far the queue has been pulled by a member that is still connected.
+    pub fn pulled(&self, group: &str, key: QueueKey) -> Option<QueueOffset> {
+        let (next, connection) = self.reader(key.topic, group)?.cursors.get(&key.queue)?;
+        self.pullers.contains(connection).then_some(*next)
+    }
+
+    /// The filter of the group's latest read.
+    pub fn last_filter(&self, topic: TopicId, group: &str) -> Filter {
+        self.reader(topic, group).map(|reader| reader.filter.clone()).unwrap_or_default()
+    }
+
+    /// How many messages this shard's topics have taken in, and how many they have handed out.
+    pub fn messages_passed(&self) -> (u64, u64) {
+        (self.all_incoming.messages(), self.all_outgoing.messages())
+    }
+
+    pub(super) fn total(&self, now: Duration) -> TotalTraffic {
+        TotalTraffic {
+            incoming: self.all_incoming.read(now),
+            outgoing: self.all_outgoing.read(now),
+            reads: self.reads.read(now),
+            empty_reads: self.empty_reads.read(now),
+        }
+    }
+
+    #[inline]
+    pub fn advance_day(&mut self, now: UnixMillis) {
+        self.daily.advance(now, self.messages_passed());
+    }
+
+    pub fn on_event(&mut self, event: &Event) {
+        match event {
+            Event::TopicDeleted(topic) => self.remove_topic(*topic),
+            Event::GroupDeleted { name, .. } => self.remove_group(name),
+            _ => {}
+        }
+    }
+
+    /// The entry is a message that has entered one of its topic's queues.
+    pub fn count_incoming(&mut self, entry: &Entry<'_>, catalog: &Catalog, now: Duration) {
+        let incoming = self.incoming.entry(entry.topic()).or_insert_with(|| {
+            let topic = catalog.topic_by_id(entry.topic());
+            let dead = topic.filter(|topic| topic.name.starts_with(names::DEAD_LETTER_PREFIX));
+            Box::new(Incoming {
+                first_topics: dead.map(|_| BTreeMap::new()),
+                ..Incoming::default()
+            })
+        });
+        let bytes = entry.payload().len() as u64;
+        incoming.meter.add(1, bytes, now);
+        self.all_incoming.add(1, bytes, now);
+        if let Some(counts) = &mut incoming.first_topics
+            && let Some(first) =
+                entry.record().and_then(|it| catalog.find_topic(it.property(RETRY_TOPIC)?))
+            && (counts.len() < FIRST_TOPICS_PER_GROUP || counts.contains_key(&first.name))
+        {
+            *counts.entry(first.name.clone()).or_default() += 1;
+        }
+    }
+
+    pub(super) fn reader_to_count(
+        &mut self,
+        catalog: &Catalog,
+        topic: TopicId,
+        group: &Arc<str>,
+    ) -> Option<&mut GroupTraffic> {
+        if self.reader(topic, group).is_none() {
+            // The topic may have been deleted while its messages were read.
+            catalog.topic_by_id(topic).filter(|_| self.reader_count < READERS_PER_SHARD)?;
+            self.readers.entry(topic).or_default().insert(group.clone(), Box::default());
+            self.reader_count += 1;
+        }
+        self.readers.get_mut(&topic)?.get_mut(group).map(Box::as_mut)
+    }
+
+    pub fn count_outgoing(
+        &mut self,
+        catalog: &Catalog,
+        now: Duration,
+        (topic, group): (TopicId, &Arc<str>),
+        filter: &Filter,
+        Delivery { messages, bytes }: Delivery,
+    ) -> Option<&mut GroupTraffic> {
+        self.all_outgoing.add(messages, bytes, now);
+        match messages {
+            0 => self.count_empty_read(now),
+            _ => self.reads.add(1, 0, now),
+        }
+        let reader = self.reader_to_count(catalog, topic, group)?;
+        reader.meter.add(messages, bytes, now);
+        reader.filter = filter.clone();
+        Some(reader)
+    }
+
+    pub fn count_empty_read(&mut self, now: Duration) {
+        self.empty_reads.add(1, 0, now);
+    }
+
+    pub fn add_puller(&mut self, connection: ConnectionId) {
+        self.pullers.insert(connection);
+    }
+
+    pub fn remove_puller(&mut self, connection: ConnectionId) {
+        self.pullers.remove(&connection);
+    }
+
+    fn remove_topic(&mut self, topic: TopicId) {
+        self.incoming.remove(&topic);
+        for reader in self.readers.remove(&topic).unwrap_or_default().values() {
+            self.reader_count -= 1;
+            self.cursor_count -= reader.cursors.len();
+        }
+    }
+
+    fn remove_group(&mut self, group: &str) {
+        for reader in self.readers.values_mut().filter_map(|readers| readers.remove(group)) {
+            self.reader_count -= 1;
+            self.cursor_count -= reader.cursors.len();
+        }
+    }
+}
+
+/// `next` is where the pull has ended.
+pub(in crate::broker) fn count_pull(
+    cx: &mut Context<'_>,
+    puller: &Puller,
+    key: QueueKey,
+    next: QueueOffset,
+    delivery: Delivery,
+) {
+    let Context { traffic, catalog, now, .. } = cx;
+    let (has_room, group) = (traffic.cursor_count < CURSORS_PER_SHARD, (key.topic, &puller.group));
+    if let Some(reader) =
+        traffic.count_outgoing(catalog, now.uptime, group, &puller.filter, delivery)
+        && (has_room || reader.cursors.contains_key(&key.queue))
+        && reader.cursors.insert(key.queue, (next, puller.connection)).is_none()
+    {
+        traffic.cursor_count += 1;
+    }
+}

@@ -1,0 +1,99 @@
+//! Decides changes to the catalog, on one shard.
+//!
+//! One change is in the log at a time, so each is decided on a catalog that holds all before it.
+
+use super::changes::Decision;
+use super::definitions::TopicConfig;
+use super::state::{Catalog, CatalogEntry};
+use crate::broker::{Broker, BrokerResult, Context, NewEntry, Reply, Service};
+use crate::model::ShardId;
+use crate::store::{Origin, TopicChange};
+use crate::wire::bodies::PERM_READ;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+const DECIDING_SHARD: ShardId = ShardId(0);
+
+type Decide = Box<dyn FnOnce(&Catalog) -> Decision + Send>;
+
+#[derive(Default)]
+pub(in crate::broker) struct CatalogChanges {
+    waiting: VecDeque<(Decide, Reply<()>)>,
+    is_one_in_flight: bool,
+}
+
+impl Service for CatalogChanges {
+    fn start(_: &mut Context<'_>) -> Self {
+        Self::default()
+    }
+}
+
+impl CatalogChanges {
+    fn submit(&mut self, cx: &mut Context<'_>, decide: Decide, reply: Reply<()>) {
+        self.waiting.push_back((decide, reply));
+        self.decide_next(cx);
+    }
+
+    fn decide_next(&mut self, cx: &mut Context<'_>) {
+        while !self.is_one_in_flight
+            && let Some((decide, reply)) = self.waiting.pop_front()
+        {
+            match decide(cx.catalog) {
+                Ok(Some(entry)) => self.log(cx, entry, reply),
+                unchanged => reply.send(cx, unchanged.map(drop)),
+            }
+        }
+    }
+
+    fn log(&mut self, cx: &mut Context<'_>, mut entry: CatalogEntry, reply: Reply<()>) {
+        match &mut entry {
+            CatalogEntry::Topic(topic) if cx.catalog.topic_by_id(topic.id).is_none() => {
+                Arc::make_mut(topic).created_at = Some(cx.now.wall)
+            }
+            CatalogEntry::Group(group) if cx.catalog.find_group(&group.group_name).is_none() => {
+                Arc::make_mut(group).created_at = Some(cx.now.wall)
+            }
+            _ => {}
+        }
+        let change = match &entry {
+            CatalogEntry::Topic(topic) => Some(topic.as_change()),
+            CatalogEntry::TopicDeleted(id) => {
+                Some(TopicChange { topic: *id, shape: None, fenced: Vec::new() })
+            }
+            _ => None,
+        };
+        self.is_one_in_flight = true;
+        let entries = [NewEntry::Payload(entry.envelope(), &entry.encode())];
+        cx.append_with_change(Origin::Broker, change, &entries, |services, cx, outcome| {
+            services.catalog_changes.is_one_in_flight = false;
+            reply.send(cx, outcome.map(drop).map_err(Into::into));
+            services.catalog_changes.decide_next(cx);
+        });
+    }
+}
+
+/// Starts to create a topic that only the broker writes to, unless it exists.
+pub(in crate::broker) fn create_read_only_topic(cx: &mut Context<'_>, name: &'static str) {
+    let config = TopicConfig { perm: PERM_READ, ..TopicConfig::with_queues(1) };
+    let decide = move |catalog: &Catalog| match catalog.find_topic(name) {
+        Some(_) => Ok(None),
+        None => catalog.decide_topic(name.into(), config, None),
+    };
+    cx.tell(DECIDING_SHARD, |services, cx| {
+        let (unheard, _) = Reply::new(DECIDING_SHARD);
+        services.catalog_changes.submit(cx, Box::new(decide), unheard);
+    });
+}
+
+impl Broker {
+    /// When this returns, every core that a client may ask next knows the change.
+    pub(in crate::broker) async fn change_catalog(
+        &self,
+        decide: impl FnOnce(&Catalog) -> Decision + Send + 'static,
+    ) -> BrokerResult<()> {
+        self.ask(DECIDING_SHARD, |services, cx, reply| {
+            services.catalog_changes.submit(cx, Box::new(decide), reply)
+        })
+        .await
+    }
+}

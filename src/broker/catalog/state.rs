@@ -1,0 +1,284 @@
+//! The catalog as the log has it. Every shard has a copy, which only log entries change.
+
+use super::definitions::{Group, RivalFilters, Subscriptions, Topic, TopicConfig};
+use crate::broker::access::User;
+use crate::broker::state::{KindInfo, Malformed};
+use crate::broker::{BrokerError, BrokerResult, Event};
+use crate::model::{TopicId, names};
+use crate::store::{Entry, EntryKind, Envelope, QueueKey, Snapshot};
+use crate::wire::record::Record;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+
+pub(in crate::broker) const CATALOG: EntryKind = EntryKind { number: 2, version: 1 };
+/// A kind of its own, so that tools know which payloads hold secrets.
+const USER: EntryKind = EntryKind { number: 16, version: 1 };
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::broker) enum CatalogEntry {
+    Topic(Arc<Topic>),
+    TopicDeleted(TopicId),
+    /// In a checkpoint only, since the topic with the highest id may be gone.
+    LastTopicId(TopicId),
+    Group(Arc<Group>),
+    GroupDeleted {
+        name: Arc<str>,
+        with_progress: bool,
+    },
+    Subscriptions {
+        group: Arc<str>,
+        topics: Arc<Subscriptions>,
+        #[serde(default, skip_serializing_if = "RivalFilters::is_empty")]
+        rivals: Arc<RivalFilters>,
+    },
+    User(Arc<User>),
+    UserDeleted(Arc<str>),
+    Draining(bool),
+}
+
+impl CatalogEntry {
+    pub(in crate::broker) fn envelope(&self) -> Envelope {
+        let is_of_user = matches!(self, Self::User(_) | Self::UserDeleted(_));
+        Envelope::new(if is_of_user { USER } else { CATALOG }, TopicId::EVERY_SHARD)
+    }
+
+    fn describe(payload: &[u8]) -> Option<Value> {
+        let change = match serde_json::from_slice(payload).ok()? {
+            Self::User(user) => {
+                let User { name, is_super, is_enabled, rules, .. } = &*user;
+                json!({ "user": {
+                    "name": name, "is_super": is_super, "is_enabled": is_enabled, "rules": rules,
+                } })
+            }
+            other => json!(other),
+        };
+        Some(json!({ "change": change }))
+    }
+
+    pub(in crate::broker) fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("all keys are strings")
+    }
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    topics: BTreeMap<Arc<str>, Arc<Topic>>,
+    topics_by_id: FxHashMap<TopicId, Arc<Topic>>,
+    pub(super) last_topic_id: TopicId,
+    pub(super) queue_count: usize,
+    /// With their fenced queues.
+    static_topics: BTreeMap<TopicId, Vec<bool>>,
+    pub(super) link_count: usize,
+    groups: BTreeMap<Arc<str>, Arc<Group>>,
+    subscriptions: BTreeMap<Arc<str>, Arc<Subscriptions>>,
+    rival_filters: BTreeMap<Arc<str>, Arc<RivalFilters>>,
+    users: BTreeMap<Arc<str>, Arc<User>>,
+    is_draining: bool,
+    changes: u64,
+}
+
+impl Catalog {
+    pub fn find_topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics.get(name)
+    }
+
+    pub fn topic(&self, name: &str) -> BrokerResult<Arc<Topic>> {
+        match self.topics.get(name) {
+            Some(topic) => Ok(topic.clone()),
+            None => Err(names::check_topic(name)
+                .map_or_else(Into::into, |()| BrokerError::NoTopic(name.into()))),
+        }
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics_by_id.get(&id)
+    }
+
+    /// In the order of their names.
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.topics.values()
+    }
+
+    pub fn static_topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.static_topics.keys().map(|id| &self.topics_by_id[id])
+    }
+
+    pub(in crate::broker) fn is_fenced(&self, key: QueueKey) -> bool {
+        self.static_topics.get(&key.topic).and_then(|all| all.get(key.queue.0 as usize))
+            == Some(&true)
+    }
+
+    /// Those whose names come after this one, in order.
+    pub fn topics_after(&self, name: &str) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|found| found.1)
+    }
+
+    /// Those whose names come after this one, in order.
+    pub fn groups_after(&self, name: &str) -> impl Iterator<Item = &Arc<Group>> {
+        self.groups.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|found| found.1)
+    }
+
+    pub fn find_group(&self, name: &str) -> Option<&Arc<Group>> {
+        self.groups.get(name)
+    }
+
+    /// In the order of their names.
+    pub fn groups(&self) -> impl ExactSizeIterator<Item = &Arc<Group>> {
+        self.groups.values()
+    }
+
+    pub fn subscriptions(&self, group: &str) -> Option<&Arc<Subscriptions>> {
+        self.subscriptions.get(group)
+    }
+
+    pub(in crate::broker) fn rival_filters(&self, group: &str) -> Option<&Arc<RivalFilters>> {
+        self.rival_filters.get(group)
+    }
+
+    pub(in crate::broker) fn all_rival_filters(&self) -> &BTreeMap<Arc<str>, Arc<RivalFilters>> {
+        &self.rival_filters
+    }
+
+    /// The groups whose heartbeats have named the topic.
+    pub fn subscribers<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a Arc<str>> {
+        self.subscriptions.iter().filter(move |known| known.1.contains_key(topic)).map(|it| it.0)
+    }
+
+    pub(in crate::broker) fn users(&self) -> &BTreeMap<Arc<str>, Arc<User>> {
+        &self.users
+    }
+
+    /// Whether the broker takes no new messages.
+    pub fn is_draining(&self) -> bool {
+        self.is_draining
+    }
+
+    /// Rises with each change, so that a tool that reads in pages notices one.
+    pub fn version(&self) -> u64 {
+        self.changes
+    }
+
+    fn remove_topic(&mut self, id: TopicId) {
+        if let Some(old) = self.topics_by_id.remove(&id) {
+            self.topics.remove(&old.name);
+            self.queue_count -= old.config.queues() as usize;
+            self.static_topics.remove(&id);
+            self.link_count -= old.link_count();
+        }
+    }
+}
+
+impl Catalog {
+    pub(in crate::broker) const KINDS: &[KindInfo] = &[
+        KindInfo { kind: CATALOG, name: "catalog", describe: CatalogEntry::describe },
+        KindInfo { kind: USER, name: "user", describe: CatalogEntry::describe },
+    ];
+
+    pub(in crate::broker) fn apply(
+        &mut self,
+        entry: &Entry<'_>,
+    ) -> Result<Option<Event>, Malformed> {
+        let payload = [CATALOG, USER].contains(&entry.kind()).then(|| entry.payload());
+        match payload.and_then(|payload| serde_json::from_slice(payload).ok()) {
+            Some(CatalogEntry::Topic(topic)) if !topic.has_usable_mapping() => Err(Malformed),
+            Some(change) => Ok(self.change(change)),
+            None => Err(Malformed),
+        }
+    }
+
+    fn change(&mut self, change: CatalogEntry) -> Option<Event> {
+        self.changes += 1;
+        match change {
+            CatalogEntry::Topic(topic) => {
+                self.remove_topic(topic.id);
+                self.reserve_topic_id(topic.id);
+                self.queue_count += topic.config.queues() as usize;
+                self.topics_by_id.insert(topic.id, topic.clone());
+                self.topics.insert(topic.name.clone(), topic.clone());
+                if topic.mapping.is_some() {
+                    self.static_topics.insert(topic.id, topic.fenced_queues());
+                    self.link_count += topic.link_count();
+                    return Some(Event::StaticTopicChanged(topic.id));
+                }
+            }
+            CatalogEntry::TopicDeleted(id) => {
+                self.remove_topic(id);
+                return Some(Event::TopicDeleted(id));
+            }
+            CatalogEntry::LastTopicId(id) => self.reserve_topic_id(id),
+            CatalogEntry::Group(group) => {
+                self.groups.insert(group.group_name.clone(), group.clone());
+                return Some(Event::GroupChanged(group.group_name.clone()));
+            }
+            CatalogEntry::GroupDeleted { name, with_progress } => {
+                self.groups.remove(&name);
+                self.subscriptions.remove(&name);
+                self.rival_filters.remove(&name);
+                return Some(Event::GroupDeleted { name, with_progress });
+            }
+            CatalogEntry::Subscriptions { group, topics, rivals } => {
+                if self.groups.contains_key(&group) {
+                    match rivals.is_empty() {
+                        true => self.rival_filters.remove(&group),
+                        false => self.rival_filters.insert(group.clone(), rivals),
+                    };
+                    self.subscriptions.insert(group, topics);
+                }
+            }
+            CatalogEntry::User(user) => drop(self.users.insert(user.name.clone(), user)),
+            CatalogEntry::UserDeleted(name) => drop(self.users.remove(&name)),
+            CatalogEntry::Draining(is_draining) => self.is_draining = is_draining,
+        }
+        None
+    }
+
+    pub(in crate::broker) fn snapshot(&self) -> Snapshot {
+        let subscribed = |(group, topics): (&Arc<str>, &Arc<Subscriptions>)| {
+            let rivals = self.rival_filters(group).cloned().unwrap_or_default();
+            CatalogEntry::Subscriptions { group: group.clone(), topics: topics.clone(), rivals }
+        };
+        let entries: Vec<_> = std::iter::once(CatalogEntry::LastTopicId(self.last_topic_id))
+            .chain(self.topics().cloned().map(CatalogEntry::Topic))
+            .chain(self.groups().cloned().map(CatalogEntry::Group))
+            .chain(self.subscriptions.iter().map(subscribed))
+            .chain(self.users.values().cloned().map(CatalogEntry::User))
+            .chain(self.is_draining.then_some(CatalogEntry::Draining(true)))
+            .collect();
+        Box::new(move |out| {
+            entries.iter().try_for_each(|entry| out.put(entry.envelope(), &entry.encode()))
+        })
+    }
+
+    /// Keeps this id, and those below it, from being given to a new topic.
+    pub(in crate::broker) fn reserve_topic_id(&mut self, id: TopicId) {
+        self.last_topic_id = self.last_topic_id.max(id);
+    }
+
+    /// For a log that has been repaired. No record is logged behind its topic's deletion, so if a
+    /// record's queue is unknown, the entry that made the queue is lost. This stands in for it.
+    pub(in crate::broker) fn make_queue_for(&mut self, id: TopicId, record: &Record<'_>) {
+        let queues = record.queue.0 + 1;
+        let topic = match self.topic_by_id(id).map(Arc::as_ref) {
+            Some(known) if known.config.queues() >= queues => return,
+            Some(known) => {
+                let config = known.config.clone();
+                let config = TopicConfig { read_queues: queues, write_queues: queues, ..config };
+                Topic { config, ..known.clone() }
+            }
+            None => Topic {
+                id,
+                name: record.topic.into(),
+                config: TopicConfig::with_queues(queues),
+                mapping: None,
+                // Without one, the gRPC clients of every namespace would come to share the topic.
+                created_at: Some(record.stamp.store_time),
+            },
+        };
+        self.change(CatalogEntry::Topic(Arc::new(topic)));
+    }
+}

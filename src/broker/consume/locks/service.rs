@@ -1,0 +1,167 @@
+//! Grants, renews and ends the leases of queue locks.
+
+use super::state::{LOCKS, LockKey, LocksEntry, first_key_of};
+use crate::broker::state::encode_payload;
+use crate::broker::{BrokerError, BrokerResult, Context, Event, NewEntry, Reply, Service};
+use crate::model::{QueueId, TopicId};
+use crate::store::{Envelope, Origin, QueueKey};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Clients renew every 20 s, and trust a lock for 30 s.
+pub const LEASE: Duration = Duration::from_secs(60);
+const LOCKS_PER_SHARD: usize = 200_000;
+const EXPIRIES_PER_TICK: usize = 256;
+
+struct Lease {
+    holder: Arc<str>,
+    ends: Duration,
+}
+
+/// One client's request for some queues of one topic.
+pub(super) struct LockRequest {
+    pub topic: TopicId,
+    pub group: Arc<str>,
+    pub client: Arc<str>,
+    pub queues: Vec<QueueId>,
+}
+
+/// What has been decided, which the log may not hold yet.
+#[derive(Default)]
+pub(in crate::broker) struct Locks {
+    leases: BTreeMap<LockKey, Lease>,
+    by_end: BTreeSet<(Duration, LockKey)>,
+}
+
+impl Service for Locks {
+    fn start(cx: &mut Context<'_>) -> Self {
+        let mut locks = Self::default();
+        for (key, holder) in &cx.state.locks.holders {
+            locks.grant(key.clone(), holder.clone(), cx.now.uptime);
+        }
+        locks
+    }
+
+    fn on_event(&mut self, _: &mut Context<'_>, event: &Event) {
+        if let &Event::TopicDeleted(topic) = event {
+            for key in self.keys_in(topic).cloned().collect::<Vec<_>>() {
+                self.free(&key);
+            }
+        }
+    }
+
+    fn next_deadline(&self, _: &Context<'_>) -> Option<Duration> {
+        self.by_end.first().map(|first| first.0)
+    }
+
+    /// The end of a lease is logged, or each restart would give a holder that is long gone another.
+    fn tick(&mut self, cx: &mut Context<'_>) {
+        for _ in 0..EXPIRIES_PER_TICK {
+            let ended = self.by_end.first().filter(|first| first.0 <= cx.now.uptime);
+            let Some((_, key)) = ended.cloned() else { break };
+            self.free(&key);
+            let entry = LocksEntry { group: &key.1, holder: None, queues: vec![key.2] };
+            cx.log_decision(Envelope::new(LOCKS, key.0), &encode_payload(&entry));
+        }
+    }
+}
+
+impl Locks {
+    fn grant(&mut self, key: LockKey, holder: Arc<str>, now: Duration) {
+        self.free(&key);
+        self.by_end.insert((now + LEASE, key.clone()));
+        self.leases.insert(key, Lease { holder, ends: now + LEASE });
+    }
+
+    fn free(&mut self, key: &LockKey) {
+        if let Some(lease) = self.leases.remove(key) {
+            self.by_end.remove(&(lease.ends, key.clone()));
+        }
+    }
+
+    fn keys_in(&self, topic: TopicId) -> impl Iterator<Item = &LockKey> {
+        let keys = self.leases.range(first_key_of(topic)..).map(|lease| lease.0);
+        keys.take_while(move |key| key.0 == topic)
+    }
+
+    pub fn has_any(&self, topic: TopicId, group: Arc<str>) -> bool {
+        let queues = (topic, group.clone(), QueueId(0))..=(topic, group, QueueId(u32::MAX));
+        self.leases.range(queues).next().is_some()
+    }
+
+    pub fn has_any_in(&self, topic: TopicId) -> bool {
+        self.keys_in(topic).next().is_some()
+    }
+
+    pub(super) fn lock(
+        &mut self,
+        cx: &mut Context<'_>,
+        request: LockRequest,
+        reply: Reply<Vec<QueueKey>>,
+    ) {
+        let LockRequest { topic, group, client, queues } = request;
+        if cx.check_topic_exists(topic).is_err() {
+            return reply.send(cx, Ok(Vec::new()));
+        }
+        if let Err(error) = cx.check_log_has_room() {
+            return reply.send(cx, Err(error));
+        }
+        let (mut held, mut gained) = (Vec::new(), Vec::new());
+        let mut refusal = None;
+        for queue in queues {
+            let key = (topic, group.clone(), queue);
+            match self.leases.get(&key) {
+                Some(lease) if lease.holder == client => {}
+                Some(lease) if lease.ends > cx.now.uptime => continue,
+                None if self.leases.len() >= LOCKS_PER_SHARD => {
+                    let what = "queue locks on one core";
+                    refusal = Some(BrokerError::Limit { what, limit: LOCKS_PER_SHARD });
+                    continue;
+                }
+                _ => gained.push(queue),
+            }
+            self.grant(key, client.clone(), cx.now.uptime);
+            held.push(QueueKey { topic, queue });
+        }
+        // An error would hide the renewals that did succeed.
+        let answer = refusal.filter(|_| held.is_empty()).map_or(Ok(held), Err);
+        let entry = LocksEntry { group: &group, holder: Some(&client), queues: gained };
+        log_and_reply(cx, topic, &entry, reply, answer);
+    }
+
+    pub(super) fn unlock(
+        &mut self,
+        cx: &mut Context<'_>,
+        request: LockRequest,
+        reply: Reply<Vec<QueueKey>>,
+    ) {
+        let LockRequest { topic, group, client, mut queues } = request;
+        queues.retain(|&queue| {
+            let key = (topic, group.clone(), queue);
+            let is_holder = self.leases.get(&key).is_some_and(|lease| lease.holder == client);
+            if is_holder {
+                self.free(&key);
+            }
+            is_holder
+        });
+        let freed = queues.iter().map(|&queue| QueueKey { topic, queue }).collect();
+        let entry = LocksEntry { group: &group, holder: None, queues };
+        log_and_reply(cx, topic, &entry, reply, Ok(freed));
+    }
+}
+
+/// A renewal logs nothing, but waits too: the grant that it renews may be on its way to the log.
+fn log_and_reply(
+    cx: &mut Context<'_>,
+    topic: TopicId,
+    entry: &LocksEntry<'_>,
+    reply: Reply<Vec<QueueKey>>,
+    answer: BrokerResult<Vec<QueueKey>>,
+) {
+    let payload = (!entry.queues.is_empty()).then(|| encode_payload(entry));
+    let entry = payload.as_deref().map(|it| NewEntry::Payload(Envelope::new(LOCKS, topic), it));
+    cx.append(Origin::Optimistic, entry.as_slice(), |_, cx, stored| {
+        reply.send(cx, stored.map_err(Into::into).and(answer))
+    });
+}

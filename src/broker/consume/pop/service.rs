@@ -1,0 +1,104 @@
+//! What has been decided for every group that pops, and the limits on it.
+
+use super::change::Change;
+use super::filters::FilterUse;
+use super::group::GroupState;
+use super::pending::PendingChanges;
+use super::queue::PopQueue;
+use super::sweep::Sweep;
+use super::{HELD_BACK_PER_QUEUE, IN_FLIGHT_PER_GROUP, TopicGroup};
+use crate::broker::{ConnectionId, Context};
+use crate::model::{Now, QueueId, QueueOffset, TopicId};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(super) const IN_FLIGHT_PER_SHARD: usize = 500_000;
+const HELD_BACK_PER_GROUP: usize = 65_536;
+const HELD_BACK_PER_SHARD: usize = 250_000;
+
+#[derive(Default)]
+pub(in crate::broker) struct Pops {
+    pub(super) groups: BTreeMap<TopicId, BTreeMap<Arc<str>, GroupState>>,
+    /// When each group is to be served next.
+    pub(super) deadlines: BTreeSet<(Duration, TopicGroup)>,
+    pub(super) changes: PendingChanges,
+    pub(super) sweep: Sweep,
+    /// A filter has refused messages since the last tick. Such a read is long, so it ends the turn.
+    pub(super) has_scanned: bool,
+    /// These three are sums over all groups.
+    pub(super) in_flight: usize,
+    pub(super) held_back: usize,
+    pub(super) tracked_queues: usize,
+    /// The group of each pop that is not answered yet.
+    pub(super) waiting: BTreeMap<(ConnectionId, u64), TopicGroup>,
+    pub(super) pops_so_far: u64,
+    pub(super) filter_uses: BTreeSet<FilterUse>,
+}
+
+impl Pops {
+    pub fn start(cx: &Context<'_>) -> Self {
+        let mut pops = Self::default();
+        for (key, committed) in &cx.state.progress.pops.groups {
+            for (queue, change) in committed.changes() {
+                pops.change(key, queue, &change, cx.now);
+            }
+        }
+        pops.plan_sweep(cx.now.uptime);
+        pops
+    }
+
+    /// Returns the group's offset in the queue, if the change bears on it.
+    pub(super) fn change(
+        &mut self,
+        key: &TopicGroup,
+        queue: QueueId,
+        change: &Change,
+        now: Now,
+    ) -> Option<QueueOffset> {
+        let state = self.open_group(key);
+        let before = (state.in_flight, state.held_back);
+        state.apply(queue, change, now);
+        let offset = change.offset_after(|| state.queues.get(&queue).map(PopQueue::progress));
+        let after = (state.in_flight, state.held_back);
+        self.in_flight = self.in_flight - before.0 + after.0;
+        self.held_back = self.held_back - before.1 + after.1;
+        offset
+    }
+
+    pub(super) fn group_mut(&mut self, key: &TopicGroup) -> Option<&mut GroupState> {
+        self.groups.get_mut(&key.0)?.get_mut(&key.1)
+    }
+
+    pub(super) fn group(&self, key: &TopicGroup) -> Option<&GroupState> {
+        self.groups.get(&key.0)?.get(&key.1)
+    }
+
+    pub(super) fn find_queue(&self, key: &TopicGroup, id: QueueId) -> Option<&PopQueue> {
+        self.group(key)?.queues.get(&id)
+    }
+
+    /// How many more messages the group may have in flight.
+    pub(super) fn room_in_flight(&self, key: &TopicGroup) -> usize {
+        let of_group = self.group(key).map_or(0, |state| state.in_flight);
+        let of_shard = IN_FLIGHT_PER_SHARD.saturating_sub(self.in_flight);
+        IN_FLIGHT_PER_GROUP.saturating_sub(of_group).min(of_shard)
+    }
+
+    pub(super) fn room_to_hold_back(&self, key: &TopicGroup, id: QueueId) -> usize {
+        let of_queue = self.find_queue(key, id).map_or(0, |queue| queue.held_back);
+        let of_group = self.group(key).map_or(0, |state| state.held_back);
+        (HELD_BACK_PER_QUEUE.saturating_sub(of_queue))
+            .min(HELD_BACK_PER_GROUP.saturating_sub(of_group))
+            .min(HELD_BACK_PER_SHARD.saturating_sub(self.held_back))
+    }
+
+    pub(super) fn open_group(&mut self, key: &TopicGroup) -> &mut GroupState {
+        self.groups.entry(key.0).or_default().entry(key.1.clone()).or_default()
+    }
+
+    pub(in crate::broker) fn next_deadline(&self) -> Option<Duration> {
+        let serve = self.deadlines.first().map(|first| first.0);
+        [serve, self.changes.due, self.sweep.next_deadline()].into_iter().flatten().min()
+    }
+}

@@ -1,0 +1,190 @@
+//! How far each group has come: its offsets, and the messages that it has popped.
+//!
+//! The two share a state and a service, since each changes the other. Acks move a group's offset,
+//! and setting the offset makes its pops start again from there.
+
+use super::offsets::{CommittedOffsets, Offsets};
+use super::pop::{CommittedPops, POPS, PoppedQueue, Pops};
+use crate::broker::catalog::Catalog;
+use crate::broker::state::{Applied, Committed, Events, KindInfo, Malformed, Replicated, Scope};
+use crate::broker::{Context, Event, Service, Services};
+use crate::model::{QueueOffset, TopicId, UnixMillis};
+use crate::store::{EntryKind, Envelope, QueueKey, Snapshot};
+use serde_json::json;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Default)]
+pub(in crate::broker) struct ProgressState {
+    pub(super) offsets: CommittedOffsets,
+    pub(super) pops: CommittedPops,
+}
+
+/// Ends a deleted group's progress in one topic. See `Progress::log_deletion`.
+const PROGRESS_DELETED: EntryKind = EntryKind { number: 15, version: 1 };
+
+impl ProgressState {
+    fn remove_where(&mut self, is_removed: impl Fn(TopicId, &str) -> bool) {
+        self.offsets.remove(&is_removed);
+        self.pops.remove(&is_removed);
+    }
+}
+
+impl Replicated for ProgressState {
+    const KINDS: &'static [KindInfo] = &[
+        CommittedOffsets::OFFSETS,
+        CommittedOffsets::EARLIER_OFFSET,
+        CommittedOffsets::RESET,
+        CommittedOffsets::RETRY_OFFSETS,
+        CommittedPops::POPS,
+        KindInfo {
+            kind: PROGRESS_DELETED,
+            name: "progress_deleted",
+            describe: |payload| Some(json!({ "group": str::from_utf8(payload).ok()? })),
+        },
+    ];
+
+    #[inline]
+    fn apply(&mut self, Committed { entry, .. }: &Committed<'_>, _: &mut Events) -> Applied {
+        match entry.kind() {
+            EntryKind::MESSAGE => Ok(()),
+            POPS => {
+                self.pops.apply(entry, |group, key, offset| self.offsets.set(group, key, offset))
+            }
+            PROGRESS_DELETED => {
+                let deleted = str::from_utf8(entry.payload()).map_err(|_| Malformed)?;
+                self.remove_where(|topic, group| topic == entry.topic() && group == deleted);
+                Ok(())
+            }
+            _ => self.offsets.apply(entry),
+        }
+    }
+
+    /// The offsets come last, since restoring the pops sets offsets too.
+    fn snapshot(&self, _: &Catalog, _: UnixMillis) -> Snapshot {
+        let (pops, offsets) = (self.pops.snapshot(), self.offsets.snapshot());
+        Box::new(move |out| pops(out).and_then(|()| offsets(out)))
+    }
+
+    fn remove(&mut self, scope: Scope<'_>, _: &mut Events) {
+        self.remove_where(|topic, group| scope.covers(topic, group));
+    }
+}
+
+/// Its methods for offsets are in `offsets/`, and those for pops in `pop/`.
+pub(in crate::broker) struct Progress {
+    pub(super) offsets: Offsets,
+    pub(super) pops: Pops,
+}
+
+impl Service for Progress {
+    fn start(cx: &mut Context<'_>) -> Self {
+        Self { offsets: Offsets::start(cx), pops: Pops::start(cx) }
+    }
+
+    fn on_event(&mut self, cx: &mut Context<'_>, event: &Event) {
+        match event {
+            Event::QueueGrew(queue) => self.wake_pops(cx, *queue),
+            Event::FiltersChanged(topic, group) => self.wake_pops_of_group(cx, *topic, group),
+            Event::ConnectionClosed(connection) => self.release_pops_of(cx, *connection),
+            Event::MessagesDeleted => self.pops.plan_sweep(cx.now.uptime),
+            Event::TopicDeleted(topic) => self.forget(cx, Scope::Topic(*topic)),
+            Event::GroupDeleted { name, with_progress: true } => {
+                self.log_deletion(cx, name);
+                self.forget(cx, Scope::Progress(name));
+            }
+            // Deferred, since the pulls that are being answered may still move an offset.
+            Event::Stopping => cx.defer(|Services { progress, .. }, cx| {
+                progress.stop_pops(cx);
+                progress.log_offsets(cx);
+            }),
+            _ => {}
+        }
+    }
+
+    fn next_deadline(&self, _: &Context<'_>) -> Option<Duration> {
+        self.offsets.next_deadline().into_iter().chain(self.pops.next_deadline()).min()
+    }
+
+    fn tick(&mut self, cx: &mut Context<'_>) {
+        self.log_due_offsets(cx);
+        self.serve_due_pops(cx);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lag {
+    /// Not handed out yet, or due to be handed out again.
+    pub ready: u64,
+    /// Handed out, and not yet acknowledged or committed.
+    pub in_flight: u64,
+}
+
+impl Lag {
+    pub fn total(self) -> u64 {
+        self.ready + self.in_flight
+    }
+}
+
+impl std::iter::Sum for Lag {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), |sum, part| Self {
+            ready: sum.ready + part.ready,
+            in_flight: sum.in_flight + part.in_flight,
+        })
+    }
+}
+
+impl Progress {
+    fn forget(&mut self, cx: &mut Context<'_>, scope: Scope<'_>) {
+        self.offsets.remove(scope);
+        self.forget_pops(cx, |topic, group| scope.covers(topic, group));
+    }
+
+    /// Progress that is on its way to the log when its group is deleted lands behind the deletion.
+    /// So the deletion is logged once more, behind all that this shard has appended. A group that
+    /// pops a topic has offsets in it, so these are all of its topics.
+    fn log_deletion(&self, cx: &mut Context<'_>, group: &str) {
+        if cx.has_appends_in_flight() {
+            for topic in self.offsets.topics_of(group) {
+                cx.log_decision(Envelope::new(PROGRESS_DELETED, topic), group.as_bytes());
+            }
+        }
+    }
+
+    pub fn offset(&self, group: &Arc<str>, key: QueueKey) -> Option<QueueOffset> {
+        self.offsets.get(group, key)
+    }
+
+    /// The groups that have an offset in a topic.
+    pub fn groups_of(&self, topic: TopicId) -> impl Iterator<Item = &Arc<str>> {
+        self.offsets.groups_of(topic)
+    }
+
+    /// `None` unless the group pops the queue.
+    pub fn popped_queue(&self, group: &str, key: QueueKey) -> Option<PoppedQueue<'_>> {
+        self.pops.queue(group, key)
+    }
+
+    /// From the group's offset to the end of the queue.
+    pub fn unconsumed(
+        &self,
+        cx: &Context<'_>,
+        group: &Arc<str>,
+        key: QueueKey,
+    ) -> Range<QueueOffset> {
+        let range = cx.store.range(key);
+        self.offset(group, key).unwrap_or_default().clamp(range.start, range.end)..range.end
+    }
+
+    pub fn lag(&self, cx: &Context<'_>, group: &Arc<str>, key: QueueKey) -> Lag {
+        let Range { start, end } = self.unconsumed(cx, group, key);
+        if let Some(popped) = self.popped_queue(group, key) {
+            let new = end.0 - popped.next().clamp(start, end).0;
+            return Lag { ready: new + popped.timed_out(), in_flight: popped.hidden() };
+        }
+        let pulled = cx.traffic.pulled(group, key).unwrap_or(start).clamp(start, end);
+        Lag { ready: end.0 - pulled.0, in_flight: pulled.0 - start.0 }
+    }
+}

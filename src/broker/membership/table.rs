@@ -1,0 +1,92 @@
+//! A shard's members, indexed so that no disconnect, reply or expiry has to look at them all.
+
+use super::{ClientKey, GroupKey, Member, Role};
+use crate::broker::ConnectionId;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// A group, and a client in it.
+pub(super) type MemberKey = (GroupKey, ClientKey);
+
+#[derive(Default)]
+pub(super) struct MemberTable {
+    groups: BTreeMap<GroupKey, BTreeMap<ClientKey, Member>>,
+    by_connection: BTreeSet<(ConnectionId, MemberKey)>,
+    by_client: BTreeSet<(ClientKey, GroupKey)>,
+    by_last_heard: BTreeSet<(Duration, MemberKey)>,
+    bytes: usize,
+}
+
+fn lowest_group() -> GroupKey {
+    (Role::Producer, Arc::default())
+}
+
+impl MemberTable {
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Its members, by client id.
+    pub fn group(&self, group: &GroupKey) -> Option<&BTreeMap<ClientKey, Member>> {
+        self.groups.get(group)
+    }
+
+    pub fn sizes(&self) -> impl Iterator<Item = (&GroupKey, usize)> {
+        self.groups.iter().map(|(group, members)| (group, members.len()))
+    }
+
+    pub fn insert(&mut self, group: GroupKey, member: Member) {
+        let id = member.client.key();
+        let key = (group.clone(), id.clone());
+        self.remove(&key);
+        self.bytes += member.bytes();
+        self.by_connection.insert((member.client.connection, key.clone()));
+        self.by_client.insert((id.clone(), group.clone()));
+        self.by_last_heard.insert((member.last_heard, key));
+        self.groups.entry(group).or_default().insert(id, member);
+    }
+
+    pub fn remove(&mut self, key: &MemberKey) -> Option<Member> {
+        let (group, id) = key;
+        let members = self.groups.get_mut(group)?;
+        let member = members.remove(id)?;
+        if members.is_empty() {
+            self.groups.remove(group);
+        }
+        self.bytes -= member.bytes();
+        self.by_connection.remove(&(member.client.connection, key.clone()));
+        self.by_client.remove(&(id.clone(), group.clone()));
+        self.by_last_heard.remove(&(member.last_heard, key.clone()));
+        Some(member)
+    }
+
+    pub fn on_connection(&self, connection: ConnectionId, group: &GroupKey) -> Option<&Member> {
+        let first = (connection, (group.clone(), ClientKey::default()));
+        let (_, (_, id)) = self
+            .by_connection
+            .range(first..)
+            .next()
+            .filter(|it| it.0 == connection && it.1.0 == *group)?;
+        self.groups.get(group)?.get(id)
+    }
+
+    pub fn keys_of(&self, connection: ConnectionId) -> impl Iterator<Item = &MemberKey> {
+        let from = self.by_connection.range((connection, (lowest_group(), ClientKey::default()))..);
+        from.take_while(move |row| row.0 == connection).map(|row| &row.1)
+    }
+
+    /// Of every user.
+    pub fn producers_named(&self, id: &Arc<str>) -> impl Iterator<Item = &Member> {
+        let first = ClientKey { id: id.clone(), user: None };
+        let rows = self.by_client.range((first, lowest_group())..);
+        let rows =
+            rows.take_while(move |row| row.0.id == *id).filter(|row| row.1.0 == Role::Producer);
+        rows.filter_map(|(id, group)| self.groups.get(group)?.get(id))
+    }
+
+    /// When each was last heard, the longest silent first.
+    pub fn by_silence(&self) -> impl Iterator<Item = &(Duration, MemberKey)> {
+        self.by_last_heard.iter()
+    }
+}

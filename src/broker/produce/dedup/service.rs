@@ -1,0 +1,138 @@
+//! Stores a send, or gives it the answer of the earlier send that it repeats.
+
+use super::digest::digest_of;
+use super::table::Seen;
+use crate::broker::produce::send::{OwnedSend, SendOptions, Sent};
+use crate::broker::{BrokerResult, Context, Service, Services};
+use crate::model::{KeyDigest, TopicId, limits};
+use crate::store::Entry;
+use crate::wire::{batch, properties};
+use bytes::Bytes;
+use smallvec::SmallVec;
+use std::collections::BTreeSet;
+
+type Keys = SmallVec<[KeyDigest; 1]>;
+
+#[derive(Default)]
+pub(in crate::broker) struct Dedup {
+    /// The keys of sends whose outcome is not back yet.
+    in_flight: BTreeSet<(TopicId, KeyDigest)>,
+}
+
+impl Service for Dedup {
+    fn start(_: &mut Context<'_>) -> Self {
+        Self::default()
+    }
+}
+
+/// A digest of each message, from its properties and body. `None` if the send must be stored in any
+/// case: a message has no unique key, or is sent again on purpose.
+fn keys_of(send: &OwnedSend, digest: fn(&str, &[u8]) -> Option<KeyDigest>) -> Option<Keys> {
+    let key_of =
+        |text, body| digest(text, body).filter(|_| !SendOptions::of(text).was_stored_before());
+    match send.request() {
+        request if request.reconsume_count > 0 => None,
+        request if request.is_batch => {
+            let items = batch::items(request.body).take(limits::BATCH_MESSAGES + 1);
+            items
+                .map(|item| item.ok().and_then(|item| key_of(item.properties, item.body)))
+                .collect()
+        }
+        request => key_of(request.properties, request.body).map(|key| Keys::from([key])),
+    }
+}
+
+fn unique_key_alone(text: &str, _body: &[u8]) -> Option<KeyDigest> {
+    properties::get(text, properties::UNIQUE_KEY).map(KeyDigest::of)
+}
+
+/// On the topic's shard: stores the send, unless it repeats an earlier one.
+pub(in crate::broker) fn send_once(
+    services: &mut Services,
+    cx: &mut Context<'_>,
+    send: OwnedSend,
+) -> BrokerResult<()> {
+    let Some(keys) = keys_of(&send, digest_of) else { return store(services, cx, &send) };
+    match keys_of(&send, unique_key_alone).and_then(|old| first_answer(cx, &send, &old)) {
+        Some(first) => compare_with_log(cx, send, keys, first),
+        None => return store_unless_seen(services, cx, send, keys),
+    }
+    Ok(())
+}
+
+fn store(services: &mut Services, cx: &mut Context<'_>, send: &OwnedSend) -> BrokerResult<()> {
+    services.sends.store(cx, &services.timers, &send.topic, &send.request(), send.ticket)
+}
+
+/// A checkpoint of format 1 knows only the unique keys of the `first` send, so its records must
+/// show whether this one repeats it. If they cannot be read, this one is stored.
+fn compare_with_log(cx: &mut Context<'_>, send: OwnedSend, keys: Keys, first: Sent) {
+    let plan = cx.store.entries_at(first.positions().collect(), 2 * limits::BODY_BYTES);
+    cx.read(plan, move |_, cx, entries| {
+        let key_of = |entry: Option<Bytes>| Some(Seen::of(&Entry::first(&entry?)?)?.key);
+        let stored = entries.ok().and_then(|all| all.into_iter().map(key_of).collect());
+        match stored.as_ref() == Some(&keys) {
+            true => cx.finish_send(send.ticket, Ok(first)),
+            false => {
+                send.forward(cx, |services, cx, send| store_unless_seen(services, cx, send, keys))
+            }
+        }
+    });
+}
+
+fn store_unless_seen(
+    services: &mut Services,
+    cx: &mut Context<'_>,
+    send: OwnedSend,
+    keys: Keys,
+) -> BrokerResult<()> {
+    let topic = send.topic.id;
+    if let Some(sent) = first_answer(cx, &send, &keys) {
+        cx.finish_send(send.ticket, Ok(sent));
+    } else if keys.iter().any(|&key| services.dedup.in_flight.contains(&(topic, key))) {
+        // By then the first send is either remembered or refused.
+        cx.after_appends(|_, cx| send.forward(cx, send_once));
+    } else {
+        store(services, cx, &send)?;
+        services.dedup.in_flight.extend(keys.iter().map(|&key| (topic, key)));
+        // Deferred, since a half message is appended by a follow-up, which must come first.
+        cx.defer(move |_, cx| {
+            cx.after_appends(move |services, _| {
+                for key in keys {
+                    services.dedup.in_flight.remove(&(topic, key));
+                }
+            })
+        });
+    }
+    Ok(())
+}
+
+/// A batch repeats only if its messages were stored one after the other in one queue, since no
+/// other answer could describe them.
+fn first_answer(cx: &Context<'_>, send: &OwnedSend, keys: &[KeyDigest]) -> Option<Sent> {
+    let window = send.topic.config.dedup_window()?;
+    let find = |&key| {
+        let seen = cx.state.dedup.keys.find(send.topic.id, key);
+        seen.filter(|seen| seen.is_within(window, cx.now.wall))
+    };
+    let first = find(keys.first()?)?;
+    let distance = |(index, key)| {
+        let seen = find(key).filter(|seen| seen.queue == first.queue)?;
+        (seen.queue_offset == first.queue_offset.plus(index)).then_some(())?;
+        u32::try_from(seen.position.0.checked_sub(first.position.0)?).ok()
+    };
+    let later = keys.iter().enumerate().skip(1).map(distance).collect::<Option<_>>()?;
+    let request = send.request();
+    let key = properties::get(request.properties, properties::UNIQUE_KEY);
+    let key = key.filter(|_| !request.is_batch).unwrap_or_default();
+    let unique_key = SmallVec::from_slice(key.as_bytes());
+    let timer = first.due.map(|due| (send.topic.id, due));
+    Some(Sent {
+        queue: first.queue,
+        stamp: first.stamp(),
+        unique_key,
+        later,
+        timer,
+        ..Sent::default()
+    })
+}

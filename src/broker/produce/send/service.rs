@@ -1,0 +1,173 @@
+//! Checks a send, and appends it or passes it to the feature that it asks for.
+
+use super::forward::OwnedSend;
+use super::properties::{PropertyWriter, SendOptions};
+use super::types::check_sent_type;
+use super::{SendRequest, Sent, Ticket};
+use crate::broker::catalog::Topic;
+use crate::broker::produce::dedup::send_once;
+use crate::broker::produce::timers::{TIMER, Timers, timer_properties};
+use crate::broker::produce::transactions::send_half;
+use crate::broker::shard::Completion;
+use crate::broker::{BrokerError, BrokerResult, Context, Service};
+use crate::model::{LogPosition, QueueId, limits, names};
+use crate::store::{AppendBuffer, EntryKind, Envelope};
+use crate::wire::batch;
+use crate::wire::record::{Record, Stamp, sys_flag};
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+/// The other bits describe the stored record, and are the broker's to set.
+const CLIENT_FLAGS: i32 = sys_flag::COMPRESSED | sys_flag::MULTI_TAG | sys_flag::CODEC_MASK;
+
+pub(in crate::broker) struct Sends {
+    pub(super) properties: PropertyWriter,
+    pub(super) queues_picked: u32,
+}
+
+impl Service for Sends {
+    fn start(cx: &mut Context<'_>) -> Self {
+        let properties = PropertyWriter::new(cx.settings, cx.layout.id, cx.startup.key_seed);
+        Self { properties, queues_picked: 0 }
+    }
+}
+
+pub(super) fn check_body(body: &[u8]) -> BrokerResult<()> {
+    match (body.len(), limits::BODY_BYTES) {
+        (0, _) => Err(BrokerError::BadMessage("the body is empty".into())),
+        (bytes, limit) if bytes > limit => Err(BrokerError::BadMessage(format!(
+            "the body takes {bytes} bytes; the limit is {limit}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+impl Sends {
+    /// `plain_only` names the kind of send, if it is one that a static topic does not take.
+    pub(super) fn send(
+        &mut self,
+        cx: &mut Context<'_>,
+        timers: &Timers,
+        request: &SendRequest<'_>,
+        ticket: Ticket,
+        plain_only: Option<&str>,
+    ) -> BrokerResult<()> {
+        let Some(topic) = cx.catalog.find_topic(request.topic) else {
+            return match names::is_reserved_topic(request.topic) {
+                true => {
+                    Err(BrokerError::NoPermission(format!("topic {:?} is reserved", request.topic)))
+                }
+                false => cx.catalog.topic(request.topic).map(drop),
+            };
+        };
+        // Header fields reach the broker as text, but a batch holds its properties as bytes.
+        if request.is_batch
+            && let Some(body) = &batch::with_valid_text(request.body)
+        {
+            return self.send(cx, timers, &SendRequest { body, ..*request }, ticket, plain_only);
+        }
+        if topic.mapping.is_some() {
+            plain_only.map(|what| topic.check_plain(what)).transpose()?;
+        } else if topic.config.dedup_window().is_some() {
+            OwnedSend::new(topic.clone(), request, ticket).forward(cx, send_once);
+            return Ok(());
+        }
+        self.store(cx, timers, topic, request, ticket)
+    }
+
+    /// Runs on the connection's shard, or on the topic's if the send was forwarded.
+    pub fn store(
+        &mut self,
+        cx: &mut Context<'_>,
+        timers: &Timers,
+        topic: &Arc<Topic>,
+        request: &SendRequest<'_>,
+        ticket: Ticket,
+    ) -> BrokerResult<()> {
+        // A batch's own properties are dropped: each of its messages has its own.
+        let options = SendOptions::of(if request.is_batch { "" } else { request.properties });
+        if let Some(properties) = &options.without_spent(request.properties, request.sys_flag) {
+            return self.store(cx, timers, topic, &SendRequest { properties, ..*request }, ticket);
+        }
+        let logic_queue = self.logic_queue_for(topic, request, &options)?;
+        cx.catalog.check_takes_send(&topic.name, cx.settings)?;
+        let queue = logic_queue.as_ref().map_or(request.queue, |it| it.link().queue.0.into());
+        let record = self.record_of(topic, &SendRequest { queue, ..*request }, ticket)?;
+        let answer = |sent: Sent| match &logic_queue {
+            Some(it) => Sent { queue: QueueId(it.id), link_start: it.link().start(), ..sent },
+            None => sent,
+        };
+        let answer = |sent| Completion::Send(ticket, answer(sent));
+        if request.is_batch {
+            return self.append_batch(cx, topic, &record, answer);
+        }
+        options.check_is_served(&topic.name)?;
+        check_sent_type(cx.settings, topic, request.properties, &options)?;
+        // A consumer's retry of a committed message still bears the mark.
+        if options.is_transactional && !(options.has_delay && request.reconsume_count > 0) {
+            return send_half(cx, OwnedSend::new(topic.clone(), request, ticket));
+        }
+        // A timed message waits outside its queue.
+        if options.has_delay
+            && let Some(due) = cx.settings.timers.due_time(request.properties, cx.now.wall)?
+        {
+            timers.check_room(cx)?;
+            let properties = &timer_properties(record.properties, due)?;
+            self.properties.check(properties)?;
+            let (record, timer) = (Record { properties, ..record }, Some((topic.id, due)));
+            let (envelope, options) = (Envelope::new(TIMER, topic.id), SendOptions::of(properties));
+            self.append(cx, envelope, &record, &options, |sent| answer(Sent { timer, ..sent }));
+            return Ok(());
+        }
+        self.append(cx, Envelope::new(EntryKind::MESSAGE, topic.id), &record, &options, answer);
+        Ok(())
+    }
+
+    /// Checks a send, and gives its record with the properties as they came.
+    pub fn record_of<'a>(
+        &mut self,
+        topic: &'a Topic,
+        request: &SendRequest<'a>,
+        ticket: Ticket,
+    ) -> BrokerResult<Record<'a>> {
+        check_body(request.body)?;
+        self.properties.check(request.properties)?;
+        Ok(Record {
+            queue: self.queue_for(topic, request.queue, ticket.is_one_way)?,
+            user_flag: request.user_flag,
+            stamp: Stamp::default(),
+            sys_flag: request.sys_flag & CLIENT_FLAGS,
+            born_time: request.born_time,
+            born_host: request.born_host,
+            store_host: request.store_host,
+            reconsume_count: request.reconsume_count,
+            half_position: LogPosition(0),
+            body: request.body,
+            topic: &topic.name,
+            properties: request.properties,
+        })
+    }
+
+    /// Appends a producer's record, with its properties in their stored form.
+    #[inline]
+    pub fn append(
+        &mut self,
+        cx: &mut Context<'_>,
+        envelope: Envelope,
+        record: &Record<'_>,
+        options: &SendOptions<'_>,
+        complete: impl FnOnce(Sent) -> Completion,
+    ) {
+        let (properties, indexed) = self.properties.write(record.properties, options);
+        let record = Record { properties, ..*record };
+        cx.append_sent(AppendBuffer::entry_bytes(record.encoded_len()), |appends| {
+            appends.put_record(envelope, &record, &indexed);
+            let key = indexed.unique_key.unwrap_or_default().as_bytes();
+            complete(Sent {
+                queue: record.queue,
+                unique_key: SmallVec::from_slice(key),
+                ..Sent::default()
+            })
+        });
+    }
+}

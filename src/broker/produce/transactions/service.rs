@@ -1,0 +1,142 @@
+//! Takes half messages, and keeps what is being decided about their transactions.
+
+use super::checks::Checks;
+use super::state::{HALF, Half, immunity_of};
+use crate::broker::produce::send::{OwnedSend, SendOptions, Sent};
+use crate::broker::shard::Completion;
+use crate::broker::{BrokerError, BrokerResult, Context, Event, Service, Services};
+use crate::model::{LogPosition, TopicId, limits, names};
+use crate::store::Envelope;
+use crate::wire::properties;
+use crate::wire::record::{Record, sys_flag};
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+#[derive(Default)]
+pub(in crate::broker) struct Transactions {
+    /// Half messages on their way to the log.
+    arriving: usize,
+    /// Transactions whose outcome is decided, and not committed yet.
+    pub(super) deciding: BTreeSet<LogPosition>,
+    /// Those that are set aside, and count as open again since their outcome could not be stored.
+    pub(super) reopened: BTreeSet<LogPosition>,
+    pub(super) checks: Checks,
+}
+
+impl Service for Transactions {
+    fn start(cx: &mut Context<'_>) -> Self {
+        let mut transactions = Self::default();
+        for (&position, half) in &cx.state.transactions.open {
+            transactions.schedule_first_check(cx, position, half);
+        }
+        transactions
+    }
+
+    fn on_event(&mut self, cx: &mut Context<'_>, event: &Event) {
+        match *event {
+            Event::TransactionOpened(position) => {
+                if let Some(half) = cx.state.transactions.open.get(&position) {
+                    self.schedule_first_check(cx, position, half);
+                }
+            }
+            // An outcome may be on its way to the log, so `deciding` stays as it is.
+            Event::TransactionSetAside(position) => self.stop_checking(position),
+            Event::TransactionEnded(position) => {
+                self.stop_checking(position);
+                self.deciding.remove(&position);
+            }
+            Event::ProducerJoined(ref group) => self.checks.enqueue(group),
+            Event::LogExpiring(before) => self.roll_back_set_aside(cx, before),
+            _ => {}
+        }
+    }
+
+    fn next_deadline(&self, _: &Context<'_>) -> Option<Duration> {
+        self.checks.next_deadline()
+    }
+
+    fn tick(&mut self, cx: &mut Context<'_>) {
+        self.check_due(cx);
+    }
+}
+
+impl Transactions {
+    pub(super) fn schedule_first_check(
+        &mut self,
+        cx: &Context<'_>,
+        position: LogPosition,
+        half: &Half,
+    ) {
+        let immunity = half.immunity().unwrap_or(cx.settings.timers.check_backs.first_after);
+        let age = cx.now.wall.saturating_sub(half.stored_at).max(0).cast_unsigned();
+        let due = cx.now.uptime + immunity.saturating_sub(Duration::from_millis(age));
+        self.checks.add(position, half.group.clone(), due);
+    }
+
+    fn stop_checking(&mut self, position: LogPosition) {
+        self.checks.forget(position);
+        self.reopened.remove(&position);
+    }
+
+    pub(super) fn undecided<'a>(
+        &self,
+        cx: &Context<'a>,
+        position: LogPosition,
+    ) -> Option<&'a Half> {
+        cx.state.transactions.unsettled(position).filter(|_| !self.deciding.contains(&position))
+    }
+
+    pub fn is_open(&self, cx: &Context<'_>, position: LogPosition) -> bool {
+        cx.state.transactions.open.contains_key(&position) || self.reopened.contains(&position)
+    }
+
+    pub(super) fn open_count(&self, cx: &Context<'_>) -> usize {
+        cx.state.transactions.open.len() + self.reopened.len()
+    }
+
+    pub fn open_count_in(&self, cx: &Context<'_>, topic: TopicId) -> usize {
+        let state = &cx.state.transactions;
+        let reopened = self.reopened.iter().filter_map(|&position| state.unsettled(position));
+        state.open_by_topic.get(&topic).unwrap_or(&0)
+            + reopened.filter(|it| it.topic == topic).count()
+    }
+}
+
+/// On the connection's shard.
+pub(in crate::broker) fn send_half(cx: &mut Context<'_>, send: OwnedSend) -> BrokerResult<()> {
+    let text = send.request().properties;
+    if SendOptions::of(text).has_delay {
+        return Err(BrokerError::BadMessage("a transactional message cannot be timed".into()));
+    }
+    let group = properties::get(text, properties::PRODUCER_GROUP).ok_or_else(|| {
+        BrokerError::BadMessage(format!(
+            "a transactional message needs its producer group in the property {}",
+            properties::PRODUCER_GROUP
+        ))
+    })?;
+    names::check_group(group)?;
+    immunity_of(text)?;
+    send.forward(cx, store_half);
+    Ok(())
+}
+
+fn store_half(services: &mut Services, cx: &mut Context<'_>, send: OwnedSend) -> BrokerResult<()> {
+    let Services { transactions, sends, .. } = services;
+    // A drain may have begun while the send was on its way here.
+    cx.catalog.check_takes_messages(&send.topic.name)?;
+    let limit = limits::OPEN_TRANSACTIONS_PER_CORE;
+    if transactions.open_count(cx) + transactions.arriving >= limit {
+        return Err(BrokerError::Limit { what: "open transactions on one core", limit });
+    }
+    let (ticket, envelope) = (send.ticket, Envelope::new(HALF, send.topic.id));
+    let record = sends.record_of(&send.topic, &send.request(), ticket)?;
+    let record = Record { sys_flag: record.sys_flag | sys_flag::PREPARED, ..record };
+    transactions.arriving += 1;
+    sends.append(cx, envelope, &record, &SendOptions::of(record.properties), |sent| {
+        Completion::Then(Box::new(move |services, cx, outcome| {
+            services.transactions.arriving -= 1;
+            cx.finish_send(ticket, outcome.map(|stamp| Sent { stamp, ..sent }).map_err(Into::into));
+        }))
+    });
+    Ok(())
+}

@@ -1,0 +1,236 @@
+//! One core's share of the broker, as a state machine: inputs and `now` go in, outputs come out.
+
+mod context;
+mod messages;
+mod recovery;
+mod replica;
+mod service;
+#[cfg(test)]
+pub(in crate::broker) mod testing;
+
+pub(in crate::broker) use context::Completion;
+pub(in crate::broker) use context::{Context, NewEntry};
+pub(in crate::broker) use messages::Reply;
+pub use messages::{ClientOutput, ConnectionId, Notice, Output, ReadJob, ShardInput};
+pub use recovery::{Opened, open};
+pub use replica::Replica;
+pub(in crate::broker) use service::Service;
+
+use crate::broker::admin::stats::Traffic;
+use crate::broker::catalog::Catalog;
+use crate::broker::membership::GroupViews;
+use crate::broker::produce::send::Sent;
+use crate::broker::state::Events;
+use crate::broker::{BrokerSettings, Event, Services, ShardLayout};
+use crate::model::{Now, ShardId};
+use crate::store::{CommitInput, Dispatch, QueueKey, Refusal, StoreResult, ViewUpdate};
+use crate::wire::record::Stamp;
+use context::{Outbox, Startup};
+use messages::Task;
+use std::mem::take;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// All of a shard that a `Context` lends to the services.
+struct Environment {
+    replica: Replica,
+    startup: Startup,
+    now: Now,
+    is_stopping: bool,
+    views: GroupViews,
+    traffic: Traffic,
+    outbox: Outbox,
+}
+
+impl Environment {
+    #[inline]
+    fn context(&mut self) -> Context<'_> {
+        Context {
+            now: self.now,
+            layout: self.replica.layout,
+            is_stopping: self.is_stopping,
+            startup: &self.startup,
+            settings: &self.startup.settings,
+            catalog: &self.replica.state.catalog,
+            state: &self.replica.state.features,
+            store: &self.replica.store,
+            views: &mut self.views,
+            traffic: &mut self.traffic,
+            outbox: &mut self.outbox,
+        }
+    }
+}
+
+pub struct Shard {
+    services: Services,
+    environment: Environment,
+    /// These two are empty between inputs, and kept for their memory.
+    events: Events,
+    grown: Vec<QueueKey>,
+}
+
+impl Shard {
+    /// Starts the services. No append of earlier ones may still be on its way to the log, and
+    /// `key_seed` must be a new random number.
+    pub fn start(replica: Replica, settings: Arc<BrokerSettings>, key_seed: u64, now: Now) -> Self {
+        let mut environment = Environment {
+            startup: Startup { settings, key_seed, folder_made_at: replica.folder_made_at },
+            now,
+            is_stopping: false,
+            views: GroupViews::default(),
+            traffic: Traffic::default(),
+            outbox: Outbox::new(replica.layout.id),
+            replica,
+        };
+        let services = Services::start(&mut environment.context());
+        Self { services, environment, events: Vec::new(), grown: Vec::new() }
+    }
+
+    /// Drops the services, with all that they have decided and not handed to the log.
+    pub fn into_replica(self) -> Replica {
+        self.environment.replica
+    }
+
+    pub fn id(&self) -> ShardId {
+        self.layout().id
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.environment.replica.state.catalog
+    }
+
+    pub fn settings(&self) -> &Arc<BrokerSettings> {
+        &self.environment.startup.settings
+    }
+
+    /// How many sends this shard has given their outcome.
+    pub fn sends_answered(&self) -> u64 {
+        self.environment.outbox.sends_answered
+    }
+
+    /// How many messages its topics have taken in, and how many they have handed out.
+    pub fn messages_passed(&self) -> (u64, u64) {
+        self.environment.traffic.messages_passed()
+    }
+
+    pub(super) fn layout(&self) -> ShardLayout {
+        self.environment.replica.layout
+    }
+
+    pub(super) fn now(&self) -> Now {
+        self.environment.now
+    }
+
+    pub(super) fn views(&self) -> &GroupViews {
+        &self.environment.views
+    }
+
+    pub(super) fn traffic(&self) -> &Traffic {
+        &self.environment.traffic
+    }
+
+    pub(super) fn services(&self) -> &Services {
+        &self.services
+    }
+
+    pub fn set_now(&mut self, now: Now) {
+        self.environment.now = now;
+        self.environment.traffic.advance_day(now.wall);
+    }
+
+    /// Calls the services, and then runs the follow-ups that this leaves.
+    #[inline]
+    pub(super) fn run<T>(&mut self, call: impl FnOnce(&mut Services, &mut Context<'_>) -> T) -> T {
+        let cx = &mut self.environment.context();
+        let result = call(&mut self.services, cx);
+        while let Some(Task(follow_up)) = cx.outbox.follow_ups.pop_front() {
+            follow_up(&mut self.services, cx);
+        }
+        result
+    }
+
+    fn raise(&mut self, event: &Event) {
+        self.environment.traffic.on_event(event);
+        self.run(|services, cx| services.on_event(cx, event));
+    }
+
+    /// An error is fatal: the log holds an entry that cannot be applied.
+    pub fn handle(&mut self, input: ShardInput) -> StoreResult<()> {
+        match input {
+            ShardInput::Dispatch(dispatch) => self.apply_dispatch(dispatch)?,
+            ShardInput::Outcomes(appends) => {
+                appends.into_iter().for_each(|append| self.complete(append.outcome))
+            }
+            ShardInput::View(update) => self.update_view(&update),
+            ShardInput::Run(Task(task)) => self.run(task),
+            ShardInput::Alarm => {}
+        }
+        Ok(())
+    }
+
+    fn apply_dispatch(&mut self, dispatch: Dispatch) -> StoreResult<()> {
+        let (mut events, mut grown) = (take(&mut self.events), take(&mut self.grown));
+        let Environment { replica, traffic, outbox, now, .. } = &mut self.environment;
+        replica.apply_dispatch(
+            dispatch,
+            &mut events,
+            &mut outbox.outputs,
+            |queue, entry, catalog| {
+                grown.push(queue);
+                traffic.count_incoming(entry, catalog, now.uptime);
+            },
+        )?;
+        grown.sort_unstable();
+        grown.dedup();
+        for event in events.drain(..).chain(grown.drain(..).map(Event::QueueGrew)) {
+            self.raise(&event);
+        }
+        (self.events, self.grown) = (events, grown);
+        Ok(())
+    }
+
+    #[inline]
+    fn complete(&mut self, outcome: Result<Stamp, Refusal>) {
+        let completion = self.environment.outbox.completions.pop_front();
+        match completion.expect("each append has a completion") {
+            Completion::Send(ticket, sent) => {
+                let sent = outcome.map(|stamp| Sent { stamp, ..sent }).map_err(Into::into);
+                self.environment.context().finish_send(ticket, sent);
+            }
+            Completion::Then(then) => self.run(|services, cx| then(services, cx, outcome)),
+        }
+    }
+
+    fn update_view(&mut self, update: &ViewUpdate) {
+        self.run(|services, cx| services.progress.report_unconsumed(cx, update));
+        let Environment { replica, outbox, .. } = &mut self.environment;
+        replica.update_view(update, &mut outbox.outputs);
+        if update.moves_start() {
+            self.raise(&Event::MessagesDeleted);
+        }
+        if let Some(before) = update.census {
+            self.raise(&Event::LogExpiring(before));
+        }
+    }
+
+    /// From now on no request waits, and no decision stays unlogged.
+    pub(super) fn begin_stop(&mut self) {
+        self.environment.is_stopping = true;
+        self.raise(&Event::Stopping);
+    }
+
+    /// Does a bounded amount of the work that is due, and moves all that is to be delivered into
+    /// `outputs`. Returns the uptime at which to call again if no input comes.
+    pub fn end_turn(&mut self, outputs: &mut Vec<Output>) -> Option<Duration> {
+        let mut deadline = self.run(|services, cx| services.next_deadline(cx));
+        if deadline.is_some_and(|due| due <= self.now().uptime) {
+            self.run(Services::tick);
+            deadline = self.run(|services, cx| services.next_deadline(cx));
+        }
+        let outbox = &mut self.environment.outbox;
+        let batches = outbox.appends.take_batches();
+        outputs.extend(batches.map(|batch| Output::Commit(CommitInput::Append(batch))));
+        outputs.append(&mut outbox.outputs);
+        deadline
+    }
+}

@@ -1,0 +1,1 @@
+//! A shard without a disk, for the unit tests of features.

@@ -1,0 +1,45 @@
+//! What services are told about.
+
+use crate::broker::ConnectionId;
+use crate::broker::produce::timers::Timer;
+use crate::model::{LogPosition, TopicId};
+use crate::store::QueueKey;
+use std::sync::Arc;
+
+/// An event from the log is delivered after the whole frame has been applied, so the state may
+/// have moved on since.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    // From the log.
+    QueueGrew(QueueKey),
+    /// One of the topic's queues may have been fenced.
+    StaticTopicChanged(TopicId),
+    TopicDeleted(TopicId),
+    GroupChanged(Arc<str>),
+    GroupDeleted {
+        name: Arc<str>,
+        with_progress: bool,
+    },
+    TimerAdded(TopicId, Timer),
+    TimerReleased,
+    /// A transaction is known by the position of its half message.
+    TransactionOpened(LogPosition),
+    TransactionSetAside(LogPosition),
+    TransactionEnded(LogPosition),
+
+    // From retention.
+    /// The log below this position has gone or is about to, but for its live entries.
+    LogExpiring(LogPosition),
+    /// The first offsets of some queues have risen.
+    MessagesDeleted,
+
+    // From connections and from other services.
+    ConnectionClosed(ConnectionId),
+    ProducerJoined(Arc<str>),
+    /// What the members of the group want of the topic has changed.
+    FiltersChanged(TopicId, Arc<str>),
+    /// A group's offset in this queue has been set from outside.
+    OffsetReset(QueueKey),
+    /// Waiting requests are to be answered, and all decisions logged.
+    Stopping,
+}
