@@ -190,7 +190,7 @@ impl Committer {
         self.unanswered_reports.iter().any(|&count| count >= UNANSWERED_REPORTS)
     }
 
-    pub fn is_writing(&self) -> bool {
+    fn is_writing(&self) -> bool {
         !self.in_flight.is_empty()
     }
 

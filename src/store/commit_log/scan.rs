@@ -21,6 +21,14 @@ impl ScannedFrame {
     }
 }
 
+/// What follows the last whole frame of a segment that is not sealed.
+pub struct Remainder {
+    /// The last sound frame header, whose `synced` field tells damage from a torn write.
+    pub last_header: Option<FrameHeader>,
+    /// Whether a write has left any bytes there. If not, the log ends cleanly.
+    pub is_torn: bool,
+}
+
 /// Takes an offset and a length.
 type Read<'a> = Box<dyn Fn(u64, usize) -> DiskResult<Vec<u8>> + 'a>;
 
@@ -109,7 +117,7 @@ impl<'a> Scanner<'a> {
 
     /// Whether a write seems to have begun where the scan has stopped. A write leaves zeros behind
     /// its frame, unless the frame is padded: then the old bytes of a reused file may follow.
-    pub fn has_begun_frame(&mut self) -> DiskResult<bool> {
+    fn has_begun_frame(&mut self) -> DiskResult<bool> {
         let bytes = self.bytes_at(self.position, frame::HEADER_BYTES)?;
         // A frame that a repair has mended may have lost its padding.
         let may_be_old = self.is_padded || self.link.is_some_and(|link| link.is_mended);
@@ -137,12 +145,12 @@ impl<'a> Scanner<'a> {
         Ok(None)
     }
 
-    /// The last sound frame header at or after the place where the scan stopped.
-    pub fn last_header_beyond(&mut self) -> DiskResult<Option<FrameHeader>> {
+    /// Examines the rest of the segment, from the place where the scan stopped.
+    pub fn remainder(&mut self) -> DiskResult<Remainder> {
         let (mut from, mut last) = (self.position, None);
         while let Some(header) = self.header_from(from)? {
             (from, last) = (header.position.plus(frame::HEADER_BYTES), Some(header));
         }
-        Ok(last)
+        Ok(Remainder { last_header: last, is_torn: last.is_some() || self.has_begun_frame()? })
     }
 }

@@ -72,9 +72,21 @@ pub(super) fn read(
     if !reading.scanner.is_sealed {
         let index =
             table::read_header(inventory.disk, &inventory.layout.queue_index(base), &segment)?;
-        let by_frames = reading.scanner.last_header_beyond()?.map(|last| last.synced);
+        let mut remainder = reading.scanner.remainder()?;
+        let by_frames = remainder.last_header.map(|last| last.synced);
         let vouched = index.map(|_| segment.end()).max(by_frames).unwrap_or_default();
-        reading.read_through_damage(inventory.synced.max(vouched))?;
+        let synced = inventory.synced.max(vouched);
+        let is_damaged = reading.scanner.position < synced;
+        reading.read_through_damage(synced)?;
+        if !reading.scanner.is_sealed {
+            if is_damaged {
+                // The scan has moved on, so the remainder starts elsewhere now.
+                remainder = reading.scanner.remainder()?;
+            }
+            if remainder.is_torn {
+                reading.report.problems.push(Problem::TornTail(reading.scanner.position));
+            }
+        }
     }
     let Scanner { link, is_sealed, .. } = reading.scanner;
     Ok(SegmentReport { seal: link.filter(|_| is_sealed), ..reading.report })
@@ -100,11 +112,6 @@ impl Reading<'_, '_> {
             self.scanner.is_sealed = stretch.seals;
             self.report.stretches.push(stretch);
             self.read_frames()?;
-        }
-        if !self.scanner.is_sealed
-            && (self.scanner.has_begun_frame()? || self.scanner.last_header_beyond()?.is_some())
-        {
-            self.report.problems.push(Problem::TornTail(self.scanner.position));
         }
         Ok(())
     }

@@ -10,7 +10,7 @@ use super::folder;
 use crate::disk::{self, BLOCK_BYTES, Disk, File};
 use crate::model::LogPosition;
 use crate::store::commit_log::frame::HEADER_BYTES;
-use crate::store::commit_log::scan::Scanner;
+use crate::store::commit_log::scan::{Remainder, Scanner};
 use crate::store::commit_log::segment::Segment;
 use crate::store::{Layout, StoreError, StoreResult, marks, table};
 
@@ -37,13 +37,13 @@ pub(super) fn settle(
             return Err(damaged("a later segment holds frames, but no whole frame is here"));
         }
     }
-    let later = scanner.last_header_beyond()?;
+    let Remainder { last_header: later, is_torn } = scanner.remainder()?;
     if later.is_some_and(|later| later.synced > end) {
         return Err(damaged("a later frame was written after this one was synced"));
     }
 
     let offset = segment.offset_of(end);
-    if later.is_some() || scanner.has_begun_frame()? {
+    if is_torn {
         let known_end = later.map_or(end, |later| later.end()).plus(HEADER_BYTES);
         let torn_end = LogPosition(known_end.0.next_multiple_of(BLOCK_BYTES as u64));
         let torn = scanner.bytes_at(end, (torn_end.0 - end.0) as usize)?;
