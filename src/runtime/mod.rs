@@ -19,6 +19,7 @@ mod socket;
 mod socket_memory;
 mod stream;
 mod task;
+mod task_table;
 
 pub use alarm::Alarm;
 pub use batching::{BatchSize, Batcher, start_governor};
@@ -37,5 +38,5 @@ pub use signal::Signal;
 pub use sleep::{sleep, start_sleepers, within};
 pub use socket::Socket;
 pub use socket_memory::{size_socket_buffers, trim_socket_memory};
-pub use stream::{Stream, Tls, TravellingStream};
+pub use stream::{DetachedStream, Stream, Tls};
 pub use task::{spawn, yield_now};

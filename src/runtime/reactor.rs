@@ -5,7 +5,7 @@
 
 use super::readiness::Readiness;
 use super::ring::Ring;
-use super::task::Tasks;
+use super::task_table::TaskTable;
 use rustix::buffer::spare_capacity;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd, poll};
 use rustix::io::Errno;
@@ -55,7 +55,7 @@ impl Remote {
 }
 
 pub(super) struct Reactor {
-    pub tasks: Tasks,
+    pub tasks: TaskTable,
     pub remote: &'static Remote,
     pub sockets: Readiness,
     pub ring: Ring,
@@ -80,7 +80,7 @@ impl Reactor {
         let (sender, woken) = flume::unbounded();
         let remote = Remote { woken: sender, is_asleep: AtomicBool::new(false), event };
         let reactor = Box::leak(Box::new(Self {
-            tasks: Tasks::default(),
+            tasks: TaskTable::default(),
             remote: Box::leak(Box::new(remote)),
             sockets,
             ring,

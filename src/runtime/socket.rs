@@ -9,14 +9,20 @@ use std::cell::{Cell, RefMut};
 use std::io;
 use std::marker::PhantomData;
 use std::net::TcpStream;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::task::{Context, Poll};
 
 pub struct Socket {
-    /// First, so that it is dropped first.
+    // These two refer to the descriptor, so they come first and are dropped before it is closed.
     _counted: Counted,
+    registration: Registration,
     stream: TcpStream,
-    /// In the reactor, from the first read or write on.
+}
+
+/// A socket's entry in this thread's reactor, which is removed when this is dropped.
+struct Registration {
+    descriptor: RawFd,
+    /// Set by the first read or write.
     slot: Cell<Option<usize>>,
     /// The slot means nothing on another thread.
     _is_local: PhantomData<*const ()>,
@@ -25,19 +31,22 @@ pub struct Socket {
 impl Socket {
     /// Must be called on the executor that will use the socket.
     pub fn adopt(stream: TcpStream) -> Self {
-        let _counted = Counted::new(stream.as_raw_fd());
-        Self { _counted, stream, slot: Cell::default(), _is_local: PhantomData }
+        let descriptor = stream.as_raw_fd();
+        let registration =
+            Registration { descriptor, slot: Cell::default(), _is_local: PhantomData };
+        Self { _counted: Counted::new(descriptor), registration, stream }
     }
 
     /// For another executor to adopt.
-    pub fn release(self) -> io::Result<TcpStream> {
-        self.stream.try_clone()
+    pub fn release(self) -> TcpStream {
+        self.stream
     }
 
     fn state(&self) -> io::Result<RefMut<'static, SocketState>> {
         let sockets = &reactor::current().sockets;
-        let slot = self.slot.get().map_or_else(|| sockets.add(self.stream.as_fd()), Ok)?;
-        self.slot.set(Some(slot));
+        let slot =
+            self.registration.slot.get().map_or_else(|| sockets.add(self.stream.as_fd()), Ok)?;
+        self.registration.slot.set(Some(slot));
         Ok(sockets.state(slot))
     }
 
@@ -93,10 +102,12 @@ impl Socket {
     }
 }
 
-impl Drop for Socket {
+impl Drop for Registration {
     fn drop(&mut self) {
         if let Some(slot) = self.slot.get() {
-            reactor::current().sockets.remove(self.stream.as_fd(), slot);
+            // SAFETY: a `Socket` drops its registration while its stream is still open.
+            let descriptor = unsafe { BorrowedFd::borrow_raw(self.descriptor) };
+            reactor::current().sockets.remove(descriptor, slot);
         }
     }
 }

@@ -187,24 +187,25 @@ pub struct Stream {
 }
 
 /// A stream between two executors.
-pub struct TravellingStream {
+pub struct DetachedStream {
     socket: std::net::TcpStream,
     first_byte: Cell<Option<u8>>,
     encrypted: Option<Box<RefCell<Encrypted>>>,
 }
 
-impl TravellingStream {
+impl DetachedStream {
     /// Must be called on the executor that will use the stream.
-    pub fn arrive(self) -> Stream {
+    pub fn attach(self) -> Stream {
         let Self { socket, first_byte, encrypted } = self;
         Stream { socket: Socket::adopt(socket), first_byte, encrypted }
     }
 }
 
 impl Stream {
-    pub fn leave(self) -> io::Result<TravellingStream> {
+    /// Takes the stream off this executor, so that another one can attach it.
+    pub fn detach(self) -> DetachedStream {
         let Self { socket, first_byte, encrypted } = self;
-        Ok(TravellingStream { socket: socket.release()?, first_byte, encrypted })
+        DetachedStream { socket: socket.release(), first_byte, encrypted }
     }
 
     /// Waits up to `patience` for the client's first byte, and finishes a handshake if it starts one.

@@ -5,50 +5,9 @@
 
 use super::reactor::{self, Remote};
 use pin_project_lite::pin_project;
-use std::cell::{Cell, RefCell};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
-
-/// One executor's tasks. A slot and its waker are reused, so a late wake-up may reach a later
-/// task, which is harmless.
-#[derive(Default)]
-pub(super) struct Tasks {
-    /// By slot, the waker that puts the task into glommio's queue.
-    running: RefCell<Vec<Option<Waker>>>,
-    free: RefCell<Vec<(usize, Waker)>>,
-    has_woken: Cell<bool>,
-}
-
-impl Tasks {
-    pub fn wake(&self, slot: usize) {
-        if let Some(waker) = &self.running.borrow()[slot] {
-            self.has_woken.set(true);
-            waker.wake_by_ref();
-        }
-    }
-
-    /// Whether a task has joined glommio's queue since the last call.
-    pub fn take_woken(&self) -> bool {
-        self.has_woken.take()
-    }
-
-    fn add(&self, executor: &'static Remote, queue_waker: Waker) -> (usize, Waker) {
-        let mut running = self.running.borrow_mut();
-        let (slot, waker) = self.free.borrow_mut().pop().unwrap_or_else(|| {
-            let slot = running.len();
-            running.push(None);
-            (slot, Arc::new(TaskWaker { executor, slot }).into())
-        });
-        running[slot] = Some(queue_waker);
-        (slot, waker)
-    }
-
-    fn remove(&self, slot: (usize, Waker)) {
-        self.running.borrow_mut()[slot.0] = None;
-        self.free.borrow_mut().push(slot);
-    }
-}
 
 struct TaskWaker {
     executor: &'static Remote,
@@ -82,7 +41,11 @@ impl<F: Future<Output = ()>> Future for Task<F> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<()> {
         let (this, reactor) = (self.project(), reactor::current());
-        let add = || reactor.tasks.add(reactor.remote, context.waker().clone());
+        let add = || {
+            reactor.tasks.add(context.waker().clone(), |slot| {
+                Arc::new(TaskWaker { executor: reactor.remote, slot }).into()
+            })
+        };
         let polled =
             this.future.poll(&mut Context::from_waker(&this.slot.get_or_insert_with(add).1));
         if let Some(slot) = this.slot.take_if(|_| polled.is_ready()) {

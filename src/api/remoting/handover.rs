@@ -10,7 +10,7 @@ use super::session::Session;
 use super::unserved::Unserved;
 use crate::api::budget::ConnectionPermit;
 use crate::broker::{ConnectionId, Notice};
-use crate::runtime::{self, BusyWatch, Inbox, TravellingStream};
+use crate::runtime::{self, BusyWatch, DetachedStream, Inbox};
 use crate::wire::header::Encoding;
 use flume::{Receiver, Sender};
 use std::cell::Cell;
@@ -49,7 +49,7 @@ struct Moving {
     encoding: Encoding,
     is_known_to_shards: bool,
     questions: Questions,
-    stream: TravellingStream,
+    stream: DetachedStream,
     unserved: Unserved,
     place: ConnectionPermit,
 }
@@ -109,7 +109,8 @@ impl Remoting {
         place: ConnectionPermit,
     ) -> bool {
         let Session { id, peer, store_host, socket, encoding, is_known_to_shards, .. } = session;
-        let (Some(giver), Ok(stream)) = (self.giver.get(), socket.leave()) else { return false };
+        let Some(giver) = self.giver.get() else { return false };
+        let stream = socket.detach();
         if giver.is_move_unlogged.take() {
             tracing::info!("the first core is busy: moving producers to the second");
         }
@@ -133,7 +134,7 @@ impl Remoting {
                 Handed::Connection(_) if self.is_stopping.get() => {}
                 Handed::Connection(moving) => {
                     let Moving { id, ends, stream, unserved, place, .. } = *moving;
-                    let session = self.open_session(id, stream.arrive(), ends, true);
+                    let session = self.open_session(id, stream.attach(), ends, true);
                     session.encoding.set(moving.encoding);
                     session.is_known_to_shards.set(moving.is_known_to_shards);
                     session.questions.resume(moving.questions);
