@@ -9,14 +9,14 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Grain {
+pub(super) enum LoadMode {
     /// Loads little beyond what is asked for.
     Fine,
     /// Loads huge pages, with the kernel's read-ahead. Small ones take 25 times the CPU.
     Bulk,
 }
 
-impl Grain {
+impl LoadMode {
     fn window_bytes(self) -> usize {
         match self {
             // The kernel caps one `MADV_WILLNEED` at the device's read-ahead size, by default this.
@@ -27,7 +27,7 @@ impl Grain {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Window {
+enum WindowState {
     Untouched,
     Announced,
     Populated,
@@ -36,31 +36,31 @@ enum Window {
 pub(super) struct RealMapping {
     map: MmapRaw,
     path: PathBuf,
-    grain: Grain,
-    windows: Vec<Window>,
+    mode: LoadMode,
+    windows: Vec<WindowState>,
     populated: usize,
 }
 
 impl RealMapping {
-    pub(super) fn open(path: &Path, grain: Grain) -> io::Result<Self> {
+    pub(super) fn open(path: &Path, mode: LoadMode) -> io::Result<Self> {
         let map = MmapOptions::new().map_raw_read_only(&fs::File::open(path)?)?;
-        match grain {
-            Grain::Fine if map.len() > 0 => map.advise(Advice::Random)?,
-            Grain::Fine => {}
+        match mode {
+            LoadMode::Fine if map.len() > 0 => map.advise(Advice::Random)?,
+            LoadMode::Fine => {}
             // A kernel without huge pages refuses, and still reads ahead.
-            Grain::Bulk => drop(map.advise(Advice::HugePage)),
+            LoadMode::Bulk => drop(map.advise(Advice::HugePage)),
         }
-        let windows = vec![Window::Untouched; map.len().div_ceil(grain.window_bytes())];
-        Ok(Self { map, path: path.to_owned(), grain, windows, populated: 0 })
+        let windows = vec![WindowState::Untouched; map.len().div_ceil(mode.window_bytes())];
+        Ok(Self { map, path: path.to_owned(), mode, windows, populated: 0 })
     }
 
     fn windows_of(&self, range: &Range<usize>) -> Range<usize> {
-        let bytes = self.grain.window_bytes();
+        let bytes = self.mode.window_bytes();
         range.start / bytes..range.end.div_ceil(bytes).min(self.windows.len())
     }
 
     fn advise(&self, advice: Advice, window: usize) -> io::Result<()> {
-        let bytes = self.grain.window_bytes();
+        let bytes = self.mode.window_bytes();
         let start = window * bytes;
         self.map.advise_range(advice, start, bytes.min(self.map.len() - start))
     }
@@ -71,9 +71,9 @@ impl RealMapping {
         }
         self.announce(range.clone());
         for window in self.windows_of(range) {
-            if self.windows[window] != Window::Populated {
+            if self.windows[window] != WindowState::Populated {
                 self.advise(Advice::PopulateRead, window)?;
-                self.windows[window] = Window::Populated;
+                self.windows[window] = WindowState::Populated;
                 self.populated += 1;
             }
         }
@@ -89,10 +89,10 @@ impl Mapping for RealMapping {
     fn announce(&mut self, range: Range<usize>) {
         for window in self.windows_of(&range) {
             // `MADV_WILLNEED` would load small pages.
-            if self.grain == Grain::Fine && self.windows[window] == Window::Untouched {
+            if self.mode == LoadMode::Fine && self.windows[window] == WindowState::Untouched {
                 // A failure shows again, and is reported, when the window is populated.
                 let _ = self.advise(Advice::WillNeed, window);
-                self.windows[window] = Window::Announced;
+                self.windows[window] = WindowState::Announced;
             }
         }
     }
@@ -112,6 +112,6 @@ impl Mapping for RealMapping {
     }
 
     fn resident_bytes(&self) -> usize {
-        self.populated * self.grain.window_bytes()
+        self.populated * self.mode.window_bytes()
     }
 }

@@ -1,6 +1,6 @@
 //! The seam, on the operating system's files.
 
-use super::mapping::{Grain, RealMapping};
+use super::mapping::{LoadMode, RealMapping};
 use super::{BLOCK_BYTES, Disk, DiskError, DiskResult, File, Mapping, Space, file_system};
 use crate::model::UnixMillis;
 use rustix::fs::{Advice, FallocateFlags};
@@ -54,11 +54,11 @@ impl Disk for RealDisk {
     }
 
     fn map(&self, path: &Path) -> DiskResult<Box<dyn Mapping>> {
-        Ok(Box::new(RealMapping::open(path, Grain::Fine).map_err(DiskError::at("map", path))?))
+        Ok(Box::new(RealMapping::open(path, LoadMode::Fine).map_err(DiskError::at("map", path))?))
     }
 
     fn map_in_bulk(&self, path: &Path) -> DiskResult<Box<dyn Mapping>> {
-        Ok(Box::new(RealMapping::open(path, Grain::Bulk).map_err(DiskError::at("map", path))?))
+        Ok(Box::new(RealMapping::open(path, LoadMode::Bulk).map_err(DiskError::at("map", path))?))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> DiskResult<()> {

@@ -9,9 +9,9 @@ const BUCKETS: usize = 25 * STEPS + 1;
 
 /// Its writer is one thread, so it needs no locked instruction. Any thread may read it.
 #[derive(Debug, Default)]
-pub(super) struct Tally(AtomicU64);
+pub(super) struct SingleWriterCounter(AtomicU64);
 
-impl Tally {
+impl SingleWriterCounter {
     pub fn add(&self, amount: u64) {
         self.set(self.get().wrapping_add(amount));
     }
@@ -40,13 +40,16 @@ fn upper_bound(bucket: usize) -> Duration {
 /// Only one thread may record.
 #[derive(Debug)]
 pub struct Histogram {
-    counts: [Tally; BUCKETS],
-    micros: Tally,
+    counts: [SingleWriterCounter; BUCKETS],
+    micros: SingleWriterCounter,
 }
 
 impl Default for Histogram {
     fn default() -> Self {
-        Self { counts: std::array::from_fn(|_| Tally::default()), micros: Tally::default() }
+        Self {
+            counts: std::array::from_fn(|_| SingleWriterCounter::default()),
+            micros: SingleWriterCounter::default(),
+        }
     }
 }
 

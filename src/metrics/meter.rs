@@ -5,15 +5,15 @@ use std::time::Duration;
 
 /// `SLOTS` steps of `STEP` seconds, of which the newest is still filling.
 #[derive(Clone, Copy, Debug)]
-struct Window<const SLOTS: usize, const STEP: u64>([u64; SLOTS]);
+struct SlidingWindow<const SLOTS: usize, const STEP: u64>([u64; SLOTS]);
 
-impl<const SLOTS: usize, const STEP: u64> Default for Window<SLOTS, STEP> {
+impl<const SLOTS: usize, const STEP: u64> Default for SlidingWindow<SLOTS, STEP> {
     fn default() -> Self {
         Self([0; SLOTS])
     }
 }
 
-impl<const SLOTS: usize, const STEP: u64> Window<SLOTS, STEP> {
+impl<const SLOTS: usize, const STEP: u64> SlidingWindow<SLOTS, STEP> {
     /// Adds the amount of the second `then`, and slides on to the second `now`.
     fn slide(&mut self, amount: u64, then: u64, now: u64) {
         self.0[(then / STEP) as usize % SLOTS] += amount;
@@ -81,8 +81,8 @@ pub struct Meter {
     messages: u64,
     bytes: u64,
     second: u64,
-    recent: Window<5, 2>,
-    ten_minutes: Window<6, 100>,
+    recent: SlidingWindow<5, 2>,
+    ten_minutes: SlidingWindow<6, 100>,
     of_messages: Windows,
     of_bytes: Windows,
 }
@@ -90,16 +90,16 @@ pub struct Meter {
 #[derive(Clone, Debug, Default)]
 struct Windows {
     /// How much of the total they have been given.
-    given: u64,
-    minute: Window<6, 10>,
-    hour: Window<6, 600>,
-    day: Window<24, 3600>,
+    counted: u64,
+    minute: SlidingWindow<6, 10>,
+    hour: SlidingWindow<6, 600>,
+    day: SlidingWindow<24, 3600>,
 }
 
 impl Windows {
     /// Returns by how much the total has grown.
     fn slide(&mut self, total: u64, then: u64, now: u64) -> u64 {
-        let new = total - std::mem::replace(&mut self.given, total);
+        let new = total - std::mem::replace(&mut self.counted, total);
         self.minute.slide(new, then, now);
         self.hour.slide(new, then, now);
         self.day.slide(new, then, now);

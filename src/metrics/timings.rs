@@ -2,7 +2,7 @@
 //! counts with that time.
 
 use super::Histogram;
-use super::histogram::Tally;
+use super::histogram::SingleWriterCounter;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,10 +48,10 @@ pub struct CoreMetrics {
     pub(super) sends: Histogram,
     /// How late the executor answered its probes.
     pub stalls: Histogram,
-    pub(super) messages_in: Tally,
-    pub(super) messages_out: Tally,
-    pub(super) longest_send_micros: Tally,
-    pub(super) synced_until: Tally,
+    pub(super) messages_in: SingleWriterCounter,
+    pub(super) messages_out: SingleWriterCounter,
+    pub(super) longest_send_micros: SingleWriterCounter,
+    pub(super) synced_until: SingleWriterCounter,
 }
 
 impl CoreMetrics {

@@ -1,14 +1,14 @@
 //! Wakes a role at its next deadline.
 
 use super::Clock;
-use super::sleep::Booking;
+use super::sleep::TimerHandle;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-struct Bell<F>(F);
+struct CallbackWaker<F>(F);
 
-impl<F: Fn()> Wake for Bell<F> {
+impl<F: Fn()> Wake for CallbackWaker<F> {
     fn wake(self: Arc<Self>) {
         self.0();
     }
@@ -16,13 +16,13 @@ impl<F: Fn()> Wake for Bell<F> {
 
 pub struct Alarm {
     clock: Clock,
-    bell: Waker,
-    armed: Option<(Duration, Booking)>,
+    waker: Waker,
+    armed: Option<(Duration, TimerHandle)>,
 }
 
 impl Alarm {
     pub fn new(clock: Clock, ring: impl Fn() + Send + Sync + 'static) -> Self {
-        Self { clock, bell: Arc::new(Bell(ring)).into(), armed: None }
+        Self { clock, waker: Arc::new(CallbackWaker(ring)).into(), armed: None }
     }
 
     /// It may ring earlier than asked, for a deadline that has since moved away. Deadlines rarely
@@ -31,8 +31,9 @@ impl Alarm {
         self.armed.take_if(|armed| armed.0 <= now);
         let is_sooner = |new: &Duration| self.armed.as_ref().is_none_or(|armed| *new < armed.0);
         if let Some(deadline) = deadline.filter(is_sooner) {
-            let booking = self.clock.instant_at(deadline).map(|due| Booking::new(due, &self.bell));
-            self.armed = booking.map(|booking| (deadline, booking));
+            let timer =
+                self.clock.instant_at(deadline).map(|due| TimerHandle::new(due, &self.waker));
+            self.armed = timer.map(|timer| (deadline, timer));
         }
     }
 }
@@ -43,7 +44,7 @@ mod tests {
 
     #[test]
     fn it_rings_for_the_sooner_deadline_and_can_be_set_again() {
-        crate::runtime::start_sleepers().unwrap();
+        crate::runtime::start_timer_thread().unwrap();
         let (clock, (ring, rings)) = (Clock::start(), flume::unbounded());
         let mut alarm = Alarm::new(clock, move || ring.send(clock.uptime()).unwrap());
         for _ in 0..2 {

@@ -20,10 +20,10 @@ impl BusyWatch {
 
     /// To be called several times a second, on the executor. It says yes once for a busy window.
     pub fn is_overworked(&self, now: Duration) -> bool {
-        self.look(reactor::current().idle_time.get(), now)
+        self.sample(reactor::current().idle_time.get(), now)
     }
 
-    fn look(&self, total_idle: Duration, now: Duration) -> bool {
+    fn sample(&self, total_idle: Duration, now: Duration) -> bool {
         let window = now.saturating_sub(self.window_start.get());
         if window < WINDOW {
             return false;
@@ -40,9 +40,9 @@ mod tests {
     #[test]
     fn a_burst_is_no_overwork_but_a_busy_window_is() {
         let (watch, millis) = (BusyWatch::new(0.7), Duration::from_millis);
-        let look = |(idle, look): (u64, u64)| watch.look(millis(idle), millis(100 * look));
+        let sample = |(idle, sample): (u64, u64)| watch.sample(millis(idle), millis(100 * sample));
         let total_idle = [0, 0, 100, 110, 110, 170, 260];
-        let verdicts: Vec<_> = total_idle.into_iter().zip(1..).map(look).collect();
+        let verdicts: Vec<_> = total_idle.into_iter().zip(1..).map(sample).collect();
         assert_eq!(verdicts, [false, false, false, false, false, true, false]);
     }
 }

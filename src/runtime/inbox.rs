@@ -49,9 +49,9 @@ mod tests {
     use std::task::{Wake, Waker};
     use std::time::Duration;
 
-    struct Bell(flume::Sender<()>);
+    struct ChannelWaker(flume::Sender<()>);
 
-    impl Wake for Bell {
+    impl Wake for ChannelWaker {
         fn wake(self: Arc<Self>) {
             self.0.send(()).unwrap();
         }
@@ -60,9 +60,10 @@ mod tests {
     #[test]
     fn no_item_is_missed_when_the_one_that_woke_the_task_was_taken_by_another() {
         const ROUNDS: u32 = 20_000;
-        let ((items, receiver), (bell, rings), (go, started)) =
+        let ((items, receiver), (wake_sender, rings), (go, started)) =
             (flume::unbounded(), flume::unbounded(), flume::unbounded());
-        let (inbox, waker) = (Inbox::new(receiver), Waker::from(Arc::new(Bell(bell))));
+        let (inbox, waker) =
+            (Inbox::new(receiver), Waker::from(Arc::new(ChannelWaker(wake_sender))));
         let mut context = Context::from_waker(&waker);
         let racing = items.clone();
         let racer = std::thread::spawn(move || {

@@ -35,7 +35,7 @@ pub use preflight::{
 };
 pub(crate) use rare_warning::warn_rarely;
 pub use signal::Signal;
-pub use sleep::{sleep, start_sleepers, within};
+pub use sleep::{sleep, start_timer_thread, within};
 pub use socket::Socket;
 pub use socket_memory::{size_socket_buffers, trim_socket_memory};
 pub use stream::{DetachedStream, Stream, Tls};

@@ -36,13 +36,13 @@ pub(super) fn current() -> &'static Reactor {
 }
 
 /// The part of a reactor that other threads use.
-pub(super) struct Remote {
+pub(super) struct RemoteWaker {
     woken: flume::Sender<usize>,
     is_asleep: AtomicBool,
     event: OwnedFd,
 }
 
-impl Remote {
+impl RemoteWaker {
     pub fn wake(&self, slot: usize) {
         // The reactor is never dropped, and the counter cannot fill, so neither call fails.
         let _ = self.woken.send(slot);
@@ -56,7 +56,7 @@ impl Remote {
 
 pub(super) struct Reactor {
     pub tasks: TaskTable,
-    pub remote: &'static Remote,
+    pub remote: &'static RemoteWaker,
     pub sockets: Readiness,
     pub ring: Ring,
     woken: flume::Receiver<usize>,
@@ -78,7 +78,7 @@ impl Reactor {
         epoll::add(&sockets.epoll, ring.descriptor(), key(RING_KEY), epoll::EventFlags::IN)?;
         epoll::add(&sockets.epoll, &event, key(REMOTE_KEY), epoll::EventFlags::IN)?;
         let (sender, woken) = flume::unbounded();
-        let remote = Remote { woken: sender, is_asleep: AtomicBool::new(false), event };
+        let remote = RemoteWaker { woken: sender, is_asleep: AtomicBool::new(false), event };
         let reactor = Box::leak(Box::new(Self {
             tasks: TaskTable::default(),
             remote: Box::leak(Box::new(remote)),

@@ -13,25 +13,25 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-struct Sleepers {
+struct Timers {
     waiting: BTreeMap<(Instant, u64), Waker>,
     made: u64,
     /// When the thread looks again by itself.
-    next_look: Option<Instant>,
+    next_check: Option<Instant>,
     has_thread: bool,
 }
 
-static SLEEPERS: Mutex<Sleepers> =
-    Mutex::new(Sleepers { waiting: BTreeMap::new(), made: 0, next_look: None, has_thread: false });
-static LOOK_EARLIER: Condvar = Condvar::new();
+static TIMERS: Mutex<Timers> =
+    Mutex::new(Timers { waiting: BTreeMap::new(), made: 0, next_check: None, has_thread: false });
+static CHECK_EARLIER: Condvar = Condvar::new();
 
-fn sleepers() -> MutexGuard<'static, Sleepers> {
-    SLEEPERS.lock().unwrap_or_else(PoisonError::into_inner)
+fn timers() -> MutexGuard<'static, Timers> {
+    TIMERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Without this call, no wait ends.
-pub fn start_sleepers() -> io::Result<()> {
-    if !replace(&mut sleepers().has_thread, true) {
+pub fn start_timer_thread() -> io::Result<()> {
+    if !replace(&mut timers().has_thread, true) {
         std::thread::Builder::new().name("sleepers".into()).spawn(wake_when_due)?;
     }
     Ok(())
@@ -39,11 +39,11 @@ pub fn start_sleepers() -> io::Result<()> {
 
 fn wake_when_due() {
     loop {
-        let (mut all, now) = (sleepers(), Instant::now());
-        all.next_look = all.waiting.first_key_value().map(|first| first.0.0);
-        match all.next_look {
-            None => drop(LOOK_EARLIER.wait(all)),
-            Some(due) if due > now => drop(LOOK_EARLIER.wait_timeout(all, due - now)),
+        let (mut all, now) = (timers(), Instant::now());
+        all.next_check = all.waiting.first_key_value().map(|first| first.0.0);
+        match all.next_check {
+            None => drop(CHECK_EARLIER.wait(all)),
+            Some(due) if due > now => drop(CHECK_EARLIER.wait_timeout(all, due - now)),
             Some(_) => {
                 let first = all.waiting.pop_first();
                 drop(all);
@@ -54,35 +54,35 @@ fn wake_when_due() {
 }
 
 /// A promise to wake, for as long as this lives.
-pub(super) struct Booking((Instant, u64));
+pub(super) struct TimerHandle((Instant, u64));
 
-impl Booking {
+impl TimerHandle {
     pub(super) fn new(due: Instant, waker: &Waker) -> Self {
-        let mut all = sleepers();
+        let mut all = timers();
         all.made += 1;
         let key = (due, all.made);
         all.waiting.insert(key, waker.clone());
-        if all.next_look.is_none_or(|next| due < next) {
-            all.next_look = Some(due);
-            LOOK_EARLIER.notify_one();
+        if all.next_check.is_none_or(|next| due < next) {
+            all.next_check = Some(due);
+            CHECK_EARLIER.notify_one();
         }
         Self(key)
     }
 }
 
-impl Drop for Booking {
+impl Drop for TimerHandle {
     fn drop(&mut self) {
-        sleepers().waiting.remove(&self.0);
+        timers().waiting.remove(&self.0);
     }
 }
 
 pub async fn sleep(time: Duration) {
-    let (due, mut booking) = (Instant::now() + time, None);
+    let (due, mut timer) = (Instant::now() + time, None);
     poll_fn(|context| {
         if due <= Instant::now() {
             return Poll::Ready(());
         }
-        booking = Some(Booking::new(due, context.waker()));
+        timer = Some(TimerHandle::new(due, context.waker()));
         Poll::Pending
     })
     .await;
@@ -104,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_short_wait_ends_although_a_long_one_came_first() {
-        start_sleepers().unwrap();
+        start_timer_thread().unwrap();
         let (long, short) = (Duration::from_secs(3600), Duration::from_millis(20));
         let started = Instant::now();
         assert_eq!(block_on(within(short, sleep(long))), None);

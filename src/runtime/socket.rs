@@ -2,7 +2,7 @@
 
 use super::reactor;
 use super::readiness::SocketState;
-use super::socket_memory::{self, Counted};
+use super::socket_memory::{self, TrackedSocket};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use std::cell::{Cell, RefMut};
@@ -14,7 +14,7 @@ use std::task::{Context, Poll};
 
 pub struct Socket {
     // These two refer to the descriptor, so they come first and are dropped before it is closed.
-    _counted: Counted,
+    _tracked: TrackedSocket,
     registration: Registration,
     stream: TcpStream,
 }
@@ -34,7 +34,7 @@ impl Socket {
         let descriptor = stream.as_raw_fd();
         let registration =
             Registration { descriptor, slot: Cell::default(), _is_local: PhantomData };
-        Self { _counted: Counted::new(descriptor), registration, stream }
+        Self { _tracked: TrackedSocket::new(descriptor), registration, stream }
     }
 
     /// For another executor to adopt.

@@ -20,16 +20,16 @@ fn open_sockets() -> MutexGuard<'static, BTreeSet<RawFd>> {
 }
 
 /// Keeps a socket in the census. It must be dropped before the socket is closed.
-pub(super) struct Counted(RawFd);
+pub(super) struct TrackedSocket(RawFd);
 
-impl Counted {
+impl TrackedSocket {
     pub fn new(socket: RawFd) -> Self {
         open_sockets().insert(socket);
         Self(socket)
     }
 }
 
-impl Drop for Counted {
+impl Drop for TrackedSocket {
     fn drop(&mut self) {
         open_sockets().remove(&self.0);
     }
@@ -118,7 +118,7 @@ mod tests {
             let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
             (client, listener.accept().unwrap().0)
         });
-        let _counted = [&stuck, &idle].map(|socket| Counted::new(socket.as_raw_fd()));
+        let _tracked = [&stuck, &idle].map(|socket| TrackedSocket::new(socket.as_raw_fd()));
         size_socket_buffers(stuck.as_fd(), 10_000, 64 << 20);
         stuck.set_nonblocking(true).unwrap();
         while stuck.write(&[0; 4096]).is_ok() {}

@@ -49,12 +49,12 @@ impl Tls {
 
 /// Bytes that wait. It holds no memory while it is empty, as it is on an idle connection.
 #[derive(Default)]
-struct Waiting {
+struct PendingBytes {
     bytes: Vec<u8>,
     taken: usize,
 }
 
-impl Waiting {
+impl PendingBytes {
     fn rest(&self) -> &[u8] {
         &self.bytes[self.taken..]
     }
@@ -69,8 +69,8 @@ impl Waiting {
 
 struct Encrypted {
     session: ServerConnection,
-    received: Waiting,
-    unsent: Waiting,
+    received: PendingBytes,
+    unsent: PendingBytes,
     memory: Lease,
 }
 
@@ -83,8 +83,8 @@ impl Encrypted {
         let mut session = ServerConnection::new(config).map_err(io::Error::other)?;
         // `poll_write` bounds it.
         session.set_buffer_limit(None);
-        let received = Waiting { bytes: vec![HANDSHAKE_RECORD], taken: 0 };
-        let mut encrypted = Self { session, received, unsent: Waiting::default(), memory };
+        let received = PendingBytes { bytes: vec![HANDSHAKE_RECORD], taken: 0 };
+        let mut encrypted = Self { session, received, unsent: PendingBytes::default(), memory };
         let handshake = poll_fn(|context| encrypted.poll_handshake(socket, context));
         within(HANDSHAKE_TIME, handshake).await.ok_or(ErrorKind::TimedOut)??;
         encrypted.memory.set(SESSION_MEMORY);

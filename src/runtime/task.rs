@@ -3,14 +3,14 @@
 //! glommio runs the tasks, but its executor never goes idle: the [reactor](super::reactor) waits
 //! in its place. So each task gets a waker that also tells the reactor, from any thread.
 
-use super::reactor::{self, Remote};
+use super::reactor::{self, RemoteWaker};
 use pin_project_lite::pin_project;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 struct TaskWaker {
-    executor: &'static Remote,
+    executor: &'static RemoteWaker,
     slot: usize,
 }
 

@@ -59,7 +59,7 @@ pub(super) fn run_reader(
         jobs.recv()
     }) {
         // Or it would fill memory faster than a busy executor empties it.
-        for _ in (0..MOST_PAUSES).take_while(|_| reader.lent_bytes() > lendable) {
+        for _ in (0..MOST_PAUSES).take_while(|_| reader.bytes_in_use() > lendable) {
             std::thread::sleep(PAUSE);
         }
         let (shard, mail) = job.run(&mut reader);

@@ -102,7 +102,7 @@ pub(super) fn start(
         clock,
         metrics: metrics.cores[0].clone(),
     });
-    runtime::start_sleepers().map_err(ServeError::Thread)?;
+    runtime::start_timer_thread().map_err(ServeError::Thread)?;
     if !placement.max_batch_delay.is_zero() {
         runtime::start_governor(placement.max_batch_delay).map_err(ServeError::Thread)?;
     }

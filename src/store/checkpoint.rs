@@ -5,7 +5,7 @@
 
 use super::commit_log::FORMAT_VERSION;
 use super::commit_log::frame::FrameLink;
-use super::{Envelope, Layout, marks};
+use super::{Envelope, Layout, log_bounds};
 use crate::disk::{self, Disk, DiskResult, NewFile};
 use crate::model::LogPosition;
 use bytes::{Bytes, BytesMut};
@@ -86,7 +86,7 @@ pub fn read(disk: &dyn Disk, layout: &Layout, slot: usize) -> DiskResult<Option<
 }
 
 pub fn decode(file: &Bytes) -> Option<Checkpoint> {
-    marks::checked(file)?;
+    log_bounds::checked(file)?;
     claimed_by(file)
 }
 

@@ -5,9 +5,9 @@ use super::commit_log::scan::Scanner;
 use super::commit_log::segment::Segment;
 use super::consume_queue::file::{read_ends, read_starts};
 use super::consume_queue::{self, QueueEnds};
-use super::view::{Indexed, LogView};
+use super::view::{IndexedSegment, LogView};
 use super::{
-    Entry, Layout, SealPart, Sealed, ShardStore, StoreError, StoreResult, key_index, marks,
+    Entry, Layout, SealPart, Sealed, ShardStore, StoreError, StoreResult, key_index, log_bounds,
 };
 use crate::disk::{self, Disk, DiskResult};
 use crate::model::LogPosition;
@@ -66,7 +66,7 @@ pub(super) fn ends_of_oldest(
         }
         other => return other,
     }
-    let min_offsets = marks::read_log_start(disk, layout)?.min_offsets;
+    let min_offsets = log_bounds::read_log_start(disk, layout)?.min_offsets;
     let scanned = scan(disk, layout, segment, min_offsets.clone());
     let damage = match scanned.map_err(|error| error.blame_log_at(segment.base)) {
         Err(damage @ StoreError::DamagedLog { .. }) => damage,
@@ -82,14 +82,14 @@ pub(super) fn ends_of_oldest(
 }
 
 /// The sealed segments from the start of the log up to some point.
-pub(super) struct Prefix<'a> {
+pub(super) struct IndexedPrefix<'a> {
     pub disk: &'a dyn Disk,
     pub layout: &'a Layout,
     pub min_offsets: &'a QueueEnds,
-    pub indexed: &'a [Indexed],
+    pub indexed: &'a [IndexedSegment],
 }
 
-impl Prefix<'_> {
+impl IndexedPrefix<'_> {
     /// Every queue's end after these segments. Rebuilds the damaged indexes that this meets.
     pub(super) fn ends(&self) -> StoreResult<QueueEnds> {
         let mut sound = self.indexed.len();
@@ -126,13 +126,13 @@ pub(super) fn rebuild_live(
     view: &LogView,
     base: LogPosition,
 ) -> StoreResult<()> {
-    let start = marks::read_log_start(disk, layout)?;
+    let start = log_bounds::read_log_start(disk, layout)?;
     let index_of = |base| view.indexed.partition_point(|known| known.segment.base < base);
     let (first, damaged) = (index_of(start.position), index_of(base));
     let indexed = view.indexed.get(first..damaged).ok_or(StoreError::Expired)?;
-    let prefix = Prefix { disk, layout, min_offsets: &start.min_offsets, indexed };
+    let prefix = IndexedPrefix { disk, layout, min_offsets: &start.min_offsets, indexed };
     let rebuilt = prefix.rebuild_next(view.indexed[damaged].segment);
-    let passed = index_of(marks::read_log_start(disk, layout)?.position);
+    let passed = index_of(log_bounds::read_log_start(disk, layout)?.position);
     view.indexed[first..passed]
         .iter()
         .try_for_each(|old| remove(disk, layout, old.segment.base))?;

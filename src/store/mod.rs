@@ -19,7 +19,7 @@ mod error;
 mod indexing;
 mod key_index;
 mod layout;
-mod marks;
+mod log_bounds;
 pub mod offline;
 mod parked;
 mod reader;

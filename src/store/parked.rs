@@ -7,7 +7,7 @@
 
 use super::commit_log::segment::Segment;
 use super::table::partition_point;
-use super::{Layout, StoreError, StoreResult, marks};
+use super::{Layout, StoreError, StoreResult, log_bounds};
 use crate::disk::{Disk, Mapping, NewFile};
 use crate::model::LogPosition;
 use crate::wire::Cursor;
@@ -51,14 +51,14 @@ impl Parked {
 
     /// Its last byte is the length of the rest.
     fn footer(&self) -> Vec<u8> {
-        let mut bytes = marks::encode(self);
+        let mut bytes = log_bounds::encode(self);
         bytes.push(bytes.len() as u8);
         bytes
     }
 
     pub fn from_footer(file: &[u8]) -> Option<Self> {
         let (&length, rest) = file.split_last()?;
-        marks::decode(&rest[rest.len().checked_sub(length.into())?..])
+        log_bounds::decode(&rest[rest.len().checked_sub(length.into())?..])
     }
 
     /// All that follows the entries, if they have these positions and sizes.

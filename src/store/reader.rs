@@ -11,10 +11,10 @@ use super::consume_queue::{SCAN_SLOTS, Slot};
 use super::key_index::memory::KeyBlock;
 use super::key_index::{self, key_hash};
 use super::table::{TableReader, blame_index, partition_point};
-use super::view::{Indexed, LogView};
+use super::view::{IndexedSegment, LogView};
 use super::{
     Entry, Found, KeyQuery, Layout, QueueKey, QueueRead, StoreError, StoreResult, TimeBound,
-    indexing, marks,
+    indexing, log_bounds,
 };
 use crate::disk::{Disk, Mapping};
 use crate::model::{LogPosition, QueueOffset};
@@ -44,19 +44,19 @@ pub struct Reader {
     pub(super) disk: Arc<dyn Disk>,
     pub(super) layout: Layout,
     mappings: BTreeMap<(LogPosition, FileKind), Box<dyn Mapping>>,
-    lent_bytes: Arc<AtomicUsize>,
+    bytes_in_use: Arc<AtomicUsize>,
 }
 
 /// Records that were copied out. They count as lent until the last of them is dropped.
-struct Lent(Vec<u8>, Arc<AtomicUsize>);
+struct CountedBuffer(Vec<u8>, Arc<AtomicUsize>);
 
-impl AsRef<[u8]> for Lent {
+impl AsRef<[u8]> for CountedBuffer {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl Drop for Lent {
+impl Drop for CountedBuffer {
     fn drop(&mut self) {
         self.1.fetch_sub(self.0.len(), Relaxed);
     }
@@ -64,12 +64,12 @@ impl Drop for Lent {
 
 impl Reader {
     pub fn new(disk: Arc<dyn Disk>, layout: Layout) -> Self {
-        Self { disk, layout, mappings: BTreeMap::new(), lent_bytes: Arc::default() }
+        Self { disk, layout, mappings: BTreeMap::new(), bytes_in_use: Arc::default() }
     }
 
     /// The memory of the records that it has read and that are still in use.
-    pub fn lent_bytes(&self) -> usize {
-        self.lent_bytes.load(Relaxed)
+    pub fn bytes_in_use(&self) -> usize {
+        self.bytes_in_use.load(Relaxed)
     }
 
     /// Drops every mapping; one of a deleted file would hold its disk space.
@@ -89,7 +89,7 @@ impl Reader {
         read(self, view).map_err(|error| {
             self.release();
             // Retention moves the log's start before it touches a file.
-            match marks::read_log_start(&*self.disk, &self.layout) {
+            match log_bounds::read_log_start(&*self.disk, &self.layout) {
                 Ok(start) if start.position > view.start() => StoreError::Expired,
                 _ => error,
             }
@@ -204,8 +204,8 @@ impl Reader {
             self.copy_entries(&segment, step, &mut copied)?;
             rest = later;
         }
-        self.lent_bytes.fetch_add(copied.len(), Relaxed);
-        let mut copied = Bytes::from_owner(Lent(copied, self.lent_bytes.clone()));
+        self.bytes_in_use.fetch_add(copied.len(), Relaxed);
+        let mut copied = Bytes::from_owner(CountedBuffer(copied, self.bytes_in_use.clone()));
         let next_record =
             |slot: &Slot| copied.split_to(slot.size as usize).split_off(ENVELOPE_BYTES);
         Ok(slots.iter().map(next_record).collect())
@@ -248,7 +248,7 @@ impl Reader {
         let mapping = self.mapping(segment.base, FileKind::Log)?;
         let mut entry = copy_entry(mapping, segment.offset_of(position), position, segment.salt)?;
         // Behind the last frame there may be sound entries of a write that a power cut tore.
-        if let Some(&Indexed { seal, .. }) = view.indexed_from(position)
+        if let Some(&IndexedSegment { seal, .. }) = view.indexed_from(position)
             && position > seal
         {
             let (start, mut header) = (segment.offset_of(seal), Vec::new());
@@ -257,7 +257,8 @@ impl Reader {
             entry = entry.filter(|_| last.is_some_and(|last| position < last.0.end()));
         }
         // The file may have been reused since the view was made, and the entry parked.
-        if entry.is_none() && marks::read_log_start(&*self.disk, &self.layout)?.position > position
+        if entry.is_none()
+            && log_bounds::read_log_start(&*self.disk, &self.layout)?.position > position
         {
             return Err(StoreError::Expired);
         }

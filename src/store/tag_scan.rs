@@ -8,7 +8,7 @@ use super::consume_queue::Slot;
 use super::consume_queue::file::QueueFile;
 use super::consume_queue::memory::ConsumeQueues;
 use super::table::partition_point;
-use super::view::{Indexed, LogView};
+use super::view::{IndexedSegment, LogView};
 use super::{KeyQuery, QueueKey, Reader, StoreResult};
 use crate::model::{LogPosition, QueueId, TopicId, UnixMillis, tag_hash};
 use std::collections::BTreeSet;
@@ -29,7 +29,7 @@ pub struct TagScan {
     wanted: usize,
     /// All from here on has been scanned. `None` once nothing is left.
     before: Option<LogPosition>,
-    part: Part,
+    part: PartScan,
     /// Newest first. Their messages have the tag's hash, which other tags may share.
     pub candidates: Vec<LogPosition>,
     /// How many slots it has read.
@@ -38,9 +38,9 @@ pub struct TagScan {
 
 /// How far the scan of one part of the log has come.
 #[derive(Clone, Debug)]
-struct Part {
+struct PartScan {
     /// `None` for the slots in memory.
-    segment: Option<Indexed>,
+    segment: Option<IndexedSegment>,
     queue: u32,
     /// That queue has been scanned from here on.
     queue_before: LogPosition,
@@ -48,8 +48,8 @@ struct Part {
     matches: BTreeSet<LogPosition>,
 }
 
-impl Part {
-    fn new(segment: Option<Indexed>) -> Self {
+impl PartScan {
+    fn new(segment: Option<IndexedSegment>) -> Self {
         Self { segment, queue: 0, queue_before: NO_LIMIT, matches: BTreeSet::new() }
     }
 
@@ -67,7 +67,7 @@ impl TagScan {
             stored: query.stored.clone(),
             wanted: query.max_messages.max(1),
             before: before.or(Some(NO_LIMIT)),
-            part: Part::new(None),
+            part: PartScan::new(None),
             candidates: Vec::new(),
             work: 0,
         }
@@ -100,7 +100,7 @@ impl TagScan {
 
     /// Reads the next older slot of the queue. Returns whether those before it can still matter.
     fn read(&mut self, slot: &Slot) -> bool {
-        let Part { queue_before, matches, .. } = &mut self.part;
+        let PartScan { queue_before, matches, .. } = &mut self.part;
         (*queue_before, self.work) = (slot.position, self.work + 1);
         let is_too_old = matches.len() == self.wanted && matches.first() > Some(&slot.position);
         if is_too_old || slot.store_time < *self.stored.start() {
@@ -121,7 +121,7 @@ impl TagScan {
         let is_full = matches.len() == self.wanted;
         self.before = matches.first().copied().filter(|_| is_full).or(Some(start));
         self.candidates.extend(matches.into_iter().rev());
-        self.part = Part::new(self.part.segment);
+        self.part = PartScan::new(self.part.segment);
     }
 
     pub(super) fn step_in_memory(mut self, queues: &ConsumeQueues, view: &LogView) -> Self {
@@ -143,7 +143,7 @@ impl TagScan {
     }
 
     /// The newest segment that is left to scan.
-    fn next_segment(&self, view: &LogView) -> Option<Indexed> {
+    fn next_segment(&self, view: &LogView) -> Option<IndexedSegment> {
         let unread = view.indexed.partition_point(|it| Some(it.segment.base) < self.before);
         let in_time = view.indexed.partition_point(|it| it.sealed_at <= *self.stored.end()) + 1;
         let newest = view.indexed[..unread.min(in_time)].last().copied();
@@ -156,7 +156,7 @@ impl TagScan {
         };
         // The slots in memory may have been written to a file since the last step.
         if self.part.segment.map(|it| it.segment.base) != Some(indexed.segment.base) {
-            self.part = Part::new(Some(indexed));
+            self.part = PartScan::new(Some(indexed));
         }
         reader.with_indexes(view, |reader| {
             let mut file = reader.queue_file(&indexed.segment)?;

@@ -6,7 +6,7 @@ use crate::model::{LogPosition, UnixMillis};
 use std::sync::Arc;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Indexed {
+pub struct IndexedSegment {
     pub segment: Segment,
     /// No record in the segment is newer, and none after it is older.
     pub sealed_at: UnixMillis,
@@ -17,7 +17,7 @@ pub struct Indexed {
 #[derive(Clone, Debug, Default)]
 pub struct LogView {
     /// The sealed segments that have their index files, oldest first.
-    pub indexed: Vec<Indexed>,
+    pub indexed: Vec<IndexedSegment>,
     /// The segments after those. Shards still hold their indexes.
     pub recent: Vec<Segment>,
     /// What is left of deleted segments, oldest first.
@@ -42,7 +42,7 @@ impl LogView {
         self.parked.get(at).filter(|file| file.segment.base <= position).map(|_| at)
     }
 
-    pub fn indexed_from(&self, position: LogPosition) -> Option<&Indexed> {
+    pub fn indexed_from(&self, position: LogPosition) -> Option<&IndexedSegment> {
         self.indexed.get(self.indexed.partition_point(|known| known.segment.end() <= position))
     }
 

@@ -152,7 +152,7 @@ fn indexes_that_are_damaged_while_the_broker_runs_are_rebuilt() {
             assert_eq!(found_by_key(&mut world, topic), *stored);
         }
         world.stop();
-        assert_eq!(crate::repair::survey(&world).findings, []);
+        assert_eq!(crate::repair::run_verification(&world).findings, []);
     }
 }
 

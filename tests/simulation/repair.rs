@@ -8,20 +8,20 @@ use crate::pop;
 use crate::transactions::end;
 use ringmq::broker::produce::transactions::Outcome;
 use ringmq::model::{LogPosition, QueueOffset};
-use ringmq::store::offline::{Gone, Problem, Survey};
+use ringmq::store::offline::{LostMessages, Problem, Verification};
 use std::time::Duration;
 
-pub fn survey(world: &World) -> Survey<'_> {
-    Survey::take(&world.disk, &world.layout, &mut |_, _, _| {}, &mut |_| {}).unwrap()
+pub fn run_verification(world: &World) -> Verification<'_> {
+    Verification::run(&world.disk, &world.layout, &mut |_, _, _| {}, &mut |_| {}).unwrap()
 }
 
 /// Repairs and starts the broker. Returns what was reported.
-fn repair(world: &mut World) -> (Vec<Problem>, Vec<Gone>) {
+fn repair(world: &mut World) -> (Vec<Problem>, Vec<LostMessages>) {
     let before = world.disk.contents();
-    let found = survey(world);
+    let found = run_verification(world);
     assert!(world.disk.contents() == before, "a survey changes nothing");
     assert!(found.has_damage(), "{:?}", found.findings);
-    let (findings, gone) = (found.findings.clone(), found.gone.clone());
+    let (findings, lost_messages) = (found.findings.clone(), found.lost_messages.clone());
 
     let kept_in = found.repair("the report", 7).unwrap();
 
@@ -39,19 +39,26 @@ fn repair(world: &mut World) -> (Vec<Problem>, Vec<Gone>) {
         };
         assert!(after[name] == *bytes || is_same(&after[kept.to_str().unwrap()]), "{name}");
     }
-    let again = survey(world);
-    assert!(!again.has_damage() && again.gone.is_empty(), "{:?} {:?}", again.findings, again.gone);
+    let again = run_verification(world);
+    assert!(
+        !again.has_damage() && again.lost_messages.is_empty(),
+        "{:?} {:?}",
+        again.findings,
+        again.lost_messages
+    );
     world.restart();
-    (findings.into_iter().map(|finding| finding.problem).collect(), gone)
+    (findings.into_iter().map(|finding| finding.problem).collect(), lost_messages)
 }
 
 /// Returns how many messages are gone.
-fn assert_lacks_only(world: &mut World, sample: &Sample, gone: &[Gone]) -> usize {
+fn assert_lacks_only(world: &mut World, sample: &Sample, lost_messages: &[LostMessages]) -> usize {
     let mut missing = 0;
     for (topic, stored) in TOPICS.iter().zip(&sample.queues) {
         let key = world.queue(topic, 0);
         let is_gone = |stored: &&Stored| {
-            gone.iter().any(|gone| gone.key == key && gone.offsets.contains(&stored.offset()))
+            lost_messages.iter().any(|lost_messages| {
+                lost_messages.key == key && lost_messages.offsets.contains(&stored.offset())
+            })
         };
         let (lost, kept): (Vec<_>, Vec<_>) = stored.iter().partition(is_gone);
         assert_eq!(Vec::from_iter(&world.read_queue(topic, 0)), kept);
@@ -88,7 +95,7 @@ fn flip_in(world: &World, position: LogPosition, at: usize) {
 #[test]
 fn a_sound_store_has_no_findings_and_a_crash_leaves_no_damage() {
     let sample = sample();
-    assert_eq!(survey(&sample.world).findings, []);
+    assert_eq!(run_verification(&sample.world).findings, []);
     for_seeds(40, |seed| {
         let mut world = sample.world.fork(seed);
         world.config.store.retention.bytes = Some(4 * SEGMENT_BYTES);
@@ -99,8 +106,8 @@ fn a_sound_store_has_no_findings_and_a_crash_leaves_no_damage() {
             world.steps(20);
         }
         world.power_cut();
-        let found = survey(&world);
-        assert!(!found.has_damage() && found.gone.is_empty(), "{:?}", found.findings);
+        let found = run_verification(&world);
+        assert!(!found.has_damage() && found.lost_messages.is_empty(), "{:?}", found.findings);
     });
 }
 
@@ -111,10 +118,11 @@ fn a_flipped_bit_costs_at_most_the_entry_that_it_is_in() {
         let mut world = sample.world.fork(seed);
         let name = flip_somewhere(&mut world);
 
-        let (problems, gone) = repair(&mut world);
+        let (problems, lost_messages) = repair(&mut world);
 
         assert!(
-            assert_lacks_only(&mut world, &sample, &gone) <= usize::from(name.ends_with(".log"))
+            assert_lacks_only(&mut world, &sample, &lost_messages)
+                <= usize::from(name.ends_with(".log"))
         );
         assert_offsets_go_on(&mut world, &sample);
         assert_eq!(committed(&mut world), Some(COMMITTED));
@@ -131,7 +139,7 @@ fn the_report_names_the_bytes_and_the_offset_of_a_damaged_message() {
         let mut world = sample.world.fork(1);
         flip_in(&world, stored.position(), 500);
 
-        let (problems, gone) = repair(&mut world);
+        let (problems, lost_messages) = repair(&mut world);
 
         let start = stored.position().0 % SEGMENT_BYTES;
         let base = LogPosition(stored.position().0 - start);
@@ -140,7 +148,7 @@ fn the_report_names_the_bytes_and_the_offset_of_a_damaged_message() {
             [Problem::Lost(start..start + 32 + stored.0.len() as u64, Some(base))]
         );
         let (key, offsets) = (world.queue(TOPICS[1], 0), stored.offset()..stored.offset().plus(1));
-        assert_eq!(gone, [Gone { key, offsets }]);
+        assert_eq!(lost_messages, [LostMessages { key, offsets }]);
         assert_offsets_go_on(&mut world, &sample);
     }
 }
@@ -162,9 +170,12 @@ fn any_run_of_a_sealed_segment_may_be_overwritten_unreadable_cut_off_or_missing(
             _ => world.disk.delete(name),
         }
 
-        let gone = repair(&mut world).1;
+        let lost_messages = repair(&mut world).1;
 
-        assert!(assert_lacks_only(&mut world, &sample, &gone) <= 22, "more than a segment is gone");
+        assert!(
+            assert_lacks_only(&mut world, &sample, &lost_messages) <= 22,
+            "more than a segment is gone"
+        );
         assert_offsets_go_on(&mut world, &sample);
         assert_eq!(committed(&mut world), Some(COMMITTED));
     });
@@ -264,10 +275,10 @@ fn a_repair_that_a_power_cut_interrupts_can_be_run_again() {
         flip_in(&world, sample.queues[0][2].position(), 500);
         world.disk.edit("/data/log-start", |bytes| bytes[0] ^= 1);
         world.disk.fail_after(changes);
-        let is_interrupted = survey(&world).repair("", 7).is_err();
+        let is_interrupted = run_verification(&world).repair("", 7).is_err();
         world.power_cut();
 
-        match survey(&world).has_damage() {
+        match run_verification(&world).has_damage() {
             true => drop(repair(&mut world)),
             false => world.restart(),
         }

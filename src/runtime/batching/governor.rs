@@ -6,21 +6,21 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 use std::{fs, io};
 
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const SAMPLE_EVERY: Duration = Duration::from_millis(100);
 /// In a second. Less is an ordinary neighbour's noise.
 const STOLEN_TO_START: Duration = Duration::from_millis(15);
 /// In a second. From here on the stops reach the p99.
 const STOLEN_TO_GROW: Duration = Duration::from_millis(10);
-const LOOKS_IN_A_SECOND: u32 = 10;
+const SAMPLES_PER_SECOND: u32 = 10;
 /// `/proc/stat` counts in these.
 const TICK: Duration = Duration::from_millis(10);
 /// In microseconds. Under 500, no CPU is idle for long enough to go to sleep.
 const INTERVALS: [u32; 7] = [0, 500, 750, 1000, 1250, 1500, 2000];
 /// Calm looks before a shorter interval is tried.
-const FIRST_PATIENCE: u32 = 2 * LOOKS_IN_A_SECOND;
+const FIRST_BACKOFF: u32 = 2 * SAMPLES_PER_SECOND;
 /// Each try that fails costs a few stops, so the next waits longer.
-const PATIENCE_GROWTH: u32 = 8;
-const MOST_PATIENCE: u32 = 600 * LOOKS_IN_A_SECOND;
+const BACKOFF_GROWTH: u32 = 8;
+const LONGEST_BACKOFF: u32 = 600 * SAMPLES_PER_SECOND;
 /// In a look, for the whole broker. Fewer would wait without saving many wake-ups.
 const BUSY_SENDS: usize = 300;
 
@@ -59,7 +59,7 @@ pub fn start_governor(longest: Duration) -> io::Result<()> {
 fn watch(longest_micros: u32) {
     let read = || Steal::parse(&fs::read_to_string("/proc/stat").ok()?);
     let busy_for_a_look = || {
-        thread::sleep(LOOK_EVERY);
+        thread::sleep(SAMPLE_EVERY);
         take_busy()
     };
     let (mut governor, mut micros) = (Governor::default(), 0);
@@ -72,7 +72,7 @@ fn watch(longest_micros: u32) {
             let Some(after) = read() else { break };
             // The first look was without an interval, and says nothing of the present one.
             if let Some(stolen) = before.as_ref().map(|before| after.since(before)) {
-                let old = std::mem::replace(&mut micros, governor.look(stolen));
+                let old = std::mem::replace(&mut micros, governor.sample(stolen));
                 match (old == 0, micros == 0) {
                     (true, false) => tracing::info!("the host withholds CPU time: batching sends"),
                     (false, true) => tracing::info!("the host is calm again: sends do not wait"),
@@ -113,24 +113,24 @@ struct Governor {
     level: usize,
     /// How often in a row each interval has been too short.
     failures: [u32; INTERVALS.len()],
-    looks_at_level: u32,
+    samples_at_level: u32,
     stolen: Duration,
 }
 
 impl Governor {
     /// `stolen` is from the average CPU, since the last look. Returns the interval in microseconds.
-    fn look(&mut self, stolen: Duration) -> u32 {
-        if self.looks_at_level.is_multiple_of(LOOKS_IN_A_SECOND) {
+    fn sample(&mut self, stolen: Duration) -> u32 {
+        if self.samples_at_level.is_multiple_of(SAMPLES_PER_SECOND) {
             self.stolen = Duration::ZERO;
         }
         self.stolen += stolen;
-        self.looks_at_level = self.looks_at_level.saturating_add(1);
+        self.samples_at_level = self.samples_at_level.saturating_add(1);
         if self.stolen >= if self.level == 0 { STOLEN_TO_START } else { STOLEN_TO_GROW } {
             let failures = &mut self.failures[self.level];
-            let had_held = self.looks_at_level > FIRST_PATIENCE;
+            let had_held = self.samples_at_level > FIRST_BACKOFF;
             *failures = if had_held { 1 } else { failures.saturating_add(1) };
             self.move_to((self.level + 1).min(INTERVALS.len() - 1));
-        } else if self.level > 0 && self.looks_at_level >= self.patience_for(self.level - 1) {
+        } else if self.level > 0 && self.samples_at_level >= self.backoff_for(self.level - 1) {
             self.failures[self.level] = 0;
             self.move_to(self.level - 1);
         }
@@ -138,13 +138,13 @@ impl Governor {
     }
 
     /// One failure may be chance. But without an interval the stops are longest.
-    fn patience_for(&self, level: usize) -> u32 {
+    fn backoff_for(&self, level: usize) -> u32 {
         let doubts = self.failures[level].saturating_sub(u32::from(level > 0));
-        PATIENCE_GROWTH.saturating_pow(doubts).saturating_mul(FIRST_PATIENCE).min(MOST_PATIENCE)
+        BACKOFF_GROWTH.saturating_pow(doubts).saturating_mul(FIRST_BACKOFF).min(LONGEST_BACKOFF)
     }
 
     fn move_to(&mut self, level: usize) {
-        (self.level, self.looks_at_level) = (level, 0);
+        (self.level, self.samples_at_level) = (level, 0);
     }
 }
 
@@ -153,13 +153,13 @@ mod tests {
     use super::*;
 
     /// The interval after each look, on a host that steals so many milliseconds at a look and an interval.
-    fn intervals(looks: u32, host: impl Fn(u32, u32) -> u64) -> Vec<u32> {
+    fn intervals(samples: u32, host: impl Fn(u32, u32) -> u64) -> Vec<u32> {
         let (mut governor, mut interval) = (Governor::default(), 0);
-        let look = |number| {
-            interval = governor.look(Duration::from_millis(host(number, interval)));
+        let sample = |number| {
+            interval = governor.sample(Duration::from_millis(host(number, interval)));
             interval
         };
-        (0..looks).map(look).collect()
+        (0..samples).map(sample).collect()
     }
 
     #[test]
@@ -176,13 +176,13 @@ mod tests {
     fn it_settles_on_the_shortest_interval_that_is_enough_and_tries_ever_less_often() {
         let intervals = intervals(8000, |_, interval| if interval < 750 { 20 } else { 0 });
         let too_short: Vec<_> =
-            (0..intervals.len()).filter(|&look| intervals[look] != 750).collect();
+            (0..intervals.len()).filter(|&sample| intervals[sample] != 750).collect();
         assert_eq!(too_short, [0, 21, 182, 1463, 7464]);
     }
 
     #[test]
     fn the_interval_ends_step_by_step_once_the_host_is_calm() {
-        let intervals = intervals(200, |look, _| if look < 2 { 20 } else { 0 });
+        let intervals = intervals(200, |sample, _| if sample < 2 { 20 } else { 0 });
         assert_eq!(
             [intervals[20], intervals[21], intervals[180], intervals[181]],
             [750, 500, 500, 0]

@@ -17,9 +17,9 @@ const CHUNK_OVERHEAD_BYTES: u64 = 96;
 
 /// A set of shards. Above 64, some get chunks that hold nothing for them, which is harmless.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Audience(u64);
+pub(super) struct ShardSet(u64);
 
-impl Audience {
+impl ShardSet {
     fn add(&mut self, topic: TopicId, owners: usize) {
         self.0 |=
             if topic == TopicId::EVERY_SHARD { !0 } else { 1 << (topic.owner(owners).0 % 64) };
@@ -31,12 +31,12 @@ impl Audience {
 }
 
 #[derive(Default)]
-pub(super) struct Group {
+pub(super) struct WriteGroup {
     pub(super) start: LogPosition,
     pub(super) end: LogPosition,
     pub(super) time: UnixMillis,
     pub(super) entries_checksum: u64,
-    pub(super) chunks: Vec<(Chunk, Audience)>,
+    pub(super) chunks: Vec<(Chunk, ShardSet)>,
     /// The batches whose last append is in this frame.
     pub(super) outcomes: Vec<(ShardId, Vec<Append>)>,
     pub(super) seals: bool,
@@ -48,10 +48,10 @@ pub(super) struct Group {
     pub(super) memory_mark: u64,
     /// The stamped bytes at the front of the current batch that are in no chunk yet.
     pub(super) run_bytes: usize,
-    run_audience: Audience,
+    run_recipients: ShardSet,
 }
 
-impl Group {
+impl WriteGroup {
     pub(super) fn restart(&mut self, start: LogPosition, time: UnixMillis, memory_mark: u64) {
         self.memory_mark = memory_mark;
         self.padding.clear();
@@ -77,7 +77,7 @@ impl Group {
             let is_message = next.kind() == EntryKind::MESSAGE;
             let queue_offset = if is_message { topics.take_offset(&next) } else { QueueOffset(0) };
             let stamp = Stamp { queue_offset, position: self.end, store_time: self.time };
-            self.run_audience.add(next.topic(), owners);
+            self.run_recipients.add(next.topic(), owners);
             let size = next.size();
             let (bytes, rest) = entries.split_at_mut(size);
             self.entries_checksum = mix(self.entries_checksum, entry::stamp(bytes, &stamp, salt));
@@ -114,7 +114,7 @@ impl Group {
                 entries: batch_entries.split_to(self.run_bytes).freeze(),
                 memory_mark: self.memory_mark,
             };
-            self.chunks.push((chunk, std::mem::take(&mut self.run_audience)));
+            self.chunks.push((chunk, std::mem::take(&mut self.run_recipients)));
             self.run_bytes = 0;
         }
     }

@@ -23,7 +23,7 @@ use super::{AckMode, ManagerInput, StoreSettings};
 use crate::disk::BLOCK_BYTES;
 use crate::model::{LogPosition, Now, QueueOffset, ShardId, TopicId};
 use bytes::Buf;
-use group::Group;
+use group::WriteGroup;
 use std::collections::VecDeque;
 use std::time::Duration;
 use topics::Topics;
@@ -60,7 +60,7 @@ fn is_half_used(log: &LogEnd, end: LogPosition) -> bool {
         || log.index_rows > INDEX_ROWS_PER_SEGMENT / 2
 }
 
-fn release_outcomes(group: &mut Group, outputs: &mut Vec<CommitOutput>) {
+fn release_outcomes(group: &mut WriteGroup, outputs: &mut Vec<CommitOutput>) {
     let outcomes = group.outcomes.drain(..);
     outputs.extend(outcomes.map(|(shard, appends)| CommitOutput::Outcomes(shard, appends)));
 }
@@ -72,11 +72,11 @@ pub struct Committer {
     /// How many appends of the first waiting batch are dealt with.
     taken: usize,
     /// The one that is being formed.
-    group: Group,
+    group: WriteGroup,
     /// Oldest first.
-    in_flight: VecDeque<Group>,
+    in_flight: VecDeque<WriteGroup>,
     /// Kept for their memory.
-    used_groups: Vec<Group>,
+    used_groups: Vec<WriteGroup>,
     memory_mark: u64,
     /// Of the newest frame.
     header: [u8; HEADER_BYTES],
@@ -89,7 +89,7 @@ pub struct Committer {
     is_segment_denied: bool,
     /// Set while the last segment is full: the `Origin::Optimistic` appends that wait for room.
     /// Shards stop deciding once they hear of it, which bounds these.
-    owed: Option<Batch>,
+    deferred: Option<Batch>,
     is_disk_full: bool,
     must_checkpoint: bool,
     checkpoint_bytes: u64,
@@ -109,7 +109,7 @@ impl Committer {
             topics: Topics::default(),
             waiting: VecDeque::new(),
             taken: 0,
-            group: Group::default(),
+            group: WriteGroup::default(),
             in_flight: VecDeque::new(),
             used_groups: Vec::new(),
             memory_mark: 0,
@@ -119,7 +119,7 @@ impl Committer {
             next_segment: None,
             has_asked_for_segment: false,
             is_segment_denied: false,
-            owed: None,
+            deferred: None,
             is_disk_full: false,
             must_checkpoint: false,
             checkpoint_bytes: 0,
@@ -157,9 +157,9 @@ impl Committer {
 
     fn take_segment(&mut self, segment: Segment) {
         (self.next_segment, self.is_segment_denied) = (Some(segment), false);
-        if let Some(owed) = self.owed.take() {
+        if let Some(deferred) = self.deferred.take() {
             debug_assert_eq!(self.taken, 0, "refusing never stops in the middle of a batch");
-            self.waiting.push_front(owed);
+            self.waiting.push_front(deferred);
             self.outputs.push(CommitOutput::Manager(ManagerInput::LogFull(false)));
         }
     }
@@ -221,7 +221,7 @@ impl Committer {
         let is_segment_full = self.stamp_waiting();
         if is_segment_full && self.is_segment_denied {
             // All are refused from here on, so that no barrier passes an append that is owed.
-            self.owed = Some(Batch::default());
+            self.deferred = Some(Batch::default());
             self.outputs.push(CommitOutput::Manager(ManagerInput::LogFull(true)));
             self.stamp_waiting();
         }
@@ -258,10 +258,10 @@ impl Committer {
                 let entries = &mut batch.entries[self.group.run_bytes..][..bytes];
                 let verdict = if append.bytes > limit {
                     Err(Refusal::TooLarge { bytes: append.bytes, limit })
-                } else if let Some(owed) = &mut self.owed {
+                } else if let Some(deferred) = &mut self.deferred {
                     if append.origin == Origin::Optimistic && bytes > 0 {
-                        owed.entries.extend_from_slice(entries);
-                        owed.appends.push(append.clone());
+                        deferred.entries.extend_from_slice(entries);
+                        deferred.appends.push(append.clone());
                     }
                     Err(Refusal::DiskFull)
                 } else if self.is_disk_full && append.origin == Origin::Producer {
@@ -320,7 +320,7 @@ impl Committer {
         }
         let header = FrameHeader {
             seals: group.seals,
-            is_mended: false,
+            is_rewritten: false,
             salt: segment.salt,
             entry_bytes: group.entry_bytes() as u32,
             sequence: self.log.link.sequence + 1,
@@ -343,7 +343,7 @@ impl Committer {
         Write { segment: segment.base, offset: start as u64, length, sync }
     }
 
-    fn syncs(&self, group: &Group) -> bool {
+    fn syncs(&self, group: &WriteGroup) -> bool {
         group.seals || group.has_fence || self.settings.ack == AckMode::Durable
     }
 
@@ -397,7 +397,7 @@ impl Committer {
     }
 
     /// Wakes only the shards that have something to apply, and now and then all of them.
-    fn dispatch(&mut self, group: &mut Group, sealed: Option<Sealed>) {
+    fn dispatch(&mut self, group: &mut WriteGroup, sealed: Option<Sealed>) {
         let (end, memory_mark) = (group.end, group.memory_mark);
         let wants_report =
             sealed.is_some() || memory_mark - self.last_report_mark >= REPORT_EVERY_BYTES;

@@ -14,7 +14,7 @@ pub const MAGIC: [u8; 4] = *b"RMQF";
 pub(super) const SALT_AT: usize = 8;
 const POSITION_AT: usize = 32;
 const SEALS_SEGMENT: u16 = 1;
-const IS_MENDED: u16 = 2;
+const IS_REWRITTEN: u16 = 2;
 /// Room for a replication term.
 const EPOCH: u32 = 1;
 
@@ -25,7 +25,7 @@ pub struct FrameLink {
     pub sequence: u64,
     pub checksum: u32,
     pub time: UnixMillis,
-    pub is_mended: bool,
+    pub is_rewritten: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +33,7 @@ pub struct FrameHeader {
     /// The log goes on in the next segment.
     pub seals: bool,
     /// A repair has written it in the place of others, so its neighbours are not linked to it.
-    pub is_mended: bool,
+    pub is_rewritten: bool,
     pub salt: u64,
     pub entry_bytes: u32,
     pub sequence: u64,
@@ -53,7 +53,7 @@ impl FrameHeader {
         out.put_slice(&MAGIC);
         out.put_u16(FORMAT_VERSION);
         let flag = |is_set, bit| if is_set { bit } else { 0 };
-        out.put_u16(flag(self.seals, SEALS_SEGMENT) | flag(self.is_mended, IS_MENDED));
+        out.put_u16(flag(self.seals, SEALS_SEGMENT) | flag(self.is_rewritten, IS_REWRITTEN));
         out.put_u64(self.salt);
         out.put_u32(EPOCH);
         out.put_u32(self.entry_bytes);
@@ -66,8 +66,8 @@ impl FrameHeader {
         let (covered, last) = bytes.split_at_mut(HEADER_BYTES - 4);
         let checksum = crc32fast::hash(covered);
         last.copy_from_slice(&checksum.to_be_bytes());
-        let Self { position, sequence, time, is_mended, .. } = *self;
-        (bytes, FrameLink { position, sequence, checksum, time, is_mended })
+        let Self { position, sequence, time, is_rewritten, .. } = *self;
+        (bytes, FrameLink { position, sequence, checksum, time, is_rewritten })
     }
 
     /// The header at the start of `bytes`, if it was written at this position with this salt.
@@ -77,7 +77,7 @@ impl FrameHeader {
         let (entry_bytes, sequence, _position) = (input.u32()?, input.u64()?, input.u64()?);
         let header = Self {
             seals: flags & SEALS_SEGMENT != 0,
-            is_mended: flags & IS_MENDED != 0,
+            is_rewritten: flags & IS_REWRITTEN != 0,
             salt,
             entry_bytes,
             sequence,
@@ -105,7 +105,7 @@ impl FrameHeader {
     pub fn follows(&self, previous: &FrameLink) -> bool {
         let is_linked = self.sequence == previous.sequence.wrapping_add(1)
             && self.previous_checksum == previous.checksum;
-        is_linked || self.is_mended || previous.is_mended
+        is_linked || self.is_rewritten || previous.is_rewritten
     }
 
     pub fn end(&self) -> LogPosition {

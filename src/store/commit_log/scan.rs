@@ -120,7 +120,7 @@ impl<'a> Scanner<'a> {
     fn has_begun_frame(&mut self) -> DiskResult<bool> {
         let bytes = self.bytes_at(self.position, frame::HEADER_BYTES)?;
         // A frame that a repair has mended may have lost its padding.
-        let may_be_old = self.is_padded || self.link.is_some_and(|link| link.is_mended);
+        let may_be_old = self.is_padded || self.link.is_some_and(|link| link.is_rewritten);
         let is_ours = FrameHeader::is_meant_for(&bytes, self.position, self.segment.salt);
         Ok(bytes.iter().any(|&byte| byte != 0) && (is_ours || !may_be_old))
     }

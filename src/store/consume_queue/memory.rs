@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
 #[derive(Debug, Default)]
-pub struct Queue {
+pub struct ConsumeQueue {
     pub min: QueueOffset,
     /// One past the last message.
     pub end: QueueOffset,
@@ -14,7 +14,7 @@ pub struct Queue {
     pub slots: VecDeque<Slot>,
 }
 
-impl Queue {
+impl ConsumeQueue {
     pub fn first_in_memory(&self) -> QueueOffset {
         QueueOffset(self.end.0 - self.slots.len() as u64)
     }
@@ -68,18 +68,18 @@ impl SealedQueues {
 
 #[derive(Debug, Default)]
 pub struct ConsumeQueues {
-    topics: FxHashMap<TopicId, Vec<Queue>>,
+    topics: FxHashMap<TopicId, Vec<ConsumeQueue>>,
 }
 
 impl ConsumeQueues {
-    pub fn get(&self, key: QueueKey) -> Option<&Queue> {
+    pub fn get(&self, key: QueueKey) -> Option<&ConsumeQueue> {
         self.topics.get(&key.topic)?.get(key.queue.0 as usize)
     }
 
-    fn get_or_add(&mut self, key: QueueKey) -> &mut Queue {
+    fn get_or_add(&mut self, key: QueueKey) -> &mut ConsumeQueue {
         let (queues, index) = (self.topics.entry(key.topic).or_default(), key.queue.0 as usize);
         if index >= queues.len() {
-            queues.resize_with(index + 1, Queue::default);
+            queues.resize_with(index + 1, ConsumeQueue::default);
         }
         &mut queues[index]
     }

@@ -1,13 +1,13 @@
 //! What the small files and the names in `log/` say that the store should hold.
 
-use super::salvage::Remains;
+use super::salvage::DamagedFile;
 use crate::disk::{BLOCK_BYTES, Disk};
 use crate::model::LogPosition;
 use crate::store::checkpoint::{self, Checkpoint};
 use crate::store::commit_log::frame::{self, FrameHeader};
 use crate::store::commit_log::scan::Scanner;
 use crate::store::commit_log::segment::Segment;
-use crate::store::marks::{self, LogStart};
+use crate::store::log_bounds::{self, LogStart};
 use crate::store::recovery::folder;
 use crate::store::{Layout, StoreError, StoreResult, table};
 use bytes::Bytes;
@@ -50,14 +50,14 @@ impl<'a> Inventory<'a> {
         if !has_format && bases.is_empty() {
             return Err(StoreError::NoStore(layout.root().into()));
         }
-        let file = Remains::open(disk, &layout.log_start())?;
+        let file = DamagedFile::open(disk, &layout.log_start())?;
         let noted_start = match file.exists() {
-            true => marks::decode::<LogStart>(&file.read_all()?),
+            true => log_bounds::decode::<LogStart>(&file.read_all()?),
             false => Some(LogStart::default()),
         };
         let mut checkpoint_files = Vec::new();
         for slot in 0..checkpoint::SLOTS {
-            let file = Remains::open(disk, &layout.checkpoint(slot))?;
+            let file = DamagedFile::open(disk, &layout.checkpoint(slot))?;
             checkpoint_files.push(file.exists().then(|| file.read_all()).transpose()?);
         }
         let checkpoints: Vec<_> =
@@ -71,9 +71,9 @@ impl<'a> Inventory<'a> {
         let first = bases.first().copied().unwrap_or(replay_from);
         // What a start must replay cannot be left out, but only be replaced by blank segments.
         let start = noted.map_or(first, |noted| first.min(replay_from).max(noted));
-        let mut synced = marks::read_synced(disk, layout)?.max(replay_from);
+        let mut synced = log_bounds::read_synced(disk, layout)?.max(replay_from);
         for &base in bases.iter().rev() {
-            let file = Remains::open(disk, &layout.segment(base))?;
+            let file = DamagedFile::open(disk, &layout.segment(base))?;
             file.wait_for_writer()?;
             if file.read(BLOCK_BYTES as u64, frame::HEADER_BYTES)?.iter().any(|&byte| byte != 0) {
                 synced = synced.max(base);
@@ -111,8 +111,8 @@ impl<'a> Inventory<'a> {
         &self,
         base: LogPosition,
         previous: Option<Segment>,
-    ) -> StoreResult<(Segment, Remains, FileState)> {
-        let file = Remains::open(self.disk, &self.layout.segment(base))?;
+    ) -> StoreResult<(Segment, DamagedFile, FileState)> {
+        let file = DamagedFile::open(self.disk, &self.layout.segment(base))?;
         let head = file.read(0, BLOCK_BYTES)?;
         let claimed = Segment::claimed_by(&head, base).expect("a block holds a header");
         if head.starts_with(&claimed.header()) && u64::from(claimed.size) >= SMALLEST_SEGMENT {
@@ -124,7 +124,7 @@ impl<'a> Inventory<'a> {
             ));
         }
         let state = if file.exists() { FileState::Damaged } else { FileState::Missing };
-        let index = Remains::open(self.disk, &self.layout.queue_index(base))?;
+        let index = DamagedFile::open(self.disk, &self.layout.queue_index(base))?;
         let indexed = table::segment_of(&index.read(0, table::PAGE_BYTES)?);
         if let Some(segment) = indexed.filter(|segment| segment.base == base) {
             return Ok((segment, file, state));
@@ -147,7 +147,7 @@ impl<'a> Inventory<'a> {
 
 /// The salt of the last sound frame. A body that imitates a frame lies inside a real one, so it
 /// is passed over with that, or outdone by the next.
-fn find_salt(file: &Remains, segment: Segment) -> StoreResult<Option<u64>> {
+fn find_salt(file: &DamagedFile, segment: Segment) -> StoreResult<Option<u64>> {
     let bytes = file.read(0, segment.size as usize)?;
     let (mut from, mut salt) = (0, None);
     for at in memchr::memmem::find_iter(&bytes, &frame::MAGIC) {

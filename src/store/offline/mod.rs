@@ -1,20 +1,20 @@
 //! Reads and repairs the store of a broker that is not running.
 //!
-//! A [`Survey`] reads every byte and changes none. Its repair keeps each sound entry at its position
+//! A [`Verification`] reads every byte and changes none. Its repair keeps each sound entry at its position
 //! and each message at its queue offset, since timers, consumers and clients hold on to both.
 
 mod inventory;
-mod ledger;
-mod mend;
+mod offset_tracker;
 mod parked;
 mod repair;
+mod rewrite;
 mod salvage;
 mod segments;
-mod survey;
+mod verification;
 mod walk;
 
-pub use ledger::Gone;
-pub use survey::Survey;
+pub use offset_tracker::LostMessages;
+pub use verification::Verification;
 pub use walk::walk;
 
 use super::Entry;

@@ -2,7 +2,7 @@
 
 use super::Problem;
 use super::inventory::Inventory;
-use super::salvage::{Remains, sift, widen};
+use super::salvage::{DamagedFile, find_entries, widen};
 use crate::model::LogPosition;
 use crate::store::parked::Parked;
 use crate::store::{Layout, StoreResult};
@@ -22,7 +22,7 @@ pub(super) fn list(
     if noted_start.as_ref().is_none_or(|noted| noted.position != *start) {
         let names = crate::disk::unless_damaged(disk.list(&layout.parked_dir()))?;
         for base in names.iter().flatten().filter_map(|name| Layout::base_of(name)) {
-            let file = Remains::open(*disk, &layout.parked(base))?;
+            let file = DamagedFile::open(*disk, &layout.parked(base))?;
             if base < *start && file.exists() && !files.contains_key(&base) {
                 files.insert(base, Parked::from_footer(&file.read_all()?));
             }
@@ -37,12 +37,12 @@ pub(super) fn read(
     parked: &Parked,
 ) -> StoreResult<(Entries, Vec<Problem>)> {
     let (segment, size) = (parked.segment, parked.entry_bytes as usize);
-    let file = Remains::open(inventory.disk, &inventory.layout.parked(segment.base))?;
+    let file = DamagedFile::open(inventory.disk, &inventory.layout.parked(segment.base))?;
     if !file.exists() {
         return Ok((Vec::new(), vec![Problem::Missing]));
     }
     let (bytes, mut entries) = (Bytes::from(file.read(0, size)?), Vec::new());
-    let holes = sift(&bytes, |at, entry| {
+    let holes = find_entries(&bytes, |at, entry| {
         let position = entry.holds_record().then(|| Stamp::of(entry.payload()).position);
         let position = position.filter(|position| {
             (segment.base..segment.end()).contains(position)

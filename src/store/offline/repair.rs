@@ -4,20 +4,20 @@
 //! So a repair that was interrupted can be run again.
 
 use super::inventory::Inventory;
-use super::salvage::Remains;
-use super::{Survey, mend, parked};
+use super::salvage::DamagedFile;
+use super::{Verification, parked, rewrite};
 use crate::disk::{self, NewFile};
 use crate::model::{LogPosition, TopicId};
 use crate::store::checkpoint::{self, Checkpoint};
 use crate::store::commit_log::mix;
-use crate::store::marks::{self, LogStart};
+use crate::store::log_bounds::{self, LogStart};
 use crate::store::parked::Parked;
 use crate::store::recovery::folder;
 use crate::store::{Entry, EntryKind, Envelope, Layout, Snapshot, StoreResult};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-impl Survey<'_> {
+impl Verification<'_> {
     /// Returns the folder that holds the original files and `report`. `salt_seed` must be random.
     pub fn repair(mut self, report: &str, salt_seed: u64) -> StoreResult<PathBuf> {
         let Inventory { disk, layout, .. } = self.inventory;
@@ -29,8 +29,8 @@ impl Survey<'_> {
         let mut tails = std::mem::take(&mut self.tails).into();
         for report in self.segments.iter().filter(|report| report.is_damaged()) {
             let (base, path) = (report.segment.base, layout.segment(report.segment.base));
-            let (old, new) = (Remains::open(disk, &path)?, NewFile::create(disk, path)?);
-            mend::mend(report, &old, new, &mut tails, mix(salt_seed, base.0))?;
+            let (old, new) = (DamagedFile::open(disk, &path)?, NewFile::create(disk, path)?);
+            rewrite::rewrite(report, &old, new, &mut tails, mix(salt_seed, base.0))?;
         }
         self.repair_checkpoints()?;
         self.repair_log_start()?;
@@ -62,10 +62,10 @@ impl Survey<'_> {
             paths.extend((0..checkpoint::SLOTS).map(|slot| layout.checkpoint(slot)));
         }
         for path in paths {
-            let old = Remains::open(disk, &path)?;
+            let old = DamagedFile::open(disk, &path)?;
             if let Some(name) = path.file_name().filter(|_| old.exists()) {
                 let mut copy = NewFile::create(disk, kept_in.join(name))?;
-                mend::copy(&old, 0..old.size, &mut copy)?;
+                rewrite::copy(&old, 0..old.size, &mut copy)?;
                 copy.publish()?;
             }
         }
@@ -129,7 +129,7 @@ impl Survey<'_> {
         }
         let noted = noted_start.as_ref().filter(|noted| noted.position == position);
         let min_offsets = noted.map_or(&self.min_offsets, |noted| &noted.min_offsets).clone();
-        Ok(marks::write_log_start(
+        Ok(log_bounds::write_log_start(
             disk,
             layout,
             &LogStart { position, min_offsets, parked: files },

@@ -11,12 +11,12 @@ use std::ops::Range;
 use std::path::Path;
 
 /// A file in which all that is absent or unreadable reads as zeros.
-pub(super) struct Remains {
+pub(super) struct DamagedFile {
     file: Option<Box<dyn File>>,
     pub size: u64,
 }
 
-impl Remains {
+impl DamagedFile {
     pub fn open(disk: &dyn Disk, path: &Path) -> DiskResult<Self> {
         let file = disk::unless_damaged(disk.open_to_read(path))?;
         let size = file.as_ref().map_or(Ok(0), |file| file.size())?;
@@ -56,7 +56,7 @@ impl Remains {
 
 /// Offers `take` all that could be an entry, with its offset, and goes on behind those that it
 /// takes. Returns the ranges in between. All but the last have room for an envelope.
-pub(super) fn sift(
+pub(super) fn find_entries(
     bytes: &[u8],
     mut take: impl FnMut(usize, &Entry<'_>) -> bool,
 ) -> Vec<Range<usize>> {
@@ -80,7 +80,7 @@ pub(super) fn sift(
 
 /// The entry at the start of a hole as it was written, if its only fault is one flipped bit among
 /// the fields that say which message it is.
-pub(super) fn undo_flip(hole: &[u8], position: LogPosition, salt: u64) -> Option<Vec<u8>> {
+pub(super) fn undo_bit_flip(hole: &[u8], position: LogPosition, salt: u64) -> Option<Vec<u8>> {
     let mut bytes = hole[..hole.len().min(MAX_APPEND_BYTES)].to_vec();
     for bit in 0..8 * bytes.len().min(ENVELOPE_BYTES + STAMPED_PREFIX_BYTES) {
         bytes[bit / 8] ^= 1 << (bit % 8);

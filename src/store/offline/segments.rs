@@ -1,8 +1,8 @@
 //! Reads a segment to its end, through any damage.
 
 use super::inventory::{FileState, Inventory};
-use super::ledger::Ledger;
-use super::salvage::{sift, undo_flip, widen};
+use super::offset_tracker::OffsetTracker;
+use super::salvage::{find_entries, undo_bit_flip, widen};
 use super::{Problem, Visit};
 use crate::model::{LogPosition, UnixMillis};
 use crate::store::commit_log::entry::ENVELOPE_BYTES;
@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 /// A run of log that should hold whole frames and does not. It starts where a header belongs.
-pub(super) struct Stretch {
+pub(super) struct DamagedRange {
     pub range: Range<LogPosition>,
     /// What lies between its sound entries, each with the store time of the entry before.
     pub holes: Vec<(Range<LogPosition>, UnixMillis)>,
@@ -26,7 +26,7 @@ pub(super) struct Stretch {
 pub(super) struct SegmentReport {
     pub segment: Segment,
     pub state: FileState,
-    pub stretches: Vec<Stretch>,
+    pub damaged_ranges: Vec<DamagedRange>,
     pub problems: Vec<Problem>,
     /// The link of its last frame, if it is sealed.
     pub seal: Option<FrameLink>,
@@ -34,14 +34,14 @@ pub(super) struct SegmentReport {
 
 impl SegmentReport {
     pub fn is_damaged(&self) -> bool {
-        self.state != FileState::Sound || !self.stretches.is_empty()
+        self.state != FileState::Sound || !self.damaged_ranges.is_empty()
     }
 }
 
-struct Reading<'a, 'v> {
+struct SegmentReader<'a, 'v> {
     path: PathBuf,
     scanner: Scanner<'a>,
-    ledger: &'a mut Ledger,
+    tracker: &'a mut OffsetTracker,
     visit: Visit<'v>,
     report: SegmentReport,
 }
@@ -51,7 +51,7 @@ pub(super) fn read(
     inventory: &Inventory<'_>,
     base: LogPosition,
     previous: Option<&SegmentReport>,
-    ledger: &mut Ledger,
+    tracker: &mut OffsetTracker,
     visit: Visit<'_>,
 ) -> StoreResult<SegmentReport> {
     let (segment, file, state) = inventory.segment(base, previous.map(|it| it.segment))?;
@@ -61,42 +61,42 @@ pub(super) fn read(
         FileState::Missing => vec![Problem::MissingSegment(base..segment.end())],
     };
     let read = Box::new(|offset, length| file.read(offset, length));
-    let mut reading = Reading {
+    let mut reader = SegmentReader {
         path: inventory.layout.segment(base),
         scanner: Scanner::over(read, segment, previous.and_then(|it| it.seal)),
-        ledger,
+        tracker,
         visit,
-        report: SegmentReport { segment, state, stretches: Vec::new(), problems, seal: None },
+        report: SegmentReport { segment, state, damaged_ranges: Vec::new(), problems, seal: None },
     };
-    reading.read_frames()?;
-    if !reading.scanner.is_sealed {
+    reader.read_frames()?;
+    if !reader.scanner.is_sealed {
         let index =
             table::read_header(inventory.disk, &inventory.layout.queue_index(base), &segment)?;
-        let mut remainder = reading.scanner.remainder()?;
+        let mut remainder = reader.scanner.remainder()?;
         let by_frames = remainder.last_header.map(|last| last.synced);
         let vouched = index.map(|_| segment.end()).max(by_frames).unwrap_or_default();
         let synced = inventory.synced.max(vouched);
-        let is_damaged = reading.scanner.position < synced;
-        reading.read_through_damage(synced)?;
-        if !reading.scanner.is_sealed {
+        let is_damaged = reader.scanner.position < synced;
+        reader.read_through_damage(synced)?;
+        if !reader.scanner.is_sealed {
             if is_damaged {
                 // The scan has moved on, so the remainder starts elsewhere now.
-                remainder = reading.scanner.remainder()?;
+                remainder = reader.scanner.remainder()?;
             }
             if remainder.is_torn {
-                reading.report.problems.push(Problem::TornTail(reading.scanner.position));
+                reader.report.problems.push(Problem::TornTail(reader.scanner.position));
             }
         }
     }
-    let Scanner { link, is_sealed, .. } = reading.scanner;
-    Ok(SegmentReport { seal: link.filter(|_| is_sealed), ..reading.report })
+    let Scanner { link, is_sealed, .. } = reader.scanner;
+    Ok(SegmentReport { seal: link.filter(|_| is_sealed), ..reader.report })
 }
 
-impl Reading<'_, '_> {
+impl SegmentReader<'_, '_> {
     fn read_frames(&mut self) -> StoreResult<()> {
         while let Some(frame) = self.scanner.next_frame()? {
             for (position, entry) in Entry::all(&frame.entries, frame.entries_position()) {
-                self.ledger.note_entry(position, &entry);
+                self.tracker.note_entry(position, &entry);
                 (self.visit)(&self.path, Some(position), &entry);
             }
         }
@@ -106,18 +106,18 @@ impl Reading<'_, '_> {
     /// What is broken before `synced` is damage, and what is broken behind it a torn write.
     fn read_through_damage(&mut self, synced: LogPosition) -> StoreResult<()> {
         while !self.scanner.is_sealed && self.scanner.position < synced {
-            let stretch = self.salvage(synced)?;
-            let link = FrameLink { time: stretch.time, is_mended: true, ..FrameLink::default() };
-            (self.scanner.position, self.scanner.link) = (stretch.range.end, Some(link));
-            self.scanner.is_sealed = stretch.seals;
-            self.report.stretches.push(stretch);
+            let damaged = self.salvage(synced)?;
+            let link = FrameLink { time: damaged.time, is_rewritten: true, ..FrameLink::default() };
+            (self.scanner.position, self.scanner.link) = (damaged.range.end, Some(link));
+            self.scanner.is_sealed = damaged.seals;
+            self.report.damaged_ranges.push(damaged);
             self.read_frames()?;
         }
         Ok(())
     }
 
     /// Takes the sound entries from where the scan has stopped to where it can go on.
-    fn salvage(&mut self, synced: LogPosition) -> StoreResult<Stretch> {
+    fn salvage(&mut self, synced: LogPosition) -> StoreResult<DamagedRange> {
         let (segment, start) = (self.report.segment, self.scanner.position);
         let first = start.plus(HEADER_BYTES);
         if first > segment.end() {
@@ -135,20 +135,20 @@ impl Reading<'_, '_> {
         let before = self.scanner.link.map_or(0, |link| link.time);
         let bytes = self.scanner.bytes_at(first, (end.0 - first.0) as usize)?;
         let mut times = vec![(0, header.map_or(before, |header| header.time))];
-        self.ledger.note_damage(start);
-        let mut holes = sift(&bytes, |at, entry| {
+        self.tracker.note_damage(start);
+        let mut holes = find_entries(&bytes, |at, entry| {
             let position = first.plus(at);
             let stamp = entry.holds_record().then(|| Stamp::of(entry.payload()));
             if stamp.is_some_and(|stamp| stamp.position != position || stamp.store_time < before) {
                 return false;
             }
-            if !entry.verify(position, segment.salt) || !self.ledger.admits(entry) {
-                self.ledger.note_damaged_entry(entry);
+            if !entry.verify(position, segment.salt) || !self.tracker.admits(entry) {
+                self.tracker.note_damaged_entry(entry);
                 return false;
             }
             times.extend(stamp.map(|stamp| (at, stamp.store_time)));
-            self.ledger.note_entry(position, entry);
-            self.ledger.note_damage(position);
+            self.tracker.note_entry(position, entry);
+            self.tracker.note_damage(position);
             (self.visit)(&self.path, Some(position), entry);
             true
         });
@@ -156,8 +156,8 @@ impl Reading<'_, '_> {
             end = first.plus(sliver.start);
         }
         for hole in &holes {
-            let was = undo_flip(&bytes[hole.clone()], first.plus(hole.start), segment.salt);
-            was.as_deref().and_then(Entry::first).inspect(|was| self.ledger.note_lost_entry(was));
+            let was = undo_bit_flip(&bytes[hole.clone()], first.plus(hole.start), segment.salt);
+            was.as_deref().and_then(Entry::first).inspect(|was| self.tracker.note_lost_entry(was));
         }
         if self.report.state != FileState::Missing {
             let problems = &mut self.report.problems;
@@ -173,6 +173,6 @@ impl Reading<'_, '_> {
             (first.plus(hole.start)..first.plus(hole.end), time_at(hole.start))
         };
         let holes = holes.into_iter().map(place).collect();
-        Ok(Stretch { range: start..end, holes, time: time_at(usize::MAX), seals })
+        Ok(DamagedRange { range: start..end, holes, time: time_at(usize::MAX), seals })
     }
 }

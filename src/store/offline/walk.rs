@@ -1,7 +1,7 @@
 //! Shows the entries of a store without judging it.
 
 use super::inventory::Inventory;
-use super::ledger::Ledger;
+use super::offset_tracker::OffsetTracker;
 use super::{Finding, Visit, parked, segments};
 use crate::disk::Disk;
 use crate::model::LogPosition;
@@ -32,10 +32,10 @@ pub fn walk(
         }
         findings.extend(Finding::all(&path, problems));
     }
-    let (mut ledger, mut last) = (Ledger::default(), None);
+    let (mut tracker, mut last) = (OffsetTracker::default(), None);
     let mut next = Some(inventory.base_of(from.unwrap_or_default()));
     while let Some(base) = next.filter(|_| may_go_on()) {
-        let mut report = segments::read(&inventory, base, last.as_ref(), &mut ledger, visit)?;
+        let mut report = segments::read(&inventory, base, last.as_ref(), &mut tracker, visit)?;
         findings.extend(Finding::all(&layout.segment(base), report.problems.drain(..)));
         next = report.seal.map(|_| report.segment.end());
         last = Some(report);

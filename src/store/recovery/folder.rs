@@ -99,7 +99,7 @@ pub(super) fn delete_spares(disk: &dyn Disk, layout: &Layout) -> StoreResult<()>
 }
 
 /// Deletes unfinished files, and the segments and indexes outside `kept`.
-pub(super) fn tidy(
+pub(super) fn delete_stray_files(
     disk: &dyn Disk,
     layout: &Layout,
     kept: std::ops::Range<LogPosition>,
@@ -125,7 +125,11 @@ pub(super) fn tidy(
 }
 
 /// Deletes the parked files that `log-start` does not list yet, or lists no more.
-pub(super) fn tidy_parked(disk: &dyn Disk, layout: &Layout, kept: &[Parked]) -> StoreResult<()> {
+pub(super) fn delete_stray_parked_files(
+    disk: &dyn Disk,
+    layout: &Layout,
+    kept: &[Parked],
+) -> StoreResult<()> {
     let kept: BTreeSet<_> = kept.iter().map(|file| layout.parked(file.segment.base)).collect();
     let folder = layout.parked_dir();
     for path in disk.list(&folder)?.iter().map(|name| folder.join(name)) {

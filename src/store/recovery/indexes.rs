@@ -4,8 +4,8 @@ use crate::disk::Disk;
 use crate::store::commit_log::frame::FrameLink;
 use crate::store::commit_log::segment::Segment;
 use crate::store::consume_queue::QueueEnds;
-use crate::store::indexing::Prefix;
-use crate::store::view::Indexed;
+use crate::store::indexing::IndexedPrefix;
+use crate::store::view::IndexedSegment;
 use crate::store::{Layout, StoreResult, table};
 
 pub(super) struct Indexes<'a> {
@@ -13,7 +13,7 @@ pub(super) struct Indexes<'a> {
     pub layout: &'a Layout,
     pub min_offsets: &'a QueueEnds,
     /// The segments so far, from the start of the log.
-    pub indexed: Vec<Indexed>,
+    pub indexed: Vec<IndexedSegment>,
 }
 
 impl Indexes<'_> {
@@ -37,7 +37,11 @@ impl Indexes<'_> {
                     self.prefix().rebuild_next(segment)?
                 }
             };
-            self.indexed.push(Indexed { segment, sealed_at: seal.time, seal: seal.position });
+            self.indexed.push(IndexedSegment {
+                segment,
+                sealed_at: seal.time,
+                seal: seal.position,
+            });
         }
         if missing > 0 {
             tracing::info!("rebuilding index/: 100% ({missing} of {missing} segments)");
@@ -53,8 +57,8 @@ impl Indexes<'_> {
         Ok(keys.and(queues).map(|header| header.seal))
     }
 
-    pub(super) fn prefix(&self) -> Prefix<'_> {
+    pub(super) fn prefix(&self) -> IndexedPrefix<'_> {
         let Self { disk, layout, min_offsets, ref indexed } = *self;
-        Prefix { disk, layout, min_offsets, indexed }
+        IndexedPrefix { disk, layout, min_offsets, indexed }
     }
 }

@@ -12,10 +12,10 @@ use crate::model::LogPosition;
 use crate::store::commit_log::frame::HEADER_BYTES;
 use crate::store::commit_log::scan::{Remainder, Scanner};
 use crate::store::commit_log::segment::Segment;
-use crate::store::{Layout, StoreError, StoreResult, marks, table};
+use crate::store::{Layout, StoreError, StoreResult, log_bounds, table};
 
 /// Leaves the segment clean and synced. Returns the bytes of its last block, up to the log's end.
-pub(super) fn settle(
+pub(super) fn make_clean(
     disk: &dyn Disk,
     layout: &Layout,
     segment: &Segment,
@@ -25,7 +25,7 @@ pub(super) fn settle(
     let end = scanner.position;
     let damaged =
         |cause| StoreError::DamagedLog { path: layout.segment(segment.base), position: end, cause };
-    if marks::read_synced(disk, layout)? > end {
+    if log_bounds::read_synced(disk, layout)? > end {
         return Err(damaged("the log was synced beyond this point, but no whole frame is here"));
     }
     if table::read_header(disk, &layout.queue_index(segment.base), segment)?.is_some() {

@@ -14,11 +14,11 @@ use super::commit_log::scan::Scanner;
 use super::view::LogView;
 use super::{
     Chunk, Committer, Entry, Layout, QueueKey, Sealed, SegmentManager, StoreError, StoreResult,
-    StoreSettings, ViewUpdate, marks,
+    StoreSettings, ViewUpdate, log_bounds,
 };
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now, QueueOffset};
-use crate::wire::properties::Indexed;
+use crate::wire::properties::IndexedSegment;
 use indexes::Indexes;
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,7 +59,7 @@ pub fn recover(
     disk.create_dir(&layout.parked_dir())?;
     // A killed process may have renamed files that a power cut could still take back.
     disk.sync_dir(layout.root())?;
-    let start = marks::read_log_start(disk, layout)?;
+    let start = log_bounds::read_log_start(disk, layout)?;
     start.parked.iter().try_for_each(|file| file.check_present(disk, layout))?;
     let empty_view = LogView { parked: start.parked.as_slice().into(), ..LogView::default() };
     let (checkpoint, checkpoints) = newest_checkpoint(disk, layout, start.position)?;
@@ -95,7 +95,7 @@ pub fn recover(
             let age =
                 |time: i64| Duration::from_millis(now.wall.saturating_sub(time).max(0) as u64);
             break LogEnd {
-                partial_block: log_end::settle(disk, layout, &segment, &*file, &mut scanner)?,
+                partial_block: log_end::make_clean(disk, layout, &segment, &*file, &mut scanner)?,
                 position: scanner.position,
                 age: first_time.map(age),
                 last_checkpoint: replay_from,
@@ -110,8 +110,8 @@ pub fn recover(
         segment = folder::open_segment(disk, layout, segment.end())?;
     };
 
-    folder::tidy(disk, layout, start.position..segment.end())?;
-    folder::tidy_parked(disk, layout, &start.parked)?;
+    folder::delete_stray_files(disk, layout, start.position..segment.end())?;
+    folder::delete_stray_parked_files(disk, layout, &start.parked)?;
     let view = LogView { indexed: indexes.indexed, recent: vec![segment], ..empty_view };
     let min_offsets = Some(Arc::new(start.min_offsets));
     state.update_view(&ViewUpdate { min_offsets, ..ViewUpdate::of(view.clone()) });
@@ -151,5 +151,5 @@ fn newest_checkpoint(
 
 fn count_index_rows(entries: &[u8]) -> u32 {
     let records = Entry::all(entries, LogPosition(0)).filter_map(|found| found.1.record());
-    records.map(|record| 1 + Indexed::of(record.properties).all_keys().count() as u32).sum()
+    records.map(|record| 1 + IndexedSegment::of(record.properties).all_keys().count() as u32).sum()
 }

@@ -12,14 +12,14 @@ use super::commit_log::segment::Segment;
 use super::consume_queue::memory::SealedQueues;
 use super::indexing::write_indexes;
 use super::key_index::memory::KeyBlock;
-use super::view::{Indexed, LogView};
+use super::view::{IndexedSegment, LogView};
 use super::{
     CommitInput, Layout, LivePositions, Sealed, Snapshot, StoreError, StoreResult, StoreSettings,
-    ViewUpdate, checkpoint, marks,
+    ViewUpdate, checkpoint, log_bounds,
 };
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now};
-use parking::Census;
+use parking::LiveQuery;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -79,8 +79,8 @@ pub struct SegmentManager {
     checkpoints: [LogPosition; checkpoint::SLOTS],
     checkpoint_bytes: u64,
     has_asked_for_checkpoint: bool,
-    census: Census,
-    census_due: Duration,
+    live_query: LiveQuery,
+    live_query_due: Duration,
     synced_to_note: Option<LogPosition>,
     last_seal: Option<Duration>,
     /// Segments go by faster than a spare can be filled, so filling would only take bandwidth.
@@ -99,7 +99,7 @@ impl SegmentManager {
         salt_seed: u64,
         now: Now,
     ) -> Self {
-        let expiry = |indexed: &Indexed| {
+        let expiry = |indexed: &IndexedSegment| {
             let age =
                 Duration::from_millis(now.wall.saturating_sub(indexed.sealed_at).max(0) as u64);
             now.uptime + settings.retention.age.saturating_sub(age)
@@ -123,8 +123,8 @@ impl SegmentManager {
             checkpoints,
             checkpoint_bytes: 0,
             has_asked_for_checkpoint: false,
-            census: Census::None,
-            census_due: now.uptime,
+            live_query: LiveQuery::None,
+            live_query_due: now.uptime,
             synced_to_note: None,
             last_seal: None,
             is_log_fast: false,
@@ -137,7 +137,7 @@ impl SegmentManager {
         match input {
             ManagerInput::SegmentWanted => {
                 self.is_segment_wanted = true;
-                self.spares.fill_gently();
+                self.spares.fill_slowly();
             }
             ManagerInput::Sealed(part) => {
                 self.unindexed.entry(part.sealed.segment.base).or_default().push(part);
@@ -151,7 +151,7 @@ impl SegmentManager {
                 self.update_log_full();
             }
             ManagerInput::Synced(position) => self.synced_to_note = Some(position),
-            ManagerInput::LivePositions(answer) => self.census.add_answer(answer),
+            ManagerInput::LivePositions(answer) => self.live_query.add_answer(answer),
         }
     }
 
@@ -164,16 +164,16 @@ impl SegmentManager {
     pub fn work(&mut self, now: Now) -> StoreResult<Duration> {
         let (mut is_short, mut is_out_of_space) = (false, false);
         // A shortage in one chore must not keep the others, which may end it, from running.
-        for chore in [
+        for job in [
             Self::make_room,
             Self::give_segment,
-            Self::file_oldest_seal,
+            Self::index_oldest_sealed,
             Self::expire_oldest,
-            Self::take_census,
+            Self::advance_live_query,
             Self::note_synced,
             Self::add_spare,
         ] {
-            match chore(self, now) {
+            match job(self, now) {
                 Ok(true) => return Ok(now.uptime),
                 Ok(false) => {}
                 Err(StoreError::Disk(error)) if error.is_shortage() => {
@@ -207,9 +207,9 @@ impl SegmentManager {
 
     /// For a clean stop: files what is sealed, and notes the synced position.
     pub fn finish(&mut self, now: Now) -> StoreResult<()> {
-        for chore in [Self::file_oldest_seal, Self::note_synced] {
+        for job in [Self::index_oldest_sealed, Self::note_synced] {
             loop {
-                match chore(self, now) {
+                match job(self, now) {
                     Ok(true) => continue,
                     Ok(false) => {}
                     // The log is complete without them, and the next start makes up for both.
@@ -270,7 +270,7 @@ impl SegmentManager {
         Ok(true)
     }
 
-    fn file_oldest_seal(&mut self, now: Now) -> StoreResult<bool> {
+    fn index_oldest_sealed(&mut self, now: Now) -> StoreResult<bool> {
         let oldest = self.unindexed.values().next();
         let Some(parts) = oldest.filter(|parts| parts.len() == self.settings.shards) else {
             return Ok(false);
@@ -289,7 +289,11 @@ impl SegmentManager {
         }
         self.unindexed.pop_first();
         self.view.recent.remove(0);
-        self.view.indexed.push(Indexed { segment, sealed_at: link.time, seal: link.position });
+        self.view.indexed.push(IndexedSegment {
+            segment,
+            sealed_at: link.time,
+            seal: link.position,
+        });
         self.expiries.push_back(now.uptime + self.settings.retention.age);
         self.publish_view();
         let life = self.last_seal.replace(now.uptime).map(|last| now.uptime - last);
@@ -300,7 +304,7 @@ impl SegmentManager {
 
     fn note_synced(&mut self, _: Now) -> StoreResult<bool> {
         let Some(position) = self.synced_to_note else { return Ok(false) };
-        marks::write_synced(&*self.disk, &self.layout, position)?;
+        log_bounds::write_synced(&*self.disk, &self.layout, position)?;
         self.synced_to_note = None;
         Ok(true)
     }

@@ -9,16 +9,16 @@ use super::{ManagerOutput, SegmentManager};
 use crate::model::{LogPosition, Now};
 use crate::store::commit_log::segment::Segment;
 use crate::store::parked::Parked;
-use crate::store::{AckMode, LivePositions, Reader, StoreResult, ViewUpdate, marks};
+use crate::store::{AckMode, LivePositions, Reader, StoreResult, ViewUpdate, log_bounds};
 use std::sync::Arc;
 use std::time::Duration;
 
 /// How long a parked file may outlive its last waiting entry.
-const CENSUS_INTERVAL: Duration = Duration::from_secs(30);
+const LIVE_QUERY_INTERVAL: Duration = Duration::from_secs(30);
 
 /// Each covers the positions below `before`.
 #[derive(Default)]
-pub(super) enum Census {
+pub(super) enum LiveQuery {
     #[default]
     None,
     Asked {
@@ -32,7 +32,7 @@ pub(super) enum Census {
     },
 }
 
-impl Census {
+impl LiveQuery {
     pub(super) fn add_answer(&mut self, answer: Vec<LivePositions>) {
         if let Self::Asked { answers, .. } = self {
             answers.push(answer);
@@ -41,19 +41,19 @@ impl Census {
 }
 
 impl SegmentManager {
-    fn start_census(&mut self, before: LogPosition) {
-        if !matches!(self.census, Census::Asked { .. }) {
-            self.census = Census::Asked { before, answers: Vec::new() };
+    fn start_live_query(&mut self, before: LogPosition) {
+        if !matches!(self.live_query, LiveQuery::Asked { .. }) {
+            self.live_query = LiveQuery::Asked { before, answers: Vec::new() };
             let update = ViewUpdate { census: Some(before), ..ViewUpdate::of(self.view.clone()) };
             self.outputs.push(ManagerOutput::EveryShard(update));
         }
     }
 
     /// Finishes a census that every shard has answered, or starts one that is due.
-    pub(super) fn take_census(&mut self, now: Now) -> StoreResult<bool> {
-        let Census::Asked { before, answers } = &mut self.census else {
-            if !self.view.parked.is_empty() && self.census_due <= now.uptime {
-                self.start_census(self.view.start());
+    pub(super) fn advance_live_query(&mut self, now: Now) -> StoreResult<bool> {
+        let LiveQuery::Asked { before, answers } = &mut self.live_query else {
+            if !self.view.parked.is_empty() && self.live_query_due <= now.uptime {
+                self.start_live_query(self.view.start());
             }
             return Ok(false);
         };
@@ -77,8 +77,8 @@ impl SegmentManager {
         }
         in_log.sort_unstable();
         in_log.dedup();
-        self.census = Census::Taken { before, in_log };
-        self.census_due = now.uptime + CENSUS_INTERVAL.min(self.settings.retention.age);
+        self.live_query = LiveQuery::Taken { before, in_log };
+        self.live_query_due = now.uptime + LIVE_QUERY_INTERVAL.min(self.settings.retention.age);
         self.delete_unused_parked(&is_used)?;
         Ok(true)
     }
@@ -89,9 +89,9 @@ impl SegmentManager {
         }
         let all = self.view.parked.clone();
         let files = |wanted| all.iter().zip(is_used).filter(move |file| *file.1 == wanted);
-        let mut start = marks::read_log_start(&*self.disk, &self.layout)?;
+        let mut start = log_bounds::read_log_start(&*self.disk, &self.layout)?;
         start.parked = files(true).map(|file| *file.0).collect();
-        marks::write_log_start(&*self.disk, &self.layout, &start)?;
+        log_bounds::write_log_start(&*self.disk, &self.layout, &start)?;
         self.view.parked = start.parked.into();
         self.publish_view();
 
@@ -105,10 +105,10 @@ impl SegmentManager {
     /// Copies what waits in the oldest segment, and returns the parked files that there will be
     /// once it is gone. `None` while the shards are being asked.
     pub(super) fn park(&mut self, segment: Segment) -> StoreResult<Option<Arc<[Parked]>>> {
-        let waiting = match &self.census {
-            Census::Taken { before, in_log } if *before == segment.end() => in_log,
+        let waiting = match &self.live_query {
+            LiveQuery::Taken { before, in_log } if *before == segment.end() => in_log,
             _ => {
-                self.start_census(segment.end());
+                self.start_live_query(segment.end());
                 return Ok(None);
             }
         };

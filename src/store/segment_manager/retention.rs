@@ -2,8 +2,8 @@
 
 use super::{ManagerOutput, SPARE_SEGMENTS, SegmentManager};
 use crate::model::{LogPosition, Now};
-use crate::store::marks::{self, LogStart};
-use crate::store::view::Indexed;
+use crate::store::log_bounds::{self, LogStart};
+use crate::store::view::IndexedSegment;
 use crate::store::{CommitInput, StoreError, StoreResult, ViewUpdate, checkpoint, indexing};
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,7 +42,7 @@ impl SegmentManager {
         let next = self.view.indexed.get(1).map(|next| next.segment);
         let min_offsets = indexing::ends_of_oldest(&*self.disk, &self.layout, segment, next)?;
         let start = LogStart { position: segment.end(), min_offsets, parked: parked.to_vec() };
-        marks::write_log_start(&*self.disk, &self.layout, &start)?;
+        log_bounds::write_log_start(&*self.disk, &self.layout, &start)?;
         self.view.parked = parked;
         self.view.indexed.remove(0);
         self.expiries.pop_front();
@@ -75,7 +75,11 @@ impl SegmentManager {
         self.spare_count() < SPARE_SEGMENTS || (self.spare_count() == SPARE_SEGMENTS && has_room())
     }
 
-    fn reason_to_delete(&self, oldest: &Indexed, now: Now) -> StoreResult<Option<&'static str>> {
+    fn reason_to_delete(
+        &self,
+        oldest: &IndexedSegment,
+        now: Now,
+    ) -> StoreResult<Option<&'static str>> {
         let retention = self.settings.retention;
         if self.expiries.front().is_some_and(|&expiry| expiry <= now.uptime) {
             return Ok(Some("--retention"));

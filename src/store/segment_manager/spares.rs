@@ -14,11 +14,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// The size of a piece of zeros, and the pause after it.
-type Filling = (u32, Duration);
+type FillPace = (u32, Duration);
 /// Until the log has asked for a segment, since a broker that has just started has little traffic.
-const BRISK: Filling = (256 << 10, Duration::from_millis(2));
+const FAST_FILL: FillPace = (256 << 10, Duration::from_millis(2));
 /// The log's next sync waits for the zeros too, and brisk filling showed in the p99.
-const GENTLE: Filling = (32 << 10, Duration::from_millis(4));
+const SLOW_FILL: FillPace = (32 << 10, Duration::from_millis(4));
 
 struct Spare {
     path: PathBuf,
@@ -33,12 +33,12 @@ pub struct Spares {
     size: u32,
     files: VecDeque<Spare>,
     named: u64,
-    filling: Filling,
+    fill_pace: FillPace,
 }
 
 impl Spares {
     pub fn new(disk: Arc<dyn Disk>, layout: Layout, size: u32) -> Self {
-        Self { disk, layout, size, files: VecDeque::new(), named: 0, filling: BRISK }
+        Self { disk, layout, size, files: VecDeque::new(), named: 0, fill_pace: FAST_FILL }
     }
 
     pub fn count(&self) -> usize {
@@ -72,16 +72,16 @@ impl Spares {
         self.files.pop_back().map_or(Ok(()), |spare| self.disk.remove(&spare.path))
     }
 
-    pub(super) fn fill_gently(&mut self) {
-        self.filling = GENTLE;
+    pub(super) fn fill_slowly(&mut self) {
+        self.fill_pace = SLOW_FILL;
     }
 
     pub(super) fn fill_pause(&self) -> Duration {
-        self.filling.1
+        self.fill_pace.1
     }
 
     pub(super) fn time_to_fill(&self) -> Duration {
-        self.fill_pause() * self.size.div_ceil(self.filling.0)
+        self.fill_pause() * self.size.div_ceil(self.fill_pace.0)
     }
 
     /// Writes one more piece of zeros to the spare that is next in line. Returns whether there was one to write.
@@ -89,7 +89,7 @@ impl Spares {
         let Some(spare) = self.files.front_mut().filter(|spare| spare.filled < self.size) else {
             return Ok(false);
         };
-        let length = self.filling.0.min(self.size - spare.filled);
+        let length = self.fill_pace.0.min(self.size - spare.filled);
         let file = spare.file.take().map_or_else(|| self.disk.open(&spare.path), Ok)?;
         file.write_zeros(spare.filled.into(), length as usize)?;
         spare.filled += length;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Gone {
+pub struct LostMessages {
     pub key: QueueKey,
     pub offsets: Range<QueueOffset>,
 }
@@ -21,7 +21,7 @@ pub(super) struct LostTail {
 }
 
 #[derive(Default)]
-struct Queue {
+struct TrackedQueue {
     first: Option<QueueOffset>,
     end: QueueOffset,
     last_position: LogPosition,
@@ -30,11 +30,11 @@ struct Queue {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
-    queues: BTreeMap<QueueKey, Queue>,
+pub(super) struct OffsetTracker {
+    queues: BTreeMap<QueueKey, TrackedQueue>,
     /// A gap with no damage in it is one that an earlier repair has reported.
     last_damage: Option<LogPosition>,
-    gone: Vec<Gone>,
+    lost_messages: Vec<LostMessages>,
 }
 
 fn place_of(message: &Entry<'_>) -> (QueueKey, QueueOffset) {
@@ -46,9 +46,9 @@ fn is_message(entry: &Entry<'_>) -> bool {
     entry.kind() == EntryKind::MESSAGE && entry.holds_record()
 }
 
-impl Ledger {
+impl OffsetTracker {
     pub fn starting_at(min_offsets: &QueueEnds) -> Self {
-        let queue = |&(key, end)| (key, Queue { end, ..Queue::default() });
+        let queue = |&(key, end)| (key, TrackedQueue { end, ..TrackedQueue::default() });
         Self { queues: min_offsets.iter().map(queue).collect(), ..Self::default() }
     }
 
@@ -67,7 +67,7 @@ impl Ledger {
             let (key, offset) = place_of(entry);
             let queue = self.queues.entry(key).or_default();
             if queue.end < offset && self.last_damage >= Some(queue.last_position) {
-                self.gone.push(Gone { key, offsets: queue.end..offset });
+                self.lost_messages.push(LostMessages { key, offsets: queue.end..offset });
             }
             queue.first.get_or_insert(offset);
             (queue.end, queue.last_position) = (offset.plus(1), position);
@@ -103,21 +103,22 @@ impl Ledger {
 
     /// The oldest offset that each queue has left.
     pub fn min_offsets(&self) -> QueueEnds {
-        let min = |queue: &Queue| queue.first.unwrap_or(queue.end.max(queue.reached));
+        let min = |queue: &TrackedQueue| queue.first.unwrap_or(queue.end.max(queue.reached));
         self.queues.iter().map(|(&key, queue)| (key, min(queue))).collect()
     }
 
     /// The tails come in the order of their positions.
-    pub fn finish(mut self) -> (Vec<Gone>, Vec<LostTail>) {
+    pub fn finish(mut self) -> (Vec<LostMessages>, Vec<LostTail>) {
         let mut tails = Vec::new();
-        for (key, Queue { end, last_position: after, reached, .. }) in self.queues {
+        for (key, TrackedQueue { end, last_position: after, reached, .. }) in self.queues {
             if end < reached && self.last_damage >= Some(after) {
-                self.gone.push(Gone { key, offsets: end..reached });
+                self.lost_messages.push(LostMessages { key, offsets: end..reached });
                 tails.push(LostTail { after, key, end: reached });
             }
         }
-        self.gone.sort_by_key(|gone| (gone.key, gone.offsets.start));
+        self.lost_messages
+            .sort_by_key(|lost_messages| (lost_messages.key, lost_messages.offsets.start));
         tails.sort_by_key(|tail| tail.after);
-        (self.gone, tails)
+        (self.lost_messages, tails)
     }
 }

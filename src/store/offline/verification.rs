@@ -1,8 +1,8 @@
 //! Checks every file of a store.
 
 use super::inventory::Inventory;
-use super::ledger::{Gone, Ledger, LostTail};
-use super::salvage::{Remains, sift, widen};
+use super::offset_tracker::{LostMessages, LostTail, OffsetTracker};
+use super::salvage::{DamagedFile, find_entries, widen};
 use super::segments::{self, SegmentReport};
 use super::walk::visit_checkpoint;
 use super::{Finding, Problem, Visit, parked};
@@ -13,12 +13,12 @@ use crate::store::commit_log::frame::FrameLink;
 use crate::store::consume_queue::QueueEnds;
 use crate::store::consume_queue::file::read_ends;
 use crate::store::parked::Parked;
-use crate::store::{Layout, StoreResult, marks, table};
+use crate::store::{Layout, StoreResult, log_bounds, table};
 use std::path::Path;
 
-pub struct Survey<'a> {
+pub struct Verification<'a> {
     pub findings: Vec<Finding>,
-    pub gone: Vec<Gone>,
+    pub lost_messages: Vec<LostMessages>,
     pub(super) inventory: Inventory<'a>,
     pub(super) segments: Vec<SegmentReport>,
     pub(super) parked: Vec<Parked>,
@@ -28,30 +28,30 @@ pub struct Survey<'a> {
     pub(super) salvaged: Option<Checkpoint>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Verification<'a> {
     /// `progress` is told the share of the log that is read, in per cent.
-    pub fn take(
+    pub fn run(
         disk: &'a dyn Disk,
         layout: &'a Layout,
         visit: Visit<'_>,
         progress: &mut dyn FnMut(u64),
     ) -> StoreResult<Self> {
-        let mut survey = Self {
+        let mut verification = Self {
             inventory: Inventory::take(disk, layout)?,
             findings: Vec::new(),
-            gone: Vec::new(),
+            lost_messages: Vec::new(),
             segments: Vec::new(),
             parked: Vec::new(),
             min_offsets: Vec::new(),
             tails: Vec::new(),
             salvaged: None,
         };
-        visit_checkpoint(&survey.inventory, visit);
-        survey.check_marks()?;
-        survey.check_parked()?;
-        survey.check_log(visit, progress)?;
-        survey.check_checkpoints();
-        Ok(survey)
+        visit_checkpoint(&verification.inventory, visit);
+        verification.check_log_bounds()?;
+        verification.check_parked()?;
+        verification.check_log(visit, progress)?;
+        verification.check_checkpoints();
+        Ok(verification)
     }
 
     pub fn segment_count(&self) -> usize {
@@ -66,11 +66,11 @@ impl<'a> Survey<'a> {
         self.findings.extend(Finding::all(path, problems));
     }
 
-    fn check_marks(&mut self) -> StoreResult<()> {
+    fn check_log_bounds(&mut self) -> StoreResult<()> {
         let Inventory { disk, layout, has_format, start, .. } = self.inventory;
         self.note(&layout.format(), (!has_format).then_some(Problem::Missing));
-        let synced = Remains::open(disk, &layout.synced())?;
-        if synced.exists() && marks::decode::<LogPosition>(&synced.read_all()?).is_none() {
+        let synced = DamagedFile::open(disk, &layout.synced())?;
+        if synced.exists() && log_bounds::decode::<LogPosition>(&synced.read_all()?).is_none() {
             self.note(&layout.synced(), [Problem::Replaceable]);
         }
         let problem = match &self.inventory.noted_start {
@@ -98,17 +98,17 @@ impl<'a> Survey<'a> {
     fn check_log(&mut self, visit: Visit<'_>, progress: &mut dyn FnMut(u64)) -> StoreResult<()> {
         let Inventory { disk, layout, start, .. } = self.inventory;
         let noted = self.inventory.noted_start.as_ref();
-        let mut ledger =
-            noted.map(|noted| Ledger::starting_at(&noted.min_offsets)).unwrap_or_default();
+        let mut tracker =
+            noted.map(|noted| OffsetTracker::starting_at(&noted.min_offsets)).unwrap_or_default();
         if noted.is_some_and(|noted| noted.position < start) {
-            ledger.note_damage(start);
+            tracker.note_damage(start);
         }
         let length = self.inventory.last_base().0.saturating_sub(start.0).max(1);
         let (mut next, mut lacks_indexes) = (Some(start), false);
         while let Some(base) = next {
             progress(((base.0 - start.0) / length.div_ceil(100)).min(99));
             let previous = self.segments.last();
-            let mut report = segments::read(&self.inventory, base, previous, &mut ledger, visit)?;
+            let mut report = segments::read(&self.inventory, base, previous, &mut tracker, visit)?;
             self.note(&layout.segment(base), report.problems.drain(..));
             next = report.seal.map(|_| report.segment.end());
             if next.is_some() {
@@ -120,9 +120,9 @@ impl<'a> Survey<'a> {
         // An index lists every queue, so the newest one that can be read says it all.
         let mut newest_first = self.segments.iter().rev();
         let ends = newest_first.find_map(|report| read_ends(disk, layout, &report.segment).ok());
-        ledger.note_index(ends.unwrap_or_default());
-        self.min_offsets = ledger.min_offsets();
-        (self.gone, self.tails) = ledger.finish();
+        tracker.note_index(ends.unwrap_or_default());
+        self.min_offsets = tracker.min_offsets();
+        (self.lost_messages, self.tails) = tracker.finish();
         Ok(())
     }
 
@@ -131,7 +131,7 @@ impl<'a> Survey<'a> {
         let (Inventory { disk, layout, .. }, segment) = (&self.inventory, report.segment);
         let (disk, mut are_there) = (*disk, true);
         for path in [layout.queue_index(segment.base), layout.key_index(segment.base)] {
-            if !Remains::open(disk, &path)?.exists() {
+            if !DamagedFile::open(disk, &path)?.exists() {
                 are_there = false;
             } else if !report.is_damaged()
                 && table::verify(disk, &path, &segment)?.map(|header| header.seal) != report.seal
@@ -160,12 +160,12 @@ impl<'a> Survey<'a> {
         let placed = damaged.map(|(slot, file)| (slot, file, place(file)));
         let best = placed
             .max_by_key(|(_, file, claim)| (claim.as_ref().map(|it| it.position), file.len()));
-        let link = FrameLink { is_mended: true, ..FrameLink::default() };
+        let link = FrameLink { is_rewritten: true, ..FrameLink::default() };
         let mut salvaged = Checkpoint { position: start, link, ..Checkpoint::default() };
         if let Some((slot, file, claim)) = best {
             let (bytes, mut entries) =
                 (claim.as_ref().map_or(file, |claim| &claim.entries), Vec::new());
-            let holes = sift(bytes, |at, entry| {
+            let holes = find_entries(bytes, |at, entry| {
                 let is_sound = entry.verify_unplaced();
                 // Only definitions hold whichever part of the log is replayed over them.
                 if is_sound && (claim.is_some() || entry.topic() == TopicId::EVERY_SHARD) {

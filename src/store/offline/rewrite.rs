@@ -1,8 +1,8 @@
 //! Writes a damaged segment anew: sound bytes stay where they are, and `LOST` entries fill the rest.
 
-use super::ledger::LostTail;
-use super::salvage::Remains;
-use super::segments::{SegmentReport, Stretch};
+use super::offset_tracker::LostTail;
+use super::salvage::DamagedFile;
+use super::segments::{DamagedRange, SegmentReport};
 use crate::disk::{BLOCK_BYTES, DiskResult, NewFile};
 use crate::model::{LogPosition, TopicId, UnixMillis};
 use crate::store::commit_log::entry::{self, ENVELOPE_BYTES};
@@ -23,7 +23,7 @@ const PIECE_BYTES: usize = 1 << 20;
 const ENDS_BYTES: usize = 13;
 const END_BYTES: usize = 20;
 
-pub(super) fn copy(old: &Remains, range: Range<u64>, new: &mut NewFile<'_>) -> DiskResult<()> {
+pub(super) fn copy(old: &DamagedFile, range: Range<u64>, new: &mut NewFile<'_>) -> DiskResult<()> {
     let length = |offset: u64| (range.end - offset).min(PIECE_BYTES as u64) as usize;
     range
         .clone()
@@ -31,9 +31,9 @@ pub(super) fn copy(old: &Remains, range: Range<u64>, new: &mut NewFile<'_>) -> D
         .try_for_each(|offset| new.append(&old.read(offset, length(offset))?))
 }
 
-struct Mender<'a, 'f> {
+struct Rewriter<'a, 'f> {
     segment: Segment,
-    old: &'a Remains,
+    old: &'a DamagedFile,
     new: NewFile<'f>,
     tails: &'a mut VecDeque<LostTail>,
     /// The new file is written up to here. The frame being built starts here.
@@ -42,9 +42,9 @@ struct Mender<'a, 'f> {
 }
 
 /// `salt` is for a segment that has lost its own. Takes from `tails` all that its holes can hold.
-pub(super) fn mend(
+pub(super) fn rewrite(
     report: &SegmentReport,
-    old: &Remains,
+    old: &DamagedFile,
     mut new: NewFile<'_>,
     tails: &mut VecDeque<LostTail>,
     salt: u64,
@@ -55,16 +55,16 @@ pub(super) fn mend(
     header.resize(BLOCK_BYTES, 0);
     new.append(&header)?;
     let (position, entries) = (segment.first_frame(), BytesMut::new());
-    let mut mender = Mender { segment, old, new, tails, position, entries };
-    for stretch in &report.stretches {
-        mender.copy_until(stretch.range.start)?;
-        mender.replace(stretch)?;
+    let mut rewriter = Rewriter { segment, old, new, tails, position, entries };
+    for damaged in &report.damaged_ranges {
+        rewriter.copy_until(damaged.range.start)?;
+        rewriter.replace(damaged)?;
     }
-    mender.copy_until(segment.end())?;
-    mender.new.publish().map(drop)
+    rewriter.copy_until(segment.end())?;
+    rewriter.new.publish().map(drop)
 }
 
-impl Mender<'_, '_> {
+impl Rewriter<'_, '_> {
     fn copy_until(&mut self, end: LogPosition) -> DiskResult<()> {
         let start = std::mem::replace(&mut self.position, end);
         copy(self.old, start.0 - self.segment.base.0..end.0 - self.segment.base.0, &mut self.new)
@@ -74,8 +74,8 @@ impl Mender<'_, '_> {
         self.position.plus(HEADER_BYTES + self.entries.len())
     }
 
-    fn replace(&mut self, stretch: &Stretch) -> DiskResult<()> {
-        for (hole, time) in &stretch.holes {
+    fn replace(&mut self, damaged: &DamagedRange) -> DiskResult<()> {
+        for (hole, time) in &damaged.holes {
             self.keep_entries_until(hole.start)?;
             while hole.end.0 - self.next_entry().0 > 2 * PIECE_BYTES as u64 {
                 self.put_lost(PIECE_BYTES, *time);
@@ -83,8 +83,8 @@ impl Mender<'_, '_> {
             }
             self.put_lost((hole.end.0 - self.next_entry().0) as usize, *time);
         }
-        self.keep_entries_until(stretch.range.end)?;
-        self.end_frame(stretch.time, stretch.seals)
+        self.keep_entries_until(damaged.range.end)?;
+        self.end_frame(damaged.time, damaged.seals)
     }
 
     fn keep_entries_until(&mut self, end: LogPosition) -> DiskResult<()> {
@@ -116,7 +116,7 @@ impl Mender<'_, '_> {
         let checksums = Entry::all(&entries, LogPosition(0)).map(|found| found.1.checksum());
         let header = FrameHeader {
             seals,
-            is_mended: true,
+            is_rewritten: true,
             salt: self.segment.salt,
             entry_bytes: entries.len() as u32,
             sequence: 0,
