@@ -34,7 +34,7 @@ impl Message {
     }
 
     fn show(&self, cluster: &mut Cluster) -> Outcome {
-        let mut request = Request::new(request::MESSAGE_STORY).field("id", &self.id);
+        let mut request = Request::new(request::INSPECT_MESSAGE).field("id", &self.id);
         let brokers = match &self.topic {
             None => cluster.brokers()?,
             Some(topic) => {

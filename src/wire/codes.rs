@@ -46,7 +46,7 @@ pub mod request {
     pub const RESET_OFFSET: i32 = 222;
     pub const TOPICS_OF_CLUSTER: i32 = 224;
     pub const GROUPS_OF_TOPIC: i32 = 300;
-    pub const SIGNPOST_TOPICS: i32 = 304;
+    pub const NAME_SERVER_SYSTEM_TOPICS: i32 = 304;
     pub const SYSTEM_TOPICS: i32 = 305;
     pub const CONSUMER_STATUS: i32 = 307;
     pub const CONSUME_DIRECTLY: i32 = 309;
@@ -79,9 +79,9 @@ pub mod request {
     pub const GET_ACL: i32 = 3009;
     pub const LIST_ACLS: i32 = 3010;
     /// ringmq's own.
-    pub const MESSAGE_STORY: i32 = 21_001;
+    pub const INSPECT_MESSAGE: i32 = 21_001;
     pub const SET_DRAINING: i32 = 21_010;
-    pub const HOLDINGS: i32 = 21_011;
+    pub const DRAIN_STATUS: i32 = 21_011;
     pub const HAND_OVER: i32 = 21_002;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;

@@ -77,16 +77,19 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
 
     add(&[MAX_OFFSET, MIN_OFFSET, OLDEST_TIME, OFFSET_BY_TIME].map(request), &[(TOPIC, "Get")]);
     add(&[by_key("orders", "K"), lying(VIEW_BY_POSITION)], &[(TOPIC, "Get")]);
-    add(&[request(MESSAGE_STORY).field("id", "K")], &[(TOPIC, "Get")]);
+    add(&[request(INSPECT_MESSAGE).field("id", "K")], &[(TOPIC, "Get")]);
     add(&[TOPIC_CONFIG, TOPIC_STATS, GROUPS_OF_TOPIC].map(request), &[(TOPIC, "Get")]);
     add(&[GROUP_MEMBERS, CONSUMER_CONNECTIONS, GROUP_CONFIG].map(request), &[(GROUP, "Get")]);
     add(&[request(CONSUMER_STATUS)], &[(GROUP, "Get")]);
-    add(&[BROKER_STATUS, BROKER_CONFIG, TRAFFIC, HOLDINGS].map(request), &[CLUSTER_GET]);
+    add(&[BROKER_STATUS, BROKER_CONFIG, TRAFFIC, DRAIN_STATUS].map(request), &[CLUSTER_GET]);
     add(&[request(SET_DRAINING).field("draining", false)], &[(CLUSTER_GET.0, "Update")]);
     add(&[PRODUCER_CONNECTIONS, ALL_PRODUCERS, ALL_PROGRESS].map(request), &[CLUSTER_GET]);
     add(&[ALL_TOPICS, TOPICS_OF_CLUSTER, ALL_TOPIC_CONFIGS].map(request), &[CLUSTER_LIST]);
     add(&[request(ALL_REQUEST_MODES)], &[CLUSTER_LIST]);
-    add(&[ALL_GROUP_CONFIGS, SIGNPOST_TOPICS, SYSTEM_TOPICS].map(request), &[CLUSTER_LIST]);
+    add(
+        &[ALL_GROUP_CONFIGS, NAME_SERVER_SYSTEM_TOPICS, SYSTEM_TOPICS].map(request),
+        &[CLUSTER_LIST],
+    );
     let key =
         |code| Request::new(code).field("namespace", "ORDER_TOPIC_CONFIG").field("key", "orders");
     add(&[key(GET_KEY)], &[(TOPIC, "Get")]);

@@ -13,7 +13,7 @@ use serde_json::json;
 use std::io::Write;
 
 fn ask(id: &str) -> Request {
-    Request::new(request::MESSAGE_STORY).field("id", id)
+    Request::new(request::INSPECT_MESSAGE).field("id", id)
 }
 
 fn stories(client: &mut Connection, request: &Request) -> MessageReports {

@@ -86,7 +86,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::QUERY_BY_KEY => to!(lookups::by_key, Needs::Topic(READ)),
         code::VIEW_BY_POSITION => to!(lookups::by_position, Needs::StoredMessage),
         // The answer leaves out what the user may not read.
-        code::MESSAGE_STORY => to!(lookups::story, Needs::SigningIn),
+        code::INSPECT_MESSAGE => to!(lookups::story, Needs::SigningIn),
 
         code::ROUTE => to!(routes::route, Needs::SigningIn),
         code::CLUSTER => to!(routes::cluster, Needs::SigningIn),
@@ -96,7 +96,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::BROKER_STATUS => to!(status::table, Needs::Cluster(&[Get])),
         code::BROKER_CONFIG => to!(status::config, Needs::Cluster(&[Get])),
         code::TRAFFIC => to!(status::traffic, Needs::Cluster(&[Get])),
-        code::HOLDINGS => to!(status::holdings, Needs::Cluster(&[Get])),
+        code::DRAIN_STATUS => to!(status::holdings, Needs::Cluster(&[Get])),
         code::SET_DRAINING => to!(status::set_draining, Needs::Cluster(&[Update])),
         code::GET_KEY => to!(keys::get, Needs::Key(&[Get, Create, Update, Delete])),
         code::PUT_KEY => to!(keys::put, Needs::Key(WRITE_CONFIG)),
@@ -108,7 +108,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::DELETE_TOPIC => to!(topics::delete, Needs::Topic(&[Delete])),
         code::DELETE_TOPIC_ROUTE => to!(routes::delete, Needs::Topic(&[Delete])),
         code::ALL_TOPICS | code::TOPICS_OF_CLUSTER => to!(routes::topic_names, LISTING),
-        code::SIGNPOST_TOPICS => to!(routes::signposts, LISTING),
+        code::NAME_SERVER_SYSTEM_TOPICS => to!(routes::signposts, LISTING),
         code::SYSTEM_TOPICS => to!(topics::system_names, LISTING),
         code::ALL_TOPIC_CONFIGS => to!(topics::all_configs, LISTING),
         code::TOPIC_CONFIG => to!(topics::config, Needs::Topic(&[Pub, Sub, Get])),

@@ -58,9 +58,9 @@ pub fn holdings(cluster: &mut Cluster, node: &Node, figures: &Figures) -> Outcom
     if !figures.is_ringmq() {
         return apache::holdings(cluster, node, figures);
     }
-    let mut all: DrainStatus = cluster.call(node, &Request::new(request::HOLDINGS))?.json()?;
+    let mut all: DrainStatus = cluster.call(node, &Request::new(request::DRAIN_STATUS))?.json()?;
     while let Some(after) = all.more_after.take() {
-        let request = Request::new(request::HOLDINGS).field("after", after);
+        let request = Request::new(request::DRAIN_STATUS).field("after", after);
         let page: DrainStatus = cluster.call(node, &request)?.json()?;
         all.topics.extend(page.topics);
         all.more_after = page.more_after;

@@ -98,7 +98,7 @@ fn lists_and_stories_hold_only_what_the_user_may_read() {
     let rules = ["Topic:orders", "Group:billing"].map(|resource| rule(resource, "Sub", "Allow"));
     let mut client = guarded.add_user("reader", &rules);
     let ask = |target: &str| get(guarded.server.http, target, &[&signed_in("reader")]).body;
-    let story = Request::new(request::MESSAGE_STORY).field("id", "key");
+    let story = Request::new(request::INSPECT_MESSAGE).field("id", "key");
     let mut answers =
         ["topics", "groups", "topic?topic=orders", "group?group=billing", "stories?id=key"]
             .map(|path| ask(&format!("/api/{path}")))

@@ -226,7 +226,7 @@ impl Tables {
                 let topics = self.queues.iter().filter(|topic| has(topic.1)).map(|topic| topic.0);
                 return Reply::json(json!({ "topicList": Vec::from_iter(topics) }));
             }
-            code::SIGNPOST_TOPICS => {
+            code::NAME_SERVER_SYSTEM_TOPICS => {
                 let ClusterInfo { broker_addr_table, cluster_addr_table } = &self.brokers;
                 let names =
                     Vec::from_iter(cluster_addr_table.keys().chain(broker_addr_table.keys()));
