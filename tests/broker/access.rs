@@ -1,13 +1,13 @@
 //! Users, rules and secrets. `access_table` walks the requests.
 
-use crate::support::guarded::*;
-use crate::support::{Client, ENCODINGS, Server, command, scratch_folder, wait_until};
 use ringmq::client::{Connection, Credentials, Message, Request};
 use ringmq::wire::codes::request::*;
 use ringmq::wire::codes::response::{ERROR, INVALID_PARAMETER, NO_PERMISSION};
 use rustix::process::Signal;
 use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
+use support::guarded::*;
+use support::{Client, ENCODINGS, Server, command, scratch_folder, wait_until};
 
 fn may_send(user: &mut Connection, topic: &str) -> bool {
     match user.send(topic, 0, &Message::new("x")) {

@@ -1,13 +1,13 @@
 //! Every Remoting request, and the rights that it takes.
 
-use crate::support::guarded::{ADMIN, Guarded, credentials, rule};
-use crate::support::{by_key, position_of};
 use ringmq::api::remoting::serves;
 use ringmq::client::{Connection, Message, Pull, Request};
 use ringmq::wire::codes::request::*;
 use ringmq::wire::codes::response::{NO_PERMISSION, NOT_SUPPORTED};
 use serde_json::json;
 use std::collections::BTreeSet;
+use support::guarded::{ADMIN, Guarded, credentials, rule};
+use support::{by_key, position_of};
 
 /// A resource, and an action on it.
 type Right = (&'static str, &'static str);

@@ -1,12 +1,12 @@
 //! Routes, topics, groups and permissions.
 
-use crate::support::{Client, ENCODINGS, PATIENCE, Server, by_key};
 use ringmq::client::{Connection, Message, Pull, Request};
 use ringmq::wire::bodies::{MASTER_ID, PERM_READ, PERM_WRITE};
 use ringmq::wire::codes::request;
 use ringmq::wire::codes::response::{NO_GROUP, NO_PERMISSION, NO_TOPIC};
 use serde_json::{Value, json};
 use std::time::Duration;
+use support::{Client, ENCODINGS, PATIENCE, Server, by_key};
 
 fn ask(client: &mut Connection, request: &Request) -> Value {
     client.call_ok(request).unwrap().json().unwrap()

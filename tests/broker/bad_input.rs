@@ -1,6 +1,5 @@
 //! A bad frame closes its connection alone; a bad request gets a code and a remark.
 
-use crate::support::{Client, ENCODINGS, PATIENCE, Server};
 use ringmq::client::{ClientError, Message, Pull, Request};
 use ringmq::wire::codes::request;
 use ringmq::wire::codes::response::*;
@@ -8,6 +7,7 @@ use ringmq::wire::frame::Head;
 use ringmq::wire::header::Encoding;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
+use support::{Client, ENCODINGS, PATIENCE, Server};
 
 fn frame(encoding: u8, header: &[u8]) -> Vec<u8> {
     let lengths = [header.len() as u32 + 4, u32::from(encoding) << 24 | header.len() as u32];

@@ -1,11 +1,11 @@
 //! Pulls, filters, group membership and offsets.
 
-use crate::support::{Client, ENCODINGS, Server, bodies};
 use ringmq::client::{Connection, Message, Pull, Pulled, Request, pull_flag};
 use ringmq::wire::codes::{request, response};
 use ringmq::wire::properties::TAGS;
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
+use support::{Client, ENCODINGS, Server, bodies};
 
 #[test]
 fn a_held_pull_ends_with_a_matching_message_or_at_its_deadline() {

@@ -1,8 +1,8 @@
 //! Changes to topics and groups that would lose messages or do nothing.
 
-use crate::support::{Client, Server};
 use ringmq::client::{Message, Request};
 use ringmq::wire::codes::response::INVALID_PARAMETER;
+use support::{Client, Server};
 
 #[test]
 fn queues_are_removed_only_once_every_group_has_consumed_them() {

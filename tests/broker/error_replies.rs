@@ -1,11 +1,11 @@
 //! No client gets an error that it would take for an answer.
 
 use crate::overload::at_connection_limit;
-use crate::support::{Server, wait_until};
 use ringmq::client::{ClientError, Incoming, Message, Request};
 use ringmq::wire::codes::request::{ASSIGNMENT, GROUP_MEMBERS, SEND_BACK};
 use ringmq::wire::codes::response::{BUSY, ERROR, NOT_FOUND, SUCCESS};
 use serde_json::{Map, Value, json};
+use support::{Server, wait_until};
 
 /// The language and the version that a client names in each request.
 pub type ClientKind = (&'static str, i32);

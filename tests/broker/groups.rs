@@ -1,12 +1,12 @@
 //! Members of one group that differ in their filters or topics.
 
 use crate::error_replies::frame_from;
-use crate::support::{Client, Server, bodies, position_of, wait_until};
 use ringmq::client::{Connection, Message, Pull, Pulled, Request};
 use ringmq::wire::codes::{request, response};
 use ringmq::wire::properties::TAGS;
 use serde_json::{Value, json};
 use std::time::Duration;
+use support::{Client, Server, bodies, position_of, wait_until};
 
 const GROUP: &str = "billing";
 const RETRIES: &str = "%RETRY%billing";

@@ -1,10 +1,10 @@
 //! On two cores, a producer's connection moves to the second when the first is busy.
 
-use crate::support::{Client, Server, wait_until};
 use ringmq::client::{Connection, Message, Request, Sent};
 use ringmq::wire::codes::request;
 use ringmq::wire::frame::{FrameWriter, Head};
 use ringmq::wire::header::Encoding;
+use support::{Client, Server, wait_until};
 
 const BATCH: usize = 10;
 const BATCHES_IN_A_BURST: usize = 20;

@@ -1,14 +1,14 @@
 //! Who a caller is, and what a stranger cannot do.
 
-use crate::support::guarded::{
-    ADMIN, Guarded, acl_request, credentials, put_rules, rule, secret_file, user_request,
-};
-use crate::support::{Client, Server, scratch_folder};
 use ringmq::client::{Connection, Credentials, Message, Pull, Request};
 use ringmq::wire::codes::request::{self, CREATE_USER, DELETE_ACL, DELETE_USER, UPDATE_USER};
 use ringmq::wire::codes::response::{ERROR, INVALID_PARAMETER, NO_PERMISSION};
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
+use support::guarded::{
+    ADMIN, Guarded, acl_request, credentials, put_rules, rule, secret_file, user_request,
+};
+use support::{Client, Server, scratch_folder};
 
 /// `admin` is a super user of this broker, which has no access control.
 fn assert_users_change_only_by_signature(server: &Server, admin: &str) {

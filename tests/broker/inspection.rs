@@ -1,6 +1,5 @@
 //! "Where is my message?", in every state that a message can be in.
 
-use crate::support::{Client, Server, position_of, wait_until};
 use ringmq::client::{Connection, Message, Pull, Request};
 use ringmq::wire::codes::{request, response};
 use ringmq::wire::inspection::DeliveryState::{self, *};
@@ -11,6 +10,7 @@ use ringmq::wire::properties::{
 use ringmq::wire::record::sys_flag;
 use serde_json::json;
 use std::io::Write;
+use support::{Client, Server, position_of, wait_until};
 
 fn ask(id: &str) -> Request {
     Request::new(request::INSPECT_MESSAGE).field("id", id)

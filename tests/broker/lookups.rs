@@ -1,10 +1,10 @@
 //! Finding messages by key, tag, id and time, both while they are recent and from index files.
 
-use crate::support::{Client, Server, bodies, by_key, position_of};
 use ringmq::client::{Connection, Message, Pull, Request};
 use ringmq::wire::codes::{request, response};
 use ringmq::wire::properties::{KEYS, TAGS, UNIQUE_KEY};
 use std::time::Duration;
+use support::{Client, Server, bodies, by_key, position_of};
 
 fn check_now_and_later(mut server: Server, check: impl Fn(&mut Connection)) {
     check(&mut server.connect());

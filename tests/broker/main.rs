@@ -1,7 +1,5 @@
 //! The real `ringmq` binary, on real files and loopback sockets.
 
-mod support;
-
 mod access;
 mod access_table;
 mod administration;

@@ -1,12 +1,12 @@
 //! Where a group starts, and offsets that are reset or lie outside their queue.
 
-use crate::support::{Client, Server, scratch_folder, wait_until};
 use ringmq::client::{Connection, Message, Pull, Request};
 use ringmq::wire::codes::request;
 use ringmq::wire::codes::response::{INVALID_PARAMETER, NOT_FOUND, PULL_OFFSET_MOVED, SUCCESS};
 use rustix::process::Signal;
 use std::process::Command;
 use std::time::Duration;
+use support::{Client, Server, scratch_folder, wait_until};
 
 fn send(client: &mut Connection, count: usize) {
     client.send_all("orders", 0, (0..count).map(|number| Message::new(number.to_string())));

@@ -1,7 +1,6 @@
 //! Past a limit comes a refusal that names the cause, nothing refused is stored, and others go on.
 
 use crate::error_replies::{GO, frame_from};
-use crate::support::{Client, PATIENCE, Server, scratch_folder, wait_until};
 use ringmq::client::{ClientError, Connection, Incoming, Message, Pull, Request};
 use ringmq::wire::codes::request::SEND;
 use ringmq::wire::codes::response::{BUSY, SUCCESS};
@@ -11,6 +10,7 @@ use rustix::process::{Resource, Rlimit, prlimit, setrlimit};
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
+use support::{Client, PATIENCE, Server, scratch_folder, wait_until};
 
 const SMALL: [&str; 3] = ["--memory-limit=256MiB", "--cores=1", "--segment-size=16MiB"];
 

@@ -1,9 +1,9 @@
 //! POP over Remoting.
 
-use crate::support::{Client, Server, bodies, wait_until};
 use ringmq::client::{Connection, Incoming, Message, Request};
 use ringmq::wire::codes::{request, response};
 use serde_json::json;
+use support::{Client, Server, bodies, wait_until};
 
 /// What it gets is visible again at once.
 fn pop(topic: &str, tags: &str) -> Request {

@@ -1,6 +1,5 @@
 //! Every kind of stop leads to the same messages at the same offsets.
 
-use crate::support::{Client, Server, bodies, by_key, wait_until};
 use ringmq::client::{ClientError, Connection, Message, Pull, Request, Sent};
 use ringmq::wire::codes::{request, response};
 use ringmq::wire::properties::KEYS;
@@ -10,6 +9,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, thread};
+use support::{Client, Server, bodies, by_key, wait_until};
 
 const TOPICS: [&str; 3] = ["orders", "payments", "stock"];
 

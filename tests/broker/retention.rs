@@ -1,11 +1,11 @@
 //! Retention deletes old segments, minimum offsets follow, and no request fails meanwhile.
 
-use crate::support::{Client, Server, bodies, wait_until};
 use ringmq::client::{Message, Pull};
 use ringmq::wire::codes::response;
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::thread;
+use support::{Client, Server, bodies, wait_until};
 
 const MESSAGES: u64 = 800;
 

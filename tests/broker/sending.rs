@@ -1,12 +1,12 @@
 //! Every form of send, in both header encodings.
 
-use crate::support::{Client, ENCODINGS, Server, position_of};
 use ringmq::client::{Message, Pull, Request, Sent};
 use ringmq::wire::codes::{request, response};
 use ringmq::wire::frame::Head;
 use ringmq::wire::header::Encoding;
 use ringmq::wire::properties::{KEYS, TAGS, UNIQUE_KEY};
 use ringmq::wire::record::sys_flag;
+use support::{Client, ENCODINGS, Server, position_of};
 
 #[test]
 fn a_message_comes_back_as_it_was_sent() {

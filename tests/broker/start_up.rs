@@ -1,8 +1,5 @@
 //! A broker that cannot start says why, and what to do about it.
 
-use crate::support::{
-    Client, PATIENCE, Server, command, install_filter, scratch_folder, wait_until,
-};
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 use ringmq::client::{Connection, Message};
 use rustix::process::{Resource, Rlimit, setrlimit};
@@ -10,6 +7,7 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use support::{Client, PATIENCE, Server, command, install_filter, scratch_folder, wait_until};
 
 #[track_caller]
 pub fn assert_fails(mut command: Command, cause: &str, remedy: &str) {

@@ -1,7 +1,6 @@
 //! The TLS modes on every port, mutual TLS, and mistakes in the files.
 
 use crate::start_up::assert_fails;
-use crate::support::{Client, PATIENCE, Server, command, scratch_folder, wait_until};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use ringmq::client::{Channel, ClientError, Connection, Message, Request, Tls, TlsFlags};
 use ringmq::wire::codes::response::NO_PERMISSION;
@@ -9,6 +8,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::path::PathBuf;
 use std::process::Command;
+use support::{Client, PATIENCE, Server, command, scratch_folder, wait_until};
 use tempfile::TempDir;
 
 /// `ca` signs `broker`, `client` and `expired`; `other-ca` signs `stranger`.

@@ -1,6 +1,5 @@
 //! What the administration tools rely on, where the real ones cannot show it.
 
-use crate::support::{Client, Server, position_of, wait_until};
 use ringmq::client::{Connection, Message, Pull, Request};
 use ringmq::wire::codes::request::*;
 use ringmq::wire::codes::response::*;
@@ -8,6 +7,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
+use support::{Client, Server, position_of, wait_until};
 
 fn start_with_ten_messages() -> (Server, Connection) {
     let server = Server::start(&[]);

@@ -1,7 +1,7 @@
 use crate::run::{Ran, Run, Target, column};
-use crate::support::{Server, scratch_folder};
 use serde_json::json;
 use std::io::Write;
+use support::{Server, scratch_folder};
 
 #[test]
 fn an_administrator_makes_a_user_who_may_do_only_what_the_rules_say() {

@@ -1,13 +1,13 @@
 //! Runs the very commands of docs/backup.md.
 
 use crate::run::{Run, Target, column};
-use crate::support::{Client, Server, bodies, by_key, scratch_folder};
 use ringmq::client::{Message, Request};
 use ringmq::wire::codes::request;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use std::path::Path;
 use std::process::Command;
+use support::{Client, Server, bodies, by_key, scratch_folder};
 
 /// The shell block under a heading, but for what needs systemd.
 fn follow_manual(heading: &str, data_dir: &Path, archive: &Path) {

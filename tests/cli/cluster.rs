@@ -2,12 +2,12 @@
 
 use crate::dead_letters::dead_letter;
 use crate::run::{Run, Target, column};
-use crate::support::{NameServer, Server, wait_until};
 use ringmq::client::{Connection, Message, Request};
 use ringmq::wire::codes::request;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use std::net::{SocketAddr, TcpListener};
+use support::{NameServer, Server, wait_until};
 
 fn start() -> (NameServer, [Server; 2]) {
     let names = NameServer::start();

@@ -2,8 +2,8 @@ mod keys;
 mod places;
 
 use crate::run::{Ran, Run, Target, ringmq};
-use crate::support::{Server, scratch_folder};
 use serde_json::{Value, json};
+use support::{Server, scratch_folder};
 
 const BROKER_CONF: &str = "\
 # 所属集群名字

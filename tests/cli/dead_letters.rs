@@ -1,8 +1,8 @@
 use crate::run::{Target, column};
-use crate::support::{Server, position_of};
 use ringmq::client::Request;
 use ringmq::wire::codes::request;
 use serde_json::{Value, json};
+use support::{Server, position_of};
 
 /// Sends a message that the group `billing` gives up on, and returns what `send` printed.
 pub fn dead_letter(server: &Server, words: &str) -> Value {

@@ -1,7 +1,6 @@
 //! The files in docs/deploy, as far as they can be tried without systemd or a container engine.
 
 use crate::run::{Run, Target, ringmq};
-use crate::support::{Client, PATIENCE, command, scratch_folder, wait_until};
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 use ringmq::client::{Connection, Message};
 use rustix::process::{Pid, Signal, kill_process};
@@ -9,6 +8,7 @@ use serde_json::Value;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;
+use support::{Client, PATIENCE, command, scratch_folder, wait_until};
 use syscalls::Sysno;
 
 impl Target for SocketAddr {
@@ -37,7 +37,7 @@ pub fn confine(command: &mut Command, without: &str) {
         }
     }
     filter.push(step(BPF_RET | BPF_K, libc::SECCOMP_RET_KILL_PROCESS, 0));
-    crate::support::install_filter(command, filter);
+    support::install_filter(command, filter);
 }
 
 #[test]

@@ -1,11 +1,11 @@
 use crate::deploying::confine;
 use crate::run::{Run, column, ringmq};
-use crate::support::scratch_folder;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::{Value, json};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use support::scratch_folder;
 
 fn doctor(data_dir: &Path, flags: &str) -> Command {
     let mut command = ringmq(&format!("doctor --json --segment-size 256KiB {flags} --data-dir"));

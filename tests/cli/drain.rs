@@ -3,7 +3,6 @@
 use crate::cluster::list_broker;
 use crate::dead_letters::dead_letter;
 use crate::run::{Run, Target, column};
-use crate::support::{Client, NameServer, Server, position_of, wait_until};
 use ringmq::client::{Inbox, Message, Pull, Request};
 use ringmq::wire::bodies::{PERM_READ, PERM_WRITE};
 use ringmq::wire::codes::{request, response};
@@ -14,6 +13,7 @@ use serde_json::{Value, json};
 use std::io::Write;
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
+use support::{Client, NameServer, Server, position_of, wait_until};
 
 const FAR_AHEAD: &str = "2099-01-31T09:30:00.000Z";
 

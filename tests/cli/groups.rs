@@ -1,9 +1,9 @@
 use crate::run::{Target, column};
-use crate::support::{Server, wait_until};
 use ringmq::client::{Pull, Request};
 use ringmq::wire::codes::request;
 use serde_json::{Value, json};
 use std::time::SystemTime;
+use support::{Server, wait_until};
 
 #[test]
 fn a_group_is_created_updated_described_and_deleted() {

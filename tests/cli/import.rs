@@ -1,16 +1,13 @@
 //! `ringmq import`. The clients' tests run it against Apache RocketMQ.
 
-#[path = "../faults/upgrade/old_store.rs"]
-pub mod old_store;
-
 use crate::cluster::{pop_modes, set_pop_mode};
 use crate::run::{Run, Target};
-use crate::support::guarded::{Guarded, credentials, rule};
-use crate::support::{Client, NameServer, Server, wait_until};
-use old_store::start_on_store;
 use ringmq::client::Request;
 use ringmq::wire::codes::{request, response};
 use serde_json::{Value, json};
+use support::guarded::{Guarded, credentials, rule};
+use support::start_on_store;
+use support::{Client, NameServer, Server, wait_until};
 
 /// By name.
 fn field(report: &Value, key: &str) -> Value {
@@ -169,8 +166,8 @@ fn a_refusal_to_list_the_users_is_reported() {
 #[test]
 fn a_broker_that_refuses_to_say_is_not_taken_to_lack_the_topic() {
     let names = NameServer::start();
-    let folder = crate::support::scratch_folder();
-    let secret = crate::support::guarded::secret_file(folder.path(), "a-long-secret", 0o600);
+    let folder = support::scratch_folder();
+    let secret = support::guarded::secret_file(folder.path(), "a-long-secret", 0o600);
     let [a, _b] = [names.join("a", &[]), names.join("b", &["--access-control", &secret])];
     a.connect().create_topic("orders", 1).unwrap();
 

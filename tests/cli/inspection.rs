@@ -1,7 +1,7 @@
 use crate::dead_letters::dead_letter;
 use crate::run::{Run, Target, column};
-use crate::support::Server;
 use serde_json::json;
+use support::Server;
 
 #[test]
 fn a_message_is_found_by_either_id_or_its_key_with_what_each_group_did() {

@@ -15,8 +15,5 @@ mod messages;
 mod ordering;
 mod run;
 mod static_topics;
-#[allow(dead_code, unused_imports, reason = "shared with the broker's tests")]
-#[path = "../broker/support/mod.rs"]
-mod support;
 mod topics;
 mod usage;

@@ -1,5 +1,4 @@
 use crate::run::{Run, Target, column};
-use crate::support::{Client, Server, scratch_folder, wait_until};
 use flate2::{Compression, read::ZlibEncoder};
 use ringmq::client::{Message, Request};
 use ringmq::wire::record::sys_flag;
@@ -9,6 +8,7 @@ use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
+use support::{Client, Server, scratch_folder, wait_until};
 
 #[test]
 fn messages_come_back_in_the_order_of_sending_whatever_their_queues() {
@@ -153,7 +153,7 @@ fn a_group_goes_on_after_the_last_message_that_was_printed() {
 #[test]
 fn users_text_cannot_steer_the_terminal() {
     // Its topic `events` has such text in an attribute.
-    let server = crate::import::old_store::start_on_store("attributes", &[]);
+    let server = support::start_on_store("attributes", &[]);
     let nasty = "\x1b]0;title\x07\r\n\u{9b}2J\u{202e}";
     server.command("send notes").args(["--tag", nasty, "--key", nasty, nasty]).run().ok();
     let refusal = server.command("topic update orders").arg(format!("--attribute={nasty}=1")).run();

@@ -2,10 +2,10 @@
 
 use crate::dead_letters::dead_letter;
 use crate::run::{Run, Target, column};
-use crate::support::{NameServer, Server};
 use ringmq::client::{Message, Request};
 use ringmq::wire::properties::{ORIGIN_MESSAGE_ID, RETRY_TOPIC, SHARDING_KEY, UNIQUE_KEY};
 use serde_json::json;
+use support::{NameServer, Server};
 
 /// Where the order keys `p1` to `p8` go.
 fn places(target: &impl Target, topic: &str) -> String {

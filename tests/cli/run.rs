@@ -1,11 +1,11 @@
 //! Runs the binary, and looks at what it did.
 
-use crate::support::{NameServer, PATIENCE, Server};
 use serde_json::Value;
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
+use support::{NameServer, PATIENCE, Server};
 
 /// `words` are split at spaces.
 pub fn ringmq(words: &str) -> Command {

@@ -1,14 +1,14 @@
 //! Static topics: creating them, moving their queues, and the other commands on them.
 
 use crate::run::{Run, Target, column};
-use crate::support::static_topic::{TOPIC, UNDECIDED, mapping, mapping_on};
-use crate::support::{NameServer, Server, wait_until};
 use ringmq::client::Request;
 use ringmq::wire::codes::request;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
+use support::static_topic::{TOPIC, UNDECIDED, mapping, mapping_on};
+use support::{NameServer, Server, wait_until};
 
 /// Above the clock, as the epochs of a tool on a machine whose clock runs ahead would be.
 const EPOCH: i64 = 1 << 50;

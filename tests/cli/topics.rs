@@ -1,8 +1,8 @@
 use crate::run::{Run, Target, column};
-use crate::support::Server;
 use ringmq::client::Request;
 use serde_json::json;
 use std::os::fd::OwnedFd;
+use support::Server;
 
 #[test]
 fn a_topic_is_created_listed_described_updated_and_deleted() {

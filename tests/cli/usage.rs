@@ -1,8 +1,8 @@
 use crate::run::{Run, ringmq};
-use crate::support::Server;
 use rustix::net::{AddressFamily, SocketType, bind, getsockname, socket};
 use std::net::{SocketAddr, TcpListener};
 use std::process::Command;
+use support::Server;
 
 /// The help of a command, and of all below it.
 fn helps(command: &str) -> Vec<(String, String)> {

@@ -3,11 +3,11 @@
 use crate::full_disk::small_disk::{
     DISK_BYTES, SmallDisk, empty_image, folder_for_mounts, make_ext4, run,
 };
-use crate::support::{Client, Server, command};
 use ringmq::client::Message;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use support::{Client, Server, command};
 
 const SECTOR_BYTES: u64 = 512;
 const FIRST_SECTOR: u64 = 2048;

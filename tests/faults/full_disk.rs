@@ -3,7 +3,6 @@
 pub mod small_disk;
 
 use crate::requests::{ack, pop};
-use crate::support::{Client, Server, wait_until};
 use ringmq::client::{Connection, Message, Request};
 use ringmq::wire::codes::response;
 use rustix::process::Signal;
@@ -11,6 +10,7 @@ use small_disk::{SmallDisk, run};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::Command;
+use support::{Client, Server, wait_until};
 use tempfile::TempDir;
 
 fn body(offset: usize) -> String {

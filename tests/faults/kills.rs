@@ -1,7 +1,6 @@
 //! Rounds of `kill -9` under load. After each, clients repeat what had no answer, as real ones do.
 
 use crate::requests::{deduplicating_topic, end_transaction, half, keyed, position};
-use crate::support::{Client, Server, bodies, command, wait_until};
 use crate::tools::store;
 use ringmq::client::{ClientError, Connection, Pull, Request, Sent};
 use ringmq::wire::codes::response;
@@ -11,6 +10,7 @@ use std::process::Stdio;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 use std::{fs, thread};
+use support::{Client, Server, bodies, command, wait_until};
 
 const IN_FLIGHT: usize = 16;
 const BATCH: usize = 3;

@@ -1,10 +1,10 @@
 //! The requests of the features that the client has no constructor for.
 
-use crate::support::position_of;
 use ringmq::client::{Connection, Message, Request, Sent};
 use ringmq::wire::codes::request;
 use ringmq::wire::record::sys_flag;
 use serde_json::json;
+use support::position_of;
 
 pub const PRODUCERS: &str = "checkout";
 

@@ -1,13 +1,13 @@
 //! `ringmq store`, and what the broker logs about its store.
 
 use crate::requests::{create_user, position};
-use crate::support::{Client, Server, bodies, scratch_folder, wait_until};
 use ringmq::client::{Message, Pull, Request};
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use support::{Client, Server, bodies, scratch_folder, wait_until};
 
 pub const SEGMENT_BYTES: u64 = 256 << 10;
 
@@ -89,7 +89,7 @@ fn verify_finds_a_flipped_bit_and_repair_gives_up_only_its_message() {
     flip(&data.join("log").join(&name), start + 1000);
     let before = contents(&server);
 
-    let refused = crate::support::command(&data, &[]).output().unwrap();
+    let refused = support::command(&data, &[]).output().unwrap();
     assert!(String::from_utf8_lossy(&refused.stderr).contains("ringmq store repair"));
     let found = store(&data, &["verify"]).failure("the store is damaged");
     let dumped = json_lines(&store(&data, &["dump"]).failure("leaves out"));

@@ -2,10 +2,10 @@
 
 use crate::channel::Channel;
 use crate::requests::*;
-use crate::support::guarded::{ADMIN, Guarded, credentials, rule};
 use bytes::Bytes;
 use ringmq::client::Credentials;
 use ringmq::wire::grpc::*;
+use support::guarded::{ADMIN, Guarded, credentials, rule};
 
 const SENDING: &[(&str, &str)] = &[("Topic:orders", "Pub")];
 const CONSUMING: &[(&str, &str)] = &[("Topic:orders", "Sub"), ("Group:billing", "Sub")];

@@ -2,8 +2,8 @@
 
 use crate::channel::Channel;
 use crate::requests::*;
-use crate::support::Server;
 use ringmq::wire::grpc::*;
+use support::Server;
 
 #[test]
 fn a_bad_message_is_refused_with_all_of_its_batch() {

@@ -2,12 +2,12 @@
 
 use crate::channel::Channel;
 use crate::requests::*;
-use crate::support::Server;
 use flate2::Compression;
 use flate2::read::{GzEncoder, ZlibEncoder};
 use ringmq::client::{self, Pull, Request};
 use ringmq::wire::grpc::*;
 use std::io::Read;
+use support::Server;
 
 fn all_of(mut reader: impl Read) -> Vec<u8> {
     let mut bytes = Vec::new();

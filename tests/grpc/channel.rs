@@ -1,6 +1,5 @@
 //! A blocking gRPC client. A thread polls its socket.
 
-use crate::support::{PATIENCE, Server};
 use bytes::Bytes;
 use futures_lite::future::{block_on, poll_once};
 use h2::client::{ResponseFuture, SendRequest};
@@ -18,6 +17,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
+use support::{PATIENCE, Server};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
 struct Polled<S>(S);

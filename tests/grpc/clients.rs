@@ -2,11 +2,11 @@
 
 use crate::channel::Channel;
 use crate::requests::*;
-use crate::support::{Server, wait_until};
 use ringmq::client::Request;
 use ringmq::wire::codes::request;
 use ringmq::wire::grpc::*;
 use serde_json::{Value, json};
+use support::{Server, wait_until};
 
 /// What an administrator's tool is told, or null if the group has no member.
 fn connections(server: &Server, code: i32, field: &str, group: &str) -> Value {

@@ -2,11 +2,11 @@
 
 use crate::channel::Channel;
 use crate::requests::{assert_status, from_now, glance, message, message_with, named, received};
-use crate::support::{NameServer, Server, wait_until};
 use ringmq::client::{Connection, Request};
 use ringmq::wire::codes::request::{CLUSTER, REGISTER_BROKER, WIPE_WRITE_PERM};
 use ringmq::wire::grpc::*;
 use serde_json::json;
+use support::{NameServer, Server, wait_until};
 
 /// Its broker, id and port.
 fn place(queue: &MessageQueue) -> (String, i32, u16) {

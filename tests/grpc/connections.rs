@@ -2,10 +2,10 @@
 
 use crate::channel::{Call, Channel};
 use crate::requests::*;
-use crate::support::{PATIENCE, Server, wait_until};
 use ringmq::wire::grpc::*;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use support::{PATIENCE, Server, wait_until};
 
 const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
 

@@ -2,10 +2,10 @@
 
 use crate::channel::Channel;
 use crate::requests::*;
-use crate::support::{Server, wait_until};
 use ringmq::wire::grpc::*;
 use rustix::process::Signal;
 use serde_json::json;
+use support::{Server, wait_until};
 
 fn attempts(messages: &[Message]) -> Vec<i32> {
     messages.iter().map(|message| system(message).delivery_attempt()).collect()
@@ -51,7 +51,7 @@ fn a_poll_is_answered_ahead_of_its_deadline() {
 
     assert_eq!(channel.receive(&poll("orders")), []);
 
-    assert!(started.elapsed() < crate::support::PATIENCE);
+    assert!(started.elapsed() < support::PATIENCE);
 }
 
 #[test]

@@ -1,9 +1,5 @@
 //! The gRPC API of the real `ringmq` binary, over loopback sockets.
 
-#[allow(dead_code, unused_imports)]
-#[path = "../broker/support/mod.rs"]
-mod support;
-
 mod channel;
 mod requests;
 

@@ -1,17 +1,14 @@
 //! Namespaces keep new names apart, and what is older keeps its bare name.
 
-#[path = "../faults/upgrade/old_store.rs"]
-mod old_store;
-
 use crate::channel::Channel;
 use crate::requests::*;
-use crate::support::guarded::{Guarded, credentials, rule};
-use crate::support::{Client, NameServer, Server, wait_until};
-use old_store::start_on_store;
 use ringmq::client::{self, Request};
 use ringmq::wire::codes::request::UPDATE_GROUP;
 use ringmq::wire::grpc::*;
 use serde_json::json;
+use support::guarded::{Guarded, credentials, rule};
+use support::start_on_store;
+use support::{Client, NameServer, Server, wait_until};
 
 /// Names its namespace only in the header, as the Node.js client does in most calls.
 fn in_namespace(mut channel: Channel, namespace: &str) -> Channel {
@@ -117,8 +114,8 @@ fn what_format_1_made_keeps_its_name_and_backlog_until_the_operator_parts_it() {
 
 #[test]
 fn a_rule_of_format_1_still_covers_its_topic() {
-    let folder = crate::support::scratch_folder();
-    let secret = crate::support::guarded::secret_file(folder.path(), "a-long-secret", 0o600);
+    let folder = support::scratch_folder();
+    let secret = support::guarded::secret_file(folder.path(), "a-long-secret", 0o600);
     let server = start_on_store("1", &["--access-control", &secret]);
     let user = client::Credentials { user: "open".into(), secret: "not-a-real-secret".into() };
 

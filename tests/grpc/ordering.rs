@@ -2,12 +2,12 @@
 
 use crate::channel::Channel;
 use crate::requests::*;
-use crate::support::Server;
 use flate2::read::ZlibEncoder;
 use ringmq::client::{self, Request};
 use ringmq::wire::grpc::*;
 use serde_json::json;
 use std::io::Read;
+use support::Server;
 
 /// A FIFO topic with one queue. Each body's first letter names its message group.
 fn start(is_ordered: bool, bodies: &[&str]) -> (Server, Channel) {

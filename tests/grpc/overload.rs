@@ -2,12 +2,12 @@
 
 use crate::channel::Channel;
 use crate::requests::*;
-use crate::support::{PATIENCE, Server, wait_until};
 use ringmq::client::{Message as RemotingMessage, Request};
 use ringmq::wire::codes::response::BUSY;
 use ringmq::wire::grpc::*;
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use support::{PATIENCE, Server, wait_until};
 
 const SMALL: [&str; 3] = ["--memory-limit=256MiB", "--cores=1", "--segment-size=16MiB"];
 

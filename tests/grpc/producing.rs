@@ -2,9 +2,9 @@
 
 use crate::channel::Channel;
 use crate::requests::*;
-use crate::support::Server;
 use ringmq::wire::grpc::*;
 use rustix::process::Signal;
+use support::Server;
 
 #[test]
 fn a_message_comes_back_as_it_was_sent() {

@@ -1,13 +1,13 @@
 //! The requests that the tests make. Unless they say otherwise, the group is `billing`.
 
 use crate::channel::{Call, Channel};
-use crate::support::Server;
 use ringmq::client::{Credentials, Request};
 use ringmq::wire::codes::request;
 use ringmq::wire::grpc::*;
 use ringmq::wire::signature::GrpcAuthorization;
 use serde_json::Value;
 use std::sync::atomic::{AtomicU64, Ordering};
+use support::Server;
 
 pub fn named(name: &str) -> Option<Resource> {
     Some(Resource::named(name))

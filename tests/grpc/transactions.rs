@@ -2,8 +2,6 @@
 
 use crate::channel::{Call, Channel};
 use crate::requests::*;
-use crate::support::guarded::{Guarded, credentials, rule, user_request};
-use crate::support::{Client, Server, position_of, wait_until};
 use ringmq::client::{self, Connection, Request};
 use ringmq::model::names::UNSETTLED_TOPIC;
 use ringmq::wire::codes::{request, response};
@@ -11,6 +9,8 @@ use ringmq::wire::grpc::*;
 use ringmq::wire::record::sys_flag;
 use rustix::process::Signal;
 use serde_json::json;
+use support::guarded::{Guarded, credentials, rule, user_request};
+use support::{Client, Server, position_of, wait_until};
 
 const QUICK: [&str; 2] = ["--check-back-after=1s", "--check-back-interval=1s"];
 

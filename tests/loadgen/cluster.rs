@@ -6,8 +6,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::command::{Running, SHORT, ringmq, run_on};
-use crate::support::NameServer;
-use crate::support::{Server, wait_until};
+use support::NameServer;
+use support::{Server, wait_until};
 
 const TOPIC: &str = "loadgen-0";
 /// 2,000 messages.

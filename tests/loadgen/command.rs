@@ -8,7 +8,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::faulty_broker::{self, Fault};
-use crate::support::wait_until;
+use support::wait_until;
 
 /// 500 messages.
 pub const SHORT: &str = "--rate 1000 --duration 500ms --warmup 0";

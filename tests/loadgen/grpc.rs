@@ -9,7 +9,7 @@ use std::thread;
 use serde_json::json;
 
 use crate::command::{Run, SHORT, run, run_on};
-use crate::support::Server;
+use support::Server;
 
 fn run_at(server: &Server, endpoint: SocketAddr, arguments: &str) -> Run {
     let arguments = format!("--protocol grpc --grpc-endpoint {endpoint} {arguments}");

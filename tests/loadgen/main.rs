@@ -10,6 +10,3 @@ mod moves;
 mod own_broker;
 mod reports;
 mod signing;
-#[allow(dead_code, unused_imports)]
-#[path = "../broker/support/mod.rs"]
-mod support;

@@ -2,7 +2,7 @@
 
 use crate::cluster::{LONG, Pair};
 use crate::command::{Running, SHORT, ringmq, run_on};
-use crate::support::wait_until;
+use support::wait_until;
 
 const TOPIC: &str = "loadgen-0";
 

@@ -1,9 +1,9 @@
 //! The real store and broker logic on one thread, from a seed, over a disk that loses what is not
-//! synced. `harness` is the world; each other module is a set of scenarios.
+//! synced. Each module is a set of scenarios, which run on the harness in `tests/support`.
 //!
 //! `SIM_SEED=7` runs one seed of the seeded scenarios, and `SIM_SEEDS=5000` a longer search.
 
-mod harness;
+use support::simulation as harness;
 
 mod basics;
 mod crafted;

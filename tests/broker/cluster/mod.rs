@@ -3,10 +3,10 @@
 mod registration;
 mod routes;
 
-use crate::support::{NameServer, Server};
 use ringmq::client::Request;
 use ringmq::wire::bodies::Route;
 use ringmq::wire::codes::request::{DELETE_TOPIC, WIPE_WRITE_PERM};
+use support::{NameServer, Server};
 
 /// Such as `a:4:6 b:2:4`: each broker's name, queues and permission.
 fn shown(route: Option<Route>) -> String {
@@ -31,7 +31,7 @@ fn join_all(name_servers: &[&NameServer], name: &str) -> Server {
 fn create(name_server: &NameServer, server: &Server, topic: &str, queues: u32) {
     server.connect().create_topic(topic, queues).unwrap();
     let address = server.broker.to_string();
-    crate::support::wait_until("the topic is registered", || {
+    support::wait_until("the topic is registered", || {
         let brokers = name_server.route(topic).unwrap_or_default().broker_datas;
         brokers.iter().any(|broker| broker.master() == Some(&address))
     });

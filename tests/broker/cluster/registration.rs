@@ -1,10 +1,10 @@
 //! What the name servers are told.
 
 use super::{create, delete, join_all, shown, wipe};
-use crate::support::{NameServer, Server, wait_until};
 use ringmq::client::{Message, Request};
 use ringmq::wire::codes::request::{DELETE_TOPIC_ROUTE, REGISTER_BROKER, UNREGISTER_BROKER};
 use rustix::process::Signal;
+use support::{NameServer, Server, wait_until};
 
 #[track_caller]
 fn wait_for_route(name_server: &NameServer, topic: &str, wanted: &str) {

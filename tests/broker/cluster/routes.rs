@@ -1,11 +1,11 @@
 //! What a broker of a cluster answers in a name server's place.
 
 use super::{create, join_all, route_from, shown, wipe};
-use crate::support::{Client, NameServer, Server, wait_until};
 use ringmq::client::Request;
 use ringmq::wire::codes::request as code;
 use ringmq::wire::codes::response::{ERROR, NO_TOPIC, NOT_FOUND, NOT_SUPPORTED};
 use serde_json::{Value, json};
+use support::{Client, NameServer, Server, wait_until};
 
 fn broker_names(server: &Server) -> Vec<String> {
     server.connect().brokers().unwrap().into_iter().map(|broker| broker.broker_name).collect()

@@ -1,14 +1,14 @@
 //! The console's view of the other brokers.
 
 use super::{column, get, json};
-use crate::support::guarded::{ADMIN, credentials, secret_file};
-use crate::support::{Client, NameServer, scratch_folder, wait_until};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ringmq::client::{Message, Request};
 use ringmq::config::pem::{PemFile, crypto};
 use rustix::process::Signal;
 use serde_json::Value;
+use support::guarded::{ADMIN, credentials, secret_file};
+use support::{Client, NameServer, scratch_folder, wait_until};
 
 #[test]
 fn a_group_s_lag_is_shown_for_each_broker_although_one_hangs() {

@@ -1,10 +1,10 @@
 //! The JSON behind the console.
 
 use super::{column, get, json};
-use crate::support::{Client, Server, wait_until};
 use ringmq::client::{Message, Request};
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use support::{Client, Server, wait_until};
 
 #[test]
 fn lists_are_filtered_sorted_and_cut_into_pages() {

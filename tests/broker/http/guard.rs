@@ -1,8 +1,6 @@
 //! Who gets an answer. These tests walk the table of routes.
 
 use super::{column, exchange, get};
-use crate::support::guarded::{Guarded, credentials, rule};
-use crate::support::{Server, wait_until};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ringmq::api::http::routes::{Needs, ROUTES};
@@ -11,6 +9,8 @@ use ringmq::wire::codes::{request, response};
 use ringmq::wire::properties::KEYS;
 use serde_json::Value;
 use std::time::{Duration, Instant};
+use support::guarded::{Guarded, credentials, rule};
+use support::{Server, wait_until};
 
 /// Enough for every route.
 const PARAMETERS: &str = "topic=orders&group=billing&id=key";

@@ -1,10 +1,10 @@
 //! `/healthz` and `/readyz`.
 
 use super::get;
-use crate::support::{Server, command, wait_until};
 use std::fs::File;
 use std::net::TcpStream;
 use std::process::Stdio;
+use support::{Server, command, wait_until};
 
 #[test]
 fn a_broker_that_recovers_is_alive_and_not_ready() {

@@ -1,7 +1,6 @@
 //! The figures of `/metrics`.
 
 use super::{get, json};
-use crate::support::{Client, Server, position_of, wait_until};
 use ringmq::client::{Message, Pull, Request};
 use ringmq::wire::codes::request;
 use ringmq::wire::properties::{DELAY_MILLIS, PRODUCER_GROUP, TAGS, TRANSACTIONAL};
@@ -9,6 +8,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::time::Duration;
+use support::{Client, Server, position_of, wait_until};
 
 struct Scrape(String);
 

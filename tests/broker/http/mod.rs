@@ -6,10 +6,10 @@ mod guard;
 mod health;
 mod metrics;
 
-use crate::support::{PATIENCE, Server};
 use serde_json::Value;
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use support::{PATIENCE, Server};
 
 #[derive(Debug)]
 struct Reply {

@@ -1,11 +1,11 @@
 //! Clients that do not know logic queues.
 
 use super::{A, Cluster, GROUP};
-use crate::support::static_topic::TOPIC;
 use ringmq::client::{Pull, Request};
 use ringmq::wire::codes::{request, response};
 use ringmq::wire::frame::Head;
 use ringmq::wire::header::Encoding;
+use support::static_topic::TOPIC;
 
 /// Java 4.9.8, and what the Go client calls itself.
 const OLD_VERSIONS: [u16; 2] = [409, 317];

@@ -1,14 +1,14 @@
 //! One broker: what it takes as a mapping, and what it serves on a static topic.
 
 use super::GROUP;
-use crate::support::static_topic::{Link, TOPIC, UNDECIDED, mapping, mapping_on, read_from};
-use crate::support::{Client, Server};
 use ringmq::client::{Connection, Message, Pull, Request, Sent};
 use ringmq::wire::codes::{request, response::*};
 use rustix::process::Signal;
 use serde_json::json;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
+use support::static_topic::{Link, TOPIC, UNDECIDED, mapping, mapping_on, read_from};
+use support::{Client, Server};
 
 const NAME: &str = "--broker-name=a";
 /// Logic queue 0 is physical queue 1, queue 1 is elsewhere, and queue 2 starts late.
@@ -157,7 +157,7 @@ fn no_send_is_stored_behind_the_fence() {
                 }
             });
         }
-        crate::support::wait_until("sends are flowing", || acked.load(Relaxed) > 1000);
+        support::wait_until("sends are flowing", || acked.load(Relaxed) > 1000);
         admin.call_ok(&mapping("a", 6, &FENCED)).unwrap();
         admin.number(&end, "offset")
     });

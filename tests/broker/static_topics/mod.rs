@@ -6,12 +6,12 @@ mod mappings;
 mod moving;
 mod offsets;
 
-use crate::support::static_topic::{Link, TOPIC, UNDECIDED, mapping};
-use crate::support::{Client, NameServer, Server};
 use ringmq::client::{Connection, Message, Request};
 use ringmq::wire::codes::response;
 use rustix::process::Signal;
 use std::ops::Range;
+use support::static_topic::{Link, TOPIC, UNDECIDED, mapping};
+use support::{Client, NameServer, Server};
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
 const A: usize = 0;
@@ -91,7 +91,7 @@ impl Cluster {
     fn kill(&mut self, broker: usize) {
         self.brokers[broker].end(Signal::KILL);
         let is_gone = || !self.name_server.brokers().contains_key(NAMES[broker]);
-        crate::support::wait_until("the broker has left", is_gone);
+        support::wait_until("the broker has left", is_gone);
     }
 
     fn start_again(&mut self, broker: usize, more_flags: &[&str]) {

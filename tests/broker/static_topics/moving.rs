@@ -1,13 +1,13 @@
 //! Reading, searching and locking a queue that has moved.
 
 use super::{A, B, C, Cluster, GROUP};
-use crate::support::static_topic::{
-    TOPIC, UNDECIDED, mapping, mapping_on, numbered, read_from, read_with,
-};
-use crate::support::{Client, position_of, wait_until};
 use ringmq::client::{Message, Pull, Request};
 use ringmq::wire::codes::{request, response::*};
 use serde_json::{Value, json};
+use support::static_topic::{
+    TOPIC, UNDECIDED, mapping, mapping_on, numbered, read_from, read_with,
+};
+use support::{Client, position_of, wait_until};
 
 /// Offsets 0 to 39 are on a, none on b, 20,000 to 20,004 on c, and 30,000 to 30,002 on a again.
 fn there_and_back() -> (Cluster, Vec<u64>) {

@@ -1,11 +1,11 @@
 //! The groups' offsets through moves, restarts and outages.
 
 use super::{A, B, C, Cluster, GROUP};
-use crate::support::static_topic::{TOPIC, numbered, read_from};
-use crate::support::{Client, wait_until};
 use ringmq::client::{ClientError, Message, Pull, Request, pull_flag};
 use ringmq::wire::codes::{request, response::*};
 use std::time::Duration;
+use support::static_topic::{TOPIC, numbered, read_from};
+use support::{Client, wait_until};
 
 #[test]
 fn offsets_follow_the_queue_and_need_no_earlier_owner_afterwards() {

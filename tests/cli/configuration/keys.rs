@@ -2,7 +2,6 @@
 
 use super::{config, setting};
 use crate::run::Target;
-use crate::support::{Client, NameServer, Server, scratch_folder, wait_until};
 use ringmq::client::{Message, Request};
 use ringmq::model::DelayLevels;
 use ringmq::model::names::UNSETTLED_TOPIC;
@@ -10,6 +9,7 @@ use ringmq::wire::codes::request;
 use ringmq::wire::record::sys_flag;
 use serde_json::json;
 use std::net::TcpListener;
+use support::{Client, NameServer, Server, scratch_folder, wait_until};
 
 fn serve(file: &str, flags: &[&str]) -> Server {
     let folder = scratch_folder();

@@ -2,11 +2,11 @@
 
 use super::{config, setting};
 use crate::run::{Ran, Run, Target, ringmq};
-use crate::support::scratch_folder;
 use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
+use support::scratch_folder;
 
 const ROCKETMQ_LOG: &str = "00000000000000000000";
 

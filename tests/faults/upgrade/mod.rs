@@ -10,7 +10,6 @@ mod static_topics;
 mod write;
 
 use crate::requests::{ack, create_user, end_transaction, keyed, lock};
-use crate::support::{Client, Server, bodies, by_key, scratch_folder};
 use crate::tools::{json_lines, store};
 use ringmq::broker::admin::describe::kind_names;
 use ringmq::client::{Connection, Credentials, Message, Pull, Request};
@@ -20,6 +19,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+use support::{Client, Server, bodies, by_key, scratch_folder};
 
 const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/faults/upgrade/stores");
 const CRC_OF_STORE_1: u32 = 4_095_792_179;

@@ -1,11 +1,11 @@
 //! The store whose log ends in a padded frame.
 
 use super::{STORES, copy_folder, keep_store};
-use crate::support::{Client, Server, scratch_folder};
 use crate::tools::store;
 use ringmq::client::Message;
 use std::fs;
 use std::path::{Path, PathBuf};
+use support::{Client, Server, scratch_folder};
 
 const CRC: u32 = 710_148_850;
 

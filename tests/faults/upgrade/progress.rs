@@ -4,7 +4,6 @@
 use super::write::fill_until_segment;
 use super::{STORES, copy_folder, keep_store};
 use crate::requests::{ack, keyed, pop};
-use crate::support::{Client, Server, bodies, position_of, scratch_folder, wait_until};
 use crate::tools::{json_lines, store};
 use ringmq::client::{Connection, Pull, Request};
 use ringmq::model::names::retry_topic;
@@ -12,6 +11,7 @@ use ringmq::wire::codes::{request, response};
 use ringmq::wire::properties::SHARDING_KEY;
 use std::fs;
 use std::path::{Path, PathBuf};
+use support::{Client, Server, bodies, position_of, scratch_folder, wait_until};
 
 const CRC: u32 = 3_277_692_902;
 const ERAS: [&str; 2] = ["sealed", "open"];

@@ -2,12 +2,12 @@
 
 use super::{STORES, copy_folder, keep_store};
 use crate::requests::{PRODUCERS, end_transaction, half, position};
-use crate::support::{Client, Server, scratch_folder, wait_until};
 use crate::tools::{SEGMENT_BYTES, json_lines, store};
 use ringmq::client::{Message, Request, Sent};
 use ringmq::model::names::UNSETTLED_TOPIC;
 use std::fs;
 use std::path::{Path, PathBuf};
+use support::{Client, Server, scratch_folder, wait_until};
 
 const CRC: u32 = 1_216_260_606;
 const KEYS: [&str; 2] = ["sealed", "open"];

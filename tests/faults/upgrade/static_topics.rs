@@ -3,13 +3,13 @@
 
 use super::{STORES, copy_folder, keep_store};
 use crate::requests::position;
-use crate::support::static_topic::{TOPIC, UNDECIDED, mapping, numbered, read_from};
-use crate::support::{Client, NameServer, Server, scratch_folder};
 use crate::tools::{SEGMENT_BYTES, json_lines, store};
 use ringmq::client::{Message, Request};
 use ringmq::wire::codes::{request, response};
 use std::fs;
 use std::path::{Path, PathBuf};
+use support::static_topic::{TOPIC, UNDECIDED, mapping, numbered, read_from};
+use support::{Client, NameServer, Server, scratch_folder};
 
 /// A store's name and its CRC.
 type Store = (&'static str, u32);

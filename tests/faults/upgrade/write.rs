@@ -4,13 +4,13 @@ use super::{ERAS, Handles, SECRET, STORES, copy_folder, recall};
 use crate::requests::{
     ack, create_user, deduplicating_topic, end_transaction, half, keyed, lock, pop, position,
 };
-use crate::support::{Server, wait_until};
 use crate::tools::{SEGMENT_BYTES, flip, store};
 use ringmq::client::{Connection, Message, Request, Sent};
 use ringmq::wire::codes::request;
 use serde_json::json;
 use std::fs;
 use std::path::Path;
+use support::{Server, wait_until};
 
 const YEAR_2100: i64 = 4_102_444_800_000;
 const FLAGS: [&str; 2] = ["--cores=1", "--max-delay=99y"];

@@ -1,6 +1,5 @@
 //! What a Remoting client sends back about the messages that it has popped.
 
-use crate::harness::{Message, World};
 use crate::{Check, texts};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ringmq::broker::consume::filter::Filter;
@@ -9,6 +8,7 @@ use ringmq::broker::{Broker, BrokerResult};
 use ringmq::model::QueueOffset;
 use ringmq::wire::pop::{BatchAck, Handle, QueueAcks};
 use std::time::Duration;
+use support::simulation::{Message, World};
 
 pub const HANDLES: Check = Check { run: read_handle, seeds: || texts(&[HANDLE]) };
 pub const BATCHES: Check = Check { run: acknowledge, seeds: || texts(&BATCH_ACKS) };

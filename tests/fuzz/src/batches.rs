@@ -1,11 +1,11 @@
 //! What comes in batches: the items of a send, the records of a pull, and acks.
 
-use crate::harness::Message;
 use crate::live::{TOPIC, with_broker};
 use crate::sample_store::SAMPLE;
 use crate::{Check, acks};
 use ringmq::wire::record::{self, Record, Stamp};
 use ringmq::wire::{Cursor, batch};
+use support::simulation::Message;
 
 pub const CHECKS: &[Check] = &[
     Check { run: read_items, seeds: batches },

@@ -1,6 +1,5 @@
 //! JSON bodies as RocketMQ writes them: a peer's answers, and the mappings of static topics.
 
-use crate::harness::World;
 use crate::{Check, texts};
 use ringmq::broker::Broker;
 use ringmq::broker::catalog::TopicConfig;
@@ -12,6 +11,7 @@ use ringmq::wire::header::Header;
 use ringmq::wire::java_json::quote_keys;
 use ringmq::wire::mapping::MappingDetail;
 use serde_json::Value;
+use support::simulation::World;
 
 pub const ANSWERS: Check = Check { run: read_answer, seeds: || texts(&ANSWER_SEEDS) };
 pub const MAPPINGS: Check = Check { run: put_mappings, seeds: mapping_seeds };

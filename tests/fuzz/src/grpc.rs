@@ -1,6 +1,5 @@
 //! gRPC's framing, requests, headers and handles, and the conversion of messages both ways.
 
-use crate::harness::Message as Sent;
 use crate::live::{TOPIC, with_broker};
 use crate::{Check, batches, texts};
 use bytes::Bytes;
@@ -19,6 +18,7 @@ use ringmq::wire::record::Record;
 use ringmq::wire::signature::GrpcAuthorization;
 use ringmq::wire::{compression, properties};
 use std::time::Duration;
+use support::simulation::Message as Sent;
 
 pub const CHECKS: &[Check] = &[
     Check {

@@ -1,6 +1,5 @@
 //! Texts by which a client names a message. One that the broker never gave out finds nothing.
 
-use crate::harness::World;
 use crate::sample_store::{SAMPLE, TOPIC};
 use crate::{Check, texts};
 use base64::Engine;
@@ -8,6 +7,7 @@ use base64::engine::general_purpose::URL_SAFE;
 use ringmq::wire::offset_id;
 use std::cell::RefCell;
 use std::net::SocketAddr;
+use support::simulation::World;
 
 pub const OFFSET_IDS: Check = Check { run: look_up, seeds: offset_ids };
 pub const RECALL_HANDLES: Check = Check { run: recall, seeds: || texts(&[&genuine_handle()]) };

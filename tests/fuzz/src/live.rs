@@ -1,7 +1,7 @@
 //! A simulated broker that lasts from input to input, since starting one costs more than a send.
 
-use crate::harness::World;
 use std::cell::RefCell;
+use support::simulation::World;
 
 pub const TOPIC: &str = "orders";
 /// Bounds the memory that its disk takes.

@@ -10,8 +10,6 @@ mod filters;
 mod frames;
 mod grpc;
 mod handles;
-#[path = "../../simulation/harness/mod.rs"]
-mod harness;
 mod headers;
 mod index_files;
 mod live;

@@ -1,10 +1,10 @@
 //! A message's properties, and the ids and handles that name a message.
 
-use crate::harness::Message;
 use crate::live::{TOPIC, with_broker};
 use crate::{Check, acks, handles};
 use ringmq::wire::properties::{self, Indexed};
 use ringmq::wire::record::Record;
+use support::simulation::Message;
 
 pub const CHECKS: &[Check] = &[
     Check { run: parse, seeds },

@@ -1,7 +1,6 @@
 //! A small store with every kind of file, written by the broker itself, and what it answers.
 
 use crate::bodies;
-use crate::harness::{Config, Message, Stored, World};
 use bytes::Bytes;
 use ringmq::broker::access::{Secret, UserChange};
 use ringmq::broker::catalog::TopicConfig;
@@ -16,6 +15,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 use std::time::Duration;
+use support::simulation::{Config, Message, Stored, World};
 
 pub const TOPIC: &str = "orders";
 const GROUP: &str = "billing";

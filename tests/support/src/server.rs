@@ -1,5 +1,6 @@
 //! A `ringmq serve` with a folder and ports of its own. It ends with its test.
 
+use super::paths::{ringmq_binary, scratch_folder};
 use super::{PATIENCE, wait_until};
 use ringmq::client::Connection;
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
@@ -25,16 +26,11 @@ const DEFAULT_FLAGS: [&str; 8] = [
     "--segment-size=256KiB",
 ];
 
-/// Under `target`, since the system's temporary folder may be in memory.
-pub fn scratch_folder() -> TempDir {
-    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
-}
-
 /// Each of `flags` has the form `--name=value`, and replaces a default of that name.
 pub fn command(data_dir: &Path, flags: &[&str]) -> Command {
     let name = |flag: &str| flag.split('=').next().map(String::from);
     let is_kept = |default: &&str| flags.iter().all(|flag| name(flag) != name(default));
-    let mut command = Command::new(env!("CARGO_BIN_EXE_ringmq"));
+    let mut command = Command::new(ringmq_binary());
     command.env_clear().stdin(Stdio::null()).args(["serve", "--data-dir"]).arg(data_dir);
     command.args(DEFAULT_FLAGS.into_iter().filter(is_kept)).args(flags);
     // SAFETY: the closure makes one system call, and neither allocates nor locks.

@@ -1,14 +1,19 @@
-//! What the tests share.
+//! What the test suites share: a real broker to start, a stand-in for a name server, helpers for
+//! a client, and the [`simulation`] of a whole broker on one thread.
 
 pub mod guarded;
 mod name_server;
+mod paths;
 mod seccomp;
 mod server;
+pub mod simulation;
 pub mod static_topic;
 
 pub use name_server::NameServer;
+pub use old_store::start_on_store;
+pub use paths::scratch_folder;
 pub use seccomp::install_filter;
-pub use server::{Server, command, scratch_folder};
+pub use server::{Server, command};
 
 use ringmq::client::{Connection, Incoming, Message, Pull, Request};
 use ringmq::wire::codes::response;

@@ -15,9 +15,6 @@
 //! });
 //! ```
 
-// Each scenario uses its own part of the harness.
-#![allow(dead_code, unused_imports)]
-
 mod content;
 mod disk;
 mod log_writer;
