@@ -1,4 +1,4 @@
-//! What kind of file system a path is on.
+//! Detects the file systems that need special care: those in memory, and btrfs.
 
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags, major, minor};
 use std::fs::{self, File};
@@ -9,7 +9,7 @@ const TMPFS: u32 = 0x0102_1994;
 const RAMFS: u32 = 0x8584_58F6;
 const BTRFS: u32 = 0x9123_683E;
 
-/// The name of what holds the folder, if that is memory.
+/// If the folder is kept in memory, returns the name of that kind of storage.
 pub fn memory_kind(folder: &Path) -> Option<&'static str> {
     match rustix::fs::statfs(folder).ok()?.f_type as u32 {
         TMPFS => Some("tmpfs"),
@@ -33,8 +33,8 @@ fn btrfs_flags(file: &File) -> Option<IFlags> {
     is_btrfs.then(|| ioctl_getflags(file).ok())?
 }
 
-/// btrfs puts every write in new blocks, so that a file's own blocks are no reserve. It can be
-/// told otherwise only while the file is empty.
+/// Turns off copy-on-write. Otherwise btrfs puts every write in new blocks, so allocating a file
+/// reserves no room for it. The flag can be set only while the file is empty.
 pub(super) fn overwrite_in_place(empty: &File) {
     if let Some(flags) = btrfs_flags(empty) {
         // If this is refused, a write to a full disk waits for room.

@@ -1,6 +1,7 @@
-//! A read-only mapping whose pages are loaded on purpose, a window at a time.
+//! A read-only mapping of a file, whose pages are loaded explicitly, one window at a time.
 //!
-//! A plain page fault costs a disk read per page, and reports a failure as SIGBUS.
+//! Relying on page faults would cost a disk read for each page, and a failed read would kill the
+//! process with SIGBUS.
 
 use super::{DiskError, DiskResult, Mapping};
 use memmap2::{Advice, MmapOptions, MmapRaw};
@@ -12,14 +13,15 @@ use std::{fs, io};
 pub(super) enum LoadMode {
     /// Loads little beyond what is asked for.
     Fine,
-    /// Loads huge pages, with the kernel's read-ahead. Small ones take 25 times the CPU.
+    /// Loads huge pages, with the kernel's read-ahead. Small pages take 25 times as much CPU.
     Bulk,
 }
 
 impl LoadMode {
     fn window_bytes(self) -> usize {
         match self {
-            // The kernel caps one `MADV_WILLNEED` at the device's read-ahead size, by default this.
+            // The kernel caps one `MADV_WILLNEED` at the device's read-ahead size, which is this by
+            // default.
             Self::Fine => 128 << 10,
             Self::Bulk => 2 << 20,
         }

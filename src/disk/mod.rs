@@ -1,5 +1,7 @@
-//! The one seam to files. Every call here may block, so executors make none of them; their only
-//! file I/O is the log append in `runtime`. Tests put a faulty disk behind these traits.
+//! The traits through which the store uses files, so that tests can substitute a faulty disk.
+//!
+//! Every call here may block, so executors make none of them. Their only file I/O is the append to
+//! the log, which is in `runtime`.
 
 mod file_system;
 mod mapping;
@@ -44,7 +46,7 @@ impl DiskError {
         matches!(self.source.raw_os_error(), Some(libc::ENOSPC | libc::EDQUOT))
     }
 
-    /// Out of space or of descriptors: the same call may succeed later.
+    /// Whether the call ran out of space or of descriptors, so that it may succeed later.
     pub fn is_shortage(&self) -> bool {
         self.is_out_of_space()
             || matches!(self.source.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
@@ -103,7 +105,7 @@ pub trait File: Send {
     fn size(&self) -> DiskResult<u64>;
     fn read_at(&self, offset: u64, length: usize) -> DiskResult<Vec<u8>>;
     fn write_at(&self, offset: u64, bytes: &[u8]) -> DiskResult<()>;
-    /// Writes whole blocks of zeros past the page cache.
+    /// Writes whole blocks of zeros, bypassing the page cache.
     fn write_zeros(&self, offset: u64, length: usize) -> DiskResult<()>;
     /// Gives an empty file this size, and reserves its blocks.
     fn allocate(&self, size: u64) -> DiskResult<()>;
@@ -138,7 +140,8 @@ pub struct NewFile<'a> {
 }
 
 impl<'a> NewFile<'a> {
-    /// Synced piece by piece, so that the log's next sync never queues behind much of it.
+    /// The file is synced in pieces of this size, so that the log's next sync never waits behind
+    /// much of it.
     const PIECE_BYTES: usize = 256 << 10;
 
     pub fn create(disk: &'a dyn Disk, path: PathBuf) -> DiskResult<Self> {
@@ -217,7 +220,7 @@ pub fn remove_if_present(disk: &dyn Disk, path: &Path) -> DiskResult<()> {
     disk.remove(path).or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })
 }
 
-/// For reading a file that another one can stand in for.
+/// Turns an error that means damage into `None`, for a file that has a fallback.
 pub fn unless_damaged<T>(read: DiskResult<T>) -> DiskResult<Option<T>> {
     read.map(Some).or_else(|error| if error.is_damage() { Ok(None) } else { Err(error) })
 }

@@ -1,4 +1,4 @@
-//! The seam, on the operating system's files.
+//! Implements `Disk` and `File` with the operating system's files.
 
 use super::mapping::{LoadMode, RealMapping};
 use super::{BLOCK_BYTES, Disk, DiskError, DiskResult, File, Mapping, Space, file_system};
@@ -135,7 +135,7 @@ impl File for RealFile {
     }
 
     fn drop_cache(&self) {
-        // Only advice: nothing depends on it.
+        // This is only advice to the kernel, so a failure does not matter.
         let _ = rustix::fs::fadvise(&self.file, 0, None, Advice::DontNeed);
     }
 }

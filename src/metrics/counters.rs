@@ -10,7 +10,7 @@ pub struct Counter {
 }
 
 impl Counter {
-    /// All cores share the count, so this is not for each message.
+    /// All cores contend for the count, so do not call this for every message.
     pub fn add(&self, events: u64) {
         self.count.fetch_add(events, Relaxed);
     }
@@ -38,7 +38,7 @@ impl Longest {
     }
 }
 
-/// Of a queue's messages that had left memory.
+/// The longest time that it has taken to read a queue's messages from disk.
 pub static LONGEST_DISK_READ: Longest = Longest { micros: AtomicU64::new(0) };
 
 macro_rules! counters {

@@ -1,13 +1,14 @@
-//! Durations, in buckets a quarter of a doubling wide.
+//! A histogram of durations, with four buckets for each doubling of the time.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 const STEPS: usize = 4;
-/// The last but one ends at 2^26 µs, about a minute. The last takes all that is longer.
+/// The second to last bucket ends at 2^26 µs, about a minute. The last takes everything longer.
 const BUCKETS: usize = 25 * STEPS + 1;
 
-/// Its writer is one thread, so it needs no locked instruction. Any thread may read it.
+/// A counter that only one thread writes, so it needs no locked instruction. Any thread may read
+/// it.
 #[derive(Debug, Default)]
 pub(super) struct SingleWriterCounter(AtomicU64);
 
@@ -102,7 +103,8 @@ impl Distribution {
         Duration::from_micros(self.micros)
     }
 
-    /// Exact if the bound is a power of two of microseconds.
+    /// Counts the events up to a bound. The count is exact if the bound is a power of two of
+    /// microseconds.
     pub fn count_up_to(&self, bound: Duration) -> u64 {
         self.counts[..=bucket_of(bound.as_micros() as u64)].iter().sum()
     }

@@ -1,4 +1,5 @@
-//! The last minutes, second by second, so that the console can show a spike that is over.
+//! Keeps a sample for each second of the last ten minutes, so that the console can show a spike
+//! that is already over.
 
 use super::{CoreMetrics, Distribution, Stage};
 use serde::Serialize;
@@ -30,7 +31,7 @@ impl Totals {
 
 #[derive(Debug, Serialize)]
 pub struct Sample {
-    /// Its end, in milliseconds since 1970.
+    /// The end of the sampled second, in milliseconds since 1970.
     pub time: i64,
     pub in_per_second: f64,
     pub out_per_second: f64,
@@ -61,7 +62,7 @@ impl Sample {
     }
 }
 
-/// Only helper threads use it.
+/// The recent samples. Only helper threads take this lock.
 #[derive(Default)]
 pub struct History(Mutex<VecDeque<Arc<Sample>>>);
 

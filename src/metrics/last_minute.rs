@@ -1,4 +1,4 @@
-//! The times of the last minute's sends.
+//! Keeps what is needed to work out the latency of the last minute's sends.
 
 use super::Distribution;
 use std::collections::VecDeque;
@@ -6,8 +6,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 const SECONDS: usize = 60;
 
-/// The times of all sends since the start, as they stood in each of the last seconds. The lock is
-/// held only to copy one of them, so an executor may take it.
+/// One copy of the cumulative histogram of sends for each recent second. The lock is held only to
+/// copy one of them, so an executor may take it.
 #[derive(Default)]
 pub(super) struct LastMinute(Mutex<VecDeque<Distribution>>);
 
@@ -24,7 +24,7 @@ impl LastMinute {
         seconds.push_back(sends);
     }
 
-    /// The sends that are older than a minute.
+    /// The histogram as it stood a minute ago. Subtracting it leaves the last minute's sends.
     pub fn start(&self) -> Distribution {
         let seconds = self.seconds();
         seconds.front().filter(|_| seconds.len() == SECONDS).cloned().unwrap_or_default()

@@ -74,7 +74,8 @@ impl AddAssign for Reading {
     }
 }
 
-/// Times are uptimes. The windows are touched at most once a second.
+/// Counts messages and their bytes. All times are uptimes, and the windows are updated at most once
+/// a second.
 #[derive(Clone, Debug, Default)]
 #[repr(C)]
 pub struct Meter {
@@ -89,7 +90,7 @@ pub struct Meter {
 
 #[derive(Clone, Debug, Default)]
 struct Windows {
-    /// How much of the total they have been given.
+    /// How much of the running total has been added to the windows.
     counted: u64,
     minute: SlidingWindow<6, 10>,
     hour: SlidingWindow<6, 600>,

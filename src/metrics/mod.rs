@@ -1,6 +1,6 @@
-//! What the broker counts and times. `docs/monitoring.md` lists it.
+//! The counters and timings that the broker keeps about itself.
 //!
-//! Nothing here steers logic, and nothing on the send path locks or allocates.
+//! No decision of the broker depends on them, and recording a send neither locks nor allocates.
 
 pub mod counters;
 mod histogram;
@@ -20,7 +20,7 @@ use std::time::Duration;
 
 /// What every thread may read while the cores write it.
 pub struct Metrics {
-    /// By executor.
+    /// One for each executor.
     pub cores: Vec<Arc<CoreMetrics>>,
     pub history: History,
     last_minute: LastMinute,
@@ -44,12 +44,12 @@ impl Metrics {
     }
 
     pub fn sends_of_last_minute(&self) -> Distribution {
-        // Read first, so that none of its counts is above the present one.
+        // This is read first, so that none of its counts is higher than the current total.
         let earlier = self.last_minute.start();
         self.totals().sends.since(&earlier)
     }
 
-    /// Since the start.
+    /// The longest time that a send has taken since the broker started.
     pub fn longest_send(&self) -> Duration {
         let micros = self.cores.iter().map(|core| core.longest_send_micros.get()).max();
         Duration::from_micros(micros.unwrap_or(0))

@@ -1,5 +1,5 @@
-//! Where a send's time goes. Clocks are read once for a batch or a frame, and each send in it
-//! counts with that time.
+//! Times each stage of a send. The clock is read once for a whole batch or frame, and every send in
+//! it is recorded with that time.
 
 use super::Histogram;
 use super::histogram::SingleWriterCounter;
@@ -13,7 +13,7 @@ pub enum Stage {
     Write,
     /// The disk makes the frame durable. With `--ack written` this follows the reply.
     Sync,
-    /// From there until the reply is queued for the socket.
+    /// From when the frame is stored until the reply is queued for the socket.
     Reply,
 }
 
@@ -40,7 +40,7 @@ pub struct SendTimes {
     pub stored: Duration,
 }
 
-/// Written by one executor only.
+/// The timings and counts of one executor, which is their only writer.
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct CoreMetrics {
@@ -68,7 +68,7 @@ impl CoreMetrics {
         self.longest_send_micros.set(self.longest_send_micros.get().max(took.as_micros() as u64));
     }
 
-    /// A sync for which no send waits.
+    /// Records a sync that no send waits for.
     pub fn record_sync(&self, took: Duration) {
         self.stages[Stage::Sync as usize].record(took, 1);
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 const DEFAULT_SECONDS: [u64; 18] =
     [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
 
-/// Never empty.
+/// The delay of each level. The list is never empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DelayLevels(Arc<[Duration]>);
 

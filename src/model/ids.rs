@@ -1,4 +1,4 @@
-//! Numbers that must not be mixed up.
+//! A type for each kind of number, so that the compiler catches a mix-up.
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -31,7 +31,8 @@ number! {
     LogicOffset(u64)
 }
 number! {
-    /// One life of a topic. Never reused, so a topic made again under its old name starts empty.
+    /// Identifies a topic from its creation to its deletion. An id is never reused, so a topic that
+    /// is created again under its old name starts empty.
     TopicId(u32)
 }
 number! {
@@ -40,7 +41,8 @@ number! {
 }
 
 impl QueueId {
-    /// Tables grow to the highest id, so one that was read from a file must pass this.
+    /// Whether the id is within the limit. Tables grow to fit the highest id, so check any id that
+    /// was read from a file.
     pub fn is_possible(self) -> bool {
         self.0 < super::limits::QUEUES_PER_TOPIC
     }

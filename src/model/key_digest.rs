@@ -1,4 +1,4 @@
-//! A unique key in a fixed size, since a client chooses how long the key itself is.
+//! A fixed-size digest of a message's unique key, whose own length is up to the client.
 
 use serde::{Deserialize, Serialize};
 

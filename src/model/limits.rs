@@ -1,4 +1,4 @@
-//! Limits that clients can see. `docs/limits.md` lists them.
+//! The limits that clients can run into. The manual's page on limits lists them.
 
 use std::time::Duration;
 
@@ -13,13 +13,13 @@ pub const GROUP_NAME_BYTES: usize = 255;
 pub const NEW_GROUP_NAME_BYTES: usize = TOPIC_NAME_BYTES - super::names::RETRY_PREFIX.len();
 pub const CLIENT_ID_BYTES: usize = 255;
 pub const FILTER_BYTES: usize = 16 << 10;
-/// Of parentheses, signs and NOTs in an SQL filter.
+/// How deeply parentheses, signs and NOTs may nest in an SQL filter.
 pub const FILTER_DEPTH: usize = 64;
 pub const FILTER_COMPARISONS: usize = 512;
 /// The offset ids of a batch must fit the header of its reply.
 pub const BATCH_MESSAGES: usize = 16_384;
 
-/// The shares of less could not hold the largest request and the largest reply.
+/// With less memory, its shares could not hold the largest request and the largest reply.
 pub const LEAST_MEMORY: u64 = 256 << 20;
 
 pub const OPEN_TRANSACTIONS_PER_CORE: usize = 250_000;
@@ -34,10 +34,10 @@ pub const QUEUES: usize = 2_000_000;
 pub const GROUPS: usize = 50_000;
 pub const ATTRIBUTES_BYTES: usize = 2048;
 
-/// Of one static topic, on all brokers together.
+/// The logic queues of one static topic, on all brokers together.
 pub const LOGIC_QUEUES: u32 = 1024;
 pub const LINKS_PER_CHAIN: usize = 64;
-/// In one broker's mapping of one topic, which is one log entry.
+/// The links in one broker's mapping of one topic, which must fit one log entry.
 pub const LINKS_PER_TOPIC: usize = 4096;
 pub const LINKS: usize = 200_000;
 pub const BROKER_NAME_IN_LINK_BYTES: usize = 127;

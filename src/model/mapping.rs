@@ -1,7 +1,8 @@
 //! Static topics: a fixed count of logic queues, each a chain of physical queues.
 //!
-//! The broker of a chain's last link leads the logic queue. It alone takes sends and keeps the
-//! groups' offsets, and it reads the earlier links from their brokers.
+//! A logic queue gains a link each time it moves to another broker. The broker of the last link is
+//! its leader. Only the leader takes sends and keeps the groups' offsets, and it reads the earlier
+//! links from their brokers.
 
 use super::{LogicOffset, QueueId, QueueOffset, UnixMillis};
 use serde::{Deserialize, Serialize};
@@ -10,23 +11,24 @@ use std::collections::{BTreeMap, BTreeSet};
 /// The scope that RocketMQ's tools give every static topic.
 pub const GLOBAL_SCOPE: &str = "__global__";
 
-/// One stretch of a logic queue: all of one physical queue.
+/// The part of a logic queue that lies in one physical queue.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
     /// How many moves came before it.
     pub generation: u32,
     pub broker: String,
     pub queue: QueueId,
-    /// `None` until the link before it is fenced, and its end has been read.
+    /// The logic offset of its first message. It is `None` until the link before it has been fenced
+    /// (closed to sends) and that link's end has been read.
     pub first: Option<LogicOffset>,
     /// How many messages it has taken in all. The next leader learns that after the fence.
     pub length: Option<u64>,
-    /// By then its broker had begun to lead, so the link before it was fenced.
+    /// A time by which its broker had begun to lead, and so the link before it was fenced.
     pub opened_at: Option<UnixMillis>,
 }
 
 impl Link {
-    /// Only a chain's last link can lack it.
+    /// The logic offset at which the link starts. Only a chain's last link may not know it yet.
     pub fn start(&self) -> LogicOffset {
         self.first.unwrap_or_default()
     }
@@ -35,13 +37,13 @@ impl Link {
         LogicOffset(self.start().0.saturating_add(offset.0))
     }
 
-    /// Zero for an offset before the link.
+    /// Turns a logic offset into one of the physical queue. An offset before the link gives zero.
     pub fn physical(&self, offset: LogicOffset) -> QueueOffset {
         QueueOffset(offset.0.saturating_sub(self.start().0))
     }
 }
 
-/// Oldest link first, and never empty.
+/// The links of one logic queue, oldest first. There is always at least one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Chain(pub Vec<Link>);
 
@@ -98,7 +100,7 @@ impl Mapping {
         self.chains.values().flat_map(|chain| &chain.0)
     }
 
-    /// The name that stands in place of a broker's in a logic queue's name.
+    /// The placeholder that clients use as the broker's name of a logic queue.
     pub fn stand_in_name(&self) -> String {
         let scope = if self.scope == GLOBAL_SCOPE { &self.scope[2..] } else { &self.scope };
         format!("__syslo__{scope}")

@@ -1,4 +1,4 @@
-//! Which queue keeps the messages of one message group in order.
+//! Chooses the queue for a message group, whose messages must stay in order.
 
 use super::tag_hash;
 

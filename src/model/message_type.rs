@@ -11,7 +11,7 @@ pub enum MessageType {
 impl MessageType {
     pub const ALL: [Self; 4] = [Self::Normal, Self::Fifo, Self::Delay, Self::Transaction];
 
-    /// The first that applies.
+    /// The type of a message. If several apply, the one that is tested first wins.
     pub fn of(is_transactional: bool, has_delay: bool, has_group: bool) -> Self {
         match (is_transactional, has_delay, has_group) {
             (true, ..) => Self::Transaction,

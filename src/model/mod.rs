@@ -1,4 +1,4 @@
-//! The nouns that every layer shares, and their limits.
+//! The ids, names and other basic types that every layer shares, and their limits.
 
 mod delay_levels;
 mod ids;

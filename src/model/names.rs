@@ -7,7 +7,7 @@ pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 /// Producers use this topic's route to send to a topic that does not exist yet.
 pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";
-/// Follows the cluster's name.
+/// The topic for replies is named by the cluster's name and this suffix.
 pub const REPLY_TOPIC_SUFFIX: &str = "_REPLY_TOPIC";
 /// Holds the messages of transactions that ran out of check-backs.
 pub const UNSETTLED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
@@ -63,7 +63,7 @@ pub fn is_reserved_topic(name: &str) -> bool {
     RESERVED_TOPICS.contains(&name) || name.starts_with("rmq_sys_")
 }
 
-/// These take a group's failed messages, from topics of every type.
+/// Whether this is a retry or a dead-letter topic. Those take messages of every type.
 pub fn takes_failed_messages(topic: &str) -> bool {
     topic.starts_with(RETRY_PREFIX) || topic.starts_with(DEAD_LETTER_PREFIX)
 }

@@ -1,4 +1,5 @@
-//! Time as logic receives it. Only drivers read clocks.
+//! The current time, which logic gets as an argument. Only the drivers read clocks, so that a
+//! simulation can control time.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! Wakes a role at its next deadline.
+//! Calls a function when a state machine's next deadline is reached.
 
 use super::Clock;
 use super::sleep::TimerHandle;
@@ -25,8 +25,8 @@ impl Alarm {
         Self { clock, waker: Arc::new(CallbackWaker(ring)).into(), armed: None }
     }
 
-    /// It may ring earlier than asked, for a deadline that has since moved away. Deadlines rarely
-    /// move closer, so most calls cost nothing.
+    /// Makes the alarm ring no later than `deadline`. It may ring earlier, for a deadline that has
+    /// since been put off. Deadlines rarely move closer, so most calls cost nothing.
     pub fn ring_by(&mut self, deadline: Option<Duration>, now: Duration) {
         self.armed.take_if(|armed| armed.0 <= now);
         let is_sooner = |new: &Duration| self.armed.as_ref().is_none_or(|armed| *new < armed.0);

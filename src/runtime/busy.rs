@@ -4,7 +4,7 @@ use super::reactor;
 use std::cell::Cell;
 use std::time::Duration;
 
-/// Longer than a burst, or a stop by the host.
+/// This is longer than a burst of requests or a pause by the host, so that neither counts.
 const WINDOW: Duration = Duration::from_millis(300);
 
 pub struct BusyWatch {
@@ -18,7 +18,8 @@ impl BusyWatch {
         Self { busy_share, window_start: Cell::default(), idle_before: Cell::default() }
     }
 
-    /// To be called several times a second, on the executor. It says yes once for a busy window.
+    /// Call this several times a second, on the executor. It returns true once for each busy
+    /// window.
     pub fn is_overworked(&self, now: Duration) -> bool {
         self.sample(reactor::current().idle_time.get(), now)
     }

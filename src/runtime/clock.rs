@@ -1,4 +1,4 @@
-//! The real clocks.
+//! Reads the system's clocks for the drivers, which pass the time on to the logic.
 
 use crate::model::Now;
 use std::time::{Duration, Instant, SystemTime};
@@ -17,7 +17,7 @@ impl Clock {
         self.started.elapsed()
     }
 
-    /// `None` if it never comes.
+    /// The instant of an uptime, or `None` if that is too far away to represent.
     pub(super) fn instant_at(&self, uptime: Duration) -> Option<Instant> {
         self.started.checked_add(uptime)
     }

@@ -1,4 +1,4 @@
-//! Starting threads.
+//! Starts the two kinds of thread: executors, which never block, and helpers, which may.
 
 use super::RuntimeError;
 use super::reactor::Reactor;
@@ -6,8 +6,8 @@ use glommio::{LocalExecutorBuilder, Placement};
 use std::io;
 use std::time::Duration;
 
-/// Tasks yield by themselves. When glommio's preemption timer fires just after it is armed, the
-/// executor goes to sleep with tasks ready to run.
+/// Preemption is in effect turned off, since our tasks yield by themselves. If glommio's preemption
+/// timer fires just after it is armed, the executor goes to sleep with tasks ready to run.
 const PREEMPT_AFTER: Duration = Duration::from_secs(86_400);
 /// Helpers yield the CPU to executors, but are not starved by them.
 const HELPER_NICENESS: i32 = 5;

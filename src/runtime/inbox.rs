@@ -21,7 +21,8 @@ impl<T> Inbox<T> {
         self.receiver.is_empty()
     }
 
-    /// What has arrived by now, and no more, however fast the senders are.
+    /// Takes only the items that are queued now, so that fast senders cannot keep the caller busy
+    /// for ever.
     pub fn arrived(&self) -> impl Iterator<Item = T> {
         self.receiver.try_iter().take(self.receiver.len())
     }

@@ -1,4 +1,4 @@
-//! Executors, sockets, the log's file and clocks. glommio's quirks end here.
+//! Executors, sockets, the log's file and clocks. This is the only layer that knows of glommio.
 
 mod alarm;
 mod batching;

@@ -1,4 +1,5 @@
-//! What the process needs from the machine, checked first: glommio would panic, or stay silent.
+//! Checks at start-up that the machine gives the process what it needs. Otherwise glommio would
+//! panic, or fail without a message.
 
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -97,14 +98,16 @@ fn try_io_uring() -> Result<(), Errno> {
     unsafe { io_uring_enter(&ring, 0, 0, IoringEnterFlags::empty()) }?;
     // SAFETY: this operation takes no argument.
     match unsafe { io_uring_register(&ring, IoringRegisterOp::UnregisterBuffers, ptr::null(), 0) } {
-        // The kernel's answer when there are no buffers, so the call itself is allowed.
+        // This is the kernel's answer when no buffers are registered, so the call itself is
+        // allowed.
         Err(Errno::NXIO) => Ok(()),
         other => other.map(drop),
     }
 }
 
-/// Large messages and cold reads free a buffer for each that they take. glibc would return every
-/// one to the kernel, and the next would cost a page fault per 4 KiB.
+/// Tells glibc to keep large freed buffers. Large messages and cold reads allocate and free one
+/// each time. By default it would go back to the kernel, and the next would cost a page fault per 4
+/// KiB.
 fn keep_freed_buffers() {
     #[cfg(target_env = "gnu")]
     // SAFETY: `mallopt` takes two integers and only changes the allocator's thresholds.

@@ -1,4 +1,5 @@
-//! Where an executor waits: for its sockets, its ring and other threads, in one system call.
+//! The event loop of an executor. It waits for sockets, the io_uring and other threads in one
+//! system call.
 //!
 //! glommio's own wait takes about eight, one of them a `membarrier` that interrupts every other
 //! CPU, and arms a poll for each read.
@@ -19,7 +20,7 @@ use std::time::{Duration, Instant};
 const EVENTS_PER_POLL: usize = 1024;
 /// Tasks that keep waking each other must not shut out I/O.
 const ROUNDS_PER_POLL: usize = 16;
-/// Other keys are sockets' slots.
+/// The epoll keys of the io_uring and of the eventfd. Every other key is a socket's slot.
 const RING_KEY: u64 = u64::MAX;
 const REMOTE_KEY: u64 = u64::MAX - 1;
 
@@ -35,7 +36,7 @@ pub(super) fn current() -> &'static Reactor {
     on_this_thread().expect("only tasks use the reactor")
 }
 
-/// The part of a reactor that other threads use.
+/// Lets another thread wake one of a reactor's tasks.
 pub(super) struct RemoteWaker {
     woken: flume::Sender<usize>,
     is_asleep: AtomicBool,
@@ -46,7 +47,8 @@ impl RemoteWaker {
     pub fn wake(&self, slot: usize) {
         // The reactor is never dropped, and the counter cannot fill, so neither call fails.
         let _ = self.woken.send(slot);
-        // Pairs with the one in `Reactor::poll`: either it sees the slot, or this sees it asleep.
+        // This pairs with the fence in `Reactor::poll`: either the reactor sees the slot, or we see
+        // that it is asleep.
         fence(SeqCst);
         if self.is_asleep.swap(false, SeqCst) {
             let _ = rustix::io::write(&self.event, &1u64.to_ne_bytes());
@@ -98,12 +100,14 @@ impl Reactor {
         self.yielded.borrow_mut().push(waker);
     }
 
-    /// It does nothing if sockets have not been watched since the last pause, so none can starve.
+    /// Stops watching sockets until the given time. It does nothing if they have not been watched
+    /// since the last pause, so that none can starve.
     pub fn pause_input(&self, until: Instant) {
         self.input_paused_until.update(|paused| paused.or(Some(until)));
     }
 
-    /// The executor's first task. It takes the last place in glommio's queue until it is alone there.
+    /// Runs as the executor's first task. It yields while other tasks are ready, and waits for
+    /// events when none is.
     pub async fn run(&self) {
         let mut events = Vec::with_capacity(EVENTS_PER_POLL);
         let (mut rounds, mut idle_since) = (0, None);

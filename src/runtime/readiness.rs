@@ -1,4 +1,4 @@
-//! Which of an executor's sockets can be read, and which tasks wait for them.
+//! Tracks which of an executor's sockets can be read, and which tasks wait for them.
 //!
 //! A socket is registered once, edge-triggered, so a read or a write costs no other system call.
 

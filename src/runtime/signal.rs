@@ -1,4 +1,5 @@
-//! Wakes one task of the same executor. Many raises before it runs count as one.
+//! Wakes one task of the same executor. Raising the signal several times before the task runs wakes
+//! it once.
 
 use std::cell::Cell;
 use std::future::poll_fn;

@@ -1,5 +1,5 @@
-//! Waits and timeouts, kept by one thread for all executors. They take a lock, so they are for
-//! connections and slow paths, not for each message.
+//! Sleeps and timeouts, which one thread serves for all executors. They take a lock, so use them
+//! for connections and slow paths, not for each message.
 //!
 //! An executor with deadlines of its own would arm and cancel a kernel timer around every sleep,
 //! which is several times per message.
@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 struct Timers {
     waiting: BTreeMap<(Instant, u64), Waker>,
     made: u64,
-    /// When the thread looks again by itself.
+    /// When the timer thread will next wake up without being told to.
     next_check: Option<Instant>,
     has_thread: bool,
 }
@@ -29,7 +29,7 @@ fn timers() -> MutexGuard<'static, Timers> {
     TIMERS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Without this call, no wait ends.
+/// Starts the thread that serves all timers. No sleep or timeout ends without it.
 pub fn start_timer_thread() -> io::Result<()> {
     if !replace(&mut timers().has_thread, true) {
         std::thread::Builder::new().name("sleepers".into()).spawn(wake_when_due)?;
@@ -53,7 +53,7 @@ fn wake_when_due() {
     }
 }
 
-/// A promise to wake, for as long as this lives.
+/// A waker that is registered for a deadline. Dropping the handle cancels the timer.
 pub(super) struct TimerHandle((Instant, u64));
 
 impl TimerHandle {

@@ -37,7 +37,7 @@ impl Socket {
         Self { _tracked: TrackedSocket::new(descriptor), registration, stream }
     }
 
-    /// For another executor to adopt.
+    /// Takes the socket out of this executor's reactor, so that another executor can adopt it.
     pub fn release(self) -> TcpStream {
         self.stream
     }
@@ -87,12 +87,12 @@ impl Socket {
         let _ = self.stream.shutdown(std::net::Shutdown::Both);
     }
 
-    /// The same, and drops what the kernel has not delivered.
+    /// Like `shut_down`, but also discards what the kernel has not delivered.
     pub fn reset(&self) {
         socket_memory::reset(self.stream.as_fd());
     }
 
-    /// For the log.
+    /// The peer's address, for log lines.
     pub fn peer(&self) -> String {
         self.stream.peer_addr().map_or_else(|_| "gone".into(), |peer| peer.to_string())
     }

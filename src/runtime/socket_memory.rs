@@ -1,7 +1,8 @@
 //! Bounds what the kernel holds for our sockets, which counts against a cgroup's limit.
 //!
-//! Buffers small enough that all could be full at once would make every connection slow. So they
-//! only get smaller as connections get more, and if too many do fill, the fullest are reset.
+//! If buffers were so small that all could be full at once, every connection would be slow. So they
+//! only shrink as the number of connections grows, and if too many do fill up, the fullest
+//! connections are reset.
 
 use rustix::net::sockopt;
 use std::collections::BTreeSet;
@@ -19,7 +20,8 @@ fn open_sockets() -> MutexGuard<'static, BTreeSet<RawFd>> {
     OPEN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Keeps a socket in the census. It must be dropped before the socket is closed.
+/// Keeps a socket in the set whose memory is measured. It must be dropped before the socket is
+/// closed.
 pub(super) struct TrackedSocket(RawFd);
 
 impl TrackedSocket {
@@ -35,11 +37,12 @@ impl Drop for TrackedSocket {
     }
 }
 
-/// For a new socket, one of `open` that have `share` bytes between them.
+/// Sizes the buffers of a new socket, given that `open` sockets have `share` bytes between them.
 pub fn size_socket_buffers(socket: BorrowedFd<'_>, open: usize, share: usize) {
     let bytes = (share / 4 / open.max(16)).max(SMALLEST_BUFFER);
     if bytes < ENOUGH_FOR_ANY_BUFFER {
-        // The kernel doubles what it is given. If it refuses, the census still holds.
+        // The kernel doubles the size that it is given. If it refuses, `trim_socket_memory` still
+        // enforces the bound.
         let _ = sockopt::set_socket_recv_buffer_size(socket, bytes / 2);
         let _ = sockopt::set_socket_send_buffer_size(socket, bytes / 2);
     }
@@ -64,7 +67,7 @@ fn held_bytes(socket: RawFd) -> usize {
     queues.iter().map(|&queue| counts[queue as usize] as usize).sum()
 }
 
-/// For all of the machine's TCP sockets: a cheap upper bound.
+/// The memory of all TCP sockets on the machine, which is a cheap upper bound for ours.
 fn machine_held_bytes() -> Option<usize> {
     let table = std::fs::read_to_string("/proc/net/sockstat").ok()?;
     let (_, pages) = table.lines().find(|line| line.starts_with("TCP:"))?.rsplit_once(" mem ")?;

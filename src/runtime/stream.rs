@@ -10,15 +10,17 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-/// Starts a TLS handshake, and neither HTTP nor a Remoting frame of a legal length.
+/// The first byte of a TLS handshake. Neither HTTP nor a Remoting frame of a legal length starts
+/// with it.
 const HANDSHAKE_RECORD: u8 = 0x16;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const HANDSHAKE_READ_BYTES: usize = 4096;
-/// Several of the largest records.
+/// How much a read takes in without finding data before it yields: several of the largest TLS
+/// records.
 const BYTES_WITHOUT_DATA: usize = 64 << 10;
 /// rustls takes handshake messages of up to this size.
 const HANDSHAKE_MEMORY: usize = 64 << 10;
-/// The keys, and one record.
+/// The memory of an established session: its keys and one record.
 const SESSION_MEMORY: usize = 24 << 10;
 const ENCRYPT_BYTES: usize = 256 << 10;
 
@@ -35,7 +37,8 @@ impl Tls {
         Self { config: config.map(Arc::new), is_enforced, memory }
     }
 
-    /// The same, for a port whose clients name their protocol in the handshake (ALPN).
+    /// A copy of these settings for a port whose clients name their protocol in the handshake
+    /// (ALPN).
     pub fn for_protocol(&self, name: &str) -> Self {
         let mut config = self.config.as_deref().cloned();
         config.iter_mut().for_each(|config| config.alpn_protocols = vec![name.into()]);
@@ -47,7 +50,8 @@ impl Tls {
     }
 }
 
-/// Bytes that wait. It holds no memory while it is empty, as it is on an idle connection.
+/// Bytes that are yet to be decrypted or sent. It frees its memory when empty, so an idle
+/// connection holds none.
 #[derive(Default)]
 struct PendingBytes {
     bytes: Vec<u8>,
@@ -75,13 +79,13 @@ struct Encrypted {
 }
 
 impl Encrypted {
-    /// The handshake's first byte has been read.
+    /// Runs the TLS handshake, whose first byte the caller has already read.
     async fn shake_hands(socket: &Socket, tls: &Tls) -> io::Result<Box<RefCell<Self>>> {
         let config = tls.config.clone().ok_or_else(|| io::Error::other("--tls is off"))?;
         let memory = tls.memory.take(HANDSHAKE_MEMORY);
         let memory = memory.ok_or_else(|| io::Error::other("too many connections are open"))?;
         let mut session = ServerConnection::new(config).map_err(io::Error::other)?;
-        // `poll_write` bounds it.
+        // rustls needs no limit of its own, since `poll_write` bounds what is buffered.
         session.set_buffer_limit(None);
         let received = PendingBytes { bytes: vec![HANDSHAKE_RECORD], taken: 0 };
         let mut encrypted = Self { session, received, unsent: PendingBytes::default(), memory };
@@ -181,12 +185,12 @@ impl Encrypted {
 
 pub struct Stream {
     socket: Socket,
-    /// Of a cleartext connection, until it is read.
+    /// The byte that showed the connection to be cleartext, until a read returns it.
     first_byte: Cell<Option<u8>>,
     encrypted: Option<Box<RefCell<Encrypted>>>,
 }
 
-/// A stream between two executors.
+/// A stream that belongs to no executor, and so can be sent to another thread.
 pub struct DetachedStream {
     socket: std::net::TcpStream,
     first_byte: Cell<Option<u8>>,
@@ -214,7 +218,8 @@ impl Stream {
         if tls.refuses(&stream) { Err(ErrorKind::PermissionDenied.into()) } else { Ok(stream) }
     }
 
-    /// For a protocol that asks `Tls::refuses` itself, to tell the client why.
+    /// Like `accept`, but takes cleartext even if TLS is enforced. The caller checks
+    /// `Tls::refuses`, and can then tell the client why it is refused.
     pub async fn accept_even_cleartext(
         socket: Socket,
         tls: &Tls,
@@ -262,7 +267,7 @@ impl Stream {
         self.socket.poll_read(context, buffer)
     }
 
-    /// What it takes may not leave until `poll_flush` is ready.
+    /// The bytes that this accepts may stay buffered until `poll_flush` is ready.
     pub fn poll_write(&self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let Some(encrypted) = &self.encrypted else {
             return self.socket.poll_write(context, bytes);
@@ -291,12 +296,12 @@ impl Stream {
         self.socket.shut_down();
     }
 
-    /// The same, and drops what the kernel has not delivered.
+    /// Like `shut_down`, but also discards what the kernel has not delivered.
     pub fn reset(&self) {
         self.socket.reset();
     }
 
-    /// What the kernel has received, as it came.
+    /// How many received bytes the kernel holds, counted before decryption.
     pub fn unread_bytes(&self) -> usize {
         self.socket.unread_bytes()
     }

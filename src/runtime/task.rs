@@ -28,7 +28,7 @@ impl Wake for TaskWaker {
 }
 
 pin_project! {
-    /// An `async` block in its place would hold the future twice.
+    /// Wraps a future to give it our waker. An `async` block would store the future twice.
     struct Task<F> {
         #[pin]
         future: F,

@@ -37,7 +37,7 @@ pub enum StoreError {
 }
 
 impl StoreError {
-    /// For a failure to read a segment.
+    /// Turns a failure to read a segment into `DamagedLog`, if it means damage.
     pub(super) fn blame_log_at(self, position: LogPosition) -> Self {
         match self {
             Self::Disk(error) if error.is_damage() => {

@@ -119,7 +119,8 @@ impl IndexedPrefix<'_> {
     }
 }
 
-/// While the broker runs, when retention may be ahead of `view` and may pass it at any moment.
+/// Rebuilds a segment's indexes while the broker runs. Retention may be ahead of `view`, and may
+/// delete the segment at any moment.
 pub(super) fn rebuild_live(
     disk: &dyn Disk,
     layout: &Layout,

@@ -48,7 +48,7 @@ impl Layout {
         file_name.strip_suffix(SEGMENT_SUFFIX)?.parse().ok().map(LogPosition)
     }
 
-    /// Of a segment, an index file or a parked file.
+    /// The base position in the name of a segment, an index file or a parked file.
     pub(super) fn base_of(file_name: &str) -> Option<LogPosition> {
         file_name.split_once('.')?.0.parse().ok().map(LogPosition)
     }

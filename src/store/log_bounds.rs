@@ -1,4 +1,5 @@
-//! Two small files that say how far the log reaches, so that recovery can tell loss from absence.
+//! The files `log-start` and `synced`, which say where the log starts and how far it is synced.
+//! With them, recovery can tell lost data from data that was never written.
 
 use super::consume_queue::QueueEnds;
 use super::parked::Parked;
@@ -50,7 +51,8 @@ pub fn read_log_start(disk: &dyn Disk, layout: &Layout) -> StoreResult<LogStart>
     }
 }
 
-/// Later frames vouch for earlier ones; this vouches for the last.
+/// Records how far the log is synced. Each frame records that for the frames before it, so this
+/// file is needed only for the last ones.
 pub fn write_synced(disk: &dyn Disk, layout: &Layout, position: LogPosition) -> DiskResult<()> {
     write(disk, layout.synced(), &position)
 }

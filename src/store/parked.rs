@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 const ROW_BYTES: usize = 8;
 
-/// The positions at which one feature's entries wait. The segment manager walks it on its own thread.
+/// The positions of the entries that one feature still needs. The segment manager iterates over
+/// them on its own thread.
 pub type LivePositions = Box<dyn Iterator<Item = LogPosition> + Send>;
 
 /// The `log-start` file lists these, so a parked file that goes missing is noticed.
@@ -49,7 +50,7 @@ impl Parked {
         Ok(parked)
     }
 
-    /// Its last byte is the length of the rest.
+    /// Encodes the footer, whose last byte is the length of the rest.
     fn footer(&self) -> Vec<u8> {
         let mut bytes = log_bounds::encode(self);
         bytes.push(bytes.len() as u8);

@@ -1,4 +1,5 @@
-//! Reads what has left memory. Runs on helper threads only, since every step may wait for the disk.
+//! Reads messages and indexes that are no longer in memory. It runs only on helper threads, since
+//! every step may wait for the disk.
 //!
 //! Bytes are copied out of the mapping first and verified after, so a segment that is reused
 //! under a reader gives an error and never wrong data.
@@ -47,7 +48,8 @@ pub struct Reader {
     bytes_in_use: Arc<AtomicUsize>,
 }
 
-/// Records that were copied out. They count as lent until the last of them is dropped.
+/// Records that were copied out of a file. Their bytes count as in use until the last of them is
+/// dropped.
 struct CountedBuffer(Vec<u8>, Arc<AtomicUsize>);
 
 impl AsRef<[u8]> for CountedBuffer {
@@ -290,7 +292,8 @@ impl Reader {
         known: Vec<Option<Bytes>>,
         max_bytes: usize,
     ) -> StoreResult<Vec<Option<Bytes>>> {
-        // Scattered entries then load side by side. A failure shows again when one is read.
+        // Announcing them first lets scattered entries load in parallel. A failure shows again when
+        // one is read.
         for (&position, _) in positions.iter().zip(&known).filter(|pair| pair.1.is_none()) {
             if let Some(segment) = view.segment_of(position)
                 && let Ok(mapping) = self.mapping(segment.base, FileKind::Log)
@@ -375,7 +378,8 @@ impl Reader {
     }
 }
 
-/// Whether a queue has enough of this stretch of the log to make loading all of it worthwhile.
+/// Whether a queue's entries fill enough of this range of the log to make it worth loading all of
+/// it.
 fn lie_close(slots: &[Slot]) -> bool {
     const LEAST_BYTES: u64 = 16 << 10;
     const MOST_SPAN_BYTES: u64 = 8 << 20;

@@ -14,7 +14,7 @@ pub enum AckMode {
 pub struct Retention {
     pub age: Duration,
     pub bytes: Option<u64>,
-    /// Between 0 and 1.
+    /// The share of the disk that may be in use, between 0 and 1.
     pub disk_share: Option<f64>,
 }
 
@@ -39,7 +39,8 @@ impl StoreSettings {
         if self.is_packed { 1 } else { self.shards }
     }
 
-    /// Retention deletes whole segments, so a quiet one must end too.
+    /// The age at which a segment is sealed even if it is not full, since retention deletes only
+    /// whole segments.
     pub(super) fn seal_age(&self) -> Duration {
         self.retention.age / 8
     }

@@ -25,7 +25,7 @@ pub enum Plan<T> {
     OnDisk(DiskRead<T>),
 }
 
-/// From the segment manager to every shard.
+/// Tells every shard that the segment manager has changed the view.
 #[derive(Clone, Debug)]
 pub struct ViewUpdate {
     pub(super) view: Arc<LogView>,
@@ -126,7 +126,8 @@ impl ShardStore {
 
     pub fn seal(&mut self, sealed: Sealed, snapshots: Vec<Snapshot>) -> SealPart {
         self.unused.push(self.applied..sealed.segment.end());
-        // The segment's slots stay for one more round, for consumers that are just behind.
+        // The segment's slots stay in memory until the next seal, for consumers that are just
+        // behind.
         let keep_from = self.view.indexed_until().min(sealed.segment.base);
         let queues = self.queues.seal(sealed.segment.base, keep_from);
         SealPart { sealed, queues, keys: self.keys.seal(sealed.segment.end()), snapshots }

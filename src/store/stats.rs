@@ -7,7 +7,7 @@ use crate::disk::Space;
 use crate::model::{LogPosition, UnixMillis};
 use std::ops::Range;
 
-/// A log that begins with this much of other entries does not tell its oldest message.
+/// The search for the oldest message gives up after this many bytes of other entries.
 const SCAN_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug)]

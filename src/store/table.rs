@@ -64,7 +64,8 @@ fn decode_header(
 }
 
 impl TableHeader {
-    /// A checksum shows only that the bytes are as they were written, and not by whom.
+    /// Whether the header's numbers fit its segment and its file. A checksum cannot show that,
+    /// since a wrong file can have a right checksum.
     fn fits(&self, file_bytes: usize) -> bool {
         self.pages.checked_mul(PAGE_BYTES) == Some(file_bytes)
             && self.rows <= file_bytes
@@ -111,7 +112,7 @@ pub fn verify(disk: &dyn Disk, path: &Path, segment: &Segment) -> DiskResult<Opt
         .filter(|_| pages.all(|(number, page)| verified(page, number, segment.salt).is_some())))
 }
 
-/// For a failure to read an index file.
+/// Turns a failure to read an index file into `DamagedIndex`, if it means damage.
 pub fn blame_index(error: DiskError) -> StoreError {
     if error.is_damage() { StoreError::DamagedIndex(error.path) } else { error.into() }
 }

@@ -27,7 +27,7 @@ pub struct TagScan {
     hash: i32,
     stored: RangeInclusive<UnixMillis>,
     wanted: usize,
-    /// All from here on has been scanned. `None` once nothing is left.
+    /// Everything from this position on has been scanned. It is `None` once nothing is left.
     before: Option<LogPosition>,
     part: PartScan,
     /// Newest first. Their messages have the tag's hash, which other tags may share.
@@ -77,7 +77,7 @@ impl TagScan {
         self.before.is_none()
     }
 
-    /// No message that is left to scan is newer.
+    /// A store time that no message which is yet to be scanned exceeds.
     pub fn reached(&self) -> UnixMillis {
         let end = *self.stored.end();
         self.part.segment.map_or(end, |indexed| indexed.sealed_at.min(end))

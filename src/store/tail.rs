@@ -32,13 +32,13 @@ impl Tail {
         (offset < chunk.entries.len()).then_some((chunk, offset))
     }
 
-    /// For a position that came from an index.
+    /// The bytes at a position that came from an index, and so is known to start an entry.
     pub fn slice(&self, position: LogPosition, length: usize) -> Option<Bytes> {
         let (chunk, offset) = self.chunk_of(position)?;
         Some(chunk.entries.slice(offset..offset + length))
     }
 
-    /// For a position that came from a client, and may point into the middle of an entry.
+    /// The entry at a position that came from a client, and so may point into the middle of one.
     pub fn entry_at(&self, position: LogPosition) -> Option<Bytes> {
         let (chunk, offset) = self.chunk_of(position)?;
         let (_, entry) = Entry::all(&chunk.entries, chunk.position).find(|at| at.0 == position)?;

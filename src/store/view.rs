@@ -1,4 +1,5 @@
-//! Which segments exist. The segment manager publishes a new view on each change; a read holds one.
+//! The list of the segments that exist. The segment manager publishes a new view on each change,
+//! and a read keeps the view that it started with.
 
 use super::commit_log::segment::Segment;
 use super::parked::Parked;
@@ -20,7 +21,7 @@ pub struct LogView {
     pub indexed: Vec<IndexedSegment>,
     /// The segments after those. Shards still hold their indexes.
     pub recent: Vec<Segment>,
-    /// What is left of deleted segments, oldest first.
+    /// The parked files, which hold the waiting entries of deleted segments, oldest first.
     pub parked: Arc<[Parked]>,
     pub is_disk_full: bool,
     /// The reserve is used up too.

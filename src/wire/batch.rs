@@ -1,4 +1,4 @@
-//! The body of a batch send: items end to end.
+//! The body of a batch send, in which the messages lie end to end.
 
 use super::{Cursor, WireError};
 use bytes::BufMut;

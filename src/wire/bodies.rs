@@ -1,4 +1,4 @@
-//! The JSON bodies that both ends read or write.
+//! The JSON bodies of Remoting requests and replies, which both the broker and our client use.
 
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;

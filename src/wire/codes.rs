@@ -78,7 +78,7 @@ pub mod request {
     pub const DELETE_ACL: i32 = 3008;
     pub const GET_ACL: i32 = 3009;
     pub const LIST_ACLS: i32 = 3010;
-    /// ringmq's own.
+    /// This code and the next three are ringmq's own, and RocketMQ does not know them.
     pub const INSPECT_MESSAGE: i32 = 21_001;
     pub const SET_DRAINING: i32 = 21_010;
     pub const DRAIN_STATUS: i32 = 21_011;

@@ -1,4 +1,5 @@
-//! What a broker holds that someone may still want: the answer that a drain watches.
+//! The messages, timers and transactions that a broker still holds. A drain polls for this until
+//! nothing is left.
 
 use crate::model::UnixMillis;
 use serde::{Deserialize, Serialize};
@@ -7,10 +8,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DrainStatus {
     pub is_draining: bool,
-    /// Retries that wait are among them.
+    /// The timers that wait, including those of retries.
     pub timers: u64,
     pub transactions: u64,
-    /// Those that have had a message, or have a timer.
+    /// The topics that have ever had a message, or have a timer.
     pub topics: Vec<TopicBacklog>,
     /// The next page starts after this topic.
     pub more_after: Option<String>,
@@ -25,7 +26,7 @@ pub struct TopicBacklog {
     /// The timers of a retry topic.
     pub waiting_retries: u64,
     pub last_timer_due: Option<UnixMillis>,
-    /// Those that have an offset in it or have read from it.
+    /// The groups that have an offset in the topic, or have read from it.
     pub groups: Vec<GroupBacklog>,
 }
 

@@ -1,4 +1,4 @@
-//! Frames: `length | encoding, header length | header | body`.
+//! Splits and writes Remoting frames: `length | encoding, header length | header | body`.
 
 use super::WireError;
 use super::header::{Encoding, FLAG_ONE_WAY, FLAG_RESPONSE, VERSION};

@@ -1,4 +1,5 @@
-//! The answer to "where is my message?". Times are milliseconds since 1970.
+//! The reply to a request to inspect a message: where it is, and what each group has done with it.
+//! Times are milliseconds since 1970.
 
 use crate::model::UnixMillis;
 use serde::{Deserialize, Serialize};
@@ -17,13 +18,13 @@ pub struct MessageReport {
     #[serde(flatten)]
     pub message: MessageView,
     pub state: MessageState,
-    /// Of a timed message.
+    /// When a timed message is due.
     pub due_at: Option<UnixMillis>,
     /// In the order of their names; empty unless the message is `Stored`.
     pub groups: Vec<DeliveryStatus>,
 }
 
-/// A stored record, for people.
+/// A stored record in a form that people can read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MessageView {
     /// The unique key, which clients call the message id.
@@ -40,7 +41,7 @@ pub struct MessageView {
     pub stored_at: UnixMillis,
     pub retries: i32,
     pub properties: BTreeMap<String, String>,
-    /// As stored.
+    /// The size of the body as it is stored, which may be compressed.
     pub body_bytes: usize,
     /// The start of the body; `None` if that is not text.
     pub body: Option<String>,
@@ -66,7 +67,7 @@ pub struct DeliveryStatus {
     pub state: DeliveryState,
     /// How often it has been, or is about to be, delivered again.
     pub retries: u32,
-    /// When a retry is due, a flight times out, or the dead letter was stored.
+    /// When a retry is due, a delivery times out, or the dead letter was stored.
     pub at: Option<UnixMillis>,
     /// A sentence for people, such as "3 messages are ahead of it in its queue".
     pub detail: String,

@@ -1,4 +1,5 @@
-//! RocketMQ writes a map's keys as it writes values, which is not JSON.
+//! Repairs RocketMQ's JSON. It writes a map's keys as bare numbers or objects, which a JSON parser
+//! rejects.
 
 use serde_json::Value;
 

@@ -96,9 +96,10 @@ impl MappingDetail {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Handover {
-    /// By generation: of that link, and of the earlier ones where the owner knows them.
+    /// The number of messages in each link, by generation. It covers the fenced link, and the
+    /// earlier ones that the owner knows of.
     pub lengths: BTreeMap<u32, u64>,
-    /// By group.
+    /// The committed offset of each group.
     pub offsets: BTreeMap<String, LogicOffset>,
     /// No earlier owner has an offset of a group that is missing here.
     pub is_complete: bool,

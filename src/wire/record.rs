@@ -29,7 +29,7 @@ pub mod sys_flag {
     pub const CODEC_MASK: i32 = 0x700;
 }
 
-/// The three fields that only the append knows.
+/// The three fields of a record that are known only once the commit core appends it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     pub queue_offset: QueueOffset,

@@ -1,4 +1,5 @@
-//! Sets the interval from the CPU time that the host withholds, which Linux calls steal.
+//! Chooses the batching interval from the CPU time that the host withholds from this virtual
+//! machine, which Linux calls steal.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
@@ -7,29 +8,31 @@ use std::time::Duration;
 use std::{fs, io};
 
 const SAMPLE_EVERY: Duration = Duration::from_millis(100);
-/// In a second. Less is an ordinary neighbour's noise.
+/// Batching starts when this much is stolen in a second. Less is normal on a shared host.
 const STOLEN_TO_START: Duration = Duration::from_millis(15);
-/// In a second. From here on the stops reach the p99.
+/// The interval grows when this much is stolen in a second, since the pauses then show in the p99.
 const STOLEN_TO_GROW: Duration = Duration::from_millis(10);
 const SAMPLES_PER_SECOND: u32 = 10;
-/// `/proc/stat` counts in these.
+/// The unit of the times in `/proc/stat`.
 const TICK: Duration = Duration::from_millis(10);
-/// In microseconds. Under 500, no CPU is idle for long enough to go to sleep.
+/// The intervals to try, in microseconds. Below 500, no CPU is idle for long enough to sleep.
 const INTERVALS: [u32; 7] = [0, 500, 750, 1000, 1250, 1500, 2000];
-/// Calm looks before a shorter interval is tried.
+/// How many samples without steal must pass before a shorter interval is tried.
 const FIRST_BACKOFF: u32 = 2 * SAMPLES_PER_SECOND;
-/// Each try that fails costs a few stops, so the next waits longer.
+/// Each failed try costs a few pauses, so the wait before the next one grows by this factor.
 const BACKOFF_GROWTH: u32 = 8;
 const LONGEST_BACKOFF: u32 = 600 * SAMPLES_PER_SECOND;
-/// In a look, for the whole broker. Fewer would wait without saving many wake-ups.
+/// The broker is busy if it takes this many sends between two samples. With fewer, batching would
+/// delay them without saving many wake-ups.
 const BUSY_SENDS: usize = 300;
 
 static INTERVAL_MICROS: AtomicU32 = AtomicU32::new(0);
-/// Since the last look: the sends that an interval would not apply to, and those that it would.
+/// Two counts since the last sample: the sends that an interval would not apply to, and those that
+/// it would.
 static SENDS: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
 static WATCHER: OnceLock<Thread> = OnceLock::new();
 
-/// Zero on a calm host.
+/// The current interval, which is zero while the host steals no time.
 pub(super) fn interval() -> Duration {
     Duration::from_micros(INTERVAL_MICROS.load(Relaxed).into())
 }
@@ -55,7 +58,7 @@ pub fn start_governor(longest: Duration) -> io::Result<()> {
     Ok(())
 }
 
-/// Looks only while the broker is busy, so an idle one stays asleep.
+/// Samples only while the broker is busy, so that an idle broker stays asleep.
 fn watch(longest_micros: u32) {
     let read = || Steal::parse(&fs::read_to_string("/proc/stat").ok()?);
     let busy_for_a_look = || {
@@ -65,12 +68,12 @@ fn watch(longest_micros: u32) {
     let (mut governor, mut micros) = (Governor::default(), 0);
     loop {
         thread::park();
-        // These may have come slowly.
+        // Discard the count so far, since it may have built up over a long time.
         take_busy();
         let mut before = None;
         while busy_for_a_look() {
             let Some(after) = read() else { break };
-            // The first look was without an interval, and says nothing of the present one.
+            // The first period ran without an interval, so it says nothing about the current one.
             if let Some(stolen) = before.as_ref().map(|before| after.since(before)) {
                 let old = std::mem::replace(&mut micros, governor.sample(stolen));
                 match (old == 0, micros == 0) {
@@ -99,14 +102,14 @@ impl Steal {
         Some(Self { ticks, cpus: rows.count().max(1) as u32 })
     }
 
-    /// From the average CPU.
+    /// The time that was stolen from each CPU, on average, between the two readings.
     fn since(&self, before: &Self) -> Duration {
         TICK * self.ticks.saturating_sub(before.ticks).try_into().unwrap_or(u32::MAX) / self.cpus
     }
 }
 
-/// Searches for the shortest interval at which no time is stolen. It counts looks, not time, since a
-/// calm host proves nothing while the broker is idle.
+/// Searches for the shortest interval at which no time is stolen. It counts samples and not time,
+/// because a lack of steal proves nothing while the broker is idle.
 #[derive(Default)]
 struct Governor {
     /// An index into `INTERVALS`.
@@ -118,7 +121,8 @@ struct Governor {
 }
 
 impl Governor {
-    /// `stolen` is from the average CPU, since the last look. Returns the interval in microseconds.
+    /// Takes the time stolen from the average CPU since the last sample, and returns the interval
+    /// in microseconds.
     fn sample(&mut self, stolen: Duration) -> u32 {
         if self.samples_at_level.is_multiple_of(SAMPLES_PER_SECOND) {
             self.stolen = Duration::ZERO;
@@ -137,7 +141,8 @@ impl Governor {
         INTERVALS[self.level]
     }
 
-    /// One failure may be chance. But without an interval the stops are longest.
+    /// How many samples to wait before trying a level again. A single failure may be chance, except
+    /// with no interval at all, where the pauses are longest.
     fn backoff_for(&self, level: usize) -> u32 {
         let doubts = self.failures[level].saturating_sub(u32::from(level > 0));
         BACKOFF_GROWTH.saturating_pow(doubts).saturating_mul(FIRST_BACKOFF).min(LONGEST_BACKOFF)
@@ -152,7 +157,8 @@ impl Governor {
 mod tests {
     use super::*;
 
-    /// The interval after each look, on a host that steals so many milliseconds at a look and an interval.
+    /// The interval after each sample. The host is modelled as a function from the sample's number
+    /// and the interval to the milliseconds stolen.
     fn intervals(samples: u32, host: impl Fn(u32, u32) -> u64) -> Vec<u32> {
         let (mut governor, mut interval) = (Governor::default(), 0);
         let sample = |number| {

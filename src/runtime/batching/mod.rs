@@ -1,5 +1,6 @@
-//! The one rule that makes sends wait, for all connections and protocols: while the host withholds
-//! CPU time, a core that has handed sends to the log reads its sockets at most once per interval.
+//! Batches sends while the host withholds CPU time. A core that has handed sends to the log then
+//! reads its sockets at most once per interval. Nothing else in the broker delays a send on
+//! purpose.
 //!
 //! A broker that wakes for every message keeps all its virtual CPUs awake, and its disk costs the
 //! host CPU too. A host with a quota then stops the whole machine for milliseconds, many times a
@@ -15,7 +16,7 @@ use probe::Probe;
 use std::collections::VecDeque;
 use std::time::Duration;
 
-/// With more on its way to the disk, the load has made large batches by itself.
+/// With more than this on its way to the disk, batches are large already and need no interval.
 const MOST_BYTES_FOR_INTERVAL: usize = 256 << 10;
 
 /// What a core has handed to the log at once.
@@ -25,7 +26,7 @@ pub struct BatchSize {
     pub bytes: usize,
 }
 
-/// One core's part. All times are uptimes.
+/// Decides when one core pauses its input. All times are uptimes.
 pub struct Batcher {
     clock: Clock,
     /// The bytes of each batch, oldest first.

@@ -1,18 +1,21 @@
-//! Tells whether senders wait for their acks. An interval would lower their rate, and save nothing.
+//! Detects senders that wait for each ack before they send again. An interval would lower their
+//! rate and save nothing.
 //!
 //! The interval gathers all such senders into one batch, so none of them can send while it is
-//! written. Other senders go on at their rate. So now and then the core listens during a write.
+//! written, whereas other senders go on at their rate. So now and then the core keeps reading
+//! during a write, and counts what arrives.
 
 use std::time::Duration;
 
 const BATCHES_PER_PROBE: u32 = 8;
-/// So many sends must fail to come. Chance all but never does that.
+/// The senders count as waiting once this many expected sends have not come, which hardly ever
+/// happens by chance.
 const MISSING_FOR_VERDICT: f64 = 20.0;
 /// The most that one write counts for, since a burst before it would inflate what is expected.
 const MOST_EXPECTED: f64 = 2.0;
-/// One send that comes makes up for so many that do not.
+/// One send that arrives cancels out this many that did not.
 const WEIGHT_OF_ARRIVAL: f64 = 3.0;
-/// Long against the time that a new verdict takes.
+/// How long a verdict holds. This is much longer than it takes to reach a new one.
 const VERDICT_LASTS: Duration = Duration::from_secs(2);
 
 struct Listening {
@@ -38,7 +41,8 @@ impl Probe {
         now < self.senders_wait_until
     }
 
-    /// For each batch under an interval. Returns whether to listen until it is answered.
+    /// Called for each batch that is sent under an interval. Returns whether to keep reading until
+    /// it is answered.
     pub fn start_if_due(
         &mut self,
         sends: usize,
@@ -63,7 +67,7 @@ impl Probe {
         self.listening.as_mut().map(|listening| listening.arrived += sends).is_some()
     }
 
-    /// For each answered batch. Returns whether it was listening.
+    /// Called for each answered batch. Returns whether a probe was running.
     pub fn end(&mut self, now: Duration) -> bool {
         let Some(listening) = self.listening.take() else { return false };
         let time = now.saturating_sub(listening.since);
@@ -73,7 +77,7 @@ impl Probe {
         if time <= listening.longest {
             self.missing = (self.missing + missing).max(0.0);
         }
-        // To listen costs nothing while nothing comes.
+        // Reading during a write costs nothing as long as nothing arrives.
         self.batches_since = if listening.arrived == 0 { BATCHES_PER_PROBE } else { 0 };
         if self.missing >= MISSING_FOR_VERDICT {
             (self.missing, self.senders_wait_until) = (0.0, now + VERDICT_LASTS);

@@ -1,4 +1,4 @@
-//! Divides the memory that the process may use. `docs/limits.md` lists the shares.
+//! Divides the memory that the process may use into a share for each purpose.
 //!
 //! They add up to three quarters. The rest is for indexes, features' state and the program itself.
 
@@ -19,7 +19,8 @@ pub fn memory_limit() -> u64 {
     cgroup::memory_limit(std::path::Path::new("/")).unwrap_or(machine).min(machine)
 }
 
-/// With more, a core's shares would be smaller than one large message.
+/// The most cores that a memory limit allows. With more, a core's shares would be smaller than one
+/// large message.
 pub fn most_cores(memory_limit: u64) -> usize {
     (memory_limit.max(LEAST_MEMORY) / MEMORY_PER_CORE) as usize
 }
@@ -41,7 +42,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// It lasts as long as the process, so that a lease needs no count of references.
+    /// The result lives as long as the process, so that a lease needs no reference count.
     pub fn divide(limit: u64, shards: usize) -> &'static Self {
         let limit = usize::try_from(limit.max(LEAST_MEMORY)).unwrap_or(usize::MAX);
         Box::leak(Box::new(Self {

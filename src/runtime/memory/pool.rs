@@ -1,8 +1,9 @@
-//! An amount that all threads draw on.
+//! A budget of memory from which all threads lease bytes.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// Larger leases leave a quarter of the pool, so that a few of them cannot shut out everyone.
+/// Leases larger than this must leave a quarter of the pool free, so that a few of them cannot shut
+/// out everyone else.
 const SMALL_LEASE: usize = 64 << 10;
 
 #[derive(Debug)]
@@ -11,7 +12,7 @@ pub struct Pool {
     used: AtomicUsize,
 }
 
-/// Goes back to its pool when dropped.
+/// Bytes that are taken from a pool, and go back to it when this is dropped.
 #[derive(Debug)]
 pub struct Lease {
     pool: &'static Pool,
@@ -62,7 +63,8 @@ impl Lease {
         used.fetch_update(Relaxed, Relaxed, add).map(|_| self.amount = amount).is_ok()
     }
 
-    /// Never fails: for shrinking, and for amounts that something else bounds.
+    /// Sets the amount without checking the pool's size. Use it to shrink, or for an amount that
+    /// something else bounds.
     pub fn set(&mut self, amount: usize) {
         if amount != self.amount {
             self.pool.used.fetch_add(amount.wrapping_sub(self.amount), Relaxed);

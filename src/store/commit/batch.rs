@@ -1,4 +1,4 @@
-//! Appends on their way to the commit core, and back.
+//! The batches in which a shard sends appends to the commit core, and gets their outcomes back.
 
 use super::slabs::Slab;
 use crate::model::{QueueId, ShardId, TopicId, tag_hash};
@@ -21,14 +21,14 @@ pub enum Origin {
     Retry,
     /// The broker's own changes. They go on until the reserve is used up.
     Broker,
-    /// Changes that the shard's memory holds already, and that the log must therefore get. With
-    /// the reserve used up they are reported as refused, and stored first when there is room.
+    /// Changes that the shard has already made in memory, so the log must get them. If the reserve
+    /// is used up, they are reported as refused but kept, and are stored first when there is room.
     Optimistic,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TopicShape {
-    /// How many take a message. Those that are only read do too.
+    /// The number of queues that can hold a message, including those that clients only read.
     pub queues: u32,
     pub is_writable: bool,
 }

@@ -1,4 +1,5 @@
-//! The appends that share one frame, from their stamping to their acks.
+//! A write group: the appends that share one frame, from when they are stamped until they are
+//! acknowledged.
 
 use super::topics::Topics;
 use super::{Append, Chunk};
@@ -15,7 +16,8 @@ use bytes::BytesMut;
 /// What a chunk costs in a shard's tail besides its bytes.
 const CHUNK_OVERHEAD_BYTES: u64 = 96;
 
-/// A set of shards. Above 64, some get chunks that hold nothing for them, which is harmless.
+/// A set of shards, as a bit mask. With more than 64 shards some share a bit, and so get chunks
+/// that hold nothing for them, which is harmless.
 #[derive(Clone, Copy, Default)]
 pub(super) struct ShardSet(u64);
 
@@ -40,7 +42,8 @@ pub(super) struct WriteGroup {
     /// The batches whose last append is in this frame.
     pub(super) outcomes: Vec<(ShardId, Vec<Append>)>,
     pub(super) seals: bool,
-    /// Another broker takes the queue once a fence is answered, so no power cut may lift it.
+    /// Whether the frame fences a queue. Another broker takes the queue over once that is answered,
+    /// so the frame must survive a power cut.
     pub(super) has_fence: bool,
     /// The entry that fills the frame's last block, or nothing. No shard gets it.
     pub(super) padding: BytesMut,

@@ -17,13 +17,14 @@ pub enum CommitInput {
     /// There is no room for that segment. It still comes if room is made.
     NoSegment,
     DiskFull(bool),
-    /// Retention waits for a checkpoint.
+    /// Retention cannot go on until a checkpoint is written.
     CheckpointNow,
-    /// The size of the latest checkpoint, which spaces the next one.
+    /// The size of the latest checkpoint. The larger it is, the later the next one comes.
     CheckpointBytes(u64),
 }
 
-/// Must be delivered in this order: that is why a client reads its own writes.
+/// Outputs must be delivered in the order in which they are made. That is what lets a client read
+/// its own writes.
 pub enum CommitOutput {
     Dispatch(ShardId, Dispatch),
     Outcomes(ShardId, Vec<Append>),

@@ -1,11 +1,13 @@
-//! The serial part of storing: one order, one frame per write, and acks only over what is written.
+//! The serial part of storing. It puts all appends in one order, forms one frame for each write,
+//! and acknowledges only what has been written.
 //!
 //! Group commit has no timer. An idle log is written at once, and a group forms while the disk is
 //! busy. A large group does not wait for a large write before it, since the two share no block.
 //!
-//! For each write the driver calls `poll_write` and `fill`, and does the write. It calls
-//! `write_done` in the order in which the writes began, so acks cover an unbroken prefix. If a write
-//! or a sync fails it must stop for good: the fate of those bytes is unknown.
+//! For each write, the driver calls `poll_write` and `fill`, and then does the write. It calls
+//! `write_done` in the order in which the writes began, so acks cover an unbroken prefix of the
+//! log. If a write or a sync fails, the driver must stop for good, since nobody knows whether those
+//! bytes are stored.
 
 mod batch;
 mod group;
@@ -30,7 +32,7 @@ use topics::Topics;
 
 /// With its padding, a frame then fits a write buffer of 4 MiB.
 const FRAME_BYTES: usize = (4 << 20) - 3 * BLOCK_BYTES;
-/// One keeps the disk busy while the other is acknowledged and replaced.
+/// One write keeps the disk busy while the other is acknowledged and replaced.
 pub const WRITES_IN_FLIGHT: usize = 2;
 /// Bounds the memory of the indexes, whatever the segment size.
 const INDEX_ROWS_PER_SEGMENT: u32 = 1 << 19;
@@ -71,24 +73,24 @@ pub struct Committer {
     waiting: VecDeque<Batch>,
     /// How many appends of the first waiting batch are dealt with.
     taken: usize,
-    /// The one that is being formed.
+    /// The group that is being formed.
     group: WriteGroup,
-    /// Oldest first.
+    /// The groups that are being written, oldest first.
     in_flight: VecDeque<WriteGroup>,
-    /// Kept for their memory.
+    /// Finished groups, kept so that their allocations are reused.
     used_groups: Vec<WriteGroup>,
     memory_mark: u64,
-    /// Of the newest frame.
+    /// The header of the newest frame.
     header: [u8; HEADER_BYTES],
-    /// Includes the frames in flight.
+    /// The end of the log, including the frames in flight.
     log: LogEnd,
     written: LogPosition,
     seal_due: Option<Duration>,
     next_segment: Option<Segment>,
     has_asked_for_segment: bool,
     is_segment_denied: bool,
-    /// Set while the last segment is full: the `Origin::Optimistic` appends that wait for room.
-    /// Shards stop deciding once they hear of it, which bounds these.
+    /// Set while the last segment is full. It holds the `Origin::Optimistic` appends that wait for
+    /// room. Shards make no more of them once they hear that the log is full, which bounds these.
     deferred: Option<Batch>,
     is_disk_full: bool,
     must_checkpoint: bool,
@@ -138,7 +140,7 @@ impl Committer {
         self.topics.restore(topic, shape, ends);
     }
 
-    /// Comes after `restore_topic`.
+    /// Must be called after `restore_topic`.
     pub fn restore_fences(&mut self, change: TopicChange) {
         self.topics.change(change);
     }
@@ -220,7 +222,7 @@ impl Committer {
         self.group.restart(self.log.position, now.wall.max(self.log.link.time), self.memory_mark);
         let is_segment_full = self.stamp_waiting();
         if is_segment_full && self.is_segment_denied {
-            // All are refused from here on, so that no barrier passes an append that is owed.
+            // Every append is refused from here on, so that no barrier overtakes a deferred one.
             self.deferred = Some(Batch::default());
             self.outputs.push(CommitOutput::Manager(ManagerInput::LogFull(true)));
             self.stamp_waiting();
@@ -231,7 +233,8 @@ impl Committer {
             self.has_asked_for_segment = true;
             self.outputs.push(CommitOutput::Manager(ManagerInput::SegmentWanted));
         }
-        // Only with its successor on disk, so a sealed segment without one means loss.
+        // A segment is sealed only once the next one is on disk, so recovery knows that a sealed
+        // segment without a successor means lost data.
         self.group.seals = wants_seal && self.next_segment.is_some();
         self.memory_mark = self.group.memory_mark;
         if self.group.chunks.is_empty() && !self.group.seals {
@@ -280,7 +283,8 @@ impl Committer {
                     append.outcome = Err(refusal);
                     self.group.end_run(&mut batch.entries);
                     batch.entries.advance(bytes);
-                    // These bytes live as long as their neighbours in the slab do.
+                    // The refused bytes still count, since they stay in memory as long as the rest
+                    // of their slab.
                     self.group.memory_mark += bytes as u64;
                 } else {
                     let is_segment_full = self.group.end.plus(bytes) > last_end
@@ -363,7 +367,7 @@ impl Committer {
         self.log.partial_block.extend_from_slice(&buffer[filled - filled % BLOCK_BYTES..filled]);
     }
 
-    /// For the oldest write in flight.
+    /// Reports that the oldest write in flight has finished.
     pub fn write_done(&mut self, now: Now) {
         let mut group = self.in_flight.pop_front().expect("a write is in flight");
         self.written = group.end;
@@ -432,7 +436,7 @@ impl Committer {
         self.note_due = Some(now.uptime + IDLE_BEFORE_NOTE);
     }
 
-    /// For a clean stop, once the driver has synced the open segment with nothing in flight.
+    /// Ends a clean stop. The driver must have synced the open segment, with no write in flight.
     pub fn finish(&mut self) {
         self.outputs.push(CommitOutput::Manager(ManagerInput::Synced(self.written)));
     }

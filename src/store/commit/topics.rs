@@ -48,7 +48,7 @@ impl Topics {
         Ok(())
     }
 
-    /// For a message that has passed `check`.
+    /// Assigns the next offset of its queue to a message that has passed `check`.
     pub(super) fn take_offset(&mut self, message: &Entry<'_>) -> QueueOffset {
         let ends = &mut self.0.get_mut(&message.topic()).expect("the topic was checked").ends;
         let queue = message.queue().0 as usize;

@@ -1,4 +1,4 @@
-//! An entry: an envelope and a payload.
+//! An entry of the log, which is an envelope of fixed size and a payload.
 //!
 //! Its checksum is made in two steps. The core that builds the entry computes a CRC of all its
 //! bytes; the commit core only mixes in the stamp and the segment's secret salt. So a position
@@ -41,7 +41,7 @@ pub struct Envelope {
     pub kind: EntryKind,
     /// Decides which shard applies the entry.
     pub topic: TopicId,
-    /// An earlier entry whose wait this one ends.
+    /// The position of an earlier entry that this one resolves, such as the timer that it releases.
     pub settles: Option<LogPosition>,
 }
 
@@ -153,12 +153,12 @@ impl<'a> Entry<'a> {
         u64::from_be_bytes(self.field(0))
     }
 
-    /// For an entry of a checkpoint, which has no place in the log.
+    /// Verifies an entry of a checkpoint, which has no position in the log.
     pub fn verify_unplaced(&self) -> bool {
         self.checksum() == u64::from(crc32fast::hash(&self.0[CHECKSUM_BYTES..]))
     }
 
-    /// A test that costs nothing, and that most bytes which are no entry fail.
+    /// A cheap first test, which rejects most bytes that are not an entry.
     pub fn is_plausible(&self) -> bool {
         self.0[VERSION_AT] > 0 && self.0[FLAGS_AT - 1] == 0 && self.0[FLAGS_AT] <= HOLDS_RECORD
     }

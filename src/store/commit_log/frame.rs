@@ -1,7 +1,8 @@
 //! The header of a frame, which is what one write adds to the log.
 //!
-//! The salt keeps out old bytes of a reused file and bodies made to look like frames. The link to
-//! the previous frame keeps out a frame that was left behind a cut.
+//! The header holds the segment's salt, so that neither the old bytes of a reused file nor a
+//! crafted message body can pass for a frame. It also links to the previous frame, so that a frame
+//! which survived behind a cut-off torn write is rejected.
 
 use super::FORMAT_VERSION;
 use crate::model::{LogPosition, UnixMillis};
@@ -15,7 +16,7 @@ pub(super) const SALT_AT: usize = 8;
 const POSITION_AT: usize = 32;
 const SEALS_SEGMENT: u16 = 1;
 const IS_REWRITTEN: u16 = 2;
-/// Room for a replication term.
+/// A constant for now. The field is reserved for a replication term.
 const EPOCH: u32 = 1;
 
 /// What a frame passes on to the next one. The default comes before the first frame.

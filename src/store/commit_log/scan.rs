@@ -29,7 +29,7 @@ pub struct Remainder {
     pub is_torn: bool,
 }
 
-/// Takes an offset and a length.
+/// Reads from the segment's file, given an offset and a length.
 type Read<'a> = Box<dyn Fn(u64, usize) -> DiskResult<Vec<u8>> + 'a>;
 
 pub struct Scanner<'a> {
@@ -37,7 +37,7 @@ pub struct Scanner<'a> {
     segment: Segment,
     /// Where the next frame would start.
     pub position: LogPosition,
-    /// The last good frame; `None` while the first frame of a scan is taken on its own merits.
+    /// The last good frame. It is `None` if the scan has no frame to link its first one to.
     pub link: Option<FrameLink>,
     pub is_sealed: bool,
     /// Whether the last good frame ends in padding.
@@ -119,7 +119,7 @@ impl<'a> Scanner<'a> {
     /// its frame, unless the frame is padded: then the old bytes of a reused file may follow.
     fn has_begun_frame(&mut self) -> DiskResult<bool> {
         let bytes = self.bytes_at(self.position, frame::HEADER_BYTES)?;
-        // A frame that a repair has mended may have lost its padding.
+        // A frame that a repair has rewritten may have lost its padding.
         let may_be_old = self.is_padded || self.link.is_some_and(|link| link.is_rewritten);
         let is_ours = FrameHeader::is_meant_for(&bytes, self.position, self.segment.salt);
         Ok(bytes.iter().any(|&byte| byte != 0) && (is_ours || !may_be_old))

@@ -11,7 +11,7 @@ use crate::store::{Layout, StoreResult};
 use crate::wire::Cursor;
 use bytes::BufMut;
 
-/// Far beyond any real queue, and low enough for sums.
+/// This is far beyond any real queue, and low enough that sums of offsets cannot overflow.
 const HIGHEST_OFFSET: u64 = 1 << 62;
 
 impl Row for Run {

@@ -1,4 +1,5 @@
-//! ConsumeQueues: from a queue offset to the message's place in the log.
+//! ConsumeQueues are the indexes from a queue offset to the message's position in the log. Each
+//! message has one slot.
 //!
 //! A shard holds the recent part of each queue in memory. The rest is in one file per segment.
 
@@ -31,7 +32,7 @@ pub struct LostEnds {
 }
 
 impl LostEnds {
-    /// An entry that is too small for them has none.
+    /// Reads the ends from a `LOST` entry. One that is too small to hold them has none.
     pub fn of(entry: &super::Entry<'_>) -> Self {
         postcard::from_bytes(entry.payload()).unwrap_or_default()
     }
@@ -40,7 +41,8 @@ impl LostEnds {
 #[derive(Clone, Copy, Debug)]
 pub struct Slot {
     pub position: LogPosition,
-    /// Of the whole entry. Zero if the message is lost, and reads pass over its offset.
+    /// The size of the whole entry. It is zero if the message is lost, and reads then skip its
+    /// offset.
     pub size: u32,
     pub tag_hash: i32,
     pub store_time: UnixMillis,
@@ -53,7 +55,7 @@ pub struct QueueRead {
     pub max_messages: usize,
     /// The first message is returned whatever its size.
     pub max_bytes: usize,
-    /// Only its hashes are tested here.
+    /// Only the hashes of the filter's tags are compared here.
     pub filter: Option<Arc<TagFilter>>,
 }
 

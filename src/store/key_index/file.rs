@@ -40,7 +40,7 @@ pub fn write<'a>(
     writer.publish()
 }
 
-/// The positions filed under a hash, oldest first.
+/// The positions of the records that have a key with this hash, oldest first.
 pub fn positions(
     table: &mut TableReader<'_>,
     segment: &Segment,

@@ -14,7 +14,7 @@ use std::ops::RangeInclusive;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KeyRow {
     pub hash: u32,
-    /// From the segment's base.
+    /// The entry's distance from the segment's base, in bytes.
     pub offset: u32,
 }
 

@@ -1,4 +1,4 @@
-//! What the small files and the names in `log/` say that the store should hold.
+//! Works out which segments the store should have, from its small files and the names in `log/`.
 
 use super::salvage::DamagedFile;
 use crate::disk::{BLOCK_BYTES, Disk};
@@ -69,7 +69,8 @@ impl<'a> Inventory<'a> {
         let noted = noted_start.as_ref().map(|start| start.position);
         bases.retain(|&base| Some(base) >= noted);
         let first = bases.first().copied().unwrap_or(replay_from);
-        // What a start must replay cannot be left out, but only be replaced by blank segments.
+        // Segments that recovery must replay cannot be left out. They can only be replaced by blank
+        // ones.
         let start = noted.map_or(first, |noted| first.min(replay_from).max(noted));
         let mut synced = log_bounds::read_synced(disk, layout)?.max(replay_from);
         for &base in bases.iter().rev() {
@@ -145,8 +146,8 @@ impl<'a> Inventory<'a> {
     }
 }
 
-/// The salt of the last sound frame. A body that imitates a frame lies inside a real one, so it
-/// is passed over with that, or outdone by the next.
+/// Finds the salt of the last sound frame. A message body that imitates a frame lies inside a real
+/// frame, so it is either skipped with that frame or overruled by the next.
 fn find_salt(file: &DamagedFile, segment: Segment) -> StoreResult<Option<u64>> {
     let bytes = file.read(0, segment.size as usize)?;
     let (mut from, mut salt) = (0, None);

@@ -1,7 +1,8 @@
 //! Reads and repairs the store of a broker that is not running.
 //!
-//! A [`Verification`] reads every byte and changes none. Its repair keeps each sound entry at its position
-//! and each message at its queue offset, since timers, consumers and clients hold on to both.
+//! A [`Verification`] reads every byte and changes none. A repair keeps each sound entry at its
+//! position and each message at its queue offset, since timers, consumers and clients refer to
+//! both.
 
 mod inventory;
 mod offset_tracker;
@@ -23,7 +24,8 @@ use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-/// Is shown each sound entry, with its file and, unless that is a checkpoint, its position.
+/// A callback for each sound entry. It gets the entry's file and, unless that is a checkpoint, its
+/// position.
 pub type Visit<'a> = &'a mut dyn FnMut(&Path, Option<LogPosition>, &Entry<'_>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,12 +46,12 @@ pub enum Problem {
     Lost(Range<u64>, Option<LogPosition>),
     FrameHeader(LogPosition),
     SegmentHeader,
-    /// With the positions that it held.
+    /// A segment's file is missing. The range is the positions that it held.
     MissingSegment(Range<LogPosition>),
     /// The log lacks its first segments, which held these positions.
     MissingStart(Range<LogPosition>),
     Missing,
-    /// Others hold all that this file did.
+    /// The file is damaged, but its content can be made again from other files.
     Replaceable,
     LogStart,
     NoCheckpoint,

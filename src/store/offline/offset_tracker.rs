@@ -32,7 +32,8 @@ struct TrackedQueue {
 #[derive(Default)]
 pub(super) struct OffsetTracker {
     queues: BTreeMap<QueueKey, TrackedQueue>,
-    /// A gap with no damage in it is one that an earlier repair has reported.
+    /// Where damage was last seen. A gap in a queue with no damage in it was reported by an earlier
+    /// repair.
     last_damage: Option<LogPosition>,
     lost_messages: Vec<LostMessages>,
 }
@@ -79,7 +80,8 @@ impl OffsetTracker {
         }
     }
 
-    /// For an entry that fails its checksum. It is believed only if it is just what came next.
+    /// Notes an entry that fails its checksum. Its offset is trusted only if it is the next one of
+    /// its queue.
     pub fn note_damaged_entry(&mut self, entry: &Entry<'_>) {
         let Some((key, offset)) = is_message(entry).then(|| place_of(entry)) else { return };
         let next = self.queues.get(&key).map(|queue| queue.end.max(queue.reached));
@@ -88,7 +90,7 @@ impl OffsetTracker {
         }
     }
 
-    /// For a damaged entry whose true bytes are known.
+    /// Notes a damaged entry whose original bytes could be worked out.
     pub fn note_lost_entry(&mut self, entry: &Entry<'_>) {
         let place = is_message(entry).then(|| place_of(entry));
         self.note_index(Vec::from_iter(place.map(|(key, offset)| (key, offset.plus(1)))));

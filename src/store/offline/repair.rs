@@ -1,4 +1,4 @@
-//! Makes a damaged store one that a broker opens.
+//! Repairs a damaged store, so that a broker can open it again.
 //!
 //! Copies of the damaged files are on disk before any is touched, and each is then replaced whole.
 //! So a repair that was interrupted can be run again.
@@ -72,7 +72,8 @@ impl Verification<'_> {
         Ok(kept_in)
     }
 
-    /// Those behind a loss too, since a gap in a queue is indexed with the message that follows it.
+    /// Also deletes the indexes of the segments after a loss, since a gap in a queue is indexed
+    /// with the message that follows it.
     fn delete_indexes(&self) -> StoreResult<()> {
         let Inventory { disk, layout, .. } = self.inventory;
         let first_mended = self.segments.iter().find(|report| report.is_damaged());
@@ -101,7 +102,7 @@ impl Verification<'_> {
                 continue;
             }
             let Some(Checkpoint { position, link, entries }) = best.cloned() else {
-                // The log is whole, and stands in for it.
+                // The log is complete, so it can be replayed in place of the checkpoint.
                 disk.remove(&path)?;
                 continue;
             };

@@ -1,4 +1,4 @@
-//! Writes a damaged segment anew: sound bytes stay where they are, and `LOST` entries fill the rest.
+//! Rewrites a damaged segment. Sound bytes stay where they are, and `LOST` entries fill the holes.
 
 use super::offset_tracker::LostTail;
 use super::salvage::DamagedFile;

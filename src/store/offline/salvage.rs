@@ -1,4 +1,4 @@
-//! Gets what can be got out of a damaged file.
+//! Reads whatever is still sound in a damaged file.
 
 use crate::disk::{self, BLOCK_BYTES, Disk, DiskResult, File};
 use crate::model::LogPosition;
@@ -10,7 +10,7 @@ use bytes::Bytes;
 use std::ops::Range;
 use std::path::Path;
 
-/// A file in which all that is absent or unreadable reads as zeros.
+/// A file that may be damaged or missing. Whatever is absent or unreadable reads as zeros.
 pub(super) struct DamagedFile {
     file: Option<Box<dyn File>>,
     pub size: u64,
@@ -38,7 +38,7 @@ impl DamagedFile {
             return Ok(vec![0; length]);
         };
         let mut bytes = disk::unless_damaged(file.read_at(offset, present))?.unwrap_or_default();
-        // After a failure, block by block.
+        // The read failed, so try each block by itself and keep those that can be read.
         while bytes.len() < present {
             let at = offset + bytes.len() as u64;
             let piece = (BLOCK_BYTES - at as usize % BLOCK_BYTES).min(present - bytes.len());
@@ -54,8 +54,9 @@ impl DamagedFile {
     }
 }
 
-/// Offers `take` all that could be an entry, with its offset, and goes on behind those that it
-/// takes. Returns the ranges in between. All but the last have room for an envelope.
+/// Calls `take` with everything that could be an entry, and its offset. If `take` accepts one, the
+/// search goes on after it. Returns the holes between the accepted entries, of which all but the
+/// last have room for an envelope.
 pub(super) fn find_entries(
     bytes: &[u8],
     mut take: impl FnMut(usize, &Entry<'_>) -> bool,

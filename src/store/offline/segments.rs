@@ -14,7 +14,8 @@ use crate::wire::record::Stamp;
 use std::ops::Range;
 use std::path::PathBuf;
 
-/// A run of log that should hold whole frames and does not. It starts where a header belongs.
+/// A range of the log that should hold whole frames and does not. It starts where a frame header
+/// belongs.
 pub(super) struct DamagedRange {
     pub range: Range<LogPosition>,
     /// What lies between its sound entries, each with the store time of the entry before.
@@ -103,7 +104,8 @@ impl SegmentReader<'_, '_> {
         Ok(())
     }
 
-    /// What is broken before `synced` is damage, and what is broken behind it a torn write.
+    /// Salvages all that is broken before `synced`. Anything broken after it is a torn write, not
+    /// damage.
     fn read_through_damage(&mut self, synced: LogPosition) -> StoreResult<()> {
         while !self.scanner.is_sealed && self.scanner.position < synced {
             let damaged = self.salvage(synced)?;

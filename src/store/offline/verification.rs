@@ -117,7 +117,7 @@ impl<'a> Verification<'a> {
             self.segments.push(report);
         }
         self.note(&layout.index_dir(), lacks_indexes.then_some(Problem::MissingIndex));
-        // An index lists every queue, so the newest one that can be read says it all.
+        // An index lists every queue, so only the newest readable one is needed.
         let mut newest_first = self.segments.iter().rev();
         let ends = newest_first.find_map(|report| read_ends(disk, layout, &report.segment).ok());
         tracker.note_index(ends.unwrap_or_default());
@@ -167,7 +167,8 @@ impl<'a> Verification<'a> {
                 (claim.as_ref().map_or(file, |claim| &claim.entries), Vec::new());
             let holes = find_entries(bytes, |at, entry| {
                 let is_sound = entry.verify_unplaced();
-                // Only definitions hold whichever part of the log is replayed over them.
+                // If the header is not trusted, only definitions are salvaged, since they stay
+                // right whichever part of the log is replayed over them.
                 if is_sound && (claim.is_some() || entry.topic() == TopicId::EVERY_SHARD) {
                     entries.extend_from_slice(&bytes[at..at + entry.size()]);
                 }
@@ -182,7 +183,7 @@ impl<'a> Verification<'a> {
         self.salvaged = Some(salvaged);
     }
 
-    /// Whether the log bears out the header of a damaged checkpoint.
+    /// Whether the log agrees with the header of a damaged checkpoint.
     fn is_believable(&self, claim: &Checkpoint) -> bool {
         let follows = |report: &SegmentReport| {
             report.segment.end() == claim.position && report.seal == Some(claim.link)

@@ -1,4 +1,4 @@
-//! Shows the entries of a store without judging it.
+//! Visits the entries of a store, without the checks of a full verification.
 
 use super::inventory::Inventory;
 use super::offset_tracker::OffsetTracker;

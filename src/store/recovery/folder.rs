@@ -28,7 +28,7 @@ pub fn check_format(disk: &dyn Disk, layout: &Layout) -> StoreResult<bool> {
     }
 }
 
-/// The `format` file comes last, so a store that has it is complete.
+/// Creates an empty store. The `format` file is written last, so a store that has it is complete.
 pub(super) fn create(
     disk: &Arc<dyn Disk>,
     layout: &Layout,
@@ -46,7 +46,8 @@ pub(super) fn create(
     spares.add_new()?;
     while may_go_on_filling() && spares.fill_piece()? {}
     spares.make_segment(LogPosition(0), salt)?;
-    // The data folder and its parents may be new too. One that takes no sync at all is not.
+    // The data folder and its parents may be new too, so they are synced. A parent that cannot be
+    // synced at all is not one that we made.
     for folder in layout.root().ancestors() {
         let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
         match disk.sync_dir(folder) {
@@ -90,7 +91,8 @@ pub(super) fn has_frames(disk: &dyn Disk, layout: &Layout, segment: &Segment) ->
     Ok(bytes.iter().any(|&byte| byte != 0))
 }
 
-/// On a full disk, their space is what recovery has for a torn tail and for indexes.
+/// Deletes the spare segments. On a full disk, recovery needs their space for a torn tail and for
+/// indexes.
 pub(super) fn delete_spares(disk: &dyn Disk, layout: &Layout) -> StoreResult<()> {
     let folder = layout.log_dir();
     let names = disk.list(&folder)?;

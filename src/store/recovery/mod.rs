@@ -1,7 +1,7 @@
 //! Opens a store after any kind of stop: a clean one takes the same path as a crash.
 //!
 //! It restores the newest sound checkpoint, replays the log from there, rebuilds the indexes that
-//! are missing, and settles the log's end. It blocks, and runs before the executors start.
+//! are missing, and cuts off a torn write. It blocks, and runs before the executors start.
 
 pub(super) mod folder;
 mod indexes;
@@ -34,7 +34,7 @@ pub trait Replay {
 }
 
 pub struct Recovered {
-    /// It knows no topic yet.
+    /// The committer knows no topics yet, so the caller must restore them.
     pub committer: Committer,
     pub manager: SegmentManager,
 }

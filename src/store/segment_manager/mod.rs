@@ -38,7 +38,7 @@ pub enum ManagerInput {
     NoRoomToWrite(bool),
     /// The log is idle, and synced up to here.
     Synced(LogPosition),
-    /// One shard's answer to a census.
+    /// One shard's answer to the query for the entries that still wait.
     LivePositions(Vec<LivePositions>),
 }
 
@@ -69,9 +69,9 @@ pub struct SegmentManager {
     /// The commit core refuses every append, for want of a segment.
     is_log_at_end: bool,
     is_write_waiting: bool,
-    /// A spare is to go, so that the waiting write gets its blocks.
+    /// A spare must be deleted, so that the waiting write gets its blocks.
     is_room_wanted: bool,
-    /// The oldest segment is to go.
+    /// The oldest segment is due to be deleted.
     is_deletion_due: bool,
     /// When to try again, if damage has held it up.
     retention_due: Duration,
@@ -83,7 +83,7 @@ pub struct SegmentManager {
     live_query_due: Duration,
     synced_to_note: Option<LogPosition>,
     last_seal: Option<Duration>,
-    /// Segments go by faster than a spare can be filled, so filling would only take bandwidth.
+    /// Segments fill up faster than a spare can be zeroed, so zeroing would only take bandwidth.
     is_log_fast: bool,
     fill_due: Duration,
     outputs: Vec<ManagerOutput>,
@@ -163,7 +163,7 @@ impl SegmentManager {
     /// input comes. An error is fatal.
     pub fn work(&mut self, now: Now) -> StoreResult<Duration> {
         let (mut is_short, mut is_out_of_space) = (false, false);
-        // A shortage in one chore must not keep the others, which may end it, from running.
+        // A job that lacks space or descriptors must not stop the others, which may free some.
         for job in [
             Self::make_room,
             Self::give_segment,
@@ -186,7 +186,7 @@ impl SegmentManager {
                 Err(error) => return Err(error),
             }
         }
-        // Even retention must write before it deletes, so the spares make way for it.
+        // Even retention must write before it deletes, so spares are deleted to make room for it.
         if is_out_of_space && (self.spare_count() >= SPARE_SEGMENTS || self.is_deletion_due) {
             self.spares.delete_newest()?;
         }
@@ -205,14 +205,14 @@ impl SegmentManager {
         Ok(self.fill_due)
     }
 
-    /// For a clean stop: files what is sealed, and notes the synced position.
+    /// For a clean stop: indexes the sealed segments, and records how far the log is synced.
     pub fn finish(&mut self, now: Now) -> StoreResult<()> {
         for job in [Self::index_oldest_sealed, Self::note_synced] {
             loop {
                 match job(self, now) {
                     Ok(true) => continue,
                     Ok(false) => {}
-                    // The log is complete without them, and the next start makes up for both.
+                    // The log is complete without either, and the next start makes up for both.
                     Err(StoreError::Disk(error)) if error.is_shortage() => {
                         tracing::warn!("{error}")
                     }
@@ -309,7 +309,8 @@ impl SegmentManager {
         Ok(true)
     }
 
-    /// Beside the segment: room for index files, and for replacing a checkpoint.
+    /// The free space that a new spare needs: its own size, and room for index files and for
+    /// replacing a checkpoint.
     fn room_for_a_spare(&self) -> u64 {
         u64::from(self.settings.segment_bytes) * 2 + 2 * self.checkpoint_bytes
     }

@@ -1,9 +1,10 @@
-//! Keeps the entries that still wait out of retention's way.
+//! Before retention deletes a segment, copies its entries that still wait, such as timers, to a
+//! parked file.
 //!
-//! A census asks every shard what waits in the parked files and in the segment that is to go. An
-//! entry that has stopped waiting never waits again, once the entry that settled it is synced:
-//! either checkpoint then holds the outcome, or replays it. So an old census errs only by keeping
-//! too much.
+//! A live query asks every shard which entries still wait, in the parked files and in the segment
+//! that is about to go. Once the entry that ends a wait is synced, the wait cannot come back,
+//! because each checkpoint either holds the outcome or replays it. So an outdated answer can only
+//! keep too much, never too little.
 
 use super::{ManagerOutput, SegmentManager};
 use crate::model::{LogPosition, Now};
@@ -16,7 +17,7 @@ use std::time::Duration;
 /// How long a parked file may outlive its last waiting entry.
 const LIVE_QUERY_INTERVAL: Duration = Duration::from_secs(30);
 
-/// Each covers the positions below `before`.
+/// The progress of the query for waiting entries. A query covers the positions below `before`.
 #[derive(Default)]
 pub(super) enum LiveQuery {
     #[default]
@@ -49,7 +50,7 @@ impl SegmentManager {
         }
     }
 
-    /// Finishes a census that every shard has answered, or starts one that is due.
+    /// Finishes a query that every shard has answered, or starts one that is due.
     pub(super) fn advance_live_query(&mut self, now: Now) -> StoreResult<bool> {
         let LiveQuery::Asked { before, answers } = &mut self.live_query else {
             if !self.view.parked.is_empty() && self.live_query_due <= now.uptime {
@@ -60,7 +61,8 @@ impl SegmentManager {
         if answers.len() < self.settings.shards {
             return Ok(false);
         }
-        // The answers count settlements that are acknowledged, which here is less than synced.
+        // The answers leave out waits whose end is acknowledged, but with `--ack written` that end
+        // may not be synced yet.
         if self.settings.ack == AckMode::Written {
             for segment in &self.view.recent {
                 self.disk.open(&self.layout.segment(segment.base))?.sync()?;

@@ -67,8 +67,9 @@ impl SegmentManager {
         Ok(true)
     }
 
-    /// A roll is made up for before the deletion that follows it, so without one spare too many
-    /// no file would ever be reused. Freeing a file's blocks can hold up the disk for 50 ms.
+    /// Allows one spare more than usual. A new spare is made as soon as the log takes one, before
+    /// the next deletion, so no deleted file would be reused otherwise. Freeing a file's blocks can
+    /// hold up the disk for 50 ms.
     fn can_use_another_spare(&self) -> bool {
         let space = || self.disk.space(self.layout.root());
         let has_room = || space().is_ok_and(|space| space.available >= self.room_for_a_spare());

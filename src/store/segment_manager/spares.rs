@@ -1,4 +1,4 @@
-//! Files that wait to become segments.
+//! Spare files, which are prepared ahead of time to become the next segments.
 //!
 //! A synced write to blocks that were written before needs no commit of the file system's journal,
 //! which makes it a third faster and keeps it clear of other files' syncs. So a deleted segment
@@ -15,9 +15,11 @@ use std::time::Duration;
 
 /// The size of a piece of zeros, and the pause after it.
 type FillPace = (u32, Duration);
-/// Until the log has asked for a segment, since a broker that has just started has little traffic.
+/// The pace until the log first asks for a segment, since a broker that has just started has little
+/// traffic.
 const FAST_FILL: FillPace = (256 << 10, Duration::from_millis(2));
-/// The log's next sync waits for the zeros too, and brisk filling showed in the p99.
+/// The pace from then on. The log's next sync waits for the zeros too, and the fast pace showed in
+/// the p99.
 const SLOW_FILL: FillPace = (32 << 10, Duration::from_millis(4));
 
 struct Spare {

@@ -5,7 +5,7 @@
 
 const PREFACE_BYTES: usize = 24;
 const HEADER_BYTES: usize = 9;
-/// With its error code.
+/// The size of a RST_STREAM frame, including its error code.
 const RESET_BYTES: usize = HEADER_BYTES + 4;
 /// A frame's length and type.
 const RESET: [u8; 4] = [0, 0, 4, 3];

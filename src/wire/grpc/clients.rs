@@ -1,4 +1,4 @@
-//! What a client and the broker tell each other about themselves.
+//! The gRPC messages in which a client and the broker exchange settings and heartbeats.
 
 use super::{Endpoints, FilterExpression, Message, Resource, Status, Time};
 

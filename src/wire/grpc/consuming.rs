@@ -1,4 +1,4 @@
-//! A consumer's calls.
+//! The requests and replies of the calls that a consumer makes.
 
 use super::{Message, MessageQueue, Resource, Status, Time};
 

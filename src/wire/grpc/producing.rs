@@ -1,4 +1,4 @@
-//! A producer's calls.
+//! The requests and replies of the calls that a producer makes.
 
 use super::{Message, Resource, Status};
 

@@ -1,4 +1,4 @@
-//! A request of any call, decoded within bounds.
+//! Decodes the request of any gRPC call, with bounds on the memory that it takes.
 //!
 //! Two bytes of protobuf can stand for a struct of hundreds, so a limit on the length alone would
 //! not bound the memory.
@@ -8,7 +8,7 @@ use crate::model::limits;
 use bytes::Bytes;
 use prost::encoding::{DecodeContext, WireType, decode_key, decode_varint, skip_field};
 
-/// Of any request, not counting the bodies of its messages.
+/// The limit on the size of any request, not counting the bodies of its messages.
 const STRUCTURE_BYTES: usize = 512 << 10;
 /// Well over the largest body, so that a body which is too large is told so by name.
 pub const SEND_BYTES: usize = 2 * limits::BODY_BYTES;

@@ -1,4 +1,4 @@
-//! Where a topic's queues are.
+//! The requests and replies that tell a client where a topic's queues are.
 
 use super::{MessageType, Resource, Status};
 
