@@ -80,7 +80,7 @@ struct Encrypted {
 
 impl Encrypted {
     /// Runs the TLS handshake, whose first byte the caller has already read.
-    async fn shake_hands(socket: &Socket, tls: &Tls) -> io::Result<Box<RefCell<Self>>> {
+    async fn handshake(socket: &Socket, tls: &Tls) -> io::Result<Box<RefCell<Self>>> {
         let config = tls.config.clone().ok_or_else(|| io::Error::other("--tls is off"))?;
         let memory = tls.memory.take(HANDSHAKE_MEMORY);
         let memory = memory.ok_or_else(|| io::Error::other("too many connections are open"))?;
@@ -238,7 +238,7 @@ impl Stream {
         }
         let peer = socket.peer();
         // Boxed, or every connection's task would have room for it.
-        let encrypted = Box::pin(Encrypted::shake_hands(&socket, tls)).await;
+        let encrypted = Box::pin(Encrypted::handshake(&socket, tls)).await;
         let encrypted = encrypted.inspect_err(|error| {
             warn_rarely!(%peer, "a TLS handshake failed: {error}");
         })?;

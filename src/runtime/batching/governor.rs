@@ -61,7 +61,7 @@ pub fn start_governor(longest: Duration) -> io::Result<()> {
 /// Samples only while the broker is busy, so that an idle broker stays asleep.
 fn watch(longest_micros: u32) {
     let read = || Steal::parse(&fs::read_to_string("/proc/stat").ok()?);
-    let busy_for_a_look = || {
+    let stays_busy = || {
         thread::sleep(SAMPLE_EVERY);
         take_busy()
     };
@@ -71,7 +71,7 @@ fn watch(longest_micros: u32) {
         // Discard the count so far, since it may have built up over a long time.
         take_busy();
         let mut before = None;
-        while busy_for_a_look() {
+        while stays_busy() {
             let Some(after) = read() else { break };
             // The first period ran without an interval, so it says nothing about the current one.
             if let Some(stolen) = before.as_ref().map(|before| after.since(before)) {
@@ -144,8 +144,8 @@ impl Governor {
     /// How many samples to wait before trying a level again. A single failure may be chance, except
     /// with no interval at all, where the pauses are longest.
     fn backoff_for(&self, level: usize) -> u32 {
-        let doubts = self.failures[level].saturating_sub(u32::from(level > 0));
-        BACKOFF_GROWTH.saturating_pow(doubts).saturating_mul(FIRST_BACKOFF).min(LONGEST_BACKOFF)
+        let repeats = self.failures[level].saturating_sub(u32::from(level > 0));
+        BACKOFF_GROWTH.saturating_pow(repeats).saturating_mul(FIRST_BACKOFF).min(LONGEST_BACKOFF)
     }
 
     fn move_to(&mut self, level: usize) {

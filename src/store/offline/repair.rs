@@ -76,10 +76,10 @@ impl Verification<'_> {
     /// with the message that follows it.
     fn delete_indexes(&self) -> StoreResult<()> {
         let Inventory { disk, layout, .. } = self.inventory;
-        let first_mended = self.segments.iter().find(|report| report.is_damaged());
+        let first_rewritten = self.segments.iter().find(|report| report.is_damaged());
         let stale_from = match self.is_damaged(&layout.log_start()) {
             true => Some(LogPosition(0)),
-            false => first_mended.map(|report| report.segment.base),
+            false => first_rewritten.map(|report| report.segment.base),
         };
         for name in disk.list(&layout.index_dir())? {
             let path = layout.index_dir().join(&name);

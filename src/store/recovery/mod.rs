@@ -18,7 +18,7 @@ use super::{
 };
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now, QueueOffset};
-use crate::wire::properties::IndexedSegment;
+use crate::wire::properties::Indexed;
 use indexes::Indexes;
 use std::sync::Arc;
 use std::time::Duration;
@@ -151,5 +151,5 @@ fn newest_checkpoint(
 
 fn count_index_rows(entries: &[u8]) -> u32 {
     let records = Entry::all(entries, LogPosition(0)).filter_map(|found| found.1.record());
-    records.map(|record| 1 + IndexedSegment::of(record.properties).all_keys().count() as u32).sum()
+    records.map(|record| 1 + Indexed::of(record.properties).all_keys().count() as u32).sum()
 }
