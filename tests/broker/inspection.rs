@@ -16,22 +16,22 @@ fn ask(id: &str) -> Request {
     Request::new(request::INSPECT_MESSAGE).field("id", id)
 }
 
-fn stories(client: &mut Connection, request: &Request) -> MessageReports {
+fn reports(client: &mut Connection, request: &Request) -> MessageReports {
     client.call_ok(request).unwrap().json().unwrap()
 }
 
 #[track_caller]
-fn story(client: &mut Connection, id: &str) -> MessageReport {
-    let [only] = stories(client, &ask(id)).messages.try_into().unwrap();
+fn report(client: &mut Connection, id: &str) -> MessageReport {
+    let [only] = reports(client, &ask(id)).messages.try_into().unwrap();
     only
 }
 
-fn fate(client: &mut Connection, id: &str, group: &str) -> DeliveryStatus {
-    story(client, id).groups.into_iter().find(|fate| fate.group == group).unwrap()
+fn delivery_status(client: &mut Connection, id: &str, group: &str) -> DeliveryStatus {
+    report(client, id).groups.into_iter().find(|status| status.group == group).unwrap()
 }
 
-fn states(story: &MessageReport) -> Vec<(&str, DeliveryState)> {
-    story.groups.iter().map(|fate| (&*fate.group, fate.state)).collect()
+fn states(report: &MessageReport) -> Vec<(&str, DeliveryState)> {
+    report.groups.iter().map(|status| (&*status.group, status.state)).collect()
 }
 
 fn order(id: &str) -> Message {
@@ -45,7 +45,7 @@ fn send_back(client: &mut Connection, group: &str, position: u64, delay_level: i
 }
 
 #[test]
-fn each_group_has_its_own_fate_by_any_name_of_the_message_and_after_a_restart() {
+fn each_group_has_its_own_status_by_any_name_of_the_message_and_after_a_restart() {
     let mut server = Server::start(&[]);
     let mut client = server.connect();
     client.send_all("orders", 0, ["a", "b"].map(order).into_iter());
@@ -62,7 +62,7 @@ fn each_group_has_its_own_fate_by_any_name_of_the_message_and_after_a_restart() 
     send_back(&mut client, "dead", position, -1);
     send_back(&mut client, "failing", position, 18);
 
-    let told = story(&mut client, "c");
+    let first_report = report(&mut client, "c");
 
     let mut expected = [
         ("behind", Waiting),
@@ -72,22 +72,22 @@ fn each_group_has_its_own_fate_by_any_name_of_the_message_and_after_a_restart() 
         ("failing", Retrying),
         ("picky", FilteredOut),
     ];
-    assert_eq!(states(&told), expected);
-    let message = &told.message;
+    assert_eq!(states(&first_report), expected);
+    let message = &first_report.message;
     assert_eq!((&*message.topic, message.queue, message.offset), ("orders", 0, Some(2)));
     assert_eq!((&message.offset_id, message.body.as_deref()), (&sent.offset_id, Some("body of c")));
-    assert!(told.groups[0].detail.starts_with("2 messages are ahead"), "{told:?}");
-    assert!(told.groups[4].at.unwrap() >= message.stored_at + 7_200_000 - 1_000);
-    assert!(told.groups[5].detail.contains("shipped"));
+    assert!(first_report.groups[0].detail.starts_with("2 messages are ahead"), "{first_report:?}");
+    assert!(first_report.groups[4].at.unwrap() >= message.stored_at + 7_200_000 - 1_000);
+    assert!(first_report.groups[5].detail.contains("shipped"));
     for id in ["key-c", &sent.offset_id, &format!(" {} ", sent.offset_id.to_lowercase())] {
-        assert_eq!(story(&mut client, id), told);
+        assert_eq!(report(&mut client, id), first_report);
     }
 
     client.send_all("filler", 0, (0..8).map(|_| Message::new([0; 100_000])));
     server.stop();
     server.start_again(&["--cores=3"]);
     expected[1].1 = Waiting;
-    assert_eq!(states(&story(&mut server.connect(), "key-c")), expected);
+    assert_eq!(states(&report(&mut server.connect(), "key-c")), expected);
 }
 
 #[test]
@@ -98,11 +98,11 @@ fn a_pulled_message_waits_again_when_its_consumer_is_gone() {
     consumer.pull(&Pull { tags: "paid", ..Pull::new("billing", "orders", 0, 0) }).unwrap();
     client.pull(&Pull { tags: "other", ..Pull::new("picky", "orders", 0, 0) }).unwrap();
     let pulled = [("billing", InFlight), ("picky", FilteredOut)];
-    wait_until("both pulls are counted", || states(&story(&mut client, "a")) == pulled);
+    wait_until("both pulls are counted", || states(&report(&mut client, "a")) == pulled);
 
     drop(consumer);
 
-    wait_until("it waits again", || fate(&mut client, "a", "billing").state == Waiting);
+    wait_until("it waits again", || delivery_status(&mut client, "a", "billing").state == Waiting);
 }
 
 #[test]
@@ -115,13 +115,13 @@ fn a_retry_is_followed_through_the_retry_topic() {
     wait_until("the retry is due", || client.max_offset(retries, 0).unwrap() == 1);
     let mut seen = Vec::new();
 
-    seen.push(fate(&mut client, "a", "billing"));
+    seen.push(delivery_status(&mut client, "a", "billing"));
     client.pull(&Pull::new("billing", retries, 0, 0)).unwrap();
-    seen.push(fate(&mut client, "a", "billing"));
+    seen.push(delivery_status(&mut client, "a", "billing"));
     client.call_ok(&Request::commit_offset("billing", retries, 0, 1)).unwrap();
-    seen.push(fate(&mut client, "a", "billing"));
+    seen.push(delivery_status(&mut client, "a", "billing"));
 
-    let seen: Vec<_> = seen.iter().map(|fate| (fate.state, fate.retries)).collect();
+    let seen: Vec<_> = seen.iter().map(|status| (status.state, status.retries)).collect();
     assert_eq!(seen, [(Retrying, 1), (InFlight, 1), (Consumed, 1)]);
 }
 
@@ -143,9 +143,12 @@ fn a_popped_message_is_in_flight_until_its_ack_or_its_time() {
     let handle = format!("0 {popped_at} 600000 0 0 broker-a 0 1");
     client.call_ok(&of_queue(request::ACK).field("offset", 1).field("extraInfo", handle)).unwrap();
 
-    wait_until("the third has timed out", || fate(&mut client, "c", "billing").state == Retrying);
+    wait_until("the third has timed out", || {
+        delivery_status(&mut client, "c", "billing").state == Retrying
+    });
 
-    let [first, second, last] = ["a", "b", "d"].map(|id| fate(&mut client, id, "billing"));
+    let [first, second, last] =
+        ["a", "b", "d"].map(|id| delivery_status(&mut client, id, "billing"));
     assert_eq!((first.state, first.at), (InFlight, Some(popped_at + 600_000)));
     assert_eq!((second.state, last.state), (Consumed, Waiting));
 }
@@ -161,7 +164,10 @@ fn a_message_behind_a_popped_one_of_its_message_group_is_waiting() {
 
     client.call_ok(&pop).unwrap();
 
-    assert_eq!(["a", "b"].map(|id| fate(&mut client, id, "billing").state), [InFlight, Waiting]);
+    assert_eq!(
+        ["a", "b"].map(|id| delivery_status(&mut client, id, "billing").state),
+        [InFlight, Waiting]
+    );
 }
 
 #[test]
@@ -181,16 +187,16 @@ fn a_timer_waits_is_delivered_or_is_recalled() {
     let timer_id: String = soon.parse("msgId").unwrap();
 
     wait_until("it is delivered", || {
-        let state = story(&mut client, &timer_id).state;
+        let state = report(&mut client, &timer_id).state;
         assert_ne!(state, MessageState::Recalled);
         state == MessageState::Stored
     });
 
-    let waits = story(&mut client, "key-waits");
+    let waits = report(&mut client, "key-waits");
     assert_eq!((waits.state, waits.message.offset), (MessageState::TimerWaiting, None));
     assert!(waits.due_at.unwrap() > waits.message.stored_at + 3_500_000);
-    assert_eq!(story(&mut client, "soon").message.offset, Some(0));
-    assert_eq!(story(&mut client, "recalled").state, MessageState::Recalled);
+    assert_eq!(report(&mut client, "soon").message.offset, Some(0));
+    assert_eq!(report(&mut client, "recalled").state, MessageState::Recalled);
 }
 
 #[test]
@@ -209,7 +215,7 @@ fn a_transaction_is_open_committed_or_rolled_back() {
             let end = end.field("commitLogOffset", position_of(&sent.offset_id));
             client.call_ok(&end.field("producerGroup", "shop").field("msgId", id)).unwrap();
         }
-        assert_eq!([id, &sent.offset_id].map(|id| story(&mut client, id).state), [state; 2]);
+        assert_eq!([id, &sent.offset_id].map(|id| report(&mut client, id).state), [state; 2]);
     }
 }
 
@@ -223,7 +229,7 @@ fn a_broadcasting_group_is_not_said_to_wait() {
     body["consumerDataSet"][0]["messageModel"] = json!("BROADCASTING");
     client.call_ok(&joining.json(&body)).unwrap();
 
-    assert_eq!(fate(&mut client, "a", "caches").state, Broadcast);
+    assert_eq!(delivery_status(&mut client, "a", "caches").state, Broadcast);
 }
 
 #[test]
@@ -235,8 +241,9 @@ fn a_shared_key_gives_the_newest_messages_and_a_topic_narrows_them() {
     client.send_all("orders", 0, (0..600).map(shared));
     client.send("RMQ_SYS_TRACE_TOPIC", 0, &shared(2_000)).unwrap();
     let mut bodies = |request| {
-        let MessageReports { messages, has_more } = stories(&mut client, &request);
-        let bodies = messages.into_iter().map(|story| story.message.body.unwrap().parse().unwrap());
+        let MessageReports { messages, has_more } = reports(&mut client, &request);
+        let bodies =
+            messages.into_iter().map(|report| report.message.body.unwrap().parse().unwrap());
         (bodies.collect::<Vec<u32>>(), has_more)
     };
 
@@ -250,7 +257,7 @@ fn a_body_is_cut_between_characters_and_only_text_is_shown() {
     let mut client = server.connect();
     let mut shown = |body: &[u8]| {
         let sent = client.send("orders", 0, &Message::new(body)).unwrap();
-        let message = story(&mut client, &sent.offset_id).message;
+        let message = report(&mut client, &sent.offset_id).message;
         (message.body, message.is_body_cut)
     };
 
@@ -263,7 +270,7 @@ fn a_body_is_cut_between_characters_and_only_text_is_shown() {
     client
         .call_ok(&Request::send("orders", 0, &squeezed).field("f", sys_flag::COMPRESSED))
         .unwrap();
-    assert_eq!(story(&mut client, "zlib").message.body.unwrap(), "squeezed");
+    assert_eq!(report(&mut client, "zlib").message.body.unwrap(), "squeezed");
 }
 
 #[test]

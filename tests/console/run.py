@@ -77,7 +77,7 @@ class Console(unittest.TestCase):
         return self.enterContext(closing(remoting.Client(self.broker.broker_address)))
 
     def start_shop(self) -> remoting.Client:
-        """Order 7 has a different fate in each group."""
+        """Order 7 has a different status in each group."""
         client = self.start()
         for number in range(30):
             names = {"KEYS": f"order-{number}", "UNIQ_KEY": id_of(number), "TAGS": "paid"}
@@ -97,7 +97,7 @@ class Console(unittest.TestCase):
     def row(self, text: str) -> Locator:
         return self.page.locator("tbody tr", has_text=text)
 
-    def photograph(self, name: str) -> None:
+    def screenshot(self, name: str) -> None:
         self.page.screenshot(path=TARGET / "console" / f"{name}.png", full_page=True)
 
     def check_metrics(self) -> str:
@@ -117,7 +117,7 @@ class Console(unittest.TestCase):
         for index in range(4):
             expect(stages.nth(index)).to_have_attribute("d", re.compile(r"^M[\d.]+ [\d.]+"))
         expect(self.page.locator(".tiles div", has_text="Topics")).to_have_text("Topics1")
-        self.photograph("overview")
+        self.screenshot("overview")
         self.broker.kill()
         expect(self.page.get_by_role("alert")).to_contain_text("does not answer")
         self.broker.start()
@@ -128,15 +128,15 @@ class Console(unittest.TestCase):
         self.page.goto(self.url)
         self.follow("Groups")
         expect(self.page.locator("tbody tr").first).to_contain_text(re.compile("audit.*28"))
-        self.photograph("groups")
+        self.screenshot("groups")
         self.follow("audit")
         expect(self.row("audit@1")).to_contain_text("push")
         client.call(remoting.commit("audit", "orders", 13))
         expect(self.row("orders").locator("td").last).to_have_text("17")
-        self.photograph("group")
+        self.screenshot("group")
         self.follow("orders")
         expect(self.row("Queue 0").locator("td")).to_have_text(["Queue 0", "0", "30", "30"])
-        self.photograph("topic")
+        self.screenshot("topic")
         self.follow("Queue 0")
         self.follow("Older")
         expect(self.page.locator("tbody tr")).to_have_count(10)
@@ -153,25 +153,25 @@ class Console(unittest.TestCase):
         self.follow("Groups")
         self.follow("shipping")
         expect(self.row("filters differ").first).to_be_visible()
-        self.photograph("stopped")
+        self.screenshot("stopped")
 
-    def test_a_search_and_a_dead_letter_lead_to_the_same_story(self) -> None:
+    def test_a_search_and_a_dead_letter_lead_to_the_same_report(self) -> None:
         self.start_shop()
-        fates = ["waiting", "dead-lettered", "retrying", "filtered out", "consumed"]
+        statuses = ["waiting", "dead-lettered", "retrying", "filtered out", "consumed"]
         self.page.goto(self.url + "#/messages")
         for key in ["absent", "order-7"]:
             self.page.get_by_label("Message id or key").fill(key)
             self.page.keyboard.press("Enter")
             expect(self.page.locator(".card")).to_contain_text(key)
-        expect(self.page.locator("td .badge")).to_have_text(fates)
-        self.photograph("story")
+        expect(self.page.locator("td .badge")).to_have_text(statuses)
+        self.screenshot("message")
         self.follow("Dead letters")
         expect(self.page.locator("tbody tr")).to_have_text(["billing1"])
         self.follow("billing")
         expect(self.row(id_of(7))).to_contain_text("orders")
-        self.photograph("dead-letters")
+        self.screenshot("dead-letters")
         self.follow(id_of(7))
-        expect(self.page.locator("td .badge")).to_have_text(fates)
+        expect(self.page.locator("td .badge")).to_have_text(statuses)
 
     def test_markup_in_a_message_a_client_id_or_an_address_is_shown_as_text(self) -> None:
         client = self.start()
@@ -192,7 +192,7 @@ class Console(unittest.TestCase):
         expect(self.page.locator(".pager")).to_contain_text("50 of 10,000")
         expect(self.page.locator("tbody tr")).to_have_count(50)
         expect(self.page.locator("tbody tr").first).to_contain_text("topic-8765")
-        self.photograph("topics")
+        self.screenshot("topics")
         self.follow("Next")
         expect(self.page.locator(".pager")).to_contain_text("100 of 10,000")
         self.page.get_by_label("Filter by name").press_sequentially("-999")

@@ -19,7 +19,7 @@ pub fn run_verification(world: &World) -> Verification<'_> {
 fn repair(world: &mut World) -> (Vec<Problem>, Vec<LostMessages>) {
     let before = world.disk.contents();
     let found = run_verification(world);
-    assert!(world.disk.contents() == before, "a survey changes nothing");
+    assert!(world.disk.contents() == before, "a verification changes nothing");
     assert!(found.has_damage(), "{:?}", found.findings);
     let (findings, lost_messages) = (found.findings.clone(), found.lost_messages.clone());
 

@@ -93,17 +93,17 @@ fn wrong_secrets_are_refused_ever_more_slowly_and_the_right_one_still_gets_in() 
 }
 
 #[test]
-fn lists_and_stories_hold_only_what_the_user_may_read() {
+fn lists_and_message_reports_hold_only_what_the_user_may_read() {
     let mut guarded = guarded_with_messages();
     let rules = ["Topic:orders", "Group:billing"].map(|resource| rule(resource, "Sub", "Allow"));
     let mut client = guarded.add_user("reader", &rules);
     let ask = |target: &str| get(guarded.server.http, target, &[&signed_in("reader")]).body;
-    let story = Request::new(request::INSPECT_MESSAGE).field("id", "key");
+    let report = Request::new(request::INSPECT_MESSAGE).field("id", "key");
     let mut answers =
         ["topics", "groups", "topic?topic=orders", "group?group=billing", "stories?id=key"]
             .map(|path| ask(&format!("/api/{path}")))
             .to_vec();
-    answers.push(client.call_ok(&story).unwrap().json::<Value>().unwrap().to_string());
+    answers.push(client.call_ok(&report).unwrap().json::<Value>().unwrap().to_string());
 
     for answer in &answers {
         assert!(answer.contains("orders") || answer.contains("billing"), "{answer}");
@@ -111,7 +111,7 @@ fn lists_and_stories_hold_only_what_the_user_may_read() {
     }
     let groups: Value = serde_json::from_str(&answers[1]).unwrap();
     assert_eq!(column(&groups["rows"], "lag"), [1]);
-    let refused = client.call(&story.field("topic", "salaries")).unwrap();
+    let refused = client.call(&report.field("topic", "salaries")).unwrap();
     assert_eq!(refused.code(), response::NO_PERMISSION);
 }
 

@@ -2,7 +2,7 @@
 //! but timers may fall due meanwhile.
 
 use super::Run;
-use super::model::{Fate, Life};
+use super::model::{Life, MessageStatus};
 use super::traffic::{GROUPS, QUEUES, TOPICS, WORDS, key_query};
 use crate::harness::{Stored, World};
 use ringmq::broker::catalog::Topic;
@@ -77,7 +77,7 @@ impl Run {
                 continue;
             }
             assert!(!batches_found.contains(&tracked.batch), "message {number} left its batch");
-            if let Fate::Stored(offset, position, _) = tracked.fate {
+            if let MessageStatus::Stored(offset, position, _) = tracked.status {
                 assert!(
                     offset < first && self.may_have_expired(number, position),
                     "message {number} at offset {offset} was acknowledged, and is lost"

@@ -36,24 +36,24 @@ const EVENTS: [&str; 17] = [
     "timers delivered",
 ];
 
-type Tally = BTreeMap<&'static str, u64>;
+type EventCounts = BTreeMap<&'static str, u64>;
 
 fn play(seed: u64, ack: AckMode, planted: Option<Planted>) -> Run {
     Run::play(seed, |config| (config.store.ack, config.planted) = (ack, planted))
 }
 
-fn add(total: &mut Tally, run: Run) {
+fn add(total: &mut EventCounts, run: Run) {
     run.model
-        .tally
+        .event_counts
         .into_iter()
         .for_each(|(event, count)| *total.entry(event).or_default() += count);
 }
 
 fn search(seeds: u64, ack: AckMode) {
-    let mut tally = Tally::new();
-    for_seeds(seeds, |seed| add(&mut tally, play(seed, ack, None)));
+    let mut event_counts = EventCounts::new();
+    for_seeds(seeds, |seed| add(&mut event_counts, play(seed, ack, None)));
     if ["SIM_SEED", "SIM_SEEDS"].iter().all(|name| std::env::var(name).is_err()) {
-        assert_eq!(Vec::from_iter(tally.into_keys()), EVENTS);
+        assert_eq!(Vec::from_iter(event_counts.into_keys()), EVENTS);
     }
 }
 
@@ -87,16 +87,16 @@ fn a_hundred_thousand_crash_points() {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     let (wanted, first) =
         (number("SIM_CRASHES").unwrap_or(100_000), number("SIM_FIRST_SEED").unwrap_or(0));
-    let (next_seed, tally, failed) =
-        (AtomicU64::new(first), Mutex::new(Tally::new()), Mutex::new(Vec::new()));
+    let (next_seed, event_counts, failed) =
+        (AtomicU64::new(first), Mutex::new(EventCounts::new()), Mutex::new(Vec::new()));
     let work = || {
-        while tally.lock().unwrap().get(CRASHES) < Some(&wanted)
+        while event_counts.lock().unwrap().get(CRASHES) < Some(&wanted)
             && failed.lock().unwrap().is_empty()
         {
             let seed = next_seed.fetch_add(1, Relaxed);
             for ack in [AckMode::Durable, AckMode::Written] {
                 match std::panic::catch_unwind(|| play(seed, ack, None)) {
-                    Ok(run) => add(&mut tally.lock().unwrap(), run),
+                    Ok(run) => add(&mut event_counts.lock().unwrap(), run),
                     Err(_) => failed.lock().unwrap().push((seed, ack)),
                 }
             }
@@ -104,7 +104,11 @@ fn a_hundred_thousand_crash_points() {
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     std::thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
-    println!("seeds {first}..{}: {:#?}", next_seed.into_inner(), tally.into_inner().unwrap());
+    println!(
+        "seeds {first}..{}: {:#?}",
+        next_seed.into_inner(),
+        event_counts.into_inner().unwrap()
+    );
     assert_eq!(failed.into_inner().unwrap(), [], "repeat one with SIM_SEED");
 }
 

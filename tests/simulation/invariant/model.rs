@@ -13,7 +13,7 @@ use std::time::Duration;
 pub type Life = i32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum MessageStatus {
     /// Not answered: it may be stored, once.
     Open,
     /// A client has learnt its place, at this uptime.
@@ -29,7 +29,7 @@ pub struct Tracked {
     pub sent_at: UnixMillis,
     /// The number of the first message of its batch.
     pub batch: usize,
-    pub fate: Fate,
+    pub status: MessageStatus,
     /// Of a timed or a transactional message, which gets its place later.
     pub wait: Option<Wait>,
     /// It has been sent again, to a topic that de-duplicates.
@@ -110,19 +110,19 @@ pub struct Model {
     /// The disk has been full or has erred in this life, so requests may be refused.
     pub is_disk_troubled: bool,
     /// How often each kind of event has occurred.
-    pub tally: BTreeMap<&'static str, u64>,
+    pub event_counts: BTreeMap<&'static str, u64>,
 }
 
 impl Model {
     pub fn count(&mut self, event: &'static str) {
-        *self.tally.entry(event).or_default() += 1;
+        *self.event_counts.entry(event).or_default() += 1;
     }
 
     pub fn doubt_the_unsynced(&mut self) {
         let Some(time) = self.synced_until else { return };
         for tracked in &mut self.messages {
-            if matches!(tracked.fate, Fate::Stored(.., at) if at > time) {
-                tracked.fate = Fate::Open;
+            if matches!(tracked.status, MessageStatus::Stored(.., at) if at > time) {
+                tracked.status = MessageStatus::Open;
             }
             tracked.acked.take_if(|acked| acked.0 > time);
             tracked.wait.iter_mut().for_each(|wait| wait.doubt_after(time));
@@ -133,8 +133,8 @@ impl Model {
 
     pub fn undelivered_timers(&self) -> BTreeSet<usize> {
         let is_undelivered = |&number: &usize| {
-            let Tracked { fate, wait, .. } = &self.messages[number];
-            *fate == Fate::Open && wait.as_ref().is_some_and(|wait| wait.due.is_some())
+            let Tracked { status, wait, .. } = &self.messages[number];
+            *status == MessageStatus::Open && wait.as_ref().is_some_and(|wait| wait.due.is_some())
         };
         (0..self.messages.len()).filter(is_undelivered).collect()
     }
@@ -143,11 +143,13 @@ impl Model {
     /// timers in `undelivered` may have been delivered since.
     pub fn take_as_synced(&mut self, undelivered: &BTreeSet<usize>) {
         for (number, tracked) in self.messages.iter_mut().enumerate() {
-            tracked.fate = match tracked.fate {
-                fate if undelivered.contains(&number) => fate,
-                Fate::Stored(offset, position, _) => Fate::Stored(offset, position, Duration::ZERO),
-                Fate::Open if tracked.wait.is_some() => Fate::Open,
-                Fate::Open | Fate::Absent => Fate::Absent,
+            tracked.status = match tracked.status {
+                status if undelivered.contains(&number) => status,
+                MessageStatus::Stored(offset, position, _) => {
+                    MessageStatus::Stored(offset, position, Duration::ZERO)
+                }
+                MessageStatus::Open if tracked.wait.is_some() => MessageStatus::Open,
+                MessageStatus::Open | MessageStatus::Absent => MessageStatus::Absent,
             };
             tracked.acked.iter_mut().for_each(|acked| acked.0 = Duration::ZERO);
             tracked.wait.iter_mut().for_each(Wait::take_as_synced);
@@ -157,11 +159,13 @@ impl Model {
     }
 
     pub fn place(&mut self, number: usize, offset: QueueOffset, at: LogPosition, now: Duration) {
-        let fate = &mut self.messages[number].fate;
-        match *fate {
-            Fate::Open => *fate = Fate::Stored(offset, at, now),
-            Fate::Absent => panic!("message {number} was refused or absent, and is at {offset}"),
-            Fate::Stored(known, known_at, _) => assert_eq!(
+        let status = &mut self.messages[number].status;
+        match *status {
+            MessageStatus::Open => *status = MessageStatus::Stored(offset, at, now),
+            MessageStatus::Absent => {
+                panic!("message {number} was refused or absent, and is at {offset}")
+            }
+            MessageStatus::Stored(known, known_at, _) => assert_eq!(
                 (offset, at),
                 (known, known_at),
                 "message {number} was acknowledged in another place"

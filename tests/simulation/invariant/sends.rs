@@ -1,7 +1,7 @@
 //! Sends of every type.
 
 use super::Run;
-use super::model::{Fate, Model, Tracked};
+use super::model::{MessageStatus, Model, Tracked};
 use super::traffic::{DEDUPLICATED, DISK_FULL, WORDS};
 use super::waits::{PRODUCERS, Wait};
 use crate::harness::Message;
@@ -42,7 +42,10 @@ impl Model {
             self.excuse(error);
         }
         for tracked in self.messages[numbers].iter_mut().filter(|tracked| !tracked.is_repeated) {
-            assert_eq!(std::mem::replace(&mut tracked.fate, Fate::Absent), Fate::Open);
+            assert_eq!(
+                std::mem::replace(&mut tracked.status, MessageStatus::Absent),
+                MessageStatus::Open
+            );
         }
     }
 }
@@ -76,7 +79,7 @@ impl Run {
             life: topic.config.sys_flag,
             sent_at: self.world.now().wall,
             batch,
-            fate: Fate::Open,
+            status: MessageStatus::Open,
             wait,
             is_repeated: false,
             is_ack_asked: false,
@@ -146,10 +149,10 @@ impl Run {
             messages[at].batch == at && messages.get(at + 1).is_none_or(|next| next.batch != at)
         };
         let fits = |&at: &usize| {
-            let Tracked { wait, fate, .. } = &messages[at];
+            let Tracked { wait, status, .. } = &messages[at];
             Some(messages[at].life) == life
                 && wait.is_none()
-                && *fate != Fate::Absent
+                && *status != MessageStatus::Absent
                 && is_alone(at)
         };
         let Some(number) = self.world.rng.choice(Vec::from_iter((0..messages.len()).filter(fits)))

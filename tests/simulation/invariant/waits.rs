@@ -1,7 +1,7 @@
 //! Timed and transactional messages: each is delivered once or cancelled, and never both.
 
 use super::Run;
-use super::model::{Fate, Life, Model};
+use super::model::{Life, MessageStatus, Model};
 use super::sends::unique_key;
 use super::traffic::{QUEUES, TOPICS};
 use crate::harness::{Pending, Stored};
@@ -68,7 +68,7 @@ impl Model {
         match answer {
             Ok(()) => {
                 assert_eq!(wait.verdict.replace((outcome, now)), None, "{number} has ended twice");
-                let is_delivered = matches!(tracked.fate, Fate::Stored(..));
+                let is_delivered = matches!(tracked.status, MessageStatus::Stored(..));
                 assert!(outcome == Outcome::Commit || !is_delivered, "{number} was delivered");
                 let names =
                     if wait.due.is_some() { ["", "recalls"] } else { ["commits", "rollbacks"] };
@@ -172,13 +172,13 @@ impl Run {
                     (tracked.life, tracked.message.queue) == (topic.config.sys_flag, queue)
                 });
                 let (seen, unseen): (Vec<_>, Vec<_>) =
-                    ours.partition(|it| matches!(it.fate, Fate::Stored(..)));
-                let owed = unseen
+                    ours.partition(|it| matches!(it.status, MessageStatus::Stored(..)));
+                let expected = unseen
                     .iter()
                     .filter_map(|it| it.wait.as_ref())
                     .filter(|it| it.must_be_delivered());
                 assert!(
-                    seen.len() + owed.count() <= end.0 as usize,
+                    seen.len() + expected.count() <= end.0 as usize,
                     "a timed or committed message of {name} was acknowledged, and is lost"
                 );
                 let timers = seen

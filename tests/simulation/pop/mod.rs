@@ -169,7 +169,7 @@ fn setting_the_offset_or_deleting_the_group_starts_it_again() {
 }
 
 #[test]
-fn a_message_that_retention_has_deleted_leaves_the_flight() {
+fn a_message_that_retention_has_deleted_is_no_longer_in_flight() {
     let mut world = start(&["old"]);
     take(&mut world, 1, Some("first"));
     world.advance(Duration::from_secs(100 * 3600));
@@ -207,7 +207,7 @@ fn the_mode_survives_checkpoints_and_a_crash() {
 }
 
 #[test]
-fn retention_ends_the_flights_of_a_group_that_never_pops_again() {
+fn retention_ends_the_deliveries_of_a_group_that_never_pops_again() {
     let mut world = start(&["a", "b"]);
     take(&mut world, 2, None);
     world.advance(Duration::from_secs(100 * 3600));

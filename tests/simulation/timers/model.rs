@@ -9,7 +9,7 @@ use std::time::Duration;
 pub const TOPICS: [&str; 2] = ["orders", "invoices"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Fate {
+enum TimerStatus {
     Delivered,
     Recalled,
     /// A crash came before the answer to its send or its recall.
@@ -19,7 +19,7 @@ enum Fate {
 struct Timer {
     topic: usize,
     due: UnixMillis,
-    fate: Fate,
+    status: TimerStatus,
     handle: Option<String>,
 }
 
@@ -41,9 +41,9 @@ impl Model {
         let pending = world.start_send(&message);
         world.run_until(|_| pending.is_done());
         let sent = pending.take().map(Result::unwrap);
-        let fate = if sent.is_some() { Fate::Delivered } else { Fate::Unknown };
+        let status = if sent.is_some() { TimerStatus::Delivered } else { TimerStatus::Unknown };
         let handle = sent.filter(|_| world.is_running()).map(|sent| handle_of(world, &sent));
-        self.timers.push(Timer { topic, due, fate, handle });
+        self.timers.push(Timer { topic, due, status, handle });
     }
 
     pub fn recall(&mut self, world: &mut World) {
@@ -53,10 +53,10 @@ impl Model {
         let pending = world.spawn(async move |broker| broker.recall(topic, &handle).await);
         world.run_until(|_| pending.is_done());
         match pending.take() {
-            Some(Ok(_)) => timer.fate = Fate::Recalled,
+            Some(Ok(_)) => timer.status = TimerStatus::Recalled,
             // The clock may have gone back since it was due.
             Some(Err(error)) => assert!(timer.due <= world.now().wall + 60_000, "{error}"),
-            None => timer.fate = Fate::Unknown,
+            None => timer.status = TimerStatus::Unknown,
         }
     }
 
@@ -79,8 +79,12 @@ impl Model {
             }
             for (number, timer) in self.timers.iter().enumerate().filter(|at| at.1.topic == topic) {
                 let is_seen = seen.values().any(|&found| found == number);
-                let found = if is_seen { Fate::Delivered } else { Fate::Recalled };
-                assert!([found, Fate::Unknown].contains(&timer.fate), "{number}: {:?}", timer.fate);
+                let found = if is_seen { TimerStatus::Delivered } else { TimerStatus::Recalled };
+                assert!(
+                    [found, TimerStatus::Unknown].contains(&timer.status),
+                    "{number}: {:?}",
+                    timer.status
+                );
             }
         }
     }

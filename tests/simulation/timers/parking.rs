@@ -77,7 +77,8 @@ fn a_power_cut_just_after_a_parked_file_is_deleted_loses_no_timer() {
         let due = world.now().wall + HOUR_MILLIS;
         world.send(&timed("precious", due)).unwrap();
         world.advance(30 * SECOND);
-        // A census comes about 8 s after a start. Some of these releases fall just before it.
+        // The segment manager asks what still waits about 8 s after a start. Some of these
+        // releases fall just before that.
         world.step_wall_clock(due - world.now().wall - 7_950 - 20 * (seed % 30) as i64);
         world.restart();
         while !parked_files(&world).is_empty() {

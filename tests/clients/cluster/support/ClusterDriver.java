@@ -46,7 +46,7 @@ public final class ClusterDriver extends Driver {
     private final Map<String, DefaultMQPushConsumer> consumers = new ConcurrentHashMap<>();
     private final Transactions transactions = new Transactions();
     /** The consumers that no longer fail the body `retry`. */
-    private final Set<String> mended = ConcurrentHashMap.newKeySet();
+    private final Set<String> succeeding = ConcurrentHashMap.newKeySet();
 
     private ClusterDriver() {}
 
@@ -70,7 +70,7 @@ public final class ClusterDriver extends Driver {
             case "decide" -> transactions.committed.add(command.id());
             case "commit" -> transactions.commit(producers.get(name), command.id());
             case "recall" -> producers.get(name).recallMessage(command.topics().get(0), command.handle());
-            case "mend" -> mended.add(name);
+            case "stop_failing" -> succeeding.add(name);
             case "close" -> consumers.remove(name).shutdown();
             case "mqadmin" -> {
                 return Mqadmin.run(command.words().toArray(String[]::new), null);
@@ -114,7 +114,7 @@ public final class ClusterDriver extends Driver {
     }
 
     private ConsumeConcurrentlyStatus consume(String client, Message message, ConsumeConcurrentlyContext context) {
-        if (new String(message.bytes(), UTF_8).equals("retry") && !mended.contains(client)) {
+        if (new String(message.bytes(), UTF_8).equals("retry") && !succeeding.contains(client)) {
             callBack(client + "-failures", message);
             context.setDelayLevelWhenNextConsume(1);
             return ConsumeConcurrentlyStatus.RECONSUME_LATER;

@@ -45,7 +45,7 @@ class Producer(Client):
 
 
 class Consumer(Client):
-    """A Remoting one fails the body `retry`, and gets it each second, until it is mended."""
+    """A Remoting one fails the body `retry`, and gets it each second, until `stop_failing`."""
 
     def __init__(
         self, driver: Driver, address: str, topic: str, group: str, orderly: bool = False
@@ -64,8 +64,8 @@ class Consumer(Client):
     def failures(self) -> list[Message]:
         return self._driver.callbacks[f"{self._name}-failures"]
 
-    def mend(self) -> None:
-        self._call("mend")
+    def stop_failing(self) -> None:
+        self._call("stop_failing")
 
 
 def _place(fields: dict[str, str]) -> Place | None:

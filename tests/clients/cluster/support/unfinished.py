@@ -41,12 +41,12 @@ class UnfinishedWork:
     def read_backlog(self) -> None:
         """Brings the absent group back, and waits until it has had all that is not held up."""
         returned = self._scenario.consumer(self.producer.topic, self._absent.group)
-        returned.mend()
+        returned.stop_failing()
         acks = [ack for ack in self._traffic.acks() if not ack.body.startswith(b"transaction")]
         await_all(acks, returned, self._absent)
 
     def let_the_retry_succeed(self) -> None:
-        self._traffic.consumers[0].mend()
+        self._traffic.consumers[0].stop_failing()
 
     def _send(self, message: Message, broker: str) -> None:
         self._traffic.extras.append(Record(message.body, self.producer.send(message, broker).place))

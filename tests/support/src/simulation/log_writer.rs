@@ -22,7 +22,7 @@ pub(super) struct LogWriter {
     layout: Layout,
     planted: Option<Planted>,
     /// Under `Planted::AckBeforeSync`, the file of the last write.
-    sync_owed: Option<Box<MemoryFile>>,
+    deferred_sync: Option<Box<MemoryFile>>,
     /// Oldest first. `None` has ended, and waits for one before it.
     in_flight: VecDeque<Option<InFlight>>,
     /// Under `Planted::AckOutOfOrder`, the oldest write has been reported already.
@@ -37,7 +37,7 @@ impl LogWriter {
             disk,
             layout,
             planted,
-            sync_owed: None,
+            deferred_sync: None,
             in_flight,
             acked_early: false,
             is_syncing: false,
@@ -80,7 +80,7 @@ impl LogWriter {
         // A real buffer comes with old bytes in it.
         let mut bytes = vec![0xA5; write.length];
         committer.fill(&mut bytes);
-        self.sync_owed.take().map_or(Ok(()), |file| file.sync())?;
+        self.deferred_sync.take().map_or(Ok(()), |file| file.sync())?;
         let file = self.disk.file(&self.layout.segment(write.segment))?;
         assert!(write.offset + write.length as u64 <= file.size()?, "a segment never grows");
         // A short write, which ends anywhere.
@@ -102,7 +102,7 @@ impl LogWriter {
         file.write_directly(write.offset + written as u64, &bytes[written..])?;
         match self.planted {
             _ if !write.sync => {}
-            Some(Planted::AckBeforeSync) => self.sync_owed = Some(file),
+            Some(Planted::AckBeforeSync) => self.deferred_sync = Some(file),
             Some(Planted::FailedSyncIsRetried) => file.sync().or_else(|_| file.sync())?,
             _ => file.sync()?,
         }
