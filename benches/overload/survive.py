@@ -13,13 +13,13 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from stress import wire
+from stress import requests
 from stress.cases import CASES, Case
 from stress.confinement import LIMIT, Limit, own_disk, watch_peak
 from stress.run import Run
 
 # isort: split
-from harness import Ringmq, build_ringmq, exit_on_sigterm, scratch_directory
+from harness import Ringmq, build_ringmq, exit_on_sigterm, remoting, scratch_directory
 
 
 def try_case(name: str, case: Case, binaries: Path) -> bool:
@@ -55,8 +55,11 @@ def try_case(name: str, case: Case, binaries: Path) -> bool:
 def recovers(run: Run) -> bool:
     """The broker needs a moment to see that the crowd has left."""
     for _ in range(50):
-        with suppress(ConnectionError), wire.dial(run.server.broker_address) as connection:
-            if wire.call(connection, wire.send("afterwards", b"still here"))["code"] == 0:
+        with (
+            suppress(ConnectionError),
+            remoting.dial(run.server.broker_address, timeout=10) as connection,
+        ):
+            if remoting.call(connection, requests.send("afterwards", b"still here")).code == 0:
                 return True
         time.sleep(0.1)
     return False

@@ -17,10 +17,9 @@ from urllib.request import ProxyHandler, build_opener
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "clients"))
 
-import remoting
 from playwright.sync_api import Browser, ConsoleMessage, Locator, expect, sync_playwright
 
-from harness import REPOSITORY, TARGET, Ringmq, exit_on_sigterm, scratch_directory
+from harness import REPOSITORY, TARGET, Ringmq, exit_on_sigterm, remoting, scratch_directory
 
 MARKUP = """<img src=x onerror="document.title='ran'"><b>bold</b>"""
 QUIET_BROWSER = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]

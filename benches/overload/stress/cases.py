@@ -8,13 +8,22 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from . import wire
+from harness import remoting
+
+from . import requests
 from .confinement import frozen
 from .run import Load, Run, offer
 
 _FLOOD = ("--consumers", "0", "--timeout", "3s")
 _LARGE = 4 << 20
 _PATIENCE_SECONDS = 5
+
+
+def _count_stored(address: str, topic: str, queues: int = 1) -> int:
+    places = ({"topic": topic, "queueId": queue} for queue in range(queues))
+    ends = [remoting.Request(remoting.MAX_OFFSET, place).encode() for place in places]
+    with remoting.dial(address, timeout=10) as connection:
+        return sum(int(remoting.call(connection, end).fields["offset"]) for end in ends)
 
 
 def _quiet_client(run: Run, seconds: int) -> Load:
@@ -39,7 +48,7 @@ def twice_the_rate(run: Run) -> None:
     rate = int(highest["acked_per_second"])
     result = run.load("twice", "--rate", str(2 * rate), "--duration", "4s", *_FLOOD).result()
     refused = sum(count for cause, count in result["errors"].items() if "busy" in cause)
-    stored = wire.stored(run.server.broker_address, "twice-0", 16)
+    stored = _count_stored(run.server.broker_address, "twice-0", 16)
     run.notes.append(f"highest {rate:,}/s; at twice that {result['acked_per_second']:,.0f}/s acked")
     run.expect(
         result["acked"] <= stored <= result["sent"] - refused,
@@ -71,7 +80,7 @@ def _count_answers(connections: list[socket.socket], seconds: float) -> Counter[
         while ready := selector.select(seconds):
             for key, _ in ready:
                 try:
-                    codes[wire.answer(key.data)["code"]] += 1
+                    codes[remoting.read_reply(key.data).code] += 1
                 except OSError:
                     codes[-1] += 1
                     selector.unregister(key.data)
@@ -80,28 +89,26 @@ def _count_answers(connections: list[socket.socket], seconds: float) -> Counter[
 
 def stalled_disk(run: Run) -> None:
     address, (probe, *crowd) = run.server.broker_address, run.connect(201)
-    wire.call(probe, wire.send("stall", b"first"))
+    remoting.call(probe, requests.send("stall", b"first"))
     refusals, codes = [], Counter[int]()
     with frozen(run.disk):
         for _ in range(8):
             for connection in crowd:
-                connection.sendall(wire.send("stall", bytes(100_000)))
+                connection.sendall(requests.send("stall", bytes(100_000)))
         codes += _count_answers(crowd, 1)
         for _ in range(100):
             started = time.monotonic()
-            if wire.call(probe, wire.send("stall", b"probe"))["code"] == wire.BUSY:
+            if remoting.call(probe, requests.send("stall", b"probe")).code == remoting.BUSY:
                 refusals.append(time.monotonic() - started)
             time.sleep(0.02)
-        run.expect(
-            wire.call(probe, wire.frame(105, {"topic": "stall"}))["code"] == 0, "routes go on"
-        )
+        run.expect(remoting.call(probe, requests.route("stall")).code == 0, "routes go on")
     codes += _count_answers(crowd, 1)
     _judge_refusal(run, "probes refused", refusals)
-    stored = wire.stored(address, "stall") - 1
+    stored = _count_stored(address, "stall") - 1
     run.expect(
-        stored == codes[0] and codes[0] + codes[wire.BUSY] == 8 * len(crowd),
-        f"of {8 * len(crowd)} sends {codes[wire.BUSY]} refused, {codes[0]} acked after the thaw, "
-        f"{stored} stored, {codes[-1]} connections lost",
+        stored == codes[0] and codes[0] + codes[remoting.BUSY] == 8 * len(crowd),
+        f"of {8 * len(crowd)} sends {codes[remoting.BUSY]} refused, "
+        f"{codes[0]} acked after the thaw, {stored} stored, {codes[-1]} connections lost",
     )
 
 
@@ -109,16 +116,16 @@ def _stop_reading(run: Run, count: int) -> None:
     """Half of them ask for what is in memory, and half for what is on disk."""
     (filler,) = run.connect(1)
     for _ in range(400):
-        wire.call(filler, wire.send("backlog", bytes(250_000)))
+        remoting.call(filler, requests.send("backlog", bytes(250_000)))
     for number, connection in enumerate(run.connect(count)):
-        offer([connection], wire.pull("backlog", 395 if number % 2 else number % 200) * 8)
+        offer([connection], requests.pull("backlog", 395 if number % 2 else number % 200) * 8)
 
 
 def _longest_wait_for_messages(reader: socket.socket, goes_on: Callable[[], bool]) -> float:
     """Pulls again when it is told to, as clients do."""
-    served, longest, code = time.monotonic(), 0.0, wire.PULL_AGAIN
+    served, longest, code = time.monotonic(), 0.0, remoting.PULL_AGAIN
     while (goes_on() or code != 0) and longest < _PATIENCE_SECONDS:
-        code = wire.call(reader, wire.pull("backlog", 0))["code"]
+        code = remoting.call(reader, requests.pull("backlog", 0)).code
         longest = max(longest, time.monotonic() - served)
         served = time.monotonic() if code == 0 else served
         time.sleep(0.05)
@@ -137,7 +144,7 @@ def _refused_connections(run: Run, most: int, wanted: int) -> list[float]:
     seconds: list[float] = []
     for _ in range(most):
         (connection,), started = run.connect(1), time.monotonic()
-        if wire.call(connection, wire.frame(106, {}))["code"] == wire.BUSY:
+        if remoting.call(connection, requests.CLUSTER).code == remoting.BUSY:
             seconds.append(time.monotonic() - started)
             connection.close()
         if len(seconds) == wanted:
@@ -149,10 +156,10 @@ def many_connections(run: Run) -> None:
     quiet = _quiet_client(run, 6)
     time.sleep(0.5)
     crowd = run.connect(10_000)
-    wire.call(crowd[0], wire.send("crowd", b"first"))
+    remoting.call(crowd[0], requests.send("crowd", b"first"))
     for connection in crowd:
-        connection.sendall(wire.send("crowd", bytes(1024)))
-    acked = sum(wire.answer(connection)["code"] == 0 for connection in crowd)
+        connection.sendall(requests.send("crowd", bytes(1024)))
+    acked = sum(remoting.read_reply(connection).code == 0 for connection in crowd)
     run.expect(acked == len(crowd), f"{acked:,} connections each had a send acked")
     _judge_refusal(run, "past the limit told so", _refused_connections(run, 3_000, 100))
     _judge_quiet_client(run, quiet)
@@ -169,20 +176,20 @@ def _send_slowly(connections: list[socket.socket], request: bytes, steps: int) -
 
 
 def slow_frames(run: Run) -> None:
-    quiet, request = _quiet_client(run, 7), wire.send("slow", bytes(_LARGE))
+    quiet, request = _quiet_client(run, 7), requests.send("slow", bytes(_LARGE))
     (probe, *crowd), refusals = run.connect(501), []
-    wire.call(probe, wire.send("slow", b"first"))
+    remoting.call(probe, requests.send("slow", b"first"))
     for connection in run.connect(30):
         connection.settimeout(0.1)
         started = time.monotonic()
         with suppress(TimeoutError):
-            if wire.call(connection, request[:100_000])["code"] == wire.BUSY:
+            if remoting.call(connection, request[:100_000]).code == remoting.BUSY:
                 refusals.append(time.monotonic() - started)
     _judge_refusal(run, "of 30 refused at their start", refusals)
     _send_slowly(crowd, request, 30)
-    refused = _count_answers(crowd, 1.2)[wire.BUSY]
-    is_taken = wire.call(probe, request)["code"] == 0
-    stored = wire.stored(run.server.broker_address, "slow")
+    refused = _count_answers(crowd, 1.2)[remoting.BUSY]
+    is_taken = remoting.call(probe, request).code == 0
+    stored = _count_stored(run.server.broker_address, "slow")
     run.expect(is_taken and stored == 2, f"{refused} of 500 refused; a quick 4 MiB send is stored")
     _judge_quiet_client(run, quiet)
 
@@ -201,10 +208,10 @@ def no_descriptors(run: Run) -> None:
 
 def _crowd_grpc(run: Run, idle: int, slow: int) -> None:
     senders = run.connect(slow, run.server.grpc_address)
-    offer(senders, wire.H2_PREFACE)
+    offer(senders, requests.H2_PREFACE)
     for _ in range(idle):
-        offer(run.connect(1, run.server.grpc_address), wire.H2_PREFACE)
-    _send_slowly(senders, wire.unfinished_grpc_send(1_000_000), 10)
+        offer(run.connect(1, run.server.grpc_address), requests.H2_PREFACE)
+    _send_slowly(senders, requests.unfinished_grpc_send(1_000_000), 10)
 
 
 def grpc_crowd(run: Run) -> None:
@@ -216,10 +223,10 @@ def grpc_crowd(run: Run) -> None:
 
 def all_at_once(run: Run) -> None:
     flood = run.load("flood", "--rate", "max", "--size", "64", "--duration", "9s", *_FLOOD)
-    offer(run.connect(5_000), wire.frame(106, {}))
+    offer(run.connect(5_000), requests.CLUSTER)
     _stop_reading(run, 1_000)
     _crowd_grpc(run, 300, 200)
-    _send_slowly(run.connect(200), wire.send("slow", bytes(_LARGE)), 10)
+    _send_slowly(run.connect(200), requests.send("slow", bytes(_LARGE)), 10)
     result = flood.result()
     run.notes.append(f"flood {result['acked_per_second']:,.0f}/s, {result['failed']:,} failed")
 

@@ -9,9 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from harness import Ringmq
-
-from . import wire
+from harness import Ringmq, remoting
 
 _LOAD_SECONDS = 90
 
@@ -55,7 +53,9 @@ class Run:
     def connect(self, count: int, address: str | None = None) -> list[socket.socket]:
         """They stay open until the case ends."""
         address = address or self.server.broker_address
-        return [self.cleanup.enter_context(wire.dial(address)) for _ in range(count)]
+        return [
+            self.cleanup.enter_context(remoting.dial(address, timeout=10)) for _ in range(count)
+        ]
 
 
 def offer(connections: Iterable[socket.socket], data: bytes) -> None:

@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 
 from grpc_api.support.message import Message
-from grpc_api.support.remoting import UPDATE_TOPIC, ask
 from grpc_api.support.waiting import PATIENCE_SECONDS, wait_until
 from harness import NameServer, Ringmq
+from harness.remoting import UPDATE_TOPIC, ask
 from runner.brokers import ROCKETMQ_JVM_FLAGS
 
 from .support.audit import Record

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from grpc_api.support.broker import unique
-from grpc_api.support.remoting import QUERY_OFFSET, ask
 from grpc_api.support.waiting import wait_until
+from harness.remoting import QUERY_OFFSET, ask
 
 from . import audit
 from .audit import Place

@@ -10,9 +10,9 @@ from typing import Any
 
 from grpc_api.support.broker import unique
 from grpc_api.support.driver import Driver
-from grpc_api.support.remoting import GET_ROUTE, ask
 from grpc_api.support.waiting import PATIENCE_SECONDS, wait_until
 from harness import Ringmq
+from harness.remoting import GET_ROUTE, ask
 
 from .clients import Consumer, Producer
 from .command import Command

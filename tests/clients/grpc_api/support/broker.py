@@ -6,7 +6,8 @@ import os
 import socket
 from collections.abc import Mapping
 
-from .remoting import GET_ROUTE, UPDATE_GROUP, UPDATE_TOPIC, ask
+from harness.remoting import GET_ROUTE, UPDATE_GROUP, UPDATE_TOPIC, ask
+
 from .waiting import wait_until
 
 _READ_AND_WRITE = 6
