@@ -3,6 +3,7 @@
 
 pub mod guarded;
 mod name_server;
+mod old_store;
 mod paths;
 mod seccomp;
 mod server;
