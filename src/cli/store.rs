@@ -126,7 +126,7 @@ fn run_verification(layout: &Layout) -> Outcome<(Verification<'_>, String)> {
     let lost_messages: u64 = verification
         .lost_messages
         .iter()
-        .map(|lost_messages| lost_messages.offsets.end.0 - lost_messages.offsets.start.0)
+        .map(|lost| lost.offsets.end.0 - lost.offsets.start.0)
         .sum();
     let segments = verification.segment_count();
     lines.push(format!(
