@@ -1,4 +1,4 @@
-//! Executors, sockets, the log's file and clocks. glommio's quirks end here.
+//! Executors, sockets, the log's file and clocks. This is the only layer that knows of glommio.
 
 mod alarm;
 mod batching;
@@ -19,6 +19,7 @@ mod socket;
 mod socket_memory;
 mod stream;
 mod task;
+mod task_table;
 
 pub use alarm::Alarm;
 pub use batching::{BatchSize, Batcher, start_governor};
@@ -34,8 +35,8 @@ pub use preflight::{
 };
 pub(crate) use rare_warning::warn_rarely;
 pub use signal::Signal;
-pub use sleep::{sleep, start_sleepers, within};
+pub use sleep::{sleep, start_timer_thread, within};
 pub use socket::Socket;
 pub use socket_memory::{size_socket_buffers, trim_socket_memory};
-pub use stream::{Stream, Tls, TravellingStream};
+pub use stream::{DetachedStream, Stream, Tls};
 pub use task::{spawn, yield_now};

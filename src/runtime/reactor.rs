@@ -1,11 +1,12 @@
-//! Where an executor waits: for its sockets, its ring and other threads, in one system call.
+//! The event loop of an executor. It waits for sockets, the io_uring and other threads in one
+//! system call.
 //!
 //! glommio's own wait takes about eight, one of them a `membarrier` that interrupts every other
 //! CPU, and arms a poll for each read.
 
 use super::readiness::Readiness;
 use super::ring::Ring;
-use super::task::Tasks;
+use super::task_table::TaskTable;
 use rustix::buffer::spare_capacity;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd, poll};
 use rustix::io::Errno;
@@ -19,7 +20,7 @@ use std::time::{Duration, Instant};
 const EVENTS_PER_POLL: usize = 1024;
 /// Tasks that keep waking each other must not shut out I/O.
 const ROUNDS_PER_POLL: usize = 16;
-/// Other keys are sockets' slots.
+/// The epoll keys of the io_uring and of the eventfd. Every other key is a socket's slot.
 const RING_KEY: u64 = u64::MAX;
 const REMOTE_KEY: u64 = u64::MAX - 1;
 
@@ -35,18 +36,19 @@ pub(super) fn current() -> &'static Reactor {
     on_this_thread().expect("only tasks use the reactor")
 }
 
-/// The part of a reactor that other threads use.
-pub(super) struct Remote {
+/// Lets another thread wake one of a reactor's tasks.
+pub(super) struct RemoteWaker {
     woken: flume::Sender<usize>,
     is_asleep: AtomicBool,
     event: OwnedFd,
 }
 
-impl Remote {
+impl RemoteWaker {
     pub fn wake(&self, slot: usize) {
         // The reactor is never dropped, and the counter cannot fill, so neither call fails.
         let _ = self.woken.send(slot);
-        // Pairs with the one in `Reactor::poll`: either it sees the slot, or this sees it asleep.
+        // This pairs with the fence in `Reactor::poll`: either the reactor sees the slot, or we see
+        // that it is asleep.
         fence(SeqCst);
         if self.is_asleep.swap(false, SeqCst) {
             let _ = rustix::io::write(&self.event, &1u64.to_ne_bytes());
@@ -55,8 +57,8 @@ impl Remote {
 }
 
 pub(super) struct Reactor {
-    pub tasks: Tasks,
-    pub remote: &'static Remote,
+    pub tasks: TaskTable,
+    pub remote: &'static RemoteWaker,
     pub sockets: Readiness,
     pub ring: Ring,
     woken: flume::Receiver<usize>,
@@ -78,9 +80,9 @@ impl Reactor {
         epoll::add(&sockets.epoll, ring.descriptor(), key(RING_KEY), epoll::EventFlags::IN)?;
         epoll::add(&sockets.epoll, &event, key(REMOTE_KEY), epoll::EventFlags::IN)?;
         let (sender, woken) = flume::unbounded();
-        let remote = Remote { woken: sender, is_asleep: AtomicBool::new(false), event };
+        let remote = RemoteWaker { woken: sender, is_asleep: AtomicBool::new(false), event };
         let reactor = Box::leak(Box::new(Self {
-            tasks: Tasks::default(),
+            tasks: TaskTable::default(),
             remote: Box::leak(Box::new(remote)),
             sockets,
             ring,
@@ -98,12 +100,14 @@ impl Reactor {
         self.yielded.borrow_mut().push(waker);
     }
 
-    /// It does nothing if sockets have not been watched since the last pause, so none can starve.
+    /// Stops watching sockets until the given time. It does nothing if they have not been watched
+    /// since the last pause, so that none can starve.
     pub fn pause_input(&self, until: Instant) {
         self.input_paused_until.update(|paused| paused.or(Some(until)));
     }
 
-    /// The executor's first task. It takes the last place in glommio's queue until it is alone there.
+    /// Runs as the executor's first task. It yields while other tasks are ready, and waits for
+    /// events when none is.
     pub async fn run(&self) {
         let mut events = Vec::with_capacity(EVENTS_PER_POLL);
         let (mut rounds, mut idle_since) = (0, None);

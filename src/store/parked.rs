@@ -7,7 +7,7 @@
 
 use super::commit_log::segment::Segment;
 use super::table::partition_point;
-use super::{Layout, StoreError, StoreResult, marks};
+use super::{Layout, StoreError, StoreResult, log_bounds};
 use crate::disk::{Disk, Mapping, NewFile};
 use crate::model::LogPosition;
 use crate::wire::Cursor;
@@ -16,7 +16,8 @@ use serde::{Deserialize, Serialize};
 
 const ROW_BYTES: usize = 8;
 
-/// The positions at which one feature's entries wait. The segment manager walks it on its own thread.
+/// The positions of the entries that one feature still needs. The segment manager iterates over
+/// them on its own thread.
 pub type LivePositions = Box<dyn Iterator<Item = LogPosition> + Send>;
 
 /// The `log-start` file lists these, so a parked file that goes missing is noticed.
@@ -49,16 +50,16 @@ impl Parked {
         Ok(parked)
     }
 
-    /// Its last byte is the length of the rest.
+    /// Encodes the footer, whose last byte is the length of the rest.
     fn footer(&self) -> Vec<u8> {
-        let mut bytes = marks::encode(self);
+        let mut bytes = log_bounds::encode(self);
         bytes.push(bytes.len() as u8);
         bytes
     }
 
     pub fn from_footer(file: &[u8]) -> Option<Self> {
         let (&length, rest) = file.split_last()?;
-        marks::decode(&rest[rest.len().checked_sub(length.into())?..])
+        log_bounds::decode(&rest[rest.len().checked_sub(length.into())?..])
     }
 
     /// All that follows the entries, if they have these positions and sizes.

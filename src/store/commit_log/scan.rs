@@ -21,7 +21,15 @@ impl ScannedFrame {
     }
 }
 
-/// Takes an offset and a length.
+/// What follows the last whole frame of a segment that is not sealed.
+pub struct Remainder {
+    /// The last sound frame header, whose `synced` field tells damage from a torn write.
+    pub last_header: Option<FrameHeader>,
+    /// Whether a write has left any bytes there. If not, the log ends cleanly.
+    pub is_torn: bool,
+}
+
+/// Reads from the segment's file, given an offset and a length.
 type Read<'a> = Box<dyn Fn(u64, usize) -> DiskResult<Vec<u8>> + 'a>;
 
 pub struct Scanner<'a> {
@@ -29,7 +37,7 @@ pub struct Scanner<'a> {
     segment: Segment,
     /// Where the next frame would start.
     pub position: LogPosition,
-    /// The last good frame; `None` while the first frame of a scan is taken on its own merits.
+    /// The last good frame. It is `None` if the scan has no frame to link its first one to.
     pub link: Option<FrameLink>,
     pub is_sealed: bool,
     /// Whether the last good frame ends in padding.
@@ -109,10 +117,10 @@ impl<'a> Scanner<'a> {
 
     /// Whether a write seems to have begun where the scan has stopped. A write leaves zeros behind
     /// its frame, unless the frame is padded: then the old bytes of a reused file may follow.
-    pub fn has_begun_frame(&mut self) -> DiskResult<bool> {
+    fn has_begun_frame(&mut self) -> DiskResult<bool> {
         let bytes = self.bytes_at(self.position, frame::HEADER_BYTES)?;
-        // A frame that a repair has mended may have lost its padding.
-        let may_be_old = self.is_padded || self.link.is_some_and(|link| link.is_mended);
+        // A frame that a repair has rewritten may have lost its padding.
+        let may_be_old = self.is_padded || self.link.is_some_and(|link| link.is_rewritten);
         let is_ours = FrameHeader::is_meant_for(&bytes, self.position, self.segment.salt);
         Ok(bytes.iter().any(|&byte| byte != 0) && (is_ours || !may_be_old))
     }
@@ -137,12 +145,12 @@ impl<'a> Scanner<'a> {
         Ok(None)
     }
 
-    /// The last sound frame header at or after the place where the scan stopped.
-    pub fn last_header_beyond(&mut self) -> DiskResult<Option<FrameHeader>> {
+    /// Examines the rest of the segment, from the place where the scan stopped.
+    pub fn remainder(&mut self) -> DiskResult<Remainder> {
         let (mut from, mut last) = (self.position, None);
         while let Some(header) = self.header_from(from)? {
             (from, last) = (header.position.plus(frame::HEADER_BYTES), Some(header));
         }
-        Ok(last)
+        Ok(Remainder { last_header: last, is_torn: last.is_some() || self.has_begun_frame()? })
     }
 }

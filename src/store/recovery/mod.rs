@@ -1,7 +1,7 @@
 //! Opens a store after any kind of stop: a clean one takes the same path as a crash.
 //!
 //! It restores the newest sound checkpoint, replays the log from there, rebuilds the indexes that
-//! are missing, and settles the log's end. It blocks, and runs before the executors start.
+//! are missing, and cuts off a torn write. It blocks, and runs before the executors start.
 
 pub(super) mod folder;
 mod indexes;
@@ -14,7 +14,7 @@ use super::commit_log::scan::Scanner;
 use super::view::LogView;
 use super::{
     Chunk, Committer, Entry, Layout, QueueKey, Sealed, SegmentManager, StoreError, StoreResult,
-    StoreSettings, ViewUpdate, marks,
+    StoreSettings, ViewUpdate, log_bounds,
 };
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now, QueueOffset};
@@ -34,7 +34,7 @@ pub trait Replay {
 }
 
 pub struct Recovered {
-    /// It knows no topic yet.
+    /// The committer knows no topics yet, so the caller must restore them.
     pub committer: Committer,
     pub manager: SegmentManager,
 }
@@ -59,7 +59,7 @@ pub fn recover(
     disk.create_dir(&layout.parked_dir())?;
     // A killed process may have renamed files that a power cut could still take back.
     disk.sync_dir(layout.root())?;
-    let start = marks::read_log_start(disk, layout)?;
+    let start = log_bounds::read_log_start(disk, layout)?;
     start.parked.iter().try_for_each(|file| file.check_present(disk, layout))?;
     let empty_view = LogView { parked: start.parked.as_slice().into(), ..LogView::default() };
     let (checkpoint, checkpoints) = newest_checkpoint(disk, layout, start.position)?;
@@ -95,7 +95,7 @@ pub fn recover(
             let age =
                 |time: i64| Duration::from_millis(now.wall.saturating_sub(time).max(0) as u64);
             break LogEnd {
-                partial_block: log_end::settle(disk, layout, &segment, &*file, &mut scanner)?,
+                partial_block: log_end::make_clean(disk, layout, &segment, &*file, &mut scanner)?,
                 position: scanner.position,
                 age: first_time.map(age),
                 last_checkpoint: replay_from,
@@ -110,8 +110,8 @@ pub fn recover(
         segment = folder::open_segment(disk, layout, segment.end())?;
     };
 
-    folder::tidy(disk, layout, start.position..segment.end())?;
-    folder::tidy_parked(disk, layout, &start.parked)?;
+    folder::delete_stray_files(disk, layout, start.position..segment.end())?;
+    folder::delete_stray_parked_files(disk, layout, &start.parked)?;
     let view = LogView { indexed: indexes.indexed, recent: vec![segment], ..empty_view };
     let min_offsets = Some(Arc::new(start.min_offsets));
     state.update_view(&ViewUpdate { min_offsets, ..ViewUpdate::of(view.clone()) });

@@ -12,14 +12,14 @@ use super::commit_log::segment::Segment;
 use super::consume_queue::memory::SealedQueues;
 use super::indexing::write_indexes;
 use super::key_index::memory::KeyBlock;
-use super::view::{Indexed, LogView};
+use super::view::{IndexedSegment, LogView};
 use super::{
     CommitInput, Layout, LivePositions, Sealed, Snapshot, StoreError, StoreResult, StoreSettings,
-    ViewUpdate, checkpoint, marks,
+    ViewUpdate, checkpoint, log_bounds,
 };
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now};
-use parking::Census;
+use parking::LiveQuery;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,7 +38,7 @@ pub enum ManagerInput {
     NoRoomToWrite(bool),
     /// The log is idle, and synced up to here.
     Synced(LogPosition),
-    /// One shard's answer to a census.
+    /// One shard's answer to the query for the entries that still wait.
     LivePositions(Vec<LivePositions>),
 }
 
@@ -69,9 +69,9 @@ pub struct SegmentManager {
     /// The commit core refuses every append, for want of a segment.
     is_log_at_end: bool,
     is_write_waiting: bool,
-    /// A spare is to go, so that the waiting write gets its blocks.
+    /// A spare must be deleted, so that the waiting write gets its blocks.
     is_room_wanted: bool,
-    /// The oldest segment is to go.
+    /// The oldest segment is due to be deleted.
     is_deletion_due: bool,
     /// When to try again, if damage has held it up.
     retention_due: Duration,
@@ -79,11 +79,11 @@ pub struct SegmentManager {
     checkpoints: [LogPosition; checkpoint::SLOTS],
     checkpoint_bytes: u64,
     has_asked_for_checkpoint: bool,
-    census: Census,
-    census_due: Duration,
+    live_query: LiveQuery,
+    live_query_due: Duration,
     synced_to_note: Option<LogPosition>,
     last_seal: Option<Duration>,
-    /// Segments go by faster than a spare can be filled, so filling would only take bandwidth.
+    /// Segments fill up faster than a spare can be zeroed, so zeroing would only take bandwidth.
     is_log_fast: bool,
     fill_due: Duration,
     outputs: Vec<ManagerOutput>,
@@ -99,7 +99,7 @@ impl SegmentManager {
         salt_seed: u64,
         now: Now,
     ) -> Self {
-        let expiry = |indexed: &Indexed| {
+        let expiry = |indexed: &IndexedSegment| {
             let age =
                 Duration::from_millis(now.wall.saturating_sub(indexed.sealed_at).max(0) as u64);
             now.uptime + settings.retention.age.saturating_sub(age)
@@ -123,8 +123,8 @@ impl SegmentManager {
             checkpoints,
             checkpoint_bytes: 0,
             has_asked_for_checkpoint: false,
-            census: Census::None,
-            census_due: now.uptime,
+            live_query: LiveQuery::None,
+            live_query_due: now.uptime,
             synced_to_note: None,
             last_seal: None,
             is_log_fast: false,
@@ -137,7 +137,7 @@ impl SegmentManager {
         match input {
             ManagerInput::SegmentWanted => {
                 self.is_segment_wanted = true;
-                self.spares.fill_gently();
+                self.spares.fill_slowly();
             }
             ManagerInput::Sealed(part) => {
                 self.unindexed.entry(part.sealed.segment.base).or_default().push(part);
@@ -151,7 +151,7 @@ impl SegmentManager {
                 self.update_log_full();
             }
             ManagerInput::Synced(position) => self.synced_to_note = Some(position),
-            ManagerInput::LivePositions(answer) => self.census.add_answer(answer),
+            ManagerInput::LivePositions(answer) => self.live_query.add_answer(answer),
         }
     }
 
@@ -163,17 +163,17 @@ impl SegmentManager {
     /// input comes. An error is fatal.
     pub fn work(&mut self, now: Now) -> StoreResult<Duration> {
         let (mut is_short, mut is_out_of_space) = (false, false);
-        // A shortage in one chore must not keep the others, which may end it, from running.
-        for chore in [
+        // A job that lacks space or descriptors must not stop the others, which may free some.
+        for job in [
             Self::make_room,
             Self::give_segment,
-            Self::file_oldest_seal,
+            Self::index_oldest_sealed,
             Self::expire_oldest,
-            Self::take_census,
+            Self::advance_live_query,
             Self::note_synced,
             Self::add_spare,
         ] {
-            match chore(self, now) {
+            match job(self, now) {
                 Ok(true) => return Ok(now.uptime),
                 Ok(false) => {}
                 Err(StoreError::Disk(error)) if error.is_shortage() => {
@@ -186,7 +186,7 @@ impl SegmentManager {
                 Err(error) => return Err(error),
             }
         }
-        // Even retention must write before it deletes, so the spares make way for it.
+        // Even retention must write before it deletes, so spares are deleted to make room for it.
         if is_out_of_space && (self.spare_count() >= SPARE_SEGMENTS || self.is_deletion_due) {
             self.spares.delete_newest()?;
         }
@@ -205,14 +205,14 @@ impl SegmentManager {
         Ok(self.fill_due)
     }
 
-    /// For a clean stop: files what is sealed, and notes the synced position.
+    /// For a clean stop: indexes the sealed segments, and records how far the log is synced.
     pub fn finish(&mut self, now: Now) -> StoreResult<()> {
-        for chore in [Self::file_oldest_seal, Self::note_synced] {
+        for job in [Self::index_oldest_sealed, Self::note_synced] {
             loop {
-                match chore(self, now) {
+                match job(self, now) {
                     Ok(true) => continue,
                     Ok(false) => {}
-                    // The log is complete without them, and the next start makes up for both.
+                    // The log is complete without either, and the next start makes up for both.
                     Err(StoreError::Disk(error)) if error.is_shortage() => {
                         tracing::warn!("{error}")
                     }
@@ -270,7 +270,7 @@ impl SegmentManager {
         Ok(true)
     }
 
-    fn file_oldest_seal(&mut self, now: Now) -> StoreResult<bool> {
+    fn index_oldest_sealed(&mut self, now: Now) -> StoreResult<bool> {
         let oldest = self.unindexed.values().next();
         let Some(parts) = oldest.filter(|parts| parts.len() == self.settings.shards) else {
             return Ok(false);
@@ -289,7 +289,11 @@ impl SegmentManager {
         }
         self.unindexed.pop_first();
         self.view.recent.remove(0);
-        self.view.indexed.push(Indexed { segment, sealed_at: link.time, seal: link.position });
+        self.view.indexed.push(IndexedSegment {
+            segment,
+            sealed_at: link.time,
+            seal: link.position,
+        });
         self.expiries.push_back(now.uptime + self.settings.retention.age);
         self.publish_view();
         let life = self.last_seal.replace(now.uptime).map(|last| now.uptime - last);
@@ -300,12 +304,13 @@ impl SegmentManager {
 
     fn note_synced(&mut self, _: Now) -> StoreResult<bool> {
         let Some(position) = self.synced_to_note else { return Ok(false) };
-        marks::write_synced(&*self.disk, &self.layout, position)?;
+        log_bounds::write_synced(&*self.disk, &self.layout, position)?;
         self.synced_to_note = None;
         Ok(true)
     }
 
-    /// Beside the segment: room for index files, and for replacing a checkpoint.
+    /// The free space that a new spare needs: its own size, and room for index files and for
+    /// replacing a checkpoint.
     fn room_for_a_spare(&self) -> u64 {
         u64::from(self.settings.segment_bytes) * 2 + 2 * self.checkpoint_bytes
     }
