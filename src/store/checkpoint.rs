@@ -20,8 +20,7 @@ pub const CRC_BYTES: usize = 4;
 pub type Snapshot = Box<dyn Fn(&mut SnapshotWriter<'_>) -> DiskResult<()> + Send>;
 
 pub struct SnapshotWriter<'a> {
-    file: NewFile<'a>,
-    crc: crc32fast::Hasher,
+    write: &'a mut dyn FnMut(&[u8]) -> DiskResult<()>,
     entry: BytesMut,
 }
 
@@ -29,9 +28,20 @@ impl SnapshotWriter<'_> {
     pub fn put(&mut self, envelope: Envelope, payload: &[u8]) -> DiskResult<()> {
         self.entry.clear();
         envelope.write_payload(&mut self.entry, payload);
-        self.crc.update(&self.entry);
-        self.file.append(&self.entry)
+        (self.write)(&self.entry)
     }
+}
+
+/// The entries that a checkpoint of these snapshots would hold.
+pub fn encode_snapshots(snapshots: &[Snapshot]) -> DiskResult<Vec<u8>> {
+    let mut entries = Vec::new();
+    let write = &mut |bytes: &[u8]| {
+        entries.extend_from_slice(bytes);
+        Ok(())
+    };
+    let mut writer = SnapshotWriter { write, entry: BytesMut::new() };
+    snapshots.iter().try_for_each(|snapshot| snapshot(&mut writer))?;
+    Ok(entries)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,13 +72,16 @@ pub fn write<'a>(
 ) -> DiskResult<u64> {
     let header = Header { magic: MAGIC, version: FORMAT_VERSION, position, link };
     let header = postcard::to_stdvec(&header).expect("a header of numbers always encodes");
-    let file = NewFile::create(disk, path)?;
-    let mut writer = SnapshotWriter { file, crc: crc32fast::Hasher::new(), entry: BytesMut::new() };
-    writer.crc.update(&header);
-    writer.file.append(&header)?;
+    let (mut file, mut crc) = (NewFile::create(disk, path)?, crc32fast::Hasher::new());
+    let write = &mut |bytes: &[u8]| {
+        crc.update(bytes);
+        file.append(bytes)
+    };
+    write(&header)?;
+    let mut writer = SnapshotWriter { write, entry: BytesMut::new() };
     snapshots.try_for_each(|snapshot| snapshot(&mut writer))?;
-    writer.file.append(&writer.crc.finalize().to_be_bytes())?;
-    writer.file.publish()
+    file.append(&crc.finalize().to_be_bytes())?;
+    file.publish()
 }
 
 /// `None` if the slot is empty or damaged.

@@ -33,7 +33,7 @@ mod tag_scan;
 mod tail;
 mod view;
 
-pub use checkpoint::{Snapshot, SnapshotWriter};
+pub use checkpoint::{Snapshot, SnapshotWriter, encode_snapshots};
 pub use commit::{
     Append, AppendBuffer, Batch, Chunk, CommitInput, CommitOutput, Committer, Dispatch, Origin,
     Refusal, Sealed, TopicChange, TopicShape, WRITES_IN_FLIGHT, Write,

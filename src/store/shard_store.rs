@@ -34,7 +34,7 @@ pub struct ViewUpdate {
     /// The setting that has just moved it.
     pub deleted_by: Option<&'static str>,
     /// The shard answers with `ManagerInput::LivePositions`, for the positions below this one.
-    pub census: Option<LogPosition>,
+    pub wants_live_below: Option<LogPosition>,
 }
 
 impl ViewUpdate {
@@ -49,7 +49,7 @@ impl ViewUpdate {
     }
 
     pub(super) fn of(view: LogView) -> Self {
-        Self { view: Arc::new(view), min_offsets: None, deleted_by: None, census: None }
+        Self { view: Arc::new(view), min_offsets: None, deleted_by: None, wants_live_below: None }
     }
 }
 

@@ -150,7 +150,9 @@ impl Model {
 }
 
 fn run(seed: u64, is_ordered: bool) {
-    let mut world = World::start(seed, |_| {});
+    let mut world = World::new(seed, |_| {});
+    world.follow_the_log();
+    world.restart();
     let mut model = Model { is_ordered, ..Model::default() };
     world.create_topic(TOPIC, QUEUES as u32);
     for _ in 0..120 {
@@ -171,7 +173,10 @@ fn run(seed: u64, is_ordered: bool) {
             world.steps(steps);
         }
         if world.rng.usize(..8) == 0 {
-            world.crash_and_restart();
+            match world.rng.bool() {
+                true => world.crash_and_restart(),
+                false => world.restart_services(),
+            }
             model.end_calls();
             model.note_crash();
         } else {
@@ -198,6 +203,7 @@ fn run(seed: u64, is_ordered: bool) {
         let place = (message.record().queue, message.offset());
         assert!(model.ack_asked.contains(&place), "{place:?} was lost");
     }
+    assert!(world.states_compared() > 0);
 }
 
 #[test]

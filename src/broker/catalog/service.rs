@@ -97,3 +97,29 @@ impl Broker {
         .await
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::shard::testing::TestShard;
+    use std::pin::pin;
+
+    #[test]
+    fn changes_that_overlap_are_decided_one_after_the_other() {
+        let shard = TestShard::new(&[]);
+        let add_queue = || {
+            shard.broker.put_topic("stock", |old| {
+                Ok(TopicConfig::with_queues(old.map_or(0, TopicConfig::queues) + 1))
+            })
+        };
+        let (mut first, mut second) = (pin!(add_queue()), pin!(add_queue()));
+        assert!(
+            shard.poll(first.as_mut()).is_pending() && shard.poll(second.as_mut()).is_pending()
+        );
+
+        assert_eq!((shard.finish(first), shard.finish(second)), (Ok(()), Ok(())));
+        shard.restart();
+        let topic = shard.broker.catalog().topic("stock").unwrap();
+        assert_eq!((topic.config.queues(), topic.created_at), (2, Some(shard.broker.now().wall)));
+    }
+}

@@ -199,3 +199,38 @@ impl Membership {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::ConnectionId;
+    use crate::broker::membership::{Client, Consuming};
+    use crate::broker::shard::testing::{CONNECTION, TestShard};
+
+    #[test]
+    fn a_silent_member_leaves_and_the_others_are_told_to_rebalance() {
+        let shard = TestShard::new(&[]);
+        let join = |number: u64| {
+            let client = Client {
+                id: number.to_string().into(),
+                connection: ConnectionId { number, ..CONNECTION },
+                address: ([127, 0, 0, 1], 1).into(),
+                language: "GO",
+                version: 0,
+                user: None,
+            };
+            shard
+                .finish(shard.broker.join_as_consumer("billing", client, Consuming::default()))
+                .unwrap();
+        };
+        join(1);
+        shard.advance(SILENCE_LIMIT / 2);
+        join(2);
+        shard.take_notices();
+
+        shard.advance(SILENCE_LIMIT / 2);
+        let members = shard.finish(shard.broker.members(Role::Consumer, "billing")).unwrap();
+        assert_eq!(Vec::from_iter(members.iter().map(|it| &*it.client.id)), ["2"]);
+        assert!(matches!(shard.take_notices()[..], [Notice::Rebalance { .. }]));
+    }
+}

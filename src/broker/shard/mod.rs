@@ -21,7 +21,7 @@ use crate::broker::catalog::Catalog;
 use crate::broker::membership::GroupViews;
 use crate::broker::produce::send::Sent;
 use crate::broker::state::Events;
-use crate::broker::{BrokerSettings, Event, Services, ShardLayout};
+use crate::broker::{BrokerSettings, Event, Services, ShardLayout, State};
 use crate::model::{Now, ShardId};
 use crate::store::{CommitInput, Dispatch, QueueKey, Refusal, StoreResult, ViewUpdate};
 use crate::wire::record::Stamp;
@@ -95,8 +95,12 @@ impl Shard {
         self.layout().id
     }
 
+    pub fn state(&self) -> &State {
+        &self.environment.replica.state
+    }
+
     pub fn catalog(&self) -> &Catalog {
-        &self.environment.replica.state.catalog
+        &self.state().catalog
     }
 
     pub fn settings(&self) -> &Arc<BrokerSettings> {
@@ -208,7 +212,7 @@ impl Shard {
         if update.moves_start() {
             self.raise(&Event::MessagesDeleted);
         }
-        if let Some(before) = update.census {
+        if let Some(before) = update.wants_live_below {
             self.raise(&Event::LogExpiring(before));
         }
     }

@@ -23,6 +23,10 @@ impl Replica {
         Self { layout, state, store, folder_made_at: None }
     }
 
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
     /// Follows the log, and drops the inputs that are for services. An error is fatal.
     pub fn handle(&mut self, input: ShardInput, outputs: &mut Vec<Output>) -> StoreResult<()> {
         match input {
@@ -83,7 +87,7 @@ impl Replica {
 
     pub(super) fn update_view(&mut self, update: &ViewUpdate, outputs: &mut Vec<Output>) {
         self.store.update_view(update);
-        if let Some(before) = update.census {
+        if let Some(before) = update.wants_live_below {
             let live = self.state.features.live_positions(before);
             outputs.push(Output::Manager(ManagerInput::LivePositions(live)));
         }

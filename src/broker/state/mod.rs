@@ -59,6 +59,10 @@ impl State {
         Self { layout, catalog: Catalog::default(), features: FeatureStates::default() }
     }
 
+    pub fn layout(&self) -> ShardLayout {
+        self.layout
+    }
+
     /// Whether the topic exists, and is this shard's.
     pub(super) fn has_topic(&self, topic: TopicId) -> bool {
         self.layout.owns(topic) && self.catalog.topic_by_id(topic).is_some()

@@ -8,6 +8,11 @@ use crate::wire::properties::Indexed;
 use crate::wire::record::{Record, Stamp};
 use bytes::BytesMut;
 use std::mem;
+#[cfg(test)]
+use {
+    crate::model::LogPosition,
+    crate::store::{Chunk, Entry, commit_log::entry},
+};
 
 /// The largest batch of the largest messages, with room for each item's record and envelope.
 pub const MAX_APPEND_BYTES: usize = 12 << 20;
@@ -157,5 +162,29 @@ impl AppendBuffer {
     pub fn take_batches(&mut self) -> impl Iterator<Item = Batch> {
         self.close_batch();
         self.full.drain(..)
+    }
+}
+
+#[cfg(test)]
+impl Batch {
+    /// Stands in for the commit core in unit tests. `stamp` is given each entry and its position.
+    pub fn commit_at(
+        mut self,
+        position: LogPosition,
+        mut stamp: impl FnMut(&Entry<'_>, LogPosition) -> Stamp,
+    ) -> (Chunk, Vec<Append>) {
+        let mut at = 0;
+        for append in &mut self.appends {
+            let (start, end) = (at, at + append.bytes as usize);
+            while let Some(next) = Entry::first(&self.entries[at..end]) {
+                let (size, given) = (next.size(), stamp(&next, position.plus(at)));
+                entry::stamp(&mut self.entries[at..at + size], &given, 0);
+                if at == start {
+                    append.outcome = Ok(given);
+                }
+                at += size;
+            }
+        }
+        (Chunk { position, entries: self.entries.freeze(), memory_mark: 0 }, self.appends)
     }
 }

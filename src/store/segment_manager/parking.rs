@@ -45,7 +45,8 @@ impl SegmentManager {
     fn start_live_query(&mut self, before: LogPosition) {
         if !matches!(self.live_query, LiveQuery::Asked { .. }) {
             self.live_query = LiveQuery::Asked { before, answers: Vec::new() };
-            let update = ViewUpdate { census: Some(before), ..ViewUpdate::of(self.view.clone()) };
+            let update =
+                ViewUpdate { wants_live_below: Some(before), ..ViewUpdate::of(self.view.clone()) };
             self.outputs.push(ManagerOutput::EveryShard(update));
         }
     }

@@ -16,7 +16,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// What the runs must have met, or they would pass without showing much.
-const EVENTS: [&str; 17] = [
+const EVENTS: [&str; 18] = [
     "acks",
     "audits behind retention",
     "changes refused with the reserve used up",
@@ -32,6 +32,7 @@ const EVENTS: [&str; 17] = [
     "repeated sends",
     "rollbacks",
     "sends refused on a full disk",
+    "states compared with the log's",
     "stepped clocks",
     "timers delivered",
 ];
@@ -65,6 +66,16 @@ fn with_durable_acks_no_crash_loses_what_was_acknowledged() {
 #[test]
 fn with_written_acks_only_a_power_cut_loses_anything_and_only_the_last_100_ms() {
     search(120, AckMode::Written);
+}
+
+#[test]
+fn dropping_the_services_at_any_moment_loses_nothing_that_was_acknowledged() {
+    let mut interrupted = 0;
+    for_seeds(40, |seed| {
+        let counts = Run::play_with_dropped_services(seed).model.event_counts;
+        interrupted += counts.get("requests dropped with the services").unwrap_or(&0);
+    });
+    assert!(interrupted > 0);
 }
 
 #[test]

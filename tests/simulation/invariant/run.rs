@@ -24,7 +24,7 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn play(seed: u64, configure: impl FnOnce(&mut Config)) -> Self {
+    fn new(seed: u64, configure: impl FnOnce(&mut Config)) -> Self {
         let mut world = World::new(seed, |config| match seed % 4 {
             1 => config.store.retention.bytes = Some(128 << 10),
             2 => config.store.retention.age = Duration::from_secs(6),
@@ -36,8 +36,15 @@ impl Run {
         }
         configure(&mut world.config);
         let (in_flight, audited_ends) = Default::default();
-        let mut run =
-            Self { world, model: Model::default(), in_flight, is_disk_full: false, audited_ends };
+        // A planted fault may change a segment after the second state has read it.
+        if world.config.planted.is_none() {
+            world.follow_the_log();
+        }
+        Self { world, model: Model::default(), in_flight, is_disk_full: false, audited_ends }
+    }
+
+    pub fn play(seed: u64, configure: impl FnOnce(&mut Config)) -> Self {
+        let mut run = Self::new(seed, configure);
         for _ in 0..LIVES {
             run.start();
             run.audit();
@@ -45,12 +52,46 @@ impl Run {
             run.end();
         }
         run.start();
-        run.audit();
-        run.end_all_waits();
-        run.audit();
-        run.audit_waits();
-        run.drain();
-        run
+        run.finish()
+    }
+
+    /// The disk is sound, and each life ends with the services being dropped in mid-traffic.
+    pub fn play_with_dropped_services(seed: u64) -> Self {
+        let mut run = Self::new(seed, |_| {});
+        run.start();
+        for _ in 0..2 * LIVES {
+            run.audit();
+            for _ in 0..run.world.rng.usize(..ACTIONS_PER_LIFE / 2) {
+                run.act_and_step();
+            }
+            if !run.in_flight.is_empty() {
+                run.model.count("requests dropped with the services");
+            }
+            run.in_flight.clear();
+            run.world.restart_services();
+            run.model.synced_until = Some(run.world.now().uptime);
+        }
+        run.finish()
+    }
+
+    fn finish(mut self) -> Self {
+        self.audit();
+        self.end_all_waits();
+        self.audit();
+        self.audit_waits();
+        self.drain();
+        if self.world.states_compared() > 0 {
+            self.model.count("states compared with the log's");
+        }
+        self
+    }
+
+    fn act_and_step(&mut self) {
+        self.act();
+        for _ in 0..self.world.rng.u8(..12) {
+            self.world.step();
+            self.collect_answers();
+        }
     }
 
     fn start(&mut self) {
@@ -108,11 +149,7 @@ impl Run {
             if action == full_from || action == full_until {
                 self.set_disk_full(action == full_from);
             }
-            self.act();
-            for _ in 0..self.world.rng.u8(..12) {
-                self.world.step();
-                self.collect_answers();
-            }
+            self.act_and_step();
             if !self.world.is_running() {
                 return;
             }

@@ -56,3 +56,21 @@ impl Replicated for Modes {
         self.0.retain(|(topic, group), _| !scope.covers(*topic, group));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::shard::testing::TestShard;
+
+    #[test]
+    fn a_mode_outlives_a_restart_and_goes_with_its_groups_progress() {
+        let (shard, pop) = (TestShard::new(&[]), Mode::Pop { shared_with: 2 });
+        let mode = || shard.finish(shard.broker.mode(shard.topic().id, "billing")).unwrap();
+        shard.finish(shard.broker.set_mode(&shard.topic(), "billing", pop)).unwrap();
+        shard.restart();
+        assert_eq!(mode(), pop);
+
+        shard.finish(shard.broker.delete_group("billing", true)).unwrap();
+        assert_eq!(mode(), Mode::Pull);
+    }
+}

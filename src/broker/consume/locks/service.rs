@@ -165,3 +165,42 @@ fn log_and_reply(
         reply.send(cx, stored.map_err(Into::into).and(answer))
     });
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::shard::testing::TestShard;
+    use std::pin::pin;
+
+    fn is_granted(shard: &TestShard, client: &str) -> bool {
+        !shard
+            .finish(shard.broker.lock_queues("billing", client, vec![shard.queue()]))
+            .unwrap()
+            .is_empty()
+    }
+
+    #[test]
+    fn a_grant_is_answered_and_checkpointed_only_once_it_is_committed() {
+        let shard = TestShard::new(&[]);
+        let mut lock = pin!(shard.broker.lock_queues("billing", "a", vec![shard.queue()]));
+        assert!(shard.poll(lock.as_mut()).is_pending());
+        assert_eq!(shard.checkpointed(LOCKS), 0);
+
+        assert_eq!(shard.finish(lock), Ok(vec![shard.queue()]));
+        assert_eq!(shard.checkpointed(LOCKS), 1);
+    }
+
+    #[test]
+    fn a_restart_gives_the_holder_a_whole_lease_and_an_ended_one_stays_ended() {
+        let shard = TestShard::new(&[]);
+        assert!(is_granted(&shard, "a"));
+        shard.advance(LEASE / 2);
+        shard.restart();
+        shard.advance(LEASE * 3 / 4);
+        assert!(!is_granted(&shard, "b"));
+
+        shard.advance(LEASE / 4);
+        shard.restart();
+        assert!(is_granted(&shard, "b"));
+    }
+}

@@ -216,3 +216,44 @@ impl Progress {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::shard::testing::{CONNECTION, TestShard};
+    use std::pin::pin;
+
+    fn offset(shard: &TestShard) -> Option<QueueOffset> {
+        shard.finish(shard.broker.committed_offset("billing".into(), shard.queue())).unwrap().0
+    }
+
+    #[test]
+    fn a_reported_offset_counts_at_once_but_is_checkpointed_only_once_it_is_committed() {
+        let (shard, group) = (TestShard::new(&[]), Arc::from("billing"));
+        shard.send(&[]).unwrap();
+        let key = shard.queue();
+        let report = |services: &mut crate::broker::Services, cx: &mut Context<'_>| {
+            services.progress.report_offset(cx, CONNECTION, &group, key, QueueOffset(1))
+        };
+        shard.broker.with_home(report).unwrap();
+        shard.commit();
+        assert_eq!((offset(&shard), shard.checkpointed(OFFSETS)), (Some(QueueOffset(1)), 0));
+
+        shard.advance(LOG_DELAY);
+        shard.restart();
+        assert_eq!(offset(&shard), Some(QueueOffset(1)));
+    }
+
+    #[test]
+    fn an_offset_that_lands_behind_its_groups_deletion_does_not_come_back() {
+        let shard = TestShard::new(&[]);
+        let mut deletion = pin!(shard.broker.delete_group("billing", true));
+        let commit =
+            pin!(shard.broker.commit_offset("billing".into(), shard.queue(), QueueOffset(0)));
+        assert!(shard.poll(deletion.as_mut()).is_pending() && shard.poll(commit).is_pending());
+
+        shard.finish(deletion).unwrap();
+        shard.restart();
+        assert_eq!(offset(&shard), None);
+    }
+}

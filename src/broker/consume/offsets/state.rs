@@ -107,3 +107,20 @@ impl CommittedOffsets {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_for_a_queue_that_no_topic_can_have_does_not_decode() {
+        let decodes = |queue| {
+            let entry =
+                OffsetsEntry { group: "g", offsets: vec![(QueueId(queue), QueueOffset(1))] };
+            let mut bytes = bytes::BytesMut::new();
+            Envelope::new(OFFSETS, TopicId(1)).write_payload(&mut bytes, &encode_payload(&entry));
+            CommittedOffsets::default().apply(&Entry::first(&bytes).unwrap()).is_ok()
+        };
+        assert_eq!([131_071, 131_072, u32::MAX].map(decodes), [true, false, false]);
+    }
+}

@@ -102,3 +102,44 @@ impl Pops {
         [serve, self.changes.due, self.sweep.next_deadline()].into_iter().flatten().min()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::consume::pop::{PopRequest, Receipt};
+    use crate::broker::shard::testing::{CONNECTION, TestShard};
+
+    const INVISIBLE: Duration = Duration::from_secs(30);
+
+    fn pop(shard: &TestShard) -> Vec<Receipt> {
+        let request = PopRequest {
+            connection: CONNECTION,
+            group: "billing".into(),
+            queue: None,
+            max_messages: 8,
+            invisible: INVISIBLE,
+            hold: Duration::ZERO,
+            filter: Default::default(),
+            starts_at_newest: false,
+            attempt: None,
+        };
+        let popped = shard.finish(shard.broker.pop(&shard.topic(), request)).unwrap();
+        popped.messages.iter().map(|message| message.receipt).collect()
+    }
+
+    #[test]
+    fn after_a_restart_only_what_was_not_acknowledged_comes_again_and_only_in_its_time() {
+        let shard = TestShard::new(&[]);
+        (0..3).for_each(|_| drop(shard.send(&[]).unwrap()));
+        let receipts = pop(&shard);
+        let ack =
+            shard.broker.ack(shard.topic().id, "billing".into(), vec![receipts[0], receipts[2]]);
+        shard.finish(ack).unwrap();
+
+        shard.restart();
+        let offset = shard.finish(shard.broker.committed_offset("billing".into(), shard.queue()));
+        assert_eq!((offset.unwrap().0, pop(&shard)), (Some(QueueOffset(1)), vec![]));
+        shard.advance(INVISIBLE);
+        assert_eq!(Vec::from_iter(pop(&shard).iter().map(|it| it.offset.0)), [1]);
+    }
+}

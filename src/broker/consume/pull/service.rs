@@ -269,3 +269,40 @@ fn own_part(
     }
     Ok(found)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::consume::pull::PullRequest;
+    use crate::broker::shard::testing::{CONNECTION, TestShard};
+    use std::pin::pin;
+
+    const HOLD: Duration = Duration::from_secs(15);
+
+    fn status_after(change: impl FnOnce(&TestShard)) -> PullStatus {
+        let shard = TestShard::new(&[]);
+        let mut pull = pin!(shard.broker.pull(PullRequest {
+            connection: CONNECTION,
+            group: "billing".into(),
+            key: shard.queue(),
+            from: QueueOffset(0),
+            max_messages: 8,
+            max_bytes: 1 << 20,
+            filter: Filter::All,
+            commit: None,
+            hold: HOLD,
+            is_lite: false,
+            is_push: false,
+        }));
+        assert!(shard.poll(pull.as_mut()).is_pending());
+        change(&shard);
+        shard.finish(pull).unwrap().status
+    }
+
+    #[test]
+    fn a_held_pull_ends_with_a_message_its_deadline_or_its_connection() {
+        assert_eq!(status_after(|shard| drop(shard.send(&[]))), PullStatus::Found);
+        assert_eq!(status_after(|shard| shard.advance(HOLD)), PullStatus::NothingNew);
+        assert_eq!(status_after(|it| it.broker.disconnect(CONNECTION)), PullStatus::NothingNew);
+    }
+}

@@ -136,3 +136,36 @@ fn first_answer(cx: &Context<'_>, send: &OwnedSend, keys: &[KeyDigest]) -> Optio
         ..Sent::default()
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::shard::testing::TestShard;
+    use std::time::Duration;
+
+    const KEY: (&str, &str) = (properties::UNIQUE_KEY, "a");
+
+    #[test]
+    fn a_repeat_that_comes_before_the_first_is_committed_gets_its_answer() {
+        let half = [KEY, (properties::TRANSACTIONAL, "true"), (properties::PRODUCER_GROUP, "shop")];
+        for pairs in [&[KEY][..], &half] {
+            let shard = TestShard::new(&[("dedup.window", "60s")]);
+            (0..2).for_each(|_| shard.start_send(pairs).unwrap());
+            shard.commit();
+            let positions: Vec<_> =
+                shard.take_sent().into_iter().map(|it| it.unwrap().stamp.position).collect();
+            assert_eq!(positions, [positions[0]; 2]);
+        }
+    }
+
+    #[test]
+    fn a_key_outlives_a_restart_and_ends_with_its_window() {
+        let shard = TestShard::new(&[("dedup.window", "60s")]);
+        let offset_after = |seconds| {
+            shard.advance(Duration::from_secs(seconds));
+            shard.restart();
+            shard.send(&[KEY]).unwrap().stamp.queue_offset.0
+        };
+        assert_eq!([0, 59, 1].map(offset_after), [0, 0, 1]);
+    }
+}

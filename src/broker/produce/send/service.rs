@@ -171,3 +171,22 @@ impl Sends {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::broker::shard::testing::TestShard;
+
+    #[test]
+    fn a_send_is_answered_only_once_it_is_committed_and_gets_a_unique_key() {
+        let shard = TestShard::new(&[]);
+        shard.start_send(&[]).unwrap();
+        assert!(shard.take_sent().is_empty());
+
+        shard.commit();
+        let first = shard.take_sent().remove(0).unwrap();
+        shard.restart();
+        let second = shard.send(&[]).unwrap();
+        assert_eq!([&first, &second].map(|sent| sent.stamp.queue_offset.0), [0, 1]);
+        assert!(!first.unique_key.is_empty() && first.unique_key != second.unique_key);
+    }
+}

@@ -71,3 +71,22 @@ impl Service for Timers {
         self.releases.release_due(cx);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::shard::testing::TestShard;
+    use crate::wire::properties::DELAY_SECONDS;
+
+    #[test]
+    fn a_timer_outlives_a_restart_and_fires_once_at_its_time() {
+        let shard = TestShard::new(&[]);
+        shard.send(&[(DELAY_SECONDS, "10")]).unwrap();
+        let length_after = |millis| {
+            shard.restart();
+            shard.advance(Duration::from_millis(millis));
+            shard.queue_length()
+        };
+        assert_eq!([9_999, 1, 60_000].map(length_after), [0, 1, 1]);
+    }
+}

@@ -140,3 +140,28 @@ fn store_half(services: &mut Services, cx: &mut Context<'_>, send: OwnedSend) ->
     });
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::shard::testing::TestShard;
+
+    fn first_check_after(immunity: &str) -> Option<Duration> {
+        let shard = TestShard::new(&[]);
+        let pairs = [
+            (properties::TRANSACTIONAL, "true"),
+            (properties::PRODUCER_GROUP, "shop"),
+            (properties::IMMUNITY_SECONDS, immunity),
+        ];
+        shard.send(&pairs).unwrap();
+        shard.restart();
+        assert_eq!(shard.queue_length(), 0);
+        shard.broker.with_home(|services, cx| services.transactions.next_deadline(cx))
+    }
+
+    #[test]
+    fn after_a_restart_the_first_check_comes_when_the_message_asks_or_else_by_the_setting() {
+        let due = ["0", "20", "-1"].map(first_check_after);
+        assert_eq!(due, [0, 20, 6].map(|seconds| Some(Duration::from_secs(seconds))));
+    }
+}

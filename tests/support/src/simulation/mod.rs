@@ -17,6 +17,7 @@
 
 mod content;
 mod disk;
+mod follower;
 mod log_writer;
 mod messages;
 mod process;

@@ -1,21 +1,23 @@
-//! One life of the broker: every role with its mailbox, and the choice of which one runs next.
+//! One life of the broker: every role with its queue of inputs, and the choice of which runs next.
 
+use super::follower::Follower;
 use super::log_writer::LogWriter;
 use super::tasks::{Pending, Tasks};
 use fastrand::Rng;
-use ringmq::broker::produce::send::Sent;
+use ringmq::broker::produce::send::{Sent, Ticket};
 use ringmq::broker::{
-    Broker, BrokerResult, ConnectionId, Driver, Notice, Opened, Output, ReadJob, Shard, ShardInput,
+    Broker, BrokerResult, BrokerSettings, ClientOutput, ConnectionId, Driver, Notice, Opened,
+    Output, ReadJob, Replica, Shard, ShardInput, State, routing,
 };
-use ringmq::model::{Now, ShardId};
+use ringmq::model::Now;
 use ringmq::store::{
-    CommitInput, CommitOutput, Committer, ManagerInput, ManagerOutput, Reader, SegmentManager,
-    StoreResult,
+    CommitInput, Committer, ManagerInput, Reader, Sealed, SegmentManager, StoreResult,
 };
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,19 +30,39 @@ enum Role {
     Reader,
 }
 
-struct Mailbox {
-    now: Rc<Cell<Now>>,
-    mail: RefCell<VecDeque<ShardInput>>,
-    is_woken: Cell<bool>,
+pub(super) type SharedFollower = Option<Rc<RefCell<Follower>>>;
+
+fn seal_in(input: &ShardInput) -> Option<Sealed> {
+    if let ShardInput::Dispatch(dispatch) = input { dispatch.sealed } else { None }
 }
 
-impl Driver for Mailbox {
+fn compare_at(seal: Option<Sealed>, state: &State, follower: &SharedFollower) {
+    if let Some((sealed, follower)) = seal.zip(follower.as_ref()) {
+        follower.borrow_mut().compare(state, &sealed);
+    }
+}
+
+struct Inbox {
+    now: Rc<Cell<Now>>,
+    inputs: RefCell<VecDeque<ShardInput>>,
+    is_woken: Cell<bool>,
+    follower: SharedFollower,
+}
+
+impl Inbox {
+    fn hand_to(&self, shard: &mut Shard, input: ShardInput) -> StoreResult<()> {
+        let seal = seal_in(&input);
+        shard.handle(input).map(|()| compare_at(seal, shard.state(), &self.follower))
+    }
+}
+
+impl Driver for Inbox {
     fn now(&self) -> Now {
         self.now.get()
     }
 
     fn catch_up(&self, shard: &mut Shard) {
-        self.mail.take().into_iter().for_each(|mail| shard.handle(mail).unwrap());
+        self.inputs.take().into_iter().for_each(|input| self.hand_to(shard, input).unwrap());
     }
 
     fn wake(&self) {
@@ -54,15 +76,30 @@ impl Driver for Mailbox {
 
 pub(super) struct Core {
     shard: Rc<RefCell<Shard>>,
-    mailbox: Rc<Mailbox>,
+    inbox: Rc<Inbox>,
     /// `Duration::MAX` for none, as with the other roles.
     due: Duration,
     pub(super) broker: Broker,
     pub(super) tasks: Tasks,
 }
 
+impl Core {
+    fn new(shard: Shard, now: &Rc<Cell<Now>>, follower: &SharedFollower) -> Self {
+        let shard = Rc::new(RefCell::new(shard));
+        let (now, follower) = (now.clone(), follower.clone());
+        let inbox =
+            Rc::new(Inbox { now, inputs: RefCell::default(), is_woken: true.into(), follower });
+        let broker = Broker::new(shard.clone(), inbox.clone());
+        Self { shard, inbox, due: Duration::MAX, broker, tasks: Tasks::default() }
+    }
+}
+
 pub(super) struct Process {
     pub(super) cores: Vec<Core>,
+    /// They take the cores' place while the services are down.
+    replicas: Vec<Replica>,
+    now: Rc<Cell<Now>>,
+    follower: SharedFollower,
     committer: Committer,
     commit_inbox: VecDeque<CommitInput>,
     commit_due: Duration,
@@ -79,19 +116,18 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub(super) fn new(opened: Opened, log: LogWriter, reader: Reader, now: &Rc<Cell<Now>>) -> Self {
-        let core = |shard| {
-            let shard = Rc::new(RefCell::new(shard));
-            let mailbox = Rc::new(Mailbox {
-                now: now.clone(),
-                mail: RefCell::default(),
-                is_woken: true.into(),
-            });
-            let broker = Broker::new(shard.clone(), mailbox.clone());
-            Core { shard, mailbox, due: Duration::MAX, broker, tasks: Tasks::default() }
-        };
+    pub(super) fn new(
+        opened: Opened,
+        log: LogWriter,
+        reader: Reader,
+        now: &Rc<Cell<Now>>,
+        follower: &SharedFollower,
+    ) -> Self {
         Self {
-            cores: opened.shards.into_iter().map(core).collect(),
+            cores: opened.shards.into_iter().map(|shard| Core::new(shard, now, follower)).collect(),
+            replicas: Vec::new(),
+            now: now.clone(),
+            follower: follower.clone(),
             committer: opened.committer,
             commit_inbox: VecDeque::new(),
             commit_due: Duration::ZERO,
@@ -107,6 +143,32 @@ impl Process {
         }
     }
 
+    /// Drops every service and every request. The log and the states go on.
+    pub(super) fn drop_services(&mut self) -> StoreResult<()> {
+        let mut waiting = Vec::new();
+        for Core { shard, inbox, broker, tasks, .. } in std::mem::take(&mut self.cores) {
+            drop((broker, tasks));
+            let shard = Rc::into_inner(shard).expect("no handle is held").into_inner();
+            let id = shard.id();
+            waiting.extend(inbox.inputs.take().into_iter().map(|input| Output::Shard(id, input)));
+            self.replicas.push(shard.into_replica());
+        }
+        self.reads.clear();
+        self.sends.clear();
+        waiting.into_iter().try_for_each(|output| self.deliver(output))
+    }
+
+    pub(super) fn start_services(&mut self, settings: &BrokerSettings, key_seed: u64) {
+        let (settings, now) = (Arc::new(settings.clone()), self.now.get());
+        let start = |replica| Shard::start(replica, settings.clone(), key_seed, now);
+        let shards = self.replicas.drain(..).map(start);
+        self.cores = shards.map(|shard| Core::new(shard, &self.now, &self.follower)).collect();
+    }
+
+    fn shard_count(&self) -> usize {
+        self.cores.len() + self.replicas.len()
+    }
+
     /// Of the shards and the committer; the segment manager always has one.
     pub(super) fn next_deadline(&self) -> Duration {
         self.cores.iter().map(|core| core.due).fold(self.commit_due, Duration::min)
@@ -115,7 +177,7 @@ impl Process {
     fn ready_roles(&self, now: Duration) -> Vec<Role> {
         let mut ready = Vec::new();
         for (number, core) in self.cores.iter().enumerate() {
-            if core.mailbox.is_woken.get() || core.due <= now {
+            if core.inbox.is_woken.get() || core.due <= now {
                 ready.push(Role::Core(number));
             }
         }
@@ -133,7 +195,7 @@ impl Process {
     /// Gives one role a turn. Returns whether any had work.
     pub(super) fn step(&mut self, now: Now, rng: &mut Rng) -> StoreResult<bool> {
         if rng.u8(..100) == 0 {
-            let core = Role::Core(rng.usize(..self.cores.len()));
+            let core = Role::Core(rng.usize(..self.shard_count()));
             let roles = [core, Role::Commit, Role::SyncDone, Role::Manager, Role::Reader];
             self.slow = rng.choice(roles).filter(|_| rng.u8(..4) > 0);
         }
@@ -158,88 +220,79 @@ impl Process {
             Role::Reader => {
                 // Several helpers finish their jobs in any order.
                 let job = self.reads.swap_remove(rng.usize(..self.reads.len()));
-                let (shard, mail) = job.run(&mut self.reader);
-                self.post(shard, mail);
+                let output = job.run(&mut self.reader);
+                self.deliver(output)?;
             }
         }
         Ok(true)
     }
 
-    fn post(&self, shard: ShardId, mail: ShardInput) {
-        let mailbox = &self.cores[shard.0].mailbox;
-        mailbox.mail.borrow_mut().push_back(mail);
-        mailbox.wake();
+    fn deliver(&mut self, output: Output) -> StoreResult<()> {
+        match output {
+            Output::Shard(shard, input) if self.cores.is_empty() => {
+                let (replica, seal) = (&mut self.replicas[shard.0], seal_in(&input));
+                let mut outputs = Vec::new();
+                replica.handle(input, &mut outputs)?;
+                compare_at(seal, replica.state(), &self.follower);
+                outputs.into_iter().try_for_each(|output| self.deliver(output))?;
+            }
+            Output::Shard(shard, input) => {
+                self.cores[shard.0].inbox.inputs.borrow_mut().push_back(input);
+                self.cores[shard.0].inbox.wake();
+            }
+            Output::Commit(input) => self.commit_inbox.push_back(input),
+            Output::Manager(input) => self.manager_inbox.push_back(input),
+            Output::Read(job) => self.reads.push(job),
+            Output::Client(ClientOutput::Notice(to, notice)) => self.notices.push((to, notice)),
+            Output::Client(ClientOutput::Sent(ticket, outcome)) => {
+                self.sends.remove(&ticket.request).expect("one ack per send").set(outcome)
+            }
+        }
+        Ok(())
     }
 
     fn run_core(&mut self, number: usize, now: Now, rng: &mut Rng) -> StoreResult<()> {
-        let core = &mut self.cores[number];
-        let mut shard = core.shard.borrow_mut();
-        shard.set_now(now);
-        let mut mail = core.mailbox.mail.take();
-        let taken = rng.usize(1..=mail.len() + 1).min(mail.len());
-        core.mailbox.mail.replace(mail.split_off(taken));
-        mail.into_iter().try_for_each(|mail| shard.handle(mail))?;
-        if shard.next_deadline().is_some_and(|due| due <= now.uptime) {
-            shard.tick();
-        }
-        drop(shard);
-        core.tasks.poll();
+        let Core { shard, inbox, tasks, due, .. } = &mut self.cores[number];
+        shard.borrow_mut().set_now(now);
+        let mut inputs = inbox.inputs.take();
+        let taken = rng.usize(1..=inputs.len() + 1).min(inputs.len());
+        inbox.inputs.replace(inputs.split_off(taken));
+        inputs.into_iter().try_for_each(|input| inbox.hand_to(&mut shard.borrow_mut(), input))?;
+        tasks.poll();
         let mut outputs = Vec::new();
-        core.shard.borrow_mut().take_outputs(&mut outputs);
-        core.due = core.shard.borrow().next_deadline().unwrap_or(Duration::MAX);
-        core.mailbox.is_woken.set(core.tasks.has_work() || !core.mailbox.mail.borrow().is_empty());
-        for output in outputs {
-            match output {
-                Output::Shard(shard, mail) => self.post(shard, mail),
-                Output::Commit(input) => self.commit_inbox.push_back(input),
-                Output::Manager(input) => self.manager_inbox.push_back(input),
-                Output::Read(job) => self.reads.push(job),
-                Output::Notice(connection, notice) => {
-                    assert_eq!(connection.shard.0, number, "a notice leaves on its own core");
-                    self.notices.push((connection, notice));
-                }
-                Output::Sent(ticket, outcome) => {
-                    assert_eq!(ticket.connection.shard.0, number, "an ack leaves on its own core");
-                    self.sends.remove(&ticket.request).expect("one ack per send").set(outcome);
-                }
+        *due = shard.borrow_mut().end_turn(&mut outputs).unwrap_or(Duration::MAX);
+        inbox.is_woken.set(tasks.has_work() || !inbox.inputs.borrow().is_empty());
+        outputs.into_iter().try_for_each(|output| {
+            if let Output::Client(
+                ClientOutput::Notice(connection, _)
+                | ClientOutput::Sent(Ticket { connection, .. }, _),
+            ) = &output
+            {
+                assert_eq!(connection.shard.0, number, "a client is answered on its own core");
             }
-        }
-        Ok(())
+            self.deliver(output)
+        })
     }
 
-    fn run_commit(&mut self, now: Now, rng: &mut Rng) -> StoreResult<()> {
-        self.commit_inbox.drain(..).for_each(|input| self.committer.handle(input));
-        self.deliver_commit_outputs();
-        self.log.start(&mut self.committer, now, rng)?;
-        self.deliver_commit_outputs();
-        self.commit_due = self.committer.next_deadline().unwrap_or(Duration::MAX);
-        Ok(())
-    }
-
-    fn deliver_commit_outputs(&mut self) {
-        for output in self.committer.take_outputs().collect::<Vec<_>>() {
-            match output {
-                CommitOutput::Dispatch(shard, chunks) => {
-                    self.post(shard, ShardInput::Dispatch(chunks))
-                }
-                CommitOutput::Outcomes(shard, appends) => {
-                    self.post(shard, ShardInput::Outcomes(appends))
-                }
-                CommitOutput::Manager(input) => self.manager_inbox.push_back(input),
-            }
-        }
+    fn deliver_commit_outputs(&mut self) -> StoreResult<()> {
+        let outputs: Vec<_> = self.committer.take_outputs().map(routing::from_committer).collect();
+        outputs.into_iter().try_for_each(|output| self.deliver(output))
     }
 
     fn run_manager(&mut self, now: Now) -> StoreResult<()> {
         self.manager_inbox.drain(..).for_each(|input| self.manager.handle(input));
         self.manager_due = self.manager.work(now)?;
-        for output in self.manager.take_outputs().collect::<Vec<_>>() {
-            match output {
-                ManagerOutput::Commit(input) => self.commit_inbox.push_back(input),
-                ManagerOutput::EveryShard(update) => (0..self.cores.len())
-                    .for_each(|shard| self.post(ShardId(shard), ShardInput::View(update.clone()))),
-            }
-        }
+        let shards = self.shard_count();
+        let routed = self.manager.take_outputs().flat_map(|it| routing::from_manager(it, shards));
+        routed.collect::<Vec<_>>().into_iter().try_for_each(|output| self.deliver(output))
+    }
+
+    fn run_commit(&mut self, now: Now, rng: &mut Rng) -> StoreResult<()> {
+        self.commit_inbox.drain(..).for_each(|input| self.committer.handle(input));
+        self.deliver_commit_outputs()?;
+        self.log.start(&mut self.committer, now, rng)?;
+        self.deliver_commit_outputs()?;
+        self.commit_due = self.committer.next_deadline().unwrap_or(Duration::MAX);
         Ok(())
     }
 
@@ -247,7 +300,7 @@ impl Process {
     pub(super) fn finish(&mut self, now: Now) -> StoreResult<()> {
         self.log.sync(&self.committer)?;
         self.committer.finish();
-        self.deliver_commit_outputs();
+        self.deliver_commit_outputs()?;
         self.manager_inbox.drain(..).for_each(|input| self.manager.handle(input));
         self.manager.finish(now)
     }

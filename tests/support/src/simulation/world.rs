@@ -2,15 +2,16 @@
 
 use super::MemoryDisk;
 use super::disk::IgnoredSyncs;
+use super::follower::Follower;
 use super::log_writer::LogWriter;
-use super::process::Process;
+use super::process::{Process, SharedFollower};
 use super::tasks::{Pending, Woken};
 use fastrand::Rng;
 use ringmq::broker::{self, Broker, BrokerSettings, ConnectionId, Notice};
 use ringmq::disk::Disk;
 use ringmq::model::{Now, ShardId, UnixMillis};
 use ringmq::store::{AckMode, Layout, Reader, Retention, StoreResult, StoreSettings};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -82,6 +83,7 @@ pub struct World {
     now: Rc<Cell<Now>>,
     wall_at_start: UnixMillis,
     process: Option<Process>,
+    follower: SharedFollower,
     numbers_given: u64,
 }
 
@@ -98,6 +100,7 @@ impl World {
             now: Rc::new(Cell::new(Now { wall: FIRST_WALL, uptime: Duration::ZERO })),
             wall_at_start: FIRST_WALL,
             process: None,
+            follower: None,
             numbers_given: 0,
         }
     }
@@ -144,7 +147,11 @@ impl World {
         self.disk.ignore_syncs(ignoring(Planted::NoFolderSync, IgnoredSyncs::OfLogFolder));
         let log = LogWriter::new(self.disk.clone(), self.layout.clone(), planted);
         let reader = Reader::new(disk, self.layout.clone());
-        self.process = Some(Process::new(opened, log, reader, &self.now));
+        if let Some(follower) = &self.follower {
+            // Recovery may have met a seal that no shard has seen, and retention may delete it next.
+            follower.borrow_mut().read_until(opened.committer.open_segment());
+        }
+        self.process = Some(Process::new(opened, log, reader, &self.now, &self.follower));
         Ok(())
     }
 
@@ -167,6 +174,26 @@ impl World {
         self.config.store.shards = [1, 2, 3, 8][self.rng.usize(..4)];
         self.config.store.is_packed = self.config.store.shards == 2;
         self.restart();
+    }
+
+    /// Drops the services and starts them again, as a change of leader would. Requests that are in
+    /// flight get no answer, and what the old services have appended reaches the log first.
+    pub fn restart_services(&mut self) {
+        self.process().drop_services().unwrap();
+        self.settle();
+        let (settings, key_seed) = (self.config.broker.clone(), self.rng.u64(..));
+        self.process().start_services(&settings, key_seed);
+    }
+
+    /// From now on, compares each shard's state with a second one at every seal. Call it before the
+    /// first start, and only where the scenario damages no segment.
+    pub fn follow_the_log(&mut self) {
+        let follower = Follower::new(self.disk.clone(), self.layout.clone());
+        self.follower = Some(Rc::new(RefCell::new(follower)));
+    }
+
+    pub fn states_compared(&self) -> u64 {
+        self.follower.as_ref().map_or(0, |follower| follower.borrow().comparisons)
     }
 
     /// SIGTERM.
