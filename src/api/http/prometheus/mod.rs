@@ -1,8 +1,8 @@
 //! `/metrics`. A name that starts with `rocketmq_` is one that Apache RocketMQ's broker has.
 
 mod cap;
+mod exposition;
 mod series;
-mod text;
 
 pub(super) use series::Rosters;
 
@@ -13,9 +13,9 @@ use super::request::Request;
 use crate::broker::membership::Role;
 use crate::broker::{Broker, BrokerResult};
 use crate::metrics::{Distribution, Metrics, Stage, counters};
+use exposition::{Exposition, Value};
 use series::{Key, Series};
 use std::sync::PoisonError;
-use text::Exposition;
 
 pub(super) async fn scrape(Request { broker, cluster, site, .. }: Request) -> Answer {
     let settings = broker.settings();
@@ -26,9 +26,10 @@ pub(super) async fn scrape(Request { broker, cluster, site, .. }: Request) -> An
     ]);
     write_broker(&mut out, &broker).await?;
     if let Some(cluster) = cluster {
-        out.gauge("ringmq_name_server_registered", "1 while the name server has this broker");
+        let family =
+            out.gauge("ringmq_name_server_registered", "1 while the name server has this broker");
         for (address, standing) in cluster.standings() {
-            out.sample(&[("name_server", address)], u8::from(standing.is_registered));
+            family.sample(&[("name_server", address)], standing.is_registered);
         }
     }
     let members = broker.member_counts(Role::Consumer).await?;
@@ -45,7 +46,7 @@ pub(super) async fn scrape(Request { broker, cluster, site, .. }: Request) -> An
         series::write_stopped_queues(&mut out, stopped);
         write_timings(&mut out, &shared.metrics);
         write_process(&mut out, &shared);
-        Content { kind: text::CONTENT_TYPE, body: out.finish().into() }
+        Content { kind: exposition::CONTENT_TYPE, body: out.finish().into() }
     };
     site.back_room.run(finish).await
 }
@@ -71,13 +72,14 @@ async fn write_broker(out: &mut Exposition, broker: &Broker) -> BrokerResult<()>
     let producers: usize = broker.member_counts(Role::Producer).await?.iter().map(|it| it.1).sum();
     let started = broker.now().wall - broker.now().uptime.as_millis() as i64;
     out.gauge("ringmq_build_info", "The broker's version")
-        .sample(&[("version", env!("CARGO_PKG_VERSION"))], 1);
-    out.gauge("process_start_time_seconds", "When the broker started").value(started / 1000);
+        .sample(&[("version", env!("CARGO_PKG_VERSION"))], 1u64);
+    out.gauge("process_start_time_seconds", "When the broker started")
+        .value(u64::try_from(started / 1000).unwrap_or(0));
     out.gauge("rocketmq_topic_number", "Topics").value(topics);
     out.gauge("rocketmq_consumer_group_number", "Consumer groups").value(groups);
     out.gauge("rocketmq_producer_connections", "Members of producer groups").value(producers);
     out.gauge("ringmq_disk_full", "1 while sends are refused for lack of space")
-        .value(u8::from(broker.is_disk_full().await?));
+        .value(broker.is_disk_full().await?);
     out.counter("ringmq_filter_disagreements_total", "Members that joined with another filter")
         .value(broker.filter_disagreements().await?);
     for counter in counters::ALL {
@@ -89,20 +91,23 @@ async fn write_broker(out: &mut Exposition, broker: &Broker) -> BrokerResult<()>
 fn write_timings(out: &mut Exposition, metrics: &Metrics) {
     let totals = metrics.totals();
     out.histogram("ringmq_send_seconds", "From reading a send to queueing its reply")
-        .times(&[], &totals.sends);
-    out.histogram("ringmq_send_stage_seconds", "The time that sends spent in each stage");
+        .value(&totals.sends);
+    let stages =
+        out.histogram("ringmq_send_stage_seconds", "The time that sends spent in each stage");
     for stage in Stage::ALL {
-        out.times(&[("stage", stage.name())], &totals.stages[stage as usize]);
+        stages.sample(&[("stage", stage.name())], &totals.stages[stage as usize]);
     }
-    out.histogram("ringmq_executor_stall_seconds", "How late an executor answered a probe");
+    let stalls =
+        out.histogram("ringmq_executor_stall_seconds", "How late an executor answered a probe");
     for (number, core) in metrics.cores.iter().enumerate() {
-        out.times(&[("core", &number.to_string())], &Distribution::of(&core.stalls));
+        stalls.sample(&[("core", &number.to_string())], &Distribution::of(&core.stalls));
     }
 }
 
 fn write_process(out: &mut Exposition, site: &HttpState) {
     let usage = Usage::measure(&site.layout);
-    out.counter("process_cpu_seconds_total", "CPU time used").value(usage.cpu_seconds);
+    out.counter("process_cpu_seconds_total", "CPU time used")
+        .value(Value::Seconds(usage.cpu_seconds));
     for (name, help, bytes) in [
         ("process_resident_memory_bytes", "Memory in use", usage.resident_bytes),
         ("ringmq_disk_free_bytes", "Free space under the store", usage.disk_free_bytes),

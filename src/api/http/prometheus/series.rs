@@ -1,7 +1,7 @@
 //! The metrics that have a topic or a group as a label.
 
 use super::cap::{self, Capped, Roster};
-use super::text::Exposition;
+use super::exposition::{Exposition, Family};
 use crate::broker::admin::stats::{Lag, TopicStats};
 use crate::broker::consume::pull::StoppedQueues;
 use crate::metrics::Reading;
@@ -93,33 +93,55 @@ impl Series {
 
     pub fn write(&self, out: &mut Exposition) {
         let (first, second): (Figure, Figure) = (|figures| figures[0], |figures| figures[1]);
-        out.counter("rocketmq_messages_in_total", "Messages that entered a topic's queues");
-        write(out, &self.incoming, Has::Topic, first);
-        out.counter("rocketmq_throughput_in_total", "Bytes of those messages");
-        write(out, &self.incoming, Has::Topic, second);
-        out.counter("rocketmq_messages_out_total", "Messages handed to a group");
-        write(out, &self.outgoing, Has::Both, first);
-        out.counter("rocketmq_throughput_out_total", "Bytes of those messages");
-        write(out, &self.outgoing, Has::Both, second);
-        out.counter("rocketmq_send_to_dlq_messages_total", "Messages that a group dead-lettered");
-        write(out, &self.dead_letters, Has::Both, first);
-        out.gauge("ringmq_stored_messages", "Messages that a topic's queues hold");
-        write(out, &self.stored, Has::Topic, first);
-        out.gauge("rocketmq_timing_messages", "Timed messages and retries that wait");
-        write(out, &self.timers, Has::Storage, first);
-        out.gauge("rocketmq_half_messages", "Open transactions");
-        write(out, &self.transactions, Has::Topic, first);
-        out.gauge("rocketmq_consumer_connections", "Members of a consumer group");
-        write(out, &self.members, Has::Group, first);
-        out.gauge("rocketmq_consumer_lag_messages", "Messages that a group has not consumed");
-        write(out, &self.lags, Has::Lag, first);
-        out.gauge("rocketmq_consumer_inflight_messages", "The part of the lag that members hold");
-        write(out, &self.lags, Has::Lag, second);
-        out.gauge("rocketmq_consumer_ready_messages", "The part of the lag that no member holds");
-        write(out, &self.lags, Has::Lag, |[lag, in_flight]| lag - in_flight);
-        out.gauge("rocketmq_consumer_lag_latency_milliseconds", "Age of the lag's oldest message");
+        out.counter("rocketmq_messages_in_total", "Messages that entered a topic's queues")
+            .add_series(&self.incoming, Has::Topic, first);
+        out.counter("rocketmq_throughput_in_total", "Bytes of those messages").add_series(
+            &self.incoming,
+            Has::Topic,
+            second,
+        );
+        out.counter("rocketmq_messages_out_total", "Messages handed to a group").add_series(
+            &self.outgoing,
+            Has::Both,
+            first,
+        );
+        out.counter("rocketmq_throughput_out_total", "Bytes of those messages").add_series(
+            &self.outgoing,
+            Has::Both,
+            second,
+        );
+        out.counter("rocketmq_send_to_dlq_messages_total", "Messages that a group dead-lettered")
+            .add_series(&self.dead_letters, Has::Both, first);
+        out.gauge("ringmq_stored_messages", "Messages that a topic's queues hold").add_series(
+            &self.stored,
+            Has::Topic,
+            first,
+        );
+        out.gauge("rocketmq_timing_messages", "Timed messages and retries that wait").add_series(
+            &self.timers,
+            Has::Storage,
+            first,
+        );
+        out.gauge("rocketmq_half_messages", "Open transactions").add_series(
+            &self.transactions,
+            Has::Topic,
+            first,
+        );
+        out.gauge("rocketmq_consumer_connections", "Members of a consumer group").add_series(
+            &self.members,
+            Has::Group,
+            first,
+        );
+        out.gauge("rocketmq_consumer_lag_messages", "Messages that a group has not consumed")
+            .add_series(&self.lags, Has::Lag, first);
+        out.gauge("rocketmq_consumer_inflight_messages", "The part of the lag that members hold")
+            .add_series(&self.lags, Has::Lag, second);
+        out.gauge("rocketmq_consumer_ready_messages", "The part of the lag that no member holds")
+            .add_series(&self.lags, Has::Lag, |[lag, in_flight]| lag - in_flight);
+        let ages = out
+            .gauge("rocketmq_consumer_lag_latency_milliseconds", "Age of the lag's oldest message");
         for (key, millis) in &self.lag_times {
-            out.sample(&labels(Some(key), Has::Lag), millis);
+            ages.sample(&labels(Some(key), Has::Lag), *millis);
         }
     }
 }
@@ -140,12 +162,12 @@ pub(super) fn write_stopped_queues(out: &mut Exposition, all: Vec<StoppedQueues>
     let Capped { named, rest } = cap::largest(all.into_iter().map(row).collect());
     let named =
         named.iter().map(|((group, topic, cause), sums)| (&**group, &**topic, *cause, *sums));
-    out.gauge(
+    let family = out.gauge(
         "ringmq_stopped_queues",
         "Queues that a group does not read, since its members differ",
     );
     for (group, topic, cause, sums) in named.chain(rest.map(|sums| (REST, REST, REST, sums))) {
-        out.sample(&[("consumer_group", group), ("topic", topic), ("cause", cause)], sums[0]);
+        family.sample(&[("consumer_group", group), ("topic", topic), ("cause", cause)], sums[0]);
     }
 }
 
@@ -163,7 +185,7 @@ enum Has {
     Storage,
 }
 
-fn labels(key: Option<&Key>, has: Has) -> Vec<(&str, &str)> {
+fn labels(key: Option<&Key>, has: Has) -> Vec<(&'static str, &str)> {
     let topic = key.and_then(|key| key.topic.as_ref()).map_or(REST, |topic| &topic.0);
     let group = key.and_then(|key| key.group.as_deref()).unwrap_or(REST);
     let is_system = names::is_reserved_topic(topic)
@@ -179,9 +201,11 @@ fn labels(key: Option<&Key>, has: Has) -> Vec<(&str, &str)> {
     all.into_iter().flatten().chain(STORAGE.into_iter().filter(|_| has == Has::Storage)).collect()
 }
 
-fn write(out: &mut Exposition, series: &Capped<Key>, has: Has, figure: Figure) {
-    let named = series.named.iter().map(|(key, figures)| (Some(key), *figures));
-    for (key, figures) in named.chain(series.rest.map(|sums| (None, sums))) {
-        out.sample(&labels(key, has), figure(figures));
+impl Family {
+    fn add_series(&mut self, series: &Capped<Key>, has: Has, figure: Figure) {
+        let named = series.named.iter().map(|(key, figures)| (Some(key), *figures));
+        for (key, figures) in named.chain(series.rest.map(|sums| (None, sums))) {
+            self.sample(&labels(key, has), figure(figures));
+        }
     }
 }
