@@ -32,6 +32,20 @@ fn send_zlib(
 }
 
 #[test]
+fn an_auto_created_dead_letter_topic_has_one_queue_whatever_the_protocol() {
+    let server = Server::start(&[]);
+    let mut remoting = server.connect();
+
+    remoting.send("%DLQ%billing", 0, &client::Message::new("failed")).unwrap();
+    Channel::open(&server, "client").send(message("%DLQ%shipping", "failed"));
+
+    for topic in ["%DLQ%billing", "%DLQ%shipping"] {
+        let queues = &remoting.route(topic).unwrap().queue_datas[0];
+        assert_eq!((queues.read_queue_nums, queues.write_queue_nums), (1, 1), "{topic}");
+    }
+}
+
+#[test]
 fn remoting_reads_what_grpc_sent() {
     let server = Server::start(&[]);
     server.connect().create_topic("orders", 1).unwrap();

@@ -7,7 +7,7 @@ use crate::broker::BrokerError;
 use crate::broker::catalog::Topic;
 use crate::cluster::listing::Listed;
 use crate::cluster::{Cluster, host_of};
-use crate::model::{self, limits, names};
+use crate::model;
 use crate::wire::bodies::{PERM_READ, PERM_WRITE, QueueData, Route};
 use crate::wire::grpc::{
     Address, AddressScheme, Assignment, Broker, Code, Endpoints, MessageQueue, MessageType,
@@ -51,15 +51,12 @@ fn static_topic(name: &str) -> Status {
 impl Call {
     /// The topic, created first if `--auto-create` allows it.
     pub(super) async fn topic(&self, name: &str) -> Answer<Arc<Topic>> {
-        let (broker, settings) = (self.broker(), self.broker().settings());
-        let found = broker.catalog().topic(name);
-        let is_provided = || settings.provides_topic(name);
-        if found.is_ok() || !(settings.auto_create || is_provided()) {
-            return Ok(found?);
+        let broker = self.broker();
+        if let Ok(topic) = broker.catalog().topic(name) {
+            return Ok(topic);
         }
-        let is_single = is_provided() || names::takes_failed_messages(name);
-        let queues = if is_single { 1 } else { limits::AUTO_CREATE_QUEUES };
-        Ok(Box::pin(broker.ensure_topic(name, queues)).await?)
+        Box::pin(broker.auto_create_topic(name, None)).await?;
+        Ok(broker.catalog().topic(name)?)
     }
 
     /// The client's own way here works, through any proxy or port mapping. But in a cluster that

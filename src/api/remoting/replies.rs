@@ -30,9 +30,7 @@ pub(super) fn start(request: Request, frame_bytes: usize) {
 async fn send_reply(request: &Request, ticket: Ticket) -> Result<(), Response> {
     let Request { broker, session, header, body, .. } = request;
     let reply = SendFields::of(header).request(broker, session, header, body)?;
-    if broker.settings().auto_create || broker.settings().provides_topic(reply.topic) {
-        broker.ensure_topic(reply.topic, 1).await?;
-    }
+    broker.auto_create_topic(reply.topic, Some(1)).await?;
     Ok(broker.send_reply(&reply, ticket).await?)
 }
 

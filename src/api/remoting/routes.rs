@@ -63,9 +63,7 @@ pub(super) fn passed_back(answer: &Incoming, fields: &[&'static str]) -> Respons
 
 pub(super) async fn route(request: Request) -> Answer {
     let name = request.text("topic")?;
-    if request.broker.settings().provides_topic(name) {
-        request.broker.ensure_topic(name, 1).await?;
-    }
+    request.broker.auto_create_provided_topic(name).await?;
     Ok(Response::json(&request.route(name).await?))
 }
 

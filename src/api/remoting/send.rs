@@ -9,7 +9,6 @@ use super::{Remoting, guard, transactions};
 use crate::api::budget::RequestClass;
 use crate::broker::produce::send::{SendRequest, Sent, Ticket};
 use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId};
-use crate::model::limits::AUTO_CREATE_QUEUES;
 use crate::model::names::RETRY_PREFIX;
 use crate::wire::codes::{request, response};
 use crate::wire::frame::{FrameWriter, Head};
@@ -102,7 +101,7 @@ impl<'a> SendFields<'a> {
 /// A topic to create before a send is tried again.
 pub(super) struct MissingTopic {
     name: String,
-    queues: u32,
+    asked_queues: Option<u32>,
     caller: Caller,
     frame_bytes: usize,
 }
@@ -111,7 +110,7 @@ impl MissingTopic {
     /// If that fails, it answers the send and returns the length of its frame, to be skipped.
     pub async fn create(self, broker: &Broker, session: &Session) -> usize {
         session.take_credit(RequestClass::Sends, 0);
-        let created = broker.ensure_topic(&self.name, self.queues).await;
+        let created = broker.auto_create_topic(&self.name, self.asked_queues).await;
         let skipped = created.err().map_or(0, |error| {
             Response::from(error).send(session, self.caller);
             self.frame_bytes
@@ -154,16 +153,9 @@ pub(super) fn start(
     });
     match started {
         Ok(Ok(())) => session.take_credit(RequestClass::Sends, ticket.credit as usize),
-        Ok(Err(BrokerError::NoTopic(name))) if broker.settings().provides_topic(&name) => {
-            return Some(MissingTopic { name, queues: 1, caller, frame_bytes });
-        }
-        Ok(Err(BrokerError::NoTopic(name))) if broker.settings().auto_create => {
-            let asked = fields
-                .default_queues
-                .and_then(|count| count.parse().ok())
-                .filter(|&count| count > 0);
-            let queues = asked.unwrap_or(AUTO_CREATE_QUEUES).min(AUTO_CREATE_QUEUES);
-            return Some(MissingTopic { name, queues, caller, frame_bytes });
+        Ok(Err(BrokerError::NoTopic(name))) if broker.may_auto_create(&name) => {
+            let asked_queues = fields.default_queues.and_then(|count| count.parse().ok());
+            return Some(MissingTopic { name, asked_queues, caller, frame_bytes });
         }
         Ok(Err(error)) => Response::from(error).send(session, caller),
         Err(failure) => failure.send(session, caller),

@@ -1,6 +1,7 @@
 //! Topics, groups, subscriptions and users. Every shard has a copy, which only log entries change.
 
 mod attributes;
+mod auto_create;
 mod changes;
 mod definitions;
 mod mappings;
