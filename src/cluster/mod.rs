@@ -7,6 +7,7 @@ mod memory;
 mod name_server;
 mod registrar;
 mod registration;
+pub mod static_topics;
 mod view;
 mod watch;
 

@@ -6,9 +6,10 @@ use super::stall::StallWatch;
 use crate::api::budget::{Budget, ConnectionPermit};
 use crate::api::grpc::Grpc;
 use crate::api::http::{Http, HttpState};
-use crate::api::remoting::{Addresses, Handover, Remoting, tend_static_topics};
+use crate::api::remoting::{Addresses, Handover, Remoting};
 use crate::broker::{Broker, Driver, Output, Shard, ShardInput};
 use crate::cluster::Cluster;
+use crate::cluster::static_topics::StaticTopics;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::{Now, ShardId};
 use crate::runtime::{self, Alarm, BatchSize, Batcher, Clock, Inbox, Memory, Signal, Tls};
@@ -138,7 +139,7 @@ pub(super) fn start(parts: ShardParts, channels: Channels, serving: Serving, clo
     broker.show_metrics(site.metrics.clone());
     if let Some(cluster) = cluster.as_ref().filter(|_| broker.home() == ShardId(0)) {
         cluster.watch(broker.clone());
-        tend_static_topics(broker.clone(), cluster.clone());
+        StaticTopics::new(broker.clone(), Some(cluster.clone())).start_maintenance();
     }
     let grpc = Grpc::new(broker.clone(), cluster.clone(), addresses.clone(), &tls, budget.clone());
     let http = Http::new(broker.clone(), cluster.clone(), site);

@@ -116,3 +116,11 @@ pub mod response {
     pub const NOT_LEADER: i32 = 501;
     pub const ILLEGAL_OPERATION: i32 = 604;
 }
+
+/// The bits of a pull's `sysFlag`.
+pub mod pull_flag {
+    pub const COMMITS_OFFSET: i32 = 1;
+    pub const MAY_BE_HELD: i32 = 2;
+    pub const HAS_SUBSCRIPTION: i32 = 4;
+    pub const IS_LITE: i32 = 16;
+}

@@ -3,15 +3,15 @@
 use super::guard::GroupsAndTopics;
 use super::request::Request;
 use super::response::{Answer, Response};
-use super::static_topics::locks::{self as logic, claim_on_recent_owners};
 use crate::broker::BrokerError;
 use crate::broker::membership::ClientKey;
+use crate::cluster::static_topics::{LockAction, lock_key};
 use crate::model::names;
 use crate::store::QueueKey;
 use crate::wire::bodies::MessageQueue;
 use serde::Deserialize;
 use serde_json::json;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -29,7 +29,7 @@ impl Claim {
         let is_super = || {
             request.user().and_then(|it| request.broker.find_user(it)).is_some_and(|it| it.is_super)
         };
-        let is_passed_on = request.header.field("lo") == Some("false") && is_super();
+        let is_passed_on = request.is_from_leader() && is_super();
         let key = match is_passed_on {
             true => ClientKey::from_text(&self.client_id),
             false => request.client_key(&self.client_id),
@@ -39,17 +39,33 @@ impl Claim {
     }
 
     /// A queue that does not exist is left out, so that it does not cost the client the others.
-    fn queues(&self, request: &Request) -> BTreeMap<QueueKey, &MessageQueue> {
+    fn queues(&self, request: &Request, action: LockAction) -> BTreeMap<QueueKey, &MessageQueue> {
         let catalog = request.broker.catalog();
         let key = |named: &MessageQueue| {
             let (topic, id) = (catalog.find_topic(&named.topic)?, named.queue_id.into());
             if topic.mapping.is_some() {
-                logic::key(request, topic, id)
+                lock_key(topic, id, action == LockAction::Lock && !request.is_from_leader())
             } else {
                 topic.queue(id).ok()
             }
         };
         self.mq_set.iter().filter_map(|named| Some((key(named)?, named))).collect()
+    }
+
+    /// Returns the logic queues that an earlier owner has not granted. A request that a leader has
+    /// passed on goes no further.
+    async fn repeat_on_recent_owners(
+        &self,
+        request: &Request,
+        action: LockAction,
+        holder: &str,
+        queues: &BTreeMap<QueueKey, &MessageQueue>,
+    ) -> BTreeSet<QueueKey> {
+        if request.is_from_leader() {
+            return BTreeSet::new();
+        }
+        let names = [&*self.consumer_group, holder];
+        request.static_topics().claim_on_recent_owners(action, names, queues).await
     }
 }
 
@@ -63,8 +79,8 @@ pub(super) fn groups_and_topics(request: &Request) -> GroupsAndTopics {
 
 pub(super) async fn lock(request: Request) -> Answer {
     let claim: Claim = request.json()?;
-    let (queues, holder) = (claim.queues(&request), claim.holder(&request)?);
-    let denied = claim_on_recent_owners(&request, [&claim.consumer_group, &holder], &queues).await;
+    let (queues, holder) = (claim.queues(&request, LockAction::Lock), claim.holder(&request)?);
+    let denied = claim.repeat_on_recent_owners(&request, LockAction::Lock, &holder, &queues).await;
     let keys = queues.keys().copied().filter(|key| !denied.contains(key)).collect();
     let held = request.broker.lock_queues(&claim.consumer_group, &holder, keys).await?;
     let held: Vec<_> = held.iter().map(|key| queues[key]).collect();
@@ -73,8 +89,8 @@ pub(super) async fn lock(request: Request) -> Answer {
 
 pub(super) async fn unlock(request: Request) -> Answer {
     let claim: Claim = request.json()?;
-    let (queues, holder) = (claim.queues(&request), claim.holder(&request)?);
-    claim_on_recent_owners(&request, [&claim.consumer_group, &holder], &queues).await;
+    let (queues, holder) = (claim.queues(&request, LockAction::Unlock), claim.holder(&request)?);
+    claim.repeat_on_recent_owners(&request, LockAction::Unlock, &holder, &queues).await;
     let keys = queues.into_keys().collect();
     request.broker.unlock_queues(&claim.consumer_group, &holder, keys).await?;
     Ok(Response::success())

@@ -2,9 +2,8 @@
 
 use super::request::Request;
 use super::response::{Answer, Response};
-use super::static_topics::lookups as logic;
 use crate::broker::BrokerError;
-use crate::model::{LogPosition, QueueOffset, TopicId};
+use crate::model::{LogPosition, LogicOffset, QueueOffset, TopicId};
 use crate::store::{KeyQuery, TimeBound};
 use crate::wire::codes::response as code;
 use crate::wire::properties::UNIQUE_KEY;
@@ -19,23 +18,28 @@ fn offset(offset: QueueOffset) -> Answer {
     Ok(Response::success().number("offset", offset.0))
 }
 
+fn logic_offset(offset: LogicOffset) -> Answer {
+    Ok(Response::success().number("offset", offset.0))
+}
+
 pub(super) async fn max_offset(request: Request) -> Answer {
     if let Some(queue) = request.logic_queue(&request.topic()?)? {
-        return logic::max_offset(&request, queue).await;
+        return logic_offset(request.static_topics().end(&queue).await?);
     }
     offset(request.broker.queue_range(request.queue()?).await?.end)
 }
 
 pub(super) async fn min_offset(request: Request) -> Answer {
     if let Some(queue) = request.logic_queue(&request.topic()?)? {
-        return logic::min_offset(&request, queue).await;
+        return logic_offset(request.static_topics().start(&queue).await?);
     }
     offset(request.broker.queue_range(request.queue()?).await?.start)
 }
 
 pub(super) async fn oldest_time(request: Request) -> Answer {
     if let Some(queue) = request.logic_queue(&request.topic()?)? {
-        return logic::oldest_time(&request, queue).await;
+        let time = request.static_topics().oldest_time(&queue).await?;
+        return Ok(Response::success().number("timestamp", time));
     }
     let key = request.queue()?;
     let oldest = request.broker.queue_range(key).await?.start;
@@ -47,7 +51,11 @@ pub(super) async fn offset_by_time(request: Request) -> Answer {
     let boundary = request.header.field("boundaryType");
     let is_upper = boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("upper"));
     if let Some(queue) = request.logic_queue(&request.topic()?)? {
-        return logic::offset_by_time(&request, queue, is_upper).await;
+        let (static_topics, time) = (request.static_topics(), request.required("timestamp")?);
+        return logic_offset(match is_upper {
+            true => static_topics.last_until(queue, time).await?,
+            false => static_topics.first_since(queue, time).await?,
+        });
     }
     let (key, time) = (request.queue()?, request.required("timestamp")?);
     if !is_upper {

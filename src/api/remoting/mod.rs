@@ -36,7 +36,6 @@ mod users;
 
 pub use handover::Handover;
 pub use routing::serves;
-pub use static_topics::tend_static_topics;
 
 use super::budget::{Budget, ConnectionPermit, Pressure};
 use crate::broker::{Broker, ConnectionId};

@@ -4,14 +4,12 @@ use super::request::Request;
 use super::response::{Answer, Response};
 use super::static_topics;
 use crate::broker::consume::pull::{PullRequest, PullStatus, Pulled};
+use crate::broker::static_topics::LogicQueue;
 use crate::model::QueueOffset;
+use crate::wire::codes::pull_flag::{COMMITS_OFFSET, HAS_SUBSCRIPTION, IS_LITE, MAY_BE_HELD};
 use crate::wire::codes::response as code;
 use std::time::Duration;
 
-const COMMITS_OFFSET: i32 = 1;
-const MAY_BE_HELD: i32 = 2;
-pub(super) const HAS_SUBSCRIPTION: i32 = 4;
-const IS_LITE: i32 = 16;
 const DEFAULT_MAX_BYTES: usize = 256 << 10;
 
 pub(super) async fn pull(request: Request) -> Answer {
@@ -64,13 +62,19 @@ pub(super) async fn pull(request: Request) -> Answer {
     };
     if let Some(queue) = logic_queue {
         // Boxed, so that a held pull of a plain topic takes no more memory for it.
-        return Box::pin(static_topics::pull::pull(&request, queue, pull)).await;
+        return Box::pin(pull_logic_queue(&request, queue, pull)).await;
     }
     let from = pull.from;
     Ok(answer(&request, request.broker.pull(pull).await?, from))
 }
 
-pub(super) fn answer(request: &Request, mut pulled: Pulled, from: QueueOffset) -> Response {
+async fn pull_logic_queue(request: &Request, queue: LogicQueue, pull: PullRequest) -> Answer {
+    let from = pull.from;
+    let (pulled, link_start) = request.static_topics().pull(queue, pull).await?;
+    Ok(answer(request, pulled, from).number("offsetDelta", link_start.0))
+}
+
+fn answer(request: &Request, mut pulled: Pulled, from: QueueOffset) -> Response {
     if !request.session.has_room_for_messages() && pulled.status == PullStatus::Found {
         // The client asks again once it has read what waits for it.
         pulled = Pulled { status: PullStatus::NoMatch, records: Vec::new(), next: from, ..pulled };

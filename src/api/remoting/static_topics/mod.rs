@@ -2,15 +2,7 @@
 //! the queue's leader, and names a physical queue.
 
 mod clients;
-pub(super) mod locks;
-pub(super) mod lookups;
 pub(super) mod offsets;
-mod owners;
-pub(super) mod pull;
-mod takeover;
-mod tending;
-
-pub use tending::tend_static_topics;
 
 use super::request::Request;
 use super::response::{Answer, Response};
@@ -18,25 +10,20 @@ use super::topics;
 use crate::broker::BrokerError;
 use crate::broker::catalog::Topic;
 use crate::broker::static_topics::LogicQueue;
+use crate::cluster::static_topics::StaticTopics;
 use crate::model::LogPosition;
-use crate::runtime::{self, within};
 use crate::wire::codes::response as code;
 use crate::wire::java_json::quote_keys;
 use crate::wire::mapping::MappingDetail;
 use crate::wire::record::Record;
 use crate::wire::{offset_id, properties};
-use futures_channel::oneshot;
-use owners::Owners;
 use std::sync::Arc;
-use std::time::Duration;
 
 /// Holds as many links as a topic may have.
 const MAPPING_BYTES: usize = 2 << 20;
-/// How long a change of the mapping waits for the earlier owners' offsets.
-const TAKEOVER_WAIT: Duration = Duration::from_secs(1);
 
 impl Request {
-    fn is_from_leader(&self) -> bool {
+    pub(super) fn is_from_leader(&self) -> bool {
         self.header.field("lo") == Some("false")
     }
 
@@ -53,8 +40,8 @@ impl Request {
         self.names_logic_queues(topic).then(find).transpose()
     }
 
-    fn owners(&self) -> Owners {
-        Owners { broker: self.broker.clone(), cluster: self.cluster.clone() }
+    pub(super) fn static_topics(&self) -> StaticTopics {
+        StaticTopics::new(self.broker.clone(), self.cluster.clone())
     }
 }
 
@@ -74,14 +61,7 @@ pub(super) async fn update(request: Request) -> Answer {
     let is_forced = request.optional("force")?.unwrap_or(false);
     request.broker.put_static_topic(name, configure, mapping, is_forced).await?;
     request.publish(name).await;
-
-    // If this fails or takes longer, the tending task and the consumers' requests try again.
-    let (owners, topic, (done, is_done)) = (request.owners(), request.topic()?, oneshot::channel());
-    runtime::spawn(async move {
-        owners.take_over_topic(&topic).await;
-        let _ = done.send(());
-    });
-    within(TAKEOVER_WAIT, is_done).await;
+    request.static_topics().take_over_new_queues(request.topic()?).await;
     Ok(Response::success())
 }
 

@@ -1,10 +1,8 @@
 //! Pulls from a logic queue. Records keep their physical offsets, and the client adds the answer's
 //! `offsetDelta`.
 
-use super::owners::{Owners, about};
-use crate::api::remoting::pull::{HAS_SUBSCRIPTION, answer};
-use crate::api::remoting::request::Request;
-use crate::api::remoting::response::Answer;
+use super::StaticTopics;
+use super::owners::about;
 use crate::broker::BrokerResult;
 use crate::broker::consume::filter::{Filter, SCAN_MESSAGES, TAG_KIND};
 use crate::broker::consume::pull::{MAX_BYTES, MAX_MESSAGES, PullRequest, PullStatus, Pulled};
@@ -13,57 +11,64 @@ use crate::client::{self, ClientError, Incoming};
 use crate::model::mapping::Link;
 use crate::model::{LogicOffset, QueueOffset};
 use crate::runtime::sleep;
+use crate::wire::codes::pull_flag::HAS_SUBSCRIPTION;
 use crate::wire::codes::{request, response};
 use bytes::Bytes;
 use std::time::Duration;
 
 const WAIT_FOR_AGREEMENT: Duration = Duration::from_secs(1);
 
-/// The offsets in `pull` are logic ones, and so are those of the answer.
-pub async fn pull(request: &Request, mut queue: LogicQueue, pull: PullRequest) -> Answer {
-    let (broker, from) = (&request.broker, LogicOffset(pull.from.0));
-    let commit = pull.commit.map(|offset| LogicOffset(offset.0));
-    let reset = broker
-        .begin_logic_pull((pull.connection, pull.group.clone()), queue.clone(), from, commit)
-        .await?;
-    if from < queue.link().start() {
-        queue = request.owners().taken_over(queue).await?;
-    }
-    let (chain, own) = (queue.chain(), queue.link());
-    let (start, index) = (chain.0[0].start(), chain.link_from(from));
-    let link = &chain.0[index];
-    let moved_to = reset.or((from < start).then_some(start));
-    let physical = PullRequest { from: link.physical(from), commit: None, ..pull.clone() };
-
-    let (status, records, next, range) = if let Some(next) = moved_to {
-        (PullStatus::OffsetMoved, Vec::new(), next, broker.queue_range(queue.key()).await?)
-    } else if let Some(following) = chain.0.get(index + 1) {
-        let Pulled { status, records, next, .. } =
-            request.owners().pull(&queue, link, physical).await?;
-        let is_at_end = link.length.is_some_and(|length| next.0 >= length);
-        let next = if is_at_end { following.start() } else { link.logic(next) };
-        (status, records, next, broker.queue_range(queue.key()).await?)
-    } else {
-        let Pulled { status, records, next, range } = broker.pull(physical).await?;
-        let mut next = own.logic(next);
-        if status == PullStatus::NothingNew {
-            // A fence ends the hold, and the client must look for the new leader.
-            broker.refresh(&queue)?;
-        } else if status == PullStatus::OffsetMoved && next == own.start() {
-            // That is how a held pull hears of a reset to an earlier link.
-            next = broker.logic_offset(pull.group, &queue).await?.map_or(next, |at| at.min(next));
+impl StaticTopics {
+    /// The offsets in `pull` and in `Pulled` are logic ones. The second result is the first offset of
+    /// the link that was read, which a client adds to the offset in each record.
+    pub async fn pull(
+        &self,
+        mut queue: LogicQueue,
+        pull: PullRequest,
+    ) -> BrokerResult<(Pulled, LogicOffset)> {
+        let (broker, from) = (&self.broker, LogicOffset(pull.from.0));
+        let commit = pull.commit.map(|offset| LogicOffset(offset.0));
+        let reset = broker
+            .begin_logic_pull((pull.connection, pull.group.clone()), queue.clone(), from, commit)
+            .await?;
+        if from < queue.link().start() {
+            queue = self.taken_over(queue).await?;
         }
-        (status, records, next, range)
-    };
-    let oldest = if chain.earlier().is_empty() { own.logic(range.start) } else { start };
-    let range = QueueOffset(oldest.0)..QueueOffset(own.logic(range.end).0);
-    let pulled = Pulled { status, records, next: QueueOffset(next.0), range };
-    Ok(answer(request, pulled, pull.from).number("offsetDelta", link.start().0))
-}
+        let (chain, own) = (queue.chain(), queue.link());
+        let (start, index) = (chain.0[0].start(), chain.link_from(from));
+        let link = &chain.0[index];
+        let moved_to = reset.or((from < start).then_some(start));
+        let physical = PullRequest { from: link.physical(from), commit: None, ..pull.clone() };
 
-impl Owners {
+        let (status, records, next, range) = if let Some(next) = moved_to {
+            (PullStatus::OffsetMoved, Vec::new(), next, broker.queue_range(queue.key()).await?)
+        } else if let Some(following) = chain.0.get(index + 1) {
+            let Pulled { status, records, next, .. } =
+                self.pull_from_owner(&queue, link, physical).await?;
+            let is_at_end = link.length.is_some_and(|length| next.0 >= length);
+            let next = if is_at_end { following.start() } else { link.logic(next) };
+            (status, records, next, broker.queue_range(queue.key()).await?)
+        } else {
+            let Pulled { status, records, next, range } = broker.pull(physical).await?;
+            let mut next = own.logic(next);
+            if status == PullStatus::NothingNew {
+                // A fence ends the hold, and the client must look for the new leader.
+                broker.refresh(&queue)?;
+            } else if status == PullStatus::OffsetMoved && next == own.start() {
+                // That is how a held pull hears of a reset to an earlier link.
+                next =
+                    broker.logic_offset(pull.group, &queue).await?.map_or(next, |at| at.min(next));
+            }
+            (status, records, next, range)
+        };
+        let oldest = if chain.earlier().is_empty() { own.logic(range.start) } else { start };
+        let range = QueueOffset(oldest.0)..QueueOffset(own.logic(range.end).0);
+        let pulled = Pulled { status, records, next: QueueOffset(next.0), range };
+        Ok((pulled, link.start()))
+    }
+
     /// The filter is applied here, since the earlier owner may not evaluate SQL.
-    async fn pull(
+    async fn pull_from_owner(
         &self,
         queue: &LogicQueue,
         link: &Link,

@@ -1,20 +1,25 @@
 //! A new leader fetches the lengths of the earlier links, and the groups' offsets.
 
-use super::owners::{Owners, about, failure};
+use super::StaticTopics;
+use super::owners::{about, failure};
 use crate::broker::BrokerResult;
 use crate::broker::catalog::Topic;
 use crate::broker::static_topics::LogicQueue;
 use crate::client::Incoming;
 use crate::model::mapping::{Chain, Link};
 use crate::model::{LogicOffset, QueueOffset, UnixMillis, names};
-use crate::runtime::warn_rarely;
+use crate::runtime::{self, warn_rarely, within};
 use crate::wire::codes::{request, response};
 use crate::wire::mapping::Handover;
+use futures_channel::oneshot;
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// Apache RocketMQ still stores the sends that it had in hand at its fence, and indexes them later.
 const SETTLING_MILLIS: UnixMillis = 3000;
+/// How long a change of the mapping waits for the earlier owners' offsets.
+const TAKEOVER_WAIT: Duration = Duration::from_secs(1);
 
 /// Under a physical queue, Apache RocketMQ stores a commit as a physical offset, but the offset that
 /// a pull carries as the logic one that it is. Where it can be either, duplicates beat a loss.
@@ -63,9 +68,20 @@ impl Gathered {
     }
 }
 
-impl Owners {
+impl StaticTopics {
+    /// Starts to take over the queues that a new mapping has moved here, and waits briefly for that.
+    /// If it fails or takes longer, the maintenance task and consumers' requests try again.
+    pub async fn take_over_new_queues(self, topic: Arc<Topic>) {
+        let (done, is_done) = oneshot::channel();
+        runtime::spawn(async move {
+            self.take_over_topic(&topic).await;
+            let _ = done.send(());
+        });
+        within(TAKEOVER_WAIT, is_done).await;
+    }
+
     /// The queue once it has been taken over.
-    pub async fn taken_over(&self, queue: LogicQueue) -> BrokerResult<LogicQueue> {
+    pub(super) async fn taken_over(&self, queue: LogicQueue) -> BrokerResult<LogicQueue> {
         if queue.has_taken_over() {
             return Ok(queue);
         }
@@ -75,7 +91,7 @@ impl Owners {
     }
 
     /// Takes over what can be now.
-    pub async fn take_over_topic(&self, topic: &Arc<Topic>) {
+    pub(super) async fn take_over_topic(&self, topic: &Arc<Topic>) {
         let (mut gathered, mut failing) = (Vec::new(), BTreeSet::new());
         for queue in LogicQueue::all_of(topic).filter(|queue| !queue.has_taken_over()) {
             let owner = queue.chain().earlier().last().map(|link| link.broker.clone());

@@ -1,8 +1,7 @@
 //! A logic queue's ends, and its offsets by time.
 
-use super::owners::{Owners, about};
-use crate::api::remoting::request::Request;
-use crate::api::remoting::response::{Answer, Response};
+use super::StaticTopics;
+use super::owners::about;
 use crate::broker::BrokerResult;
 use crate::broker::static_topics::LogicQueue;
 use crate::model::mapping::Link;
@@ -10,12 +9,8 @@ use crate::model::{LogicOffset, QueueOffset, UnixMillis};
 use crate::store::TimeBound;
 use crate::wire::codes::request;
 
-pub(super) fn offset(offset: LogicOffset) -> Answer {
-    Ok(Response::success().number("offset", offset.0))
-}
-
-impl Owners {
-    pub(super) async fn end(&self, queue: &LogicQueue) -> BrokerResult<LogicOffset> {
+impl StaticTopics {
+    pub async fn end(&self, queue: &LogicQueue) -> BrokerResult<LogicOffset> {
         Ok(queue.link().logic(self.broker.queue_range(queue.key()).await?.end))
     }
 
@@ -33,7 +28,7 @@ impl Owners {
     }
 
     /// The first message stored at or after the time, or else the end.
-    pub(super) async fn first_since(
+    pub async fn first_since(
         &self,
         queue: LogicQueue,
         time: UnixMillis,
@@ -79,36 +74,32 @@ impl Owners {
         }
         Ok(end)
     }
-}
 
-pub async fn max_offset(request: &Request, queue: LogicQueue) -> Answer {
-    offset(request.owners().end(&queue).await?)
-}
-
-pub async fn min_offset(request: &Request, queue: LogicQueue) -> Answer {
-    let (link, oldest) = request.owners().oldest(&queue).await?;
-    offset(link.logic(oldest))
-}
-
-pub async fn oldest_time(request: &Request, queue: LogicQueue) -> Answer {
-    let owners = request.owners();
-    let time = match owners.oldest(&queue).await? {
-        (link, oldest) if link == queue.link() => {
-            request.broker.store_time(queue.key(), oldest).await?.unwrap_or(-1)
-        }
-        (link, _) => {
-            let question = about(request::OLDEST_TIME, &queue.topic, link);
-            owners.ask(link, question, |answer| answer.success()?.parse("timestamp")).await?
-        }
-    };
-    Ok(Response::success().number("timestamp", time))
-}
-
-pub async fn offset_by_time(request: &Request, queue: LogicQueue, is_upper: bool) -> Answer {
-    let (owners, time) = (request.owners(), request.required::<UnixMillis>("timestamp")?);
-    if !is_upper {
-        return offset(owners.first_since(queue, time).await?);
+    /// The offset of the oldest message, or the end if there is none.
+    pub async fn start(&self, queue: &LogicQueue) -> BrokerResult<LogicOffset> {
+        self.oldest(queue).await.map(|(link, oldest)| link.logic(oldest))
     }
-    let later = owners.first_since(queue.clone(), time.saturating_add(1)).await?;
-    offset(owners.last_before(request.broker.refresh(&queue)?, later).await?)
+
+    /// The store time of the oldest message, or -1 if there is none.
+    pub async fn oldest_time(&self, queue: &LogicQueue) -> BrokerResult<UnixMillis> {
+        match self.oldest(queue).await? {
+            (link, oldest) if link == queue.link() => {
+                Ok(self.broker.store_time(queue.key(), oldest).await?.unwrap_or(-1))
+            }
+            (link, _) => {
+                let question = about(request::OLDEST_TIME, &queue.topic, link);
+                self.ask(link, question, |answer| answer.success()?.parse("timestamp")).await
+            }
+        }
+    }
+
+    /// The last message stored at or before the time, or else the first one after it.
+    pub async fn last_until(
+        &self,
+        queue: LogicQueue,
+        time: UnixMillis,
+    ) -> BrokerResult<LogicOffset> {
+        let later = self.first_since(queue.clone(), time.saturating_add(1)).await?;
+        self.last_before(self.broker.refresh(&queue)?, later).await
+    }
 }

@@ -1,9 +1,9 @@
 //! Questions to the brokers that hold a logic queue's earlier links.
 
+use super::StaticTopics;
 use crate::broker::catalog::Topic;
-use crate::broker::{Broker, BrokerError, BrokerResult};
+use crate::broker::{BrokerError, BrokerResult};
 use crate::client::{self, ClientError, Incoming};
-use crate::cluster::Cluster;
 use crate::model::QueueOffset;
 use crate::model::mapping::Link;
 use crate::wire::codes::request;
@@ -12,12 +12,6 @@ use std::time::Duration;
 
 /// Less than the 3 s that clients wait for an offset.
 const ANSWER_TIME: Duration = Duration::from_secs(2);
-
-#[derive(Clone)]
-pub(super) struct Owners {
-    pub broker: Broker,
-    pub cluster: Option<Cluster>,
-}
 
 /// Its code is never passed on: "no such topic" or "no offset" would mislead the client.
 pub(super) fn failure(link: &Link, cause: impl Display) -> BrokerError {
@@ -34,10 +28,10 @@ pub(super) fn about(code: i32, topic: &Topic, link: &Link) -> client::Request {
     request.field("queueId", link.queue).field("lo", false)
 }
 
-impl Owners {
+impl StaticTopics {
     /// A link that this broker holds is asked for like any other, so a queue that has come back
     /// needs no code of its own.
-    pub async fn call_within(
+    pub(super) async fn call_within(
         &self,
         link: &Link,
         request: client::Request,
@@ -51,11 +45,15 @@ impl Owners {
             .map_err(|cause| failure(link, cause))
     }
 
-    pub async fn call(&self, link: &Link, request: client::Request) -> BrokerResult<Incoming> {
+    pub(super) async fn call(
+        &self,
+        link: &Link,
+        request: client::Request,
+    ) -> BrokerResult<Incoming> {
         self.call_within(link, request, ANSWER_TIME).await
     }
 
-    pub async fn ask<T>(
+    pub(super) async fn ask<T>(
         &self,
         link: &Link,
         request: client::Request,
@@ -64,12 +62,20 @@ impl Owners {
         read(self.call(link, request).await?).map_err(|cause| failure(link, cause))
     }
 
-    pub async fn offset(&self, link: &Link, request: client::Request) -> BrokerResult<QueueOffset> {
+    pub(super) async fn offset(
+        &self,
+        link: &Link,
+        request: client::Request,
+    ) -> BrokerResult<QueueOffset> {
         self.ask(link, request, |answer| answer.success()?.parse("offset").map(QueueOffset)).await
     }
 
     /// The oldest message of an earlier link, if it has any left.
-    pub async fn oldest_in(&self, topic: &Topic, link: &Link) -> BrokerResult<Option<QueueOffset>> {
+    pub(super) async fn oldest_in(
+        &self,
+        topic: &Topic,
+        link: &Link,
+    ) -> BrokerResult<Option<QueueOffset>> {
         if link.length == Some(0) {
             return Ok(None);
         }

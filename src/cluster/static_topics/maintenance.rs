@@ -1,11 +1,11 @@
 //! What a leader does unasked: it takes queues over, tells the earlier owners how far the groups
 //! have come, and drops the links that retention has emptied.
 
+use super::StaticTopics;
 use super::locks::is_recent;
-use super::owners::{Owners, about};
+use super::owners::about;
+use crate::broker::BrokerResult;
 use crate::broker::static_topics::LogicQueue;
-use crate::broker::{Broker, BrokerResult};
-use crate::cluster::Cluster;
 use crate::model::{QueueOffset, TopicId};
 use crate::runtime::{self, sleep, warn_rarely};
 use crate::wire::codes::{request, response};
@@ -28,19 +28,18 @@ struct Round {
     silent: BTreeSet<String>,
 }
 
-/// To be called on one executor.
-pub fn tend_static_topics(broker: Broker, cluster: Cluster) {
-    let owners = Owners { broker, cluster: Some(cluster) };
-    runtime::spawn(async move {
-        let mut told = Told::new();
-        for number in 0.. {
-            sleep(PAUSE).await;
-            told = owners.tend(&told, number % ROUNDS_BETWEEN_CLEANINGS == 0).await;
-        }
-    });
-}
+impl StaticTopics {
+    /// Starts the background task. Only one executor of the broker may call this.
+    pub fn start_maintenance(self) {
+        runtime::spawn(async move {
+            let mut told = Told::new();
+            for number in 0.. {
+                sleep(PAUSE).await;
+                told = self.tend(&told, number % ROUNDS_BETWEEN_CLEANINGS == 0).await;
+            }
+        });
+    }
 
-impl Owners {
     async fn tend(&self, told: &Told, cleans: bool) -> Told {
         self.broker.catch_up();
         let topics: Vec<_> = self.broker.catalog().static_topics().cloned().collect();
