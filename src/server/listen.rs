@@ -1,8 +1,9 @@
 //! Accepts connections, and deals them out to the shards' cores.
 
 use super::ServeError;
+use super::adapters::Protocol;
 use super::roles::Placement;
-use super::shard_driver::{Control, Protocol};
+use super::shard_driver::Control;
 use crate::api::budget::ConnectionPermit;
 use crate::config::ServeConfig;
 use crate::metrics::counters;

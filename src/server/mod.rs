@@ -1,6 +1,7 @@
 //! `ringmq serve`, from the first check to the last sync.
 
 mod access;
+mod adapters;
 mod certificate;
 mod channels;
 mod cluster;
@@ -20,8 +21,8 @@ mod watch;
 pub use data_folder::{check_new_store, check_persistence, nearest_folder};
 pub use exposure::check_exposure;
 
+use crate::api::addresses::Addresses;
 use crate::api::http::{HttpState, Starting};
-use crate::api::remoting::Addresses;
 use crate::broker::access::AccessSettings;
 use crate::broker::produce::timers::{CheckBacks, TimerSettings};
 use crate::broker::{self, BrokerSettings, Opened};
@@ -32,13 +33,14 @@ use crate::metrics::Metrics;
 use crate::model::limits::LEAST_MEMORY;
 use crate::runtime::{self, Clock, RuntimeError};
 use crate::store::{AckMode, Layout, Retention, StoreError, StoreSettings};
+use adapters::{Protocol, Serving};
 use bytesize::ByteSize;
 use channels::{Channels, CommitMessage, Event};
 use flume::{Receiver, Sender};
 use listen::Acceptor;
 use roles::Placement;
 use rustix::rand::GetRandomFlags;
-use shard_driver::{Control, Protocol, Serving};
+use shard_driver::Control;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};

@@ -1,8 +1,9 @@
 //! Puts each role on its thread, and joins them with channels.
 
+use super::adapters::Serving;
 use super::channels::{Channels, CommitMessage, Event};
 use super::commit_driver::{self, CommitParts};
-use super::shard_driver::{self, Control, Serving, ShardParts};
+use super::shard_driver::{self, Control, ShardParts};
 use super::{ServeError, helpers, watch};
 use crate::api::remoting::Handover;
 use crate::broker::{Opened, ShardInput};

@@ -1,18 +1,17 @@
 //! Runs one shard and its connections on an executor.
 
+use super::adapters::{Adapters, Protocol, Serving};
 use super::channels::{Channels, CommitMessage, Event, ManagerMessage, TimedInput};
 use super::fail;
 use super::stall::StallWatch;
-use crate::api::budget::{Budget, ConnectionPermit};
+use crate::api::budget::ConnectionPermit;
 use crate::api::grpc::Grpc;
-use crate::api::http::{Http, HttpState};
-use crate::api::remoting::{Addresses, Handover, Remoting};
+use crate::api::remoting::{Handover, Remoting};
 use crate::broker::{Broker, Driver, Output, Shard, ShardInput};
-use crate::cluster::Cluster;
 use crate::cluster::static_topics::StaticTopics;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::{Now, ShardId};
-use crate::runtime::{self, Alarm, BatchSize, Batcher, Clock, Inbox, Memory, Signal, Tls};
+use crate::runtime::{self, Alarm, BatchSize, Batcher, Clock, Inbox, Memory, Signal};
 use crate::store::CommitInput;
 use flume::Receiver;
 use std::cell::{Cell, RefCell};
@@ -23,22 +22,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
-
-#[derive(Clone, Copy)]
-pub(super) enum Protocol {
-    Remoting,
-    Grpc,
-    Http,
-}
-
-/// What the protocols need to know of the ports.
-#[derive(Clone)]
-pub(super) struct Serving {
-    pub addresses: Addresses,
-    pub tls: Tls,
-    pub site: Arc<HttpState>,
-    pub cluster: Option<Cluster>,
-}
 
 pub(super) enum Control {
     Serve(Protocol, TcpStream, ConnectionPermit),
@@ -133,24 +116,19 @@ pub(super) fn start(parts: ShardParts, channels: Channels, serving: Serving, clo
         first_read: Cell::default(),
         answered: RefCell::default(),
     });
-    let budget = Rc::new(Budget::new(parts.memory));
     let broker = Broker::new(shard.clone(), core.clone());
-    let Serving { addresses, tls, site, cluster } = serving;
-    broker.show_metrics(site.metrics.clone());
-    if let Some(cluster) = cluster.as_ref().filter(|_| broker.home() == ShardId(0)) {
+    broker.show_metrics(serving.site.metrics.clone());
+    if let Some(cluster) = serving.cluster.as_ref().filter(|_| broker.home() == ShardId(0)) {
         cluster.watch(broker.clone());
         StaticTopics::new(broker.clone(), Some(cluster.clone())).start_maintenance();
     }
-    let grpc = Grpc::new(broker.clone(), cluster.clone(), addresses.clone(), &tls, budget.clone());
-    let http = Http::new(broker.clone(), cluster.clone(), site);
-    let remoting = Remoting::new(broker, cluster, addresses, tls, budget);
+    let adapters = Adapters::new(broker, serving, parts.memory);
+    let (remoting, grpc) = (adapters.remoting.clone(), adapters.grpc.clone());
     parts.handover.into_iter().for_each(|handover| remoting.take_part_in(handover));
     runtime::spawn(run_control(
         Inbox::new(parts.control),
         core.clone(),
-        remoting.clone(),
-        grpc.clone(),
-        http,
+        adapters,
         channels.clone(),
     ));
     runtime::spawn(run_shard(shard, core, remoting, grpc, channels, parts.alarm));
@@ -159,30 +137,19 @@ pub(super) fn start(parts: ShardParts, channels: Channels, serving: Serving, clo
 async fn run_control(
     control: Inbox<Control>,
     core: Rc<ShardRuntime>,
-    remoting: Rc<Remoting>,
-    grpc: Rc<Grpc>,
-    http: Rc<Http>,
+    adapters: Adapters,
     channels: Channels,
 ) {
     while let Some(order) = control.next().await {
         match order {
-            Control::Serve(Protocol::Remoting, stream, place) => remoting.serve(stream, place),
-            Control::Serve(Protocol::Grpc, stream, place) => grpc.serve(stream, place),
-            Control::Serve(Protocol::Http, stream, place) => http.serve(stream, place),
+            Control::Serve(protocol, stream, permit) => adapters.serve(protocol, stream, permit),
             Control::Tick => {
                 core.stall.look();
-                remoting.on_tick();
-                grpc.on_tick();
+                adapters.on_tick();
             }
-            Control::CloseSilentConnections => {
-                remoting.close_silent_connections();
-                grpc.close_silent_connections();
-            }
+            Control::CloseSilentConnections => adapters.close_silent_connections(),
             Control::Stop => {
-                http.begin_stop();
-                grpc.begin_stop();
-                remoting.stop().await;
-                grpc.finish_stop().await;
+                adapters.stop().await;
                 channels.to_main(Event::CoreStopped);
             }
         }

@@ -5,7 +5,7 @@ use super::budget::{Budget, Charge, Use};
 use super::call::Chunk;
 use super::clients::Client;
 use super::transport::{Transport, Turn};
-use crate::api::canonical;
+use crate::api::addresses::canonical;
 use crate::broker::ConnectionId;
 use crate::broker::access::SignIns;
 use crate::runtime::{self, Signal, Socket, Stream};
@@ -57,8 +57,7 @@ impl Connection {
             id: grpc.new_id(),
             peer: canonical(stream.peer_addr()?),
             local,
-            // Tools look a message up at its store host, over Remoting.
-            store_host: (grpc.addresses.ip.unwrap_or(local.ip()), grpc.addresses.port).into(),
+            store_host: grpc.addresses.store_host(local),
             budget: Budget::new(grpc.budget.clone()),
             clients: RefCell::default(),
             sign_ins: SignIns::default(),
@@ -103,7 +102,7 @@ impl Driver<'_> {
             self.transport.reset();
             return Poll::Ready(Next::Close);
         }
-        if self.grpc.is_stopping.get() && !std::mem::replace(&mut self.has_said_goodbye, true) {
+        if self.grpc.shutdown.has_begun() && !std::mem::replace(&mut self.has_said_goodbye, true) {
             self.h2.graceful_shutdown();
         }
         while let Poll::Ready(next) = self.h2.poll_accept(context) {

@@ -43,7 +43,7 @@ impl Grpc {
             let cause = format!("the method {path:.128} is not implemented");
             return output.end(GrpcCode::Unimplemented, &cause);
         };
-        if self.is_stopping.get() {
+        if self.shutdown.has_begun() {
             return output.end(GrpcCode::Unavailable, status::STOPPING);
         }
         let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());

@@ -97,7 +97,7 @@ impl Call {
         {
             Box::pin(runtime::sleep(pause)).await;
             broker.catch_up();
-            if connection.is_closed() || self.grpc.is_stopping.get() {
+            if connection.is_closed() || self.grpc.shutdown.has_begun() {
                 return Err(BrokerError::Stopping.into());
             }
         }

@@ -26,13 +26,14 @@ pub use inbound::Inbound;
 pub use outbound::message as outbound_message;
 pub use receipts::Scope;
 
+use super::adapter::{Adapter, Shutdown};
+use super::addresses::Addresses;
 use super::budget::{Budget, ConnectionPermit, Pressure};
-use super::remoting::Addresses;
 use crate::broker::produce::send::Sent;
 use crate::broker::{Broker, BrokerResult, ConnectionId};
 use crate::cluster::Cluster;
 use crate::metrics::counters;
-use crate::runtime::{self, Signal, Socket, Tls, warn_rarely};
+use crate::runtime::{self, Socket, Tls, warn_rarely};
 use clients::Client;
 use connection::Connection;
 use futures_channel::oneshot;
@@ -44,8 +45,6 @@ use std::time::Duration;
 
 /// Remoting counts its connections up from zero.
 const FIRST_NUMBER: u64 = 1 << 63;
-/// Clients send a heartbeat every 10 to 30 s, and no poll waits for more than 60.
-const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 
 /// One core's connections.
 pub struct Grpc {
@@ -64,8 +63,7 @@ pub struct Grpc {
     budget: Rc<Budget>,
     spares: Rc<transport::Spares>,
     has_cancels: Cell<bool>,
-    is_stopping: Cell<bool>,
-    connection_ended: Signal,
+    shutdown: Rc<Shutdown>,
 }
 
 impl Grpc {
@@ -75,6 +73,7 @@ impl Grpc {
         addresses: Addresses,
         tls: &Tls,
         budget: Rc<Budget>,
+        shutdown: Rc<Shutdown>,
     ) -> Rc<Self> {
         Rc::new(Self {
             broker,
@@ -90,8 +89,7 @@ impl Grpc {
             budget,
             spares: Rc::default(),
             has_cancels: Cell::new(false),
-            is_stopping: Cell::new(false),
-            connection_ended: Signal::default(),
+            shutdown,
         })
     }
 
@@ -104,31 +102,30 @@ impl Grpc {
         let number = self.next_number.replace(self.next_number.get() + 1);
         ConnectionId { shard: self.broker.home(), number }
     }
+}
 
-    /// `place` is held until the connection has closed and its calls have ended.
-    pub fn serve(self: &Rc<Self>, stream: TcpStream, mut place: ConnectionPermit) {
+impl Adapter for Grpc {
+    fn serve(self: Rc<Self>, stream: TcpStream, mut place: ConnectionPermit) {
         self.broker.catch_up();
         let has_room = place.memory.as_mut().map(|memory| memory.grow_to(budget::CONNECTION_BYTES));
         if has_room == Some(false) {
             counters::REFUSED_CONNECTIONS.add(1);
             warn_rarely!("closing new gRPC connections: too many are open for the memory limit");
         }
-        let is_wanted = has_room == Some(true) && !self.is_stopping.get();
+        let is_wanted = has_room == Some(true) && !self.shutdown.has_begun();
         // It fails only if the client has gone already.
-        let connection = Connection::new(self, &stream).ok().filter(|_| is_wanted);
+        let connection = Connection::new(&self, &stream).ok().filter(|_| is_wanted);
         let Some(connection) = connection.map(Rc::new) else { return };
         self.connections.borrow_mut().insert(connection.id.number, connection.clone());
-        let grpc = self.clone();
         runtime::spawn(async move {
-            grpc.run_connection(&connection, Socket::adopt(stream)).await;
-            grpc.connections.borrow_mut().remove(&connection.id.number);
-            grpc.connection_ended.raise();
+            self.run_connection(&connection, Socket::adopt(stream)).await;
+            self.connections.borrow_mut().remove(&connection.id.number);
+            self.shutdown.note_connection_closed();
             drop(place);
         });
     }
 
-    /// To be called every 100 ms.
-    pub fn on_tick(&self) {
+    fn on_tick(&self) {
         if self.has_cancels.take() {
             self.give_back_cancelled();
         }
@@ -142,9 +139,7 @@ impl Grpc {
         }
     }
 
-    pub fn close_silent_connections(&self) {
-        self.broker.catch_up();
-        let Some(since) = self.broker.now().uptime.checked_sub(SILENCE_LIMIT) else { return };
+    fn close_silent_connections(&self, since: Duration) {
         for connection in self.connections.borrow().values() {
             if connection.last_heard.get() <= since {
                 connection.close();
@@ -153,19 +148,12 @@ impl Grpc {
         }
     }
 
-    /// Takes no more calls. The shard's own stop then answers the polls that wait.
-    pub fn begin_stop(&self) {
-        self.is_stopping.set(true);
+    fn begin_stop(&self) {
         self.connections.borrow().values().for_each(|connection| connection.attention.raise());
         self.clients.borrow().values().for_each(|client| client.end_telemetry());
     }
 
-    /// Returns when the calls in hand are answered and all is logged.
-    pub async fn finish_stop(&self) {
-        while !self.connections.borrow().is_empty() {
-            self.connection_ended.wait().await;
-        }
-        // It fails only if the shard is gone, and then there is nothing to wait for.
-        let _ = self.broker.stop().await;
+    fn has_connections_to_drain(&self) -> bool {
+        !self.connections.borrow().is_empty()
     }
 }

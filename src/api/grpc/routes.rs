@@ -65,7 +65,7 @@ impl Call {
         let is_alone = self.grpc.cluster.is_none();
         let Some(asked) = asked.filter(|asked| is_alone && !asked.addresses.is_empty()) else {
             let (local, advertised) = (self.connection.local, self.grpc.addresses.host.clone());
-            let host = advertised.unwrap_or_else(|| local.ip().to_canonical().to_string());
+            let host = advertised.unwrap_or_else(|| local.ip().to_string());
             return Ok(endpoints_at(&host, local.port()));
         };
         let is_legal = |address: &Address| (1..=NAME_BYTES).contains(&address.host.len());

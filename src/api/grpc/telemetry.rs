@@ -115,7 +115,7 @@ async fn serve_until_end(call: &Call, input: &mut Input, mut output: Output) {
     }
     let output = &mut telemetry.output.borrow_mut();
     match outcome {
-        Ok(()) if call.grpc.is_stopping.get() => {
+        Ok(()) if call.grpc.shutdown.has_begun() => {
             output.end(GrpcCode::Unavailable, status::STOPPING)
         }
         Ok(()) => output.end(GrpcCode::Ok, ""),

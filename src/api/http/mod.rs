@@ -19,6 +19,7 @@ mod transport;
 
 pub use starting::Starting;
 
+use super::adapter::Shutdown;
 use crate::broker::Broker;
 use crate::cluster::Cluster;
 use crate::config::ServeConfig;
@@ -26,7 +27,6 @@ use crate::metrics::Metrics;
 use crate::runtime::Tls;
 use crate::store::Layout;
 use back_room::BackRoom;
-use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -64,24 +64,17 @@ pub struct Http {
     connections: Rc<()>,
     /// Each request that reads the broker's state holds a clone.
     requests: Rc<()>,
-    is_stopping: Cell<bool>,
+    shutdown: Rc<Shutdown>,
 }
 
 impl Http {
-    pub fn new(broker: Broker, cluster: Option<Cluster>, site: Arc<HttpState>) -> Rc<Self> {
+    pub fn new(
+        broker: Broker,
+        cluster: Option<Cluster>,
+        site: Arc<HttpState>,
+        shutdown: Rc<Shutdown>,
+    ) -> Rc<Self> {
         let (connections, requests) = (Rc::default(), Rc::default());
-        Rc::new(Self {
-            broker,
-            cluster,
-            site,
-            connections,
-            requests,
-            is_stopping: Cell::new(false),
-        })
-    }
-
-    /// Requests are still answered, but the broker is no longer ready.
-    pub fn begin_stop(&self) {
-        self.is_stopping.set(true);
+        Rc::new(Self { broker, cluster, site, connections, requests, shutdown })
     }
 }

@@ -114,7 +114,8 @@ impl Http {
         match route.serves {
             Serves::Health => health::is_alive(&self.broker).await,
             Serves::Readiness => {
-                health::is_ready(&self.broker, self.cluster.as_ref(), self.is_stopping.get()).await
+                health::is_ready(&self.broker, self.cluster.as_ref(), self.shutdown.has_begun())
+                    .await
             }
             Serves::File { kind, text } => {
                 self.admit(head, peer, route.needs, &query).await?;

@@ -1,6 +1,7 @@
 //! Runs hyper on one of our streams.
 
 use super::{Http, reply};
+use crate::api::adapter::Adapter;
 use crate::api::budget::ConnectionPermit;
 use crate::metrics::counters;
 use crate::runtime::{self, Socket, Stream};
@@ -59,8 +60,10 @@ impl Write for Transport<'_> {
     }
 }
 
-impl Http {
-    pub fn serve(self: &Rc<Self>, stream: TcpStream, mut place: ConnectionPermit) {
+/// The port goes on answering during a stop, so that `/readyz` can report it, and each connection
+/// has its own time limit. So the other methods have nothing to do.
+impl Adapter for Http {
+    fn serve(self: Rc<Self>, stream: TcpStream, mut place: ConnectionPermit) {
         if !place.memory.as_mut().is_some_and(|memory| memory.grow_to(2 * HEAD_BYTES)) {
             return;
         }
@@ -69,17 +72,19 @@ impl Http {
         }
         // It fails only if the client has gone already.
         let Ok(peer) = stream.peer_addr() else { return };
-        let (http, places) = (self.clone(), (place, self.connections.clone()));
+        let places = (place, self.connections.clone());
         runtime::spawn(async move {
             let socket = Socket::adopt(stream);
-            if let Ok(stream) = Stream::accept(socket, &http.site.tls, FIRST_BYTE_TIME).await {
-                http.answer_requests(&stream, peer.ip()).await;
+            if let Ok(stream) = Stream::accept(socket, &self.site.tls, FIRST_BYTE_TIME).await {
+                self.answer_requests(&stream, peer.ip()).await;
                 stream.shut_down();
             }
             drop(places);
         });
     }
+}
 
+impl Http {
     async fn answer_requests(&self, stream: &Stream, peer: IpAddr) {
         let last_request = &Cell::new(Instant::now());
         let service = service_fn(|request: Request<Incoming>| async move {

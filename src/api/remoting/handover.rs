@@ -130,7 +130,7 @@ impl Remoting {
         while let Some(handed) = arrivals.next().await {
             match handed {
                 Handed::Notice(connection, notice) => self.deliver(connection, notice),
-                Handed::Connection(_) if self.is_stopping.get() => {}
+                Handed::Connection(_) if self.shutdown.has_begun() => {}
                 Handed::Connection(moving) => {
                     let Moving { id, ends, stream, unserved, place, .. } = *moving;
                     let session = self.open_session(id, stream.arrive(), ends, true);

@@ -37,36 +37,29 @@ mod users;
 pub use handover::Handover;
 pub use routing::serves;
 
+use super::adapter::{Adapter, SILENCE_LIMIT, Shutdown};
+use super::addresses::Addresses;
 use super::budget::{Budget, ConnectionPermit, Pressure};
 use crate::broker::{Broker, ConnectionId};
 use crate::cluster::Cluster;
-use crate::runtime::{self, Signal, Socket, Stream, Tls, within};
+use crate::runtime::{self, Socket, Stream, Tls, within};
 use crate::wire::header::Header;
 use futures_channel::oneshot;
 use handover::Giver;
 use rustc_hash::FxHashMap;
 use session::{Session, TurnedAway};
 use std::cell::{Cell, OnceCell, RefCell};
-use std::net::{IpAddr, SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use unserved::Unserved;
 
-const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 /// How long a connection that is turned away may take to ask something and be told so.
 const TURNED_AWAY_TIME: Duration = Duration::from_millis(800);
 
 /// One count for all cores, since a connection keeps its number in a handover.
 static CONNECTIONS_MADE: AtomicU64 = AtomicU64::new(0);
-
-/// How clients are told to reach the broker. What is not set is taken from the connection.
-#[derive(Clone, Debug)]
-pub struct Addresses {
-    pub host: Option<String>,
-    pub ip: Option<IpAddr>,
-    pub port: u16,
-}
 
 /// One core's connections.
 pub struct Remoting {
@@ -81,8 +74,7 @@ pub struct Remoting {
     /// Shared by all connections, so that an idle one holds no buffer.
     input: RefCell<Vec<u8>>,
     header: RefCell<Header>,
-    is_stopping: Cell<bool>,
-    session_ended: Signal,
+    shutdown: Rc<Shutdown>,
 }
 
 impl Remoting {
@@ -92,6 +84,7 @@ impl Remoting {
         addresses: Addresses,
         tls: Tls,
         budget: Rc<Budget>,
+        shutdown: Rc<Shutdown>,
     ) -> Rc<Self> {
         Rc::new(Self {
             broker,
@@ -104,31 +97,8 @@ impl Remoting {
             watched: Cell::new(0),
             input: RefCell::new(vec![0; connection::INPUT_BYTES]),
             header: RefCell::default(),
-            is_stopping: Cell::new(false),
-            session_ended: Signal::default(),
+            shutdown,
         })
-    }
-
-    pub fn serve(self: &Rc<Self>, stream: TcpStream, place: ConnectionPermit) {
-        // It fails only if the client has gone already.
-        let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) else { return };
-        let (remoting, has_room) = (self.clone(), place.memory.is_some());
-        runtime::spawn(async move {
-            let (socket, tls) = (Socket::adopt(stream), &remoting.tls);
-            let accept = Stream::accept_even_cleartext(socket, tls, SILENCE_LIMIT);
-            // Boxed, since the task outlives it by far.
-            let accepted = match has_room {
-                true => Box::pin(accept).await.ok(),
-                false => Box::pin(within(TURNED_AWAY_TIME, accept)).await.and_then(Result::ok),
-            };
-            if let Some(stream) = accepted.filter(|_| !remoting.is_stopping.get()) {
-                let number = CONNECTIONS_MADE.fetch_add(1, Relaxed);
-                let id = ConnectionId { shard: remoting.broker.home(), number };
-                let session = remoting.open_session(id, stream, [local, peer], has_room);
-                let unserved = Unserved::new(&remoting.budget.memory.input);
-                remoting.run_session(session, unserved, place).await;
-            }
-        });
     }
 
     fn open_session(
@@ -183,7 +153,7 @@ impl Remoting {
         if is_known && !has_moved {
             self.broker.disconnect(id);
         }
-        self.session_ended.raise();
+        self.shutdown.note_connection_closed();
     }
 
     fn disconnect(&self, session: &Session) {
@@ -200,11 +170,32 @@ impl Remoting {
         let was_watched = session.is_watched.replace(is_watched);
         self.watched.update(|count| count + usize::from(is_watched) - usize::from(was_watched));
     }
+}
 
-    /// To be called every 100 ms. It ends the waits that have lasted too long, so that no
-    /// connection needs a timer.
-    pub fn on_tick(&self) {
-        self.budget.wake_waiting();
+impl Adapter for Remoting {
+    fn serve(self: Rc<Self>, stream: TcpStream, place: ConnectionPermit) {
+        // It fails only if the client has gone already.
+        let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) else { return };
+        let (remoting, has_room) = (self, place.memory.is_some());
+        runtime::spawn(async move {
+            let (socket, tls) = (Socket::adopt(stream), &remoting.tls);
+            let accept = Stream::accept_even_cleartext(socket, tls, SILENCE_LIMIT);
+            // Boxed, since the task outlives it by far.
+            let accepted = match has_room {
+                true => Box::pin(accept).await.ok(),
+                false => Box::pin(within(TURNED_AWAY_TIME, accept)).await.and_then(Result::ok),
+            };
+            if let Some(stream) = accepted.filter(|_| !remoting.shutdown.has_begun()) {
+                let number = CONNECTIONS_MADE.fetch_add(1, Relaxed);
+                let id = ConnectionId { shard: remoting.broker.home(), number };
+                let session = remoting.open_session(id, stream, [local, peer], has_room);
+                let unserved = Unserved::new(&remoting.budget.memory.input);
+                remoting.run_session(session, unserved, place).await;
+            }
+        });
+    }
+
+    fn on_tick(&self) {
         if let Some(giver) = self.giver.get() {
             self.broker.catch_up();
             giver.on_tick(self.sessions.borrow().len(), self.broker.now().uptime);
@@ -222,25 +213,16 @@ impl Remoting {
         }
     }
 
-    pub fn close_silent_connections(&self) {
-        self.broker.catch_up();
-        let now = self.broker.now().uptime;
+    fn close_silent_connections(&self, since: Duration) {
         let sessions = self.sessions.borrow();
-        sessions
-            .values()
-            .filter(|session| session.last_heard.get() + SILENCE_LIMIT <= now)
-            .for_each(|session| session.abort());
+        sessions.values().filter(|it| it.last_heard.get() <= since).for_each(|it| it.abort());
     }
 
-    /// Takes no more requests, and returns when those in hand are answered and all is logged.
-    pub async fn stop(&self) {
-        self.is_stopping.set(true);
+    fn begin_stop(&self) {
         self.sessions.borrow().values().for_each(|session| session.stop_reading());
-        // It fails only if the shard is gone, and then there is nothing to wait for.
-        let _ = self.broker.stop().await;
-        while !self.sessions.borrow().is_empty() {
-            self.session_ended.wait().await;
-        }
-        let _ = self.broker.stop().await;
+    }
+
+    fn has_connections_to_drain(&self) -> bool {
+        !self.sessions.borrow().is_empty()
     }
 }

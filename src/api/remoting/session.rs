@@ -3,11 +3,10 @@
 //! A request holds credit until it is answered. A connection without room is not read, so TCP
 //! slows the client; only a request that has waited too long is refused, and never a one-way one.
 
-use super::Addresses;
 use super::outbox::Outbox;
 use super::relay::Questions;
+use crate::api::addresses::{Addresses, canonical};
 use crate::api::budget::{self, Budget, Pressure, RequestClass, STUCK_LOOKS};
-use crate::api::canonical;
 use crate::broker::access::SignIns;
 use crate::broker::{Broker, ConnectionId};
 use crate::model::ShardId;
@@ -73,14 +72,14 @@ impl Session {
         broker: &Broker,
     ) -> Self {
         let now = broker.now().uptime;
-        let ip = addresses.ip.unwrap_or(canonical(local).ip());
-        let host = addresses.host.clone().unwrap_or_else(|| ip.to_string());
+        let store_host = addresses.store_host(local);
+        let host = addresses.host.clone().unwrap_or_else(|| store_host.ip().to_string());
         let host = if host.contains(':') { format!("[{host}]") } else { host };
         Self {
             id,
             home: broker.home(),
             peer: canonical(peer),
-            store_host: SocketAddr::new(ip, addresses.port),
+            store_host,
             broker_address: format!("{host}:{}", addresses.port),
             socket,
             encoding: Cell::default(),

@@ -1,0 +1,59 @@
+//! What the server needs of every protocol. Each core has one adapter for each protocol, and
+//! `server::adapters` drives them all by the same rules.
+
+use super::budget::ConnectionPermit;
+use crate::runtime::Signal;
+use std::cell::Cell;
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// A connection that sends nothing for this long is closed. Clients send a heartbeat every 10 to
+/// 30 s, and no poll waits for more than 60 s.
+pub const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+
+pub trait Adapter {
+    /// Serves a new connection. The permit is held until the connection has closed.
+    fn serve(self: Rc<Self>, stream: TcpStream, permit: ConnectionPermit);
+
+    /// Ends the waits that have lasted too long. It is called every 100 ms, so that no connection
+    /// needs a timer of its own.
+    fn on_tick(&self) {}
+
+    /// Closes the connections that have sent nothing after the uptime `since`.
+    fn close_silent_connections(&self, _since: Duration) {}
+
+    /// Takes no more requests. Each connection closes once its requests are answered.
+    fn begin_stop(&self) {}
+
+    /// Whether a stop still has to wait for a connection. An adapter that can return true must call
+    /// `Shutdown::note_connection_closed` whenever one closes.
+    fn has_connections_to_drain(&self) -> bool {
+        false
+    }
+}
+
+/// The state of a core's stop, which all of its adapters share.
+#[derive(Default)]
+pub struct Shutdown {
+    has_begun: Cell<bool>,
+    connection_closed: Signal,
+}
+
+impl Shutdown {
+    pub fn begin(&self) {
+        self.has_begun.set(true);
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun.get()
+    }
+
+    pub fn note_connection_closed(&self) {
+        self.connection_closed.raise();
+    }
+
+    pub async fn wait_for_a_connection_to_close(&self) {
+        self.connection_closed.wait().await;
+    }
+}

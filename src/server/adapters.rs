@@ -1,0 +1,103 @@
+//! Drives the protocol adapters of one core: it hands them connections, runs their housekeeping,
+//! and stops them. The rules that hold for every protocol are here.
+
+use crate::api::adapter::{Adapter, SILENCE_LIMIT, Shutdown};
+use crate::api::addresses::Addresses;
+use crate::api::budget::{Budget, ConnectionPermit};
+use crate::api::grpc::Grpc;
+use crate::api::http::{Http, HttpState};
+use crate::api::remoting::Remoting;
+use crate::broker::Broker;
+use crate::cluster::Cluster;
+use crate::runtime::{Memory, Tls};
+use std::net::TcpStream;
+use std::rc::Rc;
+use std::sync::Arc;
+
+#[derive(Clone, Copy)]
+pub(super) enum Protocol {
+    Remoting,
+    Grpc,
+    Http,
+}
+
+/// What the protocols need to know of the ports.
+#[derive(Clone)]
+pub(super) struct Serving {
+    pub addresses: Addresses,
+    pub tls: Tls,
+    pub site: Arc<HttpState>,
+    pub cluster: Option<Cluster>,
+}
+
+pub(super) struct Adapters {
+    pub remoting: Rc<Remoting>,
+    pub grpc: Rc<Grpc>,
+    http: Rc<Http>,
+    broker: Broker,
+    budget: Rc<Budget>,
+    shutdown: Rc<Shutdown>,
+}
+
+impl Adapters {
+    pub fn new(broker: Broker, serving: Serving, memory: &'static Memory) -> Self {
+        let Serving { addresses, tls, site, cluster } = serving;
+        let (budget, shutdown) = (Rc::new(Budget::new(memory)), Rc::<Shutdown>::default());
+        let grpc = Grpc::new(
+            broker.clone(),
+            cluster.clone(),
+            addresses.clone(),
+            &tls,
+            budget.clone(),
+            shutdown.clone(),
+        );
+        let http = Http::new(broker.clone(), cluster.clone(), site, shutdown.clone());
+        let remoting = Remoting::new(
+            broker.clone(),
+            cluster,
+            addresses,
+            tls,
+            budget.clone(),
+            shutdown.clone(),
+        );
+        Self { remoting, grpc, http, broker, budget, shutdown }
+    }
+
+    fn all(&self) -> [&dyn Adapter; 3] {
+        [&*self.remoting, &*self.grpc, &*self.http]
+    }
+
+    pub fn serve(&self, protocol: Protocol, stream: TcpStream, permit: ConnectionPermit) {
+        match protocol {
+            Protocol::Remoting => self.remoting.clone().serve(stream, permit),
+            Protocol::Grpc => self.grpc.clone().serve(stream, permit),
+            Protocol::Http => self.http.clone().serve(stream, permit),
+        }
+    }
+
+    pub fn on_tick(&self) {
+        self.budget.wake_waiting();
+        self.all().into_iter().for_each(Adapter::on_tick);
+    }
+
+    pub fn close_silent_connections(&self) {
+        self.broker.catch_up();
+        if let Some(since) = self.broker.now().uptime.checked_sub(SILENCE_LIMIT) {
+            self.all().into_iter().for_each(|adapter| adapter.close_silent_connections(since));
+        }
+    }
+
+    /// Returns when the requests that had been read are answered, and all changes are in the log.
+    pub async fn stop(&self) {
+        self.shutdown.begin();
+        self.all().into_iter().for_each(Adapter::begin_stop);
+        // This answers the long polls, which would keep their connections open. It fails only if
+        // the shard is gone, and then there is nothing to wait for.
+        let _ = self.broker.stop().await;
+        while self.all().into_iter().any(Adapter::has_connections_to_drain) {
+            self.shutdown.wait_for_a_connection_to_close().await;
+        }
+        // The last requests and the closing of connections may have appended more to the log.
+        let _ = self.broker.stop().await;
+    }
+}
