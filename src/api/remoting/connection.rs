@@ -239,9 +239,9 @@ impl Remoting {
             } else {
                 session.encoding.set(frame.encoding);
                 if !send::is_send(header.code) {
-                    self.start_request(session, &header, frame.body, length);
+                    self.start_request(session, &header, frame.body, length, is_one_way);
                 } else if let Some(missing) =
-                    send::start(&self.broker, session, &header, frame.body, length)
+                    send::start(&self.broker, session, &header, frame.body, length, is_one_way)
                 {
                     if claim.hold_for(is_one_way, input.len()) {
                         claim.needed = 0;
@@ -257,7 +257,14 @@ impl Remoting {
         Ok(Needs::Input)
     }
 
-    fn start_request(&self, session: &Rc<Session>, header: &Header, body: &[u8], length: usize) {
+    fn start_request(
+        &self,
+        session: &Rc<Session>,
+        header: &Header,
+        body: &[u8],
+        length: usize,
+        is_one_way: bool,
+    ) {
         let request = || Request {
             broker: self.broker.clone(),
             cluster: self.cluster.clone(),
@@ -266,7 +273,7 @@ impl Remoting {
             body: body.to_vec(),
         };
         if replies::is_reply(header.code) {
-            return replies::start(request(), length);
+            return replies::start(request(), length, is_one_way);
         }
         let caller = Caller::of(header);
         let Some((handler, wait)) = routing::handler(header.code) else {

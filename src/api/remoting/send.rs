@@ -1,6 +1,5 @@
 //! Sends. They have no task of their own: a ticket finds the connection again when the outcome is known.
 
-use super::misreading::may_be_one_way;
 use super::request::{Caller, missing, parse};
 use super::response::Response;
 use super::session::Session;
@@ -120,15 +119,15 @@ impl MissingTopic {
     }
 }
 
-pub(super) fn ticket(session: &Session, header: &Header, frame_bytes: usize) -> Ticket {
+pub(super) fn ticket(
+    session: &Session,
+    caller: Caller,
+    is_one_way: bool,
+    frame_bytes: usize,
+) -> Ticket {
     let credit = (frame_bytes + SEND_CREDIT) as u32;
     let connection = ConnectionId { shard: session.home, ..session.id };
-    Ticket {
-        connection,
-        request: Caller::of(header).pack(),
-        credit,
-        is_one_way: may_be_one_way(header),
-    }
+    Ticket { connection, request: caller.pack(), credit, is_one_way }
 }
 
 pub(super) fn start(
@@ -137,9 +136,10 @@ pub(super) fn start(
     header: &Header,
     body: &[u8],
     frame_bytes: usize,
+    is_one_way: bool,
 ) -> Option<MissingTopic> {
     let (caller, fields) = (Caller::of(header), SendFields::of(header));
-    let ticket = ticket(session, header, frame_bytes);
+    let ticket = ticket(session, caller, is_one_way, frame_bytes);
     let started = fields.request(broker, session, header, body).and_then(|request| {
         let stored = guard::with_requester(broker, header, request.properties);
         let properties = stored.as_deref().unwrap_or(request.properties);
