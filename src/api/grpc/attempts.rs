@@ -5,12 +5,14 @@
 //! polls again at once after a reply, unless its cache is full, and then not before it has settled
 //! a message. A late poll that follows no ack therefore means that the last one ran out of time.
 
-use super::clients::GRACE_AFTER_LOSS;
 use crate::model::TopicId;
 use std::collections::BTreeMap;
 use std::time::Duration;
 use xxhash_rust::xxh3::xxh3_64;
 
+/// How long a push consumer keeps its messages once its connection, or the broker, is lost. It
+/// may still be at work on them.
+pub(super) const GRACE_AFTER_LOSS: Duration = Duration::from_secs(20);
 const QUEUES_PER_CLIENT: usize = 256;
 /// A reply leaves about three seconds ahead of a push consumer's deadline.
 const LATE: Duration = Duration::from_secs(2);

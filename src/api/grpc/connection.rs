@@ -2,8 +2,8 @@
 
 use super::Grpc;
 use super::budget::{Budget, Charge, Use};
-use super::call::Chunk;
-use super::clients::Client;
+use super::client::Client;
+use super::stream::Chunk;
 use super::transport::{Transport, Turn};
 use crate::api::addresses::canonical;
 use crate::broker::ConnectionId;

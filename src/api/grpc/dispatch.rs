@@ -1,10 +1,11 @@
 //! Takes a call from its headers to its handler. Every request passes through `Call::admit`.
 
 use super::budget::Use;
-use super::call::{Call, Chunk, Input, Output};
+use super::call::Call;
 use super::connection::Connection;
 use super::status::{self, Answer};
-use super::{Grpc, clients, receipts, receive, routes, send, telemetry, transactions};
+use super::stream::{Chunk, Input, Output};
+use super::{Grpc, membership, receipts, receive, routes, send, telemetry, transactions};
 use crate::runtime;
 use crate::wire::grpc::request::Request;
 use crate::wire::grpc::{
@@ -133,8 +134,8 @@ impl Call {
             Request::Assignment(request) => {
                 self.if_room(encoded(routes::assignment(self, request).await)?)
             }
-            Request::Heartbeat(request) => bare(clients::heartbeat(self, request).await),
-            Request::Termination(_) => bare(clients::terminate(self)),
+            Request::Heartbeat(request) => bare(membership::heartbeat(self, request).await),
+            Request::Termination(_) => bare(membership::terminate(self)),
             Request::LiteSubscription => Err(status::no_lite_topics()),
             Request::Send(_) | Request::Ack(_) | Request::Receive(_) | Request::Telemetry(_) => {
                 unreachable!("these calls have been dispatched")

@@ -5,6 +5,7 @@
 //! own names back.
 
 use super::call::Call;
+use super::client_names::{ClientNames, split_prefix};
 use super::status::Answer;
 use crate::broker::catalog::{Attributes, Catalog, Topic};
 use crate::client;
@@ -21,41 +22,6 @@ use std::time::Duration;
 const NAMESPACE: HeaderName = HeaderName::from_static(metadata::NAMESPACE);
 const SEPARATOR: char = '%';
 const ANSWER_TIME: Duration = Duration::from_secs(1);
-
-/// What a client calls the topics and groups that have another name in the broker, by that name.
-#[derive(Clone, Default)]
-pub(super) struct ClientNames(BTreeMap<String, Resource>);
-
-impl ClientNames {
-    pub fn restore(&self, resource: &mut Resource) {
-        if let Some(theirs) = self.0.get(&resource.name) {
-            resource.clone_from(theirs);
-        }
-    }
-
-    pub fn restore_in(&self, message: &mut Message) {
-        let Some(topic) = &mut message.topic else { return };
-        let Some(theirs) = self.0.get(&topic.name) else { return };
-        let system = message.system_properties.as_mut();
-        if let Some(origin) = system.and_then(|system| system.dead_letter_queue.as_mut()) {
-            let (ours, bare) = (split_prefix(&topic.name).1, split_prefix(&theirs.name).1);
-            let added = ours.strip_suffix(bare).unwrap_or_default();
-            origin.topic = origin.topic.strip_prefix(added).unwrap_or(&origin.topic).to_owned();
-        }
-        topic.clone_from(theirs);
-    }
-
-    pub fn add(&mut self, more: &Self) {
-        self.0.extend(more.0.clone());
-    }
-}
-
-/// Splits a retry or dead-letter topic into its prefix and its group. Other names have no prefix.
-fn split_prefix(name: &str) -> (&str, &str) {
-    let prefixes = [names::RETRY_PREFIX, names::DEAD_LETTER_PREFIX].into_iter();
-    let mut found = prefixes.filter_map(|prefix| Some((prefix, name.strip_prefix(prefix)?)));
-    found.next().unwrap_or(("", name))
-}
 
 /// `None` for a name that takes no namespace, or has it already.
 fn full_name(namespace: &str, name: &str) -> Option<String> {
@@ -114,7 +80,7 @@ impl Call {
             let is_shared = is_shared(&self.broker().catalog(), kind, &resource.name);
             if !is_shared.unwrap_or(kind == Named::Topic && elsewhere.contains(&resource.name)) {
                 let asked = std::mem::replace(resource, Resource::named(full.clone()));
-                theirs.0.insert(full, asked);
+                theirs.insert(full, asked);
             }
         });
         self.client_names.replace(theirs);

@@ -1,12 +1,13 @@
 //! ReceiveMessage: a pop over all of a topic's queues, whichever one the client names.
 
-use super::attempts::{Attempt, Sign};
+use super::attempts::{Attempt, GRACE_AFTER_LOSS, Sign};
 use super::budget::Use;
-use super::call::{Call, Output};
-use super::clients::{Client, GRACE_AFTER_LOSS};
+use super::call::Call;
+use super::client::Client;
 use super::outbound;
 use super::receipts::{self, Scope};
 use super::status::{self, Answer};
+use super::stream::Output;
 use crate::broker::catalog::{Group, Topic};
 use crate::broker::consume::pop::{self, PopOptions, PopRequest, PoppedMessage};
 use crate::model::{limits, names};

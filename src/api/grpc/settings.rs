@@ -1,9 +1,9 @@
 //! Reads a client's settings, and fills in the part that the broker decides.
 
 use super::call::Call;
-use super::clients;
+use super::client::Declared;
+use super::membership;
 use super::status::{self, Answer};
-use super::telemetry::Declared;
 use crate::broker::catalog::{self, Group, Subscriptions};
 use crate::broker::consume::{pop, retry};
 use crate::model::limits;
@@ -37,7 +37,7 @@ fn subscriptions(call: &Call, group: &str, asked: &Subscription) -> Answer<Subsc
 }
 
 pub(super) fn read(call: &Call, settings: &Settings) -> Answer<Declared> {
-    let client_type = clients::client_type(settings.client_type.unwrap_or_default())?;
+    let client_type = membership::client_type(settings.client_type.unwrap_or_default())?;
     match &settings.role {
         Some(Role::Publishing(publishing)) => {
             let names = publishing.topics.iter().map(|topic| &topic.name);

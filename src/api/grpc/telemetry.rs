@@ -1,13 +1,12 @@
 //! The Telemetry stream: a client's settings come up it, and ours and check-backs go down.
 
 use super::Grpc;
-use super::budget::{Budget, Use};
-use super::call::{Call, Input, Output};
-use super::clients::Client;
-use super::namespaces::ClientNames;
+use super::budget::Use;
+use super::call::Call;
+use super::client::{Client, Declared, Telemetry};
 use super::status::{self, Answer};
+use super::stream::{Input, Output};
 use super::{settings, transactions};
-use crate::broker::catalog::Subscriptions;
 use crate::broker::{ConnectionId, Notice};
 use crate::runtime::{self, Signal};
 use crate::wire::grpc::request::Request;
@@ -15,9 +14,7 @@ use crate::wire::grpc::{Code, Command, GrpcCode, Settings, Status, TelemetryComm
 use bytes::Bytes;
 use futures_lite::FutureExt;
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 /// The Node.js client hangs if the settings come before it has begun to wait for them. So it gets
@@ -31,29 +28,6 @@ const LINGER: Duration = Duration::from_secs(2);
 const KEPT_BYTES_PER_BYTE: usize = 16;
 /// A producer with more must name them in its settings.
 const LEARNED_TOPICS: usize = 256;
-
-/// What a client's settings say that it is.
-pub(super) enum Declared {
-    Producer { topics: BTreeSet<String> },
-    Consumer { group: String, is_push: bool, subscriptions: Arc<Subscriptions> },
-}
-
-pub(super) struct Telemetry {
-    pub declared: RefCell<Option<Rc<Declared>>>,
-    pub must_end: Signal,
-    /// For check-backs.
-    client_names: RefCell<ClientNames>,
-    output: RefCell<Output>,
-    budget: Rc<Budget>,
-}
-
-impl Telemetry {
-    fn send(&self, command: Bytes) -> Answer<()> {
-        self.budget.check_room(Use::Reply, command.len())?;
-        self.output.borrow_mut().send(command, None);
-        Ok(())
-    }
-}
 
 enum Event {
     Message(Answer<Option<Bytes>>),

@@ -2,7 +2,7 @@
 //! id of its half message, so it works on any connection and after a restart.
 
 use super::call::Call;
-use super::namespaces::ClientNames;
+use super::client_names::ClientNames;
 use super::outbound;
 use super::status::{self, Answer};
 use crate::broker::BrokerError;

@@ -1,9 +1,9 @@
 //! Consumer groups, for the console.
 
 use super::listing::{Column, Listing};
+use super::progress::{Reading, keep_readable};
 use super::reply::{Answer, Content};
 use super::request::Request;
-use super::topics::keep_readable;
 use crate::broker::access::{Principal, Resource};
 use crate::broker::admin::inspect::READ;
 use crate::broker::admin::stats::TopicStats;
@@ -12,11 +12,9 @@ use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::names;
 use serde::Serialize;
 use serde_json::{Value, json};
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-const READINGS_SHOWN: usize = 200;
 const MEMBERS_SHOWN: usize = 500;
 const STOPPED_QUEUES_SHOWN: usize = 200;
 
@@ -69,35 +67,6 @@ fn add_up(rows: &mut Rows, surveys: &mut Vec<TopicStats>, caller: &Principal) {
             row.lag += lag.total();
             row.in_flight += lag.in_flight;
         }
-    }
-}
-
-/// One group on one topic.
-#[derive(Serialize)]
-pub(super) struct Reading {
-    topic: Arc<str>,
-    group: Arc<str>,
-    out_per_second: f64,
-    lag: Option<u64>,
-    in_flight: Option<u64>,
-}
-
-impl Reading {
-    pub fn all_of(survey: &TopicStats) -> impl Iterator<Item = Self> {
-        survey.groups.iter().map(|reader| Self {
-            topic: survey.topic.name.clone(),
-            group: reader.group.clone(),
-            out_per_second: reader.outgoing.recent.per_second,
-            lag: reader.lag.map(|lag| lag.total()),
-            in_flight: reader.lag.map(|lag| lag.in_flight),
-        })
-    }
-
-    /// They end up in the order of their names, so that rows do not jump about.
-    pub fn keep_furthest_behind(all: &mut Vec<Self>) {
-        all.sort_by_key(|reading| Reverse(reading.lag));
-        all.truncate(READINGS_SHOWN);
-        all.sort_by_key(|it| (it.topic.starts_with('%'), it.topic.clone(), it.group.clone()));
     }
 }
 

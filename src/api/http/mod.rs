@@ -9,6 +9,7 @@ mod listing;
 mod machine;
 mod messages;
 mod overview;
+mod progress;
 mod prometheus;
 mod reply;
 mod request;

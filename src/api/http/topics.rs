@@ -1,11 +1,9 @@
 //! Topics, for the console.
 
-use super::groups::Reading;
 use super::listing::{Column, Listing};
+use super::progress::{Reading, keep_readable};
 use super::reply::{Answer, Content};
 use super::request::Request;
-use crate::broker::access::{Principal, Resource};
-use crate::broker::admin::inspect::READ;
 use crate::broker::admin::stats::TopicStats;
 use serde::Serialize;
 use serde_json::json;
@@ -47,14 +45,6 @@ impl Row {
             lag: groups().filter_map(|group| Some(group.lag?.total())).max().unwrap_or(0),
         }
     }
-}
-
-/// Leaves only the topics and groups that the caller may read.
-pub(super) fn keep_readable(surveys: &mut Vec<TopicStats>, caller: &Principal) {
-    surveys.retain_mut(|survey| {
-        survey.groups.retain(|it| caller.may(READ, Resource::Group(&it.group)));
-        caller.may(READ, Resource::Topic(&survey.topic.name))
-    });
 }
 
 pub(super) async fn list(Request { broker, site, caller, query, .. }: Request) -> Answer {

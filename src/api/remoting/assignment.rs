@@ -1,7 +1,6 @@
 //! Assignment by the broker, for push consumers that do not share out queues themselves.
 
-use super::guard::GroupsAndTopics;
-use super::request::Request;
+use super::request::{GroupsAndTopics, Request};
 use super::response::{Answer, Response};
 use crate::broker::BrokerError;
 use crate::broker::consume::assignment::{Assigned, Mode, Strategy};

@@ -1,13 +1,15 @@
 //! Reads a connection's frames, and starts each request in the order of arrival.
 
+use super::caller::Caller;
 use super::misreading::may_be_one_way;
 use super::refusals::{judge_partial, refuse, turn_away};
-use super::request::{Caller, Request};
+use super::request::Request;
 use super::response::Response;
 use super::routing::{self, Wait};
-use super::send::{self, MissingTopic};
+use super::send;
 use super::session::Session;
 use super::unserved::{Claim, STEP_BYTES, Unserved};
+use super::wait_for::WaitFor;
 use super::{Remoting, guard, replies};
 use crate::api::budget::{self, RequestClass};
 use crate::runtime;
@@ -18,7 +20,6 @@ use crate::wire::header::Header;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::Duration;
 
 /// A partial frame up to this size is copied in front of the next read, instead of the read
 /// being copied behind it.
@@ -30,18 +31,6 @@ pub(super) const INPUT_BYTES: usize = CARRY_BYTES + READ_BYTES;
 /// The credit that a request takes besides its own bytes. It stands for the reply.
 const REQUEST_CREDIT: usize = 32 << 10;
 const POLL_OVERHEAD_BYTES: usize = 1024;
-
-/// What a connection waits for before more of its frames can be served.
-pub(super) enum Needs {
-    Input,
-    /// Room in this lane, which comes as others' requests end, or else for the client to read its
-    /// replies.
-    Room(Option<RequestClass>),
-    /// Later frames wait too, so that a connection's sends stay in order.
-    Topic(MissingTopic),
-    /// Too many sign-ins from its address have failed.
-    Pause(Duration),
-}
 
 /// `None` for a long poll, which is refused at once if there is no room for it.
 fn lane_of(request_code: i32) -> Option<RequestClass> {
@@ -58,35 +47,36 @@ impl Remoting {
         session: &Rc<Session>,
         mut unserved: Unserved,
     ) -> Option<Unserved> {
-        let (mut needs, mut unyielded, mut is_moving) = (Needs::Input, 0, false);
+        let (mut wait_for, mut unyielded, mut is_moving) = (WaitFor::Input, 0, false);
         while session.is_reading() {
             let (mut received, mut most) = (0, READ_BYTES);
-            let is_waiting = !matches!(needs, Needs::Input) || session.turned_away.get().is_some();
+            let is_waiting =
+                !matches!(wait_for, WaitFor::Input) || session.turned_away.get().is_some();
             self.watch(session, is_waiting || unserved.claim.is_receiving_much());
-            match needs {
-                Needs::Input => match self.receive(session, &unserved).await {
+            match wait_for {
+                WaitFor::Input => match self.receive(session, &unserved).await {
                     Some(read) => (received, most) = read,
                     None => break,
                 },
-                Needs::Room(None) => session.wait_for_room(None).await,
-                Needs::Room(lane) => {
+                WaitFor::Room(None) => session.wait_for_room(None).await,
+                WaitFor::Room(lane) => {
                     session.wait_for_room(lane).await;
                     // However long a one-way request waits, it is not the client that is silent.
                     session.last_heard.set(self.broker.now().uptime);
                 }
-                Needs::Pause(pause) => runtime::sleep(pause).await,
-                Needs::Topic(missing) => {
+                WaitFor::Pause(pause) => runtime::sleep(pause).await,
+                WaitFor::Topic(missing) => {
                     drop(unserved.bytes.drain(..missing.create(&self.broker, session).await))
                 }
             }
             match self.serve_input(session, &mut unserved, received) {
-                Ok(next) => needs = next,
+                Ok(next) => wait_for = next,
                 Err(error) => {
                     tracing::warn!(peer = %session.peer, "closing a connection: {error}");
                     break;
                 }
             }
-            is_moving = matches!(needs, Needs::Input)
+            is_moving = matches!(wait_for, WaitFor::Input)
                 && session.is_reading()
                 && self.giver.get().is_some_and(|giver| giver.picks(session));
             if is_moving {
@@ -148,7 +138,7 @@ impl Remoting {
         session: &Rc<Session>,
         unserved: &mut Unserved,
         received: usize,
-    ) -> Result<Needs, WireError> {
+    ) -> Result<WaitFor, WireError> {
         self.broker.catch_up();
         let Unserved { bytes, claim } = unserved;
         let skipped = claim.to_skip.min(received);
@@ -156,26 +146,26 @@ impl Remoting {
         let (shared, fresh) = (&mut self.input.borrow_mut(), CARRY_BYTES + skipped);
         let shared = &mut shared[..CARRY_BYTES + received];
         let before = bytes.len();
-        let needs = if bytes.len() <= CARRY_BYTES && claim.needed <= CARRY_BYTES {
+        let wait_for = if bytes.len() <= CARRY_BYTES && claim.needed <= CARRY_BYTES {
             let start = fresh - bytes.len();
             shared[start..fresh].copy_from_slice(bytes);
             let mut input = &shared[start..];
-            let needs = self.serve_frames(session, claim, &mut input)?;
+            let wait_for = self.serve_frames(session, claim, &mut input)?;
             bytes.clear();
             unserved.keep(input);
-            needs
+            wait_for
         } else {
             bytes.extend_from_slice(&shared[fresh..]);
             let mut input = &bytes[..];
-            let needs = self.serve_frames(session, claim, &mut input)?;
+            let wait_for = self.serve_frames(session, claim, &mut input)?;
             bytes.drain(..bytes.len() - input.len());
             unserved.keep(&[]);
-            needs
+            wait_for
         };
         if received > 0 || unserved.bytes.len() < before {
             session.last_heard.set(self.broker.now().uptime);
         }
-        Ok(needs)
+        Ok(wait_for)
     }
 
     /// What it leaves in `input` has been claimed.
@@ -184,7 +174,7 @@ impl Remoting {
         session: &Rc<Session>,
         claim: &mut Claim,
         input: &mut &[u8],
-    ) -> Result<Needs, WireError> {
+    ) -> Result<WaitFor, WireError> {
         let (mut header, now) = (self.header.borrow_mut(), self.broker.now().uptime);
         while session.is_reading() && !input.is_empty() {
             let (frame, length) = match frame::split(input)? {
@@ -192,7 +182,7 @@ impl Remoting {
                 Split::Needs(length)
                     if session.turned_away.get().is_none() && claim.hold_frame(length, now) =>
                 {
-                    return Ok(Needs::Input);
+                    return Ok(WaitFor::Input);
                 }
                 Split::Needs(length) => {
                     return judge_partial(session, &mut header, claim, input, length, now);
@@ -209,7 +199,7 @@ impl Remoting {
                 has_room &= !(lane == Some(RequestClass::Sends) && self.broker.has_log_stalled());
             }
             if header.is_response() {
-                session.take_answer(&header, frame.body);
+                session.client_requests.complete(&header, frame.body);
             } else if let Some(cause) = session.turned_away.get() {
                 turn_away(session, &header, cause, input.len() == length);
             } else if !has_room {
@@ -217,7 +207,7 @@ impl Remoting {
                 let arrived = || input.len() + session.socket.unread_bytes();
                 let may_wait = is_one_way || is_backlogged || claim.may_wait(now, arrived);
                 if may_wait && claim.hold_for(is_one_way, input.len()) {
-                    return Ok(Needs::Room(lane.filter(|_| !is_backlogged)));
+                    return Ok(WaitFor::Room(lane.filter(|_| !is_backlogged)));
                 }
                 let cause = if is_backlogged {
                     budget::TOO_MANY_REPLIES
@@ -232,7 +222,7 @@ impl Remoting {
                 frame.body,
             ) {
                 if claim.hold_for(is_one_way, input.len()) {
-                    return Ok(Needs::Pause(pause));
+                    return Ok(WaitFor::Pause(pause));
                 }
                 // A refusal would let the client go on guessing without the pause.
                 session.stop_reading();
@@ -245,7 +235,7 @@ impl Remoting {
                 {
                     if claim.hold_for(is_one_way, input.len()) {
                         claim.needed = 0;
-                        return Ok(Needs::Topic(missing));
+                        return Ok(WaitFor::Topic(missing));
                     }
                     refuse(session, &header, budget::TOO_MUCH_INPUT);
                 }
@@ -254,7 +244,7 @@ impl Remoting {
             *input = &input[length..];
         }
         *input = &[];
-        Ok(Needs::Input)
+        Ok(WaitFor::Input)
     }
 
     fn start_request(

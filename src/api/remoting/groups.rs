@@ -7,11 +7,6 @@ use crate::broker::catalog::{Group, change_attributes};
 use crate::model::names;
 use serde_json::json;
 use std::collections::BTreeMap;
-use std::sync::Arc;
-
-pub(super) fn name_in_body(request: &Request) -> Result<Arc<str>, Response> {
-    Ok(request.json::<Group>()?.group_name)
-}
 
 pub(super) async fn update(request: Request) -> Answer {
     let group: Group = request.json()?;

@@ -1,11 +1,11 @@
 //! Checks a request's signature, and the rights that its row in the routing table names.
 
-use super::request::Request;
+use super::request::{GroupsAndTopics, Request};
 use super::response::Response;
 use super::session::Session;
-use super::{assignment, groups, locks, pop, progress, relay};
 use crate::broker::access::Action::{self, Create, Get, Pub, Sub, Update};
 use crate::broker::access::{Denied, Principal, Resource, SignIns};
+use crate::broker::catalog::Group;
 use crate::broker::produce::request_reply;
 use crate::broker::{Broker, BrokerError};
 use crate::metrics::counters;
@@ -25,8 +25,6 @@ pub(super) const READ: Actions = &[Sub, Get];
 pub(super) const COMMIT: Actions = &[Sub, Update];
 pub(super) const CONSUME: Actions = &[Sub];
 pub(super) const WRITE_CONFIG: Actions = &[Create, Update];
-
-pub(super) type GroupsAndTopics = Result<Vec<(String, String)>, Response>;
 
 /// What a caller must be allowed. Text is the name of the field that holds a group.
 #[derive(Clone, Copy)]
@@ -61,11 +59,6 @@ pub(super) enum Needs {
     /// The group that the body configures.
     GroupInBody,
 }
-
-pub(super) const LOCKING: Needs = Needs::InBody(locks::groups_and_topics, CONSUME);
-pub(super) const ACKING: Needs = Needs::InBody(pop::groups_and_topics, CONSUME);
-pub(super) const ASSIGNING: Needs = Needs::InBody(assignment::group_and_topic, READ);
-pub(super) const SETTING_MODE: Needs = Needs::InBody(assignment::group_and_topic, COMMIT);
 
 impl Needs {
     pub fn is_checked(self, broker: &Broker) -> bool {
@@ -167,7 +160,7 @@ impl Request {
             }
             Needs::Progress => {
                 on_group(READ, self.text("consumerGroup")?)?;
-                let mut topics = progress::named_topics(self).into_iter().flatten();
+                let mut topics = self.named_topics().into_iter().flatten();
                 topics.try_for_each(|topic| on_topic(READ, topic))?;
             }
             Needs::StoredMessage => on_topic(READ, &self.topic_at(offset()?).await?)?,
@@ -177,7 +170,7 @@ impl Request {
             }
             Needs::ResentMessage => {
                 on_group(COMMIT, self.text("consumerGroup")?)?;
-                on_topic(READ, &self.topic_at(relay::position_of_message(self)?).await?)?;
+                on_topic(READ, &self.topic_at(self.position_of_message()?).await?)?;
             }
             Needs::Key(actions) => on_topic(actions, self.text("key")?)?,
             Needs::OpenTransaction => {
@@ -202,7 +195,7 @@ impl Request {
                     on_topic(actions, &topic)?;
                 }
             }
-            Needs::GroupInBody => on_group(WRITE_CONFIG, &groups::name_in_body(self)?)?,
+            Needs::GroupInBody => on_group(WRITE_CONFIG, &self.json::<Group>()?.group_name)?,
         }
         Ok(())
     }

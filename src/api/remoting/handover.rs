@@ -5,7 +5,7 @@
 //! passes their notices on.
 
 use super::Remoting;
-use super::relay::Questions;
+use super::client_requests::ClientRequests;
 use super::session::Session;
 use super::unserved::Unserved;
 use crate::api::budget::ConnectionPermit;
@@ -48,7 +48,7 @@ struct Moving {
     ends: [SocketAddr; 2],
     encoding: Encoding,
     is_known_to_shards: bool,
-    questions: Questions,
+    client_requests: ClientRequests,
     stream: TravellingStream,
     unserved: Unserved,
     place: ConnectionPermit,
@@ -118,7 +118,7 @@ impl Remoting {
             ends: [store_host, peer],
             encoding: encoding.get(),
             is_known_to_shards: is_known_to_shards.get(),
-            questions: session.questions,
+            client_requests: session.client_requests,
             stream,
             unserved,
             place,
@@ -136,7 +136,7 @@ impl Remoting {
                     let session = self.open_session(id, stream.arrive(), ends, true);
                     session.encoding.set(moving.encoding);
                     session.is_known_to_shards.set(moving.is_known_to_shards);
-                    session.questions.resume(moving.questions);
+                    session.client_requests.resume(moving.client_requests);
                     runtime::spawn(self.clone().run_session(session, unserved, place));
                 }
             }

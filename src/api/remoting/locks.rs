@@ -1,7 +1,6 @@
 //! Locking and unlocking queues, for orderly consumers.
 
-use super::guard::GroupsAndTopics;
-use super::request::Request;
+use super::request::{GroupsAndTopics, Request};
 use super::response::{Answer, Response};
 use crate::broker::BrokerError;
 use crate::broker::membership::ClientKey;

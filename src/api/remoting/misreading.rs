@@ -1,16 +1,12 @@
 //! Errors that a client would take for an answer, and what it gets instead. Every reply but a
 //! send's success passes this rule in `Response::send`.
 
-use super::response::Response;
 use crate::wire::codes::{request, response as code};
 use crate::wire::header::Header;
-use serde_json::json;
 
 /// RocketMQ's ordinals for these versions of the Java client.
 const JAVA_5_0_0: i32 = 413;
 const JAVA_5_3_1: i32 = 475;
-/// The C++ client's own value for an offset that it has failed to read.
-const OFFSET_UNKNOWN: i64 = -2;
 
 /// How the client that made a request would misread an error in reply to it.
 #[derive(Clone, Copy, Debug)]
@@ -53,19 +49,6 @@ impl Misreading {
             // After a lasting error, what the client concludes is true.
             Self::AsEmptyGroup | Self::AsNoAssignments => {
                 matches!(response_code, code::BUSY | code::UNAVAILABLE)
-            }
-        }
-    }
-
-    /// What the client does read as a failure. `None` lets its request time out.
-    pub fn substitute(self) -> Option<Response> {
-        match self {
-            Self::ErrorAsNoOffset | Self::AsSuccess | Self::AsEmptyGroup => None,
-            Self::AnyFailureAsNoOffset => {
-                Some(Response::success().number("offset", OFFSET_UNKNOWN))
-            }
-            Self::AsNoAssignments => {
-                Some(Response::json(&json!({ "messageQueueAssignments": null })))
             }
         }
     }

@@ -2,6 +2,8 @@
 //! broker's do not overlap.
 
 mod assignment;
+mod caller;
+mod client_requests;
 mod clients;
 mod connection;
 mod filters;
@@ -33,6 +35,7 @@ mod topics;
 mod transactions;
 mod unserved;
 mod users;
+mod wait_for;
 
 pub use handover::Handover;
 pub use routing::serves;

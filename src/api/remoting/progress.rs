@@ -12,11 +12,6 @@ use crate::wire::frame;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
-pub(super) fn named_topics(request: &Request) -> Option<impl Iterator<Item = &str>> {
-    let field = |name| request.header.field(name).filter(|value| !value.is_empty());
-    field("topicList").or(field("topic")).map(|names| names.split_terminator(';'))
-}
-
 /// The topics that the request names, or else all that the group reads or has read.
 async fn topics_to_report(
     request: &Request,
@@ -24,7 +19,7 @@ async fn topics_to_report(
 ) -> Result<Vec<Arc<Topic>>, Response> {
     let with_offsets = request.broker.topics_with_offsets(group.clone()).await?;
     let catalog = request.broker.catalog();
-    if let Some(names) = named_topics(request) {
+    if let Some(names) = request.named_topics() {
         return Ok(names.filter_map(|name| catalog.find_topic(name)).cloned().collect());
     }
     let subscribed = catalog.subscriptions(group).into_iter().flat_map(|all| all.keys());

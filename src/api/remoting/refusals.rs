@@ -1,11 +1,11 @@
 //! What becomes of a request that the connection has no room for.
 
-use super::connection::Needs;
+use super::caller::Caller;
 use super::misreading::may_be_one_way;
-use super::request::Caller;
 use super::response::Response;
 use super::session::{Session, TurnedAway};
 use super::unserved::Claim;
+use super::wait_for::WaitFor;
 use crate::api::budget::{self, RequestClass};
 use crate::broker::BrokerError;
 use crate::runtime::warn_rarely;
@@ -46,14 +46,14 @@ pub(super) fn judge_partial(
     input: &mut &[u8],
     length: usize,
     now: Duration,
-) -> Result<Needs, WireError> {
+) -> Result<WaitFor, WireError> {
     let hold_or_wait = |claim: &mut Claim, bytes| match claim.hold_frame_or_wait(bytes, input.len())
     {
-        true => Needs::Input,
-        false => Needs::Room(Some(RequestClass::Sends)),
+        true => WaitFor::Input,
+        false => WaitFor::Room(Some(RequestClass::Sends)),
     };
     match frame::split_header(input)? {
-        Split::Needs(header_end) if claim.hold_frame(header_end, now) => return Ok(Needs::Input),
+        Split::Needs(header_end) if claim.hold_frame(header_end, now) => return Ok(WaitFor::Input),
         Split::Needs(header_end) if !claim.is_too_slow(false, now) => {
             return Ok(hold_or_wait(claim, header_end));
         }
@@ -69,7 +69,7 @@ pub(super) fn judge_partial(
                 return Ok(hold_or_wait(claim, length));
             }
             if claim.hold_frame(length, now) {
-                return Ok(Needs::Input);
+                return Ok(WaitFor::Input);
             }
             if !header.is_response() {
                 refuse(session, header, budget::TOO_MUCH_INPUT);
@@ -78,5 +78,5 @@ pub(super) fn judge_partial(
     }
     claim.end_frame(length, false);
     claim.to_skip = length - std::mem::take(input).len();
-    Ok(Needs::Input)
+    Ok(WaitFor::Input)
 }

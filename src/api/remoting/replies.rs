@@ -1,6 +1,7 @@
 //! Request and reply: the replier's send, and its delivery to the requester.
 
-use super::request::{Caller, Request};
+use super::caller::Caller;
+use super::request::Request;
 use super::response::Response;
 use super::send::{self, SendFields};
 use crate::api::budget::RequestClass;

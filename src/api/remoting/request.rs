@@ -1,56 +1,22 @@
 //! A request's fields, read with errors that name the field.
 
-use super::misreading::Misreading;
 use super::response::Response;
 use super::session::Session;
 use crate::broker::Broker;
 use crate::broker::catalog::Topic;
 use crate::cluster::Cluster;
+use crate::model::LogPosition;
 use crate::store::QueueKey;
 use crate::wire::codes::response as code;
-use crate::wire::header::{Encoding, Header};
+use crate::wire::header::Header;
+use crate::wire::offset_id;
 use serde::de::DeserializeOwned;
 use std::rc::Rc;
 use std::str::FromStr;
 use std::sync::Arc;
 
-/// What a reply needs to know of its request.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Caller {
-    pub opaque: i32,
-    pub encoding: Encoding,
-    pub wants_reply: bool,
-    pub misreading: Option<Misreading>,
-}
-
-impl Caller {
-    pub fn of(header: &Header) -> Self {
-        Self {
-            opaque: header.opaque,
-            encoding: header.encoding,
-            wants_reply: !header.is_one_way(),
-            misreading: Misreading::of(header),
-        }
-    }
-
-    /// For the ticket of a send, whose errors no client misreads.
-    pub fn pack(self) -> u64 {
-        let is_binary = self.encoding == Encoding::RocketMq;
-        u64::from(self.opaque.cast_unsigned()) << 2
-            | u64::from(is_binary) << 1
-            | u64::from(self.wants_reply)
-    }
-
-    pub fn unpack(packed: u64) -> Self {
-        let encoding = if packed & 2 == 0 { Encoding::Json } else { Encoding::RocketMq };
-        Self {
-            opaque: ((packed >> 2) as u32).cast_signed(),
-            encoding,
-            wants_reply: packed & 1 == 1,
-            misreading: None,
-        }
-    }
-}
+/// The pairs of a group and a topic that a request's body names, for access control.
+pub(super) type GroupsAndTopics = Result<Vec<(String, String)>, Response>;
 
 pub(super) fn missing(name: &str) -> Response {
     Response::new(code::INVALID_PARAMETER, format!("the request has no field {name}"))
@@ -103,6 +69,18 @@ impl Request {
     /// The queue that `topic` and `queueId` name.
     pub fn queue(&self) -> Result<QueueKey, Response> {
         Ok(self.topic()?.queue(self.required("queueId")?)?)
+    }
+
+    /// The topics that `topicList` or else `topic` names, if either is given.
+    pub fn named_topics(&self) -> Option<impl Iterator<Item = &str>> {
+        let field = |name| self.header.field(name).filter(|value| !value.is_empty());
+        field("topicList").or(field("topic")).map(|names| names.split_terminator(';'))
+    }
+
+    /// The log position of the message that `msgId` names.
+    pub fn position_of_message(&self) -> Result<LogPosition, Response> {
+        offset_id::position_of(self.text("msgId")?)
+            .ok_or_else(|| Response::new(code::INVALID_PARAMETER, "msgId is not an offset id"))
     }
 
     /// Which part of a long list the tools ask for: from `first`, at most `count`.

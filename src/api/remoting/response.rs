@@ -1,6 +1,7 @@
 //! Replies, and the codes of the broker's errors.
 
-use super::request::Caller;
+use super::caller::Caller;
+use super::misreading::Misreading;
 use super::session::Session;
 use crate::api::budget::TOO_MANY_REPLIES;
 use crate::broker::BrokerError;
@@ -18,6 +19,8 @@ const LARGE_BODY_BYTES: usize = 16 << 10;
 const REMARK_CHARS: usize = 1024;
 /// Leaves room for the header in the largest frame that a client takes.
 const BODY_BYTES: usize = frame::MAX_BYTES - (1 << 20);
+/// The C++ client's own value for an offset that it has failed to read.
+const OFFSET_UNKNOWN: i64 = -2;
 
 /// Both sides are sent alike; the error side lets a handler leave early with `?`.
 pub(super) type Answer = Result<Response, Response>;
@@ -90,6 +93,16 @@ impl Response {
         (self.code == code::NO_PERMISSION).then_some(&self.remark)
     }
 
+    /// A reply that this client does read as a failure. `None` lets its request time out.
+    fn substitute_for(misreading: Misreading) -> Option<Self> {
+        use Misreading::*;
+        match misreading {
+            ErrorAsNoOffset | AsSuccess | AsEmptyGroup => None,
+            AnyFailureAsNoOffset => Some(Self::success().number("offset", OFFSET_UNKNOWN)),
+            AsNoAssignments => Some(Self::json(&json!({ "messageQueueAssignments": null }))),
+        }
+    }
+
     pub fn send(self, session: &Session, caller: Caller) {
         let body_bytes: usize = self.body.iter().map(Bytes::len).sum();
         if body_bytes > BODY_BYTES {
@@ -104,7 +117,7 @@ impl Response {
                 peer = %session.peer, code = self.code, error = ?self.remark,
                 "withholding an error that this client would take for an answer"
             );
-            if let Some(substitute) = misreading.substitute() {
+            if let Some(substitute) = Self::substitute_for(misreading) {
                 substitute.send(session, caller);
             }
         } else if caller.wants_reply {

@@ -1,7 +1,7 @@
 //! Which function serves which request code, and who may call it. Sends take a shorter way, in
 //! `send`.
 
-use super::guard::{self, COMMIT, CONSUME, Needs, READ, WRITE_CONFIG};
+use super::guard::{COMMIT, CONSUME, Needs, READ, WRITE_CONFIG};
 use super::request::Request;
 use super::response::Answer;
 use super::{
@@ -50,20 +50,24 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
     const GROUP: &str = "consumerGroup";
     const CONSUMING: Needs = Needs::GroupAndTopic(GROUP, CONSUME);
     const LISTING: Needs = Needs::Cluster(&[List, Get]);
+    const LOCKING: Needs = Needs::InBody(locks::groups_and_topics, CONSUME);
+    const ACKING: Needs = Needs::InBody(pop::groups_and_topics, CONSUME);
+    const ASSIGNING: Needs = Needs::InBody(assignment::group_and_topic, READ);
+    const SETTING_MODE: Needs = Needs::InBody(assignment::group_and_topic, COMMIT);
     let found: (Handler, Wait) = match request_code {
         code::PULL | code::LITE_PULL => to!(pull::pull, CONSUMING, Long),
         code::READ_OFFSET => to!(pull::read_offset, Needs::GroupAndTopic(GROUP, READ)),
         code::COMMIT_OFFSET => to!(pull::commit_offset, Needs::GroupAndTopic(GROUP, COMMIT)),
-        code::LOCK_QUEUES => to!(locks::lock, guard::LOCKING),
-        code::UNLOCK_QUEUES => to!(locks::unlock, guard::LOCKING),
+        code::LOCK_QUEUES => to!(locks::lock, LOCKING),
+        code::UNLOCK_QUEUES => to!(locks::unlock, LOCKING),
         code::CHECK_FILTER => to!(filters::check, Needs::SigningIn),
 
-        code::ASSIGNMENT => to!(assignment::query, guard::ASSIGNING),
-        code::SET_REQUEST_MODE => to!(assignment::set_mode, guard::SETTING_MODE),
+        code::ASSIGNMENT => to!(assignment::query, ASSIGNING),
+        code::SET_REQUEST_MODE => to!(assignment::set_mode, SETTING_MODE),
         code::ALL_REQUEST_MODES => to!(assignment::all_modes, LISTING),
         code::POP => to!(pop::pop, CONSUMING, Long),
         code::ACK => to!(pop::ack, CONSUMING),
-        code::BATCH_ACK => to!(pop::batch_ack, guard::ACKING),
+        code::BATCH_ACK => to!(pop::batch_ack, ACKING),
         code::CHANGE_INVISIBILITY => to!(pop::change_invisibility, CONSUMING),
 
         code::SEND_BACK => to!(timers::send_back, Needs::FailedMessage),

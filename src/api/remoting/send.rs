@@ -1,6 +1,7 @@
 //! Sends. They have no task of their own: a ticket finds the connection again when the outcome is known.
 
-use super::request::{Caller, missing, parse};
+use super::caller::Caller;
+use super::request::{missing, parse};
 use super::response::Response;
 use super::session::Session;
 use super::timers::start_retry_send;

@@ -3,15 +3,18 @@
 //! A request holds credit until it is answered. A connection without room is not read, so TCP
 //! slows the client; only a request that has waited too long is refused, and never a one-way one.
 
+use super::client_requests::ClientRequests;
 use super::outbox::Outbox;
-use super::relay::Questions;
 use crate::api::addresses::{Addresses, canonical};
 use crate::api::budget::{self, Budget, Pressure, RequestClass, STUCK_LOOKS};
 use crate::broker::access::SignIns;
+use crate::broker::admin::client_request::{ClientRequest, ClientResponse};
 use crate::broker::{Broker, ConnectionId};
 use crate::model::ShardId;
 use crate::runtime::{Signal, Stream};
+use crate::wire::frame::{FrameWriter, Head};
 use crate::wire::header::Encoding;
+use futures_channel::oneshot::Sender;
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -48,7 +51,7 @@ pub(super) struct Session {
     pub turned_away: Cell<Option<TurnedAway>>,
     /// Its reader has bytes in hand that may have to be given up.
     pub is_watched: Cell<bool>,
-    pub questions: Questions,
+    pub client_requests: ClientRequests,
     pub sign_ins: SignIns,
     budget: Rc<Budget>,
     credit: [Cell<usize>; 2],
@@ -90,7 +93,7 @@ impl Session {
             turned_away: Cell::new(turned_away),
             is_watched: Cell::new(false),
             outbox: Outbox::new(budget.clone()),
-            questions: Questions::default(),
+            client_requests: ClientRequests::default(),
             sign_ins: SignIns::default(),
             budget,
             credit: Default::default(),
@@ -235,6 +238,21 @@ impl Session {
         if !self.is_broken.get() {
             self.outbox.push(write);
             self.may_write.raise();
+        }
+    }
+
+    /// Sends a request to the client. If there is no room for it, `answer_to` is dropped.
+    pub fn ask(&self, request: &ClientRequest, answer_to: Sender<ClientResponse>) {
+        if !self.is_backlogged()
+            && let Some(opaque) = self.client_requests.add(answer_to)
+        {
+            self.queue(|out| {
+                let head = Head::request(self.encoding.get(), request.code, opaque);
+                let (frame, fields) = (FrameWriter::new(out, head), request.fields.iter());
+                fields
+                    .fold(frame, |frame, (name, value)| frame.field(name, value))
+                    .finish(&request.body);
+            });
         }
     }
 

@@ -2,8 +2,7 @@
 
 mod retry_limit;
 
-use super::guard::GroupsAndTopics;
-use super::request::Request;
+use super::request::{GroupsAndTopics, Request};
 use super::response::{Answer, Response};
 use crate::broker::BrokerError;
 use crate::broker::consume::pop::{MAX_ACKS, PopRequest, Popped, Receipt};

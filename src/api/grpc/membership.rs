@@ -3,78 +3,27 @@
 //! No call needs a client's settings: some clients never send them again after a restart.
 
 use super::Grpc;
-use super::attempts::Attempts;
+use super::attempts::GRACE_AFTER_LOSS;
 use super::call::Call;
+use super::client::{Client, Declared};
 use super::connection::Connection;
 use super::status::{self, Answer};
-use super::telemetry::{Declared, Telemetry};
+use crate::broker::BrokerError;
 use crate::broker::consume::pop::CancelledPops;
 use crate::broker::membership::{self, Consuming};
-use crate::broker::{BrokerError, ConnectionId};
 use crate::wire::grpc::{ClientType, Code, HeartbeatRequest, Status, metadata};
 use crate::wire::header::LANGUAGES;
 use std::borrow::Cow;
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-use xxhash_rust::xxh3::Xxh3;
 
 const CLIENTS_PER_CONNECTION: usize = 1024;
 const CLIENTS_PER_CORE: usize = 100_000;
 /// A client that has said goodbye may still have acks on their way.
 const GRACE_AFTER_TERMINATION: Duration = Duration::from_secs(1);
-/// How long a push consumer keeps its messages once its connection, or the broker, is lost. It
-/// may still be at work on them.
-pub(super) const GRACE_AFTER_LOSS: Duration = Duration::from_secs(20);
 /// `V5_0_0` among Remoting's version numbers, which is what tools show.
 const VERSION: i32 = 413;
-
-/// The shards take each client for a connection of its own.
-pub(super) struct Client {
-    pub id: ConnectionId,
-    pub last_heard: Cell<Duration>,
-    pub has_sent_heartbeat: Cell<bool>,
-    pub has_leases: Cell<bool>,
-    pub attempts: RefCell<Attempts>,
-    /// Of a producer: digests of the topics in its first settings, and of those that it has now.
-    pub topic_digests: Cell<Option<[u64; 2]>>,
-    /// Its open Telemetry streams, oldest first.
-    pub streams: RefCell<Vec<Rc<Telemetry>>>,
-    name: Arc<str>,
-    is_gone: Cell<bool>,
-}
-
-impl Client {
-    pub fn is_gone(&self) -> bool {
-        self.is_gone.get()
-    }
-
-    pub fn end_telemetry(&self) {
-        self.streams.take().into_iter().for_each(|telemetry| telemetry.must_end.raise());
-    }
-
-    /// The newest stream that has brought settings.
-    pub fn telemetry(&self) -> Option<Rc<Telemetry>> {
-        self.streams.borrow().iter().rfind(|open| open.declared.borrow().is_some()).cloned()
-    }
-
-    /// The first topics count too, since clients add each topic that they send to.
-    pub fn note_topics(&self, topics: &BTreeSet<String>) {
-        let mut digest = Xxh3::new();
-        for topic in topics {
-            digest.update(topic.as_bytes());
-            digest.update(b" ");
-        }
-        let latest = digest.digest();
-        self.topic_digests.update(|known| Some([known.map_or(latest, |known| known[0]), latest]));
-    }
-
-    pub fn declared(&self) -> Option<Rc<Declared>> {
-        self.telemetry()?.declared.borrow().clone()
-    }
-}
 
 impl Grpc {
     pub(super) fn forget_clients(
@@ -108,8 +57,7 @@ impl Grpc {
 
     fn forget(&self, client: &Client, grace: Duration) {
         self.clients.borrow_mut().remove(&client.id.number);
-        client.is_gone.set(true);
-        client.end_telemetry();
+        client.mark_gone();
         self.broker.disconnect(client.id);
         if client.has_leases.get() {
             self.broker.end_leases(client.id, grace);
@@ -147,17 +95,7 @@ impl Call {
         } else if on_core.len() >= CLIENTS_PER_CORE {
             return full("client ids on one core", CLIENTS_PER_CORE);
         }
-        let client = Rc::new(Client {
-            id: self.grpc.new_id(),
-            name: self.client_id()?.into(),
-            last_heard: Cell::default(),
-            has_sent_heartbeat: Cell::new(false),
-            has_leases: Cell::new(false),
-            attempts: RefCell::default(),
-            topic_digests: Cell::new(None),
-            streams: RefCell::default(),
-            is_gone: Cell::new(false),
-        });
+        let client = Rc::new(Client::new(self.grpc.new_id(), self.client_id()?.into()));
         on_connection.insert(self.client_key()?.into(), client.clone());
         on_core.insert(client.id.number, client.clone());
         Ok(client)

@@ -1,0 +1,47 @@
+//! How far groups have read topics. The console's pages for topics and for groups both show it.
+
+use crate::broker::access::{Principal, Resource};
+use crate::broker::admin::inspect::READ;
+use crate::broker::admin::stats::TopicStats;
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+const ROWS_SHOWN: usize = 200;
+
+/// One group on one topic.
+#[derive(Serialize)]
+pub(super) struct Reading {
+    pub topic: Arc<str>,
+    pub group: Arc<str>,
+    out_per_second: f64,
+    lag: Option<u64>,
+    in_flight: Option<u64>,
+}
+
+impl Reading {
+    pub fn all_of(survey: &TopicStats) -> impl Iterator<Item = Self> {
+        survey.groups.iter().map(|reader| Self {
+            topic: survey.topic.name.clone(),
+            group: reader.group.clone(),
+            out_per_second: reader.outgoing.recent.per_second,
+            lag: reader.lag.map(|lag| lag.total()),
+            in_flight: reader.lag.map(|lag| lag.in_flight),
+        })
+    }
+
+    /// They end up in the order of their names, so that rows do not jump about.
+    pub fn keep_furthest_behind(all: &mut Vec<Self>) {
+        all.sort_by_key(|reading| Reverse(reading.lag));
+        all.truncate(ROWS_SHOWN);
+        all.sort_by_key(|it| (it.topic.starts_with('%'), it.topic.clone(), it.group.clone()));
+    }
+}
+
+/// Leaves only the topics and groups that the caller may read.
+pub(super) fn keep_readable(surveys: &mut Vec<TopicStats>, caller: &Principal) {
+    surveys.retain_mut(|survey| {
+        survey.groups.retain(|it| caller.may(READ, Resource::Group(&it.group)));
+        caller.may(READ, Resource::Topic(&survey.topic.name))
+    });
+}
