@@ -12,7 +12,7 @@ pub const TOO_MUCH_INPUT: &str = "too many large or slow requests are arriving a
 pub const TOO_MANY_REPLIES: &str = "too many replies are waiting for clients to read them";
 
 /// While memory for replies is short, a connection may be stuck for this many looks at the clock.
-pub const STUCK_LOOKS: u32 = 8;
+pub const STUCK_TICKS: u32 = 8;
 /// While memory for input is short, a request that takes longer to arrive makes way for others.
 pub const SLOW_REQUEST: Duration = Duration::from_secs(1);
 
@@ -72,22 +72,22 @@ impl Budget {
 
     /// A connection with nothing in flight may overdraw, and by more for a small request, so that
     /// a few busy ones cannot shut out the rest.
-    pub fn has_credit(&self, lane: RequestClass, bytes: usize, is_idle: bool) -> bool {
+    pub fn has_credit(&self, class: RequestClass, bytes: usize, is_idle: bool) -> bool {
         let share = self.memory.request_bytes_per_core;
         let most = match is_idle {
             false => share,
             true if bytes > SMALL_REQUEST_BYTES => share + share / 2,
             true => 2 * share,
         };
-        self.credit[lane as usize].get() < most
+        self.credit[class as usize].get() < most
     }
 
-    pub fn take_credit(&self, lane: RequestClass, bytes: usize) {
-        self.credit[lane as usize].update(|credit| credit + bytes);
+    pub fn take_credit(&self, class: RequestClass, bytes: usize) {
+        self.credit[class as usize].update(|credit| credit + bytes);
     }
 
-    pub fn return_credit(&self, lane: RequestClass, bytes: usize) {
-        self.credit[lane as usize].update(|credit| credit - bytes);
+    pub fn return_credit(&self, class: RequestClass, bytes: usize) {
+        self.credit[class as usize].update(|credit| credit - bytes);
         if !self.waiting.borrow().is_empty() {
             self.wake_waiting();
         }

@@ -23,10 +23,10 @@ pub(super) enum Protocol {
 
 /// What the protocols need to know of the ports.
 #[derive(Clone)]
-pub(super) struct Serving {
+pub(super) struct AdapterSettings {
     pub addresses: Addresses,
     pub tls: Tls,
-    pub site: Arc<HttpState>,
+    pub http_state: Arc<HttpState>,
     pub cluster: Option<Cluster>,
 }
 
@@ -40,8 +40,8 @@ pub(super) struct Adapters {
 }
 
 impl Adapters {
-    pub fn new(broker: Broker, serving: Serving, memory: &'static Memory) -> Self {
-        let Serving { addresses, tls, site, cluster } = serving;
+    pub fn new(broker: Broker, serving: AdapterSettings, memory: &'static Memory) -> Self {
+        let AdapterSettings { addresses, tls, http_state, cluster } = serving;
         let (budget, shutdown) = (Rc::new(Budget::new(memory)), Rc::<Shutdown>::default());
         let grpc = Grpc::new(
             broker.clone(),
@@ -51,7 +51,7 @@ impl Adapters {
             budget.clone(),
             shutdown.clone(),
         );
-        let http = Http::new(broker.clone(), cluster.clone(), site, shutdown.clone());
+        let http = Http::new(broker.clone(), cluster.clone(), http_state, shutdown.clone());
         let remoting = Remoting::new(
             broker.clone(),
             cluster,

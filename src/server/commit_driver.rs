@@ -138,7 +138,7 @@ pub(super) async fn run(parts: CommitParts) {
     let mut driver = CommitDriver { parts, segment, buffers, in_flight, read_times };
     let mut first = None;
     loop {
-        first.take().into_iter().chain(inbox.arrived()).for_each(|mail| driver.handle(mail));
+        first.take().into_iter().chain(inbox.arrived()).for_each(|message| driver.handle(message));
         driver.finish_writes();
         if driver.parts.committer.open_segment() != driver.segment.base {
             let is_stopping = driver.segment.is_stopping.clone();
@@ -154,9 +154,9 @@ pub(super) async fn run(parts: CommitParts) {
 }
 
 impl CommitDriver {
-    fn handle(&mut self, mail: CommitMessage) {
+    fn handle(&mut self, message: CommitMessage) {
         let CommitParts { committer, clock, .. } = &mut self.parts;
-        match mail {
+        match message {
             CommitMessage::Input(input) => committer.handle(input),
             CommitMessage::Append(batch, read) => {
                 self.read_times.push_back(read);

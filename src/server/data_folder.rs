@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 const ROCKETMQ_NAME_DIGITS: usize = 20;
 
 #[derive(Debug, thiserror::Error)]
-pub enum PlaceError {
+pub enum LocationError {
     #[error(
         "{} is on {kind}, so a reboot would lose acknowledged messages; \
          choose a --data-dir on a disk, or accept the loss with --ack written", path.display()
@@ -40,10 +40,10 @@ pub fn nearest_folder(path: &Path) -> PathBuf {
     path.ancestors().find(|folder| folder.exists()).unwrap_or(&path).into()
 }
 
-pub fn check_persistence(config: &ServeConfig) -> Result<(), PlaceError> {
+pub fn check_persistence(config: &ServeConfig) -> Result<(), LocationError> {
     match disk::memory_kind(&nearest_folder(&config.data_dir)) {
         Some(kind) if config.ack == Ack::Durable => {
-            Err(PlaceError::InMemory { path: config.data_dir.clone(), kind })
+            Err(LocationError::InMemory { path: config.data_dir.clone(), kind })
         }
         _ => Ok(()),
     }
@@ -51,30 +51,30 @@ pub fn check_persistence(config: &ServeConfig) -> Result<(), PlaceError> {
 
 /// To clients, a broker that starts empty beside its old store has lost every message.
 pub fn check_new_store(
-    Loaded { config, store_places: places, .. }: &Loaded,
-) -> Result<(), PlaceError> {
+    Loaded { config, store_places: locations, .. }: &Loaded,
+) -> Result<(), LocationError> {
     let new = config.data_dir.clone();
     if has_store(&new) {
         return Ok(());
     }
     // A `broker.conf` puts the store one level below the folder that it names.
-    let mut others = places.other_data_dir.iter().cloned().chain([new.join("ringmq")]);
+    let mut others = locations.other_data_dir.iter().cloned().chain([new.join("ringmq")]);
     if let Some(old) = others.find(|old| has_store(old)) {
-        return Err(PlaceError::StoreElsewhere { new, old });
+        return Err(LocationError::StoreElsewhere { new, old });
     }
-    let roots = || places.rocketmq_root.iter().chain([&config.data_dir]);
-    let named_logs = places.log.iter().chain(&places.read_only_logs).cloned();
+    let roots = || locations.rocketmq_root.iter().chain([&config.data_dir]);
+    let named_logs = locations.log.iter().chain(&locations.read_only_logs).cloned();
     let mut logs = named_logs.chain(roots().map(|root| root.join("commitlog")));
     // The queues also betray a log in a place that the file has ceased to name, such as DLedger's.
     let mut queues = roots().map(|root| root.join("consumequeue"));
     let found = logs.find(|log| names_in(log).any(|name| is_rocketmq_log(&name)));
     if let Some(old) = found.or_else(|| queues.find(|queues| names_in(queues).next().is_some())) {
-        return Err(PlaceError::RocketMqStore(old));
+        return Err(LocationError::RocketMqStore(old));
     }
     let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
-    match places.log.clone().filter(|log| log.exists()) {
+    match locations.log.clone().filter(|log| log.exists()) {
         Some(log) if device(&log) != device(&nearest_folder(&new)) => {
-            Err(PlaceError::OtherDisk { new, log })
+            Err(LocationError::OtherDisk { new, log })
         }
         _ => Ok(()),
     }

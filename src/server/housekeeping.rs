@@ -7,31 +7,36 @@ use crate::runtime::{self, Memory, warn_rarely};
 use flume::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
-const SHORTEST_ROUND: Duration = Duration::from_millis(25);
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(25);
 /// How fast sockets can fill. A round is about the time that their share would last.
 const BYTES_PER_MILLISECOND: u64 = 2_500_000;
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const TICK_INTERVAL: Duration = Duration::from_millis(100);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 
-pub(super) fn until_signal(events: &Receiver<Event>, cores: &[Sender<Control>], memory: &Memory) {
-    let tell = |order: fn() -> Control| cores.iter().for_each(|core| drop(core.send(order())));
-    let round = Duration::from_millis(memory.socket_bytes as u64 / BYTES_PER_MILLISECOND);
-    let round = round.clamp(SHORTEST_ROUND, LOOK_INTERVAL);
-    let (mut last_look, mut last_sweep, mut pause) = (Instant::now(), Instant::now(), round);
+pub(super) fn run_until_signal(
+    events: &Receiver<Event>,
+    cores: &[Sender<Control>],
+    memory: &Memory,
+) {
+    let broadcast =
+        |command: fn() -> Control| cores.iter().for_each(|core| drop(core.send(command())));
+    let interval = Duration::from_millis(memory.socket_bytes as u64 / BYTES_PER_MILLISECOND);
+    let interval = interval.clamp(SHORTEST_INTERVAL, TICK_INTERVAL);
+    let (mut last_tick, mut last_sweep, mut pause) = (Instant::now(), Instant::now(), interval);
     while events.recv_timeout(pause).is_err() {
         let now = Instant::now();
         // After a pause of the whole process, what clients sent meanwhile must be read first.
-        if now >= last_look + 10 * LOOK_INTERVAL {
+        if now >= last_tick + 10 * TICK_INTERVAL {
             last_sweep = now;
         }
         // Early rather than late: a refusal is promised within a second.
-        if now + round / 2 >= last_look + LOOK_INTERVAL {
-            last_look = now;
-            tell(|| Control::Tick);
+        if now + interval / 2 >= last_tick + TICK_INTERVAL {
+            last_tick = now;
+            broadcast(|| Control::Tick);
         }
         if now >= last_sweep + SWEEP_INTERVAL {
             last_sweep = now;
-            tell(|| Control::CloseSilentConnections);
+            broadcast(|| Control::CloseSilentConnections);
         }
         let count = runtime::trim_socket_memory(memory.socket_bytes);
         if count > 0 {
@@ -39,6 +44,7 @@ pub(super) fn until_signal(events: &Receiver<Event>, cores: &[Sender<Control>], 
             warn_rarely!(count, "resetting the fullest connections: sockets hold too much memory");
         }
         // A long census that found nothing is not worth a large part of a CPU.
-        pause = if count > 0 { round } else { (now.elapsed() * 20).clamp(round, LOOK_INTERVAL) };
+        pause =
+            if count > 0 { interval } else { (now.elapsed() * 20).clamp(interval, TICK_INTERVAL) };
     }
 }

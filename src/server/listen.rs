@@ -19,12 +19,12 @@ use std::time::Duration;
 const BACKLOG: i32 = 4096;
 const VIP_PORT_DISTANCE: u16 = 2;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
-const PAUSE_FOR_PLACE: Duration = Duration::from_millis(10);
+const PAUSE_FOR_PERMIT: Duration = Duration::from_millis(10);
 const MAX_CONNECTIONS: usize = 65_536;
 /// An idle connection's socket, its place in epoll, its tasks and its session.
 const CONNECTION_BYTES: usize = 8 << 10;
 /// This many connections past the limit may be open at once, to be told why they are refused.
-const TURNED_AWAY: usize = 16;
+const MOST_REJECTED: usize = 16;
 /// A packed broker gives a connection to its first core while that core's share for waiting pulls
 /// has this much for each open one. More connections need the second core's share too.
 const POLL_BYTES_WHEN_PACKED: usize = 256 << 10;
@@ -64,48 +64,48 @@ pub(super) struct Acceptor {
     is_packed: bool,
     memory: &'static Memory,
     open: &'static Pool,
-    turned_away: &'static Pool,
+    rejected: &'static Pool,
 }
 
 impl Acceptor {
     pub fn new(cores: Vec<Sender<Control>>, placement: &Placement, descriptors: u64) -> Self {
         let descriptors = usize::try_from(descriptors).unwrap_or(usize::MAX);
-        let turned_away = TURNED_AWAY.min(descriptors / 4);
+        let rejected = MOST_REJECTED.min(descriptors / 4);
         let pool = |size| &*Box::leak(Box::new(Pool::new(size)));
-        let open = pool(MAX_CONNECTIONS.min(descriptors - turned_away));
+        let open = pool(MAX_CONNECTIONS.min(descriptors - rejected));
         let (is_packed, memory) = (placement.is_packed(), placement.memory);
-        Self { cores, is_packed, memory, open, turned_away: pool(turned_away) }
+        Self { cores, is_packed, memory, open, rejected: pool(rejected) }
     }
 
     pub fn max_connections(&self) -> usize {
         self.open.size().min(self.memory.connections.size() / CONNECTION_BYTES)
     }
 
-    fn take_place(&self) -> Option<ConnectionPermit> {
+    fn take_permit(&self) -> Option<ConnectionPermit> {
         let (descriptor, memory) =
             self.open.take(1).zip(self.memory.connections.take(CONNECTION_BYTES))?;
         Some(ConnectionPermit { descriptor, memory: Some(memory) })
     }
 
-    fn find_place(&self, protocol: Protocol) -> Option<ConnectionPermit> {
-        if let Some(place) = self.take_place() {
-            return Some(place);
+    fn find_permit(&self, protocol: Protocol) -> Option<ConnectionPermit> {
+        if let Some(permit) = self.take_permit() {
+            return Some(permit);
         }
         counters::REFUSED_CONNECTIONS.add(1);
         warn_rarely!(
             open = self.open.used(),
             "refusing new connections: too many are open for the limits on memory and on open files"
         );
-        let turn_away =
-            || Some(ConnectionPermit { descriptor: self.turned_away.take(1)?, memory: None });
-        let mut place = turn_away();
+        let take_spare_permit =
+            || Some(ConnectionPermit { descriptor: self.rejected.take(1)?, memory: None });
+        let mut permit = take_spare_permit();
         // To close a Remoting connection unread would drop its one-way sends. So it waits, and
         // later ones wait in the kernel's backlog.
-        while place.is_none() && matches!(protocol, Protocol::Remoting) {
-            std::thread::sleep(PAUSE_FOR_PLACE);
-            place = self.take_place().or_else(turn_away);
+        while permit.is_none() && matches!(protocol, Protocol::Remoting) {
+            std::thread::sleep(PAUSE_FOR_PERMIT);
+            permit = self.take_permit().or_else(take_spare_permit);
         }
-        place
+        permit
     }
 
     pub fn run(self, listener: &TcpListener, protocol: Protocol) {
@@ -116,12 +116,12 @@ impl Acceptor {
         for (accepted, next_core) in listener.incoming().zip(self.cores.iter().cycle()) {
             match accepted.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) {
                 Ok(stream) => {
-                    let Some(place) = self.find_place(protocol) else { continue };
+                    let Some(permit) = self.find_permit(protocol) else { continue };
                     let share = self.memory.socket_bytes;
                     runtime::size_socket_buffers(stream.as_fd(), self.open.used(), share);
                     let is_few = may_pack && self.open.used() <= most_packed;
                     let core = if is_few { &self.cores[0] } else { next_core };
-                    drop(core.send(Control::Serve(protocol, stream, place)));
+                    drop(core.send(Control::Serve(protocol, stream, permit)));
                 }
                 Err(error) => {
                     warn_rarely!("cannot accept a connection: {error}");

@@ -11,18 +11,18 @@ mod exposure;
 mod helpers;
 mod housekeeping;
 mod listen;
+mod monitor;
 mod roles;
 mod shard_driver;
 mod stall;
 mod systemd;
 mod tls;
-mod watch;
 
 pub use data_folder::{check_new_store, check_persistence, nearest_folder};
 pub use exposure::check_exposure;
 
 use crate::api::addresses::Addresses;
-use crate::api::http::{HttpState, Starting};
+use crate::api::http::{HttpState, StartupResponder};
 use crate::broker::access::AccessSettings;
 use crate::broker::produce::timers::{CheckBacks, TimerSettings};
 use crate::broker::{self, BrokerSettings, Opened};
@@ -33,7 +33,7 @@ use crate::metrics::Metrics;
 use crate::model::limits::LEAST_MEMORY;
 use crate::runtime::{self, Clock, RuntimeError};
 use crate::store::{AckMode, Layout, Retention, StoreError, StoreSettings};
-use adapters::{Protocol, Serving};
+use adapters::{AdapterSettings, Protocol};
 use bytesize::ByteSize;
 use channels::{Channels, CommitMessage, Event};
 use flume::{Receiver, Sender};
@@ -67,7 +67,7 @@ pub enum ServeError {
     #[error(transparent)]
     Exposure(#[from] exposure::ExposureError),
     #[error(transparent)]
-    ConnectionPermit(#[from] data_folder::PlaceError),
+    Location(#[from] data_folder::LocationError),
     #[error(transparent)]
     Certificate(#[from] certificate::CertificateError),
     #[error(transparent)]
@@ -125,7 +125,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         listen::bind((config.listen, config.http_port).into(), "--http-port")?;
     // Last, so that it takes none of the ports above.
     let vip = listen::bind_vip(config);
-    let starting = Starting::answer_on(&http).map_err(ServeError::Thread)?;
+    let startup_responder = StartupResponder::answer_on(&http).map_err(ServeError::Thread)?;
 
     let (layout, settings) = (Layout::new(&config.data_dir), store_settings(config, &placement));
     let ports = Ports { grpc: grpc_address.port(), http: http_address.port() };
@@ -134,11 +134,11 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     access::check_super_user(config, &opened.shards[0])?;
     let addresses = addresses(config, broker_address.port());
     let tls = tls::offer(config, operators_certificate, placement.memory)?;
-    let site =
+    let http_state =
         HttpState::open(config, Metrics::new(placement.cores), &tls).map_err(ServeError::Thread)?;
     let cluster =
         cluster::prepare(config, broker_settings, addresses.port, dialer, &mut descriptors)?;
-    let serving = Serving { addresses, tls, site, cluster };
+    let serving = AdapterSettings { addresses, tls, http_state, cluster };
     let (channels, cores) =
         roles::start(opened, &placement, &layout, settings.ack, &serving, to_main, clock)?;
 
@@ -151,7 +151,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         (grpc, Protocol::Grpc),
         (http, Protocol::Http),
     ];
-    drop(starting);
+    drop(startup_responder);
     for (listener, protocol) in listeners.into_iter().chain(vip.map(|it| (it, Protocol::Remoting)))
     {
         let acceptor = acceptor.clone();
@@ -167,7 +167,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     );
     systemd::notify_ready();
 
-    housekeeping::until_signal(&events, &cores, placement.memory);
+    housekeeping::run_until_signal(&events, &cores, placement.memory);
     serving.cluster.iter().for_each(Cluster::withdraw);
     stop(&channels, &cores, &events);
     Ok(())

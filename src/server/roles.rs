@@ -1,11 +1,11 @@
 //! Puts each role on its thread, and joins them with channels.
 
-use super::adapters::Serving;
+use super::adapters::AdapterSettings;
 use super::channels::{Channels, CommitMessage, Event};
 use super::commit_driver::{self, CommitParts};
 use super::shard_driver::{self, Control, ShardParts};
-use super::{ServeError, helpers, watch};
-use crate::api::remoting::Handover;
+use super::{ServeError, helpers, monitor};
+use crate::api::remoting::ConnectionHandover;
 use crate::broker::{Opened, ShardInput};
 use crate::config::ServeConfig;
 use crate::disk::RealDisk;
@@ -68,14 +68,14 @@ pub(super) fn start(
     placement: &Placement,
     layout: &Layout,
     ack: AckMode,
-    serving: &Serving,
+    serving: &AdapterSettings,
     main: Sender<Event>,
     clock: Clock,
 ) -> Result<(Channels, Vec<Sender<Control>>), ServeError> {
-    let metrics = serving.site.metrics.clone();
+    let metrics = serving.http_state.metrics.clone();
     let (mut shards, mut controls, mut parts) = (Vec::new(), Vec::new(), Vec::new());
     let shard_cores = &metrics.cores[placement.cores - placement.shards()..];
-    let handovers = placement.is_packed().then(|| Handover::pair(placement.pack_until));
+    let handovers = placement.is_packed().then(|| ConnectionHandover::pair(placement.pack_until));
     let mut handovers = handovers.into_iter().flatten();
     for (shard, metrics) in opened.shards.into_iter().zip(shard_cores.iter().cloned()) {
         let ((to_shard, inbox), (to_core, control)) = (flume::unbounded(), flume::unbounded());
@@ -119,10 +119,10 @@ pub(super) fn start(
         };
         let (channels, serving) = (channels.clone(), serving.clone());
         let ((to_core, probes), core_metrics) =
-            (watch::probe_channel(), metrics.cores[core].clone());
+            (monitor::probe_channel(), metrics.cores[core].clone());
         probed.push(to_core);
         runtime::start_executor(placement.executor(core), move || {
-            runtime::spawn(watch::answer_probes(probes, core_metrics, clock));
+            runtime::spawn(monitor::answer_probes(probes, core_metrics, clock));
             commit.into_iter().for_each(|commit| runtime::spawn(commit_driver::run(commit)));
             if let Some(shard) = shard {
                 shard_driver::start(shard, channels, serving, clock);
@@ -130,8 +130,10 @@ pub(super) fn start(
         })?;
     }
 
-    let watcher = std::thread::Builder::new().name("watch".into());
-    watcher.spawn(move || watch::run(&metrics, &probed, clock)).map_err(ServeError::Thread)?;
+    let monitor_thread = std::thread::Builder::new().name("watch".into());
+    monitor_thread
+        .spawn(move || monitor::run(&metrics, &probed, clock))
+        .map_err(ServeError::Thread)?;
 
     let lendable = placement.memory.cold_read_bytes / READERS;
     for _ in 0..READERS {

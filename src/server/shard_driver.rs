@@ -1,12 +1,12 @@
 //! Runs one shard and its connections on an executor.
 
-use super::adapters::{Adapters, Protocol, Serving};
+use super::adapters::{AdapterSettings, Adapters, Protocol};
 use super::channels::{Channels, CommitMessage, Event, ManagerMessage, TimedInput};
 use super::fail;
 use super::stall::StallWatch;
 use crate::api::budget::ConnectionPermit;
 use crate::api::grpc::Grpc;
-use crate::api::remoting::{Handover, Remoting};
+use crate::api::remoting::{ConnectionHandover, Remoting};
 use crate::broker::{Broker, Driver, Output, Shard, ShardInput};
 use crate::cluster::static_topics::StaticTopics;
 use crate::metrics::{CoreMetrics, SendTimes};
@@ -37,7 +37,7 @@ pub(super) struct ShardParts {
     pub alarm: Alarm,
     pub memory: &'static Memory,
     pub metrics: Arc<CoreMetrics>,
-    pub handover: Option<Handover>,
+    pub handover: Option<ConnectionHandover>,
 }
 
 /// What the shard shares with the connections of its core.
@@ -104,7 +104,7 @@ impl Driver for ShardRuntime {
 }
 
 /// Must be called on the shard's executor.
-pub(super) fn start(parts: ShardParts, channels: Channels, serving: Serving, clock: Clock) {
+pub(super) fn start(parts: ShardParts, channels: Channels, serving: AdapterSettings, clock: Clock) {
     let shard = Rc::new(RefCell::new(parts.shard));
     let core = Rc::new(ShardRuntime {
         mail: Inbox::new(parts.inbox),
@@ -117,14 +117,14 @@ pub(super) fn start(parts: ShardParts, channels: Channels, serving: Serving, clo
         answered: RefCell::default(),
     });
     let broker = Broker::new(shard.clone(), core.clone());
-    broker.show_metrics(serving.site.metrics.clone());
+    broker.show_metrics(serving.http_state.metrics.clone());
     if let Some(cluster) = serving.cluster.as_ref().filter(|_| broker.home() == ShardId(0)) {
         cluster.watch(broker.clone());
         StaticTopics::new(broker.clone(), Some(cluster.clone())).start_maintenance();
     }
     let adapters = Adapters::new(broker, serving, parts.memory);
     let (remoting, grpc) = (adapters.remoting.clone(), adapters.grpc.clone());
-    parts.handover.into_iter().for_each(|handover| remoting.take_part_in(handover));
+    parts.handover.into_iter().for_each(|handover| remoting.enable_handover(handover));
     runtime::spawn(run_control(
         Inbox::new(parts.control),
         core.clone(),
@@ -140,11 +140,11 @@ async fn run_control(
     adapters: Adapters,
     channels: Channels,
 ) {
-    while let Some(order) = control.next().await {
-        match order {
+    while let Some(command) = control.next().await {
+        match command {
             Control::Serve(protocol, stream, permit) => adapters.serve(protocol, stream, permit),
             Control::Tick => {
-                core.stall.look();
+                core.stall.on_tick();
                 adapters.on_tick();
             }
             Control::CloseSilentConnections => adapters.close_silent_connections(),

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 const STALL_TIME: Duration = Duration::from_secs(1);
 /// Looks stop with the process, so a pause of the whole broker is not blamed on its disk.
-const STALL_LOOKS: u32 = 4;
+const STALL_TICKS: u32 = 4;
 
 #[derive(Default)]
 pub(super) struct StallWatch {
     unanswered: Cell<usize>,
     /// The uptime of the last answer, or of the first batch after a quiet time.
     last_moved: Cell<Duration>,
-    looks_since: Cell<u32>,
+    ticks_since: Cell<u32>,
 }
 
 impl StallWatch {
@@ -29,16 +29,16 @@ impl StallWatch {
 
     fn moved(&self, now: Duration) {
         self.last_moved.set(now);
-        self.looks_since.set(0);
+        self.ticks_since.set(0);
     }
 
-    pub fn look(&self) {
-        self.looks_since.update(|looks| looks.saturating_add(1));
+    pub fn on_tick(&self) {
+        self.ticks_since.update(|ticks| ticks.saturating_add(1));
     }
 
     pub fn is_stalled(&self, now: Duration) -> bool {
         self.unanswered.get() > 0
-            && self.looks_since.get() >= STALL_LOOKS
+            && self.ticks_since.get() >= STALL_TICKS
             && self.last_moved.get() + STALL_TIME <= now
     }
 }
@@ -51,10 +51,10 @@ mod tests {
     fn a_pause_of_the_whole_process_is_no_stall() {
         let (watch, later) = (StallWatch::default(), Duration::from_secs(60));
         watch.batch_sent(Duration::ZERO);
-        watch.look();
+        watch.on_tick();
         assert!(!watch.is_stalled(later));
 
-        (1..STALL_LOOKS).for_each(|_| watch.look());
+        (1..STALL_TICKS).for_each(|_| watch.on_tick());
         assert!(watch.is_stalled(later));
     }
 }

@@ -35,7 +35,7 @@ impl Attempt {
 
 /// How the next poll shows that a reply was dropped.
 #[derive(Clone, Copy)]
-pub(super) enum Sign {
+pub(super) enum DropSignal {
     RepeatedId,
     /// It comes late after this uptime.
     LatePoll(Duration),
@@ -44,7 +44,7 @@ pub(super) enum Sign {
 struct Answered {
     id_hash: u64,
     number: u64,
-    sign: Sign,
+    signal: DropSignal,
     settlements: u64,
 }
 
@@ -57,10 +57,10 @@ pub(super) struct Attempts {
 }
 
 impl Attempts {
-    pub fn note_messages(&mut self, attempt: Attempt, number: u64, sign: Sign) {
+    pub fn note_messages(&mut self, attempt: Attempt, number: u64, signal: DropSignal) {
         if self.answered.len() < QUEUES_PER_CLIENT {
             let (id_hash, settlements) = (attempt.id_hash, self.settlements);
-            self.answered.insert(attempt.polled, Answered { id_hash, number, sign, settlements });
+            self.answered.insert(attempt.polled, Answered { id_hash, number, signal, settlements });
         }
     }
 
@@ -71,10 +71,10 @@ impl Attempts {
     /// Returns the number of a poll whose reply was dropped, and how long its messages stay hidden.
     pub fn begin(&mut self, attempt: Attempt, now: Duration) -> Option<(u64, Duration)> {
         let last = self.answered.remove(&attempt.polled)?;
-        match last.sign {
+        match last.signal {
             _ if last.id_hash == attempt.id_hash => Some((last.number, Duration::ZERO)),
             // The client may also have been paused, and be at work on them now.
-            Sign::LatePoll(since)
+            DropSignal::LatePoll(since)
                 if now >= since + LATE && last.settlements == self.settlements =>
             {
                 Some((last.number, GRACE_AFTER_LOSS))
@@ -88,9 +88,9 @@ impl Attempts {
 mod tests {
     use super::*;
 
-    fn next_poll(sign: Sign, seconds: u64, has_acked: bool) -> Option<(u64, Duration)> {
+    fn next_poll(signal: DropSignal, seconds: u64, has_acked: bool) -> Option<(u64, Duration)> {
         let (mut attempts, attempt) = (Attempts::default(), |id| Attempt::new(TopicId(1), 0, id));
-        attempts.note_messages(attempt("one").unwrap(), 7, sign);
+        attempts.note_messages(attempt("one").unwrap(), 7, signal);
         if has_acked {
             attempts.note_settlement();
         }
@@ -99,9 +99,9 @@ mod tests {
 
     #[test]
     fn only_a_late_poll_that_follows_no_ack_shows_a_dropped_reply() {
-        let late = Sign::LatePoll(Duration::from_secs(100));
+        let late = DropSignal::LatePoll(Duration::from_secs(100));
         assert_eq!(next_poll(late, 103, false), Some((7, GRACE_AFTER_LOSS)));
         assert_eq!([next_poll(late, 101, false), next_poll(late, 103, true)], [None, None]);
-        assert_eq!(next_poll(Sign::RepeatedId, 103, false), None);
+        assert_eq!(next_poll(DropSignal::RepeatedId, 103, false), None);
     }
 }

@@ -4,7 +4,7 @@
 //! A call without room is refused. HTTP/2 interleaves requests, so if they waited instead, a few
 //! unfinished ones could hold all the room and wait for each other.
 
-use crate::api::budget::{self, Budget as CoreBudget, Pressure};
+use crate::api::budget::{self, Budget, Pressure};
 use crate::broker::BrokerError;
 use crate::runtime::{Lease, Signal};
 use crate::wire::grpc::Status;
@@ -19,7 +19,7 @@ const ASSURED_BYTES: usize = 24 << 10;
 pub(super) const CONNECTION_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Use {
+pub(super) enum ChargeKind {
     /// What a call costs by being open.
     Call,
     Request,
@@ -27,22 +27,22 @@ pub(super) enum Use {
 }
 
 /// Of one connection.
-pub(super) struct Budget {
-    pub core: Rc<CoreBudget>,
+pub(super) struct ConnectionBudget {
+    pub core: Rc<Budget>,
     held: [Cell<usize>; 3],
     /// The looks at the clock since part of a reply was last written.
-    looks: Cell<u32>,
-    is_watched: Cell<bool>,
+    stuck_ticks: Cell<u32>,
+    is_awaited: Cell<bool>,
     emptied: Signal,
 }
 
-impl Budget {
-    pub fn new(core: Rc<CoreBudget>) -> Rc<Self> {
-        let (held, looks, is_watched, emptied) = Default::default();
-        Rc::new(Self { core, held, looks, is_watched, emptied })
+impl ConnectionBudget {
+    pub fn new(core: Rc<Budget>) -> Rc<Self> {
+        let (held, stuck_ticks, is_awaited, emptied) = Default::default();
+        Rc::new(Self { core, held, stuck_ticks, is_awaited, emptied })
     }
 
-    fn held(&self, kind: Use) -> usize {
+    fn held(&self, kind: ChargeKind) -> usize {
         self.held[kind as usize].get()
     }
 
@@ -51,9 +51,9 @@ impl Budget {
     }
 
     /// Requests' bytes are checked as they are taken, since other cores draw on their pool too.
-    pub fn check_room(&self, kind: Use, bytes: usize) -> Result<(), Status> {
+    pub fn check_room(&self, kind: ChargeKind, bytes: usize) -> Result<(), Status> {
         let (own, memory) = (self.total() + bytes, self.core.memory);
-        let most_pressure = match self.held(Use::Reply) {
+        let most_pressure = match self.held(ChargeKind::Reply) {
             0..=ASSURED_BYTES => Pressure::OverQuarter,
             _ => Pressure::Low,
         };
@@ -62,18 +62,20 @@ impl Budget {
             _ if own > BYTES_PER_CONNECTION.min(memory.input.size() / 2) => {
                 "the calls of this connection hold too much memory"
             }
-            Use::Call if self.held(kind) > memory.poll_bytes_per_core / 2 => {
+            ChargeKind::Call if self.held(kind) > memory.poll_bytes_per_core / 2 => {
                 "this connection has too many calls open"
             }
-            Use::Call if !self.core.has_poll_room(bytes) => budget::TOO_MANY_REQUESTS,
-            Use::Reply if self.core.reply_pressure() > most_pressure => budget::TOO_MANY_REPLIES,
+            ChargeKind::Call if !self.core.has_poll_room(bytes) => budget::TOO_MANY_REQUESTS,
+            ChargeKind::Reply if self.core.reply_pressure() > most_pressure => {
+                budget::TOO_MANY_REPLIES
+            }
             _ => return Ok(()),
         };
         Err(BrokerError::busy(cause).into())
     }
 
     /// Whether there is room or not.
-    pub fn charge(self: &Rc<Self>, kind: Use, bytes: usize) -> Charge {
+    pub fn charge(self: &Rc<Self>, kind: ChargeKind, bytes: usize) -> Charge {
         let lease = self.core.memory.input.empty_lease();
         let mut charge = Charge { budget: self.clone(), kind, bytes: 0, lease };
         charge.set(bytes);
@@ -82,22 +84,23 @@ impl Budget {
 
     /// Called at a steady pace while memory for replies is short.
     pub fn is_stuck(&self) -> bool {
-        let has_replies = self.held(Use::Reply) > ASSURED_BYTES;
-        self.looks.update(|looks| if has_replies { looks.saturating_add(1) } else { 0 });
-        self.looks.get() > budget::STUCK_LOOKS
+        let has_replies = self.held(ChargeKind::Reply) > ASSURED_BYTES;
+        self.stuck_ticks
+            .update(|stuck_ticks| if has_replies { stuck_ticks.saturating_add(1) } else { 0 });
+        self.stuck_ticks.get() > budget::STUCK_TICKS
     }
 
     /// Ready when the connection has no call, and no reply to write.
     pub fn poll_empty(&self, context: &mut Context<'_>) -> Poll<()> {
-        self.is_watched.set(true);
+        self.is_awaited.set(true);
         while self.emptied.poll(context).is_ready() {}
         if self.total() == 0 { Poll::Ready(()) } else { Poll::Pending }
     }
 }
 
 pub(super) struct Charge {
-    budget: Rc<Budget>,
-    kind: Use,
+    budget: Rc<ConnectionBudget>,
+    kind: ChargeKind,
     bytes: usize,
     /// For a request.
     lease: Lease,
@@ -106,7 +109,8 @@ pub(super) struct Charge {
 impl Charge {
     pub fn grow(&mut self, bytes: usize) -> Result<(), Status> {
         self.budget.check_room(self.kind, bytes)?;
-        let needs_lease = self.kind == Use::Request && self.budget.total() + bytes > ASSURED_BYTES;
+        let needs_lease =
+            self.kind == ChargeKind::Request && self.budget.total() + bytes > ASSURED_BYTES;
         if needs_lease && !self.lease.grow_to(self.bytes + bytes) {
             return Err(BrokerError::busy(budget::TOO_MUCH_INPUT).into());
         }
@@ -118,20 +122,20 @@ impl Charge {
         let (old, budget) = (std::mem::replace(&mut self.bytes, bytes), &self.budget);
         budget.held[self.kind as usize].update(|held| held - old + bytes);
         match self.kind {
-            Use::Call => budget.core.note_polls(old, bytes),
-            Use::Request => self.lease.set(self.lease.amount().min(bytes)),
-            Use::Reply => budget.core.note_replies(old, bytes),
+            ChargeKind::Call => budget.core.note_polls(old, bytes),
+            ChargeKind::Request => self.lease.set(self.lease.amount().min(bytes)),
+            ChargeKind::Reply => budget.core.note_replies(old, bytes),
         }
-        if self.kind == Use::Reply && bytes < old {
-            budget.looks.take();
+        if self.kind == ChargeKind::Reply && bytes < old {
+            budget.stuck_ticks.take();
         }
-        if budget.is_watched.get() && budget.total() == 0 {
+        if budget.is_awaited.get() && budget.total() == 0 {
             budget.emptied.raise();
         }
     }
 
     /// Whether a request of this size makes way for others if it is slow.
-    pub fn is_in_the_way(&self) -> bool {
+    pub fn holds_scarce_memory(&self) -> bool {
         self.lease.amount() > 0 && self.budget.core.memory.input.is_over_half()
     }
 }

@@ -1,7 +1,7 @@
 //! What the broker remembers of one gRPC client between its calls.
 
 use super::attempts::Attempts;
-use super::budget::{Budget, Use};
+use super::budget::{ChargeKind, ConnectionBudget};
 use super::client_names::ClientNames;
 use super::status::Answer;
 use super::stream::Output;
@@ -75,30 +75,30 @@ impl Client {
         self.topic_digests.update(|known| Some([known.map_or(latest, |known| known[0]), latest]));
     }
 
-    pub fn declared(&self) -> Option<Rc<Declared>> {
+    pub fn declared(&self) -> Option<Rc<DeclaredRole>> {
         self.telemetry()?.declared.borrow().clone()
     }
 }
 
 /// What a client's settings say that it is.
-pub(super) enum Declared {
+pub(super) enum DeclaredRole {
     Producer { topics: BTreeSet<String> },
     Consumer { group: String, is_push: bool, subscriptions: Arc<Subscriptions> },
 }
 
 /// One of a client's open Telemetry streams.
 pub(super) struct Telemetry {
-    pub declared: RefCell<Option<Rc<Declared>>>,
+    pub declared: RefCell<Option<Rc<DeclaredRole>>>,
     pub must_end: Signal,
     /// For check-backs.
     pub client_names: RefCell<ClientNames>,
     pub output: RefCell<Output>,
-    pub budget: Rc<Budget>,
+    pub budget: Rc<ConnectionBudget>,
 }
 
 impl Telemetry {
     pub fn send(&self, command: Bytes) -> Answer<()> {
-        self.budget.check_room(Use::Reply, command.len())?;
+        self.budget.check_room(ChargeKind::Reply, command.len())?;
         self.output.borrow_mut().send(command, None);
         Ok(())
     }

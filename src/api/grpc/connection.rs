@@ -1,7 +1,7 @@
 //! One HTTP/2 connection: its limits, the task that drives it, and its end.
 
 use super::Grpc;
-use super::budget::{Budget, Charge, Use};
+use super::budget::{Charge, ChargeKind, ConnectionBudget};
 use super::client::Client;
 use super::stream::Chunk;
 use super::transport::{Transport, Turn};
@@ -37,7 +37,7 @@ pub(super) struct Connection {
     /// What the client dialled.
     pub local: SocketAddr,
     pub store_host: SocketAddr,
-    pub budget: Rc<Budget>,
+    pub budget: Rc<ConnectionBudget>,
     /// By user and client id. Some gRPC libraries put all the clients of a process on one
     /// connection.
     pub clients: RefCell<HashMap<String, Rc<Client>>>,
@@ -46,7 +46,7 @@ pub(super) struct Connection {
     /// The streams that were cancelled since the last look at the clock.
     pub cancelled: RefCell<Vec<u32>>,
     /// Raised when the connection is to close, or the broker to stop.
-    pub attention: Signal,
+    pub wake_driver: Signal,
     is_closed: Cell<bool>,
 }
 
@@ -58,12 +58,12 @@ impl Connection {
             peer: canonical(stream.peer_addr()?),
             local,
             store_host: grpc.addresses.store_host(local),
-            budget: Budget::new(grpc.budget.clone()),
+            budget: ConnectionBudget::new(grpc.budget.clone()),
             clients: RefCell::default(),
             sign_ins: SignIns::default(),
             last_heard: Cell::new(grpc.broker.now().uptime),
             cancelled: RefCell::default(),
-            attention: Signal::default(),
+            wake_driver: Signal::default(),
             is_closed: Cell::new(false),
         })
     }
@@ -74,7 +74,7 @@ impl Connection {
 
     pub fn close(&self) {
         self.is_closed.set(true);
-        self.attention.raise();
+        self.wake_driver.raise();
     }
 }
 
@@ -85,7 +85,7 @@ struct Driver<'a> {
     transport: Transport,
     unsent: Charge,
     accepted: Vec<(http::Request<RecvStream>, SendResponse<Chunk>)>,
-    has_said_goodbye: bool,
+    has_sent_goaway: bool,
     is_lingering: bool,
 }
 
@@ -97,12 +97,12 @@ enum Next {
 
 impl Driver<'_> {
     fn poll_turn(&mut self, context: &mut Context<'_>) -> Poll<Next> {
-        while self.connection.attention.poll(context).is_ready() {}
+        while self.connection.wake_driver.poll(context).is_ready() {}
         if self.connection.is_closed() {
             self.transport.reset();
             return Poll::Ready(Next::Close);
         }
-        if self.grpc.shutdown.has_begun() && !std::mem::replace(&mut self.has_said_goodbye, true) {
+        if self.grpc.shutdown.has_begun() && !std::mem::replace(&mut self.has_sent_goaway, true) {
             self.h2.graceful_shutdown();
         }
         while let Poll::Ready(next) = self.h2.poll_accept(context) {
@@ -124,7 +124,7 @@ impl Driver<'_> {
         if turn.is_cut_short || !self.accepted.is_empty() {
             return Poll::Ready(Next::Work(turn));
         }
-        if self.has_said_goodbye && !self.is_lingering && turn.is_flushed {
+        if self.has_sent_goaway && !self.is_lingering && turn.is_flushed {
             return self.connection.budget.poll_empty(context).map(|()| Next::Linger);
         }
         Poll::Pending
@@ -163,7 +163,7 @@ impl Driver<'_> {
 }
 
 impl Grpc {
-    async fn shake_hands<'a>(
+    async fn handshake<'a>(
         self: &'a Rc<Self>,
         connection: &'a Rc<Connection>,
         socket: Socket,
@@ -182,9 +182,9 @@ impl Grpc {
             connection,
             h2: runtime::within(PREFACE_TIME, handshake).await?.ok()?,
             transport,
-            unsent: connection.budget.charge(Use::Reply, 0),
+            unsent: connection.budget.charge(ChargeKind::Reply, 0),
             accepted: Vec::new(),
-            has_said_goodbye: false,
+            has_sent_goaway: false,
             is_lingering: false,
         })
     }
@@ -196,10 +196,10 @@ impl Grpc {
         socket: Socket,
     ) {
         let unwanted = async {
-            connection.attention.wait().await;
+            connection.wake_driver.wait().await;
             None
         };
-        if let Some(mut driver) = self.shake_hands(connection, socket).or(unwanted).await
+        if let Some(mut driver) = self.handshake(connection, socket).or(unwanted).await
             && driver.drive().await
         {
             driver.is_lingering = true;

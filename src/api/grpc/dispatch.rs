@@ -1,6 +1,6 @@
 //! Takes a call from its headers to its handler. Every request passes through `Call::admit`.
 
-use super::budget::Use;
+use super::budget::ChargeKind;
 use super::call::Call;
 use super::connection::Connection;
 use super::status::{self, Answer};
@@ -52,11 +52,11 @@ impl Grpc {
         let (grpc, connection) = (self.clone(), connection.clone());
         let client_names = Default::default();
         let call = Call { grpc, connection, method, metadata: head.headers, client_names };
-        if let Err(status) = budget.check_room(Use::Call, bytes) {
+        if let Err(status) = budget.check_room(ChargeKind::Call, bytes) {
             return call.fail(&mut output, status);
         }
         let (charge, input) =
-            (budget.charge(Use::Call, bytes), Input::new(body, method.most_bytes(), budget));
+            (budget.charge(ChargeKind::Call, bytes), Input::new(body, method.most_bytes(), budget));
         runtime::spawn(async move {
             match method {
                 Method::Telemetry => Box::pin(telemetry::serve(&call, input, output)).await,
@@ -71,7 +71,7 @@ fn encoded(reply: Answer<impl prost::Message>) -> Answer<Bytes> {
     reply.map(|reply| framing::encode(&reply))
 }
 
-fn bare(outcome: Answer<()>) -> Answer<Bytes> {
+fn status_only(outcome: Answer<()>) -> Answer<Bytes> {
     encoded(outcome.map(|()| StatusResponse { status: Some(Status::ok()) }))
 }
 
@@ -127,15 +127,17 @@ impl Call {
             Request::ChangeInvisibility(request) => {
                 encoded(receipts::change_invisibility(self, *request).await)
             }
-            Request::DeadLetter(request) => bare(receipts::dead_letter(self, *request).await),
-            Request::EndTransaction(request) => bare(transactions::end(self, request).await),
+            Request::DeadLetter(request) => {
+                status_only(receipts::dead_letter(self, *request).await)
+            }
+            Request::EndTransaction(request) => status_only(transactions::end(self, request).await),
             Request::Recall(request) => encoded(send::recall(self, request).await),
             Request::Route(request) => self.if_room(encoded(routes::route(self, request).await)?),
             Request::Assignment(request) => {
                 self.if_room(encoded(routes::assignment(self, request).await)?)
             }
-            Request::Heartbeat(request) => bare(membership::heartbeat(self, request).await),
-            Request::Termination(_) => bare(membership::terminate(self)),
+            Request::Heartbeat(request) => status_only(membership::heartbeat(self, request).await),
+            Request::Termination(_) => status_only(membership::terminate(self)),
             Request::LiteSubscription => Err(status::no_lite_topics()),
             Request::Send(_) | Request::Ack(_) | Request::Receive(_) | Request::Telemetry(_) => {
                 unreachable!("these calls have been dispatched")
@@ -145,7 +147,7 @@ impl Call {
 
     /// For a reply that can be far larger than its request.
     fn if_room(&self, reply: Bytes) -> Answer<Bytes> {
-        self.connection.budget.check_room(Use::Reply, reply.len()).map(|()| reply)
+        self.connection.budget.check_room(ChargeKind::Reply, reply.len()).map(|()| reply)
     }
 
     /// A failure travels in the reply, whose first field is the status in every call.

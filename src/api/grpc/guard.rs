@@ -29,7 +29,7 @@ fn check_rights(caller: &Principal, request: &Request) -> Result<(), Denied> {
         }
         Request::Ack(ack) => consume(&ack.group, &ack.topic),
         Request::ChangeInvisibility(change) => consume(&change.group, &change.topic),
-        Request::DeadLetter(letter) => consume(&letter.group, &letter.topic),
+        Request::DeadLetter(request) => consume(&request.group, &request.topic),
         Request::Assignment(query) => consume(&query.group, &query.topic),
         // Unlike Remoting's, this route may create its topic.
         Request::Route(query) => caller.check(&[Pub, Sub, Get], Topic(name(&query.topic))),

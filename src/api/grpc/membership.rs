@@ -5,7 +5,7 @@
 use super::Grpc;
 use super::attempts::GRACE_AFTER_LOSS;
 use super::call::Call;
-use super::client::{Client, Declared};
+use super::client::{Client, DeclaredRole};
 use super::connection::Connection;
 use super::status::{self, Answer};
 use crate::broker::BrokerError;
@@ -140,7 +140,7 @@ impl Call {
 
     async fn join_as_consumer(&self, client: &Client, group: &str, is_push: bool) -> Answer<()> {
         let subscriptions = match client.declared().as_deref() {
-            Some(Declared::Consumer { subscriptions, .. }) => Some(subscriptions.clone()),
+            Some(DeclaredRole::Consumer { subscriptions, .. }) => Some(subscriptions.clone()),
             _ => self.broker().catalog().subscriptions(group).cloned(),
         };
         let consuming = Consuming {
@@ -157,13 +157,13 @@ impl Call {
     /// Joins, or stays in, the groups that the client's settings name.
     pub(super) async fn join_as_declared(&self, client: &Client) -> Answer<()> {
         match client.declared().as_deref() {
-            Some(Declared::Producer { topics }) => {
+            Some(DeclaredRole::Producer { topics }) => {
                 for topic in topics {
                     self.join_as_producer(client, topic).await?;
                 }
                 Ok(())
             }
-            Some(Declared::Consumer { group, is_push, .. }) => {
+            Some(DeclaredRole::Consumer { group, is_push, .. }) => {
                 self.join_as_consumer(client, group, *is_push).await
             }
             None => Ok(()),

@@ -17,11 +17,11 @@ const TOPICS_KEPT: usize = 16_384;
 
 /// By topic: when the cluster was last asked, and a broker whose queues gRPC cannot read.
 #[derive(Default)]
-pub(super) struct UnreadBrokers(BTreeMap<String, (Duration, Option<String>)>);
+pub(super) struct UnservedBrokers(BTreeMap<String, (Duration, Option<String>)>);
 
 impl Grpc {
     /// What is known stays if no name server answers.
-    async fn look_for_unread_queues(&self, cluster: &Cluster, topic: &str) {
+    async fn refresh_unserved_broker(&self, cluster: &Cluster, topic: &str) {
         let Ok(route) = cluster.route(&self.broker, topic, "").await else { return };
         let own_name = &self.broker.settings().broker_name;
         let is_read = |it: &&QueueData| it.perm & PERM_READ != 0 && it.read_queue_nums > 0;
@@ -33,9 +33,10 @@ impl Grpc {
         });
         let addresses: Vec<_> = others.iter().filter_map(|broker| broker.master()).collect();
         cluster.ports(&addresses).await;
-        let unread = others.iter().find(|it| it.master().is_some_and(|at| cluster.lacks_grpc(at)));
-        if let Some(known) = self.unread_brokers.borrow_mut().0.get_mut(topic) {
-            known.1 = unread.map(|broker| broker.broker_name.clone());
+        let unserved =
+            others.iter().find(|it| it.master().is_some_and(|at| cluster.lacks_grpc(at)));
+        if let Some(known) = self.unserved_brokers.borrow_mut().0.get_mut(topic) {
+            known.1 = unserved.map(|broker| broker.broker_name.clone());
         }
     }
 }
@@ -44,7 +45,7 @@ impl Call {
     /// Only the first call for a topic waits for the cluster, so polls keep their deadlines.
     pub(super) async fn check_all_queues_are_served(&self, topic: &str) -> Answer<()> {
         let Some(cluster) = &self.grpc.cluster else { return Ok(()) };
-        let (all, now) = (&self.grpc.unread_brokers, self.broker().now().uptime);
+        let (all, now) = (&self.grpc.unserved_brokers, self.broker().now().uptime);
         let asked_at = all.borrow().0.get(topic).map(|known| known.0);
         if asked_at.is_none_or(|time| time + FRESH_FOR <= now) {
             if asked_at.is_none() && all.borrow().0.len() >= TOPICS_KEPT {
@@ -52,10 +53,10 @@ impl Call {
             }
             all.borrow_mut().0.entry(topic.into()).or_default().0 = now;
             let (grpc, cluster, topic) = (self.grpc.clone(), cluster.clone(), topic.to_owned());
-            let look = async move { grpc.look_for_unread_queues(&cluster, &topic).await };
+            let refresh = async move { grpc.refresh_unserved_broker(&cluster, &topic).await };
             match asked_at {
-                Some(_) => runtime::spawn(look),
-                None => Box::pin(look).await,
+                Some(_) => runtime::spawn(refresh),
+                None => Box::pin(refresh).await,
             }
         }
         let Some(broker) = all.borrow().0.get(topic).and_then(|known| known.1.clone()) else {

@@ -60,11 +60,11 @@ pub struct Grpc {
     clients: RefCell<FxHashMap<u64, Rc<Client>>>,
     /// By the `request` of their tickets.
     sends: RefCell<FxHashMap<u64, oneshot::Sender<BrokerResult<Sent>>>>,
-    unread_brokers: RefCell<mixed_cluster::UnreadBrokers>,
+    unserved_brokers: RefCell<mixed_cluster::UnservedBrokers>,
     next_number: Cell<u64>,
     queues_picked: Cell<u32>,
     budget: Rc<Budget>,
-    spares: Rc<transport::Spares>,
+    spares: Rc<transport::SpareBuffers>,
     has_cancels: Cell<bool>,
     shutdown: Rc<Shutdown>,
 }
@@ -86,7 +86,7 @@ impl Grpc {
             connections: RefCell::default(),
             clients: RefCell::default(),
             sends: RefCell::default(),
-            unread_brokers: RefCell::default(),
+            unserved_brokers: RefCell::default(),
             next_number: Cell::new(FIRST_NUMBER),
             queues_picked: Cell::new(0),
             budget,
@@ -108,9 +108,10 @@ impl Grpc {
 }
 
 impl Adapter for Grpc {
-    fn serve(self: Rc<Self>, stream: TcpStream, mut place: ConnectionPermit) {
+    fn serve(self: Rc<Self>, stream: TcpStream, mut permit: ConnectionPermit) {
         self.broker.catch_up();
-        let has_room = place.memory.as_mut().map(|memory| memory.grow_to(budget::CONNECTION_BYTES));
+        let has_room =
+            permit.memory.as_mut().map(|memory| memory.grow_to(budget::CONNECTION_BYTES));
         if has_room == Some(false) {
             counters::REFUSED_CONNECTIONS.add(1);
             warn_rarely!("closing new gRPC connections: too many are open for the memory limit");
@@ -124,7 +125,7 @@ impl Adapter for Grpc {
             self.run_connection(&connection, Socket::adopt(stream)).await;
             self.connections.borrow_mut().remove(&connection.id.number);
             self.shutdown.note_connection_closed();
-            drop(place);
+            drop(permit);
         });
     }
 
@@ -152,7 +153,7 @@ impl Adapter for Grpc {
     }
 
     fn begin_stop(&self) {
-        self.connections.borrow().values().for_each(|connection| connection.attention.raise());
+        self.connections.borrow().values().for_each(|connection| connection.wake_driver.raise());
         self.clients.borrow().values().for_each(|client| client.end_telemetry());
     }
 

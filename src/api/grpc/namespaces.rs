@@ -46,7 +46,7 @@ fn is_shared(catalog: &Catalog, kind: Named, name: &str) -> Option<bool> {
 /// The part of another broker's answer about a topic that says whether it is shared.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct TopicElsewhere {
+struct RemoteTopic {
     attributes: Attributes,
     created_at: Option<UnixMillis>,
 }
@@ -120,16 +120,17 @@ impl Call {
     /// The first broker that answers decides.
     async fn ask_if_shared(&self, cluster: &Cluster, topic: &str) -> Result<bool, PeerError> {
         let route = cluster.route(self.broker(), topic, "").await?;
-        let question = client::Request::new(request::TOPIC_CONFIG).field("topic", topic);
+        let get_config = client::Request::new(request::TOPIC_CONFIG).field("topic", topic);
         let mut outcome = Ok(false);
         for address in route.broker_datas.iter().filter_map(|broker| broker.master()) {
-            let answer = match cluster.call_address(address, question.clone(), ANSWER_TIME).await {
+            let answer = match cluster.call_address(address, get_config.clone(), ANSWER_TIME).await
+            {
                 Ok(answer) if answer.code() == response::NO_TOPIC => continue,
                 answer => answer,
             };
             outcome = answer.and_then(|answer| {
                 let failed = |cause| PeerError::Failed { address: address.into(), cause };
-                let found: TopicElsewhere =
+                let found: RemoteTopic =
                     answer.success().and_then(|answer| answer.json()).map_err(failed)?;
                 Ok(Topic::is_shared_with(&found.attributes, found.created_at))
             });

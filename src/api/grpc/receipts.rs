@@ -3,7 +3,7 @@
 //! Push consumers repeat these until they succeed or the handle is called invalid, so that is the
 //! answer whenever a handle can never work.
 
-use super::budget::Use;
+use super::budget::ChargeKind;
 use super::call::Call;
 use super::status::{self, Answer};
 use crate::broker::consume::pop::Receipt;
@@ -90,7 +90,7 @@ pub(super) async fn ack(call: &Call, request: AckMessageRequest) -> Answer<AckMe
         });
     }
     // Small entries make a large reply.
-    let mut held = call.connection.budget.charge(Use::Request, 0);
+    let mut held = call.connection.budget.charge(ChargeKind::Request, 0);
     held.grow(entries.len() * 256)?;
     let outcomes = call.broker().ack(scope.topic, scope.group, receipts).await?;
     for (entry, outcome) in entries.iter_mut().filter(|it| it.status.is_none()).zip(outcomes) {

@@ -1,7 +1,7 @@
 //! ReceiveMessage: a pop over all of a topic's queues, whichever one the client names.
 
-use super::attempts::{Attempt, GRACE_AFTER_LOSS, Sign};
-use super::budget::Use;
+use super::attempts::{Attempt, DropSignal, GRACE_AFTER_LOSS};
+use super::budget::ChargeKind;
 use super::call::Call;
 use super::client::Client;
 use super::outbound;
@@ -40,14 +40,14 @@ fn wait_time(asked: Option<Duration>, deadline: Option<Duration>) -> Duration {
     asked.unwrap_or(implied).min(left - MARGIN.min(left / 4))
 }
 
-struct Poll<'a> {
+struct PendingReceive<'a> {
     call: &'a Call,
     client: Rc<Client>,
     topic: Arc<Topic>,
     group: Arc<Group>,
     scope: Scope,
     request: PopRequest,
-    terms: PopOptions,
+    options: PopOptions,
     /// The uptime at which the wait ends.
     end: Duration,
     /// Of a push consumer.
@@ -64,7 +64,7 @@ struct Encoded {
     is_compressed: bool,
 }
 
-impl<'a> Poll<'a> {
+impl<'a> PendingReceive<'a> {
     async fn new(call: &'a Call, asked: ReceiveMessageRequest, stream: u32) -> Answer<Self> {
         let queue = asked.message_queue.as_ref().map_or(0, |queue| queue.id);
         let topic = asked.message_queue.and_then(|queue| queue.topic);
@@ -110,7 +110,7 @@ impl<'a> Poll<'a> {
         };
         let slack = if hold >= 4 * MARGIN { MARGIN / 4 } else { Duration::ZERO };
         let is_push = asked.auto_renew;
-        let terms =
+        let options =
             PopOptions { number: stream.into(), slack, is_leased: is_push, is_serial: is_push };
         let scope = Scope::new(topic.id, group.group_name.clone());
         Ok(Self {
@@ -120,7 +120,7 @@ impl<'a> Poll<'a> {
             group,
             scope,
             request,
-            terms,
+            options,
             end: now + hold,
             attempt,
             is_from_go,
@@ -130,10 +130,15 @@ impl<'a> Poll<'a> {
     /// A cancelled pop may have taken messages already, so its answer is still awaited.
     async fn pop(&self, hold: Duration, output: &mut Output) -> Answer<Vec<PoppedMessage>> {
         let (broker, request) = (self.call.broker(), PopRequest { hold, ..self.request.clone() });
-        let mut pop = pin!(broker.pop_with(self.terms, &self.topic, request));
+        let mut pop = pin!(broker.pop_with(self.options, &self.topic, request));
         let cancelled = async {
             output.cancelled().await;
-            broker.cancel_pop(self.topic.id, self.scope.group.clone(), self.client.id, self.terms);
+            broker.cancel_pop(
+                self.topic.id,
+                self.scope.group.clone(),
+                self.client.id,
+                self.options,
+            );
             None
         };
         let popped = match async { Some(pop.as_mut().await) }.or(cancelled).await {
@@ -169,7 +174,7 @@ impl<'a> Poll<'a> {
 
     /// No client can read a corrupt body, and the retries of an ordered one would hold up all that
     /// follows it. Returns whether the message has become a dead letter.
-    async fn give_up_if_corrupt(&self, message: &PoppedMessage) -> bool {
+    async fn dead_letter_if_corrupt(&self, message: &PoppedMessage) -> bool {
         let is_corrupt = |it: Record| compression::inflate(it.body) == Err(InflateError::Corrupt);
         // A group may read its own dead letters, and would then copy this one without end.
         message.is_ordered
@@ -186,15 +191,15 @@ impl<'a> Poll<'a> {
 
     /// Remembers a reply with messages, in case the next poll shows that the client has dropped it.
     fn note_reply(&self, is_compressed: bool) {
-        let sign = match self.is_from_go {
-            true => Sign::LatePoll(self.call.broker().now().uptime),
+        let signal = match self.is_from_go {
+            true => DropSignal::LatePoll(self.call.broker().now().uptime),
             // The shard gives an ordered repeat the same batch, uncounted. With a body that the
             // client cannot read, that would go on for ever.
             false if self.request.attempt.is_some() && !is_compressed => return,
-            false => Sign::RepeatedId,
+            false => DropSignal::RepeatedId,
         };
         if let Some(attempt) = self.attempt {
-            self.client.attempts.borrow_mut().note_messages(attempt, self.terms.number, sign);
+            self.client.attempts.borrow_mut().note_messages(attempt, self.options.number, signal);
         }
     }
 
@@ -202,7 +207,7 @@ impl<'a> Poll<'a> {
         let receipts: Vec<_> = receipts.into_iter().collect();
         if !receipts.is_empty() {
             let (group, from) = (self.scope.group.clone(), self.client.id);
-            self.call.broker().give_back(self.topic.id, group, from, self.terms, receipts);
+            self.call.broker().give_back(self.topic.id, group, from, self.options, receipts);
         }
     }
 
@@ -246,25 +251,25 @@ pub(super) async fn serve(
     request: ReceiveMessageRequest,
     output: &mut Output,
 ) -> Answer<()> {
-    let poll = Poll::new(call, request, output.stream_id()).await?;
+    let poll = PendingReceive::new(call, request, output.stream_id()).await?;
     let receipt = |message: PoppedMessage| message.receipt;
     let (mut messages, Encoded { reply, count, is_compressed }) = loop {
         let mut messages = poll.messages(output).await?;
         let bytes = messages.iter().map(|it| it.record.len()).sum();
-        let room = call.connection.budget.check_room(Use::Reply, bytes);
+        let room = call.connection.budget.check_room(ChargeKind::Reply, bytes);
         if !messages.is_empty() && (room.is_err() || poll.is_abandoned(output).await) {
             poll.give_back(messages.drain(..).map(receipt));
             room?;
         }
         let encoded = poll.encode(&messages);
-        if !(encoded.is_compressed && poll.give_up_if_corrupt(&messages[0]).await) {
+        if !(encoded.is_compressed && poll.dead_letter_if_corrupt(&messages[0]).await) {
             break (messages, encoded);
         }
         poll.give_back(messages.drain(1..).map(receipt));
     };
     // Decompressed, it may be far larger.
     if count > 0
-        && let Err(full) = call.connection.budget.check_room(Use::Reply, reply.len())
+        && let Err(full) = call.connection.budget.check_room(ChargeKind::Reply, reply.len())
     {
         poll.give_back(messages.into_iter().map(receipt));
         return Err(full);

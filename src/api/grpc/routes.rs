@@ -28,7 +28,7 @@ const ADDRESSES: usize = 8;
 const NAME_BYTES: usize = 255;
 
 /// One broker's queues of a topic.
-struct Share {
+struct BrokerQueues {
     queues: QueueData,
     /// What they all have in common.
     queue: MessageQueue,
@@ -138,11 +138,11 @@ impl Call {
     }
 
     /// In the order of the brokers' names, so that every client hashes a message group alike.
-    async fn shares(
+    async fn queues_of_brokers(
         &self,
         resource: Option<Resource>,
         endpoints: Option<Endpoints>,
-    ) -> Answer<Vec<Share>> {
+    ) -> Answer<Vec<BrokerQueues>> {
         let (name, own) = (status::topic_name(&resource)?, self.own_endpoints(endpoints)?);
         let mut as_asked = resource.clone();
         as_asked.iter_mut().for_each(|topic| self.client_names.borrow().restore(topic));
@@ -157,7 +157,7 @@ impl Call {
         let types =
             types.filter(|&it| local.iter().all(|topic| self.check_type(topic, it).is_ok()));
         let types: Vec<i32> = types.map(|it| MessageType::from(it).into()).collect();
-        let share = |(queues, endpoints): (QueueData, Endpoints)| {
+        let broker_queues = |(queues, endpoints): (QueueData, Endpoints)| {
             let name = queues.broker_name.clone();
             let queue = MessageQueue {
                 topic: as_asked.clone(),
@@ -165,13 +165,13 @@ impl Call {
                 accept_message_types: types.clone(),
                 ..MessageQueue::default()
             };
-            Share { queues, queue }
+            BrokerQueues { queues, queue }
         };
-        Ok(brokers.into_iter().map(share).collect())
+        Ok(brokers.into_iter().map(broker_queues).collect())
     }
 }
 
-impl Share {
+impl BrokerQueues {
     fn numbered(&self, id: i32) -> MessageQueue {
         let queues = &self.queues;
         let permits = |perm, count| queues.perm & perm != 0 && id.max(0).cast_unsigned() < count;
@@ -188,9 +188,10 @@ impl Share {
 
 pub(super) async fn route(call: &Call, request: QueryRouteRequest) -> Answer<QueryRouteResponse> {
     let mut message_queues = Vec::new();
-    for share in call.shares(request.topic, request.endpoints).await? {
-        let count = share.queues.read_queue_nums.max(share.queues.write_queue_nums);
-        message_queues.extend((0..count.min(LISTED_QUEUES) as i32).map(|id| share.numbered(id)));
+    for broker_queues in call.queues_of_brokers(request.topic, request.endpoints).await? {
+        let count = broker_queues.queues.read_queue_nums.max(broker_queues.queues.write_queue_nums);
+        message_queues
+            .extend((0..count.min(LISTED_QUEUES) as i32).map(|id| broker_queues.numbered(id)));
     }
     Ok(QueryRouteResponse { status: Some(Status::ok()), message_queues })
 }
@@ -202,23 +203,24 @@ pub(super) async fn assignment(
 ) -> Answer<QueryAssignmentResponse> {
     let group = status::group_name(&request.group)?;
     let name = status::topic_name(&request.topic)?.to_owned();
-    let mut shares = call.shares(request.topic, request.endpoints).await?;
+    let mut queues_of_brokers = call.queues_of_brokers(request.topic, request.endpoints).await?;
     call.check_all_queues_are_served(&name).await?;
     let forbidden = |cause| Err(Status::new(Code::Forbidden, format!("topic {name:?} {cause}")));
-    shares.retain(|share| share.queues.perm & PERM_READ != 0);
-    if shares.is_empty() {
+    queues_of_brokers.retain(|broker_queues| broker_queues.queues.perm & PERM_READ != 0);
+    if queues_of_brokers.is_empty() {
         return forbidden("does not permit reading");
     }
-    shares.retain(|share| share.queues.read_queue_nums > 0);
-    if shares.is_empty() {
+    queues_of_brokers.retain(|broker_queues| broker_queues.queues.read_queue_nums > 0);
+    if queues_of_brokers.is_empty() {
         return forbidden("has no queue to read");
     }
     let is_ordered = call.broker().group(group).await?.consume_message_orderly;
     let mut assignments = Vec::new();
-    for share in shares {
-        let count = share.queues.read_queue_nums.min(ASSIGNED_QUEUES) as i32;
+    for broker_queues in queues_of_brokers {
+        let count = broker_queues.queues.read_queue_nums.min(ASSIGNED_QUEUES) as i32;
         let ids = if is_ordered { 0..count } else { ALL_QUEUES..0 };
-        assignments.extend(ids.map(|id| Assignment { message_queue: Some(share.numbered(id)) }));
+        assignments
+            .extend(ids.map(|id| Assignment { message_queue: Some(broker_queues.numbered(id)) }));
     }
     Ok(QueryAssignmentResponse { status: Some(Status::ok()), assignments })
 }

@@ -1,7 +1,7 @@
 //! Sends and recalls.
 
 use super::Grpc;
-use super::budget::Use;
+use super::budget::ChargeKind;
 use super::call::Call;
 use super::inbound::Inbound;
 use super::status::{self, Answer};
@@ -119,7 +119,7 @@ pub(super) async fn send(call: &Call, request: SendMessageRequest) -> Answer<Sen
     let arrived: usize = request.messages.iter().map(|message| message.body.len()).sum();
     let mut messages = call.read_messages(&name, request.messages)?;
     // The request is charged as it arrived, and decompression may have added to it.
-    let mut held = call.connection.budget.charge(Use::Request, 0);
+    let mut held = call.connection.budget.charge(ChargeKind::Request, 0);
     let plain: usize = messages.iter().map(|message| message.body.len()).sum();
     held.grow(plain.saturating_sub(arrived))?;
     let topic = call.topic(&name).await?;

@@ -1,7 +1,7 @@
 //! Reads a client's settings, and fills in the part that the broker decides.
 
 use super::call::Call;
-use super::client::Declared;
+use super::client::DeclaredRole;
 use super::membership;
 use super::status::{self, Answer};
 use crate::broker::catalog::{self, Group, Subscriptions};
@@ -36,17 +36,17 @@ fn subscriptions(call: &Call, group: &str, asked: &Subscription) -> Answer<Subsc
     Ok(all)
 }
 
-pub(super) fn read(call: &Call, settings: &Settings) -> Answer<Declared> {
+pub(super) fn read(call: &Call, settings: &Settings) -> Answer<DeclaredRole> {
     let client_type = membership::client_type(settings.client_type.unwrap_or_default())?;
     match &settings.role {
         Some(Role::Publishing(publishing)) => {
             let names = publishing.topics.iter().map(|topic| &topic.name);
             let checked = names.map(|name| status::check_topic_name(name).map(|()| name.clone()));
-            Ok(Declared::Producer { topics: checked.collect::<Answer<_>>()? })
+            Ok(DeclaredRole::Producer { topics: checked.collect::<Answer<_>>()? })
         }
         Some(Role::Subscription(subscription)) => {
             let group = status::group_name(&subscription.group)?;
-            Ok(Declared::Consumer {
+            Ok(DeclaredRole::Consumer {
                 group: group.into(),
                 is_push: client_type == ClientType::PushConsumer,
                 subscriptions: subscriptions(call, group, subscription)?.into(),

@@ -1,7 +1,7 @@
 //! The two directions of a call's HTTP/2 stream. Both charge the bytes that they hold to the
 //! connection's budget.
 
-use super::budget::{Budget, Charge, Use};
+use super::budget::{Charge, ChargeKind, ConnectionBudget};
 use crate::api::budget::{SLOW_REQUEST, TOO_MUCH_INPUT};
 use crate::broker::BrokerError;
 use crate::runtime;
@@ -30,11 +30,11 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub fn new(stream: RecvStream, message_bytes: usize, budget: &Rc<Budget>) -> Self {
+    pub fn new(stream: RecvStream, message_bytes: usize, budget: &Rc<ConnectionBudget>) -> Self {
         Self {
             stream,
             splitter: Splitter::new(message_bytes),
-            charge: budget.charge(Use::Request, 0),
+            charge: budget.charge(ChargeKind::Request, 0),
         }
     }
 
@@ -51,7 +51,7 @@ impl Input {
                 self.stream.data().await
             } else {
                 let is_slow = since.get_or_insert_with(Instant::now).elapsed() >= SLOW_REQUEST;
-                if is_slow && self.charge.is_in_the_way() {
+                if is_slow && self.charge.holds_scarce_memory() {
                     return Err(BrokerError::busy(TOO_MUCH_INPUT).into());
                 }
                 match runtime::within(SLOW_REQUEST, self.stream.data()).await {
@@ -119,7 +119,7 @@ impl Buf for Chunk {
 pub(super) struct Output {
     respond: SendResponse<Chunk>,
     body: Option<SendStream<Chunk>>,
-    budget: Rc<Budget>,
+    budget: Rc<ConnectionBudget>,
 }
 
 fn head() -> Response<()> {
@@ -129,7 +129,7 @@ fn head() -> Response<()> {
 }
 
 impl Output {
-    pub fn new(respond: SendResponse<Chunk>, budget: Rc<Budget>) -> Self {
+    pub fn new(respond: SendResponse<Chunk>, budget: Rc<ConnectionBudget>) -> Self {
         Self { respond, body: None, budget }
     }
 
@@ -147,7 +147,7 @@ impl Output {
 
     /// `written` hears when the last byte goes to the socket, and is dropped if it never does.
     pub fn send(&mut self, messages: Bytes, written: Option<oneshot::Sender<()>>) {
-        let _charge = self.budget.charge(Use::Reply, messages.len() + FRAME_OVERHEAD_BYTES);
+        let _charge = self.budget.charge(ChargeKind::Reply, messages.len() + FRAME_OVERHEAD_BYTES);
         if let Some(body) = self.begin() {
             let _ = body.send_data(Chunk { bytes: messages, written, _charge }, false);
         }

@@ -1,9 +1,9 @@
 //! The Telemetry stream: a client's settings come up it, and ours and check-backs go down.
 
 use super::Grpc;
-use super::budget::Use;
+use super::budget::ChargeKind;
 use super::call::Call;
-use super::client::{Client, Declared, Telemetry};
+use super::client::{Client, DeclaredRole, Telemetry};
 use super::status::{self, Answer};
 use super::stream::{Input, Output};
 use super::{settings, transactions};
@@ -79,10 +79,10 @@ async fn serve_until_end(call: &Call, input: &mut Input, mut output: Output) {
     });
     // An older stream stays open: a client whose stream is ended opens yet another.
     client.streams.borrow_mut().push(telemetry.clone());
-    let outcome = converse(call, &client, &telemetry, input).await;
+    let outcome = exchange_settings(call, &client, &telemetry, input).await;
     client.streams.borrow_mut().retain(|open| !Rc::ptr_eq(open, &telemetry));
     let is_producer =
-        matches!(telemetry.declared.borrow().as_deref(), Some(Declared::Producer { .. }));
+        matches!(telemetry.declared.borrow().as_deref(), Some(DeclaredRole::Producer { .. }));
     // Check-backs that cannot reach it would be used up.
     if is_producer && client.telemetry().is_none() && !client.is_gone() {
         call.broker().disconnect(client.id);
@@ -97,14 +97,14 @@ async fn serve_until_end(call: &Call, input: &mut Input, mut output: Output) {
     }
 }
 
-async fn converse(
+async fn exchange_settings(
     call: &Call,
     client: &Client,
     telemetry: &Telemetry,
     input: &mut Input,
 ) -> Answer<()> {
     let (mut reply, mut repeat) = (Bytes::new(), None);
-    let mut kept = call.connection.budget.charge(Use::Call, 0);
+    let mut kept = call.connection.budget.charge(ChargeKind::Call, 0);
     loop {
         let ended = async {
             telemetry.must_end.wait().await;
@@ -131,7 +131,7 @@ async fn converse(
                 {
                     kept.set(0);
                     kept.grow(bytes * KEPT_BYTES_PER_BYTE)?;
-                    reply = adopt(call, client, telemetry, *settings).await?;
+                    reply = apply_settings(call, client, telemetry, *settings).await?;
                     telemetry.send(reply.clone())?;
                     repeat = call.is_from_node().then_some(FIRST_REPEAT);
                 }
@@ -142,14 +142,14 @@ async fn converse(
 }
 
 /// Returns the answer to the settings.
-async fn adopt(
+async fn apply_settings(
     call: &Call,
     client: &Client,
     telemetry: &Telemetry,
     theirs: Settings,
 ) -> Answer<Bytes> {
     let declared = settings::read(call, &theirs)?;
-    if let Declared::Producer { topics } = &declared {
+    if let DeclaredRole::Producer { topics } = &declared {
         client.note_topics(topics);
     }
     telemetry.declared.replace(Some(Rc::new(declared)));
@@ -173,7 +173,7 @@ impl Call {
         let Some(client) = self.known_client() else { return Ok(()) };
         let Some(telemetry) = client.telemetry() else { return Ok(()) };
         let mut topics = match client.declared().as_deref() {
-            Some(Declared::Producer { topics })
+            Some(DeclaredRole::Producer { topics })
                 if !topics.contains(topic) && topics.len() < LEARNED_TOPICS =>
             {
                 topics.clone()
@@ -183,7 +183,7 @@ impl Call {
         topics.insert(topic.into());
         client.note_topics(&topics);
         telemetry.client_names.borrow_mut().add(&self.client_names.borrow());
-        telemetry.declared.replace(Some(Rc::new(Declared::Producer { topics })));
+        telemetry.declared.replace(Some(Rc::new(DeclaredRole::Producer { topics })));
         self.join_as_producer(&client, topic).await
     }
 }

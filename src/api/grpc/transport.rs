@@ -17,20 +17,20 @@ const WRITE_BYTES: usize = 256 << 10;
 
 /// The buffers that a core's connections share. One keeps a buffer only while it holds bytes.
 #[derive(Default)]
-pub(super) struct Spares {
+pub(super) struct SpareBuffers {
     input: Cell<Vec<u8>>,
     output: Cell<Vec<u8>>,
 }
 
 struct Buffered {
     stream: Stream,
-    spares: Rc<Spares>,
+    spares: Rc<SpareBuffers>,
     input: Vec<u8>,
     unread: Range<usize>,
     output: Vec<u8>,
     written: usize,
     turn: Turn,
-    watch: CancelWatch,
+    cancel_watch: CancelWatch,
     cancelled: Vec<u32>,
 }
 
@@ -53,7 +53,7 @@ impl Buffered {
         input.resize(READ_BYTES_PER_TURN, 0);
         let read = self.stream.poll_read(context, &mut input);
         if let Poll::Ready(Ok(count @ 1..)) = read {
-            self.watch.read(&input[..count], &mut self.cancelled);
+            self.cancel_watch.read(&input[..count], &mut self.cancelled);
             (self.input, self.unread) = (input, 0..count);
             self.turn.read_bytes += count;
         } else {
@@ -83,10 +83,19 @@ impl Buffered {
 pub(super) struct Transport(Rc<RefCell<Buffered>>);
 
 impl Transport {
-    pub fn new(stream: Stream, spares: Rc<Spares>) -> Self {
-        let (input, unread, output, written, turn, watch, cancelled) = Default::default();
-        let buffered =
-            Buffered { stream, spares, input, unread, output, written, turn, watch, cancelled };
+    pub fn new(stream: Stream, spares: Rc<SpareBuffers>) -> Self {
+        let (input, unread, output, written, turn, cancel_watch, cancelled) = Default::default();
+        let buffered = Buffered {
+            stream,
+            spares,
+            input,
+            unread,
+            output,
+            written,
+            turn,
+            cancel_watch,
+            cancelled,
+        };
         Self(Rc::new(RefCell::new(buffered)))
     }
 

@@ -1,7 +1,7 @@
 //! Consumer groups, for the console.
 
 use super::listing::{Column, Listing};
-use super::progress::{Reading, keep_readable};
+use super::progress::{GroupProgress, keep_readable};
 use super::reply::{Answer, Content};
 use super::request::Request;
 use crate::broker::access::{Principal, Resource};
@@ -47,19 +47,18 @@ fn new_row(name: &Arc<str>, members: usize) -> (Arc<str>, Row) {
 }
 
 /// Dead letters belong to their group, so they count whatever else the caller may read.
-fn add_up(rows: &mut Rows, surveys: &mut Vec<TopicStats>, caller: &Principal) {
-    for survey in surveys.iter() {
-        let owner = survey.topic.name.strip_prefix(names::DEAD_LETTER_PREFIX);
+fn add_up(rows: &mut Rows, all_stats: &mut Vec<TopicStats>, caller: &Principal) {
+    for stats in all_stats.iter() {
+        let owner = stats.topic.name.strip_prefix(names::DEAD_LETTER_PREFIX);
         if let Some(row) = owner.and_then(|group| rows.get_mut(group)) {
-            let replay = survey.groups.iter().find(|it| &*it.group == names::REPLAY_GROUP);
-            row.dead_letters =
-                replay.and_then(|it| it.lag).map_or(survey.stored, |lag| lag.total());
+            let replay = stats.groups.iter().find(|it| &*it.group == names::REPLAY_GROUP);
+            row.dead_letters = replay.and_then(|it| it.lag).map_or(stats.stored, |lag| lag.total());
         }
     }
-    keep_readable(surveys, caller);
-    for survey in surveys.iter() {
-        let topic = &survey.topic.name;
-        for reader in &survey.groups {
+    keep_readable(all_stats, caller);
+    for stats in all_stats.iter() {
+        let topic = &stats.topic.name;
+        for reader in &stats.groups {
             let Some(row) = rows.get_mut(&reader.group) else { continue };
             let lag = reader.lag.unwrap_or_default();
             row.topics += usize::from(!topic.starts_with(names::RETRY_PREFIX));
@@ -71,22 +70,22 @@ fn add_up(rows: &mut Rows, surveys: &mut Vec<TopicStats>, caller: &Principal) {
 }
 
 /// With the parameter `dead`, only the groups that have dead letters.
-pub(super) async fn list(Request { broker, site, caller, query, .. }: Request) -> Answer {
+pub(super) async fn list(Request { broker, state, caller, query, .. }: Request) -> Answer {
     let (listing, wants_dead) = (Listing::of(&query, COLUMNS)?, query.get("dead").is_some());
     let (groups, members) =
         (broker.all_groups().await, broker.member_counts(Role::Consumer).await?);
-    let mut surveys = broker.topic_stats(broker.all_topics().await).await?;
+    let mut all_stats = broker.topic_stats(broker.all_topics().await).await?;
     let finish = move || {
         let members = BTreeMap::from_iter(members);
         let names = groups.iter().map(|group| &group.group_name);
         let readable = names.filter(|name| caller.may(READ, Resource::Group(name)));
         let mut rows: Rows =
             readable.map(|name| new_row(name, members.get(name).copied().unwrap_or(0))).collect();
-        add_up(&mut rows, &mut surveys, &caller);
+        add_up(&mut rows, &mut all_stats, &caller);
         let rows = rows.into_values().filter(|row| !wants_dead || row.dead_letters > 0);
         Content::json(&listing.page(rows.collect(), |row| &row.name))
     };
-    site.back_room.run(finish).await
+    state.blocking_pool.run(finish).await
 }
 
 fn describe(Member { client, consuming, .. }: &Member) -> Value {
@@ -119,31 +118,35 @@ async fn stopped_queues(
     Ok(rows)
 }
 
-pub(super) async fn show(Request { broker, site, caller, query, .. }: Request) -> Answer {
+pub(super) async fn show(Request { broker, state, caller, query, .. }: Request) -> Answer {
     let name: Arc<str> = query.required("group")?.into();
     let group = broker.catalog().find_group(&name).cloned();
     let group = group.ok_or_else(|| BrokerError::NoGroup(name.to_string()))?;
     let subscriptions = broker.catalog().subscriptions(&name).cloned().unwrap_or_default();
     let members = broker.members(Role::Consumer, &name).await?;
     let stopped = stopped_queues(&broker, &name, &caller).await?;
-    let mut surveys = broker.topic_stats(broker.all_topics().await).await?;
+    let mut all_stats = broker.topic_stats(broker.all_topics().await).await?;
     let finish = move || {
         let mut rows = Rows::from([new_row(&name, members.len())]);
-        add_up(&mut rows, &mut surveys, &caller);
-        let mut readings: Vec<_> =
-            surveys.iter().flat_map(Reading::all_of).filter(|it| it.group == name).collect();
-        Reading::keep_furthest_behind(&mut readings);
-        let filter_of =
-            |it: &Reading| Some((it.topic.clone(), &subscriptions.get(&*it.topic)?.expression));
+        add_up(&mut rows, &mut all_stats, &caller);
+        let mut progress_rows: Vec<_> = all_stats
+            .iter()
+            .flat_map(GroupProgress::all_of)
+            .filter(|it| it.group == name)
+            .collect();
+        GroupProgress::keep_furthest_behind(&mut progress_rows);
+        let filter_of = |it: &GroupProgress| {
+            Some((it.topic.clone(), &subscriptions.get(&*it.topic)?.expression))
+        };
         Content::json(&json!({
             "summary": rows[&name],
             "is_enabled": group.consume_enable,
             "max_retries": group.retry_max_times,
-            "filters": readings.iter().filter_map(filter_of).collect::<BTreeMap<_, _>>(),
-            "topics": readings,
+            "filters": progress_rows.iter().filter_map(filter_of).collect::<BTreeMap<_, _>>(),
+            "topics": progress_rows,
             "stopped": stopped,
             "members": members.iter().take(MEMBERS_SHOWN).map(describe).collect::<Vec<_>>(),
         }))
     };
-    site.back_room.run(finish).await
+    state.blocking_pool.run(finish).await
 }

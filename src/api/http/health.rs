@@ -8,11 +8,11 @@ use crate::store::Refusal;
 use http::StatusCode;
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const ANSWER_TIME: Duration = Duration::from_secs(5);
 
 async fn in_time<T>(check: impl Future<Output = Result<T, BrokerError>>, what: &str) -> Answer {
-    let cause = || format!("{what} has not answered for {} s", PATIENCE.as_secs());
-    let outcome = runtime::within(PATIENCE, check).await;
+    let cause = || format!("{what} has not answered for {} s", ANSWER_TIME.as_secs());
+    let outcome = runtime::within(ANSWER_TIME, check).await;
     outcome.ok_or_else(|| Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause()))??;
     Ok(Content { kind: TEXT, body: "ok\n".into() })
 }

@@ -9,14 +9,14 @@ use serde_json::json;
 
 const MESSAGES_PER_PAGE: u64 = 20;
 
-pub(super) async fn stories(Request { broker, site, caller, query, .. }: Request) -> Answer {
-    let stories = broker.inspect(query.required("id")?, query.get("topic"), &caller).await?;
-    site.back_room.run(move || Content::json(&stories)).await
+pub(super) async fn inspect(Request { broker, state, caller, query, .. }: Request) -> Answer {
+    let inspection = broker.inspect(query.required("id")?, query.get("topic"), &caller).await?;
+    state.blocking_pool.run(move || Content::json(&inspection)).await
 }
 
 /// The messages of one queue that come last before the offset `before`, newest first.
 pub(super) async fn browse(request: Request) -> Answer {
-    let (topic, Request { broker, site, query, .. }) = (request.topic()?, request);
+    let (topic, Request { broker, state, query, .. }) = (request.topic()?, request);
     topic.check_readable()?;
     let key = topic.queue(query.number("queue")?.unwrap_or(0))?;
     let range = broker.queue_range(key).await?;
@@ -27,7 +27,10 @@ pub(super) async fn browse(request: Request) -> Answer {
     for offset in (start..end.0).rev().map(QueueOffset) {
         if let Some(record) = broker.record_in_queue(key, offset).await? {
             messages.extend(
-                site.back_room.run(move || Record::decode(&record).map(|it| view_of(&it))).await?,
+                state
+                    .blocking_pool
+                    .run(move || Record::decode(&record).map(|it| view_of(&it)))
+                    .await?,
             );
         }
     }
@@ -39,5 +42,5 @@ pub(super) async fn browse(request: Request) -> Answer {
             "messages": messages,
         }))
     };
-    site.back_room.run(finish).await
+    state.blocking_pool.run(finish).await
 }

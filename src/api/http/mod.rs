@@ -1,6 +1,6 @@
 //! The HTTP port: metrics, health and the console. No request changes anything.
 
-mod back_room;
+mod blocking_pool;
 mod cluster;
 mod groups;
 mod guard;
@@ -14,11 +14,11 @@ mod prometheus;
 mod reply;
 mod request;
 pub mod routes;
-mod starting;
+mod startup;
 mod topics;
 mod transport;
 
-pub use starting::Starting;
+pub use startup::StartupResponder;
 
 use super::adapter::Shutdown;
 use crate::broker::Broker;
@@ -27,7 +27,7 @@ use crate::config::ServeConfig;
 use crate::metrics::Metrics;
 use crate::runtime::Tls;
 use crate::store::Layout;
-use back_room::BackRoom;
+use blocking_pool::BlockingPool;
 use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -39,9 +39,9 @@ pub struct HttpState {
     pub metrics: Arc<Metrics>,
     layout: Layout,
     tls: Tls,
-    back_room: BackRoom,
+    blocking_pool: BlockingPool,
     /// Locked only in the back room.
-    rosters: Mutex<prometheus::Rosters>,
+    counter_caps: Mutex<prometheus::CounterCaps>,
 }
 
 impl HttpState {
@@ -51,8 +51,15 @@ impl HttpState {
         hosts.extend(config.advertise.iter().map(|advertise| advertise.host.clone()));
         let (metrics, layout) = (Arc::new(metrics), Layout::new(&config.data_dir));
         hosts.push(rustix::system::uname().nodename().to_string_lossy().into());
-        let (tls, back_room) = (tls.for_protocol("http/1.1"), BackRoom::start()?);
-        Ok(Arc::new(Self { hosts, metrics, layout, tls, back_room, rosters: Mutex::default() }))
+        let (tls, blocking_pool) = (tls.for_protocol("http/1.1"), BlockingPool::start()?);
+        Ok(Arc::new(Self {
+            hosts,
+            metrics,
+            layout,
+            tls,
+            blocking_pool,
+            counter_caps: Mutex::default(),
+        }))
     }
 }
 
@@ -60,7 +67,7 @@ impl HttpState {
 pub struct Http {
     broker: Broker,
     cluster: Option<Cluster>,
-    site: Arc<HttpState>,
+    state: Arc<HttpState>,
     /// Each open connection holds a clone.
     connections: Rc<()>,
     /// Each request that reads the broker's state holds a clone.
@@ -72,10 +79,10 @@ impl Http {
     pub fn new(
         broker: Broker,
         cluster: Option<Cluster>,
-        site: Arc<HttpState>,
+        state: Arc<HttpState>,
         shutdown: Rc<Shutdown>,
     ) -> Rc<Self> {
         let (connections, requests) = (Rc::default(), Rc::default());
-        Rc::new(Self { broker, cluster, site, connections, requests, shutdown })
+        Rc::new(Self { broker, cluster, state, connections, requests, shutdown })
     }
 }

@@ -6,7 +6,7 @@ use super::request::Request;
 use serde_json::json;
 
 /// The parameter `after` is the time of the last sample that the caller has.
-pub(super) async fn show(Request { broker, site, query, .. }: Request) -> Answer {
+pub(super) async fn show(Request { broker, state, query, .. }: Request) -> Answer {
     let after = query.number("after")?.unwrap_or(0);
     let (topics, groups) = (broker.catalog().topics().len(), broker.catalog().groups().len());
     let mut overview = json!({
@@ -15,18 +15,18 @@ pub(super) async fn show(Request { broker, site, query, .. }: Request) -> Answer
         "broker": broker.settings().broker_name,
         "now": broker.now().wall,
         "uptime_seconds": broker.now().uptime.as_secs(),
-        "cores": site.metrics.cores.len(),
+        "cores": state.metrics.cores.len(),
         "topics": topics,
         "groups": groups,
         "timers": broker.waiting_timers().await?,
         "open_transactions": broker.open_transactions().await?,
         "is_disk_full": broker.is_disk_full().await?,
     });
-    let (metrics, layout) = (site.metrics.clone(), site.layout.clone());
+    let (metrics, layout) = (state.metrics.clone(), state.layout.clone());
     let finish = move || {
         overview["usage"] = json!(Usage::measure(&layout));
         overview["samples"] = json!(metrics.history.after(after));
         Content::json(&overview)
     };
-    site.back_room.run(finish).await
+    state.blocking_pool.run(finish).await
 }

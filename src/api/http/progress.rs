@@ -11,7 +11,7 @@ const ROWS_SHOWN: usize = 200;
 
 /// One group on one topic.
 #[derive(Serialize)]
-pub(super) struct Reading {
+pub(super) struct GroupProgress {
     pub topic: Arc<str>,
     pub group: Arc<str>,
     out_per_second: f64,
@@ -19,10 +19,10 @@ pub(super) struct Reading {
     in_flight: Option<u64>,
 }
 
-impl Reading {
-    pub fn all_of(survey: &TopicStats) -> impl Iterator<Item = Self> {
-        survey.groups.iter().map(|reader| Self {
-            topic: survey.topic.name.clone(),
+impl GroupProgress {
+    pub fn all_of(stats: &TopicStats) -> impl Iterator<Item = Self> {
+        stats.groups.iter().map(|reader| Self {
+            topic: stats.topic.name.clone(),
             group: reader.group.clone(),
             out_per_second: reader.outgoing.recent.per_second,
             lag: reader.lag.map(|lag| lag.total()),
@@ -32,16 +32,16 @@ impl Reading {
 
     /// They end up in the order of their names, so that rows do not jump about.
     pub fn keep_furthest_behind(all: &mut Vec<Self>) {
-        all.sort_by_key(|reading| Reverse(reading.lag));
+        all.sort_by_key(|progress| Reverse(progress.lag));
         all.truncate(ROWS_SHOWN);
         all.sort_by_key(|it| (it.topic.starts_with('%'), it.topic.clone(), it.group.clone()));
     }
 }
 
 /// Leaves only the topics and groups that the caller may read.
-pub(super) fn keep_readable(surveys: &mut Vec<TopicStats>, caller: &Principal) {
-    surveys.retain_mut(|survey| {
-        survey.groups.retain(|it| caller.may(READ, Resource::Group(&it.group)));
-        caller.may(READ, Resource::Topic(&survey.topic.name))
+pub(super) fn keep_readable(all_stats: &mut Vec<TopicStats>, caller: &Principal) {
+    all_stats.retain_mut(|stats| {
+        stats.groups.retain(|it| caller.may(READ, Resource::Group(&it.group)));
+        caller.may(READ, Resource::Topic(&stats.topic.name))
     });
 }

@@ -42,7 +42,7 @@ impl Query {
 pub(super) struct Request {
     pub broker: Broker,
     pub cluster: Option<Cluster>,
-    pub site: Arc<HttpState>,
+    pub state: Arc<HttpState>,
     pub caller: Principal,
     pub query: Query,
 }

@@ -81,7 +81,7 @@ pub static ROUTES: &[Route] = &[
     state!("/api/groups", SigningIn, groups::list),
     state!("/api/group", Group, groups::show),
     state!("/api/queue", Topic, messages::browse),
-    state!("/api/stories", SigningIn, messages::stories),
+    state!("/api/stories", SigningIn, messages::inspect),
     file!("/", "index.html", "text/html"),
     file!("console.css", "text/css"),
     file!("icon.svg", "image/svg+xml"),
@@ -102,7 +102,7 @@ impl Http {
     pub(super) async fn answer(&self, head: &Parts, peer: IpAddr) -> Answer {
         let route = ROUTES.iter().find(|route| route.path == head.uri.path());
         if route.is_none_or(|route| route.needs != Needs::Nothing) {
-            guard::check_host(head, &self.site.hosts)?;
+            guard::check_host(head, &self.state.hosts)?;
             guard::check_site(head)?;
         }
         let route = route.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "no such page"))?;
@@ -126,9 +126,9 @@ impl Http {
                 if Rc::strong_count(&self.requests) > REQUESTS_PER_CORE {
                     return Err(Failure::busy());
                 }
-                let _in_hand = self.requests.clone();
-                let (broker, site) = (self.broker.clone(), self.site.clone());
-                handler(Request { broker, cluster: self.cluster.clone(), site, caller, query })
+                let _counted = self.requests.clone();
+                let (broker, state) = (self.broker.clone(), self.state.clone());
+                handler(Request { broker, cluster: self.cluster.clone(), state, caller, query })
                     .await
             }
         }

@@ -1,7 +1,7 @@
 //! Topics, for the console.
 
 use super::listing::{Column, Listing};
-use super::progress::{Reading, keep_readable};
+use super::progress::{GroupProgress, keep_readable};
 use super::reply::{Answer, Content};
 use super::request::Request;
 use crate::broker::admin::stats::TopicStats;
@@ -33,47 +33,47 @@ const COLUMNS: &[Column<Row>] = &[
 ];
 
 impl Row {
-    fn of(survey: &TopicStats) -> Self {
-        let groups = || survey.groups.iter();
+    fn of(stats: &TopicStats) -> Self {
+        let groups = || stats.groups.iter();
         Self {
-            name: survey.topic.name.clone(),
-            queues: survey.topic.config.queues(),
-            stored: survey.stored,
-            in_per_second: survey.incoming.recent.per_second,
+            name: stats.topic.name.clone(),
+            queues: stats.topic.config.queues(),
+            stored: stats.stored,
+            in_per_second: stats.incoming.recent.per_second,
             out_per_second: groups().fold(0.0, |sum, it| sum + it.outgoing.recent.per_second),
-            groups: survey.groups.len(),
+            groups: stats.groups.len(),
             lag: groups().filter_map(|group| Some(group.lag?.total())).max().unwrap_or(0),
         }
     }
 }
 
-pub(super) async fn list(Request { broker, site, caller, query, .. }: Request) -> Answer {
+pub(super) async fn list(Request { broker, state, caller, query, .. }: Request) -> Answer {
     let listing = Listing::of(&query, COLUMNS)?;
-    let mut surveys = broker.topic_stats(broker.all_topics().await).await?;
+    let mut all_stats = broker.topic_stats(broker.all_topics().await).await?;
     let finish = move || {
-        keep_readable(&mut surveys, &caller);
-        Content::json(&listing.page(surveys.iter().map(Row::of).collect(), |row| &row.name))
+        keep_readable(&mut all_stats, &caller);
+        Content::json(&listing.page(all_stats.iter().map(Row::of).collect(), |row| &row.name))
     };
-    site.back_room.run(finish).await
+    state.blocking_pool.run(finish).await
 }
 
 pub(super) async fn show(request: Request) -> Answer {
     let topic = request.topic()?;
-    let Request { broker, site, caller, .. } = request;
-    let mut surveys = broker.topic_stats(vec![topic.clone()]).await?;
+    let Request { broker, state, caller, .. } = request;
+    let mut all_stats = broker.topic_stats(vec![topic.clone()]).await?;
     let states =
         broker.queue_states(topic.id, topic.config.queues().min(QUEUES_SHOWN), None).await?;
     let finish = move || {
-        keep_readable(&mut surveys, &caller);
+        keep_readable(&mut all_stats, &caller);
         let ranges: Vec<_> = states.iter().map(|it| [it.range.start, it.range.end]).collect();
-        let mut readings: Vec<_> = surveys.iter().flat_map(Reading::all_of).collect();
-        Reading::keep_furthest_behind(&mut readings);
+        let mut progress_rows: Vec<_> = all_stats.iter().flat_map(GroupProgress::all_of).collect();
+        GroupProgress::keep_furthest_behind(&mut progress_rows);
         Content::json(&json!({
-            "summary": surveys.first().map(Row::of),
+            "summary": all_stats.first().map(Row::of),
             "config": topic.config,
             "queues": ranges,
-            "groups": readings,
+            "groups": progress_rows,
         }))
     };
-    site.back_room.run(finish).await
+    state.blocking_pool.run(finish).await
 }

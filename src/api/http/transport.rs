@@ -63,8 +63,8 @@ impl Write for Transport<'_> {
 /// The port goes on answering during a stop, so that `/readyz` can report it, and each connection
 /// has its own time limit. So the other methods have nothing to do.
 impl Adapter for Http {
-    fn serve(self: Rc<Self>, stream: TcpStream, mut place: ConnectionPermit) {
-        if !place.memory.as_mut().is_some_and(|memory| memory.grow_to(2 * HEAD_BYTES)) {
+    fn serve(self: Rc<Self>, stream: TcpStream, mut permit: ConnectionPermit) {
+        if !permit.memory.as_mut().is_some_and(|memory| memory.grow_to(2 * HEAD_BYTES)) {
             return;
         }
         if Rc::strong_count(&self.connections) > CONNECTIONS_PER_CORE {
@@ -72,14 +72,14 @@ impl Adapter for Http {
         }
         // It fails only if the client has gone already.
         let Ok(peer) = stream.peer_addr() else { return };
-        let places = (place, self.connections.clone());
+        let permits = (permit, self.connections.clone());
         runtime::spawn(async move {
             let socket = Socket::adopt(stream);
-            if let Ok(stream) = Stream::accept(socket, &self.site.tls, FIRST_BYTE_TIME).await {
+            if let Ok(stream) = Stream::accept(socket, &self.state.tls, FIRST_BYTE_TIME).await {
                 self.answer_requests(&stream, peer.ip()).await;
                 stream.shut_down();
             }
-            drop(places);
+            drop(permits);
         });
     }
 }

@@ -110,7 +110,9 @@ pub(super) async fn query(request: Request) -> Answer {
         match broker.assignment(all.len() as u32, group, client, mode, strategy).await? {
             None => return Ok(Response::json(&json!({ "messageQueueAssignments": null }))),
             Some(Assigned::AnyQueue) => brokers.iter().map(|(name, _)| (name, -1)).collect(),
-            Some(Assigned::Queues(places)) => places.iter().map(|it| all[it.0 as usize]).collect(),
+            Some(Assigned::Queues(indexes)) => {
+                indexes.iter().map(|it| all[it.0 as usize]).collect()
+            }
         }
     };
     let mode = if mode == Mode::Pull { ModeName::Pull } else { ModeName::Pop };

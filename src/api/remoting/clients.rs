@@ -74,10 +74,10 @@ pub(super) async fn heartbeat(request: Request) -> Answer {
         outcome = outcome
             .and(request.broker.join_as_producer(&producer.group_name, client.clone()).await);
     }
-    let mut refusal = Ok(());
+    let mut static_topic_check = Ok(());
     for consumer in heartbeat.consumer_data_set {
         if let Err(cause) = request.check_reads_static_topics(&consumer) {
-            refusal = Err(cause);
+            static_topic_check = Err(cause);
             continue;
         }
         let group = consumer.group_name.clone();
@@ -86,7 +86,7 @@ pub(super) async fn heartbeat(request: Request) -> Answer {
         );
     }
     outcome?;
-    refusal.map(|()| Response::success())
+    static_topic_check.map(|()| Response::success())
 }
 
 pub(super) async fn unregister(request: Request) -> Answer {

@@ -1,14 +1,14 @@
 //! Reads a connection's frames, and starts each request in the order of arrival.
 
 use super::caller::Caller;
+use super::dispatch::{self, RequestKind};
 use super::misreading::may_be_one_way;
-use super::refusals::{judge_partial, refuse, turn_away};
+use super::pending_input::{PendingInput, Reservation, STEP_BYTES};
+use super::refusals::{handle_partial_frame, refuse, reject};
 use super::request::Request;
 use super::response::Response;
-use super::routing::{self, Wait};
 use super::send;
 use super::session::Session;
-use super::unserved::{Claim, STEP_BYTES, Unserved};
 use super::wait_for::WaitFor;
 use super::{Remoting, guard, replies};
 use crate::api::budget::{self, RequestClass};
@@ -33,11 +33,11 @@ const REQUEST_CREDIT: usize = 32 << 10;
 const POLL_OVERHEAD_BYTES: usize = 1024;
 
 /// `None` for a long poll, which is refused at once if there is no room for it.
-fn lane_of(request_code: i32) -> Option<RequestClass> {
+fn class_of(request_code: i32) -> Option<RequestClass> {
     if send::is_send(request_code) || replies::is_reply(request_code) {
         return Some(RequestClass::Sends);
     }
-    (!routing::is_long_poll(request_code)).then_some(RequestClass::Others)
+    (!dispatch::is_long_poll(request_code)).then_some(RequestClass::Others)
 }
 
 impl Remoting {
@@ -45,31 +45,34 @@ impl Remoting {
     pub(super) async fn read_requests(
         self: &Rc<Self>,
         session: &Rc<Session>,
-        mut unserved: Unserved,
-    ) -> Option<Unserved> {
+        mut pending_input: PendingInput,
+    ) -> Option<PendingInput> {
         let (mut wait_for, mut unyielded, mut is_moving) = (WaitFor::Input, 0, false);
         while session.is_reading() {
             let (mut received, mut most) = (0, READ_BYTES);
             let is_waiting =
-                !matches!(wait_for, WaitFor::Input) || session.turned_away.get().is_some();
-            self.watch(session, is_waiting || unserved.claim.is_receiving_much());
+                !matches!(wait_for, WaitFor::Input) || session.rejection.get().is_some();
+            self.set_needs_ticks(
+                session,
+                is_waiting || pending_input.reservation.is_receiving_much(),
+            );
             match wait_for {
-                WaitFor::Input => match self.receive(session, &unserved).await {
+                WaitFor::Input => match self.receive(session, &pending_input).await {
                     Some(read) => (received, most) = read,
                     None => break,
                 },
                 WaitFor::Room(None) => session.wait_for_room(None).await,
-                WaitFor::Room(lane) => {
-                    session.wait_for_room(lane).await;
+                WaitFor::Room(class) => {
+                    session.wait_for_room(class).await;
                     // However long a one-way request waits, it is not the client that is silent.
                     session.last_heard.set(self.broker.now().uptime);
                 }
                 WaitFor::Pause(pause) => runtime::sleep(pause).await,
                 WaitFor::Topic(missing) => {
-                    drop(unserved.bytes.drain(..missing.create(&self.broker, session).await))
+                    drop(pending_input.bytes.drain(..missing.create(&self.broker, session).await))
                 }
             }
-            match self.serve_input(session, &mut unserved, received) {
+            match self.serve_input(session, &mut pending_input, received) {
                 Ok(next) => wait_for = next,
                 Err(error) => {
                     tracing::warn!(peer = %session.peer, "closing a connection: {error}");
@@ -78,7 +81,10 @@ impl Remoting {
             }
             is_moving = matches!(wait_for, WaitFor::Input)
                 && session.is_reading()
-                && self.giver.get().is_some_and(|giver| giver.picks(session));
+                && self
+                    .handover_source
+                    .get()
+                    .is_some_and(|handover_source| handover_source.should_move(session));
             if is_moving {
                 break;
             }
@@ -89,19 +95,21 @@ impl Remoting {
                 runtime::yield_now().await;
             }
         }
-        self.watch(session, false);
+        self.set_needs_ticks(session, false);
         session.stop_reading();
         if !is_moving {
             self.disconnect(session);
         }
-        is_moving.then_some(unserved)
+        is_moving.then_some(pending_input)
     }
 
     /// A large frame is read up to its end, so that its buffer never has to grow.
-    fn read_size(&self, unserved: &Unserved) -> usize {
+    fn read_size(&self, pending_input: &PendingInput) -> usize {
         let pool = &self.budget.memory.input;
-        match unserved.claim.needed.saturating_sub(unserved.bytes.len()) {
-            missing @ 1.. if unserved.claim.needed > CARRY_BYTES => missing.min(READ_BYTES),
+        match pending_input.reservation.needed.saturating_sub(pending_input.bytes.len()) {
+            missing @ 1.. if pending_input.reservation.needed > CARRY_BYTES => {
+                missing.min(READ_BYTES)
+            }
             _ if !pool.is_over_half() => READ_BYTES,
             _ if pool.used() <= pool.size() / 8 * 7 => SHORT_READ_BYTES,
             missing => missing.max(STEP_BYTES),
@@ -111,7 +119,11 @@ impl Remoting {
     /// Reads into the shared buffer, which the caller must empty before it waits again. Zero
     /// bytes are no end: it is time to look at the clock. Also returns the most that it would
     /// have read.
-    async fn receive(&self, session: &Session, unserved: &Unserved) -> Option<(usize, usize)> {
+    async fn receive(
+        &self,
+        session: &Session,
+        pending_input: &PendingInput,
+    ) -> Option<(usize, usize)> {
         poll_fn(|context| {
             let mut was_woken = false;
             while session.may_read.poll(context).is_ready() {
@@ -121,10 +133,10 @@ impl Remoting {
                 return Poll::Ready(None);
             }
             // Memory may have run short while the connection was idle.
-            let most = self.read_size(unserved);
+            let most = self.read_size(pending_input);
             let buffer = &mut self.input.borrow_mut()[CARRY_BYTES..][..most];
             match session.socket.poll_read(context, buffer) {
-                Poll::Pending if was_woken && session.is_watched.get() => {
+                Poll::Pending if was_woken && session.needs_ticks.get() => {
                     Poll::Ready(Some((0, most)))
                 }
                 read => read.map(|read| Some((read.ok().filter(|&bytes| bytes > 0)?, most))),
@@ -136,33 +148,33 @@ impl Remoting {
     fn serve_input(
         self: &Rc<Self>,
         session: &Rc<Session>,
-        unserved: &mut Unserved,
+        pending_input: &mut PendingInput,
         received: usize,
     ) -> Result<WaitFor, WireError> {
         self.broker.catch_up();
-        let Unserved { bytes, claim } = unserved;
-        let skipped = claim.to_skip.min(received);
-        claim.to_skip -= skipped;
+        let PendingInput { bytes, reservation } = pending_input;
+        let skipped = reservation.to_skip.min(received);
+        reservation.to_skip -= skipped;
         let (shared, fresh) = (&mut self.input.borrow_mut(), CARRY_BYTES + skipped);
         let shared = &mut shared[..CARRY_BYTES + received];
         let before = bytes.len();
-        let wait_for = if bytes.len() <= CARRY_BYTES && claim.needed <= CARRY_BYTES {
+        let wait_for = if bytes.len() <= CARRY_BYTES && reservation.needed <= CARRY_BYTES {
             let start = fresh - bytes.len();
             shared[start..fresh].copy_from_slice(bytes);
             let mut input = &shared[start..];
-            let wait_for = self.serve_frames(session, claim, &mut input)?;
+            let wait_for = self.serve_frames(session, reservation, &mut input)?;
             bytes.clear();
-            unserved.keep(input);
+            pending_input.keep(input);
             wait_for
         } else {
             bytes.extend_from_slice(&shared[fresh..]);
             let mut input = &bytes[..];
-            let wait_for = self.serve_frames(session, claim, &mut input)?;
+            let wait_for = self.serve_frames(session, reservation, &mut input)?;
             bytes.drain(..bytes.len() - input.len());
-            unserved.keep(&[]);
+            pending_input.keep(&[]);
             wait_for
         };
-        if received > 0 || unserved.bytes.len() < before {
+        if received > 0 || pending_input.bytes.len() < before {
             session.last_heard.set(self.broker.now().uptime);
         }
         Ok(wait_for)
@@ -172,7 +184,7 @@ impl Remoting {
     fn serve_frames(
         self: &Rc<Self>,
         session: &Rc<Session>,
-        claim: &mut Claim,
+        reservation: &mut Reservation,
         input: &mut &[u8],
     ) -> Result<WaitFor, WireError> {
         let (mut header, now) = (self.header.borrow_mut(), self.broker.now().uptime);
@@ -180,34 +192,41 @@ impl Remoting {
             let (frame, length) = match frame::split(input)? {
                 Split::Whole(frame, length) => (frame, length),
                 Split::Needs(length)
-                    if session.turned_away.get().is_none() && claim.hold_frame(length, now) =>
+                    if session.rejection.get().is_none() && reservation.hold_frame(length, now) =>
                 {
                     return Ok(WaitFor::Input);
                 }
                 Split::Needs(length) => {
-                    return judge_partial(session, &mut header, claim, input, length, now);
+                    return handle_partial_frame(
+                        session,
+                        &mut header,
+                        reservation,
+                        input,
+                        length,
+                        now,
+                    );
                 }
             };
             header.decode(frame.encoding, frame.header)?;
-            let (is_backlogged, lane) = (session.is_backlogged(), lane_of(header.code));
+            let (is_backlogged, class) = (session.is_backlogged(), class_of(header.code));
             let mut has_room =
-                !is_backlogged && lane.is_none_or(|lane| session.has_credit(lane, length));
+                !is_backlogged && class.is_none_or(|class| session.has_credit(class, length));
             // Nobody would hear of its refusal, so it is never refused for load.
             let is_one_way = !header.is_response() && may_be_one_way(&header);
             if is_one_way {
                 session.admit_past_limit();
-                has_room &= !(lane == Some(RequestClass::Sends) && self.broker.has_log_stalled());
+                has_room &= !(class == Some(RequestClass::Sends) && self.broker.has_log_stalled());
             }
             if header.is_response() {
                 session.client_requests.complete(&header, frame.body);
-            } else if let Some(cause) = session.turned_away.get() {
-                turn_away(session, &header, cause, input.len() == length);
+            } else if let Some(cause) = session.rejection.get() {
+                reject(session, &header, cause, input.len() == length);
             } else if !has_room {
                 // A refusal would only add to the replies that a client does not read.
                 let arrived = || input.len() + session.socket.unread_bytes();
-                let may_wait = is_one_way || is_backlogged || claim.may_wait(now, arrived);
-                if may_wait && claim.hold_for(is_one_way, input.len()) {
-                    return Ok(WaitFor::Room(lane.filter(|_| !is_backlogged)));
+                let may_wait = is_one_way || is_backlogged || reservation.may_wait(now, arrived);
+                if may_wait && reservation.hold_for(is_one_way, input.len()) {
+                    return Ok(WaitFor::Room(class.filter(|_| !is_backlogged)));
                 }
                 let cause = if is_backlogged {
                     budget::TOO_MANY_REPLIES
@@ -221,7 +240,7 @@ impl Remoting {
                 &header,
                 frame.body,
             ) {
-                if claim.hold_for(is_one_way, input.len()) {
+                if reservation.hold_for(is_one_way, input.len()) {
                     return Ok(WaitFor::Pause(pause));
                 }
                 // A refusal would let the client go on guessing without the pause.
@@ -233,14 +252,14 @@ impl Remoting {
                 } else if let Some(missing) =
                     send::start(&self.broker, session, &header, frame.body, length, is_one_way)
                 {
-                    if claim.hold_for(is_one_way, input.len()) {
-                        claim.needed = 0;
+                    if reservation.hold_for(is_one_way, input.len()) {
+                        reservation.needed = 0;
                         return Ok(WaitFor::Topic(missing));
                     }
                     refuse(session, &header, budget::TOO_MUCH_INPUT);
                 }
             }
-            claim.end_frame(length, has_room);
+            reservation.end_frame(length, has_room);
             *input = &input[length..];
         }
         *input = &[];
@@ -266,17 +285,17 @@ impl Remoting {
             return replies::start(request(), length, is_one_way);
         }
         let caller = Caller::of(header);
-        let Some((handler, wait)) = routing::handler(header.code) else {
+        let Some((handler, kind)) = dispatch::handler(header.code) else {
             let remark = format!("request code {} is not supported", header.code);
             return Response::new(code::NOT_SUPPORTED, remark).send(session, caller);
         };
         // A consumer commits all its queues in one burst, and each commit waits for the disk.
-        let is_light = wait == Wait::Long || header.code == request::COMMIT_OFFSET;
+        let is_light = kind == RequestKind::LongPoll || header.code == request::COMMIT_OFFSET;
         let bytes = length + if is_light { POLL_OVERHEAD_BYTES } else { REQUEST_CREDIT };
-        match wait {
-            Wait::Short => session.take_credit(RequestClass::Others, bytes),
-            Wait::Long if session.start_poll(bytes) => {}
-            Wait::Long => {
+        match kind {
+            RequestKind::Short => session.take_credit(RequestClass::Others, bytes),
+            RequestKind::LongPoll if session.start_poll(bytes) => {}
+            RequestKind::LongPoll => {
                 return Response::new(code::BUSY, "too many polls are waiting on this core")
                     .send(session, caller);
             }
@@ -284,9 +303,9 @@ impl Remoting {
         let (answer, session) = (handler(request()), session.clone());
         runtime::spawn(async move {
             answer.await.unwrap_or_else(|failure| failure).send(&session, caller);
-            match wait {
-                Wait::Short => session.return_credit(RequestClass::Others, bytes),
-                Wait::Long => session.end_poll(bytes),
+            match kind {
+                RequestKind::Short => session.return_credit(RequestClass::Others, bytes),
+                RequestKind::LongPoll => session.end_poll(bytes),
             }
         });
     }

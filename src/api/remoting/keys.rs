@@ -3,7 +3,7 @@
 
 use super::request::Request;
 use super::response::{Answer, Response};
-use super::routes::passed_back;
+use super::routes::forwarded_response;
 use crate::broker::BrokerError;
 use crate::cluster::Cluster;
 use crate::wire::codes::response as code;
@@ -28,7 +28,7 @@ fn value(request: &Request) -> Result<Option<String>, Response> {
 /// Succeeds if the key has this value already.
 async fn change_to(request: &Request, new: Option<&str>) -> Answer {
     if let Some(cluster) = cluster_for(request)? {
-        cluster.tell_name_servers(&request.passed_on(&FIELDS)).await?;
+        cluster.tell_name_servers(&request.to_forward(&FIELDS)).await?;
         return Ok(Response::success());
     }
     match value(request)?.as_deref() == new {
@@ -39,8 +39,8 @@ async fn change_to(request: &Request, new: Option<&str>) -> Answer {
 
 pub(super) async fn get(request: Request) -> Answer {
     if let Some(cluster) = cluster_for(&request)? {
-        let answer = cluster.ask_name_server(&request.passed_on(&FIELDS)).await?;
-        return Ok(passed_back(&answer, &["value"]));
+        let answer = cluster.ask_name_server(&request.to_forward(&FIELDS)).await?;
+        return Ok(forwarded_response(&answer, &["value"]));
     }
     let value = value(&request)?.ok_or_else(|| Response::new(code::NOT_FOUND, "no such key"))?;
     Ok(Response::success().text("value", value))

@@ -14,22 +14,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Claim {
+struct LockRequest {
     consumer_group: String,
     client_id: String,
     #[serde(default)]
     mq_set: Vec<MessageQueue>,
 }
 
-impl Claim {
+impl LockRequest {
     /// The text by which the lock's holder is known.
     fn holder(&self, request: &Request) -> Result<String, Response> {
         // A queue's new leader asks in its client's name.
         let is_super = || {
             request.user().and_then(|it| request.broker.find_user(it)).is_some_and(|it| it.is_super)
         };
-        let is_passed_on = request.is_from_leader() && is_super();
-        let key = match is_passed_on {
+        let is_forwarded = request.is_from_leader() && is_super();
+        let key = match is_forwarded {
             true => ClientKey::from_text(&self.client_id),
             false => request.client_key(&self.client_id),
         };
@@ -70,27 +70,27 @@ impl Claim {
 
 /// The group's own retry topic is among them, so that a claim with no queue needs a right too.
 pub(super) fn groups_and_topics(request: &Request) -> GroupsAndTopics {
-    let Claim { consumer_group: group, mq_set, .. } = request.json()?;
+    let LockRequest { consumer_group: group, mq_set, .. } = request.json()?;
     names::check_group(&group).map_err(BrokerError::from)?;
     let topics = mq_set.into_iter().map(|queue| queue.topic).chain([names::retry_topic(&group)]);
     Ok(topics.map(|topic| (group.clone(), topic)).collect())
 }
 
 pub(super) async fn lock(request: Request) -> Answer {
-    let claim: Claim = request.json()?;
-    let (queues, holder) = (claim.queues(&request, LockAction::Lock), claim.holder(&request)?);
-    let denied = claim.repeat_on_recent_owners(&request, LockAction::Lock, &holder, &queues).await;
+    let body: LockRequest = request.json()?;
+    let (queues, holder) = (body.queues(&request, LockAction::Lock), body.holder(&request)?);
+    let denied = body.repeat_on_recent_owners(&request, LockAction::Lock, &holder, &queues).await;
     let keys = queues.keys().copied().filter(|key| !denied.contains(key)).collect();
-    let held = request.broker.lock_queues(&claim.consumer_group, &holder, keys).await?;
+    let held = request.broker.lock_queues(&body.consumer_group, &holder, keys).await?;
     let held: Vec<_> = held.iter().map(|key| queues[key]).collect();
     Ok(Response::json(&json!({ "lockOKMQSet": held })))
 }
 
 pub(super) async fn unlock(request: Request) -> Answer {
-    let claim: Claim = request.json()?;
-    let (queues, holder) = (claim.queues(&request, LockAction::Unlock), claim.holder(&request)?);
-    claim.repeat_on_recent_owners(&request, LockAction::Unlock, &holder, &queues).await;
+    let body: LockRequest = request.json()?;
+    let (queues, holder) = (body.queues(&request, LockAction::Unlock), body.holder(&request)?);
+    body.repeat_on_recent_owners(&request, LockAction::Unlock, &holder, &queues).await;
     let keys = queues.into_keys().collect();
-    request.broker.unlock_queues(&claim.consumer_group, &holder, keys).await?;
+    request.broker.unlock_queues(&body.consumer_group, &holder, keys).await?;
     Ok(Response::success())
 }

@@ -141,13 +141,13 @@ pub(super) async fn by_position(request: Request) -> Answer {
     Ok(Response::success().body(vec![found.record]))
 }
 
-pub(super) async fn story(request: Request) -> Answer {
+pub(super) async fn inspect(request: Request) -> Answer {
     let Request { broker, session, header, .. } = &request;
     // The signature has been checked on the way here.
     let caller = broker.authenticate(request.user(), session.peer.ip(), |_| true)?;
     let topic = header.field("topic").filter(|name| !name.is_empty());
     match broker.inspect(request.text("id")?, topic, &caller).await {
         Err(BrokerError::NotFound(cause)) => Err(Response::new(code::NOT_FOUND, cause)),
-        stories => Ok(Response::json(&stories?)),
+        inspection => Ok(Response::json(&inspection?)),
     }
 }

@@ -6,6 +6,7 @@ mod caller;
 mod client_requests;
 mod clients;
 mod connection;
+mod dispatch;
 mod filters;
 mod groups;
 mod guard;
@@ -15,17 +16,17 @@ mod locks;
 mod lookups;
 mod misreading;
 mod notices;
-mod outbox;
+mod pending_input;
 mod pop;
 mod progress;
 mod pull;
 mod refusals;
 mod relay;
 mod replies;
+mod reply_buffer;
 mod request;
 mod response;
 mod routes;
-mod routing;
 mod send;
 mod session;
 mod static_topics;
@@ -33,12 +34,11 @@ mod status;
 mod timers;
 mod topics;
 mod transactions;
-mod unserved;
 mod users;
 mod wait_for;
 
-pub use handover::Handover;
-pub use routing::serves;
+pub use dispatch::serves;
+pub use handover::ConnectionHandover;
 
 use super::adapter::{Adapter, SILENCE_LIMIT, Shutdown};
 use super::addresses::Addresses;
@@ -48,18 +48,18 @@ use crate::cluster::Cluster;
 use crate::runtime::{self, Socket, Stream, Tls, within};
 use crate::wire::header::Header;
 use futures_channel::oneshot;
-use handover::Giver;
+use handover::HandoverSource;
+use pending_input::PendingInput;
 use rustc_hash::FxHashMap;
-use session::{Session, TurnedAway};
+use session::{Rejection, Session};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use unserved::Unserved;
 
 /// How long a connection that is turned away may take to ask something and be told so.
-const TURNED_AWAY_TIME: Duration = Duration::from_millis(800);
+const REJECTION_TIME: Duration = Duration::from_millis(800);
 
 /// One count for all cores, since a connection keeps its number in a handover.
 static CONNECTIONS_MADE: AtomicU64 = AtomicU64::new(0);
@@ -71,9 +71,9 @@ pub struct Remoting {
     addresses: Addresses,
     tls: Tls,
     sessions: RefCell<FxHashMap<u64, Rc<Session>>>,
-    giver: OnceCell<Giver>,
+    handover_source: OnceCell<HandoverSource>,
     budget: Rc<Budget>,
-    watched: Cell<usize>,
+    sessions_needing_ticks: Cell<usize>,
     /// Shared by all connections, so that an idle one holds no buffer.
     input: RefCell<Vec<u8>>,
     header: RefCell<Header>,
@@ -95,9 +95,9 @@ impl Remoting {
             addresses,
             tls,
             sessions: RefCell::default(),
-            giver: OnceCell::new(),
+            handover_source: OnceCell::new(),
             budget,
-            watched: Cell::new(0),
+            sessions_needing_ticks: Cell::new(0),
             input: RefCell::new(vec![0; connection::INPUT_BYTES]),
             header: RefCell::default(),
             shutdown,
@@ -112,9 +112,9 @@ impl Remoting {
         has_room: bool,
     ) -> Rc<Session> {
         self.broker.catch_up();
-        let turned_away = match self.tls.refuses(&stream) {
-            true => Some(TurnedAway::Cleartext),
-            false => (!has_room).then_some(TurnedAway::TooMany),
+        let rejection = match self.tls.refuses(&stream) {
+            true => Some(Rejection::Cleartext),
+            false => (!has_room).then_some(Rejection::TooMany),
         };
         let budget = self.budget.clone();
         let session = Rc::new(Session::new(
@@ -123,7 +123,7 @@ impl Remoting {
             ends,
             &self.addresses,
             budget,
-            turned_away,
+            rejection,
             &self.broker,
         ));
         self.sessions.borrow_mut().insert(id.number, session.clone());
@@ -133,20 +133,20 @@ impl Remoting {
     async fn run_session(
         self: Rc<Self>,
         session: Rc<Session>,
-        unserved: Unserved,
-        place: ConnectionPermit,
+        pending_input: PendingInput,
+        permit: ConnectionPermit,
     ) {
         let (remoting, reader) = (self.clone(), session.clone());
         let (reading_ended, left_to_move) = oneshot::channel();
         runtime::spawn(async move {
-            drop(reading_ended.send(remoting.read_requests(&reader, unserved).await))
+            drop(reading_ended.send(remoting.read_requests(&reader, pending_input).await))
         });
         session.write_replies().await;
         let left_to_move = left_to_move.await.ok().flatten().filter(|_| !session.is_broken());
         let (id, is_known) = (session.id, session.is_known_to_shards.get());
         self.sessions.borrow_mut().remove(&id.number);
         let has_moved = match (left_to_move, Rc::try_unwrap(session)) {
-            (Some(unserved), Ok(session)) => self.hand_over(session, unserved, place),
+            (Some(pending_input), Ok(session)) => self.hand_over(session, pending_input, permit),
             (_, session) => {
                 session.as_ref().unwrap_or_else(|shared| shared).socket.shut_down();
                 false
@@ -169,47 +169,48 @@ impl Remoting {
         self.sessions.borrow().get(&connection.number).cloned()
     }
 
-    fn watch(&self, session: &Session, is_watched: bool) {
-        let was_watched = session.is_watched.replace(is_watched);
-        self.watched.update(|count| count + usize::from(is_watched) - usize::from(was_watched));
+    fn set_needs_ticks(&self, session: &Session, needs_ticks: bool) {
+        let needed_ticks = session.needs_ticks.replace(needs_ticks);
+        self.sessions_needing_ticks
+            .update(|count| count + usize::from(needs_ticks) - usize::from(needed_ticks));
     }
 }
 
 impl Adapter for Remoting {
-    fn serve(self: Rc<Self>, stream: TcpStream, place: ConnectionPermit) {
+    fn serve(self: Rc<Self>, stream: TcpStream, permit: ConnectionPermit) {
         // It fails only if the client has gone already.
         let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) else { return };
-        let (remoting, has_room) = (self, place.memory.is_some());
+        let (remoting, has_room) = (self, permit.memory.is_some());
         runtime::spawn(async move {
             let (socket, tls) = (Socket::adopt(stream), &remoting.tls);
             let accept = Stream::accept_even_cleartext(socket, tls, SILENCE_LIMIT);
             // Boxed, since the task outlives it by far.
             let accepted = match has_room {
                 true => Box::pin(accept).await.ok(),
-                false => Box::pin(within(TURNED_AWAY_TIME, accept)).await.and_then(Result::ok),
+                false => Box::pin(within(REJECTION_TIME, accept)).await.and_then(Result::ok),
             };
             if let Some(stream) = accepted.filter(|_| !remoting.shutdown.has_begun()) {
                 let number = CONNECTIONS_MADE.fetch_add(1, Relaxed);
                 let id = ConnectionId { shard: remoting.broker.home(), number };
                 let session = remoting.open_session(id, stream, [local, peer], has_room);
-                let unserved = Unserved::new(&remoting.budget.memory.input);
-                remoting.run_session(session, unserved, place).await;
+                let pending_input = PendingInput::new(&remoting.budget.memory.input);
+                remoting.run_session(session, pending_input, permit).await;
             }
         });
     }
 
     fn on_tick(&self) {
-        if let Some(giver) = self.giver.get() {
+        if let Some(handover_source) = self.handover_source.get() {
             self.broker.catch_up();
-            giver.on_tick(self.sessions.borrow().len(), self.broker.now().uptime);
+            handover_source.on_tick(self.sessions.borrow().len(), self.broker.now().uptime);
         }
-        if self.watched.get() == 0 && self.budget.reply_pressure() == Pressure::Low {
+        if self.sessions_needing_ticks.get() == 0 && self.budget.reply_pressure() == Pressure::Low {
             return;
         }
         self.broker.catch_up();
         let now = self.broker.now().uptime;
         for session in self.sessions.borrow().values() {
-            if session.turned_away.get().is_some() && session.opened + TURNED_AWAY_TIME <= now {
+            if session.rejection.get().is_some() && session.opened + REJECTION_TIME <= now {
                 session.abort();
             }
             session.on_tick();

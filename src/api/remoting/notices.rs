@@ -8,7 +8,10 @@ use crate::wire::frame::{FrameWriter, Head};
 impl Remoting {
     pub fn deliver(&self, connection: ConnectionId, notice: Notice) {
         let Some(session) = self.session(connection) else {
-            return self.giver.get().map_or((), |giver| giver.pass_on(connection, notice));
+            return self
+                .handover_source
+                .get()
+                .map_or((), |handover_source| handover_source.forward_notice(connection, notice));
         };
         let one_way = |code| Head::one_way(session.encoding.get(), code, 0);
         match notice {

@@ -2,9 +2,9 @@
 
 use super::caller::Caller;
 use super::misreading::may_be_one_way;
+use super::pending_input::Reservation;
 use super::response::Response;
-use super::session::{Session, TurnedAway};
-use super::unserved::Claim;
+use super::session::{Rejection, Session};
 use super::wait_for::WaitFor;
 use crate::api::budget::{self, RequestClass};
 use crate::broker::BrokerError;
@@ -20,16 +20,16 @@ pub(super) fn refuse(session: &Session, header: &Header, cause: &'static str) {
 }
 
 /// `is_last` is whether nothing has arrived behind this request.
-pub(super) fn turn_away(session: &Session, header: &Header, cause: TurnedAway, is_last: bool) {
+pub(super) fn reject(session: &Session, header: &Header, cause: Rejection, is_last: bool) {
     match cause {
-        TurnedAway::TooMany => {
+        Rejection::TooMany => {
             refuse(session, header, "too many connections are open");
             // A one-way request may be among those that follow.
             if is_last && session.socket.unread_bytes() == 0 {
                 session.stop_reading();
             }
         }
-        TurnedAway::Cleartext => {
+        Rejection::Cleartext => {
             let remark = "this broker takes only TLS; set -Dtls.enable=true in Java, or --tls-ca";
             Response::new(code::NO_PERMISSION, remark).send(session, Caller::of(header));
             session.stop_reading();
@@ -39,23 +39,26 @@ pub(super) fn turn_away(session: &Session, header: &Header, cause: TurnedAway, i
 
 /// Decides by its header on a frame that has begun to arrive. If there is no memory for it, a
 /// one-way request waits. Any other is answered at once, and the rest of it is skipped.
-pub(super) fn judge_partial(
+pub(super) fn handle_partial_frame(
     session: &Session,
     header: &mut Header,
-    claim: &mut Claim,
+    reservation: &mut Reservation,
     input: &mut &[u8],
     length: usize,
     now: Duration,
 ) -> Result<WaitFor, WireError> {
-    let hold_or_wait = |claim: &mut Claim, bytes| match claim.hold_frame_or_wait(bytes, input.len())
+    let hold_or_wait = |reservation: &mut Reservation, bytes| match reservation
+        .hold_frame_or_wait(bytes, input.len())
     {
         true => WaitFor::Input,
         false => WaitFor::Room(Some(RequestClass::Sends)),
     };
     match frame::split_header(input)? {
-        Split::Needs(header_end) if claim.hold_frame(header_end, now) => return Ok(WaitFor::Input),
-        Split::Needs(header_end) if !claim.is_too_slow(false, now) => {
-            return Ok(hold_or_wait(claim, header_end));
+        Split::Needs(header_end) if reservation.hold_frame(header_end, now) => {
+            return Ok(WaitFor::Input);
+        }
+        Split::Needs(header_end) if !reservation.is_too_slow(false, now) => {
+            return Ok(hold_or_wait(reservation, header_end));
         }
         Split::Needs(_) => {
             warn_rarely!(peer = %session.peer, "closing a connection: {}", budget::TOO_MUCH_INPUT);
@@ -64,11 +67,11 @@ pub(super) fn judge_partial(
         Split::Whole(frame, _) => {
             header.decode(frame.encoding, frame.header)?;
             let is_one_way = !header.is_response() && may_be_one_way(header);
-            if is_one_way && !claim.is_too_slow(true, now) {
+            if is_one_way && !reservation.is_too_slow(true, now) {
                 session.admit_past_limit();
-                return Ok(hold_or_wait(claim, length));
+                return Ok(hold_or_wait(reservation, length));
             }
-            if claim.hold_frame(length, now) {
+            if reservation.hold_frame(length, now) {
                 return Ok(WaitFor::Input);
             }
             if !header.is_response() {
@@ -76,7 +79,7 @@ pub(super) fn judge_partial(
             }
         }
     }
-    claim.end_frame(length, false);
-    claim.to_skip = length - std::mem::take(input).len();
+    reservation.end_frame(length, false);
+    reservation.to_skip = length - std::mem::take(input).len();
     Ok(WaitFor::Input)
 }

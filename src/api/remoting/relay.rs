@@ -7,7 +7,7 @@ use crate::runtime;
 use crate::wire::codes::response as code;
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_TIME: Duration = Duration::from_secs(10);
 
 /// Only the named fields go on, so that the consumer never sees the tool's signature.
 async fn relay(
@@ -17,10 +17,10 @@ async fn relay(
 ) -> Answer {
     let (group, client) = (request.text("consumerGroup")?, request.text("clientId")?);
     fields.extend([("consumerGroup", group.into()), ("clientId", client.into())]);
-    let question = ClientRequest { code: request.header.code, fields, body };
-    let answer = runtime::within(PATIENCE, request.broker.ask_consumer(group, client, question));
+    let relayed = ClientRequest { code: request.header.code, fields, body };
+    let answer = runtime::within(ANSWER_TIME, request.broker.ask_consumer(group, client, relayed));
     let answer = answer.await.ok_or_else(|| {
-        let remark = format!("the consumer {client:?} did not answer within {PATIENCE:?}");
+        let remark = format!("the consumer {client:?} did not answer within {ANSWER_TIME:?}");
         Response::new(code::CONSUMER_TIMEOUT, remark)
     })??;
     Ok(Response::new(answer.code, answer.remark).body(vec![answer.body.into()]))

@@ -46,7 +46,7 @@ impl Request {
     }
 
     /// For a name server, with these fields alone.
-    pub fn passed_on(&self, fields: &[&str]) -> client::Request {
+    pub fn to_forward(&self, fields: &[&str]) -> client::Request {
         let fields = fields.iter().filter_map(|name| Some((name, self.header.field(name)?)));
         let request = client::Request::new(self.header.code);
         fields.fold(request, |request, (name, value)| request.field(name, value))
@@ -54,7 +54,7 @@ impl Request {
 }
 
 /// A name server's answer, with these fields alone.
-pub(super) fn passed_back(answer: &Incoming, fields: &[&'static str]) -> Response {
+pub(super) fn forwarded_response(answer: &Incoming, fields: &[&'static str]) -> Response {
     let fields = fields.iter().filter_map(|&name| Some((name, answer.field(name)?)));
     let response =
         Response::new(answer.code(), answer.remark()).body(vec![answer.body.clone().into()]);
@@ -80,9 +80,9 @@ pub(super) async fn cluster(request: Request) -> Answer {
 
 /// `None` without a cluster.
 async fn list_of_cluster(request: &Request) -> Option<Answer> {
-    let (cluster, question) = (request.cluster.as_ref()?, request.passed_on(&["cluster"]));
-    let answer = cluster.ask_or_recall(&question, request.header.field("cluster").unwrap_or(""));
-    Some(answer.await.map(|answer| passed_back(&answer, &[])).map_err(Into::into))
+    let (cluster, forwarded) = (request.cluster.as_ref()?, request.to_forward(&["cluster"]));
+    let answer = cluster.ask_or_recall(&forwarded, request.header.field("cluster").unwrap_or(""));
+    Some(answer.await.map(|answer| forwarded_response(&answer, &[])).map_err(Into::into))
 }
 
 pub(super) async fn topic_names(request: Request) -> Answer {
@@ -92,17 +92,17 @@ pub(super) async fn topic_names(request: Request) -> Answer {
     }
 }
 
-pub(super) async fn signposts(request: Request) -> Answer {
+pub(super) async fn cluster_and_broker_names(request: Request) -> Answer {
     match list_of_cluster(&request).await {
         Some(answer) => answer,
-        None => topics::signposts(request).await,
+        None => topics::cluster_and_broker_names(request).await,
     }
 }
 
 /// In a cluster only the route goes, as on a name server: tools tell each broker themselves.
 pub(super) async fn delete(request: Request) -> Answer {
     let Some(cluster) = &request.cluster else { return topics::delete(request).await };
-    cluster.tell_name_servers(&request.passed_on(&["topic", "clusterName"])).await?;
+    cluster.tell_name_servers(&request.to_forward(&["topic", "clusterName"])).await?;
     Ok(Response::success())
 }
 
@@ -111,6 +111,6 @@ pub(super) async fn change_write_permission(request: Request) -> Answer {
         || BrokerError::NotSupported("a broker's write permission without --namesrv".into());
     let cluster = request.cluster.as_ref().ok_or_else(alone)?;
     request.text("brokerName")?;
-    let answer = cluster.tell_name_servers(&request.passed_on(&["brokerName"])).await?;
-    Ok(passed_back(&answer, &["wipeTopicCount", "addTopicCount"]))
+    let answer = cluster.tell_name_servers(&request.to_forward(&["brokerName"])).await?;
+    Ok(forwarded_response(&answer, &["wipeTopicCount", "addTopicCount"]))
 }

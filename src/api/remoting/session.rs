@@ -4,9 +4,9 @@
 //! slows the client; only a request that has waited too long is refused, and never a one-way one.
 
 use super::client_requests::ClientRequests;
-use super::outbox::Outbox;
+use super::reply_buffer::ReplyBuffer;
 use crate::api::addresses::{Addresses, canonical};
-use crate::api::budget::{self, Budget, Pressure, RequestClass, STUCK_LOOKS};
+use crate::api::budget::{self, Budget, Pressure, RequestClass, STUCK_TICKS};
 use crate::broker::access::SignIns;
 use crate::broker::admin::client_request::{ClientRequest, ClientResponse};
 use crate::broker::{Broker, ConnectionId};
@@ -26,7 +26,7 @@ const CREDIT_PER_CONNECTION: usize = 4 << 20;
 
 /// Why a connection stays only until its first request has been refused.
 #[derive(Clone, Copy)]
-pub(super) enum TurnedAway {
+pub(super) enum Rejection {
     TooMany,
     Cleartext,
 }
@@ -48,9 +48,9 @@ pub(super) struct Session {
     pub is_known_to_shards: Cell<bool>,
     /// Raised when there may be room again, or reading is to stop.
     pub may_read: Signal,
-    pub turned_away: Cell<Option<TurnedAway>>,
+    pub rejection: Cell<Option<Rejection>>,
     /// Its reader has bytes in hand that may have to be given up.
-    pub is_watched: Cell<bool>,
+    pub needs_ticks: Cell<bool>,
     pub client_requests: ClientRequests,
     pub sign_ins: SignIns,
     budget: Rc<Budget>,
@@ -60,7 +60,7 @@ pub(super) struct Session {
     is_reading: Cell<bool>,
     is_waiting_for_room: Cell<bool>,
     is_broken: Cell<bool>,
-    outbox: Outbox,
+    reply_buffer: ReplyBuffer,
     may_write: Signal,
 }
 
@@ -71,7 +71,7 @@ impl Session {
         [local, peer]: [SocketAddr; 2],
         addresses: &Addresses,
         budget: Rc<Budget>,
-        turned_away: Option<TurnedAway>,
+        rejection: Option<Rejection>,
         broker: &Broker,
     ) -> Self {
         let now = broker.now().uptime;
@@ -90,9 +90,9 @@ impl Session {
             last_heard: Cell::new(now),
             is_known_to_shards: Cell::new(false),
             may_read: Signal::default(),
-            turned_away: Cell::new(turned_away),
-            is_watched: Cell::new(false),
-            outbox: Outbox::new(budget.clone()),
+            rejection: Cell::new(rejection),
+            needs_ticks: Cell::new(false),
+            reply_buffer: ReplyBuffer::new(budget.clone()),
             client_requests: ClientRequests::default(),
             sign_ins: SignIns::default(),
             budget,
@@ -108,7 +108,7 @@ impl Session {
 
     /// Lets a connection past the limit stay, in the spare place that it has. Those places are few.
     pub fn admit_past_limit(&self) {
-        self.turned_away.update(|cause| cause.filter(|it| !matches!(it, TurnedAway::TooMany)));
+        self.rejection.update(|cause| cause.filter(|it| !matches!(it, Rejection::TooMany)));
     }
 
     pub fn is_reading(&self) -> bool {
@@ -125,7 +125,7 @@ impl Session {
     /// Closes now; replies are dropped.
     pub fn abort(&self) {
         self.is_broken.set(true);
-        self.outbox.discard();
+        self.reply_buffer.discard();
         self.socket.reset();
         self.stop_reading();
     }
@@ -136,7 +136,7 @@ impl Session {
 
     /// Whether sends are in flight, and nothing that may take long.
     pub fn only_sends(&self) -> bool {
-        let credit = |lane: RequestClass| self.credit[lane as usize].get();
+        let credit = |class: RequestClass| self.credit[class as usize].get();
         credit(RequestClass::Sends) > 0
             && credit(RequestClass::Others) == 0
             && self.polls.get() == 0
@@ -144,7 +144,7 @@ impl Session {
 
     /// Whether it is too far behind with its replies to be read.
     pub fn is_backlogged(&self) -> bool {
-        self.outbox.is_backlogged()
+        self.reply_buffer.is_backlogged()
     }
 
     pub fn has_room_for_messages(&self) -> bool {
@@ -155,13 +155,13 @@ impl Session {
         self.budget.reply_pressure() < Pressure::Full
     }
 
-    pub fn has_credit(&self, lane: RequestClass, bytes: usize) -> bool {
-        let credit = self.credit[lane as usize].get();
-        credit < CREDIT_PER_CONNECTION && self.budget.has_credit(lane, bytes, credit == 0)
+    pub fn has_credit(&self, class: RequestClass, bytes: usize) -> bool {
+        let credit = self.credit[class as usize].get();
+        credit < CREDIT_PER_CONNECTION && self.budget.has_credit(class, bytes, credit == 0)
     }
 
     /// Returns when it is worth looking again.
-    pub async fn wait_for_room(&self, lane: Option<RequestClass>) {
+    pub async fn wait_for_room(&self, class: Option<RequestClass>) {
         let mut is_first_poll = true;
         self.is_waiting_for_room.set(true);
         poll_fn(|context| {
@@ -169,7 +169,7 @@ impl Session {
                 let _ = self.may_read.poll(context);
                 return Poll::Ready(());
             }
-            if lane.is_some_and(|lane| self.credit[lane as usize].get() == 0) {
+            if class.is_some_and(|class| self.credit[class as usize].get() == 0) {
                 self.budget.wake_on_credit(context.waker());
             }
             self.may_read.poll(context)
@@ -178,18 +178,18 @@ impl Session {
         self.is_waiting_for_room.set(false);
     }
 
-    pub fn take_credit(&self, lane: RequestClass, bytes: usize) {
+    pub fn take_credit(&self, class: RequestClass, bytes: usize) {
         self.in_flight.update(|count| count + 1);
-        self.credit[lane as usize].update(|credit| credit + bytes);
-        self.budget.take_credit(lane, bytes);
+        self.credit[class as usize].update(|credit| credit + bytes);
+        self.budget.take_credit(class, bytes);
     }
 
-    pub fn return_credit(&self, lane: RequestClass, bytes: usize) {
+    pub fn return_credit(&self, class: RequestClass, bytes: usize) {
         if self.is_waiting_for_room.get() {
             self.may_read.raise();
         }
-        self.credit[lane as usize].update(|credit| credit - bytes);
-        self.budget.return_credit(lane, bytes);
+        self.credit[class as usize].update(|credit| credit - bytes);
+        self.budget.return_credit(class, bytes);
         self.in_flight.update(|count| count - 1);
         if !self.is_reading() {
             self.may_write.raise();
@@ -222,21 +222,22 @@ impl Session {
     /// Called at a steady pace while anything on the core is short.
     pub fn on_tick(&self) {
         let is_stuck = self.budget.reply_pressure() > Pressure::Low
-            && (self.outbox.look() > STUCK_LOOKS || self.outbox.is_hopeless());
+            && (self.reply_buffer.count_stuck_tick() > STUCK_TICKS
+                || self.reply_buffer.must_be_reset());
         if is_stuck && !self.is_broken.get() {
             self.abort_for_not_reading();
-        } else if self.is_watched.get() {
+        } else if self.needs_ticks.get() {
             self.may_read.raise();
         }
     }
 
     /// Queues the frames that `write` appends. All that is queued in one turn leaves in one write.
     pub fn queue(&self, write: impl FnOnce(&mut Vec<u8>)) {
-        if self.outbox.is_hopeless() {
+        if self.reply_buffer.must_be_reset() {
             self.abort_for_not_reading();
         }
         if !self.is_broken.get() {
-            self.outbox.push(write);
+            self.reply_buffer.push(write);
             self.may_write.raise();
         }
     }
@@ -258,14 +259,14 @@ impl Session {
 
     /// Returns when reading has stopped, and all is answered.
     pub async fn write_replies(&self) {
-        while self.is_reading() || self.in_flight.get() > 0 || self.outbox.backlog() > 0 {
+        while self.is_reading() || self.in_flight.get() > 0 || self.reply_buffer.backlog() > 0 {
             self.may_write.wait().await;
-            let buffer = self.outbox.take();
+            let buffer = self.reply_buffer.take();
             let mut rest = &buffer[..];
             while !rest.is_empty() {
                 match self.socket.write(rest).await {
                     Ok(written) if written > 0 => {
-                        self.outbox.note_written(rest.len(), rest.len() - written);
+                        self.reply_buffer.note_written(rest.len(), rest.len() - written);
                         rest = &rest[written..];
                     }
                     _ => {
@@ -274,7 +275,7 @@ impl Session {
                     }
                 }
             }
-            self.outbox.finish(buffer);
+            self.reply_buffer.finish(buffer);
             if self.is_waiting_for_room.get() {
                 self.may_read.raise();
             }

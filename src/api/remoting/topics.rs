@@ -63,7 +63,7 @@ pub(super) async fn names(request: Request) -> Answer {
 }
 
 /// The names that have a route but are no topics. The address makes a tool ask for `system_names`.
-pub(super) async fn signposts(request: Request) -> Answer {
+pub(super) async fn cluster_and_broker_names(request: Request) -> Answer {
     let (settings, address) = (request.broker.settings(), &request.session.broker_address);
     let names = [&settings.cluster, &settings.broker_name];
     Ok(Response::json(&json!({ "topicList": names, "brokerAddr": address })))

@@ -62,14 +62,10 @@ impl StaticTopics {
     ) -> BTreeSet<QueueKey> {
         // Oldest owner first, and no further once refused: two clients that each won a part would wait
         // for each other.
-        let mut by_turn = BTreeMap::<_, (_, Vec<_>)>::new();
+        let mut by_age = BTreeMap::<_, (_, Vec<_>)>::new();
         for &key in queues.keys() {
-            for (turn, link) in self.recent_links(key).into_iter().enumerate() {
-                by_turn
-                    .entry((turn, link.broker.clone()))
-                    .or_insert((link, Vec::new()))
-                    .1
-                    .push(key);
+            for (age, link) in self.recent_links(key).into_iter().enumerate() {
+                by_age.entry((age, link.broker.clone())).or_insert((link, Vec::new())).1.push(key);
             }
         }
         let request_code = match action {
@@ -77,7 +73,7 @@ impl StaticTopics {
             LockAction::Unlock => code::UNLOCK_QUEUES,
         };
         let mut denied = BTreeSet::new();
-        for (link, mut keys) in by_turn.into_values() {
+        for (link, mut keys) in by_age.into_values() {
             keys.retain(|key| action == LockAction::Unlock || !denied.contains(key));
             if keys.is_empty() {
                 continue;

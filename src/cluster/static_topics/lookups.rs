@@ -1,7 +1,7 @@
 //! A logic queue's ends, and its offsets by time.
 
 use super::StaticTopics;
-use super::owners::about;
+use super::owners::link_request;
 use crate::broker::BrokerResult;
 use crate::broker::static_topics::LogicQueue;
 use crate::model::mapping::Link;
@@ -39,7 +39,7 @@ impl StaticTopics {
         if found > self.broker.queue_range(queue.key()).await?.start {
             return Ok(first);
         }
-        let queue = self.taken_over(queue).await?;
+        let queue = self.ensure_taken_over(queue).await?;
         for pair in queue.chain().0.windows(2).rev() {
             // An owner that was fenced by then need not be running.
             if pair[1].opened_at.is_some_and(|opened| opened < time) {
@@ -47,8 +47,8 @@ impl StaticTopics {
             }
             let link = &pair[0];
             let Some(oldest) = self.oldest_in(&queue.topic, link).await? else { continue };
-            let question = about(request::OFFSET_BY_TIME, &queue.topic, link);
-            let found = self.offset(link, question.field("timestamp", time)).await?.max(oldest);
+            let query = link_request(request::OFFSET_BY_TIME, &queue.topic, link);
+            let found = self.offset(link, query.field("timestamp", time)).await?.max(oldest);
             if link.length.is_some_and(|length| found.0 < length) {
                 first = link.logic(found);
             }
@@ -65,7 +65,7 @@ impl StaticTopics {
         if own.physical(end) > self.broker.queue_range(queue.key()).await?.start {
             return Ok(LogicOffset(end.0 - 1));
         }
-        let queue = self.taken_over(queue).await?;
+        let queue = self.ensure_taken_over(queue).await?;
         for link in queue.chain().earlier().iter().rev().filter(|link| link.start() < end) {
             let count = link.physical(end).0.min(link.length.unwrap_or(0));
             if self.oldest_in(&queue.topic, link).await?.is_some_and(|oldest| oldest.0 < count) {
@@ -87,8 +87,8 @@ impl StaticTopics {
                 Ok(self.broker.store_time(queue.key(), oldest).await?.unwrap_or(-1))
             }
             (link, _) => {
-                let question = about(request::OLDEST_TIME, &queue.topic, link);
-                self.ask(link, question, |answer| answer.success()?.parse("timestamp")).await
+                let query = link_request(request::OLDEST_TIME, &queue.topic, link);
+                self.ask(link, query, |answer| answer.success()?.parse("timestamp")).await
             }
         }
     }

@@ -3,7 +3,7 @@
 
 use super::StaticTopics;
 use super::locks::is_recent;
-use super::owners::about;
+use super::owners::link_request;
 use crate::broker::BrokerResult;
 use crate::broker::static_topics::LogicQueue;
 use crate::model::{QueueOffset, TopicId};
@@ -14,97 +14,98 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const PAUSE: Duration = Duration::from_secs(1);
-const ROUNDS_BETWEEN_CLEANINGS: u64 = 60;
+const PASSES_BETWEEN_DROPS: u64 = 60;
 
 /// By topic, logic queue, generation and group.
-type Told = BTreeMap<(TopicId, u32, u32, Arc<str>), QueueOffset>;
+type ReportedOffsets = BTreeMap<(TopicId, u32, u32, Arc<str>), QueueOffset>;
 
 /// One pass over the queues that have moved here.
 #[derive(Default)]
-struct Round {
+struct Pass {
     /// Made anew each time, so it holds nothing that has been deleted.
-    told: Told,
+    reported: ReportedOffsets,
     /// Not asked again in this round.
-    silent: BTreeSet<String>,
+    unreachable: BTreeSet<String>,
 }
 
 impl StaticTopics {
     /// Starts the background task. Only one executor of the broker may call this.
     pub fn start_maintenance(self) {
         runtime::spawn(async move {
-            let mut told = Told::new();
+            let mut reported = ReportedOffsets::new();
             for number in 0.. {
                 sleep(PAUSE).await;
-                told = self.tend(&told, number % ROUNDS_BETWEEN_CLEANINGS == 0).await;
+                reported = self.run_pass(&reported, number % PASSES_BETWEEN_DROPS == 0).await;
             }
         });
     }
 
-    async fn tend(&self, told: &Told, cleans: bool) -> Told {
+    async fn run_pass(&self, reported: &ReportedOffsets, drops_links: bool) -> ReportedOffsets {
         self.broker.catch_up();
         let topics: Vec<_> = self.broker.catalog().static_topics().cloned().collect();
-        let mut round = Round::default();
+        let mut pass = Pass::default();
         for topic in topics {
             self.take_over_topic(&topic).await;
             let has_moved = |queue: &LogicQueue| !queue.chain().earlier().is_empty();
             for queue in
                 LogicQueue::all_of(&topic).filter(has_moved).filter(LogicQueue::has_taken_over)
             {
-                let mut tended = self.tell_progress(&queue, told, &mut round).await;
-                if cleans {
-                    tended = tended.and(self.drop_empty_links(&queue, &mut round).await);
+                let mut outcome = self.report_progress(&queue, reported, &mut pass).await;
+                if drops_links {
+                    outcome = outcome.and(self.drop_empty_links(&queue, &mut pass).await);
                 }
-                if let Err(error) = tended {
-                    warn_rarely!(topic = &*topic.name, "cannot tend a moved queue: {error}");
+                if let Err(error) = outcome {
+                    warn_rarely!(topic = &*topic.name, "cannot maintain a moved queue: {error}");
                 }
                 self.broker.next_turn().await;
             }
             self.broker.next_turn().await;
         }
-        round.told
+        pass.reported
     }
 
     /// Keeps an earlier owner's own figures of lag true. If Apache RocketMQ leads the queue next, it
     /// looks for the offsets there too, so no offset is put in a link that the group has not reached.
-    async fn tell_progress(
+    async fn report_progress(
         &self,
         queue: &LogicQueue,
-        told: &Told,
-        round: &mut Round,
+        reported: &ReportedOffsets,
+        pass: &mut Pass,
     ) -> BrokerResult<()> {
         for (group, offset) in self.broker.logic_offsets(queue.key(), queue.link().start()).await? {
             for link in queue.chain().earlier().iter().filter(|link| link.start() <= offset) {
                 let reached = link.physical(offset).min(QueueOffset(link.length.unwrap_or(0)));
-                let cell = (queue.topic.id, queue.id, link.generation, group.clone());
-                if told.get(&cell) != Some(&reached) {
-                    if round.silent.contains(&link.broker) {
+                let key = (queue.topic.id, queue.id, link.generation, group.clone());
+                if reported.get(&key) != Some(&reached) {
+                    if pass.unreachable.contains(&link.broker) {
                         continue;
                     }
-                    let commit = about(request::COMMIT_OFFSET, &queue.topic, link);
+                    let commit = link_request(request::COMMIT_OFFSET, &queue.topic, link);
                     let commit =
                         commit.field("consumerGroup", &group).field("commitOffset", reached);
                     let code = self.call(link, commit).await.map(|answer| answer.code());
                     if !matches!(code, Ok(response::SUCCESS | response::NO_GROUP)) {
-                        round.silent.insert(link.broker.clone());
+                        pass.unreachable.insert(link.broker.clone());
                         continue;
                     }
                 }
-                round.told.insert(cell, reached);
+                pass.reported.insert(key, reached);
             }
         }
         Ok(())
     }
 
-    async fn drop_empty_links(&self, queue: &LogicQueue, round: &mut Round) -> BrokerResult<()> {
+    async fn drop_empty_links(&self, queue: &LogicQueue, pass: &mut Pass) -> BrokerResult<()> {
         let mut empty = Vec::new();
         for pair in queue.chain().0.windows(2) {
             let link = &pair[0];
-            if !round.silent.contains(&link.broker) && !is_recent(&pair[1], self.broker.now().wall)
+            if !pass.unreachable.contains(&link.broker)
+                && !is_recent(&pair[1], self.broker.now().wall)
             {
                 match self.oldest_in(&queue.topic, link).await {
                     Ok(Some(_)) => {}
                     Ok(None) => empty.push(link.generation),
-                    Err(_) => drop(round.silent.insert(link.broker.clone())),
+                    Err(_) => drop(pass.unreachable.insert(link.broker.clone())),
                 }
             }
         }

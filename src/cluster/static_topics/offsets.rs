@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// How long a consumer's question waits for an earlier owner that has not handed over.
-const PATIENCE: Duration = Duration::from_secs(4);
+const HANDOVER_WAIT: Duration = Duration::from_secs(4);
 const PAUSE: Duration = Duration::from_millis(200);
 
 impl StaticTopics {
@@ -24,7 +24,7 @@ impl StaticTopics {
     ) -> BrokerResult<Option<LogicOffset>> {
         let mut committed = self.broker.logic_offset(group.clone(), queue).await?;
         if committed.is_none() && !queue.has_taken_over() {
-            self.taken_over(self.broker.refresh(queue)?).await?;
+            self.ensure_taken_over(self.broker.refresh(queue)?).await?;
             committed = self.broker.logic_offset(group.clone(), queue).await?;
         }
         // Its link may have been dropped.
@@ -37,7 +37,7 @@ impl StaticTopics {
         group: &Arc<str>,
         queue: &LogicQueue,
     ) -> BrokerResult<Option<LogicOffset>> {
-        let deadline = self.broker.now().uptime + PATIENCE;
+        let deadline = self.broker.now().uptime + HANDOVER_WAIT;
         loop {
             match self.committed(group, queue).await {
                 Err(moved @ BrokerError::NotLeader(_)) => return Err(moved),

@@ -23,7 +23,7 @@ pub(super) fn failure(link: &Link, cause: impl Display) -> BrokerError {
 }
 
 /// A request about the link's physical queue.
-pub(super) fn about(code: i32, topic: &Topic, link: &Link) -> client::Request {
+pub(super) fn link_request(code: i32, topic: &Topic, link: &Link) -> client::Request {
     let request = client::Request::new(code).field("topic", &topic.name);
     request.field("queueId", link.queue).field("lo", false)
 }
@@ -79,7 +79,7 @@ impl StaticTopics {
         if link.length == Some(0) {
             return Ok(None);
         }
-        let oldest = self.offset(link, about(request::MIN_OFFSET, topic, link)).await?;
+        let oldest = self.offset(link, link_request(request::MIN_OFFSET, topic, link)).await?;
         Ok(Some(oldest).filter(|oldest| link.length.is_none_or(|length| oldest.0 < length)))
     }
 }

@@ -2,7 +2,7 @@
 //! `offsetDelta`.
 
 use super::StaticTopics;
-use super::owners::about;
+use super::owners::link_request;
 use crate::broker::BrokerResult;
 use crate::broker::consume::filter::{Filter, SCAN_MESSAGES, TAG_KIND};
 use crate::broker::consume::pull::{MAX_BYTES, MAX_MESSAGES, PullRequest, PullStatus, Pulled};
@@ -32,7 +32,7 @@ impl StaticTopics {
             .begin_logic_pull((pull.connection, pull.group.clone()), queue.clone(), from, commit)
             .await?;
         if from < queue.link().start() {
-            queue = self.taken_over(queue).await?;
+            queue = self.ensure_taken_over(queue).await?;
         }
         let (chain, own) = (queue.chain(), queue.link());
         let (start, index) = (chain.0[0].start(), chain.link_from(from));
@@ -76,7 +76,7 @@ impl StaticTopics {
     ) -> BrokerResult<Pulled> {
         let wanted = pull.max_messages.min(MAX_MESSAGES);
         let scanned = if matches!(pull.filter, Filter::All) { 0 } else { SCAN_MESSAGES };
-        let question = about(request::PULL, &queue.topic, link)
+        let query = link_request(request::PULL, &queue.topic, link)
             .field("consumerGroup", &pull.group)
             .field("queueOffset", pull.from)
             .field("maxMsgNums", wanted.max(scanned))
@@ -87,7 +87,7 @@ impl StaticTopics {
             .field("subscription", "*")
             .field("subVersion", 0)
             .field("expressionType", TAG_KIND);
-        let mut pulled = self.ask(link, question, |answer| read_pulled(answer, pull.from)).await?;
+        let mut pulled = self.ask(link, query, |answer| read_pulled(answer, pull.from)).await?;
         if pulled.status == PullStatus::Found {
             let is_waiting =
                 pulled.keep_matching(&pull.filter, &self.broker.rival_filters(&pull), wanted);

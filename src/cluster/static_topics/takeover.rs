@@ -1,7 +1,7 @@
 //! A new leader fetches the lengths of the earlier links, and the groups' offsets.
 
 use super::StaticTopics;
-use super::owners::{about, failure};
+use super::owners::{failure, link_request};
 use crate::broker::BrokerResult;
 use crate::broker::catalog::Topic;
 use crate::broker::static_topics::LogicQueue;
@@ -23,7 +23,7 @@ const TAKEOVER_WAIT: Duration = Duration::from_secs(1);
 
 /// Under a physical queue, Apache RocketMQ stores a commit as a physical offset, but the offset that
 /// a pull carries as the logic one that it is. Where it can be either, duplicates beat a loss.
-fn lower_reading(chain: &Chain, link: &Link, length: u64, stored: u64) -> LogicOffset {
+fn lowest_logic_offset(chain: &Chain, link: &Link, length: u64, stored: u64) -> LogicOffset {
     let as_logic = LogicOffset(stored);
     let holds_it = |link: &Link| {
         link.start() <= as_logic && link.length.is_none_or(|it| link.physical(as_logic).0 <= it)
@@ -36,13 +36,13 @@ fn lower_reading(chain: &Chain, link: &Link, length: u64, stored: u64) -> LogicO
 
 /// The owners' answers, from the latest back. The first that has a group's offset has the right one.
 #[derive(Default)]
-struct Gathered {
+struct MergedHandovers {
     all: Handover,
     /// The groups whose offset is a low guess, which an earlier owner may improve on.
     guessed: BTreeSet<String>,
 }
 
-impl Gathered {
+impl MergedHandovers {
     /// An offset below `certain_from` is a guess.
     fn add(&mut self, handover: Handover, certain_from: LogicOffset) {
         let Self { all, guessed } = self;
@@ -81,7 +81,7 @@ impl StaticTopics {
     }
 
     /// The queue once it has been taken over.
-    pub(super) async fn taken_over(&self, queue: LogicQueue) -> BrokerResult<LogicQueue> {
+    pub(super) async fn ensure_taken_over(&self, queue: LogicQueue) -> BrokerResult<LogicQueue> {
         if queue.has_taken_over() {
             return Ok(queue);
         }
@@ -119,17 +119,18 @@ impl StaticTopics {
     }
 
     async fn gather(&self, queue: &LogicQueue) -> BrokerResult<Handover> {
-        let mut gathered = Gathered::default();
+        let mut gathered = MergedHandovers::default();
         for link in queue.chain().earlier().iter().rev() {
             let all = &gathered.all;
             let is_measured = link.length.is_some() || all.lengths.contains_key(&link.generation);
             if all.is_complete && is_measured {
                 continue;
             }
-            let answer = self.call(link, about(request::HAND_OVER, &queue.topic, link)).await?;
+            let answer =
+                self.call(link, link_request(request::HAND_OVER, &queue.topic, link)).await?;
             match answer.code() {
                 response::NOT_SUPPORTED if self.has_settled(queue) => {
-                    gathered.add(self.gather_piecemeal(queue, link).await?, link.start())
+                    gathered.add(self.gather_from_apache(queue, link).await?, link.start())
                 }
                 response::NOT_SUPPORTED => {
                     return Err(failure(link, "it has only just been fenced"));
@@ -144,22 +145,24 @@ impl StaticTopics {
     }
 
     /// From Apache RocketMQ.
-    async fn gather_piecemeal(&self, queue: &LogicQueue, link: &Link) -> BrokerResult<Handover> {
+    async fn gather_from_apache(&self, queue: &LogicQueue, link: &Link) -> BrokerResult<Handover> {
         let topic = &queue.topic;
-        let length = self.offset(link, about(request::MAX_OFFSET, topic, link)).await?.0;
+        let length = self.offset(link, link_request(request::MAX_OFFSET, topic, link)).await?.0;
         let mut handover =
             Handover { lengths: [(link.generation, length)].into(), ..Handover::default() };
         let read_groups = |answer: Incoming| answer.success()?.member::<Vec<String>>("groupList");
         for group in
-            self.ask(link, about(request::GROUPS_OF_TOPIC, topic, link), read_groups).await?
+            self.ask(link, link_request(request::GROUPS_OF_TOPIC, topic, link), read_groups).await?
         {
-            let question = about(request::READ_OFFSET, topic, link).field("consumerGroup", &group);
+            let query =
+                link_request(request::READ_OFFSET, topic, link).field("consumerGroup", &group);
             let read = |answer: Incoming| match answer.code() {
                 response::NOT_FOUND => Ok(None),
                 _ => answer.success()?.parse("offset").map(Some),
             };
-            let offset = self.ask(link, question.field("setZeroIfNotFound", false), read).await?;
-            let offset = offset.map(|stored| lower_reading(queue.chain(), link, length, stored));
+            let offset = self.ask(link, query.field("setZeroIfNotFound", false), read).await?;
+            let offset =
+                offset.map(|stored| lowest_logic_offset(queue.chain(), link, length, stored));
             handover.offsets.extend(offset.map(|offset| (group, offset)));
         }
         Ok(handover)
@@ -182,7 +185,7 @@ mod tests {
             opened_at: None,
         };
         let chain = Chain(vec![link(0, Some(40)), link(10_000, None), link(50_000, None)]);
-        let read = |length, stored| lower_reading(&chain, &chain.0[1], length, stored).0;
+        let read = |length, stored| lowest_logic_offset(&chain, &chain.0[1], length, stored).0;
         assert_eq!([41, 500].map(|physical| read(500, physical)), [10_041, 10_500]);
         assert_eq!([10_007, 10_900].map(|logic| read(500, logic)), [10_007, 10_500]);
         assert_eq!([30, 12_000].map(|either| read(25_000, either)), [30, 12_000]);
@@ -198,7 +201,7 @@ mod tests {
                 .collect(),
             ..Handover::default()
         };
-        let mut gathered = Gathered::default();
+        let mut gathered = MergedHandovers::default();
         gathered.add(of([30, 30, 10_005]), LogicOffset(10_000));
         gathered.add(of([38, 12, 38]), LogicOffset(0));
         gathered.add(of([40, 40, 40]), LogicOffset(0));

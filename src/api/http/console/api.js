@@ -11,7 +11,7 @@
  * @property {number} [every]
  */
 
-/** The broker has answered, and said no. */
+/** The broker has answered with an error status. */
 export class Refusal extends Error {
   /**
    * @param {number} status
@@ -23,7 +23,7 @@ export class Refusal extends Error {
   }
 }
 
-const PATIENCE_MILLIS = 30_000;
+const TIMEOUT_MILLIS = 30_000;
 
 /** @param {Parameters} parameters */
 function queryOf(parameters) {
@@ -43,7 +43,7 @@ export async function get(path, parameters) {
   // `fetch` refuses a relative address on a page that was opened as user:secret@host.
   const base = location.origin + location.pathname;
   const response = await fetch(new URL(`api/${path}${queryOf(parameters)}`, base), {
-    signal: AbortSignal.timeout(PATIENCE_MILLIS),
+    signal: AbortSignal.timeout(TIMEOUT_MILLIS),
   });
   if (!response.ok) throw new Refusal(response.status, (await response.text()).trim());
   return response.json();

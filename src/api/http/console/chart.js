@@ -36,7 +36,7 @@ export function linear(highest) {
 }
 
 /**
- * From 10 up. One spike then leaves the usual values readable.
+ * A logarithmic scale from 10 up, on which one spike leaves the usual values readable.
  * @type {Scale}
  */
 export function logarithmic(highest) {

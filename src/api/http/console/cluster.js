@@ -5,7 +5,8 @@ import { badge, card, h, heading, note, show, table, tiles } from "./elements.js
 import { count, rate } from "./format.js";
 
 /**
- * Links to the broker's own console, if it has one. A name server gave the host.
+ * Links to the broker's own console, if it has one. The host comes from a name server, so it is
+ * checked first.
  * @param {{name: string, console: {host: string, port: number} | null}} broker
  */
 function brokerLink({ name, console }) {
@@ -35,7 +36,7 @@ const BROKER_COLUMNS = [
 ];
 
 /** @param {any} server */
-function standing({ is_registered, problem }) {
+function registration({ is_registered, problem }) {
   if (is_registered) return badge("registered", "good");
   return h("span", {}, badge("not registered", "bad"), ` ${problem ?? ""}`);
 }
@@ -49,7 +50,7 @@ function details({ broker, brokers, name_servers }) {
   /** @type {import("./elements.js").Column<any>[]} */
   const serverColumns = [
     { title: "Address", cell: (row) => row.address },
-    { title: `Broker ${broker}`, cell: standing },
+    { title: `Broker ${broker}`, cell: registration },
   ];
   return [
     tiles([
@@ -74,7 +75,7 @@ export function cluster() {
 }
 
 /**
- * Nothing, for a broker that runs alone.
+ * Returns a card with the group's lag on each broker, or false if this broker runs alone.
  * @param {string} group
  */
 export async function lagAcrossBrokers(group) {

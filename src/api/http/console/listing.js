@@ -6,9 +6,9 @@ import { count } from "./format.js";
 
 /**
  * @typedef {object} Listing
- * @property {string} page Its place in the console.
+ * @property {string} page Its path in the console.
  * @property {string} title
- * @property {string} source Its place in the API.
+ * @property {string} source Its path in the API.
  * @property {import("./api.js").Parameters} [fixed]
  * @property {string} sort The column that sorts it at first.
  * @property {Record<string, import("./elements.js").Column<any>>} columns

@@ -1,4 +1,4 @@
-// Shows the page that the address names, and keeps it fresh.
+// Shows the page that the address names, and refreshes it regularly.
 
 import { Refusal } from "./api.js";
 import { cluster } from "./cluster.js";
@@ -37,10 +37,10 @@ function explain(error) {
 }
 
 /** @param {import("./api.js").View} view */
-async function keepFresh(view) {
+async function keepRefreshing(view) {
   do {
-    const trouble = await view.refresh().then(() => "", explain);
-    if (current === view) report(trouble);
+    const errorText = await view.refresh().then(() => "", explain);
+    if (current === view) report(errorText);
     if (!view.every) return;
     do await new Promise((wake) => setTimeout(wake, view.every));
     while (document.hidden && current === view);
@@ -60,7 +60,7 @@ function open() {
   document.title = `${current.title} · ringmq`;
   report("");
   main.replaceChildren(...current.nodes);
-  keepFresh(current);
+  keepRefreshing(current);
 }
 
 addEventListener("hashchange", open);

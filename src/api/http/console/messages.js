@@ -1,4 +1,5 @@
-// The search for a message with its story, and the messages of one queue.
+// The search for a message, which shows its delivery status in each group, and the page that lists
+// the messages of one queue.
 
 import { address, get, Refusal } from "./api.js";
 import {
@@ -43,7 +44,7 @@ const WORD_BEFORE_TIME = { in_flight: "until", retrying: "due", dead_lettered: "
 /** @param {string} state */
 const stateBadge = (state) => badge(...STATES[state]);
 
-/** @param {any} fate */
+/** @param {any} delivery */
 function explain({ state, at, detail }) {
   return h(
     "span",
@@ -54,9 +55,9 @@ function explain({ state, at, detail }) {
 }
 
 /** @type {import("./elements.js").Column<any>[]} */
-const FATE_COLUMNS = [
-  { title: "Group", cell: (fate) => groupLink(fate.group) },
-  { title: "State", cell: (fate) => stateBadge(fate.state) },
+const DELIVERY_COLUMNS = [
+  { title: "Group", cell: (delivery) => groupLink(delivery.group) },
+  { title: "State", cell: (delivery) => stateBadge(delivery.state) },
   { title: "Why", cell: explain },
   numbers("Retries", "retries"),
 ];
@@ -68,14 +69,14 @@ function body({ body, body_bytes, is_body_cut }) {
 }
 
 /** @param {any} message */
-function story(message) {
+function messageCard(message) {
   const { topic, queue, offset, state } = message;
-  const place = offset === null ? "" : `, queue ${queue}, offset ${count(offset)}`;
+  const position = offset === null ? "" : `, queue ${queue}, offset ${count(offset)}`;
   const title = h("span", {}, h("code", {}, message.id ?? message.offset_id), stateBadge(state));
   return card(
     title,
     facts([
-      ["Where", h("span", {}, topicLink(topic), place)],
+      ["Where", h("span", {}, topicLink(topic), position)],
       ["Sent", `${time(message.sent_at)} from ${message.sent_from}`],
       ["Stored", time(message.stored_at)],
       ["Due", message.due_at !== null && time(message.due_at)],
@@ -83,7 +84,7 @@ function story(message) {
       ["Keys", message.keys.join(" ")],
       ["Offset id", h("code", {}, message.offset_id)],
     ]),
-    state === "stored" && table(FATE_COLUMNS, message.groups, "No group reads this topic."),
+    state === "stored" && table(DELIVERY_COLUMNS, message.groups, "No group reads this topic."),
     body(message),
     h("details", {}, h("summary", {}, "Properties"), facts(Object.entries(message.properties))),
   );
@@ -103,7 +104,7 @@ export function messages(parameters) {
   form.addEventListener("submit", (event) => {
     event.preventDefault();
     const wanted = address("messages", { id: id.value.trim(), topic: topic.value.trim() });
-    // The same search again shows how the story has gone on.
+    // The same search again shows what has happened since.
     if (wanted === location.hash) dispatchEvent(new HashChangeEvent("hashchange"));
     else location.hash = wanted;
   });
@@ -117,7 +118,7 @@ export function messages(parameters) {
     try {
       const { messages, has_more } = await get("stories", asked);
       const more = has_more && note("These are the newest. Older messages may have the key too.");
-      show(content, more, ...messages.toReversed().map(story));
+      show(content, more, ...messages.toReversed().map(messageCard));
     } catch (error) {
       show(content);
       if (!(error instanceof Refusal && error.status === 404)) throw error;
@@ -128,7 +129,7 @@ export function messages(parameters) {
 }
 
 /** @param {any} message */
-function storyLink({ id, offset_id }) {
+function messageLink({ id, offset_id }) {
   return h("a", { href: address("messages", { id: offset_id }) }, h("code", {}, id ?? offset_id));
 }
 
@@ -151,7 +152,7 @@ export function queue(parameters) {
   const columns = [
     { title: "Offset", cell: (message) => count(message.offset) },
     { title: "Stored", cell: (message) => h("time", {}, time(message.stored_at)) },
-    { title: "Message", cell: storyLink },
+    { title: "Message", cell: messageLink },
     group
       ? { title: "From", cell: (message) => message.properties.RETRY_TOPIC ?? "" }
       : { title: "Tag", cell: (message) => message.tag },

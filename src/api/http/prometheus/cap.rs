@@ -26,20 +26,20 @@ pub(super) fn largest<K: Ord>(mut rows: Vec<(K, [u64; 2])>) -> Capped<K> {
 }
 
 /// For counters, which must never fall: a key keeps its series for as long as it exists.
-pub(super) struct Roster<K> {
+pub(super) struct CounterCap<K> {
     named: HashSet<K>,
     /// The figures that the rest's sums include.
     added: HashMap<K, [u64; 2]>,
     rest: Option<[u64; 2]>,
 }
 
-impl<K> Default for Roster<K> {
+impl<K> Default for CounterCap<K> {
     fn default() -> Self {
         Self { named: HashSet::new(), added: HashMap::new(), rest: None }
     }
 }
 
-impl<K: Clone + Eq + Hash> Roster<K> {
+impl<K: Clone + Eq + Hash> CounterCap<K> {
     pub fn cap(&mut self, mut rows: Vec<(K, [u64; 2])>) -> Capped<K> {
         rows.sort_by_key(|row| Reverse(row.1[0]));
         let (mut named, others): (Vec<_>, Vec<_>) =
@@ -67,13 +67,13 @@ mod tests {
 
     #[test]
     fn a_counter_keeps_its_series_and_the_rest_never_falls() {
-        let mut roster = Roster::default();
+        let mut counter_cap = CounterCap::default();
         let first: Vec<_> = (0..SERIES).map(|key| (key, [5, 50])).collect();
         let with = |more: &[(usize, [u64; 2])]| [&first[..], more].concat();
-        assert_eq!(roster.cap(first.clone()).rest, None);
+        assert_eq!(counter_cap.cap(first.clone()).rest, None);
 
-        let crowded = roster.cap(with(&[(7_000, [9, 90]), (8_000, [1, 10])]));
-        let after_a_deletion = roster.cap(with(&[(8_000, [3, 30])]));
+        let crowded = counter_cap.cap(with(&[(7_000, [9, 90]), (8_000, [1, 10])]));
+        let after_a_deletion = counter_cap.cap(with(&[(8_000, [3, 30])]));
 
         assert_eq!((&crowded.named, crowded.rest), (&first, Some([10, 100])));
         assert_eq!(after_a_deletion.rest, Some([12, 120]));
@@ -81,11 +81,11 @@ mod tests {
 
     #[test]
     fn idle_keys_leave_room_for_a_busy_one() {
-        let mut roster = Roster::default();
+        let mut counter_cap = CounterCap::default();
         let idle = || (0..SERIES).map(|key| (key, [0, 0]));
-        assert_eq!(roster.cap(idle().collect()).named.len(), SERIES);
+        assert_eq!(counter_cap.cap(idle().collect()).named.len(), SERIES);
 
-        let capped = roster.cap(idle().chain([(7_000, [1, 10])]).collect());
+        let capped = counter_cap.cap(idle().chain([(7_000, [1, 10])]).collect());
 
         assert_eq!(capped.named, [(7_000, [1, 10])]);
     }

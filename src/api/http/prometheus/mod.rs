@@ -4,7 +4,7 @@ mod cap;
 mod exposition;
 mod series;
 
-pub(super) use series::Rosters;
+pub(super) use series::CounterCaps;
 
 use super::HttpState;
 use super::machine::Usage;
@@ -17,7 +17,7 @@ use exposition::{Exposition, Value};
 use series::{Key, Series};
 use std::sync::PoisonError;
 
-pub(super) async fn scrape(Request { broker, cluster, site, .. }: Request) -> Answer {
+pub(super) async fn scrape(Request { broker, cluster, state, .. }: Request) -> Answer {
     let settings = broker.settings();
     let mut out = Exposition::new(&[
         ("cluster", &settings.cluster),
@@ -33,14 +33,14 @@ pub(super) async fn scrape(Request { broker, cluster, site, .. }: Request) -> An
         }
     }
     let members = broker.member_counts(Role::Consumer).await?;
-    let (surveys, shared) = (broker.topic_stats(broker.all_topics().await).await?, site.clone());
+    let (all_stats, shared) = (broker.topic_stats(broker.all_topics().await).await?, state.clone());
     let choose = move || {
-        let mut rosters = shared.rosters.lock().unwrap_or_else(PoisonError::into_inner);
-        Series::of(&surveys, &members, &mut rosters)
+        let mut counter_caps = shared.counter_caps.lock().unwrap_or_else(PoisonError::into_inner);
+        Series::of(&all_stats, &members, &mut counter_caps)
     };
-    let mut series = site.back_room.run(choose).await?;
+    let mut series = state.blocking_pool.run(choose).await?;
     series.lag_times = lag_times(&broker, &series.lags.named).await?;
-    let (stopped, shared) = (broker.all_stopped_queues().await?, site.clone());
+    let (stopped, shared) = (broker.all_stopped_queues().await?, state.clone());
     let finish = move || {
         series.write(&mut out);
         series::write_stopped_queues(&mut out, stopped);
@@ -48,7 +48,7 @@ pub(super) async fn scrape(Request { broker, cluster, site, .. }: Request) -> An
         write_process(&mut out, &shared);
         Content { kind: exposition::CONTENT_TYPE, body: out.finish().into() }
     };
-    site.back_room.run(finish).await
+    state.blocking_pool.run(finish).await
 }
 
 async fn lag_times(broker: &Broker, lags: &[(Key, [u64; 2])]) -> BrokerResult<Vec<(Key, u64)>> {
@@ -104,8 +104,8 @@ fn write_timings(out: &mut Exposition, metrics: &Metrics) {
     }
 }
 
-fn write_process(out: &mut Exposition, site: &HttpState) {
-    let usage = Usage::measure(&site.layout);
+fn write_process(out: &mut Exposition, state: &HttpState) {
+    let usage = Usage::measure(&state.layout);
     out.counter("process_cpu_seconds_total", "CPU time used")
         .value(Value::Seconds(usage.cpu_seconds));
     for (name, help, bytes) in [

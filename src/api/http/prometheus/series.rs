@@ -1,6 +1,6 @@
 //! The metrics that have a topic or a group as a label.
 
-use super::cap::{self, Capped, Roster};
+use super::cap::{self, Capped, CounterCap};
 use super::exposition::{Exposition, Family};
 use crate::broker::admin::stats::{Lag, TopicStats};
 use crate::broker::consume::pull::StoppedQueues;
@@ -22,10 +22,10 @@ pub(super) struct Key {
 
 /// Lives from one scrape to the next.
 #[derive(Default)]
-pub(in crate::api::http) struct Rosters {
-    incoming: Roster<Key>,
-    outgoing: Roster<Key>,
-    dead_letters: Roster<Key>,
+pub(in crate::api::http) struct CounterCaps {
+    incoming: CounterCap<Key>,
+    outgoing: CounterCap<Key>,
+    dead_letters: CounterCap<Key>,
 }
 
 pub(super) struct Series {
@@ -44,9 +44,9 @@ pub(super) struct Series {
 
 impl Series {
     pub fn of(
-        surveys: &[TopicStats],
+        all_stats: &[TopicStats],
         members: &[(Arc<str>, usize)],
-        rosters: &mut Rosters,
+        counter_caps: &mut CounterCaps,
     ) -> Self {
         let [
             mut incoming,
@@ -59,19 +59,19 @@ impl Series {
         ] = [const { Vec::new() }; 7];
         let traffic = |reading: &Reading| [reading.messages, reading.bytes];
         let group_key = |group: Arc<str>| Key { topic: None, group: Some(group) };
-        for survey in surveys {
-            let name = &survey.topic.name;
-            let key = |group| Key { topic: Some((name.clone(), survey.topic.id)), group };
+        for stats in all_stats {
+            let name = &stats.topic.name;
+            let key = |group| Key { topic: Some((name.clone(), stats.topic.id)), group };
             let dead_of = name.strip_prefix(names::DEAD_LETTER_PREFIX);
             // As in RocketMQ, retries and dead letters are not traffic.
             let is_traffic = dead_of.is_none() && !name.starts_with(names::RETRY_PREFIX);
-            incoming.extend(is_traffic.then(|| (key(None), traffic(&survey.incoming))));
+            incoming.extend(is_traffic.then(|| (key(None), traffic(&stats.incoming))));
             dead_letters
-                .extend(dead_of.into_iter().flat_map(|group| dead_letters_of(group, survey)));
-            timers.push((key(None), [survey.timers, 0]));
-            transactions.push((key(None), [survey.open_transactions, 0]));
-            stored.push((key(None), [survey.stored, 0]));
-            for reader in &survey.groups {
+                .extend(dead_of.into_iter().flat_map(|group| dead_letters_of(group, stats)));
+            timers.push((key(None), [stats.timers, 0]));
+            transactions.push((key(None), [stats.open_transactions, 0]));
+            stored.push((key(None), [stats.stored, 0]));
+            for reader in &stats.groups {
                 let key = || key(Some(reader.group.clone()));
                 outgoing.extend(is_traffic.then(|| (key(), traffic(&reader.outgoing))));
                 lags.extend(reader.lag.map(|lag: Lag| (key(), [lag.total(), lag.in_flight])));
@@ -79,9 +79,9 @@ impl Series {
         }
         let members = members.iter().map(|it| (group_key(it.0.clone()), [it.1 as u64, 0]));
         Self {
-            incoming: rosters.incoming.cap(incoming),
-            outgoing: rosters.outgoing.cap(outgoing),
-            dead_letters: rosters.dead_letters.cap(dead_letters),
+            incoming: counter_caps.incoming.cap(incoming),
+            outgoing: counter_caps.outgoing.cap(outgoing),
+            dead_letters: counter_caps.dead_letters.cap(dead_letters),
             stored: cap::largest(stored),
             timers: cap::largest(timers),
             transactions: cap::largest(transactions),
@@ -94,66 +94,66 @@ impl Series {
     pub fn write(&self, out: &mut Exposition) {
         let (first, second): (Figure, Figure) = (|figures| figures[0], |figures| figures[1]);
         out.counter("rocketmq_messages_in_total", "Messages that entered a topic's queues")
-            .add_series(&self.incoming, Has::Topic, first);
+            .add_series(&self.incoming, LabelSet::Topic, first);
         out.counter("rocketmq_throughput_in_total", "Bytes of those messages").add_series(
             &self.incoming,
-            Has::Topic,
+            LabelSet::Topic,
             second,
         );
         out.counter("rocketmq_messages_out_total", "Messages handed to a group").add_series(
             &self.outgoing,
-            Has::Both,
+            LabelSet::Both,
             first,
         );
         out.counter("rocketmq_throughput_out_total", "Bytes of those messages").add_series(
             &self.outgoing,
-            Has::Both,
+            LabelSet::Both,
             second,
         );
         out.counter("rocketmq_send_to_dlq_messages_total", "Messages that a group dead-lettered")
-            .add_series(&self.dead_letters, Has::Both, first);
+            .add_series(&self.dead_letters, LabelSet::Both, first);
         out.gauge("ringmq_stored_messages", "Messages that a topic's queues hold").add_series(
             &self.stored,
-            Has::Topic,
+            LabelSet::Topic,
             first,
         );
         out.gauge("rocketmq_timing_messages", "Timed messages and retries that wait").add_series(
             &self.timers,
-            Has::Storage,
+            LabelSet::Storage,
             first,
         );
         out.gauge("rocketmq_half_messages", "Open transactions").add_series(
             &self.transactions,
-            Has::Topic,
+            LabelSet::Topic,
             first,
         );
         out.gauge("rocketmq_consumer_connections", "Members of a consumer group").add_series(
             &self.members,
-            Has::Group,
+            LabelSet::Group,
             first,
         );
         out.gauge("rocketmq_consumer_lag_messages", "Messages that a group has not consumed")
-            .add_series(&self.lags, Has::Lag, first);
+            .add_series(&self.lags, LabelSet::Lag, first);
         out.gauge("rocketmq_consumer_inflight_messages", "The part of the lag that members hold")
-            .add_series(&self.lags, Has::Lag, second);
+            .add_series(&self.lags, LabelSet::Lag, second);
         out.gauge("rocketmq_consumer_ready_messages", "The part of the lag that no member holds")
-            .add_series(&self.lags, Has::Lag, |[lag, in_flight]| lag - in_flight);
+            .add_series(&self.lags, LabelSet::Lag, |[lag, in_flight]| lag - in_flight);
         let ages = out
             .gauge("rocketmq_consumer_lag_latency_milliseconds", "Age of the lag's oldest message");
         for (key, millis) in &self.lag_times {
-            ages.sample(&labels(Some(key), Has::Lag), *millis);
+            ages.sample(&labels(Some(key), LabelSet::Lag), *millis);
         }
     }
 }
 
 /// By the topic that they came from, and one more row for those where that is not known.
-fn dead_letters_of(group: &str, survey: &TopicStats) -> Vec<(Key, [u64; 2])> {
+fn dead_letters_of(group: &str, stats: &TopicStats) -> Vec<(Key, [u64; 2])> {
     let row = |first: Option<&Arc<str>>, count| {
-        let topic = first.map(|name| (name.clone(), survey.topic.id));
+        let topic = first.map(|name| (name.clone(), stats.topic.id));
         (Key { topic, group: Some(group.into()) }, [count, 0])
     };
-    let unknown = survey.incoming.messages - survey.first_topics.values().sum::<u64>();
-    let known = survey.first_topics.iter().map(|(first, &count)| row(Some(first), count));
+    let unknown = stats.incoming.messages - stats.first_topics.values().sum::<u64>();
+    let known = stats.first_topics.iter().map(|(first, &count)| row(Some(first), count));
     known.chain((unknown > 0).then(|| row(None, unknown))).collect()
 }
 
@@ -175,7 +175,7 @@ type Figure = fn([u64; 2]) -> u64;
 
 /// The labels of a metric.
 #[derive(Clone, Copy, PartialEq)]
-enum Has {
+enum LabelSet {
     Topic,
     Group,
     Both,
@@ -185,7 +185,7 @@ enum Has {
     Storage,
 }
 
-fn labels(key: Option<&Key>, has: Has) -> Vec<(&'static str, &str)> {
+fn labels(key: Option<&Key>, label_set: LabelSet) -> Vec<(&'static str, &str)> {
     let topic = key.and_then(|key| key.topic.as_ref()).map_or(REST, |topic| &topic.0);
     let group = key.and_then(|key| key.group.as_deref()).unwrap_or(REST);
     let is_system = names::is_reserved_topic(topic)
@@ -193,19 +193,24 @@ fn labels(key: Option<&Key>, has: Has) -> Vec<(&'static str, &str)> {
         || group.starts_with("CID_RMQ_SYS_");
     let text = |is_so: bool| if is_so { "true" } else { "false" };
     let all = [
-        (!matches!(has, Has::Topic | Has::Storage)).then_some(("consumer_group", group)),
-        (has != Has::Group).then_some(("topic", topic)),
-        (has == Has::Lag).then(|| ("is_retry", text(topic.starts_with(names::RETRY_PREFIX)))),
+        (!matches!(label_set, LabelSet::Topic | LabelSet::Storage))
+            .then_some(("consumer_group", group)),
+        (label_set != LabelSet::Group).then_some(("topic", topic)),
+        (label_set == LabelSet::Lag)
+            .then(|| ("is_retry", text(topic.starts_with(names::RETRY_PREFIX)))),
         Some(("is_system", text(is_system))),
     ];
-    all.into_iter().flatten().chain(STORAGE.into_iter().filter(|_| has == Has::Storage)).collect()
+    all.into_iter()
+        .flatten()
+        .chain(STORAGE.into_iter().filter(|_| label_set == LabelSet::Storage))
+        .collect()
 }
 
 impl Family {
-    fn add_series(&mut self, series: &Capped<Key>, has: Has, figure: Figure) {
+    fn add_series(&mut self, series: &Capped<Key>, label_set: LabelSet, figure: Figure) {
         let named = series.named.iter().map(|(key, figures)| (Some(key), *figures));
         for (key, figures) in named.chain(series.rest.map(|sums| (None, sums))) {
-            self.sample(&labels(key, has), figure(figures));
+            self.sample(&labels(key, label_set), figure(figures));
         }
     }
 }

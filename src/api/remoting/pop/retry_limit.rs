@@ -22,7 +22,7 @@ use std::time::Duration;
 const USUAL_LIMIT: i32 = 16;
 /// Java's four hours, less ten minutes for clocks that differ.
 const OLD_MILLIS: UnixMillis = (4 * 60 - 10) * 60_000;
-const PATIENCE: Duration = Duration::from_secs(2);
+const ANSWER_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy)]
 struct Limits {
@@ -54,7 +54,7 @@ async fn ask_for_limit(request: &Request, group: &str, client_id: &str) -> Optio
     request
         .session
         .ask(&ClientRequest { code: CONSUMER_STATUS, fields, body: Vec::new() }, answer_to);
-    limit_in(&runtime::within(PATIENCE, answer).await?.ok()?.body)
+    limit_in(&runtime::within(ANSWER_TIME, answer).await?.ok()?.body)
 }
 
 /// The reconsume count, and the time of birth.

@@ -12,7 +12,7 @@ use crate::wire::codes::response as code;
 use serde_json::json;
 use std::fmt::Write;
 
-pub(super) async fn holdings(request: Request) -> Answer {
+pub(super) async fn drain_status(request: Request) -> Answer {
     let after = request.header.field("after").unwrap_or("");
     Ok(Response::json(&request.broker.drain_status(after).await?))
 }

@@ -15,7 +15,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 /// Tools read every value as text.
-type Figures = Vec<(&'static str, String)>;
+type Entries = Vec<(&'static str, String)>;
 
 /// These describe RocketMQ's thread pools, its lock and its lag in indexing. ringmq has no such
 /// pool or lock, and it indexes a timer or a message before the ack. Nor does it have a time
@@ -68,7 +68,7 @@ pub(in crate::api::remoting) async fn table(request: Request) -> Answer {
     Ok(Response::json(&json!({ "table": table })))
 }
 
-async fn of_broker(broker: &Broker) -> BrokerResult<Figures> {
+async fn of_broker(broker: &Broker) -> BrokerResult<Entries> {
     let (now, is_draining) = (broker.now(), broker.catalog().is_draining);
     let up = now.uptime.as_secs();
     let (days, hours, minutes, seconds) = (up / 86_400, up / 3_600 % 24, up / 60 % 60, up % 60);
@@ -94,7 +94,7 @@ fn rates(reading: &Reading) -> String {
     spans.map(|span| format!("{:.2}", span.per_second)).join(" ")
 }
 
-async fn of_traffic(broker: &Broker) -> BrokerResult<Figures> {
+async fn of_traffic(broker: &Broker) -> BrokerResult<Entries> {
     let (daily_counters, total) = (broker.daily_counters().await?, broker.total_traffic().await?);
     let sum = |count: fn(&DailyCounters) -> u64| {
         daily_counters.iter().map(count).sum::<u64>().to_string()
@@ -121,7 +121,7 @@ async fn of_traffic(broker: &Broker) -> BrokerResult<Figures> {
     ])
 }
 
-async fn of_timers(broker: &Broker) -> BrokerResult<Figures> {
+async fn of_timers(broker: &Broker) -> BrokerResult<Entries> {
     let timers = broker.timer_figures().await?;
     Ok(vec![
         ("timerCongestNum", broker.waiting_timers().await?.to_string()),
@@ -131,7 +131,7 @@ async fn of_timers(broker: &Broker) -> BrokerResult<Figures> {
     ])
 }
 
-fn of_store(store: &StoreStats) -> Figures {
+fn of_store(store: &StoreStats) -> Entries {
     let disk_bytes = store.space.used + store.space.available;
     let [total, free] = [disk_bytes, store.space.available].map(ByteSize);
     let used_share = format!("{:.4}", store.space.used as f64 / disk_bytes.max(1) as f64);
@@ -148,7 +148,7 @@ fn of_store(store: &StoreStats) -> Figures {
     ]
 }
 
-fn of_writes(metrics: &Metrics, store: &StoreStats) -> Figures {
+fn of_writes(metrics: &Metrics, store: &StoreStats) -> Entries {
     let sends = metrics.sends_of_last_minute();
     let millis = |share| {
         let time = sends.quantile(share).unwrap_or_default().min(metrics.longest_send());

@@ -16,20 +16,20 @@ thread_local! {
     static SPARES: RefCell<Vec<Vec<u8>>> = RefCell::default();
 }
 
-pub(super) struct Outbox {
+pub(super) struct ReplyBuffer {
     budget: Rc<Budget>,
     unsent: RefCell<Vec<u8>>,
     /// The length and the capacity of the buffer that the writer has taken.
     being_sent: Cell<(usize, usize)>,
     /// How many looks at the clock that buffer has sat through.
-    looks: Cell<u32>,
+    stuck_ticks: Cell<u32>,
     charged: Cell<usize>,
 }
 
-impl Outbox {
+impl ReplyBuffer {
     pub fn new(budget: Rc<Budget>) -> Self {
-        let (unsent, being_sent, looks, charged) = Default::default();
-        Self { budget, unsent, being_sent, looks, charged }
+        let (unsent, being_sent, stuck_ticks, charged) = Default::default();
+        Self { budget, unsent, being_sent, stuck_ticks, charged }
     }
 
     pub fn backlog(&self) -> usize {
@@ -48,22 +48,22 @@ impl Outbox {
         }
     }
 
-    pub fn is_hopeless(&self) -> bool {
+    pub fn must_be_reset(&self) -> bool {
         self.is_blocked()
             && (self.backlog() > BACKLOG_BYTES_TO_CLOSE
                 || self.budget.reply_pressure() == Pressure::Full)
     }
 
     /// Returns how many looks in a row have found it stuck on one buffer.
-    pub fn look(&self) -> u32 {
-        self.looks.update(|looks| looks.saturating_add(self.is_blocked().into()));
-        self.looks.get()
+    pub fn count_stuck_tick(&self) -> u32 {
+        self.stuck_ticks.update(|stuck_ticks| stuck_ticks.saturating_add(self.is_blocked().into()));
+        self.stuck_ticks.get()
     }
 
     /// A client that reads a large reply slowly is not stuck.
     pub fn note_written(&self, left_before: usize, left: usize) {
         if left_before / PROGRESS_BYTES != left / PROGRESS_BYTES {
-            self.looks.take();
+            self.stuck_ticks.take();
         }
     }
 
@@ -96,7 +96,7 @@ impl Outbox {
 
     pub fn finish(&self, mut buffer: Vec<u8>) {
         self.being_sent.take();
-        self.looks.take();
+        self.stuck_ticks.take();
         self.charge();
         buffer.clear();
         let largest = BACKLOG_BYTES.min(self.budget.memory.reply_bytes_per_core / 64);
@@ -115,7 +115,7 @@ impl Outbox {
     }
 }
 
-impl Drop for Outbox {
+impl Drop for ReplyBuffer {
     fn drop(&mut self) {
         self.discard();
     }

@@ -15,10 +15,10 @@ use std::pin::Pin;
 type Handler = fn(Request) -> Pin<Box<dyn Future<Output = Answer>>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Wait {
+pub(super) enum RequestKind {
     Short,
     /// A long poll.
-    Long,
+    LongPoll,
 }
 
 /// Whether a request code gets anything but "not supported".
@@ -28,13 +28,13 @@ pub fn serves(request_code: i32) -> bool {
         || replies::is_reply(request_code)
 }
 
-pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
+pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
     // The one way to make a row, so there is none without a rule.
     macro_rules! to {
         ($function:path, $needs:expr) => {
             to!($function, $needs, Short)
         };
-        ($function:path, $needs:expr, $wait:ident) => {
+        ($function:path, $needs:expr, $kind:ident) => {
             (
                 |request| match $needs.is_checked(&request.broker) {
                     false => Box::pin($function(request)),
@@ -43,7 +43,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
                         $function(request).await
                     }),
                 },
-                Wait::$wait,
+                RequestKind::$kind,
             )
         };
     }
@@ -54,8 +54,8 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
     const ACKING: Needs = Needs::InBody(pop::groups_and_topics, CONSUME);
     const ASSIGNING: Needs = Needs::InBody(assignment::group_and_topic, READ);
     const SETTING_MODE: Needs = Needs::InBody(assignment::group_and_topic, COMMIT);
-    let found: (Handler, Wait) = match request_code {
-        code::PULL | code::LITE_PULL => to!(pull::pull, CONSUMING, Long),
+    let found: (Handler, RequestKind) = match request_code {
+        code::PULL | code::LITE_PULL => to!(pull::pull, CONSUMING, LongPoll),
         code::READ_OFFSET => to!(pull::read_offset, Needs::GroupAndTopic(GROUP, READ)),
         code::COMMIT_OFFSET => to!(pull::commit_offset, Needs::GroupAndTopic(GROUP, COMMIT)),
         code::LOCK_QUEUES => to!(locks::lock, LOCKING),
@@ -65,7 +65,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::ASSIGNMENT => to!(assignment::query, ASSIGNING),
         code::SET_REQUEST_MODE => to!(assignment::set_mode, SETTING_MODE),
         code::ALL_REQUEST_MODES => to!(assignment::all_modes, LISTING),
-        code::POP => to!(pop::pop, CONSUMING, Long),
+        code::POP => to!(pop::pop, CONSUMING, LongPoll),
         code::ACK => to!(pop::ack, CONSUMING),
         code::BATCH_ACK => to!(pop::batch_ack, ACKING),
         code::CHANGE_INVISIBILITY => to!(pop::change_invisibility, CONSUMING),
@@ -90,7 +90,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::QUERY_BY_KEY => to!(lookups::by_key, Needs::Topic(READ)),
         code::VIEW_BY_POSITION => to!(lookups::by_position, Needs::StoredMessage),
         // The answer leaves out what the user may not read.
-        code::MESSAGE_STORY => to!(lookups::story, Needs::SigningIn),
+        code::MESSAGE_STORY => to!(lookups::inspect, Needs::SigningIn),
 
         code::ROUTE => to!(routes::route, Needs::SigningIn),
         code::CLUSTER => to!(routes::cluster, Needs::SigningIn),
@@ -100,7 +100,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::BROKER_STATUS => to!(status::table, Needs::Cluster(&[Get])),
         code::BROKER_CONFIG => to!(status::config, Needs::Cluster(&[Get])),
         code::TRAFFIC => to!(status::traffic, Needs::Cluster(&[Get])),
-        code::HOLDINGS => to!(status::holdings, Needs::Cluster(&[Get])),
+        code::HOLDINGS => to!(status::drain_status, Needs::Cluster(&[Get])),
         code::SET_DRAINING => to!(status::set_draining, Needs::Cluster(&[Update])),
         code::GET_KEY => to!(keys::get, Needs::Key(&[Get, Create, Update, Delete])),
         code::PUT_KEY => to!(keys::put, Needs::Key(WRITE_CONFIG)),
@@ -112,7 +112,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
         code::DELETE_TOPIC => to!(topics::delete, Needs::Topic(&[Delete])),
         code::DELETE_TOPIC_ROUTE => to!(routes::delete, Needs::Topic(&[Delete])),
         code::ALL_TOPICS | code::TOPICS_OF_CLUSTER => to!(routes::topic_names, LISTING),
-        code::SIGNPOST_TOPICS => to!(routes::signposts, LISTING),
+        code::SIGNPOST_TOPICS => to!(routes::cluster_and_broker_names, LISTING),
         code::SYSTEM_TOPICS => to!(topics::system_names, LISTING),
         code::ALL_TOPIC_CONFIGS => to!(topics::all_configs, LISTING),
         code::TOPIC_CONFIG => to!(topics::config, Needs::Topic(&[Pub, Sub, Get])),
@@ -142,5 +142,5 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, Wait)> {
 }
 
 pub(super) fn is_long_poll(request_code: i32) -> bool {
-    handler(request_code).is_some_and(|found| found.1 == Wait::Long)
+    handler(request_code).is_some_and(|found| found.1 == RequestKind::LongPoll)
 }

@@ -8,12 +8,12 @@ use std::io;
 
 type Job = Box<dyn FnOnce() + Send>;
 
-pub(super) struct BackRoom(flume::Sender<Job>);
+pub(super) struct BlockingPool(flume::Sender<Job>);
 
 /// More than the requests that are served at once. Only those that were given up can fill it.
 const JOBS_WAITING: usize = 64;
 
-impl BackRoom {
+impl BlockingPool {
     pub fn start() -> io::Result<Self> {
         let (sender, jobs) = flume::bounded::<Job>(JOBS_WAITING);
         runtime::spawn_helper("http", move || jobs.iter().for_each(|job| job()))?;

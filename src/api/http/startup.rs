@@ -7,16 +7,16 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 /// A client that says nothing delays the start by no more.
-const PATIENCE: Duration = Duration::from_millis(250);
+const READ_TIME: Duration = Duration::from_millis(250);
 const HEAD_BYTES: usize = 8192;
 
 /// Stands in for the HTTP server until it is dropped.
-pub struct Starting {
+pub struct StartupResponder {
     /// Closing it ends the thread.
     running: Option<(PipeWriter, JoinHandle<()>)>,
 }
 
-impl Starting {
+impl StartupResponder {
     pub fn answer_on(listener: &TcpListener) -> io::Result<Self> {
         let (listener, (end, keep_going)) = (listener.try_clone()?, io::pipe()?);
         let thread = std::thread::Builder::new().name("starting".into());
@@ -30,7 +30,7 @@ impl Starting {
     }
 }
 
-impl Drop for Starting {
+impl Drop for StartupResponder {
     fn drop(&mut self) {
         if let Some((keep_going, thread)) = self.running.take() {
             drop(keep_going);
@@ -45,7 +45,7 @@ fn has_client(listener: &TcpListener, end: &PipeReader) -> bool {
 }
 
 fn answer(mut client: TcpStream) -> io::Result<()> {
-    client.set_read_timeout(Some(PATIENCE))?;
+    client.set_read_timeout(Some(READ_TIME))?;
     let mut head = [0; HEAD_BYTES];
     let length = client.read(&mut head)?;
     let target = head[..length].split(|byte| b" ?".contains(byte)).nth(1);
