@@ -1,4 +1,7 @@
-//! What the connections of one core share, whatever their protocol.
+//! The memory budget that the connections of one core share, whatever their protocol.
+//!
+//! A request takes credit when it is read, and returns it when it is answered. Long polls and
+//! unread replies are counted separately, so that neither can use up the room for requests.
 
 use crate::metrics::counters;
 use crate::runtime::{Lease, Memory, warn_rarely};
@@ -11,18 +14,20 @@ pub const TOO_MANY_REQUESTS: &str = "too many requests are waiting for their ans
 pub const TOO_MUCH_INPUT: &str = "too many large or slow requests are arriving at once";
 pub const TOO_MANY_REPLIES: &str = "too many replies are waiting for clients to read them";
 
-/// While memory for replies is short, a connection may be stuck for this many looks at the clock.
+/// While memory for replies is short, a connection that reads none of its replies is reset after
+/// this many ticks.
 pub const STUCK_TICKS: u32 = 8;
-/// While memory for input is short, a request that takes longer to arrive makes way for others.
+/// While memory for input is short, a request that takes longer than this to arrive is refused.
 pub const SLOW_REQUEST: Duration = Duration::from_secs(1);
 
 const SMALL_REQUEST_BYTES: usize = 64 << 10;
 
-/// A connection's place among those allowed. It is held until the connection has closed.
+/// The right to keep one connection open. It is held until the connection has closed.
 #[derive(Debug)]
 pub struct ConnectionPermit {
     pub descriptor: Lease,
-    /// `None` past the limit: the connection stays only long enough to be told so.
+    /// `None` if the limit on connections is reached. The connection then stays open only long
+    /// enough to refuse its request.
     pub memory: Option<Lease>,
 }
 
@@ -37,7 +42,7 @@ pub enum RequestClass {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressure {
     Low,
-    /// A connection that is behind gets no more.
+    /// A connection that is behind with its replies is not read.
     OverQuarter,
     /// No pull returns messages.
     OverHalf,
@@ -50,7 +55,8 @@ pub struct Budget {
     credit: [Cell<usize>; 2],
     poll_bytes: Cell<usize>,
     reply_bytes: Cell<usize>,
-    /// Connections with nothing in flight, which no answer of their own will wake.
+    /// Connections that wait for credit with nothing in flight, so no answer of their own wakes
+    /// them.
     waiting: RefCell<Vec<Waker>>,
 }
 
@@ -70,8 +76,8 @@ impl Budget {
         }
     }
 
-    /// A connection with nothing in flight may overdraw, and by more for a small request, so that
-    /// a few busy ones cannot shut out the rest.
+    /// An idle connection may exceed the core's share, and by more for a small request. So a flood
+    /// from a few clients does not lock out the others.
     pub fn has_credit(&self, class: RequestClass, bytes: usize, is_idle: bool) -> bool {
         let share = self.memory.request_bytes_per_core;
         let most = match is_idle {

@@ -1,4 +1,5 @@
-//! Protocol adapters: connections, mapped to the broker's operations.
+//! The protocol adapters: Remoting, gRPC and HTTP. Each reads its connections, turns requests into
+//! calls on `Broker`, and writes the replies.
 
 pub mod adapter;
 pub mod addresses;

@@ -1,4 +1,5 @@
-//! Access control at start: the administrator's secret, and who could be let in or locked out.
+//! Sets access control up at the start: reads the administrator's secret, and refuses settings that
+//! would lock everyone out.
 
 use crate::broker::Shard;
 use crate::broker::access::{AccessSettings, Secret, User};

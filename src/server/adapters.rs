@@ -21,7 +21,7 @@ pub(super) enum Protocol {
     Http,
 }
 
-/// What the protocols need to know of the ports.
+/// The settings from which each core builds its adapters.
 #[derive(Clone)]
 pub(super) struct AdapterSettings {
     pub addresses: Addresses,

@@ -23,7 +23,7 @@ pub struct CertificateError {
     cause: String,
 }
 
-/// The certificate and its key, in PEM.
+/// Returns a new certificate and its key, in PEM.
 fn create(config: &ServeConfig) -> Result<[Vec<u8>; 2], rcgen::Error> {
     let mut names = ["localhost", "127.0.0.1", "::1"].map(String::from).to_vec();
     let listen = Some(config.listen).filter(|ip| !ip.is_unspecified()).map(|ip| ip.to_string());

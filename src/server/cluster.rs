@@ -1,4 +1,4 @@
-//! The cluster at start: whether there is one, and how its other servers are reached.
+//! Sets the cluster up at the start: finds out whether there is one, and how to reach its servers.
 
 use super::ServeError;
 use super::tls::TlsError;
@@ -26,7 +26,7 @@ fn is_this_broker(name_server: &str, config: &ServeConfig) -> bool {
         let is_covered = listen.is_unspecified() && (listen.is_ipv6() || ip.is_ipv4());
         ip == listen || (is_covered && is_this_machine((ip, found.port()).into()))
     };
-    // The port comes first, to spare the look-up.
+    // The port is compared first, which usually saves the name look-up.
     port.is_some_and(|port| [config.namesrv_port, config.broker_port].contains(&port))
         && name_server.to_socket_addrs().is_ok_and(|mut found| found.any(is_listened_on))
 }
@@ -65,7 +65,8 @@ pub(super) fn dialer(config: &ServeConfig, access: &AccessSettings) -> Result<Di
     Ok(Dialer { tls, credentials })
 }
 
-/// Takes its part of `descriptors`, so that peers and clients together leave the reserve alone.
+/// Subtracts the connections to peers from `descriptors`, so that peers and clients together stay
+/// within the limit on open files.
 pub(super) fn prepare(
     config: &ServeConfig,
     broker: BrokerSettings,

@@ -42,14 +42,15 @@ struct OpenSegment {
     file: LogFile,
     channels: Channels,
     is_stopping: Rc<Cell<bool>>,
-    /// Where the write starts that reports a lack of room. Another leaves that to it.
+    /// The offset of the write that reports a full disk. Other waiting writes leave the report to
+    /// it.
     reporting_write: Cell<Option<u64>>,
 }
 
 struct InFlight {
     frame_started: Duration,
     sync_started: Option<Duration>,
-    /// Comes back when the write has ended.
+    /// The write's task puts its buffer here when it has ended.
     buffer: Rc<Cell<Option<WriteBuffer>>>,
 }
 
@@ -131,7 +132,7 @@ impl OpenSegment {
 pub(super) async fn run(parts: CommitParts) {
     let inbox = Inbox::new(parts.inbox.clone());
     let mut buffers: Vec<_> = (0..WRITES_IN_FLIGHT).map(|_| new_buffer(BUFFER_BYTES)).collect();
-    // Now, so that no send waits for the kernel to find and clear their pages.
+    // The pages are touched now, so that no send waits for the kernel to find and clear them.
     buffers.iter_mut().for_each(|buffer| buffer.bytes().fill(0));
     let segment = OpenSegment::open(&parts, Rc::default()).await;
     let (in_flight, read_times) = Default::default();

@@ -1,4 +1,4 @@
-//! Whether the data folder is the right place for the store.
+//! Checks that the data folder is a safe location for the store.
 
 use crate::config::{Ack, Loaded, ServeConfig};
 use crate::disk;
@@ -65,7 +65,7 @@ pub fn check_new_store(
     let roots = || locations.rocketmq_root.iter().chain([&config.data_dir]);
     let named_logs = locations.log.iter().chain(&locations.read_only_logs).cloned();
     let mut logs = named_logs.chain(roots().map(|root| root.join("commitlog")));
-    // The queues also betray a log in a place that the file has ceased to name, such as DLedger's.
+    // Queue files also reveal a log that `broker.conf` no longer names, such as DLedger's.
     let mut queues = roots().map(|root| root.join("consumequeue"));
     let found = logs.find(|log| names_in(log).any(|name| is_rocketmq_log(&name)));
     if let Some(old) = found.or_else(|| queues.find(|queues| names_in(queues).next().is_some())) {

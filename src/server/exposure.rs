@@ -1,4 +1,4 @@
-//! A broker that other machines can reach must say who may use it.
+//! Refuses to start a broker that other machines can reach, unless its settings say who may use it.
 
 use crate::config::ServeConfig;
 use std::net::IpAddr;

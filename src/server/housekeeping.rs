@@ -1,4 +1,5 @@
-//! The main thread's rounds, between the start and the signal to stop.
+//! What the main thread does between the start and the signal to stop: it sends the cores their
+//! ticks, and limits the memory that the kernel holds for sockets.
 
 use super::channels::Event;
 use super::shard_driver::Control;
@@ -8,7 +9,7 @@ use flume::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(25);
-/// How fast sockets can fill. A round is about the time that their share would last.
+/// How fast sockets can fill. They are checked about once in the time that would fill their share.
 const BYTES_PER_MILLISECOND: u64 = 2_500_000;
 const TICK_INTERVAL: Duration = Duration::from_millis(100);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
@@ -29,7 +30,7 @@ pub(super) fn run_until_signal(
         if now >= last_tick + 10 * TICK_INTERVAL {
             last_sweep = now;
         }
-        // Early rather than late: a refusal is promised within a second.
+        // A tick is sent early rather than late, since a refusal is promised within a second.
         if now + interval / 2 >= last_tick + TICK_INTERVAL {
             last_tick = now;
             broadcast(|| Control::Tick);
@@ -43,7 +44,7 @@ pub(super) fn run_until_signal(
             counters::RESET_CONNECTIONS.add(count as u64);
             warn_rarely!(count, "resetting the fullest connections: sockets hold too much memory");
         }
-        // A long census that found nothing is not worth a large part of a CPU.
+        // A long scan of the sockets that found nothing is not worth a large part of a CPU.
         pause =
             if count > 0 { interval } else { (now.elapsed() * 20).clamp(interval, TICK_INTERVAL) };
     }

@@ -1,4 +1,4 @@
-//! Accepts connections, and deals them out to the shards' cores.
+//! Accepts connections, and distributes them over the cores that run shards.
 
 use super::ServeError;
 use super::adapters::Protocol;
@@ -21,12 +21,13 @@ const VIP_PORT_DISTANCE: u16 = 2;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 const PAUSE_FOR_PERMIT: Duration = Duration::from_millis(10);
 const MAX_CONNECTIONS: usize = 65_536;
-/// An idle connection's socket, its place in epoll, its tasks and its session.
+/// The memory of an idle connection: its socket, its entry in epoll, its tasks and its session.
 const CONNECTION_BYTES: usize = 8 << 10;
 /// This many connections past the limit may be open at once, to be told why they are refused.
 const MOST_REJECTED: usize = 16;
-/// A packed broker gives a connection to its first core while that core's share for waiting pulls
-/// has this much for each open one. More connections need the second core's share too.
+/// A packed broker (see `Placement::is_packed`) gives a new connection to its first core while that
+/// core's budget for long polls has this much for each open connection. Beyond that, connections
+/// need the second core's budget too.
 const POLL_BYTES_WHEN_PACKED: usize = 256 << 10;
 
 pub(super) fn bind(
@@ -41,8 +42,9 @@ pub(super) fn bind(
     bound.map_err(|source| ServeError::Listen { address, flag, source })
 }
 
-/// RocketMQ's second port for the same requests. Only some clients need it, so the broker goes on
-/// without. A port that the kernel picks gets none, since its neighbours are for others to be given.
+/// Binds RocketMQ's "VIP" port, which serves the same requests as the broker port. Only some
+/// clients need it, so a failure is not fatal. If the kernel picked the broker port there is none,
+/// since the neighbouring ports may be handed to others.
 pub(super) fn bind_vip(config: &ServeConfig) -> Option<TcpListener> {
     let port = config.broker_port.checked_sub(VIP_PORT_DISTANCE);
     let port = port.filter(|&port| config.vip_channel && port > 0)?;
@@ -57,7 +59,7 @@ pub(super) fn bind_vip(config: &ServeConfig) -> Option<TcpListener> {
     }
 }
 
-/// One for all ports, so that the limits hold for their sum.
+/// All ports share one acceptor, so that the limits hold for the sum of their connections.
 #[derive(Clone)]
 pub(super) struct Acceptor {
     cores: Vec<Sender<Control>>,
@@ -110,7 +112,7 @@ impl Acceptor {
 
     pub fn run(self, listener: &TcpListener, protocol: Protocol) {
         let mut spare = File::open("/").ok();
-        // Only these can move on when the core gets busy.
+        // Only Remoting connections can move to the second core when the first gets busy.
         let may_pack = self.is_packed && matches!(protocol, Protocol::Remoting);
         let most_packed = self.memory.poll_bytes_per_core / POLL_BYTES_WHEN_PACKED;
         for (accepted, next_core) in listener.incoming().zip(self.cores.iter().cycle()) {

@@ -1,4 +1,5 @@
-//! `ringmq serve`, from the first check to the last sync.
+//! `ringmq serve`: checks the settings, opens the store, starts the threads, and stops them in
+//! order when a signal comes.
 
 mod access;
 mod adapters;
@@ -50,10 +51,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const FIRST_SEGMENT_FILL_TIME: Duration = Duration::from_millis(30);
-/// Padding then adds at most 3% to the log.
+/// A write of at least this size counts as large. At this size, padding adds at most 3% to the log.
 const LARGE_FRAME_BYTES: usize = 128 << 10;
 const LOG_LINES_BUFFERED: usize = 4096;
-/// A client that does not read its replies cannot hold up a stop for longer.
+/// How long a stop waits for connections, so that a client that reads no replies cannot hold it up.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
@@ -94,7 +95,7 @@ fn fail(cause: impl std::fmt::Display) -> ! {
 
 pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let clock = Clock::start();
-    // Lines go through a thread, and are dropped rather than make an executor wait.
+    // Log lines go through a thread, and are dropped rather than make an executor wait.
     let appender = tracing_appender::non_blocking::NonBlockingBuilder::default();
     let (log, _flush_at_exit) =
         appender.buffered_lines_limit(LOG_LINES_BUFFERED).finish(io::stderr());
@@ -123,7 +124,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         listen::bind((config.listen, config.grpc_port).into(), "--grpc-port")?;
     let (http, http_address) =
         listen::bind((config.listen, config.http_port).into(), "--http-port")?;
-    // Last, so that it takes none of the ports above.
+    // This port is bound last, so that it takes none of the ports above.
     let vip = listen::bind_vip(config);
     let startup_responder = StartupResponder::answer_on(&http).map_err(ServeError::Thread)?;
 
@@ -159,7 +160,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
             .map_err(ServeError::Thread)?;
     }
     serving.cluster.iter().try_for_each(Cluster::join).map_err(ServeError::Thread)?;
-    // Nobody may be reading, which is no reason to stop.
+    // Standard output may be closed, which is no reason to stop.
     let _ = writeln!(
         io::stdout(),
         "ringmq ready namesrv={namesrv_address} broker={broker_address} grpc={grpc_address} \

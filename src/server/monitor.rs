@@ -1,4 +1,4 @@
-//! Probes the executors for stalls, and takes the samples that the console charts.
+//! The thread that probes the executors for stalls, and takes the samples that the console charts.
 
 use crate::metrics::{CoreMetrics, Metrics, Sample};
 use crate::runtime::{Clock, Inbox};
@@ -7,12 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const PROBE_WHEN_BUSY: Duration = Duration::from_millis(20);
-/// Each probe wakes every executor.
+/// An idle broker is probed less often, since each probe wakes every executor.
 const PROBE_WHEN_IDLE: Duration = Duration::from_millis(250);
 const PROBES_WAITING: usize = 256;
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
 
-/// A probe is the uptime at which it was due. So a stop of the whole process counts too.
+/// A probe carries the uptime at which it was due, so a pause of the whole process counts as a
+/// stall.
 pub(super) fn probe_channel() -> (Sender<Duration>, Receiver<Duration>) {
     flume::bounded(PROBES_WAITING)
 }

@@ -1,4 +1,5 @@
-//! Puts each role on its thread, and joins them with channels.
+//! Starts the threads of the broker's roles (shards, commit, segment manager and readers), and
+//! joins them with channels.
 
 use super::adapters::AdapterSettings;
 use super::channels::{Channels, CommitMessage, Event};
@@ -62,7 +63,7 @@ impl Placement {
     }
 }
 
-/// Returns the channels, and a way to each core that serves connections.
+/// Returns the channels, and a sender of commands for each core that serves connections.
 pub(super) fn start(
     opened: Opened,
     placement: &Placement,

@@ -1,10 +1,11 @@
-//! Tells from one core's appends that the log has stopped moving, whatever the cause.
+//! Detects, from one core's appends, that the log has stopped making progress, whatever the cause.
 
 use std::cell::Cell;
 use std::time::Duration;
 
 const STALL_TIME: Duration = Duration::from_secs(1);
-/// Looks stop with the process, so a pause of the whole broker is not blamed on its disk.
+/// A stall must also last this many ticks. Ticks stop while the process is paused, so a pause is
+/// not blamed on the disk.
 const STALL_TICKS: u32 = 4;
 
 #[derive(Default)]

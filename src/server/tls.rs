@@ -1,4 +1,4 @@
-//! What every port offers and demands, from the `--tls` flags.
+//! Builds the TLS configuration of every port from the `--tls` flags.
 
 use super::{ServeError, certificate};
 use crate::config::pem::{PemError, PemFile, crypto};
@@ -36,7 +36,7 @@ fn load(config: &ServeConfig, certificate: &Path, key: &Path) -> Result<ServerCo
         .map_err(|error| key.unfit_key(certificate, error))
 }
 
-/// Reads the operator's files, before a long recovery can delay word of a mistake.
+/// Reads the operator's files. This runs before recovery, so that a mistake is reported at once.
 pub fn operators_certificate(config: &ServeConfig) -> Result<Option<ServerConfig>, TlsError> {
     if config.tls == TlsMode::Off {
         // Otherwise the operator would believe that clients are checked.

@@ -27,7 +27,7 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    /// `None` without an id.
+    /// Returns `None` if the poll has no attempt id.
     pub fn new(topic: TopicId, queue: i32, id: &str) -> Option<Self> {
         (!id.is_empty()).then(|| Self { polled: (topic, queue), id_hash: xxh3_64(id.as_bytes()) })
     }
@@ -37,7 +37,7 @@ impl Attempt {
 #[derive(Clone, Copy)]
 pub(super) enum DropSignal {
     RepeatedId,
-    /// It comes late after this uptime.
+    /// The next poll comes long after the reply, which was sent at this uptime.
     LatePoll(Duration),
 }
 
@@ -73,7 +73,7 @@ impl Attempts {
         let last = self.answered.remove(&attempt.polled)?;
         match last.signal {
             _ if last.id_hash == attempt.id_hash => Some((last.number, Duration::ZERO)),
-            // The client may also have been paused, and be at work on them now.
+            // The client may also have been paused, and be processing the messages now.
             DropSignal::LatePoll(since)
                 if now >= since + LATE && last.settlements == self.settlements =>
             {

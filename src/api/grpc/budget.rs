@@ -1,5 +1,5 @@
-//! The memory that calls hold: their requests, and their replies until those are written. It comes
-//! from the same shares as Remoting's.
+//! Counts the memory that a connection's calls hold: their requests, and their replies until those
+//! are written. It comes from the same budget as Remoting's.
 //!
 //! A call without room is refused. HTTP/2 interleaves requests, so if they waited instead, a few
 //! unfinished ones could hold all the room and wait for each other.
@@ -15,7 +15,7 @@ use std::task::{Context, Poll};
 const BYTES_PER_CONNECTION: usize = 64 << 20;
 /// Every connection may hold this much, so that a few busy ones cannot shut out the rest.
 const ASSURED_BYTES: usize = 24 << 10;
-/// What an open connection costs: that, and h2's buffers and tables.
+/// What an open connection costs: `ASSURED_BYTES`, and h2's buffers and tables.
 pub(super) const CONNECTION_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,11 +26,11 @@ pub(super) enum ChargeKind {
     Reply,
 }
 
-/// Of one connection.
+/// The memory that one connection holds, by `ChargeKind`.
 pub(super) struct ConnectionBudget {
     pub core: Rc<Budget>,
     held: [Cell<usize>; 3],
-    /// The looks at the clock since part of a reply was last written.
+    /// The ticks since part of a reply was last written.
     stuck_ticks: Cell<u32>,
     is_awaited: Cell<bool>,
     emptied: Signal,
@@ -50,7 +50,8 @@ impl ConnectionBudget {
         self.held.iter().map(Cell::get).sum()
     }
 
-    /// Requests' bytes are checked as they are taken, since other cores draw on their pool too.
+    /// Checks that there is room for more bytes. Other cores draw on the pool for requests too, so
+    /// that pool is checked later, when `Charge::grow` takes from it.
     pub fn check_room(&self, kind: ChargeKind, bytes: usize) -> Result<(), Status> {
         let (own, memory) = (self.total() + bytes, self.core.memory);
         let most_pressure = match self.held(ChargeKind::Reply) {
@@ -74,7 +75,7 @@ impl ConnectionBudget {
         Err(BrokerError::busy(cause).into())
     }
 
-    /// Whether there is room or not.
+    /// Charges the bytes, whether or not there is room for them.
     pub fn charge(self: &Rc<Self>, kind: ChargeKind, bytes: usize) -> Charge {
         let lease = self.core.memory.input.empty_lease();
         let mut charge = Charge { budget: self.clone(), kind, bytes: 0, lease };
@@ -82,7 +83,8 @@ impl ConnectionBudget {
         charge
     }
 
-    /// Called at a steady pace while memory for replies is short.
+    /// Counts a tick, and returns whether the client has stopped reading its replies. It is called
+    /// only while memory for replies is short.
     pub fn is_stuck(&self) -> bool {
         let has_replies = self.held(ChargeKind::Reply) > ASSURED_BYTES;
         self.stuck_ticks
@@ -102,7 +104,7 @@ pub(super) struct Charge {
     budget: Rc<ConnectionBudget>,
     kind: ChargeKind,
     bytes: usize,
-    /// For a request.
+    /// Only a request takes from the pool for input.
     lease: Lease,
 }
 
@@ -134,7 +136,7 @@ impl Charge {
         }
     }
 
-    /// Whether a request of this size makes way for others if it is slow.
+    /// Whether the request holds memory that others need, so that it must be refused if it is slow.
     pub fn holds_scarce_memory(&self) -> bool {
         self.lease.amount() > 0 && self.budget.core.memory.input.is_over_half()
     }

@@ -17,7 +17,7 @@ pub(super) struct Call {
     pub connection: Rc<Connection>,
     pub method: Method,
     pub metadata: HeaderMap,
-    /// Of the request that was admitted last.
+    /// The client's own names in the request that was admitted last.
     pub client_names: RefCell<ClientNames>,
 }
 

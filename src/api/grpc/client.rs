@@ -16,14 +16,14 @@ use std::sync::Arc;
 use std::time::Duration;
 use xxhash_rust::xxh3::Xxh3;
 
-/// The shards take each client for a connection of its own.
+/// The shards treat each client as a connection of its own, since several can share a real one.
 pub(super) struct Client {
     pub id: ConnectionId,
     pub last_heard: Cell<Duration>,
     pub has_sent_heartbeat: Cell<bool>,
     pub has_leases: Cell<bool>,
     pub attempts: RefCell<Attempts>,
-    /// Of a producer: digests of the topics in its first settings, and of those that it has now.
+    /// For a producer, digests of the topics in its first settings and of those that it has now.
     pub topic_digests: Cell<Option<[u64; 2]>>,
     /// Its open Telemetry streams, oldest first.
     pub streams: RefCell<Vec<Rc<Telemetry>>>,
@@ -64,7 +64,8 @@ impl Client {
         self.streams.borrow().iter().rfind(|open| open.declared.borrow().is_some()).cloned()
     }
 
-    /// The first topics count too, since clients add each topic that they send to.
+    /// Records a producer's topics. The first set is kept too, since clients add each topic that
+    /// they send to.
     pub fn note_topics(&self, topics: &BTreeSet<String>) {
         let mut digest = Xxh3::new();
         for topic in topics {
@@ -90,7 +91,7 @@ pub(super) enum DeclaredRole {
 pub(super) struct Telemetry {
     pub declared: RefCell<Option<Rc<DeclaredRole>>>,
     pub must_end: Signal,
-    /// For check-backs.
+    /// Check-backs sent down this stream use these names.
     pub client_names: RefCell<ClientNames>,
     pub output: RefCell<Output>,
     pub budget: Rc<ConnectionBudget>,

@@ -4,7 +4,7 @@ use crate::model::names;
 use crate::wire::grpc::{Message, Resource};
 use std::collections::BTreeMap;
 
-/// What a client calls the topics and groups that have another name in the broker, by that name.
+/// Maps the broker's name for a topic or group to the client's, where the two differ.
 #[derive(Clone, Default)]
 pub(super) struct ClientNames(BTreeMap<String, Resource>);
 

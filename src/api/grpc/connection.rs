@@ -25,25 +25,25 @@ const STREAMS: u32 = 4096;
 const HEADER_BYTES: u32 = 16 << 10;
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = 4 << 20;
-/// More streams than this that are opened and reset within one read end the connection.
+/// A client that opens and resets more streams than this within one read loses its connection.
 const RESETS_AT_ONCE: usize = 512;
 const PREFACE_TIME: Duration = Duration::from_secs(10);
-/// At a stop, for the client to read its last replies and close its end first.
+/// At a stop, the client has this long to read its last replies and close its end first.
 const LINGER_TIME: Duration = Duration::from_millis(250);
 
 pub(super) struct Connection {
     pub id: ConnectionId,
     pub peer: SocketAddr,
-    /// What the client dialled.
+    /// The address that the client dialled.
     pub local: SocketAddr,
     pub store_host: SocketAddr,
     pub budget: Rc<ConnectionBudget>,
-    /// By user and client id. Some gRPC libraries put all the clients of a process on one
-    /// connection.
+    /// The clients, by user and client id. Some gRPC libraries put all the clients of a process on
+    /// one connection.
     pub clients: RefCell<HashMap<String, Rc<Client>>>,
     pub sign_ins: SignIns,
     pub last_heard: Cell<Duration>,
-    /// The streams that were cancelled since the last look at the clock.
+    /// The streams that were cancelled since the last tick.
     pub cancelled: RefCell<Vec<u32>>,
     /// Raised when the connection is to close, or the broker to stop.
     pub wake_driver: Signal,

@@ -19,10 +19,10 @@ use http::header::CONTENT_TYPE;
 use std::rc::Rc;
 use std::time::Duration;
 
-/// A call's task and its stream.
+/// The memory of a call's task and of its stream.
 const CALL_BYTES: usize = 4096;
 const HEADER_OVERHEAD_BYTES: usize = 64;
-/// For the rest of a request to arrive, since its first part holds memory.
+/// How long a request may take to arrive, since its first part already holds memory.
 const REQUEST_TIME: Duration = Duration::from_secs(60);
 
 impl Grpc {
@@ -105,7 +105,7 @@ impl Call {
                     Err(status) => Err(status),
                 }
             }
-            // As common as a send, so it does not pay for the size of the others.
+            // Acks are as common as sends, so they get a smaller box than the other handlers.
             Ok(Request::Ack(request)) => encoded(Box::pin(receipts::ack(self, request)).await),
             Ok(other) => Box::pin(self.answer(other)).await,
             Err(status) => Err(status),
@@ -145,7 +145,7 @@ impl Call {
         }
     }
 
-    /// For a reply that can be far larger than its request.
+    /// Checks the budget for a reply that can be far larger than its request.
     fn if_room(&self, reply: Bytes) -> Answer<Bytes> {
         self.connection.budget.check_room(ChargeKind::Reply, reply.len()).map(|()| reply)
     }

@@ -41,7 +41,7 @@ fn check_rights(caller: &Principal, request: &Request) -> Result<(), Denied> {
             Some(Command::Settings(settings)) => check_role(caller, &settings.role),
             Some(Command::RecoverTransaction(_)) | None => Ok(()),
         },
-        // One ends only what its own connection holds, and the other is not implemented.
+        // A termination affects only its own connection, and lite topics are not implemented.
         Request::Termination(_) | Request::LiteSubscription => Ok(()),
     }
 }
@@ -104,7 +104,7 @@ impl Call {
         Ok(())
     }
 
-    /// For what comes before the rights of a request can be checked.
+    /// Checks only the signature, for work that has to be done before a request's rights are known.
     pub(super) async fn check_signature(&self) -> Answer<()> {
         self.broker().catch_up();
         self.wait_to_sign_in().await?;

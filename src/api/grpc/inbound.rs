@@ -9,7 +9,7 @@ use bytes::Bytes;
 use std::time::Duration;
 
 const USER_PROPERTIES: usize = 128;
-/// With the tag and the keys.
+/// This limit includes the tag and the keys.
 const USER_PROPERTIES_BYTES: usize = 16 << 10;
 const MESSAGE_GROUP_BYTES: usize = 63;
 const MESSAGE_ID_BYTES: usize = 255;
@@ -50,7 +50,7 @@ fn present(field: &Option<String>) -> Option<&str> {
     field.as_deref().filter(|text| !text.is_empty())
 }
 
-/// What users filter and search by.
+/// Adds the user properties, the tag and the keys, by which users filter and search.
 fn push_labels(text: &mut String, user: &[Property], system: &SystemProperties) -> Answer<()> {
     let tag = present(&system.tag);
     let bytes = user.iter().map(|property| property.name.len() + property.value.len());

@@ -20,7 +20,7 @@ use std::time::Duration;
 
 const CLIENTS_PER_CONNECTION: usize = 1024;
 const CLIENTS_PER_CORE: usize = 100_000;
-/// A client that has said goodbye may still have acks on their way.
+/// A client that has announced its termination may still have acks on their way.
 const GRACE_AFTER_TERMINATION: Duration = Duration::from_secs(1);
 /// `V5_0_0` among Remoting's version numbers, which is what tools show.
 const VERSION: i32 = 413;
@@ -37,8 +37,9 @@ impl Grpc {
         }
     }
 
-    /// A push consumer will not settle the messages of a poll that it has cancelled, even if they
-    /// were written. It is done for all at once, since the shards go through every lease.
+    /// Gives back the messages of the polls that push consumers have cancelled. They will not be
+    /// settled, even if their reply was written. All are handled together, since the shards have to
+    /// go through every lease for it.
     pub(super) fn give_back_cancelled(&self) {
         let mut polls = CancelledPops::new();
         for connection in self.connections.borrow().values() {
@@ -66,14 +67,14 @@ impl Grpc {
 }
 
 impl Call {
-    /// A client id is no secret, so one user's id must not lead to another's client. No header
-    /// holds a line break.
+    /// The key includes the user: a client id is no secret, and must not lead to another user's
+    /// client. No header holds a line break, so that separator is safe.
     fn client_key(&self) -> Answer<Cow<'_, str>> {
         let id = self.client_id()?;
         Ok(self.user().map_or(id.into(), |user| format!("{user}\n{id}").into()))
     }
 
-    /// The caller, if it has been heard on this connection.
+    /// The calling client, if it has used this connection before.
     pub(super) fn known_client(&self) -> Option<Rc<Client>> {
         self.connection.clients.borrow().get(&*self.client_key().ok()?).cloned()
     }
@@ -101,7 +102,7 @@ impl Call {
         Ok(client)
     }
 
-    /// In Remoting's words.
+    /// The client's language, under the name that Remoting uses for it.
     pub(super) fn language(&self) -> &'static str {
         match self.header(metadata::LANGUAGE).unwrap_or_default() {
             // This is what the Node.js client calls itself.

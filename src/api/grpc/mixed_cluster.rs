@@ -15,12 +15,12 @@ use std::time::Duration;
 const FRESH_FOR: Duration = Duration::from_secs(5);
 const TOPICS_KEPT: usize = 16_384;
 
-/// By topic: when the cluster was last asked, and a broker whose queues gRPC cannot read.
+/// For each topic: when the cluster was last asked, and a broker whose queues gRPC cannot read.
 #[derive(Default)]
 pub(super) struct UnservedBrokers(BTreeMap<String, (Duration, Option<String>)>);
 
 impl Grpc {
-    /// What is known stays if no name server answers.
+    /// Asks the cluster again. If no name server answers, the earlier result stays.
     async fn refresh_unserved_broker(&self, cluster: &Cluster, topic: &str) {
         let Ok(route) = cluster.route(&self.broker, topic, "").await else { return };
         let own_name = &self.broker.settings().broker_name;

@@ -1,4 +1,9 @@
-//! RocketMQ 5's gRPC API. Each call is a task, and a connection's own task does all of its I/O.
+//! RocketMQ 5's gRPC API. Each call runs as a task, and one more task for each connection does all
+//! of its I/O.
+//!
+//! `connection` drives HTTP/2, and `dispatch` takes each call to its handler. The handlers turn
+//! gRPC's messages into the form that Remoting stores, so that either protocol can read the
+//! other's.
 
 mod attempts;
 mod budget;
@@ -24,7 +29,7 @@ mod telemetry;
 mod transactions;
 mod transport;
 
-// For the fuzz targets.
+// These are public for the fuzz targets.
 pub use inbound::Inbound;
 pub use outbound::message as outbound_message;
 pub use receipts::Scope;
@@ -46,19 +51,19 @@ use std::net::TcpStream;
 use std::rc::Rc;
 use std::time::Duration;
 
-/// Remoting counts its connections up from zero.
+/// gRPC numbers its connections from here and Remoting from zero, so a number shows its protocol.
 const FIRST_NUMBER: u64 = 1 << 63;
 
-/// One core's connections.
+/// The gRPC connections of one core.
 pub struct Grpc {
     broker: Broker,
     cluster: Option<Cluster>,
     addresses: Addresses,
     tls: Tls,
     connections: RefCell<FxHashMap<u64, Rc<Connection>>>,
-    /// By the number under which the shards know them.
+    /// The clients, by the connection number under which the shards know them.
     clients: RefCell<FxHashMap<u64, Rc<Client>>>,
-    /// By the `request` of their tickets.
+    /// The sends that wait for their outcome, by the `request` of their tickets.
     sends: RefCell<FxHashMap<u64, oneshot::Sender<BrokerResult<Sent>>>>,
     unserved_brokers: RefCell<mixed_cluster::UnservedBrokers>,
     next_number: Cell<u64>,

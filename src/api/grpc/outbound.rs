@@ -22,13 +22,14 @@ impl From<model::MessageType> for MessageType {
     }
 }
 
-/// The one kind of digest that every client writes the same way.
+/// MD5 is the only kind of digest that every client formats in the same way.
 fn digest(body: &[u8]) -> Digest {
     let checksum = format!("{:032X}", u128::from_be_bytes(Md5::digest(body).into()));
     Digest { kind: DigestType::Md5.into(), checksum }
 }
 
-/// No client reads all of Remoting's codecs. A body that cannot be inflated goes as it is.
+/// Inflates a compressed body, since no gRPC client reads all of Remoting's codecs. A body that
+/// cannot be inflated is sent as it is.
 fn body_of(stored: &Bytes, record: &Record<'_>) -> (Bytes, Encoding) {
     let is_compressed = record.sys_flag & sys_flag::COMPRESSED != 0;
     match is_compressed.then(|| compression::inflate(record.body)) {
@@ -38,7 +39,7 @@ fn body_of(stored: &Bytes, record: &Record<'_>) -> (Bytes, Encoding) {
     }
 }
 
-/// `record` is `stored`, decoded.
+/// `record` must be the decoded form of `stored`.
 pub fn message(stored: &Bytes, record: &Record<'_>) -> Message {
     let (mut system, mut user_properties) = (SystemProperties::default(), Vec::new());
     let (mut is_transactional, mut first_topic) = (false, None);

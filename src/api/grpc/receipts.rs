@@ -21,7 +21,8 @@ const MOST_INVISIBLE: Duration = Duration::from_secs(12 * 3600);
 pub struct Scope {
     pub topic: TopicId,
     pub group: Arc<str>,
-    /// Ends each handle, so that one of another group or topic acknowledges nothing here.
+    /// A checksum that ends each handle, so that a handle of another group or topic acknowledges
+    /// nothing.
     mark: u32,
 }
 
@@ -36,7 +37,7 @@ impl Scope {
         Self { topic, group, mark: mark.finalize() }
     }
 
-    /// For a request that settles messages.
+    /// The scope that a request names. It also notes that the client has settled a message.
     fn named(call: &Call, topic: &Option<Resource>, group: &Option<Resource>) -> Answer<Self> {
         if let Some(client) = call.known_client() {
             client.attempts.borrow_mut().note_settlement();

@@ -50,17 +50,17 @@ struct PendingReceive<'a> {
     options: PopOptions,
     /// The uptime at which the wait ends.
     end: Duration,
-    /// Of a push consumer.
+    /// Only a push consumer's poll has one.
     attempt: Option<Attempt>,
     is_from_go: bool,
 }
 
-/// A whole reply stream.
+/// All the messages of a reply stream, encoded.
 struct Encoded {
     reply: Vec<u8>,
     /// How many of the messages it holds.
     count: usize,
-    /// Its one message could not be inflated.
+    /// Set if the reply holds a single message whose body could not be inflated.
     is_compressed: bool,
 }
 
@@ -152,7 +152,8 @@ impl<'a> PendingReceive<'a> {
         self.client.is_gone() || poll_once(output.cancelled()).await.is_some()
     }
 
-    /// Waits on when all that it finds has had its last delivery.
+    /// Pops messages, and dead-letters those that are out of deliveries. If that leaves none, it
+    /// goes on waiting.
     async fn messages(&self, output: &mut Output) -> Answer<Vec<PoppedMessage>> {
         let broker = self.call.broker();
         let is_exhausted = |it: &PoppedMessage| it.redeliveries >= self.group.most_deliveries();
@@ -267,7 +268,7 @@ pub(super) async fn serve(
         }
         poll.give_back(messages.drain(1..).map(receipt));
     };
-    // Decompressed, it may be far larger.
+    // The room is checked again, since decompression may have made the reply far larger.
     if count > 0
         && let Err(full) = call.connection.budget.check_room(ChargeKind::Reply, reply.len())
     {

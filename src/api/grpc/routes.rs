@@ -21,7 +21,7 @@ use std::sync::Arc;
 /// The broker picks the queue of a send or a receive, so a client needs no more than some of
 /// each broker's.
 const LISTED_QUEUES: u32 = 1024;
-/// A push consumer keeps a poll waiting for each.
+/// The most queues in an assignment, since a push consumer keeps a poll waiting for each.
 const ASSIGNED_QUEUES: u32 = 64;
 const ALL_QUEUES: i32 = -1;
 const ADDRESSES: usize = 8;
@@ -30,7 +30,7 @@ const NAME_BYTES: usize = 255;
 /// One broker's queues of a topic.
 struct BrokerQueues {
     queues: QueueData,
-    /// What they all have in common.
+    /// The fields that all of these queues have in common.
     queue: MessageQueue,
 }
 
@@ -59,8 +59,9 @@ impl Call {
         Ok(broker.catalog().topic(name)?)
     }
 
-    /// The client's own way here works, through any proxy or port mapping. But in a cluster that
-    /// way may lead to another broker the next time.
+    /// Returns the endpoints that the client used, since they work through any proxy or port
+    /// mapping. In a cluster they may lead to another broker the next time, so this broker's
+    /// address is given.
     fn own_endpoints(&self, asked: Option<Endpoints>) -> Answer<Endpoints> {
         let is_alone = self.grpc.cluster.is_none();
         let Some(asked) = asked.filter(|asked| is_alone && !asked.addresses.is_empty()) else {
@@ -137,7 +138,8 @@ impl Call {
         Ok(served)
     }
 
-    /// In the order of the brokers' names, so that every client hashes a message group alike.
+    /// Lists the brokers in the order of their names, so that every client hashes a message group
+    /// alike.
     async fn queues_of_brokers(
         &self,
         resource: Option<Resource>,

@@ -71,7 +71,7 @@ impl Call {
         Ok(outcome)
     }
 
-    /// One bad message refuses them all.
+    /// Checks all the messages of a request. If one is bad, all are refused.
     fn read_messages(&self, topic: &str, all: Vec<Message>) -> Answer<SmallVec<[Inbound; 1]>> {
         let (now, max_delay) =
             (self.broker().now().wall, self.broker().settings().timers.max_delay);

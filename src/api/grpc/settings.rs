@@ -63,8 +63,9 @@ fn exponential(initial: Duration, max: Duration, multiplier: f32) -> Backoff {
     Backoff::Exponential(ExponentialBackoff { initial, max, multiplier })
 }
 
-/// The first delay, the longest, and the least multiplier with which the formula takes as long in
-/// all as these delays. Delays that came from a formula give that formula back.
+/// Fits an exponential backoff to a list of delays. Returns the first delay, the longest, and the
+/// least multiplier that gives the same total time. Delays that came from a formula give that
+/// formula back.
 fn fit_formula(delays: &[Duration]) -> Option<(Duration, Duration, f32)> {
     let first = (*delays.first()?).max(Duration::from_millis(1));
     let longest = (*delays.iter().max()?).max(first);

@@ -25,7 +25,7 @@ const FRAME_OVERHEAD_BYTES: usize = 512;
 pub(super) struct Input {
     stream: RecvStream,
     splitter: Splitter,
-    /// For the bytes that have come since the last message but one.
+    /// Covers the last message that was returned, and the bytes that have arrived since.
     charge: Charge,
 }
 
@@ -73,7 +73,7 @@ impl Input {
         }
     }
 
-    /// The request of a call that has one.
+    /// Reads the request of a call that takes exactly one.
     pub async fn only(&mut self) -> Result<Bytes, Status> {
         let wrong = || Status::new(Code::BadRequest, "this call takes exactly one request message");
         let message = self.next().await?.ok_or_else(wrong)?;
@@ -145,7 +145,8 @@ impl Output {
         self.body.as_mut()
     }
 
-    /// `written` hears when the last byte goes to the socket, and is dropped if it never does.
+    /// `written` is signalled when the last byte goes to the socket, and is dropped if it never
+    /// does.
     pub fn send(&mut self, messages: Bytes, written: Option<oneshot::Sender<()>>) {
         let _charge = self.budget.charge(ChargeKind::Reply, messages.len() + FRAME_OVERHEAD_BYTES);
         if let Some(body) = self.begin() {
@@ -178,14 +179,14 @@ impl Output {
         }
     }
 
-    /// For a request that is not gRPC.
+    /// Answers a request that is not gRPC with an HTTP status.
     pub fn refuse(&mut self, status: StatusCode) {
         let mut head = Response::new(());
         *head.status_mut() = status;
         let _ = self.respond.send_response(head, true);
     }
 
-    /// Resolves if the client cancels the call or goes. Not for after `begin`.
+    /// Resolves if the client cancels the call or disconnects. It must not be used after `begin`.
     pub async fn cancelled(&mut self) {
         let _ = poll_fn(|context| self.respond.poll_reset(context)).await;
     }

@@ -1,4 +1,5 @@
-//! The Telemetry stream: a client's settings come up it, and ours and check-backs go down.
+//! The Telemetry stream. A client sends its settings on it, and the broker sends back its own
+//! settings and the check-backs of transactions.
 
 use super::Grpc;
 use super::budget::ChargeKind;
@@ -24,9 +25,10 @@ const LAST_REPEAT: Duration = Duration::from_secs(30);
 /// Dropping a stream that the client has not ended resets it. The Rust client spins for ever if it
 /// meets the reset before it has read the stream's end.
 const LINGER: Duration = Duration::from_secs(2);
-/// Decoded settings, and the reply that is kept, against their size on the wire.
+/// The memory that decoded settings and their reply take, for each byte of the settings on the
+/// wire.
 const KEPT_BYTES_PER_BYTE: usize = 16;
-/// A producer with more must name them in its settings.
+/// The most topics that are learned from a producer's sends. It must name any more in its settings.
 const LEARNED_TOPICS: usize = 256;
 
 enum Event {
@@ -83,7 +85,7 @@ async fn serve_until_end(call: &Call, input: &mut Input, mut output: Output) {
     client.streams.borrow_mut().retain(|open| !Rc::ptr_eq(open, &telemetry));
     let is_producer =
         matches!(telemetry.declared.borrow().as_deref(), Some(DeclaredRole::Producer { .. }));
-    // Check-backs that cannot reach it would be used up.
+    // Without a stream the producer gets no check-backs, yet they would count against their limit.
     if is_producer && client.telemetry().is_none() && !client.is_gone() {
         call.broker().disconnect(client.id);
     }

@@ -1,5 +1,5 @@
-//! What h2 reads and writes. h2 reads a few KiB at a time and flushes after most frames, so both
-//! directions are buffered: a turn of the connection's task takes one read and one write.
+//! The socket as h2 sees it. h2 reads a few KiB at a time and flushes after most frames, so both
+//! directions are buffered: each turn of the connection's task takes one read and one write.
 
 use crate::runtime::Stream;
 use crate::wire::grpc::cancels::CancelWatch;
@@ -11,7 +11,8 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// h2 reads until there is nothing left, so after this much it is told that there is not.
+/// h2 reads until nothing is left. After this much it is told to wait, so that other tasks get a
+/// turn.
 const READ_BYTES_PER_TURN: usize = 128 << 10;
 const WRITE_BYTES: usize = 256 << 10;
 
@@ -37,7 +38,7 @@ struct Buffered {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Turn {
     pub read_bytes: usize,
-    /// h2 was told to wait, and nothing will wake it.
+    /// h2 was told to wait although the socket is ready, so the caller must poll it again.
     pub is_cut_short: bool,
     pub is_flushed: bool,
     was_full: bool,
@@ -164,7 +165,7 @@ impl AsyncWrite for Transport {
         Poll::Ready(Ok(part.len()))
     }
 
-    /// Left to `end_turn`.
+    /// Does nothing, since `end_turn` flushes once for the whole turn.
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }

@@ -10,7 +10,8 @@ type Job = Box<dyn FnOnce() + Send>;
 
 pub(super) struct BlockingPool(flume::Sender<Job>);
 
-/// More than the requests that are served at once. Only those that were given up can fill it.
+/// This is more than the requests that are served at once, so only abandoned jobs can fill the
+/// queue.
 const JOBS_WAITING: usize = 64;
 
 impl BlockingPool {

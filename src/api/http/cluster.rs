@@ -24,7 +24,7 @@ async fn members(cluster: &Cluster, broker: &Broker) -> Vec<(String, String)> {
     masters.take(BROKERS_SHOWN).collect()
 }
 
-/// All are asked side by side.
+/// Sends the request to all the brokers at once.
 async fn ask_each(
     cluster: &Cluster,
     members: &[(String, String)],
@@ -102,7 +102,7 @@ struct Lag {
     problem: Option<String>,
 }
 
-/// In the topics that the caller may read.
+/// The group's lag, summed over the topics that the caller may read.
 fn lag_in(progress: &Incoming, caller: &Principal) -> Result<u64, ClientError> {
     let rows = progress.offset_table::<Offsets>()?.into_iter();
     let readable = rows.filter(|(queue, _)| caller.may(READ, Resource::Topic(&queue.topic)));

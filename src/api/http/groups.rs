@@ -22,12 +22,12 @@ const STOPPED_QUEUES_SHOWN: usize = 200;
 struct Row {
     name: Arc<str>,
     members: usize,
-    /// Without its retry topic.
+    /// The topics that it reads, not counting its retry topic.
     topics: usize,
     out_per_second: f64,
     lag: u64,
     in_flight: u64,
-    /// Without those that have been replayed.
+    /// This leaves out the dead letters that have been replayed.
     dead_letters: u64,
 }
 

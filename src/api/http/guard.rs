@@ -8,13 +8,14 @@ use http::request::Parts;
 use http::uri::Authority;
 use std::net::IpAddr;
 
-/// One that is not text matches nothing.
+/// A header that is not text becomes `?`, which passes no check.
 fn header<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
     head.headers.get(name).map(|value| value.to_str().unwrap_or("?"))
 }
 
-/// A site can point its own name at the broker's address, and its pages may then read the answers.
-/// It cannot do that with an address, or with a name that the operator has given.
+/// Guards against DNS rebinding: a web site can point its own name at the broker's address, and its
+/// pages may then read the answers. It cannot do that with an IP address, or with a name that the
+/// operator has given.
 pub(super) fn check_host(head: &Parts, known: &[String]) -> Result<(), Failure> {
     let authority = header(head, "host").and_then(|host| host.parse::<Authority>().ok());
     let Some(authority) = authority.filter(|it| !it.as_str().contains('@')) else {

@@ -17,7 +17,8 @@ async fn in_time<T>(check: impl Future<Output = Result<T, BrokerError>>, what: &
     Ok(Content { kind: TEXT, body: "ok\n".into() })
 }
 
-/// A restart would not cure a slow disk, so this does not wait for it.
+/// Checks that every core answers. It does not wait for the disk, since a restart would not cure a
+/// slow one.
 pub(super) async fn is_alive(broker: &Broker) -> Answer {
     in_time(broker.is_disk_full(), "a core").await
 }
@@ -36,7 +37,7 @@ pub(super) async fn is_ready(
     }
     let log_answers = async {
         match broker.wait_for_all_appends().await {
-            // Consumers must still get through, to drain it.
+            // A full disk counts as ready, since consumers must still get through to drain it.
             Err(BrokerError::Refused(Refusal::DiskFull)) => Ok(()),
             other => other,
         }

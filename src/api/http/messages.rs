@@ -23,7 +23,7 @@ pub(super) async fn browse(request: Request) -> Answer {
     let end = query.number("before")?.map_or(range.end, QueueOffset).clamp(range.start, range.end);
     let start = end.0.saturating_sub(MESSAGES_PER_PAGE).max(range.start.0);
     let mut messages = Vec::new();
-    // One at a time, since each may take megabytes.
+    // The records are read one at a time, since each may take megabytes.
     for offset in (start..end.0).rev().map(QueueOffset) {
         if let Some(record) = broker.record_in_queue(key, offset).await? {
             messages.extend(

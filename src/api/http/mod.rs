@@ -1,4 +1,4 @@
-//! The HTTP port: metrics, health and the console. No request changes anything.
+//! The HTTP port, which serves metrics, health checks and the console. No request changes anything.
 
 mod blocking_pool;
 mod cluster;
@@ -32,7 +32,7 @@ use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-/// What the cores share.
+/// The state of the HTTP port that all cores share.
 pub struct HttpState {
     /// The names, besides `localhost`, that a request's `Host` may give.
     hosts: Vec<String>,
@@ -40,7 +40,7 @@ pub struct HttpState {
     layout: Layout,
     tls: Tls,
     blocking_pool: BlockingPool,
-    /// Locked only in the back room.
+    /// This is locked only on the blocking pool, so no executor waits for it.
     counter_caps: Mutex<prometheus::CounterCaps>,
 }
 
@@ -63,14 +63,14 @@ impl HttpState {
     }
 }
 
-/// One core's connections.
+/// The HTTP connections of one core.
 pub struct Http {
     broker: Broker,
     cluster: Option<Cluster>,
     state: Arc<HttpState>,
-    /// Each open connection holds a clone.
+    /// Counts the open connections: each holds a clone.
     connections: Rc<()>,
-    /// Each request that reads the broker's state holds a clone.
+    /// Counts the requests that read the broker's state: each holds a clone.
     requests: Rc<()>,
     shutdown: Rc<Shutdown>,
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 const ROWS_SHOWN: usize = 200;
 
-/// One group on one topic.
+/// The progress of one group in one topic.
 #[derive(Serialize)]
 pub(super) struct GroupProgress {
     pub topic: Arc<str>,
@@ -30,7 +30,7 @@ impl GroupProgress {
         })
     }
 
-    /// They end up in the order of their names, so that rows do not jump about.
+    /// The rows that are kept are sorted by name, so that they do not jump about between refreshes.
     pub fn keep_furthest_behind(all: &mut Vec<Self>) {
         all.sort_by_key(|progress| Reverse(progress.lag));
         all.truncate(ROWS_SHOWN);

@@ -13,7 +13,7 @@ use std::sync::LazyLock;
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
 /// A connection's own memory covers a response of this size.
 const SMALL_BYTES: usize = 16 << 10;
-/// Of all the larger ones.
+/// The most memory that all larger responses may hold until their clients have read them.
 const UNREAD_BYTES: usize = 8 << 20;
 
 /// Nothing but our own files is loaded or run, and no text can be turned into markup.

@@ -18,7 +18,8 @@ const REQUESTS_PER_CORE: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Needs {
-    /// Nor is the `Host` checked: a probe learns only whether the broker runs.
+    /// Open to anyone. Not even the `Host` is checked, since a probe learns only whether the broker
+    /// runs.
     Nothing,
     /// Any user. The answer leaves out the topics and groups that the user may not read.
     SigningIn,

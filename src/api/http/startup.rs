@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-/// A client that says nothing delays the start by no more.
+/// A client that sends nothing can delay the start by at most this long.
 const READ_TIME: Duration = Duration::from_millis(250);
 const HEAD_BYTES: usize = 8192;
 

@@ -19,7 +19,7 @@ struct Row {
     in_per_second: f64,
     out_per_second: f64,
     groups: usize,
-    /// Of the group that is furthest behind.
+    /// The lag of the group that is furthest behind.
     lag: u64,
 }
 

@@ -24,7 +24,8 @@ const CONNECTIONS_PER_CORE: usize = 128;
 const HEAD_BYTES: usize = 32 << 10;
 const READ_BYTES: usize = 4096;
 const FIRST_BYTE_TIME: Duration = Duration::from_secs(10);
-/// From one request to the next. It also ends a client that sends or reads too slowly.
+/// The most time from one request to the next. It also ends a client that sends or reads too
+/// slowly.
 const TIME_PER_REQUEST: Duration = Duration::from_secs(90);
 
 struct Transport<'a>(&'a Stream);

@@ -38,7 +38,7 @@ struct Query {
     message_model: Option<String>,
 }
 
-/// Of either request.
+/// Reads the body of either request, since both name the group and the topic in the same fields.
 pub(super) fn group_and_topic(request: &Request) -> GroupsAndTopics {
     let SetMode { consumer_group, topic, .. } = request.json()?;
     Ok(vec![(consumer_group, topic)])
@@ -55,7 +55,7 @@ pub(super) async fn set_mode(request: Request) -> Answer {
     Ok(Response::success())
 }
 
-/// The field `topic` is ringmq's own.
+/// The optional field `topic` is ringmq's addition. It limits the answer to one topic.
 pub(super) async fn all_modes(request: Request) -> Answer {
     let only = request.header.field("topic").map(|_| request.topic()).transpose()?;
     let modes = request.broker.modes(only.map(|topic| topic.id)).await?;

@@ -21,7 +21,8 @@ impl Caller {
         }
     }
 
-    /// For the ticket of a send, whose errors no client misreads.
+    /// Packs the caller into a send's ticket. No client misreads a send's errors, so that is left
+    /// out.
     pub fn pack(self) -> u64 {
         let is_binary = self.encoding == Encoding::RocketMq;
         u64::from(self.opaque.cast_unsigned()) << 2

@@ -1,4 +1,4 @@
-//! Heartbeats, and questions about who is connected.
+//! Heartbeats, and requests that list the connected clients.
 
 use super::request::Request;
 use super::response::{Answer, Response};
@@ -11,7 +11,8 @@ use crate::wire::codes::response as code;
 use serde_json::{Map, Value, json};
 use std::sync::Arc;
 
-// Each in the order of its ordinals, which is how the C++ client sends them.
+// Each list is in the order of Java's ordinals, since the C++ client sends the ordinal, not the
+// name.
 const CONSUME_TYPES: &[&str] = &["CONSUME_ACTIVELY", "CONSUME_PASSIVELY", "CONSUME_POP"];
 const MESSAGE_MODELS: &[&str] = &["BROADCASTING", "CLUSTERING"];
 const STARTING_POINTS: &[&str] = &[

@@ -25,10 +25,10 @@ use std::task::Poll;
 /// being copied behind it.
 const CARRY_BYTES: usize = 128 << 10;
 const READ_BYTES: usize = 256 << 10;
-/// While memory is short: whatever is read may have to be kept.
+/// The size of a read while memory is short, since whatever is read may have to be kept.
 const SHORT_READ_BYTES: usize = 32 << 10;
 pub(super) const INPUT_BYTES: usize = CARRY_BYTES + READ_BYTES;
-/// The credit that a request takes besides its own bytes. It stands for the reply.
+/// The credit that a request takes besides its own bytes, as an allowance for its reply.
 const REQUEST_CREDIT: usize = 32 << 10;
 const POLL_OVERHEAD_BYTES: usize = 1024;
 
@@ -41,7 +41,8 @@ fn class_of(request_code: i32) -> Option<RequestClass> {
 }
 
 impl Remoting {
-    /// Gives the unserved bytes back if another core is to go on with them.
+    /// Serves the connection until it stops reading. Returns the pending input if the connection is
+    /// to move to another core.
     pub(super) async fn read_requests(
         self: &Rc<Self>,
         session: &Rc<Session>,
@@ -64,7 +65,7 @@ impl Remoting {
                 WaitFor::Room(None) => session.wait_for_room(None).await,
                 WaitFor::Room(class) => {
                     session.wait_for_room(class).await;
-                    // However long a one-way request waits, it is not the client that is silent.
+                    // The broker made the client wait, so this time must not count as its silence.
                     session.last_heard.set(self.broker.now().uptime);
                 }
                 WaitFor::Pause(pause) => runtime::sleep(pause).await,
@@ -116,9 +117,9 @@ impl Remoting {
         }
     }
 
-    /// Reads into the shared buffer, which the caller must empty before it waits again. Zero
-    /// bytes are no end: it is time to look at the clock. Also returns the most that it would
-    /// have read.
+    /// Reads into the shared buffer, which the caller must empty before it waits again. Returns the
+    /// bytes read and the most that it would have read, or `None` at the end of the input. Zero
+    /// bytes mean that a tick has come, and time limits are to be checked.
     async fn receive(
         &self,
         session: &Session,
@@ -180,7 +181,7 @@ impl Remoting {
         Ok(wait_for)
     }
 
-    /// What it leaves in `input` has been claimed.
+    /// Serves whole frames from `input`. Memory is reserved for whatever it leaves there.
     fn serve_frames(
         self: &Rc<Self>,
         session: &Rc<Session>,
@@ -211,7 +212,8 @@ impl Remoting {
             let (is_backlogged, class) = (session.is_backlogged(), class_of(header.code));
             let mut has_room =
                 !is_backlogged && class.is_none_or(|class| session.has_credit(class, length));
-            // Nobody would hear of its refusal, so it is never refused for load.
+            // The client would not notice a refusal, so a one-way request is never refused for
+            // load.
             let is_one_way = !header.is_response() && may_be_one_way(&header);
             if is_one_way {
                 session.admit_past_limit();

@@ -1,5 +1,5 @@
-//! Which function serves which request code, and who may call it. Sends take a shorter way, in
-//! `send`.
+//! The table of which function serves each request code, and who may call it. Sends are not in it:
+//! `send` serves them without a task.
 
 use super::guard::{COMMIT, CONSUME, Needs, READ, WRITE_CONFIG};
 use super::request::Request;
@@ -17,7 +17,7 @@ type Handler = fn(Request) -> Pin<Box<dyn Future<Output = Answer>>>;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum RequestKind {
     Short,
-    /// A long poll.
+    /// The request may wait for messages, so it draws on the budget for polls.
     LongPoll,
 }
 
@@ -29,7 +29,7 @@ pub fn serves(request_code: i32) -> bool {
 }
 
 pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
-    // The one way to make a row, so there is none without a rule.
+    // Every row is made by this macro, so none can lack an access rule.
     macro_rules! to {
         ($function:path, $needs:expr) => {
             to!($function, $needs, Short)

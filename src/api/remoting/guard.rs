@@ -1,4 +1,4 @@
-//! Checks a request's signature, and the rights that its row in the routing table names.
+//! Checks a request's signature, and the rights that its row in `dispatch` demands.
 
 use super::request::{GroupsAndTopics, Request};
 use super::response::Response;
@@ -19,20 +19,22 @@ use crate::wire::signature;
 use std::net::IpAddr;
 use std::time::Duration;
 
-/// One of these is enough.
+/// The caller needs any one of these actions.
 pub(super) type Actions = &'static [Action];
 pub(super) const READ: Actions = &[Sub, Get];
 pub(super) const COMMIT: Actions = &[Sub, Update];
 pub(super) const CONSUME: Actions = &[Sub];
 pub(super) const WRITE_CONFIG: Actions = &[Create, Update];
 
-/// What a caller must be allowed. Text is the name of the field that holds a group.
+/// What a caller must be allowed to do. A string is the name of the request's field that holds the
+/// group.
 #[derive(Clone, Copy)]
 pub(super) enum Needs {
     /// Any user: the answer says only where the broker is, or comes from the request alone.
     SigningIn,
     SuperUser,
-    /// A super user, on most brokers even while access control is off.
+    /// A super user. This holds even while access control is off, if the broker has an
+    /// administrator or other machines can reach it.
     ChangingUsers,
     Cluster(Actions),
     Topic(Actions),
@@ -42,7 +44,7 @@ pub(super) enum Needs {
     Progress,
     /// The topic of the message at `offset`, whatever topic the request names.
     StoredMessage,
-    /// That, and the group that retries it.
+    /// The topic of the message at `offset`, and the group that retries it.
     FailedMessage,
     /// The topic of the message that `msgId` names, and the group that is to consume it.
     ResentMessage,
@@ -101,7 +103,8 @@ pub(super) fn sign_in_delay(
     needs.is_checked(broker).then(delay)?
 }
 
-/// The properties to store instead, if a send that `check_send` has let in is a request.
+/// If an authorised send is the request of a request and reply, returns its properties with the
+/// sender's user added.
 pub(super) fn with_requester(broker: &Broker, header: &Header, properties: &str) -> Option<String> {
     let user = broker.has_access_control().then(|| header.field(signature::ACCESS_KEY))??;
     request_reply::with_requester(properties, user)
@@ -115,7 +118,8 @@ fn log_refusal(session: &Session, header: &Header, refusal: &Response) {
     }
 }
 
-/// A consumer sends to its own retry topic when it cannot send a message back.
+/// Checks the right to send. A retry topic needs the right to consume instead, since a consumer
+/// sends there when it cannot send a message back.
 pub(super) fn check_send(
     broker: &Broker,
     session: &Session,

@@ -18,10 +18,11 @@ use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
-/// Of the first core's connections, each time that it is found busy.
+/// Each time that the first core is found busy, one in this many of its connections moves.
 const MOVE_ONE_IN: usize = 3;
 
-/// One core's end of the way. Connections bound what travels on it.
+/// One core's end of the channel. It needs no bound, since the number of connections limits its
+/// load.
 pub struct ConnectionHandover(End);
 
 enum End {
@@ -30,14 +31,15 @@ enum End {
 }
 
 impl ConnectionHandover {
-    /// For the core that gives connections away above `busy_share`, and for the one that takes them.
+    /// Returns the ends for two cores: the first gives connections away when it is busy for more
+    /// than `busy_share` of its time, and the second takes them.
     pub fn pair(busy_share: f64) -> [Self; 2] {
         let (to_other_core, arrivals) = flume::unbounded();
         [Self(End::Source { to_other_core, busy_share }), Self(End::Target(arrivals))]
     }
 }
 
-/// One channel carries both, so that no notice arrives before its connection.
+/// Connections and notices share a channel, so that no notice arrives before its connection.
 enum HandoverMessage {
     Connection(Box<MovingConnection>),
     Notice(ConnectionId, Notice),
@@ -59,7 +61,7 @@ pub(super) struct HandoverSource {
     load: BusyWatch,
     /// How many more connections are to move.
     moves_wanted: Cell<usize>,
-    /// One line stands for all that move at a time.
+    /// All the connections that move together get one log line.
     is_move_unlogged: Cell<bool>,
 }
 
@@ -70,8 +72,8 @@ impl HandoverSource {
         self.moves_wanted.set(if is_overworked { connections.div_ceil(MOVE_ONE_IN) } else { 0 });
     }
 
-    /// The next ones that send go, which are likely busy ones. A waiting poll would hold up the
-    /// move for as long as it waits.
+    /// The next connections that send are moved, since they are likely to be busy ones. One with a
+    /// long poll stays, because the move would have to wait for the poll.
     pub fn should_move(&self, session: &Session) -> bool {
         let is_picked = self.moves_wanted.get() > 0 && session.only_sends();
         self.moves_wanted.update(|moves| moves - usize::from(is_picked));
@@ -103,7 +105,7 @@ impl Remoting {
         }
     }
 
-    /// For a session that has nothing in flight. Returns whether it is on its way.
+    /// Sends a session that has nothing in flight to the other core. Returns whether that worked.
     pub(super) fn hand_over(
         &self,
         session: Session,

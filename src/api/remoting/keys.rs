@@ -1,5 +1,6 @@
-//! The name server's table of keys. Tools use it for one thing: to repeat, for an ordered topic,
-//! how many queues each broker has. A broker alone reads it off the topics, and stores nothing.
+//! The name server's key-value table. Tools use it only to record how many queues of an ordered
+//! topic each broker has. A broker without a cluster derives that from its topics, and stores
+//! nothing.
 
 use super::request::Request;
 use super::response::{Answer, Response};
@@ -11,7 +12,8 @@ use crate::wire::codes::response as code;
 const ORDERED_TOPICS: &str = "ORDER_TOPIC_CONFIG";
 const FIELDS: [&str; 3] = ["namespace", "key", "value"];
 
-/// Rights are to topics, so no other namespace of the name servers is within reach.
+/// The cluster to forward the request to. Access rules cover only topics, so requests for the name
+/// servers' other namespaces are never forwarded.
 fn cluster_for(request: &Request) -> Result<Option<&Cluster>, Response> {
     let is_known = request.text("namespace")? == ORDERED_TOPICS;
     Ok(request.cluster.as_ref().filter(|_| is_known))
@@ -25,7 +27,8 @@ fn value(request: &Request) -> Result<Option<String>, Response> {
     Ok(topic.map(|topic| format!("{broker}:{}", topic.config.write_queues)))
 }
 
-/// Succeeds if the key has this value already.
+/// Without a cluster nothing can be stored, so this succeeds only if the key has this value
+/// already.
 async fn change_to(request: &Request, new: Option<&str>) -> Answer {
     if let Some(cluster) = cluster_for(request)? {
         cluster.tell_name_servers(&request.to_forward(&FIELDS)).await?;

@@ -24,7 +24,7 @@ struct LockRequest {
 impl LockRequest {
     /// The text by which the lock's holder is known.
     fn holder(&self, request: &Request) -> Result<String, Response> {
-        // A queue's new leader asks in its client's name.
+        // A logic queue's new leader asks on behalf of its client.
         let is_super = || {
             request.user().and_then(|it| request.broker.find_user(it)).is_some_and(|it| it.is_super)
         };
@@ -68,7 +68,7 @@ impl LockRequest {
     }
 }
 
-/// The group's own retry topic is among them, so that a claim with no queue needs a right too.
+/// Includes the group's retry topic, so that a request that names no queue still needs a right.
 pub(super) fn groups_and_topics(request: &Request) -> GroupsAndTopics {
     let LockRequest { consumer_group: group, mq_set, .. } = request.json()?;
     names::check_group(&group).map_err(BrokerError::from)?;

@@ -11,7 +11,7 @@ use crate::wire::record::{Record, Stamp};
 
 const KEY_QUERY_MESSAGES: usize = 64;
 const KEY_QUERY_BYTES: usize = 8 << 20;
-/// About 500 MB of index files.
+/// How many index slots a query by tag may scan: about 500 MB of index files.
 const TAG_QUERY_SLOTS: usize = 20_000_000;
 
 fn offset(offset: QueueOffset) -> Answer {

@@ -1,5 +1,5 @@
-//! Errors that a client would take for an answer, and what it gets instead. Every reply but a
-//! send's success passes this rule in `Response::send`.
+//! Some clients take certain errors for an answer, and then lose messages or queues. This module
+//! lists those cases, and `Response::send` replaces or withholds such errors.
 
 use crate::wire::codes::{request, response as code};
 use crate::wire::header::Header;

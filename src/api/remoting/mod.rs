@@ -1,5 +1,8 @@
-//! RocketMQ's Remoting protocol. Both ports serve every request: the name server's codes and the
-//! broker's do not overlap.
+//! RocketMQ's Remoting protocol. Both ports serve every request, since the name server's request
+//! codes and the broker's do not overlap.
+//!
+//! `connection` reads frames, `dispatch` finds each request's handler, and `session` writes the
+//! replies. Most other modules hold the handlers for one subject.
 
 mod assignment;
 mod caller;
@@ -58,13 +61,13 @@ use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-/// How long a connection that is turned away may take to ask something and be told so.
+/// How long a rejected connection may take to send a request, whose reply tells it the cause.
 const REJECTION_TIME: Duration = Duration::from_millis(800);
 
 /// One count for all cores, since a connection keeps its number in a handover.
 static CONNECTIONS_MADE: AtomicU64 = AtomicU64::new(0);
 
-/// One core's connections.
+/// The Remoting connections of one core.
 pub struct Remoting {
     broker: Broker,
     cluster: Option<Cluster>,
@@ -152,7 +155,7 @@ impl Remoting {
                 false
             }
         };
-        // Again, for a heartbeat that was still on its way when reading ended.
+        // The shards are told a second time, in case a heartbeat was in flight when reading ended.
         if is_known && !has_moved {
             self.broker.disconnect(id);
         }
@@ -184,7 +187,7 @@ impl Adapter for Remoting {
         runtime::spawn(async move {
             let (socket, tls) = (Socket::adopt(stream), &remoting.tls);
             let accept = Stream::accept_even_cleartext(socket, tls, SILENCE_LIMIT);
-            // Boxed, since the task outlives it by far.
+            // The future is boxed so that the task does not keep its memory after the handshake.
             let accepted = match has_room {
                 true => Box::pin(accept).await.ok(),
                 false => Box::pin(within(REJECTION_TIME, accept)).await.and_then(Result::ok),

@@ -1,14 +1,17 @@
-//! What a connection has received and not served yet, and how long that may wait.
+//! The bytes that a connection has received and not served yet: the memory reserved for them, and
+//! how long they may wait.
 
 use crate::api::budget::SLOW_REQUEST;
 use crate::runtime::{Lease, Pool};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-/// This much is never refused, so that a request's header can arrive and be answered.
+/// Memory is reserved in steps of this size. The first step is never refused, so that a request's
+/// header can always arrive and be answered.
 pub(super) const STEP_BYTES: usize = 2 << 10;
-/// A request may arrive just after a wait began, and then sit through the next one too. With the
-/// 100 ms between looks at the clock, that is a second.
+/// How long a request waits for credit before it is refused. It may arrive just after one wait
+/// began and sit through the next too. With 100 ms between ticks, the refusal still comes within a
+/// second.
 const MOST_WAIT: Duration = Duration::from_millis(400);
 
 /// While memory is short, a one-way request may take this long to arrive. It cannot be told to come
@@ -24,20 +27,22 @@ pub(super) struct PendingInput {
     pub reservation: Reservation,
 }
 
-/// The accounts of the unserved bytes, apart from them so that both can be borrowed.
+/// The memory reserved for the pending bytes. It is a type of its own so that both can be borrowed
+/// at once.
 pub(super) struct Reservation {
     pool: &'static Pool,
     lease: Lease,
     overdraft: Option<Lease>,
     /// How large the bytes must grow before anything can be served.
     pub needed: usize,
-    /// The rest of a refused frame.
+    /// How many bytes of a refused frame are still to come.
     pub to_skip: usize,
     first_frame_since: Option<Duration>,
     wait: Option<RoomWait>,
 }
 
-/// It lasts until all that had arrived when it began is dealt with, and there is room again.
+/// A wait for credit. It lasts until all the bytes that had arrived when it began are served or
+/// refused, and there is room again.
 struct RoomWait {
     since: Duration,
     last_tick: Duration,
@@ -59,7 +64,7 @@ impl PendingInput {
         Self { bytes: Vec::new(), reservation }
     }
 
-    /// Keeps `rest` behind the bytes that are there, in as much memory as has been claimed.
+    /// Appends `rest` to the pending bytes, and sizes their buffer to the reservation.
     pub fn keep(&mut self, rest: &[u8]) {
         let (Self { bytes, reservation }, length) = (self, rest.len());
         let wanted = reservation.needed.max(bytes.len() + length).next_multiple_of(STEP_BYTES);
@@ -81,13 +86,15 @@ impl Reservation {
         self.lease.grow_to(bytes.next_multiple_of(STEP_BYTES))
     }
 
-    /// For bytes that have been read and must not be dropped. Reads get small before the pool is
-    /// full, so this takes it only a step or two a connection beyond its size.
+    /// Reserves memory even if the pool is full, for bytes that have been read and must not be
+    /// dropped. Reads get small before the pool fills, so each connection exceeds it by only a step
+    /// or two.
     fn force_hold(&mut self, bytes: usize) {
         self.lease.set(self.lease.amount().max(bytes.next_multiple_of(STEP_BYTES)));
     }
 
-    /// Holds the bytes from a whole request on, so that it can wait. Returns whether it may.
+    /// Reserves memory for a whole request and all that follows it, so that it can wait. Returns
+    /// whether it may wait.
     pub fn hold_for(&mut self, is_one_way: bool, bytes: usize) -> bool {
         if is_one_way {
             self.force_hold(bytes);
@@ -101,7 +108,8 @@ impl Reservation {
         *self.first_frame_since.get_or_insert(now) + limit <= now && self.pool.is_over_half()
     }
 
-    /// Claims the whole of a frame at once, so that a frame that was let in can always finish.
+    /// Reserves memory for the whole of a frame at once, so that an accepted frame can always
+    /// finish.
     pub fn hold_frame(&mut self, bytes: usize, now: Duration) -> bool {
         let must_yield = self.is_too_slow(false, now) && bytes > STEP_BYTES;
         let is_held = !must_yield && self.hold(bytes);
@@ -109,8 +117,8 @@ impl Reservation {
         is_held
     }
 
-    /// For a frame that must not be refused. Returns false if it has to wait for memory, and then
-    /// holds only what has `arrived`.
+    /// Reserves memory for a frame that must not be refused. Returns false if the frame has to wait
+    /// for memory, and then reserves only what has `arrived`.
     pub fn hold_frame_or_wait(&mut self, bytes: usize, arrived: usize) -> bool {
         let fits = self.hold(bytes);
         if !fits && self.overdraft.is_none() {
@@ -119,7 +127,7 @@ impl Reservation {
         let is_held = fits || self.overdraft.is_some();
         self.force_hold(if is_held { bytes } else { arrived });
         self.needed = if is_held { bytes } else { 0 };
-        // The time that it waits is not its sender's slowness.
+        // Time spent waiting for memory does not count as the sender being slow.
         self.first_frame_since.take_if(|_| !is_held);
         is_held
     }
@@ -136,7 +144,7 @@ impl Reservation {
             last_tick: now,
             bytes_left: arrived(),
         });
-        // Looks come every 100 ms, so a longer gap is a pause of the whole process.
+        // Ticks come every 100 ms, so a longer gap means that the whole process was paused.
         if std::mem::replace(&mut wait.last_tick, now) + MOST_WAIT <= now {
             wait.since = now;
         }

@@ -1,4 +1,4 @@
-//! How far groups have come, and moving them elsewhere.
+//! Reports the progress of consumer groups, and resets their offsets.
 
 use super::request::Request;
 use super::response::{Answer, Response, offset_table};
@@ -69,7 +69,7 @@ impl Progress {
                 "pullOffset": pulled,
                 "lastTimestamp": request.time_before(topic, queue, committed).await?,
             });
-            // ringmq's own.
+            // This field is ringmq's addition.
             if let Some(cause) = cause {
                 row["stoppedBecause"] = cause.to_string().into();
             }
@@ -119,7 +119,8 @@ pub(super) async fn of_all_groups(request: Request) -> Answer {
     )))
 }
 
-/// Where a reset puts one queue. A negative `offset` is not set, and a negative time is the end.
+/// The offset to which one queue is reset. A negative `offset` counts as absent, and a negative
+/// time means the end of the queue.
 async fn reset_target(request: &Request, key: QueueKey) -> Result<QueueOffset, Response> {
     let range = request.broker.queue_range(key).await?;
     let offset = request.optional::<i64>("offset")?.and_then(|offset| offset.try_into().ok());

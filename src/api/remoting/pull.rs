@@ -17,7 +17,8 @@ pub(super) async fn pull(request: Request) -> Answer {
     group.check_may_consume()?;
     let topic = request.topic()?;
     topic.check_readable()?;
-    // Before the subscription, which a consumer may have told only the queue's leader.
+    // This comes before the subscription is checked, since a consumer may have sent that only to
+    // the queue's leader.
     let logic_queue = request.logic_queue(&topic)?;
     let flags: i32 = request.optional("sysFlag")?.unwrap_or(0);
     let field = |name| request.header.field(name).unwrap_or("");
@@ -61,7 +62,7 @@ pub(super) async fn pull(request: Request) -> Answer {
         is_push: flags & HAS_SUBSCRIPTION == 0,
     };
     if let Some(queue) = logic_queue {
-        // Boxed, so that a held pull of a plain topic takes no more memory for it.
+        // The future is boxed so that it does not enlarge the held pulls of plain topics.
         return Box::pin(pull_logic_queue(&request, queue, pull)).await;
     }
     let from = pull.from;

@@ -1,4 +1,4 @@
-//! What becomes of a request that the connection has no room for.
+//! Refuses the requests that a connection has no room for.
 
 use super::caller::Caller;
 use super::misreading::may_be_one_way;
@@ -19,7 +19,7 @@ pub(super) fn refuse(session: &Session, header: &Header, cause: &'static str) {
     Response::from(BrokerError::busy(cause)).send(session, Caller::of(header));
 }
 
-/// `is_last` is whether nothing has arrived behind this request.
+/// Answers a request on a rejected connection. `is_last` says that nothing has arrived behind it.
 pub(super) fn reject(session: &Session, header: &Header, cause: Rejection, is_last: bool) {
     match cause {
         Rejection::TooMany => {
@@ -37,8 +37,9 @@ pub(super) fn reject(session: &Session, header: &Header, cause: Rejection, is_la
     }
 }
 
-/// Decides by its header on a frame that has begun to arrive. If there is no memory for it, a
-/// one-way request waits. Any other is answered at once, and the rest of it is skipped.
+/// Decides, from its header, what to do with a frame that has begun to arrive. If there is no
+/// memory for it, a one-way request waits. Any other is refused at once, and the rest of it is
+/// skipped.
 pub(super) fn handle_partial_frame(
     session: &Session,
     header: &mut Header,

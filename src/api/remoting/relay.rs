@@ -9,7 +9,7 @@ use std::time::Duration;
 
 const ANSWER_TIME: Duration = Duration::from_secs(10);
 
-/// Only the named fields go on, so that the consumer never sees the tool's signature.
+/// Only the named fields are forwarded, so that the consumer never sees the tool's signature.
 async fn relay(
     request: &Request,
     mut fields: Vec<(&'static str, String)>,
@@ -31,7 +31,7 @@ pub(super) async fn consumer_status(request: Request) -> Answer {
     relay(&request, vec![("jstackEnable", with_stacks.to_string())], Vec::new()).await
 }
 
-/// Has a consumer handle one stored message, apart from its queues.
+/// Has a consumer process one stored message, without any change to its offsets.
 pub(super) async fn consume_directly(request: Request) -> Answer {
     let position = request.position_of_message()?;
     let found = request.broker.record_at(position).await?;

@@ -1,4 +1,4 @@
-//! Request and reply: the replier's send, and its delivery to the requester.
+//! RocketMQ's request and reply: receives a replier's send, and delivers it to the requester.
 
 use super::caller::Caller;
 use super::request::Request;

@@ -21,7 +21,7 @@ pub(super) struct ReplyBuffer {
     unsent: RefCell<Vec<u8>>,
     /// The length and the capacity of the buffer that the writer has taken.
     being_sent: Cell<(usize, usize)>,
-    /// How many looks at the clock that buffer has sat through.
+    /// For how many ticks the writer has made no progress with that buffer.
     stuck_ticks: Cell<u32>,
     charged: Cell<usize>,
 }
@@ -54,7 +54,7 @@ impl ReplyBuffer {
                 || self.budget.reply_pressure() == Pressure::Full)
     }
 
-    /// Returns how many looks in a row have found it stuck on one buffer.
+    /// Returns for how many ticks in a row the writer has made no progress.
     pub fn count_stuck_tick(&self) -> u32 {
         self.stuck_ticks.update(|stuck_ticks| stuck_ticks.saturating_add(self.is_blocked().into()));
         self.stuck_ticks.get()
@@ -85,7 +85,7 @@ impl ReplyBuffer {
     /// The buffer counts as unsent until it is given to `finish`.
     pub fn take(&self) -> Vec<u8> {
         let mut buffer = self.unsent.take();
-        // Doubling can make one large reply look like two.
+        // A vector grows by doubling, so one large reply could be charged as two.
         if self.budget.reply_pressure() > Pressure::Low {
             buffer.shrink_to_fit();
         }
@@ -107,7 +107,8 @@ impl ReplyBuffer {
         });
     }
 
-    /// Its share is free at once: the writer drops its own buffer in its next turn.
+    /// Frees this connection's share of the budget at once. The writer drops its own buffer when it
+    /// next runs.
     pub fn discard(&self) {
         self.unsent.take();
         self.being_sent.take();

@@ -83,7 +83,8 @@ impl Request {
             .ok_or_else(|| Response::new(code::INVALID_PARAMETER, "msgId is not an offset id"))
     }
 
-    /// Which part of a long list the tools ask for: from `first`, at most `count`.
+    /// Reads the two fields with which tools page through a list: the first index, and the most
+    /// items.
     pub fn page(&self, first: &str, count: &str) -> Result<(usize, usize), Response> {
         Ok((self.optional(first)?.unwrap_or(0), self.optional(count)?.unwrap_or(usize::MAX)))
     }

@@ -22,7 +22,7 @@ const BODY_BYTES: usize = frame::MAX_BYTES - (1 << 20);
 /// The C++ client's own value for an offset that it has failed to read.
 const OFFSET_UNKNOWN: i64 = -2;
 
-/// Both sides are sent alike; the error side lets a handler leave early with `?`.
+/// `Ok` and `Err` are sent in the same way. The error side lets a handler return early with `?`.
 pub(super) type Answer = Result<Response, Response>;
 
 /// `{"offsetTable":{QUEUE:value,…},"rate":0}`. Objects as keys are not JSON, but Java's tools
@@ -63,7 +63,7 @@ impl Response {
         }
     }
 
-    /// Compact, which the Go client's parser relies on.
+    /// The JSON has no white space, which the Go client's parser relies on.
     pub fn json(body: &impl Serialize) -> Self {
         Self::success().body(vec![serde_json::to_vec(body).expect("all keys are strings").into()])
     }

@@ -1,4 +1,5 @@
-//! The name server's part: where a topic's queues are. In a cluster, the real name servers are asked.
+//! The requests that clients make of a name server, chiefly for a topic's route. A broker in a
+//! cluster asks the real name servers.
 
 use super::request::Request;
 use super::response::{Answer, Response};
@@ -29,7 +30,7 @@ impl Request {
         }
     }
 
-    /// Across the cluster, if there is one.
+    /// The topic's route, with the queues of all brokers if there is a cluster.
     pub async fn route(&self, topic: &str) -> Result<Route, Response> {
         let Self { broker, session, .. } = self;
         let route = match &self.cluster {
@@ -45,7 +46,7 @@ impl Request {
         }
     }
 
-    /// For a name server, with these fields alone.
+    /// A copy of this request for a name server, with only these fields.
     pub fn to_forward(&self, fields: &[&str]) -> client::Request {
         let fields = fields.iter().filter_map(|name| Some((name, self.header.field(name)?)));
         let request = client::Request::new(self.header.code);
@@ -53,7 +54,7 @@ impl Request {
     }
 }
 
-/// A name server's answer, with these fields alone.
+/// Turns a name server's answer into a response, with only these fields.
 pub(super) fn forwarded_response(answer: &Incoming, fields: &[&'static str]) -> Response {
     let fields = fields.iter().filter_map(|&name| Some((name, answer.field(name)?)));
     let response =
@@ -78,7 +79,7 @@ pub(super) async fn cluster(request: Request) -> Answer {
     Ok(Response::json(&brokers))
 }
 
-/// `None` without a cluster.
+/// Forwards a request for a list to a name server. Returns `None` without a cluster.
 async fn list_of_cluster(request: &Request) -> Option<Answer> {
     let (cluster, forwarded) = (request.cluster.as_ref()?, request.to_forward(&["cluster"]));
     let answer = cluster.ask_or_recall(&forwarded, request.header.field("cluster").unwrap_or(""));
@@ -99,7 +100,8 @@ pub(super) async fn cluster_and_broker_names(request: Request) -> Answer {
     }
 }
 
-/// In a cluster only the route goes, as on a name server: tools tell each broker themselves.
+/// In a cluster this deletes only the route, as a name server does. Tools delete the topic on each
+/// broker themselves.
 pub(super) async fn delete(request: Request) -> Answer {
     let Some(cluster) = &request.cluster else { return topics::delete(request).await };
     cluster.tell_name_servers(&request.to_forward(&["topic", "clusterName"])).await?;

@@ -1,4 +1,5 @@
-//! Sends. They have no task of their own: a ticket finds the connection again when the outcome is known.
+//! Sends. To keep them cheap they have no task of their own: each carries a ticket, which leads
+//! back to its connection when the outcome is known.
 
 use super::caller::Caller;
 use super::request::{missing, parse};
@@ -17,14 +18,16 @@ use crate::wire::offset_id;
 use crate::wire::properties::{self, PRODUCER_GROUP};
 use crate::wire::record::sys_flag;
 
-/// A record's fixed part and its bookkeeping, so that tiny sends cannot pile up without bound.
+/// The credit that a send takes for its bookkeeping, so that tiny sends cannot pile up without
+/// bound.
 const SEND_CREDIT: usize = 256;
 
 pub(super) fn is_send(code: i32) -> bool {
     matches!(code, request::SEND | request::SEND_SHORT | request::SEND_BATCH)
 }
 
-/// Code 10 has long field names, and 310 and 320 have letters; one pass takes either.
+/// Request code 10 has long field names, and codes 310 and 320 have single letters. One pass over
+/// the header reads either.
 #[derive(Default)]
 pub(super) struct SendFields<'a> {
     group: Option<&'a str>,
@@ -107,7 +110,8 @@ pub(super) struct MissingTopic {
 }
 
 impl MissingTopic {
-    /// If that fails, it answers the send and returns the length of its frame, to be skipped.
+    /// Creates the topic. If that fails, it answers the send and returns the length of its frame,
+    /// which the caller then skips.
     pub async fn create(self, broker: &Broker, session: &Session) -> usize {
         session.take_credit(RequestClass::Sends, 0);
         let created = broker.auto_create_topic(&self.name, self.asked_queues).await;

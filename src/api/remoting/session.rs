@@ -24,7 +24,7 @@ use std::time::Duration;
 
 const CREDIT_PER_CONNECTION: usize = 4 << 20;
 
-/// Why a connection stays only until its first request has been refused.
+/// Why a connection is rejected. It stays open only until its first request has been refused.
 #[derive(Clone, Copy)]
 pub(super) enum Rejection {
     TooMany,
@@ -37,19 +37,19 @@ pub(super) struct Session {
     pub home: ShardId,
     pub peer: SocketAddr,
     pub store_host: SocketAddr,
-    /// `host:port`, for routes.
+    /// The broker's `host:port`, as routes give it to this client.
     pub broker_address: String,
     pub socket: Stream,
-    /// Of the client's latest request; what we ask of it is sent the same way.
+    /// The encoding of the client's latest request. Requests to the client use it too.
     pub encoding: Cell<Encoding>,
     pub opened: Duration,
     pub last_heard: Cell<Duration>,
-    /// It has joined a group or polled, so the shards must hear of its end.
+    /// Set once it has joined a group or polled, since the shards must then be told when it closes.
     pub is_known_to_shards: Cell<bool>,
     /// Raised when there may be room again, or reading is to stop.
     pub may_read: Signal,
     pub rejection: Cell<Option<Rejection>>,
-    /// Its reader has bytes in hand that may have to be given up.
+    /// Set while the reader waits for something with a time limit, so that each tick wakes it.
     pub needs_ticks: Cell<bool>,
     pub client_requests: ClientRequests,
     pub sign_ins: SignIns,
@@ -106,7 +106,8 @@ impl Session {
         }
     }
 
-    /// Lets a connection past the limit stay, in the spare place that it has. Those places are few.
+    /// Lets a connection that was rejected for the limit stay open, on the spare permit that it
+    /// holds. There are only a few of those.
     pub fn admit_past_limit(&self) {
         self.rejection.update(|cause| cause.filter(|it| !matches!(it, Rejection::TooMany)));
     }
@@ -122,7 +123,7 @@ impl Session {
         self.may_write.raise();
     }
 
-    /// Closes now; replies are dropped.
+    /// Closes the connection at once, and drops its replies.
     pub fn abort(&self) {
         self.is_broken.set(true);
         self.reply_buffer.discard();
@@ -160,7 +161,7 @@ impl Session {
         credit < CREDIT_PER_CONNECTION && self.budget.has_credit(class, bytes, credit == 0)
     }
 
-    /// Returns when it is worth looking again.
+    /// Returns when there may be room, so the caller has to check again.
     pub async fn wait_for_room(&self, class: Option<RequestClass>) {
         let mut is_first_poll = true;
         self.is_waiting_for_room.set(true);
@@ -219,7 +220,8 @@ impl Session {
         self.abort();
     }
 
-    /// Called at a steady pace while anything on the core is short.
+    /// Called on each tick while memory for replies is short, or any session of the core is
+    /// waiting.
     pub fn on_tick(&self) {
         let is_stuck = self.budget.reply_pressure() > Pressure::Low
             && (self.reply_buffer.count_stuck_tick() > STUCK_TICKS

@@ -9,7 +9,7 @@ use crate::wire::mapping::MappingDetail;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 
-/// Makes the configuration that the request asks for, of the present one.
+/// Returns a function that applies the request to the topic's present configuration.
 pub(super) fn configure(
     request: &Request,
 ) -> Result<impl FnOnce(Option<&TopicConfig>) -> BrokerResult<TopicConfig> + use<>, Response> {
@@ -62,7 +62,8 @@ pub(super) async fn names(request: Request) -> Answer {
     Ok(Response::json(&json!({ "topicList": names })))
 }
 
-/// The names that have a route but are no topics. The address makes a tool ask for `system_names`.
+/// Lists the names that have a route but are not topics. The address in the answer makes a tool go
+/// on to ask this broker for `system_names`.
 pub(super) async fn cluster_and_broker_names(request: Request) -> Answer {
     let (settings, address) = (request.broker.settings(), &request.session.broker_address);
     let names = [&settings.cluster, &settings.broker_name];

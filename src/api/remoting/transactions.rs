@@ -11,8 +11,8 @@ use crate::wire::header::Header;
 use crate::wire::record::{Record, sys_flag};
 use crate::wire::{offset_id, properties, signature};
 
-/// Under access control a half message is stored with its sender's user. `None` for other sends.
-/// The send's signature must have been checked.
+/// Under access control, returns a half message's properties with its sender's user added. Returns
+/// `None` for other sends. The send's signature must have been checked.
 pub(super) fn with_sender(broker: &Broker, header: &Header, text: &str) -> Option<String> {
     let is_half = || {
         let mark = properties::get(text, properties::TRANSACTIONAL);

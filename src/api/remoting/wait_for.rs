@@ -6,11 +6,11 @@ use std::time::Duration;
 
 pub(super) enum WaitFor {
     Input,
-    /// Room in this lane, which comes as others' requests end, or else for the client to read its
-    /// replies.
+    /// Credit of this class, which comes back as other requests end. With `None`, the client must
+    /// first read its replies.
     Room(Option<RequestClass>),
-    /// Later frames wait too, so that a connection's sends stay in order.
+    /// The creation of a send's topic. Later frames wait too, so that sends stay in order.
     Topic(MissingTopic),
-    /// Too many sign-ins from its address have failed.
+    /// The end of a pause, after too many failed sign-ins from the client's address.
     Pause(Duration),
 }

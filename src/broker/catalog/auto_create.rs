@@ -15,7 +15,11 @@ impl Broker {
     ///
     /// A client may ask for fewer queues than usual. Retry and dead-letter topics get one queue, as
     /// they do when the broker creates them for a group, and so do the topics that it provides.
-    pub async fn auto_create_topic(&self, name: &str, asked_queues: Option<u32>) -> BrokerResult<()> {
+    pub async fn auto_create_topic(
+        &self,
+        name: &str,
+        asked_queues: Option<u32>,
+    ) -> BrokerResult<()> {
         if !self.may_auto_create(name) {
             return Ok(());
         }

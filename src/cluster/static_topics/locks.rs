@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Clients wait a second for the answer.
+/// This is less than the second that clients wait for the answer.
 const ANSWER_TIME: Duration = Duration::from_millis(700);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,8 +60,8 @@ impl StaticTopics {
         [group, client_id]: [&str; 2],
         queues: &BTreeMap<QueueKey, &MessageQueue>,
     ) -> BTreeSet<QueueKey> {
-        // Oldest owner first, and no further once refused: two clients that each won a part would wait
-        // for each other.
+        // The oldest owner is asked first, and a refusal ends the asking for that queue. Otherwise
+        // two clients could each win at one owner, and wait for each other.
         let mut by_age = BTreeMap::<_, (_, Vec<_>)>::new();
         for &key in queues.keys() {
             for (age, link) in self.recent_links(key).into_iter().enumerate() {

@@ -1,4 +1,4 @@
-//! A logic queue's ends, and its offsets by time.
+//! Finds the first and last offsets of a logic queue, and its offsets by time.
 
 use super::StaticTopics;
 use super::owners::link_request;
@@ -35,13 +35,15 @@ impl StaticTopics {
     ) -> BrokerResult<LogicOffset> {
         let found = self.broker.offset_at(queue.key(), TimeBound::AtOrAfter(time)).await?;
         let mut first = queue.link().logic(found);
-        // Only an older message ends the search: each broker has a retention of its own.
+        // Only an older message ends the search. Each broker has its own retention, so an earlier
+        // link may still hold messages when this one has lost some.
         if found > self.broker.queue_range(queue.key()).await?.start {
             return Ok(first);
         }
         let queue = self.ensure_taken_over(queue).await?;
         for pair in queue.chain().0.windows(2).rev() {
-            // An owner that was fenced by then need not be running.
+            // An owner that had stopped taking messages by then is not asked, so it need not be
+            // running.
             if pair[1].opened_at.is_some_and(|opened| opened < time) {
                 break;
             }

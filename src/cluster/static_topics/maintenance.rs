@@ -1,5 +1,5 @@
-//! What a leader does unasked: it takes queues over, tells the earlier owners how far the groups
-//! have come, and drops the links that retention has emptied.
+//! The leader's background task. It takes moved queues over, reports the groups' progress to the
+//! earlier owners, and drops the links that retention has emptied.
 
 use super::StaticTopics;
 use super::locks::is_recent;
@@ -16,15 +16,15 @@ use std::time::Duration;
 const PAUSE: Duration = Duration::from_secs(1);
 const PASSES_BETWEEN_DROPS: u64 = 60;
 
-/// By topic, logic queue, generation and group.
+/// The offsets that earlier owners have been given, by topic, logic queue, generation and group.
 type ReportedOffsets = BTreeMap<(TopicId, u32, u32, Arc<str>), QueueOffset>;
 
 /// One pass over the queues that have moved here.
 #[derive(Default)]
 struct Pass {
-    /// Made anew each time, so it holds nothing that has been deleted.
+    /// This is rebuilt in each pass, so it holds nothing that has been deleted.
     reported: ReportedOffsets,
-    /// Not asked again in this round.
+    /// The brokers that have failed to answer. They are not asked again in this pass.
     unreachable: BTreeSet<String>,
 }
 

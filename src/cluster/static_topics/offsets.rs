@@ -27,7 +27,7 @@ impl StaticTopics {
             self.ensure_taken_over(self.broker.refresh(queue)?).await?;
             committed = self.broker.logic_offset(group.clone(), queue).await?;
         }
-        // Its link may have been dropped.
+        // The offset may lie in a link that has been dropped.
         Ok(committed.map(|offset| offset.max(queue.chain().0[0].start())))
     }
 

@@ -1,4 +1,4 @@
-//! Questions to the brokers that hold a logic queue's earlier links.
+//! Sends requests to the brokers that own a logic queue's earlier links.
 
 use super::StaticTopics;
 use crate::broker::catalog::Topic;
@@ -10,10 +10,11 @@ use crate::wire::codes::request;
 use std::fmt::Display;
 use std::time::Duration;
 
-/// Less than the 3 s that clients wait for an offset.
+/// This is less than the 3 s that clients wait for an offset.
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 
-/// Its code is never passed on: "no such topic" or "no offset" would mislead the client.
+/// The error for an owner that failed. The owner's response code is never passed on, since "no such
+/// topic" or "no offset" would mislead the client.
 pub(super) fn failure(link: &Link, cause: impl Display) -> BrokerError {
     BrokerError::ReadFailed(format!(
         "the queue's offsets from {} on are on {}: {cause}",
@@ -29,8 +30,8 @@ pub(super) fn link_request(code: i32, topic: &Topic, link: &Link) -> client::Req
 }
 
 impl StaticTopics {
-    /// A link that this broker holds is asked for like any other, so a queue that has come back
-    /// needs no code of its own.
+    /// Calls the link's owner, even if that is this broker. So a queue that has moved back here
+    /// needs no special case.
     pub(super) async fn call_within(
         &self,
         link: &Link,

@@ -52,10 +52,11 @@ impl StaticTopics {
             let Pulled { status, records, next, range } = broker.pull(physical).await?;
             let mut next = own.logic(next);
             if status == PullStatus::NothingNew {
-                // A fence ends the hold, and the client must look for the new leader.
+                // The wait also ends when the queue moves away, and the client must then find the
+                // new leader.
                 broker.refresh(&queue)?;
             } else if status == PullStatus::OffsetMoved && next == own.start() {
-                // That is how a held pull hears of a reset to an earlier link.
+                // This is how a held pull learns that its group was reset to an earlier link.
                 next =
                     broker.logic_offset(pull.group, &queue).await?.map_or(next, |at| at.min(next));
             }
@@ -109,7 +110,7 @@ fn read_pulled(answer: Incoming, from: QueueOffset) -> Result<Pulled, ClientErro
         response::SUCCESS => PullStatus::Found,
         response::PULL_AGAIN => PullStatus::NoMatch,
         response::PULL_OFFSET_MOVED if from.0 <= max_offset => PullStatus::OffsetMoved,
-        // It had more when it handed the link over. To pull again at once would only spin.
+        // The owner has fewer messages than it handed over. Pulling again at once would only spin.
         _ => return Err(ClientError::BadAnswer(format!("message: it ends at {max_offset}"))),
     };
     let sizes: Vec<_> = response.records()?.iter().map(|record| record.encoded_len()).collect();

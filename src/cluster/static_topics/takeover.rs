@@ -1,4 +1,5 @@
-//! A new leader fetches the lengths of the earlier links, and the groups' offsets.
+//! Takes over a logic queue that has moved here. The new leader fetches the lengths of the earlier
+//! links, and the groups' offsets, from the earlier owners.
 
 use super::StaticTopics;
 use super::owners::{failure, link_request};
@@ -16,13 +17,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Apache RocketMQ still stores the sends that it had in hand at its fence, and indexes them later.
+/// How long to wait after a move before asking Apache RocketMQ. It still stores the sends that it
+/// had accepted when it was fenced (closed to new sends), and indexes them later.
 const SETTLING_MILLIS: UnixMillis = 3000;
 /// How long a change of the mapping waits for the earlier owners' offsets.
 const TAKEOVER_WAIT: Duration = Duration::from_secs(1);
 
-/// Under a physical queue, Apache RocketMQ stores a commit as a physical offset, but the offset that
-/// a pull carries as the logic one that it is. Where it can be either, duplicates beat a loss.
+/// Converts an offset that Apache RocketMQ has stored. It keeps a commit as a physical offset, but
+/// the offset that a pull carries as a logic one. Where the number could be either, the lower
+/// meaning is taken, since duplicates are better than a loss.
 fn lowest_logic_offset(chain: &Chain, link: &Link, length: u64, stored: u64) -> LogicOffset {
     let as_logic = LogicOffset(stored);
     let holds_it = |link: &Link| {
@@ -34,7 +37,8 @@ fn lowest_logic_offset(chain: &Chain, link: &Link, length: u64, stored: u64) -> 
     }
 }
 
-/// The owners' answers, from the latest back. The first that has a group's offset has the right one.
+/// Merges the owners' answers, from the latest owner back. The first that has a group's offset has
+/// the right one.
 #[derive(Default)]
 struct MergedHandovers {
     all: Handover,
@@ -80,7 +84,7 @@ impl StaticTopics {
         within(TAKEOVER_WAIT, is_done).await;
     }
 
-    /// The queue once it has been taken over.
+    /// Takes the queue over unless that is done, and returns its new state.
     pub(super) async fn ensure_taken_over(&self, queue: LogicQueue) -> BrokerResult<LogicQueue> {
         if queue.has_taken_over() {
             return Ok(queue);
@@ -90,7 +94,7 @@ impl StaticTopics {
         self.broker.refresh(&queue)
     }
 
-    /// Takes over what can be now.
+    /// Takes over those of the topic's queues whose earlier owners answer now.
     pub(super) async fn take_over_topic(&self, topic: &Arc<Topic>) {
         let (mut gathered, mut failing) = (Vec::new(), BTreeSet::new());
         for queue in LogicQueue::all_of(topic).filter(|queue| !queue.has_taken_over()) {
@@ -144,7 +148,8 @@ impl StaticTopics {
         Ok(gathered.all)
     }
 
-    /// From Apache RocketMQ.
+    /// Apache RocketMQ has no request for a handover, so this asks for the length and for each
+    /// group's offset separately.
     async fn gather_from_apache(&self, queue: &LogicQueue, link: &Link) -> BrokerResult<Handover> {
         let topic = &queue.topic;
         let length = self.offset(link, link_request(request::MAX_OFFSET, topic, link)).await?.0;

@@ -1,4 +1,4 @@
-//! Bounds the series of a metric. What has no series of its own is added up in one more.
+//! Limits how many series a metric has. The keys beyond the limit are added up in one more series.
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
@@ -17,7 +17,7 @@ fn add(sums: &mut Option<[u64; 2]>, [first, second]: [u64; 2]) {
     *sums = [sums[0] + first, sums[1] + second];
 }
 
-/// For gauges: the largest get a series, so that the worst case always shows.
+/// Caps a gauge. The largest values get a series, so that the worst case always shows.
 pub(super) fn largest<K: Ord>(mut rows: Vec<(K, [u64; 2])>) -> Capped<K> {
     rows.sort_unstable_by(|one, other| (other.1[0], &one.0).cmp(&(one.1[0], &other.0)));
     let mut rest = None;
@@ -25,7 +25,7 @@ pub(super) fn largest<K: Ord>(mut rows: Vec<(K, [u64; 2])>) -> Capped<K> {
     Capped { named: rows, rest }
 }
 
-/// For counters, which must never fall: a key keeps its series for as long as it exists.
+/// Caps a counter. A counter must never fall, so a key keeps its series for as long as it exists.
 pub(super) struct CounterCap<K> {
     named: HashSet<K>,
     /// The figures that the rest's sums include.
@@ -45,7 +45,8 @@ impl<K: Clone + Eq + Hash> CounterCap<K> {
         let (mut named, others): (Vec<_>, Vec<_>) =
             rows.into_iter().partition(|row| self.named.contains(&row.0));
         let added = std::mem::take(&mut self.added);
-        // Beyond the cap, an idle key would hold a place that a busy one needs later.
+        // When there are too many keys, an idle one would hold a series that a busy one needs
+        // later.
         let is_crowded = named.len() + others.len() > SERIES;
         for (key, figures) in others {
             if named.len() < SERIES && (figures[0] > 0 || !is_crowded) {

@@ -20,7 +20,7 @@ pub(super) struct Key {
     pub group: Option<Arc<str>>,
 }
 
-/// Lives from one scrape to the next.
+/// Remembers, from one scrape to the next, which keys have a series of their own.
 #[derive(Default)]
 pub(in crate::api::http) struct CounterCaps {
     incoming: CounterCap<Key>,
@@ -38,7 +38,8 @@ pub(super) struct Series {
     members: Capped<Key>,
     /// The whole lag, and the part of it that is in flight.
     pub lags: Capped<Key>,
-    /// In milliseconds, of those in `lags` that have one.
+    /// The age of the oldest unconsumed message in milliseconds, for the keys of `lags` that have
+    /// one.
     pub lag_times: Vec<(Key, u64)>,
 }
 
@@ -146,7 +147,8 @@ impl Series {
     }
 }
 
-/// By the topic that they came from, and one more row for those where that is not known.
+/// Counts a group's dead letters by their original topic, with one more row for those where that is
+/// not known.
 fn dead_letters_of(group: &str, stats: &TopicStats) -> Vec<(Key, [u64; 2])> {
     let row = |first: Option<&Arc<str>>, count| {
         let topic = first.map(|name| (name.clone(), stats.topic.id));

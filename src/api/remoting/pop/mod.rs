@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const STARTS_AT_NEWEST: i32 = 1;
-/// The `reviveQid` by which clients know an ordered handle.
+/// The `reviveQid` by which clients recognise the handle of an ordered pop.
 const ORDERED: i32 = 999;
 
 fn invalid(remark: impl AsRef<str>) -> Response {
@@ -82,7 +82,7 @@ pub(super) async fn pop(request: Request) -> Answer {
         .number("restNum", backlog))
 }
 
-/// The receipt, and the handle's `reviveQid`.
+/// Returns the receipt, and the handle's `reviveQid`.
 fn read_handle(request: &Request) -> Result<(Receipt, i64), Response> {
     let text = request.text("extraInfo")?;
     let Handle { popped_at, revive_queue } = Handle::parse(text)

@@ -27,12 +27,12 @@ const ANSWER_TIME: Duration = Duration::from_secs(2);
 #[derive(Clone, Copy)]
 struct Limits {
     of_group: i32,
-    /// As with send-backs, it replaces the group's.
+    /// The consumer's own limit replaces the group's, as it does when a message is sent back.
     of_consumer: Option<i32>,
 }
 
 impl Limits {
-    /// `age` is the message's when its invisibility ends.
+    /// `age` is how old the message will be when its invisibility ends.
     fn is_exhausted(self, count: i32, age: UnixMillis) -> bool {
         let retries = self.of_consumer.unwrap_or(self.of_group.clamp(0, USUAL_LIMIT));
         // A first delivery is always made.
@@ -41,13 +41,13 @@ impl Limits {
     }
 }
 
-/// A consumer's status is no valid JSON, since some of its keys are objects.
+/// Searches the text, since a consumer's status is not valid JSON: some of its keys are objects.
 fn limit_in(status: &[u8]) -> Option<i32> {
     let rest = str::from_utf8(status).ok()?.split_once(r#""maxReconsumeTimes":""#)?.1;
     rest.split_once('"')?.0.parse().ok().filter(|&limit| limit >= 0)
 }
 
-/// No heartbeat or pop holds the limit, but the status that tools ask for does.
+/// Asks the consumer for its status, as tools do. Its heartbeats and pops do not carry its limit.
 async fn ask_for_limit(request: &Request, group: &str, client_id: &str) -> Option<i32> {
     let fields = vec![("consumerGroup", group.into()), ("clientId", client_id.into())];
     let (answer_to, answer) = oneshot::channel();
@@ -57,7 +57,7 @@ async fn ask_for_limit(request: &Request, group: &str, client_id: &str) -> Optio
     limit_in(&runtime::within(ANSWER_TIME, answer).await?.ok()?.body)
 }
 
-/// The reconsume count, and the time of birth.
+/// Returns the reconsume count, and the time at which the producer created the message.
 fn history(message: &PoppedMessage) -> (i32, UnixMillis) {
     Record::decode(&message.record).map_or((0, 0), |it| (it.reconsume_count, it.born_time))
 }
@@ -81,7 +81,8 @@ pub(super) async fn drop_exhausted(
         None => None,
     };
     let of_group = broker.catalog().find_group(group).map_or(USUAL_LIMIT, |it| it.retry_max_times);
-    // A dead letter's stored count is of its first way, and would have Java acknowledge it unseen.
+    // A dead letter's stored count comes from its original topic. Java would see that it is over
+    // the limit, and acknowledge the message unseen.
     let counts_anew = topic.name.starts_with(names::DEAD_LETTER_PREFIX);
     let redeliveries = |message: &PoppedMessage| message.redeliveries.cast_signed();
     for message in popped.messages.iter_mut().filter(|_| counts_anew && java_member.is_some()) {

@@ -24,8 +24,8 @@ impl Request {
         Err(BrokerError::NoPermission(cause).into())
     }
 
-    /// Such a client must not join a group, or the other members would leave it a share of the
-    /// queues.
+    /// A client that does not know logic queues must not join a group that reads a static topic, or
+    /// the other members would leave it a share of the queues.
     pub fn check_reads_static_topics(&self, consumer: &ConsumerData) -> Result<(), Response> {
         let is_static = |name: &&str| {
             self.broker.catalog().find_topic(name).is_some_and(|topic| topic.mapping.is_some())

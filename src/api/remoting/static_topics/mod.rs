@@ -1,5 +1,7 @@
-//! Static topics. Clients name logic queues, unless a request has `lo=false`: then it comes from
-//! the queue's leader, and names a physical queue.
+//! The requests about static topics, whose logic is in `cluster::static_topics`.
+//!
+//! A client's request names a logic queue. A request with `lo=false` comes from the queue's leader
+//! instead, and names a physical queue.
 
 mod clients;
 pub(super) mod offsets;
@@ -19,7 +21,7 @@ use crate::wire::record::Record;
 use crate::wire::{offset_id, properties};
 use std::sync::Arc;
 
-/// Holds as many links as a topic may have.
+/// This is enough for a mapping with as many links as a topic may have.
 const MAPPING_BYTES: usize = 2 << 20;
 
 impl Request {
@@ -31,7 +33,7 @@ impl Request {
         topic.mapping.is_some() && !self.is_from_leader()
     }
 
-    /// The one that `queueId` names, if the request is for logic queues.
+    /// The logic queue that `queueId` names, or `None` if the request is for a physical queue.
     pub(super) fn logic_queue(&self, topic: &Arc<Topic>) -> Result<Option<LogicQueue>, Response> {
         let find = || {
             self.check_knows_logic_queues(&topic.name)?;
@@ -70,8 +72,9 @@ pub(super) async fn hand_over(request: Request) -> Answer {
     Ok(Response::json(&request.broker.hand_over(&topic, key.queue).await?))
 }
 
-/// A position means nothing on another broker, but a client sends a failed message back to the
-/// queue's present leader. Once refused, it sends the whole message to its retry topic.
+/// Refuses a failed message that another broker has stored. A client sends it back to the queue's
+/// present leader, where its log position means something else. Once refused, the client sends the
+/// whole message to its retry topic.
 pub(super) async fn check_sent_back_is_ours(request: &Request) -> Result<(), Response> {
     let field = |name| request.header.field(name).unwrap_or("");
     let (topic, id) = (field("originTopic"), field("originMsgId"));

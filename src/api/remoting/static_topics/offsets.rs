@@ -47,7 +47,7 @@ pub async fn commit(request: &Request, topic: &Arc<Topic>) -> Answer {
     Ok(Response::success())
 }
 
-/// As for a plain queue: a negative `offset` is not set, and a negative time is the end.
+/// As for a plain queue, a negative `offset` counts as absent, and a negative time means the end.
 async fn reset_target(request: &Request, queue: &LogicQueue) -> Result<LogicOffset, Response> {
     let static_topics = request.static_topics();
     let (start, end) = (queue.chain().0[0].start(), static_topics.end(queue).await?);

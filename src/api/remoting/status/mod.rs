@@ -25,7 +25,7 @@ pub(super) async fn set_draining(request: Request) -> Answer {
     Ok(Response::success())
 }
 
-/// As a Java properties file.
+/// Returns the settings as a Java properties file.
 pub(super) async fn config(request: Request) -> Answer {
     let host = request.session.store_host;
     let dialled = [("brokerIP1", host.ip().to_string()), ("listenPort", host.port().to_string())];
@@ -45,7 +45,7 @@ pub(super) async fn config(request: Request) -> Answer {
 }
 
 impl Request {
-    /// What a group has been handed of a topic.
+    /// The messages of a topic that have been delivered to a group.
     pub async fn deliveries(&self, topic: &str, group: &str) -> Result<Reading, Response> {
         let topic = self.broker.catalog().topic(topic)?.id;
         Ok(self.broker.topic_traffic(topic).await?.outgoing.remove(group).unwrap_or_default())

@@ -74,7 +74,7 @@ async fn of_broker(broker: &Broker) -> BrokerResult<Entries> {
     let (days, hours, minutes, seconds) = (up / 86_400, up / 3_600 % 24, up / 60 % 60, up % 60);
     let stopped: usize = broker.all_stopped_queues().await?.iter().map(|it| it.count).sum();
     Ok(vec![
-        // One word, since scripts split the lines of `mqadmin clusterList` at spaces.
+        // This must be one word, since scripts split the lines of `mqadmin clusterList` at spaces.
         ("brokerVersionDesc", concat!("ringmq-", env!("CARGO_PKG_VERSION")).into()),
         ("brokerVersion", VERSION.to_string()),
         ("brokerActive", true.to_string()),
