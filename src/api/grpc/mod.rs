@@ -1,7 +1,7 @@
 //! RocketMQ 5's gRPC API. Each call runs as a task, and one more task for each connection does all
 //! of its I/O.
 //!
-//! `connection` drives HTTP/2, and `dispatch` takes each call to its handler. The handlers turn
+//! `driver` runs HTTP/2, and `dispatch` takes each call to its handler. The handlers turn
 //! gRPC's messages into the form that Remoting stores, so that either protocol can read the
 //! other's.
 
@@ -12,6 +12,7 @@ mod client;
 mod client_names;
 mod connection;
 mod dispatch;
+mod driver;
 mod guard;
 mod inbound;
 mod membership;

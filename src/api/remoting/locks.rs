@@ -64,7 +64,7 @@ impl LockRequest {
             return BTreeSet::new();
         }
         let names = [&*self.consumer_group, holder];
-        request.static_topics().claim_on_recent_owners(action, names, queues).await
+        request.static_topics().repeat_on_recent_owners(action, names, queues).await
     }
 }
 

@@ -78,7 +78,7 @@ impl PendingInput {
 }
 
 impl Reservation {
-    /// Returns whether there is memory for this many unserved bytes.
+    /// Returns whether there is memory for this many pending bytes.
     fn hold(&mut self, bytes: usize) -> bool {
         if bytes <= STEP_BYTES && self.lease.amount() == 0 {
             self.lease.set(STEP_BYTES);

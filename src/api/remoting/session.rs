@@ -116,7 +116,7 @@ impl Session {
         self.is_reading.get()
     }
 
-    /// The connection closes once the requests in hand are answered.
+    /// The connection closes once the requests that have been read are answered.
     pub fn stop_reading(&self) {
         self.is_reading.set(false);
         self.may_read.raise();

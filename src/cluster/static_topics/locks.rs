@@ -53,8 +53,8 @@ impl StaticTopics {
             .collect()
     }
 
-    /// Locks or unlocks on the recent owners too. Returns the queues that any of them has not granted.
-    pub async fn claim_on_recent_owners(
+    /// Locks or unlocks on the recent owners too. Returns the queues that one of them has refused.
+    pub async fn repeat_on_recent_owners(
         &self,
         action: LockAction,
         [group, client_id]: [&str; 2],
@@ -80,8 +80,8 @@ impl StaticTopics {
             }
             let named: BTreeSet<_> = keys.iter().map(|key| queues[key]).collect();
             let body = json!({ "consumerGroup": group, "clientId": client_id, "mqSet": named });
-            let claim = client::Request::new(request_code).field("lo", false).json(&body);
-            let answer = self.call_within(&link, claim, ANSWER_TIME).await;
+            let request = client::Request::new(request_code).field("lo", false).json(&body);
+            let answer = self.call_within(&link, request, ANSWER_TIME).await;
             let granted: BTreeSet<MessageQueue> = answer
                 .ok()
                 .and_then(|answer| answer.member("lockOKMQSet").ok())

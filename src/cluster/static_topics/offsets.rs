@@ -11,7 +11,7 @@ use crate::runtime::sleep;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// How long a consumer's question waits for an earlier owner that has not handed over.
+/// How long a consumer's request waits for an earlier owner that has not handed over.
 const HANDOVER_WAIT: Duration = Duration::from_secs(4);
 const PAUSE: Duration = Duration::from_millis(200);
 

@@ -19,8 +19,8 @@ use std::time::Duration;
 const WAIT_FOR_AGREEMENT: Duration = Duration::from_secs(1);
 
 impl StaticTopics {
-    /// The offsets in `pull` and in `Pulled` are logic ones. The second result is the first offset of
-    /// the link that was read, which a client adds to the offset in each record.
+    /// The offsets in `pull` and in `Pulled` are logic ones. Also returns the first offset of the
+    /// link that was read, which a client adds to the offset in each record.
     pub async fn pull(
         &self,
         mut queue: LogicQueue,

@@ -73,7 +73,7 @@ impl MergedHandovers {
 }
 
 impl StaticTopics {
-    /// Starts to take over the queues that a new mapping has moved here, and waits briefly for that.
+    /// Starts to take over the queues that a new mapping has moved here, and waits briefly.
     /// If it fails or takes longer, the maintenance task and consumers' requests try again.
     pub async fn take_over_new_queues(self, topic: Arc<Topic>) {
         let (done, is_done) = oneshot::channel();
