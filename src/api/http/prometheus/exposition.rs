@@ -85,6 +85,8 @@ pub(super) struct Family {
     kind: MetricType,
     name: &'static str,
     help: &'static str,
+    /// These follow each sample's own labels. A registry would print its labels first.
+    common_labels: OwnedLabels,
     samples: Vec<(OwnedLabels, Value)>,
 }
 
@@ -106,8 +108,10 @@ impl Family {
 impl Collector for Family {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
         let mut out = out.encode_descriptor(self.name, self.help, None, self.kind)?;
-        let mut samples = self.samples.iter();
-        samples.try_for_each(|(labels, value)| value.encode(self.kind, out.encode_family(labels)?))
+        self.samples.iter().try_for_each(|(own_labels, value)| {
+            let labels = (&own_labels[..], &self.common_labels[..]);
+            value.encode(self.kind, out.encode_family(&labels)?)
+        })
     }
 }
 
@@ -124,7 +128,8 @@ impl Exposition {
     }
 
     fn family(&mut self, kind: MetricType, name: &'static str, help: &'static str) -> &mut Family {
-        self.families.push(Family { kind, name, help, samples: Vec::new() });
+        let common_labels = self.common_labels.clone();
+        self.families.push(Family { kind, name, help, common_labels, samples: Vec::new() });
         self.families.last_mut().expect("one has just been added")
     }
 
@@ -143,8 +148,7 @@ impl Exposition {
 
     /// Prints all samples. That can take long, so it must not run on an executor.
     pub fn finish(self) -> String {
-        let labels = || self.common_labels.iter().map(|it| (it.0.into(), it.1.clone().into()));
-        let [mut histograms, mut others] = [labels(), labels()].map(Registry::with_labels);
+        let (mut histograms, mut others) = (Registry::default(), Registry::default());
         for family in self.families {
             match family.kind {
                 MetricType::Histogram => histograms.register_collector(Box::new(family)),
@@ -169,7 +173,7 @@ mod tests {
     fn a_label_cannot_end_its_quotes_or_its_line() {
         let mut out = Exposition::new(&[("cluster", "c")]);
         out.gauge("lag", "Lag").sample(&[("topic", "a\"} 1\nb\\")], 2u64);
-        let last_line = r#"lag{cluster="c",topic="a\"} 1\nb\\"} 2"#;
+        let last_line = r#"lag{topic="a\"} 1\nb\\",cluster="c"} 2"#;
         assert_eq!(out.finish().lines().skip(2).collect::<Vec<_>>(), [last_line]);
     }
 
@@ -187,9 +191,9 @@ mod tests {
         for line in [
             "# TYPE sends_total counter",
             r#"sends_total{cluster="c"} 3"#,
-            r#"send_seconds_bucket{cluster="c",le="0.000016"} 0"#,
-            r#"send_seconds_bucket{cluster="c",le="16.777216"} 2"#,
-            r#"send_seconds_bucket{cluster="c",le="+Inf"} 3"#,
+            r#"send_seconds_bucket{le="0.000016",cluster="c"} 0"#,
+            r#"send_seconds_bucket{le="16.777216",cluster="c"} 2"#,
+            r#"send_seconds_bucket{le="+Inf",cluster="c"} 3"#,
         ] {
             assert!(text.lines().any(|it| it == line), "{line} is not in {text}");
         }
