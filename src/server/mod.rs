@@ -1,6 +1,8 @@
-//! `ringmq serve`, from the first check to the last sync.
+//! `ringmq serve`: checks the settings, opens the store, starts the threads, and stops them in
+//! order when a signal comes.
 
 mod access;
+mod adapters;
 mod certificate;
 mod channels;
 mod cluster;
@@ -10,18 +12,18 @@ mod exposure;
 mod helpers;
 mod housekeeping;
 mod listen;
+mod monitor;
 mod roles;
 mod shard_driver;
 mod stall;
 mod systemd;
 mod tls;
-mod watch;
 
 pub use data_folder::{check_new_store, check_persistence, nearest_folder};
 pub use exposure::check_exposure;
 
-use crate::api::http::{HttpState, Starting};
-use crate::api::remoting::Addresses;
+use crate::api::addresses::Addresses;
+use crate::api::http::{HttpState, StartupResponder};
 use crate::broker::access::AccessSettings;
 use crate::broker::produce::timers::{CheckBacks, TimerSettings};
 use crate::broker::{self, BrokerSettings, Opened};
@@ -32,13 +34,14 @@ use crate::metrics::Metrics;
 use crate::model::limits::LEAST_MEMORY;
 use crate::runtime::{self, Clock, RuntimeError};
 use crate::store::{AckMode, Layout, Retention, StoreError, StoreSettings};
+use adapters::{AdapterSettings, Protocol};
 use bytesize::ByteSize;
 use channels::{Channels, CommitMessage, Event};
 use flume::{Receiver, Sender};
 use listen::Acceptor;
 use roles::Placement;
 use rustix::rand::GetRandomFlags;
-use shard_driver::{Control, Protocol, Serving};
+use shard_driver::Control;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
@@ -48,10 +51,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 const FIRST_SEGMENT_FILL_TIME: Duration = Duration::from_millis(30);
-/// Padding then adds at most 3% to the log.
+/// A write of at least this size counts as large. At this size, padding adds at most 3% to the log.
 const LARGE_FRAME_BYTES: usize = 128 << 10;
 const LOG_LINES_BUFFERED: usize = 4096;
-/// A client that does not read its replies cannot hold up a stop for longer.
+/// How long a stop waits for connections, so that a client that reads no replies cannot hold it up.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
@@ -65,7 +68,7 @@ pub enum ServeError {
     #[error(transparent)]
     Exposure(#[from] exposure::ExposureError),
     #[error(transparent)]
-    ConnectionPermit(#[from] data_folder::PlaceError),
+    Location(#[from] data_folder::LocationError),
     #[error(transparent)]
     Certificate(#[from] certificate::CertificateError),
     #[error(transparent)]
@@ -92,7 +95,7 @@ fn fail(cause: impl std::fmt::Display) -> ! {
 
 pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let clock = Clock::start();
-    // Lines go through a thread, and are dropped rather than make an executor wait.
+    // Log lines go through a thread, and are dropped rather than make an executor wait.
     let appender = tracing_appender::non_blocking::NonBlockingBuilder::default();
     let (log, _flush_at_exit) =
         appender.buffered_lines_limit(LOG_LINES_BUFFERED).finish(io::stderr());
@@ -121,9 +124,9 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         listen::bind((config.listen, config.grpc_port).into(), "--grpc-port")?;
     let (http, http_address) =
         listen::bind((config.listen, config.http_port).into(), "--http-port")?;
-    // Last, so that it takes none of the ports above.
+    // This port is bound last, so that it takes none of the ports above.
     let vip = listen::bind_vip(config);
-    let starting = Starting::answer_on(&http).map_err(ServeError::Thread)?;
+    let startup_responder = StartupResponder::answer_on(&http).map_err(ServeError::Thread)?;
 
     let (layout, settings) = (Layout::new(&config.data_dir), store_settings(config, &placement));
     let ports = Ports { grpc: grpc_address.port(), http: http_address.port() };
@@ -132,11 +135,11 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     access::check_super_user(config, &opened.shards[0])?;
     let addresses = addresses(config, broker_address.port());
     let tls = tls::offer(config, operators_certificate, placement.memory)?;
-    let site =
+    let http_state =
         HttpState::open(config, Metrics::new(placement.cores), &tls).map_err(ServeError::Thread)?;
     let cluster =
         cluster::prepare(config, broker_settings, addresses.port, dialer, &mut descriptors)?;
-    let serving = Serving { addresses, tls, site, cluster };
+    let serving = AdapterSettings { addresses, tls, http_state, cluster };
     let (channels, cores) =
         roles::start(opened, &placement, &layout, settings.ack, &serving, to_main, clock)?;
 
@@ -149,7 +152,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         (grpc, Protocol::Grpc),
         (http, Protocol::Http),
     ];
-    drop(starting);
+    drop(startup_responder);
     for (listener, protocol) in listeners.into_iter().chain(vip.map(|it| (it, Protocol::Remoting)))
     {
         let acceptor = acceptor.clone();
@@ -157,7 +160,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
             .map_err(ServeError::Thread)?;
     }
     serving.cluster.iter().try_for_each(Cluster::join).map_err(ServeError::Thread)?;
-    // Nobody may be reading, which is no reason to stop.
+    // Standard output may be closed, which is no reason to stop.
     let _ = writeln!(
         io::stdout(),
         "ringmq ready namesrv={namesrv_address} broker={broker_address} grpc={grpc_address} \
@@ -165,7 +168,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     );
     systemd::notify_ready();
 
-    housekeeping::until_signal(&events, &cores, placement.memory);
+    housekeeping::run_until_signal(&events, &cores, placement.memory);
     serving.cluster.iter().for_each(Cluster::withdraw);
     stop(&channels, &cores, &events);
     Ok(())

@@ -1,10 +1,11 @@
 //! Takes a call from its headers to its handler. Every request passes through `Call::admit`.
 
-use super::budget::Use;
-use super::call::{Call, Chunk, Input, Output};
+use super::budget::ChargeKind;
+use super::call::Call;
 use super::connection::Connection;
 use super::status::{self, Answer};
-use super::{Grpc, clients, receipts, receive, routes, send, telemetry, transactions};
+use super::stream::{Chunk, Input, Output};
+use super::{Grpc, membership, receipts, receive, routes, send, telemetry, transactions};
 use crate::runtime;
 use crate::wire::grpc::request::Request;
 use crate::wire::grpc::{
@@ -18,10 +19,10 @@ use http::header::CONTENT_TYPE;
 use std::rc::Rc;
 use std::time::Duration;
 
-/// A call's task and its stream.
+/// The memory of a call's task and of its stream.
 const CALL_BYTES: usize = 4096;
 const HEADER_OVERHEAD_BYTES: usize = 64;
-/// For the rest of a request to arrive, since its first part holds memory.
+/// How long a request may take to arrive, since its first part already holds memory.
 const REQUEST_TIME: Duration = Duration::from_secs(60);
 
 impl Grpc {
@@ -43,7 +44,7 @@ impl Grpc {
             let cause = format!("the method {path:.128} is not implemented");
             return output.end(GrpcCode::Unimplemented, &cause);
         };
-        if self.is_stopping.get() {
+        if self.shutdown.has_begun() {
             return output.end(GrpcCode::Unavailable, status::STOPPING);
         }
         let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
@@ -51,11 +52,11 @@ impl Grpc {
         let (grpc, connection) = (self.clone(), connection.clone());
         let client_names = Default::default();
         let call = Call { grpc, connection, method, metadata: head.headers, client_names };
-        if let Err(status) = budget.check_room(Use::Call, bytes) {
+        if let Err(status) = budget.check_room(ChargeKind::Call, bytes) {
             return call.fail(&mut output, status);
         }
         let (charge, input) =
-            (budget.charge(Use::Call, bytes), Input::new(body, method.most_bytes(), budget));
+            (budget.charge(ChargeKind::Call, bytes), Input::new(body, method.most_bytes(), budget));
         runtime::spawn(async move {
             match method {
                 Method::Telemetry => Box::pin(telemetry::serve(&call, input, output)).await,
@@ -70,7 +71,7 @@ fn encoded(reply: Answer<impl prost::Message>) -> Answer<Bytes> {
     reply.map(|reply| framing::encode(&reply))
 }
 
-fn bare(outcome: Answer<()>) -> Answer<Bytes> {
+fn status_only(outcome: Answer<()>) -> Answer<Bytes> {
     encoded(outcome.map(|()| StatusResponse { status: Some(Status::ok()) }))
 }
 
@@ -104,7 +105,7 @@ impl Call {
                     Err(status) => Err(status),
                 }
             }
-            // As common as a send, so it does not pay for the size of the others.
+            // Acks are as common as sends, so they get a smaller box than the other handlers.
             Ok(Request::Ack(request)) => encoded(Box::pin(receipts::ack(self, request)).await),
             Ok(other) => Box::pin(self.answer(other)).await,
             Err(status) => Err(status),
@@ -126,15 +127,17 @@ impl Call {
             Request::ChangeInvisibility(request) => {
                 encoded(receipts::change_invisibility(self, *request).await)
             }
-            Request::DeadLetter(request) => bare(receipts::dead_letter(self, *request).await),
-            Request::EndTransaction(request) => bare(transactions::end(self, request).await),
+            Request::DeadLetter(request) => {
+                status_only(receipts::dead_letter(self, *request).await)
+            }
+            Request::EndTransaction(request) => status_only(transactions::end(self, request).await),
             Request::Recall(request) => encoded(send::recall(self, request).await),
             Request::Route(request) => self.if_room(encoded(routes::route(self, request).await)?),
             Request::Assignment(request) => {
                 self.if_room(encoded(routes::assignment(self, request).await)?)
             }
-            Request::Heartbeat(request) => bare(clients::heartbeat(self, request).await),
-            Request::Termination(_) => bare(clients::terminate(self)),
+            Request::Heartbeat(request) => status_only(membership::heartbeat(self, request).await),
+            Request::Termination(_) => status_only(membership::terminate(self)),
             Request::LiteSubscription => Err(status::no_lite_topics()),
             Request::Send(_) | Request::Ack(_) | Request::Receive(_) | Request::Telemetry(_) => {
                 unreachable!("these calls have been dispatched")
@@ -142,9 +145,9 @@ impl Call {
         }
     }
 
-    /// For a reply that can be far larger than its request.
+    /// Checks the budget for a reply that can be far larger than its request.
     fn if_room(&self, reply: Bytes) -> Answer<Bytes> {
-        self.connection.budget.check_room(Use::Reply, reply.len()).map(|()| reply)
+        self.connection.budget.check_room(ChargeKind::Reply, reply.len()).map(|()| reply)
     }
 
     /// A failure travels in the reply, whose first field is the status in every call.

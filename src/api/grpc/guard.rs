@@ -29,7 +29,7 @@ fn check_rights(caller: &Principal, request: &Request) -> Result<(), Denied> {
         }
         Request::Ack(ack) => consume(&ack.group, &ack.topic),
         Request::ChangeInvisibility(change) => consume(&change.group, &change.topic),
-        Request::DeadLetter(letter) => consume(&letter.group, &letter.topic),
+        Request::DeadLetter(request) => consume(&request.group, &request.topic),
         Request::Assignment(query) => consume(&query.group, &query.topic),
         // Unlike Remoting's, this route may create its topic.
         Request::Route(query) => caller.check(&[Pub, Sub, Get], Topic(name(&query.topic))),
@@ -41,7 +41,7 @@ fn check_rights(caller: &Principal, request: &Request) -> Result<(), Denied> {
             Some(Command::Settings(settings)) => check_role(caller, &settings.role),
             Some(Command::RecoverTransaction(_)) | None => Ok(()),
         },
-        // One ends only what its own connection holds, and the other is not implemented.
+        // A termination affects only its own connection, and lite topics are not implemented.
         Request::Termination(_) | Request::LiteSubscription => Ok(()),
     }
 }
@@ -97,14 +97,14 @@ impl Call {
         {
             Box::pin(runtime::sleep(pause)).await;
             broker.catch_up();
-            if connection.is_closed() || self.grpc.is_stopping.get() {
+            if connection.is_closed() || self.grpc.shutdown.has_begun() {
                 return Err(BrokerError::Stopping.into());
             }
         }
         Ok(())
     }
 
-    /// For what comes before the rights of a request can be checked.
+    /// Checks only the signature, for work that has to be done before a request's rights are known.
     pub(super) async fn check_signature(&self) -> Answer<()> {
         self.broker().catch_up();
         self.wait_to_sign_in().await?;

@@ -1,13 +1,21 @@
-//! RocketMQ 5's gRPC API. Each call is a task, and a connection's own task does all of its I/O.
+//! RocketMQ 5's gRPC API. Each call runs as a task, and one more task for each connection does all
+//! of its I/O.
+//!
+//! `driver` runs HTTP/2, and `dispatch` takes each call to its handler. The handlers turn
+//! gRPC's messages into the form that Remoting stores, so that either protocol can read the
+//! other's.
 
 mod attempts;
 mod budget;
 mod call;
-mod clients;
+mod client;
+mod client_names;
 mod connection;
 mod dispatch;
+mod driver;
 mod guard;
 mod inbound;
+mod membership;
 mod mixed_cluster;
 mod namespaces;
 mod outbound;
@@ -17,23 +25,25 @@ mod routes;
 mod send;
 mod settings;
 mod status;
+mod stream;
 mod telemetry;
 mod transactions;
 mod transport;
 
-// For the fuzz targets.
+// These are public for the fuzz targets.
 pub use inbound::Inbound;
 pub use outbound::message as outbound_message;
 pub use receipts::Scope;
 
+use super::adapter::{Adapter, Shutdown};
+use super::addresses::Addresses;
 use super::budget::{Budget, ConnectionPermit, Pressure};
-use super::remoting::Addresses;
 use crate::broker::produce::send::Sent;
 use crate::broker::{Broker, BrokerResult, ConnectionId};
 use crate::cluster::Cluster;
 use crate::metrics::counters;
-use crate::runtime::{self, Signal, Socket, Tls, warn_rarely};
-use clients::Client;
+use crate::runtime::{self, Socket, Tls, warn_rarely};
+use client::Client;
 use connection::Connection;
 use futures_channel::oneshot;
 use rustc_hash::FxHashMap;
@@ -42,29 +52,26 @@ use std::net::TcpStream;
 use std::rc::Rc;
 use std::time::Duration;
 
-/// Remoting counts its connections up from zero.
+/// gRPC numbers its connections from here and Remoting from zero, so a number shows its protocol.
 const FIRST_NUMBER: u64 = 1 << 63;
-/// Clients send a heartbeat every 10 to 30 s, and no poll waits for more than 60.
-const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 
-/// One core's connections.
+/// The gRPC connections of one core.
 pub struct Grpc {
     broker: Broker,
     cluster: Option<Cluster>,
     addresses: Addresses,
     tls: Tls,
     connections: RefCell<FxHashMap<u64, Rc<Connection>>>,
-    /// By the number under which the shards know them.
+    /// The clients, by the connection number under which the shards know them.
     clients: RefCell<FxHashMap<u64, Rc<Client>>>,
-    /// By the `request` of their tickets.
+    /// The sends that wait for their outcome, by the `request` of their tickets.
     sends: RefCell<FxHashMap<u64, oneshot::Sender<BrokerResult<Sent>>>>,
-    unread_brokers: RefCell<mixed_cluster::UnreadBrokers>,
+    unserved_brokers: RefCell<mixed_cluster::UnservedBrokers>,
     next_number: Cell<u64>,
     budget: Rc<Budget>,
-    spares: Rc<transport::Spares>,
+    spares: Rc<transport::SpareBuffers>,
     has_cancels: Cell<bool>,
-    is_stopping: Cell<bool>,
-    connection_ended: Signal,
+    shutdown: Rc<Shutdown>,
 }
 
 impl Grpc {
@@ -74,6 +81,7 @@ impl Grpc {
         addresses: Addresses,
         tls: &Tls,
         budget: Rc<Budget>,
+        shutdown: Rc<Shutdown>,
     ) -> Rc<Self> {
         Rc::new(Self {
             broker,
@@ -83,13 +91,12 @@ impl Grpc {
             connections: RefCell::default(),
             clients: RefCell::default(),
             sends: RefCell::default(),
-            unread_brokers: RefCell::default(),
+            unserved_brokers: RefCell::default(),
             next_number: Cell::new(FIRST_NUMBER),
             budget,
             spares: Rc::default(),
             has_cancels: Cell::new(false),
-            is_stopping: Cell::new(false),
-            connection_ended: Signal::default(),
+            shutdown,
         })
     }
 
@@ -102,31 +109,31 @@ impl Grpc {
         let number = self.next_number.replace(self.next_number.get() + 1);
         ConnectionId { shard: self.broker.home(), number }
     }
+}
 
-    /// `place` is held until the connection has closed and its calls have ended.
-    pub fn serve(self: &Rc<Self>, stream: TcpStream, mut place: ConnectionPermit) {
+impl Adapter for Grpc {
+    fn serve(self: Rc<Self>, stream: TcpStream, mut permit: ConnectionPermit) {
         self.broker.catch_up();
-        let has_room = place.memory.as_mut().map(|memory| memory.grow_to(budget::CONNECTION_BYTES));
+        let has_room =
+            permit.memory.as_mut().map(|memory| memory.grow_to(budget::CONNECTION_BYTES));
         if has_room == Some(false) {
             counters::REFUSED_CONNECTIONS.add(1);
             warn_rarely!("closing new gRPC connections: too many are open for the memory limit");
         }
-        let is_wanted = has_room == Some(true) && !self.is_stopping.get();
+        let is_wanted = has_room == Some(true) && !self.shutdown.has_begun();
         // It fails only if the client has gone already.
-        let connection = Connection::new(self, &stream).ok().filter(|_| is_wanted);
+        let connection = Connection::new(&self, &stream).ok().filter(|_| is_wanted);
         let Some(connection) = connection.map(Rc::new) else { return };
         self.connections.borrow_mut().insert(connection.id.number, connection.clone());
-        let grpc = self.clone();
         runtime::spawn(async move {
-            grpc.run_connection(&connection, Socket::adopt(stream)).await;
-            grpc.connections.borrow_mut().remove(&connection.id.number);
-            grpc.connection_ended.raise();
-            drop(place);
+            self.run_connection(&connection, Socket::adopt(stream)).await;
+            self.connections.borrow_mut().remove(&connection.id.number);
+            self.shutdown.note_connection_closed();
+            drop(permit);
         });
     }
 
-    /// To be called every 100 ms.
-    pub fn on_tick(&self) {
+    fn on_tick(&self) {
         if self.has_cancels.take() {
             self.give_back_cancelled();
         }
@@ -140,9 +147,7 @@ impl Grpc {
         }
     }
 
-    pub fn close_silent_connections(&self) {
-        self.broker.catch_up();
-        let Some(since) = self.broker.now().uptime.checked_sub(SILENCE_LIMIT) else { return };
+    fn close_silent_connections(&self, since: Duration) {
         for connection in self.connections.borrow().values() {
             if connection.last_heard.get() <= since {
                 connection.close();
@@ -151,19 +156,12 @@ impl Grpc {
         }
     }
 
-    /// Takes no more calls. The shard's own stop then answers the polls that wait.
-    pub fn begin_stop(&self) {
-        self.is_stopping.set(true);
-        self.connections.borrow().values().for_each(|connection| connection.attention.raise());
+    fn begin_stop(&self) {
+        self.connections.borrow().values().for_each(|connection| connection.wake_driver.raise());
         self.clients.borrow().values().for_each(|client| client.end_telemetry());
     }
 
-    /// Returns when the calls in hand are answered and all is logged.
-    pub async fn finish_stop(&self) {
-        while !self.connections.borrow().is_empty() {
-            self.connection_ended.wait().await;
-        }
-        // It fails only if the shard is gone, and then there is nothing to wait for.
-        let _ = self.broker.stop().await;
+    fn has_connections_to_drain(&self) -> bool {
+        !self.connections.borrow().is_empty()
     }
 }

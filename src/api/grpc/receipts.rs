@@ -3,7 +3,7 @@
 //! Push consumers repeat these until they succeed or the handle is called invalid, so that is the
 //! answer whenever a handle can never work.
 
-use super::budget::Use;
+use super::budget::ChargeKind;
 use super::call::Call;
 use super::status::{self, Answer};
 use crate::broker::consume::pop::Receipt;
@@ -21,7 +21,8 @@ const MOST_INVISIBLE: Duration = Duration::from_secs(12 * 3600);
 pub struct Scope {
     pub topic: TopicId,
     pub group: Arc<str>,
-    /// Ends each handle, so that one of another group or topic acknowledges nothing here.
+    /// A checksum that ends each handle, so that a handle of another group or topic acknowledges
+    /// nothing.
     mark: u32,
 }
 
@@ -36,7 +37,7 @@ impl Scope {
         Self { topic, group, mark: mark.finalize() }
     }
 
-    /// For a request that settles messages.
+    /// The scope that a request names. It also notes that the client has settled a message.
     fn named(call: &Call, topic: &Option<Resource>, group: &Option<Resource>) -> Answer<Self> {
         if let Some(client) = call.known_client() {
             client.attempts.borrow_mut().note_settlement();
@@ -90,7 +91,7 @@ pub(super) async fn ack(call: &Call, request: AckMessageRequest) -> Answer<AckMe
         });
     }
     // Small entries make a large reply.
-    let mut held = call.connection.budget.charge(Use::Request, 0);
+    let mut held = call.connection.budget.charge(ChargeKind::Request, 0);
     held.grow(entries.len() * 256)?;
     let outcomes = call.broker().ack(scope.topic, scope.group, receipts).await?;
     for (entry, outcome) in entries.iter_mut().filter(|it| it.status.is_none()).zip(outcomes) {

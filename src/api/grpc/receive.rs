@@ -1,12 +1,13 @@
 //! ReceiveMessage: a pop over all of a topic's queues, whichever one the client names.
 
-use super::attempts::{Attempt, Sign};
-use super::budget::Use;
-use super::call::{Call, Output};
-use super::clients::{Client, GRACE_AFTER_LOSS};
+use super::attempts::{Attempt, DropSignal, GRACE_AFTER_LOSS};
+use super::budget::ChargeKind;
+use super::call::Call;
+use super::client::Client;
 use super::outbound;
 use super::receipts::{self, Scope};
 use super::status::{self, Answer};
+use super::stream::Output;
 use crate::broker::catalog::{Group, Topic};
 use crate::broker::consume::pop::{self, PopOptions, PopRequest, PoppedMessage};
 use crate::model::{limits, names};
@@ -39,31 +40,31 @@ fn wait_time(asked: Option<Duration>, deadline: Option<Duration>) -> Duration {
     asked.unwrap_or(implied).min(left - MARGIN.min(left / 4))
 }
 
-struct Poll<'a> {
+struct PendingReceive<'a> {
     call: &'a Call,
     client: Rc<Client>,
     topic: Arc<Topic>,
     group: Arc<Group>,
     scope: Scope,
     request: PopRequest,
-    terms: PopOptions,
+    options: PopOptions,
     /// The uptime at which the wait ends.
     end: Duration,
-    /// Of a push consumer.
+    /// Only a push consumer's poll has one.
     attempt: Option<Attempt>,
     is_from_go: bool,
 }
 
-/// A whole reply stream.
+/// All the messages of a reply stream, encoded.
 struct Encoded {
     reply: Vec<u8>,
     /// How many of the messages it holds.
     count: usize,
-    /// Its one message could not be inflated.
+    /// Set if the reply holds a single message whose body could not be inflated.
     is_compressed: bool,
 }
 
-impl<'a> Poll<'a> {
+impl<'a> PendingReceive<'a> {
     async fn new(call: &'a Call, asked: ReceiveMessageRequest, stream: u32) -> Answer<Self> {
         let queue = asked.message_queue.as_ref().map_or(0, |queue| queue.id);
         let topic = asked.message_queue.and_then(|queue| queue.topic);
@@ -109,7 +110,7 @@ impl<'a> Poll<'a> {
         };
         let slack = if hold >= 4 * MARGIN { MARGIN / 4 } else { Duration::ZERO };
         let is_push = asked.auto_renew;
-        let terms =
+        let options =
             PopOptions { number: stream.into(), slack, is_leased: is_push, is_serial: is_push };
         let scope = Scope::new(topic.id, group.group_name.clone());
         Ok(Self {
@@ -119,7 +120,7 @@ impl<'a> Poll<'a> {
             group,
             scope,
             request,
-            terms,
+            options,
             end: now + hold,
             attempt,
             is_from_go,
@@ -129,10 +130,15 @@ impl<'a> Poll<'a> {
     /// A cancelled pop may have taken messages already, so its answer is still awaited.
     async fn pop(&self, hold: Duration, output: &mut Output) -> Answer<Vec<PoppedMessage>> {
         let (broker, request) = (self.call.broker(), PopRequest { hold, ..self.request.clone() });
-        let mut pop = pin!(broker.pop_with(self.terms, &self.topic, request));
+        let mut pop = pin!(broker.pop_with(self.options, &self.topic, request));
         let cancelled = async {
             output.cancelled().await;
-            broker.cancel_pop(self.topic.id, self.scope.group.clone(), self.client.id, self.terms);
+            broker.cancel_pop(
+                self.topic.id,
+                self.scope.group.clone(),
+                self.client.id,
+                self.options,
+            );
             None
         };
         let popped = match async { Some(pop.as_mut().await) }.or(cancelled).await {
@@ -146,7 +152,8 @@ impl<'a> Poll<'a> {
         self.client.is_gone() || poll_once(output.cancelled()).await.is_some()
     }
 
-    /// Waits on when all that it finds has had its last delivery.
+    /// Pops messages, and dead-letters those that are out of deliveries. If that leaves none, it
+    /// goes on waiting.
     async fn messages(&self, output: &mut Output) -> Answer<Vec<PoppedMessage>> {
         let broker = self.call.broker();
         let is_exhausted = |it: &PoppedMessage| it.redeliveries >= self.group.most_deliveries();
@@ -168,7 +175,7 @@ impl<'a> Poll<'a> {
 
     /// No client can read a corrupt body, and the retries of an ordered one would hold up all that
     /// follows it. Returns whether the message has become a dead letter.
-    async fn give_up_if_corrupt(&self, message: &PoppedMessage) -> bool {
+    async fn dead_letter_if_corrupt(&self, message: &PoppedMessage) -> bool {
         let is_corrupt = |it: Record| compression::inflate(it.body) == Err(InflateError::Corrupt);
         // A group may read its own dead letters, and would then copy this one without end.
         message.is_ordered
@@ -185,15 +192,15 @@ impl<'a> Poll<'a> {
 
     /// Remembers a reply with messages, in case the next poll shows that the client has dropped it.
     fn note_reply(&self, is_compressed: bool) {
-        let sign = match self.is_from_go {
-            true => Sign::LatePoll(self.call.broker().now().uptime),
+        let signal = match self.is_from_go {
+            true => DropSignal::LatePoll(self.call.broker().now().uptime),
             // The shard gives an ordered repeat the same batch, uncounted. With a body that the
             // client cannot read, that would go on for ever.
             false if self.request.attempt.is_some() && !is_compressed => return,
-            false => Sign::RepeatedId,
+            false => DropSignal::RepeatedId,
         };
         if let Some(attempt) = self.attempt {
-            self.client.attempts.borrow_mut().note_messages(attempt, self.terms.number, sign);
+            self.client.attempts.borrow_mut().note_messages(attempt, self.options.number, signal);
         }
     }
 
@@ -201,7 +208,7 @@ impl<'a> Poll<'a> {
         let receipts: Vec<_> = receipts.into_iter().collect();
         if !receipts.is_empty() {
             let (group, from) = (self.scope.group.clone(), self.client.id);
-            self.call.broker().give_back(self.topic.id, group, from, self.terms, receipts);
+            self.call.broker().give_back(self.topic.id, group, from, self.options, receipts);
         }
     }
 
@@ -245,25 +252,25 @@ pub(super) async fn serve(
     request: ReceiveMessageRequest,
     output: &mut Output,
 ) -> Answer<()> {
-    let poll = Poll::new(call, request, output.stream_id()).await?;
+    let poll = PendingReceive::new(call, request, output.stream_id()).await?;
     let receipt = |message: PoppedMessage| message.receipt;
     let (mut messages, Encoded { reply, count, is_compressed }) = loop {
         let mut messages = poll.messages(output).await?;
         let bytes = messages.iter().map(|it| it.record.len()).sum();
-        let room = call.connection.budget.check_room(Use::Reply, bytes);
+        let room = call.connection.budget.check_room(ChargeKind::Reply, bytes);
         if !messages.is_empty() && (room.is_err() || poll.is_abandoned(output).await) {
             poll.give_back(messages.drain(..).map(receipt));
             room?;
         }
         let encoded = poll.encode(&messages);
-        if !(encoded.is_compressed && poll.give_up_if_corrupt(&messages[0]).await) {
+        if !(encoded.is_compressed && poll.dead_letter_if_corrupt(&messages[0]).await) {
             break (messages, encoded);
         }
         poll.give_back(messages.drain(1..).map(receipt));
     };
-    // Decompressed, it may be far larger.
+    // The room is checked again, since decompression may have made the reply far larger.
     if count > 0
-        && let Err(full) = call.connection.budget.check_room(Use::Reply, reply.len())
+        && let Err(full) = call.connection.budget.check_room(ChargeKind::Reply, reply.len())
     {
         poll.give_back(messages.into_iter().map(receipt));
         return Err(full);

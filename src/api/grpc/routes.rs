@@ -7,7 +7,7 @@ use crate::broker::BrokerError;
 use crate::broker::catalog::Topic;
 use crate::cluster::listing::Listed;
 use crate::cluster::{Cluster, host_of};
-use crate::model::{self, limits, names};
+use crate::model;
 use crate::wire::bodies::{PERM_READ, PERM_WRITE, QueueData, Route};
 use crate::wire::grpc::{
     Address, AddressScheme, Assignment, Broker, Code, Endpoints, MessageQueue, MessageType,
@@ -21,16 +21,16 @@ use std::sync::Arc;
 /// The broker picks the queue of a send or a receive, so a client needs no more than some of
 /// each broker's.
 const LISTED_QUEUES: u32 = 1024;
-/// A push consumer keeps a poll waiting for each.
+/// The most queues in an assignment, since a push consumer keeps a poll waiting for each.
 const ASSIGNED_QUEUES: u32 = 64;
 const ALL_QUEUES: i32 = -1;
 const ADDRESSES: usize = 8;
 const NAME_BYTES: usize = 255;
 
 /// One broker's queues of a topic.
-struct Share {
+struct BrokerQueues {
     queues: QueueData,
-    /// What they all have in common.
+    /// The fields that all of these queues have in common.
     queue: MessageQueue,
 }
 
@@ -51,24 +51,22 @@ fn static_topic(name: &str) -> Status {
 impl Call {
     /// The topic, created first if `--auto-create` allows it.
     pub(super) async fn topic(&self, name: &str) -> Answer<Arc<Topic>> {
-        let (broker, settings) = (self.broker(), self.broker().settings());
-        let found = broker.catalog().topic(name);
-        let is_provided = || settings.provides_topic(name);
-        if found.is_ok() || !(settings.auto_create || is_provided()) {
-            return Ok(found?);
+        let broker = self.broker();
+        if let Ok(topic) = broker.catalog().topic(name) {
+            return Ok(topic);
         }
-        let is_single = is_provided() || names::takes_failed_messages(name);
-        let queues = if is_single { 1 } else { limits::AUTO_CREATE_QUEUES };
-        Ok(Box::pin(broker.ensure_topic(name, queues)).await?)
+        Box::pin(broker.auto_create_topic(name, None)).await?;
+        Ok(broker.catalog().topic(name)?)
     }
 
-    /// The client's own way here works, through any proxy or port mapping. But in a cluster that
-    /// way may lead to another broker the next time.
+    /// Returns the endpoints that the client used, since they work through any proxy or port
+    /// mapping. In a cluster they may lead to another broker the next time, so this broker's
+    /// address is given.
     fn own_endpoints(&self, asked: Option<Endpoints>) -> Answer<Endpoints> {
         let is_alone = self.grpc.cluster.is_none();
         let Some(asked) = asked.filter(|asked| is_alone && !asked.addresses.is_empty()) else {
             let (local, advertised) = (self.connection.local, self.grpc.addresses.host.clone());
-            let host = advertised.unwrap_or_else(|| local.ip().to_canonical().to_string());
+            let host = advertised.unwrap_or_else(|| local.ip().to_string());
             return Ok(endpoints_at(&host, local.port()));
         };
         let is_legal = |address: &Address| (1..=NAME_BYTES).contains(&address.host.len());
@@ -140,12 +138,13 @@ impl Call {
         Ok(served)
     }
 
-    /// In the order of the brokers' names, so that every client hashes a message group alike.
-    async fn shares(
+    /// Lists the brokers in the order of their names, so that every client hashes a message group
+    /// alike.
+    async fn queues_of_brokers(
         &self,
         resource: Option<Resource>,
         endpoints: Option<Endpoints>,
-    ) -> Answer<Vec<Share>> {
+    ) -> Answer<Vec<BrokerQueues>> {
         let (name, own) = (status::topic_name(&resource)?, self.own_endpoints(endpoints)?);
         let mut as_asked = resource.clone();
         as_asked.iter_mut().for_each(|topic| self.client_names.borrow().restore(topic));
@@ -160,7 +159,7 @@ impl Call {
         let types =
             types.filter(|&it| local.iter().all(|topic| self.check_type(topic, it).is_ok()));
         let types: Vec<i32> = types.map(|it| MessageType::from(it).into()).collect();
-        let share = |(queues, endpoints): (QueueData, Endpoints)| {
+        let broker_queues = |(queues, endpoints): (QueueData, Endpoints)| {
             let name = queues.broker_name.clone();
             let queue = MessageQueue {
                 topic: as_asked.clone(),
@@ -168,13 +167,13 @@ impl Call {
                 accept_message_types: types.clone(),
                 ..MessageQueue::default()
             };
-            Share { queues, queue }
+            BrokerQueues { queues, queue }
         };
-        Ok(brokers.into_iter().map(share).collect())
+        Ok(brokers.into_iter().map(broker_queues).collect())
     }
 }
 
-impl Share {
+impl BrokerQueues {
     fn numbered(&self, id: i32) -> MessageQueue {
         let queues = &self.queues;
         let permits = |perm, count| queues.perm & perm != 0 && id.max(0).cast_unsigned() < count;
@@ -191,9 +190,10 @@ impl Share {
 
 pub(super) async fn route(call: &Call, request: QueryRouteRequest) -> Answer<QueryRouteResponse> {
     let mut message_queues = Vec::new();
-    for share in call.shares(request.topic, request.endpoints).await? {
-        let count = share.queues.read_queue_nums.max(share.queues.write_queue_nums);
-        message_queues.extend((0..count.min(LISTED_QUEUES) as i32).map(|id| share.numbered(id)));
+    for broker_queues in call.queues_of_brokers(request.topic, request.endpoints).await? {
+        let count = broker_queues.queues.read_queue_nums.max(broker_queues.queues.write_queue_nums);
+        message_queues
+            .extend((0..count.min(LISTED_QUEUES) as i32).map(|id| broker_queues.numbered(id)));
     }
     Ok(QueryRouteResponse { status: Some(Status::ok()), message_queues })
 }
@@ -205,23 +205,24 @@ pub(super) async fn assignment(
 ) -> Answer<QueryAssignmentResponse> {
     let group = status::group_name(&request.group)?;
     let name = status::topic_name(&request.topic)?.to_owned();
-    let mut shares = call.shares(request.topic, request.endpoints).await?;
+    let mut queues_of_brokers = call.queues_of_brokers(request.topic, request.endpoints).await?;
     call.check_all_queues_are_served(&name).await?;
     let forbidden = |cause| Err(Status::new(Code::Forbidden, format!("topic {name:?} {cause}")));
-    shares.retain(|share| share.queues.perm & PERM_READ != 0);
-    if shares.is_empty() {
+    queues_of_brokers.retain(|broker_queues| broker_queues.queues.perm & PERM_READ != 0);
+    if queues_of_brokers.is_empty() {
         return forbidden("does not permit reading");
     }
-    shares.retain(|share| share.queues.read_queue_nums > 0);
-    if shares.is_empty() {
+    queues_of_brokers.retain(|broker_queues| broker_queues.queues.read_queue_nums > 0);
+    if queues_of_brokers.is_empty() {
         return forbidden("has no queue to read");
     }
     let is_ordered = call.broker().group(group).await?.consume_message_orderly;
     let mut assignments = Vec::new();
-    for share in shares {
-        let count = share.queues.read_queue_nums.min(ASSIGNED_QUEUES) as i32;
+    for broker_queues in queues_of_brokers {
+        let count = broker_queues.queues.read_queue_nums.min(ASSIGNED_QUEUES) as i32;
         let ids = if is_ordered { 0..count } else { ALL_QUEUES..0 };
-        assignments.extend(ids.map(|id| Assignment { message_queue: Some(share.numbered(id)) }));
+        assignments
+            .extend(ids.map(|id| Assignment { message_queue: Some(broker_queues.numbered(id)) }));
     }
     Ok(QueryAssignmentResponse { status: Some(Status::ok()), assignments })
 }

@@ -1,9 +1,9 @@
 //! Reads a client's settings, and fills in the part that the broker decides.
 
 use super::call::Call;
-use super::clients;
+use super::client::DeclaredRole;
+use super::membership;
 use super::status::{self, Answer};
-use super::telemetry::Declared;
 use crate::broker::catalog::{self, Group, Subscriptions};
 use crate::broker::consume::{pop, retry};
 use crate::model::limits;
@@ -36,17 +36,17 @@ fn subscriptions(call: &Call, group: &str, asked: &Subscription) -> Answer<Subsc
     Ok(all)
 }
 
-pub(super) fn read(call: &Call, settings: &Settings) -> Answer<Declared> {
-    let client_type = clients::client_type(settings.client_type.unwrap_or_default())?;
+pub(super) fn read(call: &Call, settings: &Settings) -> Answer<DeclaredRole> {
+    let client_type = membership::client_type(settings.client_type.unwrap_or_default())?;
     match &settings.role {
         Some(Role::Publishing(publishing)) => {
             let names = publishing.topics.iter().map(|topic| &topic.name);
             let checked = names.map(|name| status::check_topic_name(name).map(|()| name.clone()));
-            Ok(Declared::Producer { topics: checked.collect::<Answer<_>>()? })
+            Ok(DeclaredRole::Producer { topics: checked.collect::<Answer<_>>()? })
         }
         Some(Role::Subscription(subscription)) => {
             let group = status::group_name(&subscription.group)?;
-            Ok(Declared::Consumer {
+            Ok(DeclaredRole::Consumer {
                 group: group.into(),
                 is_push: client_type == ClientType::PushConsumer,
                 subscriptions: subscriptions(call, group, subscription)?.into(),
@@ -63,8 +63,9 @@ fn exponential(initial: Duration, max: Duration, multiplier: f32) -> Backoff {
     Backoff::Exponential(ExponentialBackoff { initial, max, multiplier })
 }
 
-/// The first delay, the longest, and the least multiplier with which the formula takes as long in
-/// all as these delays. Delays that came from a formula give that formula back.
+/// Fits an exponential backoff to a list of delays. Returns the first delay, the longest, and the
+/// least multiplier that gives the same total time. Delays that came from a formula give that
+/// formula back.
 fn fit_formula(delays: &[Duration]) -> Option<(Duration, Duration, f32)> {
     let first = (*delays.first()?).max(Duration::from_millis(1));
     let longest = (*delays.iter().max()?).max(first);

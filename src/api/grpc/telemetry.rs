@@ -1,13 +1,13 @@
-//! The Telemetry stream: a client's settings come up it, and ours and check-backs go down.
+//! The Telemetry stream. A client sends its settings on it, and the broker sends back its own
+//! settings and the check-backs of transactions.
 
 use super::Grpc;
-use super::budget::{Budget, Use};
-use super::call::{Call, Input, Output};
-use super::clients::Client;
-use super::namespaces::ClientNames;
+use super::budget::ChargeKind;
+use super::call::Call;
+use super::client::{Client, DeclaredRole, Telemetry};
 use super::status::{self, Answer};
+use super::stream::{Input, Output};
 use super::{settings, transactions};
-use crate::broker::catalog::Subscriptions;
 use crate::broker::{ConnectionId, Notice};
 use crate::runtime::{self, Signal};
 use crate::wire::grpc::request::Request;
@@ -15,9 +15,7 @@ use crate::wire::grpc::{Code, Command, GrpcCode, Settings, Status, TelemetryComm
 use bytes::Bytes;
 use futures_lite::FutureExt;
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 /// The Node.js client hangs if the settings come before it has begun to wait for them. So it gets
@@ -27,33 +25,11 @@ const LAST_REPEAT: Duration = Duration::from_secs(30);
 /// Dropping a stream that the client has not ended resets it. The Rust client spins for ever if it
 /// meets the reset before it has read the stream's end.
 const LINGER: Duration = Duration::from_secs(2);
-/// Decoded settings, and the reply that is kept, against their size on the wire.
+/// The memory that decoded settings and their reply take, for each byte of the settings on the
+/// wire.
 const KEPT_BYTES_PER_BYTE: usize = 16;
-/// A producer with more must name them in its settings.
+/// The most topics that are learned from a producer's sends. It must name any more in its settings.
 const LEARNED_TOPICS: usize = 256;
-
-/// What a client's settings say that it is.
-pub(super) enum Declared {
-    Producer { topics: BTreeSet<String> },
-    Consumer { group: String, is_push: bool, subscriptions: Arc<Subscriptions> },
-}
-
-pub(super) struct Telemetry {
-    pub declared: RefCell<Option<Rc<Declared>>>,
-    pub must_end: Signal,
-    /// For check-backs.
-    client_names: RefCell<ClientNames>,
-    output: RefCell<Output>,
-    budget: Rc<Budget>,
-}
-
-impl Telemetry {
-    fn send(&self, command: Bytes) -> Answer<()> {
-        self.budget.check_room(Use::Reply, command.len())?;
-        self.output.borrow_mut().send(command, None);
-        Ok(())
-    }
-}
 
 enum Event {
     Message(Answer<Option<Bytes>>),
@@ -105,17 +81,17 @@ async fn serve_until_end(call: &Call, input: &mut Input, mut output: Output) {
     });
     // An older stream stays open: a client whose stream is ended opens yet another.
     client.streams.borrow_mut().push(telemetry.clone());
-    let outcome = converse(call, &client, &telemetry, input).await;
+    let outcome = exchange_settings(call, &client, &telemetry, input).await;
     client.streams.borrow_mut().retain(|open| !Rc::ptr_eq(open, &telemetry));
     let is_producer =
-        matches!(telemetry.declared.borrow().as_deref(), Some(Declared::Producer { .. }));
-    // Check-backs that cannot reach it would be used up.
+        matches!(telemetry.declared.borrow().as_deref(), Some(DeclaredRole::Producer { .. }));
+    // Without a stream the producer gets no check-backs, yet they would count against their limit.
     if is_producer && client.telemetry().is_none() && !client.is_gone() {
         call.broker().disconnect(client.id);
     }
     let output = &mut telemetry.output.borrow_mut();
     match outcome {
-        Ok(()) if call.grpc.is_stopping.get() => {
+        Ok(()) if call.grpc.shutdown.has_begun() => {
             output.end(GrpcCode::Unavailable, status::STOPPING)
         }
         Ok(()) => output.end(GrpcCode::Ok, ""),
@@ -123,14 +99,14 @@ async fn serve_until_end(call: &Call, input: &mut Input, mut output: Output) {
     }
 }
 
-async fn converse(
+async fn exchange_settings(
     call: &Call,
     client: &Client,
     telemetry: &Telemetry,
     input: &mut Input,
 ) -> Answer<()> {
     let (mut reply, mut repeat) = (Bytes::new(), None);
-    let mut kept = call.connection.budget.charge(Use::Call, 0);
+    let mut kept = call.connection.budget.charge(ChargeKind::Call, 0);
     loop {
         let ended = async {
             telemetry.must_end.wait().await;
@@ -157,7 +133,7 @@ async fn converse(
                 {
                     kept.set(0);
                     kept.grow(bytes * KEPT_BYTES_PER_BYTE)?;
-                    reply = adopt(call, client, telemetry, *settings).await?;
+                    reply = apply_settings(call, client, telemetry, *settings).await?;
                     telemetry.send(reply.clone())?;
                     repeat = call.is_from_node().then_some(FIRST_REPEAT);
                 }
@@ -168,14 +144,14 @@ async fn converse(
 }
 
 /// Returns the answer to the settings.
-async fn adopt(
+async fn apply_settings(
     call: &Call,
     client: &Client,
     telemetry: &Telemetry,
     theirs: Settings,
 ) -> Answer<Bytes> {
     let declared = settings::read(call, &theirs)?;
-    if let Declared::Producer { topics } = &declared {
+    if let DeclaredRole::Producer { topics } = &declared {
         client.note_topics(topics);
     }
     telemetry.declared.replace(Some(Rc::new(declared)));
@@ -199,7 +175,7 @@ impl Call {
         let Some(client) = self.known_client() else { return Ok(()) };
         let Some(telemetry) = client.telemetry() else { return Ok(()) };
         let mut topics = match client.declared().as_deref() {
-            Some(Declared::Producer { topics })
+            Some(DeclaredRole::Producer { topics })
                 if !topics.contains(topic) && topics.len() < LEARNED_TOPICS =>
             {
                 topics.clone()
@@ -209,7 +185,7 @@ impl Call {
         topics.insert(topic.into());
         client.note_topics(&topics);
         telemetry.client_names.borrow_mut().add(&self.client_names.borrow());
-        telemetry.declared.replace(Some(Rc::new(Declared::Producer { topics })));
+        telemetry.declared.replace(Some(Rc::new(DeclaredRole::Producer { topics })));
         self.join_as_producer(&client, topic).await
     }
 }

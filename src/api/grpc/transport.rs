@@ -1,5 +1,5 @@
-//! What h2 reads and writes. h2 reads a few KiB at a time and flushes after most frames, so both
-//! directions are buffered: a turn of the connection's task takes one read and one write.
+//! The socket as h2 sees it. h2 reads a few KiB at a time and flushes after most frames, so both
+//! directions are buffered: each turn of the connection's task takes one read and one write.
 
 use crate::runtime::Stream;
 use crate::wire::grpc::cancels::CancelWatch;
@@ -11,33 +11,34 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-/// h2 reads until there is nothing left, so after this much it is told that there is not.
+/// h2 reads until nothing is left. After this much it is told to wait, so that other tasks get a
+/// turn.
 const READ_BYTES_PER_TURN: usize = 128 << 10;
 const WRITE_BYTES: usize = 256 << 10;
 
 /// The buffers that a core's connections share. One keeps a buffer only while it holds bytes.
 #[derive(Default)]
-pub(super) struct Spares {
+pub(super) struct SpareBuffers {
     input: Cell<Vec<u8>>,
     output: Cell<Vec<u8>>,
 }
 
 struct Buffered {
     stream: Stream,
-    spares: Rc<Spares>,
+    spares: Rc<SpareBuffers>,
     input: Vec<u8>,
     unread: Range<usize>,
     output: Vec<u8>,
     written: usize,
     turn: Turn,
-    watch: CancelWatch,
+    cancel_watch: CancelWatch,
     cancelled: Vec<u32>,
 }
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Turn {
     pub read_bytes: usize,
-    /// h2 was told to wait, and nothing will wake it.
+    /// h2 was told to wait although the socket is ready, so the caller must poll it again.
     pub is_cut_short: bool,
     pub is_flushed: bool,
     was_full: bool,
@@ -53,7 +54,7 @@ impl Buffered {
         input.resize(READ_BYTES_PER_TURN, 0);
         let read = self.stream.poll_read(context, &mut input);
         if let Poll::Ready(Ok(count @ 1..)) = read {
-            self.watch.read(&input[..count], &mut self.cancelled);
+            self.cancel_watch.read(&input[..count], &mut self.cancelled);
             (self.input, self.unread) = (input, 0..count);
             self.turn.read_bytes += count;
         } else {
@@ -83,10 +84,19 @@ impl Buffered {
 pub(super) struct Transport(Rc<RefCell<Buffered>>);
 
 impl Transport {
-    pub fn new(stream: Stream, spares: Rc<Spares>) -> Self {
-        let (input, unread, output, written, turn, watch, cancelled) = Default::default();
-        let buffered =
-            Buffered { stream, spares, input, unread, output, written, turn, watch, cancelled };
+    pub fn new(stream: Stream, spares: Rc<SpareBuffers>) -> Self {
+        let (input, unread, output, written, turn, cancel_watch, cancelled) = Default::default();
+        let buffered = Buffered {
+            stream,
+            spares,
+            input,
+            unread,
+            output,
+            written,
+            turn,
+            cancel_watch,
+            cancelled,
+        };
         Self(Rc::new(RefCell::new(buffered)))
     }
 
@@ -155,7 +165,7 @@ impl AsyncWrite for Transport {
         Poll::Ready(Ok(part.len()))
     }
 
-    /// Left to `end_turn`.
+    /// Does nothing, since `end_turn` flushes once for the whole turn.
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
     }

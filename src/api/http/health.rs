@@ -8,16 +8,17 @@ use crate::store::Refusal;
 use http::StatusCode;
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const ANSWER_TIME: Duration = Duration::from_secs(5);
 
 async fn in_time<T>(check: impl Future<Output = Result<T, BrokerError>>, what: &str) -> Answer {
-    let cause = || format!("{what} has not answered for {} s", PATIENCE.as_secs());
-    let outcome = runtime::within(PATIENCE, check).await;
+    let cause = || format!("{what} has not answered for {} s", ANSWER_TIME.as_secs());
+    let outcome = runtime::within(ANSWER_TIME, check).await;
     outcome.ok_or_else(|| Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause()))??;
     Ok(Content { kind: TEXT, body: "ok\n".into() })
 }
 
-/// A restart would not cure a slow disk, so this does not wait for it.
+/// Checks that every core answers. It does not wait for the disk, since a restart would not cure a
+/// slow one.
 pub(super) async fn is_alive(broker: &Broker) -> Answer {
     in_time(broker.is_disk_full(), "a core").await
 }
@@ -36,7 +37,7 @@ pub(super) async fn is_ready(
     }
     let log_answers = async {
         match broker.wait_for_all_appends().await {
-            // Consumers must still get through, to drain it.
+            // A full disk counts as ready, since consumers must still get through to drain it.
             Err(BrokerError::Refused(Refusal::DiskFull)) => Ok(()),
             other => other,
         }

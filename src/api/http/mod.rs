@@ -1,6 +1,6 @@
-//! The HTTP port: metrics, health and the console. No request changes anything.
+//! The HTTP port, which serves metrics, health checks and the console. No request changes anything.
 
-mod back_room;
+mod blocking_pool;
 mod cluster;
 mod groups;
 mod guard;
@@ -9,38 +9,39 @@ mod listing;
 mod machine;
 mod messages;
 mod overview;
+mod progress;
 mod prometheus;
 mod reply;
 mod request;
 pub mod routes;
-mod starting;
+mod startup;
 mod topics;
 mod transport;
 
-pub use starting::Starting;
+pub use startup::StartupResponder;
 
+use super::adapter::Shutdown;
 use crate::broker::Broker;
 use crate::cluster::Cluster;
 use crate::config::ServeConfig;
 use crate::metrics::Metrics;
 use crate::runtime::Tls;
 use crate::store::Layout;
-use back_room::BackRoom;
-use std::cell::Cell;
+use blocking_pool::BlockingPool;
 use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
 
-/// What the cores share.
+/// The state of the HTTP port that all cores share.
 pub struct HttpState {
     /// The names, besides `localhost`, that a request's `Host` may give.
     hosts: Vec<String>,
     pub metrics: Arc<Metrics>,
     layout: Layout,
     tls: Tls,
-    back_room: BackRoom,
-    /// Locked only in the back room.
-    rosters: Mutex<prometheus::Rosters>,
+    blocking_pool: BlockingPool,
+    /// This is locked only on the blocking pool, so no executor waits for it.
+    counter_caps: Mutex<prometheus::CounterCaps>,
 }
 
 impl HttpState {
@@ -50,38 +51,38 @@ impl HttpState {
         hosts.extend(config.advertise.iter().map(|advertise| advertise.host.clone()));
         let (metrics, layout) = (Arc::new(metrics), Layout::new(&config.data_dir));
         hosts.push(rustix::system::uname().nodename().to_string_lossy().into());
-        let (tls, back_room) = (tls.for_protocol("http/1.1"), BackRoom::start()?);
-        Ok(Arc::new(Self { hosts, metrics, layout, tls, back_room, rosters: Mutex::default() }))
+        let (tls, blocking_pool) = (tls.for_protocol("http/1.1"), BlockingPool::start()?);
+        Ok(Arc::new(Self {
+            hosts,
+            metrics,
+            layout,
+            tls,
+            blocking_pool,
+            counter_caps: Mutex::default(),
+        }))
     }
 }
 
-/// One core's connections.
+/// The HTTP connections of one core.
 pub struct Http {
     broker: Broker,
     cluster: Option<Cluster>,
-    site: Arc<HttpState>,
-    /// Each open connection holds a clone.
+    state: Arc<HttpState>,
+    /// Counts the open connections: each holds a clone.
     connections: Rc<()>,
-    /// Each request that reads the broker's state holds a clone.
+    /// Counts the requests that read the broker's state: each holds a clone.
     requests: Rc<()>,
-    is_stopping: Cell<bool>,
+    shutdown: Rc<Shutdown>,
 }
 
 impl Http {
-    pub fn new(broker: Broker, cluster: Option<Cluster>, site: Arc<HttpState>) -> Rc<Self> {
+    pub fn new(
+        broker: Broker,
+        cluster: Option<Cluster>,
+        state: Arc<HttpState>,
+        shutdown: Rc<Shutdown>,
+    ) -> Rc<Self> {
         let (connections, requests) = (Rc::default(), Rc::default());
-        Rc::new(Self {
-            broker,
-            cluster,
-            site,
-            connections,
-            requests,
-            is_stopping: Cell::new(false),
-        })
-    }
-
-    /// Requests are still answered, but the broker is no longer ready.
-    pub fn begin_stop(&self) {
-        self.is_stopping.set(true);
+        Rc::new(Self { broker, cluster, state, connections, requests, shutdown })
     }
 }

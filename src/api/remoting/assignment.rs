@@ -1,7 +1,6 @@
 //! Assignment by the broker, for push consumers that do not share out queues themselves.
 
-use super::guard::GroupsAndTopics;
-use super::request::Request;
+use super::request::{GroupsAndTopics, Request};
 use super::response::{Answer, Response};
 use crate::broker::BrokerError;
 use crate::broker::consume::assignment::{Assigned, Mode, Strategy};
@@ -39,7 +38,7 @@ struct Query {
     message_model: Option<String>,
 }
 
-/// Of either request.
+/// Reads the body of either request, since both name the group and the topic in the same fields.
 pub(super) fn group_and_topic(request: &Request) -> GroupsAndTopics {
     let SetMode { consumer_group, topic, .. } = request.json()?;
     Ok(vec![(consumer_group, topic)])
@@ -56,7 +55,7 @@ pub(super) async fn set_mode(request: Request) -> Answer {
     Ok(Response::success())
 }
 
-/// The field `topic` is ringmq's own.
+/// The optional field `topic` is ringmq's addition. It limits the answer to one topic.
 pub(super) async fn all_modes(request: Request) -> Answer {
     let only = request.header.field("topic").map(|_| request.topic()).transpose()?;
     let modes = request.broker.modes(only.map(|topic| topic.id)).await?;
@@ -111,7 +110,9 @@ pub(super) async fn query(request: Request) -> Answer {
         match broker.assignment(all.len() as u32, group, client, mode, strategy).await? {
             None => return Ok(Response::json(&json!({ "messageQueueAssignments": null }))),
             Some(Assigned::AnyQueue) => brokers.iter().map(|(name, _)| (name, -1)).collect(),
-            Some(Assigned::Queues(places)) => places.iter().map(|it| all[it.0 as usize]).collect(),
+            Some(Assigned::Queues(indexes)) => {
+                indexes.iter().map(|it| all[it.0 as usize]).collect()
+            }
         }
     };
     let mode = if mode == Mode::Pull { ModeName::Pull } else { ModeName::Pop };

@@ -1,4 +1,4 @@
-//! Heartbeats, and questions about who is connected.
+//! Heartbeats, and requests that list the connected clients.
 
 use super::request::Request;
 use super::response::{Answer, Response};
@@ -11,7 +11,8 @@ use crate::wire::codes::response as code;
 use serde_json::{Map, Value, json};
 use std::sync::Arc;
 
-// Each in the order of its ordinals, which is how the C++ client sends them.
+// Each list is in the order of Java's ordinals, since the C++ client sends the ordinal, not the
+// name.
 const CONSUME_TYPES: &[&str] = &["CONSUME_ACTIVELY", "CONSUME_PASSIVELY", "CONSUME_POP"];
 const MESSAGE_MODELS: &[&str] = &["BROADCASTING", "CLUSTERING"];
 const STARTING_POINTS: &[&str] = &[
@@ -74,10 +75,10 @@ pub(super) async fn heartbeat(request: Request) -> Answer {
         outcome = outcome
             .and(request.broker.join_as_producer(&producer.group_name, client.clone()).await);
     }
-    let mut refusal = Ok(());
+    let mut static_topic_check = Ok(());
     for consumer in heartbeat.consumer_data_set {
         if let Err(cause) = request.check_reads_static_topics(&consumer) {
-            refusal = Err(cause);
+            static_topic_check = Err(cause);
             continue;
         }
         let group = consumer.group_name.clone();
@@ -86,7 +87,7 @@ pub(super) async fn heartbeat(request: Request) -> Answer {
         );
     }
     outcome?;
-    refusal.map(|()| Response::success())
+    static_topic_check.map(|()| Response::success())
 }
 
 pub(super) async fn unregister(request: Request) -> Answer {

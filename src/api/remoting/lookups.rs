@@ -2,9 +2,8 @@
 
 use super::request::Request;
 use super::response::{Answer, Response};
-use super::static_topics::lookups as logic;
 use crate::broker::BrokerError;
-use crate::model::{LogPosition, QueueOffset, TopicId};
+use crate::model::{LogPosition, LogicOffset, QueueOffset, TopicId};
 use crate::store::{KeyQuery, TimeBound};
 use crate::wire::codes::response as code;
 use crate::wire::properties::UNIQUE_KEY;
@@ -12,30 +11,35 @@ use crate::wire::record::{Record, Stamp};
 
 const KEY_QUERY_MESSAGES: usize = 64;
 const KEY_QUERY_BYTES: usize = 8 << 20;
-/// About 500 MB of index files.
+/// How many index slots a query by tag may scan: about 500 MB of index files.
 const TAG_QUERY_SLOTS: usize = 20_000_000;
 
 fn offset(offset: QueueOffset) -> Answer {
     Ok(Response::success().number("offset", offset.0))
 }
 
+fn logic_offset(offset: LogicOffset) -> Answer {
+    Ok(Response::success().number("offset", offset.0))
+}
+
 pub(super) async fn max_offset(request: Request) -> Answer {
     if let Some(queue) = request.logic_queue(&request.topic()?)? {
-        return logic::max_offset(&request, queue).await;
+        return logic_offset(request.static_topics().end(&queue).await?);
     }
     offset(request.broker.queue_range(request.queue()?).await?.end)
 }
 
 pub(super) async fn min_offset(request: Request) -> Answer {
     if let Some(queue) = request.logic_queue(&request.topic()?)? {
-        return logic::min_offset(&request, queue).await;
+        return logic_offset(request.static_topics().start(&queue).await?);
     }
     offset(request.broker.queue_range(request.queue()?).await?.start)
 }
 
 pub(super) async fn oldest_time(request: Request) -> Answer {
     if let Some(queue) = request.logic_queue(&request.topic()?)? {
-        return logic::oldest_time(&request, queue).await;
+        let time = request.static_topics().oldest_time(&queue).await?;
+        return Ok(Response::success().number("timestamp", time));
     }
     let key = request.queue()?;
     let oldest = request.broker.queue_range(key).await?.start;
@@ -47,7 +51,11 @@ pub(super) async fn offset_by_time(request: Request) -> Answer {
     let boundary = request.header.field("boundaryType");
     let is_upper = boundary.is_some_and(|boundary| boundary.eq_ignore_ascii_case("upper"));
     if let Some(queue) = request.logic_queue(&request.topic()?)? {
-        return logic::offset_by_time(&request, queue, is_upper).await;
+        let (static_topics, time) = (request.static_topics(), request.required("timestamp")?);
+        return logic_offset(match is_upper {
+            true => static_topics.last_until(queue, time).await?,
+            false => static_topics.first_since(queue, time).await?,
+        });
     }
     let (key, time) = (request.queue()?, request.required("timestamp")?);
     if !is_upper {
@@ -133,13 +141,13 @@ pub(super) async fn by_position(request: Request) -> Answer {
     Ok(Response::success().body(vec![found.record]))
 }
 
-pub(super) async fn story(request: Request) -> Answer {
+pub(super) async fn inspect(request: Request) -> Answer {
     let Request { broker, session, header, .. } = &request;
     // The signature has been checked on the way here.
     let caller = broker.authenticate(request.user(), session.peer.ip(), |_| true)?;
     let topic = header.field("topic").filter(|name| !name.is_empty());
     match broker.inspect(request.text("id")?, topic, &caller).await {
         Err(BrokerError::NotFound(cause)) => Err(Response::new(code::NOT_FOUND, cause)),
-        stories => Ok(Response::json(&stories?)),
+        inspection => Ok(Response::json(&inspection?)),
     }
 }

@@ -1,4 +1,4 @@
-//! How far groups have come, and moving them elsewhere.
+//! Reports the progress of consumer groups, and resets their offsets.
 
 use super::request::Request;
 use super::response::{Answer, Response, offset_table};
@@ -12,11 +12,6 @@ use crate::wire::frame;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
-pub(super) fn named_topics(request: &Request) -> Option<impl Iterator<Item = &str>> {
-    let field = |name| request.header.field(name).filter(|value| !value.is_empty());
-    field("topicList").or(field("topic")).map(|names| names.split_terminator(';'))
-}
-
 /// The topics that the request names, or else all that the group reads or has read.
 async fn topics_to_report(
     request: &Request,
@@ -24,7 +19,7 @@ async fn topics_to_report(
 ) -> Result<Vec<Arc<Topic>>, Response> {
     let with_offsets = request.broker.topics_with_offsets(group.clone()).await?;
     let catalog = request.broker.catalog();
-    if let Some(names) = named_topics(request) {
+    if let Some(names) = request.named_topics() {
         return Ok(names.filter_map(|name| catalog.find_topic(name)).cloned().collect());
     }
     let subscribed = catalog.subscriptions(group).into_iter().flat_map(|all| all.keys());
@@ -74,7 +69,7 @@ impl Progress {
                 "pullOffset": pulled,
                 "lastTimestamp": request.time_before(topic, queue, committed).await?,
             });
-            // ringmq's own.
+            // This field is ringmq's addition.
             if let Some(cause) = cause {
                 row["stoppedBecause"] = cause.to_string().into();
             }
@@ -124,7 +119,8 @@ pub(super) async fn of_all_groups(request: Request) -> Answer {
     )))
 }
 
-/// Where a reset puts one queue. A negative `offset` is not set, and a negative time is the end.
+/// The offset to which one queue is reset. A negative `offset` counts as absent, and a negative
+/// time means the end of the queue.
 async fn reset_target(request: &Request, key: QueueKey) -> Result<QueueOffset, Response> {
     let range = request.broker.queue_range(key).await?;
     let offset = request.optional::<i64>("offset")?.and_then(|offset| offset.try_into().ok());

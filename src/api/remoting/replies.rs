@@ -1,6 +1,7 @@
-//! Request and reply: the replier's send, and its delivery to the requester.
+//! RocketMQ's request and reply: receives a replier's send, and delivers it to the requester.
 
-use super::request::{Caller, Request};
+use super::caller::Caller;
+use super::request::Request;
 use super::response::Response;
 use super::send::{self, SendFields};
 use crate::api::budget::RequestClass;
@@ -15,9 +16,9 @@ pub(super) fn is_reply(request_code: i32) -> bool {
 }
 
 /// The reply is answered like any send, through its ticket.
-pub(super) fn start(request: Request, frame_bytes: usize) {
+pub(super) fn start(request: Request, frame_bytes: usize, is_one_way: bool) {
     let caller = Caller::of(&request.header);
-    let ticket = send::ticket(&request.session, &request.header, frame_bytes);
+    let ticket = send::ticket(&request.session, caller, is_one_way, frame_bytes);
     request.session.take_credit(RequestClass::Sends, ticket.credit as usize);
     runtime::spawn(async move {
         if let Err(failure) = send_reply(&request, ticket).await {
@@ -30,9 +31,7 @@ pub(super) fn start(request: Request, frame_bytes: usize) {
 async fn send_reply(request: &Request, ticket: Ticket) -> Result<(), Response> {
     let Request { broker, session, header, body, .. } = request;
     let reply = SendFields::of(header).request(broker, session, header, body)?;
-    if broker.settings().auto_create || broker.settings().provides_topic(reply.topic) {
-        broker.ensure_topic(reply.topic, 1).await?;
-    }
+    broker.auto_create_topic(reply.topic, Some(1)).await?;
     Ok(broker.send_reply(&reply, ticket).await?)
 }
 

@@ -1,4 +1,5 @@
-//! The name server's part: where a topic's queues are. In a cluster, the real name servers are asked.
+//! The requests that clients make of a name server, chiefly for a topic's route. A broker in a
+//! cluster asks the real name servers.
 
 use super::request::Request;
 use super::response::{Answer, Response};
@@ -29,7 +30,7 @@ impl Request {
         }
     }
 
-    /// Across the cluster, if there is one.
+    /// The topic's route, with the queues of all brokers if there is a cluster.
     pub async fn route(&self, topic: &str) -> Result<Route, Response> {
         let Self { broker, session, .. } = self;
         let route = match &self.cluster {
@@ -45,16 +46,16 @@ impl Request {
         }
     }
 
-    /// For a name server, with these fields alone.
-    pub fn passed_on(&self, fields: &[&str]) -> client::Request {
+    /// A copy of this request for a name server, with only these fields.
+    pub fn to_forward(&self, fields: &[&str]) -> client::Request {
         let fields = fields.iter().filter_map(|name| Some((name, self.header.field(name)?)));
         let request = client::Request::new(self.header.code);
         fields.fold(request, |request, (name, value)| request.field(name, value))
     }
 }
 
-/// A name server's answer, with these fields alone.
-pub(super) fn passed_back(answer: &Incoming, fields: &[&'static str]) -> Response {
+/// Turns a name server's answer into a response, with only these fields.
+pub(super) fn forwarded_response(answer: &Incoming, fields: &[&'static str]) -> Response {
     let fields = fields.iter().filter_map(|&name| Some((name, answer.field(name)?)));
     let response =
         Response::new(answer.code(), answer.remark()).body(vec![answer.body.clone().into()]);
@@ -63,9 +64,7 @@ pub(super) fn passed_back(answer: &Incoming, fields: &[&'static str]) -> Respons
 
 pub(super) async fn route(request: Request) -> Answer {
     let name = request.text("topic")?;
-    if request.broker.settings().provides_topic(name) {
-        request.broker.ensure_topic(name, 1).await?;
-    }
+    request.broker.auto_create_provided_topic(name).await?;
     Ok(Response::json(&request.route(name).await?))
 }
 
@@ -80,11 +79,11 @@ pub(super) async fn cluster(request: Request) -> Answer {
     Ok(Response::json(&brokers))
 }
 
-/// `None` without a cluster.
+/// Forwards a request for a list to a name server. Returns `None` without a cluster.
 async fn list_of_cluster(request: &Request) -> Option<Answer> {
-    let (cluster, question) = (request.cluster.as_ref()?, request.passed_on(&["cluster"]));
-    let answer = cluster.ask_or_recall(&question, request.header.field("cluster").unwrap_or(""));
-    Some(answer.await.map(|answer| passed_back(&answer, &[])).map_err(Into::into))
+    let (cluster, forwarded) = (request.cluster.as_ref()?, request.to_forward(&["cluster"]));
+    let answer = cluster.ask_or_recall(&forwarded, request.header.field("cluster").unwrap_or(""));
+    Some(answer.await.map(|answer| forwarded_response(&answer, &[])).map_err(Into::into))
 }
 
 pub(super) async fn topic_names(request: Request) -> Answer {
@@ -94,17 +93,18 @@ pub(super) async fn topic_names(request: Request) -> Answer {
     }
 }
 
-pub(super) async fn signposts(request: Request) -> Answer {
+pub(super) async fn cluster_and_broker_names(request: Request) -> Answer {
     match list_of_cluster(&request).await {
         Some(answer) => answer,
-        None => topics::signposts(request).await,
+        None => topics::cluster_and_broker_names(request).await,
     }
 }
 
-/// In a cluster only the route goes, as on a name server: tools tell each broker themselves.
+/// In a cluster this deletes only the route, as a name server does. Tools delete the topic on each
+/// broker themselves.
 pub(super) async fn delete(request: Request) -> Answer {
     let Some(cluster) = &request.cluster else { return topics::delete(request).await };
-    cluster.tell_name_servers(&request.passed_on(&["topic", "clusterName"])).await?;
+    cluster.tell_name_servers(&request.to_forward(&["topic", "clusterName"])).await?;
     Ok(Response::success())
 }
 
@@ -113,6 +113,6 @@ pub(super) async fn change_write_permission(request: Request) -> Answer {
         || BrokerError::NotSupported("a broker's write permission without --namesrv".into());
     let cluster = request.cluster.as_ref().ok_or_else(alone)?;
     request.text("brokerName")?;
-    let answer = cluster.tell_name_servers(&request.passed_on(&["brokerName"])).await?;
-    Ok(passed_back(&answer, &["wipeTopicCount", "addTopicCount"]))
+    let answer = cluster.tell_name_servers(&request.to_forward(&["brokerName"])).await?;
+    Ok(forwarded_response(&answer, &["wipeTopicCount", "addTopicCount"]))
 }

@@ -1,7 +1,8 @@
-//! Sends. They have no task of their own: a ticket finds the connection again when the outcome is known.
+//! Sends. To keep them cheap they have no task of their own: each carries a ticket, which leads
+//! back to its connection when the outcome is known.
 
-use super::misreading::may_be_one_way;
-use super::request::{Caller, missing, parse};
+use super::caller::Caller;
+use super::request::{missing, parse};
 use super::response::Response;
 use super::session::Session;
 use super::timers::start_retry_send;
@@ -9,7 +10,6 @@ use super::{Remoting, guard, transactions};
 use crate::api::budget::RequestClass;
 use crate::broker::produce::send::{SendRequest, Sent, Ticket};
 use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId};
-use crate::model::limits::AUTO_CREATE_QUEUES;
 use crate::model::names::RETRY_PREFIX;
 use crate::wire::codes::{request, response};
 use crate::wire::frame::{FrameWriter, Head};
@@ -18,14 +18,16 @@ use crate::wire::offset_id;
 use crate::wire::properties::{self, PRODUCER_GROUP};
 use crate::wire::record::sys_flag;
 
-/// A record's fixed part and its bookkeeping, so that tiny sends cannot pile up without bound.
+/// The credit that a send takes for its bookkeeping, so that tiny sends cannot pile up without
+/// bound.
 const SEND_CREDIT: usize = 256;
 
 pub(super) fn is_send(code: i32) -> bool {
     matches!(code, request::SEND | request::SEND_SHORT | request::SEND_BATCH)
 }
 
-/// Code 10 has long field names, and 310 and 320 have letters; one pass takes either.
+/// Request code 10 has long field names, and codes 310 and 320 have single letters. One pass over
+/// the header reads either.
 #[derive(Default)]
 pub(super) struct SendFields<'a> {
     group: Option<&'a str>,
@@ -102,16 +104,17 @@ impl<'a> SendFields<'a> {
 /// A topic to create before a send is tried again.
 pub(super) struct MissingTopic {
     name: String,
-    queues: u32,
+    asked_queues: Option<u32>,
     caller: Caller,
     frame_bytes: usize,
 }
 
 impl MissingTopic {
-    /// If that fails, it answers the send and returns the length of its frame, to be skipped.
+    /// Creates the topic. If that fails, it answers the send and returns the length of its frame,
+    /// which the caller then skips.
     pub async fn create(self, broker: &Broker, session: &Session) -> usize {
         session.take_credit(RequestClass::Sends, 0);
-        let created = broker.ensure_topic(&self.name, self.queues).await;
+        let created = broker.auto_create_topic(&self.name, self.asked_queues).await;
         let skipped = created.err().map_or(0, |error| {
             Response::from(error).send(session, self.caller);
             self.frame_bytes
@@ -121,15 +124,15 @@ impl MissingTopic {
     }
 }
 
-pub(super) fn ticket(session: &Session, header: &Header, frame_bytes: usize) -> Ticket {
+pub(super) fn ticket(
+    session: &Session,
+    caller: Caller,
+    is_one_way: bool,
+    frame_bytes: usize,
+) -> Ticket {
     let credit = (frame_bytes + SEND_CREDIT) as u32;
     let connection = ConnectionId { shard: session.home, ..session.id };
-    Ticket {
-        connection,
-        request: Caller::of(header).pack(),
-        credit,
-        is_one_way: may_be_one_way(header),
-    }
+    Ticket { connection, request: caller.pack(), credit, is_one_way }
 }
 
 pub(super) fn start(
@@ -138,9 +141,10 @@ pub(super) fn start(
     header: &Header,
     body: &[u8],
     frame_bytes: usize,
+    is_one_way: bool,
 ) -> Option<MissingTopic> {
     let (caller, fields) = (Caller::of(header), SendFields::of(header));
-    let ticket = ticket(session, header, frame_bytes);
+    let ticket = ticket(session, caller, is_one_way, frame_bytes);
     let started = fields.request(broker, session, header, body).and_then(|request| {
         let stored = guard::with_requester(broker, header, request.properties);
         let properties = stored.as_deref().unwrap_or(request.properties);
@@ -154,16 +158,9 @@ pub(super) fn start(
     });
     match started {
         Ok(Ok(())) => session.take_credit(RequestClass::Sends, ticket.credit as usize),
-        Ok(Err(BrokerError::NoTopic(name))) if broker.settings().provides_topic(&name) => {
-            return Some(MissingTopic { name, queues: 1, caller, frame_bytes });
-        }
-        Ok(Err(BrokerError::NoTopic(name))) if broker.settings().auto_create => {
-            let asked = fields
-                .default_queues
-                .and_then(|count| count.parse().ok())
-                .filter(|&count| count > 0);
-            let queues = asked.unwrap_or(AUTO_CREATE_QUEUES).min(AUTO_CREATE_QUEUES);
-            return Some(MissingTopic { name, queues, caller, frame_bytes });
+        Ok(Err(BrokerError::NoTopic(name))) if broker.may_auto_create(&name) => {
+            let asked_queues = fields.default_queues.and_then(|count| count.parse().ok());
+            return Some(MissingTopic { name, asked_queues, caller, frame_bytes });
         }
         Ok(Err(error)) => Response::from(error).send(session, caller),
         Err(failure) => failure.send(session, caller),

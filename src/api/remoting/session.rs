@@ -3,16 +3,18 @@
 //! A request holds credit until it is answered. A connection without room is not read, so TCP
 //! slows the client; only a request that has waited too long is refused, and never a one-way one.
 
-use super::Addresses;
-use super::outbox::Outbox;
-use super::relay::Questions;
-use crate::api::budget::{self, Budget, Pressure, RequestClass, STUCK_LOOKS};
-use crate::api::canonical;
+use super::client_requests::ClientRequests;
+use super::reply_buffer::ReplyBuffer;
+use crate::api::addresses::{Addresses, canonical};
+use crate::api::budget::{self, Budget, Pressure, RequestClass, STUCK_TICKS};
 use crate::broker::access::SignIns;
+use crate::broker::admin::client_request::{ClientRequest, ClientResponse};
 use crate::broker::{Broker, ConnectionId};
 use crate::model::ShardId;
 use crate::runtime::{Signal, Stream};
+use crate::wire::frame::{FrameWriter, Head};
 use crate::wire::header::Encoding;
+use futures_channel::oneshot::Sender;
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::net::SocketAddr;
@@ -22,9 +24,9 @@ use std::time::Duration;
 
 const CREDIT_PER_CONNECTION: usize = 4 << 20;
 
-/// Why a connection stays only until its first request has been refused.
+/// Why a connection is rejected. It stays open only until its first request has been refused.
 #[derive(Clone, Copy)]
-pub(super) enum TurnedAway {
+pub(super) enum Rejection {
     TooMany,
     Cleartext,
 }
@@ -35,21 +37,21 @@ pub(super) struct Session {
     pub home: ShardId,
     pub peer: SocketAddr,
     pub store_host: SocketAddr,
-    /// `host:port`, for routes.
+    /// The broker's `host:port`, as routes give it to this client.
     pub broker_address: String,
     pub socket: Stream,
-    /// Of the client's latest request; what we ask of it is sent the same way.
+    /// The encoding of the client's latest request. Requests to the client use it too.
     pub encoding: Cell<Encoding>,
     pub opened: Duration,
     pub last_heard: Cell<Duration>,
-    /// It has joined a group or polled, so the shards must hear of its end.
+    /// Set once it has joined a group or polled, since the shards must then be told when it closes.
     pub is_known_to_shards: Cell<bool>,
     /// Raised when there may be room again, or reading is to stop.
     pub may_read: Signal,
-    pub turned_away: Cell<Option<TurnedAway>>,
-    /// Its reader has bytes in hand that may have to be given up.
-    pub is_watched: Cell<bool>,
-    pub questions: Questions,
+    pub rejection: Cell<Option<Rejection>>,
+    /// Set while the reader waits for something with a time limit, so that each tick wakes it.
+    pub needs_ticks: Cell<bool>,
+    pub client_requests: ClientRequests,
     pub sign_ins: SignIns,
     budget: Rc<Budget>,
     credit: [Cell<usize>; 2],
@@ -58,7 +60,7 @@ pub(super) struct Session {
     is_reading: Cell<bool>,
     is_waiting_for_room: Cell<bool>,
     is_broken: Cell<bool>,
-    outbox: Outbox,
+    reply_buffer: ReplyBuffer,
     may_write: Signal,
 }
 
@@ -69,18 +71,18 @@ impl Session {
         [local, peer]: [SocketAddr; 2],
         addresses: &Addresses,
         budget: Rc<Budget>,
-        turned_away: Option<TurnedAway>,
+        rejection: Option<Rejection>,
         broker: &Broker,
     ) -> Self {
         let now = broker.now().uptime;
-        let ip = addresses.ip.unwrap_or(canonical(local).ip());
-        let host = addresses.host.clone().unwrap_or_else(|| ip.to_string());
+        let store_host = addresses.store_host(local);
+        let host = addresses.host.clone().unwrap_or_else(|| store_host.ip().to_string());
         let host = if host.contains(':') { format!("[{host}]") } else { host };
         Self {
             id,
             home: broker.home(),
             peer: canonical(peer),
-            store_host: SocketAddr::new(ip, addresses.port),
+            store_host,
             broker_address: format!("{host}:{}", addresses.port),
             socket,
             encoding: Cell::default(),
@@ -88,10 +90,10 @@ impl Session {
             last_heard: Cell::new(now),
             is_known_to_shards: Cell::new(false),
             may_read: Signal::default(),
-            turned_away: Cell::new(turned_away),
-            is_watched: Cell::new(false),
-            outbox: Outbox::new(budget.clone()),
-            questions: Questions::default(),
+            rejection: Cell::new(rejection),
+            needs_ticks: Cell::new(false),
+            reply_buffer: ReplyBuffer::new(budget.clone()),
+            client_requests: ClientRequests::default(),
             sign_ins: SignIns::default(),
             budget,
             credit: Default::default(),
@@ -104,26 +106,27 @@ impl Session {
         }
     }
 
-    /// Lets a connection past the limit stay, in the spare place that it has. Those places are few.
+    /// Lets a connection that was rejected for the limit stay open, on the spare permit that it
+    /// holds. There are only a few of those.
     pub fn admit_past_limit(&self) {
-        self.turned_away.update(|cause| cause.filter(|it| !matches!(it, TurnedAway::TooMany)));
+        self.rejection.update(|cause| cause.filter(|it| !matches!(it, Rejection::TooMany)));
     }
 
     pub fn is_reading(&self) -> bool {
         self.is_reading.get()
     }
 
-    /// The connection closes once the requests in hand are answered.
+    /// The connection closes once the requests that have been read are answered.
     pub fn stop_reading(&self) {
         self.is_reading.set(false);
         self.may_read.raise();
         self.may_write.raise();
     }
 
-    /// Closes now; replies are dropped.
+    /// Closes the connection at once, and drops its replies.
     pub fn abort(&self) {
         self.is_broken.set(true);
-        self.outbox.discard();
+        self.reply_buffer.discard();
         self.socket.reset();
         self.stop_reading();
     }
@@ -134,7 +137,7 @@ impl Session {
 
     /// Whether sends are in flight, and nothing that may take long.
     pub fn only_sends(&self) -> bool {
-        let credit = |lane: RequestClass| self.credit[lane as usize].get();
+        let credit = |class: RequestClass| self.credit[class as usize].get();
         credit(RequestClass::Sends) > 0
             && credit(RequestClass::Others) == 0
             && self.polls.get() == 0
@@ -142,7 +145,7 @@ impl Session {
 
     /// Whether it is too far behind with its replies to be read.
     pub fn is_backlogged(&self) -> bool {
-        self.outbox.is_backlogged()
+        self.reply_buffer.is_backlogged()
     }
 
     pub fn has_room_for_messages(&self) -> bool {
@@ -153,13 +156,13 @@ impl Session {
         self.budget.reply_pressure() < Pressure::Full
     }
 
-    pub fn has_credit(&self, lane: RequestClass, bytes: usize) -> bool {
-        let credit = self.credit[lane as usize].get();
-        credit < CREDIT_PER_CONNECTION && self.budget.has_credit(lane, bytes, credit == 0)
+    pub fn has_credit(&self, class: RequestClass, bytes: usize) -> bool {
+        let credit = self.credit[class as usize].get();
+        credit < CREDIT_PER_CONNECTION && self.budget.has_credit(class, bytes, credit == 0)
     }
 
-    /// Returns when it is worth looking again.
-    pub async fn wait_for_room(&self, lane: Option<RequestClass>) {
+    /// Returns when there may be room, so the caller has to check again.
+    pub async fn wait_for_room(&self, class: Option<RequestClass>) {
         let mut is_first_poll = true;
         self.is_waiting_for_room.set(true);
         poll_fn(|context| {
@@ -167,7 +170,7 @@ impl Session {
                 let _ = self.may_read.poll(context);
                 return Poll::Ready(());
             }
-            if lane.is_some_and(|lane| self.credit[lane as usize].get() == 0) {
+            if class.is_some_and(|class| self.credit[class as usize].get() == 0) {
                 self.budget.wake_on_credit(context.waker());
             }
             self.may_read.poll(context)
@@ -176,18 +179,18 @@ impl Session {
         self.is_waiting_for_room.set(false);
     }
 
-    pub fn take_credit(&self, lane: RequestClass, bytes: usize) {
+    pub fn take_credit(&self, class: RequestClass, bytes: usize) {
         self.in_flight.update(|count| count + 1);
-        self.credit[lane as usize].update(|credit| credit + bytes);
-        self.budget.take_credit(lane, bytes);
+        self.credit[class as usize].update(|credit| credit + bytes);
+        self.budget.take_credit(class, bytes);
     }
 
-    pub fn return_credit(&self, lane: RequestClass, bytes: usize) {
+    pub fn return_credit(&self, class: RequestClass, bytes: usize) {
         if self.is_waiting_for_room.get() {
             self.may_read.raise();
         }
-        self.credit[lane as usize].update(|credit| credit - bytes);
-        self.budget.return_credit(lane, bytes);
+        self.credit[class as usize].update(|credit| credit - bytes);
+        self.budget.return_credit(class, bytes);
         self.in_flight.update(|count| count - 1);
         if !self.is_reading() {
             self.may_write.raise();
@@ -217,38 +220,55 @@ impl Session {
         self.abort();
     }
 
-    /// Called at a steady pace while anything on the core is short.
+    /// Called on each tick while memory for replies is short, or any session of the core is
+    /// waiting.
     pub fn on_tick(&self) {
         let is_stuck = self.budget.reply_pressure() > Pressure::Low
-            && (self.outbox.look() > STUCK_LOOKS || self.outbox.is_hopeless());
+            && (self.reply_buffer.count_stuck_tick() > STUCK_TICKS
+                || self.reply_buffer.must_be_reset());
         if is_stuck && !self.is_broken.get() {
             self.abort_for_not_reading();
-        } else if self.is_watched.get() {
+        } else if self.needs_ticks.get() {
             self.may_read.raise();
         }
     }
 
     /// Queues the frames that `write` appends. All that is queued in one turn leaves in one write.
     pub fn queue(&self, write: impl FnOnce(&mut Vec<u8>)) {
-        if self.outbox.is_hopeless() {
+        if self.reply_buffer.must_be_reset() {
             self.abort_for_not_reading();
         }
         if !self.is_broken.get() {
-            self.outbox.push(write);
+            self.reply_buffer.push(write);
             self.may_write.raise();
+        }
+    }
+
+    /// Sends a request to the client. If there is no room for it, `answer_to` is dropped.
+    pub fn ask(&self, request: &ClientRequest, answer_to: Sender<ClientResponse>) {
+        if !self.is_backlogged()
+            && let Some(opaque) = self.client_requests.add(answer_to)
+        {
+            self.queue(|out| {
+                let head = Head::request(self.encoding.get(), request.code, opaque);
+                let (frame, fields) = (FrameWriter::new(out, head), request.fields.iter());
+                fields
+                    .fold(frame, |frame, (name, value)| frame.field(name, value))
+                    .finish(&request.body);
+            });
         }
     }
 
     /// Returns when reading has stopped, and all is answered.
     pub async fn write_replies(&self) {
-        while self.is_reading() || self.in_flight.get() > 0 || self.outbox.backlog() > 0 {
+        while self.is_reading() || self.in_flight.get() > 0 || self.reply_buffer.backlog() > 0 {
             self.may_write.wait().await;
-            let buffer = self.outbox.take();
+            let buffer = self.reply_buffer.take();
             let mut rest = &buffer[..];
             while !rest.is_empty() {
                 match self.socket.write(rest).await {
                     Ok(written) if written > 0 => {
-                        self.outbox.note_written(rest.len(), rest.len() - written);
+                        self.reply_buffer.note_written(rest.len(), rest.len() - written);
                         rest = &rest[written..];
                     }
                     _ => {
@@ -257,7 +277,7 @@ impl Session {
                     }
                 }
             }
-            self.outbox.finish(buffer);
+            self.reply_buffer.finish(buffer);
             if self.is_waiting_for_room.get() {
                 self.may_read.raise();
             }

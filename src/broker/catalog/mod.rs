@@ -3,6 +3,7 @@
 //! Every feature's state depends on the catalog, so `State` applies it first, and on every shard.
 
 mod attributes;
+mod auto_create;
 mod changes;
 mod definitions;
 mod mappings;

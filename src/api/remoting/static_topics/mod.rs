@@ -1,16 +1,10 @@
-//! Static topics. Clients name logic queues, unless a request has `lo=false`: then it comes from
-//! the queue's leader, and names a physical queue.
+//! The requests about static topics, whose logic is in `cluster::static_topics`.
+//!
+//! A client's request names a logic queue. A request with `lo=false` comes from the queue's leader
+//! instead, and names a physical queue.
 
 mod clients;
-pub(super) mod locks;
-pub(super) mod lookups;
 pub(super) mod offsets;
-mod owners;
-pub(super) mod pull;
-mod takeover;
-mod tending;
-
-pub use tending::tend_static_topics;
 
 use super::request::Request;
 use super::response::{Answer, Response};
@@ -18,25 +12,20 @@ use super::topics;
 use crate::broker::BrokerError;
 use crate::broker::catalog::Topic;
 use crate::broker::static_topics::LogicQueue;
+use crate::cluster::static_topics::StaticTopics;
 use crate::model::LogPosition;
-use crate::runtime::{self, within};
 use crate::wire::codes::response as code;
 use crate::wire::java_json::quote_keys;
 use crate::wire::mapping::MappingDetail;
 use crate::wire::record::Record;
 use crate::wire::{offset_id, properties};
-use futures_channel::oneshot;
-use owners::Owners;
 use std::sync::Arc;
-use std::time::Duration;
 
-/// Holds as many links as a topic may have.
+/// This is enough for a mapping with as many links as a topic may have.
 const MAPPING_BYTES: usize = 2 << 20;
-/// How long a change of the mapping waits for the earlier owners' offsets.
-const TAKEOVER_WAIT: Duration = Duration::from_secs(1);
 
 impl Request {
-    fn is_from_leader(&self) -> bool {
+    pub(super) fn is_from_leader(&self) -> bool {
         self.header.field("lo") == Some("false")
     }
 
@@ -44,7 +33,7 @@ impl Request {
         topic.mapping.is_some() && !self.is_from_leader()
     }
 
-    /// The one that `queueId` names, if the request is for logic queues.
+    /// The logic queue that `queueId` names, or `None` if the request is for a physical queue.
     pub(super) fn logic_queue(&self, topic: &Arc<Topic>) -> Result<Option<LogicQueue>, Response> {
         let find = || {
             self.check_knows_logic_queues(&topic.name)?;
@@ -53,8 +42,8 @@ impl Request {
         self.names_logic_queues(topic).then(find).transpose()
     }
 
-    fn owners(&self) -> Owners {
-        Owners { broker: self.broker.clone(), cluster: self.cluster.clone() }
+    pub(super) fn static_topics(&self) -> StaticTopics {
+        StaticTopics::new(self.broker.clone(), self.cluster.clone())
     }
 }
 
@@ -74,14 +63,7 @@ pub(super) async fn update(request: Request) -> Answer {
     let is_forced = request.optional("force")?.unwrap_or(false);
     request.broker.put_static_topic(name, configure, mapping, is_forced).await?;
     request.publish(name).await;
-
-    // If this fails or takes longer, the tending task and the consumers' requests try again.
-    let (owners, topic, (done, is_done)) = (request.owners(), request.topic()?, oneshot::channel());
-    runtime::spawn(async move {
-        owners.take_over_topic(&topic).await;
-        let _ = done.send(());
-    });
-    within(TAKEOVER_WAIT, is_done).await;
+    request.static_topics().take_over_new_queues(request.topic()?).await;
     Ok(Response::success())
 }
 
@@ -90,8 +72,9 @@ pub(super) async fn hand_over(request: Request) -> Answer {
     Ok(Response::json(&request.broker.hand_over(&topic, key.queue).await?))
 }
 
-/// A position means nothing on another broker, but a client sends a failed message back to the
-/// queue's present leader. Once refused, it sends the whole message to its retry topic.
+/// Refuses a failed message that another broker has stored. A client sends it back to the queue's
+/// present leader, where its log position means something else. Once refused, the client sends the
+/// whole message to its retry topic.
 pub(super) async fn check_sent_back_is_ours(request: &Request) -> Result<(), Response> {
     let field = |name| request.header.field(name).unwrap_or("");
     let (topic, id) = (field("originTopic"), field("originMsgId"));

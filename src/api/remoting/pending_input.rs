@@ -1,15 +1,18 @@
-//! What a connection has received and not served yet, and how long that may wait.
+//! The bytes that a connection has received and not served yet: the memory reserved for them, and
+//! how long they may wait.
 
 use crate::api::budget::SLOW_REQUEST;
 use crate::runtime::{Lease, Pool};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-/// This much is never refused, so that a request's header can arrive and be answered.
+/// Memory is reserved in steps of this size. The first step is never refused, so that a request's
+/// header can always arrive and be answered.
 pub(super) const STEP_BYTES: usize = 2 << 10;
-/// A request may arrive just after a wait began, and then sit through the next one too. With the
-/// 100 ms between looks at the clock, that is a second.
-const PATIENCE: Duration = Duration::from_millis(400);
+/// How long a request waits for credit before it is refused. It may arrive just after one wait
+/// began and sit through the next too. With 100 ms between ticks, the refusal still comes within a
+/// second.
+const MOST_WAIT: Duration = Duration::from_millis(400);
 
 /// While memory is short, a one-way request may take this long to arrive. It cannot be told to come
 /// again, but a sender that has stopped must not hold the memory for ever.
@@ -19,35 +22,37 @@ const SLOW_ONE_WAY_REQUEST: Duration = Duration::from_secs(30);
 /// beginnings of frames that wait could fill the pool, and none of them would ever finish.
 static OVERDRAFT: LazyLock<Pool> = LazyLock::new(|| Pool::new(1));
 
-pub(super) struct Unserved {
+pub(super) struct PendingInput {
     pub bytes: Vec<u8>,
-    pub claim: Claim,
+    pub reservation: Reservation,
 }
 
-/// The accounts of the unserved bytes, apart from them so that both can be borrowed.
-pub(super) struct Claim {
+/// The memory reserved for the pending bytes. It is a type of its own so that both can be borrowed
+/// at once.
+pub(super) struct Reservation {
     pool: &'static Pool,
     lease: Lease,
     overdraft: Option<Lease>,
     /// How large the bytes must grow before anything can be served.
     pub needed: usize,
-    /// The rest of a refused frame.
+    /// How many bytes of a refused frame are still to come.
     pub to_skip: usize,
     first_frame_since: Option<Duration>,
-    wait: Option<Wait>,
+    wait: Option<RoomWait>,
 }
 
-/// It lasts until all that had arrived when it began is dealt with, and there is room again.
-struct Wait {
+/// A wait for credit. It lasts until all the bytes that had arrived when it began are served or
+/// refused, and there is room again.
+struct RoomWait {
     since: Duration,
-    last_look: Duration,
+    last_tick: Duration,
     bytes_left: usize,
 }
 
-impl Unserved {
+impl PendingInput {
     pub fn new(pool: &'static Pool) -> Self {
         let lease = pool.empty_lease();
-        let claim = Claim {
+        let reservation = Reservation {
             pool,
             lease,
             overdraft: None,
@@ -56,24 +61,24 @@ impl Unserved {
             first_frame_since: None,
             wait: None,
         };
-        Self { bytes: Vec::new(), claim }
+        Self { bytes: Vec::new(), reservation }
     }
 
-    /// Keeps `rest` behind the bytes that are there, in as much memory as has been claimed.
+    /// Appends `rest` to the pending bytes, and sizes their buffer to the reservation.
     pub fn keep(&mut self, rest: &[u8]) {
-        let (Self { bytes, claim }, length) = (self, rest.len());
-        let wanted = claim.needed.max(bytes.len() + length).next_multiple_of(STEP_BYTES);
-        if wanted <= claim.lease.amount() / 4 {
-            claim.lease.set(wanted);
+        let (Self { bytes, reservation }, length) = (self, rest.len());
+        let wanted = reservation.needed.max(bytes.len() + length).next_multiple_of(STEP_BYTES);
+        if wanted <= reservation.lease.amount() / 4 {
+            reservation.lease.set(wanted);
         }
-        bytes.shrink_to(claim.lease.amount());
-        bytes.reserve_exact(claim.lease.amount().saturating_sub(bytes.len()));
+        bytes.shrink_to(reservation.lease.amount());
+        bytes.reserve_exact(reservation.lease.amount().saturating_sub(bytes.len()));
         bytes.extend_from_slice(rest);
     }
 }
 
-impl Claim {
-    /// Returns whether there is memory for this many unserved bytes.
+impl Reservation {
+    /// Returns whether there is memory for this many pending bytes.
     fn hold(&mut self, bytes: usize) -> bool {
         if bytes <= STEP_BYTES && self.lease.amount() == 0 {
             self.lease.set(STEP_BYTES);
@@ -81,16 +86,18 @@ impl Claim {
         self.lease.grow_to(bytes.next_multiple_of(STEP_BYTES))
     }
 
-    /// For bytes that have been read and must not be dropped. Reads get small before the pool is
-    /// full, so this takes it only a step or two a connection beyond its size.
-    fn hold_in_any_case(&mut self, bytes: usize) {
+    /// Reserves memory even if the pool is full, for bytes that have been read and must not be
+    /// dropped. Reads get small before the pool fills, so each connection exceeds it by only a step
+    /// or two.
+    fn force_hold(&mut self, bytes: usize) {
         self.lease.set(self.lease.amount().max(bytes.next_multiple_of(STEP_BYTES)));
     }
 
-    /// Holds the bytes from a whole request on, so that it can wait. Returns whether it may.
+    /// Reserves memory for a whole request and all that follows it, so that it can wait. Returns
+    /// whether it may wait.
     pub fn hold_for(&mut self, is_one_way: bool, bytes: usize) -> bool {
         if is_one_way {
-            self.hold_in_any_case(bytes);
+            self.force_hold(bytes);
         }
         self.hold(bytes)
     }
@@ -101,25 +108,26 @@ impl Claim {
         *self.first_frame_since.get_or_insert(now) + limit <= now && self.pool.is_over_half()
     }
 
-    /// Claims the whole of a frame at once, so that a frame that was let in can always finish.
+    /// Reserves memory for the whole of a frame at once, so that an accepted frame can always
+    /// finish.
     pub fn hold_frame(&mut self, bytes: usize, now: Duration) -> bool {
-        let makes_way = self.is_too_slow(false, now) && bytes > STEP_BYTES;
-        let is_held = !makes_way && self.hold(bytes);
+        let must_yield = self.is_too_slow(false, now) && bytes > STEP_BYTES;
+        let is_held = !must_yield && self.hold(bytes);
         self.needed = if is_held { bytes } else { 0 };
         is_held
     }
 
-    /// For a frame that must not be refused. Returns false if it has to wait for memory, and then
-    /// holds only what has `arrived`.
+    /// Reserves memory for a frame that must not be refused. Returns false if the frame has to wait
+    /// for memory, and then reserves only what has `arrived`.
     pub fn hold_frame_or_wait(&mut self, bytes: usize, arrived: usize) -> bool {
         let fits = self.hold(bytes);
         if !fits && self.overdraft.is_none() {
             self.overdraft = OVERDRAFT.take(1);
         }
         let is_held = fits || self.overdraft.is_some();
-        self.hold_in_any_case(if is_held { bytes } else { arrived });
+        self.force_hold(if is_held { bytes } else { arrived });
         self.needed = if is_held { bytes } else { 0 };
-        // The time that it waits is not its sender's slowness.
+        // Time spent waiting for memory does not count as the sender being slow.
         self.first_frame_since.take_if(|_| !is_held);
         is_held
     }
@@ -131,16 +139,16 @@ impl Claim {
     /// Whether a request that finds no room may wait for it. `arrived` counts the bytes from that
     /// request on.
     pub fn may_wait(&mut self, now: Duration, arrived: impl FnOnce() -> usize) -> bool {
-        let wait = self.wait.get_or_insert_with(|| Wait {
+        let wait = self.wait.get_or_insert_with(|| RoomWait {
             since: now,
-            last_look: now,
+            last_tick: now,
             bytes_left: arrived(),
         });
-        // Looks come every 100 ms, so a longer gap is a pause of the whole process.
-        if std::mem::replace(&mut wait.last_look, now) + PATIENCE <= now {
+        // Ticks come every 100 ms, so a longer gap means that the whole process was paused.
+        if std::mem::replace(&mut wait.last_tick, now) + MOST_WAIT <= now {
             wait.since = now;
         }
-        now < wait.since + PATIENCE
+        now < wait.since + MOST_WAIT
     }
 
     pub fn end_frame(&mut self, bytes: usize, had_room: bool) {
@@ -163,7 +171,7 @@ mod tests {
     fn when_waiting_frames_fill_the_pool_one_at_a_time_goes_on() {
         const FRAME: usize = 8 * STEP_BYTES;
         let pool: &Pool = Box::leak(Box::new(Pool::new(2 * STEP_BYTES)));
-        let [mut first, mut second] = [(); 2].map(|()| Unserved::new(pool).claim);
+        let [mut first, mut second] = [(); 2].map(|()| PendingInput::new(pool).reservation);
         assert!(first.hold(STEP_BYTES) && second.hold(STEP_BYTES));
 
         assert!(first.hold_frame_or_wait(FRAME, STEP_BYTES));

@@ -3,78 +3,27 @@
 //! No call needs a client's settings: some clients never send them again after a restart.
 
 use super::Grpc;
-use super::attempts::Attempts;
+use super::attempts::GRACE_AFTER_LOSS;
 use super::call::Call;
+use super::client::{Client, DeclaredRole};
 use super::connection::Connection;
 use super::status::{self, Answer};
-use super::telemetry::{Declared, Telemetry};
+use crate::broker::BrokerError;
 use crate::broker::consume::pop::CancelledPops;
 use crate::broker::membership::{self, Consuming};
-use crate::broker::{BrokerError, ConnectionId};
 use crate::wire::grpc::{ClientType, Code, HeartbeatRequest, Status, metadata};
 use crate::wire::header::LANGUAGES;
 use std::borrow::Cow;
-use std::cell::{Cell, RefCell};
-use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
-use xxhash_rust::xxh3::Xxh3;
 
 const CLIENTS_PER_CONNECTION: usize = 1024;
 const CLIENTS_PER_CORE: usize = 100_000;
-/// A client that has said goodbye may still have acks on their way.
+/// A client that has announced its termination may still have acks on their way.
 const GRACE_AFTER_TERMINATION: Duration = Duration::from_secs(1);
-/// How long a push consumer keeps its messages once its connection, or the broker, is lost. It
-/// may still be at work on them.
-pub(super) const GRACE_AFTER_LOSS: Duration = Duration::from_secs(20);
 /// `V5_0_0` among Remoting's version numbers, which is what tools show.
 const VERSION: i32 = 413;
-
-/// The shards take each client for a connection of its own.
-pub(super) struct Client {
-    pub id: ConnectionId,
-    pub last_heard: Cell<Duration>,
-    pub has_sent_heartbeat: Cell<bool>,
-    pub has_leases: Cell<bool>,
-    pub attempts: RefCell<Attempts>,
-    /// Of a producer: digests of the topics in its first settings, and of those that it has now.
-    pub topic_digests: Cell<Option<[u64; 2]>>,
-    /// Its open Telemetry streams, oldest first.
-    pub streams: RefCell<Vec<Rc<Telemetry>>>,
-    name: Arc<str>,
-    is_gone: Cell<bool>,
-}
-
-impl Client {
-    pub fn is_gone(&self) -> bool {
-        self.is_gone.get()
-    }
-
-    pub fn end_telemetry(&self) {
-        self.streams.take().into_iter().for_each(|telemetry| telemetry.must_end.raise());
-    }
-
-    /// The newest stream that has brought settings.
-    pub fn telemetry(&self) -> Option<Rc<Telemetry>> {
-        self.streams.borrow().iter().rfind(|open| open.declared.borrow().is_some()).cloned()
-    }
-
-    /// The first topics count too, since clients add each topic that they send to.
-    pub fn note_topics(&self, topics: &BTreeSet<String>) {
-        let mut digest = Xxh3::new();
-        for topic in topics {
-            digest.update(topic.as_bytes());
-            digest.update(b" ");
-        }
-        let latest = digest.digest();
-        self.topic_digests.update(|known| Some([known.map_or(latest, |known| known[0]), latest]));
-    }
-
-    pub fn declared(&self) -> Option<Rc<Declared>> {
-        self.telemetry()?.declared.borrow().clone()
-    }
-}
 
 impl Grpc {
     pub(super) fn forget_clients(
@@ -88,8 +37,9 @@ impl Grpc {
         }
     }
 
-    /// A push consumer will not settle the messages of a poll that it has cancelled, even if they
-    /// were written. It is done for all at once, since the shards go through every lease.
+    /// Gives back the messages of the polls that push consumers have cancelled. They will not be
+    /// settled, even if their reply was written. All are handled together, since the shards have to
+    /// go through every lease for it.
     pub(super) fn give_back_cancelled(&self) {
         let mut polls = CancelledPops::new();
         for connection in self.connections.borrow().values() {
@@ -108,8 +58,7 @@ impl Grpc {
 
     fn forget(&self, client: &Client, grace: Duration) {
         self.clients.borrow_mut().remove(&client.id.number);
-        client.is_gone.set(true);
-        client.end_telemetry();
+        client.mark_gone();
         self.broker.disconnect(client.id);
         if client.has_leases.get() {
             self.broker.end_leases(client.id, grace);
@@ -118,14 +67,14 @@ impl Grpc {
 }
 
 impl Call {
-    /// A client id is no secret, so one user's id must not lead to another's client. No header
-    /// holds a line break.
+    /// The key includes the user: a client id is no secret, and must not lead to another user's
+    /// client. No header holds a line break, so that separator is safe.
     fn client_key(&self) -> Answer<Cow<'_, str>> {
         let id = self.client_id()?;
         Ok(self.user().map_or(id.into(), |user| format!("{user}\n{id}").into()))
     }
 
-    /// The caller, if it has been heard on this connection.
+    /// The calling client, if it has used this connection before.
     pub(super) fn known_client(&self) -> Option<Rc<Client>> {
         self.connection.clients.borrow().get(&*self.client_key().ok()?).cloned()
     }
@@ -147,23 +96,13 @@ impl Call {
         } else if on_core.len() >= CLIENTS_PER_CORE {
             return full("client ids on one core", CLIENTS_PER_CORE);
         }
-        let client = Rc::new(Client {
-            id: self.grpc.new_id(),
-            name: self.client_id()?.into(),
-            last_heard: Cell::default(),
-            has_sent_heartbeat: Cell::new(false),
-            has_leases: Cell::new(false),
-            attempts: RefCell::default(),
-            topic_digests: Cell::new(None),
-            streams: RefCell::default(),
-            is_gone: Cell::new(false),
-        });
+        let client = Rc::new(Client::new(self.grpc.new_id(), self.client_id()?.into()));
         on_connection.insert(self.client_key()?.into(), client.clone());
         on_core.insert(client.id.number, client.clone());
         Ok(client)
     }
 
-    /// In Remoting's words.
+    /// The client's language, under the name that Remoting uses for it.
     pub(super) fn language(&self) -> &'static str {
         match self.header(metadata::LANGUAGE).unwrap_or_default() {
             // This is what the Node.js client calls itself.
@@ -202,7 +141,7 @@ impl Call {
 
     async fn join_as_consumer(&self, client: &Client, group: &str, is_push: bool) -> Answer<()> {
         let subscriptions = match client.declared().as_deref() {
-            Some(Declared::Consumer { subscriptions, .. }) => Some(subscriptions.clone()),
+            Some(DeclaredRole::Consumer { subscriptions, .. }) => Some(subscriptions.clone()),
             _ => self.broker().catalog().subscriptions(group).cloned(),
         };
         let consuming = Consuming {
@@ -219,13 +158,13 @@ impl Call {
     /// Joins, or stays in, the groups that the client's settings name.
     pub(super) async fn join_as_declared(&self, client: &Client) -> Answer<()> {
         match client.declared().as_deref() {
-            Some(Declared::Producer { topics }) => {
+            Some(DeclaredRole::Producer { topics }) => {
                 for topic in topics {
                     self.join_as_producer(client, topic).await?;
                 }
                 Ok(())
             }
-            Some(Declared::Consumer { group, is_push, .. }) => {
+            Some(DeclaredRole::Consumer { group, is_push, .. }) => {
                 self.join_as_consumer(client, group, *is_push).await
             }
             None => Ok(()),

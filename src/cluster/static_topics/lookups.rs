@@ -1,8 +1,7 @@
-//! A logic queue's ends, and its offsets by time.
+//! Finds the first and last offsets of a logic queue, and its offsets by time.
 
-use super::owners::{Owners, about};
-use crate::api::remoting::request::Request;
-use crate::api::remoting::response::{Answer, Response};
+use super::StaticTopics;
+use super::owners::link_request;
 use crate::broker::BrokerResult;
 use crate::broker::static_topics::LogicQueue;
 use crate::model::mapping::Link;
@@ -10,12 +9,8 @@ use crate::model::{LogicOffset, QueueOffset, UnixMillis};
 use crate::store::TimeBound;
 use crate::wire::codes::request;
 
-pub(super) fn offset(offset: LogicOffset) -> Answer {
-    Ok(Response::success().number("offset", offset.0))
-}
-
-impl Owners {
-    pub(super) async fn end(&self, queue: &LogicQueue) -> BrokerResult<LogicOffset> {
+impl StaticTopics {
+    pub async fn end(&self, queue: &LogicQueue) -> BrokerResult<LogicOffset> {
         Ok(queue.link().logic(self.broker.queue_range(queue.key()).await?.end))
     }
 
@@ -33,27 +28,29 @@ impl Owners {
     }
 
     /// The first message stored at or after the time, or else the end.
-    pub(super) async fn first_since(
+    pub async fn first_since(
         &self,
         queue: LogicQueue,
         time: UnixMillis,
     ) -> BrokerResult<LogicOffset> {
         let found = self.broker.offset_at(queue.key(), TimeBound::AtOrAfter(time)).await?;
         let mut first = queue.link().logic(found);
-        // Only an older message ends the search: each broker has a retention of its own.
+        // Only an older message ends the search. Each broker has its own retention, so an earlier
+        // link may still hold messages when this one has lost some.
         if found > self.broker.queue_range(queue.key()).await?.start {
             return Ok(first);
         }
-        let queue = self.taken_over(queue).await?;
+        let queue = self.ensure_taken_over(queue).await?;
         for pair in queue.chain().0.windows(2).rev() {
-            // An owner that was fenced by then need not be running.
+            // An owner that had stopped taking messages by then is not asked, so it need not be
+            // running.
             if pair[1].opened_at.is_some_and(|opened| opened < time) {
                 break;
             }
             let link = &pair[0];
             let Some(oldest) = self.oldest_in(&queue.topic, link).await? else { continue };
-            let question = about(request::OFFSET_BY_TIME, &queue.topic, link);
-            let found = self.offset(link, question.field("timestamp", time)).await?.max(oldest);
+            let query = link_request(request::OFFSET_BY_TIME, &queue.topic, link);
+            let found = self.offset(link, query.field("timestamp", time)).await?.max(oldest);
             if link.length.is_some_and(|length| found.0 < length) {
                 first = link.logic(found);
             }
@@ -70,7 +67,7 @@ impl Owners {
         if own.physical(end) > self.broker.queue_range(queue.key()).await?.start {
             return Ok(LogicOffset(end.0 - 1));
         }
-        let queue = self.taken_over(queue).await?;
+        let queue = self.ensure_taken_over(queue).await?;
         for link in queue.chain().earlier().iter().rev().filter(|link| link.start() < end) {
             let count = link.physical(end).0.min(link.length.unwrap_or(0));
             if self.oldest_in(&queue.topic, link).await?.is_some_and(|oldest| oldest.0 < count) {
@@ -79,36 +76,32 @@ impl Owners {
         }
         Ok(end)
     }
-}
 
-pub async fn max_offset(request: &Request, queue: LogicQueue) -> Answer {
-    offset(request.owners().end(&queue).await?)
-}
-
-pub async fn min_offset(request: &Request, queue: LogicQueue) -> Answer {
-    let (link, oldest) = request.owners().oldest(&queue).await?;
-    offset(link.logic(oldest))
-}
-
-pub async fn oldest_time(request: &Request, queue: LogicQueue) -> Answer {
-    let owners = request.owners();
-    let time = match owners.oldest(&queue).await? {
-        (link, oldest) if link == queue.link() => {
-            request.broker.store_time(queue.key(), oldest).await?.unwrap_or(-1)
-        }
-        (link, _) => {
-            let question = about(request::OLDEST_TIME, &queue.topic, link);
-            owners.ask(link, question, |answer| answer.success()?.parse("timestamp")).await?
-        }
-    };
-    Ok(Response::success().number("timestamp", time))
-}
-
-pub async fn offset_by_time(request: &Request, queue: LogicQueue, is_upper: bool) -> Answer {
-    let (owners, time) = (request.owners(), request.required::<UnixMillis>("timestamp")?);
-    if !is_upper {
-        return offset(owners.first_since(queue, time).await?);
+    /// The offset of the oldest message, or the end if there is none.
+    pub async fn start(&self, queue: &LogicQueue) -> BrokerResult<LogicOffset> {
+        self.oldest(queue).await.map(|(link, oldest)| link.logic(oldest))
     }
-    let later = owners.first_since(queue.clone(), time.saturating_add(1)).await?;
-    offset(owners.last_before(request.broker.refresh(&queue)?, later).await?)
+
+    /// The store time of the oldest message, or -1 if there is none.
+    pub async fn oldest_time(&self, queue: &LogicQueue) -> BrokerResult<UnixMillis> {
+        match self.oldest(queue).await? {
+            (link, oldest) if link == queue.link() => {
+                Ok(self.broker.store_time(queue.key(), oldest).await?.unwrap_or(-1))
+            }
+            (link, _) => {
+                let query = link_request(request::OLDEST_TIME, &queue.topic, link);
+                self.ask(link, query, |answer| answer.success()?.parse("timestamp")).await
+            }
+        }
+    }
+
+    /// The last message stored at or before the time, or else the first one after it.
+    pub async fn last_until(
+        &self,
+        queue: LogicQueue,
+        time: UnixMillis,
+    ) -> BrokerResult<LogicOffset> {
+        let later = self.first_since(queue.clone(), time.saturating_add(1)).await?;
+        self.last_before(self.broker.refresh(&queue)?, later).await
+    }
 }
