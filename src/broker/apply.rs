@@ -6,7 +6,8 @@ use crate::store::{
     Chunk, CommitInput, Dispatch, Entry, EntryKind, KeeperInput, Snapshot, StoreError, StoreResult,
 };
 
-/// Every kind of entry besides the store's own. `docs/storage-format.md` has their payloads.
+/// Every kind of entry besides the store's own. `docs/internals/storage-format.md` has their
+/// payloads.
 pub(super) mod kinds {
     use crate::store::EntryKind;
 

@@ -1,4 +1,4 @@
-//! What the broker counts and times. `docs/monitoring.md` lists it.
+//! What the broker counts and times. `docs/reference/metrics.md` lists it.
 //!
 //! Nothing here steers logic, and nothing on the send path locks or allocates.
 

@@ -1,4 +1,4 @@
-//! Limits that clients can see. `docs/limits.md` lists them.
+//! Limits that clients can see. `docs/reference/limits.md` lists them.
 
 use std::time::Duration;
 

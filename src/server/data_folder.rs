@@ -23,7 +23,8 @@ pub enum PlaceError {
     StoreElsewhere { new: PathBuf, old: PathBuf },
     #[error(
         "the broker would start empty, while {} holds messages of Apache RocketMQ, which ringmq \
-         cannot read; drain them as docs/migrating.md says, and name a new folder with --data-dir",
+         cannot read; drain them as docs/guides/migrating.md says, and name a new folder with \
+         --data-dir",
         .0.display()
     )]
     RocketMqStore(PathBuf),

@@ -1,5 +1,5 @@
-//! The message store: one CommitLog, and the indexes derived from it. `docs/storage-format.md`
-//! has the bytes.
+//! The message store: one CommitLog, and the indexes derived from it.
+//! `docs/internals/storage-format.md` has the bytes.
 //!
 //! Four roles share the work. Each is a state machine that takes inputs and `now`, and hands back
 //! outputs; none has a thread, a channel or a clock.

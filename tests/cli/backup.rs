@@ -1,4 +1,4 @@
-//! Runs the very commands of docs/backup.md.
+//! Runs the very commands of docs/guides/backup.md.
 
 use crate::run::{Run, Target, column};
 use crate::support::{Client, Server, bodies, by_key, scratch_folder};
@@ -11,7 +11,7 @@ use std::process::Command;
 
 /// The shell block under a heading, but for what needs systemd.
 fn follow_manual(heading: &str, data_dir: &Path, archive: &Path) {
-    let section = include_str!("../../docs/backup.md").split_once(heading).unwrap().1;
+    let section = include_str!("../../docs/guides/backup.md").split_once(heading).unwrap().1;
     let block = section.split("```").nth(1).unwrap().lines().skip(1);
     let script: Vec<_> = block.filter(|line| !line.starts_with("systemctl")).collect();
     let mut shell = Command::new("sh");

@@ -153,9 +153,9 @@ fn a_broker_runs_by_its_broker_conf_and_still_creates_groups() {
 
 #[test]
 fn every_setting_is_in_the_manual() {
-    let manual = include_str!("../../docs/configuration.md");
+    let manual = include_str!("../../docs/reference/settings.md");
     for row in ringmq("config --json").run().json().as_array().unwrap() {
         let flag = format!("`--{}`", row["setting"].as_str().unwrap());
-        assert!(manual.contains(&flag), "docs/configuration.md lacks {flag}");
+        assert!(manual.contains(&flag), "docs/reference/settings.md lacks {flag}");
     }
 }

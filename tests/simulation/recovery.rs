@@ -1,4 +1,4 @@
-//! The cases of the recovery table in `docs/storage-format.md`, one by one.
+//! The cases of the recovery table in `docs/internals/storage-format.md`, one by one.
 
 use crate::harness::{Config, Message, World, for_seeds};
 use ringmq::broker::BrokerError;

@@ -1,4 +1,4 @@
-//! Divides the memory that the process may use. `docs/limits.md` lists the shares.
+//! Divides the memory that the process may use. `docs/reference/limits.md` lists the shares.
 //!
 //! They add up to three quarters. The rest is for indexes, features' state and the program itself.
 

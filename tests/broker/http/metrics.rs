@@ -81,7 +81,7 @@ fn traffic_backlog_and_lag_are_exact() {
 }
 
 /// As RocketMQ 5.5.0 showed them with `metricsExporterType=PROM`, each with those of its labels
-/// that `docs/monitoring.md` promises.
+/// that `docs/reference/metrics.md` promises.
 const ROCKETMQ_METRICS: [(&str, &str); 16] = [
     ("consumer_connections", "consumer_group is_system"),
     ("consumer_group_number", ""),

@@ -1,4 +1,4 @@
-"""The move from Apache RocketMQ to ringmq under load, as docs/migrating.md tells it."""
+"""The move from Apache RocketMQ to ringmq under load, as docs/guides/migrating.md tells it."""
 
 from collections.abc import Callable, Sequence
 

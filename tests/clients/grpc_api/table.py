@@ -1,4 +1,4 @@
-"""Prints the table of gRPC clients for docs/compatibility.md: `python -m grpc_api.table`.
+"""Prints the table of gRPC clients for docs/reference/clients.md: `python -m grpc_api.table`.
 
 A cell says yes if that client's suite runs the row's tests.
 """

@@ -50,7 +50,7 @@ fn pages() -> Vec<Vec<u8>> {
     seeds
 }
 
-/// As `docs/storage-format.md` describes it.
+/// As `docs/internals/storage-format.md` describes it.
 fn mix(state: u64, word: u64) -> u64 {
     let steps = [(30, 0xBF58_476D_1CE4_E5B9), (27, 0x94D0_49BB_1331_11EB), (31, 1)];
     let start = (state ^ word).wrapping_add(0x9E37_79B9_7F4A_7C15);

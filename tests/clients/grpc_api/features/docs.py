@@ -30,6 +30,6 @@ class Docs(Case):
         self.assertEqual("hello\n", output)
 
     def test_the_compatibility_table_says_what_the_suites_run(self) -> None:
-        page = (REPOSITORY / "docs" / "compatibility.md").read_text()
+        page = (REPOSITORY / "docs" / "reference" / "clients.md").read_text()
 
         self.assertTrue(f"\n{table()}\n" in page, f"the table should be:\n{table()}")

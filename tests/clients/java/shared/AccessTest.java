@@ -40,7 +40,7 @@ import support.Names;
 import support.RingmqOnly;
 import support.Users;
 
-/** Runs against a broker with access control. Each client has the least rights that docs/access.md names. */
+/** Runs against a broker with access control. Each client has the least rights that docs/security.md names. */
 class AccessTest extends Fixture {
     @ParameterizedTest
     @EnumSource(SerializeType.class)
