@@ -4,6 +4,7 @@
 A feature is one test file in each suite that has it: `retry` is java/*/RetryTest.java,
 go/retry_test.go and grpc_api/features/retry.py. The suites `cluster` and `migration` start
 several brokers and RocketMQ's name server; --filter picks among their steps.
+The suite `guides` runs the programs in docs/guides/; --filter picks among the pages.
 The logs of the last run are in target/client-tests/logs/.
 """
 
@@ -19,6 +20,7 @@ from runner.batch import LOGS, Options, plan
 from runner.cluster_suite import ClusterSuite
 from runner.go_suite import GoSuite
 from runner.grpc_suite import GrpcSuite
+from runner.guide_suite import GuideSuite
 from runner.java_suite import JavaSuite
 from runner.old_java_suite import OldJavaSuite
 from runner.spring_suite import SpringSuite
@@ -28,12 +30,13 @@ CLUSTERS = ("cluster", "migration")
 SUITES: list[Suite] = [JavaSuite("5.5.0"), JavaSuite("4.9.8"), OldJavaSuite()]
 SUITES += [SpringSuite(), GoSuite()]
 SUITES += map(GrpcSuite, LIBRARIES.values())
+SUITES += [GuideSuite()]
 SUITES += map(ClusterSuite, CLUSTERS)
 # These run only when named. The Rust client takes minutes to build. RocketMQ's proxy refuses
 # Go's default poll, can hang Node's start, and does not serve Python again after a restart.
 OPT_IN = {
     "ringmq": {"grpc-rust"},
-    "rocketmq": {"grpc-rust", "grpc-go", "grpc-python", "grpc-node", *CLUSTERS},
+    "rocketmq": {"grpc-rust", "grpc-go", "grpc-python", "grpc-node", "guides", *CLUSTERS},
 }
 
 

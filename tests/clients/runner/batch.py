@@ -21,6 +21,7 @@ from .brokers import (
 from .cluster_suite import ClusterSuite
 from .control import control_port
 from .grpc_suite import GrpcSuite
+from .guide_suite import GuideSuite
 from .suite import OUTPUT, Suite
 
 LOGS = OUTPUT / "logs"
@@ -89,7 +90,7 @@ class Batch:
     def _run_in(self, directory: Path, outcome: Outcome) -> None:
         home = directory / "client"
         command = self._suite.command(self._features, self._options.name_filter, home)
-        if isinstance(self._suite, ClusterSuite):
+        if isinstance(self._suite, ClusterSuite | GuideSuite):
             self._follow(command, {"RINGMQ": str(self._options.binary.resolve())}, outcome)
             return
         with self._server(directory) as server:
