@@ -1,4 +1,4 @@
-//! The counters and timings that the broker keeps about itself.
+//! What the broker counts and times. `docs/reference/metrics.md` lists it.
 //!
 //! No decision of the broker depends on them, and recording a send neither locks nor allocates.
 

@@ -1,4 +1,4 @@
-//! The limits that clients can run into. The manual's page on limits lists them.
+//! Limits that clients can see. `docs/reference/limits.md` lists them.
 
 use std::time::Duration;
 

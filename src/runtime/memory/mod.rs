@@ -1,4 +1,4 @@
-//! Divides the memory that the process may use into a share for each purpose.
+//! Divides the memory that the process may use. `docs/reference/limits.md` lists the shares.
 //!
 //! They add up to three quarters. The rest is for indexes, features' state and the program itself.
 
