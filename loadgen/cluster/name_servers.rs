@@ -1,7 +1,7 @@
 //! Asks one of the name servers, and turns to the next when that one fails.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ringmq::client::{Connection, Request};
+use ringmq::client::{Connection, Failover, Request};
 use ringmq::wire::bodies::MASTER_ID;
 use ringmq::wire::codes::response;
 
@@ -11,7 +11,7 @@ use super::topic_route::TopicRoute;
 
 pub struct NameServers {
     addresses: Vec<String>,
-    current: usize,
+    failover: Failover,
     connection: Option<Connection>,
 }
 
@@ -19,7 +19,8 @@ impl NameServers {
     /// `list` has the form `A;B`.
     pub fn new(list: &str) -> Self {
         let addresses = list.split(';').map(str::trim).filter(|address| !address.is_empty());
-        Self { addresses: addresses.map(String::from).collect(), current: 0, connection: None }
+        let addresses: Vec<_> = addresses.map(String::from).collect();
+        Self { failover: Failover::new(addresses.len()), addresses, connection: None }
     }
 
     /// The name and the address of each master, in order of name.
@@ -61,23 +62,19 @@ impl NameServers {
             return Ok(answer);
         }
         self.connection = None;
-        let mut failures = Vec::new();
-        for _ in 0..self.addresses.len() {
-            let address = &self.addresses[self.current];
-            let answer = admin.connect_to_name_server(address).and_then(|mut connection| {
-                let answer = call(&mut connection)
-                    .with_context(|| format!("cannot {purpose} of the name server {address}"))?;
-                self.connection = Some(connection);
-                Ok(answer)
-            });
-            match answer {
-                Ok(answer) => return Ok(answer),
-                Err(error) => failures.push(format!("{error:#}")),
-            }
-            self.current = (self.current + 1) % self.addresses.len();
-        }
-        ensure!(!failures.is_empty(), "--server names no name server");
-        failures.sort();
-        Err(anyhow!(failures.join("; ")))
+        ensure!(!self.addresses.is_empty(), "--server names no name server");
+        let answer = self.failover.ask_blocking(|index| {
+            let address = &self.addresses[index];
+            let mut connection = admin.connect_to_name_server(address)?;
+            let answer = call(&mut connection)
+                .with_context(|| format!("cannot {purpose} of the name server {address}"))?;
+            self.connection = Some(connection);
+            anyhow::Ok(answer)
+        });
+        answer.map_err(|failures| {
+            let mut causes: Vec<_> = failures.iter().map(|error| format!("{error:#}")).collect();
+            causes.sort();
+            anyhow!(causes.join("; "))
+        })
     }
 }

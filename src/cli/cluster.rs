@@ -3,7 +3,7 @@
 use super::failure::{Failure, Outcome};
 use super::remote::Dialler;
 use super::status::Figures;
-use crate::client::{ClientError, Connection, Incoming, Request};
+use crate::client::{ClientError, Connection, Failover, Incoming, Request};
 use crate::wire::bodies::{BrokerData, MASTER_ID, PERM_READ, PERM_WRITE, QueueData, Route};
 use crate::wire::codes::{request, response};
 use serde::de::DeserializeOwned;
@@ -70,6 +70,7 @@ pub struct Cluster {
     pub namesrv: Node,
     /// All that the user named.
     pub name_servers: Vec<Node>,
+    failover: Failover,
     /// During a view: by name, whether each broker that was met has answered.
     answers: Option<BTreeMap<String, Outcome>>,
     /// By address, with the time of their last use.
@@ -80,24 +81,24 @@ impl Cluster {
     pub fn join(dialler: Dialler, servers: impl Iterator<Item = String>) -> Outcome<Self> {
         let node = |address| Node { name: String::new(), cluster: String::new(), address };
         let name_servers: Vec<_> = servers.map(node).collect();
-        let mut failure = Failure::usage("the list of name servers is empty");
-        for namesrv in name_servers.clone() {
-            match dialler.connect(&namesrv.address) {
-                Ok(connection) => {
-                    let used = (connection, Instant::now());
-                    let connections = [(namesrv.address.clone(), used)].into();
-                    return Ok(Self { dialler, namesrv, name_servers, answers: None, connections });
-                }
-                Err(error) => failure = namesrv.explain(error),
+        let failover = Failover::new(name_servers.len());
+        let connected = failover.ask_blocking(|index| {
+            let node = &name_servers[index];
+            match dialler.connect(&node.address) {
+                Ok(connection) => Ok((node.clone(), connection)),
+                Err(error) => Err(node.explain(error)),
             }
-        }
-        Err(failure)
+        });
+        let (namesrv, connection) = connected.map_err(|mut failures| {
+            failures.pop().unwrap_or_else(|| Failure::usage("the list of name servers is empty"))
+        })?;
+        let connections = [(namesrv.address.clone(), (connection, Instant::now()))].into();
+        Ok(Self { dialler, namesrv, name_servers, failover, answers: None, connections })
     }
 
     /// For a command that outlives outages.
     pub fn turn_to_next_name_server(&mut self) {
-        let present = self.name_servers.iter().position(|node| *node == self.namesrv).unwrap_or(0);
-        self.namesrv = self.name_servers[(present + 1) % self.name_servers.len()].clone();
+        self.namesrv = self.name_servers[self.failover.advance()].clone();
     }
 
     /// Runs a command that only looks. Brokers that do not answer are left out of its lists and

@@ -15,7 +15,7 @@ pub use name_server::Standing;
 pub use view::{Ports, host_of, own_broker_data, with_own_part};
 
 use crate::broker::{Broker, BrokerSettings};
-use crate::client::{ClientError, Incoming, Request};
+use crate::client::{ClientError, Failover, Incoming, Request};
 use crate::runtime::{self, within};
 use crate::wire::bodies::ClusterInfo;
 use futures_channel::oneshot;
@@ -24,7 +24,6 @@ use links::{Links, Peer};
 use name_server::{NameServer, Waiter};
 use std::io;
 use std::net::IpAddr;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -62,8 +61,7 @@ pub struct Cluster(Arc<Shared>);
 struct Shared {
     settings: ClusterSettings,
     name_servers: Vec<NameServer>,
-    /// The name server that answered last, and is asked first.
-    preferred: AtomicUsize,
+    failover: Failover,
     links: Links,
     /// The latest list from any name server.
     brokers: Mutex<Arc<ClusterInfo>>,
@@ -89,7 +87,7 @@ impl Cluster {
     pub fn new(settings: ClusterSettings) -> io::Result<Self> {
         Ok(Self(Arc::new(Shared {
             name_servers: settings.name_servers.iter().cloned().map(NameServer::new).collect(),
-            preferred: AtomicUsize::new(0),
+            failover: Failover::new(settings.name_servers.len()),
             links: Links::start(settings.dialer.clone(), settings.most_peer_connections)?,
             brokers: Mutex::default(),
             answers: Mutex::default(),

@@ -4,13 +4,12 @@ use super::links::Peer;
 use super::listing::Listed;
 use super::{Cluster, PeerError, lock};
 use crate::broker::Broker;
-use crate::client::{ClientError, Incoming, Request};
+use crate::client::{Attempt, ClientError, Incoming, Request};
 use crate::model::limits;
 use crate::wire::bodies::{BrokerData, ClusterInfo, MASTER_ID, PERM_WRITE, Route};
 use crate::wire::codes::{request as code, response};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// Keys of a broker's settings (request 26). RocketMQ's brokers have neither.
@@ -68,23 +67,21 @@ impl Cluster {
         request: &Request,
         is_final: impl Fn(&Incoming) -> bool,
     ) -> Result<Incoming, PeerError> {
-        let (servers, first) = (&self.0.name_servers, self.0.preferred.load(Relaxed));
-        let mut last = Err(PeerError::NoNameServer);
-        for index in (first..servers.len()).chain(0..first) {
-            if !servers[index].standing().is_reachable {
-                continue;
+        let is_final = &is_final;
+        let attempt = |index: usize| async move {
+            let server = &self.0.name_servers[index];
+            if !server.standing().is_reachable {
+                return Attempt::Skipped;
             }
-            let peer = Peer::NameServer(servers[index].address.clone());
+            let peer = Peer::NameServer(server.address.clone());
             match self.0.links.call(peer, request.clone(), ANSWER_TIME).await {
-                Ok(answer) if is_final(&answer) => {
-                    self.0.preferred.store(index, Relaxed);
-                    return Ok(answer);
-                }
-                Err(_) if last.is_ok() => {}
-                other => last = other,
+                Ok(answer) if is_final(&answer) => Attempt::Answered(answer),
+                Ok(answer) => Attempt::Inconclusive(answer),
+                Err(error) => Attempt::Failed(error),
             }
-        }
-        last
+        };
+        let answer = self.0.failover.ask(attempt).await;
+        answer.map_err(|mut failures| failures.pop().unwrap_or(PeerError::NoNameServer))
     }
 
     /// A name server that has just started may lack what another has.
