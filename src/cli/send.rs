@@ -206,10 +206,14 @@ fn wait_for_route(cluster: &mut Cluster, topic: &str, node: &Node) {
 }
 
 fn each_line(mut send: impl FnMut(&[u8]) -> Outcome) -> Outcome {
-    if io::stdin().is_terminal() {
+    // Looking for a byte-order mark waits for three bytes, which would hold back a short typed line.
+    let source: Box<dyn Read> = if io::stdin().is_terminal() {
         output::note("Each line is sent as a message. End with Ctrl-D.");
-    }
-    let (mut input, mut line) = (BufReader::new(io::stdin()), Vec::new());
+        Box::new(io::stdin())
+    } else {
+        Box::new(config::decode_text(io::stdin()))
+    };
+    let (mut input, mut line) = (BufReader::new(source), Vec::new());
     for number in 1_u64.. {
         line.clear();
         let read = input.by_ref().take(READ_BYTES).read_until(b'\n', &mut line);
@@ -217,7 +221,6 @@ fn each_line(mut send: impl FnMut(&[u8]) -> Outcome) -> Outcome {
             break;
         }
         let body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
-        let body = body.strip_prefix("\u{feff}".as_bytes()).filter(|_| number == 1).unwrap_or(body);
         if !body.is_empty() {
             send(body).map_err(|failure| failure.at(format_args!("line {number}")))?;
         }

@@ -7,12 +7,14 @@ pub mod pem;
 mod properties;
 mod secret_file;
 mod shown;
+mod text;
 mod toml_file;
 mod values;
 
 pub use broker_conf::StorePlaces;
 pub use given::{Given, Loaded, Setting};
 pub use secret_file::read_secret;
+pub use text::decode_text;
 pub use values::{Advertise, NameServers, duration, switch};
 
 use crate::model::DelayLevels;

@@ -1,5 +1,6 @@
 //! Certificates and keys in PEM files. Errors name the flag and the file, and never quote a key.
 
+use super::text::{check_unambiguous, decode_text};
 use rustls::RootCertStore;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::{self, PemObject};
@@ -38,17 +39,18 @@ impl PemFile<'_> {
 
     fn text(self) -> Result<String, PemError> {
         let mut bytes = Vec::new();
-        let read =
-            File::open(self.1).and_then(|file| file.take(FILE_BYTES).read_to_end(&mut bytes));
-        if read.map_err(|error| self.error(error))? as u64 == FILE_BYTES {
+        let mut file = File::open(self.1).map_err(|error| self.error(error))?.take(FILE_BYTES);
+        decode_text(&mut file).read_to_end(&mut bytes).map_err(|error| self.error(error))?;
+        if file.limit() == 0 {
             return Err(self.error("it is too large for a PEM file"));
         }
-        let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");
+        let text = String::from_utf8_lossy(&bytes);
         if !text.contains("-----BEGIN ") {
             return Err(self.error(
                 "it is not a PEM file in ASCII; convert a DER, PKCS#12 or JKS file with openssl",
             ));
         }
+        check_unambiguous(&text).map_err(|cause| self.error(cause))?;
         // Text that was pasted from YAML or a page is indented.
         Ok(text.split(['\r', '\n']).flat_map(|line| [line.trim(), "\n"]).collect())
     }

@@ -128,6 +128,8 @@ fn what_a_broker_conf_cannot_have_is_refused_or_pointed_out() {
     conf(b"autoCreateTopicEnable=no").fails(1, "write true or false");
     conf(b"brokerRole=slave").fails(1, "cannot be a slave");
     conf(b"storePathRootDir=/\xD6\xD0").fails(1, "not UTF-8");
+    conf(b"a\0=\0b\0").fails(1, "UTF-16 without a byte-order mark");
+    conf("brokerName=a\n\u{feff}brokerRole=slave".as_bytes()).fails(1, "mark after its start");
     conf(b"brokerIP1=192.0.2.1").fails(0, "bindAddress=0.0.0.0");
     conf(b"messageDelayLevel=1 2").fails(1, "(messageDelayLevel): delay-levels cannot be");
 

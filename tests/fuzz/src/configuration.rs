@@ -60,7 +60,9 @@ fn check(name: &str, bytes: &[u8]) {
         Ok(meaning(&loaded))
     );
 
-    if let Some(text) = str::from_utf8(bytes).ok().filter(|text| !text.contains(['\0', '\r'])) {
+    if let Some(text) =
+        str::from_utf8(bytes).ok().filter(|text| !text.contains(['\0', '\r', '\u{feff}']))
+    {
         let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
         let saved: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(load(name, &saved).map(|it| meaning(&it)), Ok(meaning(&loaded)));
