@@ -1,5 +1,7 @@
 //! The closing tables, as plain text.
 
+use ringmq::cli::columns::{Column, align};
+
 use super::figures::{self, Table};
 use crate::outcome::Outcome;
 
@@ -33,16 +35,8 @@ pub fn comparison(first: &Outcome, second: &Outcome) -> String {
 }
 
 fn columns(table: &Table) -> String {
-    let width = |column: usize| {
-        let widest = table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        widest.max(if column == 0 { 12 } else { 8 })
-    };
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().enumerate().map(|(column, cell)| match (column, width(column)) {
-            (0, width) => format!("  {cell:<width$}"),
-            (_, width) => format!("  {cell:>width$}"),
-        });
-        cells.collect::<String>().trim_end().to_owned() + "\n"
-    };
-    table.iter().map(line).collect()
+    let heading = Column { is_right_aligned: false, min_width: 12 };
+    let figures = std::iter::repeat_with(|| Column { is_right_aligned: true, min_width: 8 });
+    let lines = align(table, [heading].into_iter().chain(figures));
+    lines.iter().map(|line| format!("  {line}\n")).collect()
 }

@@ -4,6 +4,7 @@ mod acl;
 mod changes;
 mod cluster;
 mod cluster_command;
+pub mod columns;
 mod completions;
 mod config;
 mod consume;

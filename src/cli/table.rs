@@ -1,12 +1,12 @@
 //! One result, two forms: JSON for scripts, and a table of the same fields for people.
 
+use super::columns::{Column, align};
 use super::failure::Outcome;
 use super::output;
 use crate::model::UnixMillis;
 use serde_json::Value;
 use std::fmt::Display;
 use std::time::{Duration, SystemTime};
-use unicode_width::UnicodeWidthStr;
 
 /// The last moment that RFC 3339 can write.
 const END_OF_YEAR_9999: UnixMillis = 253_402_300_799_999;
@@ -32,21 +32,13 @@ impl Format {
 
 pub fn table(rows: &[Value], columns: &[&str]) -> Outcome {
     let header = columns.iter().map(|key| key.to_uppercase()).collect();
-    let cells = |row: &Value| columns.iter().map(|key| output::escaped(&cell(&row[key]))).collect();
+    let cells = |row: &Value| columns.iter().map(|key| cell(&row[key])).collect();
     let lines: Vec<Vec<String>> = [header].into_iter().chain(rows.iter().map(cells)).collect();
-    let layout = |(column, key): (usize, &&str)| {
-        let width = lines.iter().map(|line| line[column].width()).max().unwrap_or(0);
-        (width, rows.iter().any(|row| row[key].is_number()))
+    let column = |key: &&str| Column {
+        is_right_aligned: rows.iter().any(|row| row[key].is_number()),
+        min_width: 0,
     };
-    let layouts: Vec<_> = columns.iter().enumerate().map(layout).collect();
-    for line in &lines {
-        let padded = line.iter().zip(&layouts).map(|(cell, &(width, is_number))| {
-            let padding = " ".repeat(width - cell.width());
-            if is_number { padding + cell } else { format!("{cell}{padding}") }
-        });
-        output::line(padded.collect::<Vec<_>>().join("  ").trim_end())?;
-    }
-    Ok(())
+    align(&lines, columns.iter().map(column)).iter().try_for_each(output::line)
 }
 
 /// A further table below another, unless it is empty.
