@@ -10,59 +10,25 @@ use ringmq::wire::header::Header;
 use ringmq::wire::record::Record;
 use ringmq::wire::{Cursor, WireError};
 
+use super::consuming::{Consuming, REST_AFTER_ERROR};
+use super::context::Books;
 use super::deliveries::Deliveries;
 use super::link::{self, Link};
+use super::plan::{Plan, Work, share};
 use super::pop::{ACK_OPAQUE, Acks, pop_pattern};
 use super::pulls::Pulls;
+use super::refusal::describe_refusal;
 use super::template::{Template, Value};
-use super::worker::{Books, describe_refusal};
-use super::{Plan, Work, share};
 use crate::audit::BacklogAudit;
 use crate::cluster::{Broker, Queue, RouteFeed};
-use crate::measure::{MILLISECOND, Nanos, SECOND};
+use crate::measure::{Nanos, SECOND};
 use crate::settings::{Mode, Settings};
 
 /// As long as Java's push consumer lets the broker hold a pull.
 const HOLD: Duration = Duration::from_secs(15);
-pub const REST_AFTER_ERROR: Nanos = 100 * MILLISECOND;
 /// Pulls in flight during a replay: enough to keep a disk busy, or under a limit, to be smooth.
 const REPLAY_PULLS: usize = 64;
 const LIMITED_REPLAY_PULLS: usize = 2;
-
-/// One thread's consumers, of either protocol.
-pub trait Consuming: Send {
-    fn links(&self) -> &[Link];
-
-    fn links_mut(&mut self) -> &mut [Link];
-
-    /// Takes the brokers, and this thread's queues, as they now are.
-    fn follow(&mut self, brokers: &[Broker], queues: &[Queue]);
-
-    /// Writes the requests that can be made now.
-    fn ask(&mut self, books: &Books, now: Nanos);
-
-    /// When to call `ask` again, unless a response comes first. Call it after flushing.
-    fn next_wake(&self) -> Option<Nanos>;
-
-    fn read(&mut self, link: usize, books: &mut Books, now: Nanos);
-
-    /// Asks again for what was in flight on a connection that broke.
-    fn note_failures(&mut self, books: &mut Books);
-
-    fn do_chores(&mut self, books: &mut Books, now: Nanos);
-
-    /// When the last message came that had not come before, or was allowed to.
-    fn last_progress(&self) -> Nanos;
-
-    /// Only a replay has ends, and a backlog.
-    fn has_reached_every_end(&self) -> bool {
-        false
-    }
-
-    fn backlog(&mut self) -> Option<&mut BacklogAudit> {
-        None
-    }
-}
 
 pub struct Consumers<'a> {
     /// `lanes` for each broker, in the order of the brokers.

@@ -3,8 +3,8 @@
 use ringmq::wire::properties;
 use ringmq::wire::record::Record;
 
-use super::TAG;
-use super::worker::Books;
+use super::context::Books;
+use super::plan::TAG;
 use crate::audit::{BacklogAudit, Delivery, Timing};
 use crate::measure::Nanos;
 use crate::payload::Stamp;

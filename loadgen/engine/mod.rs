@@ -5,13 +5,17 @@
 //! learn of new routes from a feed, which another thread fills.
 
 mod consumers;
+mod consuming;
+mod context;
 mod deliveries;
 mod grpc;
 mod link;
+mod plan;
 mod poller;
 mod pop;
 mod producers;
 mod pulls;
+mod refusal;
 mod rotation;
 mod schedule;
 mod senders;
@@ -20,42 +24,16 @@ mod template;
 mod worker;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::thread;
 
 use anyhow::Result;
 
-use crate::cluster::{Layout, RouteFeed};
 use crate::interrupt;
 use crate::measure::{Clock, Timeline, nanos};
 use crate::outcome::{Interval, Outcome};
-use crate::settings::Settings;
+pub use plan::{Plan, Work};
 use worker::Worker;
-
-/// Every message carries this tag.
-const TAG: &str = "loadgen";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Work {
-    /// Send for the warm-up and the duration, with consumers reading along.
-    Live,
-    /// Send this many messages, with no consumer.
-    Fill(u64),
-    /// Only read, to the end of each queue's offsets.
-    Replay,
-}
-
-pub struct Plan<'a> {
-    pub work: Work,
-    pub settings: &'a Settings,
-    /// As it is at the start.
-    pub layout: Arc<Layout>,
-    pub feed: &'a RouteFeed,
-    pub grpc_address: SocketAddr,
-    pub topics: &'a [String],
-    pub consumer_group: &'a str,
-}
 
 /// Calls `each_second` on this thread, about once a second.
 pub fn run<'a>(plan: &Plan<'a>, mut each_second: impl FnMut(&Interval)) -> Result<Outcome> {
@@ -85,9 +63,4 @@ pub fn run<'a>(plan: &Plan<'a>, mut each_second: impl FnMut(&Interval)) -> Resul
     let outcome = timeline.finish(settings, plan.work == Work::Live, interrupt::is_requested());
     let measured_from_unix_seconds = clock.unix_millis(nanos(settings.warmup)) as f64 / 1e3;
     Ok(Outcome { acked_by_broker: brokers, measured_from_unix_seconds, ..outcome })
-}
-
-/// How many of `total` things, dealt out in turn, fall to one of `threads`.
-fn share(total: u64, thread: usize, threads: usize) -> u64 {
-    total.saturating_sub(thread as u64).div_ceil(threads as u64)
 }

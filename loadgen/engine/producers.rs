@@ -8,15 +8,15 @@ use ringmq::wire::codes::request;
 use ringmq::wire::frame::Head;
 use ringmq::wire::header::Encoding;
 
+use super::context::Books;
 use super::grpc::GrpcSends;
 use super::link::{self, Link};
+use super::plan::{Plan, share};
 use super::poller::{Poller, Token};
 use super::rotation::{Health, Rotation};
 use super::schedule::Schedule;
 use super::senders::Senders;
 use super::sends::{OTHER_OPAQUE, Sends};
-use super::worker::Books;
-use super::{Plan, share};
 use crate::audit::{Fate, Load, Path, Timing};
 use crate::cluster::{Broker, Queue, RouteFeed};
 use crate::measure::{Nanos, SECOND, nanos};

@@ -1,6 +1,6 @@
 //! When each send request is due. At a fixed rate, nothing that the broker does changes it.
 
-use super::{Work, share};
+use super::plan::{Work, share};
 use crate::measure::{Nanos, SECOND, nanos};
 use crate::settings::{Rate, Settings};
 

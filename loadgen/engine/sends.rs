@@ -10,9 +10,10 @@ use ringmq::wire::header::Header;
 use ringmq::wire::record::{Record, sys_flag};
 use ringmq::wire::{WireError, offset_id, properties};
 
-use super::TAG;
+use super::context::Books;
+use super::plan::TAG;
+use super::refusal::describe_refusal;
 use super::template::{Template, Value};
-use super::worker::{Books, describe_refusal};
 use crate::audit::{Fate, NO_OFFSET, Path, Timing};
 use crate::cluster::Queue;
 use crate::measure::Nanos;

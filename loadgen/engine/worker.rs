@@ -5,20 +5,19 @@ use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use anyhow::Result;
-use ringmq::wire::header::Header;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::consumers::{Consumers, Consuming};
+use super::consumers::Consumers;
+use super::consuming::Consuming;
+use super::context::Books;
 use super::grpc::GrpcConsumers;
+use super::plan::{Plan, Work};
 use super::poller::{Poller, Token};
 use super::producers::Producers;
-use super::{Plan, Work};
-use crate::audit::{Ledger, Promises};
 use crate::cluster::{Layout, Queue, RouteFeed};
 use crate::interrupt;
-use crate::measure::{Clock, MILLISECOND, Nanos, SECOND, Tally, Tick, nanos};
-use crate::payload::{Inspection, Payloads, Stamp, scramble};
-use crate::settings::{Mode, Protocol, Rate, Settings};
+use crate::measure::{Clock, MILLISECOND, Nanos, SECOND, Tick, nanos};
+use crate::settings::{Protocol, Rate, Settings};
 
 const CHORE_INTERVAL: Nanos = 50 * MILLISECOND;
 /// How long consumers stay after the last expected message, to see those that should not come.
@@ -29,58 +28,6 @@ const READS_IN_A_TURN: usize = 4;
 const SOCKETS_IN_A_PACED_TURN: usize = 32;
 /// At the highest rate, the more answers a turn reads, the more sends share each write.
 const SOCKETS_IN_A_TURN: usize = 1024;
-
-/// What a thread's producers and consumers share.
-pub struct Books {
-    pub clock: Clock,
-    pub sender: u32,
-    pub payloads: Payloads,
-    pub ledger: Ledger,
-    /// Of the current second.
-    pub tally: Tally,
-    timer_delay: Nanos,
-    due_together: bool,
-    rollback_percent: u64,
-}
-
-impl Books {
-    /// When the timer message whose send was due at `due` is to be delivered.
-    pub fn timer_due(&self, due: Nanos) -> Nanos {
-        let time =
-            if self.due_together { due.max(self.timer_delay) } else { due + self.timer_delay };
-        self.clock.round_up_to_millisecond(time)
-    }
-
-    /// A function of the stamp, so that a check-back or a delivery needs no record of it.
-    pub fn is_rolled_back(&self, stamp: Stamp) -> bool {
-        self.rollback_percent > 0 && scramble(stamp.sequence + 1) % 100 < self.rollback_percent
-    }
-
-    /// A delivered message's stamp, and whether its body is intact. A ruined one is known `by_id`.
-    pub fn identify(
-        &mut self,
-        body: &[u8],
-        by_id: impl FnOnce() -> Option<Stamp>,
-    ) -> Option<(Stamp, bool)> {
-        match self.payloads.inspect(body) {
-            Inspection::Intact(stamp) => Some((stamp, true)),
-            Inspection::Damaged(stamp) => Some((stamp, false)),
-            Inspection::Unstamped => by_id().map(|stamp| (stamp, false)),
-        }
-    }
-}
-
-pub fn describe_refusal(what: &str, response: &Header) -> String {
-    describe_code(what, response.code, response.remark())
-}
-
-/// The remark is cut at its first number, so that refusals with one cause are counted together.
-pub fn describe_code(what: &str, code: i32, whole_remark: &str) -> String {
-    let is_kept = |letter: &char| !letter.is_ascii_digit() && !letter.is_control();
-    let remark: String = whole_remark.chars().take_while(is_kept).take(100).collect();
-    let ellipsis = if remark.len() < whole_remark.len() { "…" } else { "" };
-    format!("{what} refused with code {code}: {remark}{ellipsis}")
-}
 
 /// A gRPC poll reads all the queues of its topic, so there a thread has whole topics.
 fn queues_of_thread(layout: &Layout, settings: &Settings, thread: usize) -> Vec<Queue> {
@@ -111,26 +58,14 @@ pub struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     pub fn connect(plan: &Plan<'a>, index: usize) -> Result<Self> {
-        let (settings, mode) = (plan.settings, plan.settings.mode);
+        let settings = plan.settings;
         let queues = queues_of_thread(&plan.layout, settings, index);
         let consumers: Box<dyn Consuming> = match settings.protocol {
             Protocol::Remoting => Box::new(Consumers::connect(plan, index, &queues)?),
             Protocol::Grpc => Box::new(GrpcConsumers::connect(plan, index, &queues)?),
         };
         let has_consumers = !consumers.links().is_empty();
-        let promises = Promises::of(settings.effective_mode(), has_consumers, settings.keys);
-        let rollback_percent =
-            if mode == Mode::Transaction { settings.rollback_percent } else { 0 };
-        let books = Books {
-            clock: Clock::start(),
-            sender: fastrand::u32(..),
-            payloads: Payloads::default(),
-            ledger: Ledger::new(promises),
-            tally: Tally::default(),
-            timer_delay: nanos(settings.timer_delay()),
-            due_together: settings.due_together,
-            rollback_percent: rollback_percent.into(),
-        };
+        let books = Books::new(settings, has_consumers);
         let mut worker = Self {
             index,
             work: plan.work,

@@ -13,9 +13,9 @@ use rustix::event::{Timespec, poll};
 
 use super::fields::Fields;
 use super::http2::{Connection, Event};
-use crate::engine::Plan;
 use crate::engine::link::Link;
-use crate::engine::worker::describe_code;
+use crate::engine::plan::Plan;
+use crate::engine::refusal::describe_code;
 use crate::measure::{Nanos, SECOND, nanos};
 
 /// As the official clients do.

@@ -13,11 +13,12 @@ use ringmq::wire::grpc::{
 use super::channel::{Channel, Outcome, complaint};
 use crate::audit::Delivery;
 use crate::cluster::{self, Queue};
-use crate::engine::consumers::{Consuming, REST_AFTER_ERROR};
+use crate::engine::consuming::{Consuming, REST_AFTER_ERROR};
+use crate::engine::context::Books;
 use crate::engine::link::Link;
+use crate::engine::plan::{Plan, TAG, share};
 use crate::engine::pop::{INVISIBLE_MILLIS, MOST_MESSAGES};
-use crate::engine::worker::{Books, describe_code};
-use crate::engine::{Plan, TAG, share};
+use crate::engine::refusal::describe_code;
 use crate::measure::Nanos;
 use crate::payload::Stamp;
 

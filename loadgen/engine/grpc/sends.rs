@@ -11,9 +11,10 @@ use ringmq::wire::grpc::{
 use super::channel::{Channel, Replies};
 use crate::audit::{Fate, Path, Timing};
 use crate::cluster::Queue;
+use crate::engine::context::Books;
 use crate::engine::link::Link;
-use crate::engine::worker::{Books, describe_code};
-use crate::engine::{Plan, TAG};
+use crate::engine::plan::{Plan, TAG};
+use crate::engine::refusal::describe_code;
 use crate::measure::Nanos;
 use crate::payload::Stamp;
 

@@ -1,0 +1,62 @@
+//! The state that one thread's producers and consumers both use.
+
+use crate::audit::{Ledger, Promises};
+use crate::measure::{Clock, Nanos, Tally, nanos};
+use crate::payload::{Inspection, Payloads, Stamp, scramble};
+use crate::settings::{Mode, Settings};
+
+/// What a thread's producers and consumers share.
+pub struct Books {
+    pub clock: Clock,
+    pub sender: u32,
+    pub payloads: Payloads,
+    pub ledger: Ledger,
+    /// Of the current second.
+    pub tally: Tally,
+    pub timer_delay: Nanos,
+    due_together: bool,
+    rollback_percent: u64,
+}
+
+impl Books {
+    pub fn new(settings: &Settings, has_consumers: bool) -> Self {
+        let promises = Promises::of(settings.effective_mode(), has_consumers, settings.keys);
+        let rollback_percent =
+            if settings.mode == Mode::Transaction { settings.rollback_percent } else { 0 };
+        Self {
+            clock: Clock::start(),
+            sender: fastrand::u32(..),
+            payloads: Payloads::default(),
+            ledger: Ledger::new(promises),
+            tally: Tally::default(),
+            timer_delay: nanos(settings.timer_delay()),
+            due_together: settings.due_together,
+            rollback_percent: rollback_percent.into(),
+        }
+    }
+
+    /// When the timer message whose send was due at `due` is to be delivered.
+    pub fn timer_due(&self, due: Nanos) -> Nanos {
+        let time =
+            if self.due_together { due.max(self.timer_delay) } else { due + self.timer_delay };
+        self.clock.round_up_to_millisecond(time)
+    }
+
+    /// A function of the stamp, so that a check-back or a delivery needs no record of it.
+    pub fn is_rolled_back(&self, stamp: Stamp) -> bool {
+        self.rollback_percent > 0 && scramble(stamp.sequence + 1) % 100 < self.rollback_percent
+    }
+
+    /// A delivered message's stamp, and whether its body is intact. A ruined one is known `by_id`.
+    pub fn identify(
+        &mut self,
+        body: &[u8],
+        by_id: impl FnOnce() -> Option<Stamp>,
+    ) -> Option<(Stamp, bool)> {
+        match self.payloads.inspect(body) {
+            Inspection::Intact(stamp) => Some((stamp, true)),
+            Inspection::Damaged(stamp) => Some((stamp, false)),
+            Inspection::Unstamped => by_id().map(|stamp| (stamp, false)),
+        }
+    }
+}
