@@ -1,5 +1,5 @@
-//! What the machine does with no broker: the least that a durable send can take, and the most
-//! that a log can be written.
+//! Measures the machine without a broker, for comparison: the lowest latency that a durable send
+//! could have, and the highest rate at which a log could be written.
 
 use std::fs::File;
 use std::io::{self, Read, Write};

@@ -1,4 +1,4 @@
-//! Ctrl-C and its kin end a run early but in order, so that its broker and files are removed.
+//! Ends a run cleanly on SIGINT, SIGTERM or SIGHUP, so that its broker and files are removed.
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -122,7 +122,7 @@ impl Drop for OwnBroker {
     }
 }
 
-/// The child's side. `arguments` are the scratch folder, and then those of `ringmq`.
+/// Runs in the child process. `arguments` are the scratch folder, and then those of `ringmq`.
 pub fn serve(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
     let parent = getppid();
     let (Some(scratch), Ok(())) =

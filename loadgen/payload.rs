@@ -1,7 +1,7 @@
 //! Message bodies that can be checked with no record of what was sent.
 //!
-//! A body is a stamp, and then a stretch of fixed noise that the stamp selects. So writing one is
-//! a copy, checking one is a comparison, and the tail of another message does not pass.
+//! A body is a stamp, followed by a slice of fixed noise that the stamp selects. So writing one is
+//! a copy, checking one is a comparison, and the tail of another message fails the check.
 
 /// Sender (4 bytes), sequence number (8) and a check (4) over both and the body's length.
 pub const STAMP_SIZE: usize = 16;
@@ -55,7 +55,7 @@ pub fn scramble(mut value: u64) -> u64 {
 #[derive(Debug, PartialEq)]
 pub enum Inspection {
     Intact(Stamp),
-    /// The stamp holds, but what follows it does not.
+    /// The stamp is valid, but the rest of the body is wrong.
     Damaged(Stamp),
     /// Another program's message, or one whose stamp or length is damaged.
     Unstamped,

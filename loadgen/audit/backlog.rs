@@ -1,7 +1,7 @@
-//! Audits the reading of a backlog, perhaps written by another process.
+//! Audits the reading of a backlog, which another process may have written.
 //!
-//! There are no acknowledgements to go by. Instead, every offset between a queue's start and its
-//! end must hold one intact message that no other offset holds.
+//! There are no acknowledgements to compare with. Instead, every offset between a queue's start and
+//! its end must hold one intact message that no other offset holds.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use crate::outcome::Findings;
 
 pub struct BacklogAudit {
     unread: Vec<Range<u64>>,
-    /// A bit for each message, by sender and sequence number over 64.
+    /// One bit for each message seen. The key is the sender, and the sequence number divided by 64.
     seen: FxHashMap<(u32, u64), u64>,
     findings: Findings,
 }
@@ -22,7 +22,7 @@ impl BacklogAudit {
         Self { unread, seen: FxHashMap::default(), findings: Findings::default() }
     }
 
-    /// Notes that an offset was read, whatever it held. False if it lies past the backlog.
+    /// Records that an offset was read, whatever it held. Returns false if it is past the backlog.
     pub fn reach(&mut self, queue: usize, offset: u64) -> bool {
         let unread = &mut self.unread[queue];
         if offset >= unread.end {
@@ -37,7 +37,7 @@ impl BacklogAudit {
         true
     }
 
-    /// Whether the message is intact and new.
+    /// Returns whether the message is intact and has not been seen before.
     pub fn deliver(&mut self, delivery: Delivery) -> bool {
         if !delivery.is_intact {
             self.findings.corrupt += 1;

@@ -23,7 +23,7 @@ use crate::settings::Mode;
 /// A message that this many later ones have overtaken is probably lost, and is set aside so that
 /// it does not keep those in memory.
 const STRAGGLER_DISTANCE: u64 = 1 << 18;
-/// Stands in for the offset of a message that was stored, but not told where.
+/// The offset of a message that the broker acknowledged without saying where it is stored.
 pub const NO_OFFSET: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Debug)]
@@ -53,21 +53,21 @@ impl Promises {
 pub enum Fate {
     InFlight,
     Stored,
-    /// Refused, or rolled back.
+    /// The broker refused it, or its transaction was rolled back.
     Discarded,
-    /// Timed out or cut off: it may arrive, but need not.
+    /// The send timed out or its connection broke, so the message may arrive but need not.
     Unknown,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Timing {
-    /// What its latency counts from.
+    /// The time from which the message's latency is measured.
     pub since: Nanos,
     /// False during the warm-up.
     pub is_measured: bool,
 }
 
-/// Where a message was sent. Each is an index among the thread's own.
+/// Where a message was sent. Each field is an index into one of this thread's lists.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Path {
     pub queue: u32,
@@ -97,7 +97,7 @@ struct Entry {
     sent_at: Nanos,
     /// One past the highest offset that its queue had acknowledged when it was sent.
     lowest_offset: u64,
-    /// From its acknowledgement or its delivery, whichever came first.
+    /// The offset from its acknowledgement or its delivery, whichever came first.
     offset: u64,
     path: Path,
     fate: Fate,
@@ -124,7 +124,7 @@ pub struct Ledger {
     first_in_flight: u64,
     newest_delivered: u64,
     load: Load,
-    /// By the link on which the messages were sent.
+    /// The same counts for each connection on which messages were sent.
     loads: Vec<Load>,
     findings: Findings,
 }
@@ -174,7 +174,8 @@ impl Ledger {
         self.first + self.entries.len() as u64
     }
 
-    /// Ends a message's flight; `offset` counts only if it is stored. None if it had ended before.
+    /// Records the result of a send; `offset` is used only if the message was stored. Returns
+    /// `None` if the send already has a result.
     pub fn answer(&mut self, sequence: u64, fate: Fate, offset: u64) -> Option<Timing> {
         let entry = self.entries.get_mut(sequence.checked_sub(self.first)? as usize)?;
         if entry.fate != Fate::InFlight {
@@ -206,7 +207,7 @@ impl Ledger {
         }
     }
 
-    /// Returns the message's timing if this is its first delivery, and a sound one.
+    /// Returns the message's timing if this is its first delivery and it is not corrupt.
     pub fn deliver(&mut self, delivery: Delivery) -> Option<Timing> {
         let sequence = delivery.stamp.sequence;
         let was_sent = sequence < self.next_sequence();
@@ -255,7 +256,7 @@ impl Ledger {
         Some(Timing { since: entry.since, is_measured: entry.is_measured })
     }
 
-    /// Drops the oldest messages, as far as nothing more can be learned about them.
+    /// Drops the oldest messages, up to the first one that still awaits a response or a delivery.
     pub fn forget_settled(&mut self) {
         while let Some(entry) = self.entries.front() {
             let may_arrive = self.promises.delivery && !entry.is_delivered;
@@ -297,7 +298,7 @@ impl Ledger {
         entries.filter(|(_, entry)| is_wanted(entry)).map(|(sequence, _)| sequence).collect()
     }
 
-    /// None once the message is forgotten.
+    /// Returns `None` once `forget_settled` has dropped the message.
     pub fn queue_of(&self, sequence: u64) -> Option<usize> {
         let entry = self.entries.get(sequence.wrapping_sub(self.first) as usize);
         Some(entry.or_else(|| self.stragglers.get(&sequence))?.path.queue as usize)

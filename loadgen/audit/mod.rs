@@ -1,4 +1,4 @@
-//! Judges what consumers receive. No clocks and no sockets.
+//! Checks that consumers receive what producers sent. The logic uses no clocks or sockets.
 
 mod backlog;
 mod ledger;

@@ -1,4 +1,4 @@
-//! The administration around a run: topics, groups, offsets and locks.
+//! The administrative requests before and after a run: topics, groups, offsets and locks.
 
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ pub struct Admin {
     /// As `--server` lists them.
     pub name_servers: String,
     pub topics: Vec<String>,
-    /// Of each topic on each broker.
+    /// The number of queues of each topic on each broker.
     pub queues: u32,
     pub timeout: Duration,
     tls: Option<Tls>,
@@ -76,7 +76,7 @@ impl Admin {
         self.call_all(broker, "create the consumer group", [Request::create_group(group)])
     }
 
-    /// Also after an interrupt.
+    /// This works even after an interrupt, so that a cancelled run leaves no group behind.
     pub fn delete_group(&self, broker: &Broker, group: &str) -> Result<()> {
         let connection = self.connect(broker.address, broker.tls.as_ref());
         connection
@@ -163,7 +163,7 @@ impl Admin {
         self.call(broker, purpose, requests, |answer| answer.success().map(drop))
     }
 
-    /// Each job dials anew, since brokers close a connection that idles through a long run.
+    /// Opens a new connection each time, since brokers close one that is idle through a long run.
     fn call(
         &self,
         broker: &Broker,

@@ -16,10 +16,10 @@ pub struct Layout {
 #[derive(Clone)]
 pub struct Broker {
     pub name: String,
-    /// As the name server gives it.
+    /// The address as the name server lists it, which may have a host name.
     pub listed_address: String,
     pub address: SocketAddr,
-    /// It expects the name that the name server gave.
+    /// TLS settings that expect the host name that the name server listed.
     pub tls: Option<Tls>,
 }
 
@@ -33,7 +33,7 @@ pub struct Queue {
     /// Whether it is a logic queue of a static topic.
     pub is_static: bool,
     pub is_writable: bool,
-    /// What consumers are to read. Only a replay has an end.
+    /// The offsets that consumers are to read. The range is open-ended except in a replay.
     pub offsets: Range<u64>,
 }
 

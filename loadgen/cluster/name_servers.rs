@@ -1,4 +1,4 @@
-//! Asks one of the name servers, and turns to the next when that one fails.
+//! Fetches the brokers and the routes from whichever name server answers.
 
 use anyhow::{Context, Result, anyhow, ensure};
 use ringmq::client::{Connection, Failover, Request};

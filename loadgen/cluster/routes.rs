@@ -1,4 +1,4 @@
-//! Builds a run's layout from the name server's answers, and keeps it true.
+//! Builds a run's layout from the name server's routes, and keeps it up to date.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -25,9 +25,9 @@ pub struct Readers {
 pub struct Routes {
     pub admin: Admin,
     pub layout: Layout,
-    /// What went wrong without stopping the work, until someone takes it.
+    /// Errors that did not stop the run. The caller removes them when it reports them.
     pub problems: Vec<anyhow::Error>,
-    /// Whether brokers and queues that appear are taken up.
+    /// Whether new brokers and queues are added to the layout.
     is_open: bool,
     name_servers: NameServers,
     listed: Vec<(String, String)>,
@@ -37,10 +37,10 @@ pub struct Routes {
 
 #[derive(Default)]
 struct Topic {
-    /// The route that the layout follows in full.
+    /// The last route that was applied to the layout completely.
     applied: Option<TopicRoute>,
     is_static: bool,
-    /// By broker and id. A logic queue belongs to no broker.
+    /// The key is a broker and a queue id. A logic queue can move, so its key has no broker.
     queues: BTreeMap<(Option<usize>, u32), Known>,
     /// Queues beyond `--queues` that a broker had before the run.
     spare: Vec<(String, Range<u32>)>,
@@ -53,7 +53,8 @@ struct Known {
 }
 
 impl Routes {
-    /// Finds the brokers. One that is listed and cannot be reached is a problem, not an error.
+    /// Finds the brokers. One that cannot be reached is recorded in `problems`, and the run goes
+    /// on.
     pub fn find(admin: &Admin) -> Result<Self> {
         let mut name_servers = NameServers::new(&admin.name_servers);
         let listed = name_servers.brokers(admin)?;
@@ -81,7 +82,7 @@ impl Routes {
         })
     }
 
-    /// Creates what is missing, and takes up every queue from its present end.
+    /// Creates the missing topics, and adds every queue, to be read from its current end.
     pub fn open_for_sends(&mut self) -> Result<()> {
         let mut routes = self.name_servers.routes(&self.admin, &self.all_topics())?;
         let mut created = Vec::new();
@@ -104,10 +105,10 @@ impl Routes {
         Ok(())
     }
 
-    /// Takes up the queues that exist, from their oldest messages. Returns a topic that no broker
-    /// has with enough queues, if there is one.
+    /// Adds the existing queues, to be read from their oldest messages. If no broker has enough
+    /// queues of some topic, it returns that topic instead.
     pub fn open_for_replay(&mut self) -> Result<Option<String>> {
-        // Its share of the backlog would be missed without a trace.
+        // The part of the backlog on an unreachable broker would be skipped without notice.
         if let Some(unreachable) = self.problems.pop() {
             return Err(unreachable);
         }
@@ -121,7 +122,7 @@ impl Routes {
         self.take_up_first(routes, Start::Oldest).map(|()| None)
     }
 
-    /// Makes the reading of each queue stop at its present end, and takes up nothing more.
+    /// Makes consumers stop at each queue's current end. No queues are added afterwards.
     pub fn close_at_end(&mut self) -> Result<()> {
         self.is_open = false;
         for (index, broker) in self.layout.brokers.iter().enumerate() {
@@ -150,7 +151,7 @@ impl Routes {
         Some(&self.admin.topics[index])
     }
 
-    /// Looks at the brokers and at these topics; if anything is new, at all topics. Returns
+    /// Refreshes the brokers and these topics, and then all topics if anything has changed. Returns
     /// whether the layout has changed.
     pub fn refresh(&mut self, topics: &[usize]) -> bool {
         let mut has_changed = false;
@@ -257,7 +258,8 @@ impl Routes {
                 self.topics[topic].applied = Some(route);
             }
         }
-        // A broker's queues are together, so dealing them out gives each thread some of each.
+        // A broker's queues are adjacent, so sharing them round-robin gives each thread some of
+        // every broker's.
         for (broker, queues) in new.iter_mut().enumerate().filter(|it| !it.1.is_empty()) {
             match self.take_up(broker, queues, start) {
                 Ok(()) => has_changed = true,

@@ -14,7 +14,7 @@ pub struct TopicRoute {
     topic_queue_mapping_by_broker: Option<BTreeMap<String, Mapping>>,
 }
 
-/// A broker's queues of the topic.
+/// One broker's queues of the topic.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Share {
@@ -37,7 +37,7 @@ pub struct Offer<'a> {
     pub broker: &'a str,
     pub id: u32,
     pub is_writable: bool,
-    /// Of a logic queue's mapping. A higher one supersedes it.
+    /// The epoch of a logic queue's mapping. A mapping with a higher epoch replaces it.
     pub epoch: i64,
 }
 

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use super::{Layout, Routes};
 
-/// Between two looks. The pause doubles while nothing happens.
+/// The pause between two refreshes. It doubles while nothing changes.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// With thousands of topics, asking for all routes each time would be a load of its own.
 const TOPICS_IN_A_LOOK: usize = 32;
-/// As the Java client's. One server that is cut off must not hide news of the others for long.
+/// The Java client's timeout. One unreachable server must not delay the others' updates for long.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Carries layouts to the threads that send, and their doubts back.
+/// Passes new layouts to the worker threads, and their requests for a refresh back.
 pub struct RouteFeed {
     state: Mutex<State>,
     wake: Condvar,
@@ -37,7 +37,7 @@ impl RouteFeed {
         self.state().layout.clone()
     }
 
-    /// Asks for a look at the brokers, and at this topic's route, as soon as may be.
+    /// Asks for the brokers and this topic's route to be refreshed as soon as possible.
     pub fn doubt(&self, topic: usize) {
         let topics = &mut self.state().doubted_topics;
         if topics.is_empty() {
@@ -74,7 +74,7 @@ impl Drop for Closing<'_> {
     }
 }
 
-/// Runs until the feed is closed. `tell` gets each piece of news, and each problem when it begins.
+/// Runs until the feed is closed. It calls `report` with each change, and with each new problem.
 pub fn watch(routes: &mut Routes, feed: &RouteFeed, tell: impl Fn(&str)) {
     let usual_timeout = std::mem::replace(&mut routes.admin.timeout, CALL_TIMEOUT);
     let topic_count = routes.admin.topics.len();

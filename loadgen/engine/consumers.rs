@@ -1,4 +1,4 @@
-//! One thread's consumers: a long poll on each queue.
+//! One thread's Remoting consumers, which keep one long poll open on each queue.
 
 use std::time::Duration;
 
@@ -26,12 +26,13 @@ use crate::settings::{Mode, Settings};
 
 /// As long as Java's push consumer lets the broker hold a pull.
 const HOLD: Duration = Duration::from_secs(15);
-/// Pulls in flight during a replay: enough to keep a disk busy, or under a limit, to be smooth.
+/// The pulls in flight during a replay: enough to keep a disk busy. Under `--replay-rate` there are
+/// fewer, so that the reads are evenly spread.
 const REPLAY_PULLS: usize = 64;
 const LIMITED_REPLAY_PULLS: usize = 2;
 
 pub struct Consumers<'a> {
-    /// `lanes` for each broker, in the order of the brokers.
+    /// There are `pool_size` connections to each broker, in the order of the brokers.
     links: Vec<Link>,
     lanes: usize,
     reader: Reader<'a>,
@@ -175,7 +176,7 @@ impl Consuming for Consumers<'_> {
     }
 }
 
-/// Holes: topic, queue and offset.
+/// The placeholders are the topic, the queue and the offset.
 fn pull_pattern(settings: &Settings, group: &str, is_replay: bool) -> Request {
     let commit = if settings.commit_offsets { pull_flag::COMMIT_OFFSET } else { 0 };
     let may_hold = if is_replay { 0 } else { pull_flag::MAY_HOLD };
@@ -210,8 +211,9 @@ impl Reader<'_> {
         match code {
             response::SUCCESS => self.audit_records(index, frame.body, out, books, now)?,
             response::PULL_AGAIN | response::POP_NOTHING_NEW => {}
-            // Asking again at once would spin if the pull was not held. A replay's never is, nor
-            // one that a logic queue's leader passes on to a former leader.
+            // If the broker did not hold the pull, repeating it at once would spin. It holds
+            // neither a replay's pull nor one that a logic queue's leader forwards to a former
+            // leader.
             response::PULL_NOTHING_NEW => {
                 let was_passed_on = self.pulls.queues[index].is_static && now < asked_at + SECOND;
                 rests = was_passed_on || self.deliveries.backlog.is_some();

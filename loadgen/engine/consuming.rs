@@ -14,7 +14,7 @@ pub trait Consuming: Send {
 
     fn links_mut(&mut self) -> &mut [Link];
 
-    /// Takes the brokers, and this thread's queues, as they now are.
+    /// Adopts the current brokers and this thread's current queues.
     fn follow(&mut self, brokers: &[Broker], queues: &[Queue]);
 
     /// Writes the requests that can be made now.
@@ -30,10 +30,11 @@ pub trait Consuming: Send {
 
     fn do_chores(&mut self, books: &mut Books, now: Nanos);
 
-    /// When the last message came that had not come before, or was allowed to.
+    /// The time of the last new message, or when `--replay-rate` next allows a pull if that is
+    /// later.
     fn last_progress(&self) -> Nanos;
 
-    /// Only a replay has ends, and a backlog.
+    /// Only a replay reads up to fixed end offsets.
     fn has_reached_every_end(&self) -> bool {
         false
     }

@@ -11,7 +11,7 @@ pub struct Books {
     pub sender: u32,
     pub payloads: Payloads,
     pub ledger: Ledger,
-    /// Of the current second.
+    /// The statistics of the current second.
     pub tally: Tally,
     pub timer_delay: Nanos,
     due_together: bool,
@@ -42,12 +42,13 @@ impl Books {
         self.clock.round_up_to_millisecond(time)
     }
 
-    /// A function of the stamp, so that a check-back or a delivery needs no record of it.
+    /// This depends on the stamp alone, so a check-back or a delivery needs no stored decision.
     pub fn is_rolled_back(&self, stamp: Stamp) -> bool {
         self.rollback_percent > 0 && scramble(stamp.sequence + 1) % 100 < self.rollback_percent
     }
 
-    /// A delivered message's stamp, and whether its body is intact. A ruined one is known `by_id`.
+    /// Returns a delivered message's stamp, and whether its body is intact. If the body has no
+    /// valid stamp, `by_id` recovers it from the message's id.
     pub fn identify(
         &mut self,
         body: &[u8],

@@ -11,12 +11,13 @@ use crate::payload::Stamp;
 
 pub struct Deliveries {
     pub are_timers: bool,
-    /// In a replay, this judges in place of the ledger.
+    /// In a replay, this checks the messages instead of the live audit.
     pub backlog: Option<BacklogAudit>,
 }
 
 impl Deliveries {
-    /// Returns whether the record brought the end of the run nearer.
+    /// Returns whether the record counts as progress, which restarts the timeout for missing
+    /// messages.
     pub fn audit(
         &mut self,
         (queue, offset): (usize, u64),
@@ -54,7 +55,7 @@ impl Deliveries {
     }
 }
 
-/// Tells one of our messages with a ruined body from another program's.
+/// Recognises a message of ours whose body is corrupt, so that it is not counted as foreign.
 fn stamp_from_properties(record: &Record<'_>) -> Option<Stamp> {
     (record.property(properties::TAGS)? == TAG).then_some(())?;
     Stamp::from_unique_key(record.property(properties::UNIQUE_KEY)?)

@@ -36,7 +36,7 @@ pub struct Link {
     written: usize,
     /// Whether the poller watches the socket, and if so, whether for room to write too.
     watched: Option<bool>,
-    /// Why it broke, until the owner has been told.
+    /// Why the connection broke, until the owner takes the cause.
     failure: Option<String>,
     /// A socket that is still connecting.
     dialling: Option<TcpStream>,
@@ -156,8 +156,8 @@ impl Link {
         self.failure.take()
     }
 
-    /// Goes on dialling if the connection is broken, without waiting for the other end. Returns
-    /// whether it has just come back.
+    /// Continues to reconnect a broken connection, without blocking on the dial. Returns whether it
+    /// has just been restored.
     pub fn redial(&mut self, now: Nanos) -> bool {
         if self.is_up() {
             return false;
@@ -193,13 +193,14 @@ impl Link {
     }
 }
 
-/// `lanes` links to each broker, in the order of the brokers.
+/// Opens `pool_size` connections to each broker, in the order of the brokers.
 pub fn connect_all(brokers: &[Broker], lanes: usize, timeout: Duration) -> Result<Vec<Link>> {
     let each_lane = brokers.iter().flat_map(|broker| std::iter::repeat_n(broker, lanes));
     each_lane.map(|broker| Link::connect(broker.address, broker.tls.clone(), timeout)).collect()
 }
 
-/// Adds links for new brokers, and turns to new addresses. `redial` then connects them.
+/// Adds connections for new brokers, and replaces those whose broker has a new address. `redial`
+/// connects them later.
 pub fn follow(links: &mut Vec<Link>, brokers: &[Broker], lanes: usize) {
     let each_lane = brokers.iter().flat_map(|broker| std::iter::repeat_n(broker, lanes));
     for (index, Broker { address, tls, .. }) in each_lane.enumerate() {

@@ -1,8 +1,8 @@
-//! Makes one run: starts the threads, and gathers what they count.
+//! Makes one run: starts the worker threads, and merges their statistics.
 //!
-//! Each thread has its own connections and its own share of the queues, and audits what it sent
-//! itself. So threads share nothing, and only a tally a second passes between them. They
-//! learn of new routes from a feed, which another thread fills.
+//! Each thread has its own connections and its own share of the queues, and audits the messages
+//! that it sent. So threads share no state, and each reports its statistics once a second. They
+//! read new routes from a `RouteFeed`, which another thread updates.
 
 mod consumers;
 mod consuming;

@@ -22,7 +22,7 @@ pub enum Work {
 pub struct Plan<'a> {
     pub work: Work,
     pub settings: &'a Settings,
-    /// As it is at the start.
+    /// The layout at the start of the run.
     pub layout: Arc<Layout>,
     pub feed: &'a RouteFeed,
     pub grpc_address: SocketAddr,
@@ -30,7 +30,7 @@ pub struct Plan<'a> {
     pub consumer_group: &'a str,
 }
 
-/// How many of `total` things, dealt out in turn, fall to one of `threads`.
+/// How many of `total` items one thread gets when they are shared round-robin.
 pub fn share(total: u64, thread: usize, threads: usize) -> u64 {
     total.saturating_sub(thread as u64).div_ceil(threads as u64)
 }

@@ -17,7 +17,7 @@ pub const MOST_MESSAGES: usize = 32;
 pub const INVISIBLE_MILLIS: u64 = 60_000;
 const RETRY_PREFIX: &str = "%RETRY%";
 
-/// Holes: topic, queue, and as the fourth the time.
+/// The placeholders are the topic (0), the queue (1) and the time (3).
 pub fn pop_pattern(settings: &Settings, group: &str, hold_millis: u64) -> Request {
     Request::new(request::POP)
         .field("consumerGroup", group)

@@ -1,4 +1,4 @@
-//! One thread's producers: they write the sends that are due, and mind their connections.
+//! One thread's producers. They write the sends that are due, and track each broker's health.
 
 use std::ops::Range;
 
@@ -25,13 +25,13 @@ use crate::settings::{Mode, Protocol, Settings};
 const HEARTBEAT_INTERVAL: Nanos = 30 * SECOND;
 /// Above 20,000 requests a second, waking for each would take a core from the broker.
 const SHORTEST_SLEEP: Nanos = 50_000;
-/// A broker that owes answers for this long is silent. The Java client then tries another.
+/// A broker that leaves sends unanswered for this long is avoided, as the Java client would do.
 const LONGEST_SILENCE: Nanos = 3 * SECOND;
 
 pub struct Producers<'a> {
-    /// `lanes` for each broker, in the order of the brokers.
+    /// There are `pool_size` connections to each broker, in the order of the brokers.
     pub links: Vec<Link>,
-    /// The links that may have something to write. A turn looks at no others.
+    /// The connections that may have something to write. A flush skips all others.
     pending: Vec<usize>,
     is_pending: Vec<bool>,
     lanes: usize,
@@ -44,20 +44,22 @@ pub struct Producers<'a> {
     grpc: Option<GrpcSends<'a>>,
     schedule: Schedule,
     rotation: Rotation,
-    /// In each queue, or 0 if messages have no ordering keys.
+    /// The number of ordering keys in each queue, or 0 if messages have none.
     keys: usize,
     /// The latest request of each key.
     last_of_key: Vec<Option<u64>>,
     /// How many messages may be in flight, and awaited by consumers, at the highest rate.
     window: Load,
-    /// What waits for brokers that do not answer. It must not hold up sends to the others.
+    /// The messages outstanding on brokers that do not answer. They do not count against the
+    /// window, so sends to the other brokers go on.
     stranded: Load,
-    /// For each lane, since each is a client of its own.
+    /// One for each slot of the connection pools, since each slot is a client of its own.
     heartbeats: Vec<Heartbeat>,
     last_send: Nanos,
     /// Whether the broker, and not this thread, was keeping the next send back.
     was_held_up: bool,
-    /// Lateness counts from here at the earliest.
+    /// When the broker last stopped holding sends back. The generator's own lateness starts no
+    /// earlier.
     released_at: Nanos,
 }
 
@@ -79,10 +81,10 @@ impl Heartbeat {
 /// What is known of one broker.
 #[derive(Clone, Copy, Default)]
 struct Contact {
-    /// When it last answered, or owed no answer.
+    /// When it last answered, or last had no send in flight.
     heard_at: Nanos,
     is_silent: bool,
-    /// Messages that were due after the warm-up.
+    /// The acknowledged messages that were due after the warm-up.
     acked: u64,
 }
 
@@ -128,7 +130,7 @@ impl<'a> Producers<'a> {
         })
     }
 
-    /// Takes the brokers, and this thread's queues, as they now are.
+    /// Adopts the current brokers and this thread's current queues.
     pub fn follow(&mut self, brokers: &[Broker], queues: &[Queue], books: &mut Books) {
         if self.grpc.is_none() {
             link::follow(&mut self.links, brokers, self.lanes);
@@ -223,7 +225,7 @@ impl<'a> Producers<'a> {
         self.schedule.next_due(now).is_none() && books.ledger.load().in_flight == 0
     }
 
-    /// The way of the next request, if nothing keeps that request back.
+    /// Where the next request goes, or `None` if it has to wait.
     fn free_path(&self, books: &Books) -> Option<Path> {
         let ((queue, link), ledger) = (self.rotation.next()?, &books.ledger);
         let link = self.senders.as_ref().map_or(Some(link), |senders| senders.next_link(link))?;
@@ -288,7 +290,7 @@ impl<'a> Producers<'a> {
         self.feed.doubt(0);
     }
 
-    /// Timeouts, broken connections and heartbeats.
+    /// Times out sends, reconnects, and sends heartbeats.
     pub fn do_chores(&mut self, books: &mut Books, now: Nanos) {
         self.time_out(books, now);
         match &mut self.grpc {
@@ -331,7 +333,7 @@ impl<'a> Producers<'a> {
                 link.out.extend_from_slice(&heartbeat.frame);
             }
         }
-        // Each lane has its own place in the interval, or all would hold up the sends at once.
+        // Heartbeats are staggered over the interval, or all would delay the sends at once.
         for (lane, heartbeat) in self.heartbeats.iter_mut().enumerate() {
             if now >= heartbeat.due {
                 let place = HEARTBEAT_INTERVAL * (lane as u64 + 1) / self.lanes as u64;
@@ -341,7 +343,7 @@ impl<'a> Producers<'a> {
     }
 
     fn judge_brokers(&mut self, books: &Books, now: Nanos) {
-        // Silence must show before the timeouts wipe out what the broker owes.
+        // Silence must be detected before the sends time out, since then nothing is in flight.
         let patience = LONGEST_SILENCE.min(nanos(self.settings.timeout) / 2);
         let (mut stranded, mut does_any_answer) = (Load::default(), false);
         for broker in 0..self.contacts.len() {
@@ -375,7 +377,8 @@ impl<'a> Producers<'a> {
         self.links[self.links_of(broker)].iter().all(Link::is_up)
     }
 
-    /// The brokers that do not answer, each with the messages that it owes to consumers.
+    /// The brokers that do not answer, each with its count of acknowledged but undelivered
+    /// messages.
     pub fn unanswering(&self, books: &Books) -> Vec<(usize, u64)> {
         let brokers =
             (0..self.contacts.len()).filter(|&it| self.rotation.health(it) != Health::Answering);

@@ -1,4 +1,4 @@
-//! Knows which queues have a pull in flight, and which to ask next. No clocks and no sockets.
+//! Tracks which queues have a pull in flight, and which to pull next. It uses no clock or socket.
 
 use std::collections::VecDeque;
 
@@ -6,14 +6,15 @@ use crate::cluster::Queue;
 use crate::measure::Nanos;
 use crate::settings::MOST_QUEUES;
 
-/// An opaque is a queue's index, and above it a count of the pulls that the queue has given up.
+/// The low bits of a pull's opaque are its queue's index. The high bits count the queue's abandoned
+/// pulls, so that a late response to one is ignored.
 const INDEX_BITS: u32 = 24;
 const _: () = assert!(MOST_QUEUES < 1 << INDEX_BITS);
 
-/// A queue is read on one of the `lanes` links of its broker.
+/// Each queue is read on one of the `pool_size` connections to its broker.
 pub struct Pulls {
     lanes: usize,
-    /// Their offsets begin at what is to be read next.
+    /// Each queue's range of offsets starts at the next one to read.
     pub queues: Vec<Queue>,
     states: Vec<State>,
     /// The queues to ask next, for each link.
@@ -92,7 +93,7 @@ impl Pulls {
         }
     }
 
-    /// The pulls of a link that broke are to be made again.
+    /// Schedules the pulls of a broken connection to be sent again.
     pub fn cut_off(&mut self, link: usize) {
         for index in (link % self.lanes..self.states.len()).step_by(self.lanes) {
             if self.states[index].link == link && self.states[index].asked_at.is_some() {

@@ -1,7 +1,7 @@
-//! Chooses the queue and the connection of each send. No clocks and no sockets.
+//! Chooses the queue and the connection of each send. It uses no clock or socket.
 //!
-//! Sends go round the queues that the routes let be written, on the brokers that are connected.
-//! Those that have just refused, or have fallen silent, are left out while there are others.
+//! Sends go round-robin over the writable queues of the connected brokers. A queue or broker that
+//! has just refused a send, or has stopped answering, is skipped while there are others.
 
 use crate::cluster::Queue;
 use crate::measure::{Nanos, SECOND};
@@ -27,13 +27,13 @@ struct BrokerState {
 pub struct Rotation {
     lanes: usize,
     brokers: Vec<BrokerState>,
-    /// With the end of each one's rest.
+    /// The queues that are skipped, each with the end of its back-off.
     resting_queues: Vec<(usize, Nanos)>,
     /// Pairs of a queue and its broker's first link.
     turns: Vec<(u32, u32)>,
     turn: usize,
     round: usize,
-    /// After this many sends, the same lanes would meet the same queues again.
+    /// After this many sends, the same slots would be paired with the same queues again.
     period: usize,
     /// When `turns` is out of date.
     stale_at: Nanos,
@@ -67,7 +67,7 @@ impl Rotation {
         Some((queue as usize, first_link as usize + lane))
     }
 
-    /// How often the sends have gone round.
+    /// How many times the sends have gone through all queues.
     pub fn round(&self) -> usize {
         self.round
     }
@@ -94,7 +94,7 @@ impl Rotation {
         }
     }
 
-    /// New routes probably explain the refusals, so every rest ends.
+    /// New routes probably explain the refusals, so every back-off ends.
     pub fn follow_routes(&mut self, brokers: usize) {
         self.brokers.resize(brokers, BrokerState::default());
         self.brokers.iter_mut().for_each(|broker| broker.rests_until = 0);

@@ -5,7 +5,7 @@ use crate::measure::{Nanos, SECOND, nanos};
 use crate::settings::{Rate, Settings};
 
 pub struct Schedule {
-    /// Between two requests of any threads; none at the highest rate.
+    /// The nanoseconds between two requests, across all threads. It is `None` at the highest rate.
     spacing: Option<f64>,
     thread: usize,
     threads: usize,
@@ -56,7 +56,8 @@ impl Schedule {
         due >= self.warmup
     }
 
-    /// Gives up on the requests due before `time`. Returns those of the warm-up, and the others.
+    /// Skips the requests due before `time`. Returns how many were in the warm-up, and how many
+    /// after.
     pub fn skip_until(&mut self, time: Nanos) -> (u64, u64) {
         let Some(spacing) = self.spacing else {
             self.end = if time >= self.end { 0 } else { self.end };

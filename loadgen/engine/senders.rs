@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-/// A lane is a producer's place among the `lanes` links of any one broker.
+/// A slot is a connection's index within the pool of connections to one broker.
 pub struct Senders {
     lanes: usize,
     /// The lane of each sender that may send, the one that has waited longest first.

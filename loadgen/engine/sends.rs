@@ -1,4 +1,4 @@
-//! Encodes Remoting sends, and judges their answers.
+//! Encodes Remoting sends, and interprets their responses.
 
 use memchr::memmem::Finder;
 use ringmq::client::{Message, Request};
@@ -23,7 +23,7 @@ use crate::settings::{Mode, Settings};
 /// A send's opaque is the low bits of its request's number. Other requests have this one.
 pub const OTHER_OPAQUE: i32 = -1;
 const OPAQUE_MASK: u64 = i32::MAX as u64;
-/// Stored, but not flushed or replicated in time.
+/// These codes mean that the message was stored, but not flushed or replicated in time.
 const STORED_WITH_DOUBT: std::ops::RangeInclusive<i32> = 10..=12;
 /// Another queue or a new route would not help with these.
 const NOT_OF_THE_ROUTE: [i32; 2] = [response::BUSY, response::ILLEGAL_MESSAGE];
@@ -34,7 +34,7 @@ pub struct Sends<'a> {
     pub queues: Vec<Queue>,
     /// Requests written so far.
     pub count: u64,
-    /// Those that have just refused a send, until the owner takes them.
+    /// The queues that have just refused a send, until the owner takes them.
     pub refusing_queues: Vec<usize>,
     send: Template,
     end_transaction: Template,
@@ -45,7 +45,8 @@ pub struct Sends<'a> {
     item_properties: String,
 }
 
-/// Holes: topic, queue, born time, unique key, and the mode's own number.
+/// The placeholders are the topic, the queue, the born time, the unique key, and the ordering key
+/// or the delivery time.
 fn send_pattern(settings: &Settings, group: &str) -> Request {
     let plain = Message::default().property(properties::UNIQUE_KEY, "<3>");
     let plain = plain.property(properties::WAIT, true);
@@ -69,7 +70,8 @@ fn send_pattern(settings: &Settings, group: &str) -> Request {
         .field("m", settings.batch > 1)
 }
 
-/// Holes: topic, the half message's position and offset, outcome, whether asked, unique key.
+/// The placeholders are the topic, the half message's position and offset, the outcome, whether
+/// this answers a check-back, and the unique key.
 fn end_pattern(group: &str) -> Request {
     Request::new(request::END_TRANSACTION)
         .field("producerGroup", group)

@@ -1,7 +1,7 @@
-//! Requests that are encoded once, with holes for what changes.
+//! Requests that are encoded once, with placeholders for the values that change.
 //!
-//! `<0>` to `<8>` in a field's value mark the holes. A JSON header is then a few copies and
-//! integers, with nothing to escape.
+//! `<0>` to `<8>` in a field's value mark the placeholders. Writing a JSON header then takes a few
+//! copies and integers, with nothing to escape.
 
 use ringmq::client::{Credentials, Request};
 use ringmq::wire::frame::{FrameWriter, Head};

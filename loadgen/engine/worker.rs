@@ -26,7 +26,7 @@ const LINGER: Nanos = 100 * MILLISECOND;
 const READS_IN_A_TURN: usize = 4;
 /// At a fixed rate, this bounds how long many ready sockets keep due sends waiting.
 const SOCKETS_IN_A_PACED_TURN: usize = 32;
-/// At the highest rate, the more answers a turn reads, the more sends share each write.
+/// At the highest rate, reading more responses at once lets more sends share each write.
 const SOCKETS_IN_A_TURN: usize = 1024;
 
 /// A gRPC poll reads all the queues of its topic, so there a thread has whole topics.
@@ -50,7 +50,7 @@ pub struct Worker<'a> {
     /// The links to read in this turn.
     readable: Vec<Token>,
     books: Books,
-    /// The second being tallied, counted from the end of the warm-up.
+    /// The second being measured, counted from the end of the warm-up.
     second: i64,
     cpu_reported: Nanos,
     sends_ended_at: Option<Nanos>,
@@ -97,7 +97,8 @@ impl<'a> Worker<'a> {
 
     /// Returns each broker's name, with the messages that it acknowledged after the warm-up.
     pub fn run(mut self, clock: Clock, ticks: &Sender<Tick>) -> Vec<(String, u64)> {
-        // The default slack of 50 µs would be added to every send. Without it, lateness tells.
+        // The default timer slack would add 50 µs to every send. If this fails, the report shows
+        // the delay as the generator's own lateness.
         _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
         self.books.clock = clock;
         let mut next_chores = 0;
@@ -143,7 +144,7 @@ impl<'a> Worker<'a> {
     }
 
     fn wait_and_read(&mut self, wake: Nanos) {
-        // Those that are left from the last turn hold bytes that the poller cannot see.
+        // Connections left from the last iteration hold decrypted bytes that the poller cannot see.
         let mut readable = std::mem::take(&mut self.readable);
         let has_leftovers = !readable.is_empty();
         let sleep = if has_leftovers { 0 } else { wake.saturating_sub(self.books.clock.now()) };

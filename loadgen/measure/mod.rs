@@ -1,4 +1,4 @@
-//! Clocks, counts and histograms.
+//! Measures a run: its clock, its counters and its latency histograms.
 
 mod clock;
 mod tally;

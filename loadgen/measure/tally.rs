@@ -1,4 +1,4 @@
-//! All that was counted over some stretch of a run.
+//! The counters and latencies of some period of a run.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::audit::Timing;
 use crate::outcome::{Findings, Interval, Latency, Traffic};
 
 const LONGEST_MICROS: u64 = 3_600_000_000;
-/// Remarks may quote numbers, and so differ without end.
+/// Remarks may quote numbers, so the count of distinct causes needs a bound.
 const MOST_CAUSES: usize = 12;
 
 #[derive(Default)]
@@ -129,7 +129,8 @@ impl Latencies {
 
     pub fn summary(&self) -> Latency {
         let count = self.histogram.len();
-        // Ten points for each further nine, for as long as a message is left beyond the point.
+        // Ten points for each further nine (p90, p99, ...), while a message is slower than the
+        // point.
         let curve = (0..=70)
             .map(|step| 10_f64.powf(-f64::from(step) / 10.0))
             .take_while(|beyond| beyond * count as f64 >= 1.0)

@@ -1,6 +1,6 @@
-//! Merges the threads' tallies, second by second, into the result of a run.
+//! Merges the threads' statistics, second by second, into the result of a run.
 //!
-//! A second's histograms are dropped once it is summed up, so a long run stays small.
+//! A second's histograms are dropped once it is summarised, so a long run uses little memory.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! Results as people read them: in the terminal, and as a page.
+//! Presents results in the terminal and as an HTML page.
 
 mod chart;
 mod figures;

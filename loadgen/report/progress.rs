@@ -1,4 +1,4 @@
-//! The live line on standard error: redrawn on a terminal, and one a second anywhere else.
+//! The progress line on standard error. A terminal redraws it; a file gets one line a second.
 
 use std::io::{self, Write};
 
@@ -19,14 +19,14 @@ impl Progress {
         Self { line: line.with_style(style), is_quiet }
     }
 
-    /// A line that stays.
+    /// Prints a line that the progress line does not overwrite.
     pub fn note(&self, text: &str) {
         if !self.is_quiet {
             self.line.suspend(|| _ = writeln!(io::stderr(), "{text}"));
         }
     }
 
-    /// News of the cluster, which may quote a server.
+    /// Reports a change of routes. The text may quote a server, so control characters are removed.
     pub fn note_routes(&self, text: &str) {
         self.note(&format!("Routes: {}", text.replace(char::is_control, " ")));
     }

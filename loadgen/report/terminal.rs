@@ -1,4 +1,4 @@
-//! The closing tables, as plain text.
+//! Prints the final report as plain text.
 
 use ringmq::cli::columns::{Column, align};
 

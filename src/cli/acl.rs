@@ -1,4 +1,4 @@
-//! `ringmq acl`.
+//! `ringmq acl` manages the rules that say what each user may do.
 
 use super::cluster::Cluster;
 use super::failure::{Failure, Outcome};

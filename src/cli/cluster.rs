@@ -68,10 +68,10 @@ impl Node {
 pub struct Cluster {
     pub dialler: Dialler,
     pub namesrv: Node,
-    /// All that the user named.
+    /// All the name servers that the user named.
     pub name_servers: Vec<Node>,
     failover: Failover,
-    /// During a view: by name, whether each broker that was met has answered.
+    /// Set during `read_only`: whether each broker that was contacted has answered, by name.
     answers: Option<BTreeMap<String, Outcome>>,
     /// By address, with the time of their last use.
     connections: HashMap<String, (Connection, Instant)>,
@@ -96,13 +96,13 @@ impl Cluster {
         Ok(Self { dialler, namesrv, name_servers, failover, answers: None, connections })
     }
 
-    /// For a command that outlives outages.
+    /// Switches to the next name server, for a long-running command that must survive outages.
     pub fn turn_to_next_name_server(&mut self) {
         self.namesrv = self.name_servers[self.failover.advance()].clone();
     }
 
-    /// Runs a command that only looks. Brokers that do not answer are left out of its lists and
-    /// routes, and it fails afterwards with their names.
+    /// Runs a command that changes nothing. Brokers that do not answer are left out of its lists
+    /// and routes, and it fails afterwards with their names.
     pub fn view(&mut self, show: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
         self.answers = Some(BTreeMap::new());
         let shown = show(self);
@@ -122,7 +122,7 @@ impl Cluster {
         self.answers.is_some()
     }
 
-    /// `None` for a broker that a view leaves out.
+    /// Returns `None` for a broker that `read_only` leaves out.
     fn admit(&mut self, broker: &BrokerData) -> Outcome<Option<Node>> {
         let (name, node) = (&broker.broker_name, Node::master_of(broker));
         let Some(answers) = &self.answers else { return node.map(Some) };
@@ -178,14 +178,14 @@ impl Cluster {
         brokers.map(|node| self.call(&node, request).map(|answer| (node, answer))).collect()
     }
 
-    /// In the order of their names, and never none.
+    /// Returns the brokers in order of name. It fails if there is none.
     pub fn listed(&mut self) -> Outcome<Vec<BrokerData>> {
         let namesrv = self.namesrv.clone();
         let brokers = Some(self.with(&namesrv, Connection::brokers)?).filter(|all| !all.is_empty());
         brokers.ok_or_else(|| Failure::unreachable(format!("{namesrv} knows no broker")))
     }
 
-    /// In the order of their names, and never none.
+    /// Returns the brokers in order of name. It fails if there is none.
     pub fn brokers(&mut self) -> Outcome<Vec<Node>> {
         let mut nodes = Vec::new();
         for broker in self.listed()? {
@@ -212,7 +212,7 @@ impl Cluster {
         }
     }
 
-    /// For Apache RocketMQ: whether its write permission is wiped.
+    /// An Apache RocketMQ broker counts as draining if its write permission is wiped.
     pub fn is_draining(&mut self, node: &Node) -> Outcome<bool> {
         if let Some(is_draining) = Figures::of(self, node)?.is_draining() {
             return Ok(is_draining);
@@ -285,7 +285,8 @@ impl Cluster {
         [table, first, count]: [&str; 3],
     ) -> Outcome<BTreeMap<String, T>> {
         let (mut all, mut version) = (BTreeMap::new(), None);
-        // A page that starts again after a change adds nothing, and yet is not the last.
+        // After a change the broker restarts from the first page, which adds nothing but is not the
+        // end.
         let mut restarts = 0..3;
         // A broker that does not page gives the same again, which adds nothing.
         loop {

@@ -1,4 +1,4 @@
-//! `ringmq completions`.
+//! `ringmq completions` prints a completion script for a shell.
 
 use super::failure::Outcome;
 use super::{Ringmq, output};

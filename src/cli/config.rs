@@ -1,4 +1,4 @@
-//! `ringmq config`.
+//! `ringmq config` prints the settings that `serve` would use, with the source of each.
 
 use super::failure::Outcome;
 use super::serve;

@@ -1,4 +1,4 @@
-//! `ringmq consume`.
+//! `ringmq consume` prints a topic's messages, and can commit a group's offsets.
 
 use super::cluster::Cluster;
 use super::failure::{Failure, Outcome};
@@ -56,7 +56,8 @@ struct Session<'a> {
     command: &'a Consume,
     cluster: &'a mut Cluster,
     left: u64,
-    /// Offsets behind what is printed. A failure drops them, since its output may be lost too.
+    /// The offsets after the printed messages. A failure drops them, since its output may be lost
+    /// too.
     uncommitted: BTreeMap<Queue, u64>,
     last_commit: Instant,
 }
@@ -179,8 +180,8 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// The queues that the route has now, and where each goes on. A name server that has just
-    /// started knows no topic, so only a broker's word ends the command.
+    /// Returns the queues that the route has now, each with its next offset. A name server that has
+    /// just started knows no topic, so only an error from a broker ends the command.
     fn routed(&mut self, follower: &Follower, from: Position) -> Outcome<Vec<(Queue, u64)>> {
         let (command, mut starts) = (self.command, Vec::new());
         let Some(queues) = unless_away(command.selection.routed(self.cluster, &command.topic))?

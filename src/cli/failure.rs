@@ -21,7 +21,7 @@ impl Failure {
         Self { exit_code: 1, message: Some(message.to_string()) }
     }
 
-    /// With the code that clap gives its own errors.
+    /// A usage error, with the exit code that clap gives its own errors.
     pub fn usage(message: impl Display) -> Self {
         Self { exit_code: 2, ..Self::new(message) }
     }
@@ -64,7 +64,7 @@ impl Failure {
         self.exit_code == UNREACHABLE
     }
 
-    /// For a failure that does not end the command.
+    /// Prints a failure that does not end the command.
     pub fn note(&self) {
         if let Some(message) = &self.message {
             output::note(format_args!("ringmq: {message}"));

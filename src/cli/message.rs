@@ -1,4 +1,4 @@
-//! `ringmq message`: where is my message?
+//! `ringmq message` shows where a message is stored, and what each group has done with it.
 
 use super::cluster::Cluster;
 use super::failure::{Failure, Outcome};
@@ -9,7 +9,7 @@ use crate::wire::codes::{request, response};
 use crate::wire::inspection::{MessageReport, MessageReports, MessageState};
 use serde_json::{Value, json};
 
-/// The members of a story that hold a time.
+/// The JSON members of a report that hold a time.
 const TIMES: [&str; 4] = ["sent_at", "stored_at", "due_at", "at"];
 
 #[derive(clap::Args)]
@@ -89,7 +89,7 @@ impl Message {
     }
 }
 
-/// With times as the other commands write them.
+/// Converts a report to JSON, with times in the format of the other commands.
 fn as_json(broker: &str, story: &MessageReport) -> Value {
     let write_times = |object: &mut Value| {
         for key in TIMES {

@@ -1,4 +1,4 @@
-//! Which queue keeps the messages of an order key: the one that the topic's producers pick.
+//! Picks the queue for an order key in the same way as the topic's producers do.
 
 use super::cluster::Cluster;
 use super::failure::Outcome;

@@ -1,4 +1,4 @@
-//! Places in a queue, and moments, as people write them.
+//! Parses the queue positions and the times that users write.
 
 use crate::model::UnixMillis;
 use std::str::FromStr;

@@ -74,7 +74,7 @@ pub struct Remote {
     tls: TlsFlags,
 }
 
-/// All that it takes to open a connection.
+/// The settings that are needed to open a connection.
 #[derive(Clone)]
 pub struct Dialler {
     credentials: Option<Credentials>,

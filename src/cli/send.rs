@@ -1,4 +1,4 @@
-//! `ringmq send`.
+//! `ringmq send` sends messages from arguments, a file or standard input.
 
 use super::changes::pair;
 use super::cluster::{Cluster, Node};
@@ -118,7 +118,7 @@ impl Send {
         }
     }
 
-    /// With whether the sends will create the topic.
+    /// Returns the queues to send to, and whether the sends will create the topic.
     fn queues(&self, cluster: &mut Cluster) -> Outcome<(Vec<Queue>, bool)> {
         let logic = leaders(cluster, &self.topic)?;
         if !logic.is_empty() {

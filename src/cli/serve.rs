@@ -1,4 +1,4 @@
-//! `ringmq serve`.
+//! `ringmq serve` loads the settings and runs the broker.
 
 use super::failure::{Failure, Outcome};
 use super::output;
@@ -28,7 +28,7 @@ impl Serve {
     }
 }
 
-/// Also tells what there is to say about the file.
+/// Loads the settings, and prints any notes about the configuration file.
 pub fn load(settings: &Given) -> Outcome<Loaded> {
     let loaded = settings.load().map_err(Failure::new)?;
     loaded.notes.iter().for_each(|note| output::note(format_args!("ringmq: {note}")));

@@ -1,4 +1,4 @@
-//! `ringmq status`.
+//! `ringmq status` shows each broker's traffic and disk use.
 
 use super::cluster::{Cluster, Node};
 use super::failure::Outcome;
@@ -35,7 +35,7 @@ pub struct Status {
     remote: Remote,
 }
 
-/// What a broker says of itself, under RocketMQ's names.
+/// The runtime statistics that a broker reports, under RocketMQ's names.
 pub struct Figures(BTreeMap<String, String>);
 
 impl Figures {
@@ -43,7 +43,8 @@ impl Figures {
         Ok(Self(cluster.call(node, &Request::new(request::BROKER_STATUS))?.member("table")?))
     }
 
-    /// The first, if there are several: of a rate, that is the most recent.
+    /// If the value has several numbers, this returns the first. For a rate, that is the most
+    /// recent.
     pub fn number(&self, name: &str) -> Option<f64> {
         self.0.get(name)?.split([' ', ',']).next()?.parse().ok()
     }
@@ -56,7 +57,7 @@ impl Figures {
         self.version().is_some_and(|version| version.starts_with("ringmq"))
     }
 
-    /// Only ringmq says.
+    /// Only ringmq brokers report this.
     pub fn is_draining(&self) -> Option<bool> {
         self.0.get("draining")?.parse().ok()
     }
@@ -87,7 +88,7 @@ pub fn of_each_broker(cluster: &mut Cluster) -> Outcome<Vec<(Node, Outcome<Figur
     Ok(listed.map(ask).collect())
 }
 
-/// A later one is told at once.
+/// Keeps the first failure for the exit code, and prints any later one at once.
 pub fn first_failure(so_far: Outcome, next: Outcome) -> Outcome {
     if let (Err(_), Err(later)) = (&so_far, &next) {
         later.note();

@@ -97,7 +97,7 @@ fn finding_line(layout: &Layout, Finding { path, problem }: &Finding) -> String 
     format!("{label}: {}: {problem}", short(layout, path))
 }
 
-/// Prints what a survey finds, and returns it with the printed text.
+/// Scans the store and prints the findings. Returns the scan, and the printed text.
 fn survey(layout: &Layout) -> Outcome<(Survey<'_>, String)> {
     let (mut names, mut messages) = (BTreeMap::<TopicId, String>::new(), 0u64);
     let mut visit = |_: &Path, _, entry: &Entry<'_>| {

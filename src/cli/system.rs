@@ -27,7 +27,7 @@ pub fn is_system_group(name: &str) -> bool {
         || GROUP_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// No application can have it for its own.
+/// Whether the name is reserved, so that no application can use it.
 pub fn is_system_topic(name: &str, broker: &Node) -> bool {
     names::is_reserved_topic(name)
         || name == HEARTBEAT_TOPIC
@@ -35,12 +35,12 @@ pub fn is_system_topic(name: &str, broker: &Node) -> bool {
         || name.strip_suffix(names::REPLY_TOPIC_SUFFIX) == Some(&broker.cluster)
 }
 
-/// One that applications may name and send to.
+/// Whether an application may create a topic of this name and send to it.
 pub fn may_be_users_topic(name: &str, broker: &Node) -> bool {
     !is_system_topic(name, broker) && !names::takes_failed_messages(name)
 }
 
-/// As far as its name tells.
+/// Whether the topic is an application's, judged by its name alone.
 pub fn is_users_topic(name: &str, broker: &Node) -> bool {
     let may_be_brokers =
         UNRESERVED_TOPICS.contains(&name) || name == broker.name || name == broker.cluster;

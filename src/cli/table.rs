@@ -1,4 +1,4 @@
-//! One result, two forms: JSON for scripts, and a table of the same fields for people.
+//! Prints a command's result as JSON for scripts, or as a table of the same fields for people.
 
 use super::columns::{Column, align};
 use super::failure::Outcome;

@@ -1,4 +1,4 @@
-//! `ringmq user`.
+//! `ringmq user` manages the users of access control.
 
 use super::changes::Confirmation;
 use super::cluster::Cluster;

@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sent {
     pub queue: u32,
-    /// Of a batch, that of its first message.
+    /// For a batch, this is the offset of its first message.
     pub offset: u64,
-    /// Of a batch, one for each message, joined with commas.
+    /// For a batch, this has one id for each message, joined with commas.
     pub offset_id: String,
 }
 

@@ -9,7 +9,7 @@ use std::io::{self, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::time::{Duration, Instant};
 
-/// Few enough that neither end's socket buffer fills while the other is writing.
+/// The requests sent at once: few enough that neither socket buffer fills while both ends write.
 const PIPELINE_DEPTH: usize = 128;
 
 pub struct Connection {

@@ -1,4 +1,4 @@
-//! Signing requests, for a broker with access control.
+//! Signs requests for a broker with access control.
 
 use super::Request;
 use crate::wire::signature::{self, ACCESS_KEY, SIGNATURE};

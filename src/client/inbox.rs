@@ -1,4 +1,4 @@
-//! Bytes read from a socket, handed out as frames without a copy.
+//! Buffers the bytes read from a socket, and splits them into frames without copying.
 
 use crate::wire::WireError;
 use crate::wire::frame::{self, Frame, Split};

@@ -1,4 +1,4 @@
-//! A frame from the server: a response, or a request of its own.
+//! A frame received from the server: either a response, or a request that the server makes.
 
 use super::ClientError;
 use crate::wire::Cursor;

@@ -1,6 +1,8 @@
-//! The one Remoting client. It blocks, and needs no runtime.
+//! The Remoting client of the commands, the load generator and the broker's calls to its peers. It
+//! blocks, and needs no runtime.
 //!
-//! A [`Request`] is built by hand or by one of its constructors, and a [`Connection`] carries it.
+//! A [`Request`] is built by hand or by one of its constructors, and a [`Connection`] sends it.
+//! [`Failover`] chooses among several name servers.
 
 mod calls;
 mod channel;

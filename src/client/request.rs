@@ -31,7 +31,7 @@ pub struct Request {
 #[derive(Clone, Debug, Default)]
 pub struct Message {
     pub body: Vec<u8>,
-    /// In their wire form.
+    /// The properties, encoded as they are on the wire.
     pub properties: String,
 }
 

@@ -1,4 +1,4 @@
-//! Whom a client trusts, and who it says that it is.
+//! A client's TLS settings: the certificates that it trusts, and the one that it presents.
 
 use crate::config::pem::{PemError, PemFile, crypto};
 use rustls::client::WebPkiServerVerifier;
@@ -108,8 +108,8 @@ impl Tls {
     }
 }
 
-/// Also takes a certificate that is itself in the trusted file. `openssl req -x509` marks a
-/// self-signed one as an authority, and rustls lets no authority be a server.
+/// Also accepts a server certificate that is itself in the trusted file. `openssl req -x509` marks
+/// a self-signed certificate as an authority, which rustls would refuse for a server.
 #[derive(Debug)]
 struct Trust {
     known: Vec<CertificateDer<'static>>,

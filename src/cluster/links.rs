@@ -79,7 +79,7 @@ impl Links {
         timeout: Duration,
     ) -> impl Future<Output = Result<Incoming, PeerError>> + use<> {
         let ((answer, answered), deadline) = (oneshot::channel(), Instant::now() + timeout);
-        // A call that finds no room is dropped, here or later, and that is its answer.
+        // A call that finds a full queue is dropped, here or later, and its caller gets `Busy`.
         let _ = self.0.try_send((peer.clone(), Call { request, timeout, answer }));
         async move {
             match within(deadline.saturating_duration_since(Instant::now()), answered).await {
@@ -103,7 +103,8 @@ struct Load {
     unanswered: usize,
 }
 
-/// Has a thread of its own, since an executor must not start one.
+/// Passes each call to its peer's queue. It has its own thread, since an executor must not start
+/// one.
 fn sort(calls: &Receiver<(Peer, Call)>, dialer: &Dialer, descriptors: &'static Pool) {
     let mut lanes = BTreeMap::<Peer, Arc<Lane>>::new();
     for (peer, call) in calls {
@@ -125,7 +126,7 @@ fn sort(calls: &Receiver<(Peer, Call)>, dialer: &Dialer, descriptors: &'static P
 impl Lane {
     fn take(self: &Arc<Self>, call: Call, descriptors: &'static Pool) {
         let mut load = lock(&self.load);
-        // The second half is for peers that have no connection yet.
+        // Half of the descriptors are reserved for peers that have no connection yet.
         let may_grow = load.threads == 0 || !descriptors.is_over_half();
         let descriptor = descriptors.take(1).filter(|_| may_grow);
         if descriptor.is_none() && load.threads == 0 {

@@ -1,4 +1,4 @@
-//! What this broker shows in routes, whether it answers for them itself or registers them.
+//! This broker's entries in routes. They are the same whether it serves routes or registers them.
 
 use crate::broker::BrokerSettings;
 use crate::broker::catalog::{Catalog, Topic, TopicConfig};
@@ -6,7 +6,8 @@ use crate::model::limits::AUTO_CREATE_QUEUES;
 use crate::model::names::{AUTO_CREATE_TEMPLATE, REPLY_TOPIC_SUFFIX, TRACE_TOPIC};
 use crate::wire::bodies::{PERM_INHERIT, QueueData, QueueMapping};
 
-/// This broker's part of one topic's route. The default has no queues, and stands for none.
+/// This broker's part of one topic's route. The default has no queues, and means that it has no
+/// part.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Listed {
     pub read_queues: u32,

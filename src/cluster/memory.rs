@@ -1,10 +1,10 @@
-//! The name servers' latest answers, kept for the time when none can be reached.
+//! Caches the name servers' latest responses, for use while none of them can be reached.
 
 use crate::client::Incoming;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// Of each of the two generations.
+/// The size of each of the cache's two generations.
 const BYTES: usize = 8 << 20;
 const ENTRY_BYTES: usize = 512;
 

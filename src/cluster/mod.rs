@@ -1,5 +1,5 @@
-//! This broker among others: its registration with RocketMQ's name servers, what they say of the
-//! cluster, and calls to the other brokers. None of it runs without `--namesrv`.
+//! Makes this broker part of a cluster: it registers with RocketMQ's name servers, reads routes
+//! from them, and calls the other brokers. None of it runs without `--namesrv`.
 
 mod links;
 pub mod listing;
@@ -47,7 +47,7 @@ pub enum PeerError {
 pub struct ClusterSettings {
     pub name_servers: Vec<String>,
     pub broker: BrokerSettings,
-    /// What is registered, with `port`: the advertised host, or else the address listened on.
+    /// The host that is registered together with `port`. Without it, the listening address is used.
     pub advertised_host: Option<String>,
     pub listen: IpAddr,
     pub port: u16,
@@ -97,7 +97,7 @@ impl Cluster {
         })))
     }
 
-    /// Follows the topics from now on. To be called on one executor.
+    /// Starts to watch the catalog for changes to topics. Call it on one executor only.
     pub fn watch(&self, broker: Broker) {
         runtime::spawn(watch::run(self.clone(), broker));
     }
@@ -134,7 +134,7 @@ impl Cluster {
         wait_for_all(PUBLISH_TIME, order).await;
     }
 
-    /// The same for every topic.
+    /// Like `publish`, for every topic.
     pub async fn publish_all(&self) {
         wait_for_all(PUBLISH_TIME, |waiter| drop(self.0.to_publish.0.send((None, waiter)))).await;
     }
@@ -143,8 +143,9 @@ impl Cluster {
         self.0.name_servers.iter().map(|server| (&*server.address, server.standing()))
     }
 
-    /// Whether this broker is kept out of the cluster by another of its name. The rightful one may
-    /// lose the race to a name server that restarts, but is still registered with the others.
+    /// Whether another broker with the same name keeps this one out of the cluster. The rightful
+    /// owner may lose its name on a name server that restarts, but is still registered with the
+    /// others.
     pub fn is_name_taken(&self) -> bool {
         self.standings().any(|(_, it)| it.is_name_taken)
             && !self.standings().any(|(_, it)| it.is_registered)

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-/// Whoever made it goes on when the last copy is dropped.
+/// Its creator waits until the last clone is dropped.
 pub(super) type Waiter = Arc<oneshot::Sender<()>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,11 +29,12 @@ pub(super) struct AllTopics {
     pub offered_perms: u32,
 }
 
-/// Newer news replaces older, so it does not grow while a name server keeps its thread waiting.
+/// The changes that the registrar has not yet read. A newer change replaces an older one, so this
+/// stays bounded while a name server is slow.
 #[derive(Default)]
 pub(super) struct Mail {
     pub all_topics: Option<AllTopics>,
-    /// Newer than `all_topics`. `None` for a topic that does not exist.
+    /// These are newer than `all_topics`. The value is `None` for a topic that does not exist.
     pub topics: BTreeMap<Arc<str>, Option<Arc<Topic>>>,
     pub waiters: Vec<Waiter>,
     pub is_stopping: bool,
@@ -70,7 +71,7 @@ impl NameServer {
         let _ = self.bell.0.try_send(());
     }
 
-    /// Blocks until there is mail, or the time is up.
+    /// Blocks until there are updates, or the time is up.
     pub fn take_mail(&self, most: Duration) -> Mail {
         let _ = self.bell.1.recv_timeout(most);
         std::mem::take(&mut lock(&self.mail))

@@ -21,7 +21,7 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// Every topic is sent again this often, for the entries that someone has deleted.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 const DIAL_TIME: Duration = Duration::from_secs(3);
-/// Generous, since giving up on the connection ends the registration.
+/// This is long, because giving up on the connection ends the registration.
 const ANSWER_TIME: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -88,7 +88,8 @@ pub(super) fn run(cluster: &Cluster, index: usize) {
     }
 }
 
-/// On a listener for every address, it is the one from which the name server is reached.
+/// The address to register. A broker that listens on all addresses uses the one from which it
+/// reaches the name server.
 fn own_address(settings: &ClusterSettings, towards_name_server: IpAddr) -> String {
     let ip = Some(settings.listen).filter(|ip| !ip.is_unspecified());
     let ip = ip.unwrap_or(towards_name_server).to_canonical();
@@ -141,7 +142,7 @@ impl Registrar<'_> {
         }
     }
 
-    /// `None` if it is too early to try again.
+    /// Does the registration work that is due. Returns `None` if it is too early to dial again.
     fn round(&mut self) -> Option<Standing> {
         let now = Instant::now();
         let session = self.session.take().filter(|session| session.connection.is_idle());
@@ -207,7 +208,8 @@ impl Registrar<'_> {
         if !session.is_registered {
             self.send(session, Topics::All)?;
             session.is_registered = true;
-            // Soon, since the name server may still be about to forget the connection before.
+            // Check again soon: the name server may yet drop the broker when it sees the old
+            // connection close.
             (session.next_heartbeat, session.next_refresh) =
                 (now + RETRY_INTERVAL, now + REFRESH_INTERVAL);
         } else if !self.unsent.is_empty() {
@@ -221,7 +223,8 @@ impl Registrar<'_> {
         Ok(())
     }
 
-    /// A name server would let two brokers take one name in turns, so the later one stays out.
+    /// A name server would let two brokers overwrite each other under one name, so the later one
+    /// does not register.
     fn read_brokers(&self, session: &mut Session) -> Result<(), Problem> {
         let brokers: ClusterInfo =
             session.connection.call_ok(&Request::new(code::CLUSTER))?.json()?;

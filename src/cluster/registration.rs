@@ -15,7 +15,7 @@ use std::time::Duration;
 pub(super) const LAPSE_TIME: Duration = Duration::from_secs(20);
 /// Well below the largest frame, and quick for a name server to take.
 const BATCH_BYTES: usize = 2 << 20;
-/// Besides its name.
+/// The size of a topic's entry, without its name.
 const TOPIC_BYTES: usize = 100;
 const MAPPED_QUEUE_BYTES: usize = 16;
 
@@ -58,8 +58,8 @@ struct Body<'a> {
     filter_server_list: [(); 0],
 }
 
-/// Takes as many topics as go in one request: two at least, since a name server refuses a
-/// newcomer that brings just one.
+/// Takes as many topics as fit in one request. It takes at least two, since a name server refuses a
+/// new broker that registers only one.
 pub(super) fn next_batch<'a>(
     topics: &mut impl Iterator<Item = (&'a str, &'a Listed)>,
 ) -> Vec<(&'a str, &'a Listed)> {
@@ -112,7 +112,8 @@ impl Identity {
             .json(&Body { topic_config_serialize_wrapper: tables, filter_server_list: [] })
     }
 
-    /// Counts as a sign of life. The answer's `changed` says whether another version is held, or none.
+    /// This request also serves as a heartbeat. The response's `changed` is true if the name server
+    /// has another data version, or none.
     pub fn compare(&self, data_version: DataVersion) -> Request {
         self.request(code::DATA_VERSION).json(&data_version)
     }
@@ -121,7 +122,7 @@ impl Identity {
         self.request(code::UNREGISTER_BROKER)
     }
 
-    /// For every broker of the cluster.
+    /// This deletes the topic's route for every broker of the cluster.
     pub fn delete_route(&self, topic: &str) -> Request {
         let request = Request::new(code::DELETE_TOPIC_ROUTE);
         request.field("topic", topic).field("clusterName", &self.cluster)

@@ -43,10 +43,10 @@ pub(super) enum Told {
     Ports(Ports),
 }
 
-/// By broker address, with the time of asking.
+/// Each broker's reply and the time at which it was asked, by address.
 pub(super) type KnownPorts = BTreeMap<String, (Instant, Told)>;
 
-/// Of `host:port`, without the brackets of IPv6.
+/// Returns the host of `host:port`, without the brackets of an IPv6 address.
 pub fn host_of(address: &str) -> &str {
     address.rsplit_once(':').map_or(address, |parts| parts.0).trim_matches(['[', ']'])
 }
@@ -84,12 +84,13 @@ impl Cluster {
         answer.map_err(|mut failures| failures.pop().unwrap_or(PeerError::NoNameServer))
     }
 
-    /// A name server that has just started may lack what another has.
+    /// Tries the next name server after any refusal, since one that has just started may lack a
+    /// topic.
     pub async fn ask_name_server(&self, request: &Request) -> Result<Incoming, PeerError> {
         self.ask_until(request, |answer| answer.code() == response::SUCCESS).await
     }
 
-    /// Like `ask_name_server`, but if none answers, the last answer on this `subject` does.
+    /// Like `ask_name_server`, but falls back on the cached response for `subject` if none answers.
     pub async fn ask_or_recall(
         &self,
         request: &Request,
@@ -171,7 +172,7 @@ impl Cluster {
         Ok(with_own_part(theirs, own, own_broker_data(broker, own_address)))
     }
 
-    /// For each address, `None` if the broker is no ringmq, or has never told.
+    /// Returns each broker's ports, or `None` if it is not ringmq or has never reported them.
     pub async fn ports(&self, addresses: &[&str]) -> Vec<Option<Ports>> {
         let now = Instant::now();
         let ask = |&address: &&str| {
@@ -243,7 +244,7 @@ pub fn with_own_part(mut route: Route, own: Option<Listed>, own_broker: BrokerDa
     tidied(route)
 }
 
-/// In the order of the brokers' names, and without the entries that they have emptied.
+/// Sorts the route by broker name, and drops the entries that have no queues.
 fn tidied(mut route: Route) -> Route {
     route.queue_datas.retain(|data| data.has_queues());
     route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));

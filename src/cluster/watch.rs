@@ -11,7 +11,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 /// Listing many topics takes at most one part in this many of the executor's time.
 const TIME_SHARE: u32 = 50;
 
-/// A topic to publish now, or all. There is at most one for each request in flight.
+/// A topic to publish now, or `None` for all. There is at most one for each request in flight.
 pub(super) type Order = (Option<Arc<str>>, Waiter);
 
 pub(super) async fn run(cluster: Cluster, broker: Broker) {

@@ -57,7 +57,7 @@ pub(super) fn check_encoding(source: &str, value: &str) -> Result<(), String> {
     }
 }
 
-/// What is left of a key without its letter case, `-` and `_`.
+/// Normalises a key by dropping its letter case, `-` and `_`.
 pub(super) fn folded(key: &str) -> String {
     key.replace(['-', '_'], "").to_lowercase()
 }

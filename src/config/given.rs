@@ -1,5 +1,5 @@
-//! Lays flags over variables over the file. It knows the settings only through clap, so a new
-//! field of `ServeConfig` needs nothing here.
+//! Merges the settings from flags, environment variables and the file, in that order of priority.
+//! It knows the settings only through clap, so a new field of `ServeConfig` needs nothing here.
 
 use super::{ServeConfig, StorePlaces, file};
 use clap::builder::{Resettable, ValueParser};
@@ -22,7 +22,7 @@ pub struct Loaded {
     pub store_places: StorePlaces,
 }
 
-/// A setting as it may be shown.
+/// A setting for display, with any secret hidden.
 pub struct Setting {
     pub setting: String,
     pub value: Option<String>,
@@ -56,7 +56,8 @@ impl Given {
         let (mut args, mut listed) = (Vec::new(), Vec::new());
         for flag in &flags {
             let mut all = assignments.iter().filter(|given| given.name == name(flag));
-            // Also those that lose, so that a bad file does not wait for the day its flag goes.
+            // Overridden values are checked too, or a bad file would fail only when its flag is
+            // removed.
             all.clone().try_for_each(|given| check(flag, given))?;
             let winner = all.next();
             args.extend(winner.into_iter().flat_map(|given| as_args(flag, given)));
@@ -94,7 +95,7 @@ fn is_secret(flag: &Arg) -> bool {
     flag.is_hide_env_values_set() || (says_so && !name(flag).ends_with("-file"))
 }
 
-/// Without its ties to other flags, whose values may come from elsewhere.
+/// Removes a flag's dependencies on other flags, whose values may come from another source.
 fn alone(flag: Arg) -> Arg {
     flag.requires(Resettable::Reset).conflicts_with(Resettable::Reset)
 }

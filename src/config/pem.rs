@@ -67,7 +67,7 @@ impl PemFile<'_> {
         all.ok_or_else(|| self.error("it holds no certificate"))
     }
 
-    /// The holder's own certificate, and then those that vouch for it.
+    /// Returns the holder's own certificate, followed by the authorities that signed it.
     pub fn chain(self) -> Result<Vec<CertificateDer<'static>>, PemError> {
         let chain = self.certificates()?;
         match ParsedCertificate::try_from(&chain[0]) {
@@ -97,7 +97,7 @@ impl PemFile<'_> {
         })
     }
 
-    /// For a key that rustls would not take with its certificate.
+    /// Explains why rustls refused a key together with its certificate.
     pub fn unfit_key(self, certificate: PemFile<'_>, error: rustls::Error) -> PemError {
         match error {
             rustls::Error::InconsistentKeys(_) => self.error(format!(

@@ -1,4 +1,4 @@
-//! A file that holds one secret, as an editor or `echo` saves it.
+//! Reads a file that holds one secret, as an editor or `echo` saves it.
 
 use super::text::{check_unambiguous, decode_text};
 use crate::model::limits;

@@ -1,4 +1,4 @@
-//! The settings in RocketMQ's words, for `mqadmin getBrokerConfig`.
+//! Reports the settings under RocketMQ's keys, for `mqadmin getBrokerConfig`.
 
 use super::{Ack, ServeConfig};
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Sizes, times and addresses as people write them.
+//! Parses the sizes, times and addresses that users write in settings.
 
 use crate::model::DelayLevels;
 use crate::model::limits::LEAST_MEMORY;
@@ -11,7 +11,7 @@ const SEGMENT_BYTES: std::ops::RangeInclusive<u64> = 256 << 10..=2 << 30;
 const SEGMENT_STEP_BYTES: u64 = 4096;
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 const LONGEST_BATCH_DELAY: Duration = Duration::from_millis(2);
-/// RocketMQ's, and milliseconds. `1M` is left out, since it may mean a minute or a month.
+/// RocketMQ's units, and milliseconds. `1M` is refused, since it may mean a minute or a month.
 const LEVEL_UNITS: [&str; 5] = ["ms", "s", "m", "h", "d"];
 const NAME_BYTES: usize = 100;
 const NAME_SERVERS: usize = 16;
@@ -72,7 +72,7 @@ pub fn switch(text: &str) -> Result<bool, String> {
     text.trim().to_ascii_lowercase().parse().map_err(|_| "write true or false".into())
 }
 
-/// Such names stand in message properties and in space-separated handles.
+/// These names appear in message properties and in space-separated handles, so they must be plain.
 pub fn name(text: &str) -> Result<String, String> {
     let is_legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '.');
     let is_name = (1..=NAME_BYTES).contains(&text.len()) && text.chars().all(is_legal);
@@ -106,7 +106,7 @@ impl FromStr for Advertise {
     }
 }
 
-/// Each as `host:port`.
+/// Each address has the form `host:port`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NameServers(pub Vec<String>);
 

@@ -1,4 +1,5 @@
-//! One client's calls over one connection, and the telemetry and heartbeats that register it.
+//! One gRPC client on one connection. It makes calls, and registers itself with the server through
+//! the telemetry stream and heartbeats.
 
 use std::time::{Duration, Instant};
 
@@ -36,7 +37,7 @@ impl Replies {
         bytes.map(M::decode).transpose().map_err(|error| error.to_string())
     }
 
-    /// Of a unary call.
+    /// Decodes the status of a unary call's reply.
     pub fn status(mut self) -> Result<Status, String> {
         let status = self.next::<StatusResponse>()?.and_then(|reply| reply.status);
         status.ok_or_else(|| "the reply has no status".to_owned())
@@ -84,17 +85,17 @@ fn replies(bytes: Vec<u8>) -> Replies {
     Replies(splitter)
 }
 
-/// The owner names each of its calls with a `P`, and gets that back with the outcome.
+/// The owner labels each of its calls with a `P`, and gets the label back with the result.
 pub struct Channel<P> {
     greeting: TelemetryCommand,
     heartbeat: HeartbeatRequest,
     session: Session<P>,
     next_heartbeat: Nanos,
-    /// Of its own calls, for the owner to count.
+    /// Why heartbeats have failed. The owner removes and counts these.
     pub complaints: Vec<String>,
 }
 
-/// What starts afresh with each connection.
+/// The state that is discarded when the connection breaks.
 struct Session<P> {
     connection: Connection<Call<P>>,
     fields: Fields,
@@ -246,7 +247,7 @@ impl<P> Channel<P> {
         });
     }
 
-    /// Broken connections, heartbeats and deadlines. Returns the calls that have timed out.
+    /// Reconnects, sends heartbeats and checks deadlines. Returns the calls that have timed out.
     pub fn do_chores(&mut self, link: &mut Link, now: Nanos) -> Vec<P> {
         if link.redial(now) {
             self.session = Session::start(link);

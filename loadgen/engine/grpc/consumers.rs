@@ -24,7 +24,7 @@ use crate::payload::Stamp;
 
 /// The longest that Apache RocketMQ holds a poll.
 const HOLD: Duration = Duration::from_secs(20);
-/// On each connection. No poll starts while acknowledgements wait for their turn.
+/// The limit on each connection. No poll starts while acknowledgements are waiting to be sent.
 const MOST_ACKS_IN_FLIGHT: usize = 1024;
 
 enum Purpose {
@@ -49,7 +49,7 @@ struct Client {
     work: Work,
 }
 
-/// A poll is known by its topic's index.
+/// One consumer's polls and acknowledgements. A poll is identified by its topic's index.
 #[derive(Default)]
 struct Work {
     all_polls: Vec<usize>,
@@ -204,7 +204,7 @@ impl Work {
         Self { ready: all_polls.clone().into(), all_polls, ..Self::default() }
     }
 
-    /// Returns whether the call brought the end of the run nearer.
+    /// Returns whether the call delivered a new message.
     fn finish(&mut self, call: Purpose, outcome: Outcome, books: &mut Books, now: Nanos) -> bool {
         let mut has_progressed = false;
         let complaint = match call {
@@ -247,7 +247,7 @@ impl Work {
             books.tally.findings.foreign += 1;
             return false;
         };
-        // The broker chooses the queue and does not say which, so places are not compared.
+        // The broker does not say which queue it chose, so queues and offsets are not checked.
         let delivery = Delivery { stamp, queue: 0, offset: 0, is_intact };
         let timing = books.ledger.deliver(delivery);
         timing.inspect(|&timing| books.tally.delivery(timing, message.body.len(), now)).is_some()

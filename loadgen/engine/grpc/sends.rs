@@ -1,4 +1,4 @@
-//! Encodes `SendMessage` calls, and judges their outcomes.
+//! Encodes `SendMessage` calls, and interprets their results.
 
 use std::time::Duration;
 
@@ -18,11 +18,11 @@ use crate::engine::refusal::describe_code;
 use crate::measure::Nanos;
 use crate::payload::Stamp;
 
-/// From these on, the fault is the server's, and may have come after the message was stored.
+/// Codes from this one up are server errors, which may happen after the message is stored.
 const SERVER_FAULTS: i32 = 50_000;
 
 pub struct GrpcSends<'a> {
-    /// One for each of the producers' links. A call is named by its request's number.
+    /// One for each producer connection. A call is labelled with its request's number.
     channels: Vec<Channel<u64>>,
     topics: &'a [String],
     size: usize,
@@ -110,7 +110,7 @@ impl<'a> GrpcSends<'a> {
 
     pub fn do_chores(&mut self, links: &mut [Link], books: &mut Books, now: Nanos) {
         for (channel, link) in self.channels.iter_mut().zip(links) {
-            // The ledger has timed these sends out already.
+            // The producers have already recorded these sends as timed out.
             drop(channel.do_chores(link, now));
             channel.complaints.drain(..).for_each(|cause| books.tally.error(&cause, 1));
         }

@@ -1,4 +1,4 @@
-//! Draining an Apache RocketMQ broker, as far as its requests allow.
+//! Drains an Apache RocketMQ broker, as far as its administrative requests allow.
 
 use super::work::holds_users_messages;
 use crate::cli::cluster::{Cluster, Node};

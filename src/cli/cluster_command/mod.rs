@@ -1,4 +1,4 @@
-//! `ringmq cluster`.
+//! `ringmq cluster` shows, rebalances and drains the brokers of a cluster.
 
 mod apache;
 mod drain;

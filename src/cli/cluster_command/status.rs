@@ -1,4 +1,4 @@
-//! `ringmq cluster status`.
+//! `ringmq cluster status` shows each broker's state and remaining work.
 
 use super::work::{self, Kind, Work};
 use crate::cli::cluster::{Cluster, Node};

@@ -1,4 +1,4 @@
-//! What a broker still holds, sorted by what would be lost with it.
+//! Counts the work that remains on a broker, grouped by what would be lost if it were switched off.
 
 use super::apache;
 use crate::cli::cluster::{Cluster, Node};
@@ -30,7 +30,7 @@ pub struct Pile {
     pub topic: String,
     pub group: Option<String>,
     pub messages: u64,
-    /// Of `messages`.
+    /// How many of `messages` are delivered and not yet acknowledged.
     pub in_flight: u64,
     /// Whether the group has a member, once that has been asked.
     pub online: Option<bool>,
@@ -39,7 +39,7 @@ pub struct Pile {
 #[derive(Debug, Default)]
 pub struct Work {
     pub is_draining: bool,
-    /// Without the retries.
+    /// The waiting timers, not counting retries.
     pub timers: u64,
     pub last_timer_due: Option<UnixMillis>,
     pub transactions: u64,

@@ -38,8 +38,8 @@ impl Destination {
         Ok(Self { topic: topic.into(), brokers, queues })
     }
 
-    /// The queue that the message first lay in, if that is known and still takes sends. `holder`
-    /// is the broker that has the dead letter.
+    /// The queue in which the message was first stored, if that is known and still takes sends.
+    /// `holder` is the broker that has the dead letter.
     pub fn first_queue(
         &self,
         cluster: &mut Cluster,

@@ -1,4 +1,4 @@
-//! `ringmq dlq`.
+//! `ringmq dlq` lists and replays dead letters.
 
 mod destination;
 mod origin;
@@ -126,7 +126,7 @@ fn starts(cluster: &mut Cluster, group: &str, all: bool) -> Outcome<Vec<(Queue, 
     Ok(starts)
 }
 
-/// Only those that are there now, so a replay ends although its messages fail again.
+/// Visits only the dead letters that exist now, so a replay ends even if its messages fail again.
 fn each_letter(
     cluster: &mut Cluster,
     group: &str,
@@ -188,7 +188,8 @@ impl Replay {
         })
     }
 
-    /// Else the replayed messages would lie where nobody looks.
+    /// Fails if the group does not read its retry topic, where the replayed messages would stay
+    /// unread.
     fn check_reads_retries(&self, cluster: &mut Cluster) -> Outcome {
         let (retry_topic, brokers) = (names::retry_topic(&self.group), cluster.brokers()?);
         let queues = group::progress(cluster, &self.group, None, brokers.iter())?;
@@ -239,7 +240,7 @@ impl Replay {
     }
 }
 
-/// Finds out that the mark can be written before anything is sent.
+/// Checks that the replay's offset can be committed, before anything is sent.
 fn prepare_mark(cluster: &mut Cluster, queue: &Queue, topic: &str) -> Outcome {
     let mark = queue.committed(cluster, REPLAY_GROUP, topic)?.unwrap_or(0);
     let commit = Request::commit_offset(REPLAY_GROUP, topic, queue.id, mark);

@@ -1,4 +1,4 @@
-//! Where a dead letter's message first lay.
+//! Finds the queue in which a dead letter's message was first stored.
 
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
@@ -13,7 +13,7 @@ const POSITION_DIGITS: usize = 16;
 /// A broker, and the id of a physical queue there.
 pub(super) type Origin = (Node, u32);
 
-/// What the dead letter says itself. `holder` is the broker that has the dead letter.
+/// Reads the origin from the dead letter's properties. `holder` is the broker that has it.
 pub(super) fn noted(letter: &Received, holder: &Node) -> Option<Origin> {
     let queue = letter.property(ORIGIN_QUEUE)?.parse().ok()?;
     let host = &letter.offset_id[..letter.offset_id.len() - POSITION_DIGITS];

@@ -1,4 +1,4 @@
-//! The file system under the data folder. Nothing is created there that has a name.
+//! Checks the file system under the data folder, without leaving any file there.
 
 use super::Finding;
 use crate::config::{Loaded, ServeConfig};
@@ -16,7 +16,7 @@ const PROBE_BLOCKS: usize = 256;
 const PROBE_TIME: Duration = Duration::from_secs(2);
 const SLOW_MEDIAN: Duration = Duration::from_millis(2);
 const SLOW_TAIL: Duration = Duration::from_millis(20);
-/// The open one, two prepared ones, and the room that making another needs.
+/// A store needs the open segment, two prepared ones, and room to make another.
 const SEGMENTS_NEEDED: u64 = 4;
 const NEARLY_FULL_PERCENT: u64 = 90;
 
@@ -69,7 +69,8 @@ fn space(folder: &Path, config: &ServeConfig) -> Finding {
     }
 }
 
-/// Writes as the broker does: direct and synced, over blocks that are there already. Sorted.
+/// Times direct, synced writes over existing blocks, as the broker makes them. The result is
+/// sorted.
 fn time_writes(folder: &Path) -> io::Result<Vec<Duration>> {
     let file = tempfile::tempfile_in(folder)?;
     rustix::fs::fcntl_setfl(&file, OFlags::DIRECT)?;

@@ -56,7 +56,7 @@ impl Finding {
         Self { status: Status::Fail, ..Self::warn(finding, remedy) }
     }
 
-    /// From an error that would stop the broker. Those end in their remedy.
+    /// Converts an error that would stop the broker. Such errors end with their remedy.
     fn refusal(error: impl Display) -> Self {
         let text = error.to_string();
         let (cause, remedy) = text.rsplit_once("; ").unwrap_or((&text, ""));

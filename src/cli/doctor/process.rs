@@ -1,4 +1,4 @@
-//! What the kernel allows this process.
+//! Checks the kernel's limits on this process: io_uring, memory, descriptors and CPUs.
 
 use super::Finding;
 use crate::config::ServeConfig;

@@ -1,4 +1,4 @@
-//! `ringmq group`.
+//! `ringmq group` manages consumer groups, and shows their members and lag.
 
 mod modes;
 mod progress;

@@ -1,4 +1,4 @@
-//! Which groups pop which topics.
+//! Reads and sets the request modes that make a group consume a topic with POP.
 
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
@@ -24,13 +24,13 @@ impl PopMode {
         Request::new(request::SET_REQUEST_MODE).json(self)
     }
 
-    /// With how many other members one shares its queues; with 0, with all.
+    /// How many other members each member shares its queues with. Zero means all of them.
     pub fn shared_with(&self) -> i32 {
         self.pop_share_queue_num.max(0)
     }
 }
 
-/// Those of one topic or of all, each from the first broker that has it.
+/// Returns the POP modes of one topic or of all, each from the first broker that has it.
 pub fn pop_modes(
     cluster: &mut Cluster,
     brokers: &[Node],

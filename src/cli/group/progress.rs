@@ -1,4 +1,4 @@
-//! How far groups have come.
+//! Reports each group's offsets and lag.
 
 use super::settings_of;
 use crate::cli::cluster::{Cluster, Node};
@@ -27,7 +27,7 @@ pub struct Progress {
     /// Why the group's members do not read the queue.
     #[serde(default)]
     stopped_because: Option<String>,
-    /// Between the group and the end of a logic queue: the offsets that no message has.
+    /// How many offsets between the group's offset and a logic queue's end have no message.
     #[serde(skip)]
     gaps: u64,
 }
@@ -43,7 +43,7 @@ impl Progress {
     }
 }
 
-/// In each queue of the topic, or of all that the group reads.
+/// Returns the group's progress in each queue of the topic, or of all topics that it reads.
 pub fn progress<'a>(
     cluster: &mut Cluster,
     group: &str,
@@ -124,7 +124,7 @@ pub fn by_topic(group: &str, queues: &[(MessageQueue, Progress)]) -> Vec<Value> 
     topics.into_iter().map(row).collect()
 }
 
-/// Below a table of rows of `by_topic`: the queues that are not being read, and why.
+/// Prints the queues that are not being read, and why. `topics` are rows from `by_topic`.
 pub fn print_stopped(topics: &[Value]) -> Outcome {
     let mut rows = Vec::new();
     for topic in topics {

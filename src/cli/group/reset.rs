@@ -1,4 +1,4 @@
-//! `ringmq group reset`.
+//! `ringmq group reset` moves a group's offsets.
 
 use super::progress::logic_progress;
 use super::settings_of;

@@ -138,7 +138,7 @@ pub fn copy_groups(
     Ok(())
 }
 
-/// In the settings that ringmq acts on.
+/// Whether two groups differ in a setting that ringmq acts on.
 pub fn acts_differently(settings: &Value, other: &Value) -> bool {
     differs(settings, other, &EFFECTIVE)
 }
@@ -186,7 +186,8 @@ impl Change {
         cluster.call(node, &Request::new(request::UPDATE_GROUP).json(&body)).map(drop)
     }
 
-    /// It may be repeated, so a script can finish what an unreachable broker has cut short.
+    /// This is idempotent, so a script can repeat it after an unreachable broker has interrupted
+    /// it.
     pub fn create(&self, cluster: &mut Cluster, format: Format) -> Outcome {
         let group = &self.group;
         names::check_group(group).map_err(Failure::usage)?;

@@ -1,4 +1,4 @@
-//! `ringmq import`.
+//! `ringmq import` copies the definitions of topics and groups from other brokers.
 
 mod topic;
 
@@ -23,7 +23,8 @@ const NOT_CARRIED: [&str; 4] = [
     "users, their secrets and their rules: create them with `ringmq user` and `ringmq acl`",
     "the brokers' settings: `ringmq serve --config` reads a broker.conf",
 ];
-/// The refusals of one definition: it is wrong, or its topic or group was left out or is static.
+/// These codes refuse only one definition: it is invalid, or its topic or group is missing or
+/// static.
 const UNFIT: [i32; 4] =
     [response::INVALID_PARAMETER, response::NO_TOPIC, response::NO_GROUP, response::NOT_SUPPORTED];
 
@@ -48,7 +49,7 @@ pub struct Import {
     remote: Remote,
 }
 
-/// Over several brokers, the last that applies is told.
+/// If the target brokers differ, the variant that is listed last is reported.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Fate {

@@ -1,4 +1,4 @@
-//! What a topic of another cluster becomes here.
+//! Converts the settings of a topic that is imported from another cluster.
 
 use crate::cli::cluster::Node;
 use crate::cli::topic::{MESSAGE_TYPE, Settings, copying};
@@ -17,9 +17,9 @@ pub fn acts_differently(one: &Settings, other: &Settings) -> bool {
     effective(one) != effective(other)
 }
 
-/// The settings, with notes on what has changed on the way; or why there are none.
+/// Returns the converted settings with a note on each change, or why the topic cannot be imported.
 pub fn carried(sources: &[(Node, Settings)]) -> Result<(Settings, Vec<String>), String> {
-    // Of equals, the first.
+    // On a tie, the first broker wins.
     let widest = sources.iter().rev().max_by_key(|(_, settings)| settings.read_queue_nums);
     let (broker, settings) = widest.ok_or("no broker has it")?;
     let attribute = |name| settings.attributes.get(name).map(String::as_str);

@@ -1,4 +1,4 @@
-//! Reads what a topic holds now, with its queues merged in the order of storing.
+//! Reads the messages that a topic holds now, merging its queues in order of store time.
 
 use super::{Queue, Step, Subscription, steps};
 use crate::cli::cluster::Cluster;
@@ -9,7 +9,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
 
-/// For all queues together, though each gets at least one.
+/// The limit for all queues together, although each queue buffers at least one message.
 const BUFFERED_MESSAGES: usize = 1024;
 
 struct Cursor {
@@ -64,7 +64,7 @@ impl<'a> Backlog<'a> {
         Ok(self.cursors[oldest].steps.pop_front())
     }
 
-    /// Where each queue goes on, once `next` has given all.
+    /// Returns each queue's next offset. Call it once `next` has returned `None`.
     pub fn into_ends(self) -> Vec<(Queue, u64)> {
         self.cursors.into_iter().map(|cursor| (cursor.queue, cursor.next)).collect()
     }

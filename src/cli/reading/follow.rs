@@ -13,11 +13,11 @@ use std::time::Duration;
 
 const HOLD: Duration = Duration::from_secs(15);
 const BATCH: usize = 256;
-/// So few that a broker reads them all, although it answers none yet.
+/// This is few enough that a broker reads all the pulls before it has answered any.
 const PULLS_PER_CONNECTION: usize = 1024;
 
-/// A broker's name and a queue's id: a broker may come back at another address. A logic queue has
-/// no name, since it may move.
+/// Identifies a queue by its broker's name and its id, since a broker may return at another
+/// address. A logic queue may move, so its broker's name is left empty.
 type Place = (String, u32);
 
 enum Event {
@@ -29,7 +29,7 @@ enum Event {
 pub struct Follower {
     dialler: Dialler,
     subscription: Subscription,
-    /// Where each queue that was ever followed goes on.
+    /// The next offset of each queue that has ever been followed.
     next: BTreeMap<Place, u64>,
     followed: BTreeSet<Place>,
     /// The brokers whose loss the user has been told of.
@@ -42,7 +42,7 @@ fn place(queue: &Queue) -> Place {
     (if queue.is_logic { String::new() } else { queue.node.name.clone() }, queue.id)
 }
 
-/// The broker may be back soon, or the route no longer has one of the queues.
+/// Whether to try again: the broker may be back soon, or the route may have lost one of the queues.
 fn is_passing(error: &ClientError) -> bool {
     match error {
         ClientError::Refused { code, .. } => {

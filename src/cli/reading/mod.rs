@@ -1,4 +1,4 @@
-//! Reading a topic's messages, for `consume` and `dlq`.
+//! Reads a topic's messages, for `consume` and `dlq`.
 
 mod backlog;
 mod follow;
@@ -25,7 +25,7 @@ pub const ONLOOKER: &str = "TOOLS_CONSUMER";
 pub struct Queue {
     pub node: Arc<Node>,
     pub id: u32,
-    /// Of a static topic: it stays the same queue on another broker.
+    /// Whether it belongs to a static topic, and so stays the same queue when it moves.
     pub is_logic: bool,
 }
 
@@ -87,7 +87,7 @@ pub struct Selection {
 }
 
 impl Selection {
-    /// Of those that can be read. A static topic shows which of its queues have no broker now.
+    /// Returns the selected queues. It fails if a selected queue of a static topic has no leader.
     pub fn queues(&self, cluster: &mut Cluster, topic: &str) -> Outcome<Vec<Queue>> {
         let is_wanted =
             |id: usize| self.broker.is_none() && self.queue.is_none_or(|it| it as usize == id);
@@ -98,7 +98,7 @@ impl Selection {
         }
     }
 
-    /// Of those that are in the route now.
+    /// Returns the selected queues that are in the route now.
     pub fn routed(&self, cluster: &mut Cluster, topic: &str) -> Outcome<Vec<Queue>> {
         let mut logic = leaders(cluster, topic)?;
         if !logic.is_empty() {
@@ -124,7 +124,7 @@ impl Selection {
     }
 }
 
-/// What is read, and as whom.
+/// The topic and filter to read with, and the group to read as.
 #[derive(Clone)]
 pub struct Subscription {
     pub group: String,

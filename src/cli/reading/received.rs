@@ -56,7 +56,8 @@ impl Received {
         self.property(properties::UNIQUE_KEY).unwrap_or(&self.offset_id)
     }
 
-    /// As the producer gave it. One that cannot be inflated must not block those behind it.
+    /// Returns the decompressed body. A body that cannot be decompressed is returned as stored, so
+    /// that it does not block later messages.
     fn plain_body(&self) -> Cow<'_, [u8]> {
         if self.sys_flag & sys_flag::COMPRESSED == 0 {
             return Cow::Borrowed(&self.body);

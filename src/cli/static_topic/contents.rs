@@ -28,7 +28,8 @@ impl Contents {
         self.0.get(&(link.broker.clone(), link.queue.0.cast_signed()))
     }
 
-    /// Of a broker that is down, what it had when it was fenced.
+    /// The link's range of offsets. If its broker is down, the length recorded at its fence is
+    /// used.
     fn range(&self, link: &Link) -> Range<LogicOffset> {
         let known = self.stats(link).map(|stats| (stats.min_offset, stats.max_offset));
         let (start, end) = known.unwrap_or((0, link.length.unwrap_or(0)));
@@ -45,7 +46,8 @@ impl Contents {
         opened(chain).map(|link| self.count_in(link, from)).sum()
     }
 
-    /// From the oldest message to the end. It has gaps, so it is no measure of the count.
+    /// The offsets from the oldest message to the end. The range has gaps, so its length is not a
+    /// count.
     pub fn span(&self, chain: &Chain) -> Range<LogicOffset> {
         let ranges = || opened(chain).map(|link| self.range(link));
         let end = ranges().last().unwrap_or_default().end;

@@ -24,8 +24,8 @@ pub struct Layout {
     /// By name.
     pub holders: BTreeMap<String, Holder>,
     pub queues: u32,
-    /// The newest that any holder has. Every holder is given all of them, so whichever has been
-    /// told of a change can say how to finish it.
+    /// The newest chain of each queue on any broker. Every broker is given all chains, so an
+    /// interrupted change can be finished from any broker that received it.
     pub chains: BTreeMap<u32, Chain>,
     pub(super) scope: String,
     pub(super) epoch: i64,
@@ -182,7 +182,8 @@ impl Layout {
         Ok(())
     }
 
-    /// One step of a change. Each has an epoch of its own, which is how an unfinished one shows.
+    /// Sends one step of a change to a broker. Each step has its own epoch, so brokers that differ
+    /// in epoch reveal an unfinished change.
     pub(super) fn tell(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome {
         let leads = || self.chains.values().any(|chain| chain.is_led_by(&node.name));
         if !self.holders.contains_key(&node.name) && leads() {

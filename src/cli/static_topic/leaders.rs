@@ -1,4 +1,4 @@
-//! Finding the broker that leads a logic queue, as a client does: in the route.
+//! Finds the broker that leads a logic queue from the route, as a client does.
 
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
@@ -11,14 +11,15 @@ use std::time::{Duration, Instant};
 
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// Empty if the name server has none.
+/// Returns an empty route if the name server does not know the topic.
 pub(super) fn route(cluster: &mut Cluster, topic: &str) -> Outcome<Route> {
     let namesrv = cluster.namesrv.clone();
     let answer = cluster.find(&namesrv, &Request::route(topic), response::NO_TOPIC)?;
     Ok(answer.map(|answer| answer.json()).transpose()?.unwrap_or_default())
 }
 
-/// By id; `None` for a queue whose leader is down, or that is being moved. Empty for a plain topic.
+/// Returns each queue by id, or `None` if its leader is down or it is being moved. The list is
+/// empty for a plain topic.
 pub fn leaders(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<Option<Queue>>> {
     let route = route(cluster, topic)?;
     let mappings = || route.topic_queue_mapping_by_broker.values();

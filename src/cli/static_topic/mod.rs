@@ -1,4 +1,4 @@
-//! Static topics: creating them, moving their queues, and seeing them in logic queues.
+//! The commands' support for static topics: creating them, moving queues, and reading logic queues.
 
 mod contents;
 mod layout;

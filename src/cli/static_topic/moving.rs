@@ -19,11 +19,12 @@ use crate::model::mapping::{Chain, Link};
 use crate::model::{LogicOffset, QueueOffset, limits};
 use serde_json::{Value, json};
 
-/// As RocketMQ's tools do it. Its brokers may still store a few sends behind their fence.
+/// A move skips offsets in blocks, as RocketMQ's tools do, because its brokers may still store a
+/// few sends after the fence.
 const OFFSET_BLOCK: u64 = 10_000;
 pub(super) const COLUMNS: [&str; 5] = ["topic", "queue", "from", "to", "first_offset"];
 
-/// At least half a block beyond the end.
+/// Returns a first offset that is at least half a block beyond `end`.
 fn first_offset_after(end: LogicOffset) -> LogicOffset {
     LogicOffset(
         (end.0.saturating_add(OFFSET_BLOCK / 2) / OFFSET_BLOCK + 1).saturating_mul(OFFSET_BLOCK),
@@ -81,7 +82,8 @@ impl Layout {
         Ok(moves)
     }
 
-    /// All that can refuse the move is tried before the fence.
+    /// Every check that can refuse the move comes before the fence, so a refusal interrupts no
+    /// sends.
     pub(super) fn move_queue(
         &mut self,
         cluster: &mut Cluster,
@@ -109,7 +111,8 @@ impl Layout {
         Ok(opened.unwrap_or_default())
     }
 
-    /// Does what is left to do for the queue's last link to lead. Returns the move, if it was one.
+    /// Completes the steps that make the queue's last link its leader. Returns a row for the move,
+    /// if the queue had an earlier leader.
     pub(super) fn open(&mut self, cluster: &mut Cluster, id: u32) -> Outcome<Option<Value>> {
         if self.is_open(id) {
             return Ok(None);
@@ -179,7 +182,7 @@ fn warn_of_stopped_leaders(cluster: &mut Cluster, topic: &str) -> Outcome {
     Ok(())
 }
 
-/// Deals the logic queues out over the brokers, unless the topic exists. Returns whether it did not.
+/// Spreads the logic queues over the brokers, unless the topic exists. Returns whether it is new.
 pub fn create(
     cluster: &mut Cluster,
     layout: &mut Layout,

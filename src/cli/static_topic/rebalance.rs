@@ -129,7 +129,8 @@ fn plan<'a>(
     }
     let mut moves = Vec::new();
     loop {
-        // Of equals, the one with the fewest queues of other topics takes, and the busiest gives.
+        // On a tie, the broker with the fewest queues of other topics receives, and the busiest
+        // gives.
         let rank = |name: &&str| (led[name].len(), loads.get(*name).copied().unwrap_or(0));
         let fewest = targets.iter().copied().min_by_key(rank);
         let most = targets.iter().copied().max_by_key(rank);

@@ -1,4 +1,5 @@
-//! Doing without a broker that has earlier links: `ringmq topic forget`, and the end of a drain.
+//! Removes a broker's earlier links from static topics, for `ringmq topic forget` and at the end of
+//! a drain.
 
 use super::{Contents, Layout, names};
 use crate::broker::static_topics::LOCK_TRUST_MILLIS;
@@ -49,7 +50,7 @@ impl Layout {
         chains.map(|(&id, _)| id).collect()
     }
 
-    /// The queue, where its groups' offsets are.
+    /// Returns the queue on its leader, which holds its groups' offsets.
     pub fn queue(&self, id: u32) -> Outcome<Queue> {
         Ok(Queue {
             node: self.holder(&self.chain(id)?.last().broker)?.node.clone().into(),

@@ -61,7 +61,8 @@ impl Change {
         Ok(new)
     }
 
-    /// It may be repeated, so a script can finish what an unreachable broker has cut short.
+    /// This is idempotent, so a script can repeat it after an unreachable broker has interrupted
+    /// it.
     pub(super) fn create(&self, cluster: &mut Cluster, format: Format) -> Outcome {
         let topic = &self.topic;
         names::check_topic(topic).map_err(Failure::usage)?;
@@ -119,7 +120,7 @@ impl Change {
         self.report(verb, &brokers, format)
     }
 
-    /// It may be repeated too.
+    /// This is idempotent, like `create`.
     pub(super) fn create_static(&self, cluster: &mut Cluster, format: Format) -> Outcome {
         let topic = &self.topic;
         names::check_topic(topic).map_err(Failure::usage)?;

@@ -1,4 +1,4 @@
-//! What becomes of the attributes of a topic or a group that is copied to another broker.
+//! Adapts the attributes of a topic or a group that is copied to another broker.
 
 use super::Settings;
 use crate::broker::catalog::{Attributes, Group, Topic};
@@ -11,8 +11,9 @@ use serde_json::{Value, json};
 /// Why ringmq would refuse an attribute with this value, if it would.
 type Objection = fn(&str, &str) -> Option<String>;
 
-/// Leaves out what ringmq would refuse, and returns a note on each. The copy will have a creation
-/// time, so an original that gRPC namespaces share for lack of one says so in an attribute.
+/// Drops the attributes that ringmq would refuse, and returns a note on each. gRPC namespaces share
+/// an original that has no creation time. The copy will have one, so it gets an attribute that
+/// keeps it shared.
 fn adapt(attributes: &mut Attributes, has_creation_time: bool, why: Objection) -> Vec<String> {
     let mut notes = Vec::new();
     attributes.retain(|name, value| {

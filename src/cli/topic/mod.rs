@@ -1,4 +1,4 @@
-//! `ringmq topic`.
+//! `ringmq topic` creates, shows, changes and deletes topics.
 
 mod change;
 pub mod copying;

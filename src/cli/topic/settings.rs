@@ -37,7 +37,7 @@ pub struct Settings {
     pub order: bool,
     pub attributes: BTreeMap<String, String>,
     pub mapping_detail: Option<MappingDetail>,
-    /// Only ringmq tells, and not of a topic that is older than its keeping of this time.
+    /// Only ringmq reports this, and not for topics from before it began to record the time.
     pub created_at: Option<i64>,
 }
 
@@ -55,7 +55,7 @@ impl Settings {
         self.mapping_detail.is_some()
     }
 
-    /// Gives these settings to a topic that has the old ones.
+    /// Builds the request that changes a topic from `old` to these settings.
     pub fn request(&self, topic: &str, old: &Self) -> Request {
         let removed = old.attributes.keys().filter(|name| !self.attributes.contains_key(*name));
         let set =
@@ -76,8 +76,8 @@ pub fn settings_on(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<O
     Ok(cluster.find(node, &request, response::NO_TOPIC)?.map(|found| found.json()).transpose()?)
 }
 
-/// The brokers with a topic, and their counts of queues. Brokers also make topics by themselves,
-/// so the route may lack one for a moment. That one counts if it can be reached.
+/// Returns the brokers that have a topic, with their counts of queues. A topic that a broker has
+/// just created may be missing from the route, so the other reachable brokers are asked too.
 pub fn holders(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<(Node, u32)>> {
     let route = cluster.find_route(topic)?.into_iter();
     let mut found: BTreeMap<_, _> = route.map(|(on, data)| (on, data.read_queue_nums)).collect();

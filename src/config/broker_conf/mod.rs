@@ -1,4 +1,4 @@
-//! RocketMQ's `broker.conf`, turned into our settings.
+//! Translates RocketMQ's `broker.conf` into ringmq's settings.
 
 mod places;
 mod refusals;
@@ -148,7 +148,7 @@ pub(super) fn translate(
 }
 
 impl Translation<'_> {
-    /// Of a repeated key the last counts, and an empty value sets nothing.
+    /// If a key is repeated, the last line wins. An empty value sets nothing.
     fn find(&self, key: &str) -> Option<&Line> {
         let last = self.lines.iter().rfind(|line| folded(&line.key) == folded(key));
         last.filter(|line| !line.value.is_empty())
@@ -172,7 +172,7 @@ impl Translation<'_> {
         self.contents.notes.push(format!("{}: {text}", self.path));
     }
 
-    /// Uses up the key, and returns its source and its converted value.
+    /// Marks the key as used, and returns its source and its converted value.
     fn take(&mut self, key: &str, convert: Convert) -> Result<Option<(String, String)>, String> {
         let Some(line) = self.find(key) else { return Ok(None) };
         let source = self.source(line, key);
@@ -206,7 +206,8 @@ impl Translation<'_> {
         Ok(())
     }
 
-    /// Keys only, since the value of an unknown key may be a secret.
+    /// Notes the unused keys without their values, since the value of an unknown key may be a
+    /// secret.
     fn list_the_rest(mut self) -> Contents {
         let mut seen = std::collections::HashSet::new();
         let keys = self.lines.iter().map(|line| line.key.as_str());

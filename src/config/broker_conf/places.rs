@@ -1,4 +1,5 @@
-//! The data folder that a `broker.conf` leads to, and where else its messages may lie.
+//! Derives the data folder from a `broker.conf`, and lists the other folders that may hold
+//! messages.
 
 use super::{Translation, same};
 use crate::config::DEFAULT_DATA_DIR;
@@ -11,7 +12,7 @@ const READ_ONLY_LOGS: &str = "readOnlyCommitLogStorePaths";
 /// RocketMQ's store is of another format, and has an `index` folder as ours does.
 const OWN_FOLDER: &str = "ringmq";
 
-/// Empty if the operator has named the data folder in ringmq's own terms.
+/// These are all empty if the operator has set `data-dir` directly.
 #[derive(Debug, Default)]
 pub struct StorePlaces {
     /// The data folder of the same file without `storePathCommitLog`, if that is another.
@@ -28,7 +29,7 @@ fn is_inside(path: &Path, folder: &Path) -> bool {
 }
 
 impl Translation<'_> {
-    /// The log is nearly all of a store, so the whole store goes where the log should.
+    /// The log is nearly all of a store, so the whole store goes where the file puts the log.
     pub(super) fn assign_data_dir(&mut self) -> Result<(), String> {
         let mut take_path = |key| {
             let taken = self.take(key, same)?;

@@ -1,4 +1,5 @@
-//! The keys that ringmq cannot honour, and whose neglect would lose, misplace or expose messages.
+//! Refuses the keys that ringmq cannot honour, where ignoring them would lose, misplace or expose
+//! messages.
 //!
 //! RocketMQ writes every key into the file when one is changed at run time, so a key's default
 //! value is never refused.
@@ -9,7 +10,7 @@ use crate::config::file::folded;
 struct Refusal {
     keys: &'static [&'static str],
     applies_to: fn(&str) -> bool,
-    /// Our setting that says what the key meant. Once it is given, the key is not needed.
+    /// The ringmq setting that replaces the key. If it is set, the key is ignored.
     unless: Option<&'static str>,
     reason: &'static str,
 }

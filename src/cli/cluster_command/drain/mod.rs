@@ -1,4 +1,4 @@
-//! `ringmq cluster drain`.
+//! `ringmq cluster drain` stops a broker's writes, and waits until it is safe to switch off.
 
 mod presence;
 mod report;

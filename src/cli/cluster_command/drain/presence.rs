@@ -26,12 +26,12 @@ pub struct Attendance {
 }
 
 impl Attendance {
-    /// These are asked about even while they have no pile.
+    /// Sets the groups that are tracked even while they have no backlog.
     pub fn watch(&mut self, groups: impl Iterator<Item = String>) {
         self.watched = groups.collect();
     }
 
-    /// Tells each pile whether its group is online.
+    /// Records in each backlog whether its group is online.
     pub fn mark(&mut self, cluster: &mut Cluster, node: &Node, piles: &mut Vec<Pile>) -> Outcome {
         let behind = piles.iter().filter_map(|pile| pile.group.clone());
         let mut known = BTreeMap::new();
@@ -60,7 +60,7 @@ impl Attendance {
         }
     }
 
-    /// For a group that has been asked about.
+    /// Whether the group has been offline long enough to abandon. Call `mark` first.
     pub fn is_gone(&self, group: &str, now: Instant) -> bool {
         let is_long_ago = |since: Instant| now >= since + TIME_TO_RETURN;
         self.absent_since.get(group).is_none_or(|since| since.is_some_and(is_long_ago))

@@ -1,4 +1,4 @@
-//! What a drain tells its user.
+//! Reports a drain's progress and its verdict to the user.
 
 use super::presence::TIME_TO_RETURN;
 use crate::cli::cluster_command::apache;
@@ -9,7 +9,7 @@ use crate::cli::table::{self, Format};
 use crate::model::names::DEAD_LETTER_PREFIX;
 use serde_json::{Value, json};
 
-/// Of a list, only so many are named.
+/// The most items of a list that are printed.
 const NAMED: usize = 20;
 
 pub struct Report {
@@ -38,7 +38,7 @@ pub fn sole(topics: &[String]) -> String {
     )
 }
 
-/// What a pile waits for, if it will not shrink by itself.
+/// What the user must do about a backlog that will not shrink by itself.
 fn remedy(
     Pile { kind, topic, group, online, .. }: &Pile,
     abandons_offline: bool,
@@ -67,7 +67,7 @@ fn remedy(
 }
 
 impl Report {
-    /// As far as this one survey goes.
+    /// Whether this one scan found nothing left to wait for.
     pub fn is_done(&self) -> bool {
         let Work { is_draining, timers, transactions, waiting_retries, .. } = self.work;
         is_draining

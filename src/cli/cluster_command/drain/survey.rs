@@ -35,13 +35,13 @@ impl Surveyor {
         }
     }
 
-    /// A survey is no snapshot: a message can fail and become a retry behind its back. But what
-    /// it has missed is either still there for the next, or has lengthened a queue. So it takes
-    /// two in a row that find nothing, and the same lengths.
+    /// A scan is not atomic: a message can fail and become a retry while it runs. But whatever it
+    /// misses is either still there for the next scan, or has lengthened a queue. So the broker is
+    /// safe only after two scans in a row find nothing, and the same queue lengths.
     pub fn report(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome<Report> {
         let mut first = self.survey(cluster, node)?;
         if !first.is_done() {
-            // With the writes open, the question is what a drain would meet.
+            // The broker still takes writes, so report what would block a drain.
             if !first.work.is_draining {
                 first.sole_topics = sole_topics(cluster, node)?;
             }
@@ -58,7 +58,7 @@ impl Surveyor {
             && second.static_queues > 0
             && !keeps_static(cluster, node, &self.abandon)?
         {
-            // Else a new group would wait for this broker for ever.
+            // Without this, a new group would wait for this broker for ever.
             if self.may_change {
                 static_topic::forget(cluster, &node.name)?;
                 second.static_queues = 0;
@@ -74,11 +74,12 @@ impl Surveyor {
         if !figures.is_ringmq() {
             let closed_at = self.closed_at.take().filter(|_| holdings.is_draining);
             if self.may_change {
-                // Every time, since the name server that was asked is not the only one to forget it.
+                // Repeat this on every scan, since any name server may have restarted and forgotten
+                // it.
                 apache::set_writable(cluster, node, false)?;
                 holdings.is_draining = true;
             }
-            // Routes that are closed at the first look may have been open a moment before.
+            // Routes that are closed at the first scan may have been open a moment before.
             self.closed_at = holdings.is_draining.then(|| closed_at.unwrap_or_else(Instant::now));
         }
         let has_static = work::set_static_aside(&mut holdings, &cluster.topics_on(node)?);
@@ -151,7 +152,7 @@ pub fn keeps_static(cluster: &mut Cluster, node: &Node, abandon: &[Abandon]) -> 
         && static_topic::writable(cluster, Some(node))?.is_empty())
 }
 
-/// Those that no other broker has, or none that takes sends while this one would.
+/// Returns the topics that no other broker has, or for which only this broker takes sends.
 pub fn sole_topics(cluster: &mut Cluster, node: &Node) -> Outcome<Vec<String>> {
     let takes_sends = |perm, queues| perm & PERM_WRITE != 0 && queues > 0;
     let mut sole = Vec::new();
