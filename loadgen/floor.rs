@@ -21,7 +21,7 @@ use crate::settings::Settings;
 
 const BLOCK_BYTES: usize = 4096;
 const LARGE_WRITE_BYTES: usize = 4 << 20;
-const MOST_LARGE_WRITES: u64 = 64;
+const MAX_LARGE_WRITES: u64 = 64;
 /// A disk and a core that have just been idle answer more slowly, as they do for a broker.
 const PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_PROBE: Duration = Duration::from_secs(1);
@@ -59,7 +59,7 @@ impl FloorProbe {
     pub fn finish(mut self) -> Result<Floor> {
         let cannot = "cannot measure the disk's bandwidth";
         self.file.set_len(0).context(cannot)?;
-        let (writes, new) = self.write_large(MOST_LARGE_WRITES, 1).context(cannot)?;
+        let (writes, new) = self.write_large(MAX_LARGE_WRITES, 1).context(cannot)?;
         let (_, used) = self.write_large(writes, u64::MAX).context(cannot)?;
         (self.floor.new_blocks_bytes_per_second, self.floor.synced_bytes_per_second) = (new, used);
         Ok(self.floor)

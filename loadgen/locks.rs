@@ -35,9 +35,9 @@ impl<'a> Locks<'a> {
     /// Renews the locks when that is due, or when queues have come or moved.
     pub fn keep(&mut self, layout: Arc<Layout>) {
         let earlier = std::mem::replace(&mut self.layout, layout);
-        let place = |queue: &Queue| (queue.broker, queue.is_writable);
+        let assignment = |queue: &Queue| (queue.broker, queue.is_writable);
         let is_unchanged = Arc::ptr_eq(&earlier, &self.layout)
-            || earlier.queues.iter().map(place).eq(self.layout.queues.iter().map(place));
+            || earlier.queues.iter().map(assignment).eq(self.layout.queues.iter().map(assignment));
         if is_unchanged && self.renewed_at.elapsed() < RENEWAL {
             return;
         }

@@ -70,8 +70,8 @@ fn measure(flags: &Flags) -> Result<ExitCode> {
     }
 
     // The usual soft limit is 1,024 descriptors. If it stays, a connection beyond it says so.
-    let most_files = getrlimit(Resource::Nofile).maximum;
-    _ = setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files });
+    let max_files = getrlimit(Resource::Nofile).maximum;
+    _ = setrlimit(Resource::Nofile, Rlimit { current: max_files, maximum: max_files });
 
     let start_probe = |folder: &Path| {
         progress.show("measuring the machine");

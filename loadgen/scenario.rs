@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::cluster::{self, Admin, Layout, Readers, RouteFeed, Routes};
+use crate::cluster::{self, Admin, ConsumerGroup, Layout, RouteFeed, Routes};
 use crate::engine::{self, Plan, Work};
 use crate::flags::Flags;
 use crate::locks::Locks;
@@ -70,7 +70,7 @@ impl Scenario<'_> {
 
     fn live_with_locks(&self, settings: &Settings, routes: &mut Routes) -> Result<Outcome> {
         let group = self.group("fifo");
-        routes.enlist(Readers { group: group.clone(), pops: false })?;
+        routes.register_group(ConsumerGroup { group: group.clone(), pops: false })?;
         let mut locks = Locks::take(self.admin, &group, Arc::new(routes.layout.clone()))?;
         let mut outcome = self.drive(Work::Live, settings, routes, &group, |it| locks.keep(it))?;
         locks.release(&mut outcome);
@@ -80,7 +80,7 @@ impl Scenario<'_> {
     /// A group of its own, since a POP that an earlier run left waiting would take messages.
     fn live_with_pop(&self, settings: &Settings, routes: &mut Routes) -> Result<Outcome> {
         let group = self.group(&format!("pop-{:08x}", fastrand::u32(..)));
-        routes.enlist(Readers { group: group.clone(), pops: true })?;
+        routes.register_group(ConsumerGroup { group: group.clone(), pops: true })?;
         let mut outcome = self.drive(Work::Live, settings, routes, &group, |_| {})?;
         for broker in &routes.layout.brokers {
             if let Err(error) = self.admin.delete_group(broker, &group) {
@@ -182,7 +182,8 @@ impl Scenario<'_> {
         mut each_second: impl FnMut(Arc<Layout>),
     ) -> Result<Outcome> {
         if settings.consumers > 0 && !matches!(settings.effective_mode(), Mode::Fifo | Mode::Pop) {
-            routes.enlist(Readers { group: consumer_group.to_owned(), pops: false })?;
+            routes
+                .register_group(ConsumerGroup { group: consumer_group.to_owned(), pops: false })?;
         }
         let activity = match work {
             Work::Live => match settings.senders {

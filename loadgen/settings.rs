@@ -19,8 +19,8 @@ const HIGHEST_RATE: u64 = 1_000_000_000;
 const LARGEST_REQUEST_BODY: usize = 4 << 20;
 /// What a batch adds to each body: lengths, the unique key and the tag.
 const BATCH_ITEM_OVERHEAD: usize = 96;
-pub const MOST_QUEUES: usize = 10_000_000;
-const MOST_CONNECTIONS: usize = 10_000;
+pub const MAX_QUEUES: usize = 10_000_000;
+const MAX_CONNECTIONS: usize = 10_000;
 
 /// Messages a second. In JSON, a number or `"max"`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -139,14 +139,14 @@ impl Settings {
             Protocol::Remoting => (flags.topics * flags.queues, "queues"),
             Protocol::Grpc => (flags.topics, "topics"),
         };
-        let most_threads =
+        let max_threads =
             [flags.producers, flags.senders, flags.consumers.filter(|&count| count > 0)]
                 .into_iter()
                 .flatten()
                 .fold(shares, usize::min);
-        let threads = flags.threads.unwrap_or((cpus / 4).clamp(1, most_threads));
+        let threads = flags.threads.unwrap_or((cpus / 4).clamp(1, max_threads));
         ensure!(
-            threads <= most_threads,
+            threads <= max_threads,
             "--threads {threads} needs at least as many producers, consumers and {of_what}"
         );
 
@@ -215,11 +215,11 @@ impl Settings {
 
 fn check_ranges(flags: &Flags) -> Result<()> {
     for (flag, value, range) in [
-        ("--topics", Some(flags.topics), 1..=MOST_QUEUES),
-        ("--queues", Some(flags.queues), 1..=MOST_QUEUES),
-        ("--producers", flags.producers, 1..=MOST_CONNECTIONS),
+        ("--topics", Some(flags.topics), 1..=MAX_QUEUES),
+        ("--queues", Some(flags.queues), 1..=MAX_QUEUES),
+        ("--producers", flags.producers, 1..=MAX_CONNECTIONS),
         ("--senders", flags.senders, 1..=1_000_000),
-        ("--consumers", flags.consumers, 0..=MOST_CONNECTIONS),
+        ("--consumers", flags.consumers, 0..=MAX_CONNECTIONS),
         ("--batch", Some(flags.batch), 1..=10_000),
         ("--keys", Some(flags.keys), 1..=100_000),
         ("--in-flight", flags.in_flight, 1..=1_000_000),
@@ -261,7 +261,7 @@ fn check_combinations(flags: &Flags) -> Result<()> {
         flags.senders.zip(flags.producers).is_none_or(|(senders, producers)| producers <= senders),
         "each connection needs a sender; raise --senders, or lower --producers"
     );
-    ensure!(queues <= MOST_QUEUES, "--topics times --queues must be at most {MOST_QUEUES}");
+    ensure!(queues <= MAX_QUEUES, "--topics times --queues must be at most {MAX_QUEUES}");
     ensure!(
         flags.batch == 1 || batch_size <= LARGEST_REQUEST_BODY,
         "a batch of {} would pass the protocol's 4 MiB; lower --batch or --size",
@@ -272,8 +272,8 @@ fn check_combinations(flags: &Flags) -> Result<()> {
         "--mode {mode} sends one message at a time; leave out --batch"
     );
     ensure!(
-        mode != Mode::Fifo || queues * flags.keys <= MOST_QUEUES,
-        "--keys times all queues must be at most {MOST_QUEUES}"
+        mode != Mode::Fifo || queues * flags.keys <= MAX_QUEUES,
+        "--keys times all queues must be at most {MAX_QUEUES}"
     );
     ensure!(
         mode != Mode::Pop || flags.header == HeaderFormat::Json,
@@ -311,8 +311,8 @@ fn check_protocol(flags: &Flags) -> Result<()> {
         ensure!(!is_given, "{flag} is not supported over gRPC; use --protocol remoting");
     }
     ensure!(
-        flags.topics * flags.polls.unwrap_or(0) <= MOST_QUEUES,
-        "--topics times --polls must be at most {MOST_QUEUES}"
+        flags.topics * flags.polls.unwrap_or(0) <= MAX_QUEUES,
+        "--topics times --polls must be at most {MAX_QUEUES}"
     );
     Ok(())
 }

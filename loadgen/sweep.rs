@@ -7,9 +7,9 @@ use anyhow::Result;
 use crate::outcome::{Findings, Outcome, Sweep, SweepStep};
 
 const BISECTIONS: usize = 3;
-const MOST_STEPS: usize = 24;
+const MAX_STEPS: usize = 24;
 /// A step must also achieve this share of its rate.
-const LEAST_ACHIEVED: f64 = 0.95;
+const MIN_ACHIEVED: f64 = 0.95;
 
 /// Returns the best step's outcome, or else the first's, with the audit of all of them.
 pub fn run(
@@ -22,7 +22,7 @@ pub fn run(
     let (mut best, mut rate) = (None, first_rate);
     let interrupted = loop {
         let outcome = run_step(rate)?;
-        let (step, interrupted) = (judge(rate, &outcome, p99_bound_us), outcome.interrupted);
+        let (step, interrupted) = (evaluate(rate, &outcome, p99_bound_us), outcome.interrupted);
         audit.add(&outcome.audit);
         if best.is_none() || (step.kept_bound && !interrupted) {
             best = Some(outcome);
@@ -38,7 +38,7 @@ pub fn run(
     Ok(Outcome { audit, interrupted, sweep, ..best.expect("one step has run") })
 }
 
-fn judge(rate: u64, outcome: &Outcome, p99_bound_us: u64) -> SweepStep {
+fn evaluate(rate: u64, outcome: &Outcome, p99_bound_us: u64) -> SweepStep {
     let (send, end_to_end) = (&outcome.send_latency_us, &outcome.end_to_end_latency_us);
     SweepStep {
         rate,
@@ -50,7 +50,7 @@ fn judge(rate: u64, outcome: &Outcome, p99_bound_us: u64) -> SweepStep {
         end_to_end_p99_us: end_to_end.p99,
         kept_bound: send.p99.max(end_to_end.p99) <= p99_bound_us
             && outcome.traffic.failed == 0
-            && outcome.acked_per_second >= rate as f64 * LEAST_ACHIEVED,
+            && outcome.acked_per_second >= rate as f64 * MIN_ACHIEVED,
     }
 }
 
@@ -63,9 +63,8 @@ fn next_rate(steps: &[SweepStep]) -> Option<u64> {
     let best = best_rate(steps);
     let misses: Vec<_> = steps.iter().filter(|step| Some(step.rate) > best).collect();
     let highest = steps.iter().map(|step| step.rate).max()?;
-    let is_saturated =
-        |step: &&SweepStep| step.acked_per_second < step.rate as f64 * LEAST_ACHIEVED;
-    if steps.len() >= MOST_STEPS {
+    let is_saturated = |step: &&SweepStep| step.acked_per_second < step.rate as f64 * MIN_ACHIEVED;
+    if steps.len() >= MAX_STEPS {
         return None;
     }
     if misses.len() < 2 && !misses.iter().any(is_saturated) {

@@ -1,10 +1,10 @@
 //! Checks that consumers receive what producers sent. The logic uses no clocks or sockets.
 
 mod backlog;
-mod ledger;
+mod live;
 
 pub use backlog::BacklogAudit;
-pub use ledger::{Fate, Ledger, Load, NO_OFFSET, Path, Promises, Timing};
+pub use live::{Guarantees, LiveAudit, Load, NO_OFFSET, SendStatus, SendTarget, Timing};
 
 /// One message as a consumer got it.
 #[derive(Clone, Copy, Debug)]

@@ -14,7 +14,7 @@ use crate::settings::Settings;
 
 const LOCKS_IN_A_REQUEST: usize = 1000;
 /// A short `--timeout` is meant for sends; creating a topic may well take longer.
-const LEAST_TIMEOUT: Duration = Duration::from_secs(10);
+const MIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// What clients call the broker of every logic queue.
 const LOGIC_BROKER: &str = "__syslo__global__";
 
@@ -42,7 +42,7 @@ impl Admin {
             name_servers: name_servers.to_owned(),
             topics: (0..settings.topics).map(|index| settings.topic_name(index)).collect(),
             queues: settings.queues as u32,
-            timeout: settings.timeout.max(LEAST_TIMEOUT),
+            timeout: settings.timeout.max(MIN_TIMEOUT),
             tls: settings.tls.clone(),
         }
     }
@@ -57,7 +57,7 @@ impl Admin {
     }
 
     /// Finds out which of the addresses of a broker's host takes connections.
-    pub fn reach(&self, name: &str, listed_address: &str) -> Result<Broker> {
+    pub fn resolve_broker(&self, name: &str, listed_address: &str) -> Result<Broker> {
         // The name goes unescaped into requests and onto the terminal.
         let is_plain = !name.contains(|it: char| it.is_control() || "\"\\".contains(it));
         ensure!(is_plain, "the broker {name:?} has a quote or a control character in its name");

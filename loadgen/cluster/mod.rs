@@ -12,5 +12,5 @@ mod watcher;
 pub use admin::Admin;
 use admin::Start;
 pub use layout::{Broker, Layout, Queue};
-pub use routes::{Readers, Routes};
+pub use routes::{ConsumerGroup, Routes};
 pub use watcher::{RouteFeed, watch};

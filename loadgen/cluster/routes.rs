@@ -10,14 +10,14 @@ use anyhow::{Result, ensure};
 use super::name_servers::NameServers;
 use super::topic_route::TopicRoute;
 use super::{Admin, Broker, Layout, Queue, Start};
-use crate::settings::MOST_QUEUES;
+use crate::settings::MAX_QUEUES;
 
 /// A broker of Apache RocketMQ registers at least every 30 s.
-const REGISTRATION_PATIENCE: Duration = Duration::from_secs(40);
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(40);
 const REGISTRATION_POLL: Duration = Duration::from_millis(50);
 
 /// The consumer group of a run, which each broker and queue must be ready for.
-pub struct Readers {
+pub struct ConsumerGroup {
     pub group: String,
     pub pops: bool,
 }
@@ -32,7 +32,7 @@ pub struct Routes {
     name_servers: NameServers,
     listed: Vec<(String, String)>,
     topics: Vec<Topic>,
-    readers: Option<Readers>,
+    consumer_group: Option<ConsumerGroup>,
 }
 
 #[derive(Default)]
@@ -41,12 +41,12 @@ struct Topic {
     applied: Option<TopicRoute>,
     is_static: bool,
     /// The key is a broker and a queue id. A logic queue can move, so its key has no broker.
-    queues: BTreeMap<(Option<usize>, u32), Known>,
+    queues: BTreeMap<(Option<usize>, u32), KnownQueue>,
     /// Queues beyond `--queues` that a broker had before the run.
     spare: Vec<(String, Range<u32>)>,
 }
 
-struct Known {
+struct KnownQueue {
     /// An index into the layout's queues.
     index: usize,
     epoch: i64,
@@ -60,7 +60,7 @@ impl Routes {
         let listed = name_servers.brokers(admin)?;
         let (mut layout, mut problems) = (Layout::default(), Vec::new());
         for (name, address) in &listed {
-            match admin.reach(name, address) {
+            match admin.resolve_broker(name, address) {
                 Ok(broker) => layout.brokers.push(broker),
                 Err(error) => problems.push(error),
             }
@@ -78,7 +78,7 @@ impl Routes {
             name_servers,
             listed,
             topics,
-            readers: None,
+            consumer_group: None,
         })
     }
 
@@ -93,13 +93,13 @@ impl Routes {
         while let Some((broker, topic)) = self.first_unlisted(&created, &routes) {
             let (broker, topic) = (&broker.name, &self.admin.topics[topic]);
             ensure!(
-                began.elapsed() < REGISTRATION_PATIENCE,
+                began.elapsed() < REGISTRATION_TIMEOUT,
                 "{broker} has created the topic {topic}, but the name server does not show it"
             );
             thread::sleep(REGISTRATION_POLL);
             routes = self.name_servers.routes(&self.admin, &self.all_topics())?;
         }
-        self.take_up_first(routes, Start::End)?;
+        self.add_initial_queues(routes, Start::End)?;
         let is_any_writable = self.layout.queues.iter().any(|queue| queue.is_writable);
         ensure!(is_any_writable, "no broker takes sends for {}", self.admin.topics[0]);
         Ok(())
@@ -119,7 +119,7 @@ impl Routes {
                 return Ok(Some(topic.clone()));
             }
         }
-        self.take_up_first(routes, Start::Oldest).map(|()| None)
+        self.add_initial_queues(routes, Start::Oldest).map(|()| None)
     }
 
     /// Makes consumers stop at each queue's current end. No queues are added afterwards.
@@ -134,14 +134,18 @@ impl Routes {
     }
 
     /// Creates the group on every broker, and later on each that joins.
-    pub fn enlist(&mut self, readers: Readers) -> Result<()> {
+    pub fn register_group(&mut self, consumer_group: ConsumerGroup) -> Result<()> {
         for (index, broker) in self.layout.brokers.iter().enumerate() {
-            self.admin.create_group(broker, &readers.group)?;
-            if readers.pops {
-                self.admin.commit_starts(broker, &readers.group, self.layout.queues_on(index))?;
+            self.admin.create_group(broker, &consumer_group.group)?;
+            if consumer_group.pops {
+                self.admin.commit_starts(
+                    broker,
+                    &consumer_group.group,
+                    self.layout.queues_on(index),
+                )?;
             }
         }
-        self.readers = Some(readers);
+        self.consumer_group = Some(consumer_group);
         Ok(())
     }
 
@@ -184,14 +188,14 @@ impl Routes {
     fn follow_broker(&mut self, name: &str, address: &str) -> Result<bool> {
         match self.layout.brokers.iter_mut().find(|broker| broker.name == name) {
             Some(broker) if broker.listed_address == address => return Ok(false),
-            Some(broker) => *broker = self.admin.reach(name, address)?,
+            Some(broker) => *broker = self.admin.resolve_broker(name, address)?,
             None if !self.is_open => return Ok(false),
             None => {
-                let broker = self.admin.reach(name, address)?;
+                let broker = self.admin.resolve_broker(name, address)?;
                 let routes = self.name_servers.routes(&self.admin, &self.all_topics())?;
                 self.create_topics(&broker, &routes)?;
-                if let Some(readers) = &self.readers {
-                    self.admin.create_group(&broker, &readers.group)?;
+                if let Some(consumer_group) = &self.consumer_group {
+                    self.admin.create_group(&broker, &consumer_group.group)?;
                 }
                 self.layout.brokers.push(broker);
                 self.topics.iter_mut().for_each(|topic| topic.applied = None);
@@ -232,11 +236,11 @@ impl Routes {
         })
     }
 
-    fn take_up_first(&mut self, routes: Vec<TopicRoute>, start: Start) -> Result<()> {
+    fn add_initial_queues(&mut self, routes: Vec<TopicRoute>, start: Start) -> Result<()> {
         for (topic, route) in self.topics.iter_mut().zip(&routes) {
             topic.is_static = route.is_static();
             let used = self.admin.queues;
-            let larger = route.shares().iter().filter(|it| it.read_queue_nums > used);
+            let larger = route.entries().iter().filter(|it| it.read_queue_nums > used);
             let larger = larger.filter(|_| !topic.is_static);
             topic.spare =
                 larger.map(|it| (it.broker_name.clone(), used..it.read_queue_nums)).collect();
@@ -252,16 +256,16 @@ impl Routes {
         for (topic, route) in routes {
             let known = &self.topics[topic];
             // A name server that has just restarted may know too little of a topic.
-            let is_credible = !route.is_empty() && route.is_static() == known.is_static;
-            if is_credible && known.applied.as_ref() != Some(&route) {
-                has_changed |= self.place_queues(topic, &route, &mut new);
+            let is_complete = !route.is_empty() && route.is_static() == known.is_static;
+            if is_complete && known.applied.as_ref() != Some(&route) {
+                has_changed |= self.update_queues(topic, &route, &mut new);
                 self.topics[topic].applied = Some(route);
             }
         }
         // A broker's queues are adjacent, so sharing them round-robin gives each thread some of
         // every broker's.
         for (broker, queues) in new.iter_mut().enumerate().filter(|it| !it.1.is_empty()) {
-            match self.take_up(broker, queues, start) {
+            match self.add_queues(broker, queues, start) {
                 Ok(()) => has_changed = true,
                 Err(error) => {
                     queues.iter().for_each(|queue| self.topics[queue.topic].applied = None);
@@ -273,25 +277,25 @@ impl Routes {
     }
 
     /// Updates a topic's known queues, and adds the others to `new`, by broker.
-    fn place_queues(&mut self, topic: usize, route: &TopicRoute, new: &mut [Vec<Queue>]) -> bool {
+    fn update_queues(&mut self, topic: usize, route: &TopicRoute, new: &mut [Vec<Queue>]) -> bool {
         let Topic { queues: known, spare, is_static, .. } = &mut self.topics[topic];
         let (Layout { brokers, queues }, is_static) = (&mut self.layout, *is_static);
-        let place = |queue: &Queue| (queue.broker, queue.is_writable);
-        let before: Vec<_> = known.values().map(|it| place(&queues[it.index])).collect();
+        let assignment = |queue: &Queue| (queue.broker, queue.is_writable);
+        let before: Vec<_> = known.values().map(|it| assignment(&queues[it.index])).collect();
         known.values().for_each(|it| queues[it.index].is_writable = false);
-        for offer in route.offers() {
-            let Some(broker) = brokers.iter().position(|it| it.name == offer.broker) else {
+        for route_queue in route.route_queues() {
+            let Some(broker) = brokers.iter().position(|it| it.name == route_queue.broker) else {
                 continue;
             };
-            let (id, is_writable) = (offer.id, offer.is_writable);
-            let is_spare = spare.iter().any(|it| it.0 == offer.broker && it.1.contains(&id));
+            let (id, is_writable) = (route_queue.id, route_queue.is_writable);
+            let is_spare = spare.iter().any(|it| it.0 == route_queue.broker && it.1.contains(&id));
             match known.get_mut(&((!is_static).then_some(broker), id)) {
                 // Name servers lag behind each other, and a queue must not seem to move back.
-                Some(known) if offer.epoch < known.epoch => {}
+                Some(known) if route_queue.epoch < known.epoch => {}
                 Some(known) => {
                     let queue = &mut queues[known.index];
                     (queue.broker, queue.is_writable, known.epoch) =
-                        (broker, is_writable, offer.epoch);
+                        (broker, is_writable, route_queue.epoch);
                 }
                 None if is_spare || !self.is_open => {}
                 None => {
@@ -300,22 +304,24 @@ impl Routes {
                 }
             }
         }
-        known.values().map(|it| place(&queues[it.index])).ne(before)
+        known.values().map(|it| assignment(&queues[it.index])).ne(before)
     }
 
     /// No send goes to a queue before its start is known, so consumers miss none.
-    fn take_up(&mut self, broker: usize, queues: &mut Vec<Queue>, start: Start) -> Result<()> {
+    fn add_queues(&mut self, broker: usize, queues: &mut Vec<Queue>, start: Start) -> Result<()> {
         let total = self.layout.queues.len() + queues.len();
-        ensure!(total <= MOST_QUEUES, "the brokers have more than {MOST_QUEUES} queues together");
+        ensure!(total <= MAX_QUEUES, "the brokers have more than {MAX_QUEUES} queues together");
         let host = &self.layout.brokers[broker];
         let starts = self.admin.offsets(host, queues.iter(), start)?;
         queues.iter_mut().zip(starts).for_each(|(queue, start)| queue.offsets.start = start);
-        if let Some(readers) = self.readers.as_ref().filter(|readers| readers.pops) {
-            self.admin.commit_starts(host, &readers.group, queues.iter())?;
+        if let Some(consumer_group) =
+            self.consumer_group.as_ref().filter(|consumer_group| consumer_group.pops)
+        {
+            self.admin.commit_starts(host, &consumer_group.group, queues.iter())?;
         }
         for queue in queues.drain(..) {
             let key = ((!queue.is_static).then_some(broker), queue.id);
-            let known = Known { index: self.layout.queues.len(), epoch: i64::MIN };
+            let known = KnownQueue { index: self.layout.queues.len(), epoch: i64::MIN };
             self.topics[queue.topic].queues.insert(key, known);
             self.layout.queues.push(queue);
         }

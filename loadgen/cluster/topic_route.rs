@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use ringmq::wire::bodies::{PERM_READ, PERM_WRITE};
 use serde::Deserialize;
 
-use crate::settings::MOST_QUEUES;
+use crate::settings::MAX_QUEUES;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TopicRoute {
-    queue_datas: Vec<Share>,
+    queue_datas: Vec<BrokerQueues>,
     topic_queue_mapping_by_broker: Option<BTreeMap<String, Mapping>>,
 }
 
 /// One broker's queues of the topic.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Share {
+pub struct BrokerQueues {
     pub broker_name: String,
     pub read_queue_nums: u32,
     write_queue_nums: u32,
@@ -33,7 +33,7 @@ struct Mapping {
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Offer<'a> {
+pub struct RouteQueue<'a> {
     pub broker: &'a str,
     pub id: u32,
     pub is_writable: bool,
@@ -41,7 +41,7 @@ pub struct Offer<'a> {
     pub epoch: i64,
 }
 
-impl Share {
+impl BrokerQueues {
     fn is_readable(&self) -> bool {
         self.perm & PERM_READ != 0
     }
@@ -61,52 +61,52 @@ impl TopicRoute {
         self.topic_queue_mapping_by_broker.as_ref().is_some_and(|it| !it.is_empty())
     }
 
-    pub fn shares(&self) -> &[Share] {
+    pub fn entries(&self) -> &[BrokerQueues] {
         &self.queue_datas
     }
 
-    fn share_of(&self, broker: &str) -> Option<&Share> {
-        self.queue_datas.iter().find(|share| share.broker_name == broker)
+    fn entry_of(&self, broker: &str) -> Option<&BrokerQueues> {
+        self.queue_datas.iter().find(|entry| entry.broker_name == broker)
     }
 
     pub fn has_queues(&self, broker: &str, count: u32) -> bool {
-        self.share_of(broker).is_some_and(|it| it.read_queue_nums.min(it.write_queue_nums) >= count)
+        self.entry_of(broker).is_some_and(|it| it.read_queue_nums.min(it.write_queue_nums) >= count)
     }
 
     /// Creating a topic again would undo a wipe of its write permission, or spoil a static one.
     pub fn needs_creating(&self, broker: &str, count: u32) -> bool {
         !self.is_static()
             && !self.has_queues(broker, count)
-            && self.share_of(broker).is_none_or(Share::takes_sends)
+            && self.entry_of(broker).is_none_or(BrokerQueues::takes_sends)
     }
 
     /// The queues that can be read.
-    pub fn offers(&self) -> Vec<Offer<'_>> {
+    pub fn route_queues(&self) -> Vec<RouteQueue<'_>> {
         if self.is_static() { self.logic_queues() } else { self.plain_queues() }
     }
 
-    fn plain_queues(&self) -> Vec<Offer<'_>> {
-        let readable = self.queue_datas.iter().filter(|share| share.is_readable());
-        let offers = readable.flat_map(|share| {
-            (0..share.read_queue_nums).map(move |id| Offer {
-                broker: &share.broker_name,
+    fn plain_queues(&self) -> Vec<RouteQueue<'_>> {
+        let readable = self.queue_datas.iter().filter(|entry| entry.is_readable());
+        let route_queues = readable.flat_map(|entry| {
+            (0..entry.read_queue_nums).map(move |id| RouteQueue {
+                broker: &entry.broker_name,
                 id,
-                is_writable: share.takes_sends() && id < share.write_queue_nums,
+                is_writable: entry.takes_sends() && id < entry.write_queue_nums,
                 epoch: 0,
             })
         });
-        offers.take(MOST_QUEUES).collect()
+        route_queues.take(MAX_QUEUES).collect()
     }
 
     /// In a move two brokers may claim a queue. A name server also keeps a dead broker's claims.
-    fn logic_queues(&self) -> Vec<Offer<'_>> {
+    fn logic_queues(&self) -> Vec<RouteQueue<'_>> {
         let mut mappings: Vec<_> = self.topic_queue_mapping_by_broker.iter().flatten().collect();
         mappings.sort_by_key(|(_, mapping)| mapping.epoch);
         let mut leaders = BTreeMap::new();
         for (broker, Mapping { epoch, curr_id_map }) in mappings {
-            let is_writable = self.share_of(broker).is_some_and(Share::takes_sends);
-            let offer = |&id| (id, Offer { broker, id, is_writable, epoch: *epoch });
-            leaders.extend(curr_id_map.keys().map(offer));
+            let is_writable = self.entry_of(broker).is_some_and(BrokerQueues::takes_sends);
+            let route_queue = |&id| (id, RouteQueue { broker, id, is_writable, epoch: *epoch });
+            leaders.extend(curr_id_map.keys().map(route_queue));
         }
         leaders.into_values().collect()
     }
@@ -118,7 +118,7 @@ mod tests {
 
     use super::*;
 
-    fn share(broker: &str, read: u32, write: u32, perm: u32) -> Value {
+    fn entry(broker: &str, read: u32, write: u32, perm: u32) -> Value {
         json!({ "brokerName": broker, "readQueueNums": read, "writeQueueNums": write, "perm": perm })
     }
 
@@ -126,16 +126,16 @@ mod tests {
         serde_json::from_str(&route.to_string()).unwrap()
     }
 
-    fn offers(route: &TopicRoute) -> Vec<(&str, u32, bool)> {
-        route.offers().iter().map(|it| (it.broker, it.id, it.is_writable)).collect()
+    fn route_queues(route: &TopicRoute) -> Vec<(&str, u32, bool)> {
+        route.route_queues().iter().map(|it| (it.broker, it.id, it.is_writable)).collect()
     }
 
     #[test]
     fn only_queues_that_can_be_read_back_are_written() {
-        let shares = [share("a", 2, 1, 6), share("wiped", 1, 1, 4), share("blind", 1, 1, 2)];
-        let route = parse(json!({ "queueDatas": shares, "topicQueueMappingByBroker": null }));
+        let entries = [entry("a", 2, 1, 6), entry("wiped", 1, 1, 4), entry("blind", 1, 1, 2)];
+        let route = parse(json!({ "queueDatas": entries, "topicQueueMappingByBroker": null }));
 
-        assert_eq!(offers(&route), [("a", 0, true), ("a", 1, false), ("wiped", 0, false)]);
+        assert_eq!(route_queues(&route), [("a", 0, true), ("a", 1, false), ("wiped", 0, false)]);
         let needs = ["a", "wiped", "new"].map(|broker| route.needs_creating(broker, 2));
         assert_eq!(needs, [true, false, true]);
     }
@@ -143,7 +143,7 @@ mod tests {
     #[test]
     fn the_newest_claim_to_a_logic_queue_wins() {
         let route = parse(json!({
-            "queueDatas": [share("a", 2, 2, 6), share("b", 2, 2, 6)],
+            "queueDatas": [entry("a", 2, 2, 6), entry("b", 2, 2, 6)],
             "topicQueueMappingByBroker": {
                 "a": { "epoch": 2000, "currIdMap": { "1": 1 } },
                 "b": { "epoch": 1000, "currIdMap": { "0": 0, "1": 1 } },
@@ -151,7 +151,7 @@ mod tests {
             },
         }));
 
-        assert_eq!(offers(&route), [("b", 0, true), ("a", 1, true), ("dead", 2, false)]);
+        assert_eq!(route_queues(&route), [("b", 0, true), ("a", 1, true), ("dead", 2, false)]);
         assert!(!route.needs_creating("new", 1));
     }
 }

@@ -10,7 +10,7 @@ use super::{Layout, Routes};
 const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// With thousands of topics, asking for all routes each time would be a load of its own.
-const TOPICS_IN_A_LOOK: usize = 32;
+const TOPICS_PER_REFRESH: usize = 32;
 /// The Java client's timeout. One unreachable server must not delay the others' updates for long.
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -22,14 +22,14 @@ pub struct RouteFeed {
 
 struct State {
     layout: Arc<Layout>,
-    doubted_topics: BTreeSet<usize>,
+    stale_topics: BTreeSet<usize>,
     is_closed: bool,
 }
 
 impl RouteFeed {
     pub fn new(layout: &Layout) -> Self {
         let layout = Arc::new(layout.clone());
-        let state = State { layout, doubted_topics: BTreeSet::new(), is_closed: false };
+        let state = State { layout, stale_topics: BTreeSet::new(), is_closed: false };
         Self { state: Mutex::new(state), wake: Condvar::new() }
     }
 
@@ -38,19 +38,19 @@ impl RouteFeed {
     }
 
     /// Asks for the brokers and this topic's route to be refreshed as soon as possible.
-    pub fn doubt(&self, topic: usize) {
-        let topics = &mut self.state().doubted_topics;
+    pub fn request_refresh(&self, topic: usize) {
+        let topics = &mut self.state().stale_topics;
         if topics.is_empty() {
             self.wake.notify_one();
         }
-        if topics.len() < TOPICS_IN_A_LOOK {
+        if topics.len() < TOPICS_PER_REFRESH {
             topics.insert(topic);
         }
     }
 
     /// Dropping the result ends `watch`, also in a panic.
-    pub fn close_on_drop(&self) -> Closing<'_> {
-        Closing(self)
+    pub fn close_on_drop(&self) -> CloseGuard<'_> {
+        CloseGuard(self)
     }
 
     /// Waits for `time`, or less if `is_due`. Returns whether the run goes on.
@@ -65,9 +65,9 @@ impl RouteFeed {
     }
 }
 
-pub struct Closing<'a>(&'a RouteFeed);
+pub struct CloseGuard<'a>(&'a RouteFeed);
 
-impl Drop for Closing<'_> {
+impl Drop for CloseGuard<'_> {
     fn drop(&mut self) {
         self.0.state().is_closed = true;
         self.0.wake.notify_one();
@@ -75,27 +75,28 @@ impl Drop for Closing<'_> {
 }
 
 /// Runs until the feed is closed. It calls `report` with each change, and with each new problem.
-pub fn watch(routes: &mut Routes, feed: &RouteFeed, tell: impl Fn(&str)) {
+pub fn watch(routes: &mut Routes, feed: &RouteFeed, report: impl Fn(&str)) {
     let usual_timeout = std::mem::replace(&mut routes.admin.timeout, CALL_TIMEOUT);
     let topic_count = routes.admin.topics.len();
     let mut in_turn = (0..topic_count).cycle();
-    let (mut wait, mut told) = (LONGEST_PAUSE, BTreeSet::new());
-    while feed.wait(wait, |state| !state.doubted_topics.is_empty()) {
-        let mut topics = std::mem::take(&mut feed.state().doubted_topics);
-        let was_doubted = !topics.is_empty();
-        topics.extend(in_turn.by_ref().take(TOPICS_IN_A_LOOK.min(topic_count)));
+    let (mut wait, mut reported) = (LONGEST_PAUSE, BTreeSet::new());
+    while feed.wait(wait, |state| !state.stale_topics.is_empty()) {
+        let mut topics = std::mem::take(&mut feed.state().stale_topics);
+        let was_requested = !topics.is_empty();
+        topics.extend(in_turn.by_ref().take(TOPICS_PER_REFRESH.min(topic_count)));
         let has_changed = routes.refresh(&Vec::from_iter(topics));
         if has_changed {
             let layout = Arc::new(routes.layout.clone());
             let earlier = std::mem::replace(&mut feed.state().layout, layout);
-            news(&earlier, &routes.layout, &routes.admin.topics).for_each(|line| tell(&line));
+            describe_changes(&earlier, &routes.layout, &routes.admin.topics)
+                .for_each(|line| report(&line));
         }
         let problems: BTreeSet<_> = routes.problems.drain(..).map(|it| format!("{it:#}")).collect();
-        problems.difference(&told).for_each(|problem| tell(problem));
-        told = problems;
+        problems.difference(&reported).for_each(|problem| report(problem));
+        reported = problems;
 
         // One change is often followed by another, and a refusal by the route that explains it.
-        wait = match has_changed || was_doubted {
+        wait = match has_changed || was_requested {
             true => Duration::ZERO,
             false => (wait * 2 + SHORTEST_PAUSE).min(LONGEST_PAUSE - SHORTEST_PAUSE),
         };
@@ -104,7 +105,11 @@ pub fn watch(routes: &mut Routes, feed: &RouteFeed, tell: impl Fn(&str)) {
     routes.admin.timeout = usual_timeout;
 }
 
-fn news(before: &Layout, after: &Layout, topics: &[String]) -> impl Iterator<Item = String> {
+fn describe_changes(
+    before: &Layout,
+    after: &Layout,
+    topics: &[String],
+) -> impl Iterator<Item = String> {
     let pairs = before.queues.iter().zip(&after.queues);
     let moves = pairs.filter(|(old, new)| old.broker != new.broker).map(|(_, queue)| {
         let (topic, broker) = (&topics[queue.topic], &after.brokers[queue.broker].name);

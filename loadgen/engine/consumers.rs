@@ -10,10 +10,10 @@ use ringmq::wire::header::Header;
 use ringmq::wire::record::Record;
 use ringmq::wire::{Cursor, WireError};
 
-use super::consuming::{Consuming, REST_AFTER_ERROR};
-use super::context::Books;
+use super::connection::{self, Connection};
+use super::consuming::{Consuming, ERROR_BACKOFF};
+use super::context::WorkerContext;
 use super::deliveries::Deliveries;
-use super::link::{self, Link};
 use super::plan::{Plan, Work, share};
 use super::pop::{ACK_OPAQUE, Acks, pop_pattern};
 use super::pulls::Pulls;
@@ -33,11 +33,11 @@ const LIMITED_REPLAY_PULLS: usize = 2;
 
 pub struct Consumers<'a> {
     /// There are `pool_size` connections to each broker, in the order of the brokers.
-    links: Vec<Link>,
-    lanes: usize,
+    connections: Vec<Connection>,
+    pool_size: usize,
     reader: Reader<'a>,
     request: Template,
-    most_pulls: usize,
+    max_pulls: usize,
     /// Under `--replay-rate`, how long each byte takes.
     nanos_per_byte: f64,
 }
@@ -60,11 +60,12 @@ impl<'a> Consumers<'a> {
     /// Call `follow` before the first pull.
     pub fn connect(plan: &Plan<'a>, thread: usize, queues: &[Queue]) -> Result<Self> {
         let (settings, is_replay) = (plan.settings, plan.work == Work::Replay);
-        let lanes = match plan.work {
+        let pool_size = match plan.work {
             Work::Fill(_) => 0,
             _ => share(settings.consumers as u64, thread, settings.threads) as usize,
         };
-        let links = link::connect_all(&plan.layout.brokers, lanes, settings.timeout)?;
+        let connections =
+            connection::connect_all(&plan.layout.brokers, pool_size, settings.timeout)?;
         let pattern = match settings.mode {
             Mode::Pop => pop_pattern(settings, plan.consumer_group, HOLD.as_millis() as u64),
             _ => pull_pattern(settings, plan.consumer_group, is_replay),
@@ -72,10 +73,10 @@ impl<'a> Consumers<'a> {
         let limit = settings.replay_bytes_per_second.filter(|_| is_replay);
         let offsets = || queues.iter().map(|queue| queue.offsets.clone()).collect();
         Ok(Self {
-            links,
-            lanes,
+            connections,
+            pool_size,
             request: Template::new(settings.header, &pattern),
-            most_pulls: match (is_replay, limit) {
+            max_pulls: match (is_replay, limit) {
                 (false, _) => usize::MAX,
                 (true, None) => REPLAY_PULLS,
                 (true, Some(_)) => LIMITED_REPLAY_PULLS,
@@ -87,7 +88,7 @@ impl<'a> Consumers<'a> {
                 topics: plan.topics,
                 feed: plan.feed,
                 broker_names: Vec::new(),
-                pulls: Pulls::new(lanes),
+                pulls: Pulls::new(pool_size),
                 deliveries: Deliveries {
                     are_timers: settings.mode == Mode::Timer,
                     backlog: is_replay.then(|| BacklogAudit::new(offsets())),
@@ -106,61 +107,63 @@ impl<'a> Consumers<'a> {
 }
 
 impl Consuming for Consumers<'_> {
-    fn links(&self) -> &[Link] {
-        &self.links
+    fn connections(&self) -> &[Connection] {
+        &self.connections
     }
 
-    fn links_mut(&mut self) -> &mut [Link] {
-        &mut self.links
+    fn connections_mut(&mut self) -> &mut [Connection] {
+        &mut self.connections
     }
 
     fn follow(&mut self, brokers: &[Broker], queues: &[Queue]) {
-        link::follow(&mut self.links, brokers, self.lanes);
+        connection::follow(&mut self.connections, brokers, self.pool_size);
         self.reader.broker_names = brokers.iter().map(|broker| broker.name.clone()).collect();
         self.reader.pulls.follow(brokers.len(), queues);
     }
 
-    fn ask(&mut self, books: &Books, now: Nanos) {
+    fn write_requests(&mut self, context: &WorkerContext, now: Nanos) {
         if now < self.allowed_at() {
             return;
         }
         let Reader { pulls, topics, .. } = &mut self.reader;
-        for (index, link) in self.links.iter_mut().enumerate() {
-            while link.has_room() && pulls.in_flight() < self.most_pulls {
+        for (index, connection) in self.connections.iter_mut().enumerate() {
+            while connection.has_room() && pulls.in_flight() < self.max_pulls {
                 let Some((queue, opaque)) = pulls.start(index, now) else { break };
                 let values = [
                     Value::Text(topics[queue.topic].as_bytes()),
                     Value::Number(queue.id.into()),
                     Value::Number(queue.offsets.start),
-                    Value::Number(books.clock.unix_millis(now)),
+                    Value::Number(context.clock.unix_millis(now)),
                 ];
-                self.request.write(&mut link.out, opaque, &values, |_| {});
+                self.request.write(&mut connection.out, opaque, &values, |_| {});
             }
         }
     }
 
     fn next_wake(&self) -> Option<Nanos> {
-        let (pulls, mut links) = (&self.reader.pulls, self.links.iter().enumerate());
-        let can_ask = links.any(|(index, link)| link.has_room() && pulls.is_any_ready(index));
-        (can_ask && pulls.in_flight() < self.most_pulls).then(|| self.allowed_at())
+        let (pulls, mut connections) = (&self.reader.pulls, self.connections.iter().enumerate());
+        let can_write_request = connections
+            .any(|(index, connection)| connection.has_room() && pulls.is_any_ready(index));
+        (can_write_request && pulls.in_flight() < self.max_pulls).then(|| self.allowed_at())
     }
 
-    fn read(&mut self, link: usize, books: &mut Books, now: Nanos) {
-        self.links[link].each_frame(|frame, out| self.reader.handle(frame, out, books, now));
+    fn read(&mut self, connection: usize, context: &mut WorkerContext, now: Nanos) {
+        self.connections[connection]
+            .each_frame(|frame, out| self.reader.handle(frame, out, context, now));
     }
 
-    fn note_failures(&mut self, books: &mut Books) {
-        for (index, link) in self.links.iter_mut().enumerate() {
-            let Some(cause) = link.take_failure() else { continue };
-            books.tally.error(&format!("a consumer's connection broke: {cause}"), 1);
-            self.reader.pulls.cut_off(index);
-            self.reader.feed.doubt(0);
+    fn note_failures(&mut self, context: &mut WorkerContext) {
+        for (index, connection) in self.connections.iter_mut().enumerate() {
+            let Some(cause) = connection.take_failure() else { continue };
+            context.stats.error(&format!("a consumer's connection broke: {cause}"), 1);
+            self.reader.pulls.retry_pulls_on(index);
+            self.reader.feed.request_refresh(0);
         }
     }
 
-    fn do_chores(&mut self, _: &mut Books, now: Nanos) {
-        self.links.iter_mut().for_each(|link| _ = link.redial(now));
-        self.reader.pulls.end_rests(now);
+    fn housekeeping(&mut self, _: &mut WorkerContext, now: Nanos) {
+        self.connections.iter_mut().for_each(|connection| _ = connection.redial(now));
+        self.reader.pulls.end_backoffs(now);
     }
 
     fn last_progress(&self) -> Nanos {
@@ -194,41 +197,41 @@ impl Reader<'_> {
         &mut self,
         frame: Frame<'_>,
         out: &mut Vec<u8>,
-        books: &mut Books,
+        context: &mut WorkerContext,
         now: Nanos,
     ) -> Result<(), WireError> {
         self.header.decode(frame.encoding, frame.header)?;
         let code = self.header.code;
         if self.header.opaque == ACK_OPAQUE && code != response::SUCCESS {
-            books.tally.error(&describe_refusal("POP acknowledgement", &self.header), 1);
+            context.stats.error(&describe_refusal("POP acknowledgement", &self.header), 1);
         }
         let awaiting = self.pulls.awaiting(self.header.opaque);
-        let Some((index, asked_at)) = awaiting.filter(|_| self.header.is_response()) else {
+        let Some((index, sent_at)) = awaiting.filter(|_| self.header.is_response()) else {
             return Ok(());
         };
         let is_pop = self.settings.mode == Mode::Pop;
-        let mut rests = false;
+        let mut backs_off = false;
         match code {
-            response::SUCCESS => self.audit_records(index, frame.body, out, books, now)?,
+            response::SUCCESS => self.audit_records(index, frame.body, out, context, now)?,
             response::PULL_AGAIN | response::POP_NOTHING_NEW => {}
             // If the broker did not hold the pull, repeating it at once would spin. It holds
             // neither a replay's pull nor one that a logic queue's leader forwards to a former
             // leader.
             response::PULL_NOTHING_NEW => {
-                let was_passed_on = self.pulls.queues[index].is_static && now < asked_at + SECOND;
-                rests = was_passed_on || self.deliveries.backlog.is_some();
+                let was_passed_on = self.pulls.queues[index].is_static && now < sent_at + SECOND;
+                backs_off = was_passed_on || self.deliveries.backlog.is_some();
             }
             response::PULL_OFFSET_MOVED => {
-                books.tally.error("a pull's offset was gone: deleted by retention, or lost", 1);
+                context.stats.error("a pull's offset was gone: deleted by retention, or lost", 1);
             }
             _ => {
-                books
-                    .tally
+                context
+                    .stats
                     .error(&describe_refusal(if is_pop { "POP" } else { "pull" }, &self.header), 1);
                 if code != response::BUSY {
-                    self.feed.doubt(self.pulls.queues[index].topic);
+                    self.feed.request_refresh(self.pulls.queues[index].topic);
                 }
-                self.pulls.finish(index, Some(now + REST_AFTER_ERROR));
+                self.pulls.finish(index, Some(now + ERROR_BACKOFF));
                 return Ok(());
             }
         }
@@ -237,7 +240,7 @@ impl Reader<'_> {
             self.pulls.queues[index].offsets.start =
                 next.ok_or(WireError::Malformed("pull response"))?;
         }
-        self.pulls.finish(index, rests.then_some(now + REST_AFTER_ERROR));
+        self.pulls.finish(index, backs_off.then_some(now + ERROR_BACKOFF));
         Ok(())
     }
 
@@ -246,7 +249,7 @@ impl Reader<'_> {
         index: usize,
         body: &[u8],
         out: &mut Vec<u8>,
-        books: &mut Books,
+        context: &mut WorkerContext,
         now: Nanos,
     ) -> Result<(), WireError> {
         let queue = &self.pulls.queues[index];
@@ -257,18 +260,18 @@ impl Reader<'_> {
         let mut input = Cursor(body);
         while !input.is_empty() {
             let Some(record) = Record::read(&mut input) else {
-                books.tally.findings.corrupt += 1;
+                context.stats.findings.corrupt += 1;
                 break;
             };
             self.bytes_read += record.body.len() as u64;
             let offset = record.stamp.queue_offset.0.wrapping_add_signed(delta);
-            if self.deliveries.audit((index, offset), &record, books, now) {
+            if self.deliveries.audit((index, offset), &record, context, now) {
                 self.last_progress = now;
             }
             if self.settings.mode == Mode::Pop {
                 let source = (&*self.broker_names[queue.broker], &*self.topics[queue.topic]);
                 if self.acks.write(out, &self.header, source, &record).is_none() {
-                    books.tally.error("a popped message came with no handle", 1);
+                    context.stats.error("a popped message came with no handle", 1);
                 }
             }
         }

@@ -1,34 +1,34 @@
 //! What the event loop needs from a thread's consumers, whichever protocol they speak.
 
-use super::context::Books;
-use super::link::Link;
+use super::connection::Connection;
+use super::context::WorkerContext;
 use crate::audit::BacklogAudit;
 use crate::cluster::{Broker, Queue};
 use crate::measure::{MILLISECOND, Nanos};
 
-pub const REST_AFTER_ERROR: Nanos = 100 * MILLISECOND;
+pub const ERROR_BACKOFF: Nanos = 100 * MILLISECOND;
 
 /// One thread's consumers, of either protocol.
 pub trait Consuming: Send {
-    fn links(&self) -> &[Link];
+    fn connections(&self) -> &[Connection];
 
-    fn links_mut(&mut self) -> &mut [Link];
+    fn connections_mut(&mut self) -> &mut [Connection];
 
     /// Adopts the current brokers and this thread's current queues.
     fn follow(&mut self, brokers: &[Broker], queues: &[Queue]);
 
     /// Writes the requests that can be made now.
-    fn ask(&mut self, books: &Books, now: Nanos);
+    fn write_requests(&mut self, context: &WorkerContext, now: Nanos);
 
-    /// When to call `ask` again, unless a response comes first. Call it after flushing.
+    /// When to call `write_requests` again, unless a response comes first. Call it after flushing.
     fn next_wake(&self) -> Option<Nanos>;
 
-    fn read(&mut self, link: usize, books: &mut Books, now: Nanos);
+    fn read(&mut self, connection: usize, context: &mut WorkerContext, now: Nanos);
 
     /// Asks again for what was in flight on a connection that broke.
-    fn note_failures(&mut self, books: &mut Books);
+    fn note_failures(&mut self, context: &mut WorkerContext);
 
-    fn do_chores(&mut self, books: &mut Books, now: Nanos);
+    fn housekeeping(&mut self, context: &mut WorkerContext, now: Nanos);
 
     /// The time of the last new message, or when `--replay-rate` next allows a pull if that is
     /// later.

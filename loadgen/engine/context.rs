@@ -1,34 +1,34 @@
 //! The state that one thread's producers and consumers both use.
 
-use crate::audit::{Ledger, Promises};
-use crate::measure::{Clock, Nanos, Tally, nanos};
+use crate::audit::{Guarantees, LiveAudit};
+use crate::measure::{Clock, Nanos, Stats, nanos};
 use crate::payload::{Inspection, Payloads, Stamp, scramble};
 use crate::settings::{Mode, Settings};
 
 /// What a thread's producers and consumers share.
-pub struct Books {
+pub struct WorkerContext {
     pub clock: Clock,
     pub sender: u32,
     pub payloads: Payloads,
-    pub ledger: Ledger,
+    pub audit: LiveAudit,
     /// The statistics of the current second.
-    pub tally: Tally,
+    pub stats: Stats,
     pub timer_delay: Nanos,
     due_together: bool,
     rollback_percent: u64,
 }
 
-impl Books {
+impl WorkerContext {
     pub fn new(settings: &Settings, has_consumers: bool) -> Self {
-        let promises = Promises::of(settings.effective_mode(), has_consumers, settings.keys);
+        let guarantees = Guarantees::of(settings.effective_mode(), has_consumers, settings.keys);
         let rollback_percent =
             if settings.mode == Mode::Transaction { settings.rollback_percent } else { 0 };
         Self {
             clock: Clock::start(),
             sender: fastrand::u32(..),
             payloads: Payloads::default(),
-            ledger: Ledger::new(promises),
-            tally: Tally::default(),
+            audit: LiveAudit::new(guarantees),
+            stats: Stats::default(),
             timer_delay: nanos(settings.timer_delay()),
             due_together: settings.due_together,
             rollback_percent: rollback_percent.into(),

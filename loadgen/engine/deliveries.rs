@@ -3,7 +3,7 @@
 use ringmq::wire::properties;
 use ringmq::wire::record::Record;
 
-use super::context::Books;
+use super::context::WorkerContext;
 use super::plan::TAG;
 use crate::audit::{BacklogAudit, Delivery, Timing};
 use crate::measure::Nanos;
@@ -22,35 +22,35 @@ impl Deliveries {
         &mut self,
         (queue, offset): (usize, u64),
         record: &Record<'_>,
-        books: &mut Books,
+        context: &mut WorkerContext,
         now: Nanos,
     ) -> bool {
         if self.backlog.as_mut().is_some_and(|backlog| !backlog.reach(queue, offset)) {
             return false;
         }
-        let found = books.identify(record.body, || stamp_from_properties(record));
-        let is_ours = |stamp: Stamp| self.backlog.is_some() || stamp.sender == books.sender;
+        let found = context.identify(record.body, || stamp_from_properties(record));
+        let is_ours = |stamp: Stamp| self.backlog.is_some() || stamp.sender == context.sender;
         let Some((stamp, is_intact)) = found.filter(|found| is_ours(found.0)) else {
-            books.tally.findings.foreign += 1;
+            context.stats.findings.foreign += 1;
             return self.backlog.is_some();
         };
         let delivery = Delivery { stamp, queue, offset, is_intact };
         if let Some(backlog) = &mut self.backlog {
             if backlog.deliver(delivery) {
-                books.tally.untimed_delivery(record.body.len(), now);
+                context.stats.untimed_delivery(record.body.len(), now);
             }
             return true;
         }
-        if books.is_rolled_back(stamp) {
-            books.tally.findings.resurrected += 1;
+        if context.is_rolled_back(stamp) {
+            context.stats.findings.resurrected += 1;
             return false;
         }
-        let Some(mut timing) = books.ledger.deliver(delivery) else { return false };
+        let Some(mut timing) = context.audit.deliver(delivery) else { return false };
         if self.are_timers {
-            timing = Timing { since: books.timer_due(timing.since), ..timing };
-            books.tally.findings.early += u64::from(now < timing.since);
+            timing = Timing { since: context.timer_due(timing.since), ..timing };
+            context.stats.findings.early += u64::from(now < timing.since);
         }
-        books.tally.delivery(timing, record.body.len(), now);
+        context.stats.delivery(timing, record.body.len(), now);
         true
     }
 }

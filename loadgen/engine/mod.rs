@@ -4,12 +4,12 @@
 //! that it sent. So threads share no state, and each reports its statistics once a second. They
 //! read new routes from a `RouteFeed`, which another thread updates.
 
+mod connection;
 mod consumers;
 mod consuming;
 mod context;
 mod deliveries;
 mod grpc;
-mod link;
 mod plan;
 mod poller;
 mod pop;

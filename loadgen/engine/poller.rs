@@ -8,7 +8,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::measure::{Nanos, SECOND};
 
-/// Names a link by its owner, and its index there.
+/// Names a connection by its owner, and its index there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Token {
     Producer(usize),
@@ -40,11 +40,11 @@ pub struct Poller {
 unsafe impl Send for Poller {}
 
 impl Poller {
-    /// One wait reports at most `most_events` sockets. The others come first in the next.
-    pub fn new(most_events: usize) -> io::Result<Self> {
+    /// One wait reports at most `max_events` sockets. The others come first in the next.
+    pub fn new(max_events: usize) -> io::Result<Self> {
         let blank = Event { flags: EventFlags::empty(), data: EventData::new_u64(0) };
         let epoll = epoll::create(CreateFlags::CLOEXEC)?;
-        Ok(Self { epoll, events: vec![blank; most_events], has_pwait2: true })
+        Ok(Self { epoll, events: vec![blank; max_events], has_pwait2: true })
     }
 
     /// A socket is watched until it is closed.
@@ -62,7 +62,7 @@ impl Poller {
         }?)
     }
 
-    /// Adds the links that have something to read. It also returns when one can be written again.
+    /// Adds the connections that have something to read. It also returns when one can be written again.
     pub fn wait(&mut self, sleep: Nanos, readable: &mut Vec<Token>) {
         let sleep = Timespec { tv_sec: (sleep / SECOND) as _, tv_nsec: (sleep % SECOND) as _ };
         let count = self.wait_for_events(&sleep);

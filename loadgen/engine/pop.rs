@@ -12,7 +12,7 @@ use super::template::{Template, Value};
 use crate::settings::{HeaderFormat, Settings};
 
 pub const ACK_OPAQUE: i32 = -2;
-pub const MOST_MESSAGES: usize = 32;
+pub const MAX_MESSAGES: usize = 32;
 /// The Java client's default.
 pub const INVISIBLE_MILLIS: u64 = 60_000;
 const RETRY_PREFIX: &str = "%RETRY%";
@@ -23,7 +23,7 @@ pub fn pop_pattern(settings: &Settings, group: &str, hold_millis: u64) -> Reques
         .field("consumerGroup", group)
         .field("topic", "<0>")
         .field("queueId", "<1>")
-        .field("maxMsgNums", settings.pull_batch.min(MOST_MESSAGES))
+        .field("maxMsgNums", settings.pull_batch.min(MAX_MESSAGES))
         .field("invisibleTime", INVISIBLE_MILLIS)
         .field("pollTime", hold_millis)
         .field("bornTime", "<3>")

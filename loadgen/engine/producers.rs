@@ -8,16 +8,16 @@ use ringmq::wire::codes::request;
 use ringmq::wire::frame::Head;
 use ringmq::wire::header::Encoding;
 
-use super::context::Books;
+use super::connection::{self, Connection};
+use super::context::WorkerContext;
 use super::grpc::GrpcSends;
-use super::link::{self, Link};
 use super::plan::{Plan, share};
 use super::poller::{Poller, Token};
 use super::rotation::{Health, Rotation};
 use super::schedule::Schedule;
 use super::senders::Senders;
 use super::sends::{OTHER_OPAQUE, Sends};
-use crate::audit::{Fate, Load, Path, Timing};
+use crate::audit::{Load, SendStatus, SendTarget, Timing};
 use crate::cluster::{Broker, Queue, RouteFeed};
 use crate::measure::{Nanos, SECOND, nanos};
 use crate::settings::{Mode, Protocol, Settings};
@@ -30,13 +30,13 @@ const LONGEST_SILENCE: Nanos = 3 * SECOND;
 
 pub struct Producers<'a> {
     /// There are `pool_size` connections to each broker, in the order of the brokers.
-    pub links: Vec<Link>,
+    pub connections: Vec<Connection>,
     /// The connections that may have something to write. A flush skips all others.
     pending: Vec<usize>,
     is_pending: Vec<bool>,
-    lanes: usize,
+    pool_size: usize,
     senders: Option<Senders>,
-    contacts: Vec<Contact>,
+    activities: Vec<BrokerActivity>,
     settings: &'a Settings,
     feed: &'a RouteFeed,
     sends: Sends<'a>,
@@ -52,7 +52,7 @@ pub struct Producers<'a> {
     window: Load,
     /// The messages outstanding on brokers that do not answer. They do not count against the
     /// window, so sends to the other brokers go on.
-    stranded: Load,
+    stalled: Load,
     /// One for each slot of the connection pools, since each slot is a client of its own.
     heartbeats: Vec<Heartbeat>,
     last_send: Nanos,
@@ -69,8 +69,8 @@ struct Heartbeat {
 }
 
 impl Heartbeat {
-    fn new(group: &str, lane: usize) -> Self {
-        let client = format!("{group}@{}-{lane}", std::process::id());
+    fn new(group: &str, slot: usize) -> Self {
+        let client = format!("{group}@{}-{slot}", std::process::id());
         let (mut frame, request) = (Vec::new(), Request::producer_heartbeat(&client, group));
         let request = crate::signing::credentials().into_iter().fold(request, Request::signed);
         request.encode(&mut frame, Head::request(Encoding::Json, request::HEARTBEAT, OTHER_OPAQUE));
@@ -80,9 +80,9 @@ impl Heartbeat {
 
 /// What is known of one broker.
 #[derive(Clone, Copy, Default)]
-struct Contact {
+struct BrokerActivity {
     /// When it last answered, or last had no send in flight.
-    heard_at: Nanos,
+    last_response_at: Nanos,
     is_silent: bool,
     /// The acknowledged messages that were due after the warm-up.
     acked: u64,
@@ -92,38 +92,40 @@ impl<'a> Producers<'a> {
     /// Call `follow` before the first send.
     pub fn connect(plan: &Plan<'a>, thread: usize, queues: &[Queue]) -> Result<Self> {
         let settings = plan.settings;
-        let mine = |total: usize| share(total as u64, thread, settings.threads).max(1);
-        let lanes = mine(settings.producers) as usize;
-        let (links, grpc) = if settings.protocol == Protocol::Grpc {
-            let (links, grpc) = GrpcSends::connect(plan, lanes, queues)?;
-            (links, Some(grpc))
+        let own_share = |total: usize| share(total as u64, thread, settings.threads).max(1);
+        let pool_size = own_share(settings.producers) as usize;
+        let (connections, grpc) = if settings.protocol == Protocol::Grpc {
+            let (connections, grpc) = GrpcSends::connect(plan, pool_size, queues)?;
+            (connections, Some(grpc))
         } else {
-            (link::connect_all(&plan.layout.brokers, lanes, settings.timeout)?, None)
+            (connection::connect_all(&plan.layout.brokers, pool_size, settings.timeout)?, None)
         };
         // A check-back may go to any member of a group, and only this thread knows its outcomes.
         let group = format!("{}-producers-{thread}", settings.topic_prefix);
         let is_lag_bounded = settings.max_lag > 0 && settings.mode != Mode::Timer;
         Ok(Self {
-            links,
+            connections,
             pending: Vec::new(),
             is_pending: Vec::new(),
-            lanes,
-            senders: settings.senders.map(|count| Senders::new(mine(count) as usize, lanes)),
-            contacts: Vec::new(),
+            pool_size,
+            senders: settings
+                .senders
+                .map(|count| Senders::new(own_share(count) as usize, pool_size)),
+            activities: Vec::new(),
             settings,
             feed: plan.feed,
             sends: Sends::new(settings, plan.topics, &group),
             grpc,
             schedule: Schedule::new(settings, plan.work, thread),
-            rotation: Rotation::new(lanes),
+            rotation: Rotation::new(pool_size),
             keys: settings.keys_in_a_queue(),
             last_of_key: Vec::new(),
             window: Load {
-                in_flight: mine(settings.in_flight) * settings.batch as u64,
-                awaited: if is_lag_bounded { mine(settings.max_lag) } else { u64::MAX },
+                in_flight: own_share(settings.in_flight) * settings.batch as u64,
+                awaited: if is_lag_bounded { own_share(settings.max_lag) } else { u64::MAX },
             },
-            stranded: Load::default(),
-            heartbeats: (0..lanes).map(|lane| Heartbeat::new(&group, lane)).collect(),
+            stalled: Load::default(),
+            heartbeats: (0..pool_size).map(|slot| Heartbeat::new(&group, slot)).collect(),
             last_send: 0,
             was_held_up: false,
             released_at: 0,
@@ -131,79 +133,86 @@ impl<'a> Producers<'a> {
     }
 
     /// Adopts the current brokers and this thread's current queues.
-    pub fn follow(&mut self, brokers: &[Broker], queues: &[Queue], books: &mut Books) {
+    pub fn follow(&mut self, brokers: &[Broker], queues: &[Queue], context: &mut WorkerContext) {
         if self.grpc.is_none() {
-            link::follow(&mut self.links, brokers, self.lanes);
+            connection::follow(&mut self.connections, brokers, self.pool_size);
         }
-        self.contacts.resize(brokers.len(), Contact::default());
+        self.activities.resize(brokers.len(), BrokerActivity::default());
         self.last_of_key.resize(queues.len() * self.keys, None);
         self.sends.queues = queues.to_vec();
         self.rotation.follow_routes(brokers.len());
-        books.ledger.grow(queues.len(), self.links.len());
-        self.is_pending.resize(self.links.len(), false);
-        self.review_links(books);
+        context.audit.grow(queues.len(), self.connections.len());
+        self.is_pending.resize(self.connections.len(), false);
+        self.check_connections(context);
     }
 
-    fn review_links(&mut self, books: &mut Books) {
-        for link in 0..self.links.len() {
-            self.review_link(link, books);
-            self.mark_pending(link);
+    fn check_connections(&mut self, context: &mut WorkerContext) {
+        for connection in 0..self.connections.len() {
+            self.check_connection(connection, context);
+            self.mark_pending(connection);
         }
     }
 
-    fn review_link(&mut self, link: usize, books: &mut Books) {
-        self.note_failure(link, books);
+    fn check_connection(&mut self, connection: usize, context: &mut WorkerContext) {
+        self.note_failure(connection, context);
         if let Some(senders) = &mut self.senders {
-            let messages = books.ledger.load_on(link..link + 1).in_flight;
-            senders.release(link, messages.div_ceil(self.settings.batch as u64));
+            let messages = context.audit.load_on(connection..connection + 1).in_flight;
+            senders.release(connection, messages.div_ceil(self.settings.batch as u64));
         }
     }
 
-    fn mark_pending(&mut self, link: usize) {
-        if !std::mem::replace(&mut self.is_pending[link], true) {
-            self.pending.push(link);
+    fn mark_pending(&mut self, connection: usize) {
+        if !std::mem::replace(&mut self.is_pending[connection], true) {
+            self.pending.push(connection);
         }
     }
 
-    pub fn flush(&mut self, poller: &Poller, books: &mut Books) {
+    pub fn flush(&mut self, poller: &Poller, context: &mut WorkerContext) {
         let mut pending = std::mem::take(&mut self.pending);
         pending.retain(|&index| {
-            let link = &mut self.links[index];
-            link.flush();
-            link.keep_watched(poller, Token::Producer(index));
-            self.is_pending[index] = link.has_unsent();
-            self.note_failure(index, books);
+            let connection = &mut self.connections[index];
+            connection.flush();
+            connection.keep_watched(poller, Token::Producer(index));
+            self.is_pending[index] = connection.has_unsent();
+            self.note_failure(index, context);
             self.is_pending[index]
         });
         self.pending = pending;
     }
 
-    pub fn send_due(&mut self, books: &mut Books, now: Nanos) {
+    pub fn send_due(&mut self, context: &mut WorkerContext, now: Nanos) {
         self.rotation.update(&self.sends.queues, now);
         if self.was_held_up {
             self.released_at = now;
         }
         while let Some(due) = self.schedule.next_due(now).filter(|&due| due <= now) {
-            let Some(path) = self.free_path(books) else { break };
+            let Some(target) = self.next_target(context) else { break };
             let timing = Timing { since: due, is_measured: self.schedule.is_measured(due) };
             if timing.is_measured && self.schedule.is_paced() {
-                books.tally.lateness.record(now - due.max(self.released_at), 1);
+                context.stats.lateness.record(now - due.max(self.released_at), 1);
             }
-            let (sends, out) = (&mut self.sends, &mut self.links[path.link as usize].out);
+            let (sends, out) =
+                (&mut self.sends, &mut self.connections[target.connection as usize].out);
             match &mut self.grpc {
-                None => sends.write(out, path, books, timing, now),
+                None => sends.write(out, target, context, timing, now),
                 Some(grpc) => {
-                    grpc.write(out, (path, &sends.queues[path.queue as usize]), books, timing, now);
+                    grpc.write(
+                        out,
+                        (target, &sends.queues[target.queue as usize]),
+                        context,
+                        timing,
+                        now,
+                    );
                 }
             }
-            if let Some(last) = self.last_of_key.get_mut(path.key as usize) {
+            if let Some(last) = self.last_of_key.get_mut(target.key as usize) {
                 *last = Some(sends.count);
             }
             sends.count += 1;
             if let Some(senders) = &mut self.senders {
-                senders.note_send(path.link as usize);
+                senders.note_send(target.connection as usize);
             }
-            self.mark_pending(path.link as usize);
+            self.mark_pending(target.connection as usize);
             self.schedule.advance();
             self.rotation.advance();
             self.last_send = now;
@@ -211,9 +220,9 @@ impl<'a> Producers<'a> {
     }
 
     /// When to call `send_due` again, unless an answer comes first. Call it after flushing.
-    pub fn next_wake(&mut self, books: &Books, now: Nanos) -> Option<Nanos> {
+    pub fn next_wake(&mut self, context: &WorkerContext, now: Nanos) -> Option<Nanos> {
         let due = self.schedule.next_due(now)?;
-        self.was_held_up = due <= now && self.free_path(books).is_none();
+        self.was_held_up = due <= now && self.next_target(context).is_none();
         match (self.was_held_up, due <= now) {
             (true, _) => None,
             (_, true) => Some(now),
@@ -221,44 +230,51 @@ impl<'a> Producers<'a> {
         }
     }
 
-    pub fn is_done(&self, books: &Books, now: Nanos) -> bool {
-        self.schedule.next_due(now).is_none() && books.ledger.load().in_flight == 0
+    pub fn is_done(&self, context: &WorkerContext, now: Nanos) -> bool {
+        self.schedule.next_due(now).is_none() && context.audit.load().in_flight == 0
     }
 
     /// Where the next request goes, or `None` if it has to wait.
-    fn free_path(&self, books: &Books) -> Option<Path> {
-        let ((queue, link), ledger) = (self.rotation.next()?, &books.ledger);
-        let link = self.senders.as_ref().map_or(Some(link), |senders| senders.next_link(link))?;
-        let (load, stranded) = (ledger.load(), self.stranded);
+    fn next_target(&self, context: &WorkerContext) -> Option<SendTarget> {
+        let ((queue, connection), audit) = (self.rotation.next()?, &context.audit);
+        let connection = self
+            .senders
+            .as_ref()
+            .map_or(Some(connection), |senders| senders.next_connection(connection))?;
+        let (load, stalled) = (audit.load(), self.stalled);
         let is_window_full = !self.schedule.is_paced()
-            && (load.in_flight.saturating_sub(stranded.in_flight) >= self.window.in_flight
-                || load.awaited.saturating_sub(stranded.awaited) >= self.window.awaited);
+            && (load.in_flight.saturating_sub(stalled.in_flight) >= self.window.in_flight
+                || load.awaited.saturating_sub(stalled.awaited) >= self.window.awaited);
         // A key belongs to one queue, so its order holds whichever queues are left out.
         let key = queue * self.keys + self.rotation.round().checked_rem(self.keys).unwrap_or(0);
         let last_of_key = self.last_of_key.get(key).copied().flatten();
-        let is_key_busy = last_of_key.is_some_and(|last| ledger.is_in_flight(last));
-        let has_room =
-            self.links[link].has_room() && self.grpc.as_ref().is_none_or(|it| it.has_room(link));
-        let path = Path { queue: queue as u32, key: key as u32, link: link as u32 };
-        (!is_window_full && !is_key_busy && has_room).then_some(path)
+        let is_key_busy = last_of_key.is_some_and(|last| audit.is_in_flight(last));
+        let has_room = self.connections[connection].has_room()
+            && self.grpc.as_ref().is_none_or(|it| it.has_room(connection));
+        let target =
+            SendTarget { queue: queue as u32, key: key as u32, connection: connection as u32 };
+        (!is_window_full && !is_key_busy && has_room).then_some(target)
     }
 
-    pub fn read(&mut self, link: usize, books: &mut Books, now: Nanos) {
-        let (index, link, sends) = (link, &mut self.links[link], &mut self.sends);
-        let acked_before = books.tally.measured.acked;
+    pub fn read(&mut self, connection: usize, context: &mut WorkerContext, now: Nanos) {
+        let (index, connection, sends) =
+            (connection, &mut self.connections[connection], &mut self.sends);
+        let acked_before = context.stats.measured.acked;
         match &mut self.grpc {
-            None => link.each_frame(|frame, out| sends.handle(frame, out, books, now)),
-            Some(grpc) => grpc.read(index, link, |request, answer| match answer {
-                Ok(()) => sends.ack(request, 0, books, now),
-                Err((fate, cause)) => sends.fail(request, fate, &cause, books, None),
+            None => connection.each_frame(|frame, out| sends.handle(frame, out, context, now)),
+            Some(grpc) => grpc.read(index, connection, |request, answer| match answer {
+                Ok(()) => sends.ack(request, 0, context, now),
+                Err((send_status, cause)) => {
+                    sends.fail(request, send_status, &cause, context, None)
+                }
             }),
         }
-        let broker = index / self.lanes;
-        let acked = self.contacts[broker].acked + books.tally.measured.acked - acked_before;
-        self.contacts[broker] = Contact { heard_at: now, is_silent: false, acked };
+        let broker = index / self.pool_size;
+        let acked = self.activities[broker].acked + context.stats.measured.acked - acked_before;
+        self.activities[broker] = BrokerActivity { last_response_at: now, is_silent: false, acked };
 
-        self.review_link(index, books);
-        if self.links[index].has_unsent() {
+        self.check_connection(index, context);
+        if self.connections[index].has_unsent() {
             self.mark_pending(index);
         }
 
@@ -268,92 +284,99 @@ impl<'a> Producers<'a> {
             if queue.broker != broker {
                 continue;
             }
-            self.feed.doubt(queue.topic);
+            self.feed.request_refresh(queue.topic);
             match queue.is_static {
-                true => self.rotation.rest_queue(index, now),
-                false => self.rotation.rest_broker(broker, now),
+                true => self.rotation.back_off_queue(index, now),
+                false => self.rotation.back_off_broker(broker, now),
             }
         }
     }
 
     /// Fails what was in flight on a connection that broke.
-    fn note_failure(&mut self, link: usize, books: &mut Books) {
-        let Some(cause) = self.links[link].take_failure() else { return };
-        books.tally.error(&format!("a producer's connection broke: {cause}"), 1);
-        for sequence in books.ledger.in_flight_on(link) {
+    fn note_failure(&mut self, connection: usize, context: &mut WorkerContext) {
+        let Some(cause) = self.connections[connection].take_failure() else { return };
+        context.stats.error(&format!("a producer's connection broke: {cause}"), 1);
+        for sequence in context.audit.in_flight_on(connection) {
             let request = sequence / self.settings.batch as u64;
-            self.sends.fail(request, Fate::Unknown, "send cut off", books, None);
+            self.sends.fail(request, SendStatus::Unknown, "send cut off", context, None);
         }
         // A broker takes connections before it has recovered, so it must answer first.
-        self.contacts[link / self.lanes].is_silent = true;
-        self.rotation.set_health(link / self.lanes, Health::Down);
-        self.feed.doubt(0);
+        self.activities[connection / self.pool_size].is_silent = true;
+        self.rotation.set_health(connection / self.pool_size, Health::Down);
+        self.feed.request_refresh(0);
     }
 
     /// Times out sends, reconnects, and sends heartbeats.
-    pub fn do_chores(&mut self, books: &mut Books, now: Nanos) {
-        self.time_out(books, now);
+    pub fn housekeeping(&mut self, context: &mut WorkerContext, now: Nanos) {
+        self.time_out(context, now);
         match &mut self.grpc {
-            Some(grpc) => grpc.do_chores(&mut self.links, books, now),
-            None => self.redial_and_beat(now),
+            Some(grpc) => grpc.housekeeping(&mut self.connections, context, now),
+            None => self.redial_and_send_heartbeats(now),
         }
-        self.review_links(books);
-        self.judge_brokers(books, now);
+        self.check_connections(context);
+        self.update_broker_health(context, now);
     }
 
-    fn time_out(&mut self, books: &mut Books, now: Nanos) {
+    fn time_out(&mut self, context: &mut WorkerContext, now: Nanos) {
         let (batch, timeout) = (self.settings.batch as u64, nanos(self.settings.timeout));
         let overdue_before = now.saturating_sub(timeout);
         while let Some((oldest, _)) =
-            books.ledger.oldest_in_flight().filter(|it| it.1 < overdue_before)
+            context.audit.oldest_in_flight().filter(|it| it.1 < overdue_before)
         {
-            self.sends.fail(oldest / batch, Fate::Unknown, "send timed out", books, Some(now));
+            self.sends.fail(
+                oldest / batch,
+                SendStatus::Unknown,
+                "send timed out",
+                context,
+                Some(now),
+            );
         }
 
         let is_every_broker_gone = self.rotation.empty_for(now) > timeout;
         let give_up_before = if is_every_broker_gone { Nanos::MAX } else { overdue_before };
         let (of_warmup, measured) = self.schedule.skip_until(give_up_before);
         for (is_measured, requests) in [(false, of_warmup), (true, measured)] {
-            let traffic = books.tally.traffic(is_measured);
+            let traffic = context.stats.traffic(is_measured);
             traffic.sent += requests * batch;
             traffic.failed += requests * batch;
             if requests > 0 {
-                books.tally.error("send timed out before it could be written", requests * batch);
+                context.stats.error("send timed out before it could be written", requests * batch);
             }
         }
         if measured > 0 {
-            books.tally.send.record(timeout, measured * batch);
+            context.stats.send.record(timeout, measured * batch);
         }
     }
 
-    fn redial_and_beat(&mut self, now: Nanos) {
-        for (index, link) in self.links.iter_mut().enumerate() {
-            let heartbeat = &self.heartbeats[index % self.lanes];
-            if link.redial(now) || (now >= heartbeat.due && link.has_room()) {
-                link.out.extend_from_slice(&heartbeat.frame);
+    fn redial_and_send_heartbeats(&mut self, now: Nanos) {
+        for (index, connection) in self.connections.iter_mut().enumerate() {
+            let heartbeat = &self.heartbeats[index % self.pool_size];
+            if connection.redial(now) || (now >= heartbeat.due && connection.has_room()) {
+                connection.out.extend_from_slice(&heartbeat.frame);
             }
         }
         // Heartbeats are staggered over the interval, or all would delay the sends at once.
-        for (lane, heartbeat) in self.heartbeats.iter_mut().enumerate() {
+        for (slot, heartbeat) in self.heartbeats.iter_mut().enumerate() {
             if now >= heartbeat.due {
-                let place = HEARTBEAT_INTERVAL * (lane as u64 + 1) / self.lanes as u64;
-                heartbeat.due = now + if heartbeat.due == 0 { place } else { HEARTBEAT_INTERVAL };
+                let phase = HEARTBEAT_INTERVAL * (slot as u64 + 1) / self.pool_size as u64;
+                heartbeat.due = now + if heartbeat.due == 0 { phase } else { HEARTBEAT_INTERVAL };
             }
         }
     }
 
-    fn judge_brokers(&mut self, books: &Books, now: Nanos) {
+    fn update_broker_health(&mut self, context: &WorkerContext, now: Nanos) {
         // Silence must be detected before the sends time out, since then nothing is in flight.
-        let patience = LONGEST_SILENCE.min(nanos(self.settings.timeout) / 2);
-        let (mut stranded, mut does_any_answer) = (Load::default(), false);
-        for broker in 0..self.contacts.len() {
-            let (load, is_up) = (books.ledger.load_on(self.links_of(broker)), self.is_up(broker));
-            let contact = &mut self.contacts[broker];
+        let max_wait = LONGEST_SILENCE.min(nanos(self.settings.timeout) / 2);
+        let (mut stalled, mut does_any_answer) = (Load::default(), false);
+        for broker in 0..self.activities.len() {
+            let (load, is_up) =
+                (context.audit.load_on(self.connections_of(broker)), self.is_up(broker));
+            let activity = &mut self.activities[broker];
             if load.in_flight == 0 {
-                contact.heard_at = now;
+                activity.last_response_at = now;
             }
-            contact.is_silent |= now.saturating_sub(contact.heard_at) > patience;
-            let health = match (is_up, contact.is_silent) {
+            activity.is_silent |= now.saturating_sub(activity.last_response_at) > max_wait;
+            let health = match (is_up, activity.is_silent) {
                 (false, _) => Health::Down,
                 (true, true) => Health::Silent,
                 (true, false) => Health::Answering,
@@ -363,32 +386,32 @@ impl<'a> Producers<'a> {
                 || self.sends.queues.iter().any(|it| it.broker == broker && it.is_writable);
             match health {
                 Health::Answering => does_any_answer = does_any_answer || is_used(),
-                _ => stranded = stranded + load,
+                _ => stalled = stalled + load,
             }
         }
-        self.stranded = if does_any_answer { stranded } else { Load::default() };
+        self.stalled = if does_any_answer { stalled } else { Load::default() };
     }
 
-    fn links_of(&self, broker: usize) -> Range<usize> {
-        broker * self.lanes..(broker + 1) * self.lanes
+    fn connections_of(&self, broker: usize) -> Range<usize> {
+        broker * self.pool_size..(broker + 1) * self.pool_size
     }
 
     fn is_up(&self, broker: usize) -> bool {
-        self.links[self.links_of(broker)].iter().all(Link::is_up)
+        self.connections[self.connections_of(broker)].iter().all(Connection::is_up)
     }
 
     /// The brokers that do not answer, each with its count of acknowledged but undelivered
     /// messages.
-    pub fn unanswering(&self, books: &Books) -> Vec<(usize, u64)> {
+    pub fn unresponsive_brokers(&self, context: &WorkerContext) -> Vec<(usize, u64)> {
         let brokers =
-            (0..self.contacts.len()).filter(|&it| self.rotation.health(it) != Health::Answering);
+            (0..self.activities.len()).filter(|&it| self.rotation.health(it) != Health::Answering);
         brokers
-            .map(|broker| (broker, books.ledger.load_on(self.links_of(broker)).awaited))
+            .map(|broker| (broker, context.audit.load_on(self.connections_of(broker)).awaited))
             .collect()
     }
 
     /// For each broker, the messages that it has acknowledged after the warm-up.
     pub fn acked(&self) -> impl Iterator<Item = u64> {
-        self.contacts.iter().map(|contact| contact.acked)
+        self.activities.iter().map(|activity| activity.acked)
     }
 }

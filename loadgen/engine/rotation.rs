@@ -7,7 +7,7 @@ use crate::cluster::Queue;
 use crate::measure::{Nanos, SECOND};
 
 /// How long a queue or a broker that has refused a send is left out.
-const REST: Nanos = SECOND;
+const BACKOFF: Nanos = SECOND;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
@@ -20,36 +20,36 @@ pub enum Health {
 #[derive(Clone, Copy, Default)]
 struct BrokerState {
     health: Health,
-    rests_until: Nanos,
+    backoff_until: Nanos,
 }
 
-/// The links of the broker with index `b` are `b * lanes..(b + 1) * lanes`.
+/// The connections of the broker with index `b` are `b * pool_size..(b + 1) * pool_size`.
 pub struct Rotation {
-    lanes: usize,
+    pool_size: usize,
     brokers: Vec<BrokerState>,
     /// The queues that are skipped, each with the end of its back-off.
-    resting_queues: Vec<(usize, Nanos)>,
-    /// Pairs of a queue and its broker's first link.
-    turns: Vec<(u32, u32)>,
-    turn: usize,
+    queue_backoffs: Vec<(usize, Nanos)>,
+    /// Pairs of a queue and its broker's first connection.
+    order: Vec<(u32, u32)>,
+    position: usize,
     round: usize,
     /// After this many sends, the same slots would be paired with the same queues again.
     period: usize,
-    /// When `turns` is out of date.
+    /// When `order` is out of date.
     stale_at: Nanos,
     empty_since: Option<Nanos>,
 }
 
 impl Rotation {
-    pub fn new(lanes: usize) -> Self {
-        let (brokers, resting_queues, turns) = Default::default();
-        let (turn, round, stale_at, empty_since) = Default::default();
+    pub fn new(pool_size: usize) -> Self {
+        let (brokers, queue_backoffs, order) = Default::default();
+        let (position, round, stale_at, empty_since) = Default::default();
         Self {
-            lanes,
+            pool_size,
             brokers,
-            resting_queues,
-            turns,
-            turn,
+            queue_backoffs,
+            order,
+            position,
             round,
             period: 1,
             stale_at,
@@ -57,14 +57,14 @@ impl Rotation {
         }
     }
 
-    /// The queue and the link of the next send.
+    /// The queue and the connection of the next send.
     pub fn next(&self) -> Option<(usize, usize)> {
-        let &(queue, first_link) = self.turns.get(self.turn)?;
+        let &(queue, first_connection) = self.order.get(self.position)?;
         // Producers take turns, so each has an even share of every moment. The shift after each
         // period makes every producer write to every queue.
-        let sends = self.round * self.turns.len() + self.turn;
-        let lane = (sends + sends / self.period) % self.lanes;
-        Some((queue as usize, first_link as usize + lane))
+        let sends = self.round * self.order.len() + self.position;
+        let slot = (sends + sends / self.period) % self.pool_size;
+        Some((queue as usize, first_connection as usize + slot))
     }
 
     /// How many times the sends have gone through all queues.
@@ -73,9 +73,9 @@ impl Rotation {
     }
 
     pub fn advance(&mut self) {
-        self.turn += 1;
-        if self.turn >= self.turns.len() {
-            (self.turn, self.round) = (0, self.round + 1);
+        self.position += 1;
+        if self.position >= self.order.len() {
+            (self.position, self.round) = (0, self.round + 1);
         }
     }
 
@@ -97,20 +97,20 @@ impl Rotation {
     /// New routes probably explain the refusals, so every back-off ends.
     pub fn follow_routes(&mut self, brokers: usize) {
         self.brokers.resize(brokers, BrokerState::default());
-        self.brokers.iter_mut().for_each(|broker| broker.rests_until = 0);
-        self.resting_queues.clear();
+        self.brokers.iter_mut().for_each(|broker| broker.backoff_until = 0);
+        self.queue_backoffs.clear();
         self.stale_at = 0;
     }
 
-    pub fn rest_broker(&mut self, broker: usize, now: Nanos) {
-        if self.brokers.len() > 1 && self.brokers[broker].rests_until <= now {
-            (self.brokers[broker].rests_until, self.stale_at) = (now + REST, 0);
+    pub fn back_off_broker(&mut self, broker: usize, now: Nanos) {
+        if self.brokers.len() > 1 && self.brokers[broker].backoff_until <= now {
+            (self.brokers[broker].backoff_until, self.stale_at) = (now + BACKOFF, 0);
         }
     }
 
-    pub fn rest_queue(&mut self, queue: usize, now: Nanos) {
-        if self.resting_queues.iter().all(|rest| rest.0 != queue) {
-            self.resting_queues.push((queue, now + REST));
+    pub fn back_off_queue(&mut self, queue: usize, now: Nanos) {
+        if self.queue_backoffs.iter().all(|backoff| backoff.0 != queue) {
+            self.queue_backoffs.push((queue, now + BACKOFF));
             self.stale_at = 0;
         }
     }
@@ -124,18 +124,19 @@ impl Rotation {
 
     #[cold]
     fn rebuild(&mut self, queues: &[Queue], now: Nanos) {
-        self.resting_queues.retain(|rest| rest.1 > now);
-        self.resting_queues.sort_unstable();
+        self.queue_backoffs.retain(|backoff| backoff.1 > now);
+        self.queue_backoffs.sort_unstable();
         let mut usable = Vec::from_iter((0..queues.len()).filter(|&index| {
             queues[index].is_writable && self.health(queues[index].broker) != Health::Down
         }));
-        let is_sound = |index: &usize| {
+        let is_healthy = |index: &usize| {
             let broker = self.brokers[queues[*index].broker];
-            let rests = self.resting_queues.binary_search_by_key(index, |rest| rest.0).is_ok();
-            broker.health == Health::Answering && broker.rests_until <= now && !rests
+            let backs_off =
+                self.queue_backoffs.binary_search_by_key(index, |backoff| backoff.0).is_ok();
+            broker.health == Health::Answering && broker.backoff_until <= now && !backs_off
         };
-        if usable.iter().any(is_sound) {
-            usable.retain(is_sound);
+        if usable.iter().any(is_healthy) {
+            usable.retain(is_healthy);
         }
 
         // Brokers alternate, or with many queues each would get its sends in one long burst.
@@ -144,16 +145,17 @@ impl Rotation {
             counts[queues[index].broker] += 1;
             counts[queues[index].broker]
         });
-        let turn = |&index: &usize| (index as u32, (queues[index].broker * self.lanes) as u32);
-        self.turns = usable.iter().map(turn).collect();
-        self.turn = self.turn.checked_rem(self.turns.len()).unwrap_or(self.turn);
-        let mut multiples = (1..=self.lanes).map(|factor| factor * self.turns.len().max(1));
-        self.period = multiples.find(|it| it % self.lanes == 0).unwrap_or(1);
-        self.empty_since = self.empty_since.or(Some(now)).filter(|_| self.turns.is_empty());
+        let position =
+            |&index: &usize| (index as u32, (queues[index].broker * self.pool_size) as u32);
+        self.order = usable.iter().map(position).collect();
+        self.position = self.position.checked_rem(self.order.len()).unwrap_or(self.position);
+        let mut multiples = (1..=self.pool_size).map(|factor| factor * self.order.len().max(1));
+        self.period = multiples.find(|it| it % self.pool_size == 0).unwrap_or(1);
+        self.empty_since = self.empty_since.or(Some(now)).filter(|_| self.order.is_empty());
 
-        let broker_rests = self.brokers.iter().map(|broker| broker.rests_until);
-        let rests = broker_rests.chain(self.resting_queues.iter().map(|rest| rest.1));
-        self.stale_at = rests.filter(|&end| end > now).min().unwrap_or(Nanos::MAX);
+        let broker_backoffs = self.brokers.iter().map(|broker| broker.backoff_until);
+        let backs_off = broker_backoffs.chain(self.queue_backoffs.iter().map(|backoff| backoff.1));
+        self.stale_at = backs_off.filter(|&end| end > now).min().unwrap_or(Nanos::MAX);
     }
 }
 
@@ -162,8 +164,8 @@ mod tests {
     use super::*;
 
     /// Two queues on each of two brokers.
-    fn cluster(lanes: usize) -> (Rotation, Vec<Queue>) {
-        let mut rotation = Rotation::new(lanes);
+    fn cluster(pool_size: usize) -> (Rotation, Vec<Queue>) {
+        let mut rotation = Rotation::new(pool_size);
         rotation.follow_routes(2);
         (0..2).for_each(|broker| rotation.set_health(broker, Health::Answering));
         let queue = |index: usize| Queue {
@@ -193,7 +195,7 @@ mod tests {
     }
 
     #[test]
-    fn brokers_alternate_and_each_of_their_links_serves_each_of_their_queues() {
+    fn brokers_alternate_and_each_of_their_connections_serves_each_of_their_queues() {
         let (mut rotation, queues) = cluster(2);
         let expected = [(0, 0), (2, 3), (1, 0), (3, 3), (0, 1), (2, 2), (1, 1), (3, 2)];
         assert_eq!(sends(&mut rotation, &queues, 0, 8), expected);
@@ -202,21 +204,21 @@ mod tests {
     #[test]
     fn many_producers_all_send_before_any_sends_twice() {
         let (mut rotation, queues) = cluster(64);
-        let mut links =
+        let mut connections =
             Vec::from_iter(sends(&mut rotation, &queues[..2], 0, 64).iter().map(|it| it.1));
-        links.sort_unstable();
-        assert_eq!(links, Vec::from_iter(0..64));
+        connections.sort_unstable();
+        assert_eq!(connections, Vec::from_iter(0..64));
     }
 
     #[test]
-    fn what_has_refused_is_tried_again_after_its_rest() {
+    fn what_has_refused_is_tried_again_after_its_backoff() {
         let (mut rotation, queues) = cluster(1);
-        rotation.rest_broker(0, 0);
-        rotation.rest_queue(3, 5);
+        rotation.back_off_broker(0, 0);
+        rotation.back_off_queue(3, 5);
 
-        assert_eq!(queues_in_use(&mut rotation, &queues, REST - 1), [2]);
-        assert_eq!(queues_in_use(&mut rotation, &queues, REST), [0, 1, 2]);
-        assert_eq!(queues_in_use(&mut rotation, &queues, REST + 5), [0, 1, 2, 3]);
+        assert_eq!(queues_in_use(&mut rotation, &queues, BACKOFF - 1), [2]);
+        assert_eq!(queues_in_use(&mut rotation, &queues, BACKOFF), [0, 1, 2]);
+        assert_eq!(queues_in_use(&mut rotation, &queues, BACKOFF + 5), [0, 1, 2, 3]);
     }
 
     #[test]

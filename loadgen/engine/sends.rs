@@ -10,11 +10,11 @@ use ringmq::wire::header::Header;
 use ringmq::wire::record::{Record, sys_flag};
 use ringmq::wire::{WireError, offset_id, properties};
 
-use super::context::Books;
+use super::context::WorkerContext;
 use super::plan::TAG;
 use super::refusal::describe_refusal;
 use super::template::{Template, Value};
-use crate::audit::{Fate, NO_OFFSET, Path, Timing};
+use crate::audit::{NO_OFFSET, SendStatus, SendTarget, Timing};
 use crate::cluster::Queue;
 use crate::measure::Nanos;
 use crate::payload::{Inspection, Stamp};
@@ -24,9 +24,9 @@ use crate::settings::{Mode, Settings};
 pub const OTHER_OPAQUE: i32 = -1;
 const OPAQUE_MASK: u64 = i32::MAX as u64;
 /// These codes mean that the message was stored, but not flushed or replicated in time.
-const STORED_WITH_DOUBT: std::ops::RangeInclusive<i32> = 10..=12;
+const STORED_NOT_DURABLE: std::ops::RangeInclusive<i32> = 10..=12;
 /// Another queue or a new route would not help with these.
-const NOT_OF_THE_ROUTE: [i32; 2] = [response::BUSY, response::ILLEGAL_MESSAGE];
+const UNRELATED_TO_ROUTE: [i32; 2] = [response::BUSY, response::ILLEGAL_MESSAGE];
 
 pub struct Sends<'a> {
     settings: &'a Settings,
@@ -112,35 +112,35 @@ impl<'a> Sends<'a> {
     pub fn write(
         &mut self,
         out: &mut Vec<u8>,
-        path: Path,
-        books: &mut Books,
+        target: SendTarget,
+        context: &mut WorkerContext,
         timing: Timing,
         now: Nanos,
     ) {
         let (&Settings { size, batch, mode, .. }, request) = (self.settings, self.count);
-        let queue = &self.queues[path.queue as usize];
-        let first = Stamp { sender: books.sender, sequence: books.ledger.next_sequence() };
+        let queue = &self.queues[target.queue as usize];
+        let first = Stamp { sender: context.sender, sequence: context.audit.next_sequence() };
         let of_mode = match mode {
-            Mode::Fifo => path.key.into(),
-            Mode::Timer => books.clock.unix_millis(books.timer_due(timing.since)),
+            Mode::Fifo => target.key.into(),
+            Mode::Timer => context.clock.unix_millis(context.timer_due(timing.since)),
             _ => 0,
         };
         let values = [
             Value::Text(self.topics[queue.topic].as_bytes()),
             Value::Number(queue.id.into()),
-            Value::Number(books.clock.unix_millis(now)),
+            Value::Number(context.clock.unix_millis(now)),
             Value::Text(&first.unique_key()),
             Value::Number(of_mode),
         ];
         self.send.write(out, (request & OPAQUE_MASK) as i32, &values, |out| {
             for _ in 0..batch {
-                let stamp = Stamp { sequence: books.ledger.send(path, timing, now), ..first };
+                let stamp = Stamp { sequence: context.audit.send(target, timing, now), ..first };
                 if batch == 1 {
-                    return books.payloads.write(out, stamp, size);
+                    return context.payloads.write(out, stamp, size);
                 }
                 let (body, text) = (&mut self.item_body, &mut self.item_properties);
                 body.clear();
-                books.payloads.write(body, stamp, size);
+                context.payloads.write(body, stamp, size);
                 text.clear();
                 let key = stamp.unique_key();
                 properties::push(text, properties::UNIQUE_KEY, str::from_utf8(&key).unwrap_or(""));
@@ -148,37 +148,37 @@ impl<'a> Sends<'a> {
                 BatchItem { user_flag: 0, body, properties: text }.encode(out);
             }
         });
-        books.tally.traffic(timing.is_measured).sent += batch as u64;
+        context.stats.traffic(timing.is_measured).sent += batch as u64;
     }
 
     pub fn handle(
         &mut self,
         frame: Frame<'_>,
         out: &mut Vec<u8>,
-        books: &mut Books,
+        context: &mut WorkerContext,
         now: Nanos,
     ) -> Result<(), WireError> {
         if self.settings.mode != Mode::Transaction
-            && let Some((request, offset)) = self.skim_ack(frame.header)
+            && let Some((request, offset)) = self.parse_ack_fast(frame.header)
         {
-            self.ack(request, offset, books, now);
+            self.ack(request, offset, context, now);
             return Ok(());
         }
         self.header.decode(frame.encoding, frame.header)?;
         let header = &self.header;
         if !header.is_response() {
             if header.code == request::CHECK_TRANSACTION {
-                self.answer_check(frame.body, out, books);
+                self.answer_check(frame.body, out, context);
             }
             return Ok(());
         }
         let Some(request) = self.request_of(header.opaque.into()) else { return Ok(()) };
-        let queue = books.ledger.queue_of(request * self.settings.batch as u64);
+        let queue = context.audit.queue_of(request * self.settings.batch as u64);
         if header.code != response::SUCCESS {
-            let is_in_doubt = STORED_WITH_DOUBT.contains(&header.code);
-            let fate = if is_in_doubt { Fate::Unknown } else { Fate::Discarded };
-            self.fail(request, fate, &describe_refusal("send", header), books, None);
-            if !is_in_doubt && !NOT_OF_THE_ROUTE.contains(&header.code) {
+            let is_in_doubt = STORED_NOT_DURABLE.contains(&header.code);
+            let send_status = if is_in_doubt { SendStatus::Unknown } else { SendStatus::Discarded };
+            self.fail(request, send_status, &describe_refusal("send", header), context, None);
+            if !is_in_doubt && !UNRELATED_TO_ROUTE.contains(&header.code) {
                 self.refusing_queues.extend(queue);
             }
             return Ok(());
@@ -190,7 +190,7 @@ impl<'a> Sends<'a> {
         };
         let offset = offset.ok_or(WireError::Malformed("queue offset of a send"))?;
         if self.settings.mode != Mode::Transaction {
-            self.ack(request, offset, books, now);
+            self.ack(request, offset, context, now);
             return Ok(());
         }
         // One that timed out long ago is left to the broker's check-back.
@@ -200,15 +200,15 @@ impl<'a> Sends<'a> {
             topic: &self.topics[self.queues[queue].topic],
             position: position.ok_or(WireError::Malformed("offset id of a send"))?,
             offset,
-            stamp: Stamp { sender: books.sender, sequence: request },
+            stamp: Stamp { sender: context.sender, sequence: request },
         };
-        self.ack_half_message(&half, out, books, now);
+        self.ack_half_message(&half, out, context, now);
         Ok(())
     }
 
     /// Picks two numbers out of a successful send's JSON header, at a tenth of the cost of
     /// decoding it. Quotes inside JSON strings are escaped, so only names can match.
-    fn skim_ack(&self, header: &[u8]) -> Option<(u64, u64)> {
+    fn parse_ack_fast(&self, header: &[u8]) -> Option<(u64, u64)> {
         let number_after = |name: &Finder<'_>| {
             let rest = &header[name.find(header)? + name.needle().len()..];
             let digits = &rest[..rest.iter().take(19).position(|byte| !byte.is_ascii_digit())?];
@@ -225,12 +225,12 @@ impl<'a> Sends<'a> {
         self.count.checked_sub(age)
     }
 
-    pub fn ack(&self, request: u64, first_offset: u64, books: &mut Books, now: Nanos) {
+    pub fn ack(&self, request: u64, first_offset: u64, context: &mut WorkerContext, now: Nanos) {
         let batch = self.settings.batch as u64;
         for item in 0..batch {
             let (sequence, offset) = (request * batch + item, first_offset.saturating_add(item));
-            if let Some(timing) = books.ledger.answer(sequence, Fate::Stored, offset) {
-                books.tally.ack(timing, now);
+            if let Some(timing) = context.audit.answer(sequence, SendStatus::Stored, offset) {
+                context.stats.ack(timing, now);
             }
         }
     }
@@ -239,18 +239,18 @@ impl<'a> Sends<'a> {
     pub fn fail(
         &self,
         request: u64,
-        fate: Fate,
+        send_status: SendStatus,
         cause: &str,
-        books: &mut Books,
+        context: &mut WorkerContext,
         timed_out_at: Option<Nanos>,
     ) {
         let batch = self.settings.batch as u64;
         for sequence in request * batch..(request + 1) * batch {
-            let Some(timing) = books.ledger.answer(sequence, fate, 0) else { continue };
-            books.tally.traffic(timing.is_measured).failed += 1;
-            books.tally.error(cause, 1);
+            let Some(timing) = context.audit.answer(sequence, send_status, 0) else { continue };
+            context.stats.traffic(timing.is_measured).failed += 1;
+            context.stats.error(cause, 1);
             if let Some(now) = timed_out_at.filter(|_| timing.is_measured) {
-                books.tally.send.record(now - timing.since, 1);
+                context.stats.send.record(now - timing.since, 1);
             }
         }
     }
@@ -259,23 +259,28 @@ impl<'a> Sends<'a> {
         &self,
         half: &HalfMessage<'_>,
         out: &mut Vec<u8>,
-        books: &mut Books,
+        context: &mut WorkerContext,
         now: Nanos,
     ) {
-        let (sequence, commits) = (half.stamp.sequence, !books.is_rolled_back(half.stamp));
-        let fate = if commits { Fate::Stored } else { Fate::Discarded };
-        if let Some(timing) = books.ledger.answer(sequence, fate, half.offset) {
-            books.tally.ack(timing, now);
-            books.tally.traffic(timing.is_measured).rolled_back += u64::from(!commits);
-            books.ledger.restart_clock(sequence, now);
+        let (sequence, commits) = (half.stamp.sequence, !context.is_rolled_back(half.stamp));
+        let send_status = if commits { SendStatus::Stored } else { SendStatus::Discarded };
+        if let Some(timing) = context.audit.answer(sequence, send_status, half.offset) {
+            context.stats.ack(timing, now);
+            context.stats.traffic(timing.is_measured).rolled_back += u64::from(!commits);
+            context.audit.restart_clock(sequence, now);
         }
         self.write_outcome(half, commits, false, out);
     }
 
     /// What earlier runs left undecided is rolled back.
-    fn answer_check(&self, body: &[u8], out: &mut Vec<u8>, books: &mut Books) -> Option<()> {
+    fn answer_check(
+        &self,
+        body: &[u8],
+        out: &mut Vec<u8>,
+        context: &mut WorkerContext,
+    ) -> Option<()> {
         let record = Record::decode(body)?;
-        let Inspection::Intact(stamp) = books.payloads.inspect(record.body) else { return None };
+        let Inspection::Intact(stamp) = context.payloads.inspect(record.body) else { return None };
         let number = |name| self.header.field(name)?.parse().ok();
         let half = HalfMessage {
             topic: self.topics.iter().find(|topic| *topic == record.topic)?,
@@ -283,7 +288,7 @@ impl<'a> Sends<'a> {
             offset: number("tranStateTableOffset")?,
             stamp,
         };
-        let commits = stamp.sender == books.sender && !books.is_rolled_back(stamp);
+        let commits = stamp.sender == context.sender && !context.is_rolled_back(stamp);
         self.write_outcome(&half, commits, true, out);
         Some(())
     }

@@ -11,7 +11,7 @@ use crate::settings::HeaderFormat;
 use crate::signing;
 
 const PREFIX_BYTES: usize = 8;
-const OPAQUE_HOLE: usize = 9;
+const OPAQUE_PLACEHOLDER: usize = 9;
 
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
@@ -27,7 +27,7 @@ pub enum Template {
     Signed(Head<'static>, Vec<(String, Pattern)>, &'static Credentials),
 }
 
-/// Fixed bytes, each run but the last followed by a hole.
+/// Fixed bytes, each run but the last followed by a placeholder.
 pub struct Pattern(Vec<(Box<[u8]>, Option<usize>)>);
 
 impl Template {
@@ -57,7 +57,7 @@ impl Template {
         let mut frame = Vec::new();
         request.encode(&mut frame, head(Encoding::Json, request.code, 0));
         let header = String::from_utf8_lossy(&frame[PREFIX_BYTES..]);
-        let opaque = format!("\"opaque\":<{OPAQUE_HOLE}>");
+        let opaque = format!("\"opaque\":<{OPAQUE_PLACEHOLDER}>");
         Self::Json(Pattern::parse(&header.replacen("\"opaque\":0", &opaque, 1)))
     }
 
@@ -103,8 +103,8 @@ impl Template {
 impl Pattern {
     fn parse(text: &str) -> Self {
         let (mut rest, mut pieces) = (text.as_bytes(), Vec::new());
-        let is_hole = |bytes: &[u8]| matches!(bytes, [b'<', b'0'..=b'9', b'>']);
-        while let Some(at) = rest.windows(3).position(is_hole) {
+        let is_placeholder = |bytes: &[u8]| matches!(bytes, [b'<', b'0'..=b'9', b'>']);
+        while let Some(at) = rest.windows(3).position(is_placeholder) {
             pieces.push((rest[..at].into(), Some(usize::from(rest[at + 1] - b'0'))));
             rest = &rest[at + 3..];
         }
@@ -114,12 +114,12 @@ impl Pattern {
 
     fn write(&self, out: &mut Vec<u8>, opaque: i32, values: &[Value<'_>]) {
         let mut digits = itoa::Buffer::new();
-        for (fixed, hole) in &self.0 {
+        for (fixed, placeholder) in &self.0 {
             out.extend_from_slice(fixed);
-            out.extend_from_slice(match *hole {
+            out.extend_from_slice(match *placeholder {
                 None => break,
-                Some(OPAQUE_HOLE) => digits.format(opaque).as_bytes(),
-                Some(hole) => match values[hole] {
+                Some(OPAQUE_PLACEHOLDER) => digits.format(opaque).as_bytes(),
+                Some(placeholder) => match values[placeholder] {
                     Value::Number(number) => digits.format(number).as_bytes(),
                     Value::Text(text) => text,
                 },

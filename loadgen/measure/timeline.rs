@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Nanos, SECOND, Tally, nanos};
+use super::{Nanos, SECOND, Stats, nanos};
 use crate::outcome::{Interval, Outcome};
 use crate::settings::Settings;
 
@@ -18,16 +18,16 @@ pub struct Tick {
     /// Counted from the end of the warm-up, so negative during it.
     pub second: i64,
     pub is_last: bool,
-    pub tally: Tally,
+    pub stats: Stats,
 }
 
 pub struct Timeline {
     warmup: Nanos,
     /// For each thread, the first second that it has yet to report.
     reported: Vec<i64>,
-    open: BTreeMap<i64, Tally>,
-    total: Tally,
-    window: Tally,
+    open: BTreeMap<i64, Stats>,
+    total: Stats,
+    window: Stats,
     window_length: Nanos,
     seconds: Vec<Interval>,
     windows: Vec<Interval>,
@@ -39,8 +39,8 @@ impl Timeline {
             warmup,
             reported: vec![i64::MIN; threads],
             open: BTreeMap::new(),
-            total: Tally::default(),
-            window: Tally::default(),
+            total: Stats::default(),
+            window: Stats::default(),
             window_length: 0,
             seconds: Vec::new(),
             windows: Vec::new(),
@@ -50,34 +50,34 @@ impl Timeline {
     /// Returns the latest second that this tick completes, if it completes any.
     pub fn add(&mut self, tick: Tick) -> Option<Interval> {
         self.reported[tick.thread] = if tick.is_last { i64::MAX } else { tick.second + 1 };
-        self.open.entry(tick.second).or_default().add(&tick.tally);
+        self.open.entry(tick.second).or_default().add(&tick.stats);
         let complete_before = self.reported.iter().copied().min().unwrap_or(i64::MAX);
         let mut latest = None;
         while let Some(entry) = self.open.first_entry().filter(|open| *open.key() < complete_before)
         {
-            let (second, tally) = entry.remove_entry();
+            let (second, stats) = entry.remove_entry();
             let ends_run = complete_before == i64::MAX && self.open.is_empty();
-            latest = self.close(second, tally, ends_run);
+            latest = self.close(second, stats, ends_run);
         }
         latest
     }
 
-    fn close(&mut self, second: i64, mut tally: Tally, ends_run: bool) -> Option<Interval> {
+    fn close(&mut self, second: i64, mut stats: Stats, ends_run: bool) -> Option<Interval> {
         if second < 0 {
-            tally.cpu = 0;
-            self.total.add(&tally);
+            stats.cpu = 0;
+            self.total.add(&stats);
             let left = self.warmup.saturating_sub((-second - 1) as u64 * SECOND);
-            return Some(tally.interval(second, left.min(SECOND)));
+            return Some(stats.interval(second, left.min(SECOND)));
         }
-        self.total.add(&tally);
+        self.total.add(&stats);
         let start = self.warmup + second as u64 * SECOND;
-        let active = tally.last_ack.max(tally.last_delivery).saturating_sub(start);
+        let active = stats.last_ack.max(stats.last_delivery).saturating_sub(start);
         let length = if ends_run { active } else { SECOND };
         if length < SHORTEST_INTERVAL && second > 0 {
             return None;
         }
-        self.seconds.push(tally.interval(second, length));
-        self.window.add(&tally);
+        self.seconds.push(stats.interval(second, length));
+        self.window.add(&stats);
         self.window_length += length;
         if (second + 1) % WINDOW_SECONDS == 0 {
             self.close_window();
@@ -87,9 +87,9 @@ impl Timeline {
 
     fn close_window(&mut self) {
         let start = self.windows.len() as i64 * WINDOW_SECONDS;
-        let (tally, length) = (std::mem::take(&mut self.window), self.window_length);
+        let (stats, length) = (std::mem::take(&mut self.window), self.window_length);
         if length > 0 {
-            self.windows.push(tally.interval(start, length));
+            self.windows.push(stats.interval(start, length));
         }
         self.window_length = 0;
     }
@@ -146,9 +146,9 @@ mod tests {
     use super::*;
 
     fn tick(thread: usize, second: i64, acked: u64) -> Tick {
-        let mut tally = Tally::default();
-        tally.measured.acked = acked;
-        Tick { thread, second, is_last: false, tally }
+        let mut stats = Stats::default();
+        stats.measured.acked = acked;
+        Tick { thread, second, is_last: false, stats }
     }
 
     #[test]

@@ -9,7 +9,7 @@ const RIGHT: f64 = WIDTH - 26.0;
 const TOP: f64 = 12.0;
 const BOTTOM: f64 = HEIGHT - 28.0;
 /// With more points than this, markers would hide the line.
-const MOST_MARKERS: usize = 30;
+const MAX_MARKERS: usize = 30;
 
 #[derive(Clone, Copy)]
 pub struct Axis {
@@ -47,7 +47,7 @@ impl Scale {
         Self { axis, ticks }
     }
 
-    fn place(&self, value: f64, from: f64, to: f64) -> f64 {
+    fn coordinate(&self, value: f64, from: f64, to: f64) -> f64 {
         let warp = |value: f64| if self.axis.is_logarithmic { value.log10() } else { value };
         let (low, high) = (warp(self.ticks[0]), warp(self.ticks[self.ticks.len() - 1]));
         from + (to - from) * (warp(value) - low) / (high - low)
@@ -78,14 +78,16 @@ pub fn figure(title: &str, x: Axis, y: Axis, mut all: Vec<Series>) -> String {
 
 fn grid(x: &Scale, y: &Scale) -> String {
     let verticals = x.ticks.iter().map(|&tick| {
-        let (at, label, below) = (x.place(tick, LEFT, RIGHT), (x.axis.label)(tick), BOTTOM + 18.0);
+        let (at, label, below) =
+            (x.coordinate(tick, LEFT, RIGHT), (x.axis.label)(tick), BOTTOM + 18.0);
         format!(
             "<path class=\"grid\" d=\"M{at:.1} {TOP}V{BOTTOM}\"/>\
              <text x=\"{at:.1}\" y=\"{below}\" text-anchor=\"middle\">{label}</text>"
         )
     });
     let horizontals = y.ticks.iter().map(|&tick| {
-        let (at, label, beside) = (y.place(tick, BOTTOM, TOP), (y.axis.label)(tick), LEFT - 8.0);
+        let (at, label, beside) =
+            (y.coordinate(tick, BOTTOM, TOP), (y.axis.label)(tick), LEFT - 8.0);
         format!(
             "<path class=\"grid\" d=\"M{LEFT} {at:.1}H{RIGHT}\"/>\
              <text x=\"{beside}\" y=\"{at:.1}\" dy=\"4\" text-anchor=\"end\">{label}</text>"
@@ -97,9 +99,9 @@ fn grid(x: &Scale, y: &Scale) -> String {
 fn line(series: &Series, x: &Scale, y: &Scale) -> String {
     let (mut path, mut markers) = (String::new(), String::new());
     for &(x_value, y_value) in &series.points {
-        let (left, top) = (x.place(x_value, LEFT, RIGHT), y.place(y_value, BOTTOM, TOP));
+        let (left, top) = (x.coordinate(x_value, LEFT, RIGHT), y.coordinate(y_value, BOTTOM, TOP));
         path += &format!("{left:.1},{top:.1} ");
-        if series.points.len() <= MOST_MARKERS {
+        if series.points.len() <= MAX_MARKERS {
             let (name, value) = (escape(&series.name), (y.axis.label)(y_value));
             markers += &format!(
                 "<circle cx=\"{left:.1}\" cy=\"{top:.1}\" r=\"2.5\">\

@@ -13,8 +13,8 @@ use ringmq::wire::grpc::{
 use rustix::event::{Timespec, poll};
 
 use super::fields::Fields;
-use super::http2::{Connection, Event};
-use crate::engine::link::Link;
+use super::http2::{Event, Http2Connection};
+use crate::engine::connection::Connection;
 use crate::engine::plan::Plan;
 use crate::engine::refusal::describe_code;
 use crate::measure::{Nanos, SECOND, nanos};
@@ -22,12 +22,12 @@ use crate::measure::{Nanos, SECOND, nanos};
 /// As the official clients do.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 /// A short `--timeout` is meant for sends; a server that has just started may take longer.
-const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Lets the load generator time a send out before the server does, and so count its latency.
 const GRACE: Nanos = SECOND;
 
 /// A call's messages, or why it failed.
-pub type Outcome = Result<Replies, String>;
+pub type CallResult = Result<Replies, String>;
 
 pub struct Replies(Splitter);
 
@@ -45,8 +45,8 @@ impl Replies {
 }
 
 /// Why a unary call did not succeed, if it did not.
-pub fn complaint(what: &str, outcome: Outcome) -> Option<String> {
-    match outcome.and_then(Replies::status) {
+pub fn failure_cause(what: &str, call_result: CallResult) -> Option<String> {
+    match call_result.and_then(Replies::status) {
         Ok(status) if status.code == Code::Ok as i32 => None,
         Ok(status) => Some(describe_code(what, status.code, &status.message)),
         Err(cause) => Some(format!("{what} failed: {cause}")),
@@ -56,7 +56,7 @@ pub fn complaint(what: &str, outcome: Outcome) -> Option<String> {
 enum Purpose<P> {
     Telemetry,
     Heartbeat,
-    Owners(P),
+    Owner(P),
 }
 
 struct Call<P> {
@@ -69,13 +69,13 @@ struct Call<P> {
 }
 
 impl<P> Call<P> {
-    fn finish(self) -> (Purpose<P>, Outcome) {
-        let outcome = match self.grpc_status {
+    fn finish(self) -> (Purpose<P>, CallResult) {
+        let call_result = match self.grpc_status {
             Some(0) => Ok(replies(self.received)),
             Some(code) => Err(describe_code("gRPC", code, &self.grpc_message)),
             None => Err("the answer has no gRPC status".to_owned()),
         };
-        (self.purpose, outcome)
+        (self.purpose, call_result)
     }
 }
 
@@ -86,33 +86,33 @@ fn replies(bytes: Vec<u8>) -> Replies {
 }
 
 /// The owner labels each of its calls with a `P`, and gets the label back with the result.
-pub struct Channel<P> {
-    greeting: TelemetryCommand,
+pub struct GrpcChannel<P> {
+    settings_command: TelemetryCommand,
     heartbeat: HeartbeatRequest,
     session: Session<P>,
     next_heartbeat: Nanos,
     /// Why heartbeats have failed. The owner removes and counts these.
-    pub complaints: Vec<String>,
+    pub errors: Vec<String>,
 }
 
 /// The state that is discarded when the connection breaks.
 struct Session<P> {
-    connection: Connection<Call<P>>,
+    http2: Http2Connection<Call<P>>,
     fields: Fields,
     request: Vec<u8>,
-    has_greeted: bool,
+    has_sent_settings: bool,
     /// Apache RocketMQ serves a consumer only once it has answered its settings.
     is_registered: bool,
 }
 
 impl<P> Session<P> {
-    fn start(link: &mut Link) -> Self {
+    fn start(connection: &mut Connection) -> Self {
         let client_id = format!("loadgen@{}@{:016x}", std::process::id(), fastrand::u64(..));
         Self {
-            fields: Fields::new(link.address(), &client_id),
-            connection: Connection::start(&mut link.out),
+            fields: Fields::new(connection.address(), &client_id),
+            http2: Http2Connection::start(&mut connection.out),
             request: Vec::new(),
-            has_greeted: false,
+            has_sent_settings: false,
             is_registered: false,
         }
     }
@@ -132,25 +132,25 @@ impl<P> Session<P> {
         self.request.clear();
         framing::push(&mut self.request, request);
         let fields = self.fields.encode(method, timeout);
-        self.connection.open(out, call, fields, &self.request, timeout.is_some());
+        self.http2.open(out, call, fields, &self.request, timeout.is_some());
     }
 }
 
-impl<P> Channel<P> {
+impl<P> GrpcChannel<P> {
     /// Returns once the server has registered the client.
-    pub fn connect(plan: &Plan<'_>, role: Role) -> Result<(Link, Self)> {
+    pub fn connect(plan: &Plan<'_>, role: Role) -> Result<(Connection, Self)> {
         let address = plan.grpc_address;
-        let patience = plan.settings.timeout.max(LEAST_PATIENCE);
+        let max_wait = plan.settings.timeout.max(MIN_CONNECT_TIMEOUT);
         let connect = || {
-            let mut link = Link::connect(address, None, patience)?;
-            let mut channel = Self::new(&mut link, role, plan.settings.timeout);
-            channel.await_registration(&mut link, patience)?;
-            anyhow::Ok((link, channel))
+            let mut connection = Connection::connect(address, None, max_wait)?;
+            let mut channel = Self::new(&mut connection, role, plan.settings.timeout);
+            channel.await_registration(&mut connection, max_wait)?;
+            anyhow::Ok((connection, channel))
         };
         connect().with_context(|| format!("cannot use gRPC at {address}; see --grpc-endpoint"))
     }
 
-    fn new(link: &mut Link, role: Role, timeout: Duration) -> Self {
+    fn new(connection: &mut Connection, role: Role, timeout: Duration) -> Self {
         let (client_type, group) = match &role {
             Role::Publishing(_) => (ClientType::Producer, None),
             Role::Subscription(it) => (ClientType::SimpleConsumer, it.group.clone()),
@@ -163,25 +163,29 @@ impl<P> Channel<P> {
         };
         let command = Some(Command::Settings(settings.into()));
         Self {
-            greeting: TelemetryCommand { status: None, command },
+            settings_command: TelemetryCommand { status: None, command },
             heartbeat: HeartbeatRequest { group, client_type: client_type.into() },
-            session: Session::start(link),
+            session: Session::start(connection),
             next_heartbeat: nanos(HEARTBEAT_INTERVAL),
-            complaints: Vec::new(),
+            errors: Vec::new(),
         }
     }
 
-    fn await_registration(&mut self, link: &mut Link, patience: Duration) -> Result<()> {
+    fn await_registration(
+        &mut self,
+        connection: &mut Connection,
+        max_wait: Duration,
+    ) -> Result<()> {
         let began = Instant::now();
         while !self.session.is_registered {
-            ensure!(began.elapsed() < patience, "it did not answer within {patience:?}");
-            link.flush();
-            if let Some(fd) = link.poll_fd() {
+            ensure!(began.elapsed() < max_wait, "it did not answer within {max_wait:?}");
+            connection.flush();
+            if let Some(fd) = connection.poll_fd() {
                 _ = poll(&mut [fd], Some(&Timespec { tv_sec: 1, tv_nsec: 0 }));
             }
-            link.fill();
-            self.read(link, |_, _| {});
-            if let Some(cause) = link.take_failure() {
+            connection.fill();
+            self.read(connection, |_, _| {});
+            if let Some(cause) = connection.take_failure() {
                 bail!(cause);
             }
         }
@@ -189,12 +193,12 @@ impl<P> Channel<P> {
     }
 
     /// How many calls the owner may have open, beside the channel's own.
-    pub fn most_calls(&self) -> usize {
-        self.session.connection.most_streams().unwrap_or(0).saturating_sub(2)
+    pub fn max_calls(&self) -> usize {
+        self.session.http2.max_streams().unwrap_or(0).saturating_sub(2)
     }
 
     pub fn has_room(&self) -> bool {
-        self.session.is_registered && self.session.connection.can_open()
+        self.session.is_registered && self.session.http2.can_open()
     }
 
     pub fn call(
@@ -205,16 +209,16 @@ impl<P> Channel<P> {
         timeout: Duration,
         now: Nanos,
     ) {
-        self.session.call(out, Purpose::Owners(purpose), request, Some(timeout), now);
+        self.session.call(out, Purpose::Owner(purpose), request, Some(timeout), now);
     }
 
     /// Handles what has arrived. Calls on a connection that breaks get no outcome.
-    pub fn read(&mut self, link: &mut Link, mut on_end: impl FnMut(P, Outcome)) {
-        link.take_bytes(|input, out| {
-            let Session { connection, is_registered, .. } = &mut self.session;
+    pub fn read(&mut self, connection: &mut Connection, mut on_end: impl FnMut(P, CallResult)) {
+        connection.take_bytes(|input, out| {
+            let Session { http2, is_registered, .. } = &mut self.session;
             let mut telemetry_end = None;
-            let taken = connection.read(input, out, |event| {
-                let (purpose, outcome) = match event {
+            let taken = http2.read(input, out, |event| {
+                let (purpose, call_result) = match event {
                     Event::Field(call, name, value) => return note_field(call, name, value),
                     Event::Data(call, data) => {
                         call.received.extend_from_slice(data);
@@ -230,44 +234,46 @@ impl<P> Channel<P> {
                     }
                 };
                 match purpose {
-                    Purpose::Owners(purpose) => on_end(purpose, outcome),
-                    Purpose::Heartbeat => self.complaints.extend(complaint("heartbeat", outcome)),
-                    Purpose::Telemetry => telemetry_end = Some(outcome.err()),
+                    Purpose::Owner(purpose) => on_end(purpose, call_result),
+                    Purpose::Heartbeat => {
+                        self.errors.extend(failure_cause("heartbeat", call_result))
+                    }
+                    Purpose::Telemetry => telemetry_end = Some(call_result.err()),
                 }
             })?;
             if let Some(cause) = telemetry_end {
                 return Err(anyhow!(cause.unwrap_or_default()).context("telemetry ended"));
             }
-            if !self.session.has_greeted && self.session.connection.can_open() {
-                self.session.has_greeted = true;
-                let greeting = (Method::Telemetry, &self.greeting);
-                self.session.call(out, Purpose::Telemetry, greeting, None, 0);
+            if !self.session.has_sent_settings && self.session.http2.can_open() {
+                self.session.has_sent_settings = true;
+                let settings_command = (Method::Telemetry, &self.settings_command);
+                self.session.call(out, Purpose::Telemetry, settings_command, None, 0);
             }
             Ok(taken)
         });
     }
 
     /// Reconnects, sends heartbeats and checks deadlines. Returns the calls that have timed out.
-    pub fn do_chores(&mut self, link: &mut Link, now: Nanos) -> Vec<P> {
-        if link.redial(now) {
-            self.session = Session::start(link);
+    pub fn housekeeping(&mut self, connection: &mut Connection, now: Nanos) -> Vec<P> {
+        if connection.redial(now) {
+            self.session = Session::start(connection);
         }
-        if !link.is_up() {
+        if !connection.is_up() {
             return Vec::new();
         }
         if now >= self.next_heartbeat && self.has_room() {
             self.next_heartbeat = now + nanos(HEARTBEAT_INTERVAL);
             let (request, timeout) = ((Method::Heartbeat, &self.heartbeat), HEARTBEAT_INTERVAL);
-            self.session.call(&mut link.out, Purpose::Heartbeat, request, Some(timeout), now);
+            self.session.call(&mut connection.out, Purpose::Heartbeat, request, Some(timeout), now);
         }
-        let connection = &mut self.session.connection;
-        let overdue = connection.cancel(&mut link.out, |call| call.deadline <= now);
+        let http2 = &mut self.session.http2;
+        let overdue = http2.cancel(&mut connection.out, |call| call.deadline <= now);
         // The telemetry stream never ends by itself.
-        if connection.is_spent() && connection.open_streams() <= 1 {
-            link.fail("it takes no more calls".to_owned());
+        if http2.is_spent() && http2.open_streams() <= 1 {
+            connection.fail("it takes no more calls".to_owned());
         }
         let of_owner = |call: Call<P>| match call.purpose {
-            Purpose::Owners(purpose) => Some(purpose),
+            Purpose::Owner(purpose) => Some(purpose),
             _ => None,
         };
         overdue.into_iter().filter_map(of_owner).collect()

@@ -10,14 +10,14 @@ use ringmq::wire::grpc::{
     Subscription, SubscriptionEntry,
 };
 
-use super::channel::{Channel, Outcome, complaint};
+use super::channel::{CallResult, GrpcChannel, failure_cause};
 use crate::audit::Delivery;
 use crate::cluster::{self, Queue};
-use crate::engine::consuming::{Consuming, REST_AFTER_ERROR};
-use crate::engine::context::Books;
-use crate::engine::link::Link;
+use crate::engine::connection::Connection;
+use crate::engine::consuming::{Consuming, ERROR_BACKOFF};
+use crate::engine::context::WorkerContext;
 use crate::engine::plan::{Plan, TAG, share};
-use crate::engine::pop::{INVISIBLE_MILLIS, MOST_MESSAGES};
+use crate::engine::pop::{INVISIBLE_MILLIS, MAX_MESSAGES};
 use crate::engine::refusal::describe_code;
 use crate::measure::Nanos;
 use crate::payload::Stamp;
@@ -25,7 +25,7 @@ use crate::payload::Stamp;
 /// The longest that Apache RocketMQ holds a poll.
 const HOLD: Duration = Duration::from_secs(20);
 /// The limit on each connection. No poll starts while acknowledgements are waiting to be sent.
-const MOST_ACKS_IN_FLIGHT: usize = 1024;
+const MAX_ACKS_IN_FLIGHT: usize = 1024;
 
 enum Purpose {
     /// An index into the thread's topics.
@@ -34,7 +34,7 @@ enum Purpose {
 }
 
 pub struct GrpcConsumers {
-    links: Vec<Link>,
+    connections: Vec<Connection>,
     clients: Vec<Client>,
     /// A request for each of the thread's topics.
     polls: Vec<ReceiveMessageRequest>,
@@ -43,18 +43,18 @@ pub struct GrpcConsumers {
     last_progress: Nanos,
 }
 
-/// The consumer on one link.
+/// The consumer on one connection.
 struct Client {
-    channel: Channel<Purpose>,
-    work: Work,
+    channel: GrpcChannel<Purpose>,
+    state: PollState,
 }
 
 /// One consumer's polls and acknowledgements. A poll is identified by its topic's index.
 #[derive(Default)]
-struct Work {
+struct PollState {
     all_polls: Vec<usize>,
     ready: VecDeque<usize>,
-    resting: VecDeque<(Nanos, usize)>,
+    backoffs: VecDeque<(Nanos, usize)>,
     unacked: VecDeque<(usize, AckMessageEntry)>,
     acks_in_flight: usize,
 }
@@ -79,19 +79,19 @@ impl GrpcConsumers {
         });
 
         let count = share(settings.consumers as u64, thread, settings.threads) as usize;
-        let (mut links, mut clients) = (Vec::new(), Vec::new());
+        let (mut connections, mut clients) = (Vec::new(), Vec::new());
         for first in 0..count {
-            let (link, channel) = Channel::connect(plan, role.clone())?;
+            let (connection, channel) = GrpcChannel::connect(plan, role.clone())?;
             let polls = (first..topics.len() * settings.polls).step_by(count);
             let all_polls: Vec<_> = polls.map(|poll| poll / settings.polls).collect();
-            let (polls, most) = (all_polls.len(), channel.most_calls());
+            let (polls, most) = (all_polls.len(), channel.max_calls());
             ensure!(
                 polls < most,
                 "a connection takes {most} calls at once, too few for {polls} polls and their \
                  acknowledgements; raise --consumers or lower --polls"
             );
-            links.push(link);
-            clients.push(Client { channel, work: Work::new(all_polls) });
+            connections.push(connection);
+            clients.push(Client { channel, state: PollState::new(all_polls) });
         }
 
         let broker =
@@ -104,7 +104,7 @@ impl GrpcConsumers {
                 ..MessageQueue::default()
             }),
             filter_expression: filter.clone(),
-            batch_size: settings.pull_batch.min(MOST_MESSAGES) as i32,
+            batch_size: settings.pull_batch.min(MAX_MESSAGES) as i32,
             invisible_duration: Some(Duration::from_millis(INVISIBLE_MILLIS).into()),
             long_polling_timeout: Some(HOLD.into()),
             ..ReceiveMessageRequest::default()
@@ -112,33 +112,33 @@ impl GrpcConsumers {
         let polls = topics.iter().map(poll).collect();
         let ack = |topic| AckMessageRequest { group: group.clone(), topic, entries: Vec::new() };
         let acks = topics.into_iter().map(ack).collect();
-        Ok(Self { links, clients, polls, acks, timeout: settings.timeout, last_progress: 0 })
+        Ok(Self { connections, clients, polls, acks, timeout: settings.timeout, last_progress: 0 })
     }
 }
 
 impl Consuming for GrpcConsumers {
-    fn links(&self) -> &[Link] {
-        &self.links
+    fn connections(&self) -> &[Connection] {
+        &self.connections
     }
 
-    fn links_mut(&mut self) -> &mut [Link] {
-        &mut self.links
+    fn connections_mut(&mut self) -> &mut [Connection] {
+        &mut self.connections
     }
 
     /// A poll names a topic, and the one broker finds its queues.
     fn follow(&mut self, _: &[cluster::Broker], _: &[Queue]) {}
 
-    fn ask(&mut self, _: &Books, now: Nanos) {
-        for (link, client) in self.links.iter_mut().zip(&mut self.clients) {
-            while link.has_room() && client.can_ask() {
-                let (Client { channel, work }, out) = (&mut *client, &mut link.out);
-                if let Some((topic, entry)) = work.unacked.pop_front() {
+    fn write_requests(&mut self, _: &WorkerContext, now: Nanos) {
+        for (connection, client) in self.connections.iter_mut().zip(&mut self.clients) {
+            while connection.has_room() && client.can_write_request() {
+                let (Client { channel, state }, out) = (&mut *client, &mut connection.out);
+                if let Some((topic, entry)) = state.unacked.pop_front() {
                     let ack = &mut self.acks[topic];
                     ack.entries.clear();
                     ack.entries.push(entry);
                     channel.call(out, Purpose::Ack, (Method::AckMessage, ack), self.timeout, now);
-                    work.acks_in_flight += 1;
-                } else if let Some(topic) = work.ready.pop_front() {
+                    state.acks_in_flight += 1;
+                } else if let Some(topic) = state.ready.pop_front() {
                     let poll = (Method::ReceiveMessage, &self.polls[topic]);
                     channel.call(out, Purpose::Poll(topic), poll, HOLD + self.timeout, now);
                 }
@@ -147,38 +147,43 @@ impl Consuming for GrpcConsumers {
     }
 
     fn next_wake(&self) -> Option<Nanos> {
-        let mut clients = self.links.iter().zip(&self.clients);
-        clients.any(|(link, client)| link.has_room() && client.can_ask()).then_some(0)
+        let mut clients = self.connections.iter().zip(&self.clients);
+        clients
+            .any(|(connection, client)| connection.has_room() && client.can_write_request())
+            .then_some(0)
     }
 
-    fn read(&mut self, link: usize, books: &mut Books, now: Nanos) {
-        let Client { channel, work } = &mut self.clients[link];
-        channel.read(&mut self.links[link], |purpose, outcome| {
-            if work.finish(purpose, outcome, books, now) {
+    fn read(&mut self, connection: usize, context: &mut WorkerContext, now: Nanos) {
+        let Client { channel, state } = &mut self.clients[connection];
+        channel.read(&mut self.connections[connection], |purpose, call_result| {
+            if state.finish(purpose, call_result, context, now) {
                 self.last_progress = now;
             }
         });
     }
 
-    fn note_failures(&mut self, books: &mut Books) {
-        for (link, client) in self.links.iter_mut().zip(&mut self.clients) {
-            if let Some(cause) = link.take_failure() {
-                books.tally.error(&format!("a consumer's connection broke: {cause}"), 1);
-                let Work { all_polls, unacked, .. } = std::mem::take(&mut client.work);
-                client.work = Work { unacked, ..Work::new(all_polls) };
+    fn note_failures(&mut self, context: &mut WorkerContext) {
+        for (connection, client) in self.connections.iter_mut().zip(&mut self.clients) {
+            if let Some(cause) = connection.take_failure() {
+                context.stats.error(&format!("a consumer's connection broke: {cause}"), 1);
+                let PollState { all_polls, unacked, .. } = std::mem::take(&mut client.state);
+                client.state = PollState { unacked, ..PollState::new(all_polls) };
             }
         }
     }
 
-    fn do_chores(&mut self, books: &mut Books, now: Nanos) {
-        for (link, Client { channel, work }) in self.links.iter_mut().zip(&mut self.clients) {
-            for purpose in channel.do_chores(link, now) {
-                work.finish(purpose, Err("timed out".to_owned()), books, now);
+    fn housekeeping(&mut self, context: &mut WorkerContext, now: Nanos) {
+        for (connection, Client { channel, state }) in
+            self.connections.iter_mut().zip(&mut self.clients)
+        {
+            for purpose in channel.housekeeping(connection, now) {
+                state.finish(purpose, Err("timed out".to_owned()), context, now);
             }
-            channel.complaints.drain(..).for_each(|cause| books.tally.error(&cause, 1));
-            while let Some(&(_, topic)) = work.resting.front().filter(|rest| rest.0 <= now) {
-                work.resting.pop_front();
-                work.ready.push_back(topic);
+            channel.errors.drain(..).for_each(|cause| context.stats.error(&cause, 1));
+            while let Some(&(_, topic)) = state.backoffs.front().filter(|backoff| backoff.0 <= now)
+            {
+                state.backoffs.pop_front();
+                state.ready.push_back(topic);
             }
         }
     }
@@ -189,80 +194,93 @@ impl Consuming for GrpcConsumers {
 }
 
 impl Client {
-    fn can_ask(&self) -> bool {
-        let work = &self.work;
-        let has_work = match work.unacked.is_empty() {
-            true => !work.ready.is_empty(),
-            false => work.acks_in_flight < MOST_ACKS_IN_FLIGHT,
+    fn can_write_request(&self) -> bool {
+        let state = &self.state;
+        let has_work = match state.unacked.is_empty() {
+            true => !state.ready.is_empty(),
+            false => state.acks_in_flight < MAX_ACKS_IN_FLIGHT,
         };
         has_work && self.channel.has_room()
     }
 }
 
-impl Work {
+impl PollState {
     fn new(all_polls: Vec<usize>) -> Self {
         Self { ready: all_polls.clone().into(), all_polls, ..Self::default() }
     }
 
     /// Returns whether the call delivered a new message.
-    fn finish(&mut self, call: Purpose, outcome: Outcome, books: &mut Books, now: Nanos) -> bool {
+    fn finish(
+        &mut self,
+        call: Purpose,
+        call_result: CallResult,
+        context: &mut WorkerContext,
+        now: Nanos,
+    ) -> bool {
         let mut has_progressed = false;
-        let complaint = match call {
+        let failure_cause = match call {
             Purpose::Ack => {
                 self.acks_in_flight -= 1;
-                complaint("acknowledgement", outcome)
+                failure_cause("acknowledgement", call_result)
             }
             Purpose::Poll(topic) => {
-                let result = each_message(outcome, |message| {
-                    has_progressed |= self.take(topic, message, books, now);
+                let result = each_message(call_result, |message| {
+                    has_progressed |= self.take(topic, message, context, now);
                 });
                 match result {
                     Ok(()) => self.ready.push_back(topic),
-                    Err(_) => self.resting.push_back((now + REST_AFTER_ERROR, topic)),
+                    Err(_) => self.backoffs.push_back((now + ERROR_BACKOFF, topic)),
                 }
                 result.err()
             }
         };
-        complaint.inspect(|cause| books.tally.error(cause, 1));
+        failure_cause.inspect(|cause| context.stats.error(cause, 1));
         has_progressed
     }
 
     /// Audits a message, and queues its acknowledgement.
-    fn take(&mut self, topic: usize, message: Message, books: &mut Books, now: Nanos) -> bool {
+    fn take(
+        &mut self,
+        topic: usize,
+        message: Message,
+        context: &mut WorkerContext,
+        now: Nanos,
+    ) -> bool {
         let system = message.system_properties.unwrap_or_default();
         let by_id = || {
             (system.tag.as_deref()? == TAG).then_some(())?;
             Stamp::from_unique_key(&system.message_id)
         };
-        let found = books.identify(&message.body, by_id).filter(|it| it.0.sender == books.sender);
+        let found =
+            context.identify(&message.body, by_id).filter(|it| it.0.sender == context.sender);
         match system.receipt_handle {
             Some(receipt_handle) => {
                 let message_id = system.message_id;
                 let entry = AckMessageEntry { message_id, receipt_handle, lite_topic: None };
                 self.unacked.push_back((topic, entry));
             }
-            None => books.tally.error("a received message came with no handle", 1),
+            None => context.stats.error("a received message came with no handle", 1),
         }
         let Some((stamp, is_intact)) = found else {
-            books.tally.findings.foreign += 1;
+            context.stats.findings.foreign += 1;
             return false;
         };
         // The broker does not say which queue it chose, so queues and offsets are not checked.
         let delivery = Delivery { stamp, queue: 0, offset: 0, is_intact };
-        let timing = books.ledger.deliver(delivery);
-        timing.inspect(|&timing| books.tally.delivery(timing, message.body.len(), now)).is_some()
+        let timing = context.audit.deliver(delivery);
+        timing.inspect(|&timing| context.stats.delivery(timing, message.body.len(), now)).is_some()
     }
 }
 
-fn each_message(outcome: Outcome, mut take: impl FnMut(Message)) -> Result<(), String> {
+fn each_message(call_result: CallResult, mut take: impl FnMut(Message)) -> Result<(), String> {
     let failed = |cause| format!("receive failed: {cause}");
-    let mut replies = outcome.map_err(failed)?;
-    let mut verdict = Err(failed("the reply has no status".to_owned()));
+    let mut replies = call_result.map_err(failed)?;
+    let mut result = Err(failed("the reply has no status".to_owned()));
     while let Some(ReceiveMessageResponse { content }) = replies.next().map_err(failed)? {
         match content {
             Some(Received::Message(message)) => take(*message),
             Some(Received::Status(status)) => {
-                verdict = match status.code() {
+                result = match status.code() {
                     Code::Ok | Code::MessageNotFound => Ok(()),
                     _ => Err(describe_code("receive", status.code, &status.message)),
                 };
@@ -270,5 +288,5 @@ fn each_message(outcome: Outcome, mut take: impl FnMut(Message)) -> Result<(), S
             _ => {}
         }
     }
-    verdict
+    result
 }

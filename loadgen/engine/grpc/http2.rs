@@ -43,7 +43,7 @@ mod flag {
 mod setting {
     pub const TABLE_SIZE: u16 = 1;
     pub const ENABLE_PUSH: u16 = 2;
-    pub const MOST_STREAMS: u16 = 3;
+    pub const MAX_STREAMS: u16 = 3;
     pub const INITIAL_WINDOW: u16 = 4;
 }
 
@@ -69,11 +69,11 @@ struct Unsent {
     ends_stream: bool,
 }
 
-pub struct Connection<T> {
+pub struct Http2Connection<T> {
     streams: FxHashMap<u32, Stream<T>>,
     next_stream: u32,
     /// Unknown until the server's settings have come.
-    most_streams: Option<usize>,
+    max_streams: Option<usize>,
     initial_window: i64,
     window: i64,
     unsent: VecDeque<Unsent>,
@@ -84,7 +84,7 @@ pub struct Connection<T> {
     is_going_away: bool,
 }
 
-impl<T> Connection<T> {
+impl<T> Http2Connection<T> {
     pub fn start(out: &mut Vec<u8>) -> Self {
         out.extend_from_slice(PREFACE);
         put_head(out, 12, kind::SETTINGS, 0, 0);
@@ -95,7 +95,7 @@ impl<T> Connection<T> {
         Self {
             streams: FxHashMap::default(),
             next_stream: 1,
-            most_streams: None,
+            max_streams: None,
             initial_window: DEFAULT_WINDOW.into(),
             window: DEFAULT_WINDOW.into(),
             unsent: VecDeque::new(),
@@ -107,8 +107,8 @@ impl<T> Connection<T> {
         }
     }
 
-    pub fn most_streams(&self) -> Option<usize> {
-        self.most_streams
+    pub fn max_streams(&self) -> Option<usize> {
+        self.max_streams
     }
 
     pub fn open_streams(&self) -> usize {
@@ -121,7 +121,7 @@ impl<T> Connection<T> {
     }
 
     pub fn can_open(&self) -> bool {
-        let is_below_limit = self.most_streams.is_some_and(|most| self.streams.len() < most);
+        let is_below_limit = self.max_streams.is_some_and(|most| self.streams.len() < most);
         is_below_limit && self.unsent.is_empty() && !self.is_spent()
     }
 
@@ -201,7 +201,7 @@ impl<T> Connection<T> {
             rest.split_first_chunk::<HEAD_BYTES>()
         {
             let length = u32::from_be_bytes([0, a, b, c]) as usize;
-            let is_expected = self.most_streams.is_some() || kind == kind::SETTINGS;
+            let is_expected = self.max_streams.is_some() || kind == kind::SETTINGS;
             ensure!(is_expected && length <= LARGEST_FRAME, "it does not speak cleartext HTTP/2");
             let Some((payload, after)) = after.split_at_checked(length) else { break };
             let id = u32::from_be_bytes(id) & LAST_STREAM;
@@ -228,10 +228,10 @@ impl<T> Connection<T> {
     ) -> Result<()> {
         match kind {
             kind::SETTINGS if flags & flag::ACK == 0 => {
-                self.most_streams.get_or_insert(usize::MAX);
+                self.max_streams.get_or_insert(usize::MAX);
                 while let (Some(name), Some(value)) = (payload.u16(), payload.u32()) {
                     match name {
-                        setting::MOST_STREAMS => self.most_streams = Some(value as usize),
+                        setting::MAX_STREAMS => self.max_streams = Some(value as usize),
                         setting::INITIAL_WINDOW => self.initial_window = value.into(),
                         setting::TABLE_SIZE if value < TABLE_BYTES => {
                             bail!("its HPACK table is smaller than the default")

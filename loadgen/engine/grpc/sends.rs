@@ -8,11 +8,11 @@ use ringmq::wire::grpc::{
     SystemProperties, Time,
 };
 
-use super::channel::{Channel, Replies};
-use crate::audit::{Fate, Path, Timing};
+use super::channel::{GrpcChannel, Replies};
+use crate::audit::{SendStatus, SendTarget, Timing};
 use crate::cluster::Queue;
-use crate::engine::context::Books;
-use crate::engine::link::Link;
+use crate::engine::connection::Connection;
+use crate::engine::context::WorkerContext;
 use crate::engine::plan::{Plan, TAG};
 use crate::engine::refusal::describe_code;
 use crate::measure::Nanos;
@@ -23,7 +23,7 @@ const SERVER_FAULTS: i32 = 50_000;
 
 pub struct GrpcSends<'a> {
     /// One for each producer connection. A call is labelled with its request's number.
-    channels: Vec<Channel<u64>>,
+    channels: Vec<GrpcChannel<u64>>,
     topics: &'a [String],
     size: usize,
     timeout: Duration,
@@ -32,12 +32,16 @@ pub struct GrpcSends<'a> {
 }
 
 impl<'a> GrpcSends<'a> {
-    pub fn connect(plan: &Plan<'a>, count: usize, queues: &[Queue]) -> Result<(Vec<Link>, Self)> {
+    pub fn connect(
+        plan: &Plan<'a>,
+        count: usize,
+        queues: &[Queue],
+    ) -> Result<(Vec<Connection>, Self)> {
         let topics = queues.iter().filter(|queue| queue.id == 0);
         let topics = topics.map(|queue| Resource::named(&plan.topics[queue.topic])).collect();
         let role = Role::Publishing(Publishing { topics, ..Publishing::default() });
-        let (links, channels) =
-            (0..count).map(|_| Channel::connect(plan, role.clone())).collect::<Result<_>>()?;
+        let (connections, channels) =
+            (0..count).map(|_| GrpcChannel::connect(plan, role.clone())).collect::<Result<_>>()?;
         let system = SystemProperties {
             tag: Some(TAG.to_owned()),
             body_encoding: Encoding::Identity.into(),
@@ -49,27 +53,27 @@ impl<'a> GrpcSends<'a> {
         let settings = plan.settings;
         let request = SendMessageRequest { messages: vec![message; settings.batch] };
         let (size, timeout) = (settings.size, settings.timeout);
-        Ok((links, Self { channels, topics: plan.topics, size, timeout, request }))
+        Ok((connections, Self { channels, topics: plan.topics, size, timeout, request }))
     }
 
-    pub fn has_room(&self, link: usize) -> bool {
-        self.channels[link].has_room()
+    pub fn has_room(&self, connection: usize) -> bool {
+        self.channels[connection].has_room()
     }
 
     pub fn write(
         &mut self,
         out: &mut Vec<u8>,
-        (path, queue): (Path, &Queue),
-        books: &mut Books,
+        (target, queue): (SendTarget, &Queue),
+        context: &mut WorkerContext,
         timing: Timing,
         now: Nanos,
     ) {
         let batch = self.request.messages.len() as u64;
-        let number = books.ledger.next_sequence() / batch;
-        let born = Time::from_millis(books.clock.unix_millis(now) as i64);
+        let number = context.audit.next_sequence() / batch;
+        let born = Time::from_millis(context.clock.unix_millis(now) as i64);
         for message in &mut self.request.messages {
-            let sequence = books.ledger.send(path, timing, now);
-            let stamp = Stamp { sender: books.sender, sequence };
+            let sequence = context.audit.send(target, timing, now);
+            let stamp = Stamp { sender: context.sender, sequence };
             message.topic.get_or_insert_default().name.clone_from(&self.topics[queue.topic]);
             let system = message.system_properties.get_or_insert_default();
             system.message_id.clear();
@@ -78,41 +82,47 @@ impl<'a> GrpcSends<'a> {
             let mut body = Vec::from(std::mem::take(&mut message.body));
             body.clear();
             body.reserve_exact(self.size);
-            books.payloads.write(&mut body, stamp, self.size);
+            context.payloads.write(&mut body, stamp, self.size);
             message.body = body.into();
         }
-        books.tally.traffic(timing.is_measured).sent += batch;
+        context.stats.traffic(timing.is_measured).sent += batch;
         let request = (Method::SendMessage, &self.request);
-        self.channels[path.link as usize].call(out, number, request, self.timeout, now);
+        self.channels[target.connection as usize].call(out, number, request, self.timeout, now);
     }
 
-    /// Calls `on_answer` with each request's number and, if it failed, its fate and the cause.
+    /// Calls `on_answer` with each request's number and, if it failed, its status and the cause.
     pub fn read(
         &mut self,
         index: usize,
-        link: &mut Link,
-        mut on_answer: impl FnMut(u64, Result<(), (Fate, String)>),
+        connection: &mut Connection,
+        mut on_answer: impl FnMut(u64, Result<(), (SendStatus, String)>),
     ) {
-        self.channels[index].read(link, |request, outcome| {
-            let answer = match outcome.and_then(Replies::status) {
+        self.channels[index].read(connection, |request, call_result| {
+            let answer = match call_result.and_then(Replies::status) {
                 Ok(status) if status.code == Code::Ok as i32 => Ok(()),
                 Ok(status) => {
                     let is_refused =
                         (Code::BadRequest as i32..SERVER_FAULTS).contains(&status.code);
-                    let fate = if is_refused { Fate::Discarded } else { Fate::Unknown };
-                    Err((fate, describe_code("send", status.code, &status.message)))
+                    let send_status =
+                        if is_refused { SendStatus::Discarded } else { SendStatus::Unknown };
+                    Err((send_status, describe_code("send", status.code, &status.message)))
                 }
-                Err(cause) => Err((Fate::Unknown, format!("send failed: {cause}"))),
+                Err(cause) => Err((SendStatus::Unknown, format!("send failed: {cause}"))),
             };
             on_answer(request, answer);
         });
     }
 
-    pub fn do_chores(&mut self, links: &mut [Link], books: &mut Books, now: Nanos) {
-        for (channel, link) in self.channels.iter_mut().zip(links) {
+    pub fn housekeeping(
+        &mut self,
+        connections: &mut [Connection],
+        context: &mut WorkerContext,
+        now: Nanos,
+    ) {
+        for (channel, connection) in self.channels.iter_mut().zip(connections) {
             // The producers have already recorded these sends as timed out.
-            drop(channel.do_chores(link, now));
-            channel.complaints.drain(..).for_each(|cause| books.tally.error(&cause, 1));
+            drop(channel.housekeeping(connection, now));
+            channel.errors.drain(..).for_each(|cause| context.stats.error(&cause, 1));
         }
     }
 }

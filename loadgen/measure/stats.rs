@@ -10,10 +10,10 @@ use crate::outcome::{Findings, Interval, Latency, Traffic};
 
 const LONGEST_MICROS: u64 = 3_600_000_000;
 /// Remarks may quote numbers, so the count of distinct causes needs a bound.
-const MOST_CAUSES: usize = 12;
+const MAX_CAUSES: usize = 12;
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Stats {
     pub measured: Traffic,
     pub warmup: Traffic,
     pub findings: Findings,
@@ -27,7 +27,7 @@ pub struct Tally {
     pub errors: BTreeMap<String, u64>,
 }
 
-impl Tally {
+impl Stats {
     pub fn traffic(&mut self, is_measured: bool) -> &mut Traffic {
         if is_measured { &mut self.measured } else { &mut self.warmup }
     }
@@ -56,7 +56,7 @@ impl Tally {
     }
 
     pub fn error(&mut self, cause: &str, count: u64) {
-        let has_room = self.errors.len() < MOST_CAUSES || self.errors.contains_key(cause);
+        let has_room = self.errors.len() < MAX_CAUSES || self.errors.contains_key(cause);
         let cause = if has_room { cause } else { "other causes" };
         match self.errors.get_mut(cause) {
             Some(total) => *total += count,

@@ -26,7 +26,7 @@ const REDIAL_PERIOD: Nanos = SECOND;
 const KEEPALIVE_PERIOD: Duration = Duration::from_secs(3);
 const KEEPALIVE_PROBES: u32 = 3;
 
-pub struct Link {
+pub struct Connection {
     address: SocketAddr,
     tls: Option<Tls>,
     stream: Option<Channel>,
@@ -43,7 +43,7 @@ pub struct Link {
     next_dial: Nanos,
 }
 
-impl Link {
+impl Connection {
     pub fn connect(address: SocketAddr, tls: Option<Tls>, timeout: Duration) -> Result<Self> {
         let stream = TcpStream::connect_timeout(&address, timeout)
             .and_then(|socket| open(socket, address, tls.as_ref(), timeout))
@@ -194,25 +194,31 @@ impl Link {
 }
 
 /// Opens `pool_size` connections to each broker, in the order of the brokers.
-pub fn connect_all(brokers: &[Broker], lanes: usize, timeout: Duration) -> Result<Vec<Link>> {
-    let each_lane = brokers.iter().flat_map(|broker| std::iter::repeat_n(broker, lanes));
-    each_lane.map(|broker| Link::connect(broker.address, broker.tls.clone(), timeout)).collect()
+pub fn connect_all(
+    brokers: &[Broker],
+    pool_size: usize,
+    timeout: Duration,
+) -> Result<Vec<Connection>> {
+    let each_slot = brokers.iter().flat_map(|broker| std::iter::repeat_n(broker, pool_size));
+    each_slot
+        .map(|broker| Connection::connect(broker.address, broker.tls.clone(), timeout))
+        .collect()
 }
 
 /// Adds connections for new brokers, and replaces those whose broker has a new address. `redial`
 /// connects them later.
-pub fn follow(links: &mut Vec<Link>, brokers: &[Broker], lanes: usize) {
-    let each_lane = brokers.iter().flat_map(|broker| std::iter::repeat_n(broker, lanes));
-    for (index, Broker { address, tls, .. }) in each_lane.enumerate() {
-        let Some(link) = links.get_mut(index) else {
-            links.push(Link::down(*address, tls.clone()));
+pub fn follow(connections: &mut Vec<Connection>, brokers: &[Broker], pool_size: usize) {
+    let each_slot = brokers.iter().flat_map(|broker| std::iter::repeat_n(broker, pool_size));
+    for (index, Broker { address, tls, .. }) in each_slot.enumerate() {
+        let Some(connection) = connections.get_mut(index) else {
+            connections.push(Connection::down(*address, tls.clone()));
             continue;
         };
-        if link.address != *address {
-            let failure = link.is_up().then(|| "the broker has a new address".to_owned());
-            *link = Link {
-                failure: failure.or(link.failure.take()),
-                ..Link::down(*address, tls.clone())
+        if connection.address != *address {
+            let failure = connection.is_up().then(|| "the broker has a new address".to_owned());
+            *connection = Connection {
+                failure: failure.or(connection.failure.take()),
+                ..Connection::down(*address, tls.clone())
             };
         }
     }

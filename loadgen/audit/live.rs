@@ -27,7 +27,7 @@ const STRAGGLER_DISTANCE: u64 = 1 << 18;
 pub const NO_OFFSET: u64 = u64::MAX;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Promises {
+pub struct Guarantees {
     /// Someone consumes, so an acknowledged message must arrive.
     pub delivery: bool,
     /// An acknowledgement names the offset at which the message will be read.
@@ -38,7 +38,7 @@ pub struct Promises {
     pub keys: usize,
 }
 
-impl Promises {
+impl Guarantees {
     pub fn of(mode: Mode, has_consumers: bool, keys: usize) -> Self {
         Self {
             delivery: has_consumers,
@@ -50,7 +50,7 @@ impl Promises {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum SendStatus {
     InFlight,
     Stored,
     /// The broker refused it, or its transaction was rolled back.
@@ -69,10 +69,10 @@ pub struct Timing {
 
 /// Where a message was sent. Each field is an index into one of this thread's lists.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Path {
+pub struct SendTarget {
     pub queue: u32,
     pub key: u32,
-    pub link: u32,
+    pub connection: u32,
 }
 
 /// Counts of messages.
@@ -99,8 +99,8 @@ struct Entry {
     lowest_offset: u64,
     /// The offset from its acknowledgement or its delivery, whichever came first.
     offset: u64,
-    path: Path,
-    fate: Fate,
+    target: SendTarget,
+    send_status: SendStatus,
     is_delivered: bool,
     is_measured: bool,
 }
@@ -111,8 +111,8 @@ struct QueueEnds {
     delivered: u64,
 }
 
-pub struct Ledger {
-    promises: Promises,
+pub struct LiveAudit {
+    guarantees: Guarantees,
     /// Every message from the sequence number `first` on.
     entries: VecDeque<Entry>,
     first: u64,
@@ -129,10 +129,10 @@ pub struct Ledger {
     findings: Findings,
 }
 
-impl Ledger {
-    pub fn new(promises: Promises) -> Self {
+impl LiveAudit {
+    pub fn new(guarantees: Guarantees) -> Self {
         Self {
-            promises,
+            guarantees,
             entries: VecDeque::new(),
             first: 0,
             stragglers: FxHashMap::default(),
@@ -146,27 +146,27 @@ impl Ledger {
         }
     }
 
-    /// Makes room for this many queues and links in all.
-    pub fn grow(&mut self, queues: usize, links: usize) {
+    /// Makes room for this many queues and connections in all.
+    pub fn grow(&mut self, queues: usize, connections: usize) {
         self.queues.resize(queues, QueueEnds::default());
-        self.last_of_key.resize(queues * self.promises.keys, 0);
-        self.loads.resize(links, Load::default());
+        self.last_of_key.resize(queues * self.guarantees.keys, 0);
+        self.loads.resize(connections, Load::default());
     }
 
     /// Returns the message's sequence number. They count up from 0.
-    pub fn send(&mut self, path: Path, timing: Timing, now: Nanos) -> u64 {
+    pub fn send(&mut self, target: SendTarget, timing: Timing, now: Nanos) -> u64 {
         self.entries.push_back(Entry {
             since: timing.since,
             sent_at: now,
-            lowest_offset: self.queues[path.queue as usize].acked,
+            lowest_offset: self.queues[target.queue as usize].acked,
             offset: 0,
-            path,
-            fate: Fate::InFlight,
+            target,
+            send_status: SendStatus::InFlight,
             is_delivered: false,
             is_measured: timing.is_measured,
         });
         self.load.in_flight += 1;
-        self.loads[path.link as usize].in_flight += 1;
+        self.loads[target.connection as usize].in_flight += 1;
         self.next_sequence() - 1
     }
 
@@ -176,26 +176,31 @@ impl Ledger {
 
     /// Records the result of a send; `offset` is used only if the message was stored. Returns
     /// `None` if the send already has a result.
-    pub fn answer(&mut self, sequence: u64, fate: Fate, offset: u64) -> Option<Timing> {
+    pub fn answer(
+        &mut self,
+        sequence: u64,
+        send_status: SendStatus,
+        offset: u64,
+    ) -> Option<Timing> {
         let entry = self.entries.get_mut(sequence.checked_sub(self.first)? as usize)?;
-        if entry.fate != Fate::InFlight {
+        if entry.send_status != SendStatus::InFlight {
             return None;
         }
-        entry.fate = fate;
-        let of_link = &mut self.loads[entry.path.link as usize];
+        entry.send_status = send_status;
+        let of_connection = &mut self.loads[entry.target.connection as usize];
         self.load.in_flight -= 1;
-        of_link.in_flight -= 1;
-        if fate == Fate::Stored {
-            if self.promises.offsets && offset != NO_OFFSET {
+        of_connection.in_flight -= 1;
+        if send_status == SendStatus::Stored {
+            if self.guarantees.offsets && offset != NO_OFFSET {
                 let has_moved = entry.is_delivered && entry.offset != offset;
                 self.findings.reordered += u64::from(has_moved || offset < entry.lowest_offset);
-                let ends = &mut self.queues[entry.path.queue as usize];
+                let ends = &mut self.queues[entry.target.queue as usize];
                 ends.acked = ends.acked.max(offset.saturating_add(1));
             }
             entry.offset = offset;
-            let awaited = u64::from(self.promises.delivery && !entry.is_delivered);
+            let awaited = u64::from(self.guarantees.delivery && !entry.is_delivered);
             self.load.awaited += awaited;
-            of_link.awaited += awaited;
+            of_connection.awaited += awaited;
         }
         Some(Timing { since: entry.since, is_measured: entry.is_measured })
     }
@@ -227,28 +232,29 @@ impl Ledger {
             return None;
         };
         entry.is_delivered = true;
-        let is_stored = entry.fate == Fate::Stored;
+        let is_stored = entry.send_status == SendStatus::Stored;
         self.load.awaited -= u64::from(is_stored);
-        self.loads[entry.path.link as usize].awaited -= u64::from(is_stored);
+        self.loads[entry.target.connection as usize].awaited -= u64::from(is_stored);
         self.newest_delivered = self.newest_delivered.max(sequence);
 
         let has_offset = is_stored && entry.offset != NO_OFFSET;
         let mut is_reordered =
-            self.promises.offsets && has_offset && entry.offset != delivery.offset;
+            self.guarantees.offsets && has_offset && entry.offset != delivery.offset;
         entry.offset = delivery.offset;
-        let is_misplaced = self.promises.queue_order && entry.path.queue as usize != delivery.queue;
+        let is_misplaced =
+            self.guarantees.queue_order && entry.target.queue as usize != delivery.queue;
         if !delivery.is_intact || is_misplaced {
             self.findings.corrupt += 1;
             return None;
         }
-        if self.promises.queue_order {
+        if self.guarantees.queue_order {
             let ends = &mut self.queues[delivery.queue];
             is_reordered |= delivery.offset < ends.delivered;
             ends.delivered = ends.delivered.max(delivery.offset.saturating_add(1));
         }
         // A key's next send does not wait for one that timed out, so that one may come late.
-        if self.promises.keys > 0 && entry.fate != Fate::Unknown {
-            let last = &mut self.last_of_key[entry.path.key as usize];
+        if self.guarantees.keys > 0 && entry.send_status != SendStatus::Unknown {
+            let last = &mut self.last_of_key[entry.target.key as usize];
             is_reordered |= sequence < *last;
             *last = sequence.max(*last);
         }
@@ -259,12 +265,12 @@ impl Ledger {
     /// Drops the oldest messages, up to the first one that still awaits a response or a delivery.
     pub fn forget_settled(&mut self) {
         while let Some(entry) = self.entries.front() {
-            let may_arrive = self.promises.delivery && !entry.is_delivered;
+            let may_arrive = self.guarantees.delivery && !entry.is_delivered;
             let is_overtaken = self.first + STRAGGLER_DISTANCE < self.newest_delivered;
-            match entry.fate {
-                Fate::InFlight => break,
-                Fate::Stored if may_arrive && !is_overtaken => break,
-                Fate::Stored | Fate::Unknown if may_arrive => {
+            match entry.send_status {
+                SendStatus::InFlight => break,
+                SendStatus::Stored if may_arrive && !is_overtaken => break,
+                SendStatus::Stored | SendStatus::Unknown if may_arrive => {
                     self.stragglers.insert(self.first, *entry);
                 }
                 _ => {}
@@ -276,7 +282,7 @@ impl Ledger {
 
     pub fn is_in_flight(&self, sequence: u64) -> bool {
         let entry = self.entries.get(sequence.wrapping_sub(self.first) as usize);
-        entry.is_some_and(|entry| entry.fate == Fate::InFlight)
+        entry.is_some_and(|entry| entry.send_status == SendStatus::InFlight)
     }
 
     /// The oldest message in flight, and when it was sent.
@@ -284,16 +290,18 @@ impl Ledger {
         self.first_in_flight = self.first_in_flight.max(self.first);
         loop {
             let entry = self.entries.get((self.first_in_flight - self.first) as usize)?;
-            if entry.fate == Fate::InFlight {
+            if entry.send_status == SendStatus::InFlight {
                 return Some((self.first_in_flight, entry.sent_at));
             }
             self.first_in_flight += 1;
         }
     }
 
-    /// The messages in flight on a link.
-    pub fn in_flight_on(&self, link: usize) -> Vec<u64> {
-        let is_wanted = |it: &Entry| it.fate == Fate::InFlight && it.path.link as usize == link;
+    /// The messages in flight on a connection.
+    pub fn in_flight_on(&self, connection: usize) -> Vec<u64> {
+        let is_wanted = |it: &Entry| {
+            it.send_status == SendStatus::InFlight && it.target.connection as usize == connection
+        };
         let entries = (self.first..).zip(&self.entries);
         entries.filter(|(_, entry)| is_wanted(entry)).map(|(sequence, _)| sequence).collect()
     }
@@ -301,15 +309,15 @@ impl Ledger {
     /// Returns `None` once `forget_settled` has dropped the message.
     pub fn queue_of(&self, sequence: u64) -> Option<usize> {
         let entry = self.entries.get(sequence.wrapping_sub(self.first) as usize);
-        Some(entry.or_else(|| self.stragglers.get(&sequence))?.path.queue as usize)
+        Some(entry.or_else(|| self.stragglers.get(&sequence))?.target.queue as usize)
     }
 
     pub fn load(&self) -> Load {
         self.load
     }
 
-    pub fn load_on(&self, links: Range<usize>) -> Load {
-        self.loads[links].iter().copied().fold(Load::default(), Load::add)
+    pub fn load_on(&self, connections: Range<usize>) -> Load {
+        self.loads[connections].iter().copied().fold(Load::default(), Load::add)
     }
 
     pub fn take_findings(&mut self) -> Findings {
@@ -324,12 +332,12 @@ mod tests {
 
     const TIMING: Timing = Timing { since: 5, is_measured: true };
 
-    fn ledger(mode: Mode, sends: u32) -> Ledger {
-        let mut ledger = Ledger::new(Promises::of(mode, true, 2));
-        ledger.grow(2, 2);
-        let path = |send: u32| Path { queue: 0, key: send % 2, link: send % 2 };
-        (0..sends).for_each(|send| _ = ledger.send(path(send), TIMING, 9));
-        ledger
+    fn audit(mode: Mode, sends: u32) -> LiveAudit {
+        let mut audit = LiveAudit::new(Guarantees::of(mode, true, 2));
+        audit.grow(2, 2);
+        let target = |send: u32| SendTarget { queue: 0, key: send % 2, connection: send % 2 };
+        (0..sends).for_each(|send| _ = audit.send(target(send), TIMING, 9));
+        audit
     }
 
     fn at(sequence: u64, offset: u64) -> Delivery {
@@ -342,115 +350,114 @@ mod tests {
 
     #[test]
     fn sends_in_flight_together_may_be_stored_in_either_order() {
-        let mut ledger = ledger(Mode::Normal, 2);
-        ledger.answer(1, Fate::Stored, 0);
-        assert_eq!(ledger.deliver(at(1, 0)), Some(TIMING));
-        assert_eq!(ledger.deliver(at(0, 1)), Some(TIMING));
-        ledger.answer(0, Fate::Stored, 1);
+        let mut audit = audit(Mode::Normal, 2);
+        audit.answer(1, SendStatus::Stored, 0);
+        assert_eq!(audit.deliver(at(1, 0)), Some(TIMING));
+        assert_eq!(audit.deliver(at(0, 1)), Some(TIMING));
+        audit.answer(0, SendStatus::Stored, 1);
 
-        assert_eq!((ledger.load().awaited, ledger.take_findings()), (0, Findings::default()));
+        assert_eq!((audit.load().awaited, audit.take_findings()), (0, Findings::default()));
     }
 
     #[test]
     fn a_send_stored_before_one_that_was_already_acknowledged_is_reordered() {
-        let mut ledger = ledger(Mode::Normal, 1);
-        ledger.answer(0, Fate::Stored, 7);
-        let later = ledger.send(Path::default(), TIMING, 9);
-        ledger.answer(later, Fate::Stored, 6);
+        let mut audit = audit(Mode::Normal, 1);
+        audit.answer(0, SendStatus::Stored, 7);
+        let later = audit.send(SendTarget::default(), TIMING, 9);
+        audit.answer(later, SendStatus::Stored, 6);
 
-        assert_eq!(ledger.take_findings(), only_reordered(1));
+        assert_eq!(audit.take_findings(), only_reordered(1));
     }
 
     #[test]
     fn a_delivery_at_another_offset_is_reordered_whether_before_or_after_the_ack() {
-        let mut ledger = ledger(Mode::Normal, 2);
-        ledger.answer(1, Fate::Stored, 1);
-        ledger.deliver(at(1, 0));
-        ledger.deliver(at(0, 1));
-        ledger.answer(0, Fate::Stored, 0);
+        let mut audit = audit(Mode::Normal, 2);
+        audit.answer(1, SendStatus::Stored, 1);
+        audit.deliver(at(1, 0));
+        audit.deliver(at(0, 1));
+        audit.answer(0, SendStatus::Stored, 0);
 
-        assert_eq!(ledger.take_findings(), only_reordered(2));
+        assert_eq!(audit.take_findings(), only_reordered(2));
     }
 
     #[test]
     fn falling_offsets_are_reordered_for_a_pull_but_not_for_a_pop() {
         for (mode, reordered) in [(Mode::Normal, 1), (Mode::Timer, 1), (Mode::Pop, 0)] {
-            let mut ledger = ledger(mode, 2);
-            ledger.deliver(at(1, 1));
-            ledger.deliver(at(0, 0));
-            assert_eq!(ledger.take_findings(), only_reordered(reordered), "{mode}");
+            let mut audit = audit(mode, 2);
+            audit.deliver(at(1, 1));
+            audit.deliver(at(0, 0));
+            assert_eq!(audit.take_findings(), only_reordered(reordered), "{mode}");
         }
     }
 
     #[test]
     fn only_messages_of_one_key_must_keep_their_order() {
-        let mut ledger = ledger(Mode::Fifo, 3);
-        ledger.deliver(at(2, 0));
-        ledger.deliver(at(1, 1));
-        assert_eq!(ledger.take_findings(), only_reordered(0));
-        ledger.deliver(at(0, 2));
-        assert_eq!(ledger.take_findings(), only_reordered(1));
+        let mut audit = audit(Mode::Fifo, 3);
+        audit.deliver(at(2, 0));
+        audit.deliver(at(1, 1));
+        assert_eq!(audit.take_findings(), only_reordered(0));
+        audit.deliver(at(0, 2));
+        assert_eq!(audit.take_findings(), only_reordered(1));
     }
 
     #[test]
     fn a_message_from_another_queue_is_corrupt() {
-        let mut ledger = ledger(Mode::Normal, 1);
-        assert_eq!(ledger.deliver(Delivery { queue: 1, ..at(0, 0) }), None);
-        assert_eq!(ledger.take_findings().corrupt, 1);
+        let mut audit = audit(Mode::Normal, 1);
+        assert_eq!(audit.deliver(Delivery { queue: 1, ..at(0, 0) }), None);
+        assert_eq!(audit.take_findings().corrupt, 1);
     }
 
     #[test]
     fn a_send_that_timed_out_may_arrive_once_and_is_not_missed() {
-        let mut ledger = ledger(Mode::Normal, 2);
-        ledger.answer(0, Fate::Unknown, 0);
-        ledger.answer(1, Fate::Unknown, 0);
-        ledger.forget_settled();
+        let mut audit = audit(Mode::Normal, 2);
+        audit.answer(0, SendStatus::Unknown, 0);
+        audit.answer(1, SendStatus::Unknown, 0);
+        audit.forget_settled();
 
-        assert_eq!(ledger.answer(0, Fate::Stored, 0), None);
-        assert_eq!(ledger.deliver(at(0, 0)), Some(TIMING));
-        assert_eq!(ledger.deliver(at(0, 0)), None);
-        assert_eq!((ledger.load().awaited, ledger.take_findings().duplicated), (0, 1));
+        assert_eq!(audit.answer(0, SendStatus::Stored, 0), None);
+        assert_eq!(audit.deliver(at(0, 0)), Some(TIMING));
+        assert_eq!(audit.deliver(at(0, 0)), None);
+        assert_eq!((audit.load().awaited, audit.take_findings().duplicated), (0, 1));
     }
 
     #[test]
     fn a_message_acknowledged_with_no_offset_must_arrive_but_may_do_so_anywhere() {
-        let mut ledger = ledger(Mode::Normal, 1);
-        ledger.answer(0, Fate::Stored, NO_OFFSET);
-        assert_eq!(ledger.load().awaited, 1);
-        let later = ledger.send(Path::default(), TIMING, 9);
-        ledger.answer(later, Fate::Stored, 10_001);
-        ledger.deliver(at(0, 10_000));
-        ledger.deliver(at(later, 10_001));
+        let mut audit = audit(Mode::Normal, 1);
+        audit.answer(0, SendStatus::Stored, NO_OFFSET);
+        assert_eq!(audit.load().awaited, 1);
+        let later = audit.send(SendTarget::default(), TIMING, 9);
+        audit.answer(later, SendStatus::Stored, 10_001);
+        audit.deliver(at(0, 10_000));
+        audit.deliver(at(later, 10_001));
 
-        assert_eq!((ledger.load().awaited, ledger.take_findings()), (0, Findings::default()));
+        assert_eq!((audit.load().awaited, audit.take_findings()), (0, Findings::default()));
     }
 
     #[test]
-    fn each_link_has_its_own_load() {
-        let mut ledger = ledger(Mode::Normal, 6);
-        [0, 1].into_iter().for_each(|sequence| _ = ledger.answer(sequence, Fate::Stored, sequence));
-        ledger.deliver(at(0, 0));
+    fn each_connection_has_its_own_load() {
+        let mut audit = audit(Mode::Normal, 6);
+        [0, 1]
+            .into_iter()
+            .for_each(|sequence| _ = audit.answer(sequence, SendStatus::Stored, sequence));
+        audit.deliver(at(0, 0));
 
-        assert_eq!(ledger.in_flight_on(1), [3, 5]);
-        assert_eq!(ledger.load_on(0..1), Load { in_flight: 2, awaited: 0 });
-        assert_eq!(ledger.load_on(1..2), Load { in_flight: 2, awaited: 1 });
+        assert_eq!(audit.in_flight_on(1), [3, 5]);
+        assert_eq!(audit.load_on(0..1), Load { in_flight: 2, awaited: 0 });
+        assert_eq!(audit.load_on(1..2), Load { in_flight: 2, awaited: 1 });
     }
 
     #[test]
     fn memory_does_not_grow_behind_a_lost_message() {
-        let mut ledger = ledger(Mode::Normal, 0);
+        let mut audit = audit(Mode::Normal, 0);
         for sequence in 0..STRAGGLER_DISTANCE + 10 {
-            ledger.send(Path::default(), TIMING, 9);
-            ledger.answer(sequence, Fate::Stored, sequence);
+            audit.send(SendTarget::default(), TIMING, 9);
+            audit.answer(sequence, SendStatus::Stored, sequence);
             if sequence != 3 {
-                ledger.deliver(at(sequence, sequence));
+                audit.deliver(at(sequence, sequence));
             }
-            ledger.forget_settled();
+            audit.forget_settled();
         }
 
-        assert_eq!(
-            (ledger.entries.len(), ledger.stragglers.len(), ledger.load().awaited),
-            (0, 1, 1)
-        );
+        assert_eq!((audit.entries.len(), audit.stragglers.len(), audit.load().awaited), (0, 1, 1));
     }
 }
