@@ -76,7 +76,9 @@ impl Acl {
     pub fn run(self) -> Outcome {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
         let name = match self.action {
-            Action::List { name } => return cluster.view(|it| list(it, name.as_deref(), format)),
+            Action::List { name } => {
+                return cluster.read_only(|it| list(it, name.as_deref(), format));
+            }
             Action::Allow(rule) => rule.put(cluster, "Allow")?,
             Action::Deny(rule) => rule.put(cluster, "Deny")?,
             Action::Delete { name, resource } => {

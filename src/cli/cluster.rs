@@ -1,8 +1,8 @@
 //! A name server, the brokers that it lists, and a connection to each.
 
 use super::failure::{Failure, Outcome};
-use super::remote::Dialler;
-use super::status::Figures;
+use super::remote::Dialer;
+use super::status::BrokerStats;
 use crate::client::{ClientError, Connection, Failover, Incoming, Request};
 use crate::wire::bodies::{BrokerData, MASTER_ID, PERM_READ, PERM_WRITE, QueueData, Route};
 use crate::wire::codes::{request, response};
@@ -66,7 +66,7 @@ impl Node {
 }
 
 pub struct Cluster {
-    pub dialler: Dialler,
+    pub dialer: Dialer,
     pub namesrv: Node,
     /// All the name servers that the user named.
     pub name_servers: Vec<Node>,
@@ -78,13 +78,13 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    pub fn join(dialler: Dialler, servers: impl Iterator<Item = String>) -> Outcome<Self> {
+    pub fn join(dialer: Dialer, servers: impl Iterator<Item = String>) -> Outcome<Self> {
         let node = |address| Node { name: String::new(), cluster: String::new(), address };
         let name_servers: Vec<_> = servers.map(node).collect();
         let failover = Failover::new(name_servers.len());
         let connected = failover.ask_blocking(|index| {
             let node = &name_servers[index];
-            match dialler.connect(&node.address) {
+            match dialer.connect(&node.address) {
                 Ok(connection) => Ok((node.clone(), connection)),
                 Err(error) => Err(node.explain(error)),
             }
@@ -93,17 +93,17 @@ impl Cluster {
             failures.pop().unwrap_or_else(|| Failure::usage("the list of name servers is empty"))
         })?;
         let connections = [(namesrv.address.clone(), (connection, Instant::now()))].into();
-        Ok(Self { dialler, namesrv, name_servers, failover, answers: None, connections })
+        Ok(Self { dialer, namesrv, name_servers, failover, answers: None, connections })
     }
 
     /// Switches to the next name server, for a long-running command that must survive outages.
-    pub fn turn_to_next_name_server(&mut self) {
+    pub fn use_next_name_server(&mut self) {
         self.namesrv = self.name_servers[self.failover.advance()].clone();
     }
 
     /// Runs a command that changes nothing. Brokers that do not answer are left out of its lists
     /// and routes, and it fails afterwards with their names.
-    pub fn view(&mut self, show: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
+    pub fn read_only(&mut self, show: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
         self.answers = Some(BTreeMap::new());
         let shown = show(self);
         let mut missing = self.answers.take().unwrap_or_default();
@@ -118,7 +118,7 @@ impl Cluster {
         Err(Failure::unreachable(format!("this leaves out what is on {names}")))
     }
 
-    pub fn is_viewing(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         self.answers.is_some()
     }
 
@@ -144,7 +144,7 @@ impl Cluster {
     ) -> Outcome<T> {
         let mut connection = match self.connections.remove(&node.address) {
             Some((connection, used)) if used.elapsed() < REDIAL_AFTER => connection,
-            _ => self.dialler.connect(&node.address).map_err(|error| node.explain(error))?,
+            _ => self.dialer.connect(&node.address).map_err(|error| node.explain(error))?,
         };
         let outcome = work(&mut connection);
         let outcome = outcome.map_err(|error| node.explain(error));
@@ -214,7 +214,7 @@ impl Cluster {
 
     /// An Apache RocketMQ broker counts as draining if its write permission is wiped.
     pub fn is_draining(&mut self, node: &Node) -> Outcome<bool> {
-        if let Some(is_draining) = Figures::of(self, node)?.is_draining() {
+        if let Some(is_draining) = BrokerStats::of(self, node)?.is_draining() {
             return Ok(is_draining);
         }
         let mut own = self.find_route(&node.name)?.into_iter().filter(|on| on.0 == *node);

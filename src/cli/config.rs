@@ -3,7 +3,7 @@
 use super::failure::Outcome;
 use super::serve;
 use super::table::Format;
-use crate::config::{Given, Setting};
+use crate::config::{Setting, SettingFlags};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ Examples:
   RINGMQ_RETENTION=7d ringmq config --config ringmq.toml --json")]
 pub struct Config {
     #[command(flatten)]
-    settings: Given,
+    settings: SettingFlags,
     #[command(flatten)]
     format: Format,
 }

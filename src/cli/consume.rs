@@ -4,7 +4,7 @@ use super::cluster::Cluster;
 use super::failure::{Failure, Outcome};
 use super::group;
 use super::position::{self, Position};
-use super::reading::{Backlog, Follower, ONLOOKER, Queue, Selection, Step, Subscription};
+use super::reading::{Follower, MergedReader, Queue, Selection, Step, Subscription, TOOLS_GROUP};
 use super::remote::Remote;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -65,7 +65,7 @@ struct Session<'a> {
 impl Consume {
     pub fn run(self) -> Outcome {
         let mut cluster = self.remote.connect()?;
-        if self.follow { self.read(&mut cluster) } else { cluster.view(|it| self.read(it)) }
+        if self.follow { self.read(&mut cluster) } else { cluster.read_only(|it| self.read(it)) }
     }
 
     fn read(&self, cluster: &mut Cluster) -> Outcome {
@@ -75,12 +75,12 @@ impl Consume {
             other => other,
         };
         let subscription = Subscription {
-            group: self.group.clone().unwrap_or(ONLOOKER.into()),
+            group: self.group.clone().unwrap_or(TOOLS_GROUP.into()),
             topic: self.topic.clone(),
             filter: self.sql.clone().or(self.tag.clone()).unwrap_or("*".into()),
             is_sql: self.sql.is_some(),
         };
-        let mut backlog = Backlog::new(&subscription, self.starts(cluster)?);
+        let mut reader = MergedReader::new(&subscription, self.starts(cluster)?);
         let mut session = Session {
             command: self,
             cluster,
@@ -89,13 +89,13 @@ impl Consume {
             last_commit: Instant::now(),
         };
         while session.left > 0 {
-            let Some(step) = backlog.next(session.cluster)? else { break };
+            let Some(step) = reader.next(session.cluster)? else { break };
             session.take(step)?;
         }
         session.commit()?;
         if self.follow && session.left > 0 {
-            let mut follower = Follower::new(session.cluster.dialler.clone(), subscription.clone());
-            follower.add(backlog.into_ends())?;
+            let mut follower = Follower::new(session.cluster.dialer.clone(), subscription.clone());
+            follower.add(reader.into_ends())?;
             session.follow(follower, later_from)?;
         }
         Ok(())
@@ -184,9 +184,10 @@ impl Session<'_> {
     /// just started knows no topic, so only an error from a broker ends the command.
     fn routed(&mut self, follower: &Follower, from: Position) -> Outcome<Vec<(Queue, u64)>> {
         let (command, mut starts) = (self.command, Vec::new());
-        let Some(queues) = unless_away(command.selection.routed(self.cluster, &command.topic))?
+        let Some(queues) =
+            unless_unavailable(command.selection.routed(self.cluster, &command.topic))?
         else {
-            self.cluster.turn_to_next_name_server();
+            self.cluster.use_next_name_server();
             return Ok(starts);
         };
         for of_broker in queues.chunk_by(|a, b| a.node == b.node) {
@@ -195,13 +196,13 @@ impl Session<'_> {
                 None => Ok((queue.clone(), command.start(self.cluster, queue, from)?)),
             };
             let found = of_broker.iter().map(start).collect::<Outcome<Vec<_>>>();
-            starts.extend(unless_away(found)?.into_iter().flatten());
+            starts.extend(unless_unavailable(found)?.into_iter().flatten());
         }
         Ok(starts)
     }
 }
 
-fn unless_away<T>(outcome: Outcome<T>) -> Outcome<Option<T>> {
+fn unless_unavailable<T>(outcome: Outcome<T>) -> Outcome<Option<T>> {
     match outcome {
         Err(failure) if failure.is_unreachable() || failure.is_not_found() => Ok(None),
         other => other.map(Some),

@@ -46,8 +46,8 @@ impl Failure {
     }
 
     /// Says where in its input the command was.
-    pub fn at(self, place: impl Display) -> Self {
-        let message = self.message.map(|message| format!("{place}: {message}"));
+    pub fn at(self, location: impl Display) -> Self {
+        let message = self.message.map(|message| format!("{location}: {message}"));
         Self { message, ..self }
     }
 

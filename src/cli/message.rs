@@ -30,7 +30,7 @@ pub struct Message {
 
 impl Message {
     pub fn run(self) -> Outcome {
-        self.remote.connect()?.view(|cluster| self.show(cluster))
+        self.remote.connect()?.read_only(|cluster| self.show(cluster))
     }
 
     fn show(&self, cluster: &mut Cluster) -> Outcome {
@@ -42,7 +42,7 @@ impl Message {
                 cluster.route(topic)?.into_iter().map(|(node, _)| node).collect()
             }
         };
-        let mut stories = Vec::new();
+        let mut reports = Vec::new();
         for node in &brokers {
             let answer = cluster.with(node, |broker| match broker.call(&request)? {
                 answer
@@ -65,32 +65,32 @@ impl Message {
                     node.name
                 ));
             }
-            stories.extend(messages.into_iter().map(|story| (&node.name, story)));
+            reports.extend(messages.into_iter().map(|report| (&node.name, report)));
         }
-        if stories.is_empty() {
+        if reports.is_empty() {
             return Err(Failure::not_found(format!(
                 "no message has the id or key {:?}: it was never stored, retention has deleted it, \
                  or its topic may not be read",
                 self.id
             )));
         }
-        stories.sort_by_key(|(_, story)| story.message.stored_at);
-        let as_json = stories.iter().map(|(broker, story)| as_json(broker, story));
+        reports.sort_by_key(|(_, report)| report.message.stored_at);
+        let as_json = reports.iter().map(|(broker, report)| as_json(broker, report));
         if self.remote.format.json {
             return output::json(&as_json.collect::<Vec<_>>());
         }
-        for (index, ((_, story), json)) in stories.iter().zip(as_json).enumerate() {
+        for (index, ((_, report), json)) in reports.iter().zip(as_json).enumerate() {
             if index > 0 {
                 output::line("")?;
             }
-            tell(story, &json)?;
+            print(report, &json)?;
         }
         Ok(())
     }
 }
 
 /// Converts a report to JSON, with times in the format of the other commands.
-fn as_json(broker: &str, story: &MessageReport) -> Value {
+fn as_json(broker: &str, report: &MessageReport) -> Value {
     let write_times = |object: &mut Value| {
         for key in TIMES {
             if let Some(time) = object.get_mut(key) {
@@ -98,18 +98,18 @@ fn as_json(broker: &str, story: &MessageReport) -> Value {
             }
         }
     };
-    let mut json = json!(story);
+    let mut json = json!(report);
     json["broker"] = broker.into();
     write_times(&mut json);
     json["groups"].as_array_mut().into_iter().flatten().for_each(write_times);
     json
 }
 
-fn tell(story: &MessageReport, json: &Value) -> Outcome {
-    let (message, text) = (&story.message, |key: &str| table::cell(&json[key]));
+fn print(report: &MessageReport, json: &Value) -> Outcome {
+    let (message, text) = (&report.message, |key: &str| table::cell(&json[key]));
     let offset = message.offset.map(|offset| format!(", offset {offset}")).unwrap_or_default();
-    let state = match story.state {
-        MessageState::Stored if story.groups.is_empty() => {
+    let state = match report.state {
+        MessageState::Stored if report.groups.is_empty() => {
             "stored; no group reads its topic".into()
         }
         MessageState::Stored => "stored".into(),

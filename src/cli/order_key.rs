@@ -3,7 +3,7 @@
 use super::cluster::Cluster;
 use super::failure::Outcome;
 use super::reading::Queue;
-use super::status::Figures;
+use super::status::BrokerStats;
 use super::topic::{MESSAGE_TYPE, settings_on};
 use crate::model::{MessageType, queue_of_group, tag_hash};
 use std::hash::Hasher;
@@ -76,7 +76,9 @@ impl KeyedQueues {
         // RocketMQ's brokers have no gRPC port, so ringmq's routes leave them out. A broker that
         // does not say what it is stays in, or every key would move while it is down.
         let mut serves_grpc = |queues: &&[Queue]| {
-            Figures::of(cluster, &queues[0].node).ok().is_none_or(|figures| figures.is_ringmq())
+            BrokerStats::of(cluster, &queues[0].node)
+                .ok()
+                .is_none_or(|broker_stats| broker_stats.is_ringmq())
         };
         let served: Vec<_> =
             by_broker(&queues).filter(&mut serves_grpc).flatten().cloned().collect();

@@ -15,7 +15,7 @@ pub fn json(value: &impl serde::Serialize) -> Outcome {
     let mut text = String::new();
     // JSON's own escapes stop at U+001F.
     for c in serde_json::to_string(value)?.chars() {
-        match is_steering(c) {
+        match needs_escaping(c) {
             true => text.push_str(&format!("\\u{:04x}", u32::from(c))),
             false => text.push(c),
         }
@@ -40,7 +40,7 @@ pub fn note(text: impl Display) {
 }
 
 /// Matches control characters, and those that break a line or change its direction.
-fn is_steering(c: char) -> bool {
+fn needs_escaping(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -48,7 +48,7 @@ fn is_steering(c: char) -> bool {
 pub fn escaped(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.chars() {
-        match is_steering(c) {
+        match needs_escaping(c) {
             true => out.extend(c.escape_default()),
             false => out.push(c),
         }

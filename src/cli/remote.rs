@@ -76,13 +76,13 @@ pub struct Remote {
 
 /// The settings that are needed to open a connection.
 #[derive(Clone)]
-pub struct Dialler {
+pub struct Dialer {
     credentials: Option<Credentials>,
     tls: Option<Tls>,
     pub timeout: Duration,
 }
 
-impl Dialler {
+impl Dialer {
     pub fn connect(&self, address: &str) -> Result<Connection, ClientError> {
         Ok(Connection::connect_with(address, self.timeout, self.tls.as_ref())?
             .with_credentials(self.credentials.clone()))
@@ -96,9 +96,9 @@ impl Remote {
 
     pub fn connect_to(&self, servers: &str) -> Outcome<Cluster> {
         let tls = self.tls.load().map_err(Failure::new)?;
-        let dialler = Dialler { credentials: self.credentials()?, tls, timeout: self.timeout };
+        let dialer = Dialer { credentials: self.credentials()?, tls, timeout: self.timeout };
         let servers = servers.split([',', ';']).map(str::trim).filter(|text| !text.is_empty());
-        Cluster::join(dialler, servers.map(with_port))
+        Cluster::join(dialer, servers.map(with_port))
     }
 
     fn credentials(&self) -> Outcome<Option<Credentials>> {

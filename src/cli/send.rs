@@ -23,7 +23,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-const ROUTE_PATIENCE: Duration = Duration::from_secs(2);
+const ROUTE_TIMEOUT: Duration = Duration::from_secs(2);
 const ROUTE_PAUSE: Duration = Duration::from_millis(10);
 /// A topic that a send creates gets as many as `Request::send` asks for.
 const NEW_TOPIC_QUEUES: u32 = 4;
@@ -186,18 +186,18 @@ impl Send {
             "queue": sent.queue,
             "offset": offset,
         });
-        let place = offset.map_or(" when due".into(), |offset| format!("@{offset}"));
+        let location = offset.map_or(" when due".into(), |offset| format!("@{offset}"));
         let (topic, broker) = (&self.topic, &queue.node.name);
         self.remote
             .format
-            .done(&result, format_args!("{id}  {topic}  {broker}:{}{place}", sent.queue))
+            .done(&result, format_args!("{id}  {topic}  {broker}:{}{location}", sent.queue))
     }
 }
 
 /// A broker registers a topic a moment after a send has created it, and the user's next command
 /// should find it. The message is stored, so nothing here is a failure.
 fn wait_for_route(cluster: &mut Cluster, topic: &str, node: &Node) {
-    let deadline = Instant::now() + ROUTE_PATIENCE;
+    let deadline = Instant::now() + ROUTE_TIMEOUT;
     while Instant::now() < deadline
         && cluster.find_route(topic).is_ok_and(|route| route.iter().all(|(on, _)| on != node))
     {

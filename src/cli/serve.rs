@@ -2,7 +2,7 @@
 
 use super::failure::{Failure, Outcome};
 use super::output;
-use crate::config::{Given, Loaded};
+use crate::config::{Loaded, SettingFlags};
 use crate::server;
 
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ Examples:
   ringmq serve --config conf/broker.conf")]
 pub struct Serve {
     #[command(flatten)]
-    settings: Given,
+    settings: SettingFlags,
 }
 
 impl Serve {
@@ -29,7 +29,7 @@ impl Serve {
 }
 
 /// Loads the settings, and prints any notes about the configuration file.
-pub fn load(settings: &Given) -> Outcome<Loaded> {
+pub fn load(settings: &SettingFlags) -> Outcome<Loaded> {
     let loaded = settings.load().map_err(Failure::new)?;
     loaded.notes.iter().for_each(|note| output::note(format_args!("ringmq: {note}")));
     Ok(loaded)

@@ -36,9 +36,9 @@ pub struct Status {
 }
 
 /// The runtime statistics that a broker reports, under RocketMQ's names.
-pub struct Figures(BTreeMap<String, String>);
+pub struct BrokerStats(BTreeMap<String, String>);
 
-impl Figures {
+impl BrokerStats {
     pub fn of(cluster: &mut Cluster, node: &Node) -> Outcome<Self> {
         Ok(Self(cluster.call(node, &Request::new(request::BROKER_STATUS))?.member("table")?))
     }
@@ -66,9 +66,9 @@ impl Figures {
 impl Status {
     pub fn run(self) -> Outcome {
         let (mut rows, mut outcome) = (Vec::new(), Ok(()));
-        for (node, figures) in of_each_broker(&mut self.remote.connect()?)? {
-            rows.push(row(&node, figures.as_ref().ok()));
-            outcome = first_failure(outcome, figures.map(drop));
+        for (node, broker_stats) in of_each_broker(&mut self.remote.connect()?)? {
+            rows.push(row(&node, broker_stats.as_ref().ok()));
+            outcome = first_failure(outcome, broker_stats.map(drop));
         }
         self.remote.format.list(&rows, &COLUMNS)?;
         outcome
@@ -76,10 +76,10 @@ impl Status {
 }
 
 /// A broker without a master has no address.
-pub fn of_each_broker(cluster: &mut Cluster) -> Outcome<Vec<(Node, Outcome<Figures>)>> {
+pub fn of_each_broker(cluster: &mut Cluster) -> Outcome<Vec<(Node, Outcome<BrokerStats>)>> {
     let listed = cluster.listed()?.into_iter();
     let ask = |broker: BrokerData| match Node::master_of(&broker) {
-        Ok(node) => (node.clone(), Figures::of(cluster, &node)),
+        Ok(node) => (node.clone(), BrokerStats::of(cluster, &node)),
         Err(failure) => {
             let (name, cluster) = (broker.broker_name, broker.cluster);
             (Node { name, cluster, address: String::new() }, Err(failure))
@@ -96,8 +96,8 @@ pub fn first_failure(so_far: Outcome, next: Outcome) -> Outcome {
     so_far.and(next)
 }
 
-pub fn row(node: &Node, figures: Option<&Figures>) -> Value {
-    let number = |name| figures?.number(name);
+pub fn row(node: &Node, broker_stats: Option<&BrokerStats>) -> Value {
+    let number = |name| broker_stats?.number(name);
     let tenths = |number: f64| (number * 10.0).round() / 10.0;
     let started = number("bootTimestamp").map(|time| time as i64);
     let uptime =
@@ -106,8 +106,8 @@ pub fn row(node: &Node, figures: Option<&Figures>) -> Value {
         "broker": node.name,
         "cluster": node.cluster,
         "address": node.address,
-        "answers": figures.is_some(),
-        "version": figures.and_then(Figures::version),
+        "answers": broker_stats.is_some(),
+        "version": broker_stats.and_then(BrokerStats::version),
         "started_at": started.and_then(table::time),
         "uptime": uptime.map(|seconds| humantime::format_duration(Duration::from_secs(seconds)).to_string()),
         "in_per_second": number("putTps").map(tenths),

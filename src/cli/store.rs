@@ -98,7 +98,7 @@ fn finding_line(layout: &Layout, Finding { path, problem }: &Finding) -> String 
 }
 
 /// Scans the store and prints the findings. Returns the scan, and the printed text.
-fn survey(layout: &Layout) -> Outcome<(Survey<'_>, String)> {
+fn scan(layout: &Layout) -> Outcome<(Survey<'_>, String)> {
     let (mut names, mut messages) = (BTreeMap::<TopicId, String>::new(), 0u64);
     let mut visit = |_: &Path, _, entry: &Entry<'_>| {
         messages += u64::from(entry.kind() == EntryKind::MESSAGE);
@@ -107,12 +107,12 @@ fn survey(layout: &Layout) -> Outcome<(Survey<'_>, String)> {
     };
     let bar =
         ProgressBar::new(100).with_style(ProgressStyle::with_template("reading {bar} {pos}%")?);
-    let survey = Survey::take(&RealDisk, layout, &mut visit, &mut |done| bar.set_position(done));
+    let scan = Survey::take(&RealDisk, layout, &mut visit, &mut |done| bar.set_position(done));
     bar.finish_and_clear();
-    let survey = survey?;
+    let scan = scan?;
 
-    let mut lines: Vec<_> = survey.findings.iter().map(|it| finding_line(layout, it)).collect();
-    lines.extend(survey.gone.iter().map(|Gone { key, offsets }| {
+    let mut lines: Vec<_> = scan.findings.iter().map(|it| finding_line(layout, it)).collect();
+    lines.extend(scan.gone.iter().map(|Gone { key, offsets }| {
         let topic = names.get(&key.topic).cloned().unwrap_or_else(|| format!("#{}", key.topic));
         let (queue, first, last) = (key.queue, offsets.start, offsets.end.0 - 1);
         format!("gone: topic {topic}, queue {queue}, offsets {first} to {last}")
@@ -120,16 +120,16 @@ fn survey(layout: &Layout) -> Outcome<(Survey<'_>, String)> {
     let is_loss = |finding: &Finding| {
         matches!(finding.problem, Problem::Lost(..) | Problem::MissingSegment(_))
     };
-    lines.extend(survey.findings.iter().any(is_loss).then(|| BEYOND_OFFSETS.into()));
-    let gone: u64 = survey.gone.iter().map(|gone| gone.offsets.end.0 - gone.offsets.start.0).sum();
-    let segments = survey.segment_count();
+    lines.extend(scan.findings.iter().any(is_loss).then(|| BEYOND_OFFSETS.into()));
+    let gone: u64 = scan.gone.iter().map(|gone| gone.offsets.end.0 - gone.offsets.start.0).sum();
+    let segments = scan.segment_count();
     lines.push(format!("segments: {segments}; sound messages: {messages}; messages gone: {gone}"));
     lines.iter().try_for_each(output::line)?;
-    Ok((survey, lines.join("\n") + "\n"))
+    Ok((scan, lines.join("\n") + "\n"))
 }
 
 fn verify(layout: &Layout) -> Outcome {
-    if survey(layout)?.0.has_damage() {
+    if scan(layout)?.0.has_damage() {
         let advice = "the store is damaged; restore it from a backup, or run `ringmq store repair`";
         return Err(Failure::new(advice));
     }
@@ -145,13 +145,13 @@ fn repair(layout: &Layout) -> Outcome {
              not read the new files"
         )));
     }
-    let (survey, report) = survey(layout)?;
-    if !survey.has_damage() {
+    let (scan, report) = scan(layout)?;
+    if !scan.has_damage() {
         return output::line("the store is sound; nothing was changed");
     }
     let mut seed = [0; 8];
     getrandom(&mut seed, GetRandomFlags::empty())?;
-    let kept_in = survey.repair(&report, u64::from_ne_bytes(seed))?;
+    let kept_in = scan.repair(&report, u64::from_ne_bytes(seed))?;
     let kept_in = kept_in.display();
     output::line(format_args!("repaired; the original files and this report are in {kept_in}"))
 }

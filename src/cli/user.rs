@@ -86,10 +86,9 @@ impl User {
         match self.action {
             Action::Create(change) => change.apply(cluster, request::CREATE_USER, format),
             Action::Update(change) => change.apply(cluster, request::UPDATE_USER, format),
-            Action::List => {
-                cluster.view(|it| format.list(&Vec::from_iter(users(it)?.into_values()), &COLUMNS))
-            }
-            Action::Describe { name } => cluster.view(|cluster| match find(cluster, &name)? {
+            Action::List => cluster
+                .read_only(|it| format.list(&Vec::from_iter(users(it)?.into_values()), &COLUMNS)),
+            Action::Describe { name } => cluster.read_only(|cluster| match find(cluster, &name)? {
                 user if format.json => output::json(&user),
                 user => format.list(&[user], &COLUMNS),
             }),
@@ -165,9 +164,9 @@ impl Change {
         }
         stored?;
         let verb = if is_new { "Created" } else { "Updated" };
-        let told =
+        let secret_note =
             generated.as_ref().map(|secret| format!("; its secret, shown only now: {secret}"));
-        let sentence = format!("{verb} user {name}{}", told.unwrap_or_default());
+        let sentence = format!("{verb} user {name}{}", secret_note.unwrap_or_default());
         format.done(&json!({ "user": name, "secret": generated }), sentence)
     }
 }

@@ -34,7 +34,7 @@ pub fn mapping_of(topic: &Topic, broker_name: &str) -> Option<QueueMapping> {
 }
 
 /// The names that have a route before any topic exists.
-pub fn signposts(settings: &BrokerSettings) -> impl Iterator<Item = String> {
+pub fn built_in_routes(settings: &BrokerSettings) -> impl Iterator<Item = String> {
     let template = settings.auto_create.then(|| AUTO_CREATE_TEMPLATE.to_owned());
     let reply = format!("{}{REPLY_TOPIC_SUFFIX}", settings.cluster);
     let always =
@@ -61,7 +61,7 @@ impl Listed {
         if settings.provides_topic(name) {
             return Some(Self::with(&TopicConfig::with_queues(1)));
         }
-        signposts(settings).any(|signpost| signpost == name).then(|| {
+        built_in_routes(settings).any(|built_in| built_in == name).then(|| {
             let listed = Self::with(&TopicConfig::with_queues(AUTO_CREATE_QUEUES));
             Self { perm: listed.perm | PERM_INHERIT, ..listed }
         })

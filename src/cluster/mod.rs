@@ -1,17 +1,17 @@
 //! Makes this broker part of a cluster: it registers with RocketMQ's name servers, reads routes
 //! from them, and calls the other brokers. None of it runs without `--namesrv`.
 
-mod links;
+mod cache;
 pub mod listing;
-mod memory;
 mod name_server;
+mod peers;
 mod registrar;
 mod registration;
 mod view;
 mod watch;
 
-pub use links::{Dialer, MOST_PEER_CONNECTIONS};
-pub use name_server::Standing;
+pub use name_server::RegistrationStatus;
+pub use peers::{Dialer, MOST_PEER_CONNECTIONS};
 pub use view::{Ports, host_of, own_broker_data, with_own_part};
 
 use crate::broker::{Broker, BrokerSettings};
@@ -20,8 +20,8 @@ use crate::runtime::{self, within};
 use crate::wire::bodies::ClusterInfo;
 use futures_channel::oneshot;
 use futures_lite::future::block_on;
-use links::{Links, Peer};
 use name_server::{NameServer, Waiter};
+use peers::{Peer, PeerPool};
 use std::io;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -62,12 +62,12 @@ struct Shared {
     settings: ClusterSettings,
     name_servers: Vec<NameServer>,
     failover: Failover,
-    links: Links,
+    peers: PeerPool,
     /// The latest list from any name server.
     brokers: Mutex<Arc<ClusterInfo>>,
-    answers: Mutex<memory::Answers>,
+    responses: Mutex<cache::ResponseCache>,
     ports: Mutex<view::KnownPorts>,
-    to_publish: (flume::Sender<watch::Order>, flume::Receiver<watch::Order>),
+    to_publish: (flume::Sender<watch::PublishRequest>, flume::Receiver<watch::PublishRequest>),
 }
 
 /// Each lock is held for a look-up or an insertion, never across I/O.
@@ -76,10 +76,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Waits until every copy of the waiter that `hand_out` is given has been dropped.
-async fn wait_for_all(most: Duration, hand_out: impl FnOnce(Waiter)) {
+async fn wait_for_all(timeout: Duration, hand_out: impl FnOnce(Waiter)) {
     let (waiter, all_dropped) = oneshot::channel();
     hand_out(Arc::new(waiter));
-    within(most, all_dropped).await;
+    within(timeout, all_dropped).await;
 }
 
 impl Cluster {
@@ -88,9 +88,9 @@ impl Cluster {
         Ok(Self(Arc::new(Shared {
             name_servers: settings.name_servers.iter().cloned().map(NameServer::new).collect(),
             failover: Failover::new(settings.name_servers.len()),
-            links: Links::start(settings.dialer.clone(), settings.most_peer_connections)?,
+            peers: PeerPool::start(settings.dialer.clone(), settings.most_peer_connections)?,
             brokers: Mutex::default(),
-            answers: Mutex::default(),
+            responses: Mutex::default(),
             ports: Mutex::default(),
             to_publish: flume::unbounded(),
             settings,
@@ -107,7 +107,7 @@ impl Cluster {
         let mut started = Ok(());
         block_on(wait_for_all(START_AND_STOP_TIME, |waiter| {
             started = self.0.name_servers.iter().enumerate().try_for_each(|(index, server)| {
-                server.post(|mail| mail.waiters.push(waiter.clone()));
+                server.notify(|updates| updates.waiters.push(waiter.clone()));
                 let cluster = self.clone();
                 runtime::spawn_helper("registrar", move || registrar::run(&cluster, index))
             });
@@ -119,10 +119,10 @@ impl Cluster {
     pub fn withdraw(&self) {
         block_on(wait_for_all(START_AND_STOP_TIME, |waiter| {
             for server in &self.0.name_servers {
-                let waiter = server.standing().is_registered.then(|| waiter.clone());
-                server.post(|mail| {
-                    mail.is_stopping = true;
-                    mail.waiters.extend(waiter);
+                let waiter = server.status().is_registered.then(|| waiter.clone());
+                server.notify(|updates| {
+                    updates.is_stopping = true;
+                    updates.waiters.extend(waiter);
                 });
             }
         }));
@@ -130,8 +130,8 @@ impl Cluster {
 
     /// Returns when every name server that answers knows the topic as it is now.
     pub async fn publish(&self, topic: &str) {
-        let order = |waiter| drop(self.0.to_publish.0.send((Some(topic.into()), waiter)));
-        wait_for_all(PUBLISH_TIME, order).await;
+        let publish_request = |waiter| drop(self.0.to_publish.0.send((Some(topic.into()), waiter)));
+        wait_for_all(PUBLISH_TIME, publish_request).await;
     }
 
     /// Like `publish`, for every topic.
@@ -139,16 +139,16 @@ impl Cluster {
         wait_for_all(PUBLISH_TIME, |waiter| drop(self.0.to_publish.0.send((None, waiter)))).await;
     }
 
-    pub fn standings(&self) -> impl Iterator<Item = (&str, Standing)> {
-        self.0.name_servers.iter().map(|server| (&*server.address, server.standing()))
+    pub fn registration_statuses(&self) -> impl Iterator<Item = (&str, RegistrationStatus)> {
+        self.0.name_servers.iter().map(|server| (&*server.address, server.status()))
     }
 
     /// Whether another broker with the same name keeps this one out of the cluster. The rightful
     /// owner may lose its name on a name server that restarts, but is still registered with the
     /// others.
     pub fn is_name_taken(&self) -> bool {
-        self.standings().any(|(_, it)| it.is_name_taken)
-            && !self.standings().any(|(_, it)| it.is_registered)
+        self.registration_statuses().any(|(_, it)| it.is_name_taken)
+            && !self.registration_statuses().any(|(_, it)| it.is_registered)
     }
 
     /// Returns the broker's answer, whatever its code. A call holds one of a few connections, so
@@ -181,6 +181,6 @@ impl Cluster {
         request: Request,
         timeout: Duration,
     ) -> impl Future<Output = Result<Incoming, PeerError>> + use<> {
-        self.0.links.call(Peer::Broker(address.into()), request, timeout)
+        self.0.peers.call(Peer::Broker(address.into()), request, timeout)
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 pub(super) type Waiter = Arc<oneshot::Sender<()>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct RegistrationStatus {
     pub is_reachable: bool,
     pub is_registered: bool,
     /// Stays set while the name server is unreachable.
@@ -32,7 +32,7 @@ pub(super) struct AllTopics {
 /// The changes that the registrar has not yet read. A newer change replaces an older one, so this
 /// stays bounded while a name server is slow.
 #[derive(Default)]
-pub(super) struct Mail {
+pub(super) struct PendingUpdates {
     pub all_topics: Option<AllTopics>,
     /// These are newer than `all_topics`. The value is `None` for a topic that does not exist.
     pub topics: BTreeMap<Arc<str>, Option<Arc<Topic>>>,
@@ -42,38 +42,38 @@ pub(super) struct Mail {
 
 pub(super) struct NameServer {
     pub address: String,
-    standing: Mutex<Standing>,
-    mail: Mutex<Mail>,
-    bell: (Sender<()>, Receiver<()>),
+    status: Mutex<RegistrationStatus>,
+    updates: Mutex<PendingUpdates>,
+    wakeup: (Sender<()>, Receiver<()>),
 }
 
 impl NameServer {
     pub fn new(address: String) -> Self {
         Self {
             address,
-            standing: Mutex::default(),
-            mail: Mutex::default(),
-            bell: flume::bounded(1),
+            status: Mutex::default(),
+            updates: Mutex::default(),
+            wakeup: flume::bounded(1),
         }
     }
 
-    pub fn standing(&self) -> Standing {
-        lock(&self.standing).clone()
+    pub fn status(&self) -> RegistrationStatus {
+        lock(&self.status).clone()
     }
 
     /// Returns whether it has changed.
-    pub fn set_standing(&self, standing: &Standing) -> bool {
-        std::mem::replace(&mut *lock(&self.standing), standing.clone()) != *standing
+    pub fn set_status(&self, status: &RegistrationStatus) -> bool {
+        std::mem::replace(&mut *lock(&self.status), status.clone()) != *status
     }
 
-    pub fn post(&self, write: impl FnOnce(&mut Mail)) {
-        write(&mut lock(&self.mail));
-        let _ = self.bell.0.try_send(());
+    pub fn notify(&self, write: impl FnOnce(&mut PendingUpdates)) {
+        write(&mut lock(&self.updates));
+        let _ = self.wakeup.0.try_send(());
     }
 
     /// Blocks until there are updates, or the time is up.
-    pub fn take_mail(&self, most: Duration) -> Mail {
-        let _ = self.bell.1.recv_timeout(most);
-        std::mem::take(&mut lock(&self.mail))
+    pub fn take_updates(&self, timeout: Duration) -> PendingUpdates {
+        let _ = self.wakeup.1.recv_timeout(timeout);
+        std::mem::take(&mut lock(&self.updates))
     }
 }

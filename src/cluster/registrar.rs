@@ -2,9 +2,9 @@
 //!
 //! A name server forgets a broker whose connection closes, so one connection is kept open.
 
-use super::links::Peer;
 use super::listing::{self, Listed};
-use super::name_server::{AllTopics, Mail, Standing};
+use super::name_server::{AllTopics, PendingUpdates, RegistrationStatus};
+use super::peers::Peer;
 use super::registration::{self, DataVersion, Identity};
 use super::{Cluster, ClusterSettings, lock};
 use crate::client::{ClientError, Connection, Request};
@@ -20,9 +20,9 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
 /// Every topic is sent again this often, for the entries that someone has deleted.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
-const DIAL_TIME: Duration = Duration::from_secs(3);
+const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
 /// This is long, because giving up on the connection ends the registration.
-const ANSWER_TIME: Duration = Duration::from_secs(10);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, thiserror::Error)]
 enum Problem {
@@ -70,15 +70,15 @@ pub(super) fn run(cluster: &Cluster, index: usize) {
         is_name_taken: false,
     };
     loop {
-        let mut mail = server.take_mail(RETRY_INTERVAL);
-        if mail.is_stopping {
+        let mut updates = server.take_updates(RETRY_INTERVAL);
+        if updates.is_stopping {
             registrar.withdraw();
-            server.set_standing(&Standing::default());
+            server.set_status(&RegistrationStatus::default());
             return;
         }
-        registrar.read(&mut mail);
-        let Some(standing) = registrar.round() else { continue };
-        match (server.set_standing(&standing), standing.problem, &server.address) {
+        registrar.read(&mut updates);
+        let Some(status) = registrar.poll() else { continue };
+        match (server.set_status(&status), status.problem, &server.address) {
             (false, ..) => {}
             (true, None, name_server) => tracing::info!(name_server, "registered"),
             (true, Some(problem), name_server) => {
@@ -107,13 +107,16 @@ fn own_address(settings: &ClusterSettings, towards_name_server: IpAddr) -> Strin
 }
 
 impl Registrar<'_> {
-    fn read(&mut self, mail: &mut Mail) {
+    fn read(&mut self, updates: &mut PendingUpdates) {
         let settings = &self.cluster.0.settings.broker;
-        if let Some(AllTopics { topics, offered_perms }) = mail.all_topics.take() {
+        if let Some(AllTopics { topics, offered_perms }) = updates.all_topics.take() {
             self.offered_perms = offered_perms;
             let find = |name: &str| topics.binary_search_by(|topic| (*topic.name).cmp(name)).ok();
-            let names =
-                self.listed.keys().cloned().chain(listing::signposts(settings).map(Arc::from));
+            let names = self
+                .listed
+                .keys()
+                .cloned()
+                .chain(listing::built_in_routes(settings).map(Arc::from));
             let not_stored: Vec<_> = names.filter(|name| find(name).is_none()).collect();
             for name in not_stored {
                 self.list(Listed::of(&name, None, settings), name);
@@ -122,7 +125,7 @@ impl Registrar<'_> {
                 self.list(Listed::of(&topic.name, Some(topic), settings), topic.name.clone());
             }
         }
-        for (name, topic) in std::mem::take(&mut mail.topics) {
+        for (name, topic) in std::mem::take(&mut updates.topics) {
             self.list(Listed::of(&name, topic.as_deref(), settings), name);
         }
     }
@@ -143,7 +146,7 @@ impl Registrar<'_> {
     }
 
     /// Does the registration work that is due. Returns `None` if it is too early to dial again.
-    fn round(&mut self) -> Option<Standing> {
+    fn poll(&mut self) -> Option<RegistrationStatus> {
         let now = Instant::now();
         let session = self.session.take().filter(|session| session.connection.is_idle());
         if session.is_none() && now < self.next_dial {
@@ -161,7 +164,7 @@ impl Registrar<'_> {
         }
         if outcome.is_ok() {
             self.last_registered = now;
-        } else if now > self.last_registered + 2 * registration::LAPSE_TIME {
+        } else if now > self.last_registered + 2 * registration::EXPIRY_TIME {
             // The name server has forgotten this broker, and its deleted topics with it.
             self.listed.retain(|_, listed| listed.has_queues());
             self.unsent.clear();
@@ -170,7 +173,7 @@ impl Registrar<'_> {
             Err(Problem::Unreachable(_)) => self.is_name_taken,
             _ => outcome.is_err(),
         };
-        Some(Standing {
+        Some(RegistrationStatus {
             is_name_taken: self.is_name_taken,
             is_reachable: self.session.is_some(),
             is_registered: outcome.is_ok(),
@@ -181,8 +184,8 @@ impl Registrar<'_> {
     fn dial(&self) -> Result<Session, Problem> {
         let settings = &self.cluster.0.settings;
         let peer = Peer::NameServer(self.address.into());
-        let mut connection = settings.dialer.dial(&peer, DIAL_TIME)?;
-        connection.set_timeout(ANSWER_TIME);
+        let mut connection = settings.dialer.dial(&peer, DIAL_TIMEOUT)?;
+        connection.set_timeout(RESPONSE_TIMEOUT);
         let identity = Identity {
             cluster: settings.broker.cluster.clone(),
             name: settings.broker.broker_name.clone(),

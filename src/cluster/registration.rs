@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// A name server drops a broker that has been silent for this long.
-pub(super) const LAPSE_TIME: Duration = Duration::from_secs(20);
+pub(super) const EXPIRY_TIME: Duration = Duration::from_secs(20);
 /// Well below the largest frame, and quick for a name server to take.
 const BATCH_BYTES: usize = 2 << 20;
 /// The size of a topic's entry, without its name.
@@ -106,7 +106,7 @@ impl Identity {
         self.request(code::REGISTER_BROKER)
             // Where a slave would copy from. The field is demanded, but there are no slaves.
             .field("haServerAddr", "")
-            .field("heartbeatTimeoutMillis", LAPSE_TIME.as_millis())
+            .field("heartbeatTimeoutMillis", EXPIRY_TIME.as_millis())
             .field("enableActingMaster", false)
             .field("compressed", false)
             .json(&Body { topic_config_serialize_wrapper: tables, filter_server_list: [] })

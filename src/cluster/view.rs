@@ -1,7 +1,7 @@
 //! The cluster as the name servers show it, with this broker's own part taken from its catalog.
 
-use super::links::Peer;
 use super::listing::Listed;
+use super::peers::Peer;
 use super::{Cluster, PeerError, lock};
 use crate::broker::Broker;
 use crate::client::{Attempt, ClientError, Incoming, Request};
@@ -17,9 +17,9 @@ const GRPC_PORT_KEY: &str = "ringmqGrpcPort";
 const HTTP_PORT_KEY: &str = "ringmqHttpPort";
 
 /// Clients wait 3 s for a route, and a second name server should get its turn.
-const ANSWER_TIME: Duration = Duration::from_secs(1);
-const PORTS_LAST: Duration = Duration::from_secs(2);
-const PORTS_KEPT: usize = 1024;
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(1);
+const PORTS_CACHE_TIME: Duration = Duration::from_secs(2);
+const PORTS_CACHE_ENTRIES: usize = 1024;
 
 /// The other ports of a ringmq broker, which name servers do not carry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,15 +36,15 @@ impl Ports {
 
 /// What a broker has said when asked for its ports.
 #[derive(Clone, Copy)]
-pub(super) enum Told {
-    Nothing,
+pub(super) enum PortsReply {
+    Unanswered,
     /// It is no ringmq, or has refused to say.
     NoPorts,
     Ports(Ports),
 }
 
 /// Each broker's reply and the time at which it was asked, by address.
-pub(super) type KnownPorts = BTreeMap<String, (Instant, Told)>;
+pub(super) type KnownPorts = BTreeMap<String, (Instant, PortsReply)>;
 
 /// Returns the host of `host:port`, without the brackets of an IPv6 address.
 pub fn host_of(address: &str) -> &str {
@@ -70,11 +70,11 @@ impl Cluster {
         let is_final = &is_final;
         let attempt = |index: usize| async move {
             let server = &self.0.name_servers[index];
-            if !server.standing().is_reachable {
+            if !server.status().is_reachable {
                 return Attempt::Skipped;
             }
             let peer = Peer::NameServer(server.address.clone());
-            match self.0.links.call(peer, request.clone(), ANSWER_TIME).await {
+            match self.0.peers.call(peer, request.clone(), RESPONSE_TIMEOUT).await {
                 Ok(answer) if is_final(&answer) => Attempt::Answered(answer),
                 Ok(answer) => Attempt::Inconclusive(answer),
                 Err(error) => Attempt::Failed(error),
@@ -91,18 +91,18 @@ impl Cluster {
     }
 
     /// Like `ask_name_server`, but falls back on the cached response for `subject` if none answers.
-    pub async fn ask_or_recall(
+    pub async fn ask_name_server_cached(
         &self,
         request: &Request,
         subject: &str,
     ) -> Result<Arc<Incoming>, PeerError> {
-        let (answer, question) =
+        let (answer, key) =
             (self.ask_name_server(request).await.map(Arc::new), (request.code, subject.into()));
-        let mut answers = lock(&self.0.answers);
+        let mut responses = lock(&self.0.responses);
         match &answer {
-            Ok(found) if found.code() == response::SUCCESS => answers.keep(question, found.clone()),
-            Ok(none) if none.code() == response::NO_TOPIC => answers.forget(&question),
-            _ => return answers.recall(&question).map_or(answer, Ok),
+            Ok(found) if found.code() == response::SUCCESS => responses.insert(key, found.clone()),
+            Ok(none) if none.code() == response::NO_TOPIC => responses.remove(&key),
+            _ => return responses.get(&key).map_or(answer, Ok),
         }
         answer
     }
@@ -112,7 +112,7 @@ impl Cluster {
     pub async fn tell_name_servers(&self, request: &Request) -> Result<Incoming, PeerError> {
         let call = |address: &String| {
             let peer = Peer::NameServer(address.clone());
-            (address.clone(), self.0.links.call(peer, request.clone(), 2 * ANSWER_TIME))
+            (address.clone(), self.0.peers.call(peer, request.clone(), 2 * RESPONSE_TIMEOUT))
         };
         let mut outcome = None;
         for (address, call) in self.0.settings.name_servers.iter().map(call).collect::<Vec<_>>() {
@@ -155,7 +155,7 @@ impl Cluster {
         if topic.len() > limits::TOPIC_NAME_BYTES {
             return Ok(Route::default());
         }
-        let answer = self.ask_or_recall(&Request::route(topic), topic).await;
+        let answer = self.ask_name_server_cached(&Request::route(topic), topic).await;
         let theirs = answer.and_then(|answer| {
             let route = match answer.code() {
                 response::SUCCESS => answer.json(),
@@ -165,7 +165,7 @@ impl Cluster {
             route.map_err(|cause| PeerError::Failed { address: "the name server".into(), cause })
         });
         if self.is_name_taken() {
-            return theirs.map(tidied);
+            return theirs.map(normalized);
         }
         let own = Listed::find(topic, &broker.catalog(), broker.settings());
         let theirs = if own.is_some() { theirs.unwrap_or_default() } else { theirs? };
@@ -177,41 +177,41 @@ impl Cluster {
         let now = Instant::now();
         let ask = |&address: &&str| {
             let known = lock(&self.0.ports).get(address).copied();
-            let is_stale = known.is_none_or(|(asked, _)| asked + PORTS_LAST <= now);
+            let is_stale = known.is_none_or(|(asked, _)| asked + PORTS_CACHE_TIME <= now);
             let call =
-                || self.call_address(address, Request::new(code::BROKER_CONFIG), ANSWER_TIME);
-            (known.map_or(Told::Nothing, |known| known.1), is_stale.then(call))
+                || self.call_address(address, Request::new(code::BROKER_CONFIG), RESPONSE_TIMEOUT);
+            (known.map_or(PortsReply::Unanswered, |known| known.1), is_stale.then(call))
         };
         let (calls, mut all) = (addresses.iter().map(ask).collect::<Vec<_>>(), Vec::new());
-        for (&address, (mut told, call)) in addresses.iter().zip(calls) {
+        for (&address, (mut reply, call)) in addresses.iter().zip(calls) {
             if let Some(call) = call {
                 match call.await.map(Incoming::success) {
                     Ok(Ok(settings)) => {
-                        told = read_ports(&settings).map_or(Told::NoPorts, Told::Ports)
+                        reply = read_ports(&settings).map_or(PortsReply::NoPorts, PortsReply::Ports)
                     }
                     Ok(Err(refusal)) => {
                         let error = refusal.to_string();
                         crate::runtime::warn_rarely!(address, error, "a broker hides its ports");
-                        if matches!(told, Told::Nothing) {
-                            told = Told::NoPorts;
+                        if matches!(reply, PortsReply::Unanswered) {
+                            reply = PortsReply::NoPorts;
                         }
                     }
                     Err(_) => {}
                 }
                 let mut known = lock(&self.0.ports);
-                if known.len() >= PORTS_KEPT {
+                if known.len() >= PORTS_CACHE_ENTRIES {
                     known.clear();
                 }
-                known.insert(address.into(), (Instant::now(), told));
+                known.insert(address.into(), (Instant::now(), reply));
             }
-            all.push(if let Told::Ports(ports) = told { Some(ports) } else { None });
+            all.push(if let PortsReply::Ports(ports) = reply { Some(ports) } else { None });
         }
         all
     }
 
     /// Whether the broker has answered `ports`, and named none.
     pub fn lacks_grpc(&self, address: &str) -> bool {
-        matches!(lock(&self.0.ports).get(address), Some((_, Told::NoPorts)))
+        matches!(lock(&self.0.ports).get(address), Some((_, PortsReply::NoPorts)))
     }
 }
 
@@ -241,11 +241,11 @@ pub fn with_own_part(mut route: Route, own: Option<Listed>, own_broker: BrokerDa
         route.broker_datas.push(own_broker);
         route.topic_queue_mapping_by_broker.extend(own.mapping.map(|mapping| (name, *mapping)));
     }
-    tidied(route)
+    normalized(route)
 }
 
 /// Sorts the route by broker name, and drops the entries that have no queues.
-fn tidied(mut route: Route) -> Route {
+fn normalized(mut route: Route) -> Route {
     route.queue_datas.retain(|data| data.has_queues());
     route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
     let queues = &route.queue_datas;

@@ -1,8 +1,8 @@
 //! Reads the configuration file as text, and tells its two formats apart.
 
-use super::given::Assignment;
+use super::sources::Assignment;
 use super::text::{check_unambiguous, decode_text};
-use super::{StorePlaces, broker_conf, properties, toml_file};
+use super::{StorePaths, broker_conf, properties, toml_file};
 use std::io::Read;
 use std::path::Path;
 
@@ -12,7 +12,7 @@ const MAX_BYTES: u64 = 1 << 20;
 pub(super) struct Contents {
     pub assignments: Vec<Assignment>,
     pub notes: Vec<String>,
-    pub store_places: StorePlaces,
+    pub store_paths: StorePaths,
 }
 
 /// `names` are the settings that a file may hold; `overrides` are the flags and variables.
@@ -58,6 +58,6 @@ pub(super) fn check_encoding(source: &str, value: &str) -> Result<(), String> {
 }
 
 /// Normalises a key by dropping its letter case, `-` and `_`.
-pub(super) fn folded(key: &str) -> String {
+pub(super) fn normalized_key(key: &str) -> String {
     key.replace(['-', '_'], "").to_lowercase()
 }

@@ -2,18 +2,18 @@
 
 mod broker_conf;
 mod file;
-mod given;
 pub mod pem;
 mod properties;
+mod rocketmq_keys;
 mod secret_file;
-mod shown;
+mod sources;
 mod text;
 mod toml_file;
 mod values;
 
-pub use broker_conf::StorePlaces;
-pub use given::{Given, Loaded, Setting};
+pub use broker_conf::StorePaths;
 pub use secret_file::read_secret;
+pub use sources::{Loaded, Setting, SettingFlags};
 pub use text::decode_text;
 pub use values::{Advertise, NameServers, duration, switch};
 

@@ -1,8 +1,8 @@
 //! A TOML file whose keys are the flags of `ringmq serve`.
 
 use super::broker_conf;
-use super::file::{Contents, check_encoding, folded};
-use super::given::Assignment;
+use super::file::{Contents, check_encoding, normalized_key};
+use super::sources::Assignment;
 use std::collections::BTreeMap;
 use toml::{Spanned, Value};
 
@@ -10,22 +10,22 @@ use toml::{Spanned, Value};
 const CLOSE_ENOUGH: f64 = 0.8;
 
 pub(super) fn parse(path: &str, text: &str, names: &[&str]) -> Result<Contents, String> {
-    let place = |at: usize| {
+    let location = |at: usize| {
         let newlines = text.bytes().take(at).filter(|&byte| byte == b'\n').count();
         format!("{path} line {}", newlines + 1)
     };
     // The parser's own report would quote the line, which may hold a secret.
     let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
-        let place = error.span().map_or(path.into(), |span| place(span.start));
+        let location = error.span().map_or(path.into(), |span| location(span.start));
         let cause = error.message();
-        format!("{place}: not TOML: {cause}; write each key once, as in retention = \"72h\"")
+        format!("{location}: not TOML: {cause}; write each key once, as in retention = \"72h\"")
     })?;
     let mut entries: Vec<_> = table.into_iter().collect();
     entries.sort_by_key(|(key, _)| key.span().start);
 
     let mut assignments = Vec::<Assignment>::new();
     for (key, value) in entries {
-        let (source, key) = (place(key.span().start), key.into_inner());
+        let (source, key) = (location(key.span().start), key.into_inner());
         let name = key.replace('_', "-");
         if value.is_table() {
             return Err(format!("{source}: [{key}] is a section; the file has plain keys only"));
@@ -55,7 +55,9 @@ pub(super) fn parse(path: &str, text: &str, names: &[&str]) -> Result<Contents, 
 }
 
 fn suggestion(key: &str, names: &[&str]) -> String {
-    let scored = names.iter().map(|name| (strsim::jaro_winkler(&folded(key), &folded(name)), name));
+    let scored = names
+        .iter()
+        .map(|name| (strsim::jaro_winkler(&normalized_key(key), &normalized_key(name)), name));
     let closest = scored.filter(|found| found.0 >= CLOSE_ENOUGH).max_by(|a, b| a.0.total_cmp(&b.0));
     match broker_conf::setting_for(key).or(closest.map(|found| *found.1)) {
         Some(name) => format!("did you mean {name:?}?"),

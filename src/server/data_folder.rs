@@ -51,7 +51,7 @@ pub fn check_persistence(config: &ServeConfig) -> Result<(), PlaceError> {
 
 /// To clients, a broker that starts empty beside its old store has lost every message.
 pub fn check_new_store(
-    Loaded { config, store_places: places, .. }: &Loaded,
+    Loaded { config, store_paths: places, .. }: &Loaded,
 ) -> Result<(), PlaceError> {
     let new = config.data_dir.clone();
     if has_store(&new) {

@@ -62,8 +62,8 @@ fn figures(status: Incoming) -> Result<Value, ClientError> {
 pub(super) async fn show(Request { broker, cluster, .. }: Request) -> Answer {
     let (mut name_servers, mut brokers) = (Vec::new(), Vec::new());
     if let Some(cluster) = &cluster {
-        name_servers.extend(cluster.standings().map(|(address, standing)| {
-            json!({ "address": address, "is_registered": standing.is_registered, "problem": standing.problem })
+        name_servers.extend(cluster.registration_statuses().map(|(address, registration)| {
+            json!({ "address": address, "is_registered": registration.is_registered, "problem": registration.problem })
         }));
         let members = members(cluster, &broker).await;
         let answers = ask_each(cluster, &members, client::Request::new(code::BROKER_STATUS)).await;

@@ -83,7 +83,8 @@ pub(super) async fn cluster(request: Request) -> Answer {
 /// `None` without a cluster.
 async fn list_of_cluster(request: &Request) -> Option<Answer> {
     let (cluster, question) = (request.cluster.as_ref()?, request.passed_on(&["cluster"]));
-    let answer = cluster.ask_or_recall(&question, request.header.field("cluster").unwrap_or(""));
+    let answer =
+        cluster.ask_name_server_cached(&question, request.header.field("cluster").unwrap_or(""));
     Some(answer.await.map(|answer| passed_back(&answer, &[])).map_err(Into::into))
 }
 

@@ -4,7 +4,7 @@ use super::work::holds_users_messages;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
 use crate::cli::reading::Queue;
-use crate::cli::status::Figures;
+use crate::cli::status::BrokerStats;
 use crate::cli::topic::{self, QueueStats};
 use crate::cli::{group, position, system};
 use crate::client::Request;
@@ -46,9 +46,13 @@ pub fn quiet_for(cluster: &mut Cluster, node: &Node) -> Outcome<Duration> {
     Ok(Duration::from_millis(position::now().saturating_sub(newest).max(0).unsigned_abs()))
 }
 
-pub fn holdings(cluster: &mut Cluster, node: &Node, figures: &Figures) -> Outcome<DrainStatus> {
-    let count = |name| figures.number(name).map_or(0, |number| number as u64);
-    let mut holdings = DrainStatus {
+pub fn drain_status(
+    cluster: &mut Cluster,
+    node: &Node,
+    broker_stats: &BrokerStats,
+) -> Outcome<DrainStatus> {
+    let count = |name| broker_stats.number(name).map_or(0, |number| number as u64);
+    let mut drain_status = DrainStatus {
         is_draining: true,
         timers: count("timerCongestNum") + count("timerOffsetBehind"),
         ..DrainStatus::default()
@@ -57,24 +61,25 @@ pub fn holdings(cluster: &mut Cluster, node: &Node, figures: &Figures) -> Outcom
         // The broker's own name always has a route, so a broker without topics shows its state too.
         if system::may_be_users_topic(&name, node) {
             let mut own = cluster.find_route(&name)?.into_iter().filter(|on| on.0 == *node);
-            holdings.is_draining &= own.all(|(_, queues)| queues.perm & PERM_WRITE == 0);
+            drain_status.is_draining &= own.all(|(_, queues)| queues.perm & PERM_WRITE == 0);
         }
         if name == DELAY_LEVELS_TOPIC {
-            holdings.timers += delayed(&topic::queue_stats(cluster, node, &name)?, figures);
+            drain_status.timers +=
+                delayed(&topic::queue_stats(cluster, node, &name)?, broker_stats);
         } else if name == HALF_TOPIC {
-            holdings.transactions = unchecked_halves(cluster, node)?;
+            drain_status.transactions = unchecked_halves(cluster, node)?;
         } else if holds_users_messages(&name, node) {
-            holdings.topics.push(of_topic(cluster, node, name)?);
+            drain_status.topics.push(of_topic(cluster, node, name)?);
         }
     }
-    Ok(holdings)
+    Ok(drain_status)
 }
 
 /// Each delay level has a queue. One that has released nothing yet has no figure.
-fn delayed(levels: &[(i32, QueueStats)], figures: &Figures) -> u64 {
+fn delayed(levels: &[(i32, QueueStats)], broker_stats: &BrokerStats) -> u64 {
     let waiting = |(queue, stats): &(i32, QueueStats)| {
         let released =
-            figures.number(&format!("scheduleMessageOffset_{}", queue.saturating_add(1)));
+            broker_stats.number(&format!("scheduleMessageOffset_{}", queue.saturating_add(1)));
         stats.max_offset.saturating_sub(stats.min_offset.max(released.unwrap_or(0.0) as u64))
     };
     levels.iter().map(waiting).sum()

@@ -1,6 +1,6 @@
 //! `ringmq cluster status` shows each broker's state and remaining work.
 
-use super::work::{self, Kind, Work};
+use super::work::{self, Kind, RemainingWork};
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
 use crate::cli::table::Format;
@@ -25,9 +25,9 @@ const COLUMNS: [&str; 13] = [
 
 pub fn show(cluster: &mut Cluster, format: Format) -> Outcome {
     let (mut rows, mut outcome) = (Vec::new(), Ok(()));
-    for (node, figures) in status::of_each_broker(cluster)? {
-        let mut row = status::row(&node, figures.as_ref().ok());
-        let held = figures.and_then(|figures| held_by(cluster, &node, &figures));
+    for (node, broker_stats) in status::of_each_broker(cluster)? {
+        let mut row = status::row(&node, broker_stats.as_ref().ok());
+        let held = broker_stats.and_then(|broker_stats| contents_of(cluster, &node, &broker_stats));
         for key in &COLUMNS[3..10] {
             row[key] = held.as_ref().map_or(Value::Null, |held| held[key].clone());
         }
@@ -41,11 +41,15 @@ pub fn show(cluster: &mut Cluster, format: Format) -> Outcome {
     outcome
 }
 
-fn held_by(cluster: &mut Cluster, node: &Node, figures: &status::Figures) -> Outcome<Value> {
+fn contents_of(
+    cluster: &mut Cluster,
+    node: &Node,
+    broker_stats: &status::BrokerStats,
+) -> Outcome<Value> {
     let mut topics = cluster.topics_on::<topic::Settings>(node)?;
-    let mut holdings = work::holdings(cluster, node, figures)?;
-    let has_static = work::set_static_aside(&mut holdings, &topics);
-    let mut work = Work::of(holdings, node);
+    let mut drain_status = work::drain_status(cluster, node, broker_stats)?;
+    let has_static = work::remove_static_topics(&mut drain_status, &topics);
+    let mut work = RemainingWork::of(drain_status, node);
     match has_static.then(|| work.add_static(cluster, node)) {
         // It is another broker that is down.
         Some(Err(failure)) if failure.is_unreachable() => {

@@ -46,9 +46,9 @@ impl Destination {
         letter: &Received,
         holder: &Node,
     ) -> Outcome<Option<Queue>> {
-        let origin = match origin::noted(letter, holder) {
+        let origin = match origin::from_properties(letter, holder) {
             None => origin::look_up(cluster, &self.topic, &self.brokers, letter)?,
-            noted => noted,
+            from_properties => from_properties,
         };
         let Some(origin) = origin else { return Ok(None) };
         match &self.queues {

@@ -5,7 +5,7 @@ mod origin;
 
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
-use super::reading::{Backlog, Queue, Received, Step, Subscription};
+use super::reading::{MergedReader, Queue, Received, Step, Subscription};
 use super::remote::Remote;
 use super::static_topic::on_leader;
 use super::table::{self, Format};
@@ -73,8 +73,8 @@ impl Dlq {
     pub fn run(self) -> Outcome {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
         match self.action {
-            Action::List { group: None, .. } => cluster.view(|it| count(it, format)),
-            Action::List { group: Some(group), all } => cluster.view(|cluster| {
+            Action::List { group: None, .. } => cluster.read_only(|it| count(it, format)),
+            Action::List { group: Some(group), all } => cluster.read_only(|cluster| {
                 let starts = starts(cluster, &group, all)?;
                 each_letter(cluster, &group, starts, |_, queue, letter| {
                     letter.print(&queue.node.name, format)
@@ -134,8 +134,8 @@ fn each_letter(
     mut visit: impl FnMut(&mut Cluster, &Queue, Received) -> Outcome,
 ) -> Outcome {
     let subscription = Subscription::to_all(&names::dead_letter_topic(group));
-    let mut backlog = Backlog::new(&subscription, starts);
-    while let Some(Step { queue, message, .. }) = backlog.next(cluster)? {
+    let mut reader = MergedReader::new(&subscription, starts);
+    while let Some(Step { queue, message, .. }) = reader.next(cluster)? {
         message.map(|letter| visit(cluster, &queue, letter)).transpose()?;
     }
     Ok(())
@@ -149,7 +149,9 @@ impl Replay {
             self.check_reads_retries(cluster)?;
         }
         if self.id.is_empty() {
-            starts.iter().try_for_each(|(queue, _)| prepare_mark(cluster, queue, &dead_topic))?;
+            starts
+                .iter()
+                .try_for_each(|(queue, _)| prepare_replay_offset(cluster, queue, &dead_topic))?;
         }
         let (mut missing, mut count) = (BTreeSet::from_iter(self.id.clone()), 0_u64);
         let (mut destinations, mut moved) = (HashMap::new(), 0_u64);
@@ -241,9 +243,9 @@ impl Replay {
 }
 
 /// Checks that the replay's offset can be committed, before anything is sent.
-fn prepare_mark(cluster: &mut Cluster, queue: &Queue, topic: &str) -> Outcome {
-    let mark = queue.committed(cluster, REPLAY_GROUP, topic)?.unwrap_or(0);
-    let commit = Request::commit_offset(REPLAY_GROUP, topic, queue.id, mark);
+fn prepare_replay_offset(cluster: &mut Cluster, queue: &Queue, topic: &str) -> Outcome {
+    let offset = queue.committed(cluster, REPLAY_GROUP, topic)?.unwrap_or(0);
+    let commit = Request::commit_offset(REPLAY_GROUP, topic, queue.id, offset);
     if cluster.find(&queue.node, &commit, response::NO_GROUP)?.is_none() {
         cluster.call(&queue.node, &Request::create_group(REPLAY_GROUP))?;
     }

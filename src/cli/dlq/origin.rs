@@ -14,7 +14,7 @@ const POSITION_DIGITS: usize = 16;
 pub(super) type Origin = (Node, u32);
 
 /// Reads the origin from the dead letter's properties. `holder` is the broker that has it.
-pub(super) fn noted(letter: &Received, holder: &Node) -> Option<Origin> {
+pub(super) fn from_properties(letter: &Received, holder: &Node) -> Option<Origin> {
     let queue = letter.property(ORIGIN_QUEUE)?.parse().ok()?;
     let host = &letter.offset_id[..letter.offset_id.len() - POSITION_DIGITS];
     // A client that sends a retry itself may send it to another broker.

@@ -14,10 +14,10 @@ pub(super) fn check(config: &ServeConfig) -> Finding {
         ["/.dockerenv", "/run/.containerenv"].iter().any(|mark| Path::new(mark).exists());
     let resolve = |host: &str| (host, 0).to_socket_addrs().ok()?.map(|found| found.ip()).min();
     let advertised = config.advertise.as_ref().map(|it| (it.host.as_str(), resolve(&it.host)));
-    judge(config.listen, advertised, is_in_container, |ip| UdpSocket::bind((ip, 0)).is_ok())
+    evaluate(config.listen, advertised, is_in_container, |ip| UdpSocket::bind((ip, 0)).is_ok())
 }
 
-fn judge(
+fn evaluate(
     listen: IpAddr,
     advertised: Option<(&str, Option<IpAddr>)>,
     is_in_container: bool,
@@ -89,7 +89,7 @@ mod tests {
         for (listen, host, is_in_container, status) in cases {
             let advertised = host.map(|host| (host, host.parse().ok()));
             let is_local = |ip: IpAddr| ip.to_string() != other;
-            let found = judge(listen.parse().unwrap(), advertised, is_in_container, is_local);
+            let found = evaluate(listen.parse().unwrap(), advertised, is_in_container, is_local);
             assert_eq!(found.status, status, "{listen} {host:?}: {found:?}");
         }
     }

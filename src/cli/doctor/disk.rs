@@ -92,14 +92,14 @@ fn time_writes(folder: &Path) -> io::Result<Vec<Duration>> {
 
 fn sync_latency(folder: &Path) -> Finding {
     match time_writes(folder) {
-        Ok(times) => judge(&times),
+        Ok(times) => evaluate(&times),
         Err(error) => {
             Finding::fail(format!("a synced write failed: {error}"), "choose another --data-dir")
         }
     }
 }
 
-fn judge(times: &[Duration]) -> Finding {
+fn evaluate(times: &[Duration]) -> Finding {
     let (count, median, tail) =
         (times.len(), times[times.len() / 2], times[times.len() * 99 / 100]);
     let finding = format!("median {median:.1?}, p99 {tail:.1?}, over {count} writes of 4 KiB");
@@ -119,7 +119,7 @@ mod tests {
     #[test]
     fn a_slow_median_or_a_slow_tail_is_a_warning() {
         let status = |micros: &[u64]| {
-            judge(&micros.iter().copied().map(Duration::from_micros).collect::<Vec<_>>()).status
+            evaluate(&micros.iter().copied().map(Duration::from_micros).collect::<Vec<_>>()).status
         };
         assert_eq!(status(&[100, 200, 5_000]), Status::Ok);
         assert_eq!(status(&[8_000]), Status::Warn);

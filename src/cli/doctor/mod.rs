@@ -7,7 +7,7 @@ mod process;
 use super::failure::{Failure, Outcome};
 use super::table::Format;
 use super::{output, serve};
-use crate::config::Given;
+use crate::config::SettingFlags;
 use serde::Serialize;
 use std::fmt::Display;
 
@@ -21,7 +21,7 @@ Examples:
   ringmq doctor --config /etc/ringmq/ringmq.toml --json")]
 pub struct Doctor {
     #[command(flatten)]
-    settings: Given,
+    settings: SettingFlags,
     #[command(flatten)]
     format: Format,
 }

@@ -86,19 +86,18 @@ impl Group {
         match self.action {
             Action::Create(change) => change.create(cluster, format),
             Action::Update(change) => change.update(cluster, format),
-            Action::List => cluster.view(|cluster| {
+            Action::List => cluster.read_only(|cluster| {
                 let mut groups = cluster.groups()?;
                 groups.retain(|name, _| !system::is_system_group(name));
                 let rows: Vec<_> = groups.iter().map(|(name, on)| summary(name, on)).collect();
                 format.list(&rows, &SUMMARY)
             }),
-            Action::Describe { group } => cluster.view(|it| describe(it, &group, format)),
+            Action::Describe { group } => cluster.read_only(|it| describe(it, &group, format)),
             Action::Delete { group, confirmation } => {
                 delete(cluster, &group, &confirmation, format)
             }
-            Action::Lag { group, topic } => {
-                cluster.view(|it| progress::lag(it, group.as_deref(), topic.as_deref(), format))
-            }
+            Action::Lag { group, topic } => cluster
+                .read_only(|it| progress::lag(it, group.as_deref(), topic.as_deref(), format)),
             Action::Reset(reset) => reset.run(cluster, format),
         }
     }

@@ -6,7 +6,7 @@ use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
 use super::group::PopMode;
 use super::remote::Remote;
-use super::status::Figures;
+use super::status::BrokerStats;
 use super::topic::{Settings, copying};
 use super::{group, output, system, table};
 use crate::client::Request;
@@ -25,7 +25,7 @@ const NOT_CARRIED: [&str; 4] = [
 ];
 /// These codes refuse only one definition: it is invalid, or its topic or group is missing or
 /// static.
-const UNFIT: [i32; 4] =
+const DEFINITION_REFUSED: [i32; 4] =
     [response::INVALID_PARAMETER, response::NO_TOPIC, response::NO_GROUP, response::NOT_SUPPORTED];
 
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ pub struct Import {
 /// If the target brokers differ, the variant that is listed last is reported.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Fate {
+enum ImportResult {
     Exists,
     Created,
     Differs,
@@ -71,28 +71,28 @@ struct Target {
 struct Item {
     kind: &'static str,
     name: String,
-    fate: Fate,
+    result: ImportResult,
     notes: Vec<String>,
 }
 
 impl Item {
     fn new(kind: &'static str, name: &str) -> Self {
-        Self { kind, name: name.into(), fate: Fate::Exists, notes: Vec::new() }
+        Self { kind, name: name.into(), result: ImportResult::Exists, notes: Vec::new() }
     }
 
-    fn set(&mut self, fate: Fate, note: impl ToString) {
-        self.fate = self.fate.max(fate);
+    fn set(&mut self, result: ImportResult, note: impl ToString) {
+        self.result = self.result.max(result);
         self.notes.push(note.to_string());
     }
 
     fn skipped(mut self, cause: impl ToString) -> Self {
-        self.set(Fate::Skipped, cause);
+        self.set(ImportResult::Skipped, cause);
         self
     }
 
     fn as_json(&self) -> Value {
         let note = Some(self.notes.join("; ")).filter(|note| !note.is_empty());
-        json!({ "kind": self.kind, "name": self.name, "result": self.fate, "note": note })
+        json!({ "kind": self.kind, "name": self.name, "result": self.result, "note": note })
     }
 }
 
@@ -134,7 +134,7 @@ impl Import {
     fn targets(&self, cluster: &mut Cluster) -> Outcome<Vec<Target>> {
         let mut targets = Vec::new();
         for node in cluster.chosen(&self.broker)? {
-            if Figures::of(cluster, &node)?.is_ringmq() {
+            if BrokerStats::of(cluster, &node)?.is_ringmq() {
                 let (topics, groups) = (cluster.topics_on(&node)?, cluster.groups_on(&node)?);
                 let modes = group::pop_modes(cluster, std::slice::from_ref(&node), None)?;
                 let row = |mode: PopMode| {
@@ -182,13 +182,15 @@ impl Job<'_> {
         let refusal = match self.is_dry {
             true => None,
             false => self.to.with(node, |broker| match broker.call(request)? {
-                answer if UNFIT.contains(&answer.code()) => Ok(Some(answer)),
+                answer if DEFINITION_REFUSED.contains(&answer.code()) => Ok(Some(answer)),
                 answer => answer.success().map(|_| None),
             })?,
         };
         match refusal {
-            Some(answer) => item.set(Fate::Skipped, format!("{}: {}", node.name, answer.remark())),
-            None => item.fate = item.fate.max(Fate::Created),
+            Some(answer) => {
+                item.set(ImportResult::Skipped, format!("{}: {}", node.name, answer.remark()))
+            }
+            None => item.result = item.result.max(ImportResult::Created),
         }
         Ok(())
     }
@@ -220,7 +222,7 @@ impl Job<'_> {
             match groups.get(name) {
                 None => self.create(&mut item, node, &group::copy(&copy))?,
                 Some(old) if differs(old) => item.set(
-                    Fate::Differs,
+                    ImportResult::Differs,
                     format_args!("{} keeps its own; see `ringmq group update`", node.name),
                 ),
                 Some(_) => {}
@@ -254,8 +256,8 @@ impl Job<'_> {
             return Ok(item.skipped("a static topic's queues are moved, not copied"));
         }
         let settings;
-        (settings, item.notes) = match topic::carried(sources) {
-            Ok(carried) => carried,
+        (settings, item.notes) = match topic::convert(sources) {
+            Ok(convert) => convert,
             Err(cause) => return Ok(item.skipped(cause)),
         };
         for Target { node, topics, .. } in self.targets {
@@ -264,7 +266,7 @@ impl Job<'_> {
                     self.create(&mut item, node, &settings.request(name, &Settings::default()))?
                 }
                 Some(old) if topic::acts_differently(old, &settings) => item.set(
-                    Fate::Differs,
+                    ImportResult::Differs,
                     format_args!("{} keeps its own; see `ringmq topic update`", node.name),
                 ),
                 Some(_) => {}
@@ -285,7 +287,7 @@ impl Job<'_> {
             match modes.get(&key) {
                 None => self.create(&mut item, node, &mode.request())?,
                 Some(&old) if old != mode.shared_with() => item.set(
-                    Fate::Differs,
+                    ImportResult::Differs,
                     format_args!("{} keeps its own; see `mqadmin setConsumeMode`", node.name),
                 ),
                 Some(_) => {}

@@ -18,7 +18,7 @@ pub fn acts_differently(one: &Settings, other: &Settings) -> bool {
 }
 
 /// Returns the converted settings with a note on each change, or why the topic cannot be imported.
-pub fn carried(sources: &[(Node, Settings)]) -> Result<(Settings, Vec<String>), String> {
+pub fn convert(sources: &[(Node, Settings)]) -> Result<(Settings, Vec<String>), String> {
     // On a tie, the first broker wins.
     let widest = sources.iter().rev().max_by_key(|(_, settings)| settings.read_queue_nums);
     let (broker, settings) = widest.ok_or("no broker has it")?;

@@ -3,7 +3,7 @@
 use super::{Queue, Step, Subscription, steps};
 use crate::cli::cluster::Node;
 use crate::cli::failure::Outcome;
-use crate::cli::remote::Dialler;
+use crate::cli::remote::Dialer;
 use crate::client::{ClientError, Pulled};
 use crate::wire::codes::response::{BUSY, INVALID_PARAMETER, NOT_LEADER, UNAVAILABLE};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -18,32 +18,32 @@ const PULLS_PER_CONNECTION: usize = 1024;
 
 /// Identifies a queue by its broker's name and its id, since a broker may return at another
 /// address. A logic queue may move, so its broker's name is left empty.
-type Place = (String, u32);
+type QueueKey = (String, u32);
 
 enum Event {
     Steps(Outcome<Vec<Step>>),
     /// A thread has ended, and left these queues.
-    Lost(Vec<Place>, Arc<Node>, ClientError),
+    Lost(Vec<QueueKey>, Arc<Node>, ClientError),
 }
 
 pub struct Follower {
-    dialler: Dialler,
+    dialer: Dialer,
     subscription: Subscription,
     /// The next offset of each queue that has ever been followed.
-    next: BTreeMap<Place, u64>,
-    followed: BTreeSet<Place>,
+    next: BTreeMap<QueueKey, u64>,
+    followed: BTreeSet<QueueKey>,
     /// The brokers whose loss the user has been told of.
     lost: BTreeSet<String>,
     sender: SyncSender<Event>,
     events: Receiver<Event>,
 }
 
-fn place(queue: &Queue) -> Place {
+fn queue_key(queue: &Queue) -> QueueKey {
     (if queue.is_logic { String::new() } else { queue.node.name.clone() }, queue.id)
 }
 
 /// Whether to try again: the broker may be back soon, or the route may have lost one of the queues.
-fn is_passing(error: &ClientError) -> bool {
+fn is_transient(error: &ClientError) -> bool {
     match error {
         ClientError::Refused { code, .. } => {
             [BUSY, UNAVAILABLE, INVALID_PARAMETER, NOT_LEADER].contains(code)
@@ -53,31 +53,31 @@ fn is_passing(error: &ClientError) -> bool {
 }
 
 impl Follower {
-    pub fn new(dialler: Dialler, subscription: Subscription) -> Self {
+    pub fn new(dialer: Dialer, subscription: Subscription) -> Self {
         // Without a buffer, a slow reader of the output slows the pulls.
         let (sender, events) = mpsc::sync_channel(0);
         let (next, followed, lost) = Default::default();
-        Self { dialler, subscription, next, followed, lost, sender, events }
+        Self { dialer, subscription, next, followed, lost, sender, events }
     }
 
     /// `None` for a queue that it has never followed.
     pub fn next_offset(&self, queue: &Queue) -> Option<u64> {
-        self.next.get(&place(queue)).copied()
+        self.next.get(&queue_key(queue)).copied()
     }
 
     /// Leaves out the queues that it follows already.
     pub fn add(&mut self, mut from: Vec<(Queue, u64)>) -> Outcome {
-        from.retain(|(queue, _)| self.followed.insert(place(queue)));
-        self.next.extend(from.iter().map(|(queue, offset)| (place(queue), *offset)));
+        from.retain(|(queue, _)| self.followed.insert(queue_key(queue)));
+        self.next.extend(from.iter().map(|(queue, offset)| (queue_key(queue), *offset)));
         let brokers = from.chunk_by(|a, b| a.0.node == b.0.node);
         for queues in brokers.flat_map(|queues| queues.chunks(PULLS_PER_CONNECTION)) {
-            let (dialler, subscription) = (self.dialler.clone(), self.subscription.clone());
+            let (dialer, subscription) = (self.dialer.clone(), self.subscription.clone());
             let (queues, sender) = (queues.to_vec(), self.sender.clone());
             std::thread::Builder::new().spawn(move || {
-                let places = queues.iter().map(|(queue, _)| place(queue)).collect();
+                let queue_keys = queues.iter().map(|(queue, _)| queue_key(queue)).collect();
                 let node = queues[0].0.node.clone();
-                if let Err(error) = poll(&dialler, &subscription, queues, &sender) {
-                    let _ = sender.send(Event::Lost(places, node, error));
+                if let Err(error) = poll(&dialer, &subscription, queues, &sender) {
+                    let _ = sender.send(Event::Lost(queue_keys, node, error));
                 }
             })?;
         }
@@ -85,18 +85,18 @@ impl Follower {
     }
 
     /// Empty if nothing came in time. Queues that it has lost must be added again.
-    pub fn wait(&mut self, patience: Duration) -> Outcome<Vec<Step>> {
-        match self.events.recv_timeout(patience) {
+    pub fn wait(&mut self, max_wait: Duration) -> Outcome<Vec<Step>> {
+        match self.events.recv_timeout(max_wait) {
             Ok(Event::Steps(steps)) => {
                 let steps = steps?;
                 if let Some(Step { queue, next, .. }) = steps.last() {
-                    self.next.insert(place(queue), *next);
+                    self.next.insert(queue_key(queue), *next);
                     self.lost.remove(&queue.node.name);
                 }
                 return Ok(steps);
             }
-            Ok(Event::Lost(places, node, error)) if is_passing(&error) => {
-                places.iter().for_each(|place| drop(self.followed.take(place)));
+            Ok(Event::Lost(queue_keys, node, error)) if is_transient(&error) => {
+                queue_keys.iter().for_each(|queue_key| drop(self.followed.take(queue_key)));
                 if error.code() != Some(NOT_LEADER) && self.lost.insert(node.name.clone()) {
                     node.explain(error).at("waiting to read on").note();
                 }
@@ -109,13 +109,13 @@ impl Follower {
 }
 
 fn poll(
-    dialler: &Dialler,
+    dialer: &Dialer,
     subscription: &Subscription,
     mut idle: Vec<(Queue, u64)>,
     sender: &SyncSender<Event>,
 ) -> Result<(), ClientError> {
-    let mut broker = dialler.connect(&idle[0].0.node.address)?;
-    broker.set_timeout(HOLD + dialler.timeout);
+    let mut broker = dialer.connect(&idle[0].0.node.address)?;
+    broker.set_timeout(HOLD + dialer.timeout);
     let mut held = HashMap::new();
     loop {
         for (queue, offset) in idle.drain(..) {

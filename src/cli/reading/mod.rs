@@ -1,11 +1,11 @@
 //! Reads a topic's messages, for `consume` and `dlq`.
 
-mod backlog;
 mod follow;
+mod merged;
 mod received;
 
-pub use backlog::Backlog;
 pub use follow::Follower;
+pub use merged::MergedReader;
 pub use received::Received;
 
 use super::cluster::{Cluster, Node};
@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// RocketMQ's tools read as this group, which commits nothing. Brokers always have it.
-pub const ONLOOKER: &str = "TOOLS_CONSUMER";
+pub const TOOLS_GROUP: &str = "TOOLS_CONSUMER";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Queue {
@@ -135,7 +135,7 @@ pub struct Subscription {
 
 impl Subscription {
     pub fn to_all(topic: &str) -> Self {
-        Self { group: ONLOOKER.into(), topic: topic.into(), filter: "*".into(), is_sql: false }
+        Self { group: TOOLS_GROUP.into(), topic: topic.into(), filter: "*".into(), is_sql: false }
     }
 
     fn pull(&self, queue: u32, offset: u64, max_messages: usize, hold: Duration) -> Request {

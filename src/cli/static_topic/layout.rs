@@ -184,7 +184,7 @@ impl Layout {
 
     /// Sends one step of a change to a broker. Each step has its own epoch, so brokers that differ
     /// in epoch reveal an unfinished change.
-    pub(super) fn tell(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome {
+    pub(super) fn update_broker(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome {
         let leads = || self.chains.values().any(|chain| chain.is_led_by(&node.name));
         if !self.holders.contains_key(&node.name) && leads() {
             output::note(format_args!(

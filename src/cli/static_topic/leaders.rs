@@ -45,7 +45,7 @@ pub fn on_leader<T>(
     queue: &mut Queue,
     work: impl Fn(&mut Connection) -> Result<T, ClientError>,
 ) -> Outcome<T> {
-    let deadline = Instant::now() + cluster.dialler.timeout;
+    let deadline = Instant::now() + cluster.dialer.timeout;
     loop {
         let done = cluster.with(&queue.node, |broker| match work(broker) {
             Err(error)

@@ -1,18 +1,18 @@
 //! The commands' support for static topics: creating them, moving queues, and reading logic queues.
 
 mod contents;
+mod forgetting;
 mod layout;
 mod leaders;
 mod moving;
 mod rebalance;
-mod retiring;
 
 pub use contents::Contents;
+pub use forgetting::{Forget, forget, left_on, linked_to};
 pub use layout::Layout;
 pub use leaders::{leaders, no_leader, on_leader};
 pub use moving::{Move, create};
 pub use rebalance::{Rebalance, move_all_off, writable};
-pub use retiring::{Forget, forget, left_on, linked_to};
 
 use super::cluster::Cluster;
 use super::failure::Outcome;

@@ -103,7 +103,7 @@ impl Layout {
         if !self.holders.contains_key(&to.name) {
             check_has_no_plain(cluster, to, &self.topic)?;
         }
-        self.tell(cluster, to)?;
+        self.update_broker(cluster, to)?;
         self.add_link(id, to, None);
         let opened = self.open(cluster, id).map_err(|failure| {
             failure.at(format_args!("queue {id} may take no sends until this command is run again"))
@@ -131,7 +131,7 @@ impl Layout {
         let from = chain.earlier().last().cloned();
         if let Some(from) = from.as_ref().filter(|_| chain.last().first.is_none()) {
             let owner = self.holder(&from.broker)?.node.clone();
-            self.tell(cluster, &owner)?;
+            self.update_broker(cluster, &owner)?;
             let end = Request::max_offset(&self.topic, from.queue.0).field("lo", false);
             let end = QueueOffset(cluster.call(&owner, &end)?.parse("offset")?);
             chain.last_mut().first = Some(first_offset_after(from.logic(end)));
@@ -147,7 +147,7 @@ impl Layout {
         }
         let first = chain.last().first;
         self.chains.insert(id, chain);
-        self.tell(cluster, &to)?;
+        self.update_broker(cluster, &to)?;
         Ok(from.map(|from| json!({
             "topic": self.topic, "queue": id, "from": from.broker, "to": to.name, "first_offset": first,
         })))

@@ -120,11 +120,11 @@ fn plan<'a>(
     loads: &mut Loads,
 ) -> Option<Vec<(u32, &'a str)>> {
     let mut led: BTreeMap<_, Vec<_>> = targets.iter().map(|&name| (name, Vec::new())).collect();
-    let mut homeless = Vec::new();
+    let mut unassigned = Vec::new();
     for (&id, leader) in leaders {
         match led.get_mut(leader.as_str()) {
             Some(ids) => ids.push(id),
-            None => homeless.extend(leaving.is_none_or(|name| name == leader).then_some(id)),
+            None => unassigned.extend(leaving.is_none_or(|name| name == leader).then_some(id)),
         }
     }
     let mut moves = Vec::new();
@@ -134,7 +134,7 @@ fn plan<'a>(
         let rank = |name: &&str| (led[name].len(), loads.get(*name).copied().unwrap_or(0));
         let fewest = targets.iter().copied().min_by_key(rank);
         let most = targets.iter().copied().max_by_key(rank);
-        let id = match (homeless.pop(), fewest.zip(most)) {
+        let id = match (unassigned.pop(), fewest.zip(most)) {
             (Some(id), _) => id,
             (None, Some((fewest, most)))
                 if leaving.is_none() && led[most].len() > led[fewest].len() + 1 =>

@@ -4,7 +4,7 @@ use super::Settings;
 use crate::broker::catalog::{Attributes, Group, Topic};
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
-use crate::cli::status::Figures;
+use crate::cli::status::BrokerStats;
 use crate::cli::{group, output};
 use serde_json::{Value, json};
 
@@ -52,7 +52,7 @@ fn with_attributes(group: &Value, attributes: &Attributes) -> Value {
     members.into()
 }
 
-fn tell(what: &str, name: &str, node: &Node, notes: &[String]) {
+fn print_notes(what: &str, name: &str, node: &Node, notes: &[String]) {
     for note in notes {
         output::note(format_args!("ringmq: {what} {name:?} on {}: {note}", node.name));
     }
@@ -69,10 +69,10 @@ pub fn topic_for(
     // Apache RocketMQ has no gRPC port, and refuses this attribute.
     let mut for_apache = original.clone();
     for_apache.attributes.remove(Topic::NAMESPACE_MODE);
-    if copy != for_apache && !Figures::of(cluster, node)?.is_ringmq() {
+    if copy != for_apache && !BrokerStats::of(cluster, node)?.is_ringmq() {
         return Ok(for_apache);
     }
-    tell("topic", name, node, &notes);
+    print_notes("topic", name, node, &notes);
     Ok(copy)
 }
 
@@ -81,10 +81,10 @@ pub fn put_group(cluster: &mut Cluster, node: &Node, original: &Value) -> Outcom
     let (mut copy, notes) = group_for_ringmq(original);
     let mut for_apache = attributes_of(original);
     for_apache.remove(Topic::NAMESPACE_MODE);
-    if attributes_of(&copy) != for_apache && !Figures::of(cluster, node)?.is_ringmq() {
+    if attributes_of(&copy) != for_apache && !BrokerStats::of(cluster, node)?.is_ringmq() {
         copy = with_attributes(original, &for_apache);
     } else {
-        tell("group", original["groupName"].as_str().unwrap_or_default(), node, &notes);
+        print_notes("group", original["groupName"].as_str().unwrap_or_default(), node, &notes);
     }
     cluster.call(node, &group::copy(&copy)).map(drop)
 }

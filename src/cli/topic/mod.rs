@@ -11,7 +11,7 @@ use super::cluster::{Cluster, Node};
 use super::failure::Outcome;
 use super::remote::Remote;
 use super::static_topic::{self, Contents, Layout};
-use super::status::Figures;
+use super::status::BrokerStats;
 use super::table::{self, Format};
 use super::{output, system};
 use crate::client::Request;
@@ -110,8 +110,8 @@ impl Topic {
             Action::Move(action) => action.run(cluster, format),
             Action::Forget(action) => action.run(cluster, format),
             Action::Update(change) => change.update(cluster, format),
-            Action::List { all } => cluster.view(|cluster| list(cluster, all, format)),
-            Action::Describe { topic } => cluster.view(|it| describe(it, &topic, format)),
+            Action::List { all } => cluster.read_only(|cluster| list(cluster, all, format)),
+            Action::Describe { topic } => cluster.read_only(|it| describe(it, &topic, format)),
             Action::Delete { topic, confirmation } => {
                 let brokers = settings_of(cluster, &topic)?;
                 confirmation.ask(&format!("Delete topic {topic} and all its messages?"))?;
@@ -165,7 +165,7 @@ pub fn queue_stats(
 pub fn is_users(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<bool> {
     Ok(system::is_users_topic(topic, node)
         || system::may_be_users_topic(topic, node)
-            && (Figures::of(cluster, node)?.is_ringmq()
+            && (BrokerStats::of(cluster, node)?.is_ringmq()
                 || queue_stats(cluster, node, topic)?.iter().any(|it| it.1.max_offset > 0)))
 }
 

@@ -1,13 +1,13 @@
 //! Translates RocketMQ's `broker.conf` into ringmq's settings.
 
-mod places;
+mod paths;
 mod refusals;
 
-pub use places::StorePlaces;
+pub use paths::StorePaths;
 
-use super::file::{Contents, check_encoding, folded};
-use super::given::Assignment;
+use super::file::{Contents, check_encoding, normalized_key};
 use super::properties::Line;
+use super::sources::Assignment;
 use super::values::switch;
 
 type Convert = fn(&str) -> Result<String, String>;
@@ -50,7 +50,7 @@ fn same(value: &str) -> Result<String, String> {
 
 /// RocketMQ's stock file says `ASYNC_FLUSH`, so that value is no sign that anybody chose it.
 fn ack(flush: &str) -> Result<String, String> {
-    match folded(flush).as_str() {
+    match normalized_key(flush).as_str() {
         "syncflush" | "asyncflush" => Ok("durable".into()),
         _ => Err("write SYNC_FLUSH or ASYNC_FLUSH".into()),
     }
@@ -74,7 +74,7 @@ fn percent(value: &str, least: u64, most: u64) -> Result<String, String> {
 }
 
 pub(super) fn setting_for(key: &str) -> Option<&'static str> {
-    let folders = [places::ROOT, places::LOG].map(|key| (key, "data-dir"));
+    let folders = [paths::ROOT, paths::LOG].map(|key| (key, "data-dir"));
     let mut all = KEYS.iter().map(|known| (known.0, known.1)).chain(folders);
     all.find(|known| known.0.eq_ignore_ascii_case(key)).map(|known| known.1)
 }
@@ -102,7 +102,7 @@ pub(super) fn translate(
 ) -> Result<Contents, String> {
     let mut file = Translation { path, overrides, lines, contents: Contents::default() };
     // Our own keys may stand in the file too, and win.
-    for name in names.iter().filter(|name| setting_for(&folded(name)).is_none()) {
+    for name in names.iter().filter(|name| setting_for(&normalized_key(name)).is_none()) {
         file.assign(name, name, same)?;
     }
     file.assign_access_control()?;
@@ -110,7 +110,8 @@ pub(super) fn translate(
         file.lines.retain(|line| setting_for(&line.key) != Some("retention-disk"));
     }
     let used_ratio = file.find(USED_RATIO).and_then(|line| whole(&line.value).ok());
-    let is_async = file.find("flushDiskType").is_some_and(|it| folded(&it.value) == "asyncflush");
+    let is_async =
+        file.find("flushDiskType").is_some_and(|it| normalized_key(&it.value) == "asyncflush");
     file.check_refusals()?;
     file.assign_data_dir()?;
     for &(key, name, convert) in KEYS {
@@ -144,13 +145,13 @@ pub(super) fn translate(
              {FORCED_PERCENT}% full, although {USED_RATIO} is lower; {FORCED_RATIO} lowers that"
         ));
     }
-    Ok(file.list_the_rest())
+    Ok(file.note_unused_keys())
 }
 
 impl Translation<'_> {
     /// If a key is repeated, the last line wins. An empty value sets nothing.
     fn find(&self, key: &str) -> Option<&Line> {
-        let last = self.lines.iter().rfind(|line| folded(&line.key) == folded(key));
+        let last = self.lines.iter().rfind(|line| normalized_key(&line.key) == normalized_key(key));
         last.filter(|line| !line.value.is_empty())
     }
 
@@ -165,7 +166,7 @@ impl Translation<'_> {
     }
 
     fn forget(&mut self, key: &str) {
-        self.lines.retain(|line| folded(&line.key) != folded(key));
+        self.lines.retain(|line| normalized_key(&line.key) != normalized_key(key));
     }
 
     fn note(&mut self, text: &str) {
@@ -208,10 +209,10 @@ impl Translation<'_> {
 
     /// Notes the unused keys without their values, since the value of an unknown key may be a
     /// secret.
-    fn list_the_rest(mut self) -> Contents {
+    fn note_unused_keys(mut self) -> Contents {
         let mut seen = std::collections::HashSet::new();
         let keys = self.lines.iter().map(|line| line.key.as_str());
-        let keys: Vec<_> = keys.filter(|key| seen.insert(folded(key))).collect();
+        let keys: Vec<_> = keys.filter(|key| seen.insert(normalized_key(key))).collect();
         if !keys.is_empty() {
             self.note(&format!("these keys do not apply to ringmq: {}", keys.join(", ")));
         }

@@ -4,8 +4,8 @@
 //! RocketMQ writes every key into the file when one is changed at run time, so a key's default
 //! value is never refused.
 
-use super::{Translation, places};
-use crate::config::file::folded;
+use super::{Translation, paths};
+use crate::config::file::normalized_key;
 
 struct Refusal {
     keys: &'static [&'static str],
@@ -27,13 +27,13 @@ const REFUSALS: &[Refusal] = &[
     },
     Refusal {
         keys: &["brokerRole"],
-        applies_to: |role| folded(role).contains("slave"),
+        applies_to: |role| normalized_key(role).contains("slave"),
         unless: None,
         reason: "ringmq cannot be a slave; use the master's file",
     },
     Refusal {
         keys: &["brokerRole"],
-        applies_to: |role| folded(role) == "syncmaster",
+        applies_to: |role| normalized_key(role) == "syncmaster",
         unless: None,
         reason: NO_REPLICAS,
     },
@@ -71,7 +71,7 @@ const REFUSALS: &[Refusal] = &[
                  and set fileReservedTime to as long as messages are needed",
     },
     Refusal {
-        keys: &[places::LOG],
+        keys: &[paths::LOG],
         applies_to: |paths| paths.contains(','),
         unless: Some("data-dir"),
         reason: "ringmq keeps its log in one folder; name that with --data-dir",
@@ -97,13 +97,13 @@ const REFUSALS: &[Refusal] = &[
     },
     Refusal {
         keys: &["tls.server.mode"],
-        applies_to: |mode| folded(mode).starts_with("enforc"),
+        applies_to: |mode| normalized_key(mode).starts_with("enforc"),
         unless: Some("tls"),
         reason: "ringmq would let cleartext clients in; set --tls enforced",
     },
     Refusal {
         keys: &["tls.server.need.client.auth"],
-        applies_to: |need| folded(need).starts_with("require"),
+        applies_to: |need| normalized_key(need).starts_with("require"),
         unless: Some("tls-client-ca"),
         reason: "ringmq would ask no client for a certificate; set --tls-client-ca",
     },

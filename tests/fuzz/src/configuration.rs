@@ -2,7 +2,7 @@
 
 use crate::{Check, texts};
 use clap::{Args, Command, FromArgMatches};
-use ringmq::config::{Given, Loaded, ServeConfig};
+use ringmq::config::{Loaded, ServeConfig, SettingFlags};
 use std::path::PathBuf;
 use std::{env, fs};
 
@@ -28,8 +28,8 @@ fn load(name: &str, bytes: &[u8]) -> Result<Loaded, String> {
     let path = folder.join(format!("{}-{name}", std::process::id()));
     fs::write(&path, bytes).unwrap();
     let arguments = ["serve".as_ref(), "--config".as_ref(), path.as_os_str()];
-    let matches = Given::augment_args(Command::new("serve")).get_matches_from(arguments);
-    let loaded = Given::from_arg_matches(&matches).unwrap().load();
+    let matches = SettingFlags::augment_args(Command::new("serve")).get_matches_from(arguments);
+    let loaded = SettingFlags::from_arg_matches(&matches).unwrap().load();
     fs::remove_file(path).unwrap();
     loaded
 }

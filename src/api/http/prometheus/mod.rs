@@ -27,8 +27,8 @@ pub(super) async fn scrape(Request { broker, cluster, site, .. }: Request) -> An
     write_broker(&mut out, &broker).await?;
     if let Some(cluster) = cluster {
         out.gauge("ringmq_name_server_registered", "1 while the name server has this broker");
-        for (address, standing) in cluster.standings() {
-            out.sample(&[("name_server", address)], u8::from(standing.is_registered));
+        for (address, registration) in cluster.registration_statuses() {
+            out.sample(&[("name_server", address)], u8::from(registration.is_registered));
         }
     }
     let members = broker.member_counts(Role::Consumer).await?;

@@ -1,22 +1,22 @@
 //! `ringmq cluster drain` stops a broker's writes, and waits until it is safe to switch off.
 
-mod presence;
+mod membership;
 mod report;
-mod survey;
+mod scan;
 
 use super::apache;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
-use crate::cli::status::Figures;
+use crate::cli::status::BrokerStats;
 use crate::cli::table::Format;
 use crate::cli::{output, static_topic};
 use crate::client::Request;
 use crate::config;
 use crate::wire::codes::request;
 use report::{Printer, Report};
+use scan::DrainChecker;
 use serde_json::json;
 use std::time::{Duration, Instant};
-use survey::Surveyor;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -55,15 +55,15 @@ enum Abandon {
 impl Drain {
     pub fn run(&self, cluster: &mut Cluster, format: Format) -> Outcome {
         let node = cluster.broker(&self.broker)?;
-        let is_ringmq = Figures::of(cluster, &node)?.is_ringmq();
+        let is_ringmq = BrokerStats::of(cluster, &node)?.is_ringmq();
         if self.undo {
             return undo(cluster, &node, is_ringmq, format);
         }
-        let mut surveyor = Surveyor::new(&self.abandon, !self.dry_run);
+        let mut checker = DrainChecker::new(&self.abandon, !self.dry_run);
         if !self.dry_run {
             self.check_producers_can_go_on(cluster, &node)?;
             // Before the writes stop, since their producers cannot choose another broker.
-            if !survey::keeps_static(cluster, &node, &self.abandon)?
+            if !scan::keeps_static(cluster, &node, &self.abandon)?
                 && let moved @ 1.. = static_topic::move_all_off(cluster, &node)?
             {
                 output::note(format_args!("ringmq: moved {moved} of the static topics' queues"));
@@ -72,27 +72,32 @@ impl Drain {
                 set_draining(cluster, &node, true)?;
             }
         }
-        self.watch(cluster, &mut surveyor, Printer::new(format))
+        self.watch(cluster, &mut checker, Printer::new(format))
     }
 
     fn check_producers_can_go_on(&self, cluster: &mut Cluster, node: &Node) -> Outcome {
         if self.abandon.contains(&Abandon::Topics) || cluster.is_draining(node)? {
             return Ok(());
         }
-        match survey::sole_topics(cluster, node)?.as_slice() {
+        match scan::sole_topics(cluster, node)?.as_slice() {
             [] => Ok(()),
             topics => Err(Failure::new(format!("{}. Nothing was changed", report::sole(topics)))),
         }
     }
 
-    fn watch(&self, cluster: &mut Cluster, surveyor: &mut Surveyor, mut out: Printer) -> Outcome {
+    fn watch(
+        &self,
+        cluster: &mut Cluster,
+        checker: &mut DrainChecker,
+        mut out: Printer,
+    ) -> Outcome {
         let started = Instant::now();
-        let patience = if self.no_wait || self.dry_run { Some(Duration::ZERO) } else { self.wait };
+        let max_wait = if self.no_wait || self.dry_run { Some(Duration::ZERO) } else { self.wait };
         let mut was_reachable = true;
         loop {
-            let looked = Instant::now();
-            let report = self.look(cluster, surveyor);
-            let left = patience.map(|patience| patience.saturating_sub(started.elapsed()));
+            let polled_at = Instant::now();
+            let report = self.poll(cluster, checker);
+            let left = max_wait.map(|max_wait| max_wait.saturating_sub(started.elapsed()));
             let is_last = left == Some(Duration::ZERO);
             match report {
                 Ok(report) => {
@@ -107,22 +112,22 @@ impl Drain {
                     if std::mem::take(&mut was_reachable) {
                         failure.at("waiting to ask again").note();
                     }
-                    cluster.turn_to_next_name_server();
+                    cluster.use_next_name_server();
                 }
                 Err(failure) => return Err(failure),
             }
             // A broker with many topics spends at most half of its time on the questions.
-            let pause = POLL_INTERVAL.max(looked.elapsed());
+            let pause = POLL_INTERVAL.max(polled_at.elapsed());
             std::thread::sleep(left.map_or(pause, |left| left.min(pause)));
         }
     }
 
-    fn look(&self, cluster: &mut Cluster, surveyor: &mut Surveyor) -> Outcome<Report> {
+    fn poll(&self, cluster: &mut Cluster, checker: &mut DrainChecker) -> Outcome<Report> {
         let mut brokers = cluster.brokers()?.into_iter();
         let node = brokers.find(|node| node.name == self.broker).ok_or_else(|| {
             Failure::unreachable(format!("{} no longer lists {}", cluster.namesrv, self.broker))
         })?;
-        surveyor.report(cluster, &node)
+        checker.report(cluster, &node)
     }
 }
 

@@ -1,8 +1,8 @@
 //! Reports a drain's progress and its verdict to the user.
 
-use super::presence::TIME_TO_RETURN;
+use super::membership::TIME_TO_RETURN;
 use crate::cli::cluster_command::apache;
-use crate::cli::cluster_command::work::{Kind, Pile, Work};
+use crate::cli::cluster_command::work::{Backlog, Kind, RemainingWork};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::output;
 use crate::cli::table::{self, Format};
@@ -15,9 +15,9 @@ const NAMED: usize = 20;
 pub struct Report {
     pub broker: String,
     pub is_ringmq: bool,
-    pub work: Work,
-    /// The piles that are not abandoned, largest first.
-    pub waiting_for: Vec<Pile>,
+    pub work: RemainingWork,
+    /// The backlogs that are not abandoned, largest first.
+    pub waiting_for: Vec<Backlog>,
     /// The queues of static topics that it leads, or still holds a part of.
     pub static_queues: usize,
     pub sole_topics: Vec<String>,
@@ -40,7 +40,7 @@ pub fn sole(topics: &[String]) -> String {
 
 /// What the user must do about a backlog that will not shrink by itself.
 fn remedy(
-    Pile { kind, topic, group, online, .. }: &Pile,
+    Backlog { kind, topic, group, online, .. }: &Backlog,
     abandons_offline: bool,
 ) -> Option<String> {
     Some(match (kind, group) {
@@ -69,7 +69,7 @@ fn remedy(
 impl Report {
     /// Whether this one scan found nothing left to wait for.
     pub fn is_done(&self) -> bool {
-        let Work { is_draining, timers, transactions, waiting_retries, .. } = self.work;
+        let RemainingWork { is_draining, timers, transactions, waiting_retries, .. } = self.work;
         is_draining
             && timers + transactions + waiting_retries == 0
             && self.waiting_for.is_empty()
@@ -81,19 +81,19 @@ impl Report {
         if self.is_ringmq { &[] } else { &apache::UNSEEN }
     }
 
-    fn largest_piles(&self) -> &[Pile] {
+    fn largest_backlogs(&self) -> &[Backlog] {
         &self.waiting_for[..self.waiting_for.len().min(NAMED)]
     }
 
     fn as_json(&self) -> Value {
         let work = &self.work;
-        let backlog = work.piles.iter().filter(|pile| pile.kind == Kind::Backlog);
+        let backlog = work.backlogs.iter().filter(|backlog| backlog.kind == Kind::Backlog);
         json!({
             "broker": self.broker,
             "draining": work.is_draining,
             "safe": self.is_safe,
             "backlog": work.total(Kind::Backlog),
-            "in_flight": backlog.map(|pile| pile.in_flight).sum::<u64>(),
+            "in_flight": backlog.map(|backlog| backlog.in_flight).sum::<u64>(),
             "timers": work.timers,
             "last_timer_due_at": work.last_timer_due.and_then(table::time),
             "transactions": work.transactions,
@@ -103,7 +103,7 @@ impl Report {
             "static_queues": self.static_queues,
             "sole_topics": self.sole_topics,
             "stale_routes": self.has_stale_routes,
-            "waiting_for": self.largest_piles(),
+            "waiting_for": self.largest_backlogs(),
             "unseen": self.unseen(),
         })
     }
@@ -119,8 +119,8 @@ impl Report {
     }
 
     fn notes(&self) -> Vec<String> {
-        let remedy = |pile| remedy(pile, self.abandons_offline_groups);
-        let mut notes: Vec<_> = self.largest_piles().iter().filter_map(remedy).collect();
+        let remedy = |backlog| remedy(backlog, self.abandons_offline_groups);
+        let mut notes: Vec<_> = self.largest_backlogs().iter().filter_map(remedy).collect();
         if !self.sole_topics.is_empty() && !self.abandons_topics {
             notes.push(sole(&self.sole_topics));
         }
@@ -162,7 +162,7 @@ impl Printer {
     pub fn verdict(&self, report: &Report) -> Outcome {
         let Report { broker, work, .. } = report;
         if !report.is_safe {
-            let behind = report.waiting_for.iter().find_map(|pile| pile.group.as_ref());
+            let behind = report.waiting_for.iter().find_map(|backlog| backlog.group.as_ref());
             let cause = match behind {
                 _ if !work.is_draining => ": it takes messages".into(),
                 Some(group) => format!(" yet: group {group} is furthest behind"),
@@ -177,7 +177,7 @@ impl Printer {
             return Ok(());
         }
         let is_whole =
-            work.piles.is_empty() && report.sole_topics.is_empty() && report.static_queues == 0;
+            work.backlogs.is_empty() && report.sole_topics.is_empty() && report.static_queues == 0;
         let loss = if is_whole { "" } else { ", and what you abandoned is lost with it" };
         let doubt = if report.is_ringmq { "" } else { ", as far as Apache RocketMQ shows" };
         output::line(format_args!("{broker} is safe to switch off{doubt}{loss}"))

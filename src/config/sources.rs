@@ -1,7 +1,7 @@
 //! Merges the settings from flags, environment variables and the file, in that order of priority.
 //! It knows the settings only through clap, so a new field of `ServeConfig` needs nothing here.
 
-use super::{ServeConfig, StorePlaces, file};
+use super::{ServeConfig, StorePaths, file};
 use clap::builder::{Resettable, ValueParser};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
@@ -12,14 +12,14 @@ use std::path::Path;
 const HIDDEN: &str = "(hidden)";
 
 /// The flags on the command line.
-pub struct Given(ArgMatches);
+pub struct SettingFlags(ArgMatches);
 
 pub struct Loaded {
     pub config: ServeConfig,
     pub settings: Vec<Setting>,
     /// What the operator should know about the file.
     pub notes: Vec<String>,
-    pub store_places: StorePlaces,
+    pub store_paths: StorePaths,
 }
 
 /// A setting for display, with any secret hidden.
@@ -39,18 +39,18 @@ pub(super) struct Assignment {
     pub source: String,
 }
 
-impl Given {
+impl SettingFlags {
     pub fn load(&self) -> Result<Loaded, String> {
         let serve = ServeConfig::augment_args(Command::new("serve").no_binary_name(true));
         let flags: Vec<_> = serve.get_arguments().cloned().collect();
         let given = |flag| self.typed(flag).or_else(|| variable(flag));
         let mut assignments: Vec<_> = flags.iter().filter_map(given).collect();
-        let (mut notes, mut store_places) = Default::default();
+        let (mut notes, mut store_paths) = Default::default();
         if let Some(config) = assignments.iter().find(|given| given.name == "config") {
             let names: Vec<_> = flags.iter().map(name).filter(|name| *name != "config").collect();
             let contents = file::read(Path::new(&config.values[0]), &names, &assignments)?;
             assignments.extend(contents.assignments);
-            (notes, store_places) = (contents.notes, contents.store_places);
+            (notes, store_paths) = (contents.notes, contents.store_paths);
         }
 
         let (mut args, mut listed) = (Vec::new(), Vec::new());
@@ -68,7 +68,7 @@ impl Given {
         let matches = serve.try_get_matches_from(args).map_err(|error| summary(&error))?;
         let config = ServeConfig::from_arg_matches(&matches).map_err(|error| summary(&error))?;
         let settings = listed.into_iter().map(|(flag, given)| describe(flag, given, &matches));
-        Ok(Loaded { config, settings: settings.collect(), notes, store_places })
+        Ok(Loaded { config, settings: settings.collect(), notes, store_paths })
     }
 
     fn typed(&self, flag: &Arg) -> Option<Assignment> {
@@ -96,7 +96,7 @@ fn is_secret(flag: &Arg) -> bool {
 }
 
 /// Removes a flag's dependencies on other flags, whose values may come from another source.
-fn alone(flag: Arg) -> Arg {
+fn without_dependencies(flag: Arg) -> Arg {
     flag.requires(Resettable::Reset).conflicts_with(Resettable::Reset)
 }
 
@@ -120,7 +120,8 @@ fn shown(flag: &Arg, values: impl Iterator<Item = impl AsRef<std::ffi::OsStr>>) 
 
 /// Tries the value by itself, so that the error names its source and not a flag that nobody typed.
 fn check(flag: &Arg, given: &Assignment) -> Result<(), String> {
-    let command = Command::new("serve").no_binary_name(true).arg(alone(flag.clone()));
+    let command =
+        Command::new("serve").no_binary_name(true).arg(without_dependencies(flag.clone()));
     let Err(error) = command.try_get_matches_from(as_args(flag, given)) else { return Ok(()) };
     let choices: Vec<_> = flag.get_possible_values();
     let choices: Vec<_> = choices.iter().map(|choice| choice.get_name()).collect();
@@ -157,14 +158,14 @@ fn describe(flag: &Arg, given: Option<&Assignment>, matches: &ArgMatches) -> Set
     }
 }
 
-impl Args for Given {
+impl Args for SettingFlags {
     fn augment_args(command: Command) -> Command {
         ServeConfig::augment_args(command).mut_args(|flag| match is_secret(&flag) {
             // Left for `check`, since clap would repeat a bad value in its error.
             true if flag.get_action().takes_values() => {
-                alone(flag).value_parser(ValueParser::os_string())
+                without_dependencies(flag).value_parser(ValueParser::os_string())
             }
-            _ => alone(flag),
+            _ => without_dependencies(flag),
         })
     }
 
@@ -173,7 +174,7 @@ impl Args for Given {
     }
 }
 
-impl FromArgMatches for Given {
+impl FromArgMatches for SettingFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self(matches.clone()))
     }
@@ -195,8 +196,8 @@ mod tests {
             let (name, source) = (name(&flag).into(), "a file".into());
             let given = Assignment { name, values: vec!["sesame".into()], source };
             let setting = describe(&flag, Some(&given), &ArgMatches::default());
-            let told = [setting.value, check(&flag, &given).err()];
-            told.map(|text| text.unwrap().contains("sesame"))
+            let texts = [setting.value, check(&flag, &given).err()];
+            texts.map(|text| text.unwrap().contains("sesame"))
         };
         assert_eq!(shows(flag("peer-secret")), [false; 2]);
         assert_eq!(shows(flag("peer-key").hide_env_values(true)), [false; 2]);

@@ -15,7 +15,7 @@ const PEERS: usize = 256;
 const CONNECTIONS_PER_PEER: usize = 4;
 pub const MOST_PEER_CONNECTIONS: usize = PEERS * CONNECTIONS_PER_PEER;
 const CALLS_PER_PEER: usize = 1024;
-const CALLS_TO_SORT: usize = 4096;
+const CALLS_TO_DISPATCH: usize = 4096;
 /// Servers close a connection that has been silent for twice this long.
 const IDLE_TIME: Duration = Duration::from_secs(60);
 
@@ -61,13 +61,13 @@ struct Call {
     answer: oneshot::Sender<Result<Incoming, PeerError>>,
 }
 
-pub(super) struct Links(Sender<(Peer, Call)>);
+pub(super) struct PeerPool(Sender<(Peer, Call)>);
 
-impl Links {
+impl PeerPool {
     pub fn start(dialer: Dialer, most_connections: usize) -> io::Result<Self> {
         let descriptors = &*Box::leak(Box::new(Pool::new(most_connections)));
-        let (sender, calls) = flume::bounded(CALLS_TO_SORT);
-        runtime::spawn_helper("peers", move || sort(&calls, &dialer, descriptors))?;
+        let (sender, calls) = flume::bounded(CALLS_TO_DISPATCH);
+        runtime::spawn_helper("peers", move || dispatch(&calls, &dialer, descriptors))?;
         Ok(Self(sender))
     }
 
@@ -90,7 +90,7 @@ impl Links {
     }
 }
 
-struct Lane {
+struct PeerQueue {
     peer: Peer,
     dialer: Dialer,
     calls: (Sender<Call>, Receiver<Call>),
@@ -105,25 +105,25 @@ struct Load {
 
 /// Passes each call to its peer's queue. It has its own thread, since an executor must not start
 /// one.
-fn sort(calls: &Receiver<(Peer, Call)>, dialer: &Dialer, descriptors: &'static Pool) {
-    let mut lanes = BTreeMap::<Peer, Arc<Lane>>::new();
+fn dispatch(calls: &Receiver<(Peer, Call)>, dialer: &Dialer, descriptors: &'static Pool) {
+    let mut queues = BTreeMap::<Peer, Arc<PeerQueue>>::new();
     for (peer, call) in calls {
-        if !lanes.contains_key(&peer) {
-            lanes.retain(|_, lane| lock(&lane.load).threads > 0);
-            if lanes.len() >= PEERS {
+        if !queues.contains_key(&peer) {
+            queues.retain(|_, queue| lock(&queue.load).threads > 0);
+            if queues.len() >= PEERS {
                 continue;
             }
         }
-        let lane = lanes.entry(peer).or_insert_with_key(|peer| {
+        let queue = queues.entry(peer).or_insert_with_key(|peer| {
             let (peer, dialer, calls) =
                 (peer.clone(), dialer.clone(), flume::bounded(CALLS_PER_PEER));
-            Arc::new(Lane { peer, dialer, calls, load: Mutex::default() })
+            Arc::new(PeerQueue { peer, dialer, calls, load: Mutex::default() })
         });
-        lane.take(call, descriptors);
+        queue.take(call, descriptors);
     }
 }
 
-impl Lane {
+impl PeerQueue {
     fn take(self: &Arc<Self>, call: Call, descriptors: &'static Pool) {
         let mut load = lock(&self.load);
         // Half of the descriptors are reserved for peers that have no connection yet.
@@ -136,8 +136,8 @@ impl Lane {
         if let Some(descriptor) = descriptor
             && load.threads < load.unanswered.min(CONNECTIONS_PER_PEER)
         {
-            let lane = self.clone();
-            match runtime::spawn_helper("peer", move || lane.serve(descriptor)) {
+            let queue = self.clone();
+            match runtime::spawn_helper("peer", move || queue.serve(descriptor)) {
                 Ok(()) => load.threads += 1,
                 Err(error) => runtime::warn_rarely!("cannot start a thread for a peer: {error}"),
             }
@@ -189,13 +189,13 @@ mod tests {
 
     #[test]
     fn a_call_to_one_peer_more_than_there_are_descriptors_for_is_refused() {
-        let links = Links::start(Dialer { tls: None, credentials: None }, 1).unwrap();
-        let peers = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let peers = PeerPool::start(Dialer { tls: None, credentials: None }, 1).unwrap();
+        let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let call = |peer: &TcpListener| {
             let peer = Peer::Broker(peer.local_addr().unwrap().to_string());
-            links.call(peer, Request::new(0), IDLE_TIME)
+            peers.call(peer, Request::new(0), IDLE_TIME)
         };
-        let _waiting = call(&peers[0]);
-        assert!(matches!(block_on(call(&peers[1])), Err(PeerError::Busy(_))));
+        let _waiting = call(&listeners[0]);
+        assert!(matches!(block_on(call(&listeners[1])), Err(PeerError::Busy(_))));
     }
 }

@@ -69,7 +69,7 @@ impl Layout {
     }
 
     /// A new leader respects the locks on the broker only while the chain names it.
-    fn outwait_locks(&self, cluster: &mut Cluster, broker: &str) -> Outcome {
+    fn wait_for_locks(&self, cluster: &mut Cluster, broker: &str) -> Outcome {
         let pairs = self.chains.values().flat_map(|chain| chain.0.windows(2));
         let moves = pairs.filter(|pair| pair[0].broker == broker);
         let latest = moves.filter_map(|pair| Some((pair[1].opened_at?, pair[0].queue))).max();
@@ -78,9 +78,9 @@ impl Layout {
         };
         let age = position::now().saturating_sub(moved_at).clamp(0, LOCK_TRUST_MILLIS);
         let left = Duration::from_millis((LOCK_TRUST_MILLIS - age).cast_unsigned());
-        let question = Request::new(request::HAND_OVER).field("topic", &self.topic);
-        let question = question.field("queueId", queue).field("lo", false);
-        let has_locks = |old: &mut Connection| match old.call(&question)? {
+        let handover = Request::new(request::HAND_OVER).field("topic", &self.topic);
+        let handover = handover.field("queueId", queue).field("lo", false);
+        let has_locks = |old: &mut Connection| match old.call(&handover)? {
             // Apache RocketMQ does not say.
             answer if answer.code() == response::NOT_SUPPORTED => Ok(false),
             answer => Ok(answer.success()?.json::<Handover>()?.has_locks),
@@ -106,7 +106,7 @@ impl Layout {
             *self = Self::of_static(cluster, &topic)?;
         }
         if self.chains.values().all(|chain| chain.last().broker != broker) {
-            self.outwait_locks(cluster, broker)?;
+            self.wait_for_locks(cluster, broker)?;
         }
         // Apache RocketMQ as a leader leaves a group's offset on the broker of its link.
         let is_running = self.holders.contains_key(broker) && !ids.is_empty();
@@ -134,7 +134,7 @@ impl Layout {
             }
             chain.0.retain(|link| link.broker != broker);
             self.chains.insert(id, chain);
-            self.tell(cluster, &queue.node)?;
+            self.update_broker(cluster, &queue.node)?;
         }
         self.publish(cluster)?;
         Ok(ids)

@@ -1,36 +1,36 @@
 //! Finds out whether a broker can be switched off.
 
 use super::Abandon;
-use super::presence::Attendance;
+use super::membership::MemberTracker;
 use super::report::Report;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::cluster_command::apache;
-use crate::cli::cluster_command::work::{self, Kind, Pile, Work};
+use crate::cli::cluster_command::work::{self, Backlog, Kind, RemainingWork};
 use crate::cli::failure::Outcome;
-use crate::cli::status::Figures;
+use crate::cli::status::BrokerStats;
 use crate::cli::{static_topic, system, topic};
 use crate::wire::bodies::PERM_WRITE;
 use crate::wire::drain_status::{GroupBacklog, TopicBacklog};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-pub struct Surveyor {
+pub struct DrainChecker {
     abandon: Vec<Abandon>,
     may_change: bool,
     /// Since when an Apache broker's routes are known to be closed.
     closed_at: Option<Instant>,
-    attendance: Attendance,
+    members: MemberTracker,
     /// By topic, the groups that read it anywhere in the cluster.
     readers: BTreeMap<String, BTreeSet<String>>,
 }
 
-impl Surveyor {
+impl DrainChecker {
     pub fn new(abandon: &[Abandon], may_change: bool) -> Self {
         Self {
             abandon: abandon.into(),
             may_change,
             closed_at: None,
-            attendance: Attendance::default(),
+            members: MemberTracker::default(),
             readers: BTreeMap::new(),
         }
     }
@@ -39,7 +39,7 @@ impl Surveyor {
     /// misses is either still there for the next scan, or has lengthened a queue. So the broker is
     /// safe only after two scans in a row find nothing, and the same queue lengths.
     pub fn report(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome<Report> {
-        let mut first = self.survey(cluster, node)?;
+        let mut first = self.scan(cluster, node)?;
         if !first.is_done() {
             // The broker still takes writes, so report what would block a drain.
             if !first.work.is_draining {
@@ -48,7 +48,7 @@ impl Surveyor {
             return Ok(first);
         }
         self.readers.clear();
-        let mut second = self.survey(cluster, node)?;
+        let mut second = self.scan(cluster, node)?;
         second.sole_topics = sole_topics(cluster, node)?;
         if !second.is_ringmq && apache::quiet_for(cluster, node)? < apache::STALE_ROUTES {
             second.has_stale_routes = true;
@@ -68,45 +68,46 @@ impl Surveyor {
         Ok(second)
     }
 
-    fn survey(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome<Report> {
-        let figures = Figures::of(cluster, node)?;
-        let mut holdings = work::holdings(cluster, node, &figures)?;
-        if !figures.is_ringmq() {
-            let closed_at = self.closed_at.take().filter(|_| holdings.is_draining);
+    fn scan(&mut self, cluster: &mut Cluster, node: &Node) -> Outcome<Report> {
+        let broker_stats = BrokerStats::of(cluster, node)?;
+        let mut drain_status = work::drain_status(cluster, node, &broker_stats)?;
+        if !broker_stats.is_ringmq() {
+            let closed_at = self.closed_at.take().filter(|_| drain_status.is_draining);
             if self.may_change {
                 // Repeat this on every scan, since any name server may have restarted and forgotten
                 // it.
                 apache::set_writable(cluster, node, false)?;
-                holdings.is_draining = true;
+                drain_status.is_draining = true;
             }
             // Routes that are closed at the first scan may have been open a moment before.
-            self.closed_at = holdings.is_draining.then(|| closed_at.unwrap_or_else(Instant::now));
+            self.closed_at =
+                drain_status.is_draining.then(|| closed_at.unwrap_or_else(Instant::now));
         }
-        let has_static = work::set_static_aside(&mut holdings, &cluster.topics_on(node)?);
-        for held in &mut holdings.topics {
+        let has_static = work::remove_static_topics(&mut drain_status, &cluster.topics_on(node)?);
+        for held in &mut drain_status.topics {
             if held.stored > 0 && work::holds_users_messages(&held.topic, node) {
                 self.add_absent_readers(cluster, held)?;
             }
         }
         if self.abandon.contains(&Abandon::OfflineGroups) {
             // One that is not behind now may be so by the time it restarts.
-            let readers = holdings.topics.iter().flat_map(|held| &held.groups);
-            self.attendance.watch(readers.map(|reader| reader.group.clone()));
+            let readers = drain_status.topics.iter().flat_map(|held| &held.groups);
+            self.members.watch(readers.map(|reader| reader.group.clone()));
         }
-        let mut work = Work::of(holdings, node);
+        let mut work = RemainingWork::of(drain_status, node);
         let mut static_queues = 0;
         if has_static {
             work.add_static(cluster, node)?;
             static_queues = static_topic::linked_to(cluster, &node.name)?;
         }
-        self.attendance.mark(cluster, node, &mut work.piles)?;
-        let mut waiting_for = work.piles.clone();
+        self.members.mark(cluster, node, &mut work.backlogs)?;
+        let mut waiting_for = work.backlogs.clone();
         let now = Instant::now();
-        waiting_for.retain(|pile| !self.abandons(pile, now));
-        waiting_for.sort_by_key(|pile| std::cmp::Reverse(pile.messages));
+        waiting_for.retain(|backlog| !self.abandons(backlog, now));
+        waiting_for.sort_by_key(|backlog| std::cmp::Reverse(backlog.messages));
         Ok(Report {
             broker: node.name.clone(),
-            is_ringmq: figures.is_ringmq(),
+            is_ringmq: broker_stats.is_ringmq(),
             work,
             waiting_for,
             static_queues,
@@ -134,13 +135,13 @@ impl Surveyor {
         Ok(())
     }
 
-    fn abandons(&self, pile: &Pile, now: Instant) -> bool {
-        match pile.kind {
+    fn abandons(&self, backlog: &Backlog, now: Instant) -> bool {
+        match backlog.kind {
             Kind::DeadLetters => self.abandon.contains(&Abandon::DeadLetters),
             Kind::Unread => self.abandon.contains(&Abandon::Unread),
             Kind::Backlog | Kind::Retries => {
                 self.abandon.contains(&Abandon::OfflineGroups)
-                    && pile.group.as_ref().is_some_and(|group| self.attendance.is_gone(group, now))
+                    && backlog.group.as_ref().is_some_and(|group| self.members.is_gone(group, now))
             }
         }
     }

@@ -20,7 +20,7 @@ struct Cursor {
     steps: VecDeque<Step>,
 }
 
-pub struct Backlog<'a> {
+pub struct MergedReader<'a> {
     subscription: &'a Subscription,
     cursors: Vec<Cursor>,
     /// The cursors that must be looked at before the oldest message is known.
@@ -29,7 +29,7 @@ pub struct Backlog<'a> {
     ranked: BinaryHeap<Reverse<((i64, u64), usize)>>,
 }
 
-impl<'a> Backlog<'a> {
+impl<'a> MergedReader<'a> {
     pub fn new(subscription: &'a Subscription, from: Vec<(Queue, u64)>) -> Self {
         let cursor = |(queue, next)| Cursor { queue, next, end: None, steps: VecDeque::new() };
         let cursors: Vec<_> = from.into_iter().map(cursor).collect();

@@ -3,7 +3,7 @@
 
 use super::{Translation, same};
 use crate::config::DEFAULT_DATA_DIR;
-use crate::config::given::Assignment;
+use crate::config::sources::Assignment;
 use std::path::{Component, Path, PathBuf};
 
 pub(super) const ROOT: &str = "storePathRootDir";
@@ -14,7 +14,7 @@ const OWN_FOLDER: &str = "ringmq";
 
 /// These are all empty if the operator has set `data-dir` directly.
 #[derive(Debug, Default)]
-pub struct StorePlaces {
+pub struct StorePaths {
     /// The data folder of the same file without `storePathCommitLog`, if that is another.
     pub other_data_dir: Option<PathBuf>,
     pub rocketmq_root: Option<PathBuf>,
@@ -44,7 +44,7 @@ impl Translation<'_> {
             log.as_ref().filter(|(_, log)| !root_path.is_some_and(|root| is_inside(log, root)));
         let without_log = root_path.map(|root| root.join(OWN_FOLDER));
         let read_only = self.find(READ_ONLY_LOGS).map(|line| line.value.split(','));
-        self.contents.store_places = StorePlaces {
+        self.contents.store_paths = StorePaths {
             other_data_dir: log_apart.map(|_| without_log.unwrap_or(DEFAULT_DATA_DIR.into())),
             rocketmq_root: root_path
                 .map(PathBuf::from)
