@@ -154,8 +154,8 @@ impl Rotation {
         self.empty_since = self.empty_since.or(Some(now)).filter(|_| self.order.is_empty());
 
         let broker_backoffs = self.brokers.iter().map(|broker| broker.backoff_until);
-        let backs_off = broker_backoffs.chain(self.queue_backoffs.iter().map(|backoff| backoff.1));
-        self.stale_at = backs_off.filter(|&end| end > now).min().unwrap_or(Nanos::MAX);
+        let ends = broker_backoffs.chain(self.queue_backoffs.iter().map(|backoff| backoff.1));
+        self.stale_at = ends.filter(|&end| end > now).min().unwrap_or(Nanos::MAX);
     }
 }
 

@@ -47,7 +47,7 @@ pub struct Worker<'a> {
     producers: Producers<'a>,
     consumers: Box<dyn Consuming + 'a>,
     poller: Poller,
-    /// The connections to read in this turn.
+    /// The connections to read in this iteration of the loop.
     readable: Vec<Token>,
     context: WorkerContext,
     /// The second being measured, counted from the end of the warm-up.

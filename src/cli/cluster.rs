@@ -1,8 +1,8 @@
 //! A name server, the brokers that it lists, and a connection to each.
 
+use super::broker_stats::BrokerStats;
 use super::failure::{Failure, Outcome};
 use super::remote::Dialer;
-use super::status::BrokerStats;
 use crate::client::{ClientError, Connection, Failover, Incoming, Request};
 use crate::wire::bodies::{BrokerData, MASTER_ID, PERM_READ, PERM_WRITE, QueueData, Route};
 use crate::wire::codes::{request, response};

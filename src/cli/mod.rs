@@ -1,6 +1,7 @@
 //! The `ringmq` command. Each subcommand has a file, with its arguments and their `run`.
 
 mod acl;
+mod broker_stats;
 mod changes;
 mod cluster;
 mod cluster_command;

@@ -1,9 +1,9 @@
 //! Picks the queue for an order key in the same way as the topic's producers do.
 
+use super::broker_stats::BrokerStats;
 use super::cluster::Cluster;
 use super::failure::Outcome;
 use super::reading::Queue;
-use super::status::BrokerStats;
 use super::topic::{MESSAGE_TYPE, settings_on};
 use crate::model::{MessageType, queue_of_group, tag_hash};
 use std::hash::Hasher;

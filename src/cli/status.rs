@@ -1,14 +1,12 @@
 //! `ringmq status` shows each broker's traffic and disk use.
 
+use super::broker_stats::BrokerStats;
 use super::cluster::{Cluster, Node};
 use super::failure::Outcome;
 use super::remote::Remote;
 use super::{position, table};
-use crate::client::Request;
 use crate::wire::bodies::BrokerData;
-use crate::wire::codes::request;
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 const COLUMNS: [&str; 9] = [
@@ -33,34 +31,6 @@ Examples:
 pub struct Status {
     #[command(flatten)]
     remote: Remote,
-}
-
-/// The runtime statistics that a broker reports, under RocketMQ's names.
-pub struct BrokerStats(BTreeMap<String, String>);
-
-impl BrokerStats {
-    pub fn of(cluster: &mut Cluster, node: &Node) -> Outcome<Self> {
-        Ok(Self(cluster.call(node, &Request::new(request::BROKER_STATUS))?.member("table")?))
-    }
-
-    /// If the value has several numbers, this returns the first. For a rate, that is the most
-    /// recent.
-    pub fn number(&self, name: &str) -> Option<f64> {
-        self.0.get(name)?.split([' ', ',']).next()?.parse().ok()
-    }
-
-    fn version(&self) -> Option<&String> {
-        self.0.get("brokerVersionDesc")
-    }
-
-    pub fn is_ringmq(&self) -> bool {
-        self.version().is_some_and(|version| version.starts_with("ringmq"))
-    }
-
-    /// Only ringmq brokers report this.
-    pub fn is_draining(&self) -> Option<bool> {
-        self.0.get("draining")?.parse().ok()
-    }
 }
 
 impl Status {

@@ -5,6 +5,7 @@ mod cache;
 pub mod listing;
 mod name_server;
 mod peers;
+mod ports;
 mod registrar;
 mod registration;
 mod view;
@@ -12,7 +13,8 @@ mod watch;
 
 pub use name_server::RegistrationStatus;
 pub use peers::{Dialer, MOST_PEER_CONNECTIONS};
-pub use view::{Ports, host_of, own_broker_data, with_own_part};
+pub use ports::Ports;
+pub use view::{host_of, own_broker_data, with_own_part};
 
 use crate::broker::{Broker, BrokerSettings};
 use crate::client::{ClientError, Failover, Incoming, Request};
@@ -66,7 +68,7 @@ struct Shared {
     /// The latest list from any name server.
     brokers: Mutex<Arc<ClusterInfo>>,
     responses: Mutex<cache::ResponseCache>,
-    ports: Mutex<view::KnownPorts>,
+    ports: Mutex<ports::KnownPorts>,
     to_publish: (flume::Sender<watch::PublishRequest>, flume::Receiver<watch::PublishRequest>),
 }
 

@@ -212,7 +212,7 @@ impl<P> GrpcChannel<P> {
         self.session.call(out, Purpose::Owner(purpose), request, Some(timeout), now);
     }
 
-    /// Handles what has arrived. Calls on a connection that breaks get no outcome.
+    /// Handles what has arrived. Calls on a connection that breaks may get no result.
     pub fn read(&mut self, connection: &mut Connection, mut on_end: impl FnMut(P, CallResult)) {
         connection.take_bytes(|input, out| {
             let Session { http2, is_registered, .. } = &mut self.session;

@@ -1,10 +1,10 @@
 //! Drains an Apache RocketMQ broker, as far as its administrative requests allow.
 
 use super::work::holds_users_messages;
+use crate::cli::broker_stats::BrokerStats;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
 use crate::cli::reading::Queue;
-use crate::cli::status::BrokerStats;
 use crate::cli::topic::{self, QueueStats};
 use crate::cli::{group, position, system};
 use crate::client::Request;

@@ -1,6 +1,7 @@
 //! `ringmq cluster status` shows each broker's state and remaining work.
 
 use super::work::{self, Kind, RemainingWork};
+use crate::cli::broker_stats::BrokerStats;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
 use crate::cli::table::Format;
@@ -41,11 +42,7 @@ pub fn show(cluster: &mut Cluster, format: Format) -> Outcome {
     outcome
 }
 
-fn contents_of(
-    cluster: &mut Cluster,
-    node: &Node,
-    broker_stats: &status::BrokerStats,
-) -> Outcome<Value> {
+fn contents_of(cluster: &mut Cluster, node: &Node, broker_stats: &BrokerStats) -> Outcome<Value> {
     let mut topics = cluster.topics_on::<topic::Settings>(node)?;
     let mut drain_status = work::drain_status(cluster, node, broker_stats)?;
     let has_static = work::remove_static_topics(&mut drain_status, &topics);

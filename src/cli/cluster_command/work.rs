@@ -1,9 +1,9 @@
 //! Counts the work that remains on a broker, grouped by what would be lost if it were switched off.
 
 use super::apache;
+use crate::cli::broker_stats::BrokerStats;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
-use crate::cli::status::BrokerStats;
 use crate::cli::{static_topic, system, topic};
 use crate::client::Request;
 use crate::model::UnixMillis;

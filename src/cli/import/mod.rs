@@ -2,11 +2,11 @@
 
 mod topic;
 
+use super::broker_stats::BrokerStats;
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
 use super::group::PopMode;
 use super::remote::Remote;
-use super::status::BrokerStats;
 use super::topic::{Settings, copying};
 use super::{group, output, system, table};
 use crate::client::Request;

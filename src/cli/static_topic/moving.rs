@@ -1,6 +1,6 @@
-//! Giving a logic queue its first leader, and another: `ringmq topic move`.
+//! Creates static topics, and moves a logic queue to another broker for `ringmq topic move`.
 //!
-//! | Step | Told | Then |
+//! | Step | Sent to | Afterwards |
 //! |---|---|---|
 //! | Prepare | the new broker, which may refuse | nothing has changed for clients |
 //! | Fence | the old broker | the queue takes no sends, and its end is final |

@@ -2,9 +2,9 @@
 
 use super::Settings;
 use crate::broker::catalog::{Attributes, Group, Topic};
+use crate::cli::broker_stats::BrokerStats;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
-use crate::cli::status::BrokerStats;
 use crate::cli::{group, output};
 use serde_json::{Value, json};
 

@@ -6,12 +6,12 @@ mod settings;
 
 pub use settings::{MESSAGE_TYPE, Settings, holders, settings_on};
 
+use super::broker_stats::BrokerStats;
 use super::changes::Confirmation;
 use super::cluster::{Cluster, Node};
 use super::failure::Outcome;
 use super::remote::Remote;
 use super::static_topic::{self, Contents, Layout};
-use super::status::BrokerStats;
 use super::table::{self, Format};
 use super::{output, system};
 use crate::client::Request;

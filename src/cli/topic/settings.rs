@@ -99,7 +99,7 @@ pub(super) fn settings_of(cluster: &mut Cluster, topic: &str) -> Outcome<Vec<(No
         return Ok(layout.into_settings());
     }
     let mut brokers = Vec::new();
-    // A view that asked every broker would fail for one that has nothing to do with the topic.
+    // If a read-only command asked every broker, an unrelated one that is down would fail it.
     let nodes = match cluster.is_read_only() {
         true => cluster.route(topic)?.into_iter().map(|(node, _)| node).collect(),
         false => Vec::from_iter(holders(cluster, topic)?.into_iter().map(|(node, _)| node)),

@@ -5,9 +5,9 @@ mod report;
 mod scan;
 
 use super::apache;
+use crate::cli::broker_stats::BrokerStats;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
-use crate::cli::status::BrokerStats;
 use crate::cli::table::Format;
 use crate::cli::{output, static_topic};
 use crate::client::Request;

@@ -179,7 +179,7 @@ impl Printer {
         let is_whole =
             work.backlogs.is_empty() && report.sole_topics.is_empty() && report.static_queues == 0;
         let loss = if is_whole { "" } else { ", and what you abandoned is lost with it" };
-        let doubt = if report.is_ringmq { "" } else { ", as far as Apache RocketMQ shows" };
-        output::line(format_args!("{broker} is safe to switch off{doubt}{loss}"))
+        let caveat = if report.is_ringmq { "" } else { ", as far as Apache RocketMQ shows" };
+        output::line(format_args!("{broker} is safe to switch off{caveat}{loss}"))
     }
 }

@@ -3,11 +3,11 @@
 use super::Abandon;
 use super::membership::MemberTracker;
 use super::report::Report;
+use crate::cli::broker_stats::BrokerStats;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::cluster_command::apache;
 use crate::cli::cluster_command::work::{self, Backlog, Kind, RemainingWork};
 use crate::cli::failure::Outcome;
-use crate::cli::status::BrokerStats;
 use crate::cli::{static_topic, system, topic};
 use crate::wire::bodies::PERM_WRITE;
 use crate::wire::drain_status::{GroupBacklog, TopicBacklog};
