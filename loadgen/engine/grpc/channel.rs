@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use http::{HeaderMap, HeaderName};
 use prost::Message;
 use ringmq::wire::grpc::framing::{self, Splitter};
 use ringmq::wire::grpc::{
@@ -12,7 +13,7 @@ use ringmq::wire::grpc::{
 };
 use rustix::event::{Timespec, poll};
 
-use super::fields::Fields;
+use super::headers::Headers;
 use super::http2::{Event, Http2Connection};
 use crate::engine::connection::Connection;
 use crate::engine::plan::Plan;
@@ -25,6 +26,8 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Lets the load generator time a send out before the server does, and so count its latency.
 const GRACE: Nanos = SECOND;
+const STATUS: HeaderName = HeaderName::from_static(metadata::STATUS);
+const STATUS_MESSAGE: HeaderName = HeaderName::from_static(metadata::STATUS_MESSAGE);
 
 /// A call's messages, or why it failed.
 pub type CallResult = Result<Replies, String>;
@@ -62,27 +65,34 @@ enum Purpose<P> {
 struct Call<P> {
     purpose: Purpose<P>,
     deadline: Nanos,
-    received: Vec<u8>,
+    received: Replies,
     /// None until the trailers have come.
     grpc_status: Option<i32>,
     grpc_message: String,
 }
 
 impl<P> Call<P> {
-    fn finish(self) -> (Purpose<P>, CallResult) {
-        let call_result = match self.grpc_status {
-            Some(0) => Ok(replies(self.received)),
-            Some(code) => Err(describe_code("gRPC", code, &self.grpc_message)),
-            None => Err("the answer has no gRPC status".to_owned()),
+    fn finish(self, end: Result<(), h2::Error>) -> (Purpose<P>, CallResult) {
+        // A server that answers early also resets the stream, so a status wins over an error.
+        let call_result = match (self.grpc_status, end) {
+            (Some(0), _) => Ok(self.received),
+            (Some(code), _) => Err(describe_code("gRPC", code, &self.grpc_message)),
+            (None, Ok(())) => Err("the answer has no gRPC status".to_owned()),
+            (None, Err(error)) => Err(error.to_string()),
         };
         (self.purpose, call_result)
     }
-}
 
-fn replies(bytes: Vec<u8>) -> Replies {
-    let mut splitter = Splitter::new(usize::MAX);
-    splitter.push(bytes.into());
-    Replies(splitter)
+    fn read_status(&mut self, headers: &HeaderMap) {
+        if let Some(status) = headers.get(STATUS) {
+            self.grpc_status = status.to_str().ok().and_then(|text| text.parse().ok());
+        }
+        if self.grpc_status != Some(0)
+            && let Some(message) = headers.get(STATUS_MESSAGE)
+        {
+            self.grpc_message = String::from_utf8_lossy(message.as_bytes()).into_owned();
+        }
+    }
 }
 
 /// The owner labels each of its calls with a `P`, and gets the label back with the result.
@@ -98,8 +108,7 @@ pub struct GrpcChannel<P> {
 /// The state that is discarded when the connection breaks.
 struct Session<P> {
     http2: Http2Connection<Call<P>>,
-    fields: Fields,
-    request: Vec<u8>,
+    headers: Headers,
     has_sent_settings: bool,
     /// Apache RocketMQ serves a consumer only once it has answered its settings.
     is_registered: bool,
@@ -109,9 +118,8 @@ impl<P> Session<P> {
     fn start(connection: &mut Connection) -> Self {
         let client_id = format!("loadgen@{}@{:016x}", std::process::id(), fastrand::u64(..));
         Self {
-            fields: Fields::new(connection.address(), &client_id),
+            headers: Headers::new(connection.address(), &client_id),
             http2: Http2Connection::start(&mut connection.out),
-            request: Vec::new(),
             has_sent_settings: false,
             is_registered: false,
         }
@@ -120,19 +128,16 @@ impl<P> Session<P> {
     /// A call with no timeout keeps its stream open.
     fn call(
         &mut self,
-        out: &mut Vec<u8>,
         purpose: Purpose<P>,
         (method, request): (Method, &impl Message),
         timeout: Option<Duration>,
         now: Nanos,
     ) {
         let deadline = timeout.map_or(Nanos::MAX, |timeout| now + nanos(timeout) + GRACE);
-        let (received, grpc_message) = Default::default();
+        let (received, grpc_message) = (Replies(Splitter::new(usize::MAX)), String::new());
         let call = Call { purpose, deadline, received, grpc_status: None, grpc_message };
-        self.request.clear();
-        framing::push(&mut self.request, request);
-        let fields = self.fields.encode(method, timeout);
-        self.http2.open(out, call, fields, &self.request, timeout.is_some());
+        let headers = self.headers.request(method, timeout);
+        self.http2.open(call, headers, framing::encode(request), timeout.is_some());
     }
 }
 
@@ -179,6 +184,7 @@ impl<P> GrpcChannel<P> {
         let began = Instant::now();
         while !self.session.is_registered {
             ensure!(began.elapsed() < max_wait, "it did not answer within {max_wait:?}");
+            self.flush(connection);
             connection.flush();
             if let Some(fd) = connection.poll_fd() {
                 _ = poll(&mut [fd], Some(&Timespec { tv_sec: 1, tv_nsec: 0 }));
@@ -194,44 +200,52 @@ impl<P> GrpcChannel<P> {
 
     /// How many calls the owner may have open, beside the channel's own.
     pub fn max_calls(&self) -> usize {
-        self.session.http2.max_streams().unwrap_or(0).saturating_sub(2)
+        self.session.http2.max_streams().saturating_sub(2)
     }
 
     pub fn has_room(&self) -> bool {
         self.session.is_registered && self.session.http2.can_open()
     }
 
+    /// Queues a call for the next `flush`.
     pub fn call(
         &mut self,
-        out: &mut Vec<u8>,
         purpose: P,
         request: (Method, &impl Message),
         timeout: Duration,
         now: Nanos,
     ) {
-        self.session.call(out, Purpose::Owner(purpose), request, Some(timeout), now);
+        self.session.call(Purpose::Owner(purpose), request, Some(timeout), now);
+    }
+
+    /// Encodes all queued calls into the connection's buffer, which the caller then writes.
+    pub fn flush(&mut self, connection: &mut Connection) {
+        if connection.is_up()
+            && let Err(error) = self.session.http2.flush(&mut connection.out)
+        {
+            connection.fail(format!("{error:#}"));
+        }
     }
 
     /// Handles what has arrived. Calls on a connection that breaks may get no result.
     pub fn read(&mut self, connection: &mut Connection, mut on_end: impl FnMut(P, CallResult)) {
+        if !connection.is_up() {
+            return;
+        }
         connection.take_bytes(|input, out| {
             let Session { http2, is_registered, .. } = &mut self.session;
             let mut telemetry_end = None;
-            let taken = http2.read(input, out, |event| {
+            http2.read(input, out, |event| {
                 let (purpose, call_result) = match event {
-                    Event::Field(call, name, value) => return note_field(call, name, value),
+                    Event::Headers(call, headers) => return call.read_status(headers),
                     Event::Data(call, data) => {
-                        call.received.extend_from_slice(data);
+                        call.received.0.push(data);
                         if matches!(call.purpose, Purpose::Telemetry) {
-                            *is_registered = *is_registered || has_settings(&call.received);
-                            call.received.retain(|_| !*is_registered);
+                            *is_registered |= take_commands(&mut call.received);
                         }
                         return;
                     }
-                    Event::End(call) => call.finish(),
-                    Event::Reset(call, code) => {
-                        (call.purpose, Err(format!("reset with HTTP/2 error {code}")))
-                    }
+                    Event::End(call, end) => call.finish(end),
                 };
                 match purpose {
                     Purpose::Owner(purpose) => on_end(purpose, call_result),
@@ -247,10 +261,11 @@ impl<P> GrpcChannel<P> {
             if !self.session.has_sent_settings && self.session.http2.can_open() {
                 self.session.has_sent_settings = true;
                 let settings_command = (Method::Telemetry, &self.settings_command);
-                self.session.call(out, Purpose::Telemetry, settings_command, None, 0);
+                self.session.call(Purpose::Telemetry, settings_command, None, 0);
             }
-            Ok(taken)
+            Ok(input.len())
         });
+        self.flush(connection);
     }
 
     /// Reconnects, sends heartbeats and checks deadlines. Returns the calls that have timed out.
@@ -264,12 +279,13 @@ impl<P> GrpcChannel<P> {
         if now >= self.next_heartbeat && self.has_room() {
             self.next_heartbeat = now + nanos(HEARTBEAT_INTERVAL);
             let (request, timeout) = ((Method::Heartbeat, &self.heartbeat), HEARTBEAT_INTERVAL);
-            self.session.call(&mut connection.out, Purpose::Heartbeat, request, Some(timeout), now);
+            self.session.call(Purpose::Heartbeat, request, Some(timeout), now);
         }
-        let http2 = &mut self.session.http2;
-        let overdue = http2.cancel(&mut connection.out, |call| call.deadline <= now);
+        let overdue = self.session.http2.cancel(|call| call.deadline <= now);
+        self.flush(connection);
+        let http2 = &self.session.http2;
         // The telemetry stream never ends by itself.
-        if http2.is_spent() && http2.open_streams() <= 1 {
+        if connection.is_up() && http2.is_spent() && http2.open_streams() <= 1 {
             connection.fail("it takes no more calls".to_owned());
         }
         let of_owner = |call: Call<P>| match call.purpose {
@@ -280,16 +296,11 @@ impl<P> GrpcChannel<P> {
     }
 }
 
-fn note_field<P>(call: &mut Call<P>, name: &[u8], value: &[u8]) {
-    if name == metadata::STATUS.as_bytes() {
-        call.grpc_status = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
-    } else if name == metadata::STATUS_MESSAGE.as_bytes() {
-        call.grpc_message = String::from_utf8_lossy(value).into_owned();
+/// Consumes the telemetry commands that have arrived. Returns whether one had the server's settings.
+fn take_commands(replies: &mut Replies) -> bool {
+    let mut has_settings = false;
+    while let Ok(Some(reply)) = replies.next::<TelemetryCommand>() {
+        has_settings |= matches!(reply.command, Some(Command::Settings(_)));
     }
-}
-
-fn has_settings(received: &[u8]) -> bool {
-    let mut replies = replies(received.to_vec());
-    std::iter::from_fn(|| replies.next::<TelemetryCommand>().ok()?)
-        .any(|reply| matches!(reply.command, Some(Command::Settings(_))))
+    has_settings
 }

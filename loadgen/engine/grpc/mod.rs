@@ -2,9 +2,10 @@
 
 mod channel;
 mod consumers;
-mod fields;
+mod headers;
 mod http2;
 mod sends;
+mod transport;
 
 pub use consumers::GrpcConsumers;
 pub use sends::GrpcSends;
