@@ -1,4 +1,4 @@
-//! The administration around a run: topics, groups, offsets and locks.
+//! The administrative requests before and after a run: topics, groups, offsets and locks.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::settings::Settings;
 
 const LOCKS_IN_A_REQUEST: usize = 1000;
 /// A short `--timeout` is meant for sends; creating a topic may well take longer.
-const LEAST_TIMEOUT: Duration = Duration::from_secs(10);
+const MIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// What clients call the broker of every logic queue.
 const LOGIC_BROKER: &str = "__syslo__global__";
 
@@ -30,7 +30,7 @@ pub struct Admin {
     /// As `--server` lists them.
     pub name_servers: String,
     pub topics: Vec<String>,
-    /// Of each topic on each broker.
+    /// The number of queues of each topic on each broker.
     pub queues: u32,
     pub timeout: Duration,
     tls: Option<Tls>,
@@ -42,7 +42,7 @@ impl Admin {
             name_servers: name_servers.to_owned(),
             topics: (0..settings.topics).map(|index| settings.topic_name(index)).collect(),
             queues: settings.queues as u32,
-            timeout: settings.timeout.max(LEAST_TIMEOUT),
+            timeout: settings.timeout.max(MIN_TIMEOUT),
             tls: settings.tls.clone(),
         }
     }
@@ -57,7 +57,7 @@ impl Admin {
     }
 
     /// Finds out which of the addresses of a broker's host takes connections.
-    pub fn reach(&self, name: &str, listed_address: &str) -> Result<Broker> {
+    pub fn resolve_broker(&self, name: &str, listed_address: &str) -> Result<Broker> {
         // The name goes unescaped into requests and onto the terminal.
         let is_plain = !name.contains(|it: char| it.is_control() || "\"\\".contains(it));
         ensure!(is_plain, "the broker {name:?} has a quote or a control character in its name");
@@ -76,7 +76,7 @@ impl Admin {
         self.call_all(broker, "create the consumer group", [Request::create_group(group)])
     }
 
-    /// Also after an interrupt.
+    /// This works even after an interrupt, so that a cancelled run leaves no group behind.
     pub fn delete_group(&self, broker: &Broker, group: &str) -> Result<()> {
         let connection = self.connect(broker.address, broker.tls.as_ref());
         connection
@@ -163,7 +163,7 @@ impl Admin {
         self.call(broker, purpose, requests, |answer| answer.success().map(drop))
     }
 
-    /// Each job dials anew, since brokers close a connection that idles through a long run.
+    /// Opens a new connection each time, since brokers close one that is idle through a long run.
     fn call(
         &self,
         broker: &Broker,

@@ -1,4 +1,4 @@
-//! Builds a run's layout from the name server's answers, and keeps it true.
+//! Builds a run's layout from the name server's routes, and keeps it up to date.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,14 +10,14 @@ use anyhow::{Result, ensure};
 use super::name_servers::NameServers;
 use super::topic_route::TopicRoute;
 use super::{Admin, Broker, Layout, Queue, Start};
-use crate::settings::MOST_QUEUES;
+use crate::settings::MAX_QUEUES;
 
 /// A broker of Apache RocketMQ registers at least every 30 s.
-const REGISTRATION_PATIENCE: Duration = Duration::from_secs(40);
+const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(40);
 const REGISTRATION_POLL: Duration = Duration::from_millis(50);
 
 /// The consumer group of a run, which each broker and queue must be ready for.
-pub struct Readers {
+pub struct ConsumerGroup {
     pub group: String,
     pub pops: bool,
 }
@@ -25,41 +25,42 @@ pub struct Readers {
 pub struct Routes {
     pub admin: Admin,
     pub layout: Layout,
-    /// What went wrong without stopping the work, until someone takes it.
+    /// Errors that did not stop the run. The caller removes them when it reports them.
     pub problems: Vec<anyhow::Error>,
-    /// Whether brokers and queues that appear are taken up.
+    /// Whether new brokers and queues are added to the layout.
     is_open: bool,
     name_servers: NameServers,
     listed: Vec<(String, String)>,
     topics: Vec<Topic>,
-    readers: Option<Readers>,
+    consumer_group: Option<ConsumerGroup>,
 }
 
 #[derive(Default)]
 struct Topic {
-    /// The route that the layout follows in full.
+    /// The last route that was applied to the layout completely.
     applied: Option<TopicRoute>,
     is_static: bool,
-    /// By broker and id. A logic queue belongs to no broker.
-    queues: BTreeMap<(Option<usize>, u32), Known>,
+    /// The key is a broker and a queue id. A logic queue can move, so its key has no broker.
+    queues: BTreeMap<(Option<usize>, u32), KnownQueue>,
     /// Queues beyond `--queues` that a broker had before the run.
     spare: Vec<(String, Range<u32>)>,
 }
 
-struct Known {
+struct KnownQueue {
     /// An index into the layout's queues.
     index: usize,
     epoch: i64,
 }
 
 impl Routes {
-    /// Finds the brokers. One that is listed and cannot be reached is a problem, not an error.
+    /// Finds the brokers. One that cannot be reached is recorded in `problems`, and the run goes
+    /// on.
     pub fn find(admin: &Admin) -> Result<Self> {
         let mut name_servers = NameServers::new(&admin.name_servers);
         let listed = name_servers.brokers(admin)?;
         let (mut layout, mut problems) = (Layout::default(), Vec::new());
         for (name, address) in &listed {
-            match admin.reach(name, address) {
+            match admin.resolve_broker(name, address) {
                 Ok(broker) => layout.brokers.push(broker),
                 Err(error) => problems.push(error),
             }
@@ -77,11 +78,11 @@ impl Routes {
             name_servers,
             listed,
             topics,
-            readers: None,
+            consumer_group: None,
         })
     }
 
-    /// Creates what is missing, and takes up every queue from its present end.
+    /// Creates the missing topics, and adds every queue, to be read from its current end.
     pub fn open_for_sends(&mut self) -> Result<()> {
         let mut routes = self.name_servers.routes(&self.admin, &self.all_topics())?;
         let mut created = Vec::new();
@@ -92,22 +93,22 @@ impl Routes {
         while let Some((broker, topic)) = self.first_unlisted(&created, &routes) {
             let (broker, topic) = (&broker.name, &self.admin.topics[topic]);
             ensure!(
-                began.elapsed() < REGISTRATION_PATIENCE,
+                began.elapsed() < REGISTRATION_TIMEOUT,
                 "{broker} has created the topic {topic}, but the name server does not show it"
             );
             thread::sleep(REGISTRATION_POLL);
             routes = self.name_servers.routes(&self.admin, &self.all_topics())?;
         }
-        self.take_up_first(routes, Start::End)?;
+        self.add_initial_queues(routes, Start::End)?;
         let is_any_writable = self.layout.queues.iter().any(|queue| queue.is_writable);
         ensure!(is_any_writable, "no broker takes sends for {}", self.admin.topics[0]);
         Ok(())
     }
 
-    /// Takes up the queues that exist, from their oldest messages. Returns a topic that no broker
-    /// has with enough queues, if there is one.
+    /// Adds the existing queues, to be read from their oldest messages. If no broker has enough
+    /// queues of some topic, it returns that topic instead.
     pub fn open_for_replay(&mut self) -> Result<Option<String>> {
-        // Its share of the backlog would be missed without a trace.
+        // The part of the backlog on an unreachable broker would be skipped without notice.
         if let Some(unreachable) = self.problems.pop() {
             return Err(unreachable);
         }
@@ -118,10 +119,10 @@ impl Routes {
                 return Ok(Some(topic.clone()));
             }
         }
-        self.take_up_first(routes, Start::Oldest).map(|()| None)
+        self.add_initial_queues(routes, Start::Oldest).map(|()| None)
     }
 
-    /// Makes the reading of each queue stop at its present end, and takes up nothing more.
+    /// Makes consumers stop at each queue's current end. No queues are added afterwards.
     pub fn close_at_end(&mut self) -> Result<()> {
         self.is_open = false;
         for (index, broker) in self.layout.brokers.iter().enumerate() {
@@ -133,14 +134,18 @@ impl Routes {
     }
 
     /// Creates the group on every broker, and later on each that joins.
-    pub fn enlist(&mut self, readers: Readers) -> Result<()> {
+    pub fn register_group(&mut self, consumer_group: ConsumerGroup) -> Result<()> {
         for (index, broker) in self.layout.brokers.iter().enumerate() {
-            self.admin.create_group(broker, &readers.group)?;
-            if readers.pops {
-                self.admin.commit_starts(broker, &readers.group, self.layout.queues_on(index))?;
+            self.admin.create_group(broker, &consumer_group.group)?;
+            if consumer_group.pops {
+                self.admin.commit_starts(
+                    broker,
+                    &consumer_group.group,
+                    self.layout.queues_on(index),
+                )?;
             }
         }
-        self.readers = Some(readers);
+        self.consumer_group = Some(consumer_group);
         Ok(())
     }
 
@@ -150,7 +155,7 @@ impl Routes {
         Some(&self.admin.topics[index])
     }
 
-    /// Looks at the brokers and at these topics; if anything is new, at all topics. Returns
+    /// Refreshes the brokers and these topics, and then all topics if anything has changed. Returns
     /// whether the layout has changed.
     pub fn refresh(&mut self, topics: &[usize]) -> bool {
         let mut has_changed = false;
@@ -183,14 +188,14 @@ impl Routes {
     fn follow_broker(&mut self, name: &str, address: &str) -> Result<bool> {
         match self.layout.brokers.iter_mut().find(|broker| broker.name == name) {
             Some(broker) if broker.listed_address == address => return Ok(false),
-            Some(broker) => *broker = self.admin.reach(name, address)?,
+            Some(broker) => *broker = self.admin.resolve_broker(name, address)?,
             None if !self.is_open => return Ok(false),
             None => {
-                let broker = self.admin.reach(name, address)?;
+                let broker = self.admin.resolve_broker(name, address)?;
                 let routes = self.name_servers.routes(&self.admin, &self.all_topics())?;
                 self.create_topics(&broker, &routes)?;
-                if let Some(readers) = &self.readers {
-                    self.admin.create_group(&broker, &readers.group)?;
+                if let Some(consumer_group) = &self.consumer_group {
+                    self.admin.create_group(&broker, &consumer_group.group)?;
                 }
                 self.layout.brokers.push(broker);
                 self.topics.iter_mut().for_each(|topic| topic.applied = None);
@@ -231,11 +236,11 @@ impl Routes {
         })
     }
 
-    fn take_up_first(&mut self, routes: Vec<TopicRoute>, start: Start) -> Result<()> {
+    fn add_initial_queues(&mut self, routes: Vec<TopicRoute>, start: Start) -> Result<()> {
         for (topic, route) in self.topics.iter_mut().zip(&routes) {
             topic.is_static = route.is_static();
             let used = self.admin.queues;
-            let larger = route.shares().iter().filter(|it| it.read_queue_nums > used);
+            let larger = route.entries().iter().filter(|it| it.read_queue_nums > used);
             let larger = larger.filter(|_| !topic.is_static);
             topic.spare =
                 larger.map(|it| (it.broker_name.clone(), used..it.read_queue_nums)).collect();
@@ -251,15 +256,16 @@ impl Routes {
         for (topic, route) in routes {
             let known = &self.topics[topic];
             // A name server that has just restarted may know too little of a topic.
-            let is_credible = !route.is_empty() && route.is_static() == known.is_static;
-            if is_credible && known.applied.as_ref() != Some(&route) {
-                has_changed |= self.place_queues(topic, &route, &mut new);
+            let is_complete = !route.is_empty() && route.is_static() == known.is_static;
+            if is_complete && known.applied.as_ref() != Some(&route) {
+                has_changed |= self.update_queues(topic, &route, &mut new);
                 self.topics[topic].applied = Some(route);
             }
         }
-        // A broker's queues are together, so dealing them out gives each thread some of each.
+        // A broker's queues are adjacent, so sharing them round-robin gives each thread some of
+        // every broker's.
         for (broker, queues) in new.iter_mut().enumerate().filter(|it| !it.1.is_empty()) {
-            match self.take_up(broker, queues, start) {
+            match self.add_queues(broker, queues, start) {
                 Ok(()) => has_changed = true,
                 Err(error) => {
                     queues.iter().for_each(|queue| self.topics[queue.topic].applied = None);
@@ -271,25 +277,25 @@ impl Routes {
     }
 
     /// Updates a topic's known queues, and adds the others to `new`, by broker.
-    fn place_queues(&mut self, topic: usize, route: &TopicRoute, new: &mut [Vec<Queue>]) -> bool {
+    fn update_queues(&mut self, topic: usize, route: &TopicRoute, new: &mut [Vec<Queue>]) -> bool {
         let Topic { queues: known, spare, is_static, .. } = &mut self.topics[topic];
         let (Layout { brokers, queues }, is_static) = (&mut self.layout, *is_static);
-        let place = |queue: &Queue| (queue.broker, queue.is_writable);
-        let before: Vec<_> = known.values().map(|it| place(&queues[it.index])).collect();
+        let assignment = |queue: &Queue| (queue.broker, queue.is_writable);
+        let before: Vec<_> = known.values().map(|it| assignment(&queues[it.index])).collect();
         known.values().for_each(|it| queues[it.index].is_writable = false);
-        for offer in route.offers() {
-            let Some(broker) = brokers.iter().position(|it| it.name == offer.broker) else {
+        for route_queue in route.route_queues() {
+            let Some(broker) = brokers.iter().position(|it| it.name == route_queue.broker) else {
                 continue;
             };
-            let (id, is_writable) = (offer.id, offer.is_writable);
-            let is_spare = spare.iter().any(|it| it.0 == offer.broker && it.1.contains(&id));
+            let (id, is_writable) = (route_queue.id, route_queue.is_writable);
+            let is_spare = spare.iter().any(|it| it.0 == route_queue.broker && it.1.contains(&id));
             match known.get_mut(&((!is_static).then_some(broker), id)) {
                 // Name servers lag behind each other, and a queue must not seem to move back.
-                Some(known) if offer.epoch < known.epoch => {}
+                Some(known) if route_queue.epoch < known.epoch => {}
                 Some(known) => {
                     let queue = &mut queues[known.index];
                     (queue.broker, queue.is_writable, known.epoch) =
-                        (broker, is_writable, offer.epoch);
+                        (broker, is_writable, route_queue.epoch);
                 }
                 None if is_spare || !self.is_open => {}
                 None => {
@@ -298,22 +304,24 @@ impl Routes {
                 }
             }
         }
-        known.values().map(|it| place(&queues[it.index])).ne(before)
+        known.values().map(|it| assignment(&queues[it.index])).ne(before)
     }
 
     /// No send goes to a queue before its start is known, so consumers miss none.
-    fn take_up(&mut self, broker: usize, queues: &mut Vec<Queue>, start: Start) -> Result<()> {
+    fn add_queues(&mut self, broker: usize, queues: &mut Vec<Queue>, start: Start) -> Result<()> {
         let total = self.layout.queues.len() + queues.len();
-        ensure!(total <= MOST_QUEUES, "the brokers have more than {MOST_QUEUES} queues together");
+        ensure!(total <= MAX_QUEUES, "the brokers have more than {MAX_QUEUES} queues together");
         let host = &self.layout.brokers[broker];
         let starts = self.admin.offsets(host, queues.iter(), start)?;
         queues.iter_mut().zip(starts).for_each(|(queue, start)| queue.offsets.start = start);
-        if let Some(readers) = self.readers.as_ref().filter(|readers| readers.pops) {
-            self.admin.commit_starts(host, &readers.group, queues.iter())?;
+        if let Some(consumer_group) =
+            self.consumer_group.as_ref().filter(|consumer_group| consumer_group.pops)
+        {
+            self.admin.commit_starts(host, &consumer_group.group, queues.iter())?;
         }
         for queue in queues.drain(..) {
             let key = ((!queue.is_static).then_some(broker), queue.id);
-            let known = Known { index: self.layout.queues.len(), epoch: i64::MIN };
+            let known = KnownQueue { index: self.layout.queues.len(), epoch: i64::MIN };
             self.topics[queue.topic].queues.insert(key, known);
             self.layout.queues.push(queue);
         }

@@ -1,9 +1,9 @@
 //! A name server, the brokers that it lists, and a connection to each.
 
+use super::broker_stats::BrokerStats;
 use super::failure::{Failure, Outcome};
-use super::remote::Dialler;
-use super::status::Figures;
-use crate::client::{ClientError, Connection, Incoming, Request};
+use super::remote::Dialer;
+use crate::client::{ClientError, Connection, Failover, Incoming, Request};
 use crate::wire::bodies::{BrokerData, MASTER_ID, PERM_READ, PERM_WRITE, QueueData, Route};
 use crate::wire::codes::{request, response};
 use serde::de::DeserializeOwned;
@@ -66,43 +66,44 @@ impl Node {
 }
 
 pub struct Cluster {
-    pub dialler: Dialler,
+    pub dialer: Dialer,
     pub namesrv: Node,
-    /// All that the user named.
+    /// All the name servers that the user named.
     pub name_servers: Vec<Node>,
-    /// During a view: by name, whether each broker that was met has answered.
+    failover: Failover,
+    /// Set during `read_only`: whether each broker that was contacted has answered, by name.
     answers: Option<BTreeMap<String, Outcome>>,
     /// By address, with the time of their last use.
     connections: HashMap<String, (Connection, Instant)>,
 }
 
 impl Cluster {
-    pub fn join(dialler: Dialler, servers: impl Iterator<Item = String>) -> Outcome<Self> {
+    pub fn join(dialer: Dialer, servers: impl Iterator<Item = String>) -> Outcome<Self> {
         let node = |address| Node { name: String::new(), cluster: String::new(), address };
         let name_servers: Vec<_> = servers.map(node).collect();
-        let mut failure = Failure::usage("the list of name servers is empty");
-        for namesrv in name_servers.clone() {
-            match dialler.connect(&namesrv.address) {
-                Ok(connection) => {
-                    let used = (connection, Instant::now());
-                    let connections = [(namesrv.address.clone(), used)].into();
-                    return Ok(Self { dialler, namesrv, name_servers, answers: None, connections });
-                }
-                Err(error) => failure = namesrv.explain(error),
+        let failover = Failover::new(name_servers.len());
+        let connected = failover.ask_blocking(|index| {
+            let node = &name_servers[index];
+            match dialer.connect(&node.address) {
+                Ok(connection) => Ok((node.clone(), connection)),
+                Err(error) => Err(node.explain(error)),
             }
-        }
-        Err(failure)
+        });
+        let (namesrv, connection) = connected.map_err(|mut failures| {
+            failures.pop().unwrap_or_else(|| Failure::usage("the list of name servers is empty"))
+        })?;
+        let connections = [(namesrv.address.clone(), (connection, Instant::now()))].into();
+        Ok(Self { dialer, namesrv, name_servers, failover, answers: None, connections })
     }
 
-    /// For a command that outlives outages.
-    pub fn turn_to_next_name_server(&mut self) {
-        let present = self.name_servers.iter().position(|node| *node == self.namesrv).unwrap_or(0);
-        self.namesrv = self.name_servers[(present + 1) % self.name_servers.len()].clone();
+    /// Switches to the next name server, for a long-running command that must survive outages.
+    pub fn use_next_name_server(&mut self) {
+        self.namesrv = self.name_servers[self.failover.advance()].clone();
     }
 
-    /// Runs a command that only looks. Brokers that do not answer are left out of its lists and
-    /// routes, and it fails afterwards with their names.
-    pub fn view(&mut self, show: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
+    /// Runs a command that changes nothing. Brokers that do not answer are left out of its lists
+    /// and routes, and it fails afterwards with their names.
+    pub fn read_only(&mut self, show: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
         self.answers = Some(BTreeMap::new());
         let shown = show(self);
         let mut missing = self.answers.take().unwrap_or_default();
@@ -117,11 +118,11 @@ impl Cluster {
         Err(Failure::unreachable(format!("this leaves out what is on {names}")))
     }
 
-    pub fn is_viewing(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         self.answers.is_some()
     }
 
-    /// `None` for a broker that a view leaves out.
+    /// Returns `None` for a broker that `read_only` leaves out.
     fn admit(&mut self, broker: &BrokerData) -> Outcome<Option<Node>> {
         let (name, node) = (&broker.broker_name, Node::master_of(broker));
         let Some(answers) = &self.answers else { return node.map(Some) };
@@ -143,7 +144,7 @@ impl Cluster {
     ) -> Outcome<T> {
         let mut connection = match self.connections.remove(&node.address) {
             Some((connection, used)) if used.elapsed() < REDIAL_AFTER => connection,
-            _ => self.dialler.connect(&node.address).map_err(|error| node.explain(error))?,
+            _ => self.dialer.connect(&node.address).map_err(|error| node.explain(error))?,
         };
         let outcome = work(&mut connection);
         let outcome = outcome.map_err(|error| node.explain(error));
@@ -177,14 +178,14 @@ impl Cluster {
         brokers.map(|node| self.call(&node, request).map(|answer| (node, answer))).collect()
     }
 
-    /// In the order of their names, and never none.
+    /// Returns the brokers in order of name. It fails if there is none.
     pub fn listed(&mut self) -> Outcome<Vec<BrokerData>> {
         let namesrv = self.namesrv.clone();
         let brokers = Some(self.with(&namesrv, Connection::brokers)?).filter(|all| !all.is_empty());
         brokers.ok_or_else(|| Failure::unreachable(format!("{namesrv} knows no broker")))
     }
 
-    /// In the order of their names, and never none.
+    /// Returns the brokers in order of name. It fails if there is none.
     pub fn brokers(&mut self) -> Outcome<Vec<Node>> {
         let mut nodes = Vec::new();
         for broker in self.listed()? {
@@ -211,9 +212,9 @@ impl Cluster {
         }
     }
 
-    /// For Apache RocketMQ: whether its write permission is wiped.
+    /// An Apache RocketMQ broker counts as draining if its write permission is wiped.
     pub fn is_draining(&mut self, node: &Node) -> Outcome<bool> {
-        if let Some(is_draining) = Figures::of(self, node)?.is_draining() {
+        if let Some(is_draining) = BrokerStats::of(self, node)?.is_draining() {
             return Ok(is_draining);
         }
         let mut own = self.find_route(&node.name)?.into_iter().filter(|on| on.0 == *node);
@@ -284,7 +285,8 @@ impl Cluster {
         [table, first, count]: [&str; 3],
     ) -> Outcome<BTreeMap<String, T>> {
         let (mut all, mut version) = (BTreeMap::new(), None);
-        // A page that starts again after a change adds nothing, and yet is not the last.
+        // After a change the broker restarts from the first page, which adds nothing but is not the
+        // end.
         let mut restarts = 0..3;
         // A broker that does not page gives the same again, which adds nothing.
         loop {

@@ -1,4 +1,4 @@
-//! `ringmq send`.
+//! `ringmq send` sends messages from arguments, a file or standard input.
 
 use super::changes::pair;
 use super::cluster::{Cluster, Node};
@@ -23,7 +23,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-const ROUTE_PATIENCE: Duration = Duration::from_secs(2);
+const ROUTE_TIMEOUT: Duration = Duration::from_secs(2);
 const ROUTE_PAUSE: Duration = Duration::from_millis(10);
 /// A topic that a send creates gets as many as `Request::send` asks for.
 const NEW_TOPIC_QUEUES: u32 = 4;
@@ -118,7 +118,7 @@ impl Send {
         }
     }
 
-    /// With whether the sends will create the topic.
+    /// Returns the queues to send to, and whether the sends will create the topic.
     fn queues(&self, cluster: &mut Cluster) -> Outcome<(Vec<Queue>, bool)> {
         let logic = leaders(cluster, &self.topic)?;
         if !logic.is_empty() {
@@ -186,18 +186,18 @@ impl Send {
             "queue": sent.queue,
             "offset": offset,
         });
-        let place = offset.map_or(" when due".into(), |offset| format!("@{offset}"));
+        let location = offset.map_or(" when due".into(), |offset| format!("@{offset}"));
         let (topic, broker) = (&self.topic, &queue.node.name);
         self.remote
             .format
-            .done(&result, format_args!("{id}  {topic}  {broker}:{}{place}", sent.queue))
+            .done(&result, format_args!("{id}  {topic}  {broker}:{}{location}", sent.queue))
     }
 }
 
 /// A broker registers a topic a moment after a send has created it, and the user's next command
 /// should find it. The message is stored, so nothing here is a failure.
 fn wait_for_route(cluster: &mut Cluster, topic: &str, node: &Node) {
-    let deadline = Instant::now() + ROUTE_PATIENCE;
+    let deadline = Instant::now() + ROUTE_TIMEOUT;
     while Instant::now() < deadline
         && cluster.find_route(topic).is_ok_and(|route| route.iter().all(|(on, _)| on != node))
     {
@@ -206,10 +206,14 @@ fn wait_for_route(cluster: &mut Cluster, topic: &str, node: &Node) {
 }
 
 fn each_line(mut send: impl FnMut(&[u8]) -> Outcome) -> Outcome {
-    if io::stdin().is_terminal() {
+    // Looking for a byte-order mark waits for three bytes, which would hold back a short typed line.
+    let source: Box<dyn Read> = if io::stdin().is_terminal() {
         output::note("Each line is sent as a message. End with Ctrl-D.");
-    }
-    let (mut input, mut line) = (BufReader::new(io::stdin()), Vec::new());
+        Box::new(io::stdin())
+    } else {
+        Box::new(config::decode_text(io::stdin()))
+    };
+    let (mut input, mut line) = (BufReader::new(source), Vec::new());
     for number in 1_u64.. {
         line.clear();
         let read = input.by_ref().take(READ_BYTES).read_until(b'\n', &mut line);
@@ -217,7 +221,6 @@ fn each_line(mut send: impl FnMut(&[u8]) -> Outcome) -> Outcome {
             break;
         }
         let body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
-        let body = body.strip_prefix("\u{feff}".as_bytes()).filter(|_| number == 1).unwrap_or(body);
         if !body.is_empty() {
             send(body).map_err(|failure| failure.at(format_args!("line {number}")))?;
         }

@@ -97,7 +97,7 @@ fn finding_line(layout: &Layout, Finding { path, problem }: &Finding) -> String 
     format!("{label}: {}: {problem}", short(layout, path))
 }
 
-/// Prints what a survey finds, and returns it with the printed text.
+/// Prints what the verification finds, and returns it with the printed text.
 fn run_verification(layout: &Layout) -> Outcome<(Verification<'_>, String)> {
     let (mut names, mut messages) = (BTreeMap::<TopicId, String>::new(), 0u64);
     let mut visit = |_: &Path, _, entry: &Entry<'_>| {

@@ -1,11 +1,14 @@
-//! The one Remoting client. It blocks, and needs no runtime.
+//! The Remoting client of the commands, the load generator and the broker's calls to its peers. It
+//! blocks, and needs no runtime.
 //!
-//! A [`Request`] is built by hand or by one of its constructors, and a [`Connection`] carries it.
+//! A [`Request`] is built by hand or by one of its constructors, and a [`Connection`] sends it.
+//! [`Failover`] chooses among several name servers.
 
 mod calls;
 mod channel;
 mod connection;
 mod credentials;
+mod failover;
 mod inbox;
 mod incoming;
 mod request;
@@ -15,6 +18,7 @@ pub use calls::{Pulled, Sent};
 pub use channel::Channel;
 pub use connection::Connection;
 pub use credentials::Credentials;
+pub use failover::{Attempt, Failover};
 pub use inbox::Inbox;
 pub use incoming::Incoming;
 pub use request::{Message, Pull, Request, pull_flag};

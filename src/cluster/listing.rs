@@ -1,4 +1,4 @@
-//! What this broker shows in routes, whether it answers for them itself or registers them.
+//! This broker's entries in routes. They are the same whether it serves routes or registers them.
 
 use crate::broker::BrokerSettings;
 use crate::broker::catalog::{Catalog, Topic, TopicConfig};
@@ -6,7 +6,8 @@ use crate::model::limits::AUTO_CREATE_QUEUES;
 use crate::model::names::{AUTO_CREATE_TEMPLATE, REPLY_TOPIC_SUFFIX, TRACE_TOPIC};
 use crate::wire::bodies::{PERM_INHERIT, QueueData, QueueMapping};
 
-/// This broker's part of one topic's route. The default has no queues, and stands for none.
+/// This broker's part of one topic's route. The default has no queues, and means that it has no
+/// part.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Listed {
     pub read_queues: u32,
@@ -33,7 +34,7 @@ pub fn mapping_of(topic: &Topic, broker_name: &str) -> Option<QueueMapping> {
 }
 
 /// The names that have a route before any topic exists.
-pub fn signposts(settings: &BrokerSettings) -> impl Iterator<Item = String> {
+pub fn built_in_routes(settings: &BrokerSettings) -> impl Iterator<Item = String> {
     let template = settings.auto_create.then(|| AUTO_CREATE_TEMPLATE.to_owned());
     let reply = format!("{}{REPLY_TOPIC_SUFFIX}", settings.cluster);
     let always =
@@ -60,7 +61,7 @@ impl Listed {
         if settings.provides_topic(name) {
             return Some(Self::with(&TopicConfig::with_queues(1)));
         }
-        signposts(settings).any(|signpost| signpost == name).then(|| {
+        built_in_routes(settings).any(|built_in| built_in == name).then(|| {
             let listed = Self::with(&TopicConfig::with_queues(AUTO_CREATE_QUEUES));
             Self { perm: listed.perm | PERM_INHERIT, ..listed }
         })

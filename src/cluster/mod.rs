@@ -1,31 +1,32 @@
-//! This broker among others: its registration with RocketMQ's name servers, what they say of the
-//! cluster, and calls to the other brokers. None of it runs without `--namesrv`.
+//! Makes this broker part of a cluster: it registers with RocketMQ's name servers, reads routes
+//! from them, and calls the other brokers. None of it runs without `--namesrv`.
 
-mod links;
+mod cache;
 pub mod listing;
-mod memory;
 mod name_server;
+mod peers;
+mod ports;
 mod registrar;
 mod registration;
 pub mod static_topics;
 mod view;
 mod watch;
 
-pub use links::{Dialer, MOST_PEER_CONNECTIONS};
-pub use name_server::Standing;
-pub use view::{Ports, host_of, own_broker_data, with_own_part};
+pub use name_server::RegistrationStatus;
+pub use peers::{Dialer, MOST_PEER_CONNECTIONS};
+pub use ports::Ports;
+pub use view::{host_of, own_broker_data, with_own_part};
 
 use crate::broker::{Broker, BrokerSettings};
-use crate::client::{ClientError, Incoming, Request};
+use crate::client::{ClientError, Failover, Incoming, Request};
 use crate::runtime::{self, within};
 use crate::wire::bodies::ClusterInfo;
 use futures_channel::oneshot;
 use futures_lite::future::block_on;
-use links::{Links, Peer};
 use name_server::{NameServer, Waiter};
+use peers::{Peer, PeerPool};
 use std::io;
 use std::net::IpAddr;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -49,7 +50,7 @@ pub enum PeerError {
 pub struct ClusterSettings {
     pub name_servers: Vec<String>,
     pub broker: BrokerSettings,
-    /// What is registered, with `port`: the advertised host, or else the address listened on.
+    /// The host that is registered together with `port`. Without it, the listening address is used.
     pub advertised_host: Option<String>,
     pub listen: IpAddr,
     pub port: u16,
@@ -63,14 +64,13 @@ pub struct Cluster(Arc<Shared>);
 struct Shared {
     settings: ClusterSettings,
     name_servers: Vec<NameServer>,
-    /// The name server that answered last, and is asked first.
-    preferred: AtomicUsize,
-    links: Links,
+    failover: Failover,
+    peers: PeerPool,
     /// The latest list from any name server.
     brokers: Mutex<Arc<ClusterInfo>>,
-    answers: Mutex<memory::Answers>,
-    ports: Mutex<view::KnownPorts>,
-    to_publish: (flume::Sender<watch::Order>, flume::Receiver<watch::Order>),
+    responses: Mutex<cache::ResponseCache>,
+    ports: Mutex<ports::KnownPorts>,
+    to_publish: (flume::Sender<watch::PublishRequest>, flume::Receiver<watch::PublishRequest>),
 }
 
 /// Each lock is held for a look-up or an insertion, never across I/O.
@@ -79,10 +79,10 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Waits until every copy of the waiter that `hand_out` is given has been dropped.
-async fn wait_for_all(most: Duration, hand_out: impl FnOnce(Waiter)) {
+async fn wait_for_all(timeout: Duration, hand_out: impl FnOnce(Waiter)) {
     let (waiter, all_dropped) = oneshot::channel();
     hand_out(Arc::new(waiter));
-    within(most, all_dropped).await;
+    within(timeout, all_dropped).await;
 }
 
 impl Cluster {
@@ -90,17 +90,17 @@ impl Cluster {
     pub fn new(settings: ClusterSettings) -> io::Result<Self> {
         Ok(Self(Arc::new(Shared {
             name_servers: settings.name_servers.iter().cloned().map(NameServer::new).collect(),
-            preferred: AtomicUsize::new(0),
-            links: Links::start(settings.dialer.clone(), settings.most_peer_connections)?,
+            failover: Failover::new(settings.name_servers.len()),
+            peers: PeerPool::start(settings.dialer.clone(), settings.most_peer_connections)?,
             brokers: Mutex::default(),
-            answers: Mutex::default(),
+            responses: Mutex::default(),
             ports: Mutex::default(),
             to_publish: flume::unbounded(),
             settings,
         })))
     }
 
-    /// Follows the topics from now on. To be called on one executor.
+    /// Starts to watch the catalog for changes to topics. Call it on one executor only.
     pub fn watch(&self, broker: Broker) {
         runtime::spawn(watch::run(self.clone(), broker));
     }
@@ -110,7 +110,7 @@ impl Cluster {
         let mut started = Ok(());
         block_on(wait_for_all(START_AND_STOP_TIME, |waiter| {
             started = self.0.name_servers.iter().enumerate().try_for_each(|(index, server)| {
-                server.post(|mail| mail.waiters.push(waiter.clone()));
+                server.notify(|updates| updates.waiters.push(waiter.clone()));
                 let cluster = self.clone();
                 runtime::spawn_helper("registrar", move || registrar::run(&cluster, index))
             });
@@ -122,10 +122,10 @@ impl Cluster {
     pub fn withdraw(&self) {
         block_on(wait_for_all(START_AND_STOP_TIME, |waiter| {
             for server in &self.0.name_servers {
-                let waiter = server.standing().is_registered.then(|| waiter.clone());
-                server.post(|mail| {
-                    mail.is_stopping = true;
-                    mail.waiters.extend(waiter);
+                let waiter = server.status().is_registered.then(|| waiter.clone());
+                server.notify(|updates| {
+                    updates.is_stopping = true;
+                    updates.waiters.extend(waiter);
                 });
             }
         }));
@@ -133,24 +133,25 @@ impl Cluster {
 
     /// Returns when every name server that answers knows the topic as it is now.
     pub async fn publish(&self, topic: &str) {
-        let order = |waiter| drop(self.0.to_publish.0.send((Some(topic.into()), waiter)));
-        wait_for_all(PUBLISH_TIME, order).await;
+        let publish_request = |waiter| drop(self.0.to_publish.0.send((Some(topic.into()), waiter)));
+        wait_for_all(PUBLISH_TIME, publish_request).await;
     }
 
-    /// The same for every topic.
+    /// Like `publish`, for every topic.
     pub async fn publish_all(&self) {
         wait_for_all(PUBLISH_TIME, |waiter| drop(self.0.to_publish.0.send((None, waiter)))).await;
     }
 
-    pub fn standings(&self) -> impl Iterator<Item = (&str, Standing)> {
-        self.0.name_servers.iter().map(|server| (&*server.address, server.standing()))
+    pub fn registration_statuses(&self) -> impl Iterator<Item = (&str, RegistrationStatus)> {
+        self.0.name_servers.iter().map(|server| (&*server.address, server.status()))
     }
 
-    /// Whether this broker is kept out of the cluster by another of its name. The rightful one may
-    /// lose the race to a name server that restarts, but is still registered with the others.
+    /// Whether another broker with the same name keeps this one out of the cluster. The rightful
+    /// owner may lose its name on a name server that restarts, but is still registered with the
+    /// others.
     pub fn is_name_taken(&self) -> bool {
-        self.standings().any(|(_, it)| it.is_name_taken)
-            && !self.standings().any(|(_, it)| it.is_registered)
+        self.registration_statuses().any(|(_, it)| it.is_name_taken)
+            && !self.registration_statuses().any(|(_, it)| it.is_registered)
     }
 
     /// Returns the broker's answer, whatever its code. A call holds one of a few connections, so
@@ -183,6 +184,6 @@ impl Cluster {
         request: Request,
         timeout: Duration,
     ) -> impl Future<Output = Result<Incoming, PeerError>> + use<> {
-        self.0.links.call(Peer::Broker(address.into()), request, timeout)
+        self.0.peers.call(Peer::Broker(address.into()), request, timeout)
     }
 }

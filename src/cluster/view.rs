@@ -1,63 +1,21 @@
 //! The cluster as the name servers show it, with this broker's own part taken from its catalog.
 
-use super::links::Peer;
 use super::listing::Listed;
+use super::peers::Peer;
 use super::{Cluster, PeerError, lock};
 use crate::broker::Broker;
-use crate::client::{ClientError, Incoming, Request};
+use crate::client::{Attempt, ClientError, Incoming, Request};
 use crate::model::limits;
 use crate::wire::bodies::{BrokerData, ClusterInfo, MASTER_ID, PERM_WRITE, Route};
 use crate::wire::codes::{request as code, response};
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
-
-/// Keys of a broker's settings (request 26). RocketMQ's brokers have neither.
-const GRPC_PORT_KEY: &str = "ringmqGrpcPort";
-const HTTP_PORT_KEY: &str = "ringmqHttpPort";
+use std::time::Duration;
 
 /// Clients wait 3 s for a route, and a second name server should get its turn.
-const ANSWER_TIME: Duration = Duration::from_secs(1);
-const PORTS_LAST: Duration = Duration::from_secs(2);
-const PORTS_KEPT: usize = 1024;
-
-/// The other ports of a ringmq broker, which name servers do not carry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ports {
-    pub grpc: u16,
-    pub http: u16,
-}
-
-impl Ports {
-    pub fn as_properties(self) -> [(&'static str, String); 2] {
-        [(GRPC_PORT_KEY, self.grpc.to_string()), (HTTP_PORT_KEY, self.http.to_string())]
-    }
-}
-
-/// What a broker has said when asked for its ports.
-#[derive(Clone, Copy)]
-pub(super) enum Told {
-    Nothing,
-    /// It is no ringmq, or has refused to say.
-    NoPorts,
-    Ports(Ports),
-}
-
-/// By broker address, with the time of asking.
-pub(super) type KnownPorts = BTreeMap<String, (Instant, Told)>;
-
-/// Of `host:port`, without the brackets of IPv6.
+pub(super) const RESPONSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// Returns the host of `host:port`, without the brackets of an IPv6 address.
 pub fn host_of(address: &str) -> &str {
     address.rsplit_once(':').map_or(address, |parts| parts.0).trim_matches(['[', ']'])
-}
-
-fn read_ports(settings: &Incoming) -> Option<Ports> {
-    let text = String::from_utf8_lossy(&settings.body);
-    let port = |key: &str| {
-        text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')?.parse().ok())
-    };
-    Some(Ports { grpc: port(GRPC_PORT_KEY)?, http: port(HTTP_PORT_KEY)? })
 }
 
 impl Cluster {
@@ -68,43 +26,42 @@ impl Cluster {
         request: &Request,
         is_final: impl Fn(&Incoming) -> bool,
     ) -> Result<Incoming, PeerError> {
-        let (servers, first) = (&self.0.name_servers, self.0.preferred.load(Relaxed));
-        let mut last = Err(PeerError::NoNameServer);
-        for index in (first..servers.len()).chain(0..first) {
-            if !servers[index].standing().is_reachable {
-                continue;
+        let is_final = &is_final;
+        let attempt = |index: usize| async move {
+            let server = &self.0.name_servers[index];
+            if !server.status().is_reachable {
+                return Attempt::Skipped;
             }
-            let peer = Peer::NameServer(servers[index].address.clone());
-            match self.0.links.call(peer, request.clone(), ANSWER_TIME).await {
-                Ok(answer) if is_final(&answer) => {
-                    self.0.preferred.store(index, Relaxed);
-                    return Ok(answer);
-                }
-                Err(_) if last.is_ok() => {}
-                other => last = other,
+            let peer = Peer::NameServer(server.address.clone());
+            match self.0.peers.call(peer, request.clone(), RESPONSE_TIMEOUT).await {
+                Ok(answer) if is_final(&answer) => Attempt::Answered(answer),
+                Ok(answer) => Attempt::Inconclusive(answer),
+                Err(error) => Attempt::Failed(error),
             }
-        }
-        last
+        };
+        let answer = self.0.failover.ask(attempt).await;
+        answer.map_err(|mut failures| failures.pop().unwrap_or(PeerError::NoNameServer))
     }
 
-    /// A name server that has just started may lack what another has.
+    /// Tries the next name server after any refusal, since one that has just started may lack a
+    /// topic.
     pub async fn ask_name_server(&self, request: &Request) -> Result<Incoming, PeerError> {
         self.ask_until(request, |answer| answer.code() == response::SUCCESS).await
     }
 
-    /// Like `ask_name_server`, but if none answers, the last answer on this `subject` does.
-    pub async fn ask_or_recall(
+    /// Like `ask_name_server`, but falls back on the cached response for `subject` if none answers.
+    pub async fn ask_name_server_cached(
         &self,
         request: &Request,
         subject: &str,
     ) -> Result<Arc<Incoming>, PeerError> {
-        let (answer, question) =
+        let (answer, key) =
             (self.ask_name_server(request).await.map(Arc::new), (request.code, subject.into()));
-        let mut answers = lock(&self.0.answers);
+        let mut responses = lock(&self.0.responses);
         match &answer {
-            Ok(found) if found.code() == response::SUCCESS => answers.keep(question, found.clone()),
-            Ok(none) if none.code() == response::NO_TOPIC => answers.forget(&question),
-            _ => return answers.recall(&question).map_or(answer, Ok),
+            Ok(found) if found.code() == response::SUCCESS => responses.insert(key, found.clone()),
+            Ok(none) if none.code() == response::NO_TOPIC => responses.remove(&key),
+            _ => return responses.get(&key).map_or(answer, Ok),
         }
         answer
     }
@@ -114,7 +71,7 @@ impl Cluster {
     pub async fn tell_name_servers(&self, request: &Request) -> Result<Incoming, PeerError> {
         let call = |address: &String| {
             let peer = Peer::NameServer(address.clone());
-            (address.clone(), self.0.links.call(peer, request.clone(), 2 * ANSWER_TIME))
+            (address.clone(), self.0.peers.call(peer, request.clone(), 2 * RESPONSE_TIMEOUT))
         };
         let mut outcome = None;
         for (address, call) in self.0.settings.name_servers.iter().map(call).collect::<Vec<_>>() {
@@ -157,7 +114,7 @@ impl Cluster {
         if topic.len() > limits::TOPIC_NAME_BYTES {
             return Ok(Route::default());
         }
-        let answer = self.ask_or_recall(&Request::route(topic), topic).await;
+        let answer = self.ask_name_server_cached(&Request::route(topic), topic).await;
         let theirs = answer.and_then(|answer| {
             let route = match answer.code() {
                 response::SUCCESS => answer.json(),
@@ -167,53 +124,11 @@ impl Cluster {
             route.map_err(|cause| PeerError::Failed { address: "the name server".into(), cause })
         });
         if self.is_name_taken() {
-            return theirs.map(tidied);
+            return theirs.map(normalized);
         }
         let own = Listed::find(topic, &broker.catalog(), broker.settings());
         let theirs = if own.is_some() { theirs.unwrap_or_default() } else { theirs? };
         Ok(with_own_part(theirs, own, own_broker_data(broker, own_address)))
-    }
-
-    /// For each address, `None` if the broker is no ringmq, or has never told.
-    pub async fn ports(&self, addresses: &[&str]) -> Vec<Option<Ports>> {
-        let now = Instant::now();
-        let ask = |&address: &&str| {
-            let known = lock(&self.0.ports).get(address).copied();
-            let is_stale = known.is_none_or(|(asked, _)| asked + PORTS_LAST <= now);
-            let call =
-                || self.call_address(address, Request::new(code::BROKER_CONFIG), ANSWER_TIME);
-            (known.map_or(Told::Nothing, |known| known.1), is_stale.then(call))
-        };
-        let (calls, mut all) = (addresses.iter().map(ask).collect::<Vec<_>>(), Vec::new());
-        for (&address, (mut told, call)) in addresses.iter().zip(calls) {
-            if let Some(call) = call {
-                match call.await.map(Incoming::success) {
-                    Ok(Ok(settings)) => {
-                        told = read_ports(&settings).map_or(Told::NoPorts, Told::Ports)
-                    }
-                    Ok(Err(refusal)) => {
-                        let error = refusal.to_string();
-                        crate::runtime::warn_rarely!(address, error, "a broker hides its ports");
-                        if matches!(told, Told::Nothing) {
-                            told = Told::NoPorts;
-                        }
-                    }
-                    Err(_) => {}
-                }
-                let mut known = lock(&self.0.ports);
-                if known.len() >= PORTS_KEPT {
-                    known.clear();
-                }
-                known.insert(address.into(), (Instant::now(), told));
-            }
-            all.push(if let Told::Ports(ports) = told { Some(ports) } else { None });
-        }
-        all
-    }
-
-    /// Whether the broker has answered `ports`, and named none.
-    pub fn lacks_grpc(&self, address: &str) -> bool {
-        matches!(lock(&self.0.ports).get(address), Some((_, Told::NoPorts)))
     }
 }
 
@@ -243,11 +158,11 @@ pub fn with_own_part(mut route: Route, own: Option<Listed>, own_broker: BrokerDa
         route.broker_datas.push(own_broker);
         route.topic_queue_mapping_by_broker.extend(own.mapping.map(|mapping| (name, *mapping)));
     }
-    tidied(route)
+    normalized(route)
 }
 
-/// In the order of the brokers' names, and without the entries that they have emptied.
-fn tidied(mut route: Route) -> Route {
+/// Sorts the route by broker name, and drops the entries that have no queues.
+fn normalized(mut route: Route) -> Route {
     route.queue_datas.retain(|data| data.has_queues());
     route.queue_datas.sort_by(|a, b| a.broker_name.cmp(&b.broker_name));
     let queues = &route.queue_datas;

@@ -52,7 +52,7 @@ pub fn check_persistence(config: &ServeConfig) -> Result<(), LocationError> {
 
 /// To clients, a broker that starts empty beside its old store has lost every message.
 pub fn check_new_store(
-    Loaded { config, store_places: locations, .. }: &Loaded,
+    Loaded { config, store_paths: locations, .. }: &Loaded,
 ) -> Result<(), LocationError> {
     let new = config.data_dir.clone();
     if has_store(&new) {

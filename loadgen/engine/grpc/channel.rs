@@ -1,8 +1,10 @@
-//! One client's calls over one connection, and the telemetry and heartbeats that register it.
+//! One gRPC client on one connection. It makes calls, and registers itself with the server through
+//! the telemetry stream and heartbeats.
 
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use http::{HeaderMap, HeaderName};
 use prost::Message;
 use ringmq::wire::grpc::framing::{self, Splitter};
 use ringmq::wire::grpc::{
@@ -11,22 +13,24 @@ use ringmq::wire::grpc::{
 };
 use rustix::event::{Timespec, poll};
 
-use super::fields::Fields;
-use super::http2::{Connection, Event};
-use crate::engine::Plan;
-use crate::engine::link::Link;
-use crate::engine::worker::describe_code;
+use super::headers::Headers;
+use super::http2::{Event, Http2Connection};
+use crate::engine::connection::Connection;
+use crate::engine::plan::Plan;
+use crate::engine::refusal::describe_code;
 use crate::measure::{Nanos, SECOND, nanos};
 
 /// As the official clients do.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 /// A short `--timeout` is meant for sends; a server that has just started may take longer.
-const LEAST_PATIENCE: Duration = Duration::from_secs(10);
+const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Lets the load generator time a send out before the server does, and so count its latency.
 const GRACE: Nanos = SECOND;
+const STATUS: HeaderName = HeaderName::from_static(metadata::STATUS);
+const STATUS_MESSAGE: HeaderName = HeaderName::from_static(metadata::STATUS_MESSAGE);
 
 /// A call's messages, or why it failed.
-pub type Outcome = Result<Replies, String>;
+pub type CallResult = Result<Replies, String>;
 
 pub struct Replies(Splitter);
 
@@ -36,7 +40,7 @@ impl Replies {
         bytes.map(M::decode).transpose().map_err(|error| error.to_string())
     }
 
-    /// Of a unary call.
+    /// Decodes the status of a unary call's reply.
     pub fn status(mut self) -> Result<Status, String> {
         let status = self.next::<StatusResponse>()?.and_then(|reply| reply.status);
         status.ok_or_else(|| "the reply has no status".to_owned())
@@ -44,8 +48,8 @@ impl Replies {
 }
 
 /// Why a unary call did not succeed, if it did not.
-pub fn complaint(what: &str, outcome: Outcome) -> Option<String> {
-    match outcome.and_then(Replies::status) {
+pub fn failure_cause(what: &str, call_result: CallResult) -> Option<String> {
+    match call_result.and_then(Replies::status) {
         Ok(status) if status.code == Code::Ok as i32 => None,
         Ok(status) => Some(describe_code(what, status.code, &status.message)),
         Err(cause) => Some(format!("{what} failed: {cause}")),
@@ -55,63 +59,68 @@ pub fn complaint(what: &str, outcome: Outcome) -> Option<String> {
 enum Purpose<P> {
     Telemetry,
     Heartbeat,
-    Owners(P),
+    Owner(P),
 }
 
 struct Call<P> {
     purpose: Purpose<P>,
     deadline: Nanos,
-    received: Vec<u8>,
+    received: Replies,
     /// None until the trailers have come.
     grpc_status: Option<i32>,
     grpc_message: String,
 }
 
 impl<P> Call<P> {
-    fn finish(self) -> (Purpose<P>, Outcome) {
-        let outcome = match self.grpc_status {
-            Some(0) => Ok(replies(self.received)),
-            Some(code) => Err(describe_code("gRPC", code, &self.grpc_message)),
-            None => Err("the answer has no gRPC status".to_owned()),
+    fn finish(self, end: Result<(), h2::Error>) -> (Purpose<P>, CallResult) {
+        // A server that answers early also resets the stream, so a status wins over an error.
+        let call_result = match (self.grpc_status, end) {
+            (Some(0), _) => Ok(self.received),
+            (Some(code), _) => Err(describe_code("gRPC", code, &self.grpc_message)),
+            (None, Ok(())) => Err("the answer has no gRPC status".to_owned()),
+            (None, Err(error)) => Err(error.to_string()),
         };
-        (self.purpose, outcome)
+        (self.purpose, call_result)
+    }
+
+    fn read_status(&mut self, headers: &HeaderMap) {
+        if let Some(status) = headers.get(STATUS) {
+            self.grpc_status = status.to_str().ok().and_then(|text| text.parse().ok());
+        }
+        if self.grpc_status != Some(0)
+            && let Some(message) = headers.get(STATUS_MESSAGE)
+        {
+            self.grpc_message = String::from_utf8_lossy(message.as_bytes()).into_owned();
+        }
     }
 }
 
-fn replies(bytes: Vec<u8>) -> Replies {
-    let mut splitter = Splitter::new(usize::MAX);
-    splitter.push(bytes.into());
-    Replies(splitter)
-}
-
-/// The owner names each of its calls with a `P`, and gets that back with the outcome.
-pub struct Channel<P> {
-    greeting: TelemetryCommand,
+/// The owner labels each of its calls with a `P`, and gets the label back with the result.
+pub struct GrpcChannel<P> {
+    settings_command: TelemetryCommand,
     heartbeat: HeartbeatRequest,
     session: Session<P>,
     next_heartbeat: Nanos,
-    /// Of its own calls, for the owner to count.
-    pub complaints: Vec<String>,
+    /// Why heartbeats have failed. The owner removes and counts these.
+    pub errors: Vec<String>,
 }
 
-/// What starts afresh with each connection.
+/// The state that is discarded when the connection breaks.
 struct Session<P> {
-    connection: Connection<Call<P>>,
-    fields: Fields,
-    request: Vec<u8>,
-    has_greeted: bool,
+    http2: Http2Connection<Call<P>>,
+    headers: Headers,
+    has_sent_settings: bool,
     /// Apache RocketMQ serves a consumer only once it has answered its settings.
     is_registered: bool,
 }
 
 impl<P> Session<P> {
-    fn start(link: &mut Link) -> Self {
+    fn start(connection: &mut Connection) -> Self {
         let client_id = format!("loadgen@{}@{:016x}", std::process::id(), fastrand::u64(..));
         Self {
-            fields: Fields::new(link.address(), &client_id),
-            connection: Connection::start(&mut link.out),
-            request: Vec::new(),
-            has_greeted: false,
+            headers: Headers::new(connection.address(), &client_id),
+            http2: Http2Connection::start(&mut connection.out),
+            has_sent_settings: false,
             is_registered: false,
         }
     }
@@ -119,37 +128,34 @@ impl<P> Session<P> {
     /// A call with no timeout keeps its stream open.
     fn call(
         &mut self,
-        out: &mut Vec<u8>,
         purpose: Purpose<P>,
         (method, request): (Method, &impl Message),
         timeout: Option<Duration>,
         now: Nanos,
     ) {
         let deadline = timeout.map_or(Nanos::MAX, |timeout| now + nanos(timeout) + GRACE);
-        let (received, grpc_message) = Default::default();
+        let (received, grpc_message) = (Replies(Splitter::new(usize::MAX)), String::new());
         let call = Call { purpose, deadline, received, grpc_status: None, grpc_message };
-        self.request.clear();
-        framing::push(&mut self.request, request);
-        let fields = self.fields.encode(method, timeout);
-        self.connection.open(out, call, fields, &self.request, timeout.is_some());
+        let headers = self.headers.request(method, timeout);
+        self.http2.open(call, headers, framing::encode(request), timeout.is_some());
     }
 }
 
-impl<P> Channel<P> {
+impl<P> GrpcChannel<P> {
     /// Returns once the server has registered the client.
-    pub fn connect(plan: &Plan<'_>, role: Role) -> Result<(Link, Self)> {
+    pub fn connect(plan: &Plan<'_>, role: Role) -> Result<(Connection, Self)> {
         let address = plan.grpc_address;
-        let patience = plan.settings.timeout.max(LEAST_PATIENCE);
+        let max_wait = plan.settings.timeout.max(MIN_CONNECT_TIMEOUT);
         let connect = || {
-            let mut link = Link::connect(address, None, patience)?;
-            let mut channel = Self::new(&mut link, role, plan.settings.timeout);
-            channel.await_registration(&mut link, patience)?;
-            anyhow::Ok((link, channel))
+            let mut connection = Connection::connect(address, None, max_wait)?;
+            let mut channel = Self::new(&mut connection, role, plan.settings.timeout);
+            channel.await_registration(&mut connection, max_wait)?;
+            anyhow::Ok((connection, channel))
         };
         connect().with_context(|| format!("cannot use gRPC at {address}; see --grpc-endpoint"))
     }
 
-    fn new(link: &mut Link, role: Role, timeout: Duration) -> Self {
+    fn new(connection: &mut Connection, role: Role, timeout: Duration) -> Self {
         let (client_type, group) = match &role {
             Role::Publishing(_) => (ClientType::Producer, None),
             Role::Subscription(it) => (ClientType::SimpleConsumer, it.group.clone()),
@@ -162,25 +168,30 @@ impl<P> Channel<P> {
         };
         let command = Some(Command::Settings(settings.into()));
         Self {
-            greeting: TelemetryCommand { status: None, command },
+            settings_command: TelemetryCommand { status: None, command },
             heartbeat: HeartbeatRequest { group, client_type: client_type.into() },
-            session: Session::start(link),
+            session: Session::start(connection),
             next_heartbeat: nanos(HEARTBEAT_INTERVAL),
-            complaints: Vec::new(),
+            errors: Vec::new(),
         }
     }
 
-    fn await_registration(&mut self, link: &mut Link, patience: Duration) -> Result<()> {
+    fn await_registration(
+        &mut self,
+        connection: &mut Connection,
+        max_wait: Duration,
+    ) -> Result<()> {
         let began = Instant::now();
         while !self.session.is_registered {
-            ensure!(began.elapsed() < patience, "it did not answer within {patience:?}");
-            link.flush();
-            if let Some(fd) = link.poll_fd() {
+            ensure!(began.elapsed() < max_wait, "it did not answer within {max_wait:?}");
+            self.flush(connection);
+            connection.flush();
+            if let Some(fd) = connection.poll_fd() {
                 _ = poll(&mut [fd], Some(&Timespec { tv_sec: 1, tv_nsec: 0 }));
             }
-            link.fill();
-            self.read(link, |_, _| {});
-            if let Some(cause) = link.take_failure() {
+            connection.fill();
+            self.read(connection, |_, _| {});
+            if let Some(cause) = connection.take_failure() {
                 bail!(cause);
             }
         }
@@ -188,101 +199,108 @@ impl<P> Channel<P> {
     }
 
     /// How many calls the owner may have open, beside the channel's own.
-    pub fn most_calls(&self) -> usize {
-        self.session.connection.most_streams().unwrap_or(0).saturating_sub(2)
+    pub fn max_calls(&self) -> usize {
+        self.session.http2.max_streams().saturating_sub(2)
     }
 
     pub fn has_room(&self) -> bool {
-        self.session.is_registered && self.session.connection.can_open()
+        self.session.is_registered && self.session.http2.can_open()
     }
 
+    /// Queues a call for the next `flush`.
     pub fn call(
         &mut self,
-        out: &mut Vec<u8>,
         purpose: P,
         request: (Method, &impl Message),
         timeout: Duration,
         now: Nanos,
     ) {
-        self.session.call(out, Purpose::Owners(purpose), request, Some(timeout), now);
+        self.session.call(Purpose::Owner(purpose), request, Some(timeout), now);
     }
 
-    /// Handles what has arrived. Calls on a connection that breaks get no outcome.
-    pub fn read(&mut self, link: &mut Link, mut on_end: impl FnMut(P, Outcome)) {
-        link.take_bytes(|input, out| {
-            let Session { connection, is_registered, .. } = &mut self.session;
+    /// Encodes all queued calls into the connection's buffer, which the caller then writes.
+    pub fn flush(&mut self, connection: &mut Connection) {
+        if connection.is_up()
+            && let Err(error) = self.session.http2.flush(&mut connection.out)
+        {
+            connection.fail(format!("{error:#}"));
+        }
+    }
+
+    /// Handles what has arrived. Calls on a connection that breaks may get no result.
+    pub fn read(&mut self, connection: &mut Connection, mut on_end: impl FnMut(P, CallResult)) {
+        if !connection.is_up() {
+            return;
+        }
+        connection.take_bytes(|input, out| {
+            let Session { http2, is_registered, .. } = &mut self.session;
             let mut telemetry_end = None;
-            let taken = connection.read(input, out, |event| {
-                let (purpose, outcome) = match event {
-                    Event::Field(call, name, value) => return note_field(call, name, value),
+            http2.read(input, out, |event| {
+                let (purpose, call_result) = match event {
+                    Event::Headers(call, headers) => return call.read_status(headers),
                     Event::Data(call, data) => {
-                        call.received.extend_from_slice(data);
+                        call.received.0.push(data);
                         if matches!(call.purpose, Purpose::Telemetry) {
-                            *is_registered = *is_registered || has_settings(&call.received);
-                            call.received.retain(|_| !*is_registered);
+                            *is_registered |= take_commands(&mut call.received);
                         }
                         return;
                     }
-                    Event::End(call) => call.finish(),
-                    Event::Reset(call, code) => {
-                        (call.purpose, Err(format!("reset with HTTP/2 error {code}")))
-                    }
+                    Event::End(call, end) => call.finish(end),
                 };
                 match purpose {
-                    Purpose::Owners(purpose) => on_end(purpose, outcome),
-                    Purpose::Heartbeat => self.complaints.extend(complaint("heartbeat", outcome)),
-                    Purpose::Telemetry => telemetry_end = Some(outcome.err()),
+                    Purpose::Owner(purpose) => on_end(purpose, call_result),
+                    Purpose::Heartbeat => {
+                        self.errors.extend(failure_cause("heartbeat", call_result))
+                    }
+                    Purpose::Telemetry => telemetry_end = Some(call_result.err()),
                 }
             })?;
             if let Some(cause) = telemetry_end {
                 return Err(anyhow!(cause.unwrap_or_default()).context("telemetry ended"));
             }
-            if !self.session.has_greeted && self.session.connection.can_open() {
-                self.session.has_greeted = true;
-                let greeting = (Method::Telemetry, &self.greeting);
-                self.session.call(out, Purpose::Telemetry, greeting, None, 0);
+            if !self.session.has_sent_settings && self.session.http2.can_open() {
+                self.session.has_sent_settings = true;
+                let settings_command = (Method::Telemetry, &self.settings_command);
+                self.session.call(Purpose::Telemetry, settings_command, None, 0);
             }
-            Ok(taken)
+            Ok(input.len())
         });
+        self.flush(connection);
     }
 
-    /// Broken connections, heartbeats and deadlines. Returns the calls that have timed out.
-    pub fn do_chores(&mut self, link: &mut Link, now: Nanos) -> Vec<P> {
-        if link.redial(now) {
-            self.session = Session::start(link);
+    /// Reconnects, sends heartbeats and checks deadlines. Returns the calls that have timed out.
+    pub fn housekeeping(&mut self, connection: &mut Connection, now: Nanos) -> Vec<P> {
+        if connection.redial(now) {
+            self.session = Session::start(connection);
         }
-        if !link.is_up() {
+        if !connection.is_up() {
             return Vec::new();
         }
         if now >= self.next_heartbeat && self.has_room() {
             self.next_heartbeat = now + nanos(HEARTBEAT_INTERVAL);
             let (request, timeout) = ((Method::Heartbeat, &self.heartbeat), HEARTBEAT_INTERVAL);
-            self.session.call(&mut link.out, Purpose::Heartbeat, request, Some(timeout), now);
+            self.session.call(Purpose::Heartbeat, request, Some(timeout), now);
         }
-        let connection = &mut self.session.connection;
-        let overdue = connection.cancel(&mut link.out, |call| call.deadline <= now);
+        let overdue = self.session.http2.cancel(|call| call.deadline <= now);
+        self.flush(connection);
+        let http2 = &self.session.http2;
         // The telemetry stream never ends by itself.
-        if connection.is_spent() && connection.open_streams() <= 1 {
-            link.fail("it takes no more calls".to_owned());
+        if connection.is_up() && http2.is_spent() && http2.open_streams() <= 1 {
+            connection.fail("it takes no more calls".to_owned());
         }
         let of_owner = |call: Call<P>| match call.purpose {
-            Purpose::Owners(purpose) => Some(purpose),
+            Purpose::Owner(purpose) => Some(purpose),
             _ => None,
         };
         overdue.into_iter().filter_map(of_owner).collect()
     }
 }
 
-fn note_field<P>(call: &mut Call<P>, name: &[u8], value: &[u8]) {
-    if name == metadata::STATUS.as_bytes() {
-        call.grpc_status = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
-    } else if name == metadata::STATUS_MESSAGE.as_bytes() {
-        call.grpc_message = String::from_utf8_lossy(value).into_owned();
+/// Consumes the telemetry commands that have arrived. Returns whether one had the server's settings.
+fn take_commands(replies: &mut Replies) -> bool {
+    let mut has_settings = false;
+    while let Ok(Some(reply)) = replies.next::<TelemetryCommand>() {
+        has_settings |= matches!(reply.command, Some(Command::Settings(_)));
     }
-}
-
-fn has_settings(received: &[u8]) -> bool {
-    let mut replies = replies(received.to_vec());
-    std::iter::from_fn(|| replies.next::<TelemetryCommand>().ok()?)
-        .any(|reply| matches!(reply.command, Some(Command::Settings(_))))
+    has_settings
 }

@@ -38,17 +38,17 @@ impl Destination {
         Ok(Self { topic: topic.into(), brokers, queues })
     }
 
-    /// The queue that the message first lay in, if that is known and still takes sends. `holder`
-    /// is the broker that has the dead letter.
+    /// The queue in which the message was first stored, if that is known and still takes sends.
+    /// `holder` is the broker that has the dead letter.
     pub fn first_queue(
         &self,
         cluster: &mut Cluster,
         letter: &Received,
         holder: &Node,
     ) -> Outcome<Option<Queue>> {
-        let origin = match origin::noted(letter, holder) {
+        let origin = match origin::from_properties(letter, holder) {
             None => origin::look_up(cluster, &self.topic, &self.brokers, letter)?,
-            noted => noted,
+            from_properties => from_properties,
         };
         let Some(origin) = origin else { return Ok(None) };
         match &self.queues {

@@ -1,4 +1,4 @@
-//! The file system under the data folder. Nothing is created there that has a name.
+//! Checks the file system under the data folder, without leaving any file there.
 
 use super::Finding;
 use crate::config::{Loaded, ServeConfig};
@@ -16,7 +16,7 @@ const PROBE_BLOCKS: usize = 256;
 const PROBE_TIME: Duration = Duration::from_secs(2);
 const SLOW_MEDIAN: Duration = Duration::from_millis(2);
 const SLOW_TAIL: Duration = Duration::from_millis(20);
-/// The open one, two prepared ones, and the room that making another needs.
+/// A store needs the open segment, two prepared ones, and room to make another.
 const SEGMENTS_NEEDED: u64 = 4;
 const NEARLY_FULL_PERCENT: u64 = 90;
 
@@ -69,7 +69,8 @@ fn space(folder: &Path, config: &ServeConfig) -> Finding {
     }
 }
 
-/// Writes as the broker does: direct and synced, over blocks that are there already. Sorted.
+/// Times direct, synced writes over existing blocks, as the broker makes them. The result is
+/// sorted.
 fn time_writes(folder: &Path) -> io::Result<Vec<Duration>> {
     let file = tempfile::tempfile_in(folder)?;
     rustix::fs::fcntl_setfl(&file, OFlags::DIRECT)?;
@@ -91,14 +92,14 @@ fn time_writes(folder: &Path) -> io::Result<Vec<Duration>> {
 
 fn sync_latency(folder: &Path) -> Finding {
     match time_writes(folder) {
-        Ok(times) => judge(&times),
+        Ok(times) => evaluate(&times),
         Err(error) => {
             Finding::fail(format!("a synced write failed: {error}"), "choose another --data-dir")
         }
     }
 }
 
-fn judge(times: &[Duration]) -> Finding {
+fn evaluate(times: &[Duration]) -> Finding {
     let (count, median, tail) =
         (times.len(), times[times.len() / 2], times[times.len() * 99 / 100]);
     let finding = format!("median {median:.1?}, p99 {tail:.1?}, over {count} writes of 4 KiB");
@@ -118,7 +119,7 @@ mod tests {
     #[test]
     fn a_slow_median_or_a_slow_tail_is_a_warning() {
         let status = |micros: &[u64]| {
-            judge(&micros.iter().copied().map(Duration::from_micros).collect::<Vec<_>>()).status
+            evaluate(&micros.iter().copied().map(Duration::from_micros).collect::<Vec<_>>()).status
         };
         assert_eq!(status(&[100, 200, 5_000]), Status::Ok);
         assert_eq!(status(&[8_000]), Status::Warn);

@@ -7,7 +7,7 @@ mod process;
 use super::failure::{Failure, Outcome};
 use super::table::Format;
 use super::{output, serve};
-use crate::config::Given;
+use crate::config::SettingFlags;
 use serde::Serialize;
 use std::fmt::Display;
 
@@ -21,7 +21,7 @@ Examples:
   ringmq doctor --config /etc/ringmq/ringmq.toml --json")]
 pub struct Doctor {
     #[command(flatten)]
-    settings: Given,
+    settings: SettingFlags,
     #[command(flatten)]
     format: Format,
 }
@@ -56,7 +56,7 @@ impl Finding {
         Self { status: Status::Fail, ..Self::warn(finding, remedy) }
     }
 
-    /// From an error that would stop the broker. Those end in their remedy.
+    /// Converts an error that would stop the broker. Such errors end with their remedy.
     fn refusal(error: impl Display) -> Self {
         let text = error.to_string();
         let (cause, remedy) = text.rsplit_once("; ").unwrap_or((&text, ""));

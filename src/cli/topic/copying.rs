@@ -1,18 +1,19 @@
-//! What becomes of the attributes of a topic or a group that is copied to another broker.
+//! Adapts the attributes of a topic or a group that is copied to another broker.
 
 use super::Settings;
 use crate::broker::catalog::{Attributes, Group, Topic};
+use crate::cli::broker_stats::BrokerStats;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
-use crate::cli::status::Figures;
 use crate::cli::{group, output};
 use serde_json::{Value, json};
 
 /// Why ringmq would refuse an attribute with this value, if it would.
 type Objection = fn(&str, &str) -> Option<String>;
 
-/// Leaves out what ringmq would refuse, and returns a note on each. The copy will have a creation
-/// time, so an original that gRPC namespaces share for lack of one says so in an attribute.
+/// Drops the attributes that ringmq would refuse, and returns a note on each. gRPC namespaces share
+/// an original that has no creation time. The copy will have one, so it gets an attribute that
+/// keeps it shared.
 fn adapt(attributes: &mut Attributes, has_creation_time: bool, why: Objection) -> Vec<String> {
     let mut notes = Vec::new();
     attributes.retain(|name, value| {
@@ -51,7 +52,7 @@ fn with_attributes(group: &Value, attributes: &Attributes) -> Value {
     members.into()
 }
 
-fn tell(what: &str, name: &str, node: &Node, notes: &[String]) {
+fn print_notes(what: &str, name: &str, node: &Node, notes: &[String]) {
     for note in notes {
         output::note(format_args!("ringmq: {what} {name:?} on {}: {note}", node.name));
     }
@@ -68,10 +69,10 @@ pub fn topic_for(
     // Apache RocketMQ has no gRPC port, and refuses this attribute.
     let mut for_apache = original.clone();
     for_apache.attributes.remove(Topic::NAMESPACE_MODE);
-    if copy != for_apache && !Figures::of(cluster, node)?.is_ringmq() {
+    if copy != for_apache && !BrokerStats::of(cluster, node)?.is_ringmq() {
         return Ok(for_apache);
     }
-    tell("topic", name, node, &notes);
+    print_notes("topic", name, node, &notes);
     Ok(copy)
 }
 
@@ -80,10 +81,10 @@ pub fn put_group(cluster: &mut Cluster, node: &Node, original: &Value) -> Outcom
     let (mut copy, notes) = group_for_ringmq(original);
     let mut for_apache = attributes_of(original);
     for_apache.remove(Topic::NAMESPACE_MODE);
-    if attributes_of(&copy) != for_apache && !Figures::of(cluster, node)?.is_ringmq() {
+    if attributes_of(&copy) != for_apache && !BrokerStats::of(cluster, node)?.is_ringmq() {
         copy = with_attributes(original, &for_apache);
     } else {
-        tell("group", original["groupName"].as_str().unwrap_or_default(), node, &notes);
+        print_notes("group", original["groupName"].as_str().unwrap_or_default(), node, &notes);
     }
     cluster.call(node, &group::copy(&copy)).map(drop)
 }

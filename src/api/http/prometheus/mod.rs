@@ -28,8 +28,8 @@ pub(super) async fn scrape(Request { broker, cluster, state, .. }: Request) -> A
     if let Some(cluster) = cluster {
         let family =
             out.gauge("ringmq_name_server_registered", "1 while the name server has this broker");
-        for (address, standing) in cluster.standings() {
-            family.sample(&[("name_server", address)], standing.is_registered);
+        for (address, registration) in cluster.registration_statuses() {
+            family.sample(&[("name_server", address)], registration.is_registered);
         }
     }
     let members = broker.member_counts(Role::Consumer).await?;

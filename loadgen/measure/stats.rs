@@ -1,4 +1,4 @@
-//! All that was counted over some stretch of a run.
+//! The counters and latencies of some period of a run.
 
 use std::collections::BTreeMap;
 
@@ -9,11 +9,11 @@ use crate::audit::Timing;
 use crate::outcome::{Findings, Interval, Latency, Traffic};
 
 const LONGEST_MICROS: u64 = 3_600_000_000;
-/// Remarks may quote numbers, and so differ without end.
-const MOST_CAUSES: usize = 12;
+/// Remarks may quote numbers, so the count of distinct causes needs a bound.
+const MAX_CAUSES: usize = 12;
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Stats {
     pub measured: Traffic,
     pub warmup: Traffic,
     pub findings: Findings,
@@ -27,7 +27,7 @@ pub struct Tally {
     pub errors: BTreeMap<String, u64>,
 }
 
-impl Tally {
+impl Stats {
     pub fn traffic(&mut self, is_measured: bool) -> &mut Traffic {
         if is_measured { &mut self.measured } else { &mut self.warmup }
     }
@@ -56,7 +56,7 @@ impl Tally {
     }
 
     pub fn error(&mut self, cause: &str, count: u64) {
-        let has_room = self.errors.len() < MOST_CAUSES || self.errors.contains_key(cause);
+        let has_room = self.errors.len() < MAX_CAUSES || self.errors.contains_key(cause);
         let cause = if has_room { cause } else { "other causes" };
         match self.errors.get_mut(cause) {
             Some(total) => *total += count,
@@ -129,7 +129,8 @@ impl Latencies {
 
     pub fn summary(&self) -> Latency {
         let count = self.histogram.len();
-        // Ten points for each further nine, for as long as a message is left beyond the point.
+        // Ten points for each further nine (p90, p99, ...), while a message is slower than the
+        // point.
         let curve = (0..=70)
             .map(|step| 10_f64.powf(-f64::from(step) / 10.0))
             .take_while(|beyond| beyond * count as f64 >= 1.0)

@@ -1,8 +1,9 @@
-//! The data folder that a `broker.conf` leads to, and where else its messages may lie.
+//! Derives the data folder from a `broker.conf`, and lists the other folders that may hold
+//! messages.
 
 use super::{Translation, same};
 use crate::config::DEFAULT_DATA_DIR;
-use crate::config::given::Assignment;
+use crate::config::sources::Assignment;
 use std::path::{Component, Path, PathBuf};
 
 pub(super) const ROOT: &str = "storePathRootDir";
@@ -11,9 +12,9 @@ const READ_ONLY_LOGS: &str = "readOnlyCommitLogStorePaths";
 /// RocketMQ's store is of another format, and has an `index` folder as ours does.
 const OWN_FOLDER: &str = "ringmq";
 
-/// Empty if the operator has named the data folder in ringmq's own terms.
+/// These are all empty if the operator has set `data-dir` directly.
 #[derive(Debug, Default)]
-pub struct StorePlaces {
+pub struct StorePaths {
     /// The data folder of the same file without `storePathCommitLog`, if that is another.
     pub other_data_dir: Option<PathBuf>,
     pub rocketmq_root: Option<PathBuf>,
@@ -28,7 +29,7 @@ fn is_inside(path: &Path, folder: &Path) -> bool {
 }
 
 impl Translation<'_> {
-    /// The log is nearly all of a store, so the whole store goes where the log should.
+    /// The log is nearly all of a store, so the whole store goes where the file puts the log.
     pub(super) fn assign_data_dir(&mut self) -> Result<(), String> {
         let mut take_path = |key| {
             let taken = self.take(key, same)?;
@@ -43,7 +44,7 @@ impl Translation<'_> {
             log.as_ref().filter(|(_, log)| !root_path.is_some_and(|root| is_inside(log, root)));
         let without_log = root_path.map(|root| root.join(OWN_FOLDER));
         let read_only = self.find(READ_ONLY_LOGS).map(|line| line.value.split(','));
-        self.contents.store_places = StorePlaces {
+        self.contents.store_paths = StorePaths {
             other_data_dir: log_apart.map(|_| without_log.unwrap_or(DEFAULT_DATA_DIR.into())),
             rocketmq_root: root_path
                 .map(PathBuf::from)
