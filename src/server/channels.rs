@@ -55,12 +55,12 @@ impl Channels {
         }
     }
 
-    pub fn to_commit(&self, mail: CommitMessage) {
-        let _ = self.commit.send(mail);
+    pub fn to_commit(&self, message: CommitMessage) {
+        let _ = self.commit.send(message);
     }
 
-    pub fn to_manager(&self, mail: ManagerMessage) {
-        let _ = self.manager.send(mail);
+    pub fn to_manager(&self, message: ManagerMessage) {
+        let _ = self.manager.send(message);
     }
 
     pub fn to_main(&self, event: Event) {

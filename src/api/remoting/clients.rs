@@ -4,7 +4,7 @@ use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::catalog::Subscription;
 use crate::broker::consume::filter::TAG_KIND;
-use crate::broker::membership::{Asker, Client, ClientKey, Consuming, Member, Role};
+use crate::broker::membership::{Client, ClientKey, Consuming, Member, Requester, Role};
 use crate::model::{TagFilter, tag_hash};
 use crate::wire::bodies::{ConsumerData, Heartbeat};
 use crate::wire::codes::response as code;
@@ -49,8 +49,8 @@ fn consuming(data: ConsumerData) -> Consuming {
 }
 
 impl Request {
-    pub fn asker(&self) -> Asker {
-        Asker { connection: self.session.id, ip: self.session.peer.ip() }
+    pub fn asker(&self) -> Requester {
+        Requester { connection: self.session.id, ip: self.session.peer.ip() }
     }
 
     pub fn client_key(&self, client_id: &str) -> ClientKey {

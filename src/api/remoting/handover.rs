@@ -114,7 +114,7 @@ impl Remoting {
     ) -> bool {
         let Session { id, peer, store_host, socket, encoding, is_known_to_shards, .. } = session;
         let Some(handover_source) = self.handover_source.get() else { return false };
-let stream = socket.detach();
+        let stream = socket.detach();
         if handover_source.is_move_unlogged.take() {
             tracing::info!("the first core is busy: moving producers to the second");
         }

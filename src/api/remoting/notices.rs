@@ -24,7 +24,7 @@ impl Remoting {
                 let frame = FrameWriter::new(out, one_way(code::CHECK_TRANSACTION));
                 transactions::write_check(frame, &self.broker.settings().broker_name, &record);
             }),
-            Notice::ClientRequest { question, answer_to } => session.ask(&question, answer_to),
+            Notice::ClientRequest { request, answer_to } => session.ask(&request, answer_to),
             Notice::Reply { record } => session.queue(|out| {
                 let frame = FrameWriter::new(out, one_way(code::DELIVER_REPLY));
                 replies::write_delivery(frame, &record);

@@ -82,7 +82,8 @@ pub(super) async fn cluster(request: Request) -> Answer {
 /// Forwards a request for a list to a name server. Returns `None` without a cluster.
 async fn list_of_cluster(request: &Request) -> Option<Answer> {
     let (cluster, forwarded) = (request.cluster.as_ref()?, request.to_forward(&["cluster"]));
-    let answer = cluster.ask_name_server_cached(&forwarded, request.header.field("cluster").unwrap_or(""));
+    let answer =
+        cluster.ask_name_server_cached(&forwarded, request.header.field("cluster").unwrap_or(""));
     Some(answer.await.map(|answer| forwarded_response(&answer, &[])).map_err(Into::into))
 }
 

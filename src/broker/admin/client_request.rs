@@ -25,7 +25,7 @@ impl Broker {
         &self,
         group: &str,
         client_id: &str,
-        question: ClientRequest,
+        request: ClientRequest,
     ) -> BrokerResult<ClientResponse> {
         let failure = |what| {
             BrokerError::NotFound(format!("the consumer {client_id:?} of group {group:?} {what}"))
@@ -37,11 +37,9 @@ impl Broker {
             return Err(failure("is the id of several users' clients"));
         }
         let (answer_to, answer) = oneshot::channel();
-        self.with_home(|_, cx| {
-            cx.notify(connection, Notice::ClientRequest { question, answer_to })
-        });
+        self.with_home(|_, cx| cx.notify(connection, Notice::ClientRequest { request, answer_to }));
         answer.await.map_err(|_| {
-            failure("has gone, is not a Remoting client, or has too many questions open")
+            failure("has gone, is not a Remoting client, or has too many requests open")
         })
     }
 }

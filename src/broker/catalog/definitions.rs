@@ -229,4 +229,4 @@ pub struct Subscription {
 pub type Subscriptions = BTreeMap<String, Subscription>;
 
 /// By topic name, the filters of a group's members where they are not all the same.
-pub type RivalFilters = BTreeMap<String, Vec<Subscription>>;
+pub type ConflictingFilters = BTreeMap<String, Vec<Subscription>>;

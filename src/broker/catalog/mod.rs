@@ -12,7 +12,7 @@ mod service;
 mod state;
 
 pub use definitions::{
-    Attributes, Group, RivalFilters, Subscription, Subscriptions, Topic, TopicConfig,
+    Attributes, ConflictingFilters, Group, Subscription, Subscriptions, Topic, TopicConfig,
     change_attributes,
 };
 pub(in crate::broker) use service::{CatalogChanges, create_read_only_topic};

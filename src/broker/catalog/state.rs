@@ -1,6 +1,6 @@
 //! The catalog as the log has it. Every shard has a copy, which only log entries change.
 
-use super::definitions::{Group, RivalFilters, Subscriptions, Topic, TopicConfig};
+use super::definitions::{ConflictingFilters, Group, Subscriptions, Topic, TopicConfig};
 use crate::broker::access::User;
 use crate::broker::state::{KindInfo, Malformed};
 use crate::broker::{BrokerError, BrokerResult, Event};
@@ -33,8 +33,8 @@ pub(in crate::broker) enum CatalogEntry {
     Subscriptions {
         group: Arc<str>,
         topics: Arc<Subscriptions>,
-        #[serde(default, skip_serializing_if = "RivalFilters::is_empty")]
-        rivals: Arc<RivalFilters>,
+        #[serde(rename = "rivals", default, skip_serializing_if = "ConflictingFilters::is_empty")]
+        conflicting: Arc<ConflictingFilters>,
     },
     User(Arc<User>),
     UserDeleted(Arc<str>),
@@ -76,7 +76,7 @@ pub struct Catalog {
     pub(super) link_count: usize,
     groups: BTreeMap<Arc<str>, Arc<Group>>,
     subscriptions: BTreeMap<Arc<str>, Arc<Subscriptions>>,
-    rival_filters: BTreeMap<Arc<str>, Arc<RivalFilters>>,
+    conflicting_filters: BTreeMap<Arc<str>, Arc<ConflictingFilters>>,
     users: BTreeMap<Arc<str>, Arc<User>>,
     is_draining: bool,
     changes: u64,
@@ -136,12 +136,17 @@ impl Catalog {
         self.subscriptions.get(group)
     }
 
-    pub(in crate::broker) fn rival_filters(&self, group: &str) -> Option<&Arc<RivalFilters>> {
-        self.rival_filters.get(group)
+    pub(in crate::broker) fn conflicting_filters(
+        &self,
+        group: &str,
+    ) -> Option<&Arc<ConflictingFilters>> {
+        self.conflicting_filters.get(group)
     }
 
-    pub(in crate::broker) fn all_rival_filters(&self) -> &BTreeMap<Arc<str>, Arc<RivalFilters>> {
-        &self.rival_filters
+    pub(in crate::broker) fn all_conflicting_filters(
+        &self,
+    ) -> &BTreeMap<Arc<str>, Arc<ConflictingFilters>> {
+        &self.conflicting_filters
     }
 
     /// The groups whose heartbeats have named the topic.
@@ -218,14 +223,14 @@ impl Catalog {
             CatalogEntry::GroupDeleted { name, with_progress } => {
                 self.groups.remove(&name);
                 self.subscriptions.remove(&name);
-                self.rival_filters.remove(&name);
+                self.conflicting_filters.remove(&name);
                 return Some(Event::GroupDeleted { name, with_progress });
             }
-            CatalogEntry::Subscriptions { group, topics, rivals } => {
+            CatalogEntry::Subscriptions { group, topics, conflicting } => {
                 if self.groups.contains_key(&group) {
-                    match rivals.is_empty() {
-                        true => self.rival_filters.remove(&group),
-                        false => self.rival_filters.insert(group.clone(), rivals),
+                    match conflicting.is_empty() {
+                        true => self.conflicting_filters.remove(&group),
+                        false => self.conflicting_filters.insert(group.clone(), conflicting),
                     };
                     self.subscriptions.insert(group, topics);
                 }
@@ -239,8 +244,12 @@ impl Catalog {
 
     pub(in crate::broker) fn snapshot(&self) -> Snapshot {
         let subscribed = |(group, topics): (&Arc<str>, &Arc<Subscriptions>)| {
-            let rivals = self.rival_filters(group).cloned().unwrap_or_default();
-            CatalogEntry::Subscriptions { group: group.clone(), topics: topics.clone(), rivals }
+            let conflicting = self.conflicting_filters(group).cloned().unwrap_or_default();
+            CatalogEntry::Subscriptions {
+                group: group.clone(),
+                topics: topics.clone(),
+                conflicting,
+            }
         };
         let entries: Vec<_> = std::iter::once(CatalogEntry::LastTopicId(self.last_topic_id))
             .chain(self.topics().cloned().map(CatalogEntry::Topic))

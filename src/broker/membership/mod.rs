@@ -8,7 +8,7 @@ mod sharing;
 mod table;
 mod view;
 
-pub use peers::Asker;
+pub use peers::Requester;
 pub(in crate::broker) use service::Membership;
 pub(in crate::broker) use sharing::GroupViews;
 pub(super) use view::{GroupView, TopicView};

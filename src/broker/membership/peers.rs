@@ -15,12 +15,12 @@ use std::sync::Arc;
 
 /// Who asks. Some clients ask on another connection than the one that carries their heartbeats.
 #[derive(Clone, Copy, Debug)]
-pub struct Asker {
+pub struct Requester {
     pub connection: ConnectionId,
     pub ip: IpAddr,
 }
 
-impl Asker {
+impl Requester {
     /// The members that it may be.
     fn among(self, members: &[Member]) -> Vec<&Member> {
         let own = members.iter().find(|member| member.client.connection == self.connection);
@@ -37,11 +37,12 @@ fn has_newest_filters(member: &Member, view: &GroupView) -> bool {
 }
 
 impl Membership {
-    fn peers(&self, cx: &Context<'_>, group: &Arc<str>, asker: Asker) -> Vec<Member> {
+    fn peers(&self, cx: &Context<'_>, group: &Arc<str>, requester: Requester) -> Vec<Member> {
         let mut members: Vec<_> = self.members(Role::Consumer, group).cloned().collect();
         let Some(view) = cx.views.group_view(group) else { return members };
         let subgroup_of = |member: &Member| view.subgroup_of(&member.consuming);
-        let mut subgroups: Vec<_> = asker.among(&members).into_iter().map(subgroup_of).collect();
+        let mut subgroups: Vec<_> =
+            requester.among(&members).into_iter().map(subgroup_of).collect();
         subgroups.dedup();
         let [own] = subgroups[..] else { return members };
         members.retain(|member| subgroup_of(member) == own);
@@ -56,11 +57,11 @@ impl Membership {
 }
 
 impl Broker {
-    /// The client ids among which the asker is to divide its queues, in order.
-    pub async fn peer_ids(&self, group: &str, asker: Asker) -> BrokerResult<Vec<Arc<str>>> {
+    /// The client ids among which the requester is to divide its queues, in order.
+    pub async fn peer_ids(&self, group: &str, requester: Requester) -> BrokerResult<Vec<Arc<str>>> {
         let name = group.into();
         let peers = self.query(self.layout().shard_of_group(group), move |services, cx| {
-            Ok(services.membership.peers(cx, &name, asker))
+            Ok(services.membership.peers(cx, &name, requester))
         });
         let mut ids: Vec<_> = peers.await?.into_iter().map(|member| member.client.id).collect();
         // Two users may have one id, and clients would leave the second one's share unread.
@@ -68,15 +69,15 @@ impl Broker {
         Ok(ids)
     }
 
-    /// Where the asker's heartbeat says that it starts, in the protocol's words.
+    /// Where the requester's heartbeat says that it starts, in the protocol's words.
     pub async fn starting_point(
         &self,
         group: &str,
-        asker: Asker,
+        requester: Requester,
     ) -> BrokerResult<Option<&'static str>> {
         let members = self.members(Role::Consumer, group).await?;
         let mut points: Vec<_> =
-            asker.among(&members).iter().map(|it| it.consuming.from_where).collect();
+            requester.among(&members).iter().map(|it| it.consuming.from_where).collect();
         points.dedup();
         Ok(points.pop().filter(|_| points.is_empty()))
     }

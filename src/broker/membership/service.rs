@@ -2,9 +2,9 @@
 
 use super::sharing::takes_newest_filter;
 use super::table::{MemberKey, MemberTable};
-use super::view::{GroupView, rival_filters};
+use super::view::{GroupView, conflicting_filters};
 use super::{GroupKey, Member, Role};
-use crate::broker::catalog::{CatalogEntry, RivalFilters, Subscriptions};
+use crate::broker::catalog::{CatalogEntry, ConflictingFilters, Subscriptions};
 use crate::broker::{BrokerError, BrokerResult, Context, Event, NewEntry, Notice, Reply, Service};
 use crate::store::Origin;
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,7 +22,7 @@ const TIME_TO_RETURN: Duration = Duration::from_secs(45);
 pub(in crate::broker) struct Membership {
     pub(super) members: MemberTable,
     /// By group, the filters from before the start that no member has brought again.
-    pub(super) expected: BTreeMap<Arc<str>, RivalFilters>,
+    pub(super) expected: BTreeMap<Arc<str>, ConflictingFilters>,
     expected_until: Duration,
     pub(super) disagreements: u64,
     /// By group, how many entries of subscriptions are on their way to the log.
@@ -33,11 +33,11 @@ impl Service for Membership {
     /// The filters on which members disagreed before the start count until those can be back.
     fn start(cx: &mut Context<'_>) -> Self {
         let mut this = Self { expected_until: cx.now.uptime + TIME_TO_RETURN, ..Self::default() };
-        for (group, filters) in cx.catalog.all_rival_filters() {
+        for (group, filters) in cx.catalog.all_conflicting_filters() {
             let view = GroupView::of(&[], filters, takes_newest_filter(cx.catalog, group), None);
             cx.views.groups.insert(group.clone(), Arc::new(view));
             if cx.layout.shard_of_group(group) == cx.layout.id {
-                this.expected.insert(group.clone(), RivalFilters::clone(filters));
+                this.expected.insert(group.clone(), ConflictingFilters::clone(filters));
             }
         }
         this
@@ -157,16 +157,16 @@ impl Membership {
     ) {
         let topics = Arc::new(self.merged_subscriptions(&group));
         let members: Vec<_> = self.members(Role::Consumer, &group).collect();
-        let rivals = Arc::new(rival_filters(&members, self.expected(&group)));
+        let conflicting = Arc::new(conflicting_filters(&members, self.expected(&group)));
         // An entry that is still on its way will replace what the catalog has.
         let is_logged = !self.logging.contains_key(&group)
             && cx.catalog.subscriptions(&group) == Some(&topics)
-            && cx.catalog.rival_filters(&group).cloned().unwrap_or_default() == rivals;
+            && cx.catalog.conflicting_filters(&group).cloned().unwrap_or_default() == conflicting;
         if is_logged {
             return then(self, cx, Ok(()));
         }
         *self.logging.entry(group.clone()).or_default() += 1;
-        let entry = CatalogEntry::Subscriptions { group: group.clone(), topics, rivals };
+        let entry = CatalogEntry::Subscriptions { group: group.clone(), topics, conflicting };
         let entry = NewEntry::Payload(entry.envelope(), &entry.encode());
         cx.append(Origin::Broker, &[entry], |services, cx, outcome| {
             let this = &mut services.membership;

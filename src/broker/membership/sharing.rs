@@ -3,7 +3,7 @@
 use super::service::Membership;
 use super::view::{GroupView, TopicView, meaning};
 use super::{Consuming, Role};
-use crate::broker::catalog::{Catalog, RivalFilters, Subscription};
+use crate::broker::catalog::{Catalog, ConflictingFilters, Subscription};
 use crate::broker::consume::filter::Filter;
 use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId, Context, Event};
 use crate::model::{TopicId, names};
@@ -65,8 +65,8 @@ fn set_view(cx: &mut Context<'_>, group: Arc<str>, new: Option<Arc<GroupView>>) 
 }
 
 impl Membership {
-    pub(super) fn expected(&self, group: &str) -> &RivalFilters {
-        const NONE: &RivalFilters = &RivalFilters::new();
+    pub(super) fn expected(&self, group: &str) -> &ConflictingFilters {
+        const NONE: &ConflictingFilters = &ConflictingFilters::new();
         self.expected.get(group).unwrap_or(NONE)
     }
 
@@ -140,8 +140,9 @@ impl Broker {
         let shard = self.shard();
         let own =
             shard.views().consumer(connection, group).and_then(|it| it.subscriptions.get(topic));
-        let is_agreed =
-            || shard.catalog().rival_filters(group).is_none_or(|all| !all.contains_key(topic));
+        let is_agreed = || {
+            shard.catalog().conflicting_filters(group).is_none_or(|all| !all.contains_key(topic))
+        };
         let stored = || shard.catalog().subscriptions(group)?.get(topic).filter(|_| is_agreed());
         match own.or_else(stored) {
             None => {

@@ -4,14 +4,14 @@
 //! given, and the broker must know what all of them want before it lets any pass a message.
 
 use super::{Consuming, Member};
-use crate::broker::catalog::{RivalFilters, Subscription};
+use crate::broker::catalog::{ConflictingFilters, Subscription};
 use crate::broker::consume::filter::{Filter, SQL_KIND};
 use crate::model::{TagFilter, names};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 /// So many of a topic's filters are remembered for a restart.
-const RIVALS_STORED: usize = 16;
+const CONFLICTS_STORED: usize = 16;
 
 /// What the clustering members want of one topic.
 #[derive(Debug, Default, PartialEq)]
@@ -75,13 +75,17 @@ fn by_topic<'a>(
 }
 
 /// The topics on which members disagree, broadcast members too. `earlier` count as members.
-pub(super) fn rival_filters(members: &[&Member], earlier: &RivalFilters) -> RivalFilters {
+pub(super) fn conflicting_filters(
+    members: &[&Member],
+    earlier: &ConflictingFilters,
+) -> ConflictingFilters {
     let mut topics = by_topic(members.iter().map(|member| &member.consuming));
     for (topic, filters) in earlier {
         topics.entry(topic).or_default().extend(filters);
     }
     let topics = topics.into_iter().map(|(topic, all)| (topic, distinct(all)));
-    let stored = |all: Vec<&Subscription>| all.into_iter().take(RIVALS_STORED).cloned().collect();
+    let stored =
+        |all: Vec<&Subscription>| all.into_iter().take(CONFLICTS_STORED).cloned().collect();
     topics.filter(|it| it.1.len() > 1).map(|(topic, all)| (topic.clone(), stored(all))).collect()
 }
 
@@ -130,7 +134,7 @@ impl GroupView {
     /// `earlier` are the filters of members that may not have come back yet after a restart.
     pub(super) fn of(
         members: &[&Member],
-        earlier: &RivalFilters,
+        earlier: &ConflictingFilters,
         takes_newest: bool,
         old: Option<&Self>,
     ) -> Self {
@@ -179,13 +183,13 @@ impl GroupView {
 impl TopicView {
     /// The filters that take a message which `own` may refuse. `is_lite` says that the pull comes
     /// from a kind of pull consumer whose heartbeats tell the truth.
-    pub fn rivals_of(&self, own: &Filter, is_lite: bool) -> Vec<Filter> {
-        let is_rival = |other: &&Filter| match (own, other) {
+    pub fn conflicting_with(&self, own: &Filter, is_lite: bool) -> Vec<Filter> {
+        let is_conflicting = |other: &&Filter| match (own, other) {
             (Filter::All, _) => false,
             (_, Filter::All) => is_lite || !self.is_all_unreliable,
             _ => own != *other,
         };
-        self.filters.iter().filter(is_rival).cloned().collect()
+        self.filters.iter().filter(is_conflicting).cloned().collect()
     }
 }
 

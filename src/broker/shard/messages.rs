@@ -63,7 +63,7 @@ pub enum Notice {
     },
     /// Dropping it tells the asker that no answer will come.
     ClientRequest {
-        question: ClientRequest,
+        request: ClientRequest,
         answer_to: oneshot::Sender<ClientResponse>,
     },
 }

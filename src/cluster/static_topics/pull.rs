@@ -91,7 +91,7 @@ impl StaticTopics {
         let mut pulled = self.ask(link, query, |answer| read_pulled(answer, pull.from)).await?;
         if pulled.status == PullStatus::Found {
             let is_waiting =
-                pulled.keep_matching(&pull.filter, &self.broker.rival_filters(&pull), wanted);
+                pulled.keep_matching(&pull.filter, &self.broker.conflicting_filters(&pull), wanted);
             if is_waiting && pulled.next == pull.from {
                 // Such a pull is not held, and the client would come back at once.
                 sleep(pull.hold.min(WAIT_FOR_AGREEMENT)).await;

@@ -8,7 +8,7 @@ pub use state::Mode;
 pub(in crate::broker) use state::Modes;
 
 use crate::broker::catalog::Topic;
-use crate::broker::membership::{Asker, Role};
+use crate::broker::membership::{Requester, Role};
 use crate::broker::state::encode_payload;
 use crate::broker::{Broker, BrokerError, BrokerResult, Context, NewEntry, Services};
 use crate::model::{QueueId, TopicId, names};
@@ -88,11 +88,11 @@ impl Broker {
         &self,
         queues: u32,
         group: &str,
-        (asker, client_id): (Asker, &str),
+        (requester, client_id): (Requester, &str),
         mode: Mode,
         strategy: Strategy,
     ) -> BrokerResult<Option<Assigned>> {
-        let members = self.peer_ids(group, asker).await?;
+        let members = self.peer_ids(group, requester).await?;
         let index = members.iter().position(|id| **id == *client_id);
         // A member that is left out for its old filter must give up its queues.
         if index.is_none()

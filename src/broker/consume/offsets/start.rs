@@ -2,7 +2,7 @@
 
 use crate::broker::catalog::{Group, Topic};
 use crate::broker::consume::progress::Progress;
-use crate::broker::membership::Asker;
+use crate::broker::membership::Requester;
 use crate::broker::{Broker, BrokerResult, Context, Services};
 use crate::model::{QueueOffset, names};
 use crate::store::{Plan, QueueKey, TimeBound};
@@ -58,8 +58,8 @@ impl Progress {
 }
 
 impl Broker {
-    pub async fn asked_start(&self, group: &str, asker: Asker) -> BrokerResult<Start> {
-        Ok(match self.starting_point(group, asker).await? {
+    pub async fn requested_start(&self, group: &str, requester: Requester) -> BrokerResult<Start> {
+        Ok(match self.starting_point(group, requester).await? {
             None => Start::Unknown,
             Some("CONSUME_FROM_FIRST_OFFSET") => Start::Oldest,
             Some("CONSUME_FROM_TIMESTAMP") => Start::Time,
@@ -72,9 +72,10 @@ impl Broker {
         &self,
         group: &str,
         key: QueueKey,
-        asker: Asker,
+        requester: Requester,
     ) -> BrokerResult<Option<QueueOffset>> {
-        let (asked, range) = (self.asked_start(group, asker).await?, self.queue_range(key).await?);
+        let (asked, range) =
+            (self.requested_start(group, requester).await?, self.queue_range(key).await?);
         let is_retry = |topic: &Arc<Topic>| topic.name.starts_with(names::RETRY_PREFIX);
         if asked == Start::Oldest || self.catalog().topic_by_id(key.topic).is_some_and(is_retry) {
             return Ok(Some(range.start));

@@ -76,14 +76,14 @@ pub struct Pulled {
 
 impl Broker {
     /// The filters of the group's other members. The pull may pass no message that one takes.
-    pub fn rival_filters(&self, request: &PullRequest) -> Vec<Filter> {
+    pub fn conflicting_filters(&self, request: &PullRequest) -> Vec<Filter> {
         let PullRequest { connection, group, key, filter, is_lite, .. } = request;
         let shard = self.shard();
         let view = shard.views().topic_view(shard.catalog(), key.topic, group);
-        let rivals = view.map(|view| view.rivals_of(filter, *is_lite));
+        let conflicting = view.map(|view| view.conflicting_with(filter, *is_lite));
         let is_broadcast =
             || shard.views().consumer(*connection, group).is_some_and(|it| it.is_broadcast());
-        rivals.filter(|all| !all.is_empty() && !is_broadcast()).unwrap_or_default()
+        conflicting.filter(|all| !all.is_empty() && !is_broadcast()).unwrap_or_default()
     }
 
     pub async fn pull(&self, request: PullRequest) -> BrokerResult<Pulled> {
@@ -113,9 +113,9 @@ impl Broker {
         let deadline = self.now().uptime + hold.min(MAX_HOLD);
         let (is_filtered, mut reads) = (!matches!(filter, Filter::All), 0);
         let view = self.shard().views().topic_view(&self.catalog(), key.topic, group).cloned();
-        let (rivals, mut is_waiting) = (self.rival_filters(request), false);
+        let (conflicting, mut is_waiting) = (self.conflicting_filters(request), false);
         // The index would skip what the others want.
-        read.filter.take_if(|_| !rivals.is_empty());
+        read.filter.take_if(|_| !conflicting.is_empty());
         loop {
             let (group, view) = (group.clone(), view.clone());
             let pull =
@@ -130,7 +130,7 @@ impl Broker {
                 return Ok(pulled);
             }
             // Here, on the connection's core, so that the topic's shard reads no message.
-            is_waiting = pulled.keep_matching(filter, &rivals, wanted);
+            is_waiting = pulled.keep_matching(filter, &conflicting, wanted);
             reads += 1;
             let is_at_end = pulled.next == pulled.range.end && self.now().uptime >= deadline;
             // What has been passed is answered first, so that the consumer's offset reaches the wait.
@@ -149,10 +149,15 @@ impl Broker {
 }
 
 impl Pulled {
-    /// Returns whether it ends at a message that `filter` refuses and one of `rivals` takes.
-    pub fn keep_matching(&mut self, filter: &Filter, rivals: &[Filter], wanted: usize) -> bool {
+    /// Returns whether it ends at a message that `filter` refuses and one of `conflicting` takes.
+    pub fn keep_matching(
+        &mut self,
+        filter: &Filter,
+        conflicting: &[Filter],
+        wanted: usize,
+    ) -> bool {
         let is_theirs =
-            |record: &Bytes| rivals.iter().any(|it| it.takes(record)) && !filter.takes(record);
+            |record: &Bytes| conflicting.iter().any(|it| it.takes(record)) && !filter.takes(record);
         let first_of_theirs = self.records.iter().position(is_theirs);
         self.end_before(first_of_theirs.unwrap_or(usize::MAX));
         self.records.retain(|record| filter.takes(record));
