@@ -1,4 +1,4 @@
-//! Holds every queue's lock as an orderly consumer does, and checks that a rival gets none.
+//! Holds every queue's lock as an orderly consumer does, and checks that a second client gets none.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use crate::outcome::Outcome;
 const RENEWAL: Duration = Duration::from_secs(20);
 /// The same in every run, so a killed run does not lock out the next.
 const HOLDER: &str = "loadgen@holder";
-const RIVAL: &str = "loadgen@rival";
+const OTHER_CLIENT: &str = "loadgen@other";
 
 pub struct Locks<'a> {
     admin: &'a Admin,
@@ -53,7 +53,7 @@ impl<'a> Locks<'a> {
         let (name, queues) = (&broker.name, Vec::from_iter(queues));
         let held = self.admin.lock(broker, (self.group, HOLDER), &queues)?;
         ensure!(held == queues.len(), "{name} granted {held} of {} queue locks", queues.len());
-        self.double_locked += self.admin.lock(broker, (self.group, RIVAL), &queues)? as u64;
+        self.double_locked += self.admin.lock(broker, (self.group, OTHER_CLIENT), &queues)? as u64;
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 //! checkpoint, a deletion or the deadlines. Calls are made in the order of the list.
 
 use super::access::FailedSignIns;
+use super::admin::stats::TrafficCleanup;
 use super::catalog::{Catalog, CatalogChanges};
 use super::consume::assignment::Modes;
 use super::consume::locks::{LockState, Locks};
@@ -79,6 +80,7 @@ features! {
     catalog_changes: (), CatalogChanges;
     failed_sign_ins: (), FailedSignIns;
     membership: (), Membership;
+    traffic: (), TrafficCleanup;
     sends: (), Sends;
     dedup: DedupState, Dedup;
     timers: TimerState, Timers;

@@ -218,7 +218,6 @@ impl Broker {
     /// Ends what waits for a connection that has closed.
     pub fn disconnect(&self, connection: ConnectionId) {
         self.tell_all(move |services, cx| {
-            cx.traffic.remove_puller(connection);
             services.on_event(cx, &Event::ConnectionClosed(connection));
         });
     }

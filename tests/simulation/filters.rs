@@ -77,3 +77,29 @@ fn a_disagreement_on_a_filter_is_counted_once() {
     assert_eq!(count_after("alice", "red"), 1);
     assert_eq!(count_after("alice", "*"), 2);
 }
+
+#[test]
+fn after_a_restart_a_group_with_conflicting_filters_is_served_from_every_core() {
+    let mut world = World::start(1, |_| {});
+    world.create_topic(TOPIC, 1);
+    for (id, expression) in [("first", "size > 0"), ("second", "size > 5")] {
+        let (connection, address) = (world.connect(), ([127, 0, 0, 1], 40_000).into());
+        let client =
+            Client { id: id.into(), connection, address, language: "JAVA", version: 0, user: None };
+        let filter =
+            Subscription { kind: SQL_KIND.into(), expression: expression.into(), version: 1 };
+        let subscriptions = Arc::new([(TOPIC.into(), filter)].into());
+        let consuming = Consuming { subscriptions, ..Consuming::default() };
+        world.run(async |it| it.join_as_consumer("readers", client, consuming).await).unwrap();
+    }
+    world.advance(Duration::from_secs(2));
+    world.send(&sized(1)).unwrap();
+    world.restart();
+
+    for shard in 0..world.config.store.shards {
+        let (key, filter) = (world.queue(TOPIC, 0), Filter::parse(SQL_KIND, "size > 0").unwrap());
+        let pull = PullRequest { filter, ..world.pull_request(key, QueueOffset(0)) };
+        let pulled = world.run_on(ringmq::model::ShardId(shard), async |it| it.pull(pull).await);
+        assert_eq!(pulled.unwrap().records.len(), 1, "from core {shard}");
+    }
+}

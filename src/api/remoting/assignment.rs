@@ -106,7 +106,7 @@ pub(super) async fn query(request: Request) -> Answer {
         all
     } else {
         let strategy = strategy(query.strategy_name.as_deref())?;
-        let (group, client) = (&query.consumer_group, (request.asker(), &*query.client_id));
+        let (group, client) = (&query.consumer_group, (request.requester(), &*query.client_id));
         match broker.assignment(all.len() as u32, group, client, mode, strategy).await? {
             None => return Ok(Response::json(&json!({ "messageQueueAssignments": null }))),
             Some(Assigned::AnyQueue) => brokers.iter().map(|(name, _)| (name, -1)).collect(),

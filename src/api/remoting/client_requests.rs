@@ -23,7 +23,7 @@ impl ClientRequests {
     /// Returns the `opaque` to send the request with, or `None` if too many are open.
     pub fn add(&self, answer_to: Sender<ClientResponse>) -> Option<i32> {
         let mut open = self.open.borrow_mut();
-        open.retain(|(_, asker)| !asker.is_canceled());
+        open.retain(|(_, requester)| !requester.is_canceled());
         (open.len() < OPEN_PER_CONNECTION).then(|| {
             // Never 0: notices have that number, and some clients answer those too.
             self.last_opaque.update(|last| last % i32::MAX + 1);

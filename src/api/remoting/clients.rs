@@ -49,7 +49,7 @@ fn consuming(data: ConsumerData) -> Consuming {
 }
 
 impl Request {
-    pub fn asker(&self) -> Requester {
+    pub fn requester(&self) -> Requester {
         Requester { connection: self.session.id, ip: self.session.peer.ip() }
     }
 
@@ -122,7 +122,7 @@ async fn members(
 
 pub(super) async fn member_ids(request: Request) -> Answer {
     let group = request.text("consumerGroup")?;
-    let ids = request.broker.peer_ids(group, request.asker()).await?;
+    let ids = request.broker.peer_ids(group, request.requester()).await?;
     if ids.is_empty() {
         return Err(offline(code::ERROR, group));
     }

@@ -105,7 +105,7 @@ pub(super) async fn read_offset(request: Request) -> Answer {
     let mut offset = broker.committed_offset(group.into(), key).await?.0;
     // A client that is told "none" starts at the end, and misses what was sent while it started.
     if offset.is_none() && request.optional("setZeroIfNotFound")?.unwrap_or(true) {
-        offset = broker.first_offset(group, key, request.asker()).await?;
+        offset = broker.first_offset(group, key, request.requester()).await?;
     }
     let none = || Response::new(code::NOT_FOUND, "the group has no offset in this queue");
     Ok(Response::success().number("offset", offset.ok_or_else(none)?.0))

@@ -117,3 +117,21 @@ impl Broker {
         Ok(page)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::shard::testing::TestShard;
+
+    #[test]
+    fn a_drain_outlasts_a_restart_and_refuses_sends_until_it_ends() {
+        let shard = TestShard::new(&[]);
+        shard.finish(shard.broker.set_draining(true)).unwrap();
+        shard.restart();
+        assert!(matches!(shard.send(&[]), Err(BrokerError::NoPermission(_))));
+
+        shard.finish(shard.broker.set_draining(false)).unwrap();
+        shard.send(&[]).unwrap();
+        assert_eq!(shard.queue_length(), 1);
+    }
+}

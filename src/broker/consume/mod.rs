@@ -3,9 +3,8 @@
 pub mod assignment;
 pub mod filter;
 pub mod locks;
-pub mod offsets;
-pub mod pop;
 pub(in crate::broker) mod progress;
 pub mod pull;
 pub mod retry;
-mod unconsumed;
+
+pub use progress::{offsets, pop};

@@ -27,7 +27,7 @@ pub struct TopicView {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct GroupView {
-    /// By topic name. An unchanged topic keeps its `Arc`, by which a pull notices a change.
+    /// By topic name. An unchanged topic keeps its `Arc`, so that a pull sees that at a glance.
     pub topics: BTreeMap<String, Arc<TopicView>>,
     /// The topics of each set of members that shares no topic with another set. Usually one.
     pub subgroups: Vec<BTreeSet<String>>,

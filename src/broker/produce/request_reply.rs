@@ -76,3 +76,20 @@ impl Broker {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_that_is_sent_on_keeps_its_first_user() {
+        let mut text = String::new();
+        properties::push(&mut text, REQUESTER, "client-1");
+
+        let stored = with_requester(&text, "orders-app").unwrap();
+
+        let key = ClientKey::from_text(properties::get(&stored, REQUESTER).unwrap());
+        assert_eq!(key.user.as_deref(), Some("orders-app"));
+        assert_eq!(with_requester(&stored, "relay-app"), None);
+    }
+}

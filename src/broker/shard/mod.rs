@@ -154,7 +154,6 @@ impl Shard {
     }
 
     fn raise(&mut self, event: &Event) {
-        self.environment.traffic.on_event(event);
         self.run(|services, cx| services.on_event(cx, event));
     }
 

@@ -6,7 +6,7 @@ use crate::model::{LogPosition, TopicId};
 use crate::store::QueueKey;
 use std::sync::Arc;
 
-/// An event from the log is delivered after the whole frame has been applied, so the state may
+/// An event from the log is delivered after the whole dispatch has been applied, so the state may
 /// have moved on since.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {

@@ -117,7 +117,7 @@ impl Broker {
         let known = links.iter().filter_map(|link| Some((link.generation, link.length?)));
         let QueueOffset(length) = self.queue_range(key).await?.end;
         let of_consumers = self.query(self.owner_of(topic.id), move |services, _| {
-            Ok((services.progress.unheard_resets_in(key), services.locks.has_any_in(key.topic)))
+            Ok((services.progress.pending_resets_in(key), services.locks.has_any_in(key.topic)))
         });
         let (unheard_resets, has_locks) = of_consumers.await?;
         Ok(Handover {
@@ -165,5 +165,18 @@ impl Broker {
             }
         })
         .await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::shard::testing::TestShard;
+
+    #[test]
+    fn a_plain_topic_has_no_logic_queue_and_no_fence() {
+        let topic = TestShard::new(&[]).topic();
+        assert!(matches!(LogicQueue::of(&topic, 0), Err(BrokerError::NoTopic(_))));
+        assert!(topic.fenced_queues().is_empty() && topic.check_plain("a pop").is_ok());
     }
 }

@@ -22,7 +22,7 @@ pub async fn read(request: &Request, queue: LogicQueue) -> Answer {
             }
         })?;
     if offset.is_none() {
-        let asked = request.broker.requested_start(&group, request.asker()).await?;
+        let asked = request.broker.requested_start(&group, request.requester()).await?;
         if asked != Start::Time && request.optional("setZeroIfNotFound")?.unwrap_or(true) {
             offset = Some(static_topics.first_offset(&group, &queue, asked).await);
         }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 /// Where a group stands, seen from one message.
 enum GroupPosition {
-    /// Behind this many others that the group has not been given.
+    /// This many messages that the group has not been given are ahead of it.
     Ahead(u64),
     /// The group has no offset in the queue, and pulls nothing from it.
     NotStarted,

@@ -115,3 +115,23 @@ impl Broker {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::shard::testing::TestShard;
+    use std::time::Duration;
+
+    #[test]
+    fn a_time_gives_the_first_offset_that_was_stored_at_or_after_it() {
+        let shard = TestShard::new(&[]);
+        shard.send(&[]).unwrap();
+        shard.advance(Duration::from_secs(1));
+        let second = shard.send(&[]).unwrap().stamp.store_time;
+        let offset = |bound| shard.finish(shard.broker.offset_at(shard.queue(), bound)).unwrap().0;
+
+        let bounds =
+            [TimeBound::AtOrAfter(0), TimeBound::AtOrAfter(second), TimeBound::After(second)];
+        assert_eq!(bounds.map(offset), [0, 1, 2]);
+    }
+}

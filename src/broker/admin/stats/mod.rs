@@ -8,7 +8,7 @@ mod traffic;
 pub use crate::broker::consume::progress::Lag;
 pub use daily::DailyCounters;
 pub use topics::{GroupStats, TopicStats};
-pub(in crate::broker) use traffic::{Delivery, Puller, Traffic, count_pull};
+pub(in crate::broker) use traffic::{Delivery, Puller, Traffic, TrafficCleanup, count_pull};
 
 use crate::broker::{Broker, BrokerResult, Context};
 use crate::metrics::{Metrics, Reading};

@@ -4,7 +4,7 @@ use super::TotalTraffic;
 use super::daily::DailyCounters;
 use crate::broker::catalog::Catalog;
 use crate::broker::consume::filter::Filter;
-use crate::broker::{ConnectionId, Context, Event};
+use crate::broker::{ConnectionId, Context, Event, Service};
 use crate::metrics::{Meter, Metrics, Reading};
 use crate::model::{QueueId, QueueOffset, TopicId, UnixMillis, names};
 use crate::store::{Entry, QueueKey};
@@ -129,14 +129,6 @@ impl Traffic {
         self.daily.advance(now, self.messages_passed());
     }
 
-    pub fn on_event(&mut self, event: &Event) {
-        match event {
-            Event::TopicDeleted(topic) => self.remove_topic(*topic),
-            Event::GroupDeleted { name, .. } => self.remove_group(name),
-            _ => {}
-        }
-    }
-
     /// The entry is a message that has entered one of its topic's queues.
     pub fn count_incoming(&mut self, entry: &Entry<'_>, catalog: &Catalog, now: Duration) {
         let incoming = self.incoming.entry(entry.topic()).or_insert_with(|| {
@@ -201,7 +193,7 @@ impl Traffic {
         self.pullers.insert(connection);
     }
 
-    pub fn remove_puller(&mut self, connection: ConnectionId) {
+    fn remove_puller(&mut self, connection: ConnectionId) {
         self.pullers.remove(&connection);
     }
 
@@ -237,5 +229,24 @@ pub(in crate::broker) fn count_pull(
         && reader.cursors.insert(key.queue, (next, puller.connection)).is_none()
     {
         traffic.cursor_count += 1;
+    }
+}
+
+/// Every service counts into `Traffic`, so the `Context` carries it. This service drops the counts
+/// of what has gone.
+pub(in crate::broker) struct TrafficCleanup;
+
+impl Service for TrafficCleanup {
+    fn start(_: &mut Context<'_>) -> Self {
+        Self
+    }
+
+    fn on_event(&mut self, cx: &mut Context<'_>, event: &Event) {
+        match event {
+            Event::TopicDeleted(topic) => cx.traffic.remove_topic(*topic),
+            Event::GroupDeleted { name, .. } => cx.traffic.remove_group(name),
+            Event::ConnectionClosed(connection) => cx.traffic.remove_puller(*connection),
+            _ => {}
+        }
     }
 }

@@ -82,7 +82,7 @@ impl Broker {
         }
     }
 
-    /// A member's share of so many queues, as places in their list. `None` if the client is not
+    /// A member's share of so many queues, as indexes into their list. `None` if the client is not
     /// known as a member yet, as just after a restart; it then keeps what it has.
     pub async fn assignment(
         &self,

@@ -141,7 +141,7 @@ impl Pulls {
                 answer_moved(cx, held.reply, key, first)
             });
         } else if from < range.start {
-            progress.offsets.note_pulled(&held.pull.group, key, range.start);
+            progress.note_pulled(&held.pull.group, key, range.start);
             return answer_moved(cx, held.reply, key, Ok(range.start));
         }
         let view = cx.views.topic_view(cx.catalog, key.topic, &held.pull.group);
@@ -191,7 +191,7 @@ impl Pulls {
                 Ok(found) => found,
                 Err(error) => return held.reply.send(cx, Err(error)),
             };
-        progress.offsets.note_pulled(&held.pull.group, key, next);
+        progress.note_pulled(&held.pull.group, key, next);
         if records.is_empty() && next == range.end && held.deadline > cx.now.uptime {
             held.pull.read.from = next;
             return self.serve(cx, progress, held);
@@ -208,7 +208,8 @@ impl Pulls {
 /// Whether the pull was planned for what the group's members want now.
 fn has_current_view(cx: &Context<'_>, pull: &Pull) -> bool {
     let current = cx.views.topic_view(cx.catalog, pull.read.key.topic, &pull.group);
-    current.map(Arc::as_ptr) == pull.view.as_ref().map(Arc::as_ptr)
+    // After a start, each shard has made an equal view of its own.
+    current.map(Arc::as_ptr) == pull.view.as_ref().map(Arc::as_ptr) || current == pull.view.as_ref()
 }
 
 fn answer_empty(
@@ -245,7 +246,7 @@ fn redirection(
     let stored = progress.offset(group, key).unwrap_or_default();
     let must_move = match is_static {
         // Its leader has checked the logic offset, unless the reset came while it was held.
-        true => progress.offsets.is_reset_unheard(group, key) && !cx.catalog.is_fenced(key),
+        true => progress.is_reset_pending(group, key) && !cx.catalog.is_fenced(key),
         false => progress.must_move(cx, *connection, group, key, from, stored),
     };
     if must_move {

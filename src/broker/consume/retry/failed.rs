@@ -34,10 +34,14 @@ impl<'a> FailedMessage<'a> {
         // A message that was sent on to another topic may still name the topic that it came from.
         let is_first_failure = !takes_failed_messages(original.topic)
             || original.property(names::RETRY_TOPIC).is_none();
-        let first_place: &[_] =
+        let origin_properties: &[_] =
             if is_first_failure { &[names::RETRY_TOPIC, names::ORIGIN_QUEUE] } else { &[] };
         let mut properties = String::new();
-        names::push_all_but(&mut properties, original.properties, &[&SPENT, first_place].concat());
+        names::push_all_but(
+            &mut properties,
+            original.properties,
+            &[&SPENT, origin_properties].concat(),
+        );
         if is_first_failure {
             push(&mut properties, names::RETRY_TOPIC, original.topic);
         }

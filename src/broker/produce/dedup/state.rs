@@ -81,7 +81,8 @@ impl Replicated for DedupState {
         Ok(())
     }
 
-    /// Holds just the keys that still count, so it does not depend on how far the sweep has come.
+    /// Holds just the keys that still count. One that has expired, and is not swept yet, counts
+    /// again if its window is widened, unless a restart has dropped it first. Either is right.
     fn snapshot(&self, catalog: &Catalog, time: UnixMillis) -> Snapshot {
         let with_window = |(topic, seen)| Some((topic, window_of(catalog, topic)?, seen));
         let topics: Vec<_> = self.keys.share().into_iter().filter_map(with_window).collect();

@@ -9,7 +9,7 @@
 use super::set::Timer;
 use crate::broker::{BrokerError, BrokerResult, Context, NewEntry};
 use crate::model::{LogPosition, TopicId, UnixMillis};
-use crate::store::{Entry, EntryKind, Envelope, Origin, Refusal};
+use crate::store::{Entry, EntryKind, Envelope, Origin, Plan, Refusal};
 use bytes::Bytes;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -204,8 +204,13 @@ impl Releases {
     fn read_timers(&mut self, cx: &mut Context<'_>, horizon: UnixMillis) {
         let batch = self.take_timers(cx, horizon);
         let positions = batch.iter().map(|taken| taken.1.position).collect();
+        let plan = match cx.store.entries_at(positions, READ.bytes) {
+            // At once, or a later timer that is loaded already would be released first.
+            Plan::Ready(entries) => return self.load_timers(cx, batch, Ok(entries)),
+            plan => plan,
+        };
         self.is_reading = true;
-        cx.read(cx.store.entries_at(positions, READ.bytes), |services, cx, entries| {
+        cx.read(plan, |services, cx, entries| {
             services.timers.releases.is_reading = false;
             services.timers.releases.load_timers(cx, batch, entries);
         });

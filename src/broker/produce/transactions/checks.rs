@@ -118,11 +118,11 @@ impl Transactions {
     }
 
     fn find_producers(&self, cx: &mut Context<'_>, group: Arc<str>) {
-        let asker = cx.layout.id;
+        let home = cx.layout.id;
         cx.tell(cx.layout.shard_of_group(&group), move |services, cx| {
             let members = services.membership.members(Role::Producer, &group);
             let producers: Vec<_> = members.cloned().collect();
-            cx.tell(asker, move |services, cx| {
+            cx.tell(home, move |services, cx| {
                 services.transactions.checks.awaited -= 1;
                 if !producers.is_empty() {
                     services.transactions.check_batch(cx, &group, &producers);

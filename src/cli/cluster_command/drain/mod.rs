@@ -116,7 +116,7 @@ impl Drain {
                 }
                 Err(failure) => return Err(failure),
             }
-            // A broker with many topics spends at most half of its time on the questions.
+            // A broker with many topics spends at most half of its time on these requests.
             let pause = POLL_INTERVAL.max(polled_at.elapsed());
             std::thread::sleep(left.map_or(pause, |left| left.min(pause)));
         }

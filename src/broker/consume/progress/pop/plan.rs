@@ -8,8 +8,8 @@ use super::wait_queue::PendingPop;
 use super::{PopRequest, TopicGroup, queue_key};
 use crate::broker::Context;
 use crate::broker::consume::filter::SCAN_MESSAGES;
-use crate::broker::consume::offsets::first_offset;
 use crate::broker::consume::progress::Progress;
+use crate::broker::consume::progress::offsets::first_offset;
 use crate::model::{QueueId, QueueOffset};
 use crate::store::{Found, Plan, QueueRead};
 use bytes::Bytes;
@@ -31,10 +31,10 @@ pub(super) enum PlannedRead {
 /// What a queue has for one pop.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum QueueStatus {
-    Something,
+    Readable,
     /// It has messages only for members with other filters.
     ForOthers,
-    Nothing,
+    Empty,
 }
 
 #[derive(Default)]
@@ -78,7 +78,7 @@ pub(super) struct PopParams<'a> {
     pub order: TopicOrder,
     /// Its reply holds one message group.
     pub takes_one_group: bool,
-    /// Holds its filter alone.
+    /// The set that holds only this pop's filter.
     pub filter: FilterSet,
 }
 
@@ -154,8 +154,8 @@ impl Progress {
             state.rotation = QueueId(id.0 + 1);
             match self.plan_queue(cx, &mut plan, &params, id) {
                 QueueStatus::ForOthers => continue,
-                QueueStatus::Nothing => drop(self.pops.open_group(key).ready.remove(&id)),
-                QueueStatus::Something => {}
+                QueueStatus::Empty => drop(self.pops.open_group(key).ready.remove(&id)),
+                QueueStatus::Readable => {}
             }
             visited += 1;
             let has_its_group = params.takes_one_group && !plan.reads.is_empty();
@@ -202,7 +202,7 @@ impl Progress {
                     let found = |next| Found { records: Vec::new(), next };
                     plan.reads.push(PlannedRead::Start(id));
                     plan.plans.push(Plan::OnDisk(Box::new(move |it| find(it).map(found))));
-                    return QueueStatus::Something;
+                    return QueueStatus::Readable;
                 }
             },
             Some(next) if next < range.start => {
@@ -217,10 +217,10 @@ impl Progress {
         if room == 0 {
             state.stalled.insert(id);
         }
-        let Some(queue) = state.queues.get_mut(&id) else { return QueueStatus::Nothing };
+        let Some(queue) = state.queues.get_mut(&id) else { return QueueStatus::Empty };
         let covers_queue = params.order.covers_queue(queue, request);
         if covers_queue && !queue.hidden.is_empty() {
-            return QueueStatus::Nothing;
+            return QueueStatus::Empty;
         }
         let may_read_on = match covers_queue {
             true => queue.pending.is_empty(),
@@ -233,8 +233,8 @@ impl Progress {
         };
         queue.is_turn_of_new = !pending.is_empty();
         if !pending.is_empty() {
-            let flights = pending.into_iter().filter_map(|at| Some((at, queue.unsettled(at)?)));
-            for (offset, flight) in flights.collect::<Vec<_>>() {
+            let unsettled = pending.into_iter().filter_map(|at| Some((at, queue.unsettled(at)?)));
+            for (offset, flight) in unsettled.collect::<Vec<_>>() {
                 if offset < range.start {
                     // Retention has deleted it.
                     self.decide_pop(cx, key, id, Change::Settled(offset));
@@ -258,12 +258,12 @@ impl Progress {
             self.plan_new(cx, plan, params, id, from, wanted);
         } else {
             return if queue.available.is_empty() {
-                QueueStatus::Nothing
+                QueueStatus::Empty
             } else {
                 QueueStatus::ForOthers
             };
         }
-        QueueStatus::Something
+        QueueStatus::Readable
     }
 
     fn plan_one(

@@ -44,7 +44,7 @@ impl PoppedQueue<'_> {
 
     pub fn unacknowledged(&self, offset: QueueOffset, now: Duration) -> Option<Unacknowledged> {
         let flight = self.0.flight(offset)?;
-        // A flight is moved to the timed-out ones only when a pop comes.
+        // A message counts as hidden until a pop comes, even after its time is up.
         let is_hidden = self.0.hidden.get(&offset).is_some_and(|hidden| hidden.1 > now);
         let hidden_until = is_hidden.then_some(flight.visible_at);
         Some(Unacknowledged { redeliveries: flight.redeliveries(), hidden_until })

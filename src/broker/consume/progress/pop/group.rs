@@ -108,7 +108,7 @@ impl GroupState {
         }
     }
 
-    /// Any later change to the flight ends the lease.
+    /// Any later change to the message ends the lease.
     pub fn lease(&mut self, id: QueueId, offset: QueueOffset, holder: PopId, until: Duration) {
         let hidden = self.queues.get_mut(&id).and_then(|queue| queue.hidden.get_mut(&offset));
         let Some((_, timeout)) = hidden else { return };
@@ -212,7 +212,7 @@ impl GroupState {
         let (first, last) = request.queue.map_or((QueueId(0), QueueId(u32::MAX)), |id| (id, id));
         let held = self.attempts.range((attempt.clone(), first, None)..);
         let held = held.take_while(|it| it.0 == *attempt && it.1 <= last);
-        let flights = held.flat_map(|&(_, id, offset)| {
+        let unsettled = held.flat_map(|&(_, id, offset)| {
             let queue = &self.queues[&id];
             let all = queue.offsets().take(if offset.is_none() { super::MAX_MESSAGES } else { 0 });
             let is_held = |at: &QueueOffset| {
@@ -221,7 +221,7 @@ impl GroupState {
             let offsets = offset.into_iter().chain(all).filter(is_held);
             offsets.filter_map(move |offset| Some((id, offset, queue.unsettled(offset)?)))
         });
-        let mut batch: Vec<_> = flights.take(super::MAX_MESSAGES).collect();
+        let mut batch: Vec<_> = unsettled.take(super::MAX_MESSAGES).collect();
         // One reply has one time, and a client may have used the id on several queues.
         let popped_at = batch.first().map(|first| first.2.popped_at);
         batch.retain(|found| Some(found.2.popped_at) == popped_at);

@@ -9,7 +9,7 @@ use crate::broker::consume::progress::Progress;
 use crate::model::QueueId;
 use std::time::Duration;
 
-/// Queues looked at and flights ended.
+/// Each step examines one queue or settles one message.
 const STEPS_PER_TICK: usize = 1024;
 /// A message that is still hidden is left to its holder, and looked at again after this.
 const PAUSE: Duration = Duration::from_secs(60);
@@ -50,7 +50,7 @@ impl Progress {
         }
     }
 
-    /// Ends at most one flight. Returns the queue to go on from.
+    /// Settles at most one message. Returns the queue to go on from.
     fn sweep_step(
         &mut self,
         cx: &mut Context<'_>,

@@ -188,7 +188,7 @@ impl Broker {
     }
 
     /// Resolves, once the acks are stored, to an outcome for each receipt. Acknowledging twice is
-    /// harmless. The question is sent at once, so that acks of several topics share a sync.
+    /// harmless. The request is sent at once, so that acks of several topics share a sync.
     pub fn ack(
         &self,
         topic: TopicId,

@@ -3,13 +3,17 @@
 //! The two share a state and a service, since each changes the other. Acks move a group's offset,
 //! and setting the offset makes its pops start again from there.
 
-use super::offsets::{CommittedOffsets, Offsets};
-use super::pop::{CommittedPops, POPS, PoppedQueue, Pops};
+pub mod offsets;
+pub mod pop;
+mod unconsumed;
+
 use crate::broker::catalog::Catalog;
 use crate::broker::state::{Applied, Committed, Events, KindInfo, Malformed, Replicated, Scope};
 use crate::broker::{Context, Event, Service, Services};
 use crate::model::{QueueOffset, TopicId, UnixMillis};
 use crate::store::{EntryKind, Envelope, QueueKey, Snapshot};
+use offsets::{CommittedOffsets, Offsets};
+use pop::{CommittedPops, POPS, PoppedQueue, Pops};
 use serde_json::json;
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,17 +21,17 @@ use std::time::Duration;
 
 #[derive(Default)]
 pub(in crate::broker) struct ProgressState {
-    pub(super) offsets: CommittedOffsets,
-    pub(super) pops: CommittedPops,
+    offsets: CommittedOffsets,
+    pops: CommittedPops,
 }
 
 /// Ends a deleted group's progress in one topic. See `Progress::log_deletion`.
 const PROGRESS_DELETED: EntryKind = EntryKind { number: 15, version: 1 };
 
 impl ProgressState {
-    fn remove_where(&mut self, is_removed: impl Fn(TopicId, &str) -> bool) {
-        self.offsets.remove(&is_removed);
-        self.pops.remove(&is_removed);
+    fn remove_one(&mut self, topic: TopicId, group: Arc<str>) {
+        self.offsets.remove_one(topic, &group);
+        self.pops.remove_one(topic, group);
     }
 }
 
@@ -54,7 +58,7 @@ impl Replicated for ProgressState {
             }
             PROGRESS_DELETED => {
                 let deleted = str::from_utf8(entry.payload()).map_err(|_| Malformed)?;
-                self.remove_where(|topic, group| topic == entry.topic() && group == deleted);
+                self.remove_one(entry.topic(), deleted.into());
                 Ok(())
             }
             _ => self.offsets.apply(entry),
@@ -68,14 +72,25 @@ impl Replicated for ProgressState {
     }
 
     fn remove(&mut self, scope: Scope<'_>, _: &mut Events) {
-        self.remove_where(|topic, group| scope.covers(topic, group));
+        match scope {
+            Scope::Topic(topic) => {
+                let groups = self.offsets.groups_of(topic).chain(self.pops.groups_of(topic));
+                for group in groups.cloned().collect::<Vec<_>>() {
+                    self.remove_one(topic, group);
+                }
+            }
+            Scope::Progress(deleted) => {
+                self.offsets.remove(|_, group| group == deleted);
+                self.pops.remove_group(deleted);
+            }
+        }
     }
 }
 
 /// Its methods for offsets are in `offsets/`, and those for pops in `pop/`.
 pub(in crate::broker) struct Progress {
-    pub(super) offsets: Offsets,
-    pub(super) pops: Pops,
+    offsets: Offsets,
+    pops: Pops,
 }
 
 impl Service for Progress {
@@ -155,6 +170,15 @@ impl Progress {
 
     pub fn offset(&self, group: &Arc<str>, key: QueueKey) -> Option<QueueOffset> {
         self.offsets.get(group, key)
+    }
+
+    pub fn note_pulled(&mut self, group: &Arc<str>, key: QueueKey, next: QueueOffset) {
+        self.offsets.note_pulled(group, key, next);
+    }
+
+    /// Whether the group has been reset in this queue, and its consumer has not heard of it.
+    pub fn is_reset_pending(&self, group: &Arc<str>, key: QueueKey) -> bool {
+        self.offsets.is_reset_pending(group, key)
     }
 
     /// The groups that have an offset in a topic.

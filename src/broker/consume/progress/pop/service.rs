@@ -106,7 +106,7 @@ impl Pops {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::broker::consume::pop::{PopRequest, Receipt};
+    use crate::broker::consume::progress::pop::{PopRequest, Receipt};
     use crate::broker::shard::testing::{CONNECTION, TestShard};
 
     const INVISIBLE: Duration = Duration::from_secs(30);

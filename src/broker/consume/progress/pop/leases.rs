@@ -1,8 +1,4 @@
-//! For consumers that the broker watches over: messages that stay hidden while their holder lives,
-//! and pops that are cancelled.
-//!
-//! A lease is not logged, and needs no renewing. The log has the pop's own invisibility, and that
-//! is what is left of the lease after a restart.
+//! Leases keep messages hidden while their consumer is connected. This file also cancels pops.
 
 use super::change::Change;
 use super::group::PopId;
@@ -45,8 +41,8 @@ impl Progress {
         let mut held = Vec::new();
         for (&topic, groups) in &self.pops.groups {
             for (group, state) in groups {
-                let flights = state.leased_to(&is_holder);
-                held.extend(flights.map(|flight| ((topic, group.clone()), flight)));
+                let unsettled = state.leased_to(&is_holder);
+                held.extend(unsettled.map(|flight| ((topic, group.clone()), flight)));
             }
         }
         let visible_at = cx.now.wall + grace.as_millis() as i64;
@@ -122,7 +118,7 @@ impl Broker {
         let give_back = move |services: &mut Services, cx: &mut Context<'_>| {
             let key = (topic, group);
             for receipt in receipts {
-                // One that has a new holder by now is in good hands.
+                // Skip a message that another pop holds by now.
                 let queue = services.progress.pops.find_queue(&key, receipt.queue);
                 if queue.is_some_and(|it| it.is_held_by(receipt.offset, (from, options.number))) {
                     services.progress.hide_for(cx, &key, receipt, Duration::ZERO, false).ok();

@@ -1,6 +1,6 @@
 //! Tells the operator when retention deletes messages that are not consumed yet.
 
-use super::progress::Progress;
+use super::Progress;
 use crate::broker::Context;
 use crate::metrics::counters::DELETED_UNCONSUMED;
 use crate::store::ViewUpdate;

@@ -76,7 +76,7 @@ impl Progress {
             }
         }
         let state = self.pops.open_group(key);
-        // An ordered pop also waits behind unordered flights.
+        // An ordered pop also waits for unordered messages that are in flight.
         let is_unblocked = is_ordered || state.queues[&id].hidden.is_empty();
         if is_unblocked {
             state.mark_ready(id);

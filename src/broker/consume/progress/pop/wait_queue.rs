@@ -8,7 +8,7 @@ use std::time::Duration;
 pub(super) struct PendingPop {
     pub request: PopRequest,
     pub options: PopOptions,
-    /// Its position in the queue, and with the connection its key in `Pops::waiting`.
+    /// Its order of arrival. With the connection, it is its key in `Pops::waiting`.
     pub number: u64,
     pub deadline: Duration,
     pub reply: Reply<Popped>,

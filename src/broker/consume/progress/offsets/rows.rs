@@ -53,6 +53,10 @@ impl OffsetRows {
         self.cells = self.rows.values().map(|row| row.len()).sum();
     }
 
+    pub fn remove_one(&mut self, topic: TopicId, group: &Arc<str>) {
+        self.cells -= self.rows.remove(&(topic, group.clone())).map_or(0, |row| row.len());
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (TopicId, &str, Vec<(QueueId, QueueOffset)>)> {
         self.rows.iter().map(|((topic, group), row)| {
             let known = (0..)

@@ -34,6 +34,13 @@ impl<T: Clone + Serialize + DeserializeOwned> Table<T> {
         removed.cloned().collect::<Vec<_>>().into_iter().for_each(|key| self.put(key, None));
     }
 
+    pub fn remove_one(&mut self, topic: TopicId, group: &str) {
+        let first = (QueueKey { topic, queue: QueueId(0) }, Arc::from(""));
+        let in_topic = self.0.range(first..).map(|it| it.0).take_while(|it| it.0.topic == topic);
+        let removed: Vec<_> = in_topic.filter(|it| *it.1 == *group).cloned().collect();
+        removed.into_iter().for_each(|key| self.put(key, None));
+    }
+
     pub fn apply(&mut self, entry: &Entry<'_>) -> Applied {
         let (group, queue, value): (&str, QueueId, _) = decode_payload(entry.payload())?;
         self.put((QueueKey { topic: entry.topic(), queue }, group.into()), value);

@@ -23,7 +23,7 @@ pub(super) struct Moved {
 }
 
 impl Offsets {
-    pub(in crate::broker) fn is_reset_unheard(&self, group: &Arc<str>, key: QueueKey) -> bool {
+    pub(in crate::broker) fn is_reset_pending(&self, group: &Arc<str>, key: QueueKey) -> bool {
         self.resets.get(group, key).is_some() && !self.moved.contains_key(&(key, group.clone()))
     }
 
@@ -43,12 +43,12 @@ impl Offsets {
 
 impl Progress {
     /// The groups whose consumers may not know of their reset.
-    pub(in crate::broker) fn unheard_resets_in(&self, key: QueueKey) -> BTreeSet<String> {
+    pub(in crate::broker) fn pending_resets_in(&self, key: QueueKey) -> BTreeSet<String> {
         let groups = self
             .offsets
             .resets
             .groups_in(key)
-            .filter(|group| self.offsets.is_reset_unheard(group, key));
+            .filter(|group| self.offsets.is_reset_pending(group, key));
         groups.map(|group| group.to_string()).collect()
     }
 

@@ -92,6 +92,17 @@ impl CommittedOffsets {
         self.retries.remove(&is_removed);
     }
 
+    pub fn groups_of(&self, topic: TopicId) -> impl Iterator<Item = &Arc<str>> {
+        self.rows.groups_of(topic)
+    }
+
+    pub fn remove_one(&mut self, topic: TopicId, group: &Arc<str>) {
+        self.rows.remove_one(topic, group);
+        self.earlier.remove_one(topic, group);
+        self.resets.remove_one(topic, group);
+        self.retries.remove_one(topic, group);
+    }
+
     pub fn snapshot(&self) -> Snapshot {
         let all = self.clone();
         Box::new(move |out| {

@@ -14,7 +14,7 @@ pub(in crate::broker) const POPS: EntryKind = EntryKind { number: 13, version: 1
 #[derive(Clone, Default)]
 struct CommittedQueue {
     next: QueueOffset,
-    flights: BTreeMap<QueueOffset, InFlight>,
+    unsettled: BTreeMap<QueueOffset, InFlight>,
     attempt: Option<Arc<str>>,
     message_groups: BTreeMap<QueueOffset, GroupHash>,
     acked_early: BTreeSet<QueueOffset>,
@@ -24,12 +24,12 @@ struct CommittedQueue {
 impl CommittedQueue {
     fn put(&mut self, offset: QueueOffset, flight: InFlight) {
         self.next = self.next.max(offset.plus(1));
-        self.flights.insert(offset, flight);
+        self.unsettled.insert(offset, flight);
         self.acked_early.remove(&offset);
     }
 
     fn remove(&mut self, offset: QueueOffset) {
-        self.flights.remove(&offset);
+        self.unsettled.remove(&offset);
         self.message_groups.remove(&offset);
         self.acked_early.remove(&offset);
         self.attempts.remove(&offset);
@@ -75,7 +75,7 @@ impl CommittedGroup {
                 queue.message_groups.extend(message_group.map(|hash| (offset, hash)));
             }
             (Change::AckedEarly(offset), Some(queue)) => {
-                if let Some(flight) = queue.flights.get_mut(&offset) {
+                if let Some(flight) = queue.unsettled.get_mut(&offset) {
                     *flight = flight.acked_early();
                     queue.acked_early.insert(offset);
                 }
@@ -89,16 +89,16 @@ impl CommittedGroup {
 
     fn progress(&self, id: QueueId) -> Option<QueueOffset> {
         let queue = self.queues.get(&id)?;
-        Some(queue.flights.keys().next().copied().unwrap_or(queue.next))
+        Some(queue.unsettled.keys().next().copied().unwrap_or(queue.next))
     }
 
     /// The changes that build this from nothing.
     pub fn changes(&self) -> impl Iterator<Item = (QueueId, Change)> {
         let of_queues = self.queues.iter().flat_map(|(&id, queue)| {
-            let flights = queue.flights.iter().flat_map(|(&at, &it)| queue.changes_of(at, it));
+            let unsettled = queue.unsettled.iter().flat_map(|(&at, &it)| queue.changes_of(at, it));
             [Change::Start(queue.next), Change::Attempt(queue.attempt.clone())]
                 .into_iter()
-                .chain(flights)
+                .chain(unsettled)
                 .map(move |change| (id, change))
         });
         of_queues.chain(self.filters_differ.then_some((QueueId(0), Change::FiltersDiffer(true))))
@@ -141,8 +141,17 @@ impl CommittedPops {
         Ok(())
     }
 
-    pub fn remove(&mut self, is_removed: impl Fn(TopicId, &str) -> bool) {
-        self.groups.retain(|(topic, group), _| !is_removed(*topic, group));
+    pub fn groups_of(&self, topic: TopicId) -> impl Iterator<Item = &Arc<str>> {
+        let from = self.groups.range((topic, Arc::from(""))..).map(|found| found.0);
+        from.take_while(move |key| key.0 == topic).map(|key| &key.1)
+    }
+
+    pub fn remove_one(&mut self, topic: TopicId, group: Arc<str>) {
+        self.groups.remove(&(topic, group));
+    }
+
+    pub fn remove_group(&mut self, deleted: &str) {
+        self.groups.retain(|(_, group), _| **group != *deleted);
     }
 
     pub fn snapshot(&self) -> Snapshot {

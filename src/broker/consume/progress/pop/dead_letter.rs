@@ -78,7 +78,7 @@ impl Broker {
         outcomes.into_iter().collect()
     }
 
-    /// Gives up on the chosen ones of a pop's messages, and takes them out of the list. One whose
+    /// Moves the chosen messages to the dead-letter topic, and out of the list. One whose
     /// dead letter cannot be stored stays there, and the error is returned.
     pub async fn dead_letter_popped(
         &self,

@@ -8,8 +8,8 @@ use std::sync::Arc;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct GroupHash(pub u64);
 
-/// A message that has been delivered and not settled. In memory, one that is held back has a
-/// flight too.
+/// A message that has been delivered and not settled. In memory, a message that is held back has
+/// one too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct InFlight {
     /// Differs between any two deliveries of one message, so it tells their receipts apart.
