@@ -86,9 +86,13 @@ impl Shard {
         Self { services, environment, events: Vec::new(), grown: Vec::new() }
     }
 
-    /// Drops the services, with all that they have decided and not handed to the log.
-    pub fn into_replica(self) -> Replica {
-        self.environment.replica
+    /// Drops the services, with all that they have decided and not handed to the log. What the
+    /// replica still owes the store goes into `outputs`.
+    pub fn into_replica(self, outputs: &mut Vec<Output>) -> Replica {
+        let Environment { replica, outbox, .. } = self.environment;
+        let is_for_store = |it: &Output| matches!(it, Output::Commit(_) | Output::Manager(_));
+        outputs.extend(outbox.outputs.into_iter().filter(is_for_store));
+        replica
     }
 
     pub fn id(&self) -> ShardId {

@@ -136,6 +136,14 @@ fn the_same_seed_gives_the_same_run() {
 
 /// A run that passes without the fault must fail with it, and for this reason.
 fn assert_caught(planted: Planted, ack: AckMode, reason: &str) {
+    // Writes can end out of order only where they overlap, as padded frames do.
+    let large_frame_bytes = (planted == Planted::AckOutOfOrder).then_some(1);
+    let play = |seed, ack, planted| {
+        Run::play(seed, |config| {
+            (config.store.ack, config.planted) = (ack, planted);
+            large_frame_bytes.inspect(|&bytes| config.store.large_frame_bytes = bytes);
+        })
+    };
     let is_caught = |&seed: &u64| {
         let failure = std::panic::catch_unwind(|| drop(play(seed, ack, Some(planted)))).err();
         let text = failure.and_then(|failure| failure.downcast::<String>().ok());

@@ -150,8 +150,8 @@ impl Process {
             drop((broker, tasks));
             let shard = Rc::into_inner(shard).expect("no handle is held").into_inner();
             let id = shard.id();
+            self.replicas.push(shard.into_replica(&mut waiting));
             waiting.extend(inbox.inputs.take().into_iter().map(|input| Output::Shard(id, input)));
-            self.replicas.push(shard.into_replica());
         }
         self.reads.clear();
         self.sends.clear();
