@@ -92,10 +92,9 @@ fn build_entries(criterion: &mut Criterion) {
 struct NoState;
 
 impl Replay for NoState {
-    fn restore(&mut self, _: &[u8]) -> StoreResult<()> {
+    fn restore(&mut self, _: &store::Checkpoint) -> StoreResult<()> {
         Ok(())
     }
-    fn start_at(&mut self, _: LogPosition, _: &[(QueueKey, QueueOffset)]) {}
     fn update_view(&mut self, _: &ViewUpdate) {}
     fn replay(&mut self, _: &Chunk) -> StoreResult<()> {
         Ok(())
@@ -112,7 +111,7 @@ struct CommitCore {
 impl CommitCore {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let retention = Retention { age: Duration::from_secs(3600), bytes: None, disk_share: None };
+        let retention = Retention::by_age(Duration::from_secs(3600));
         let settings = StoreSettings {
             ack: AckMode::Durable,
             segment_bytes: SEGMENT_BYTES,

@@ -46,8 +46,9 @@ pub enum BrokerError {
     Busy(&'static str),
     #[error("not stored: {0}")]
     Refused(#[from] Refusal),
-    #[error("retention has just deleted this part of the log")]
-    Expired,
+    /// The disk is short of space, and this send is among the first to be refused.
+    #[error("not stored: {0}")]
+    NoRoom(String),
     #[error("{0}")]
     ReadFailed(String),
     #[error("the broker is stopping")]
@@ -65,12 +66,7 @@ impl BrokerError {
 
 impl From<StoreError> for BrokerError {
     fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::Expired => Self::Expired,
-            other => {
-                tracing::error!("{other}");
-                Self::ReadFailed(other.to_string())
-            }
-        }
+        tracing::error!("{error}");
+        Self::ReadFailed(error.to_string())
     }
 }

@@ -16,9 +16,10 @@ use super::produce::dedup::{Dedup, DedupState};
 use super::produce::send::Sends;
 use super::produce::timers::{TimerState, Timers};
 use super::produce::transactions::{TransactionState, Transactions};
+use super::retention::{Retention, RetentionState};
 use super::state::{Applied, Committed, Events, KindInfo, Replicated, Scope};
 use super::{Context, Event, Service};
-use crate::model::{LogPosition, UnixMillis};
+use crate::model::UnixMillis;
 use crate::store::{LivePositions, Snapshot};
 use std::time::Duration;
 
@@ -47,8 +48,8 @@ macro_rules! features {
                 $(Replicated::remove(&mut self.$name, scope, events);)*
             }
 
-            pub fn live_positions(&self, before: LogPosition) -> Vec<LivePositions> {
-                vec![$(Replicated::live_positions(&self.$name, before),)*]
+            pub fn live_positions(&self) -> Vec<LivePositions> {
+                vec![$(Replicated::live_positions(&self.$name),)*]
             }
         }
 
@@ -87,6 +88,7 @@ features! {
     transactions: TransactionState, Transactions;
     pulls: (), Pulls;
     progress: ProgressState, Progress;
+    retention: RetentionState, Retention;
     locks: LockState, Locks;
     modes: Modes, ();
 }

@@ -177,29 +177,19 @@ impl Broker {
     pub(super) async fn read_on<T: Send + 'static>(
         &self,
         shard: ShardId,
-        plan: impl Fn(&Services, &Context<'_>) -> Plan<T> + Clone + Send + 'static,
+        plan: impl FnOnce(&Services, &Context<'_>) -> Plan<T> + Send + 'static,
     ) -> BrokerResult<T> {
-        const TRIES: usize = 4;
-        let mut answer = Err(BrokerError::Expired);
-        // Retention may delete a segment under the read; the next plan leaves it out.
-        for _ in 0..TRIES {
-            let plan = plan.clone();
-            let read = self.ask(shard, move |services, cx, reply| {
-                cx.read(plan(services, cx), |_, cx, answer| reply.send(cx, answer))
-            });
-            answer = read.await;
-            if !matches!(answer, Err(BrokerError::Expired)) {
-                break;
-            }
-        }
-        answer
+        let read = self.ask(shard, move |services, cx, reply| {
+            cx.read(plan(services, cx), |_, cx, answer| reply.send(cx, answer))
+        });
+        read.await
     }
 
     /// `read_on` the topic's shard, for a plan that needs only the store.
     pub(super) async fn read<T: Send + 'static>(
         &self,
         topic: TopicId,
-        plan: impl Fn(&ShardStore) -> Plan<T> + Clone + Send + 'static,
+        plan: impl FnOnce(&ShardStore) -> Plan<T> + Send + 'static,
     ) -> BrokerResult<T> {
         self.read_on(self.owner_of(topic), move |_, cx| plan(cx.store)).await
     }

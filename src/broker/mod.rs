@@ -19,6 +19,7 @@ mod features;
 mod handle;
 pub mod membership;
 pub mod produce;
+pub mod retention;
 pub mod routing;
 mod settings;
 mod shard;

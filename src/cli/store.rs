@@ -129,8 +129,9 @@ fn run_verification(layout: &Layout) -> Outcome<(Verification<'_>, String)> {
         .map(|lost| lost.offsets.end.0 - lost.offsets.start.0)
         .sum();
     let segments = verification.segment_count();
+    let compacted = verification.compacted_count();
     lines.push(format!(
-        "segments: {segments}; sound messages: {messages}; messages gone: {lost_messages}"
+        "segments: {segments}; compacted files: {compacted}; sound messages: {messages}; messages gone: {lost_messages}"
     ));
     lines.iter().try_for_each(output::line)?;
     Ok((verification, lines.join("\n") + "\n"))

@@ -147,17 +147,23 @@ pub struct ServeConfig {
     #[arg(long, default_value = "64MiB", value_name = "SIZE", value_parser = values::segment_size)]
     pub segment_size: u32,
 
-    /// Delete messages older than this, consumed or not
+    /// Delete finished messages that are older than this; a topic may have a time of its own
     #[arg(long, default_value = "72h", value_name = "TIME", value_parser = values::duration)]
     pub retention: Duration,
 
-    /// Also delete the oldest segments when the log is larger than this
-    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    /// Delete even unconsumed messages and dead letters at this age [default: never]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    pub retention_unconsumed: Option<Duration>,
+    /// Keep the store within this size, by deleting finished messages first and then unfinished ones
+    #[arg(long, value_name = "SIZE", value_parser = values::store_size)]
     pub retention_size: Option<u64>,
 
-    /// Also delete the oldest segments when the disk is fuller than this, such as 85%
+    /// Keep the disk from getting fuller than this, such as 85%, in the same way
     #[arg(long, value_name = "SHARE", value_parser = values::share)]
     pub retention_disk: Option<f64>,
+    /// When the disk is fuller than this, delete finished messages early, and no others
+    #[arg(long, value_name = "SHARE", value_parser = values::share)]
+    pub retention_disk_finished: Option<f64>,
 
     /// Create topics and groups on first use
     #[arg(long, default_value = "true", default_missing_value = "true", num_args = 0..=1,

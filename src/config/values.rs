@@ -2,6 +2,7 @@
 
 use crate::model::DelayLevels;
 use crate::model::limits::LEAST_MEMORY;
+use crate::store::SMALLEST_SEGMENT_BYTES;
 use bytesize::ByteSize;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
@@ -26,6 +27,11 @@ pub fn segment_size(text: &str) -> Result<u32, String> {
     bytes
         .map(|bytes| bytes.next_multiple_of(SEGMENT_STEP_BYTES) as u32)
         .ok_or("a segment has 256KiB to 2GiB".into())
+}
+
+pub fn store_size(text: &str) -> Result<u64, String> {
+    let bytes = Some(size(text)?).filter(|&bytes| bytes >= 16 * SMALLEST_SEGMENT_BYTES);
+    bytes.ok_or("write 4MiB or more, since the open and the spare segments count too".into())
 }
 
 pub fn memory(text: &str) -> Result<u64, String> {

@@ -109,6 +109,8 @@ pub trait File: Send {
     fn write_zeros(&self, offset: u64, length: usize) -> DiskResult<()>;
     /// Gives an empty file this size, and reserves its blocks.
     fn allocate(&self, size: u64) -> DiskResult<()>;
+    /// Frees the blocks from this one to the end, which then read as zeros. The size stays.
+    fn free_from(&self, offset: u64) -> DiskResult<()>;
     fn sync(&self) -> DiskResult<()>;
     /// Waits until no descriptor of an earlier process can still write to the file.
     fn wait_for_writer(&self) -> DiskResult<()>;

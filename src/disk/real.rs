@@ -125,6 +125,16 @@ impl File for RealFile {
         .map_err(DiskError::at("allocate", &self.path))
     }
 
+    fn free_from(&self, offset: u64) -> DiskResult<()> {
+        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        match rustix::fs::fallocate(&self.file, flags, offset, self.size()?.saturating_sub(offset))
+        {
+            // Such a file system reserves no blocks in advance either.
+            Err(Errno::OPNOTSUPP) => Ok(()),
+            other => other.map_err(DiskError::at("free the end of", &self.path)),
+        }
+    }
+
     fn sync(&self) -> DiskResult<()> {
         self.file.sync_data().map_err(DiskError::at("sync", &self.path))
     }

@@ -55,6 +55,8 @@ macro_rules! counters {
 counters! {
     DELETED_UNCONSUMED: "ringmq_deleted_unconsumed_messages_total",
         "Messages that retention deleted before a group had consumed them";
+    COMPACTED_BYTES: "ringmq_compacted_bytes_total",
+        "Bytes written to rewrite and merge files of the log, with their indexes";
     REFUSED_CONNECTIONS: "ringmq_refused_connections_total",
         "Connections refused because too many were open";
     RESET_CONNECTIONS: "ringmq_reset_connections_total",

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The key's 128-bit XXH3 hash. Checkpoints hold these, so the function must never change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct KeyDigest([u8; 16]);
 
 impl KeyDigest {

@@ -23,6 +23,8 @@ pub const BATCH_MESSAGES: usize = 16_384;
 pub const LEAST_MEMORY: u64 = 256 << 20;
 
 pub const OPEN_TRANSACTIONS_PER_CORE: usize = 250_000;
+/// Dead letters that are marked one by one, and not yet deleted.
+pub const DEAD_LETTER_MARKS_PER_CORE: usize = 100_000;
 pub const DEDUP_KEYS_PER_CORE: usize = 500_000;
 pub const DEDUP_WINDOW: Duration = Duration::from_secs(24 * 3600);
 

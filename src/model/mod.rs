@@ -17,4 +17,4 @@ pub use key_digest::KeyDigest;
 pub use message_group::queue_of_group;
 pub use message_type::MessageType;
 pub use tags::{TagFilter, tag_hash};
-pub use time::{Now, UnixMillis};
+pub use time::{Now, RunningMillis, UnixMillis};

@@ -6,6 +6,10 @@ use std::time::Duration;
 /// Wall-clock milliseconds since 1970, as the protocols carry them.
 pub type UnixMillis = i64;
 
+/// Milliseconds for which brokers have run on this store. Neither downtime nor a step of the wall
+/// clock adds to it.
+pub type RunningMillis = i64;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Now {
     /// May jump in either direction.

@@ -5,7 +5,7 @@
 
 use crate::broker::{Output, ReadJob, ShardInput};
 use crate::metrics::SendTimes;
-use crate::store::{Batch, CommitInput, ManagerInput};
+use crate::store::{Batch, CleanerInput, CommitInput, ManagerInput};
 use flume::Sender;
 use std::time::Duration;
 
@@ -39,6 +39,7 @@ pub(super) struct Channels {
     pub shards: Vec<Sender<TimedInput>>,
     pub commit: Sender<CommitMessage>,
     pub manager: Sender<ManagerMessage>,
+    pub cleaner: Sender<CleanerInput>,
     pub readers: Sender<ReadJob>,
     pub main: Sender<Event>,
 }
@@ -50,6 +51,7 @@ impl Channels {
             Output::Shard(shard, input) => drop(self.shards[shard.0].send((input, times))),
             Output::Commit(input) => self.to_commit(CommitMessage::Input(input)),
             Output::Manager(input) => self.to_manager(ManagerMessage::Input(input)),
+            Output::Cleaner(input) => drop(self.cleaner.send(input)),
             Output::Read(job) => drop(self.readers.send(job)),
             Output::Client(_) => unreachable!("only a shard answers clients, on its own core"),
         }

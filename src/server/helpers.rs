@@ -4,7 +4,7 @@ use super::channels::{Channels, Event, ManagerMessage};
 use super::fail;
 use crate::broker::{ReadJob, routing};
 use crate::runtime::Clock;
-use crate::store::{Reader, SegmentManager};
+use crate::store::{Cleaner, CleanerInput, Reader, SegmentManager};
 use flume::Receiver;
 use std::time::Duration;
 
@@ -38,6 +38,24 @@ pub(super) fn run_manager(
                 }
             }
         }
+    }
+}
+
+/// A stop does not wait for it, since the next start deletes a file that it has not finished.
+pub(super) fn run_cleaner(
+    mut cleaner: Cleaner,
+    inbox: &Receiver<CleanerInput>,
+    channels: &Channels,
+    clock: Clock,
+) {
+    loop {
+        let next = cleaner.work(clock.now(), &std::thread::sleep);
+        for output in cleaner.take_outputs() {
+            let routed = routing::from_cleaner(output, channels.shards.len());
+            routed.into_iter().for_each(|output| channels.send(output, None));
+        }
+        let first = inbox.recv_timeout(next.saturating_sub(clock.uptime()));
+        first.into_iter().chain(inbox.try_iter()).for_each(|input| cleaner.handle(input));
     }
 }
 

@@ -217,6 +217,8 @@ fn store_settings(config: &ServeConfig, placement: &Placement) -> StoreSettings 
         segment_bytes: config.segment_size,
         retention: Retention {
             age: config.retention,
+            unconsumed_age: config.retention_unconsumed,
+            finished_disk_share: config.retention_disk_finished,
             bytes: config.retention_size,
             disk_share: config.retention_disk,
         },

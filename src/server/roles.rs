@@ -1,4 +1,4 @@
-//! Starts the threads of the broker's roles (shards, commit, segment manager and readers), and
+//! Starts the threads of the broker's roles (shards, commit, segment manager, cleaner and readers), and
 //! joins them with channels.
 
 use super::adapters::AdapterSettings;
@@ -89,8 +89,9 @@ pub(super) fn start(
     }
     let (commit, inbox) = flume::unbounded();
     let (manager, manager_inbox) = flume::unbounded();
+    let (cleaner, cleaner_inbox) = flume::unbounded();
     let (readers, read_jobs) = flume::unbounded();
-    let channels = Channels { shards, commit: commit.clone(), manager, readers, main };
+    let channels = Channels { shards, commit: commit.clone(), manager, cleaner, readers, main };
     let alarm = Alarm::new(clock, move || drop(commit.send(CommitMessage::Alarm)));
     let committer = opened.committer;
     let mut commit = Some(CommitParts {
@@ -144,6 +145,10 @@ pub(super) fn start(
         })
         .map_err(ServeError::Thread)?;
     }
+    let cleaner_channels = channels.clone();
+    let run_cleaner =
+        move || helpers::run_cleaner(opened.cleaner, &cleaner_inbox, &cleaner_channels, clock);
+    runtime::spawn_helper("cleaner", run_cleaner).map_err(ServeError::Thread)?;
     let manager_channels = channels.clone();
     let run_manager =
         move || helpers::run_manager(opened.manager, &manager_inbox, &manager_channels, clock);

@@ -5,7 +5,7 @@
 
 use super::commit_log::FORMAT_VERSION;
 use super::commit_log::frame::FrameLink;
-use super::{Envelope, Layout, log_bounds};
+use super::{Entry, Envelope, Layout, small_file};
 use crate::disk::{self, Disk, DiskResult, NewFile};
 use crate::model::LogPosition;
 use bytes::{Bytes, BytesMut};
@@ -62,6 +62,23 @@ pub struct Checkpoint {
     pub entries: Bytes,
 }
 
+impl Checkpoint {
+    /// Writes it again, with more entries behind its own.
+    pub fn write_with(
+        &self,
+        disk: &dyn Disk,
+        path: std::path::PathBuf,
+        more: &Snapshot,
+    ) -> DiskResult<()> {
+        let entries = self.entries.clone();
+        let own: Snapshot = Box::new(move |out| {
+            Entry::all(&entries, LogPosition(0))
+                .try_for_each(|(_, entry)| (out.write)(entry.bytes()))
+        });
+        write(disk, path, self.position, self.link, [&own, more].into_iter()).map(drop)
+    }
+}
+
 /// Returns the file's size.
 pub fn write<'a>(
     disk: &dyn Disk,
@@ -99,7 +116,7 @@ pub fn read(disk: &dyn Disk, layout: &Layout, slot: usize) -> DiskResult<Option<
 }
 
 pub fn decode(file: &Bytes) -> Option<Checkpoint> {
-    log_bounds::checked(file)?;
+    small_file::checked(file)?;
     claimed_by(file)
 }
 

@@ -32,12 +32,20 @@ pub enum StoreError {
     UnknownEntry { kind: u8, version: u8 },
     #[error("{} holds no ringmq store; name the broker's folder with --data-dir", .0.display())]
     NoStore(PathBuf),
-    #[error("retention has deleted this part of the log")]
-    Expired,
+    #[error(
+        "{} holds a store of format 1; start this ringmq on it once, which upgrades it, or use \
+         the version that wrote it", .0.display()
+    )]
+    NotUpgraded(PathBuf),
+    #[error(
+        "the store cannot be upgraded from format 1: {0}. It is still of format 1, so use the \
+         version that wrote it for the repair"
+    )]
+    CannotUpgrade(Box<StoreError>),
 }
 
 impl StoreError {
-    /// Turns a failure to read a segment into `DamagedLog`, if it means damage.
+    /// Turns a failure to read a file of the log into `DamagedLog`, if it means damage.
     pub(super) fn blame_log_at(self, position: LogPosition) -> Self {
         match self {
             Self::Disk(error) if error.is_damage() => {

@@ -1,141 +1,131 @@
-//! Writes a segment's index files, and makes them again from the log when they are lost or damaged.
+//! Writes a sealed file's indexes, and makes them again from that file when they are lost or damaged.
 
-use super::commit_log::frame::FrameLink;
 use super::commit_log::scan::Scanner;
 use super::commit_log::segment::Segment;
-use super::consume_queue::file::{read_ends, read_starts};
-use super::consume_queue::{self, QueueEnds};
-use super::view::{IndexedSegment, LogView};
+use super::consume_queue::filter::QueueFilter;
+use super::consume_queue::memory::SealedQueues;
+use super::consume_queue::{self, LostEnds, Place, QueueEnds, Slot};
+use super::key_index::memory::KeyBlock;
+use super::key_index::{self, KeyRow, key_hash};
+use super::view::IndexedFile;
 use super::{
-    Entry, Layout, SealPart, Sealed, ShardStore, StoreError, StoreResult, key_index, log_bounds,
+    Entry, EntryKind, FileId, Layout, LogFile, QueueKey, StoreError, StoreResult, compacted, table,
 };
-use crate::disk::{self, Disk, DiskResult};
-use crate::model::LogPosition;
-use std::collections::BTreeMap;
+use crate::disk::{Disk, DiskResult};
+use crate::model::{LogPosition, QueueOffset};
+use crate::wire::properties::Indexed;
 
-pub(super) fn write_indexes(
+/// Frees a segment's unused end first, so one that has its indexes takes no more than is counted.
+pub(super) fn write_indexes<'a>(
     disk: &dyn Disk,
     layout: &Layout,
-    parts: &[SealPart],
-) -> DiskResult<()> {
-    let Sealed { segment, link, .. } = parts[0].sealed;
-    let queues: Vec<_> = parts.iter().map(|part| &part.queues).collect();
-    consume_queue::file::write(disk, layout, &segment, link, &queues)?;
-    key_index::file::write(disk, layout, &segment, link, parts.iter().flat_map(|part| &part.keys))
+    file: LogFile,
+    queues: &[&SealedQueues],
+    keys: impl Iterator<Item = &'a KeyBlock>,
+) -> DiskResult<IndexedFile> {
+    if let Some(offset) = file.freed_from() {
+        disk.open(&layout.file(file.id))?.free_from(offset)?;
+    }
+    let (queue_bytes, queues) = consume_queue::file::write(disk, layout, file, queues)?;
+    let key_bytes = key_index::file::write(disk, layout, file, keys)?;
+    Ok(IndexedFile { file, queues, index_bytes: queue_bytes + key_bytes })
 }
 
-pub(super) fn remove(disk: &dyn Disk, layout: &Layout, base: LogPosition) -> DiskResult<()> {
-    disk::remove_if_present(disk, &layout.queue_index(base))?;
-    disk::remove_if_present(disk, &layout.key_index(base))
+/// Reads only the headers. `None` unless both are sound.
+pub(super) fn open_indexes(
+    disk: &dyn Disk,
+    layout: &Layout,
+    id: FileId,
+) -> DiskResult<Option<IndexedFile>> {
+    let queues = table::read_header(disk, &layout.queue_index(id), id)?;
+    let keys = table::read_header(disk, &layout.key_index(id), id)?;
+    Ok(queues.zip(keys).map(|((queues, filter), (keys, _))| IndexedFile {
+        file: queues.file,
+        queues: QueueFilter(filter.into()),
+        index_bytes: queues.file_bytes() + keys.file_bytes(),
+    }))
 }
 
-/// Indexes a sealed segment in memory, given the queues' ends at its start.
-fn scan(
+/// Indexes the entries of one file, in memory.
+pub struct IndexBuilder {
+    id: FileId,
+    slots: Vec<(QueueKey, QueueOffset, Slot)>,
+    places: Vec<Place>,
+    keys: Vec<KeyRow>,
+    lost_ends: QueueEnds,
+}
+
+impl IndexBuilder {
+    pub fn new(id: FileId) -> Self {
+        let (slots, places, keys, lost_ends) = Default::default();
+        Self { id, slots, places, keys, lost_ends }
+    }
+
+    /// `offset` is where the entry starts in the file.
+    pub fn add(&mut self, position: LogPosition, offset: usize, entry: &Entry<'_>) {
+        if entry.kind() == EntryKind::LOST {
+            self.lost_ends.extend(LostEnds::of(entry).ends);
+        }
+        let Some(record) = entry.record() else { return };
+        let (offset, is_waiting) = (offset as u32, entry.kind() != EntryKind::MESSAGE);
+        let indexed = Indexed::of(record.properties);
+        self.keys.extend(indexed.all_keys().map(|key| KeyRow { hash: key_hash(key), offset }));
+        if is_waiting || self.id.is_compacted() {
+            self.places.push(Place { position, offset, size: entry.size() as u32, is_waiting });
+        }
+        if !is_waiting {
+            let key = QueueKey { topic: entry.topic(), queue: record.queue };
+            let slot = Slot::of(position, entry, record.stamp.store_time);
+            self.slots.push((key, record.stamp.queue_offset, slot));
+        }
+    }
+
+    /// Offsets that the file shows its queues to have reached.
+    pub fn ends(&self) -> impl Iterator<Item = (QueueKey, QueueOffset)> {
+        self.slots.iter().map(|slot| (slot.0, slot.1.plus(1))).chain(self.lost_ends.iter().copied())
+    }
+
+    pub fn write(
+        mut self,
+        disk: &dyn Disk,
+        layout: &Layout,
+        file: LogFile,
+    ) -> DiskResult<IndexedFile> {
+        let mut queues = SealedQueues { places: self.places, ..SealedQueues::default() };
+        self.slots.sort_by_key(|slot| slot.0);
+        self.slots.into_iter().for_each(|(key, offset, slot)| queues.push(key, offset, slot));
+        let keys = KeyBlock { base: file.id.base, rows: self.keys.into() };
+        write_indexes(disk, layout, file, &[&queues], [&keys].into_iter())
+    }
+}
+
+/// Reads the whole of a sealed segment, and verifies every frame.
+pub(super) fn scan_segment(
     disk: &dyn Disk,
     layout: &Layout,
     segment: Segment,
-    ends: QueueEnds,
-) -> StoreResult<SealPart> {
-    let (path, mut store) = (layout.segment(segment.base), ShardStore::new(0));
-    store.start_at(segment.base, ends.into_iter());
+) -> StoreResult<(LogFile, IndexBuilder)> {
+    let (path, mut index) = (layout.segment(segment.base), IndexBuilder::new(segment.id()));
     let file = disk.open(&path)?;
     let mut scanner = Scanner::new(&*file, segment, None);
     while let Some(frame) = scanner.next_frame()? {
         for (position, entry) in Entry::all(&frame.entries, frame.entries_position()) {
-            store.index(position, &entry);
-            store.skip_lost(position, &entry, |_| true);
+            index.add(position, segment.offset_of(position), &entry);
         }
     }
-    let Some(link) = scanner.link.filter(|_| scanner.is_sealed) else {
+    let Some(seal) = scanner.link.filter(|_| scanner.is_sealed) else {
         let cause = "a frame of a sealed segment is not whole";
         return Err(StoreError::DamagedLog { path, position: scanner.position, cause });
     };
-    Ok(store.seal(Sealed { segment, link, wants_checkpoint: false }, Vec::new()))
+    Ok((LogFile::of_segment(segment, seal, scanner.position), index))
 }
 
-/// Every queue's end after the log's first segment. Writes nothing, since that is about to go.
-pub(super) fn ends_of_oldest(
-    disk: &dyn Disk,
-    layout: &Layout,
-    segment: Segment,
-    next: Option<Segment>,
-) -> StoreResult<QueueEnds> {
-    match read_ends(disk, layout, &segment) {
-        Err(StoreError::DamagedIndex(path)) => {
-            tracing::warn!(?path, "an index is damaged; retention reads its segment instead");
-        }
-        other => return other,
-    }
-    let min_offsets = log_bounds::read_log_start(disk, layout)?.min_offsets;
-    let scanned = scan(disk, layout, segment, min_offsets.clone());
-    let damage = match scanned.map_err(|error| error.blame_log_at(segment.base)) {
-        Err(damage @ StoreError::DamagedLog { .. }) => damage,
-        other => return Ok(other?.queues.ends()),
+/// Of a segment, only the identity and the end of `file` count.
+pub(super) fn rebuild(disk: &dyn Disk, layout: &Layout, file: LogFile) -> StoreResult<IndexedFile> {
+    let scanned = match file.segment() {
+        Some(segment) => scan_segment(disk, layout, segment),
+        None => compacted::scan(disk, layout, &file).map(|index| (file, index)),
     };
-    let starts = match next.map(|next| read_starts(disk, layout, &next)) {
-        None | Some(Err(StoreError::DamagedIndex(_))) => return Err(damage),
-        Some(starts) => starts?,
-    };
-    tracing::warn!(path = ?layout.segment(segment.base), "retention deletes a damaged segment");
-    // The next index leaves out a topic that its segment deletes, and a replay still meets it.
-    Ok(BTreeMap::from_iter(min_offsets.into_iter().chain(starts)).into_iter().collect())
-}
-
-/// The sealed segments from the start of the log up to some point.
-pub(super) struct IndexedPrefix<'a> {
-    pub disk: &'a dyn Disk,
-    pub layout: &'a Layout,
-    pub min_offsets: &'a QueueEnds,
-    pub indexed: &'a [IndexedSegment],
-}
-
-impl IndexedPrefix<'_> {
-    /// Every queue's end after these segments. Rebuilds the damaged indexes that this meets.
-    pub(super) fn ends(&self) -> StoreResult<QueueEnds> {
-        let mut sound = self.indexed.len();
-        let mut ends = loop {
-            let Some(last) = self.indexed[..sound].last() else { break self.min_offsets.clone() };
-            match read_ends(self.disk, self.layout, &last.segment) {
-                Err(StoreError::DamagedIndex(path)) => {
-                    tracing::warn!(?path, "rebuilding a damaged index");
-                    sound -= 1;
-                }
-                other => break other?,
-            }
-        };
-        for damaged in &self.indexed[sound..] {
-            let part = [scan(self.disk, self.layout, damaged.segment, ends)?];
-            write_indexes(self.disk, self.layout, &part)?;
-            ends = part[0].queues.ends();
-        }
-        Ok(ends)
-    }
-
-    /// Writes the indexes of the segment that follows these, and returns its last frame's link.
-    pub(super) fn rebuild_next(&self, segment: Segment) -> StoreResult<FrameLink> {
-        let part = [scan(self.disk, self.layout, segment, self.ends()?)?];
-        write_indexes(self.disk, self.layout, &part)?;
-        Ok(part[0].sealed.link)
-    }
-}
-
-/// Rebuilds a segment's indexes while the broker runs. Retention may be ahead of `view`, and may
-/// delete the segment at any moment.
-pub(super) fn rebuild_live(
-    disk: &dyn Disk,
-    layout: &Layout,
-    view: &LogView,
-    base: LogPosition,
-) -> StoreResult<()> {
-    let start = log_bounds::read_log_start(disk, layout)?;
-    let index_of = |base| view.indexed.partition_point(|known| known.segment.base < base);
-    let (first, damaged) = (index_of(start.position), index_of(base));
-    let indexed = view.indexed.get(first..damaged).ok_or(StoreError::Expired)?;
-    let prefix = IndexedPrefix { disk, layout, min_offsets: &start.min_offsets, indexed };
-    let rebuilt = prefix.rebuild_next(view.indexed[damaged].segment);
-    let passed = index_of(log_bounds::read_log_start(disk, layout)?.position);
-    view.indexed[first..passed]
-        .iter()
-        .try_for_each(|old| remove(disk, layout, old.segment.base))?;
-    rebuilt.map(drop)
+    let (file, index) = scanned.map_err(|error| error.blame_log_at(file.id.base))?;
+    Ok(index.write(disk, layout, file)?)
 }

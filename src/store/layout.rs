@@ -1,5 +1,6 @@
 //! The names of the files in a data folder.
 
+use super::FileId;
 use crate::model::LogPosition;
 use std::path::{Path, PathBuf};
 
@@ -27,17 +28,53 @@ impl Layout {
         self.root.join("index")
     }
 
-    pub fn parked_dir(&self) -> PathBuf {
-        self.root.join("parked")
+    pub fn compacted_dir(&self) -> PathBuf {
+        self.root.join("compacted")
+    }
+
+    fn stem(id: FileId) -> String {
+        match id.generation {
+            0 => format!("{:020}", id.base),
+            generation => format!("{:020}-{generation}", id.base),
+        }
+    }
+
+    /// A segment or a compacted file.
+    pub(super) fn file(&self, id: FileId) -> PathBuf {
+        match id.is_compacted() {
+            true => self.compacted_dir().join(Self::stem(id) + ".compacted"),
+            false => self.segment(id.base),
+        }
+    }
+
+    pub(super) fn queue_index(&self, id: FileId) -> PathBuf {
+        self.index_dir().join(Self::stem(id) + ".queues")
+    }
+
+    pub(super) fn key_index(&self, id: FileId) -> PathBuf {
+        self.index_dir().join(Self::stem(id) + ".keys")
+    }
+
+    pub(super) fn file_and_indexes(&self, id: FileId) -> [PathBuf; 3] {
+        [self.file(id), self.queue_index(id), self.key_index(id)]
+    }
+
+    /// The base position in the name of a file of the log, or of an index file.
+    pub(super) fn base_of(file_name: &str) -> Option<LogPosition> {
+        file_name.split_once(['.', '-'])?.0.parse().ok().map(LogPosition)
+    }
+
+    pub(super) fn manifest(&self) -> PathBuf {
+        self.root.join("manifest")
+    }
+
+    pub(super) fn clock(&self) -> PathBuf {
+        self.root.join("clock")
     }
 
     /// Where repairs keep the files that they replace.
     pub(super) fn damaged_dir(&self) -> PathBuf {
         self.root.join("damaged")
-    }
-
-    pub(super) fn parked(&self, base: LogPosition) -> PathBuf {
-        self.parked_dir().join(format!("{base:020}.parked"))
     }
 
     pub fn segment(&self, base: LogPosition) -> PathBuf {
@@ -48,21 +85,8 @@ impl Layout {
         file_name.strip_suffix(SEGMENT_SUFFIX)?.parse().ok().map(LogPosition)
     }
 
-    /// The base position in the name of a segment, an index file or a parked file.
-    pub(super) fn base_of(file_name: &str) -> Option<LogPosition> {
-        file_name.split_once('.')?.0.parse().ok().map(LogPosition)
-    }
-
     pub(super) fn spare(&self, number: u64) -> PathBuf {
         self.log_dir().join(format!("spare-{number}{}", crate::disk::TEMPORARY_SUFFIX))
-    }
-
-    pub(super) fn queue_index(&self, base: LogPosition) -> PathBuf {
-        self.index_dir().join(format!("{base:020}.queues"))
-    }
-
-    pub(super) fn key_index(&self, base: LogPosition) -> PathBuf {
-        self.index_dir().join(format!("{base:020}.keys"))
     }
 
     pub fn format(&self) -> PathBuf {
@@ -71,10 +95,6 @@ impl Layout {
 
     pub(super) fn checkpoint(&self, slot: usize) -> PathBuf {
         self.root.join(format!("checkpoint-{slot}"))
-    }
-
-    pub(super) fn log_start(&self) -> PathBuf {
-        self.root.join("log-start")
     }
 
     pub(super) fn synced(&self) -> PathBuf {

@@ -1,17 +1,19 @@
 //! A shard's part of the store: the recent indexes of its topics, and the tail cache.
 
 use super::commit_log::entry::ENVELOPE_BYTES;
+use super::consume_queue::bounds::{decode_trim, write_bounds};
 use super::consume_queue::memory::ConsumeQueues;
-use super::consume_queue::{LostEnds, QueueEnds, Slot};
+use super::consume_queue::{LostEnds, Place, Slot};
 use super::key_index::memory::RecentKeys;
+use super::search::KeySearch;
 use super::tail::Tail;
-use super::view::LogView;
+use super::view::{LogView, StampedAhead};
 use super::{
-    Chunk, Entry, EntryKind, Found, KeyQuery, QueueKey, QueueRead, Reader, SealPart, Sealed,
-    Snapshot, StoreResult, TagScan, TimeBound,
+    Chunk, Entry, EntryKind, Found, KeyQuery, OverdueTopics, QueueKey, QueueRead, Reader, Room,
+    SealPart, Sealed, Snapshot, StoreClock, StoreResult, TagScan, TimeBound,
 };
 use crate::metrics::counters::LONGEST_DISK_READ;
-use crate::model::{LogPosition, QueueOffset, TopicId, UnixMillis};
+use crate::model::{LogPosition, Now, QueueOffset, TopicId, UnixMillis};
 use crate::wire::properties::Indexed;
 use bytes::Bytes;
 use std::ops::Range;
@@ -27,39 +29,19 @@ pub enum Plan<T> {
 
 /// Tells every shard that the segment manager has changed the view.
 #[derive(Clone, Debug)]
-pub struct ViewUpdate {
-    pub(super) view: Arc<LogView>,
-    /// Set when retention has moved the start of the log.
-    pub(super) min_offsets: Option<Arc<QueueEnds>>,
-    /// The setting that has just moved it.
-    pub deleted_by: Option<&'static str>,
-    /// The shard answers with `ManagerInput::LivePositions`, for the positions below this one.
-    pub wants_live_below: Option<LogPosition>,
-}
-
-impl ViewUpdate {
-    /// Whether retention has deleted messages.
-    pub fn moves_start(&self) -> bool {
-        self.min_offsets.is_some()
-    }
-
-    /// Each queue's new minimum; none unless the start has moved.
-    pub fn min_offsets(&self) -> &[(QueueKey, QueueOffset)] {
-        self.min_offsets.as_deref().map_or(&[], Vec::as_slice)
-    }
-
-    pub(super) fn of(view: LogView) -> Self {
-        Self { view: Arc::new(view), min_offsets: None, deleted_by: None, wants_live_below: None }
-    }
-}
+pub struct ViewUpdate(pub(super) Arc<LogView>);
 
 #[derive(Debug, Default)]
 pub struct ShardStore {
     queues: ConsumeQueues,
     keys: RecentKeys,
+    /// The timers and half messages of the open segment.
+    waiting: Vec<Place>,
+    clock: StoreClock,
     tail: Tail,
     tail_bytes: u64,
     view: Arc<LogView>,
+    overdue: OverdueTopics,
     applied: LogPosition,
     /// What follows the last frame in the sealed segments that have no index files yet.
     unused: Vec<Range<LogPosition>>,
@@ -70,28 +52,55 @@ impl ShardStore {
         Self { tail_bytes, ..Self::default() }
     }
 
-    /// Prepares to index the log from the segment at `base`, given the queues' ends there.
-    pub fn start_at(
-        &mut self,
-        base: LogPosition,
-        ends: impl Iterator<Item = (QueueKey, QueueOffset)>,
-    ) {
-        self.keys = RecentKeys::starting_at(base);
-        self.applied = base;
-        ends.for_each(|(key, end)| self.queues.restore_end(key, end));
+    /// Takes a queue's bounds from a checkpoint.
+    pub fn restore_queue(&mut self, key: QueueKey, range: Range<QueueOffset>) {
+        self.queues.restore(key, range);
     }
 
-    /// Indexes an entry that holds a record. Returns the queue that grew, if one did.
-    pub fn index(&mut self, position: LogPosition, entry: &Entry<'_>) -> Option<QueueKey> {
+    /// Prepares to index the log from the segment at `base`.
+    pub fn start_at(&mut self, base: LogPosition) {
+        self.keys = RecentKeys::starting_at(base);
+        self.applied = base;
+    }
+
+    pub fn set_clock(&mut self, clock: StoreClock) {
+        self.clock = clock;
+    }
+
+    #[inline]
+    pub fn observe_clock(&mut self, now: Now) {
+        self.clock.observe(now);
+    }
+
+    pub fn clock(&self) -> &StoreClock {
+        &self.clock
+    }
+
+    /// Newest first.
+    pub fn stamped_ahead(&self) -> Vec<StampedAhead> {
+        self.view.stamped_ahead(&self.clock)
+    }
+
+    /// Indexes an entry that holds a record, or carries out a trim. Returns the queue that grew, if
+    /// one did.
+    pub fn apply(&mut self, position: LogPosition, entry: &Entry<'_>) -> Option<QueueKey> {
+        if entry.kind() == EntryKind::TRIM {
+            for (queue, first) in decode_trim(entry.payload())? {
+                self.queues.raise_min(QueueKey { topic: entry.topic(), queue }, first);
+            }
+        }
         let record = entry.record()?;
         Indexed::of(record.properties).all_keys().for_each(|key| self.keys.push(key, position));
-        (entry.kind() == EntryKind::MESSAGE).then(|| {
-            let key = QueueKey { topic: entry.topic(), queue: record.queue };
-            let (size, tag_hash) = (entry.size() as u32, entry.tag_hash());
-            let slot = Slot { position, size, tag_hash, store_time: record.stamp.store_time };
-            self.queues.push(key, record.stamp.queue_offset, slot);
-            key
-        })
+        if entry.kind() != EntryKind::MESSAGE {
+            let (offset, size) =
+                ((position.0 - self.keys.open_base().0) as u32, entry.size() as u32);
+            self.waiting.push(Place { position, offset, size, is_waiting: true });
+            return None;
+        }
+        let key = QueueKey { topic: entry.topic(), queue: record.queue };
+        let slot = Slot::of(position, entry, record.stamp.store_time);
+        self.queues.push(key, record.stamp.queue_offset, slot);
+        Some(key)
     }
 
     /// Does nothing unless the entry is of the kind `LOST`.
@@ -124,30 +133,44 @@ impl ShardStore {
         self.applied
     }
 
-    pub fn seal(&mut self, sealed: Sealed, snapshots: Vec<Snapshot>) -> SealPart {
+    /// `snapshots` are the features' part of the checkpoint, if the seal wants one.
+    pub fn seal(&mut self, sealed: Sealed, mut snapshots: Vec<Snapshot>) -> SealPart {
         self.unused.push(self.applied..sealed.segment.end());
         // The segment's slots stay in memory until the next seal, for consumers that are just
         // behind.
-        let keep_from = self.view.indexed_until().min(sealed.segment.base);
-        let queues = self.queues.seal(sealed.segment.base, keep_from);
+        self.queues.forget_before(self.view.indexed_until().min(sealed.segment.base));
+        let mut queues = self.queues.seal(sealed.segment.base);
+        queues.places = std::mem::take(&mut self.waiting);
+        if sealed.wants_checkpoint {
+            let bounds = self.queues.bounds();
+            snapshots.push(Box::new(move |out| write_bounds(out, &bounds)));
+        }
         SealPart { sealed, queues, keys: self.keys.seal(sealed.segment.end()), snapshots }
     }
 
-    pub fn update_view(&mut self, update: &ViewUpdate) {
-        self.view = update.view.clone();
-        self.keys.forget_before(self.view.indexed_until());
-        self.unused.retain(|unused| unused.end > self.view.indexed_until());
-        for &(key, min) in update.min_offsets() {
-            self.queues.raise_min(key, min);
+    pub fn update_view(&mut self, ViewUpdate(view): &ViewUpdate) {
+        if view.unbroken_from > self.view.unbroken_from {
+            self.queues.forget_before(view.unbroken_from);
         }
+        self.view = view.clone();
+        self.keys.forget_before(view.indexed_until());
+        self.unused.retain(|unused| unused.end > view.indexed_until());
     }
 
-    /// Whether only the reserve is left, which is for acks and administration.
-    pub fn is_disk_full(&self) -> bool {
-        self.view.is_disk_full
+    pub fn set_overdue(&mut self, overdue: OverdueTopics) {
+        self.overdue = overdue;
     }
 
-    /// Whether the reserve is used up too, so that every append is refused.
+    /// Of every shard's topics.
+    pub fn overdue(&self) -> &OverdueTopics {
+        &self.overdue
+    }
+
+    pub fn room(&self) -> Room {
+        self.view.room
+    }
+
+    /// Whether the reserve is used up, so that every append is refused.
     pub fn is_log_full(&self) -> bool {
         self.view.is_log_full
     }
@@ -157,7 +180,12 @@ impl ShardStore {
     }
 
     pub fn queue_ends(&self, topic: TopicId) -> Vec<QueueOffset> {
-        self.queues.ends(topic)
+        self.queues.of_topic(topic).iter().map(|queue| queue.end).collect()
+    }
+
+    /// By queue id. It may leave out queues that have never held a message.
+    pub fn first_offsets(&self, topic: TopicId) -> Vec<QueueOffset> {
+        self.queues.of_topic(topic).iter().map(|queue| queue.min).collect()
     }
 
     /// The offsets that can be read.
@@ -170,21 +198,26 @@ impl ShardStore {
         read: impl FnOnce(&mut Reader, &LogView) -> StoreResult<T> + Send + 'static,
     ) -> Plan<T> {
         let view = self.view.clone();
-        Plan::OnDisk(Box::new(move |reader| reader.with_view(&view, read)))
+        Plan::OnDisk(Box::new(move |reader| {
+            reader.follow(&view);
+            read(reader, &view).inspect_err(|_| reader.release())
+        }))
     }
 
-    /// Finds nothing, and makes no progress, if `from` is outside the queue's range.
+    /// Finds nothing, and makes no progress, if `from` is outside the queue's range. It passes over
+    /// offsets whose messages were superseded or lost.
     pub fn read(&self, read: QueueRead) -> Plan<Found> {
         let queue = self.queues.get(read.key);
         let Some(queue) = queue.filter(|queue| (queue.min..queue.end).contains(&read.from)) else {
             return Plan::Ready(Found { records: Vec::new(), next: read.from });
         };
-        let Some(skipped) = read.from.0.checked_sub(queue.first_in_memory().0) else {
+        let in_memory = queue.first_in_memory();
+        let Some(skipped) = read.from.0.checked_sub(in_memory.0) else {
             return self.on_disk(move |reader, view| {
-                LONGEST_DISK_READ.time(|| reader.read_queue(view, &read))
+                LONGEST_DISK_READ.time(|| reader.read_queue(view, &read, in_memory))
             });
         };
-        let (slots, next) = read.select(queue.slots.range(skipped as usize..).copied());
+        let (slots, next) = read.select(queue.slots_from(skipped as usize));
         let cached = |slot: &Slot| {
             self.tail.slice(slot.position.plus(ENVELOPE_BYTES), slot.size as usize - ENVELOPE_BYTES)
         };
@@ -205,7 +238,7 @@ impl ShardStore {
 
     /// The entry that starts at `position`, if it is one of this shard's and still in memory.
     pub fn cached_entry(&self, position: LogPosition) -> Option<Bytes> {
-        self.tail.entry_at(position).filter(|_| position >= self.view.start())
+        self.tail.entry_at(position).filter(|_| position >= self.view.unbroken_from)
     }
 
     /// The whole entry that starts at `position`, if one does. The caller knows that the log is
@@ -252,7 +285,7 @@ impl ShardStore {
         match offset.0.checked_sub(queue.first_in_memory().0) {
             Some(index) => Plan::Ready(Some(queue.slots[index as usize].store_time)),
             None => self.on_disk(move |reader, view| {
-                Ok(reader.slots(view, key, offset, 1)?.first().map(|slot| slot.store_time))
+                Ok(reader.slots(view, key, offset, 1)?.first().map(|found| found.1.store_time))
             }),
         }
     }
@@ -260,29 +293,34 @@ impl ShardStore {
     /// The first offset whose store time meets the bound, or the queue's end.
     pub fn offset_at(&self, key: QueueKey, bound: TimeBound) -> Plan<QueueOffset> {
         let Some(queue) = self.queues.get(key) else { return Plan::Ready(QueueOffset(0)) };
-        let earlier = queue.slots.partition_point(|slot| bound.is_after(slot.store_time));
-        let (min, in_memory) = (queue.min, queue.first_in_memory().plus(earlier));
-        if earlier > 0 || in_memory <= min {
-            return Plan::Ready(in_memory.max(min));
+        // Store time may step back between two files, so the slots of indexed ones are left out.
+        let is_earlier = |slot: &Slot| {
+            slot.position < self.view.indexed_until() || bound.is_after(slot.store_time)
+        };
+        let recent = queue.first_in_memory().plus(queue.slots.partition_point(is_earlier));
+        let (min, clock) = (queue.min, self.clock);
+        if recent <= min || self.view.files.is_empty() {
+            return Plan::Ready(recent.max(min));
         }
         self.on_disk(move |reader, view| {
-            Ok(reader
-                .offset_at(view, key, bound)?
-                .map_or(in_memory, |found| found.clamp(min, in_memory)))
+            let found = reader.offset_at(view, &clock, key, bound)?;
+            Ok(found.map_or(recent, |found| found.clamp(min, recent)))
         })
     }
 
     /// The newest matching records below `before`, oldest first.
     pub fn find_by_key(&self, query: KeyQuery, before: Option<LogPosition>) -> Plan<Vec<Bytes>> {
-        let recent = self.keys.blocks();
-        self.on_disk(move |reader, view| reader.find_by_key(view, &recent, &query, before))
+        let (recent, firsts) = (self.keys.blocks(), self.first_offsets(query.topic));
+        let search = KeySearch { query, before, recent, firsts, clock: self.clock };
+        self.on_disk(move |reader, view| reader.find_by_key(view, &search))
     }
 
     /// Takes the scan one step further.
     pub fn scan_tags(&self, scan: TagScan) -> Plan<TagScan> {
+        let clock = self.clock;
         match scan.is_in_memory(&self.view) {
             true => Plan::Ready(scan.step_in_memory(&self.queues, &self.view)),
-            false => self.on_disk(move |reader, view| scan.step_on_disk(reader, view)),
+            false => self.on_disk(move |reader, view| scan.step_on_disk(reader, view, &clock)),
         }
     }
 }

@@ -3,10 +3,8 @@
 //! Each page has its own checksum, so a start reads only headers, and a look-up verifies only
 //! what it touches.
 
-use super::commit_log::frame::FrameLink;
 use super::commit_log::mix;
-use super::commit_log::segment::Segment;
-use super::{StoreError, StoreResult};
+use super::{FileId, LogFile, StoreError, StoreResult};
 use crate::disk::{self, Disk, DiskError, DiskResult, Mapping, NewFile};
 use crate::model::LogPosition;
 use crate::wire::Cursor;
@@ -16,7 +14,7 @@ use std::path::{Path, PathBuf};
 pub const PAGE_BYTES: usize = 4096;
 const CONTENT_BYTES: usize = PAGE_BYTES - 8;
 /// An index of another version is rebuilt.
-const INDEX_VERSION: u16 = 1;
+const INDEX_VERSION: u16 = 2;
 
 pub trait Row: Sized {
     const BYTES: usize;
@@ -26,21 +24,25 @@ pub trait Row: Sized {
     fn read(input: Cursor<'_>) -> Option<Self>;
 }
 
+/// The most tables that a file has.
+const TABLES: usize = 3;
+/// What the header's page has room for behind the header.
+pub const SUMMARY_BYTES: usize = CONTENT_BYTES - 256;
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct TableHeader {
     version: u16,
-    /// A segment's two files share a salt, and neither may pass for the other.
+    /// A file's two indexes share a salt, and neither may pass for the other.
     is_of_keys: bool,
     /// From this a repair learns of a segment that has lost its header, or is missing.
-    segment: Segment,
-    /// The frame that sealed the indexed segment.
-    pub seal: FrameLink,
-    /// The number of rows in the first table.
-    pub rows: usize,
+    pub file: LogFile,
+    /// The number of rows in each table.
+    pub rows: [usize; TABLES],
     pages: usize,
+    summary_bytes: usize,
 }
 
-/// Salted, so that a page of another segment's index does not pass.
+/// Salted, so that a page of another file's index does not pass.
 fn page_checksum(content: &[u8], page: usize, salt: u64) -> [u8; 8] {
     mix(mix(salt, page as u64), crc32fast::hash(content).into()).to_be_bytes()
 }
@@ -50,32 +52,41 @@ fn verified(page: &[u8], number: usize, salt: u64) -> Option<&[u8]> {
     (checksum == page_checksum(content, number, salt)).then_some(content)
 }
 
-fn decode_header(
-    page: &[u8],
+/// Also returns the summary that follows the header.
+fn decode_header<'a>(
+    page: &'a [u8],
     file_bytes: usize,
-    segment: &Segment,
+    id: FileId,
     path: &Path,
-) -> Option<TableHeader> {
-    let header: TableHeader = postcard::from_bytes(verified(page, 0, segment.salt)?).ok()?;
-    let is_ours = header.segment.base == segment.base
+) -> Option<(TableHeader, &'a [u8])> {
+    let (header, rest) =
+        postcard::take_from_bytes::<TableHeader>(verified(page, 0, id.salt)?).ok()?;
+    let is_ours = header.file.id == id
         && header.version == INDEX_VERSION
         && header.is_of_keys == is_of_keys(path);
-    (is_ours && header.fits(file_bytes)).then_some(header)
+    (is_ours && header.fits(file_bytes)).then_some((header, rest.get(..header.summary_bytes)?))
 }
 
 impl TableHeader {
-    /// Whether the header's numbers fit its segment and its file. A checksum cannot show that,
-    /// since a wrong file can have a right checksum.
+    /// Whether the header's numbers fit each other and its file. A checksum cannot show that, since
+    /// a wrong file can have a right checksum.
     fn fits(&self, file_bytes: usize) -> bool {
+        let LogFile { id, end, used_bytes, .. } = self.file;
+        let is_inside = self.file.segment().is_some_and(|segment| used_bytes <= segment.size);
         self.pages.checked_mul(PAGE_BYTES) == Some(file_bytes)
-            && self.rows <= file_bytes
-            && self.covers(self.seal.position, 0)
+            && self.rows.iter().all(|&rows| rows <= file_bytes)
+            && id.base < end
+            && (is_inside || id.is_compacted())
     }
 
-    /// Whether these bytes of the log lie in the indexed segment.
+    pub fn file_bytes(&self) -> u64 {
+        (self.pages * PAGE_BYTES) as u64
+    }
+
+    /// Whether these bytes of the log lie in the indexed file.
     pub fn covers(&self, position: LogPosition, bytes: u32) -> bool {
-        let room = self.segment.size.checked_sub(bytes).map(u64::from);
-        position.0.checked_sub(self.segment.base.0).is_some_and(|offset| Some(offset) <= room)
+        let room = self.file.end.0.checked_sub(position.0);
+        position >= self.file.id.base && room >= Some(bytes.into()) && bytes <= self.file.used_bytes
     }
 }
 
@@ -83,33 +94,36 @@ fn is_of_keys(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "keys")
 }
 
-/// `None` if the file is absent, unreadable, cut short or not this segment's.
+/// The header and its summary. `None` if the index is absent, unreadable, cut short or not this
+/// file's.
 pub fn read_header(
     disk: &dyn Disk,
     path: &Path,
-    segment: &Segment,
-) -> DiskResult<Option<TableHeader>> {
+    id: FileId,
+) -> DiskResult<Option<(TableHeader, Vec<u8>)>> {
     let header = disk.open_to_read(path).and_then(|file| {
         let size = file.size()? as usize;
-        Ok(decode_header(&file.read_at(0, PAGE_BYTES.min(size))?, size, segment, path))
+        let page = file.read_at(0, PAGE_BYTES.min(size))?;
+        Ok(decode_header(&page, size, id, path).map(|(header, summary)| (header, summary.into())))
     });
     Ok(disk::unless_damaged(header)?.flatten())
 }
 
-/// The segment that an index file belongs to, given the file's first page.
-pub fn segment_of(page: &[u8]) -> Option<Segment> {
-    let TableHeader { version, segment, .. } = postcard::from_bytes(page).ok()?;
-    verified(page, 0, segment.salt).filter(|_| version == INDEX_VERSION).map(|_| segment)
+/// The file that an index belongs to, given the index's first page.
+pub fn file_of(page: &[u8]) -> Option<LogFile> {
+    let TableHeader { version, file, .. } = postcard::from_bytes(page).ok()?;
+    verified(page, 0, file.id.salt).filter(|_| version == INDEX_VERSION).map(|_| file)
 }
 
 /// Like `read_header`, and `None` too if any page is damaged.
-pub fn verify(disk: &dyn Disk, path: &Path, segment: &Segment) -> DiskResult<Option<TableHeader>> {
+pub fn verify(disk: &dyn Disk, path: &Path, id: FileId) -> DiskResult<Option<TableHeader>> {
     let bytes =
         disk::unless_damaged(disk::read_if_present(disk, path))?.flatten().unwrap_or_default();
     let mut pages = bytes.chunks(PAGE_BYTES).enumerate();
-    let header = pages.next().and_then(|(_, page)| decode_header(page, bytes.len(), segment, path));
+    let header = pages.next().and_then(|(_, page)| decode_header(page, bytes.len(), id, path));
     Ok(header
-        .filter(|_| pages.all(|(number, page)| verified(page, number, segment.salt).is_some())))
+        .map(|found| found.0)
+        .filter(|_| pages.all(|(number, page)| verified(page, number, id.salt).is_some())))
 }
 
 /// Turns a failure to read an index file into `DamagedIndex`, if it means damage.
@@ -129,24 +143,25 @@ pub struct TableWriter<'a> {
 }
 
 impl<'a> TableWriter<'a> {
-    /// `pages` counts the pages of all tables.
+    /// `pages` counts the pages of all tables. `summary` goes into the header's page.
     pub fn create(
-        file: NewFile<'a>,
-        segment: &Segment,
-        seal: FrameLink,
-        rows: usize,
+        output: NewFile<'a>,
+        file: LogFile,
+        rows: [usize; TABLES],
         pages: usize,
+        summary: &[u8],
     ) -> DiskResult<Self> {
         let header = TableHeader {
             version: INDEX_VERSION,
-            is_of_keys: is_of_keys(file.path()),
-            segment: *segment,
-            seal,
+            is_of_keys: is_of_keys(output.path()),
+            file,
             rows,
             pages: pages + 1,
+            summary_bytes: summary.len(),
         };
-        let page = postcard::to_stdvec(&header).expect("a header of numbers always encodes");
-        let mut writer = Self { file, salt: segment.salt, page, pages_written: 0 };
+        let mut page = postcard::to_stdvec(&header).expect("a header of numbers always encodes");
+        page.extend(summary);
+        let mut writer = Self { file: output, salt: file.id.salt, page, pages_written: 0 };
         writer.end_page()?;
         Ok(writer)
     }
@@ -171,8 +186,9 @@ impl<'a> TableWriter<'a> {
         if self.page.is_empty() { Ok(()) } else { self.end_page() }
     }
 
-    pub fn publish(self) -> DiskResult<()> {
-        self.file.publish().map(drop)
+    /// Returns the file's size.
+    pub fn publish(self) -> DiskResult<u64> {
+        self.file.publish()
     }
 }
 
@@ -187,16 +203,12 @@ pub struct TableReader<'a> {
 }
 
 impl<'a> TableReader<'a> {
-    pub fn open(
-        mapping: &'a mut dyn Mapping,
-        path: PathBuf,
-        segment: &Segment,
-    ) -> StoreResult<Self> {
+    pub fn open(mapping: &'a mut dyn Mapping, path: PathBuf, id: FileId) -> StoreResult<Self> {
         let mut page = Vec::new();
         mapping.copy_to(0..PAGE_BYTES.min(mapping.size()), &mut page).map_err(blame_index)?;
-        match decode_header(&page, mapping.size(), segment, &path) {
-            Some(header) => {
-                Ok(Self { mapping, path, salt: segment.salt, header, page, page_number: None })
+        match decode_header(&page, mapping.size(), id, &path) {
+            Some((header, _)) => {
+                Ok(Self { mapping, path, salt: id.salt, header, page, page_number: None })
             }
             None => Err(StoreError::DamagedIndex(path)),
         }
@@ -241,15 +253,17 @@ mod tests {
 
     #[test]
     fn a_header_that_points_outside_its_segment_or_its_file_does_not_fit() {
-        let segment = Segment { base: LogPosition(8192), size: 8192, salt: 1 };
-        let header = |seal, rows, pages| {
-            let seal = FrameLink { position: LogPosition(seal), ..FrameLink::default() };
-            TableHeader { version: INDEX_VERSION, is_of_keys: false, segment, seal, rows, pages }
+        let header = |used_bytes, rows, pages| {
+            let id = FileId { base: LogPosition(8192), generation: 0, salt: 1 };
+            let (end, (sealed_at, sealed_running, first_running)) =
+                (LogPosition(16_384), (0, 0, 0));
+            let file = LogFile { id, end, used_bytes, sealed_at, sealed_running, first_running };
+            let (version, rows) = (INDEX_VERSION, [rows, 0, 0]);
+            TableHeader { version, is_of_keys: false, file, rows, pages, summary_bytes: 0 }
         };
-        assert!(header(13_000, 3, 2).fits(2 * PAGE_BYTES));
-        let wrong = [(100, 3, 2), (17_000, 3, 2), (13_000, usize::MAX, 2), (13_000, 3, usize::MAX)];
-        for (seal, rows, pages) in wrong {
-            assert!(!header(seal, rows, pages).fits(2 * PAGE_BYTES));
+        assert!(header(5000, 3, 2).fits(2 * PAGE_BYTES));
+        for (used, rows, pages) in [(9000, 3, 2), (5000, usize::MAX, 2), (5000, 3, usize::MAX)] {
+            assert!(!header(used, rows, pages).fits(2 * PAGE_BYTES));
         }
     }
 }

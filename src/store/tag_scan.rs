@@ -1,15 +1,15 @@
 //! Finds a topic's newest messages with a tag, by the tag hashes in its queues' slots. So a send
 //! pays nothing for it, and there is no index to build.
 //!
-//! The scan goes back through the log part by part: first the slots in memory, then each segment's
-//! file. It works in short steps, so that other reads and requests are served in between.
+//! The scan goes back through the log part by part: first the slots in memory, then each sealed
+//! file's index. It works in short steps, so that other reads and requests are served in between.
 
 use super::consume_queue::Slot;
 use super::consume_queue::file::QueueFile;
 use super::consume_queue::memory::ConsumeQueues;
 use super::table::partition_point;
-use super::view::{IndexedSegment, LogView};
-use super::{KeyQuery, QueueKey, Reader, StoreResult};
+use super::view::{LogView, TimedFile};
+use super::{KeyQuery, QueueKey, Reader, StoreClock, StoreResult};
 use crate::model::{LogPosition, QueueId, TopicId, UnixMillis, tag_hash};
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -40,7 +40,7 @@ pub struct TagScan {
 #[derive(Clone, Debug)]
 struct PartScan {
     /// `None` for the slots in memory.
-    segment: Option<IndexedSegment>,
+    file: Option<TimedFile>,
     queue: u32,
     /// That queue has been scanned from here on.
     queue_before: LogPosition,
@@ -49,8 +49,8 @@ struct PartScan {
 }
 
 impl PartScan {
-    fn new(segment: Option<IndexedSegment>) -> Self {
-        Self { segment, queue: 0, queue_before: NO_LIMIT, matches: BTreeSet::new() }
+    fn new(file: Option<TimedFile>) -> Self {
+        Self { file, queue: 0, queue_before: NO_LIMIT, matches: BTreeSet::new() }
     }
 
     fn next_queue(&mut self) {
@@ -80,7 +80,11 @@ impl TagScan {
     /// A store time that no message which is yet to be scanned exceeds.
     pub fn reached(&self) -> UnixMillis {
         let end = *self.stored.end();
-        self.part.segment.map_or(end, |indexed| indexed.sealed_at.min(end))
+        self.part.file.map_or(end, |file| file.latest.min(end))
+    }
+
+    fn time_of(&self, slot: &Slot) -> UnixMillis {
+        self.part.file.map_or(slot.store_time, |file| file.latest.min(slot.store_time))
     }
 
     pub(super) fn is_in_memory(&self, view: &LogView) -> bool {
@@ -95,15 +99,16 @@ impl TagScan {
     fn is_unread(&self, slot: &Slot) -> bool {
         Some(slot.position) < self.before
             && slot.position < self.part.queue_before
-            && slot.store_time <= *self.stored.end()
+            && self.time_of(slot) <= *self.stored.end()
     }
 
     /// Reads the next older slot of the queue. Returns whether those before it can still matter.
     fn read(&mut self, slot: &Slot) -> bool {
+        let time = self.time_of(slot);
         let PartScan { queue_before, matches, .. } = &mut self.part;
         (*queue_before, self.work) = (slot.position, self.work + 1);
         let is_too_old = matches.len() == self.wanted && matches.first() > Some(&slot.position);
-        if is_too_old || slot.store_time < *self.stored.start() {
+        if is_too_old || time < *self.stored.start() {
             return false;
         }
         if slot.tag_hash == self.hash && slot.size > 0 {
@@ -121,7 +126,7 @@ impl TagScan {
         let is_full = matches.len() == self.wanted;
         self.before = matches.first().copied().filter(|_| is_full).or(Some(start));
         self.candidates.extend(matches.into_iter().rev());
-        self.part = PartScan::new(self.part.segment);
+        self.part = PartScan::new(self.part.file);
     }
 
     pub(super) fn step_in_memory(mut self, queues: &ConsumeQueues, view: &LogView) -> Self {
@@ -142,41 +147,40 @@ impl TagScan {
         self
     }
 
-    /// The newest segment that is left to scan.
-    fn next_segment(&self, view: &LogView) -> Option<IndexedSegment> {
-        let unread = view.indexed.partition_point(|it| Some(it.segment.base) < self.before);
-        let in_time = view.indexed.partition_point(|it| it.sealed_at <= *self.stored.end()) + 1;
-        let newest = view.indexed[..unread.min(in_time)].last().copied();
-        newest.filter(|newest| newest.sealed_at >= *self.stored.start())
-    }
-
-    pub(super) fn step_on_disk(mut self, reader: &mut Reader, view: &LogView) -> StoreResult<Self> {
-        let Some(indexed) = self.next_segment(view) else {
+    pub(super) fn step_on_disk(
+        mut self,
+        reader: &mut Reader,
+        view: &LogView,
+        clock: &StoreClock,
+    ) -> StoreResult<Self> {
+        let is_left =
+            |it: &TimedFile| Some(it.file.id.base) < self.before && it.overlaps(&self.stored);
+        let Some(timed) = view.timed_files(clock).into_iter().rfind(is_left) else {
             return Ok(Self { before: None, ..self });
         };
-        // The slots in memory may have been written to a file since the last step.
-        if self.part.segment.map(|it| it.segment.base) != Some(indexed.segment.base) {
-            self.part = PartScan::new(Some(indexed));
+        // Since the last step, the slots in memory may have gone to a file, or a file to another.
+        let id = timed.file.id;
+        if self.part.file.map(|it| it.file.id) != Some(id) {
+            self.part = PartScan::new(Some(timed));
         }
-        reader.with_indexes(view, |reader| {
-            let mut file = reader.queue_file(&indexed.segment)?;
-            self.clone().step_in_file(&mut file, indexed.segment.base)
-        })
+        reader.with_queue_file(view, id, |file| self.clone().step_in_file(file, id.base))
     }
 
     fn step_in_file(mut self, file: &mut QueueFile<'_>, start: LogPosition) -> StoreResult<Self> {
         let step_end = self.work + STEP_ON_DISK;
         while self.work < step_end {
-            let Some(run) = file.run_from(self.queue())?.filter(|run| run.key.topic == self.topic)
+            let Some((key, slots)) =
+                file.queue_from(self.queue())?.filter(|it| it.0.topic == self.topic)
             else {
                 self.end_part(start);
                 break;
             };
-            self.part.queue = run.key.queue.0;
-            let is_unread = |index| Ok(self.is_unread(&file.slot(&run, index)?));
-            let mut unread = partition_point(run.count as usize, is_unread)?;
+            self.part.queue = key.queue.0;
+            let is_unread = |index| Ok(self.is_unread(&file.slot(slots.start + index)?));
+            let mut unread = partition_point(slots.len(), is_unread)?;
             while unread > 0 && self.work < step_end {
-                unread = if self.read(&file.slot(&run, unread - 1)?) { unread - 1 } else { 0 };
+                unread =
+                    if self.read(&file.slot(slots.start + unread - 1)?) { unread - 1 } else { 0 };
             }
             if unread == 0 {
                 self.part.next_queue();

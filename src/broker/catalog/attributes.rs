@@ -5,12 +5,20 @@
 use super::definitions::{Attributes, Group, Topic, TopicConfig};
 use crate::broker::{BrokerError, BrokerResult};
 use crate::model::{MessageType, UnixMillis, limits};
+use crate::store::TopicRetention;
+use bytesize::ByteSize;
 use std::time::Duration;
 
 const MESSAGE_TYPE: &str = "message.type";
 /// RocketMQ's two names for a topic that is not of one type.
 const ANY_TYPE: [&str; 2] = ["MIXED", "UNSPECIFIED"];
 const DEDUP_WINDOW: &str = "dedup.window";
+const RETENTION_TIME: &str = "retention.time";
+const RETENTION_SIZE: &str = "retention.size";
+/// RocketMQ's, in hours. With -1 or 0 the broker's retention holds.
+const RESERVE_TIME: &str = "reserve.time";
+const CLEANUP_POLICY: &str = "cleanup.policy";
+const COMPACTION: &str = "COMPACTION";
 const FILTER_CONFLICT: &str = "filter.conflict";
 const NEWEST: &str = "NEWEST";
 const NAMESPACE_MODE: &str = "namespace.mode";
@@ -23,6 +31,8 @@ enum Values {
     /// `check_attributes` checks the value.
     Parsed,
     OneOf(&'static [&'static str]),
+    /// A test, and what passes it.
+    Tested(fn(&str) -> bool, &'static str),
     /// An attribute of RocketMQ that ringmq lacks. `same` is the value, if any, that means what
     /// ringmq does anyway.
     Unserved {
@@ -35,13 +45,27 @@ const fn only(value: &'static str, cause: &'static str) -> Values {
     Values::Unserved { same: Some(value), cause }
 }
 
-const OF_TOPICS: [(&str, Values); 7] = [
+const OF_TOPICS: [(&str, Values); 9] = [
     (MESSAGE_TYPE, Values::Parsed),
     (DEDUP_WINDOW, Values::Parsed),
     (NAMESPACE_MODE, NAMESPACE_MODES),
-    ("cleanup.policy", only("DELETE", "ringmq does not compact topics")),
+    (
+        RETENTION_TIME,
+        Values::Tested(|it| retention_time(it).is_some(), "a time of 1s or more, such as 30d"),
+    ),
+    (
+        RETENTION_SIZE,
+        Values::Tested(|it| retention_size(it).is_some(), "a size above zero, such as 10GiB"),
+    ),
+    (CLEANUP_POLICY, Values::OneOf(&["DELETE", COMPACTION])),
     ("queue.type", only("SimpleCQ", "ringmq has one type of queue, which takes batches too")),
-    ("reserve.time", only("-1", "--retention holds for all topics")),
+    (
+        RESERVE_TIME,
+        Values::Tested(
+            |it| it.parse::<i64>().is_ok_and(|hours| hours >= -1),
+            "a number of hours, or -1",
+        ),
+    ),
     ("lite.topic.expiration", only("-1", NO_LITE_TOPICS)),
 ];
 
@@ -61,6 +85,14 @@ const OF_GROUPS: [(&str, Values); 10] = [
 /// The least Jaro-Winkler similarity at which a name is suggested.
 const CLOSE_ENOUGH: f64 = 0.8;
 
+fn retention_time(text: &str) -> Option<Duration> {
+    humantime::parse_duration(text).ok().filter(|time| time.as_secs() > 0)
+}
+
+fn retention_size(text: &str) -> Option<u64> {
+    text.parse::<ByteSize>().ok().map(|size| size.0).filter(|&bytes| bytes > 0)
+}
+
 fn suggestion(name: &str, known: &[(&str, Values)]) -> String {
     let name = name.to_ascii_lowercase();
     let scored = known.iter().map(|(known, _)| (strsim::jaro_winkler(&name, known), known));
@@ -79,6 +111,9 @@ fn objection(name: &str, value: &str, known: &[(&str, Values)]) -> Option<String
         None => Some(format!("ringmq has no such attribute; {}", suggestion(name, known))),
         Some(Values::OneOf(all)) if !all.contains(&value) => {
             Some(format!("it must be {}", all.join(" or ")))
+        }
+        Some(Values::Tested(is_valid, expected)) if !is_valid(value) => {
+            Some(format!("it must be {expected}"))
         }
         Some(Values::Unserved { same, cause }) if *same != Some(value) => Some((*cause).into()),
         Some(_) => None,
@@ -141,6 +176,35 @@ impl Group {
 }
 
 impl TopicConfig {
+    pub const RETENTION_TIME: &str = RETENTION_TIME;
+    pub const RETENTION_SIZE: &str = RETENTION_SIZE;
+    pub const RESERVE_TIME: &str = RESERVE_TIME;
+    pub const CLEANUP_POLICY: &str = CLEANUP_POLICY;
+
+    #[inline]
+    pub fn is_compacted(&self) -> bool {
+        self.attributes.get(CLEANUP_POLICY).is_some_and(|policy| policy == COMPACTION)
+    }
+
+    /// The age under ringmq's name for it, and under RocketMQ's.
+    fn ages(&self) -> [Option<Duration>; 2] {
+        let hours = self.attributes.get(RESERVE_TIME).and_then(|hours| hours.parse::<u64>().ok());
+        [
+            self.attributes.get(RETENTION_TIME).and_then(|time| retention_time(time)),
+            hours
+                .filter(|&hours| hours > 0)
+                .map(|hours| Duration::from_secs(hours.saturating_mul(3600))),
+        ]
+    }
+
+    pub fn retention(&self) -> TopicRetention {
+        TopicRetention {
+            age: self.ages().into_iter().flatten().max(),
+            bytes: self.attributes.get(RETENTION_SIZE).and_then(|size| retention_size(size)),
+            is_compacted: self.is_compacted(),
+        }
+    }
+
     /// `None` if the topic takes every type.
     pub fn message_type(&self) -> Option<MessageType> {
         MessageType::named(self.attributes.get(MESSAGE_TYPE)?)
@@ -157,6 +221,11 @@ impl TopicConfig {
     }
 
     pub(super) fn check_attributes(&self) -> BrokerResult<()> {
+        if matches!(self.ages(), [Some(ours), Some(theirs)] if ours != theirs) {
+            return Err(BrokerError::BadParameter(format!(
+                "the attributes {RETENTION_TIME} and {RESERVE_TIME} give different times; remove one of them"
+            )));
+        }
         for (name, value) in &self.attributes {
             let expected = match name.as_str() {
                 MESSAGE_TYPE if self.message_type().is_none() && !ANY_TYPE.contains(&&**value) => {

@@ -39,7 +39,8 @@ impl TopicConfig {
     }
 
     pub fn shape(&self) -> TopicShape {
-        TopicShape::new(self.queues(), self.perm & PERM_WRITE != 0)
+        let shape = TopicShape::new(self.queues(), self.perm & PERM_WRITE != 0);
+        TopicShape { seal_age: self.retention().seal_age(), ..shape }
     }
 
     /// A static topic has no queues on a broker that has never led one.
@@ -223,6 +224,15 @@ pub struct Subscription {
     pub expression: String,
     /// The client's clock when it subscribed.
     pub version: i64,
+}
+
+/// How a group's members share the messages. A group with one member that clusters counts as
+/// clustering.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum MessageModel {
+    Clustering,
+    Broadcasting,
 }
 
 /// By topic name.

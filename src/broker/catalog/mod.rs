@@ -12,8 +12,8 @@ mod service;
 mod state;
 
 pub use definitions::{
-    Attributes, ConflictingFilters, Group, Subscription, Subscriptions, Topic, TopicConfig,
-    change_attributes,
+    Attributes, ConflictingFilters, Group, MessageModel, Subscription, Subscriptions, Topic,
+    TopicConfig, change_attributes,
 };
 pub(in crate::broker) use service::{CatalogChanges, create_read_only_topic};
 pub use state::Catalog;

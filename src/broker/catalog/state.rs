@@ -1,6 +1,8 @@
 //! The catalog as the log has it. Every shard has a copy, which only log entries change.
 
-use super::definitions::{ConflictingFilters, Group, Subscriptions, Topic, TopicConfig};
+use super::definitions::{
+    ConflictingFilters, Group, MessageModel, Subscriptions, Topic, TopicConfig,
+};
 use crate::broker::access::User;
 use crate::broker::state::{KindInfo, Malformed};
 use crate::broker::{BrokerError, BrokerResult, Event};
@@ -10,7 +12,7 @@ use crate::wire::record::Record;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -35,6 +37,9 @@ pub(in crate::broker) enum CatalogEntry {
         topics: Arc<Subscriptions>,
         #[serde(rename = "rivals", default, skip_serializing_if = "ConflictingFilters::is_empty")]
         conflicting: Arc<ConflictingFilters>,
+        /// Format 1 did not store it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        model: Option<MessageModel>,
     },
     User(Arc<User>),
     UserDeleted(Arc<str>),
@@ -76,6 +81,9 @@ pub struct Catalog {
     pub(super) link_count: usize,
     groups: BTreeMap<Arc<str>, Arc<Group>>,
     subscriptions: BTreeMap<Arc<str>, Arc<Subscriptions>>,
+    /// By topic name, the groups that subscribe to it.
+    subscribers: BTreeMap<String, BTreeSet<Arc<str>>>,
+    models: BTreeMap<Arc<str>, MessageModel>,
     conflicting_filters: BTreeMap<Arc<str>, Arc<ConflictingFilters>>,
     users: BTreeMap<Arc<str>, Arc<User>>,
     is_draining: bool,
@@ -151,7 +159,22 @@ impl Catalog {
 
     /// The groups whose heartbeats have named the topic.
     pub fn subscribers<'a>(&'a self, topic: &'a str) -> impl Iterator<Item = &'a Arc<str>> {
-        self.subscriptions.iter().filter(move |known| known.1.contains_key(topic)).map(|it| it.0)
+        self.subscribers.get(topic).into_iter().flatten()
+    }
+
+    /// As the group's members last said.
+    pub fn message_model(&self, group: &str) -> Option<MessageModel> {
+        self.models.get(group).copied()
+    }
+
+    fn remove_subscriptions(&mut self, group: &str) {
+        self.models.remove(group);
+        self.conflicting_filters.remove(group);
+        for topic in self.subscriptions.remove(group).iter().flat_map(|topics| topics.keys()) {
+            if self.subscribers.get_mut(topic).is_some_and(|it| it.remove(group) && it.is_empty()) {
+                self.subscribers.remove(topic);
+            }
+        }
     }
 
     pub(in crate::broker) fn users(&self) -> &BTreeMap<Arc<str>, Arc<User>> {
@@ -208,8 +231,8 @@ impl Catalog {
                 if topic.mapping.is_some() {
                     self.static_topics.insert(topic.id, topic.fenced_queues());
                     self.link_count += topic.link_count();
-                    return Some(Event::StaticTopicChanged(topic.id));
                 }
+                return Some(Event::TopicChanged(topic.id));
             }
             CatalogEntry::TopicDeleted(id) => {
                 self.remove_topic(id);
@@ -222,16 +245,19 @@ impl Catalog {
             }
             CatalogEntry::GroupDeleted { name, with_progress } => {
                 self.groups.remove(&name);
-                self.subscriptions.remove(&name);
-                self.conflicting_filters.remove(&name);
+                self.remove_subscriptions(&name);
                 return Some(Event::GroupDeleted { name, with_progress });
             }
-            CatalogEntry::Subscriptions { group, topics, conflicting } => {
+            CatalogEntry::Subscriptions { group, topics, conflicting, model } => {
                 if self.groups.contains_key(&group) {
-                    match conflicting.is_empty() {
-                        true => self.conflicting_filters.remove(&group),
-                        false => self.conflicting_filters.insert(group.clone(), conflicting),
-                    };
+                    self.remove_subscriptions(&group);
+                    if !conflicting.is_empty() {
+                        self.conflicting_filters.insert(group.clone(), conflicting);
+                    }
+                    self.models.extend(model.map(|model| (group.clone(), model)));
+                    for topic in topics.keys() {
+                        self.subscribers.entry(topic.clone()).or_default().insert(group.clone());
+                    }
                     self.subscriptions.insert(group, topics);
                 }
             }
@@ -249,6 +275,7 @@ impl Catalog {
                 group: group.clone(),
                 topics: topics.clone(),
                 conflicting,
+                model: self.message_model(group),
             }
         };
         let entries: Vec<_> = std::iter::once(CatalogEntry::LastTopicId(self.last_topic_id))

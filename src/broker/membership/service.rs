@@ -4,7 +4,7 @@ use super::sharing::takes_newest_filter;
 use super::table::{MemberKey, MemberTable};
 use super::view::{GroupView, conflicting_filters};
 use super::{GroupKey, Member, Role};
-use crate::broker::catalog::{CatalogEntry, ConflictingFilters, Subscriptions};
+use crate::broker::catalog::{CatalogEntry, ConflictingFilters, MessageModel, Subscriptions};
 use crate::broker::{BrokerError, BrokerResult, Context, Event, NewEntry, Notice, Reply, Service};
 use crate::store::Origin;
 use std::collections::{BTreeMap, BTreeSet};
@@ -158,15 +158,21 @@ impl Membership {
         let topics = Arc::new(self.merged_subscriptions(&group));
         let members: Vec<_> = self.members(Role::Consumer, &group).collect();
         let conflicting = Arc::new(conflicting_filters(&members, self.expected(&group)));
+        let model = Some(match members.iter().all(|member| member.consuming.is_broadcast()) {
+            true => MessageModel::Broadcasting,
+            false => MessageModel::Clustering,
+        });
         // An entry that is still on its way will replace what the catalog has.
         let is_logged = !self.logging.contains_key(&group)
             && cx.catalog.subscriptions(&group) == Some(&topics)
+            && cx.catalog.message_model(&group) == model
             && cx.catalog.conflicting_filters(&group).cloned().unwrap_or_default() == conflicting;
         if is_logged {
             return then(self, cx, Ok(()));
         }
         *self.logging.entry(group.clone()).or_default() += 1;
-        let entry = CatalogEntry::Subscriptions { group: group.clone(), topics, conflicting };
+        let entry =
+            CatalogEntry::Subscriptions { group: group.clone(), topics, conflicting, model };
         let entry = NewEntry::Payload(entry.envelope(), &entry.encode());
         cx.append(Origin::Broker, &[entry], |services, cx, outcome| {
             let this = &mut services.membership;

@@ -14,7 +14,10 @@ use crate::broker::membership::GroupViews;
 use crate::broker::produce::send::{Sent, Ticket};
 use crate::broker::{BrokerResult, BrokerSettings, Event, Services, ShardLayout};
 use crate::model::{Now, ShardId, TopicId, UnixMillis};
-use crate::store::{AppendBuffer, Envelope, Origin, Plan, Refusal, ShardStore, TopicChange};
+use crate::store::{
+    AppendBuffer, CleanerInput, Envelope, FirstOffsets, Origin, Plan, Refusal, ShardStore,
+    TopicChange, trim_inputs,
+};
 use crate::wire::properties::Indexed;
 use crate::wire::record::{Record, Stamp};
 use std::collections::VecDeque;
@@ -60,6 +63,8 @@ pub(in crate::broker) struct Startup {
     pub key_seed: u64,
     /// When the data folder was made, or restored from a backup.
     pub folder_made_at: Option<UnixMillis>,
+    /// The store was of format 1 until this start.
+    pub is_upgraded: bool,
 }
 
 pub(in crate::broker) struct Context<'a> {
@@ -175,6 +180,18 @@ impl Context<'_> {
     /// Logs a decision that the service has acted on already, and that nobody waits for.
     pub fn log_decision(&mut self, envelope: Envelope, payload: &[u8]) {
         self.append(Origin::Optimistic, &[NewEntry::Payload(envelope, payload)], |_, _, _| {});
+    }
+
+    /// Raises first offsets, even while other appends wait for room. Returns how many entries that
+    /// takes. They have no outcome, and each gives an `Event::Trimmed`.
+    pub fn log_trim(&mut self, topic: TopicId, firsts: &FirstOffsets) -> usize {
+        let before = self.outbox.outputs.len();
+        self.outbox.outputs.extend(trim_inputs(topic, firsts).map(Output::Commit));
+        self.outbox.outputs.len() - before
+    }
+
+    pub fn tell_cleaner(&mut self, input: CleanerInput) {
+        self.outbox.outputs.push(Output::Cleaner(input));
     }
 
     /// Appends a producer's records, of about `bytes` in all, which `put` writes.

@@ -5,7 +5,9 @@ use crate::broker::admin::client_request::{ClientRequest, ClientResponse};
 use crate::broker::produce::send::{Sent, Ticket};
 use crate::broker::{BrokerResult, Services};
 use crate::model::ShardId;
-use crate::store::{Append, CommitInput, Dispatch, ManagerInput, Reader, ViewUpdate};
+use crate::store::{
+    Append, CleanerInput, CleanerRequest, CommitInput, Dispatch, ManagerInput, Reader, ViewUpdate,
+};
 use futures_channel::oneshot;
 use std::sync::Arc;
 
@@ -20,6 +22,7 @@ pub enum ShardInput {
     Dispatch(Dispatch),
     Outcomes(Vec<Append>),
     View(ViewUpdate),
+    Cleaner(CleanerRequest),
     Run(Task),
     /// Only wakes the shard, for a deadline.
     Alarm,
@@ -30,6 +33,7 @@ pub enum Output {
     Shard(ShardId, ShardInput),
     Commit(CommitInput),
     Manager(ManagerInput),
+    Cleaner(CleanerInput),
     Read(ReadJob),
     Client(ClientOutput),
 }

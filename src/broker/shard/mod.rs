@@ -23,7 +23,7 @@ use crate::broker::produce::send::Sent;
 use crate::broker::state::Events;
 use crate::broker::{BrokerSettings, Event, Services, ShardLayout, State};
 use crate::model::{Now, ShardId};
-use crate::store::{CommitInput, Dispatch, QueueKey, Refusal, StoreResult, ViewUpdate};
+use crate::store::{CommitInput, Dispatch, QueueKey, Refusal, StoreResult};
 use crate::wire::record::Stamp;
 use context::{Outbox, Startup};
 use messages::Task;
@@ -72,9 +72,17 @@ pub struct Shard {
 impl Shard {
     /// Starts the services. No append of earlier ones may still be on its way to the log, and
     /// `key_seed` must be a new random number.
-    pub fn start(replica: Replica, settings: Arc<BrokerSettings>, key_seed: u64, now: Now) -> Self {
+    pub fn start(
+        mut replica: Replica,
+        settings: Arc<BrokerSettings>,
+        key_seed: u64,
+        now: Now,
+    ) -> Self {
+        replica.store.observe_clock(now);
+        let (folder_made_at, is_upgraded) =
+            (replica.folder_made_at, take(&mut replica.is_upgraded));
         let mut environment = Environment {
-            startup: Startup { settings, key_seed, folder_made_at: replica.folder_made_at },
+            startup: Startup { settings, key_seed, folder_made_at, is_upgraded },
             now,
             is_stopping: false,
             views: GroupViews::default(),
@@ -83,14 +91,18 @@ impl Shard {
             replica,
         };
         let services = Services::start(&mut environment.context());
-        Self { services, environment, events: Vec::new(), grown: Vec::new() }
+        let mut shard = Self { services, environment, events: Vec::new(), grown: Vec::new() };
+        // A service may have left a follow-up.
+        shard.run(|_, _| {});
+        shard
     }
 
     /// Drops the services, with all that they have decided and not handed to the log. What the
     /// replica still owes the store goes into `outputs`.
     pub fn into_replica(self, outputs: &mut Vec<Output>) -> Replica {
         let Environment { replica, outbox, .. } = self.environment;
-        let is_for_store = |it: &Output| matches!(it, Output::Commit(_) | Output::Manager(_));
+        let is_for_store =
+            |it: &Output| matches!(it, Output::Commit(_) | Output::Manager(_) | Output::Cleaner(_));
         outputs.extend(outbox.outputs.into_iter().filter(is_for_store));
         replica
     }
@@ -143,6 +155,7 @@ impl Shard {
 
     pub fn set_now(&mut self, now: Now) {
         self.environment.now = now;
+        self.environment.replica.store.observe_clock(now);
         self.environment.traffic.advance_day(now.wall);
     }
 
@@ -168,7 +181,11 @@ impl Shard {
             ShardInput::Outcomes(appends) => {
                 appends.into_iter().for_each(|append| self.complete(append.outcome))
             }
-            ShardInput::View(update) => self.update_view(&update),
+            ShardInput::View(update) => self.environment.replica.store.update_view(&update),
+            ShardInput::Cleaner(request) => {
+                self.environment.replica.note_overdue(&request);
+                self.run(|services, cx| services.retention.serve(cx, &services.progress, &request))
+            }
             ShardInput::Run(Task(task)) => self.run(task),
             ShardInput::Alarm => {}
         }
@@ -205,18 +222,6 @@ impl Shard {
                 self.environment.context().finish_send(ticket, sent);
             }
             Completion::Then(then) => self.run(|services, cx| then(services, cx, outcome)),
-        }
-    }
-
-    fn update_view(&mut self, update: &ViewUpdate) {
-        self.run(|services, cx| services.progress.report_unconsumed(cx, update));
-        let Environment { replica, outbox, .. } = &mut self.environment;
-        replica.update_view(update, &mut outbox.outputs);
-        if update.moves_start() {
-            self.raise(&Event::MessagesDeleted);
-        }
-        if let Some(before) = update.wants_live_below {
-            self.raise(&Event::LogExpiring(before));
         }
     }
 

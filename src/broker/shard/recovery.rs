@@ -2,19 +2,22 @@
 
 use super::Shard;
 use super::replica::Replica;
+use crate::broker::State;
 use crate::broker::{BrokerSettings, ShardLayout};
 use crate::disk::Disk;
-use crate::model::{LogPosition, Now, QueueOffset, ShardId};
+use crate::model::{LogPosition, Now, ShardId};
 use crate::store::{
-    self, Chunk, Committer, Entry, EntryKind, Layout, QueueKey, Recovered, Replay, Sealed,
-    SegmentManager, StoreResult, StoreSettings, ViewUpdate,
+    self, Checkpoint, Chunk, Cleaner, Committer, Entry, EntryKind, Layout, Recovered, Replay,
+    Sealed, SegmentManager, StoreError, StoreResult, StoreSettings, ViewUpdate, decode_bounds,
 };
+use crate::wire::record::Record;
 use std::sync::Arc;
 
 pub struct Opened {
     pub shards: Vec<Shard>,
     pub committer: Committer,
     pub manager: SegmentManager,
+    pub cleaner: Cleaner,
 }
 
 struct Recovery {
@@ -24,18 +27,28 @@ struct Recovery {
 }
 
 impl Replay for Recovery {
-    fn restore(&mut self, entries: &[u8]) -> StoreResult<()> {
-        let is_lost = |(_, entry): (_, Entry<'_>)| entry.kind() == EntryKind::LOST;
-        self.has_loss |= Entry::all(entries, LogPosition(0)).any(is_lost);
-        self.replicas.iter_mut().try_for_each(|replica| replica.state.restore(entries))
-    }
-
-    fn start_at(&mut self, base: LogPosition, ends: &[(QueueKey, QueueOffset)]) {
-        let last_indexed = ends.iter().map(|end| end.0.topic).max().filter(|_| self.has_loss);
+    fn restore(&mut self, checkpoint: &Checkpoint) -> StoreResult<()> {
+        let entries = || Entry::all(&checkpoint.entries, LogPosition(0)).map(|found| found.1);
         for Replica { state, store, .. } in &mut self.replicas {
-            last_indexed.into_iter().for_each(|topic| state.catalog.reserve_topic_id(topic));
-            store.start_at(base, ends.iter().copied().filter(|end| state.has_topic(end.0.topic)));
+            state.restore(&checkpoint.entries, checkpoint.link.running)?;
+            store.start_at(checkpoint.position);
         }
+        for entry in entries().filter(|entry| entry.kind() == EntryKind::LOST) {
+            self.has_loss = true;
+            self.replicas
+                .iter_mut()
+                .for_each(|replica| restore_lost_topic(&mut replica.state, &entry));
+        }
+        for entry in entries() {
+            let EntryKind { number: kind, version } = entry.kind();
+            let bounds = decode_bounds(&entry).ok_or(StoreError::UnknownEntry { kind, version })?;
+            let owner = self.replicas[0].layout.owner_of(entry.topic());
+            let Replica { state, store, .. } = &mut self.replicas[owner.0];
+            if state.has_topic(entry.topic()) {
+                bounds.into_iter().for_each(|(key, range)| store.restore_queue(key, range));
+            }
+        }
+        Ok(())
     }
 
     fn update_view(&mut self, update: &ViewUpdate) {
@@ -51,7 +64,7 @@ impl Replay for Recovery {
                 if self.has_loss {
                     make_up_for_loss(replica, position, &entry);
                 }
-                replica.apply(position, &entry, &mut events)?;
+                replica.apply(position, chunk.running, &entry, &mut events)?;
                 events.clear();
             }
         }
@@ -60,6 +73,16 @@ impl Replay for Recovery {
 
     fn seal(&mut self, sealed: Sealed) {
         self.replicas.iter_mut().for_each(|replica| drop(replica.store.seal(sealed, Vec::new())));
+    }
+}
+
+/// A checkpoint that a repair has salvaged holds one record of each topic in the log. A topic with
+/// no definition would count as deleted, and its messages would go.
+fn restore_lost_topic(state: &mut State, lost: &Entry<'_>) {
+    let Some(record) = Record::decode(lost.payload()) else { return };
+    state.catalog.reserve_topic_id(lost.topic());
+    if state.catalog.find_topic(record.topic).is_none_or(|known| known.id == lost.topic()) {
+        state.catalog.make_queue_for(lost.topic(), &record);
     }
 }
 
@@ -89,7 +112,7 @@ pub fn open(
     let layouts = (0..shards).map(|id| ShardLayout { id: ShardId(id), shards, owners });
     let replicas = layouts.map(|layout| Replica::new(layout, store_settings.tail_bytes)).collect();
     let mut recovery = Recovery { replicas, has_loss: false };
-    let Recovered { mut committer, manager } = store::recover(
+    let Recovered { mut committer, manager, cleaner, clock, is_upgraded } = store::recover(
         disk,
         layout,
         store_settings,
@@ -105,8 +128,14 @@ pub fn open(
         committer.restore_fences(topic.as_change());
     }
     let (settings, folder_made_at) = (Arc::new(settings), disk.created_at(&layout.format()));
-    let start = |replica| {
-        Shard::start(Replica { folder_made_at, ..replica }, settings.clone(), key_seed, now)
+    let start = |mut replica: Replica| {
+        replica.store.set_clock(clock);
+        Shard::start(
+            Replica { folder_made_at, is_upgraded, ..replica },
+            settings.clone(),
+            key_seed,
+            now,
+        )
     };
-    Ok(Opened { shards: replicas.into_iter().map(start).collect(), committer, manager })
+    Ok(Opened { shards: replicas.into_iter().map(start).collect(), committer, manager, cleaner })
 }

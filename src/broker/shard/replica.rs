@@ -2,11 +2,13 @@
 
 use super::messages::{Output, ShardInput};
 use crate::broker::catalog::Catalog;
+use crate::broker::retention::answer_query;
 use crate::broker::state::Events;
 use crate::broker::{Event, ShardLayout, State};
-use crate::model::{LogPosition, UnixMillis};
+use crate::model::{LogPosition, RunningMillis, UnixMillis};
 use crate::store::{
-    CommitInput, Dispatch, Entry, ManagerInput, QueueKey, ShardStore, StoreResult, ViewUpdate,
+    CleanerInput, CleanerRequest, CommitInput, Dispatch, Entry, ManagerInput, QueueKey, ShardStore,
+    StoreResult,
 };
 
 pub struct Replica {
@@ -15,12 +17,13 @@ pub struct Replica {
     pub(super) store: ShardStore,
     /// When the data folder was made, or restored from a backup.
     pub(super) folder_made_at: Option<UnixMillis>,
+    pub(super) is_upgraded: bool,
 }
 
 impl Replica {
     pub(super) fn new(layout: ShardLayout, tail_bytes: u64) -> Self {
         let (state, store) = (State::new(layout), ShardStore::new(tail_bytes));
-        Self { layout, state, store, folder_made_at: None }
+        Self { layout, state, store, folder_made_at: None, is_upgraded: false }
     }
 
     pub fn state(&self) -> &State {
@@ -33,10 +36,21 @@ impl Replica {
             ShardInput::Dispatch(dispatch) => {
                 self.apply_dispatch(dispatch, &mut Vec::new(), outputs, |_, _, _| {})?
             }
-            ShardInput::View(update) => self.update_view(&update, outputs),
+            ShardInput::View(update) => self.store.update_view(&update),
+            ShardInput::Cleaner(CleanerRequest::Query(query)) => {
+                let parts = (&self.state.catalog, &self.state.features, &self.store);
+                outputs.push(Output::Cleaner(answer_query(&query, self.layout, parts, |_| None)));
+            }
+            ShardInput::Cleaner(request) => self.note_overdue(&request),
             ShardInput::Outcomes(_) | ShardInput::Run(_) | ShardInput::Alarm => {}
         }
         Ok(())
+    }
+
+    pub(super) fn note_overdue(&mut self, request: &CleanerRequest) {
+        if let CleanerRequest::Overdue(overdue) = request {
+            self.store.set_overdue(overdue.clone());
+        }
     }
 
     /// Returns the queue that has gained a message, if one has.
@@ -44,12 +58,13 @@ impl Replica {
     pub(super) fn apply(
         &mut self,
         position: LogPosition,
+        running: RunningMillis,
         entry: &Entry<'_>,
         events: &mut Events,
     ) -> StoreResult<Option<QueueKey>> {
         let earlier = events.len();
-        if self.state.apply(position, entry, events)? {
-            return Ok(self.store.index(position, entry));
+        if self.state.apply(position, running, entry, events)? {
+            return Ok(self.store.apply(position, entry));
         }
         if let [.., Event::TopicDeleted(topic)] = events[earlier..] {
             self.store.remove_topic(topic);
@@ -67,11 +82,20 @@ impl Replica {
     ) -> StoreResult<()> {
         for chunk in dispatch.chunks {
             for (position, entry) in Entry::all(&chunk.entries, chunk.position) {
-                if let Some(queue) = self.apply(position, &entry, events)? {
+                if let Some(queue) = self.apply(position, chunk.running, &entry, events)? {
                     on_message(queue, &entry, &self.state.catalog);
                 }
             }
             self.store.cache(chunk);
+        }
+        for event in events.iter() {
+            if let &(Event::TopicChanged(topic)
+            | Event::Trimmed(topic)
+            | Event::TopicDeleted(topic)) = event
+                && self.layout.owns(topic)
+            {
+                outputs.push(Output::Cleaner(CleanerInput::TopicChanged(topic)));
+            }
         }
         self.store.advance(dispatch.end, dispatch.memory_mark);
         if let Some(sealed) = dispatch.sealed {
@@ -83,13 +107,5 @@ impl Replica {
             outputs.push(Output::Commit(CommitInput::Applied(self.layout.id)));
         }
         Ok(())
-    }
-
-    pub(super) fn update_view(&mut self, update: &ViewUpdate, outputs: &mut Vec<Output>) {
-        self.store.update_view(update);
-        if let Some(before) = update.wants_live_below {
-            let live = self.state.features.live_positions(before);
-            outputs.push(Output::Manager(ManagerInput::LivePositions(live)));
-        }
     }
 }

@@ -97,6 +97,7 @@ impl TestShard {
                 Output::Commit(CommitInput::Append(batch)) => log.uncommitted.push(batch),
                 Output::Client(ClientOutput::Sent(_, outcome)) => log.sent.push(outcome),
                 Output::Client(ClientOutput::Notice(_, notice)) => log.notices.push(notice),
+                Output::Cleaner(_) => {}
                 _ => panic!("the shard needs a disk"),
             }
         }
@@ -109,16 +110,23 @@ impl TestShard {
             self.end_turn();
             let Log { end, queue_ends, uncommitted, .. } = &mut *self.log.borrow_mut();
             for batch in uncommitted.drain(..) {
-                let (chunk, appends) = batch.commit_at(*end, |entry, position| {
-                    let mut stamp =
-                        Stamp { position, store_time: self.clock.now().wall, ..Stamp::default() };
-                    if entry.kind() == EntryKind::MESSAGE {
-                        let key = QueueKey { topic: entry.topic(), queue: entry.queue() };
-                        let next = queue_ends.entry(key).or_default();
-                        (stamp.queue_offset.0, *next) = (*next, *next + 1);
-                    }
-                    stamp
-                });
+                let (chunk, appends) = batch.commit_at(
+                    *end,
+                    self.clock.now().uptime.as_millis() as i64,
+                    |entry, position| {
+                        let mut stamp = Stamp {
+                            position,
+                            store_time: self.clock.now().wall,
+                            ..Stamp::default()
+                        };
+                        if entry.kind() == EntryKind::MESSAGE {
+                            let key = QueueKey { topic: entry.topic(), queue: entry.queue() };
+                            let next = queue_ends.entry(key).or_default();
+                            (stamp.queue_offset.0, *next) = (*next, *next + 1);
+                        }
+                        stamp
+                    },
+                );
                 *end = end.plus(chunk.entries.len());
                 let chunks = vec![chunk];
                 let dispatch = Dispatch {
@@ -217,7 +225,7 @@ impl TestShard {
     pub fn restart(&self) {
         self.log.borrow_mut().uncommitted.clear();
         let (checkpoint, mut replica) = (self.checkpoint(), Replica::new(LAYOUT, u64::MAX));
-        replica.state.restore(&checkpoint).unwrap();
+        replica.state.restore(&checkpoint, self.clock.now().uptime.as_millis() as i64).unwrap();
         let mut shard = self.shard.borrow_mut();
         replica.store = std::mem::take(&mut shard.environment.replica.store);
         *shard = Shard::start(replica, shard.settings().clone(), 2, self.clock.now());

@@ -12,8 +12,10 @@ use std::sync::Arc;
 pub enum Event {
     // From the log.
     QueueGrew(QueueKey),
-    /// One of the topic's queues may have been fenced.
-    StaticTopicChanged(TopicId),
+    /// Its settings have changed, or one of its queues has been fenced.
+    TopicChanged(TopicId),
+    /// The first offsets of some of the topic's queues have risen.
+    Trimmed(TopicId),
     TopicDeleted(TopicId),
     GroupChanged(Arc<str>),
     GroupDeleted {
@@ -26,12 +28,6 @@ pub enum Event {
     TransactionOpened(LogPosition),
     TransactionSetAside(LogPosition),
     TransactionEnded(LogPosition),
-
-    // From retention.
-    /// The log below this position has gone or is about to, but for its live entries.
-    LogExpiring(LogPosition),
-    /// The first offsets of some queues have risen.
-    MessagesDeleted,
 
     // From connections and from other services.
     ConnectionClosed(ConnectionId),

@@ -29,6 +29,14 @@ const OF_STORE: &[KindInfo] = &[
     KindInfo::plain(EntryKind::LOST, "lost"),
     KindInfo::plain(EntryKind::MESSAGE, "message"),
     KindInfo::plain(EntryKind::PADDING, "padding"),
+    KindInfo {
+        kind: EntryKind::QUEUE_BOUNDS,
+        name: "queue_bounds",
+        describe: |payload| {
+            let queues: Vec<(u32, u64, u64)> = decode_payload(payload).ok()?;
+            Some(serde_json::json!({ "queues": queues }))
+        },
+    },
 ];
 
 pub(in crate::broker) fn all_kinds() -> impl Iterator<Item = &'static KindInfo> {

@@ -16,7 +16,7 @@ pub(in crate::broker) use replicated::{Applied, Committed, Events, Replicated, S
 
 use crate::broker::catalog::Catalog;
 use crate::broker::features::FeatureStates;
-use crate::model::{LogPosition, ShardId, TopicId, UnixMillis};
+use crate::model::{LogPosition, RunningMillis, ShardId, TopicId, UnixMillis};
 use crate::store::{Entry, EntryKind, Snapshot, StoreError, StoreResult};
 
 /// Which shard this is, and how topics and groups are divided among the shards.
@@ -73,6 +73,7 @@ impl State {
     pub fn apply(
         &mut self,
         position: LogPosition,
+        running: RunningMillis,
         entry: &Entry<'_>,
         events: &mut Vec<Event>,
     ) -> StoreResult<bool> {
@@ -86,7 +87,7 @@ impl State {
         let Some(topic) = own.flatten() else { return Ok(false) };
         let is_known = entry.kind() == EntryKind::MESSAGE || kind_info(entry.kind()).is_some();
         is_known.then_some(()).ok_or(Malformed).map_err(unreadable)?;
-        let committed = Committed { position, entry: *entry, topic, catalog };
+        let committed = Committed { position, running, entry: *entry, topic, catalog };
         features.apply(&committed, events).map(|()| true).map_err(unreadable)
     }
 
@@ -107,13 +108,13 @@ impl State {
     }
 
     /// Takes the entries of a checkpoint, which come in no order between shards.
-    pub fn restore(&mut self, entries: &[u8]) -> StoreResult<()> {
+    pub fn restore(&mut self, entries: &[u8], running: RunningMillis) -> StoreResult<()> {
         let mut events = Vec::new();
         // The catalog goes first, since an entry of an unknown topic is skipped.
         for is_catalog in [true, false] {
             for (position, entry) in Entry::all(entries, LogPosition(0)) {
                 if (entry.topic() == TopicId::EVERY_SHARD) == is_catalog {
-                    self.apply(position, &entry, &mut events)?;
+                    self.apply(position, running, &entry, &mut events)?;
                     events.clear();
                 }
             }

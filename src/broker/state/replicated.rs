@@ -3,7 +3,7 @@
 use super::event::Event;
 use super::kinds::{KindInfo, Malformed};
 use crate::broker::catalog::{Catalog, Topic};
-use crate::model::{LogPosition, TopicId, UnixMillis};
+use crate::model::{LogPosition, RunningMillis, TopicId, UnixMillis};
 use crate::store::{Entry, LivePositions, Snapshot};
 
 pub(in crate::broker) type Events = Vec<Event>;
@@ -13,6 +13,8 @@ pub(in crate::broker) type Applied = Result<(), Malformed>;
 pub(in crate::broker) struct Committed<'a> {
     /// It means nothing for an entry of a checkpoint.
     pub position: LogPosition,
+    /// Of its frame, or of the frame before a checkpoint.
+    pub running: RunningMillis,
     pub entry: Entry<'a>,
     pub topic: &'a Topic,
     pub catalog: &'a Catalog,
@@ -50,10 +52,10 @@ pub(in crate::broker) trait Replicated: Default {
 
     fn remove(&mut self, scope: Scope<'_>, events: &mut Events);
 
-    /// The entries below `before` that the feature will still read, and that retention must
-    /// therefore keep. Their order is free.
-    fn live_positions(&self, _before: LogPosition) -> LivePositions {
-        Box::new(std::iter::empty())
+    /// The entries that the feature will still read, and that compaction must therefore keep.
+    /// Capturing them must be cheap too.
+    fn live_positions(&self) -> LivePositions {
+        Box::new(|_| {})
     }
 }
 

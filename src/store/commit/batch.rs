@@ -8,6 +8,7 @@ use crate::wire::properties::Indexed;
 use crate::wire::record::{Record, Stamp};
 use bytes::BytesMut;
 use std::mem;
+use std::time::Duration;
 #[cfg(test)]
 use {
     crate::model::LogPosition,
@@ -36,11 +37,13 @@ pub struct TopicShape {
     /// The number of queues that can hold a message, including those that clients only read.
     pub queues: u32,
     pub is_writable: bool,
+    /// How soon a segment must be sealed once it holds a message of the topic.
+    pub seal_age: Option<Duration>,
 }
 
 impl TopicShape {
     pub fn new(queues: u32, is_writable: bool) -> Self {
-        Self { queues, is_writable }
+        Self { queues, is_writable, seal_age: None }
     }
 }
 
@@ -66,7 +69,7 @@ pub enum Refusal {
     Fenced,
     #[error(
         "the broker's disk is full; free some space, or set --retention-size or --retention-disk \
-         to delete the oldest messages instead"
+         to delete old messages instead"
     )]
     DiskFull,
     #[error(
@@ -171,6 +174,7 @@ impl Batch {
     pub fn commit_at(
         mut self,
         position: LogPosition,
+        running: i64,
         mut stamp: impl FnMut(&Entry<'_>, LogPosition) -> Stamp,
     ) -> (Chunk, Vec<Append>) {
         let mut at = 0;
@@ -185,6 +189,6 @@ impl Batch {
                 at += size;
             }
         }
-        (Chunk { position, entries: self.entries.freeze(), memory_mark: 0 }, self.appends)
+        (Chunk { position, entries: self.entries.freeze(), memory_mark: 0, running }, self.appends)
     }
 }

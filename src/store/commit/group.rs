@@ -4,7 +4,7 @@
 use super::topics::Topics;
 use super::{Append, Chunk};
 use crate::disk::BLOCK_BYTES;
-use crate::model::{LogPosition, QueueOffset, ShardId, TopicId, UnixMillis};
+use crate::model::{LogPosition, QueueOffset, RunningMillis, ShardId, TopicId, UnixMillis};
 use crate::store::commit_log::entry::ENVELOPE_BYTES;
 use crate::store::commit_log::frame::{FrameLink, HEADER_BYTES};
 use crate::store::commit_log::segment::Segment;
@@ -37,6 +37,7 @@ pub(super) struct WriteGroup {
     pub(super) start: LogPosition,
     pub(super) end: LogPosition,
     pub(super) time: UnixMillis,
+    pub(super) running: RunningMillis,
     pub(super) entries_checksum: u64,
     pub(super) chunks: Vec<(Chunk, ShardSet)>,
     /// The batches whose last append is in this frame.
@@ -116,6 +117,7 @@ impl WriteGroup {
                 position: LogPosition(self.end.0 - self.run_bytes as u64),
                 entries: batch_entries.split_to(self.run_bytes).freeze(),
                 memory_mark: self.memory_mark,
+                running: self.running,
             };
             self.chunks.push((chunk, std::mem::take(&mut self.run_recipients)));
             self.run_bytes = 0;

@@ -1,11 +1,11 @@
 //! What the commit core receives and sends.
 
 use super::{Append, Batch};
-use crate::model::{LogPosition, ShardId};
-use crate::store::ManagerInput;
+use crate::model::{LogPosition, RunningMillis, ShardId};
 use crate::store::commit_log::frame::FrameLink;
 use crate::store::commit_log::segment::Segment;
-use bytes::Bytes;
+use crate::store::{LogFile, ManagerInput, Room};
+use bytes::{Bytes, BytesMut};
 
 #[derive(Debug)]
 pub enum CommitInput {
@@ -16,7 +16,12 @@ pub enum CommitInput {
     Segment(Segment),
     /// There is no room for that segment. It still comes if room is made.
     NoSegment,
-    DiskFull(bool),
+    Room(Room),
+    /// One `TRIM` entry. It overtakes the appends that wait for room, since it may be what makes
+    /// room, and it has no outcome.
+    Trim(BytesMut),
+    /// The wall clock has gone back, which an idle log would not notice.
+    ClockStepped,
     /// Retention cannot go on until a checkpoint is written.
     CheckpointNow,
     /// The size of the latest checkpoint. The larger it is, the later the next one comes.
@@ -38,6 +43,8 @@ pub struct Chunk {
     pub entries: Bytes,
     /// The memory that all chunks up to this one have taken; the tail cache evicts by it.
     pub memory_mark: u64,
+    /// Of their frame.
+    pub running: RunningMillis,
 }
 
 /// The acknowledged chunks that concern one shard.
@@ -56,7 +63,15 @@ pub struct Dispatch {
 pub struct Sealed {
     pub segment: Segment,
     pub link: FrameLink,
+    /// Where that frame ends.
+    pub frames_end: LogPosition,
     pub wants_checkpoint: bool,
+}
+
+impl Sealed {
+    pub(in crate::store) fn file(&self) -> LogFile {
+        LogFile::of_segment(self.segment, self.link, self.frames_end)
+    }
 }
 
 /// One direct write. Its offset and length are whole blocks.

@@ -19,12 +19,13 @@ pub(super) use batch::MAX_APPEND_BYTES;
 pub use batch::{Append, AppendBuffer, Batch, Origin, Refusal, TopicChange, TopicShape};
 pub use messages::{Chunk, CommitInput, CommitOutput, Dispatch, Sealed, Write};
 
+use super::clock::STEP_BACK_MILLIS;
 use super::commit_log::frame::{FrameHeader, FrameLink, HEADER_BYTES};
 use super::commit_log::segment::Segment;
-use super::{AckMode, ManagerInput, StoreSettings};
+use super::{AckMode, ManagerInput, Room, StoreClock, StoreSettings};
 use crate::disk::BLOCK_BYTES;
-use crate::model::{LogPosition, Now, QueueOffset, ShardId, TopicId};
-use bytes::Buf;
+use crate::model::{LogPosition, Now, QueueOffset, RunningMillis, ShardId, TopicId, UnixMillis};
+use bytes::{Buf, BytesMut};
 use group::WriteGroup;
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -36,6 +37,8 @@ const FRAME_BYTES: usize = (4 << 20) - 3 * BLOCK_BYTES;
 pub const WRITES_IN_FLIGHT: usize = 2;
 /// Bounds the memory of the indexes, whatever the segment size.
 const INDEX_ROWS_PER_SEGMENT: u32 = 1 << 19;
+/// While a segment has no successor, only trims may use this last part of it.
+const SHARE_FOR_TRIMS: u64 = 64;
 const REPORT_EVERY_BYTES: u64 = 4 << 20;
 /// The log waits for a shard that is this many reports behind.
 const UNANSWERED_REPORTS: u32 = 8;
@@ -51,8 +54,8 @@ pub(super) struct LogEnd {
     /// The bytes of the last block that lie before `position`.
     pub partial_block: Vec<u8>,
     pub index_rows: u32,
-    /// How long ago the segment got its first frame.
-    pub age: Option<Duration>,
+    /// When the segment got its first frame.
+    pub opened: Option<RunningMillis>,
     pub last_checkpoint: LogPosition,
 }
 
@@ -85,14 +88,15 @@ pub struct Committer {
     /// The end of the log, including the frames in flight.
     log: LogEnd,
     written: LogPosition,
-    seal_due: Option<Duration>,
+    clock: StoreClock,
+    trims: VecDeque<BytesMut>,
     next_segment: Option<Segment>,
     has_asked_for_segment: bool,
     is_segment_denied: bool,
     /// Set while the last segment is full. It holds the `Origin::Optimistic` appends that wait for
     /// room. Shards make no more of them once they hear that the log is full, which bounds these.
     deferred: Option<Batch>,
-    is_disk_full: bool,
+    room: Room,
     must_checkpoint: bool,
     checkpoint_bytes: u64,
     synced: LogPosition,
@@ -105,7 +109,7 @@ pub struct Committer {
 }
 
 impl Committer {
-    pub(super) fn new(settings: StoreSettings, log: LogEnd, now: Now) -> Self {
+    pub(super) fn new(settings: StoreSettings, log: LogEnd, clock: StoreClock, now: Now) -> Self {
         Self {
             settings,
             topics: Topics::default(),
@@ -117,13 +121,15 @@ impl Committer {
             memory_mark: 0,
             header: [0; HEADER_BYTES],
             written: log.position,
-            seal_due: log.age.map(|age| now.uptime + settings.seal_age().saturating_sub(age)),
+            clock,
+            trims: VecDeque::new(),
             next_segment: None,
             has_asked_for_segment: false,
             is_segment_denied: false,
             deferred: None,
-            is_disk_full: false,
-            must_checkpoint: false,
+            room: Room::default(),
+            // A larger segment is from before a limit was set, and would count against that.
+            must_checkpoint: log.segment.size > settings.segment_bytes && settings.has_limit(),
             checkpoint_bytes: 0,
             synced: log.position,
             sync_due: None,
@@ -151,7 +157,9 @@ impl Committer {
             CommitInput::Applied(shard) => self.unanswered_reports[shard.0] -= 1,
             CommitInput::Segment(segment) => self.take_segment(segment),
             CommitInput::NoSegment => self.is_segment_denied = true,
-            CommitInput::DiskFull(is_full) => self.is_disk_full = is_full,
+            CommitInput::Room(room) => self.room = room,
+            CommitInput::Trim(entry) => self.trims.push_back(entry),
+            CommitInput::ClockStepped => {}
             CommitInput::CheckpointNow => self.must_checkpoint = true,
             CommitInput::CheckpointBytes(bytes) => self.checkpoint_bytes = bytes,
         }
@@ -183,9 +191,31 @@ impl Committer {
         // A seal that waits for its segment, a write or a shard goes on when that input comes.
         let is_waiting =
             self.has_asked_for_segment && self.next_segment.is_none() || self.is_writing();
-        let seal_due = self.seal_due.filter(|_| !is_waiting && !self.is_too_far_ahead());
+        let seal_due = self.seal_due().filter(|_| !is_waiting && !self.is_too_far_ahead());
         let sync_due = self.sync_due.filter(|_| self.syncing_to.is_none());
         [seal_due, sync_due, self.note_due].into_iter().flatten().min()
+    }
+
+    /// The uptime at which the open segment is too old.
+    fn seal_due(&self) -> Option<Duration> {
+        let age = self.topics.seal_age.unwrap_or(Duration::MAX).min(self.settings.seal_age());
+        let due = self.log.opened?.saturating_add(age.as_millis().try_into().unwrap_or(i64::MAX));
+        Some(self.clock.uptime_at(due))
+    }
+
+    /// The next frame's store time, and whether the segment must be sealed so that it can step back.
+    ///
+    /// Store time never decreases within a segment, so that a queue can be searched by it.
+    fn store_time(&self, now: Now) -> (UnixMillis, bool) {
+        let last = self.log.link;
+        if last.time.saturating_sub(now.wall) <= STEP_BACK_MILLIS {
+            (now.wall.max(last.time), false)
+        } else if self.log.position == self.log.segment.first_frame() {
+            (now.wall, false)
+        } else {
+            // It goes on as the earlier clock would, so the seal shows how far that was ahead.
+            (last.time.saturating_add(self.clock.running(now).saturating_sub(last.running)), true)
+        }
     }
 
     fn is_too_far_ahead(&self) -> bool {
@@ -218,17 +248,24 @@ impl Committer {
         if !self.may_start_write() || self.is_too_far_ahead() {
             return None;
         }
-        // Store time never decreases, so that a queue can be searched by it.
-        self.group.restart(self.log.position, now.wall.max(self.log.link.time), self.memory_mark);
-        let is_segment_full = self.stamp_waiting();
+        let (time, must_step_back) = self.store_time(now);
+        self.group.restart(self.log.position, time, self.memory_mark);
+        self.group.running = self.clock.running(now);
+        let has_no_room_for_trim = self.stamp_trims();
+        // Appends wait a moment for the right time, unless the next segment is not in sight.
+        let is_segment_full = (!must_step_back || self.is_segment_denied) && self.stamp_waiting();
         if is_segment_full && self.is_segment_denied {
             // Every append is refused from here on, so that no barrier overtakes a deferred one.
             self.deferred = Some(Batch::default());
             self.outputs.push(CommitOutput::Manager(ManagerInput::LogFull(true)));
             self.stamp_waiting();
         }
-        let is_old = self.seal_due.is_some_and(|due| due <= now.uptime);
-        let wants_seal = is_segment_full || is_old || self.must_checkpoint;
+        let is_old = self.seal_due().is_some_and(|due| due <= now.uptime);
+        let wants_seal = is_segment_full
+            || has_no_room_for_trim
+            || is_old
+            || must_step_back
+            || self.must_checkpoint;
         if (wants_seal || is_half_used(&self.log, self.group.end)) && !self.has_asked_for_segment {
             self.has_asked_for_segment = true;
             self.outputs.push(CommitOutput::Manager(ManagerInput::SegmentWanted));
@@ -249,10 +286,28 @@ impl Committer {
     }
 
     /// Returns whether it stopped for lack of room in the segment.
+    fn stamp_trims(&mut self) -> bool {
+        let (segment, owners) = (self.log.segment, self.settings.owners());
+        while self.group.entry_bytes() < FRAME_BYTES / 2
+            && let Some(entry) = self.trims.front_mut()
+        {
+            if self.group.end.plus(entry.len() + HEADER_BYTES) > segment.end() {
+                return true;
+            }
+            self.group.add(entry, &mut self.topics, segment.salt, owners);
+            self.group.end_run(entry);
+            self.trims.pop_front();
+        }
+        false
+    }
+
+    /// Returns whether it stopped for lack of room in the segment.
     fn stamp_waiting(&mut self) -> bool {
         let segment = self.log.segment;
         // The frame that seals must always fit.
-        let last_end = LogPosition(segment.end().0 - HEADER_BYTES as u64);
+        let kept =
+            if self.next_segment.is_some() { 0 } else { u64::from(segment.size) / SHARE_FOR_TRIMS };
+        let last_end = LogPosition(segment.end().0 - HEADER_BYTES as u64 - kept);
         let fresh_room = self.settings.segment_bytes as usize - BLOCK_BYTES - 2 * HEADER_BYTES;
         let limit = fresh_room.min(MAX_APPEND_BYTES) as u32;
         while let Some(batch) = self.waiting.front_mut() {
@@ -267,14 +322,7 @@ impl Committer {
                         deferred.appends.push(append.clone());
                     }
                     Err(Refusal::DiskFull)
-                } else if self.is_disk_full && append.origin == Origin::Producer {
-                    Err(Refusal::DiskFull)
-                } else if self.is_disk_full
-                    && append.origin == Origin::Retry
-                    && self.next_segment.is_none()
-                    && is_half_used(&self.log, self.group.end)
-                {
-                    // The second half of the last segment is kept for acks and administration.
+                } else if !self.room.admits(append.origin) {
                     Err(Refusal::DiskFull)
                 } else {
                     self.topics.check(entries, append.origin)
@@ -331,9 +379,14 @@ impl Committer {
             position: group.start,
             synced: self.synced,
             time: group.time,
+            running: group.running,
             previous_checksum: self.log.link.checksum,
             entries_checksum: group.entries_checksum as u32,
         };
+        if self.log.link.time.saturating_sub(group.time) > STEP_BACK_MILLIS {
+            let seconds = self.log.link.time.saturating_sub(group.time) / 1000;
+            tracing::warn!("the clock has gone back by {seconds} s, and store times now follow it");
+        }
         (self.header, group.link) = header.encode();
         (self.log.position, self.log.link) = (group.end, group.link);
         let start = segment.offset_of(group.start) - self.log.partial_block.len();
@@ -371,7 +424,7 @@ impl Committer {
     pub fn write_done(&mut self, now: Now) {
         let mut group = self.in_flight.pop_front().expect("a write is in flight");
         self.written = group.end;
-        self.seal_due.get_or_insert(now.uptime + self.settings.seal_age());
+        self.log.opened.get_or_insert(group.running);
         self.note_due = Some(now.uptime + IDLE_BEFORE_NOTE);
         if self.syncs(&group) {
             (self.synced, self.sync_due) = (self.written, None);
@@ -388,7 +441,9 @@ impl Committer {
         let next = self.next_segment.take().expect("a frame seals only with a successor at hand");
         let segment = std::mem::replace(&mut self.log.segment, next);
         // Checkpoints then take at most a third of the bytes written.
-        let is_worth_it = next.base.0 - self.log.last_checkpoint.0 >= 2 * self.checkpoint_bytes;
+        let distance = (2 * self.checkpoint_bytes).min(self.settings.longest_replay());
+        let is_worth_it = next.base.0 - self.log.last_checkpoint.0 >= distance;
+        let frames_end = self.written;
         let wants_checkpoint = std::mem::take(&mut self.must_checkpoint) || is_worth_it;
         if wants_checkpoint {
             self.log.last_checkpoint = next.base;
@@ -396,8 +451,8 @@ impl Committer {
         (self.log.position, self.log.index_rows) = (next.first_frame(), 0);
         self.written = self.log.position;
         self.log.partial_block.clear();
-        (self.seal_due, self.has_asked_for_segment) = (None, false);
-        Sealed { segment, link: self.log.link, wants_checkpoint }
+        (self.log.opened, self.topics.seal_age, self.has_asked_for_segment) = (None, None, false);
+        Sealed { segment, link: self.log.link, frames_end, wants_checkpoint }
     }
 
     /// Wakes only the shards that have something to apply, and now and then all of them.

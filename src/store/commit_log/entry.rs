@@ -20,7 +20,7 @@ const TAG_HASH_AT: usize = 20;
 const SETTLES_AT: usize = 24;
 const HOLDS_RECORD: u8 = 1;
 
-/// What a payload means. The store knows only these three; the broker defines the rest.
+/// What a payload means. The store knows only these; the broker defines the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EntryKind {
     pub number: u8,
@@ -34,6 +34,10 @@ impl EntryKind {
     pub const LOST: Self = Self { number: 0, version: 1 };
     /// Ends a frame at the end of a block, so that the next write shares no block with it.
     pub const PADDING: Self = Self { number: 21, version: 1 };
+    /// Deletes the oldest messages of some of a topic's queues.
+    pub const TRIM: Self = Self { number: 22, version: 1 };
+    /// In a checkpoint, where a topic's queues start and end.
+    pub const QUEUE_BOUNDS: Self = Self { number: 23, version: 1 };
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -113,6 +117,10 @@ impl<'a> Entry<'a> {
         self.0[at..at + N].try_into().expect("the slice has N bytes")
     }
 
+    pub fn bytes(&self) -> &'a [u8] {
+        self.0
+    }
+
     pub fn size(&self) -> usize {
         self.0.len()
     }
@@ -165,6 +173,11 @@ impl<'a> Entry<'a> {
 
     /// Whether these are the bytes that were written at `position` of the segment with this salt.
     pub fn verify(&self, position: LogPosition, salt: u64) -> bool {
+        self.checksum_at(position, salt) == Some(self.checksum())
+    }
+
+    /// `None` if it holds a record that names another position.
+    fn checksum_at(&self, position: LogPosition, salt: u64) -> Option<u64> {
         let mut crc = crc32fast::Hasher::new();
         let mut stamp = Stamp { position, ..Stamp::default() };
         if self.holds_record() {
@@ -177,13 +190,19 @@ impl<'a> Entry<'a> {
         } else {
             crc.update(&self.0[CHECKSUM_BYTES..]);
         }
-        stamp.position == position && salted(crc.finalize().into(), &stamp, salt) == self.checksum()
+        (stamp.position == position).then(|| salted(crc.finalize().into(), &stamp, salt))
     }
 }
 
 fn salted(crc: u64, stamp: &Stamp, salt: u64) -> u64 {
     let words = [crc, stamp.position.0, stamp.queue_offset.0, stamp.store_time.cast_unsigned()];
     words.into_iter().fold(salt, mix)
+}
+
+/// Gives a verified entry the checksum for a file with another salt.
+pub fn change_salt(entry: &mut [u8], position: LogPosition, salt: u64) {
+    let checksum = Entry(entry).checksum_at(position, salt).expect("the entry is verified");
+    entry[..CHECKSUM_BYTES].copy_from_slice(&checksum.to_be_bytes());
 }
 
 /// Finishes a built entry for its place in the log, and returns its final checksum.

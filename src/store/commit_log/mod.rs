@@ -5,8 +5,8 @@ pub mod frame;
 pub mod scan;
 pub mod segment;
 
-/// Stands in the `format` file and in the header of every segment, frame and checkpoint.
-pub const FORMAT_VERSION: u16 = 1;
+/// Stands in the `format` file, and in the header of every new frame and checkpoint.
+pub const FORMAT_VERSION: u16 = 2;
 
 /// Folds a word into a running checksum (the finaliser of SplitMix64).
 pub(super) fn mix(state: u64, word: u64) -> u64 {

@@ -1,13 +1,15 @@
 //! A segment file: one header block, then frames.
 
-use super::FORMAT_VERSION;
 use crate::disk::{BLOCK_BYTES, DiskResult, File};
 use crate::model::LogPosition;
+use crate::store::FileId;
 use crate::wire::Cursor;
 use bytes::BufMut;
 use serde::{Deserialize, Serialize};
 
 const MAGIC: [u8; 4] = *b"RMQS";
+/// The header has not changed since the first format.
+const VERSION: u16 = 1;
 const HEADER_BYTES: usize = 30;
 const SIZE_AT: usize = 14;
 
@@ -21,6 +23,10 @@ pub struct Segment {
 }
 
 impl Segment {
+    pub fn id(&self) -> FileId {
+        FileId { base: self.base, generation: 0, salt: self.salt }
+    }
+
     pub fn first_frame(&self) -> LogPosition {
         self.base.plus(BLOCK_BYTES)
     }
@@ -36,7 +42,7 @@ impl Segment {
 
     pub fn header(&self) -> Vec<u8> {
         let mut bytes = MAGIC.to_vec();
-        bytes.put_u16(FORMAT_VERSION);
+        bytes.put_u16(VERSION);
         bytes.put_u64(self.base.0);
         bytes.put_u32(self.size);
         bytes.put_u64(self.salt);

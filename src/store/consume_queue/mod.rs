@@ -1,9 +1,12 @@
 //! ConsumeQueues are the indexes from a queue offset to the message's position in the log. Each
 //! message has one slot.
 //!
-//! A shard holds the recent part of each queue in memory. The rest is in one file per segment.
+//! A shard holds the recent part of each queue in memory. The rest is in one index for each
+//! sealed file of the log.
 
+pub(super) mod bounds;
 pub(super) mod file;
+pub(super) mod filter;
 pub(super) mod memory;
 
 use crate::model::{LogPosition, QueueId, QueueOffset, TagFilter, TopicId, UnixMillis};
@@ -20,7 +23,7 @@ pub struct QueueKey {
     pub queue: QueueId,
 }
 
-/// The end offsets of the queues that have ever held a message, at one position of the log.
+/// The end offsets of some queues.
 pub type QueueEnds = Vec<(QueueKey, QueueOffset)>;
 
 /// The payload of a `LOST` entry. A later message shows by its offset that earlier ones are gone;
@@ -48,6 +51,29 @@ pub struct Slot {
     pub store_time: UnixMillis,
 }
 
+impl Slot {
+    /// The slot of an entry that holds a record.
+    #[inline]
+    pub(super) fn of(
+        position: LogPosition,
+        entry: &super::Entry<'_>,
+        store_time: UnixMillis,
+    ) -> Self {
+        Self { position, size: entry.size() as u32, tag_hash: entry.tag_hash(), store_time }
+    }
+}
+
+/// Where an entry lies in its file. An index has one for each timer and half message, and in a
+/// compacted file for each message too.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub position: LogPosition,
+    pub offset: u32,
+    pub size: u32,
+    /// It holds a record that is in no queue.
+    pub is_waiting: bool,
+}
+
 #[derive(Clone, Debug)]
 pub struct QueueRead {
     pub key: QueueKey,
@@ -68,11 +94,14 @@ pub struct Found {
 }
 
 impl QueueRead {
-    /// Picks from the slots that start at `from`. Also returns the offset to go on from.
-    pub(super) fn select(&self, slots: impl Iterator<Item = Slot>) -> (Vec<Slot>, QueueOffset) {
+    /// Picks from the slots from `from` on. Also returns the offset to go on from.
+    pub(super) fn select(
+        &self,
+        slots: impl Iterator<Item = (QueueOffset, Slot)>,
+    ) -> (Vec<Slot>, QueueOffset) {
         let mut chosen = Vec::with_capacity(self.max_messages.min(slots.size_hint().0));
         let (mut bytes, mut next) = (0, self.from);
-        for slot in slots.take(SCAN_SLOTS) {
+        for (offset, slot) in slots.take(SCAN_SLOTS) {
             let is_wanted = self.filter.as_ref().is_none_or(|it| it.may_take(slot.tag_hash));
             if is_wanted && slot.size > 0 {
                 bytes += slot.size as usize;
@@ -82,7 +111,7 @@ impl QueueRead {
                 }
                 chosen.push(slot);
             }
-            next = next.plus(1);
+            next = offset.plus(1);
         }
         (chosen, next)
     }

@@ -1,13 +1,10 @@
-//! A segment's `.keys` file: one table, sorted by hash and then by position.
+//! A `.keys` file: one table, sorted by hash and then by place.
 
 use super::KeyRow;
 use super::memory::KeyBlock;
 use crate::disk::{Disk, DiskResult, NewFile};
-use crate::model::LogPosition;
-use crate::store::commit_log::frame::FrameLink;
-use crate::store::commit_log::segment::Segment;
 use crate::store::table::{Row, TableReader, TableWriter, pages_for, partition_point};
-use crate::store::{Layout, StoreResult};
+use crate::store::{Layout, LogFile, StoreResult};
 use crate::wire::Cursor;
 use bytes::BufMut;
 
@@ -24,32 +21,26 @@ impl Row for KeyRow {
     }
 }
 
+/// Returns the index's size.
 pub fn write<'a>(
     disk: &dyn Disk,
     layout: &Layout,
-    segment: &Segment,
-    seal: FrameLink,
+    file: LogFile,
     blocks: impl Iterator<Item = &'a KeyBlock>,
-) -> DiskResult<()> {
+) -> DiskResult<u64> {
     let mut rows: Vec<KeyRow> = blocks.flat_map(|block| block.rows.iter()).copied().collect();
     rows.sort_unstable_by_key(|row| u64::from(row.hash) << 32 | u64::from(row.offset));
-    let file = NewFile::create(disk, layout.key_index(segment.base))?;
+    let output = NewFile::create(disk, layout.key_index(file.id))?;
     let pages = pages_for::<KeyRow>(rows.len());
-    let mut writer = TableWriter::create(file, segment, seal, rows.len(), pages)?;
+    let mut writer = TableWriter::create(output, file, [rows.len(), 0, 0], pages, &[])?;
     writer.write_table(rows)?;
     writer.publish()
 }
 
-/// The positions of the records that have a key with this hash, oldest first.
-pub fn positions(
-    table: &mut TableReader<'_>,
-    segment: &Segment,
-    hash: u32,
-) -> StoreResult<Vec<LogPosition>> {
-    let rows = table.header.rows;
+/// Where in the indexed file the records start that have a key with this hash, oldest first.
+pub fn offsets(table: &mut TableReader<'_>, hash: u32) -> StoreResult<Vec<u32>> {
+    let rows = table.header.rows[0];
     let first = partition_point(rows, |at| Ok(table.row::<KeyRow>(0, at)?.hash < hash))?;
     let end = partition_point(rows, |at| Ok(table.row::<KeyRow>(0, at)?.hash <= hash))?;
-    (first..end)
-        .map(|at| Ok(segment.base.plus(table.row::<KeyRow>(0, at)?.offset as usize)))
-        .collect()
+    (first..end).map(|at| Ok(table.row::<KeyRow>(0, at)?.offset)).collect()
 }

@@ -28,6 +28,10 @@ impl RecentKeys {
         Self { open_base, ..Self::default() }
     }
 
+    pub fn open_base(&self) -> LogPosition {
+        self.open_base
+    }
+
     pub fn push(&mut self, key: &str, position: LogPosition) {
         let offset = (position.0 - self.open_base.0) as u32;
         self.open_rows.push(KeyRow { hash: key_hash(key), offset });

@@ -14,7 +14,7 @@ use std::ops::RangeInclusive;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KeyRow {
     pub hash: u32,
-    /// The entry's distance from the segment's base, in bytes.
+    /// Where the entry starts in its file.
     pub offset: u32,
 }
 
@@ -34,12 +34,13 @@ pub struct KeyQuery {
 }
 
 impl KeyQuery {
-    pub(super) fn matches(&self, entry: &Entry<'_>) -> bool {
+    /// A record counts as stored no later than `latest`.
+    pub(super) fn matches(&self, entry: &Entry<'_>, latest: UnixMillis) -> bool {
         // A record that waited is stored again when its wait ends, and would be found twice.
         let is_ours = entry.kind() == EntryKind::MESSAGE && entry.topic() == self.topic;
         (is_ours || self.topic == TopicId::EVERY_SHARD)
             && entry.record().is_some_and(|record| {
-                self.stored.contains(&record.stamp.store_time)
+                self.stored.contains(&record.stamp.store_time.min(latest))
                     && Indexed::of(record.properties).all_keys().any(|key| key == self.key)
             })
     }

@@ -1,5 +1,6 @@
 //! Works out which segments the store should have, from its small files and the names in `log/`.
 
+use super::listing;
 use super::salvage::DamagedFile;
 use crate::disk::{BLOCK_BYTES, Disk};
 use crate::model::LogPosition;
@@ -7,9 +8,9 @@ use crate::store::checkpoint::{self, Checkpoint};
 use crate::store::commit_log::frame::{self, FrameHeader};
 use crate::store::commit_log::scan::Scanner;
 use crate::store::commit_log::segment::Segment;
-use crate::store::log_bounds::{self, LogStart};
-use crate::store::recovery::folder;
-use crate::store::{Layout, StoreError, StoreResult, table};
+use crate::store::manifest::Manifest;
+use crate::store::recovery::folder::{self, Format};
+use crate::store::{Layout, StoreError, StoreResult, small_file, table};
 use bytes::Bytes;
 
 /// Missing segments are replaced by files of about this size.
@@ -27,9 +28,10 @@ pub(super) struct Inventory<'a> {
     pub disk: &'a dyn Disk,
     pub layout: &'a Layout,
     pub has_format: bool,
-    /// `None` if `log-start` is damaged.
-    pub noted_start: Option<LogStart>,
-    /// Where the log starts now, which is later than noted if its first segments are gone.
+    /// Without it, `manifest` is made from the files that are there.
+    pub has_manifest: bool,
+    pub manifest: Manifest,
+    /// Where the unbroken log starts now, which is later than noted if its first segments are gone.
     pub start: LogPosition,
     /// Each slot's bytes, if the file is there.
     pub checkpoint_files: Vec<Option<Bytes>>,
@@ -42,7 +44,12 @@ pub(super) struct Inventory<'a> {
 
 impl<'a> Inventory<'a> {
     pub fn take(disk: &'a dyn Disk, layout: &'a Layout) -> StoreResult<Self> {
-        let has_format = folder::check_format(disk, layout)?;
+        let has_format = match Format::read(disk, layout)? {
+            Some(Format::First | Format::Upgrading) => {
+                return Err(StoreError::NotUpgraded(layout.root().into()));
+            }
+            format => format.is_some(),
+        };
         let mut bases = match folder::segment_bases(disk, layout) {
             Err(StoreError::Disk(error)) if error.is_not_found() => Vec::new(),
             other => other?,
@@ -50,11 +57,7 @@ impl<'a> Inventory<'a> {
         if !has_format && bases.is_empty() {
             return Err(StoreError::NoStore(layout.root().into()));
         }
-        let file = DamagedFile::open(disk, &layout.log_start())?;
-        let noted_start = match file.exists() {
-            true => log_bounds::decode::<LogStart>(&file.read_all()?),
-            false => Some(LogStart::default()),
-        };
+        let noted = Manifest::decode(&DamagedFile::open(disk, &layout.manifest())?.read_all()?);
         let mut checkpoint_files = Vec::new();
         for slot in 0..checkpoint::SLOTS {
             let file = DamagedFile::open(disk, &layout.checkpoint(slot))?;
@@ -66,13 +69,16 @@ impl<'a> Inventory<'a> {
         let replay_from =
             newest_checkpoint.as_ref().map(|found| found.position).unwrap_or_default();
 
-        let noted = noted_start.as_ref().map(|start| start.position);
-        bases.retain(|&base| Some(base) >= noted);
+        let (has_manifest, checkpoint) =
+            (noted.is_some(), newest_checkpoint.as_ref().map(|it| it.position));
+        let manifest =
+            noted.map_or_else(|| listing::list_files(disk, layout, &bases, checkpoint), Ok)?;
+        bases.retain(|&base| base >= manifest.unbroken_from);
         let first = bases.first().copied().unwrap_or(replay_from);
         // Segments that recovery must replay cannot be left out. They can only be replaced by blank
         // ones.
-        let start = noted.map_or(first, |noted| first.min(replay_from).max(noted));
-        let mut synced = log_bounds::read_synced(disk, layout)?.max(replay_from);
+        let start = first.min(replay_from).max(manifest.unbroken_from);
+        let mut synced = small_file::read_synced(disk, layout)?.max(replay_from).max(start);
         for &base in bases.iter().rev() {
             let file = DamagedFile::open(disk, &layout.segment(base))?;
             file.wait_for_writer()?;
@@ -87,7 +93,8 @@ impl<'a> Inventory<'a> {
             disk,
             layout,
             has_format,
-            noted_start,
+            has_manifest,
+            manifest,
             start,
             checkpoint_files,
             newest_checkpoint,
@@ -125,8 +132,10 @@ impl<'a> Inventory<'a> {
             ));
         }
         let state = if file.exists() { FileState::Damaged } else { FileState::Missing };
-        let index = DamagedFile::open(self.disk, &self.layout.queue_index(base))?;
-        let indexed = table::segment_of(&index.read(0, table::PAGE_BYTES)?);
+        let index = DamagedFile::open(self.disk, &self.layout.queue_index(claimed.id()))?;
+        let listed = self.manifest.files.iter().find(|it| it.id.base == base && self.has_manifest);
+        let indexed = table::file_of(&index.read(0, table::PAGE_BYTES)?).or(listed.copied());
+        let indexed = indexed.and_then(|file| file.segment());
         if let Some(segment) = indexed.filter(|segment| segment.base == base) {
             return Ok((segment, file, state));
         }

@@ -4,12 +4,13 @@
 //! position and each message at its queue offset, since timers, consumers and clients refer to
 //! both.
 
+mod compacted;
 mod inventory;
+mod listing;
 mod offset_tracker;
-mod parked;
 mod repair;
 mod rewrite;
-mod salvage;
+pub(super) mod salvage;
 mod segments;
 mod verification;
 mod walk;
@@ -53,7 +54,7 @@ pub enum Problem {
     Missing,
     /// The file is damaged, but its content can be made again from other files.
     Replaceable,
-    LogStart,
+    Manifest,
     NoCheckpoint,
     MissingIndex,
     TornTail(LogPosition),
@@ -84,7 +85,10 @@ impl fmt::Display for Problem {
             }
             Self::Missing => write!(out, "is missing or unreadable"),
             Self::Replaceable => write!(out, "is damaged, and can be made again with no loss"),
-            Self::LogStart => write!(out, "is damaged; the log starts at its first segment"),
+            Self::Manifest => write!(
+                out,
+                "is missing or damaged; the log is taken to be the files that are there"
+            ),
             Self::NoCheckpoint => write!(
                 out,
                 "no sound checkpoint is left, so some topics, users, offsets or timers may be gone"

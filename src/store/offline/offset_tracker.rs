@@ -1,8 +1,8 @@
 //! Follows every queue's offsets through the log, to learn which ones the damage has taken.
 
 use crate::model::{LogPosition, QueueOffset};
-use crate::store::consume_queue::{LostEnds, QueueEnds};
-use crate::store::{Entry, EntryKind, QueueKey};
+use crate::store::consume_queue::{LostEnds, QueueEnds, bounds::QueueBounds};
+use crate::store::{Entry, EntryKind, QueueKey, decode_bounds, decode_trim};
 use crate::wire::record::Stamp;
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -22,10 +22,13 @@ pub(super) struct LostTail {
 
 #[derive(Default)]
 struct TrackedQueue {
+    /// Of the oldest message that was seen.
     first: Option<QueueOffset>,
+    /// Retention has deleted the messages before this one, so they are not lost.
+    trimmed: QueueOffset,
     end: QueueOffset,
     last_position: LogPosition,
-    /// How far an index or a damaged record shows the queue to have reached.
+    /// How far a checkpoint, an index or a damaged record shows the queue to have reached.
     reached: QueueOffset,
 }
 
@@ -48,9 +51,14 @@ fn is_message(entry: &Entry<'_>) -> bool {
 }
 
 impl OffsetTracker {
-    pub fn starting_at(min_offsets: &QueueEnds) -> Self {
-        let queue = |&(key, end)| (key, TrackedQueue { end, ..TrackedQueue::default() });
-        Self { queues: min_offsets.iter().map(queue).collect(), ..Self::default() }
+    /// Takes the entries of the newest checkpoint.
+    pub fn with_bounds(checkpoint: &[u8]) -> Self {
+        let entries = Entry::all(checkpoint, LogPosition(0));
+        let bounds = entries.filter_map(|found| decode_bounds(&found.1)).flatten();
+        let queue = |(key, Range { start, end })| {
+            (key, TrackedQueue { trimmed: start, reached: end, ..TrackedQueue::default() })
+        };
+        Self { queues: bounds.map(queue).collect(), ..Self::default() }
     }
 
     pub fn note_damage(&mut self, position: LogPosition) {
@@ -72,6 +80,12 @@ impl OffsetTracker {
             }
             queue.first.get_or_insert(offset);
             (queue.end, queue.last_position) = (offset.plus(1), position);
+        } else if entry.kind() == EntryKind::TRIM {
+            for (queue, first) in decode_trim(entry.payload()).unwrap_or_default() {
+                let queue =
+                    self.queues.entry(QueueKey { topic: entry.topic(), queue }).or_default();
+                queue.trimmed = queue.trimmed.max(first);
+            }
         } else if entry.kind() == EntryKind::LOST {
             for (key, end) in LostEnds::of(entry).ends {
                 let queue = self.queues.entry(key).or_default();
@@ -103,21 +117,30 @@ impl OffsetTracker {
         }
     }
 
-    /// The oldest offset that each queue has left.
-    pub fn min_offsets(&self) -> QueueEnds {
-        let min = |queue: &TrackedQueue| queue.first.unwrap_or(queue.end.max(queue.reached));
-        self.queues.iter().map(|(&key, queue)| (key, min(queue))).collect()
+    /// What each queue has left at the end of the log.
+    pub fn bounds(&self) -> QueueBounds {
+        let range = |queue: &TrackedQueue| {
+            let end = queue.end.max(queue.reached).max(queue.trimmed);
+            queue.first.unwrap_or(end).max(queue.trimmed)..end
+        };
+        let possible = self.queues.iter().filter(|found| found.0.queue.is_possible());
+        possible.map(|(&key, queue)| (key, range(queue))).collect()
     }
 
     /// The tails come in the order of their positions.
     pub fn finish(mut self) -> (Vec<LostMessages>, Vec<LostTail>) {
         let mut tails = Vec::new();
-        for (key, TrackedQueue { end, last_position: after, reached, .. }) in self.queues {
+        for LostMessages { key, offsets } in &mut self.lost_messages {
+            offsets.start = offsets.start.max(self.queues[key].trimmed);
+        }
+        for (key, TrackedQueue { end, last_position: after, reached, trimmed, .. }) in self.queues {
+            let end = end.max(trimmed);
             if end < reached && self.last_damage >= Some(after) {
                 self.lost_messages.push(LostMessages { key, offsets: end..reached });
                 tails.push(LostTail { after, key, end: reached });
             }
         }
+        self.lost_messages.retain(|lost| !lost.offsets.is_empty());
         self.lost_messages
             .sort_by_key(|lost_messages| (lost_messages.key, lost_messages.offsets.start));
         tails.sort_by_key(|tail| tail.after);

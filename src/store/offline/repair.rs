@@ -5,15 +5,15 @@
 
 use super::inventory::Inventory;
 use super::salvage::DamagedFile;
-use super::{Verification, parked, rewrite};
+use super::{Verification, compacted, rewrite};
 use crate::disk::{self, NewFile};
-use crate::model::{LogPosition, TopicId};
-use crate::store::checkpoint::{self, Checkpoint};
+use crate::model::TopicId;
 use crate::store::commit_log::mix;
-use crate::store::log_bounds::{self, LogStart};
-use crate::store::parked::Parked;
-use crate::store::recovery::folder;
-use crate::store::{Entry, EntryKind, Envelope, Layout, Snapshot, StoreResult};
+use crate::store::compacted::CompactedWriter;
+use crate::store::consume_queue::bounds::write_bounds;
+use crate::store::manifest::Manifest;
+use crate::store::recovery::folder::Format;
+use crate::store::{EntryKind, Envelope, Layout, LogFile, Snapshot, StoreResult, checkpoint};
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -22,7 +22,7 @@ impl Verification<'_> {
     pub fn repair(mut self, report: &str, salt_seed: u64) -> StoreResult<PathBuf> {
         let Inventory { disk, layout, .. } = self.inventory;
         let kept_in = self.keep_originals(report)?;
-        for folder in [layout.log_dir(), layout.index_dir(), layout.parked_dir()] {
+        for folder in [layout.log_dir(), layout.index_dir(), layout.compacted_dir()] {
             disk.create_dir(&folder)?;
         }
         self.delete_indexes()?;
@@ -33,11 +33,10 @@ impl Verification<'_> {
             rewrite::rewrite(report, &old, new, &mut tails, mix(salt_seed, base.0))?;
         }
         self.repair_checkpoints()?;
-        self.repair_log_start()?;
-        if self.is_damaged(&layout.synced()) {
-            disk.remove(&layout.synced())?;
-        }
-        disk::replace(disk, layout.format(), folder::format_line().as_bytes())?;
+        self.repair_manifest()?;
+        let notes = [layout.synced(), layout.clock()];
+        notes.iter().filter(|path| self.is_damaged(path)).try_for_each(|path| disk.remove(path))?;
+        Format::Current.write(disk, layout)?;
         Ok(kept_in)
     }
 
@@ -72,24 +71,35 @@ impl Verification<'_> {
         Ok(kept_in)
     }
 
-    /// Also deletes the indexes of the segments after a loss, since a gap in a queue is indexed
-    /// with the message that follows it.
+    /// Those that are damaged, and those of damaged files.
     fn delete_indexes(&self) -> StoreResult<()> {
         let Inventory { disk, layout, .. } = self.inventory;
-        let first_rewritten = self.segments.iter().find(|report| report.is_damaged());
-        let stale_from = match self.is_damaged(&layout.log_start()) {
-            true => Some(LogPosition(0)),
-            false => first_rewritten.map(|report| report.segment.base),
-        };
+        let damaged = self.findings.iter().filter(|finding| finding.problem.is_damage());
+        let base_of = |path: &Path| Layout::base_of(path.file_name()?.to_str()?);
+        let bases: BTreeSet<_> = damaged.filter_map(|finding| base_of(&finding.path)).collect();
         for name in disk.list(&layout.index_dir())? {
-            let path = layout.index_dir().join(&name);
-            if self.is_damaged(&path)
-                || (stale_from.is_some() && Layout::base_of(&name) >= stale_from)
-            {
-                disk.remove(&path)?;
+            if Layout::base_of(&name).is_some_and(|base| bases.contains(&base)) {
+                disk.remove(&layout.index_dir().join(name))?;
             }
         }
         Ok(disk.sync_dir(&layout.index_dir())?)
+    }
+
+    /// What a salvaged checkpoint gets in the place of its lost entries: a mark, the queues' bounds,
+    /// and a record of each topic, from which the broker makes a topic that has no definition.
+    fn stand_ins(&self) -> Snapshot {
+        if self.salvaged.is_none() {
+            return Box::new(|_| Ok(()));
+        }
+        let (bounds, samples) = (self.bounds.clone(), self.samples.clone());
+        Box::new(move |out| {
+            out.put(Envelope::new(EntryKind::LOST, TopicId::EVERY_SHARD), &[])?;
+            // Of two topics with one name, the later is the one that exists.
+            for (&topic, (_, record)) in samples.iter().rev() {
+                out.put(Envelope::new(EntryKind::LOST, topic), record)?;
+            }
+            write_bounds(out, &bounds)
+        })
     }
 
     fn repair_checkpoints(&self) -> StoreResult<()> {
@@ -101,39 +111,39 @@ impl Verification<'_> {
             if position.unwrap_or_default() >= start && !self.is_damaged(&path) {
                 continue;
             }
-            let Some(Checkpoint { position, link, entries }) = best.cloned() else {
+            let Some(best) = best else {
                 // The log is complete, so it can be replayed in place of the checkpoint.
                 disk.remove(&path)?;
                 continue;
             };
-            let has_loss = self.salvaged.is_some();
-            let snapshot: Snapshot = Box::new(move |out| {
-                if has_loss {
-                    out.put(Envelope::new(EntryKind::LOST, TopicId::EVERY_SHARD), &[])?;
-                }
-                Entry::all(&entries, LogPosition(0)).try_for_each(|(_, entry)| {
-                    let (kind, topic, settles) = (entry.kind(), entry.topic(), entry.settles());
-                    out.put(Envelope { kind, topic, settles }, entry.payload())
-                })
-            });
-            checkpoint::write(disk, path, position, link, [&snapshot].into_iter())?;
+            best.write_with(disk, path, &self.stand_ins())?;
         }
         Ok(())
     }
 
-    fn repair_log_start(&self) -> StoreResult<()> {
-        let Inventory { disk, layout, start: position, ref noted_start, .. } = self.inventory;
-        let mut files = self.parked.clone();
-        for file in files.iter_mut().filter(|it| self.is_damaged(&layout.parked(it.segment.base))) {
-            let entries = parked::read(&self.inventory, file)?.0;
-            *file = Parked::write(disk, layout, file.segment, entries.into_iter().map(Ok))?;
-        }
-        let noted = noted_start.as_ref().filter(|noted| noted.position == position);
-        let min_offsets = noted.map_or(&self.min_offsets, |noted| &noted.min_offsets).clone();
-        Ok(log_bounds::write_log_start(
-            disk,
-            layout,
-            &LogStart { position, min_offsets, parked: files },
-        )?)
+    /// Writes the file again with its sound entries.
+    fn repair_compacted(&self, file: &LogFile) -> StoreResult<LogFile> {
+        let mut writer =
+            CompactedWriter::create(self.inventory.disk, self.inventory.layout, *file)?;
+        let mut written = Ok(());
+        compacted::read(&self.inventory, file, |position, entry, _| {
+            if written.is_ok() {
+                written = writer.add(position, entry);
+            }
+        })?;
+        written?;
+        Ok(writer.publish()?.file)
+    }
+
+    fn repair_manifest(&self) -> StoreResult<()> {
+        let Inventory { disk, layout, start, ref manifest, .. } = self.inventory;
+        let repair = |file: &LogFile| match file.id.is_compacted()
+            && self.is_damaged(&layout.file(file.id))
+        {
+            true => self.repair_compacted(file),
+            false => Ok(*file),
+        };
+        let files = manifest.files.iter().map(repair).collect::<StoreResult<_>>()?;
+        Ok(Manifest { unbroken_from: start, files }.write(disk, layout)?)
     }
 }

@@ -4,7 +4,7 @@ use super::offset_tracker::LostTail;
 use super::salvage::DamagedFile;
 use super::segments::{DamagedRange, SegmentReport};
 use crate::disk::{BLOCK_BYTES, DiskResult, NewFile};
-use crate::model::{LogPosition, TopicId, UnixMillis};
+use crate::model::{LogPosition, RunningMillis, TopicId, UnixMillis};
 use crate::store::commit_log::entry::{self, ENVELOPE_BYTES};
 use crate::store::commit_log::frame::{FrameHeader, HEADER_BYTES};
 use crate::store::commit_log::mix;
@@ -79,12 +79,12 @@ impl Rewriter<'_, '_> {
             self.keep_entries_until(hole.start)?;
             while hole.end.0 - self.next_entry().0 > 2 * PIECE_BYTES as u64 {
                 self.put_lost(PIECE_BYTES, *time);
-                self.end_frame(*time, false)?;
+                self.end_frame(*time, damaged.running, false)?;
             }
             self.put_lost((hole.end.0 - self.next_entry().0) as usize, *time);
         }
         self.keep_entries_until(damaged.range.end)?;
-        self.end_frame(damaged.time, damaged.seals)
+        self.end_frame(damaged.time, damaged.running, damaged.seals)
     }
 
     fn keep_entries_until(&mut self, end: LogPosition) -> DiskResult<()> {
@@ -111,7 +111,12 @@ impl Rewriter<'_, '_> {
         );
     }
 
-    fn end_frame(&mut self, time: UnixMillis, seals: bool) -> DiskResult<()> {
+    fn end_frame(
+        &mut self,
+        time: UnixMillis,
+        running: RunningMillis,
+        seals: bool,
+    ) -> DiskResult<()> {
         let entries = self.entries.split();
         let checksums = Entry::all(&entries, LogPosition(0)).map(|found| found.1.checksum());
         let header = FrameHeader {
@@ -123,6 +128,7 @@ impl Rewriter<'_, '_> {
             position: self.position,
             synced: self.position,
             time,
+            running,
             previous_checksum: 0,
             entries_checksum: checksums.fold(0, mix) as u32,
         };

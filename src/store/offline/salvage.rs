@@ -2,16 +2,16 @@
 
 use crate::disk::{self, BLOCK_BYTES, Disk, DiskResult, File};
 use crate::model::LogPosition;
-use crate::store::Entry;
 use crate::store::commit::MAX_APPEND_BYTES;
 use crate::store::commit_log::entry::ENVELOPE_BYTES;
+use crate::store::{Entry, LogFile, compacted};
 use crate::wire::record::STAMPED_PREFIX_BYTES;
 use bytes::Bytes;
 use std::ops::Range;
 use std::path::Path;
 
 /// A file that may be damaged or missing. Whatever is absent or unreadable reads as zeros.
-pub(super) struct DamagedFile {
+pub(in crate::store) struct DamagedFile {
     file: Option<Box<dyn File>>,
     pub size: u64,
 }
@@ -49,6 +49,15 @@ impl DamagedFile {
         Ok(bytes)
     }
 
+    /// What a compacted file says of itself.
+    pub fn footer(&self) -> DiskResult<Option<LogFile>> {
+        let length = self.size.min(compacted::LONGEST_FOOTER_BYTES as u64);
+        let file = compacted::read_footer(&self.read(self.size - length, length as usize)?);
+        Ok(file.filter(|it| {
+            it.id.is_compacted() && it.id.base < it.end && u64::from(it.used_bytes) < self.size
+        }))
+    }
+
     pub fn read_all(&self) -> DiskResult<Bytes> {
         self.read(0, self.size as usize).map(Bytes::from)
     }
@@ -57,7 +66,7 @@ impl DamagedFile {
 /// Calls `take` with everything that could be an entry, and its offset. If `take` accepts one, the
 /// search goes on after it. Returns the holes between the accepted entries, of which all but the
 /// last have room for an envelope.
-pub(super) fn find_entries(
+pub(in crate::store) fn find_entries(
     bytes: &[u8],
     mut take: impl FnMut(usize, &Entry<'_>) -> bool,
 ) -> Vec<Range<usize>> {

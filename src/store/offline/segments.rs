@@ -4,7 +4,7 @@ use super::inventory::{FileState, Inventory};
 use super::offset_tracker::OffsetTracker;
 use super::salvage::{find_entries, undo_bit_flip, widen};
 use super::{Problem, Visit};
-use crate::model::{LogPosition, UnixMillis};
+use crate::model::{LogPosition, RunningMillis, UnixMillis};
 use crate::store::commit_log::entry::ENVELOPE_BYTES;
 use crate::store::commit_log::frame::{FrameLink, HEADER_BYTES};
 use crate::store::commit_log::scan::Scanner;
@@ -21,6 +21,7 @@ pub(super) struct DamagedRange {
     /// What lies between its sound entries, each with the store time of the entry before.
     pub holes: Vec<(Range<LogPosition>, UnixMillis)>,
     pub time: UnixMillis,
+    pub running: RunningMillis,
     pub seals: bool,
 }
 
@@ -31,6 +32,7 @@ pub(super) struct SegmentReport {
     pub problems: Vec<Problem>,
     /// The link of its last frame, if it is sealed.
     pub seal: Option<FrameLink>,
+    pub frames_end: LogPosition,
 }
 
 impl SegmentReport {
@@ -45,9 +47,11 @@ struct SegmentReader<'a, 'v> {
     tracker: &'a mut OffsetTracker,
     visit: Visit<'v>,
     report: SegmentReport,
+    /// For damage with no frame before it. Messages are rather kept too long than too short.
+    checkpoint_running: RunningMillis,
 }
 
-/// `previous` is the report on the segment before, if that has been read.
+/// `previous` is the report on the last segment that was read, if any was.
 pub(super) fn read(
     inventory: &Inventory<'_>,
     base: LogPosition,
@@ -55,6 +59,7 @@ pub(super) fn read(
     tracker: &mut OffsetTracker,
     visit: Visit<'_>,
 ) -> StoreResult<SegmentReport> {
+    let previous = previous.filter(|previous| previous.segment.end() == base);
     let (segment, file, state) = inventory.segment(base, previous.map(|it| it.segment))?;
     let problems = match state {
         FileState::Sound => vec![],
@@ -67,12 +72,23 @@ pub(super) fn read(
         scanner: Scanner::over(read, segment, previous.and_then(|it| it.seal)),
         tracker,
         visit,
-        report: SegmentReport { segment, state, damaged_ranges: Vec::new(), problems, seal: None },
+        checkpoint_running: inventory.newest_checkpoint.as_ref().map_or(0, |it| it.link.running),
+        report: SegmentReport {
+            segment,
+            state,
+            damaged_ranges: Vec::new(),
+            problems,
+            seal: None,
+            frames_end: base,
+        },
     };
     reader.read_frames()?;
     if !reader.scanner.is_sealed {
-        let index =
-            table::read_header(inventory.disk, &inventory.layout.queue_index(base), &segment)?;
+        let index = table::read_header(
+            inventory.disk,
+            &inventory.layout.queue_index(segment.id()),
+            segment.id(),
+        )?;
         let mut remainder = reader.scanner.remainder()?;
         let by_frames = remainder.last_header.map(|last| last.synced);
         let vouched = index.map(|_| segment.end()).max(by_frames).unwrap_or_default();
@@ -89,8 +105,8 @@ pub(super) fn read(
             }
         }
     }
-    let Scanner { link, is_sealed, .. } = reader.scanner;
-    Ok(SegmentReport { seal: link.filter(|_| is_sealed), ..reader.report })
+    let Scanner { link, is_sealed, position: frames_end, .. } = reader.scanner;
+    Ok(SegmentReport { seal: link.filter(|_| is_sealed), frames_end, ..reader.report })
 }
 
 impl SegmentReader<'_, '_> {
@@ -109,7 +125,8 @@ impl SegmentReader<'_, '_> {
     fn read_through_damage(&mut self, synced: LogPosition) -> StoreResult<()> {
         while !self.scanner.is_sealed && self.scanner.position < synced {
             let damaged = self.salvage(synced)?;
-            let link = FrameLink { time: damaged.time, is_rewritten: true, ..FrameLink::default() };
+            let DamagedRange { time, running, .. } = damaged;
+            let link = FrameLink { time, running, is_rewritten: true, ..FrameLink::default() };
             (self.scanner.position, self.scanner.link) = (damaged.range.end, Some(link));
             self.scanner.is_sealed = damaged.seals;
             self.report.damaged_ranges.push(damaged);
@@ -134,7 +151,11 @@ impl SegmentReader<'_, '_> {
                 None => (synced.clamp(first, segment.end()), synced >= segment.end()),
             },
         };
-        let before = self.scanner.link.map_or(0, |link| link.time);
+        // Store time may step back at the start of a segment.
+        let earlier = self.scanner.link.filter(|_| start > segment.first_frame());
+        let before = earlier.map_or(0, |link| link.time);
+        let running = header.map(|it| it.running).or(self.scanner.link.map(|it| it.running));
+        let running = running.unwrap_or(self.checkpoint_running);
         let bytes = self.scanner.bytes_at(first, (end.0 - first.0) as usize)?;
         let mut times = vec![(0, header.map_or(before, |header| header.time))];
         self.tracker.note_damage(start);
@@ -175,6 +196,6 @@ impl SegmentReader<'_, '_> {
             (first.plus(hole.start)..first.plus(hole.end), time_at(hole.start))
         };
         let holes = holes.into_iter().map(place).collect();
-        Ok(DamagedRange { range: start..end, holes, time: time_at(usize::MAX), seals })
+        Ok(DamagedRange { range: start..end, holes, time: time_at(usize::MAX), running, seals })
     }
 }

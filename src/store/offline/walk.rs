@@ -2,13 +2,13 @@
 
 use super::inventory::Inventory;
 use super::offset_tracker::OffsetTracker;
-use super::{Finding, Visit, parked, segments};
+use super::{Finding, Visit, compacted, segments};
 use crate::disk::Disk;
 use crate::model::LogPosition;
 use crate::store::{Entry, Layout, StoreResult, checkpoint};
 
-/// Visits the newest sound checkpoint, the parked files and the log, or from a position on only
-/// the last two. Asks `may_go_on` before each segment. Returns the damage that it passed over.
+/// Visits the newest sound checkpoint and the log, or from a position on only the log. Asks
+/// `may_go_on` before each file. Returns the damage that it passed over.
 pub fn walk(
     disk: &dyn Disk,
     layout: &Layout,
@@ -24,15 +24,18 @@ pub fn walk(
     };
     visit_checkpoint(&inventory, visit);
     let mut findings = Vec::new();
-    for file in parked::list(&inventory)?.values().flatten() {
-        let (path, (entries, problems)) =
-            (layout.parked(file.segment.base), parked::read(&inventory, file)?);
-        for (position, entry) in &entries {
-            Entry::first(entry).inspect(|entry| visit(&path, Some(*position), entry));
-        }
+    let (mut tracker, mut last) = (OffsetTracker::default(), None);
+    let listed = inventory.manifest.files.iter().filter(|file| Some(file.end) > from);
+    for file in listed.take_while(|_| may_go_on()) {
+        let path = layout.file(file.id);
+        let problems = match file.id.is_compacted() {
+            true => {
+                compacted::read(&inventory, file, |at, entry, _| visit(&path, Some(at), entry))?
+            }
+            false => segments::read(&inventory, file.id.base, None, &mut tracker, visit)?.problems,
+        };
         findings.extend(Finding::all(&path, problems));
     }
-    let (mut tracker, mut last) = (OffsetTracker::default(), None);
     let mut next = Some(inventory.base_of(from.unwrap_or_default()));
     while let Some(base) = next.filter(|_| may_go_on()) {
         let mut report = segments::read(&inventory, base, last.as_ref(), &mut tracker, visit)?;

@@ -5,26 +5,42 @@ use crate::model::LogPosition;
 use crate::store::commit_log::FORMAT_VERSION;
 use crate::store::commit_log::frame::HEADER_BYTES;
 use crate::store::commit_log::segment::Segment;
-use crate::store::parked::Parked;
+use crate::store::manifest::Manifest;
 use crate::store::segment_manager::Spares;
-use crate::store::{Layout, StoreError, StoreResult};
+use crate::store::{FileId, Layout, StoreError, StoreResult};
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
-pub fn format_line() -> String {
-    format!("ringmq store {FORMAT_VERSION}\n")
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    First,
+    /// The upgrade from the first format has begun, so the version that wrote that must keep out.
+    Upgrading,
+    Current,
 }
 
-/// Returns whether a store exists. Writes nothing.
-pub fn check_format(disk: &dyn Disk, layout: &Layout) -> StoreResult<bool> {
-    match disk::read_if_present(disk, &layout.format())? {
-        None => Ok(false),
-        Some(bytes) if bytes == format_line().as_bytes() => Ok(true),
-        Some(bytes) => {
-            let found = String::from_utf8_lossy(&bytes).trim().chars().take(60).collect();
-            Err(StoreError::UnknownFormat { path: layout.format(), found })
+impl Format {
+    fn line(self) -> String {
+        match self {
+            Self::First => "ringmq store 1\n".into(),
+            Self::Upgrading => "ringmq store 1 to 2\n".into(),
+            Self::Current => format!("ringmq store {FORMAT_VERSION}\n"),
         }
+    }
+
+    /// `None` if there is no store.
+    pub fn read(disk: &dyn Disk, layout: &Layout) -> StoreResult<Option<Self>> {
+        let Some(bytes) = disk::read_if_present(disk, &layout.format())? else { return Ok(None) };
+        let mut known = [Self::First, Self::Upgrading, Self::Current].into_iter();
+        known.find(|format| format.line().as_bytes() == bytes).map(Some).ok_or_else(|| {
+            let found = String::from_utf8_lossy(&bytes).trim().chars().take(60).collect();
+            StoreError::UnknownFormat { path: layout.format(), found }
+        })
+    }
+
+    pub fn write(self, disk: &dyn Disk, layout: &Layout) -> StoreResult<()> {
+        Ok(disk::replace(disk, layout.format(), self.line().as_bytes())?)
     }
 }
 
@@ -57,7 +73,8 @@ pub(super) fn create(
             _ => {}
         }
     }
-    Ok(disk::replace(&**disk, layout.format(), format_line().as_bytes())?)
+    Manifest::default().write(&**disk, layout)?;
+    Format::Current.write(&**disk, layout)
 }
 
 pub fn segment_bases(disk: &dyn Disk, layout: &Layout) -> StoreResult<Vec<LogPosition>> {
@@ -100,44 +117,43 @@ pub(super) fn delete_spares(disk: &dyn Disk, layout: &Layout) -> StoreResult<()>
     Ok(spares.try_for_each(|name| disk.remove(&folder.join(name)))?)
 }
 
-/// Deletes unfinished files, and the segments and indexes outside `kept`.
+/// Deletes the compacted files that are unfinished or not in the manifest. This comes first, since
+/// on a full disk they hold the room that recovery needs.
+pub(super) fn delete_unlisted_compacted(
+    disk: &dyn Disk,
+    layout: &Layout,
+    manifest: &Manifest,
+) -> StoreResult<()> {
+    let listed: BTreeSet<_> = manifest.files.iter().map(|file| layout.file(file.id)).collect();
+    let paths =
+        disk.list(&layout.compacted_dir())?.into_iter().map(|it| layout.compacted_dir().join(it));
+    paths.filter(|path| !listed.contains(path)).try_for_each(|path| disk.remove(&path))?;
+    Ok(disk.sync_dir(&layout.compacted_dir())?)
+}
+
+/// Deletes unfinished files, and the segments and indexes that are not of these files.
 pub(super) fn delete_stray_files(
     disk: &dyn Disk,
     layout: &Layout,
-    kept: std::ops::Range<LogPosition>,
+    kept: impl Iterator<Item = FileId>,
 ) -> StoreResult<()> {
+    let kept: BTreeSet<_> = kept.flat_map(|id| layout.file_and_indexes(id)).collect();
     for folder in [layout.root().to_owned(), layout.log_dir(), layout.index_dir()] {
         let is_root = folder == layout.root();
         for name in disk.list(&folder)? {
-            let base = Layout::base_of(&name);
+            let (path, is_unfinished) = (folder.join(&name), name.ends_with(TEMPORARY_SUFFIX));
             let is_stale = if is_root {
                 // The folder may hold other people's files.
-                let ours = ["checkpoint-", "log-start.", "synced.", "torn-", "format."];
-                name.ends_with(TEMPORARY_SUFFIX) && ours.iter().any(|start| name.starts_with(start))
+                let ours = ["checkpoint-", "manifest.", "clock.", "synced.", "torn-", "format."];
+                is_unfinished && ours.iter().any(|start| name.starts_with(start))
             } else {
-                name.ends_with(TEMPORARY_SUFFIX) || base.is_some_and(|base| !kept.contains(&base))
+                is_unfinished || (Layout::base_of(&name).is_some() && !kept.contains(&path))
             };
             if is_stale {
-                disk.remove(&folder.join(name))?;
+                disk.remove(&path)?;
             }
         }
         disk.sync_dir(&folder)?;
     }
     Ok(())
-}
-
-/// Deletes the parked files that `log-start` does not list yet, or lists no more.
-pub(super) fn delete_stray_parked_files(
-    disk: &dyn Disk,
-    layout: &Layout,
-    kept: &[Parked],
-) -> StoreResult<()> {
-    let kept: BTreeSet<_> = kept.iter().map(|file| layout.parked(file.segment.base)).collect();
-    let folder = layout.parked_dir();
-    for path in disk.list(&folder)?.iter().map(|name| folder.join(name)) {
-        if !kept.contains(&path) {
-            disk.remove(&path)?;
-        }
-    }
-    Ok(disk.sync_dir(&folder)?)
 }

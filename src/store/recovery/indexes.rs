@@ -1,64 +1,56 @@
-//! Checks the index files of sealed segments, and rebuilds those that are missing.
+//! Checks the index files of sealed files, and rebuilds those that are missing.
 
 use crate::disk::Disk;
-use crate::store::commit_log::frame::FrameLink;
-use crate::store::commit_log::segment::Segment;
-use crate::store::consume_queue::QueueEnds;
-use crate::store::indexing::IndexedPrefix;
-use crate::store::view::IndexedSegment;
-use crate::store::{Layout, StoreResult, table};
+use crate::store::view::IndexedFile;
+use crate::store::{Layout, LogFile, StoreResult, indexing};
+use std::sync::Arc;
 
-pub(super) struct Indexes<'a> {
-    pub disk: &'a dyn Disk,
-    pub layout: &'a Layout,
-    pub min_offsets: &'a QueueEnds,
-    /// The segments so far, from the start of the log.
-    pub indexed: Vec<IndexedSegment>,
+/// Logs a line each time that a long job has done another per cent.
+pub(super) struct Progress {
+    what: &'static str,
+    done: usize,
+    total: usize,
 }
 
-impl Indexes<'_> {
-    /// Takes the sealed segments that follow those added before. A rebuild logs its progress.
-    pub(super) fn add(&mut self, segments: &[Segment]) -> StoreResult<()> {
-        let seals: Vec<_> =
-            segments.iter().map(|segment| self.seal_of(segment)).collect::<Result<_, _>>()?;
-        let missing = seals.iter().filter(|seal| seal.is_none()).count();
-        let (mut rebuilt, mut told) = (0, None);
-        for (&segment, seal) in segments.iter().zip(seals) {
-            let seal = match seal {
-                Some(seal) => seal,
-                None => {
-                    let percent = 100 * rebuilt / missing;
-                    if told.replace(percent) != Some(percent) {
-                        tracing::info!(
-                            "rebuilding index/: {percent}% ({rebuilt} of {missing} segments)"
-                        );
-                    }
-                    rebuilt += 1;
-                    self.prefix().rebuild_next(segment)?
-                }
-            };
-            self.indexed.push(IndexedSegment {
-                segment,
-                sealed_at: seal.time,
-                seal: seal.position,
-            });
+impl Progress {
+    pub fn start(what: &'static str, total: usize) -> Self {
+        let progress = Self { what, done: 0, total };
+        if total > 0 {
+            progress.log();
         }
-        if missing > 0 {
-            tracing::info!("rebuilding index/: 100% ({missing} of {missing} segments)");
-        }
-        Ok(())
+        progress
     }
 
-    /// `None` unless both of the segment's files have a sound header.
-    fn seal_of(&self, segment: &Segment) -> StoreResult<Option<FrameLink>> {
-        let queues =
-            table::read_header(self.disk, &self.layout.queue_index(segment.base), segment)?;
-        let keys = table::read_header(self.disk, &self.layout.key_index(segment.base), segment)?;
-        Ok(keys.and(queues).map(|header| header.seal))
+    fn log(&self) {
+        let Self { what, done, total } = self;
+        tracing::info!("{what}: {}% ({done} of {total} files)", 100 * done / total);
     }
 
-    pub(super) fn prefix(&self) -> IndexedPrefix<'_> {
-        let Self { disk, layout, min_offsets, ref indexed } = *self;
-        IndexedPrefix { disk, layout, min_offsets, indexed }
+    pub fn step(&mut self) {
+        self.done += 1;
+        if 100 * self.done / self.total > 100 * (self.done - 1) / self.total {
+            self.log();
+        }
     }
+}
+
+/// Of a segment, only the identity and the end need be known.
+pub(super) fn open_all(
+    disk: &dyn Disk,
+    layout: &Layout,
+    files: &[LogFile],
+) -> StoreResult<Vec<Arc<IndexedFile>>> {
+    let open = |file: &LogFile| {
+        let found = indexing::open_indexes(disk, layout, file.id)?;
+        Ok(found
+            .filter(|it| it.file == *file || (it.file.end == file.end && !file.id.is_compacted())))
+    };
+    let found = files.iter().map(open).collect::<StoreResult<Vec<_>>>()?;
+    let missing = found.iter().filter(|found| found.is_none()).count();
+    let mut progress = Progress::start("rebuilding index/", missing);
+    let complete = |(&file, found): (&LogFile, Option<IndexedFile>)| {
+        let rebuild = || indexing::rebuild(disk, layout, file).inspect(|_| progress.step());
+        found.map_or_else(rebuild, Ok).map(Arc::new)
+    };
+    files.iter().zip(found).map(complete).collect()
 }

@@ -12,7 +12,7 @@ use crate::model::LogPosition;
 use crate::store::commit_log::frame::HEADER_BYTES;
 use crate::store::commit_log::scan::{Remainder, Scanner};
 use crate::store::commit_log::segment::Segment;
-use crate::store::{Layout, StoreError, StoreResult, log_bounds, table};
+use crate::store::{Layout, StoreError, StoreResult, small_file, table};
 
 /// Leaves the segment clean and synced. Returns the bytes of its last block, up to the log's end.
 pub(super) fn make_clean(
@@ -25,10 +25,10 @@ pub(super) fn make_clean(
     let end = scanner.position;
     let damaged =
         |cause| StoreError::DamagedLog { path: layout.segment(segment.base), position: end, cause };
-    if log_bounds::read_synced(disk, layout)? > end {
+    if small_file::read_synced(disk, layout)? > end {
         return Err(damaged("the log was synced beyond this point, but no whole frame is here"));
     }
-    if table::read_header(disk, &layout.queue_index(segment.base), segment)?.is_some() {
+    if table::read_header(disk, &layout.queue_index(segment.id()), segment.id())?.is_some() {
         return Err(damaged("the segment was sealed and indexed, but no whole frame is here"));
     }
     for base in folder::segment_bases(disk, layout)?.into_iter().filter(|&base| base > segment.base)

@@ -6,28 +6,32 @@
 pub(super) mod folder;
 mod indexes;
 mod log_end;
+mod upgrade;
 
 use super::checkpoint::{self, Checkpoint};
 use super::commit::LogEnd;
+use super::commit_log::frame::FrameLink;
 use super::commit_log::mix;
 use super::commit_log::scan::Scanner;
+use super::commit_log::segment::Segment;
+use super::manifest::Manifest;
+use super::segment_manager::Checkpoints;
 use super::view::LogView;
 use super::{
-    Chunk, Committer, Entry, Layout, QueueKey, Sealed, SegmentManager, StoreError, StoreResult,
-    StoreSettings, ViewUpdate, log_bounds,
+    Chunk, Cleaner, Committer, Entry, Layout, LogFile, Reader, Sealed, SegmentManager, StoreClock,
+    StoreError, StoreResult, StoreSettings, ViewUpdate, compacted,
 };
 use crate::disk::Disk;
-use crate::model::{LogPosition, Now, QueueOffset};
+use crate::model::{LogPosition, Now};
 use crate::wire::properties::Indexed;
-use indexes::Indexes;
+use bytesize::ByteSize;
+use folder::Format;
 use std::sync::Arc;
-use std::time::Duration;
 
 /// The state that the log's entries build. The methods are called in the order given here.
 pub trait Replay {
-    /// Takes the entries of a checkpoint, in no order between shards.
-    fn restore(&mut self, entries: &[u8]) -> StoreResult<()>;
-    fn start_at(&mut self, base: LogPosition, ends: &[(QueueKey, QueueOffset)]);
+    /// The checkpoint's entries come in no order between shards.
+    fn restore(&mut self, checkpoint: &Checkpoint) -> StoreResult<()>;
     fn update_view(&mut self, update: &ViewUpdate);
     fn replay(&mut self, chunk: &Chunk) -> StoreResult<()>;
     fn seal(&mut self, sealed: Sealed);
@@ -37,6 +41,10 @@ pub struct Recovered {
     /// The committer knows no topics yet, so the caller must restore them.
     pub committer: Committer,
     pub manager: SegmentManager,
+    pub cleaner: Cleaner,
+    pub clock: StoreClock,
+    /// This start has upgraded the store from the first format.
+    pub is_upgraded: bool,
 }
 
 /// `salt_seed` must be random and secret. `may_go_on_filling` limits the time that a new store
@@ -44,97 +52,138 @@ pub struct Recovered {
 pub fn recover(
     disk: &Arc<dyn Disk>,
     layout: &Layout,
-    settings: StoreSettings,
+    asked: StoreSettings,
     state: &mut impl Replay,
     salt_seed: u64,
     may_go_on_filling: &dyn Fn() -> bool,
     now: Now,
 ) -> StoreResult<Recovered> {
-    if !folder::check_format(&**disk, layout)? {
+    let settings = asked.fitted_to(disk.space(layout.root())?);
+    if settings.segment_bytes < asked.segment_bytes {
+        let size = ByteSize(settings.segment_bytes.into());
+        tracing::info!("new segments take {size}, to suit the room that the store has");
+    }
+    let format = Format::read(&**disk, layout)?;
+    if format.is_none() {
         folder::create(disk, layout, settings.segment_bytes, mix(salt_seed, 0), may_go_on_filling)?;
     }
     let (shared_disk, disk) = (disk.clone(), &**disk);
     folder::delete_spares(disk, layout)?;
     disk.create_dir(&layout.index_dir())?;
-    disk.create_dir(&layout.parked_dir())?;
+    disk.create_dir(&layout.compacted_dir())?;
     // A killed process may have renamed files that a power cut could still take back.
     disk.sync_dir(layout.root())?;
-    let start = log_bounds::read_log_start(disk, layout)?;
-    start.parked.iter().try_for_each(|file| file.check_present(disk, layout))?;
-    let empty_view = LogView { parked: start.parked.as_slice().into(), ..LogView::default() };
-    let (checkpoint, checkpoints) = newest_checkpoint(disk, layout, start.position)?;
-    let Checkpoint { position: replay_from, mut link, entries } = checkpoint;
-    state.restore(&entries)?;
+    let earlier_format = format.filter(|&format| format != Format::Current);
+    earlier_format.map(|format| upgrade::run(disk, layout, format)).transpose()?;
+
+    let manifest = Manifest::read(disk, layout)?;
+    let (checkpoint, checkpoints) = newest_checkpoint(disk, layout, manifest.unbroken_from)?;
+    state.restore(&checkpoint)?;
+    let Checkpoint { position: replay_from, link, entries } = checkpoint;
     drop(entries);
-
-    let mut indexes =
-        Indexes { disk, layout, min_offsets: &start.min_offsets, indexed: Vec::new() };
-    let mut segment = folder::open_segment(disk, layout, start.position)?;
-    let mut behind_checkpoint = Vec::new();
-    while segment.base < replay_from {
-        behind_checkpoint.push(segment);
-        segment = folder::open_segment(disk, layout, segment.end())?;
-    }
-    indexes.add(&behind_checkpoint)?;
-    state.start_at(segment.base, &indexes.prefix().ends()?);
-
-    let log_end = loop {
-        let (indexed, recent) = (indexes.indexed.clone(), vec![segment]);
-        state.update_view(&ViewUpdate::of(LogView { indexed, recent, ..empty_view.clone() }));
-        let file = disk.open(&layout.segment(segment.base))?;
-        let mut scanner = Scanner::new(&*file, segment, Some(link));
-        let (mut first_time, mut index_rows) = (None, 0);
-        while let Some(frame) = scanner.next_frame()? {
-            first_time.get_or_insert(frame.header.time);
-            let position = frame.entries_position();
-            index_rows += count_index_rows(&frame.entries);
-            state.replay(&Chunk { position, entries: frame.entries, memory_mark: 0 })?;
-        }
-        link = scanner.link.unwrap_or(link);
-        if !scanner.is_sealed {
-            let age =
-                |time: i64| Duration::from_millis(now.wall.saturating_sub(time).max(0) as u64);
-            break LogEnd {
-                partial_block: log_end::make_clean(disk, layout, &segment, &*file, &mut scanner)?,
-                position: scanner.position,
-                age: first_time.map(age),
-                last_checkpoint: replay_from,
-                segment,
-                link,
-                index_rows,
-            };
-        }
-        file.sync()?;
-        indexes.add(&[segment])?;
-        state.seal(Sealed { segment, link, wants_checkpoint: false });
-        segment = folder::open_segment(disk, layout, segment.end())?;
+    let (files, first) = files_before(disk, layout, &manifest, replay_from)?;
+    folder::delete_unlisted_compacted(disk, layout, &manifest)?;
+    let mut view = LogView {
+        files: indexes::open_all(disk, layout, &files)?,
+        recent: vec![first],
+        unbroken_from: manifest.unbroken_from,
+        ..LogView::default()
     };
+    let log_end = replay(disk, layout, state, &mut view, link)?;
+    let kept = view.files.iter().map(|known| known.file.id).chain([log_end.segment.id()]);
+    folder::delete_stray_files(disk, layout, kept)?;
 
-    folder::delete_stray_files(disk, layout, start.position..segment.end())?;
-    folder::delete_stray_parked_files(disk, layout, &start.parked)?;
-    let view = LogView { indexed: indexes.indexed, recent: vec![segment], ..empty_view };
-    let min_offsets = Some(Arc::new(start.min_offsets));
-    state.update_view(&ViewUpdate { min_offsets, ..ViewUpdate::of(view.clone()) });
+    // A repair may have left a last frame that does not know the running time.
+    let sealed = view.files.iter().map(|known| known.file.sealed_running);
+    let last = FrameLink { running: sealed.fold(log_end.link.running, i64::max), ..log_end.link };
+    let clock = StoreClock::resume(disk, layout, last, now)?;
+    let reader = Reader::new(shared_disk.clone(), layout.clone());
+    let manager = SegmentManager::new(
+        shared_disk,
+        layout.clone(),
+        settings,
+        view,
+        checkpoints,
+        salt_seed,
+        clock,
+    );
     Ok(Recovered {
-        committer: Committer::new(settings, log_end, now),
-        manager: SegmentManager::new(
-            shared_disk,
-            layout.clone(),
-            settings,
-            view,
-            checkpoints,
-            salt_seed,
-            now,
-        ),
+        committer: Committer::new(settings, log_end, clock, now),
+        manager,
+        cleaner: Cleaner::new(reader, settings, clock, mix(salt_seed, 1)),
+        clock,
+        is_upgraded: earlier_format.is_some(),
     })
 }
 
-/// Also returns the position of each slot's checkpoint; zero for an empty or damaged one.
+/// The files that lie before a checkpoint's position, and the segment that starts there.
+fn files_before(
+    disk: &dyn Disk,
+    layout: &Layout,
+    manifest: &Manifest,
+    end: LogPosition,
+) -> StoreResult<(Vec<LogFile>, Segment)> {
+    let find = |file: &LogFile| match file.id.is_compacted() {
+        true => compacted::check_present(disk, layout, file).map(|()| *file),
+        false => folder::open_segment(disk, layout, file.id.base).map(LogFile::unread),
+    };
+    let mut files = manifest.files.iter().map(find).collect::<StoreResult<Vec<_>>>()?;
+    let mut segment = folder::open_segment(disk, layout, manifest.unbroken_from)?;
+    while segment.base < end {
+        files.push(LogFile::unread(segment));
+        segment = folder::open_segment(disk, layout, segment.end())?;
+    }
+    Ok((files, segment))
+}
+
+/// Replays the log from the view's one recent segment on, and adds the sealed ones to the view.
+fn replay(
+    disk: &dyn Disk,
+    layout: &Layout,
+    state: &mut impl Replay,
+    view: &mut LogView,
+    mut link: FrameLink,
+) -> StoreResult<LogEnd> {
+    let last_checkpoint = view.indexed_until();
+    loop {
+        state.update_view(&ViewUpdate(Arc::new(view.clone())));
+        let segment = view.recent[0];
+        let file = disk.open(&layout.segment(segment.base))?;
+        let mut scanner = Scanner::new(&*file, segment, Some(link));
+        let (mut opened, mut index_rows) = (None, 0);
+        while let Some(frame) = scanner.next_frame()? {
+            let (position, running) = (frame.entries_position(), frame.header.running);
+            opened.get_or_insert(running);
+            index_rows += count_index_rows(&frame.entries);
+            state.replay(&Chunk { position, entries: frame.entries, memory_mark: 0, running })?;
+        }
+        link = scanner.link.unwrap_or(link);
+        let position = scanner.position;
+        if !scanner.is_sealed {
+            let partial_block = log_end::make_clean(disk, layout, &segment, &*file, &mut scanner)?;
+            return Ok(LogEnd {
+                segment,
+                position,
+                link,
+                partial_block,
+                index_rows,
+                opened,
+                last_checkpoint,
+            });
+        }
+        file.sync()?;
+        let sealed = Sealed { segment, link, frames_end: position, wants_checkpoint: false };
+        view.files.extend(indexes::open_all(disk, layout, &[sealed.file()])?);
+        state.seal(sealed);
+        view.recent[0] = folder::open_segment(disk, layout, segment.end())?;
+    }
+}
+
 fn newest_checkpoint(
     disk: &dyn Disk,
     layout: &Layout,
-    log_start: LogPosition,
-) -> StoreResult<(Checkpoint, [LogPosition; checkpoint::SLOTS])> {
+    unbroken_from: LogPosition,
+) -> StoreResult<(Checkpoint, Checkpoints)> {
     let (mut newest, mut positions) = (Checkpoint::default(), [LogPosition(0); checkpoint::SLOTS]);
     for (slot, position) in positions.iter_mut().enumerate() {
         let found = checkpoint::read(disk, layout, slot)?.unwrap_or_default();
@@ -143,10 +192,11 @@ fn newest_checkpoint(
             newest = found;
         }
     }
-    if newest.position < log_start {
+    if newest.position < unbroken_from {
         return Err(StoreError::Missing(layout.checkpoint(0)));
     }
-    Ok((newest, positions))
+    let bytes = newest.entries.len() as u64;
+    Ok((newest, Checkpoints { positions, bytes, is_asked_for: false }))
 }
 
 fn count_index_rows(entries: &[u8]) -> u32 {

@@ -1,32 +1,37 @@
-//! The segment manager does all that creates or deletes a file, so that no executor has to: it prepares
-//! segments, writes indexes and checkpoints, and applies retention.
+//! The segment manager decides which files the log has, and does the file work that no executor
+//! may: it prepares segments, writes indexes and checkpoints, and deletes what the cleaner has freed.
 
-mod parking;
-mod retention;
+mod replacing;
+mod room;
 mod spares;
 
+pub(super) use replacing::{Checkpoints, Replacement};
+pub use room::Room;
 pub(super) use spares::Spares;
 
+use super::cleaner::{Budget, Usage};
+use super::clock::STEP_BACK_MILLIS;
 use super::commit_log::mix;
-use super::commit_log::segment::Segment;
 use super::consume_queue::memory::SealedQueues;
 use super::indexing::write_indexes;
 use super::key_index::memory::KeyBlock;
-use super::view::{IndexedSegment, LogView};
+use super::view::{IndexedFile, LogView};
 use super::{
-    CommitInput, Layout, LivePositions, Sealed, Snapshot, StoreError, StoreResult, StoreSettings,
-    ViewUpdate, checkpoint, log_bounds,
+    CleanerInput, CommitInput, Layout, Sealed, Snapshot, StoreClock, StoreError, StoreResult,
+    StoreSettings, ViewUpdate, checkpoint, small_file,
 };
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now};
-use parking::LiveQuery;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Sends stop when a second spare cannot be made. The first is then the broker's own reserve.
 const SPARE_SEGMENTS: usize = 2;
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// Nothing says when the last view of a file is dropped, so the manager looks this often.
+const RETIRED_INTERVAL: Duration = Duration::from_millis(2);
+/// The most running time of an idle broker that a crash can take back.
+const LONGEST_CLOCK_INTERVAL: Duration = Duration::from_secs(60);
 
 pub enum ManagerInput {
     SegmentWanted,
@@ -38,13 +43,19 @@ pub enum ManagerInput {
     NoRoomToWrite(bool),
     /// The log is idle, and synced up to here.
     Synced(LogPosition),
-    /// One shard's answer to the query for the entries that still wait.
-    LivePositions(Vec<LivePositions>),
+
+    // From the cleaner.
+    Replace(Replacement),
+    CheckpointWanted,
+    /// There is no room for a file that would free more than it takes.
+    RoomWanted,
+    Usage(Usage),
 }
 
 pub enum ManagerOutput {
     Commit(CommitInput),
     EveryShard(ViewUpdate),
+    Cleaner(CleanerInput),
 }
 
 /// What one shard hands over when a segment is sealed.
@@ -60,28 +71,31 @@ pub struct SegmentManager {
     layout: Layout,
     settings: StoreSettings,
     view: LogView,
-    /// When each indexed segment passes `--retention`. In uptime, so a stepped clock deletes nothing.
-    expiries: VecDeque<Duration>,
     spares: Spares,
     salt_seed: u64,
+    /// The base of the newest segment that the log is known to have entered.
+    open_base: LogPosition,
+    /// Since when the commit core has wanted a segment.
+    wanted_since: Option<Duration>,
     is_segment_wanted: bool,
     has_denied_segment: bool,
     /// The commit core refuses every append, for want of a segment.
     is_log_at_end: bool,
     is_write_waiting: bool,
-    /// A spare must be deleted, so that the waiting write gets its blocks.
+    /// A spare must be deleted, so that another write gets its blocks.
     is_room_wanted: bool,
-    /// The oldest segment is due to be deleted.
-    is_deletion_due: bool,
-    /// When to try again, if damage has held it up.
-    retention_due: Duration,
+    /// A job has failed for lack of space or of descriptors.
+    is_short: bool,
     unindexed: BTreeMap<LogPosition, Vec<SealPart>>,
-    checkpoints: [LogPosition; checkpoint::SLOTS],
-    checkpoint_bytes: u64,
-    has_asked_for_checkpoint: bool,
-    live_query: LiveQuery,
-    live_query_due: Duration,
+    checkpoints: Checkpoints,
+    replacement: Option<Replacement>,
+    /// Files that have left the log, and that a view may still list.
+    retired: Vec<Arc<IndexedFile>>,
+    usage: Usage,
+    budget: Option<Budget>,
     synced_to_note: Option<LogPosition>,
+    clock: StoreClock,
+    clock_noted_at: Option<Duration>,
     last_seal: Option<Duration>,
     /// Segments fill up faster than a spare can be zeroed, so zeroing would only take bandwidth.
     is_log_fast: bool,
@@ -95,41 +109,40 @@ impl SegmentManager {
         layout: Layout,
         settings: StoreSettings,
         view: LogView,
-        checkpoints: [LogPosition; checkpoint::SLOTS],
+        checkpoints: Checkpoints,
         salt_seed: u64,
-        now: Now,
+        clock: StoreClock,
     ) -> Self {
-        let expiry = |indexed: &IndexedSegment| {
-            let age =
-                Duration::from_millis(now.wall.saturating_sub(indexed.sealed_at).max(0) as u64);
-            now.uptime + settings.retention.age.saturating_sub(age)
-        };
         Self {
             spares: Spares::new(disk.clone(), layout.clone(), settings.segment_bytes),
-            expiries: view.indexed.iter().map(expiry).collect(),
+            open_base: view.indexed_until(),
+            outputs: vec![ManagerOutput::Cleaner(CleanerInput::View(ViewUpdate(Arc::new(
+                view.clone(),
+            ))))],
             disk,
             layout,
             settings,
             view,
             salt_seed,
+            wanted_since: None,
             is_segment_wanted: false,
             has_denied_segment: false,
             is_log_at_end: false,
             is_write_waiting: false,
             is_room_wanted: false,
-            is_deletion_due: false,
-            retention_due: now.uptime,
+            is_short: false,
             unindexed: BTreeMap::new(),
             checkpoints,
-            checkpoint_bytes: 0,
-            has_asked_for_checkpoint: false,
-            live_query: LiveQuery::None,
-            live_query_due: now.uptime,
+            replacement: None,
+            retired: Vec::new(),
+            usage: Usage::default(),
+            budget: None,
             synced_to_note: None,
+            clock,
+            clock_noted_at: Some(Duration::ZERO),
             last_seal: None,
             is_log_fast: false,
-            fill_due: now.uptime,
-            outputs: Vec::new(),
+            fill_due: Duration::ZERO,
         }
     }
 
@@ -137,9 +150,11 @@ impl SegmentManager {
         match input {
             ManagerInput::SegmentWanted => {
                 self.is_segment_wanted = true;
+                self.open_base = self.view.recent.last().expect("one segment is always open").base;
                 self.spares.fill_slowly();
             }
             ManagerInput::Sealed(part) => {
+                self.open_base = self.open_base.max(part.sealed.segment.end());
                 self.unindexed.entry(part.sealed.segment.base).or_default().push(part);
             }
             ManagerInput::LogFull(is_full) => {
@@ -151,7 +166,10 @@ impl SegmentManager {
                 self.update_log_full();
             }
             ManagerInput::Synced(position) => self.synced_to_note = Some(position),
-            ManagerInput::LivePositions(answer) => self.live_query.add_answer(answer),
+            ManagerInput::Replace(replacement) => self.replacement = Some(replacement),
+            ManagerInput::CheckpointWanted => self.ask_for_checkpoint(),
+            ManagerInput::RoomWanted => self.is_room_wanted = true,
+            ManagerInput::Usage(usage) => self.usage = usage,
         }
     }
 
@@ -159,25 +177,33 @@ impl SegmentManager {
         self.outputs.drain(..)
     }
 
-    /// Does the most urgent piece of work, and returns the uptime at which to call again if no
-    /// input comes. An error is fatal.
+    /// Does each piece of work that is due once, so that none starves under load. Returns the
+    /// uptime at which to call again if no input comes. An error is fatal.
     pub fn work(&mut self, now: Now) -> StoreResult<Duration> {
-        let (mut is_short, mut is_out_of_space) = (false, false);
-        // A job that lacks space or descriptors must not stop the others, which may free some.
-        for job in [
+        self.watch_clock(now);
+        self.wanted_since = self.is_segment_wanted.then(|| self.wanted_since.unwrap_or(now.uptime));
+        self.update_room(now)?;
+        // The log may be waiting for this, and gets it only when this call returns.
+        let given = self.give_segment();
+        if matches!(given, Ok(true)) {
+            return Ok(now.uptime);
+        }
+        let (mut has_worked, mut is_short, mut is_out_of_space) = (false, false, false);
+        let jobs = [
             Self::make_room,
-            Self::give_segment,
+            Self::delete_retired,
+            Self::replace_files,
             Self::index_oldest_sealed,
-            Self::expire_oldest,
-            Self::advance_live_query,
             Self::note_synced,
+            Self::note_clock,
             Self::add_spare,
-        ] {
-            match job(self, now) {
-                Ok(true) => return Ok(now.uptime),
-                Ok(false) => {}
+        ];
+        // A job that lacks space or descriptors must not stop the others, which may free some.
+        for outcome in [given].into_iter().chain(jobs.map(|job| job(self, now))) {
+            match outcome {
+                Ok(is_done) => has_worked |= is_done,
                 Err(StoreError::Disk(error)) if error.is_shortage() => {
-                    if !self.view.is_disk_full {
+                    if self.view.room < Room::NoSends {
                         tracing::warn!("{error}");
                     }
                     is_short = true;
@@ -186,14 +212,18 @@ impl SegmentManager {
                 Err(error) => return Err(error),
             }
         }
-        // Even retention must write before it deletes, so spares are deleted to make room for it.
-        if is_out_of_space && (self.spare_count() >= SPARE_SEGMENTS || self.is_deletion_due) {
+        self.is_short = is_short;
+        // Even a deletion must write first, so spares are deleted to make room for it.
+        let is_deleting = self.replacement.is_some() || self.checkpoints.is_asked_for;
+        if is_out_of_space && !has_worked && (self.spare_count() >= SPARE_SEGMENTS || is_deleting) {
             self.spares.delete_newest()?;
         }
-        self.set_disk_full(
-            is_short || self.is_write_waiting || self.spare_count() < SPARE_SEGMENTS,
-        );
-        let is_stuck = self.is_segment_wanted && (is_short || self.spares.count() == 0);
+        self.update_room(now)?;
+        if has_worked {
+            return Ok(now.uptime);
+        }
+        let is_stuck = self.is_segment_wanted
+            && (is_short || (self.spares.count() == 0 && self.view.room >= Room::NoSends));
         if is_stuck && !std::mem::replace(&mut self.has_denied_segment, true) {
             self.outputs.push(ManagerOutput::Commit(CommitInput::NoSegment));
         }
@@ -202,17 +232,21 @@ impl SegmentManager {
             self.fill_due =
                 now.uptime + if has_filled { self.spares.fill_pause() } else { CHECK_INTERVAL };
         }
-        Ok(self.fill_due)
+        let retired_due = (!self.retired.is_empty()).then_some(now.uptime + RETIRED_INTERVAL);
+        Ok(retired_due.map_or(self.fill_due, |due| due.min(self.fill_due)))
     }
 
-    /// For a clean stop: indexes the sealed segments, and records how far the log is synced.
+    /// For a clean stop: indexes the sealed segments, and records how far the log is synced and
+    /// how long it has run.
     pub fn finish(&mut self, now: Now) -> StoreResult<()> {
-        for job in [Self::index_oldest_sealed, Self::note_synced] {
+        self.watch_clock(now);
+        self.clock_noted_at = None;
+        for job in [Self::index_oldest_sealed, Self::note_synced, Self::note_clock] {
             loop {
                 match job(self, now) {
                     Ok(true) => continue,
                     Ok(false) => {}
-                    // The log is complete without either, and the next start makes up for both.
+                    // The log is complete without these, and the next start makes up for them.
                     Err(StoreError::Disk(error)) if error.is_shortage() => {
                         tracing::warn!("{error}")
                     }
@@ -225,20 +259,14 @@ impl SegmentManager {
     }
 
     fn publish_view(&mut self) {
-        self.outputs.push(ManagerOutput::EveryShard(ViewUpdate::of(self.view.clone())));
-    }
-
-    fn open_segment(&self) -> Segment {
-        self.view.recent[self.unindexed.len().min(self.view.recent.len() - 1)]
+        let update = ViewUpdate(Arc::new(self.view.clone()));
+        self.outputs.push(ManagerOutput::EveryShard(update.clone()));
+        self.outputs.push(ManagerOutput::Cleaner(CleanerInput::View(update)));
     }
 
     /// Counts a segment that the commit core holds but has not started.
     fn spare_count(&self) -> usize {
-        self.spares.count() + self.view.recent.len().saturating_sub(self.unindexed.len() + 1)
-    }
-
-    fn older_checkpoint(&self) -> usize {
-        usize::from(self.checkpoints[1] < self.checkpoints[0])
+        self.spares.count() + self.view.recent.iter().filter(|it| it.base > self.open_base).count()
     }
 
     fn make_room(&mut self, _: Now) -> StoreResult<bool> {
@@ -248,23 +276,17 @@ impl SegmentManager {
         Ok(false)
     }
 
-    fn give_segment(&mut self, _: Now) -> StoreResult<bool> {
+    fn give_segment(&mut self) -> StoreResult<bool> {
         // Shards hold the indexes of all recent segments, so the log may not run far ahead.
         if !self.is_segment_wanted || self.view.recent.len() > 2 {
             return Ok(false);
         }
-        // A fast log may ask for the last spare before the disk is known to be full.
-        let is_reserve = self.spares.count() == 1
-            && !(self.has_room_for_a_spare()? && self.spares.add_new().is_ok());
         let base = self.view.recent.last().expect("one segment is always open").end();
         let Some(segment) = self.spares.make_segment(base, mix(self.salt_seed, base.0))? else {
             return Ok(false);
         };
-        (self.is_segment_wanted, self.has_denied_segment) = (false, false);
+        (self.is_segment_wanted, self.wanted_since, self.has_denied_segment) = (false, None, false);
         self.view.recent.push(segment);
-        if is_reserve && self.settings.retention.disk_share.is_none() {
-            self.set_disk_full(true);
-        }
         self.publish_view();
         self.outputs.push(ManagerOutput::Commit(CommitInput::Segment(segment)));
         Ok(true)
@@ -275,26 +297,21 @@ impl SegmentManager {
         let Some(parts) = oldest.filter(|parts| parts.len() == self.settings.shards) else {
             return Ok(false);
         };
-        let Sealed { segment, link, wants_checkpoint } = parts[0].sealed;
-        write_indexes(&*self.disk, &self.layout, parts)?;
-        if wants_checkpoint {
-            let slot = self.older_checkpoint();
+        let (sealed, queues) = (parts[0].sealed, Vec::from_iter(parts.iter().map(|it| &it.queues)));
+        let keys = parts.iter().flat_map(|part| &part.keys);
+        let file = write_indexes(&*self.disk, &self.layout, sealed.file(), &queues, keys)?;
+        if sealed.wants_checkpoint {
+            let (slot, end) = (self.checkpoints.older(), sealed.segment.end());
             let snapshots = parts.iter().flat_map(|part| &part.snapshots);
             let path = self.layout.checkpoint(slot);
-            self.checkpoint_bytes =
-                checkpoint::write(&*self.disk, path, segment.end(), link, snapshots)?;
-            (self.checkpoints[slot], self.has_asked_for_checkpoint) = (segment.end(), false);
-            self.outputs
-                .push(ManagerOutput::Commit(CommitInput::CheckpointBytes(self.checkpoint_bytes)));
+            let bytes = checkpoint::write(&*self.disk, path, end, sealed.link, snapshots)?;
+            self.checkpoints.positions[slot] = end;
+            (self.checkpoints.bytes, self.checkpoints.is_asked_for) = (bytes, false);
+            self.outputs.push(ManagerOutput::Commit(CommitInput::CheckpointBytes(bytes)));
         }
         self.unindexed.pop_first();
         self.view.recent.remove(0);
-        self.view.indexed.push(IndexedSegment {
-            segment,
-            sealed_at: link.time,
-            seal: link.position,
-        });
-        self.expiries.push_back(now.uptime + self.settings.retention.age);
+        self.view.files.push(Arc::new(file));
         self.publish_view();
         let life = self.last_seal.replace(now.uptime).map(|last| now.uptime - last);
         self.is_log_fast = life.is_some_and(|life| life < self.spares.time_to_fill());
@@ -304,56 +321,49 @@ impl SegmentManager {
 
     fn note_synced(&mut self, _: Now) -> StoreResult<bool> {
         let Some(position) = self.synced_to_note else { return Ok(false) };
-        log_bounds::write_synced(&*self.disk, &self.layout, position)?;
+        small_file::write_synced(&*self.disk, &self.layout, position)?;
         self.synced_to_note = None;
         Ok(true)
     }
 
-    /// The free space that a new spare needs: its own size, and room for index files and for
-    /// replacing a checkpoint.
-    fn room_for_a_spare(&self) -> u64 {
-        u64::from(self.settings.segment_bytes) * 2 + 2 * self.checkpoint_bytes
+    fn watch_clock(&mut self, now: Now) {
+        let skipped_until = |clock: &StoreClock| clock.skipped_times(now).map(|times| *times.end());
+        let before = skipped_until(&self.clock);
+        let stepped = self.clock.observe(now);
+        if skipped_until(&self.clock).is_some_and(|until| Some(until) != before) {
+            tracing::warn!(
+                "the clock is {} hours ahead of when the broker last read it. Timed messages that \
+                 this has made due wait five minutes, so that a wrong clock can be set right",
+                stepped / 3_600_000
+            );
+        }
+        if stepped < -STEP_BACK_MILLIS {
+            self.outputs.push(ManagerOutput::Commit(CommitInput::ClockStepped));
+        }
+        if stepped.saturating_abs() > STEP_BACK_MILLIS {
+            self.clock_noted_at = None;
+        }
     }
 
-    fn has_room_for_a_spare(&self) -> StoreResult<bool> {
-        Ok(self.disk.space(self.layout.root())?.available >= self.room_for_a_spare())
+    fn note_clock(&mut self, now: Now) -> StoreResult<bool> {
+        let interval =
+            (self.settings.seal_age() / 2).clamp(Duration::from_secs(1), LONGEST_CLOCK_INTERVAL);
+        if self.clock_noted_at.is_some_and(|noted| now.uptime < noted + interval) {
+            return Ok(false);
+        }
+        self.clock.write_note(&*self.disk, &self.layout, now)?;
+        self.clock_noted_at = Some(now.uptime);
+        Ok(true)
     }
 
     fn add_spare(&mut self, _: Now) -> StoreResult<bool> {
-        let is_needed = self.is_segment_wanted && self.spares.count() == 0;
-        if self.spare_count() >= SPARE_SEGMENTS && !is_needed {
-            return Ok(false);
-        }
-        if !self.has_room_for_a_spare()? {
+        // A file that is about to be deleted makes a better spare.
+        let is_needed =
+            self.spare_count() < if self.retired.is_empty() { SPARE_SEGMENTS } else { 1 };
+        if !is_needed || !self.has_room_for_a_spare()? {
             return Ok(false);
         }
         self.spares.add_new()?;
         Ok(true)
-    }
-
-    fn update_log_full(&mut self) {
-        let is_full = self.is_log_at_end || self.is_write_waiting;
-        if is_full == self.view.is_log_full {
-            return;
-        }
-        if is_full {
-            tracing::error!(
-                "the disk's reserve is used up: acks and administration are refused too, until \
-                 there is room"
-            );
-        }
-        self.view.is_log_full = is_full;
-        self.publish_view();
-    }
-
-    fn set_disk_full(&mut self, is_full: bool) {
-        if std::mem::replace(&mut self.view.is_disk_full, is_full) != is_full {
-            match is_full {
-                true => tracing::warn!("the disk is full: sends are refused until there is room"),
-                false => tracing::info!("the disk has room again: sends are accepted"),
-            }
-            self.outputs.push(ManagerOutput::Commit(CommitInput::DiskFull(is_full)));
-            self.publish_view();
-        }
     }
 }

@@ -74,8 +74,7 @@ impl Model {
                     if wait.due.is_some() { ["", "recalls"] } else { ["commits", "rollbacks"] };
                 self.count(names[usize::from(outcome == Outcome::Rollback)]);
             }
-            Err(BrokerError::NotFound(_) | BrokerError::CannotRecall(_) | BrokerError::Expired) => {
-            }
+            Err(BrokerError::NotFound(_) | BrokerError::CannotRecall(_)) => {}
             Err(error) => self.excuse(&error),
         }
     }
@@ -141,13 +140,8 @@ impl Run {
                 continue;
             }
             let must_be_open = wait.asked.is_empty();
-            let answer = loop {
-                let end = self.start_end(number, Outcome::Commit);
-                match self.world.wait(&end) {
-                    Err(BrokerError::Expired) => self.world.settle(),
-                    answer => break answer,
-                }
-            };
+            let end = self.start_end(number, Outcome::Commit);
+            let answer = self.world.wait(&end);
             assert!(
                 answer.is_ok() || !must_be_open,
                 "half message {number} was acknowledged, and is lost"

@@ -108,8 +108,7 @@ impl Broker {
         let mut is_cut = false;
         for shard in self.layout().all().filter(is_asked) {
             let query = query.clone();
-            let found =
-                self.read_on(shard, move |_, cx| cx.store.find_by_key(query.clone(), None)).await?;
+            let found = self.read_on(shard, move |_, cx| cx.store.find_by_key(query, None)).await?;
             is_cut |= found.len() >= max_messages
                 || found.iter().map(Bytes::len).sum::<usize>() >= max_bytes;
             for stored in found.into_iter().filter_map(|record| self.found(record)) {

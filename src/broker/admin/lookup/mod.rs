@@ -4,8 +4,8 @@ mod tags;
 
 use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::{LogPosition, QueueId, QueueOffset, TopicId, UnixMillis};
-use crate::store::{Entry, KeyQuery, QueueKey, QueueRead, TimeBound};
-use crate::wire::record::Stamp;
+use crate::store::{Entry, EntryKind, KeyQuery, QueueKey, QueueRead, Room, TimeBound};
+use crate::wire::record::{self, Stamp};
 use bytes::Bytes;
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug)]
 pub struct StoredRecord {
     pub topic: TopicId,
-    pub kind: crate::store::EntryKind,
+    pub kind: EntryKind,
     pub record: Bytes,
 }
 
@@ -76,13 +76,13 @@ impl Broker {
         from: QueueOffset,
     ) -> BrokerResult<Option<Bytes>> {
         let read = QueueRead { key, from, max_messages: 1, max_bytes: 0, filter: None };
-        let found = self.read(key.topic, move |store| store.read(read.clone())).await?;
+        let found = self.read(key.topic, move |store| store.read(read)).await?;
         Ok(found.records.into_iter().find(|record| Stamp::of(record).queue_offset == from))
     }
 
     /// Every shard is asked.
     pub async fn is_disk_full(&self) -> BrokerResult<bool> {
-        Ok(self.query_all(|_, cx| cx.store.is_disk_full()).await?.contains(&true))
+        Ok(self.query_all(|_, cx| cx.store.room() >= Room::NoSends).await?.contains(&true))
     }
 
     /// The newest matching records, oldest first.
@@ -95,7 +95,7 @@ impl Broker {
         query: KeyQuery,
         before: Option<LogPosition>,
     ) -> BrokerResult<Vec<Bytes>> {
-        self.read(query.topic, move |store| store.find_by_key(query.clone(), before)).await
+        self.read(query.topic, move |store| store.find_by_key(query, before)).await
     }
 
     /// The record that starts exactly at a position that a client named.
@@ -110,9 +110,17 @@ impl Broker {
         }
         let found = entry.as_ref().and_then(StoredRecord::of);
         let found = found.filter(|found| self.catalog().topic_by_id(found.topic).is_some());
-        found.ok_or_else(|| {
-            BrokerError::NotFound(format!("no message starts at position {position}"))
-        })
+        match found {
+            Some(found) if !self.is_deleted(&found).await? => Ok(found),
+            _ => Err(BrokerError::NotFound(format!("no message starts at position {position}"))),
+        }
+    }
+
+    /// A deleted message stays in its file until that is reclaimed.
+    async fn is_deleted(&self, found: &StoredRecord) -> BrokerResult<bool> {
+        let key = QueueKey { topic: found.topic, queue: record::queue_of(&found.record) };
+        Ok(found.kind == EntryKind::MESSAGE
+            && Stamp::of(&found.record).queue_offset < self.queue_range(key).await?.start)
     }
 }
 

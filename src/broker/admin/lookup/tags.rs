@@ -34,22 +34,20 @@ impl Broker {
             } else if scan.work >= max_slots {
                 break;
             } else if scan.candidates.is_empty() {
-                let step = move |store: &ShardStore| store.scan_tags(scan.clone());
+                let step = move |store: &ShardStore| store.scan_tags(scan);
                 scan = self.read(query.topic, step).await?;
             } else {
                 let mut positions = scan.candidates.clone();
                 positions.truncate(query.max_messages - found.len());
                 let room = query.max_bytes - bytes;
-                let read = move |store: &ShardStore| store.entries_at(positions.clone(), room);
+                let read = move |store: &ShardStore| store.entries_at(positions, room);
                 let entries = self.read(query.topic, read).await?;
                 scan.candidates.drain(..entries.len());
-                for StoredRecord { record, .. } in
-                    entries.iter().flatten().filter_map(StoredRecord::of)
-                {
-                    scan.work += record.len() / SLOT_BYTES;
-                    if has_tag(&record) {
-                        bytes += record.len();
-                        found.push(record);
+                for stored in entries.iter().flatten().filter_map(StoredRecord::of) {
+                    scan.work += stored.record.len() / SLOT_BYTES;
+                    if has_tag(&stored.record) && !self.is_deleted(&stored).await? {
+                        bytes += stored.record.len();
+                        found.push(stored.record);
                     }
                 }
             }

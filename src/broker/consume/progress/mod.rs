@@ -5,13 +5,14 @@
 
 pub mod offsets;
 pub mod pop;
-mod unconsumed;
 
 use crate::broker::catalog::Catalog;
-use crate::broker::state::{Applied, Committed, Events, KindInfo, Malformed, Replicated, Scope};
+use crate::broker::state::{
+    Applied, Committed, Events, KindInfo, Malformed, Replicated, Scope, decode_payload,
+};
 use crate::broker::{Context, Event, Service, Services};
-use crate::model::{QueueOffset, TopicId, UnixMillis};
-use crate::store::{EntryKind, Envelope, QueueKey, Snapshot};
+use crate::model::{QueueId, QueueOffset, TopicId, UnixMillis};
+use crate::store::{Entry, EntryKind, Envelope, QueueKey, Snapshot};
 use offsets::{CommittedOffsets, Offsets};
 use pop::{CommittedPops, POPS, PoppedQueue, Pops};
 use serde_json::json;
@@ -27,6 +28,13 @@ pub(in crate::broker) struct ProgressState {
 
 /// Ends a deleted group's progress in one topic. See `Progress::log_deletion`.
 const PROGRESS_DELETED: EntryKind = EntryKind { number: 15, version: 1 };
+
+/// The group that an entry shows to be consuming, if it is of such a kind.
+pub(in crate::broker) fn group_that_moved<'a>(entry: &Entry<'a>) -> Option<&'a str> {
+    let is_progress = [CommittedOffsets::OFFSETS.kind, POPS].contains(&entry.kind());
+    // Both payloads begin with the group.
+    is_progress.then(|| decode_payload(entry.payload()).ok())?
+}
 
 impl ProgressState {
     fn remove_one(&mut self, topic: TopicId, group: Arc<str>) {
@@ -103,7 +111,7 @@ impl Service for Progress {
             Event::QueueGrew(queue) => self.wake_pops(cx, *queue),
             Event::FiltersChanged(topic, group) => self.wake_pops_of_group(cx, *topic, group),
             Event::ConnectionClosed(connection) => self.release_pops_of(cx, *connection),
-            Event::MessagesDeleted => self.pops.plan_sweep(cx.now.uptime),
+            Event::Trimmed(topic) => self.pops.plan_sweep_of(*topic, cx.now.uptime),
             Event::TopicDeleted(topic) => self.forget(cx, Scope::Topic(*topic)),
             Event::GroupDeleted { name, with_progress: true } => {
                 self.log_deletion(cx, name);
@@ -179,6 +187,15 @@ impl Progress {
     /// Whether the group has been reset in this queue, and its consumer has not heard of it.
     pub fn is_reset_pending(&self, group: &Arc<str>, key: QueueKey) -> bool {
         self.offsets.is_reset_pending(group, key)
+    }
+
+    /// The group's offsets in a topic as they are now, for another thread to read.
+    pub fn offsets_in(
+        &self,
+        topic: TopicId,
+        group: &Arc<str>,
+    ) -> impl Fn(QueueId) -> Option<QueueOffset> + Send + use<> {
+        self.offsets.share_row(topic, group)
     }
 
     /// The groups that have an offset in a topic.

@@ -34,7 +34,7 @@ impl Service for Pulls {
         match *event {
             Event::QueueGrew(queue) | Event::OffsetReset(queue) => self.wake(cx, queue..=queue),
             // No message comes for a queue that has been fenced.
-            Event::StaticTopicChanged(topic) => self.wake(cx, queues_of(topic)),
+            Event::TopicChanged(topic) => self.wake(cx, queues_of(topic)),
             Event::TopicDeleted(topic) => {
                 self.stops.remove_topic(topic);
                 self.wake(cx, queues_of(topic));
@@ -176,16 +176,8 @@ impl Pulls {
         mut held: HeldPull,
         found: BrokerResult<Found>,
     ) {
-        let (key, from) = (held.pull.read.key, held.pull.read.from);
+        let key = held.pull.read.key;
         let range = cx.store.range(key);
-        let found = match found {
-            // The next pull learns the new minimum.
-            Err(BrokerError::Expired) if from >= range.start => {
-                Ok(Found { records: Vec::new(), next: from })
-            }
-            Err(BrokerError::Expired) => return self.serve(cx, progress, held),
-            found => found,
-        };
         let Found { records, next } =
             match found.and_then(|it| own_part(cx, progress, &held.pull, it)) {
                 Ok(found) => found,

@@ -66,7 +66,7 @@ impl Replicated for DedupState {
 
     #[inline]
     fn apply(&mut self, committed: &Committed<'_>, _: &mut Events) -> Applied {
-        let Committed { position, entry, topic, catalog } = committed;
+        let Committed { position, entry, topic, catalog, .. } = committed;
         if [SEEN_KEYS, SEEN_KEYS_V1].contains(&entry.kind()) {
             let keys: Vec<Seen> = decode_payload(entry.payload())?;
             keys.into_iter().for_each(|seen| self.keys.push(topic.id, seen));

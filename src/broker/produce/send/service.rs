@@ -8,11 +8,13 @@ use crate::broker::catalog::Topic;
 use crate::broker::produce::dedup::send_once;
 use crate::broker::produce::timers::{TIMER, Timers, timer_properties};
 use crate::broker::produce::transactions::send_half;
+use crate::broker::retention::check_room_for_send;
 use crate::broker::shard::Completion;
 use crate::broker::{BrokerError, BrokerResult, Context, Service};
 use crate::model::{LogPosition, QueueId, limits, names};
 use crate::store::{AppendBuffer, EntryKind, Envelope};
 use crate::wire::batch;
+use crate::wire::properties;
 use crate::wire::record::{Record, Stamp, sys_flag};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -40,6 +42,24 @@ pub(super) fn check_body(body: &[u8]) -> BrokerResult<()> {
         ))),
         _ => Ok(()),
     }
+}
+
+/// A message with no key would never be superseded. RocketMQ refuses it too.
+fn check_has_keys(topic: &Topic, request: &SendRequest<'_>) -> BrokerResult<()> {
+    let has_key =
+        |text| properties::get(text, properties::KEYS).is_some_and(|it| !it.trim().is_empty());
+    let have_keys = match request.is_batch {
+        true => {
+            batch::items(request.body).map_while(Result::ok).all(|item| has_key(item.properties))
+        }
+        false => has_key(request.properties),
+    };
+    have_keys.then_some(()).ok_or_else(|| {
+        BrokerError::BadMessage(format!(
+            "topic {:?} is compacted, so each message needs a key",
+            topic.name
+        ))
+    })
 }
 
 impl Sends {
@@ -91,6 +111,10 @@ impl Sends {
         }
         let logic_queue = self.logic_queue_for(topic, request, &options)?;
         cx.catalog.check_takes_send(&topic.name, cx.settings)?;
+        check_room_for_send(cx, topic, options.has_delay || options.is_transactional)?;
+        if topic.config.is_compacted() {
+            check_has_keys(topic, request)?;
+        }
         let queue = logic_queue.as_ref().map_or(request.queue, |it| it.link().queue.0.into());
         let record = self.record_of(topic, &SendRequest { queue, ..*request }, ticket)?;
         let answer = |sent: Sent| match &logic_queue {

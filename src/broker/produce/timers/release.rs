@@ -9,7 +9,7 @@
 use super::set::Timer;
 use crate::broker::{BrokerError, BrokerResult, Context, NewEntry};
 use crate::model::{LogPosition, TopicId, UnixMillis};
-use crate::store::{Entry, EntryKind, Envelope, Origin, Plan, Refusal};
+use crate::store::{Entry, EntryKind, Envelope, Origin, Plan, Refusal, Room};
 use bytes::Bytes;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -26,6 +26,7 @@ const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_millis(20);
 /// After this many, the timers behind the one that fails go first.
 const FAILED_READS: u32 = 50;
 const RETRY_SKIPPED_AFTER: Duration = Duration::from_secs(60);
+const RETRY_DOUBTED_AFTER: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Default)]
 struct Volume {
@@ -132,10 +133,10 @@ impl Releases {
 }
 
 impl Releases {
-    /// A full disk holds releases back, since the reserve is for acks and administration. They
+    /// The last of the reserve is for acks and administration, so releases wait then. They
     /// are not sent to be refused: a later one might then pass an earlier one.
     fn may_release(&self, cx: &Context<'_>) -> bool {
-        !cx.is_stopping && !cx.store.is_disk_full()
+        !cx.is_stopping && cx.store.room() < Room::NoReleases
     }
 
     pub(super) fn next_deadline(&self, cx: &Context<'_>) -> Option<Duration> {
@@ -178,7 +179,7 @@ impl Releases {
 
     fn take_timers(&mut self, cx: &Context<'_>, horizon: UnixMillis) -> Vec<(TopicId, Timer)> {
         let waiting = &cx.state.timers.waiting;
-        let mut batch = Vec::new();
+        let (doubted, mut batch) = (cx.store.clock().skipped_times(cx.now), Vec::new());
         for _ in 0..READ.timers {
             let head = self.heads_by_time.first().filter(|head| head.0.due <= horizon);
             let Some(&(head, topic)) = head.filter(|_| batch.len() < READ.timers) else { break };
@@ -186,6 +187,16 @@ impl Releases {
             for timer in waiting.from(topic, head) {
                 if self.taken.contains_key(&timer.position) {
                     continue;
+                }
+                if let Some(times) = doubted.as_ref().filter(|times| times.contains(&timer.due)) {
+                    // The clock may be wrong. Those that are due by either time go on as usual.
+                    let later = Timer { due: times.end().saturating_add(1), ..Timer::MIN };
+                    new_head = waiting.from(topic, later).next();
+                    self.topics_with_skipped.insert(topic);
+                    let again = cx.now.uptime + RETRY_DOUBTED_AFTER;
+                    self.retry_skipped_at =
+                        Some(self.retry_skipped_at.map_or(again, |at| at.min(again)));
+                    break;
                 }
                 if timer.due > horizon || batch.len() == READ.timers {
                     new_head = Some(timer);
@@ -226,7 +237,6 @@ impl Releases {
         let entries = match entries {
             Ok(entries) => entries,
             Err(BrokerError::ReadFailed(_)) if self.failed_reads >= FAILED_READS => vec![None],
-            // After `Expired`, the next view has the parked file.
             Err(_) => Vec::new(),
         };
         if entries.is_empty() && !batch.is_empty() {

@@ -101,9 +101,11 @@ impl Replicated for TimerState {
         }
     }
 
-    fn live_positions(&self, before: LogPosition) -> LivePositions {
-        let blocks = self.waiting.share_blocks().into_iter();
-        let timers = blocks.flat_map(|(_, block)| BlockCursor::new(block));
-        Box::new(timers.map(|timer| timer.position).filter(move |&position| position < before))
+    fn live_positions(&self) -> LivePositions {
+        let blocks = self.waiting.share_blocks();
+        Box::new(move |visit| {
+            let timers = blocks.iter().flat_map(|(_, block)| BlockCursor::new(block));
+            timers.for_each(|timer| visit(timer.position))
+        })
     }
 }

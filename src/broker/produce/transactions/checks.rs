@@ -14,6 +14,7 @@ use crate::broker::produce::timers::CheckBacks;
 use crate::broker::{Context, Notice};
 use crate::model::{LogPosition, TopicId, limits, names};
 use crate::runtime::warn_rarely;
+use crate::store::Room;
 use crate::wire::record::Record;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -185,7 +186,8 @@ impl Transactions {
         producers: &[Member],
     ) {
         // On a full disk the answer could not be stored, and the check would be wasted.
-        let is_useful = self.undecided(cx, position).is_some() && !cx.store.is_disk_full();
+        let is_useful =
+            self.undecided(cx, position).is_some() && cx.store.room() < Room::NoReleases;
         let progress = self.checks.progress.get(&position);
         let Some(progress) = progress.filter(|it| is_useful && !it.is_paused) else { return };
         let CheckBacks { most, interval, .. } = cx.settings.timers.check_backs;

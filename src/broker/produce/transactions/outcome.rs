@@ -6,7 +6,7 @@ use super::state::{Half, ROLLBACK};
 use crate::broker::catalog::Topic;
 use crate::broker::{Broker, BrokerError, BrokerResult, Context, NewEntry, Reply, Services};
 use crate::model::{KeyDigest, LogPosition, TopicId};
-use crate::store::{Entry, EntryKind, Envelope, Origin, Refusal};
+use crate::store::{Entry, EntryKind, Envelope, Origin, Refusal, Room};
 use crate::wire::record::{Record, sys_flag};
 use std::sync::Arc;
 
@@ -55,8 +55,8 @@ impl Transactions {
             let cause = format!("the half message at position {position} has another {what}");
             return reply.send(cx, Err(BrokerError::BadParameter(cause)));
         }
-        // A commit copies the message, which the space kept for the broker's own changes is not for.
-        if asked.outcome == Outcome::Commit && cx.store.is_disk_full() {
+        // A commit copies the message, and the last of the reserve is not for that.
+        if asked.outcome == Outcome::Commit && cx.store.room() == Room::NoReleases {
             self.reopen_if_set_aside(cx, position);
             return reply.send(cx, Err(Refusal::DiskFull.into()));
         }

@@ -1,6 +1,7 @@
 //! Takes half messages, and keeps what is being decided about their transactions.
 
 use super::checks::Checks;
+use super::set_aside::is_for_set_aside;
 use super::state::{HALF, Half, immunity_of};
 use crate::broker::produce::send::{OwnedSend, SendOptions, Sent};
 use crate::broker::shard::Completion;
@@ -21,6 +22,8 @@ pub(in crate::broker) struct Transactions {
     /// Those that are set aside, and count as open again since their outcome could not be stored.
     pub(super) reopened: BTreeSet<LogPosition>,
     pub(super) checks: Checks,
+    /// When to look whether the copies of those that are set aside are still there.
+    pub(super) expiry_due: Duration,
 }
 
 impl Service for Transactions {
@@ -46,17 +49,23 @@ impl Service for Transactions {
                 self.deciding.remove(&position);
             }
             Event::ProducerJoined(ref group) => self.checks.enqueue(group),
-            Event::LogExpiring(before) => self.roll_back_set_aside(cx, before),
+            Event::Trimmed(topic) if is_for_set_aside(cx, topic) => {
+                for shard in cx.layout.all() {
+                    cx.tell(shard, |services, _| services.transactions.expiry_due = Duration::ZERO);
+                }
+            }
             _ => {}
         }
     }
 
-    fn next_deadline(&self, _: &Context<'_>) -> Option<Duration> {
-        self.checks.next_deadline()
+    fn next_deadline(&self, cx: &Context<'_>) -> Option<Duration> {
+        let expiry = (!cx.state.transactions.set_aside.is_empty()).then_some(self.expiry_due);
+        self.checks.next_deadline().into_iter().chain(expiry).min()
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) {
         self.check_due(cx);
+        self.expire_set_aside(cx);
     }
 }
 

@@ -8,13 +8,21 @@ use super::state::{ROLLBACK, SET_ASIDE, SetAside, SetAsideEntry};
 use crate::broker::catalog::Topic;
 use crate::broker::state::encode_payload;
 use crate::broker::{Context, NewEntry};
-use crate::model::{LogPosition, QueueId, limits};
-use crate::store::{EntryKind, Envelope, Origin};
+use crate::model::{LogPosition, QueueId, TopicId, limits, names};
+use crate::store::{EntryKind, Envelope, Origin, QueueKey, QueueRead};
 use crate::wire::properties;
-use crate::wire::record::{Record, sys_flag};
+use crate::wire::record::{Record, Stamp, sys_flag};
+use std::time::Duration;
 
 /// Small enough for the smallest segment.
 const ROLLBACKS_PER_APPEND: usize = 512;
+
+/// A trim of the copies prompts a look too, so this is only for a refusal or a deleted topic.
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
+
+pub(super) fn is_for_set_aside(cx: &Context<'_>, topic: TopicId) -> bool {
+    cx.catalog.topic_by_id(topic).is_some_and(|topic| &*topic.name == names::UNSETTLED_TOPIC)
+}
 
 impl Transactions {
     /// Takes an open and undecided transaction, and copies its message to the topic `aside`.
@@ -69,9 +77,33 @@ impl Transactions {
         }
     }
 
-    /// Rolls back those whose copies go with the log below `end`. After a refusal, retention's next
-    /// step brings this about again.
-    pub(super) fn roll_back_set_aside(&mut self, cx: &mut Context<'_>, end: LogPosition) {
+    /// Asks the shard of the copies where the oldest of them lies.
+    pub(super) fn expire_set_aside(&mut self, cx: &mut Context<'_>) {
+        if cx.state.transactions.set_aside.is_empty() || self.expiry_due > cx.now.uptime {
+            return;
+        }
+        self.expiry_due = cx.now.uptime + EXPIRY_INTERVAL;
+        let Some(aside) = cx.catalog.find_topic(names::UNSETTLED_TOPIC) else {
+            return self.roll_back_set_aside(cx, cx.store.applied());
+        };
+        let (home, key) = (cx.layout.id, QueueKey { topic: aside.id, queue: QueueId(0) });
+        cx.tell(cx.layout.owner_of(key.topic), move |_, cx| {
+            let (from, applied) = (cx.store.range(key).start, cx.store.applied());
+            if from.0 > 0 {
+                let read = QueueRead { key, from, max_messages: 1, max_bytes: 0, filter: None };
+                cx.read(cx.store.read(read), move |_, cx, found| {
+                    let Ok(found) = found else { return };
+                    let end = found.records.first().map_or(applied, |it| Stamp::of(it).position);
+                    cx.tell(home, move |services, cx| {
+                        services.transactions.roll_back_set_aside(cx, end)
+                    });
+                });
+            }
+        });
+    }
+
+    /// Rolls back those that were set aside before `end`.
+    fn roll_back_set_aside(&mut self, cx: &mut Context<'_>, end: LogPosition) {
         let expired = cx.state.transactions.set_aside.range(..end).filter(|(position, it)| {
             it.at < end && !self.deciding.contains(position) && !self.reopened.contains(position)
         });

@@ -170,10 +170,8 @@ impl Replicated for TransactionState {
         }
     }
 
-    fn live_positions(&self, before: LogPosition) -> LivePositions {
-        let is_before = move |position: &LogPosition| *position < before;
-        let open = self.open.clone().into_iter().map(|it| it.0).take_while(is_before);
-        let set_aside = self.set_aside.clone().into_iter().map(|it| it.0).take_while(is_before);
-        Box::new(open.chain(set_aside))
+    fn live_positions(&self) -> LivePositions {
+        let (open, set_aside) = (self.open.clone(), self.set_aside.clone());
+        Box::new(move |visit| open.keys().chain(set_aside.keys()).copied().for_each(visit))
     }
 }

@@ -11,6 +11,8 @@ pub(super) struct Content {
     unsynced: Vec<Change>,
     /// Some of the unsynced writes have bypassed the page cache.
     pub has_direct_writes: bool,
+    /// The bytes at the end that take no space.
+    pub freed: usize,
     /// Reading any of these bytes fails.
     pub unreadable: std::ops::Range<usize>,
 }

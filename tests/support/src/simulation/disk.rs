@@ -113,7 +113,8 @@ impl State {
     }
 
     fn space(&self) -> Space {
-        let used = self.files().map(|file| file.1.bytes.len() as u64).sum();
+        let used =
+            self.files().map(|file| file.1.bytes.len().saturating_sub(file.1.freed) as u64).sum();
         Space { used, available: self.capacity.saturating_sub(used) }
     }
 }
@@ -220,6 +221,7 @@ impl MemoryDisk {
         let files = self.contents().into_iter().map(|(name, bytes)| {
             let mut content = Content::default();
             content.edit(|empty| *empty = bytes);
+            content.freed = self.state().inode(Path::new(&name)).unwrap().lock().unwrap().freed;
             (name, Node::File(Arc::new(Mutex::new(content))))
         });
         let names: Names = folders.into_iter().chain(files).collect();
@@ -381,6 +383,13 @@ impl File for MemoryFile {
 
     fn allocate(&self, size: u64) -> DiskResult<()> {
         self.change(Change::Resize(Mapping::size(self).max(size as usize)))
+    }
+
+    fn free_from(&self, offset: u64) -> DiskResult<()> {
+        let length = Mapping::size(self).saturating_sub(offset as usize);
+        self.write_zeros(offset, length)?;
+        self.inode.lock().unwrap().freed = length;
+        Ok(())
     }
 
     fn sync(&self) -> DiskResult<()> {

@@ -58,7 +58,9 @@ impl Follower {
             let mut scanner = Scanner::new(&*file, segment, None);
             while let Some(frame) = scanner.next_frame().unwrap() {
                 for (position, entry) in Entry::all(&frame.entries, frame.entries_position()) {
-                    self.state.apply(position, &entry, &mut Vec::new()).unwrap();
+                    self.state
+                        .apply(position, frame.header.running, &entry, &mut Vec::new())
+                        .unwrap();
                 }
             }
             assert!(scanner.is_sealed);

@@ -11,7 +11,8 @@ use ringmq::broker::{
 };
 use ringmq::model::Now;
 use ringmq::store::{
-    CommitInput, Committer, ManagerInput, Reader, Sealed, SegmentManager, StoreResult,
+    Cleaner, CleanerInput, CommitInput, Committer, ManagerInput, Reader, Sealed, SegmentManager,
+    StoreResult,
 };
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -27,6 +28,7 @@ enum Role {
     WriteDone,
     SyncDone,
     Manager,
+    Cleaner,
     Reader,
 }
 
@@ -106,7 +108,10 @@ pub(super) struct Process {
     log: LogWriter,
     manager: SegmentManager,
     manager_inbox: VecDeque<ManagerInput>,
-    pub(super) manager_due: Duration,
+    manager_due: Duration,
+    cleaner: Cleaner,
+    cleaner_inbox: VecDeque<CleanerInput>,
+    cleaner_due: Duration,
     reader: Reader,
     reads: Vec<ReadJob>,
     /// Runs only when no other role can, so that it falls far behind.
@@ -135,6 +140,9 @@ impl Process {
             manager: opened.manager,
             manager_inbox: VecDeque::new(),
             manager_due: Duration::ZERO,
+            cleaner: opened.cleaner,
+            cleaner_inbox: VecDeque::new(),
+            cleaner_due: Duration::ZERO,
             reader,
             reads: Vec::new(),
             slow: None,
@@ -169,9 +177,13 @@ impl Process {
         self.cores.len() + self.replicas.len()
     }
 
-    /// Of the shards and the committer; the segment manager always has one.
+    /// Of the shards and the committer; the helpers always have one.
     pub(super) fn next_deadline(&self) -> Duration {
         self.cores.iter().map(|core| core.due).fold(self.commit_due, Duration::min)
+    }
+
+    pub(super) fn helpers_due(&self) -> Duration {
+        self.manager_due.min(self.cleaner_due)
     }
 
     fn ready_roles(&self, now: Duration) -> Vec<Role> {
@@ -186,6 +198,7 @@ impl Process {
             (Role::WriteDone, self.log.is_writing()),
             (Role::SyncDone, self.log.is_syncing),
             (Role::Manager, !self.manager_inbox.is_empty() || self.manager_due <= now),
+            (Role::Cleaner, !self.cleaner_inbox.is_empty() || self.cleaner_due <= now),
             (Role::Reader, !self.reads.is_empty()),
         ];
         ready.extend(others.into_iter().filter(|role| role.1).map(|role| role.0));
@@ -196,7 +209,8 @@ impl Process {
     pub(super) fn step(&mut self, now: Now, rng: &mut Rng) -> StoreResult<bool> {
         if rng.u8(..100) == 0 {
             let core = Role::Core(rng.usize(..self.shard_count()));
-            let roles = [core, Role::Commit, Role::SyncDone, Role::Manager, Role::Reader];
+            let roles =
+                [core, Role::Commit, Role::SyncDone, Role::Manager, Role::Cleaner, Role::Reader];
             self.slow = rng.choice(roles).filter(|_| rng.u8(..4) > 0);
         }
         let mut ready = self.ready_roles(now.uptime);
@@ -217,6 +231,7 @@ impl Process {
                 self.run_commit(now, rng)?;
             }
             Role::Manager => self.run_manager(now)?,
+            Role::Cleaner => self.run_cleaner(now)?,
             Role::Reader => {
                 // Several helpers finish their jobs in any order.
                 let job = self.reads.swap_remove(rng.usize(..self.reads.len()));
@@ -242,6 +257,7 @@ impl Process {
             }
             Output::Commit(input) => self.commit_inbox.push_back(input),
             Output::Manager(input) => self.manager_inbox.push_back(input),
+            Output::Cleaner(input) => self.cleaner_inbox.push_back(input),
             Output::Read(job) => self.reads.push(job),
             Output::Client(ClientOutput::Notice(to, notice)) => self.notices.push((to, notice)),
             Output::Client(ClientOutput::Sent(ticket, outcome)) => {
@@ -284,6 +300,14 @@ impl Process {
         self.manager_due = self.manager.work(now)?;
         let shards = self.shard_count();
         let routed = self.manager.take_outputs().flat_map(|it| routing::from_manager(it, shards));
+        routed.collect::<Vec<_>>().into_iter().try_for_each(|output| self.deliver(output))
+    }
+
+    fn run_cleaner(&mut self, now: Now) -> StoreResult<()> {
+        self.cleaner_inbox.drain(..).for_each(|input| self.cleaner.handle(input));
+        self.cleaner_due = self.cleaner.work(now, &|_| {});
+        let shards = self.shard_count();
+        let routed = self.cleaner.take_outputs().flat_map(|it| routing::from_cleaner(it, shards));
         routed.collect::<Vec<_>>().into_iter().try_for_each(|output| self.deliver(output))
     }
 

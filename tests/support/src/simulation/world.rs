@@ -52,7 +52,7 @@ impl Default for Config {
             store: StoreSettings {
                 ack: AckMode::Durable,
                 segment_bytes: 64 << 10,
-                retention: Retention { age, bytes: None, disk_share: None },
+                retention: Retention::by_age(age),
                 tail_bytes: 8 << 10,
                 large_frame_bytes: 128 << 10,
                 shards: 3,
@@ -286,8 +286,8 @@ impl World {
                 let Some(process) = self.process.as_ref().filter(|_| now < start + limit) else {
                     return false;
                 };
-                // The segment manager polls twice a second. Longer strides make a wait of days quick.
-                let manager_due = process.manager_due.max(now + (now - start) / 16);
+                // The segment manager and the cleaner poll. Longer strides make a wait of days quick.
+                let manager_due = process.helpers_due().max(now + (now - start) / 16);
                 self.set_uptime(process.next_deadline().min(manager_due).min(start + limit));
             }
         }

@@ -29,6 +29,15 @@ impl OffsetRows {
         offset_in(*self.rows.get(&(key.topic, group.clone()))?.get(key.queue.0 as usize)?)
     }
 
+    pub fn share_row(
+        &self,
+        topic: TopicId,
+        group: &Arc<str>,
+    ) -> impl Fn(QueueId) -> Option<QueueOffset> + Send + use<> {
+        let row = self.rows.get(&(topic, group.clone())).cloned();
+        move |queue| offset_in(*row.as_ref()?.get(queue.0 as usize)?)
+    }
+
     pub fn set(&mut self, group: &Arc<str>, key: QueueKey, offset: QueueOffset) {
         let row = Arc::make_mut(self.rows.entry((key.topic, group.clone())).or_default());
         let index = key.queue.0 as usize;

@@ -63,6 +63,14 @@ impl Offsets {
         self.rows.groups_of(topic)
     }
 
+    pub fn share_row(
+        &self,
+        topic: TopicId,
+        group: &Arc<str>,
+    ) -> impl Fn(QueueId) -> Option<QueueOffset> + Send + use<> {
+        self.rows.share_row(topic, group)
+    }
+
     pub fn topics_of(&self, group: &str) -> impl Iterator<Item = TopicId> {
         self.rows.topics_of(group)
     }

@@ -7,7 +7,8 @@ use crate::broker::consume::progress::Progress;
 use crate::broker::{Broker, BrokerError, BrokerResult, Context, Reply, Services};
 use crate::model::TopicId;
 use crate::store::QueueRead;
-use crate::wire::record::Record;
+use crate::wire::record::{Record, Stamp};
+use bytes::Bytes;
 use std::sync::Arc;
 
 impl Progress {
@@ -32,8 +33,10 @@ impl Progress {
         let read = QueueRead { key, from, max_messages: 1, max_bytes: 0, filter: None };
         let redeliveries = flight.redeliveries();
         cx.read(cx.store.read(read), move |_, cx, found| {
+            // The read passes over a message that is superseded or lost.
+            let is_it = |record: &Bytes| Stamp::of(record).queue_offset == from;
             let message = |record| PoppedMessage { receipt, redeliveries, is_ordered, record };
-            reply.send(cx, found.map(|found| found.records.into_iter().next().map(message)));
+            reply.send(cx, found.map(|found| found.records.into_iter().find(is_it).map(message)));
         });
     }
 }

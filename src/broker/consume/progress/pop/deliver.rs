@@ -158,7 +158,7 @@ impl Progress {
         let Some(record) =
             found.records.into_iter().find(|it| Stamp::of(it).queue_offset == offset)
         else {
-            // If the read has passed over it, a repair has given it up.
+            // If the read has passed over it, it is superseded, or a repair has given it up.
             if found.next > offset {
                 self.decide_pop(cx, key, id, Change::Settled(offset));
             }

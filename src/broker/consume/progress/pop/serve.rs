@@ -178,10 +178,6 @@ impl Progress {
             state.is_reading = false;
             match found {
                 Ok(found) => services.progress.finish_reads(cx, &key, waiting, &reads, found),
-                // The next plan learns the queue's new start.
-                Err(BrokerError::Expired) => {
-                    services.progress.finish_reads(cx, &key, waiting, &[], Vec::new())
-                }
                 Err(error) => services.progress.answer_pop(cx, waiting, Err(error)),
             }
             services.progress.serve_group(cx, &key);

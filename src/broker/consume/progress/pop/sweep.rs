@@ -6,7 +6,8 @@ use super::service::Pops;
 use super::{TopicGroup, queue_key};
 use crate::broker::Context;
 use crate::broker::consume::progress::Progress;
-use crate::model::QueueId;
+use crate::model::{QueueId, TopicId};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// Each step examines one queue or settles one message.
@@ -28,6 +29,13 @@ impl Sweep {
 }
 
 impl Pops {
+    pub fn plan_sweep_of(&mut self, topic: TopicId, now: Duration) {
+        let mut groups = self.groups.get(&topic).into_iter().flat_map(BTreeMap::values);
+        if groups.any(|state| state.in_flight + state.held_back > 0) {
+            self.plan_sweep(now);
+        }
+    }
+
     pub fn plan_sweep(&mut self, now: Duration) {
         self.sweep.due = (self.in_flight + self.held_back > 0).then_some(now);
     }

@@ -1,0 +1,111 @@
+//! Copies the live entries of one or more neighbouring files to a compacted file.
+
+use super::accounts::{ALL, Accounts, Source};
+use super::waits::places_among;
+use super::{Cleaner, Pause};
+use crate::metrics::counters::COMPACTED_BYTES;
+use crate::model::{LogPosition, Now, TopicId};
+use crate::store::commit_log::mix;
+use crate::store::compacted::CompactedWriter;
+use crate::store::consume_queue::{Place, Slot};
+use crate::store::reader::ENTRIES_AT_ONCE;
+use crate::store::{Entry, FileId, LogFile, StoreResult};
+use std::sync::Arc;
+use std::time::Duration;
+
+/// About 50 MB a second, which leaves the disk to the log most of the time.
+const BYTES_PER_PAUSE: usize = 256 << 10;
+const PAUSE: Duration = Duration::from_millis(4);
+
+/// The slots of a topic's live messages in one file, each with its index.
+pub(super) fn live_slots(
+    source: &mut Source<'_>,
+    accounts: &Accounts,
+    topic: TopicId,
+    base: LogPosition,
+) -> StoreResult<Vec<(usize, Slot)>> {
+    let live = accounts.liveness(topic, base);
+    source.read(&accounts.files[&base].file, |index| {
+        let indexes = index.runs_of_topic(topic)?.into_iter().flat_map(|run| live.of(run, ALL));
+        indexes.map(|(_, at)| Ok((at, index.slot(at)?))).collect()
+    })
+}
+
+/// Calls `visit` with each of these entries, verified, and pauses in between.
+pub(super) fn read_paced(
+    source: &mut Source<'_>,
+    id: FileId,
+    places: &[Place],
+    pause: Pause<'_>,
+    mut visit: impl FnMut(LogPosition, &Entry<'_>) -> StoreResult<()>,
+) -> StoreResult<()> {
+    let (mut bytes, mut rest, mut unpaused) = (Vec::new(), places, 0);
+    while !rest.is_empty() {
+        let mut size = 0;
+        let fits = |place: &&Place| {
+            size += place.size as usize;
+            size <= BYTES_PER_PAUSE
+        };
+        let (step, later) =
+            rest.split_at(rest.iter().take(ENTRIES_AT_ONCE).take_while(fits).count().max(1));
+        bytes.clear();
+        let copied = source.reader.copy_entries(id, step, &mut bytes);
+        copied.map_err(|error| error.blame_log_at(step[0].position))?;
+        for (place, (_, entry)) in step.iter().zip(Entry::all(&bytes, LogPosition(0))) {
+            visit(place.position, &entry)?;
+        }
+        (rest, unpaused) = (later, unpaused + bytes.len());
+        if unpaused >= BYTES_PER_PAUSE {
+            pause(PAUSE * (std::mem::take(&mut unpaused) / BYTES_PER_PAUSE) as u32);
+        }
+    }
+    Ok(())
+}
+
+impl Cleaner {
+    pub(super) fn rewrite(
+        &mut self,
+        bases: &[LogPosition],
+        now: Now,
+        pause: Pause<'_>,
+    ) -> StoreResult<()> {
+        let pause = if self.is_urgent() { &|_| {} } else { pause };
+        let old: Vec<_> = bases.iter().map(|base| self.accounts.files[base].file).collect();
+        let (first, last) = (old[0], old[old.len() - 1]);
+        let generation =
+            old.iter().map(|file| file.id.generation).fold(0, Ord::max).saturating_add(1);
+        let salt = mix(mix(self.salt_seed, first.id.base.0), generation.into());
+        let id = FileId { base: first.id.base, generation, salt };
+        let has_waits = bases.iter().any(|base| self.accounts.files[base].waits > 0);
+        let waits = self.waits.as_ref().filter(|_| has_waits);
+        let waiting = waits
+            .map(|it| it.within(std::slice::from_ref(&(id.base..last.end))))
+            .unwrap_or_default();
+
+        let (disk, layout) = (self.reader.disk.clone(), self.reader.layout.clone());
+        let file = LogFile { id, first_running: first.first_running, ..last };
+        let mut writer = CompactedWriter::create(&*disk, &layout, file)?;
+        let mut source = Source { reader: &mut self.reader, view: &self.view, now: now.uptime };
+        for file in &old {
+            let (base, mut slots) = (file.id.base, Vec::new());
+            let account = &self.accounts.files[&base];
+            for &topic in account.topics.iter().filter(|&&it| self.accounts.has_live(it, base)) {
+                slots.extend(
+                    live_slots(&mut source, &self.accounts, topic, base)?.iter().map(|it| it.1),
+                );
+            }
+            let mut places = source.reader.places_of(source.view, file.id, &slots)?;
+            if account.waits > 0 {
+                places.extend(places_among(&mut source, file, &waiting)?);
+            }
+            places.sort_unstable_by_key(|place| place.position);
+            read_paced(&mut source, file.id, &places, pause, |at, entry| {
+                Ok(writer.add(at, entry)?)
+            })?;
+        }
+        let new = writer.publish()?;
+        COMPACTED_BYTES.add(new.disk_bytes());
+        self.replace(old, Some(Arc::new(new)));
+        Ok(())
+    }
+}

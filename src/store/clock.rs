@@ -1,0 +1,109 @@
+//! The running time, and what it shows about the wall clock.
+//!
+//! Every frame holds the running time. An idle log gets no frames, so the file `clock` holds the
+//! latest reading.
+
+use super::commit_log::frame::FrameLink;
+use super::{Layout, small_file};
+use crate::disk::{self, Disk, DiskResult};
+use crate::model::{Now, RunningMillis, UnixMillis};
+use serde::{Deserialize, Serialize};
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// Store time waits for a clock that has gone back by less than this, and otherwise follows it.
+pub const STEP_BACK_MILLIS: i64 = 60_000;
+/// A clock that goes forward by more than this at once may be wrong.
+const STEP_FORWARD_MILLIS: i64 = 24 * 3_600_000;
+/// How long the operator has to set it right.
+const DOUBT_MILLIS: i64 = 5 * 60_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct ForwardStep {
+    earlier_offset: i64,
+    /// What the clock showed after the step.
+    reached: UnixMillis,
+    doubted_until: RunningMillis,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ClockNote {
+    running: RunningMillis,
+    offset: i64,
+    step: Option<ForwardStep>,
+}
+
+/// Each role has its own copy, and shows it the time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StoreClock {
+    /// The running time at an uptime of zero.
+    origin: RunningMillis,
+    /// The wall clock less the running time, when it was last observed.
+    offset: i64,
+    step: Option<ForwardStep>,
+}
+
+impl StoreClock {
+    /// Goes on from the log's last frame or from the note, whichever is later.
+    pub(super) fn resume(
+        disk: &dyn Disk,
+        layout: &Layout,
+        last: FrameLink,
+        now: Now,
+    ) -> DiskResult<Self> {
+        let bytes = disk::unless_damaged(disk::read_if_present(disk, &layout.clock()))?.flatten();
+        let noted = bytes.and_then(|bytes| small_file::decode::<ClockNote>(&bytes));
+        let step = noted.as_ref().and_then(|noted| noted.step);
+        let wall = if last == FrameLink::default() { now.wall } else { last.time };
+        let logged =
+            ClockNote { running: last.running, offset: wall.saturating_sub(last.running), step };
+        let ClockNote { running, offset, .. } =
+            noted.filter(|noted| noted.running >= logged.running).unwrap_or(logged);
+        Ok(Self { origin: running.saturating_sub(now.uptime.as_millis() as i64), offset, step })
+    }
+
+    pub(super) fn write_note(&self, disk: &dyn Disk, layout: &Layout, now: Now) -> DiskResult<()> {
+        let note = ClockNote { running: self.running(now), offset: self.offset, step: self.step };
+        disk::replace(disk, layout.clock(), &small_file::encode(&note))
+    }
+
+    #[inline]
+    pub fn running(&self, now: Now) -> RunningMillis {
+        self.origin.saturating_add(now.uptime.as_millis() as i64)
+    }
+
+    /// Zero for a time before the start.
+    pub fn uptime_at(&self, running: RunningMillis) -> Duration {
+        Duration::from_millis(running.saturating_sub(self.origin).max(0).cast_unsigned())
+    }
+
+    pub(super) fn offset(&self) -> i64 {
+        self.offset
+    }
+
+    /// Returns how far the wall clock has stepped since the last call, downtime included.
+    #[inline]
+    pub fn observe(&mut self, now: Now) -> i64 {
+        let running = self.running(now);
+        let before = std::mem::replace(&mut self.offset, now.wall.saturating_sub(running));
+        let stepped = self.offset.saturating_sub(before);
+        self.step.take_if(|step| {
+            let is_undone = self.offset.saturating_sub(step.earlier_offset) <= STEP_FORWARD_MILLIS;
+            is_undone || step.doubted_until <= running
+        });
+        if stepped > STEP_FORWARD_MILLIS {
+            self.step = Some(ForwardStep {
+                earlier_offset: self.step.map_or(before, |step| step.earlier_offset),
+                reached: now.wall,
+                doubted_until: running.saturating_add(DOUBT_MILLIS),
+            });
+        }
+        stepped
+    }
+
+    /// The times that have come only because of a large step forward, while that is in doubt.
+    pub fn skipped_times(&self, now: Now) -> Option<RangeInclusive<UnixMillis>> {
+        let step = self.step?;
+        Some(self.running(now).saturating_add(step.earlier_offset).saturating_add(1)..=step.reached)
+    }
+}
