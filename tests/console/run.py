@@ -146,7 +146,7 @@ class Console(unittest.TestCase):
         client.call(remoting.send("orders", "m", TAGS="shipped"))
         client.call(remoting.join("shipping@2", "shipping", "orders", "paid"))
         # Either code says that the pull has brought no message.
-        with self.assertRaisesRegex(RuntimeError, "'code': (19|20)"):
+        with self.assertRaisesRegex(RuntimeError, "code=(19|20)"):
             client.call(remoting.pull("shipping", "orders", 30, "paid"))
         self.page.goto(self.url)
         self.follow("Groups")
