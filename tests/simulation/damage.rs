@@ -16,7 +16,7 @@ pub const COMMITTED: QueueOffset = QueueOffset(7);
 pub struct Sample {
     pub world: World,
     pub queues: [Vec<Stored>; 2],
-    /// Of a half message that is parked.
+    /// Of a half message that lies in a compacted file.
     pub open: LogPosition,
 }
 
@@ -28,14 +28,18 @@ pub fn send(world: &mut World, topic: &str, number: usize) -> QueueOffset {
 pub fn sample() -> Sample {
     let mut world = World::start(1, |config| {
         config.store.segment_bytes = SEGMENT_BYTES as u32;
-        config.store.retention.bytes = Some(4 * SEGMENT_BYTES);
+        config.store.retention.age = Duration::from_secs(1000);
         (config.store.shards, config.store.tail_bytes) = (2, 0);
     });
     TOPICS.iter().for_each(|topic| _ = world.create_topic(topic, 1));
     let key = world.queue(TOPICS[0], 0);
     world.run(async |broker| broker.commit_offset("billing".into(), key, COMMITTED).await).unwrap();
     let open = world.send(&half(TOPICS[0], "open")).unwrap().stamp.position;
-    for number in 0..38 {
+    (0..30).for_each(|number| _ = send(&mut world, TOPICS[number % 2], number));
+    world.advance(Duration::from_secs(1300));
+    // That deletes the spare segments, whose old bytes no check covers.
+    world.restart();
+    for number in 0..30 {
         // Three at a time, which often share a frame.
         let sends = [0, 1, 0].map(|topic| {
             let message = Message::new(TOPICS[topic], 0, format!("{number:1200}"));
@@ -46,9 +50,11 @@ pub fn sample() -> Sample {
     world.settle();
     let queues = TOPICS.map(|topic| world.read_queue(topic, 0));
     world.stop();
-    world.config.store.retention.bytes = None;
+    world.config.store.retention.age = Duration::from_secs(100_000);
     let names = Vec::from_iter(world.disk.contents().into_keys()).concat();
-    for kind in ["checkpoint-0", "checkpoint-1", "log-start", "synced", ".parked", ".queues"] {
+    for kind in
+        ["checkpoint-0", "checkpoint-1", "manifest", "clock", "synced", ".compacted", ".queues"]
+    {
         assert!(names.contains(kind), "{kind}");
     }
     Sample { world, queues, open }
@@ -151,6 +157,7 @@ fn indexes_that_are_damaged_while_the_broker_runs_are_rebuilt() {
             assert_eq!(world.read_queue(topic, 0), *stored);
             assert_eq!(found_by_key(&mut world, topic), *stored);
         }
+        world.run(async |broker| broker.record_at(sample.open).await).unwrap();
         world.stop();
         assert_eq!(crate::repair::run_verification(&world).findings, []);
     }
@@ -162,8 +169,8 @@ fn retention_goes_on_past_damaged_and_missing_indexes() {
     world.config.store.retention.age = Duration::from_secs(100);
     world.restart();
     let indexes = files(&world, ".queues");
-    world.disk.edit(&indexes[0], |bytes| bytes[4100] ^= 1);
-    world.disk.delete(&indexes[1]);
+    world.disk.edit(&indexes[1], |bytes| bytes[4100] ^= 1);
+    world.disk.delete(&indexes[2]);
 
     world.advance(Duration::from_secs(300));
 
@@ -194,13 +201,13 @@ fn damage_index_of(world: &World, segment: &str) {
 }
 
 #[test]
-fn retention_goes_on_past_a_segment_that_is_damaged_like_its_index() {
+fn retention_leaves_a_segment_that_is_damaged_like_its_index_and_goes_on_with_the_others() {
     let harms: [fn(&World, &str); 3] = [
         |world, name| world.disk.edit(name, |bytes| bytes[9000] ^= 1),
         |world, name| world.disk.spoil(name, 8192..8704),
         |world, name| world.disk.delete(name),
     ];
-    for (harm, segments) in harms.iter().flat_map(|harm| [(harm, 1), (harm, 3)]) {
+    for (harm, segments) in harms.iter().flat_map(|harm| [(harm, 2), (harm, 4)]) {
         let (mut world, names) = expiring(segments);
         let last = send(&mut world, TOPICS[0], 0);
         harm(&world, &names[0]);
@@ -209,23 +216,15 @@ fn retention_goes_on_past_a_segment_that_is_damaged_like_its_index() {
         world.advance(Duration::from_secs(1300));
 
         assert_eq!(world.read_queue(TOPICS[0], 0), []);
-        world.power_cut();
-        world.delete_indexes();
+        assert!(names[1..].iter().all(|name| !files(&world, ".log").contains(name)));
+        assert!(files(&world, ".queues")[0].contains("00000000000000000000"));
+        world.stop();
+        crate::repair::run_verification(&world).repair("", 7).unwrap();
         world.restart();
+        world.advance(Duration::from_secs(1300));
+        assert!(!files(&world, ".log").contains(&names[0]));
         assert_eq!(TOPICS.map(|topic| send(&mut world, topic, 0)), [last.plus(1), QueueOffset(1)]);
     }
-}
-
-#[test]
-fn retention_waits_for_a_repair_if_no_file_says_where_the_queues_go_on() {
-    let (mut world, names) = expiring(3);
-    world.disk.edit(&names[0], |bytes| bytes[9000] ^= 1);
-    names[..2].iter().for_each(|name| damage_index_of(&world, name));
-
-    world.advance(Duration::from_secs(1300));
-
-    assert_eq!(send(&mut world, TOPICS[1], 0), QueueOffset(1));
-    assert_eq!(files(&world, ".log")[0], names[0]);
 }
 
 #[test]
@@ -233,6 +232,7 @@ fn retention_waits_for_a_repair_if_a_timer_cannot_be_read() {
     let (mut world, _) = expiring(0);
     let timer = Message::new(TOPICS[0], 0, "later").with("TIMER_DELAY_SEC", 5000);
     let at = world.send(&timer).unwrap().stamp.position.0 as usize;
+    send(&mut world, TOPICS[0], 0);
     world.advance(Duration::from_secs(500));
     let oldest = files(&world, ".log").remove(0);
     world.disk.spoil(&oldest, at..at + 1);

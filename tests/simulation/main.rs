@@ -20,6 +20,7 @@ mod pop;
 mod pop_model;
 mod recovery;
 mod repair;
+mod retention;
 mod retries;
 mod space;
 mod static_topics;

@@ -98,8 +98,8 @@ fn a_torn_tail_is_cut_and_kept_aside() {
 
 #[test]
 fn a_clean_end_is_not_taken_for_a_torn_one_in_a_reused_file() {
-    let mut world = start(|config| config.store.retention.bytes = Some(2 * SEGMENT_BYTES));
-    fill(&mut world, 9);
+    let mut world = start(|config| config.store.retention.bytes = Some(12 * SEGMENT_BYTES));
+    fill(&mut world, 20);
     world.restart();
     assert_eq!(torn_files(&world).len(), 0);
 }
@@ -258,12 +258,12 @@ fn a_store_of_an_unknown_version_is_refused_untouched() {
     let mut world = start(|_| {});
     fill(&mut world, 1);
     world.stop();
-    world.disk.edit("/data/format", |bytes| *bytes = b"ringmq store 2\n".into());
+    world.disk.edit("/data/format", |bytes| *bytes = b"ringmq store 3\n".into());
     let before = world.disk.contents();
 
     let error = world.try_start().unwrap_err();
 
-    assert!(matches!(error, StoreError::UnknownFormat { found, .. } if found == "ringmq store 2"));
+    assert!(matches!(error, StoreError::UnknownFormat { found, .. } if found == "ringmq store 3"));
     assert!(world.disk.contents() == before);
 }
 
@@ -278,14 +278,14 @@ fn a_log_without_its_format_file_is_not_taken_for_a_new_store() {
 #[test]
 fn either_checkpoint_stands_in_for_a_damaged_one() {
     for [first, second] in [[0, 1], [1, 0]] {
-        let mut world = start(|config| config.store.retention.bytes = Some(3 * SEGMENT_BYTES));
+        let mut world = start(|config| config.store.retention.bytes = Some(12 * SEGMENT_BYTES));
         let key = world.queue("orders", 0);
         let offset = QueueOffset(7);
         world
             .run(async |broker| broker.commit_offset("billing".into(), key, offset).await)
             .unwrap();
-        fill(&mut world, 6);
-        world.settle();
+        fill(&mut world, 12);
+        world.advance(Duration::from_secs(1));
         let kept = world.read_queue("orders", 0);
         assert!(kept[0].offset() > offset);
         world.stop();

@@ -80,6 +80,10 @@ fn assert_offsets_go_on(world: &mut World, sample: &Sample) {
     world.crash_and_restart();
 }
 
+fn sealed_segments(world: &World) -> usize {
+    files(world, ".queues").len() - files(world, ".compacted").len()
+}
+
 fn committed(world: &mut World) -> Option<QueueOffset> {
     let key = world.queue(TOPICS[0], 0);
     world.run(async |broker| broker.committed_offset("billing".into(), key).await).unwrap().0
@@ -98,7 +102,7 @@ fn a_sound_store_has_no_findings_and_a_crash_leaves_no_damage() {
     assert_eq!(run_verification(&sample.world).findings, []);
     for_seeds(40, |seed| {
         let mut world = sample.world.fork(seed);
-        world.config.store.retention.bytes = Some(4 * SEGMENT_BYTES);
+        world.config.store.retention.bytes = Some(14 * SEGMENT_BYTES);
         world.restart();
         world.disk.fail_after(seed as u32 * 3);
         while world.is_running() {
@@ -126,7 +130,7 @@ fn a_flipped_bit_costs_at_most_the_entry_that_it_is_in() {
         );
         assert_offsets_go_on(&mut world, &sample);
         assert_eq!(committed(&mut world), Some(COMMITTED));
-        let is_lost = name.ends_with(".parked") && matches!(problems[..], [Problem::Lost(..)]);
+        let is_lost = name.ends_with(".compacted") && matches!(problems[..], [Problem::Lost(..)]);
         assert_eq!(end(&mut world, sample.open, "open", Outcome::Commit).is_err(), is_lost);
     });
 }
@@ -158,7 +162,7 @@ fn any_run_of_a_sealed_segment_may_be_overwritten_unreadable_cut_off_or_missing(
     let sample = sample();
     for_seeds(60, |seed| {
         let mut world = sample.world.fork(seed);
-        let segments = files(&world, ".queues").len();
+        let segments = sealed_segments(&world);
         let name = files(&world, ".log").swap_remove(world.rng.usize(..segments));
         let start = world.rng.choice([0, 4096, 9000, 20_000]).unwrap();
         let end = world.rng.usize(start + 4200..=SEGMENT_BYTES as usize);
@@ -184,7 +188,7 @@ fn any_run_of_a_sealed_segment_may_be_overwritten_unreadable_cut_off_or_missing(
 #[test]
 fn a_missing_open_segment_is_replaced() {
     let Sample { mut world, queues, .. } = sample();
-    let open = files(&world, ".log").swap_remove(files(&world, ".queues").len());
+    let open = files(&world, ".log").swap_remove(sealed_segments(&world));
     world.disk.delete(open);
 
     let (problems, _) = repair(&mut world);
@@ -197,7 +201,7 @@ fn a_missing_open_segment_is_replaced() {
 #[test]
 fn the_small_files_are_made_again() {
     let sample = sample();
-    for name in ["format", "log-start"] {
+    for name in ["format", "manifest"] {
         let mut world = sample.world.fork(1);
         world.disk.delete(format!("/data/{name}"));
 
@@ -273,7 +277,7 @@ fn a_repair_that_a_power_cut_interrupts_can_be_run_again() {
     let is_interrupted = |&changes: &u32| {
         let mut world = sample.world.fork(changes.into());
         flip_in(&world, sample.queues[0][2].position(), 500);
-        world.disk.edit("/data/log-start", |bytes| bytes[0] ^= 1);
+        world.disk.edit("/data/manifest", |bytes| bytes[0] ^= 1);
         world.disk.fail_after(changes);
         let is_interrupted = run_verification(&world).repair("", 7).is_err();
         world.power_cut();

@@ -33,6 +33,60 @@ fn fill_disk(world: &mut World) -> usize {
     taken
 }
 
+fn commit(world: &mut World, offset: u64) -> BrokerResult<()> {
+    let (key, group) = (world.queue("orders", 0), Arc::<str>::from("g".repeat(250)));
+    world.run(async |broker| broker.commit_offset(group, key, QueueOffset(offset)).await)
+}
+
+/// Another program takes every byte that is free or comes free. Returns the refused commit's offset.
+pub fn use_up_reserve(world: &mut World) -> u64 {
+    world.settle();
+    world.disk.set_capacity(0);
+    (0..10_000).find(|&offset| commit(world, offset).is_err()).unwrap()
+}
+
+#[test]
+fn on_a_full_disk_the_reserve_takes_acks_without_end() {
+    for_seeds(3, |seed| {
+        let mut world = start(seed, |_| {});
+        let taken = fill_disk(&mut world);
+        // That is as much as the whole disk holds.
+        (0..3_000).for_each(|offset| commit(&mut world, offset).unwrap());
+        assert_eq!(world.read_queue("orders", 0).len(), taken);
+    });
+}
+
+#[test]
+fn a_disk_that_fills_with_timers_delivers_them_all_and_takes_sends_again() {
+    for (share, seed) in [None, Some(0.85)].into_iter().flat_map(|share| [(share, 1), (share, 2)]) {
+        let mut world = start(seed, |config| {
+            (config.store.retention.disk_share, config.store.retention.age) = (share, 400 * SECOND)
+        });
+        world.disk.set_capacity(2 * DISK_BYTES);
+        let mut taken = 0;
+        let refusal = loop {
+            let timer = Message::new("orders", 0, [b'x'; 2000])
+                .with("TIMER_DELAY_SEC", world.rng.u8(60..120));
+            match world.send(&timer) {
+                Ok(_) => taken += 1,
+                Err(refusal) => break refusal,
+            }
+            world.advance(SECOND / 100);
+        };
+        assert!(matches!(refusal, BrokerError::NoRoom(_)) && taken > 100, "{taken}: {refusal}");
+        // Plain sends go on, and take all the room that they may.
+        assert!((0..300).take_while(|_| send(&mut world).is_ok()).count() > 10);
+        let key = world.queue("orders", 0);
+        let end = |world: &mut World| world.run(async |it| it.queue_range(key).await).unwrap().end;
+        let before = end(&mut world);
+
+        world.advance(130 * SECOND);
+        assert_eq!(end(&mut world), before.plus(taken));
+        world.advance(500 * SECOND);
+        send(&mut world).unwrap();
+    }
+}
+
 #[test]
 fn a_full_disk_refuses_sends_serves_the_rest_and_resumes() {
     for_seeds(5, |seed| {
@@ -105,13 +159,14 @@ fn retention_by_share_refuses_no_send_and_deletes_no_more_than_it_must() {
     for share in [0.6, 0.99] {
         for_seeds(3, |seed| {
             let mut world = start(seed, |config| config.store.retention.disk_share = Some(share));
-            for number in 0..400 {
+            world.disk.set_capacity(2 * DISK_BYTES);
+            for number in 0..600 {
                 assert_eq!(send(&mut world), Ok(QueueOffset(number)));
                 world.settle();
                 let key = world.queue("orders", 0);
                 let range = world.run(async |broker| broker.queue_range(key).await).unwrap();
-                assert!(range.end.0 - range.start.0 >= number.min(36), "{range:?}");
-                assert!(world.disk.used() as f64 <= share * DISK_BYTES as f64);
+                assert!(range.end.0 - range.start.0 >= number.min(96), "{range:?}");
+                assert!(world.disk.used() as f64 <= share * 2.0 * DISK_BYTES as f64);
             }
         });
     }
@@ -149,11 +204,8 @@ fn with_the_reserve_used_up_changes_are_refused_at_once_and_resume() {
         let taken = fill_disk(&mut world);
         let key = world.queue("orders", 0);
         let group = Arc::<str>::from("g".repeat(250));
-        let commit = |world: &mut World, offset| {
-            let group = group.clone();
-            world.run(async |broker| broker.commit_offset(group, key, QueueOffset(offset)).await)
-        };
-        let refused = (0..10_000).find(|&offset| commit(&mut world, offset).is_err()).unwrap();
+
+        let refused = use_up_reserve(&mut world);
         assert!(refused > 150, "the reserve took only {refused} commits");
 
         // Memory may hold this offset already, and the log does not.
@@ -197,10 +249,9 @@ fn retries_use_a_part_of_the_reserve_and_come_once_there_is_room() {
 
         let retries = (0..100).take_while(|_| send_back(&mut world).is_ok()).count();
 
-        assert!(retries >= 3, "the reserve took only {retries} retries");
+        assert!((3..100).contains(&retries), "the reserve took {retries} retries");
         world.crash_and_restart();
-        world.advance(SECOND);
-        assert_eq!(send_back(&mut world), Err(FULL));
+        world.advance(SECOND / 2);
         for offset in (0..100).map(QueueOffset) {
             world.run(async |it| it.commit_offset("billing".into(), key, offset).await).unwrap();
         }

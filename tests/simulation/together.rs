@@ -105,6 +105,7 @@ fn every_feature_keeps_its_promises_beside_the_others() {
         }
         timers.check();
         assert!(pop::progress(&mut world, 0) > 0);
-        assert_eq!(world.read_queue(pop::TOPIC, 0), [], "retention has run");
+        let (left, progress) = (world.read_queue(pop::TOPIC, 0), pop::progress(&mut world, 0));
+        assert!(left.first().is_none_or(|first| first.offset().0 == progress), "retention has run");
     });
 }

@@ -283,10 +283,9 @@ fn a_late_commit_counts_for_as_long_as_the_message_set_aside_is_kept() {
 #[test]
 fn a_late_commit_that_a_full_disk_refuses_is_asked_for_again() {
     let mut world = start(1);
-    world.disk.set_capacity(1 << 20);
     let position = open(&mut world, "a");
     run_out_of_checks(&mut world);
-    while world.send(&Message::new("orders", 0, [b'x'; 5000])).is_ok() {}
+    crate::space::use_up_reserve(&mut world);
 
     assert_eq!(end(&mut world, position, "a", Commit), Err(Refusal::DiskFull.into()));
 
@@ -318,11 +317,22 @@ fn an_open_transaction_outlives_retention() {
 }
 
 #[test]
-fn a_full_disk_puts_off_commits_and_checks() {
+fn a_full_disk_takes_the_commits_of_open_transactions() {
     let mut world = start(1);
     world.disk.set_capacity(1 << 20);
     let position = open(&mut world, "a");
     while world.send(&Message::new("orders", 0, [b'x'; 5000])).is_ok() {}
+    let producer = world.join_as_producer(GROUP, "a");
+
+    assert_eq!(checks_within(&mut world, 10 * SECOND), [(producer, position)]);
+    assert_eq!(end(&mut world, position, "a", Commit), Ok(()));
+}
+
+#[test]
+fn commits_and_checks_are_put_off_while_the_reserve_is_used_up() {
+    let mut world = start(1);
+    let position = open(&mut world, "a");
+    crate::space::use_up_reserve(&mut world);
     let producer = world.join_as_producer(GROUP, "a");
 
     assert_eq!(checks_within(&mut world, 40 * SECOND), []);

@@ -219,7 +219,9 @@ impl Cleaner {
         }
         for overdue in self.overdue.values_mut() {
             let least = overdue.bytes as i64 / OVERDUE_PARTS;
-            overdue.is_refused = self.budget.for_sends.is_some_and(|room| room < least);
+            // A backlog of less than a segment is not to blame for a full disk.
+            overdue.is_refused = overdue.bytes >= self.settings.segment_bytes.into()
+                && self.budget.for_sends.is_some_and(|room| room < least);
         }
         if *self.told_overdue != self.overdue {
             self.told_overdue = Arc::new(self.overdue.clone());

@@ -43,9 +43,9 @@ pub(super) struct WriteGroup {
     /// The batches whose last append is in this frame.
     pub(super) outcomes: Vec<(ShardId, Vec<Append>)>,
     pub(super) seals: bool,
-    /// Whether the frame fences a queue. Another broker takes the queue over once that is answered,
-    /// so the frame must survive a power cut.
-    pub(super) has_fence: bool,
+    /// The frame must survive a power cut in either ack mode. Another broker takes a queue over once
+    /// its fence is answered, and the messages of a trim must not come back.
+    pub(super) must_sync: bool,
     /// The entry that fills the frame's last block, or nothing. No shard gets it.
     pub(super) padding: BytesMut,
     pub(super) link: FrameLink,
@@ -60,7 +60,7 @@ impl WriteGroup {
         self.memory_mark = memory_mark;
         self.padding.clear();
         (self.start, self.end, self.time) = (start, start.plus(HEADER_BYTES), time);
-        (self.entries_checksum, self.seals, self.has_fence) = (0, false, false);
+        (self.entries_checksum, self.seals, self.must_sync) = (0, false, false);
     }
 
     pub(super) fn entry_bytes(&self) -> usize {

@@ -182,6 +182,11 @@ impl Committer {
         self.log.segment.base
     }
 
+    /// Whether every append that it was given has its outcome, and every trim is written.
+    pub fn is_idle(&self) -> bool {
+        self.waiting.is_empty() && self.trims.is_empty() && !self.is_writing()
+    }
+
     pub fn synced(&self) -> LogPosition {
         self.synced
     }
@@ -296,6 +301,7 @@ impl Committer {
             }
             self.group.add(entry, &mut self.topics, segment.salt, owners);
             self.group.end_run(entry);
+            self.group.must_sync = true;
             self.trims.pop_front();
         }
         false
@@ -346,7 +352,7 @@ impl Committer {
                     append.outcome =
                         Ok(self.group.add(entries, &mut self.topics, segment.salt, owners));
                     if let Some(change) = append.change.take() {
-                        self.group.has_fence |= change.fenced.contains(&true);
+                        self.group.must_sync |= change.fenced.contains(&true);
                         self.topics.change(*change);
                     }
                     self.log.index_rows += append.index_rows;
@@ -401,7 +407,7 @@ impl Committer {
     }
 
     fn syncs(&self, group: &WriteGroup) -> bool {
-        group.seals || group.has_fence || self.settings.ack == AckMode::Durable
+        group.seals || group.must_sync || self.settings.ack == AckMode::Durable
     }
 
     /// Copies the newest write into a buffer of its length. Frames lie end to end, so it begins by

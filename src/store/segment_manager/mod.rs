@@ -222,8 +222,10 @@ impl SegmentManager {
         if has_worked {
             return Ok(now.uptime);
         }
-        let is_stuck = self.is_segment_wanted
-            && (is_short || (self.spares.count() == 0 && self.view.room >= Room::NoSends));
+        // The cleaner may be about to free a segment of acks.
+        let has_waited =
+            self.wanted_since.is_some_and(|since| now.uptime >= since + CHECK_INTERVAL);
+        let is_stuck = has_waited && self.view.room >= Room::NoSends;
         if is_stuck && !std::mem::replace(&mut self.has_denied_segment, true) {
             self.outputs.push(ManagerOutput::Commit(CommitInput::NoSegment));
         }

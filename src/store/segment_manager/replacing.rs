@@ -89,8 +89,7 @@ impl SegmentManager {
     /// the next deletion, so no deleted file would be reused otherwise. Freeing a file's blocks can
     /// hold up the disk for 50 ms.
     fn can_use_another_spare(&self) -> StoreResult<bool> {
-        let count = self.spare_count();
-        Ok(count < SPARE_SEGMENTS || (count == SPARE_SEGMENTS && self.has_working_room()?))
+        Ok(self.spare_count() <= SPARE_SEGMENTS && self.has_working_room()?)
     }
 
     pub(super) fn ask_for_checkpoint(&mut self) {

@@ -10,8 +10,8 @@ use crate::store::cleaner::{Budget, Cause, CleanerInput};
 use crate::store::{CommitInput, Origin, Retention, StoreResult};
 use std::time::Duration;
 
-/// Sends stop when less than this many segments are left. One is being filled at that moment, and
-/// the other two take turns for acks: a segment of acks is dead as soon as it is sealed.
+/// Sends stop when less than this many segments are left. One is for retries, and the other two take
+/// turns for acks: a segment of acks is dead as soon as it is sealed.
 const RESERVE_SEGMENTS: i64 = 3;
 /// A smaller limit would leave no room for messages beside the reserve.
 const LEAST_LIMIT_SEGMENTS: u64 = 12;
@@ -86,7 +86,8 @@ impl SegmentManager {
         ];
         Ok(FreeSpace {
             on_disk: space.available as i64,
-            under_limit: limits.into_iter().flatten().min(),
+            // The segments that are allocated already will need room for their indexes.
+            under_limit: limits.into_iter().flatten().min().map(|it| (it.0 - segment, it.1)),
             under_finished_share: finished_disk_share.map(under_share),
         })
     }
@@ -112,7 +113,11 @@ impl SegmentManager {
             (RESERVE_SEGMENTS - spares as i64) * self.segment_bytes() + self.working_bytes();
         let waiting = self.usage.waiting_bytes as i64;
         // Each timer and half message is written once more, so that room is set aside.
-        let for_sends = free.on_disk - reserve - waiting;
+        // Half a segment more is for indexes. A segment that the log has asked for counts as used
+        // already, so the refusal reaches a fast log before it enters that one.
+        let is_next_taken = self.is_segment_wanted || spares > self.spares.count();
+        let margin = self.segment_bytes() / 2 + i64::from(is_next_taken) * self.segment_bytes();
+        let for_sends = free.on_disk - reserve - waiting - margin;
         // With a share of the disk, the cleaner keeps the reserve free too.
         let deletes_for_room = self.settings.retention.disk_share.is_some();
         let on_disk = deletes_for_room.then_some((for_sends, Cause::DiskShare));

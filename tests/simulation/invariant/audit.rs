@@ -76,7 +76,13 @@ impl Run {
             if (tracked.life, tracked.message.queue) != (life, queue) || found.contains(&number) {
                 continue;
             }
-            assert!(!batches_found.contains(&tracked.batch), "message {number} left its batch");
+            // A group may hold the later part of a batch.
+            let is_trimmed = first.0 > 0
+                && found.iter().all(|&at| messages[at].batch != tracked.batch || at > number);
+            assert!(
+                is_trimmed || !batches_found.contains(&tracked.batch),
+                "message {number} left its batch"
+            );
             if let MessageStatus::Stored(offset, position, _) = tracked.status {
                 assert!(
                     offset < first && self.may_have_expired(number, position),

@@ -35,7 +35,8 @@ pub fn key_query(topic: &Topic, key: &str) -> KeyQuery {
 impl Model {
     /// Only a topic's deletion or a troubled disk may make a request fail.
     pub fn excuse(&self, error: &BrokerError) {
-        let is_of_disk = matches!(error, &DISK_FULL | BrokerError::ReadFailed(_));
+        let is_of_disk =
+            matches!(error, &DISK_FULL | BrokerError::NoRoom(_) | BrokerError::ReadFailed(_));
         let is_gone = matches!(error, &TOPIC_GONE | BrokerError::NoTopic(_));
         assert!(is_gone || (is_of_disk && self.is_disk_troubled), "a request failed: {error}");
     }
@@ -92,7 +93,9 @@ impl Run {
     fn step_wall_clock(&mut self) {
         // The audit measures a message's age by that clock.
         if self.world.config.store.retention.age > Duration::from_secs(3600) {
-            let millis = self.world.rng.i64(-60_000..60_000);
+            // Never so far back that store times would follow.
+            let millis = self.world.rng.i64(-25_000..25_000) - self.model.clock_error;
+            self.model.clock_error += millis;
             let now = self.world.now().wall;
             for wait in self.model.messages.iter_mut().filter_map(|it| it.wait.as_mut()) {
                 wait.was_due_at_step |= wait.due.is_some_and(|due| due <= now);

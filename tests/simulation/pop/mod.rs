@@ -46,7 +46,10 @@ pub fn progress(world: &mut World, queue: i64) -> u64 {
 }
 
 fn start(bodies: &[&str]) -> World {
-    let mut world = World::start(1, |_| {});
+    // Some of these scenarios need retention to delete what the group has not finished.
+    let mut world = World::start(1, |config| {
+        config.store.retention.unconsumed_age = Some(config.store.retention.age)
+    });
     world.create_topic(TOPIC, 1);
     for body in bodies {
         world.send(&Message::new(TOPIC, 0, *body)).unwrap();

@@ -1,7 +1,7 @@
-//! Timed messages: short scenarios here, parked ones in `parking`, and a seeded model in `model`.
+//! Timed messages: short scenarios here, those that outlive their segments in `compacted`, and a seeded model in `model`.
 
+mod compacted;
 pub mod model;
-mod parking;
 mod sent_on;
 
 use crate::harness::{Message, World, for_seeds};
@@ -188,13 +188,10 @@ fn a_deleted_topic_takes_its_timers_along() {
 }
 
 #[test]
-fn a_full_disk_holds_timers_back_until_there_is_room() {
+fn timers_wait_while_the_reserve_is_used_up() {
     let mut world = world_with_topic(6);
     send_in(&mut world, 5_000, "patient");
-    world.create_topic("filler", 1);
-    world.settle();
-    world.disk.set_capacity(world.disk.used() + (100 << 10));
-    while world.send(&Message::new("filler", 0, [b'x'; 4_000])).is_ok() {}
+    crate::space::use_up_reserve(&mut world);
 
     world.advance(10 * SECOND);
     assert_eq!(waiting(&mut world), 1);

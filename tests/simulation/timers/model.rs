@@ -92,7 +92,7 @@ impl Model {
 
 #[test]
 fn every_timer_that_is_not_recalled_comes_once_in_order_and_never_early() {
-    let mut has_parked = false;
+    let mut has_compacted = false;
     for_seeds(12, |seed| {
         let mut world = World::start(seed, |config| config.store.retention.age = 12 * SECOND);
         TOPICS.iter().for_each(|topic| _ = world.create_topic(topic, 1));
@@ -119,7 +119,7 @@ fn every_timer_that_is_not_recalled_comes_once_in_order_and_never_early() {
                 world.crash_and_restart();
             }
             model.look(&mut world);
-            has_parked |= world.disk.contents().keys().any(|path| path.ends_with(".parked"));
+            has_compacted |= world.disk.contents().keys().any(|path| path.ends_with(".compacted"));
         }
         for _ in 0..12 {
             world.advance(5 * SECOND);
@@ -128,5 +128,5 @@ fn every_timer_that_is_not_recalled_comes_once_in_order_and_never_early() {
         assert_eq!(waiting(&mut world), 0);
         model.check();
     });
-    assert!(has_parked || std::env::var("SIM_SEED").is_ok());
+    assert!(has_compacted || std::env::var("SIM_SEED").is_ok());
 }

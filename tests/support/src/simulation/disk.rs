@@ -65,8 +65,9 @@ struct State {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum IgnoredSyncs {
     None,
-    OfSegments,
-    OfLogFolder,
+    /// Those whose names end so.
+    OfFiles(&'static str),
+    OfFolder(&'static str),
 }
 
 impl State {
@@ -306,7 +307,7 @@ impl Disk for MemoryDisk {
         let state = &mut *self.state();
         state.begin("sync", path)?;
         state.check_folder(path)?;
-        if state.ignored_syncs == IgnoredSyncs::OfLogFolder && path.ends_with("log") {
+        if matches!(state.ignored_syncs, IgnoredSyncs::OfFolder(name) if path.ends_with(name)) {
             return Ok(());
         }
         for change in state.unsynced.extract_if(.., |change| change.folder == path) {
@@ -395,8 +396,7 @@ impl File for MemoryFile {
     fn sync(&self) -> DiskResult<()> {
         let state = &mut *self.disk.state();
         let (begun, mut content) = (state.begin("sync", &self.path), self.inode.lock().unwrap());
-        let is_ignored =
-            state.ignored_syncs == IgnoredSyncs::OfSegments && key(&self.path).ends_with(".log");
+        let is_ignored = matches!(state.ignored_syncs, IgnoredSyncs::OfFiles(end) if key(&self.path).ends_with(end));
         match begun {
             Ok(()) if !is_ignored => content.sync(),
             Err(_) if !state.has_failed => content.fail_sync(&mut state.rng),

@@ -102,7 +102,7 @@ pub(super) struct Process {
     replicas: Vec<Replica>,
     now: Rc<Cell<Now>>,
     follower: SharedFollower,
-    committer: Committer,
+    pub(super) committer: Committer,
     commit_inbox: VecDeque<CommitInput>,
     commit_due: Duration,
     log: LogWriter,
@@ -112,6 +112,8 @@ pub(super) struct Process {
     cleaner: Cleaner,
     cleaner_inbox: VecDeque<CleanerInput>,
     cleaner_due: Duration,
+    /// See `Planted::WaitsAreForgotten`.
+    pub(super) forgets_waits: bool,
     reader: Reader,
     reads: Vec<ReadJob>,
     /// Runs only when no other role can, so that it falls far behind.
@@ -143,6 +145,7 @@ impl Process {
             cleaner: opened.cleaner,
             cleaner_inbox: VecDeque::new(),
             cleaner_due: Duration::ZERO,
+            forgets_waits: false,
             reader,
             reads: Vec::new(),
             slow: None,
@@ -257,6 +260,10 @@ impl Process {
             }
             Output::Commit(input) => self.commit_inbox.push_back(input),
             Output::Manager(input) => self.manager_inbox.push_back(input),
+            Output::Cleaner(CleanerInput::Answer(mut answer)) if self.forgets_waits => {
+                answer.waits.clear();
+                self.cleaner_inbox.push_back(CleanerInput::Answer(answer));
+            }
             Output::Cleaner(input) => self.cleaner_inbox.push_back(input),
             Output::Read(job) => self.reads.push(job),
             Output::Client(ClientOutput::Notice(to, notice)) => self.notices.push((to, notice)),

@@ -35,6 +35,14 @@ pub enum Planted {
     NoFolderSync,
     /// Recovery serves what it has read without syncing it.
     NoSyncInRecovery,
+    /// Files are deleted before the name of the new manifest is synced.
+    NoManifestSync,
+    /// A compacted file enters the manifest before its bytes are synced.
+    NoCompactedSync,
+    /// ... or before its name is.
+    NoCompactedFolderSync,
+    /// The cleaner is not told of the timers that wait.
+    WaitsAreForgotten,
 }
 
 /// Takes effect at the next start.
@@ -142,9 +150,15 @@ impl World {
         let seeds = [self.rng.u64(..), self.rng.u64(..)];
         let ignoring =
             |fault, syncs| if planted == Some(fault) { syncs } else { IgnoredSyncs::None };
-        self.disk.ignore_syncs(ignoring(Planted::NoSyncInRecovery, IgnoredSyncs::OfSegments));
+        self.disk.ignore_syncs(ignoring(Planted::NoSyncInRecovery, IgnoredSyncs::OfFiles(".log")));
         let opened = broker::open(&disk, &self.layout, store, broker, seeds, &|| true, self.now())?;
-        self.disk.ignore_syncs(ignoring(Planted::NoFolderSync, IgnoredSyncs::OfLogFolder));
+        self.disk.ignore_syncs(match planted {
+            Some(Planted::NoFolderSync) => IgnoredSyncs::OfFolder("log"),
+            Some(Planted::NoManifestSync) => IgnoredSyncs::OfFolder("data"),
+            Some(Planted::NoCompactedFolderSync) => IgnoredSyncs::OfFolder("compacted"),
+            Some(Planted::NoCompactedSync) => IgnoredSyncs::OfFiles(".compacted.tmp"),
+            _ => IgnoredSyncs::None,
+        });
         let log = LogWriter::new(self.disk.clone(), self.layout.clone(), planted);
         let reader = Reader::new(disk, self.layout.clone());
         if let Some(follower) = &self.follower {
@@ -152,6 +166,7 @@ impl World {
             follower.borrow_mut().read_until(opened.committer.open_segment());
         }
         self.process = Some(Process::new(opened, log, reader, &self.now, &self.follower));
+        self.process().forgets_waits = planted == Some(Planted::WaitsAreForgotten);
         Ok(())
     }
 
@@ -180,6 +195,8 @@ impl World {
     /// flight get no answer, and what the old services have appended reaches the log first.
     pub fn restart_services(&mut self) {
         self.process().drop_services().unwrap();
+        self.settle();
+        self.run_until(|world| world.process().committer.is_idle());
         self.settle();
         let (settings, key_seed) = (self.config.broker.clone(), self.rng.u64(..));
         self.process().start_services(&settings, key_seed);

@@ -1,7 +1,7 @@
 //! Timers that outlive their segments.
 
 use super::{HOUR_MILLIS, SECOND, handle_of, recall, send_in, timed, waiting};
-use crate::harness::{World, for_seeds};
+use crate::harness::{Message, World, for_seeds};
 use ringmq::store::{AckMode, StoreError};
 
 fn world_of_short_retention(seed: u64, ack: AckMode) -> World {
@@ -9,11 +9,14 @@ fn world_of_short_retention(seed: u64, ack: AckMode) -> World {
         (config.store.retention.age, config.store.ack) = (8 * SECOND, ack);
     });
     world.create_topic("orders", 1);
+    // Once this has expired, the timers' segment is mostly dead.
+    world.create_topic("filler", 1);
+    world.send(&Message::new("filler", 0, [b'x'; 30_000])).unwrap();
     world
 }
 
-fn parked_files(world: &World) -> Vec<String> {
-    world.disk.contents().into_keys().filter(|path| path.contains("parked/")).collect()
+fn compacted_files(world: &World) -> Vec<String> {
+    world.disk.contents().into_keys().filter(|path| path.contains("compacted/")).collect()
 }
 
 #[test]
@@ -22,8 +25,8 @@ fn a_timer_outlives_retention_and_its_file_goes_when_nothing_in_it_waits() {
     let recalled = send_in(&mut world, 300 * 24 * HOUR_MILLIS, "recalled");
     send_in(&mut world, 364 * 24 * HOUR_MILLIS, "next year");
     world.advance(30 * SECOND);
-    let parked = parked_files(&world);
-    assert_eq!(parked.len(), 1);
+    let compacted = compacted_files(&world);
+    assert_eq!(compacted.len(), 1);
 
     let handle = handle_of(&mut world, &recalled);
     recall(&mut world, &handle).unwrap();
@@ -31,22 +34,22 @@ fn a_timer_outlives_retention_and_its_file_goes_when_nothing_in_it_waits() {
     world.power_cut();
     world.delete_indexes();
     world.restart();
-    assert_eq!(parked_files(&world), parked);
+    assert_eq!(compacted_files(&world), compacted);
 
     world.step_wall_clock(364 * 24 * HOUR_MILLIS);
-    world.advance(2 * SECOND);
+    world.advance(302 * SECOND);
     assert_eq!(world.bodies("orders", 0), ["next year"]);
     world.advance(10 * SECOND);
-    assert_eq!(parked_files(&world), [""; 0]);
+    assert_eq!(compacted_files(&world), [""; 0]);
 }
 
 #[test]
-fn a_missing_parked_file_stops_the_start_and_is_named() {
+fn a_missing_compacted_file_stops_the_start_and_is_named() {
     let mut world = world_of_short_retention(2, AckMode::Durable);
     send_in(&mut world, HOUR_MILLIS, "precious");
     world.advance(30 * SECOND);
     world.stop();
-    let name = parked_files(&world).remove(0);
+    let name = compacted_files(&world).remove(0);
 
     world.disk.delete(world.layout.root().join(&name));
 
@@ -54,13 +57,13 @@ fn a_missing_parked_file_stops_the_start_and_is_named() {
 }
 
 #[test]
-fn a_damaged_parked_timer_holds_back_no_other() {
+fn a_damaged_compacted_timer_holds_back_no_other() {
     let mut world = world_of_short_retention(3, AckMode::Durable);
     send_in(&mut world, 40_000, "damaged");
     send_in(&mut world, 40_000, "whole");
     world.advance(30 * SECOND);
 
-    let path = world.layout.root().join(parked_files(&world).remove(0));
+    let path = world.layout.root().join(compacted_files(&world).remove(0));
     world.disk.edit(path, |bytes| bytes[100] ^= 1);
     world.restart();
     world.advance(12 * SECOND);
@@ -71,30 +74,30 @@ fn a_damaged_parked_timer_holds_back_no_other() {
 
 /// A release that is acknowledged and not yet synced may be taken back, and its timer needed again.
 #[test]
-fn a_power_cut_just_after_a_parked_file_is_deleted_loses_no_timer() {
+fn a_power_cut_just_after_a_compacted_file_is_deleted_loses_no_timer() {
     for_seeds(30, |seed| {
         let mut world = world_of_short_retention(seed, AckMode::Written);
         let due = world.now().wall + HOUR_MILLIS;
         world.send(&timed("precious", due)).unwrap();
         world.advance(30 * SECOND);
-        // The segment manager asks what still waits about 8 s after a start. Some of these
-        // releases fall just before that.
-        world.step_wall_clock(due - world.now().wall - 7_950 - 20 * (seed % 30) as i64);
-        world.restart();
-        while !parked_files(&world).is_empty() {
-            world.advance(SECOND / if world.now().uptime < 7 * SECOND { 1 } else { 100 });
+        // On a full disk the cleaner asks what still waits all the time, and deletes at once.
+        world.disk.set_capacity(world.disk.used() + (40 << 10));
+        world.step_wall_clock(due - world.now().wall - 1_000 - 3 * (seed % 30) as i64);
+        assert_eq!(compacted_files(&world).len(), 1);
+        while !compacted_files(&world).is_empty() {
+            world.advance(SECOND / 100);
         }
 
         world.power_cut();
+        world.disk.set_capacity(1 << 30);
         world.restart();
         world.advance(SECOND);
-
         assert_eq!(waiting(&mut world), 0);
     });
 }
 
 #[test]
-fn a_crash_at_any_step_of_parking_loses_no_timer() {
+fn a_crash_at_any_step_of_compaction_loses_no_timer() {
     for changes in 0.. {
         let mut world = world_of_short_retention(changes.into(), AckMode::Durable);
         send_in(&mut world, HOUR_MILLIS, "precious");
@@ -102,7 +105,7 @@ fn a_crash_at_any_step_of_parking_loses_no_timer() {
         world.disk.fail_after(changes);
         world.advance(4 * SECOND);
         if world.is_running() {
-            return assert_eq!(parked_files(&world).len(), 1);
+            return assert_eq!(compacted_files(&world).len(), 1);
         }
 
         world.crash_and_restart();
@@ -118,10 +121,11 @@ fn a_crash_at_any_step_of_parking_loses_no_timer() {
 #[test]
 fn many_unreadable_timers_do_not_hold_back_a_later_one() {
     let mut world = world_of_short_retention(1, AckMode::Durable);
-    (0..200).for_each(|_| _ = send_in(&mut world, 60_000, "unreadable"));
+    (0..60).for_each(|_| _ = send_in(&mut world, 60_000, "unreadable"));
     world.advance(30 * SECOND);
     world.restart();
-    parked_files(&world).iter().for_each(|path| world.disk.edit(path, Vec::clear));
+    assert_eq!(compacted_files(&world).len(), 1);
+    compacted_files(&world).iter().for_each(|path| world.disk.edit(path, Vec::clear));
 
     send_in(&mut world, 31_000, "readable");
     world.advance(35 * SECOND);
