@@ -15,6 +15,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +40,14 @@ CASES = {
     "20GiB": Case(20, 1, 16, 2 * MOST_GROWTH),
     "100k-queues": Case(2, 10_000, 10, 5),
 }
+
+
+def evict(folder: Path) -> None:
+    """Takes a stopped broker's files out of the page cache."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fdatasync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 class Broker:
@@ -99,20 +108,19 @@ class Broker:
         return max(int(path.stem) for path in (self.data / "log").glob("*.log"))
 
     def stored_gib(self) -> float:
-        return len(list((self.data / "log").glob("*.log"))) * SEGMENT_BYTES / GIB
-
-    def evict(self) -> None:
-        for path in filter(Path.is_file, self.data.rglob("*")):
-            with path.open("rb") as file:
-                os.fdatasync(file.fileno())
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        """What `--retention-size` limits: the whole folder, with its indexes and spare segments."""
+        blocks = 0
+        for path in self.data.rglob("*"):
+            with suppress(FileNotFoundError):
+                blocks += path.stat().st_blocks
+        return blocks * 512 / GIB
 
     def kill_under_load_and_start(self, size: str) -> float:
         before = self.newest_segment()
         self.load_until(lambda: self.newest_segment() > before + SEGMENT_BYTES, size)
         time.sleep(random.uniform(0, 0.5))
         self.kill()
-        self.evict()
+        evict(self.data)
         return self.start()
 
 
@@ -130,7 +138,7 @@ def measure(name: str, broker: Broker, options: argparse.Namespace) -> float:
     if options.rebuild:
         broker.kill()
         shutil.rmtree(broker.data / "index")
-        broker.evict()
+        evict(broker.data)
         took = broker.start()
         lines = broker.log.read_text().count("rebuilding index/")
         print(f"{name}: without index/, ready in {took:.1f} s, after {lines} lines of progress")

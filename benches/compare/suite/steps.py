@@ -164,8 +164,9 @@ def _step_seconds(settings: Settings, peer: str, connections: int) -> float:
 
 def _with_cold_backlog(stage: Stage, peer: str, size: int) -> Broker:
     broker = stage.warm(peer, needs_calm=False)
-    # A stored message is about a quarter larger than its body.
-    if not broker.backlog or broker.written_bytes - broker.backlog_start > 0.7 * RETENTION_BYTES:
+    # With its indexes, a stored message is nearly a third larger than its body. The limit also
+    # covers the open segment and the reserve, which take a fifth of it.
+    if not broker.backlog or broker.written_bytes - broker.backlog_start > 0.55 * RETENTION_BYTES:
         broker.backlog_start = broker.written_bytes
         broker.backlog = f"backlog{broker.written_bytes:.0f}"
         _fill(stage, broker, broker.backlog, size)
