@@ -15,11 +15,13 @@ use std::sync::Arc;
 /// The groups that read the topic, and whose holds count unless they are released.
 pub(super) fn readers(cx: &Context<'_>, progress: &Progress, topic: &Topic) -> BTreeSet<Arc<str>> {
     // The model is unknown for a group of format 1 that has not connected since. It may broadcast.
-    let model = |group: &Arc<str>| cx.catalog.message_model(group);
-    let subscribers = cx.catalog.subscribers(&topic.name).filter(|group| model(group).is_some());
+    // An offset holds in any case, or one stray broadcasting member would cost a group its backlog.
+    // Those that only broadcast commit none.
+    let clusters =
+        |group: &&Arc<str>| cx.catalog.message_model(group) == Some(MessageModel::Clustering);
+    let subscribers = cx.catalog.subscribers(&topic.name).filter(clusters);
     let holds = |group: &&Arc<str>| {
-        model(group) != Some(MessageModel::Broadcasting)
-            && cx.catalog.find_group(group).is_some()
+        cx.catalog.find_group(group).is_some()
             && !names::TOOL_GROUPS.contains(&&***group)
             && ***group != *names::REPLAY_GROUP
     };

@@ -16,9 +16,12 @@ use crate::store::{
 use bytesize::ByteSize;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// The start after an upgrade lists this many holds on each core.
 const HOLDS_LISTED: usize = 500;
+/// Under a limit there are many trims a second, so their losses are summed for this long.
+const LOSS_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(in crate::broker) struct Retention {
@@ -27,6 +30,9 @@ pub(in crate::broker) struct Retention {
     /// How much each group held when the operator was last told.
     warned: BTreeMap<(TopicId, Arc<str>), u64>,
     losses: BTreeMap<(TopicId, Arc<str>), u64>,
+    /// The losses that are not in the log output yet, by cause, topic and group.
+    untold: BTreeMap<(Cause, Arc<str>, Arc<str>), u64>,
+    tell_at: Duration,
 }
 
 impl Service for Retention {
@@ -49,7 +55,19 @@ impl Service for Retention {
                 self.losses.retain(|key, _| key.0 != topic);
             }
             Event::GroupDeleted { ref name, .. } => self.losses.retain(|key, _| key.1 != *name),
+            Event::Stopping => self.tell_losses(),
             _ => {}
+        }
+    }
+
+    fn next_deadline(&self, _: &Context<'_>) -> Option<Duration> {
+        (!self.untold.is_empty()).then_some(self.tell_at)
+    }
+
+    fn tick(&mut self, cx: &mut Context<'_>) {
+        if !self.untold.is_empty() && self.tell_at <= cx.now.uptime {
+            self.tell_losses();
+            self.tell_at = cx.now.uptime + LOSS_INTERVAL;
         }
     }
 }
@@ -194,21 +212,28 @@ impl Retention {
         let mut losses: Vec<_> = holds.iter().map(lost_by).filter(|loss| loss.1 > 0).collect();
         let own = topic.config.retention();
         let is_for_store = matches!(cause, Cause::Size | Cause::DiskShare);
-        if losses.is_empty() && is_for_store && (own.age.is_some() || own.is_compacted) {
+        let was_wanted = (is_for_store && own.age.is_some())
+            || (own.is_compacted && cause != Cause::UnconsumedAge);
+        if losses.is_empty() && was_wanted {
             losses.push(lost_by(&Hold { group: "".into(), from: Box::new(|_| QueueOffset(0)) }));
         }
         DELETED_UNCONSUMED.add(losses.iter().map(|loss| loss.1).max().unwrap_or(0));
         for (group, messages) in losses.into_iter().filter(|loss| loss.1 > 0) {
+            *self.untold.entry((cause, topic.name.clone(), group.clone())).or_default() += messages;
+            *self.losses.entry((topic.id, group)).or_default() += messages;
+        }
+    }
+
+    fn tell_losses(&mut self) {
+        for ((cause, topic, group), messages) in std::mem::take(&mut self.untold) {
             let whose = match &*group {
                 "" => "before the topic's own retention was over".into(),
                 group => format!("that group {group:?} had not finished"),
             };
             tracing::warn!(
-                "{} deleted {messages} messages of topic {:?} {whose}",
-                cause.setting(),
-                topic.name
+                "{} deleted {messages} messages of topic {topic:?} {whose}",
+                cause.setting()
             );
-            *self.losses.entry((topic.id, group)).or_default() += messages;
         }
     }
 

@@ -56,6 +56,8 @@ pub(super) struct FileAccount {
     /// Since when it has been worth reclaiming.
     pub sparse_since: Option<Duration>,
     pub paused_until: Duration,
+    /// Trims that leave nothing live in it are on their way, so no rewrite begins before this.
+    pub emptied_by: Duration,
 }
 
 impl FileAccount {
@@ -81,8 +83,15 @@ impl FileAccount {
 
     /// About what it takes once it is rewritten with `live` bytes.
     pub fn rewritten_bytes(&self, live: u64) -> u64 {
+        // A compacted file's index also has the place of each message, which adds half.
+        let index_bytes = self.disk_bytes - self.file.disk_bytes();
+        let places = if self.file.id.is_compacted() { 0 } else { index_bytes / 2 };
         let share = live as f64 / self.body_bytes().max(1) as f64;
-        if live == 0 { 0 } else { (self.disk_bytes as f64 * share) as u64 + LEAST_FILE_BYTES }
+        if live == 0 {
+            0
+        } else {
+            ((self.disk_bytes + places) as f64 * share) as u64 + LEAST_FILE_BYTES
+        }
     }
 
     /// Leaves the file alone for a while. Going on would lose what a repair can save.
@@ -191,6 +200,7 @@ impl Accounts {
                 superseded: FixedBitSet::new(),
                 sparse_since: None,
                 paused_until: Duration::ZERO,
+                emptied_by: Duration::ZERO,
             });
         }
     }
@@ -314,6 +324,31 @@ impl Accounts {
         for (base, bytes) in self.topics.remove(&topic).unwrap_or_default().files {
             self.file_mut(base).message_bytes -= bytes;
         }
+    }
+
+    /// The topic's files that end after a position, each with the topic's live bytes in it.
+    pub fn files_after(
+        &self,
+        topic: TopicId,
+        position: LogPosition,
+    ) -> impl Iterator<Item = (LogPosition, u64)> {
+        let near =
+            self.topics.get(&topic).into_iter().flat_map(move |TopicAccount { files, .. }| {
+                files.range(..position).next_back().into_iter().chain(files.range(position..))
+            });
+        near.filter(move |found| self.files[found.0].file.end > position)
+            .map(|(&base, &bytes)| (base, bytes))
+    }
+
+    /// None unless the topic is compacted.
+    pub fn files_with_unread_keys(
+        &self,
+        topic: TopicId,
+    ) -> impl Iterator<Item = (LogPosition, u64)> {
+        let compacted = self.topics.get(&topic).filter(|account| account.retention.is_compacted);
+        compacted
+            .into_iter()
+            .flat_map(move |account| self.files_after(topic, account.keys_read_until))
     }
 
     /// Whether the topic has live messages in the file.

@@ -29,8 +29,11 @@ const MANY_FILES: usize = 256;
 
 impl Cleaner {
     fn is_worth_reclaiming(&self, file: &FileAccount) -> bool {
+        let shrinks = file.rewritten_bytes(file.live_bytes()) < file.disk_bytes;
         let parts = match self.view.room {
-            Room::NoRetries | Room::NoReleases if file.has_ended_waits => LAST_RESORT_PARTS,
+            Room::NoRetries | Room::NoReleases if file.has_ended_waits && shrinks => {
+                LAST_RESORT_PARTS
+            }
             room if room >= Room::NoSends || self.fit != Fit::Within => TIGHT_PARTS,
             _ => USUAL_PARTS,
         };
@@ -59,7 +62,7 @@ impl Cleaner {
             let ready_at = match live {
                 0 if account.file.end <= older => since,
                 0 => since + delay,
-                _ => (since + delay).max(account.paused_until),
+                _ => (since + delay).max(account.paused_until).max(account.emptied_by),
             };
             if ready_at > now.uptime {
                 due = due.min(ready_at);

@@ -103,7 +103,10 @@ impl Cleaner {
                 Ok(writer.add(at, entry)?)
             })?;
         }
-        let new = writer.publish()?;
+        let new = writer.publish().inspect_err(|_| {
+            // On a full disk it would hold the room that the next try needs.
+            layout.file_and_indexes(id).iter().for_each(|path| drop(disk.remove(path)));
+        })?;
         COMPACTED_BYTES.add(new.disk_bytes());
         self.replace(old, Some(Arc::new(new)));
         Ok(())

@@ -1,7 +1,7 @@
 //! A round asks the shards about some topics, brings the accounts up to date, and proposes trims.
 
 use super::accounts::{Source, TopicAccount};
-use super::trims::{Fit, Planner, has_reached};
+use super::trims::{Fit, Planned, Planner, has_reached};
 use super::waits::Waits;
 use super::{Cleaner, CleanerAnswer, CleanerOutput, CleanerQuery, CleanerRequest, TopicReport};
 use crate::model::{Now, TopicId};
@@ -16,6 +16,9 @@ const TOPICS_PER_MESSAGE: usize = 256;
 const PAUSE: Duration = Duration::from_millis(10);
 /// For a store that is over a limit, and in which a round has found nothing to delete.
 const PAUSE_IN_VAIN: Duration = Duration::from_millis(500);
+/// A round may open the index of every file that is held, so it comes less often where many are.
+const PAUSE_PER_FILE: Duration = Duration::from_micros(500);
+const TIME_TO_COMMIT: Duration = Duration::from_secs(1);
 const SHORTEST_AGE_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_AGE_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -52,14 +55,19 @@ impl Cleaner {
         first.map_or(Duration::MAX, |first| first.max(self.last_round + PAUSE))
     }
 
+    fn pause_for_files(&self) -> Duration {
+        PAUSE_PER_FILE.saturating_mul(self.accounts.files.len().try_into().unwrap_or(u32::MAX))
+    }
+
     /// The topics that have reached their age or size, and those that had when last seen.
     fn take_expiring(&mut self, now: Now) -> Vec<TopicId> {
         let (broker, running) = (self.settings.retention, self.clock.running(now));
         let age_of = |account: &TopicAccount| account.retention.age_under(&broker);
         let shortest = self.accounts.topics.values().filter_map(age_of).fold(broker.age, Ord::min);
         let longest = if self.is_urgent() { Duration::from_secs(1) } else { LONGEST_AGE_INTERVAL };
-        self.age_due =
-            now.uptime + (shortest / (2 * SEALS_PER_AGE)).clamp(SHORTEST_AGE_INTERVAL, longest);
+        self.age_due = now.uptime
+            + (shortest / (2 * SEALS_PER_AGE)).clamp(SHORTEST_AGE_INTERVAL, longest)
+            + self.pause_for_files();
 
         let empty = self.accounts.topics.iter().filter(|(topic, account)| {
             account.files.is_empty() && !self.accounts.compacted.contains(topic)
@@ -148,10 +156,14 @@ impl Cleaner {
         if round.is_for_limits {
             self.fit = planner.keep_limits(&self.budget);
         }
-        let (trims, failures) = planner.finish();
+        let Planned { trims, emptied, failures } = planner.finish();
+        emptied
+            .into_iter()
+            .for_each(|base| self.accounts.file_mut(base).emptied_by = now.uptime + TIME_TO_COMMIT);
         if round.is_for_limits {
             let is_in_vain = trims.is_empty() || self.fit == Fit::Over;
-            self.limits_due = now.uptime + if is_in_vain { PAUSE_IN_VAIN } else { PAUSE };
+            self.limits_due = now.uptime
+                + if is_in_vain { PAUSE_IN_VAIN + self.pause_for_files() } else { PAUSE };
         }
         for (base, error) in failures {
             self.accounts.note_failure(base, &error, now.uptime);

@@ -6,6 +6,7 @@
 
 use super::accounts::{Accounts, Source};
 use super::rewrite::{live_slots, read_paced};
+use super::trims::Fit;
 use super::{Cleaner, Pause};
 use crate::model::{KeyDigest, LogPosition, Now, QueueId, TopicId};
 use crate::store::StoreResult;
@@ -14,7 +15,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 /// A pass reads no further file once it has this many keys, which bounds its memory.
-const KEYS_PER_PASS: usize = 1 << 18;
+const LEAST_KEYS_PER_PASS: usize = 1 << 18;
+/// With more memory, its table may take about as much as the tail cache.
+const TAIL_BYTES_PER_KEY: usize = 64;
 /// A pass reads all of the topic. So after one, the next waits until half as much is new, or for
 /// as long as it takes to read the topic at this rate.
 const BYTES_PER_SECOND: u64 = 1 << 20;
@@ -29,13 +32,6 @@ pub(super) struct KeyPass {
     cursor: LogPosition,
     /// Set in the second phase: how far the keys were read.
     read_until: Option<LogPosition>,
-}
-
-/// The topic's first file that ends after a position.
-fn file_after(accounts: &Accounts, topic: TopicId, position: LogPosition) -> Option<LogPosition> {
-    let files = &accounts.topics.get(&topic)?.files;
-    let mut near = files.range(..position).next_back().into_iter().chain(files.range(position..));
-    near.find(|found| accounts.files[found.0].file.end > position).map(|found| *found.0)
 }
 
 /// Visits the live messages that have a key, oldest first, each with the index of its slot.
@@ -67,9 +63,12 @@ impl Cleaner {
     fn next_key_pass(&self) -> Option<(Duration, TopicId)> {
         let due = |&topic: &TopicId| {
             let account = &self.accounts.topics[&topic];
-            let first_new = file_after(&self.accounts, topic, account.keys_read_until)?;
-            let new: u64 = account.files.range(first_new..).map(|file| file.1).sum();
-            Some((if 3 * new >= account.bytes { Duration::ZERO } else { account.keys_due }, topic))
+            let new: u64 = self.accounts.files_with_unread_keys(topic).map(|file| file.1).sum();
+            // No size can be applied to the new messages until their keys have been read.
+            let is_awaited = self.fit != Fit::Within
+                || account.retention.bytes.is_some_and(|it| account.bytes > it);
+            let is_due = is_awaited || 3 * new >= account.bytes;
+            (new > 0).then_some((if is_due { Duration::ZERO } else { account.keys_due }, topic))
         };
         self.accounts.compacted.iter().filter_map(due).min()
     }
@@ -86,9 +85,11 @@ impl Cleaner {
             }
             Err(next) => return next.map_or(Duration::MAX, |next| next.0),
         };
-        let next = file_after(&self.accounts, pass.topic, pass.cursor);
+        let most_keys =
+            LEAST_KEYS_PER_PASS.max(self.settings.tail_bytes as usize / TAIL_BYTES_PER_KEY);
+        let next = self.accounts.files_after(pass.topic, pass.cursor).next().map(|file| file.0);
         let next = next.filter(|&base| {
-            pass.read_until.map_or(pass.newest.len() < KEYS_PER_PASS, |end| base < end)
+            pass.read_until.map_or(pass.newest.len() < most_keys, |end| base < end)
         });
         match (next, pass.read_until) {
             (Some(base), _) => {
@@ -101,9 +102,11 @@ impl Cleaner {
             (None, Some(end)) => {
                 self.accounts.topics.entry(pass.topic).and_modify(|account| {
                     account.keys_read_until = end;
-                    account.keys_due =
-                        now.uptime + Duration::from_secs(account.bytes / BYTES_PER_SECOND);
+                    let is_cut_short = pass.newest.len() >= most_keys;
+                    let seconds = if is_cut_short { 0 } else { account.bytes / BYTES_PER_SECOND };
+                    account.keys_due = now.uptime + Duration::from_secs(seconds);
                 });
+                self.limits_due = Duration::ZERO;
                 return now.uptime;
             }
         }

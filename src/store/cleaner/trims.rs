@@ -50,6 +50,14 @@ pub(super) struct Planner<'a> {
     failures: Vec<(LogPosition, StoreError)>,
 }
 
+pub(super) struct Planned {
+    pub trims: Vec<Trim>,
+    /// The files that these leave with nothing live.
+    pub emptied: Vec<LogPosition>,
+    /// The files whose indexes could not be read.
+    pub failures: Vec<(LogPosition, StoreError)>,
+}
+
 pub(super) fn has_reached(age: Duration, file: &FileAccount, now: RunningMillis) -> bool {
     i128::from(now) - i128::from(file.file.sealed_running) >= age.as_millis().cast_signed()
 }
@@ -65,15 +73,16 @@ impl<'a> Planner<'a> {
         Self { source, accounts, retention, holds, plans, freed_by_file, failures }
     }
 
-    /// Also returns the files whose indexes could not be read.
-    pub fn finish(self) -> (Vec<Trim>, Vec<(LogPosition, StoreError)>) {
+    pub fn finish(self) -> Planned {
+        let emptied =
+            self.freed_by_file.keys().copied().filter(|&base| self.live_bytes(base) == 0).collect();
         let trim = |(topic, plan): (TopicId, TopicPlan)| Trim {
             topic,
             finished: plan.finished.into_iter().collect(),
             forced: plan.cause.map(|cause| (cause, plan.forced.into_iter().collect())),
         };
         let plans = self.plans.into_iter().filter(|plan| plan.1.freed > 0);
-        (plans.map(trim).collect(), self.failures)
+        Planned { trims: plans.map(trim).collect(), emptied, failures: self.failures }
     }
 
     /// Plans to delete the topic's oldest messages in one file, until `wanted` bytes are freed.
@@ -137,9 +146,12 @@ impl<'a> Planner<'a> {
         bases.map(move |base| (*base, &accounts.files[base]))
     }
 
+    /// A compacted topic's newest files may be nearly all superseded, so they count only once their
+    /// keys have been read. Or a flood on one key would push out the only value of another.
     fn bytes_left(&self, topic: TopicId) -> u64 {
         let freed = self.plans.get(&topic).map_or(0, |plan| plan.freed);
-        self.accounts.topics.get(&topic).map_or(0, |account| account.bytes.saturating_sub(freed))
+        let unread: u64 = self.accounts.files_with_unread_keys(topic).map(|file| file.1).sum();
+        self.accounts.topics.get(&topic).map_or(0, |it| it.bytes.saturating_sub(freed + unread))
     }
 
     /// Applies the topic's age and size. Returns what it then keeps beyond its age.
@@ -195,11 +207,13 @@ impl<'a> Planner<'a> {
         Overdue { bytes, groups, is_refused: false }
     }
 
-    /// What a file will take once the trims have taken effect, and it has been reclaimed.
-    fn cost(&self, base: LogPosition, parts: u64) -> i64 {
-        let file = &self.accounts.files[&base];
-        let live =
-            file.live_bytes().saturating_sub(self.freed_by_file.get(&base).copied().unwrap_or(0));
+    fn live_bytes(&self, base: LogPosition) -> u64 {
+        let freed = self.freed_by_file.get(&base).copied().unwrap_or(0);
+        self.accounts.files[&base].live_bytes().saturating_sub(freed)
+    }
+
+    /// What a file will take once it has this much left, and has been reclaimed.
+    fn cost_with(&self, file: &FileAccount, live: u64, parts: u64) -> i64 {
         let is_reclaimed =
             file.is_sparse(live, parts) && (live == 0 || file.paused_until <= self.source.now);
         (if is_reclaimed {
@@ -207,6 +221,11 @@ impl<'a> Planner<'a> {
         } else {
             file.disk_bytes
         }) as i64
+    }
+
+    /// The same, once the trims have taken effect.
+    fn cost(&self, base: LogPosition, parts: u64) -> i64 {
+        self.cost_with(&self.accounts.files[&base], self.live_bytes(base), parts)
     }
 
     fn total_cost(&self, parts: u64) -> i64 {
@@ -232,17 +251,19 @@ impl<'a> Planner<'a> {
         let limits = budget.limit.map(|limit| limit.0).into_iter().chain(budget.limit_on_finished);
         let (lowest, accounts) = (limits.fold(i64::MAX, i64::min), self.accounts);
         let mut total = self.total_cost(USUAL_PARTS);
-        let candidates = accounts.files.iter().flat_map(|(&base, file)| {
-            file.topics
-                .iter()
-                .map(move |&topic| (topic, base))
-                .filter(|it| accounts.has_live(it.0, it.1))
-        });
-        for (topic, base) in candidates {
-            let age = accounts.topics[&topic].retention.age_under(&self.retention);
+        let broker = self.retention;
+        let may_go_early = |topic: &&TopicId| {
+            let age = accounts.topics.get(topic).and_then(|it| it.retention.age_under(&broker));
+            age.is_some_and(|age| age <= broker.age)
+        };
+        // Whole files at a time, so that what is left of one need not be copied.
+        for (&base, file) in &accounts.files {
             if total <= lowest {
                 break;
-            } else if age.is_some_and(|age| age <= self.retention.age) {
+            }
+            for &topic in
+                file.topics.iter().filter(may_go_early).filter(|&&it| accounts.has_live(it, base))
+            {
                 total -= self.trim_file(topic, base, None, USUAL_PARTS);
             }
         }
@@ -254,15 +275,24 @@ impl<'a> Planner<'a> {
 
     /// Takes the oldest messages of whichever topic holds most.
     fn force(&mut self, limit: i64, cause: Cause) -> Fit {
-        let least = |file: &FileAccount| match file.is_counted {
-            true => file.rewritten_bytes(file.waiting_bytes).min(file.disk_bytes),
-            false => file.disk_bytes,
-        };
+        let least = |file: &FileAccount| self.cost_with(file, file.waiting_bytes, TIGHT_PARTS);
         // Then no message is given up in vain.
-        if self.accounts.files.values().map(least).sum::<u64>() as i64 > limit {
+        if self.accounts.files.values().map(least).sum::<i64>() > limit {
             return Fit::Over;
         }
-        let mut total = self.total_cost(TIGHT_PARTS);
+        // As in `bytes_left`. The log waits until those keys have been read.
+        let mut unread = BTreeMap::new();
+        for (base, bytes) in
+            self.accounts.compacted.iter().flat_map(|&it| self.accounts.files_with_unread_keys(it))
+        {
+            *unread.entry(base).or_insert(0) += bytes;
+        }
+        let hoped_for = |(&base, &bytes): (&LogPosition, &u64)| {
+            let (file, live) = (&self.accounts.files[&base], self.live_bytes(base));
+            self.cost(base, TIGHT_PARTS)
+                - self.cost_with(file, live.saturating_sub(bytes), TIGHT_PARTS)
+        };
+        let mut total = self.total_cost(TIGHT_PARTS) - unread.iter().map(hoped_for).sum::<i64>();
         let entry = |planner: &Self, topic, from| (planner.bytes_left(topic), topic, from);
         let mut largest: BinaryHeap<_> =
             self.holds.keys().map(|&it| entry(self, it, LogPosition(0))).collect();

@@ -22,6 +22,7 @@ use super::{
 };
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now};
+use room::Unreturned;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -91,6 +92,7 @@ pub struct SegmentManager {
     replacement: Option<Replacement>,
     /// Files that have left the log, and that a view may still list.
     retired: Vec<Arc<IndexedFile>>,
+    unreturned: Option<Unreturned>,
     usage: Usage,
     budget: Option<Budget>,
     synced_to_note: Option<LogPosition>,
@@ -135,6 +137,7 @@ impl SegmentManager {
             checkpoints,
             replacement: None,
             retired: Vec::new(),
+            unreturned: None,
             usage: Usage::default(),
             budget: None,
             synced_to_note: None,

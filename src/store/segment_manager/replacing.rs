@@ -62,7 +62,7 @@ impl SegmentManager {
     }
 
     /// Deletes one file that no view lists any more, or keeps it as a spare.
-    pub(super) fn delete_retired(&mut self, _: Now) -> StoreResult<bool> {
+    pub(super) fn delete_retired(&mut self, now: Now) -> StoreResult<bool> {
         let Some(at) = self.retired.iter().position(|file| Arc::strong_count(file) == 1) else {
             return Ok(false);
         };
@@ -72,12 +72,14 @@ impl SegmentManager {
             && file.freed_from().is_none()
             && self.can_use_another_spare()?
             && !self.disk.is_copied_on_write(&path);
+        let others_before = self.others_bytes()?;
         match if is_reused { self.spares.add_used(&path) } else { self.disk.remove(&path) } {
             Err(error) if error.is_not_found() => tracing::warn!("{error}"),
             other => other?,
         }
         self.retired.remove(at);
         [queues, keys].iter().try_for_each(|index| disk::remove_if_present(&*self.disk, index))?;
+        self.note_deletion(others_before, file.disk_bytes() as i64, now)?;
         if is_reused {
             // Or a power cut could bring back the old name, for a file with a new segment in it.
             self.disk.sync_dir(&self.layout.log_dir())?;

@@ -17,6 +17,8 @@ const RESERVE_SEGMENTS: i64 = 3;
 const LEAST_LIMIT_SEGMENTS: u64 = 12;
 /// How long the log may wait for the cleaner before the disk counts as full.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// For `Unreturned`. Another program's writes can look the same, so it is not believed for ever.
+const LONGEST_CREDIT: Duration = Duration::from_secs(600);
 
 /// What is refused for lack of space. Each step includes those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,6 +53,15 @@ struct FreeSpace {
     under_finished_share: Option<i64>,
 }
 
+/// Deleted files whose space has not come back, because the file system frees it later or a snapshot
+/// holds it. The cleaner is not asked to make up for that, or it would delete ever more.
+#[derive(Clone, Copy)]
+pub(super) struct Unreturned {
+    others_before: i64,
+    bytes: i64,
+    until: Duration,
+}
+
 impl SegmentManager {
     fn segment_bytes(&self) -> i64 {
         self.settings.segment_bytes.into()
@@ -64,6 +75,37 @@ impl SegmentManager {
     /// Of the sealed files, and of those that are about to be deleted.
     fn file_bytes(&self) -> i64 {
         self.view.files.iter().chain(&self.retired).map(|file| file.disk_bytes() as i64).sum()
+    }
+
+    /// What is in use on the disk, and not by the files of the log.
+    pub(super) fn others_bytes(&self) -> StoreResult<i64> {
+        let segments = self.view.recent.iter().map(|it| i64::from(it.size)).sum::<i64>()
+            + self.spares.count() as i64 * self.segment_bytes();
+        Ok(self.disk.space(self.layout.root())?.used as i64 - self.file_bytes() - segments)
+    }
+
+    /// Takes the outcome of `others_bytes` from before a file of this size was deleted.
+    pub(super) fn note_deletion(
+        &mut self,
+        others_before: i64,
+        bytes: i64,
+        now: Now,
+    ) -> StoreResult<()> {
+        if self.others_bytes()? - others_before > bytes / 2 {
+            let until = now.uptime + LONGEST_CREDIT;
+            self.unreturned.get_or_insert(Unreturned { others_before, bytes: 0, until }).bytes +=
+                bytes;
+        }
+        Ok(())
+    }
+
+    fn unreturned_bytes(&mut self, now: Now) -> StoreResult<i64> {
+        let Some(Unreturned { others_before, bytes, until }) = self.unreturned else {
+            return Ok(0);
+        };
+        let left = (self.others_bytes()? - others_before).clamp(0, bytes);
+        self.unreturned.take_if(|_| left == 0 || until <= now.uptime);
+        Ok(left)
     }
 
     fn free_space(&self) -> StoreResult<FreeSpace> {
@@ -122,8 +164,13 @@ impl SegmentManager {
         let deletes_for_room = self.settings.retention.disk_share.is_some();
         let on_disk = deletes_for_room.then_some((for_sends, Cause::DiskShare));
         let under_limit = free.under_limit.map(|(free, cause)| (free - reserve, cause));
-        let files = self.file_bytes();
-        let limit = under_limit.into_iter().chain(on_disk).min().map(|it| (files + it.0, it.1));
+        let (files, unreturned) = (self.file_bytes(), self.unreturned_bytes(now)?);
+        let credit = |cause| if cause == Cause::DiskShare { unreturned } else { 0 };
+        let limit = under_limit
+            .into_iter()
+            .chain(on_disk)
+            .min()
+            .map(|it| (files + it.0 + credit(it.1), it.1));
 
         let has_waited = self.wanted_since.is_some_and(|since| now.uptime >= since + PATIENCE);
         let is_stuck = self.usage.is_stuck || (has_waited && self.settings.has_limit());
@@ -134,9 +181,11 @@ impl SegmentManager {
         // Timers leave room for plain sends: a third of the disk, and half of a limit.
         let has_many_waits = (!deletes_for_room && for_sends < waiting)
             || limit.is_some_and(|limit| waiting > limit.0.max(0) / 2);
+        // Retries are timers too, and must leave the room that is set aside for the others.
+        let is_past_retries = for_sends < -2 * self.segment_bytes();
         self.set_room(match is_full {
             true if spares == 0 => Room::NoReleases,
-            true if spares < SPARE_SEGMENTS || is_stuck => Room::NoRetries,
+            true if spares < SPARE_SEGMENTS || is_stuck || is_past_retries => Room::NoRetries,
             true => Room::NoSends,
             false if has_many_waits => Room::NoWaits,
             false => Room::Enough,
@@ -145,7 +194,9 @@ impl SegmentManager {
         let extra_spares = spares.saturating_sub(SPARE_SEGMENTS) as i64 * self.segment_bytes();
         let budget = Budget {
             limit,
-            limit_on_finished: free.under_finished_share.map(|free| files + free + extra_spares),
+            limit_on_finished: free
+                .under_finished_share
+                .map(|free| files + free + extra_spares + unreturned),
             for_sends: (!deletes_for_room).then_some(for_sends),
             checkpoints: self.checkpoints.positions,
             checkpoint_bytes: self.checkpoints.bytes,

@@ -68,6 +68,18 @@ fn a_subscription_holds_unless_its_group_broadcasts_or_is_a_tools() {
 }
 
 #[test]
+fn a_stray_broadcasting_member_does_not_end_its_groups_hold() {
+    let mut world = start(1, |_| {});
+    commit(&mut world, GROUP, "orders", 0);
+    send_many(&mut world, "orders", 3, 100);
+    subscribe(&mut world, GROUP, "clicks", "BROADCASTING");
+
+    world.advance(WELL_PAST_AGE);
+
+    assert_eq!(range(&mut world, "orders"), 0..3);
+}
+
+#[test]
 fn a_popped_message_stays_until_it_is_acknowledged() {
     let mut world = start(1, |_| {});
     world.create_topic(pop::TOPIC, 1);

@@ -3,6 +3,8 @@
 use super::{AGE, GROUP, SECOND, SEGMENT_BYTES, commit, range, send_many, start};
 use crate::harness::{Message, World, for_seeds};
 use ringmq::broker::BrokerError;
+use ringmq::broker::catalog::TopicConfig;
+use ringmq::disk::Disk;
 use ringmq::store::Refusal;
 
 const LIMIT: u64 = 32 * SEGMENT_BYTES;
@@ -116,4 +118,39 @@ fn a_store_that_starts_above_a_new_limit_comes_under_it() {
     world.advance(2 * SECOND);
 
     flood(&mut world, "clicks", 6 << 20, 4 << 20);
+}
+
+#[test]
+fn a_flood_on_one_key_does_not_push_out_the_only_value_of_another() {
+    for is_own_size in [true, false] {
+        let mut world =
+            start(1, |config| config.store.retention.bytes = (!is_own_size).then_some(LIMIT / 2));
+        let size = if is_own_size { "100KB" } else { "1GB" };
+        let attributes = [("cleanup.policy", "COMPACTION"), ("retention.size", size)];
+        let attributes = attributes.map(|it| (it.0.into(), it.1.into())).into();
+        let config = TopicConfig { attributes, ..TopicConfig::with_queues(1) };
+        world.run(async |broker| broker.put_topic("prices", |_| Ok(config)).await).unwrap();
+
+        world.send(&Message::new("prices", 0, "cold").with("KEYS", "tea")).unwrap();
+        (0..500).for_each(|_| {
+            drop(world.send(&Message::new("prices", 0, [b'x'; 5000]).with("KEYS", "oil")).unwrap())
+        });
+        world.crash_and_restart();
+        world.advance(AGE);
+
+        assert_eq!(world.bodies("prices", 0)[0], "cold");
+        assert_eq!(losses(&mut world), []);
+    }
+}
+
+#[test]
+fn a_limit_copies_nothing_of_topics_that_have_nothing_to_keep() {
+    let mut world = start(1, |config| config.store.retention.bytes = Some(LIMIT));
+    let topics = Vec::from_iter((0..8).map(|number| format!("clicks-{number}")));
+    topics.iter().for_each(|topic| _ = world.create_topic(topic, 1));
+    for topic in topics.iter().cycle().take(1600) {
+        send_many(&mut world, topic, 1, 3000);
+        assert!(world.disk.list(&world.layout.compacted_dir()).unwrap().is_empty());
+    }
+    assert!(range(&mut world, &topics[0]).start > 50);
 }
