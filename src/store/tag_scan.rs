@@ -136,7 +136,9 @@ impl TagScan {
                 self.end_part(start);
                 break;
             };
-            let unread = queue.slots.partition_point(|slot| self.is_unread(slot));
+            // Store time may step back between two files, so that of indexed slots is not asked.
+            let unread =
+                queue.slots.partition_point(|it| it.position < start || self.is_unread(it));
             let count = unread.min(step_end - self.work);
             let mut slots = queue.slots.range(unread - count..unread).rev();
             if !slots.all(|slot| slot.position >= start && self.read(slot)) || count == unread {
