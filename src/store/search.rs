@@ -118,19 +118,44 @@ impl Reader {
             if bound.is_after(timed.latest) || !known.queues.may_hold(key) {
                 continue;
             }
-            let found = self.with_queue_file(view, timed.file.id, |file| {
-                let Some((_, slots)) = file.queue_from(key)?.filter(|found| found.0 == key) else {
-                    return Ok(None);
-                };
-                let is_earlier = |at| Ok(bound.is_after(file.slot(slots.start + at)?.store_time));
-                let first = slots.start + partition_point(slots.len(), is_earlier)?;
-                (first < slots.end).then(|| file.offset_of(first)).transpose()
-            })?;
+            let is_earlier = |slot: &Slot| bound.is_after(slot.store_time);
+            let found = self.first_in_file(view, timed.file.id, key, is_earlier)?;
             if found.is_some() {
                 return Ok(found);
             }
         }
         Ok(None)
+    }
+
+    /// `None` if the sealed files have no message of the queue at or after the position.
+    pub(super) fn offset_from(
+        &mut self,
+        view: &LogView,
+        key: QueueKey,
+        position: LogPosition,
+    ) -> StoreResult<Option<QueueOffset>> {
+        let files =
+            view.files.iter().filter(|it| it.file.end > position && it.queues.may_hold(key));
+        let is_earlier = |slot: &Slot| slot.position < position;
+        let mut found = files.map(|it| self.first_in_file(view, it.file.id, key, is_earlier));
+        found.find_map(Result::transpose).transpose()
+    }
+
+    fn first_in_file(
+        &mut self,
+        view: &LogView,
+        id: FileId,
+        key: QueueKey,
+        is_earlier: impl Fn(&Slot) -> bool,
+    ) -> StoreResult<Option<QueueOffset>> {
+        self.with_queue_file(view, id, |file| {
+            let Some((_, slots)) = file.queue_from(key)?.filter(|found| found.0 == key) else {
+                return Ok(None);
+            };
+            let is_earlier = |at| Ok(is_earlier(&file.slot(slots.start + at)?));
+            let first = slots.start + partition_point(slots.len(), is_earlier)?;
+            (first < slots.end).then(|| file.offset_of(first)).transpose()
+        })
     }
 
     /// The newest matching records, oldest first.

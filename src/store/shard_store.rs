@@ -308,6 +308,20 @@ impl ShardStore {
         })
     }
 
+    /// The first offset that lies at or after a position in the log, or the queue's end.
+    pub fn offset_from(&self, key: QueueKey, position: LogPosition) -> Plan<QueueOffset> {
+        let Some(queue) = self.queues.get(key) else { return Plan::Ready(QueueOffset(0)) };
+        let earlier = queue.slots.partition_point(|slot| slot.position < position);
+        let (min, recent) = (queue.min, queue.first_in_memory().plus(earlier));
+        if earlier > 0 || recent <= min {
+            return Plan::Ready(recent.max(min));
+        }
+        self.on_disk(move |reader, view| {
+            let found = reader.offset_from(view, key, position)?;
+            Ok(found.map_or(recent, |found| found.clamp(min, recent)))
+        })
+    }
+
     /// The newest matching records below `before`, oldest first.
     pub fn find_by_key(&self, query: KeyQuery, before: Option<LogPosition>) -> Plan<Vec<Bytes>> {
         let (recent, firsts) = (self.keys.blocks(), self.first_offsets(query.topic));
