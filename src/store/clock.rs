@@ -41,9 +41,16 @@ pub struct StoreClock {
     /// The wall clock less the running time, when it was last observed.
     offset: i64,
     step: Option<ForwardStep>,
+    stopped_at: UnixMillis,
 }
 
 impl StoreClock {
+    /// Goes on from an earlier reading of both clocks.
+    pub fn new(running: RunningMillis, wall: UnixMillis, now: Now) -> Self {
+        let origin = running.saturating_sub(now.uptime.as_millis() as i64);
+        Self { origin, offset: wall.saturating_sub(running), step: None, stopped_at: wall }
+    }
+
     /// Goes on from the log's last frame or from the note, whichever is later.
     pub(super) fn resume(
         disk: &dyn Disk,
@@ -53,13 +60,19 @@ impl StoreClock {
     ) -> DiskResult<Self> {
         let bytes = disk::unless_damaged(disk::read_if_present(disk, &layout.clock()))?.flatten();
         let noted = bytes.and_then(|bytes| small_file::decode::<ClockNote>(&bytes));
-        let step = noted.as_ref().and_then(|noted| noted.step);
         let wall = if last == FrameLink::default() { now.wall } else { last.time };
-        let logged =
-            ClockNote { running: last.running, offset: wall.saturating_sub(last.running), step };
-        let ClockNote { running, offset, .. } =
-            noted.filter(|noted| noted.running >= logged.running).unwrap_or(logged);
-        Ok(Self { origin: running.saturating_sub(now.uptime.as_millis() as i64), offset, step })
+        let logged = Self::new(last.running, wall, now);
+        Ok(match noted {
+            Some(ClockNote { running, offset, step }) if running >= last.running => {
+                Self { step, ..Self::new(running, running.saturating_add(offset), now) }
+            }
+            // A crash may have come between a step's first frame and its note. The step is then
+            // seen again, from the earlier clock.
+            Some(ClockNote { offset, step, .. }) => {
+                Self { offset: offset.min(logged.offset), step, ..logged }
+            }
+            None => logged,
+        })
     }
 
     pub(super) fn write_note(&self, disk: &dyn Disk, layout: &Layout, now: Now) -> DiskResult<()> {
@@ -75,6 +88,11 @@ impl StoreClock {
     /// Zero for a time before the start.
     pub fn uptime_at(&self, running: RunningMillis) -> Duration {
         Duration::from_millis(running.saturating_sub(self.origin).max(0).cast_unsigned())
+    }
+
+    /// The last reading of the wall clock that is known from before the start.
+    pub fn stopped_at(&self) -> UnixMillis {
+        self.stopped_at
     }
 
     pub(super) fn offset(&self) -> i64 {
@@ -105,5 +123,16 @@ impl StoreClock {
     pub fn skipped_times(&self, now: Now) -> Option<RangeInclusive<UnixMillis>> {
         let step = self.step?;
         Some(self.running(now).saturating_add(step.earlier_offset).saturating_add(1)..=step.reached)
+    }
+
+    /// The wall clock, as a wait that ends at `end` is to see it. If a step that is in doubt has
+    /// skipped that end, the wait goes on by the earlier clock, until the doubt is over at most.
+    pub fn wall_for(&self, end: UnixMillis, now: Now) -> UnixMillis {
+        let Some((step, skipped)) = self.step.zip(self.skipped_times(now)) else { return now.wall };
+        let doubt_left = step.doubted_until.saturating_sub(self.running(now));
+        match skipped.contains(&end) {
+            true => skipped.start().saturating_sub(1).max(end.saturating_sub(doubt_left)),
+            false => now.wall,
+        }
     }
 }
