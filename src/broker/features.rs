@@ -19,7 +19,7 @@ use super::produce::transactions::{TransactionState, Transactions};
 use super::retention::{Retention, RetentionState};
 use super::state::{Applied, Committed, Events, KindInfo, Replicated, Scope};
 use super::{Context, Event, Service};
-use crate::model::UnixMillis;
+use crate::model::RunningMillis;
 use crate::store::{LivePositions, Snapshot};
 use std::time::Duration;
 
@@ -40,7 +40,7 @@ macro_rules! features {
                 Ok(())
             }
 
-            pub fn snapshots(&self, catalog: &Catalog, time: UnixMillis) -> Vec<Snapshot> {
+            pub fn snapshots(&self, catalog: &Catalog, time: RunningMillis) -> Vec<Snapshot> {
                 vec![$(Replicated::snapshot(&self.$name, catalog, time),)*]
             }
 

@@ -6,7 +6,7 @@ use super::definitions::{
 use crate::broker::access::User;
 use crate::broker::state::{KindInfo, Malformed};
 use crate::broker::{BrokerError, BrokerResult, Event};
-use crate::model::{TopicId, names};
+use crate::model::{LogPosition, TopicId, names};
 use crate::store::{Entry, EntryKind, Envelope, QueueKey, Snapshot};
 use crate::wire::record::Record;
 use rustc_hash::FxHashMap;
@@ -28,6 +28,8 @@ pub(in crate::broker) enum CatalogEntry {
     /// In a checkpoint only, since the topic with the highest id may be gone.
     LastTopicId(TopicId),
     Group(Arc<Group>),
+    /// In a checkpoint only: where the entry that made the group lay.
+    GroupPosition(Arc<str>, LogPosition),
     GroupDeleted {
         name: Arc<str>,
         with_progress: bool,
@@ -80,6 +82,7 @@ pub struct Catalog {
     static_topics: BTreeMap<TopicId, Vec<bool>>,
     pub(super) link_count: usize,
     groups: BTreeMap<Arc<str>, Arc<Group>>,
+    group_positions: BTreeMap<Arc<str>, LogPosition>,
     subscriptions: BTreeMap<Arc<str>, Arc<Subscriptions>>,
     /// By topic name, the groups that subscribe to it.
     subscribers: BTreeMap<String, BTreeSet<Arc<str>>>,
@@ -138,6 +141,12 @@ impl Catalog {
     /// In the order of their names.
     pub fn groups(&self) -> impl ExactSizeIterator<Item = &Arc<Group>> {
         self.groups.values()
+    }
+
+    /// Where in the log the group was made. Unlike its `created_at`, this cannot be from a wrong
+    /// clock. A checkpoint of format 1 does not have it.
+    pub(in crate::broker) fn group_position(&self, group: &str) -> Option<LogPosition> {
+        self.group_positions.get(group).copied()
     }
 
     pub fn subscriptions(&self, group: &str) -> Option<&Arc<Subscriptions>> {
@@ -207,14 +216,23 @@ impl Catalog {
         KindInfo { kind: USER, name: "user", describe: CatalogEntry::describe },
     ];
 
+    /// An entry of a checkpoint has no position.
     pub(in crate::broker) fn apply(
         &mut self,
+        position: Option<LogPosition>,
         entry: &Entry<'_>,
     ) -> Result<Option<Event>, Malformed> {
         let payload = [CATALOG, USER].contains(&entry.kind()).then(|| entry.payload());
         match payload.and_then(|payload| serde_json::from_slice(payload).ok()) {
             Some(CatalogEntry::Topic(topic)) if !topic.has_usable_mapping() => Err(Malformed),
-            Some(change) => Ok(self.change(change)),
+            Some(change) => {
+                if let (CatalogEntry::Group(group), Some(position)) = (&change, position)
+                    && !self.groups.contains_key(&group.group_name)
+                {
+                    self.group_positions.insert(group.group_name.clone(), position);
+                }
+                Ok(self.change(change))
+            }
             None => Err(Malformed),
         }
     }
@@ -243,7 +261,9 @@ impl Catalog {
                 self.groups.insert(group.group_name.clone(), group.clone());
                 return Some(Event::GroupChanged(group.group_name.clone()));
             }
+            CatalogEntry::GroupPosition(name, at) => drop(self.group_positions.insert(name, at)),
             CatalogEntry::GroupDeleted { name, with_progress } => {
+                self.group_positions.remove(&name);
                 self.groups.remove(&name);
                 self.remove_subscriptions(&name);
                 return Some(Event::GroupDeleted { name, with_progress });
@@ -278,9 +298,11 @@ impl Catalog {
                 model: self.message_model(group),
             }
         };
+        let positions = self.group_positions.iter();
         let entries: Vec<_> = std::iter::once(CatalogEntry::LastTopicId(self.last_topic_id))
             .chain(self.topics().cloned().map(CatalogEntry::Topic))
             .chain(self.groups().cloned().map(CatalogEntry::Group))
+            .chain(positions.map(|(group, &at)| CatalogEntry::GroupPosition(group.clone(), at)))
             .chain(self.subscriptions.iter().map(subscribed))
             .chain(self.users.values().cloned().map(CatalogEntry::User))
             .chain(self.is_draining.then_some(CatalogEntry::Draining(true)))

@@ -181,7 +181,10 @@ impl Shard {
             ShardInput::Outcomes(appends) => {
                 appends.into_iter().for_each(|append| self.complete(append.outcome))
             }
-            ShardInput::View(update) => self.environment.replica.store.update_view(&update),
+            ShardInput::View(update) => {
+                self.environment.replica.store.update_view(&update);
+                self.raise(&Event::FilesChanged);
+            }
             ShardInput::Cleaner(request) => {
                 self.environment.replica.note_overdue(&request);
                 self.run(|services, cx| services.retention.serve(cx, &services.progress, &request))

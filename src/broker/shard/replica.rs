@@ -99,7 +99,8 @@ impl Replica {
         }
         self.store.advance(dispatch.end, dispatch.memory_mark);
         if let Some(sealed) = dispatch.sealed {
-            let snapshots = sealed.wants_checkpoint.then(|| self.state.snapshots(sealed.link.time));
+            let snapshots =
+                sealed.wants_checkpoint.then(|| self.state.snapshots(sealed.link.running));
             let part = self.store.seal(sealed, snapshots.unwrap_or_default());
             outputs.push(Output::Manager(ManagerInput::Sealed(part)));
         }

@@ -9,7 +9,9 @@ use crate::broker::{
 };
 use crate::config::TypeCheck;
 use crate::model::{LogPosition, Now, QueueId, ShardId};
-use crate::store::{Batch, CommitInput, Dispatch, Entry, EntryKind, QueueKey, encode_snapshots};
+use crate::store::{
+    Batch, CommitInput, Dispatch, Entry, EntryKind, QueueKey, StoreClock, encode_snapshots,
+};
 use crate::wire::properties;
 use crate::wire::record::Stamp;
 use std::cell::{Cell, RefCell};
@@ -70,7 +72,9 @@ impl TestShard {
             properties: Vec::new(),
         };
         let now = Now { wall: 1_800_000_000_000, uptime: Duration::ZERO };
-        let shard = Shard::start(Replica::new(LAYOUT, u64::MAX), settings.into(), 1, now);
+        let mut replica = Replica::new(LAYOUT, u64::MAX);
+        replica.store.set_clock(StoreClock::new(0, now.wall, now));
+        let shard = Shard::start(replica, settings.into(), 1, now);
         let (shard, clock) = (Rc::new(RefCell::new(shard)), Rc::new(Clock(now.into())));
         let broker = Broker::new(shard.clone(), clock.clone());
         let log = RefCell::new(Log { end: LogPosition(4096), ..Log::default() });
@@ -218,7 +222,8 @@ impl TestShard {
     }
 
     fn checkpoint(&self) -> Vec<u8> {
-        encode_snapshots(&self.shard.borrow().state().snapshots(self.clock.now().wall)).unwrap()
+        let running = self.clock.now().uptime.as_millis() as i64;
+        encode_snapshots(&self.shard.borrow().state().snapshots(running)).unwrap()
     }
 
     /// Drops all that is not committed, and builds the state again from a checkpoint.

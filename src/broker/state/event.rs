@@ -2,7 +2,7 @@
 
 use crate::broker::ConnectionId;
 use crate::broker::produce::timers::Timer;
-use crate::model::{LogPosition, TopicId};
+use crate::model::{LogPosition, RunningMillis, TopicId};
 use crate::store::QueueKey;
 use std::sync::Arc;
 
@@ -23,13 +23,17 @@ pub enum Event {
         with_progress: bool,
     },
     TimerAdded(TopicId, Timer),
+    /// The clock went back between a timer's send and its write. Its delay ends at this running time.
+    TimerSetAhead(RunningMillis, LogPosition),
     TimerReleased,
     /// A transaction is known by the position of its half message.
     TransactionOpened(LogPosition),
     TransactionSetAside(LogPosition),
     TransactionEnded(LogPosition),
 
-    // From connections and from other services.
+    // From the store, from connections and from other services.
+    /// A sealed file may have come or gone.
+    FilesChanged,
     ConnectionClosed(ConnectionId),
     ProducerJoined(Arc<str>),
     /// What the members of the group want of the topic has changed.

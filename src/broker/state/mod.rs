@@ -16,7 +16,7 @@ pub(in crate::broker) use replicated::{Applied, Committed, Events, Replicated, S
 
 use crate::broker::catalog::Catalog;
 use crate::broker::features::FeatureStates;
-use crate::model::{LogPosition, RunningMillis, ShardId, TopicId, UnixMillis};
+use crate::model::{LogPosition, RunningMillis, ShardId, TopicId};
 use crate::store::{Entry, EntryKind, Snapshot, StoreError, StoreResult};
 
 /// Which shard this is, and how topics and groups are divided among the shards.
@@ -54,6 +54,11 @@ pub struct State {
     pub(super) features: FeatureStates,
 }
 
+fn unknown(entry: &Entry<'_>) -> StoreError {
+    let EntryKind { number: kind, version } = entry.kind();
+    StoreError::UnknownEntry { kind, version }
+}
+
 impl State {
     pub fn new(layout: ShardLayout) -> Self {
         Self { layout, catalog: Catalog::default(), features: FeatureStates::default() }
@@ -77,10 +82,10 @@ impl State {
         entry: &Entry<'_>,
         events: &mut Vec<Event>,
     ) -> StoreResult<bool> {
-        let EntryKind { number: kind, version } = entry.kind();
-        let unreadable = |Malformed| StoreError::UnknownEntry { kind, version };
+        let unreadable = |Malformed| unknown(entry);
         if entry.topic() == TopicId::EVERY_SHARD {
-            return self.apply_to_catalog(entry, events).map(|()| false).map_err(unreadable);
+            let applied = self.apply_to_catalog(Some(position), entry, events);
+            return applied.map(|()| false).map_err(unreadable);
         }
         let Self { layout, catalog, features } = self;
         let own = layout.owns(entry.topic()).then(|| catalog.topic_by_id(entry.topic()));
@@ -91,11 +96,16 @@ impl State {
         features.apply(&committed, events).map(|()| true).map_err(unreadable)
     }
 
-    fn apply_to_catalog(&mut self, entry: &Entry<'_>, events: &mut Events) -> Applied {
+    fn apply_to_catalog(
+        &mut self,
+        position: Option<LogPosition>,
+        entry: &Entry<'_>,
+        events: &mut Events,
+    ) -> Applied {
         if [EntryKind::LOST, EntryKind::PADDING].contains(&entry.kind()) {
             return Ok(());
         }
-        let Some(event) = self.catalog.apply(entry)? else { return Ok(()) };
+        let Some(event) = self.catalog.apply(position, entry)? else { return Ok(()) };
         match &event {
             Event::TopicDeleted(topic) => self.features.remove(Scope::Topic(*topic), events),
             Event::GroupDeleted { name, with_progress: true } => {
@@ -111,19 +121,21 @@ impl State {
     pub fn restore(&mut self, entries: &[u8], running: RunningMillis) -> StoreResult<()> {
         let mut events = Vec::new();
         // The catalog goes first, since an entry of an unknown topic is skipped.
-        for is_catalog in [true, false] {
-            for (position, entry) in Entry::all(entries, LogPosition(0)) {
-                if (entry.topic() == TopicId::EVERY_SHARD) == is_catalog {
-                    self.apply(position, running, &entry, &mut events)?;
-                    events.clear();
-                }
-            }
+        let all = || Entry::all(entries, LogPosition(0));
+        for (_, entry) in all().filter(|found| found.1.topic() == TopicId::EVERY_SHARD) {
+            self.apply_to_catalog(None, &entry, &mut events)
+                .map_err(|Malformed| unknown(&entry))?;
+            events.clear();
+        }
+        for (position, entry) in all().filter(|found| found.1.topic() != TopicId::EVERY_SHARD) {
+            self.apply(position, running, &entry, &mut events)?;
+            events.clear();
         }
         Ok(())
     }
 
-    /// This shard's part of a checkpoint. `time` is the store time of the log's last frame.
-    pub fn snapshots(&self, time: UnixMillis) -> Vec<Snapshot> {
+    /// This shard's part of a checkpoint. `time` is the running time of the log's last frame.
+    pub fn snapshots(&self, time: RunningMillis) -> Vec<Snapshot> {
         let mut snapshots = self.features.snapshots(&self.catalog, time);
         // One shard's copy of the catalog stands for all.
         snapshots.extend((self.layout.id == ShardId(0)).then(|| self.catalog.snapshot()));

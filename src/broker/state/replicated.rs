@@ -3,7 +3,7 @@
 use super::event::Event;
 use super::kinds::{KindInfo, Malformed};
 use crate::broker::catalog::{Catalog, Topic};
-use crate::model::{LogPosition, RunningMillis, TopicId, UnixMillis};
+use crate::model::{LogPosition, RunningMillis, TopicId};
 use crate::store::{Entry, LivePositions, Snapshot};
 
 pub(in crate::broker) type Events = Vec<Event>;
@@ -47,8 +47,8 @@ pub(in crate::broker) trait Replicated: Default {
     fn apply(&mut self, committed: &Committed<'_>, events: &mut Events) -> Applied;
 
     /// Entries from which `apply` builds this state again. Capturing them must be cheap, since it
-    /// runs on the executor; a helper thread encodes them. `time` is the log's, not the clock's.
-    fn snapshot(&self, catalog: &Catalog, time: UnixMillis) -> Snapshot;
+    /// runs on the executor; a helper thread encodes them. `time` is the log's running time.
+    fn snapshot(&self, catalog: &Catalog, time: RunningMillis) -> Snapshot;
 
     fn remove(&mut self, scope: Scope<'_>, events: &mut Events);
 
@@ -67,7 +67,7 @@ impl Replicated for () {
         Ok(())
     }
 
-    fn snapshot(&self, _: &Catalog, _: UnixMillis) -> Snapshot {
+    fn snapshot(&self, _: &Catalog, _: RunningMillis) -> Snapshot {
         Box::new(|_| Ok(()))
     }
 

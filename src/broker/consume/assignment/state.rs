@@ -4,7 +4,7 @@ use crate::broker::catalog::Catalog;
 use crate::broker::state::{
     Applied, Committed, Events, KindInfo, Replicated, Scope, decode_payload, encode_payload,
 };
-use crate::model::{TopicId, UnixMillis};
+use crate::model::{RunningMillis, TopicId};
 use crate::store::{EntryKind, Envelope, Snapshot};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -43,7 +43,7 @@ impl Replicated for Modes {
         Ok(())
     }
 
-    fn snapshot(&self, _: &Catalog, _: UnixMillis) -> Snapshot {
+    fn snapshot(&self, _: &Catalog, _: RunningMillis) -> Snapshot {
         let all = self.0.clone();
         Box::new(move |out| {
             all.iter().try_for_each(|((topic, group), mode)| {

@@ -4,7 +4,7 @@ use crate::broker::catalog::Catalog;
 use crate::broker::state::{
     Applied, Committed, Events, KindInfo, Replicated, Scope, decode_payload, encode_payload,
 };
-use crate::model::{QueueId, TopicId, UnixMillis};
+use crate::model::{QueueId, RunningMillis, TopicId};
 use crate::store::{EntryKind, Envelope, Snapshot};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
@@ -56,7 +56,7 @@ impl Replicated for LockState {
         Ok(())
     }
 
-    fn snapshot(&self, _: &Catalog, _: UnixMillis) -> Snapshot {
+    fn snapshot(&self, _: &Catalog, _: RunningMillis) -> Snapshot {
         let all = self.holders.clone();
         Box::new(move |out| {
             all.iter().try_for_each(|((topic, group, queue), holder)| {

@@ -11,7 +11,7 @@ use crate::broker::state::{
     Applied, Committed, Events, KindInfo, Malformed, Replicated, Scope, decode_payload,
 };
 use crate::broker::{Context, Event, Service, Services};
-use crate::model::{QueueId, QueueOffset, TopicId, UnixMillis};
+use crate::model::{QueueId, QueueOffset, RunningMillis, TopicId};
 use crate::store::{Entry, EntryKind, Envelope, QueueKey, Snapshot};
 use offsets::{CommittedOffsets, Offsets};
 use pop::{CommittedPops, POPS, PoppedQueue, Pops};
@@ -74,7 +74,7 @@ impl Replicated for ProgressState {
     }
 
     /// The offsets come last, since restoring the pops sets offsets too.
-    fn snapshot(&self, _: &Catalog, _: UnixMillis) -> Snapshot {
+    fn snapshot(&self, _: &Catalog, _: RunningMillis) -> Snapshot {
         let (pops, offsets) = (self.pops.snapshot(), self.offsets.snapshot());
         Box::new(move |out| pops(out).and_then(|()| offsets(out)))
     }

@@ -9,7 +9,7 @@ pub use failed::FailedMessage;
 
 use crate::broker::catalog::{Group, Topic};
 use crate::broker::produce::send::{SendRequest, Ticket};
-use crate::broker::produce::timers::{TIMER, timer_properties};
+use crate::broker::produce::timers::{TIMER, timer_properties, with_running_due};
 use crate::broker::{Broker, BrokerError, BrokerResult, NewEntry};
 use crate::model::{LogPosition, names};
 use crate::store::{EntryKind, Envelope, Origin};
@@ -68,12 +68,15 @@ impl Broker {
     ) -> BrokerResult<()> {
         self.ensure_retry_topic(group).await?;
         let topic = self.catalog().topic(&names::retry_topic(&group.group_name))?;
-        self.with_home(|services, cx| services.timers.check_room(cx))?;
-        let due = self.settings().timers.time_after(delay, self.now().wall);
+        let (clock, now) = self.with_home(|services, cx| {
+            services.timers.check_room(cx).map(|()| (*cx.store.clock(), cx.now))
+        })?;
+        let due = self.settings().timers.time_after(delay, now.wall);
         let failed = FailedMessage::new(record)?;
         let copy = failed.record_for(&topic);
         let properties = &timer_properties(copy.properties, due)?;
-        self.store_copy(Envelope::new(TIMER, topic.id), Record { properties, ..copy }).await
+        let timer = with_running_due(Record { properties, ..copy }, due, &clock, now);
+        self.store_copy(Envelope::new(TIMER, topic.id), timer).await
     }
 
     /// `send`, for a retry topic. A client sends there itself when its send-back has failed, and

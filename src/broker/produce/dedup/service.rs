@@ -1,7 +1,6 @@
 //! Stores a send, or gives it the answer of the earlier send that it repeats.
 
 use super::digest::digest_of;
-use super::table::Seen;
 use crate::broker::produce::send::{OwnedSend, SendOptions, Sent};
 use crate::broker::{BrokerResult, Context, Service, Services};
 use crate::model::{KeyDigest, TopicId, limits};
@@ -69,7 +68,11 @@ fn store(services: &mut Services, cx: &mut Context<'_>, send: &OwnedSend) -> Bro
 fn compare_with_log(cx: &mut Context<'_>, send: OwnedSend, keys: Keys, first: Sent) {
     let plan = cx.store.entries_at(first.positions().collect(), 2 * limits::BODY_BYTES);
     cx.read(plan, move |_, cx, entries| {
-        let key_of = |entry: Option<Bytes>| Some(Seen::of(&Entry::first(&entry?)?)?.key);
+        let key_of = |entry: Option<Bytes>| {
+            let entry = entry?;
+            let record = Entry::first(&entry)?.record()?;
+            digest_of(record.properties, record.body)
+        };
         let stored = entries.ok().and_then(|all| all.into_iter().map(key_of).collect());
         match stored.as_ref() == Some(&keys) {
             true => cx.finish_send(send.ticket, Ok(first)),
@@ -113,7 +116,7 @@ fn first_answer(cx: &Context<'_>, send: &OwnedSend, keys: &[KeyDigest]) -> Optio
     let window = send.topic.config.dedup_window()?;
     let find = |&key| {
         let seen = cx.state.dedup.keys.find(send.topic.id, key);
-        seen.filter(|seen| seen.is_within(window, cx.now.wall))
+        seen.filter(|seen| seen.is_within(window, cx.store.clock().running(cx.now)))
     };
     let first = find(keys.first()?)?;
     let distance = |(index, key)| {

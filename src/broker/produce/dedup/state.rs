@@ -1,17 +1,18 @@
 //! The sends that each topic's window covers, learnt from their records.
 //!
-//! Keys expire by the store times of later records, so the state needs no clock.
+//! Keys expire by the running times of later frames, so the state needs no clock, and a wrong wall
+//! clock neither ends a window nor prolongs it.
 
 use super::table::{KeyTable, Seen};
 use crate::broker::catalog::Catalog;
 use crate::broker::produce::timers::RECALL;
 use crate::broker::produce::transactions::ROLLBACK;
 use crate::broker::state::{
-    Applied, Committed, Events, KindInfo, Replicated, Scope, decode_payload, encode_payload,
+    Applied, Committed, Events, KindInfo, Malformed, Replicated, Scope, decode_payload,
+    encode_payload,
 };
-use crate::model::{LogPosition, TopicId, UnixMillis};
-use crate::store::{Entry, EntryKind, Envelope, Snapshot};
-use crate::wire::record::Stamp;
+use crate::model::{RunningMillis, TopicId};
+use crate::store::{EntryKind, Envelope, Snapshot};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -19,22 +20,33 @@ const SEEN_KEYS: EntryKind = EntryKind { number: 11, version: 2 };
 /// Its digests are of the unique key alone.
 const SEEN_KEYS_V1: EntryKind = EntryKind { number: 11, version: 1 };
 
-const SWEEP_INTERVAL_MILLIS: UnixMillis = 1_000;
+const SWEEP_INTERVAL_MILLIS: RunningMillis = 1_000;
 const KEYS_PER_ENTRY: usize = 1024;
 
 #[derive(Default)]
 pub(in crate::broker) struct DedupState {
     pub(super) keys: KeyTable,
-    /// A store time.
-    sweep_due: UnixMillis,
+    sweep_due: RunningMillis,
 }
 
 fn window_of(catalog: &Catalog, topic: TopicId) -> Option<Duration> {
     catalog.topic_by_id(topic)?.config.dedup_window()
 }
 
+/// The keys' running times follow them. Format 1 has none, and its running time is its store time.
+fn decode_keys(payload: &[u8]) -> Result<Vec<Seen>, Malformed> {
+    let (keys, rest): (Vec<Seen>, _) = postcard::take_from_bytes(payload).map_err(|_| Malformed)?;
+    let times: Vec<RunningMillis> = match rest {
+        [] => keys.iter().map(|seen| seen.store_time).collect(),
+        times => decode_payload(times)?,
+    };
+    (times.len() == keys.len()).then_some(()).ok_or(Malformed)?;
+    Ok(keys.into_iter().zip(times).map(|(seen, running)| Seen { running, ..seen }).collect())
+}
+
 impl DedupState {
-    fn remember(&mut self, position: LogPosition, entry: &Entry<'_>, window: Duration) {
+    fn remember(&mut self, committed: &Committed<'_>, window: Duration) {
+        let &Committed { position, running, ref entry, .. } = committed;
         match entry.settles() {
             // The first answer would now name a message that is never delivered.
             Some(sent) if [ROLLBACK, RECALL].contains(&entry.kind()) => {
@@ -43,16 +55,16 @@ impl DedupState {
             // It is the broker's own copy of a message.
             Some(_) => {}
             None => {
-                let Some(seen) = Seen::of(entry) else { return };
+                let Some(seen) = Seen::of(entry, running) else { return };
                 let earlier = self.keys.find(entry.topic(), seen.key);
-                if !earlier.is_some_and(|earlier| earlier.is_within(window, seen.store_time)) {
+                if !earlier.is_some_and(|earlier| earlier.is_within(window, running)) {
                     self.keys.push(entry.topic(), seen);
                 }
             }
         }
     }
 
-    fn sweep(&mut self, catalog: &Catalog, time: UnixMillis) {
+    fn sweep(&mut self, catalog: &Catalog, time: RunningMillis) {
         if time >= self.sweep_due {
             let is_done = self.keys.sweep(|topic| window_of(catalog, topic), time);
             self.sweep_due = time.saturating_add(if is_done { SWEEP_INTERVAL_MILLIS } else { 1 });
@@ -66,24 +78,25 @@ impl Replicated for DedupState {
 
     #[inline]
     fn apply(&mut self, committed: &Committed<'_>, _: &mut Events) -> Applied {
-        let Committed { position, entry, topic, catalog, .. } = committed;
+        let Committed { running, entry, topic, catalog, .. } = committed;
         if [SEEN_KEYS, SEEN_KEYS_V1].contains(&entry.kind()) {
-            let keys: Vec<Seen> = decode_payload(entry.payload())?;
-            keys.into_iter().for_each(|seen| self.keys.push(topic.id, seen));
+            decode_keys(entry.payload())?
+                .into_iter()
+                .for_each(|seen| self.keys.push(topic.id, seen));
             return Ok(());
         }
         if !self.keys.is_empty() && entry.holds_record() {
-            self.sweep(catalog, Stamp::of(entry.payload()).store_time);
+            self.sweep(catalog, *running);
         }
         if let Some(window) = topic.config.dedup_window() {
-            self.remember(*position, entry, window);
+            self.remember(committed, window);
         }
         Ok(())
     }
 
     /// Holds just the keys that still count. One that has expired, and is not swept yet, counts
     /// again if its window is widened, unless a restart has dropped it first. Either is right.
-    fn snapshot(&self, catalog: &Catalog, time: UnixMillis) -> Snapshot {
+    fn snapshot(&self, catalog: &Catalog, time: RunningMillis) -> Snapshot {
         let with_window = |(topic, seen)| Some((topic, window_of(catalog, topic)?, seen));
         let topics: Vec<_> = self.keys.share().into_iter().filter_map(with_window).collect();
         Box::new(move |out| {
@@ -96,7 +109,8 @@ impl Replicated for DedupState {
                 let mut rest = all.iter().filter(counts).peekable();
                 while rest.peek().is_some() {
                     let part: Vec<_> = rest.by_ref().take(KEYS_PER_ENTRY).collect();
-                    out.put(Envelope::new(SEEN_KEYS, *topic), &encode_payload(&part))?;
+                    let times: Vec<_> = part.iter().map(|seen| seen.running).collect();
+                    out.put(Envelope::new(SEEN_KEYS, *topic), &encode_payload(&(part, times)))?;
                 }
             }
             Ok(())

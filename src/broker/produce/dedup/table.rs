@@ -2,7 +2,9 @@
 
 use super::digest::digest_of;
 use crate::broker::produce::timers::TIMER;
-use crate::model::{KeyDigest, LogPosition, QueueId, QueueOffset, TopicId, UnixMillis, limits};
+use crate::model::{
+    KeyDigest, LogPosition, QueueId, QueueOffset, RunningMillis, TopicId, UnixMillis, limits,
+};
 use crate::store::Entry;
 use crate::wire::properties::DUE_AT;
 use crate::wire::record::Stamp;
@@ -23,10 +25,13 @@ pub(super) struct Seen {
     pub store_time: UnixMillis,
     /// Of a timed message. Its recall handle holds this.
     pub due: Option<UnixMillis>,
+    /// Of its frame. The window counts from here. A checkpoint holds these behind its keys.
+    #[serde(skip)]
+    pub running: RunningMillis,
 }
 
 impl Seen {
-    pub fn of(entry: &Entry<'_>) -> Option<Self> {
+    pub fn of(entry: &Entry<'_>, running: RunningMillis) -> Option<Self> {
         let record = entry.record()?;
         let due = (entry.kind() == TIMER).then(|| record.property(DUE_AT)?.parse().ok());
         let Stamp { queue_offset, position, store_time } = record.stamp;
@@ -38,6 +43,7 @@ impl Seen {
             position,
             store_time,
             due: due.flatten(),
+            running,
         })
     }
 
@@ -48,11 +54,11 @@ impl Seen {
 
     /// See [`KeyTable::void`].
     pub fn is_void(&self) -> bool {
-        self.store_time == UnixMillis::MIN
+        self.running == RunningMillis::MIN
     }
 
-    pub fn is_within(&self, window: Duration, now: UnixMillis) -> bool {
-        i128::from(now) - i128::from(self.store_time) < window.as_millis().cast_signed()
+    pub fn is_within(&self, window: Duration, now: RunningMillis) -> bool {
+        i128::from(now) - i128::from(self.running) < window.as_millis().cast_signed()
     }
 }
 
@@ -117,7 +123,7 @@ impl KeyTable {
         let seen = keys.seen[index];
         // A later send may have the key by now.
         if self.find(topic, seen.key) == Some(&seen) {
-            self.push(topic, Seen { position, store_time: UnixMillis::MIN, ..seen });
+            self.push(topic, Seen { position, running: RunningMillis::MIN, ..seen });
         }
     }
 
@@ -147,7 +153,7 @@ impl KeyTable {
     pub fn sweep(
         &mut self,
         window_of: impl Fn(TopicId) -> Option<Duration>,
-        now: UnixMillis,
+        now: RunningMillis,
     ) -> bool {
         for _ in 0..STEPS_PER_SWEEP {
             let Some((&topic, keys)) = self.topics.range(self.unswept..).next() else {
@@ -175,13 +181,13 @@ mod tests {
     const BUSY: TopicId = TopicId(1);
     const QUIET: TopicId = TopicId(2);
 
-    fn seen(key: &str, store_time: UnixMillis) -> Seen {
-        let (queue, queue_offset, position) = Default::default();
-        Seen { key: KeyDigest::of(key), queue, queue_offset, position, store_time, due: None }
+    fn seen(key: &str, running: RunningMillis) -> Seen {
+        let (queue, queue_offset, position, store_time, due) = Default::default();
+        Seen { key: KeyDigest::of(key), queue, queue_offset, position, store_time, due, running }
     }
 
-    fn time_of(table: &KeyTable, topic: TopicId, key: &str) -> Option<UnixMillis> {
-        table.find(topic, KeyDigest::of(key)).map(|seen| seen.store_time)
+    fn time_of(table: &KeyTable, topic: TopicId, key: &str) -> Option<RunningMillis> {
+        table.find(topic, KeyDigest::of(key)).map(|seen| seen.running)
     }
 
     #[test]

@@ -6,7 +6,9 @@ use super::types::check_sent_type;
 use super::{SendRequest, Sent, Ticket};
 use crate::broker::catalog::Topic;
 use crate::broker::produce::dedup::send_once;
-use crate::broker::produce::timers::{TIMER, Timers, timer_properties};
+use crate::broker::produce::timers::{
+    TIMER, Timers, has_relative_delay, timer_properties, with_running_due,
+};
 use crate::broker::produce::transactions::send_half;
 use crate::broker::retention::check_room_for_send;
 use crate::broker::shard::Completion;
@@ -138,7 +140,10 @@ impl Sends {
             timers.check_room(cx)?;
             let properties = &timer_properties(record.properties, due)?;
             self.properties.check(properties)?;
-            let (record, timer) = (Record { properties, ..record }, Some((topic.id, due)));
+            let (mut record, timer) = (Record { properties, ..record }, Some((topic.id, due)));
+            if has_relative_delay(request.properties) {
+                record = with_running_due(record, due, cx.store.clock(), cx.now);
+            }
             let (envelope, options) = (Envelope::new(TIMER, topic.id), SendOptions::of(properties));
             self.append(cx, envelope, &record, &options, |sent| answer(Sent { timer, ..sent }));
             return Ok(());

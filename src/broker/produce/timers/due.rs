@@ -39,6 +39,11 @@ pub fn asked_delay(properties: &str) -> BrokerResult<Option<(&'static str, i64)>
     Ok(None)
 }
 
+/// Whether the wait that the properties ask for counts from the broker's clock.
+pub fn has_relative_delay(properties: &str) -> bool {
+    matches!(asked_delay(properties), Ok(Some((name, _))) if name != names::DELIVER_AT)
+}
+
 /// `None` for a message that need not wait.
 fn asked_time(
     properties: &str,

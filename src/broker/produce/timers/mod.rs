@@ -10,13 +10,16 @@ mod recall;
 mod release;
 mod service;
 mod set;
+mod set_ahead;
 mod state;
 
 pub(in crate::broker) use service::Timers;
 pub use set::Timer;
-pub(in crate::broker) use state::{RECALL, TIMER, TimerState};
+pub(in crate::broker) use state::{RECALL, TIMER, TimerState, with_running_due};
 
-pub(in crate::broker) use due::{asked_delay, spent_on_timer, timer_properties};
+pub(in crate::broker) use due::{
+    asked_delay, has_relative_delay, spent_on_timer, timer_properties,
+};
 
 use crate::broker::{Broker, BrokerResult};
 use crate::model::DelayLevels;

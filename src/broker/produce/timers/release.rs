@@ -106,6 +106,10 @@ impl Releases {
         self.taken.insert(timer.position, Stage::Settling) != Some(Stage::Settling)
     }
 
+    pub(super) fn is_settling(&self, timer: Timer) -> bool {
+        self.taken.get(&timer.position) == Some(&Stage::Settling)
+    }
+
     pub(super) fn forget(&mut self, timer: Timer) {
         self.taken.remove(&timer.position);
     }
@@ -137,6 +141,10 @@ impl Releases {
     /// are not sent to be refused: a later one might then pass an earlier one.
     fn may_release(&self, cx: &Context<'_>) -> bool {
         !cx.is_stopping && cx.store.room() < Room::NoReleases
+    }
+
+    pub(super) fn may_append(&self, cx: &Context<'_>) -> bool {
+        self.may_release(cx) && self.appending.is_below(APPENDING)
     }
 
     pub(super) fn next_deadline(&self, cx: &Context<'_>) -> Option<Duration> {
@@ -291,14 +299,21 @@ impl Releases {
         }
     }
 
-    fn append_release(&mut self, cx: &mut Context<'_>, topic: TopicId, timer: Timer, entry: &[u8]) {
+    pub(super) fn append_release(
+        &mut self,
+        cx: &mut Context<'_>,
+        topic: TopicId,
+        timer: Timer,
+        entry: &[u8],
+    ) {
         let Some(mut record) = Entry::first(entry).and_then(|entry| entry.record()) else {
             return self.skip_timer(cx, topic, timer, "its record is malformed");
         };
         if let Some(topic) = cx.catalog.topic_by_id(topic) {
             record.queue = topic.readable_queue(record.queue);
         }
-        let bytes = entry.len();
+        record.half_position = LogPosition(0);
+        let (bytes, was_set_ahead) = (entry.len(), timer.due > cx.now.wall);
         self.begin_settling(timer);
         self.appending.add(bytes);
         let envelope = Envelope { kind: EntryKind::MESSAGE, topic, settles: Some(timer.position) };
@@ -306,6 +321,9 @@ impl Releases {
         let release = NewEntry::Record(envelope, record);
         cx.append(Origin::Broker, &[release], move |services, cx, outcome| {
             services.timers.releases.appending.subtract(bytes);
+            if was_set_ahead && outcome.is_err() {
+                services.timers.set_ahead.try_again(cx, timer.position);
+            }
             match outcome {
                 // Either way the timer is gone: a dispatch comes before the outcomes that follow.
                 Ok(_) | Err(Refusal::NoTopic) => services.timers.releases.forget(timer),

@@ -1,6 +1,7 @@
 //! Keeps the timers' deadlines, and the limit on their number.
 
 use super::release::Releases;
+use super::set_ahead::SetAhead;
 use crate::broker::{BrokerError, BrokerResult, Context, Event, Service};
 use crate::metrics::Meter;
 use std::time::Duration;
@@ -11,6 +12,7 @@ const COUNT_STEPS: usize = 1024;
 #[derive(Default)]
 pub(in crate::broker) struct Timers {
     pub(super) releases: Releases,
+    pub(super) set_ahead: SetAhead,
     /// What each shard last said that it holds. A send is judged on its connection's core.
     counts: Vec<usize>,
     pub(super) added: Meter,
@@ -47,6 +49,10 @@ impl Service for Timers {
                 self.added.add(1, 0, cx.now.uptime);
                 self.releases.schedule_from(topic, timer);
             }
+            Event::TimerSetAhead(running_due, position) => {
+                self.set_ahead.read_at(running_due, position)
+            }
+            Event::FilesChanged => self.set_ahead.files_changed(),
             Event::TimerReleased => self.released.add(1, 0, cx.now.uptime),
             Event::TopicDeleted(topic) => self.releases.remove_topic(topic),
             _ => {}
@@ -57,7 +63,8 @@ impl Service for Timers {
         if self.has_count_to_tell(cx) {
             Some(cx.now.uptime)
         } else {
-            self.releases.next_deadline(cx)
+            let set_ahead = self.set_ahead.next_deadline(cx, &self.releases);
+            self.releases.next_deadline(cx).into_iter().chain(set_ahead).min()
         }
     }
 
@@ -69,6 +76,7 @@ impl Service for Timers {
             }
         }
         self.releases.release_due(cx);
+        self.set_ahead.tick(cx, &self.releases);
     }
 }
 

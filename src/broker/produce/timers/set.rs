@@ -138,6 +138,17 @@ impl TimerSet {
         blocks.flat_map(|block| BlockCursor::new(block.1)).skip_while(move |&timer| timer < first)
     }
 
+    /// The timers of every topic, from this one of this topic on.
+    pub(super) fn all_from(
+        &self,
+        first: (TopicId, Timer),
+    ) -> impl Iterator<Item = (TopicId, Timer)> {
+        let timers = self.blocks.range(first..).flat_map(|(&(topic, _), block)| {
+            BlockCursor::new(block).map(move |timer| (topic, timer))
+        });
+        timers.skip_while(move |&found| found < first)
+    }
+
     pub(super) fn contains(&self, topic: TopicId, timer: Timer) -> bool {
         self.from(topic, timer).next() == Some(timer)
     }

@@ -4,9 +4,10 @@ use super::set::{BlockCursor, Timer, TimerSet};
 use crate::broker::Event;
 use crate::broker::catalog::Catalog;
 use crate::broker::state::{Applied, Committed, Events, KindInfo, Malformed, Replicated, Scope};
-use crate::model::{LogPosition, TopicId, UnixMillis};
-use crate::store::{Entry, EntryKind, Envelope, LivePositions, Snapshot};
+use crate::model::{LogPosition, Now, RunningMillis, TopicId, UnixMillis};
+use crate::store::{EntryKind, Envelope, LivePositions, STEP_BACK_MILLIS, Snapshot, StoreClock};
 use crate::wire::properties;
+use crate::wire::record::Record;
 use serde_json::json;
 
 pub(in crate::broker) const TIMER: EntryKind = EntryKind { number: 4, version: 1 };
@@ -18,8 +19,25 @@ pub(in crate::broker) struct TimerState {
     pub(super) waiting: TimerSet,
 }
 
-fn due_of(entry: &Entry<'_>) -> Option<UnixMillis> {
-    entry.record()?.property(properties::DUE_AT)?.parse().ok()
+pub(super) fn due_of(record: &Record<'_>) -> Option<UnixMillis> {
+    record.property(properties::DUE_AT)?.parse().ok()
+}
+
+/// Notes in a timer's record when its relative delay is over, in running time. A timer has no half
+/// message, so that field holds it.
+pub(in crate::broker) fn with_running_due<'a>(
+    record: Record<'a>,
+    due: UnixMillis,
+    clock: &StoreClock,
+    now: Now,
+) -> Record<'a> {
+    let running = clock.running(now).saturating_add(due.saturating_sub(now.wall));
+    Record { half_position: LogPosition(running.max(1).cast_unsigned()), ..record }
+}
+
+/// `None` for a timer with an absolute time, or of format 1.
+pub(super) fn running_due_of(record: &Record<'_>) -> Option<RunningMillis> {
+    record.half_position.0.try_into().ok().filter(|&running| running > 0)
 }
 
 impl TimerState {
@@ -61,17 +79,24 @@ impl Replicated for TimerState {
             // What a message settles, if anything, need not be a timer.
             EntryKind::MESSAGE => {
                 if let Some(position) = entry.settles()
-                    && let Some(due) = due_of(entry)
+                    && let Some(due) = entry.record().as_ref().and_then(due_of)
                     && self.waiting.remove(topic, Timer { due, position })
                 {
                     events.push(Event::TimerReleased);
                 }
             }
             TIMER => {
-                let timer =
-                    Timer { due: due_of(entry).ok_or(Malformed)?, position: committed.position };
+                let (record, position) = (entry.record().ok_or(Malformed)?, committed.position);
+                let timer = Timer { due: due_of(&record).ok_or(Malformed)?, position };
                 self.waiting.insert(topic, timer);
                 events.push(Event::TimerAdded(topic, timer));
+                if let Some(running_due) = running_due_of(&record) {
+                    let left = running_due.saturating_sub(committed.running);
+                    let true_due = record.stamp.store_time.saturating_add(left);
+                    if timer.due.saturating_sub(true_due) > STEP_BACK_MILLIS {
+                        events.push(Event::TimerSetAhead(running_due, position));
+                    }
+                }
             }
             RECALL => {
                 let due = entry.payload().try_into().map(UnixMillis::from_be_bytes).ok();
@@ -86,7 +111,7 @@ impl Replicated for TimerState {
         Ok(())
     }
 
-    fn snapshot(&self, _: &Catalog, _: UnixMillis) -> Snapshot {
+    fn snapshot(&self, _: &Catalog, _: RunningMillis) -> Snapshot {
         let blocks = self.waiting.share_blocks();
         Box::new(move |out| {
             blocks

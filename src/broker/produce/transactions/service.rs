@@ -77,7 +77,9 @@ impl Transactions {
         half: &Half,
     ) {
         let immunity = half.immunity().unwrap_or(cx.settings.timers.check_backs.first_after);
-        let age = cx.now.wall.saturating_sub(half.stored_at).max(0).cast_unsigned();
+        let millis = immunity.as_millis().try_into().unwrap_or(i64::MAX);
+        let wall = cx.store.clock().wall_for(half.stored_at.saturating_add(millis), cx.now);
+        let age = wall.saturating_sub(half.stored_at).max(0).cast_unsigned();
         let due = cx.now.uptime + immunity.saturating_sub(Duration::from_millis(age));
         self.checks.add(position, half.group.clone(), due);
     }

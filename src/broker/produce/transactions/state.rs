@@ -6,7 +6,7 @@ use crate::broker::state::{
     encode_payload,
 };
 use crate::broker::{BrokerError, BrokerResult, Event};
-use crate::model::{KeyDigest, LogPosition, TopicId, UnixMillis};
+use crate::model::{KeyDigest, LogPosition, RunningMillis, TopicId, UnixMillis};
 use crate::store::{Entry, EntryKind, Envelope, LivePositions, Snapshot};
 use crate::wire::properties::{self, IMMUNITY_SECONDS};
 use imbl::OrdMap;
@@ -147,7 +147,7 @@ impl Replicated for TransactionState {
         Ok(())
     }
 
-    fn snapshot(&self, _: &Catalog, _: UnixMillis) -> Snapshot {
+    fn snapshot(&self, _: &Catalog, _: RunningMillis) -> Snapshot {
         let (open, set_aside) = (self.open.clone(), self.set_aside.clone());
         Box::new(move |out| {
             for (position, SetAside { half, at }) in &set_aside {

@@ -8,7 +8,7 @@ use super::MemoryDisk;
 use ringmq::broker::admin::describe::describe;
 use ringmq::broker::{ShardLayout, State};
 use ringmq::disk::Disk;
-use ringmq::model::{LogPosition, ShardId, TopicId, UnixMillis};
+use ringmq::model::{LogPosition, RunningMillis, ShardId, TopicId};
 use ringmq::store::commit_log::scan::Scanner;
 use ringmq::store::commit_log::segment::Segment;
 use ringmq::store::{Entry, Layout, Sealed, encode_snapshots};
@@ -29,7 +29,7 @@ pub(super) struct Follower {
     pub(super) comparisons: u64,
 }
 
-fn items_of(state: &State, time: UnixMillis) -> Items {
+fn items_of(state: &State, time: RunningMillis) -> Items {
     let (entries, mut items) = (encode_snapshots(&state.snapshots(time)).unwrap(), Items::new());
     for (_, entry) in Entry::all(&entries, LogPosition(0)) {
         let item = |payload| (entry.topic(), entry.kind().number, payload);
@@ -64,7 +64,8 @@ impl Follower {
                 }
             }
             assert!(scanner.is_sealed);
-            self.snapshots.insert(segment.end(), items_of(&self.state, scanner.link.unwrap().time));
+            self.snapshots
+                .insert(segment.end(), items_of(&self.state, scanner.link.unwrap().running));
             self.next_segment = segment.end();
         }
     }
@@ -75,7 +76,11 @@ impl Follower {
         let mut expected = self.snapshots[&sealed.segment.end()].clone();
         // The catalog's entries name topic 0, and the first shard writes them.
         expected.retain(|item| state.layout().owns(item.0));
-        assert_eq!(items_of(state, sealed.link.time), expected, "the state differs from the log's");
+        assert_eq!(
+            items_of(state, sealed.link.running),
+            expected,
+            "the state differs from the log's"
+        );
         self.comparisons += 1;
     }
 }

@@ -4,8 +4,8 @@ use crate::broker::catalog::{Group, Topic};
 use crate::broker::consume::progress::Progress;
 use crate::broker::membership::Requester;
 use crate::broker::{Broker, BrokerResult, Context, Services};
-use crate::model::{QueueOffset, names};
-use crate::store::{Plan, QueueKey, TimeBound};
+use crate::model::{QueueOffset, UnixMillis, names};
+use crate::store::{Plan, QueueKey, STEP_BACK_MILLIS, StampedAhead, TimeBound};
 use std::sync::Arc;
 
 /// What a consumer asks for where its group has no offset.
@@ -29,10 +29,30 @@ pub(in crate::broker) fn first_offset(
     let oldest = cx.store.range(key).start;
     let topic = cx.catalog.topic_by_id(key.topic);
     let has_failures = topic.is_some_and(|topic| names::takes_failed_messages(&topic.name));
-    match group.created_at.filter(|_| oldest.0 > 0 && !has_failures) {
-        Some(time) => cx.store.offset_at(key, TimeBound::AtOrAfter(time)),
-        None => Plan::Ready(oldest),
+    let created_at = group.created_at.filter(|_| oldest.0 > 0 && !has_failures);
+    match (created_at, cx.catalog.group_position(&group.group_name)) {
+        (Some(_), Some(position)) => cx.store.offset_from(key, position),
+        (Some(time), None) if !is_still_to_come(time, cx.now.wall) => {
+            cx.store.offset_at(key, TimeBound::AtOrAfter(time))
+        }
+        _ => Plan::Ready(oldest),
     }
+}
+
+/// Such a time is from a clock that was ahead, and a search for it would pass over every message.
+fn is_still_to_come(time: UnixMillis, now: UnixMillis) -> bool {
+    time.saturating_sub(now) > STEP_BACK_MILLIS
+}
+
+/// The earliest true time that an earlier reading of the clock can stand for, if that is known.
+fn earliest_true_time(
+    time: UnixMillis,
+    now: UnixMillis,
+    files: &[StampedAhead],
+) -> Option<UnixMillis> {
+    let has_shown = |file: &&StampedAhead| time <= file.sealed_at.saturating_add(file.ahead_by);
+    let ahead_by = files.iter().filter(has_shown).map(|file| file.ahead_by).max();
+    (!is_still_to_come(time, now)).then(|| time.saturating_sub(ahead_by.unwrap_or(0)))
 }
 
 impl Progress {
@@ -47,7 +67,8 @@ impl Progress {
     ) {
         let range = cx.store.range(key);
         let committed = self.offsets.get(group, key).filter(|&offset| offset <= range.end);
-        let plan = match cx.startup.folder_made_at {
+        let true_time = |time| earliest_true_time(time, cx.now.wall, &cx.store.stamped_ahead());
+        let plan = match cx.startup.folder_made_at.and_then(true_time) {
             Some(time) => cx.store.offset_at(key, TimeBound::AtOrAfter(time)),
             None => Plan::Ready(range.start),
         };
@@ -95,5 +116,20 @@ impl Broker {
             Start::Unknown => Some(range.start),
             _ => Some(first),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: i64 = 3_600_000;
+
+    #[test]
+    fn a_time_that_a_wrong_clock_may_have_given_is_taken_at_its_earliest() {
+        let positions = Default::default();
+        let files = [StampedAhead { positions, sealed_at: 10 * HOUR, ahead_by: 2 * HOUR }];
+        let meant = [11, 13, 21].map(|hour| earliest_true_time(hour * HOUR, 20 * HOUR, &files));
+        assert_eq!(meant, [Some(9 * HOUR), Some(13 * HOUR), None]);
     }
 }

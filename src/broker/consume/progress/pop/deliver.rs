@@ -11,7 +11,7 @@ use crate::broker::admin::stats::Delivery;
 use crate::broker::consume::filter::Filter;
 use crate::broker::consume::progress::Progress;
 use crate::model::{QueueId, QueueOffset};
-use crate::store::Found;
+use crate::store::{Found, STEP_BACK_MILLIS};
 use crate::wire::record::Stamp;
 use bytes::Bytes;
 
@@ -90,6 +90,12 @@ impl Progress {
         let (params, request) = (self.params(cx, key, pop), &pop.request);
         let earliest = reads.iter().map(|planned| match planned {
             PlannedRead::Start(_) | PlannedRead::New(..) => cx.now.wall,
+            // A time from a clock that was ahead is not carried on. This one differs from it too.
+            PlannedRead::Pending(.., flight)
+                if flight.popped_at.saturating_sub(cx.now.wall) > STEP_BACK_MILLIS =>
+            {
+                cx.now.wall
+            }
             PlannedRead::Pending(.., flight) => cx.now.wall.max(flight.popped_at + 1),
             PlannedRead::Repeated(.., flight) => flight.popped_at,
         });

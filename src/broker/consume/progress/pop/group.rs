@@ -79,7 +79,6 @@ impl GroupState {
     }
 
     fn hide(&mut self, id: QueueId, offset: QueueOffset, flight: InFlight, now: Now) {
-        // After a restart the wall clock may be behind the one that made the entry.
         let left = flight.visible_at.saturating_sub(now.wall).max(0).cast_unsigned();
         let until = now.uptime + Duration::from_millis(left).min(super::MAX_INVISIBLE);
         self.set(id, offset, Visibility::Hidden(flight, until));

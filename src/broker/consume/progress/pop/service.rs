@@ -1,14 +1,14 @@
 //! What has been decided for every group that pops, and the limits on it.
 
-use super::change::Change;
+use super::change::{Change, InFlight};
 use super::filters::FilterUse;
 use super::group::GroupState;
 use super::pending::PendingChanges;
 use super::queue::PopQueue;
 use super::sweep::Sweep;
-use super::{HELD_BACK_PER_QUEUE, IN_FLIGHT_PER_GROUP, TopicGroup};
+use super::{HELD_BACK_PER_QUEUE, IN_FLIGHT_PER_GROUP, MAX_INVISIBLE, TopicGroup};
 use crate::broker::{ConnectionId, Context};
-use crate::model::{Now, QueueId, QueueOffset, TopicId};
+use crate::model::{Now, QueueId, QueueOffset, TopicId, UnixMillis};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,12 +36,31 @@ pub(in crate::broker) struct Pops {
     pub(super) filter_uses: BTreeSet<FilterUse>,
 }
 
+/// At a start: the time now, by the clock that hid the message. That clock may have been another.
+/// `ahead_by` is the error of the last clock that is known to have been ahead.
+fn wall_for(flight: InFlight, ahead_by: i64, cx: &Context<'_>) -> UnixMillis {
+    let (InFlight { popped_at, visible_at, .. }, clock) = (flight, cx.store.clock());
+    let is_too_early = |wall| visible_at.saturating_sub(wall) > MAX_INVISIBLE.as_millis() as i64;
+    let wall = cx.now.wall;
+    if !(is_too_early(wall) || (wall < popped_at && popped_at <= visible_at)) {
+        return clock.wall_for(visible_at, cx.now);
+    }
+    // The clock has gone back from at least here.
+    let reached = popped_at.max(clock.stopped_at()).max(wall);
+    if is_too_early(reached) { reached.max(wall.saturating_add(ahead_by)) } else { reached }
+}
+
 impl Pops {
     pub fn start(cx: &Context<'_>) -> Self {
         let mut pops = Self::default();
+        let ahead_by = cx.store.stamped_ahead().first().map_or(0, |file| file.ahead_by);
         for (key, committed) in &cx.state.progress.pops.groups {
             for (queue, change) in committed.changes() {
-                pops.change(key, queue, &change, cx.now);
+                let wall = match change {
+                    Change::InFlight(_, flight) => wall_for(flight, ahead_by, cx),
+                    _ => cx.now.wall,
+                };
+                pops.change(key, queue, &change, Now { wall, ..cx.now });
             }
         }
         pops.plan_sweep(cx.now.uptime);
