@@ -6,6 +6,7 @@
 use support::simulation as harness;
 
 mod basics;
+mod clock;
 mod crafted;
 mod crashes;
 mod damage;
