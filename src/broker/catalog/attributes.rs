@@ -264,9 +264,9 @@ mod tests {
         let windows = ["", "60", "0s", "-1s", "25h", "99999999999999999999s"];
         let types = ["", "fifo", "SIDEWAYS"].map(|value| (MESSAGE_TYPE, value));
         let others = [
-            ("cleanup.policy", "COMPACTION"),
+            ("cleanup.policy", "compact"),
             ("queue.type", "BatchCQ"),
-            ("reserve.time", "24"),
+            ("reserve.time", "24h"),
             (NAMESPACE_MODE, "shared"),
         ];
         let windows = windows.map(|value| (DEDUP_WINDOW, value));
