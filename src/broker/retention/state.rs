@@ -24,7 +24,7 @@ pub(in crate::broker) struct RetentionState {
 }
 
 impl RetentionState {
-    pub(super) fn marks_in(&self, topic: TopicId) -> impl Iterator<Item = (QueueId, QueueOffset)> {
+    pub fn marks_in(&self, topic: TopicId) -> impl Iterator<Item = (QueueId, QueueOffset)> {
         let from = self.marks.range((QueueKey { topic, queue: QueueId(0) }, QueueOffset(0))..);
         from.take_while(move |mark| mark.0.topic == topic).map(|mark| (mark.0.queue, mark.1))
     }
