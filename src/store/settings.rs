@@ -37,6 +37,17 @@ impl Retention {
     pub fn by_age(age: Duration) -> Self {
         Self { age, unconsumed_age: None, bytes: None, disk_share: None, finished_disk_share: None }
     }
+
+    /// The largest segment of which the limits and the disk hold enough.
+    pub fn largest_segment(&self, space: Space) -> u64 {
+        let disk = space.used + space.available;
+        let share = self.disk_share.map(|share| (share * disk as f64) as u64);
+        // Without a limit, the reserve may take a larger part of the disk.
+        let limit = self.bytes.into_iter().chain(share).fold(disk.saturating_mul(2), u64::min);
+        let fitted =
+            (limit / 32).max(ROOMY_SEGMENT_BYTES.min(limit / 16)).max(SMALLEST_SEGMENT_BYTES);
+        fitted.next_multiple_of(BLOCK_BYTES as u64)
+    }
 }
 
 /// A topic's own retention.
@@ -101,14 +112,7 @@ impl StoreSettings {
 
     /// Makes the segments smaller where a limit or the disk would hold too few of them.
     pub(super) fn fitted_to(self, space: Space) -> Self {
-        let disk = space.used + space.available;
-        let share = self.retention.disk_share.map(|share| (share * disk as f64) as u64);
-        // Without a limit, the reserve may take a larger part of the disk.
-        let limit =
-            self.retention.bytes.into_iter().chain(share).fold(disk.saturating_mul(2), u64::min);
-        let fitted =
-            (limit / 32).max(ROOMY_SEGMENT_BYTES.min(limit / 16)).max(SMALLEST_SEGMENT_BYTES);
-        let fitted = fitted.next_multiple_of(BLOCK_BYTES as u64);
+        let fitted = self.retention.largest_segment(space);
         Self { segment_bytes: fitted.min(self.segment_bytes.into()) as u32, ..self }
     }
 }
