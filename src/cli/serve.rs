@@ -12,7 +12,7 @@ A flag wins over a variable, and a variable over the file.
 
 Examples:
   ringmq serve
-  ringmq serve --data-dir /var/lib/ringmq --retention 7d
+  ringmq serve --data-dir /var/lib/ringmq --retention 7d --retention-size 200GiB
   ringmq serve --listen 0.0.0.0 --access-control --admin-secret-file admin.secret
   ringmq serve --config conf/broker.conf")]
 pub struct Serve {

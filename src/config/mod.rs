@@ -154,6 +154,7 @@ pub struct ServeConfig {
     /// Delete even unconsumed messages and dead letters at this age [default: never]
     #[arg(long, value_name = "TIME", value_parser = values::duration)]
     pub retention_unconsumed: Option<Duration>,
+
     /// Keep the store within this size, by deleting finished messages first and then unfinished ones
     #[arg(long, value_name = "SIZE", value_parser = values::store_size)]
     pub retention_size: Option<u64>,
@@ -161,6 +162,7 @@ pub struct ServeConfig {
     /// Keep the disk from getting fuller than this, such as 85%, in the same way
     #[arg(long, value_name = "SHARE", value_parser = values::share)]
     pub retention_disk: Option<f64>,
+
     /// When the disk is fuller than this, delete finished messages early, and no others
     #[arg(long, value_name = "SHARE", value_parser = values::share)]
     pub retention_disk_finished: Option<f64>,

@@ -14,6 +14,10 @@ impl ServeConfig {
     pub fn rocketmq_properties(&self) -> Vec<(&'static str, String)> {
         let flush = if self.ack == Ack::Durable { "SYNC_FLUSH" } else { "ASYNC_FLUSH" };
         let levels: Vec<_> = self.delay_levels.all().iter().map(in_largest_unit).collect();
+        let shares = [
+            ("diskSpaceCleanForciblyRatio", self.retention_disk),
+            ("diskMaxUsedSpaceRatio", self.retention_disk_finished),
+        ];
         let mut properties = vec![
             ("brokerClusterName", self.cluster.clone()),
             ("brokerName", self.broker_name.clone()),
@@ -24,7 +28,7 @@ impl ServeConfig {
             ("flushDiskType", flush.into()),
             ("mappedFileSizeCommitLog", self.segment_size.to_string()),
             ("fileReservedTime", (self.retention.as_secs_f64() / 3600.0).to_string()),
-            ("cleanFileForciblyEnable", self.retention_disk.is_some().to_string()),
+            ("cleanFileForciblyEnable", shares.iter().any(|it| it.1.is_some()).to_string()),
             ("maxMessageSize", crate::model::limits::BODY_BYTES.to_string()),
             ("autoCreateTopicEnable", self.auto_create.to_string()),
             ("autoCreateSubscriptionGroup", self.creates_groups().to_string()),
@@ -39,8 +43,9 @@ impl ServeConfig {
             ("authenticationEnabled", self.access_control.to_string()),
             ("authorizationEnabled", self.access_control.to_string()),
         ];
-        let percent = self.retention_disk.map(|share| format!("{:.0}", share * 100.0));
-        properties.extend(percent.map(|percent| ("diskSpaceCleanForciblyRatio", percent)));
+        let percent =
+            |(key, share): (_, Option<f64>)| Some((key, format!("{:.0}", share? * 100.0)));
+        properties.extend(shares.into_iter().filter_map(percent));
         properties.extend(self.namesrv.as_ref().map(|all| ("namesrvAddr", all.0.join(";"))));
         properties
     }

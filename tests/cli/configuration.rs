@@ -97,7 +97,8 @@ fn a_broker_conf_is_read_however_it_was_saved() {
             setting(&settings, "retention"),
             ("48h", "broker.conf line 6 (fileReservedTime)")
         );
-        let names = ["cluster", "broker-name", "retention-disk", "ack", "data-dir", "auto-create"];
+        let names =
+            ["cluster", "broker-name", "retention-disk-finished", "ack", "data-dir", "auto-create"];
         let values = ["shop", "broker-b", "88%", "durable", "/data/store/ringmq", "false"];
         assert_eq!(names.map(|name| setting(&settings, name).0), values);
     }
@@ -106,17 +107,17 @@ fn a_broker_conf_is_read_however_it_was_saved() {
 #[test]
 fn disk_use_keys_delete_no_sooner_than_in_rocketmq() {
     let cases = [
-        ("diskMaxUsedSpaceRatio=75", "85%"),
-        ("diskMaxUsedSpaceRatio=99", "95%"),
-        ("diskMaxUsedSpaceRatio=88\ndiskSpaceCleanForciblyRatio=70", "70%"),
-        ("diskSpaceCleanForciblyRatio=5", "30%"),
-        ("diskMaxUsedSpaceRatio=88\ncleanFileForciblyEnable=false", "unset"),
+        ("diskMaxUsedSpaceRatio=75", ["85%", "unset"]),
+        ("diskMaxUsedSpaceRatio=99", ["95%", "unset"]),
+        ("diskMaxUsedSpaceRatio=88\ndiskSpaceCleanForciblyRatio=70", ["88%", "70%"]),
+        ("diskSpaceCleanForciblyRatio=5", ["unset", "30%"]),
+        ("diskMaxUsedSpaceRatio=88\ncleanFileForciblyEnable=false", ["unset", "unset"]),
+        ("diskSpaceCleanForciblyRatio=70\ncleanFileForciblyEnable=false", ["unset", "unset"]),
     ];
-    for (file, share) in cases {
-        assert_eq!(
-            setting(&config("b.properties", file, "", &[]).json(), "retention-disk").0,
-            share
-        );
+    for (file, shares) in cases {
+        let settings = config("b.properties", file, "", &[]).json();
+        let names = ["retention-disk-finished", "retention-disk"];
+        assert_eq!(names.map(|name| setting(&settings, name).0), shares, "{file}");
     }
 }
 

@@ -3,6 +3,7 @@
 use super::Finding;
 use crate::config::{Loaded, ServeConfig};
 use crate::disk::{self, BLOCK_BYTES, Disk, RealDisk};
+use crate::store::Retention;
 use crate::{runtime, server};
 use bytesize::ByteSize;
 use memmap2::MmapMut;
@@ -16,8 +17,8 @@ const PROBE_BLOCKS: usize = 256;
 const PROBE_TIME: Duration = Duration::from_secs(2);
 const SLOW_MEDIAN: Duration = Duration::from_millis(2);
 const SLOW_TAIL: Duration = Duration::from_millis(20);
-/// A store needs the open segment, two prepared ones, and room to make another.
-const SEGMENTS_NEEDED: u64 = 4;
+/// A store needs the open segment, a reserve of three, and room to rewrite one.
+const SEGMENTS_NEEDED: u64 = 5;
 const NEARLY_FULL_PERCENT: u64 = 90;
 
 pub(super) fn check(loaded: &Loaded) -> Vec<(&'static str, Finding)> {
@@ -54,13 +55,19 @@ fn space(folder: &Path, config: &ServeConfig) -> Finding {
     };
     let percent = space.used * 100 / (space.used + space.available).max(1);
     let finding = format!("{} free, {percent}% used", ByteSize(space.available));
-    let needed = SEGMENTS_NEEDED * u64::from(config.segment_size);
+    let (bytes, disk_share) = (config.retention_size, config.retention_disk);
+    let limits = Retention { bytes, disk_share, ..Retention::by_age(config.retention) };
+    let needed = SEGMENTS_NEEDED * limits.largest_segment(space).min(config.segment_size.into());
     if space.available < needed {
         let finding = format!("{finding}, and a new store needs {}", ByteSize(needed));
         Finding::fail(finding, "free some space, or lower --segment-size")
     } else if config.retention_disk.is_some_and(|share| percent as f64 > share * 100.0) {
-        let finding = format!("{finding}, so --retention-disk would delete messages at once");
+        let finding =
+            format!("{finding}, so --retention-disk would delete messages or refuse sends");
         Finding::warn(finding, "free some space, or raise --retention-disk")
+    } else if config.retention_disk_finished.is_some_and(|share| percent as f64 > share * 100.0) {
+        let finding = format!("{finding}, so finished messages would be deleted at once");
+        Finding::warn(finding, "free some space, or raise --retention-disk-finished")
     } else if percent >= NEARLY_FULL_PERCENT && config.retention_disk.is_none() {
         let finding = format!("{finding}, and a full disk refuses sends");
         Finding::warn(finding, "free some space, or set --retention-size or --retention-disk")

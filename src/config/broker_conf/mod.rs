@@ -23,7 +23,7 @@ const KEYS: &[(&str, &str, Convert)] = &[
     ("flushDiskType", "ack", ack),
     ("fileReservedTime", "retention", |hours| Ok(format!("{}h", whole(hours)?))),
     (FORCED_RATIO, "retention-disk", |ratio| percent(ratio, 30, FORCED_PERCENT)),
-    (USED_RATIO, "retention-disk", |ratio| percent(ratio, FORCED_PERCENT, 95)),
+    (USED_RATIO, "retention-disk-finished", |ratio| percent(ratio, FORCED_PERCENT, 95)),
     ("autoCreateTopicEnable", "auto-create", boolean),
     (CREATE_GROUPS, "auto-create-groups", boolean),
     ("messageDelayLevel", "delay-levels", |levels| Ok(levels.to_lowercase())),
@@ -39,7 +39,8 @@ const ACCESS_KEYS: [&str; 3] = ["aclEnable", "authenticationEnabled", "authoriza
 const CREATE_GROUPS: &str = "autoCreateSubscriptionGroup";
 const FORCED_CLEAN: &str = "cleanFileForciblyEnable";
 const FORCED_RATIO: &str = "diskSpaceCleanForciblyRatio";
-/// Above this share RocketMQ only deletes expired files sooner, which ringmq always does at once.
+/// Above this share RocketMQ only deletes expired files sooner. Tutorials set it without a thought,
+/// so it must cost no unfinished message.
 const USED_RATIO: &str = "diskMaxUsedSpaceRatio";
 /// Where RocketMQ starts to delete files that have not expired, unless told to start earlier.
 const FORCED_PERCENT: u64 = 85;
@@ -107,7 +108,7 @@ pub(super) fn translate(
     }
     file.assign_access_control()?;
     if file.is_on(FORCED_CLEAN)? == Some(false) {
-        file.lines.retain(|line| setting_for(&line.key) != Some("retention-disk"));
+        [FORCED_RATIO, USED_RATIO].into_iter().for_each(|key| file.forget(key));
     }
     let used_ratio = file.find(USED_RATIO).and_then(|line| whole(&line.value).ok());
     let is_async =
@@ -121,7 +122,8 @@ pub(super) fn translate(
     let source = |name| file.source_of(name);
     let comes_from = |name, key| source(name).is_some_and(|at| at.ends_with(&format!("({key})")));
     let is_unreachable = comes_from("advertise", "brokerIP1") && source("listen").is_none();
-    let is_raised = comes_from("retention-disk", USED_RATIO)
+    let is_raised = comes_from("retention-disk-finished", USED_RATIO)
+        && source("retention-disk").is_none()
         && used_ratio.is_some_and(|ratio| ratio < FORCED_PERCENT);
     let is_made_durable = is_async && comes_from("ack", "flushDiskType");
     // RocketMQ's two switches are independent.
@@ -142,7 +144,8 @@ pub(super) fn translate(
     if is_raised {
         file.note(&format!(
             "as in RocketMQ, messages that have not expired are kept until the disk is \
-             {FORCED_PERCENT}% full, although {USED_RATIO} is lower; {FORCED_RATIO} lowers that"
+             {FORCED_PERCENT}% full, although {USED_RATIO} is lower; retention-disk-finished \
+             lowers that"
         ));
     }
     Ok(file.note_unused_keys())
