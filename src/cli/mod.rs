@@ -68,7 +68,7 @@ enum Ringmq {
     Consume(consume::Consume),
     /// Tell where a message is stored, and what each group has done with it
     Message(message::Message),
-    /// List and replay dead letters
+    /// List, replay and discard dead letters
     Dlq(dlq::Dlq),
     /// Manage the users of access control
     User(user::User),

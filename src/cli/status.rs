@@ -83,6 +83,7 @@ pub fn row(node: &Node, broker_stats: Option<&BrokerStats>) -> Value {
         "in_per_second": number("putTps").map(tenths),
         "out_per_second": number("getTransferredTps").map(tenths),
         "disk_percent": number("commitLogDiskRatio").map(|share| tenths(share * 100.0)),
+        "log_bytes": number("logBytes").map(|bytes| bytes as u64),
         "oldest_stored_at": number("earliestMessageTimeStamp").and_then(|time| table::time(time as i64)),
     })
 }

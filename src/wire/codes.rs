@@ -78,11 +78,15 @@ pub mod request {
     pub const DELETE_ACL: i32 = 3008;
     pub const GET_ACL: i32 = 3009;
     pub const LIST_ACLS: i32 = 3010;
-    /// This code and the next three are ringmq's own, and RocketMQ does not know them.
+    /// The codes from 21,000 to 21,999 are ringmq's own, and RocketMQ does not know them.
     pub const INSPECT_MESSAGE: i32 = 21_001;
     pub const SET_DRAINING: i32 = 21_010;
     pub const DRAIN_STATUS: i32 = 21_011;
     pub const HAND_OVER: i32 = 21_002;
+    pub const OVERDUE_HOLDS: i32 = 21_020;
+    pub const RELEASE_HOLD: i32 = 21_021;
+    pub const MARKED_DEAD_LETTERS: i32 = 21_022;
+    pub const MARK_DEAD_LETTERS: i32 = 21_023;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBILITY: i32 = 200_053;

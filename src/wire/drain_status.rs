@@ -23,6 +23,9 @@ pub struct TopicBacklog {
     /// The sum of its queues' ends. It rises with each message, and retention leaves it alone.
     pub appended: u64,
     pub stored: u64,
+    /// The dead letters past the replay's offset that were replayed or discarded one by one.
+    #[serde(default)]
+    pub marked: u64,
     /// The timers of a retry topic.
     pub waiting_retries: u64,
     pub last_timer_due: Option<UnixMillis>,

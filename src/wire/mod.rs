@@ -17,6 +17,7 @@ pub mod offset_id;
 pub mod pop;
 pub mod properties;
 pub mod record;
+pub mod retention;
 mod search;
 pub mod signature;
 pub mod users;

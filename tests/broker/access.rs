@@ -85,12 +85,14 @@ fn users_outlive_a_crash_and_the_segment_that_held_them() {
         broker.server.start_again(&[
             "--access-control",
             &broker.secret_flag,
-            "--retention-size=1MiB",
+            "--retention-size=4MiB",
         ]);
         let mut shop = broker.connect("shop");
         assert!(may_send(&mut shop, "orders") && !may_send(&mut shop, "other"), "{round}");
         assert!(!may_send(&mut broker.connect("gone"), "orders"));
-        shop.send_all("orders", 0, (0..40).map(|_| Message::new(vec![0; 64 << 10])));
+        for _ in 0..80 {
+            shop.send("orders", 0, &Message::new(vec![0; 64 << 10])).unwrap();
+        }
         wait_until("retention has deleted", || {
             shop.send("orders", 0, &Message::new("x")).is_ok()
                 && broker.connect(ADMIN).min_offset("orders", 0).unwrap() > 0

@@ -51,7 +51,7 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     let mut add = |requests: &[Request], rights: &[Right]| {
         table.extend(requests.iter().map(|it| (it.clone(), Takes::Rights(rights.to_vec()))));
     };
-    add(&[ROUTE, CLUSTER, CHECK_FILTER].map(request), &[]);
+    add(&[ROUTE, CLUSTER, CHECK_FILTER, OVERDUE_HOLDS].map(request), &[]);
     add(&[Request::producer_heartbeat("one", "shop")], &[]);
 
     add(&[SEND, SEND_SHORT, SEND_REPLY, SEND_REPLY_SHORT].map(send), &[(TOPIC, "Pub")]);
@@ -71,6 +71,9 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     add(&[ASSIGNMENT, SET_REQUEST_MODE].map(in_body), &consuming);
     add(&[lying(SEND_BACK), lying(CONSUME_DIRECTLY).field("msgId", &id)], &consuming);
     add(&[Request::consumer_heartbeat("one", "billing", &[("orders", "*")])], &consuming);
+    add(&[request(RELEASE_HOLD)], &[(GROUP, "Update"), (TOPIC, "Update")]);
+    add(&[request(MARKED_DEAD_LETTERS)], &[(TOPIC, "Get")]);
+    add(&[request(MARK_DEAD_LETTERS)], &[("Group:ringmq-dlq-replay", "Sub"), (TOPIC, "Sub")]);
     add(&[request(UNREGISTER)], &[(GROUP, "Sub")]);
     let others_retries = Request::pull(&Pull::new("mine", "%RETRY%billing", 0, 0));
     add(&[others_retries], &[("Group:mine", "Sub"), (GROUP, "Sub")]);

@@ -190,9 +190,11 @@ fn a_new_group_that_starts_at_a_time_is_left_to_look_it_up_but_misses_no_retry()
 
 #[test]
 fn on_a_queue_that_retention_has_cut_a_group_gets_all_that_was_sent_since_it_was_made() {
-    let server = Server::start(&["--retention-size=1MiB"]);
+    let server = Server::start(&["--retention-size=4MiB"]);
     let mut client = server.connect();
-    client.send_all("orders", 0, (0..40).map(|_| Message::new(vec![0; 50_000])));
+    for _ in 0..40 {
+        client.send("orders", 0, &Message::new(vec![0; 120_000])).unwrap();
+    }
     wait_until("retention has cut the queue", || client.min_offset("orders", 0).unwrap() > 0);
     client.create_group("billing").unwrap();
     send(&mut client, 10);

@@ -153,6 +153,34 @@ fn the_exporter_can_parse_the_status_of_a_broker_that_has_no_message() {
 }
 
 #[test]
+fn the_size_of_the_log_leaves_out_its_gaps() {
+    let server = Server::start(&[]);
+    let mut admin = server.connect();
+    admin.send("audit", 0, &Message::new("kept")).unwrap();
+    let brief = Request::create_topic("clicks", 1).field("attributes", "+retention.time=1s");
+    admin.call_ok(&brief).unwrap();
+    admin.send_all("clicks", 0, (0..40).map(|_| Message::new(vec![0; 64 << 10])));
+
+    wait_until("the log has shrunk", || {
+        let table = status(&mut admin);
+        let number = |key: &str| table[key].parse::<u64>().unwrap();
+        let span = number("commitLogMaxOffset") - number("commitLogMinOffset");
+        (1..span / 2).contains(&number("logBytes"))
+    });
+}
+
+#[test]
+fn the_settings_name_each_share_of_the_disk_by_its_own_key() {
+    let server = Server::start(&["--retention-disk-finished=99%"]);
+    let answer = server.connect().call_ok(&Request::new(BROKER_CONFIG)).unwrap();
+    let text = String::from_utf8_lossy(&answer.body);
+    assert!(
+        text.contains("diskMaxUsedSpaceRatio=99\n") && !text.contains("ForciblyRatio"),
+        "{text}"
+    );
+}
+
+#[test]
 fn the_status_times_each_send_and_tells_empty_reads_from_the_others() {
     let (_server, mut admin) = start_with_ten_messages();
     let timed = |table: &BTreeMap<String, String>| -> u64 {

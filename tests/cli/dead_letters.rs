@@ -1,18 +1,24 @@
-use crate::run::{Target, column};
+use crate::holds::overdue;
+use crate::run::{Run, Target, column};
 use ringmq::client::Request;
 use ringmq::wire::codes::request;
+use rustix::process::Signal;
 use serde_json::{Value, json};
-use support::{Server, position_of};
+use support::{Server, position_of, wait_until};
 
 /// Sends a message that the group `billing` gives up on, and returns what `send` printed.
 pub fn dead_letter(server: &Server, words: &str) -> Value {
     let sent = server.json(&format!("send orders {words}"));
+    fail(server, &sent);
+    sent
+}
+
+fn fail(server: &Server, sent: &Value) {
     let dead_letter_receipt = Request::new(request::SEND_BACK)
         .field("group", "billing")
         .field("offset", position_of(sent["offset_id"].as_str().unwrap()))
         .field("delayLevel", -1);
     server.connect().call_ok(&dead_letter_receipt).unwrap();
-    sent
 }
 
 fn with_push_consumer(flags: &[&str]) -> Server {
@@ -56,7 +62,8 @@ fn one_dead_letter_is_replayed_by_its_id_even_to_a_topic_that_drops_doubles() {
     server.ok(&format!("dlq replay billing --id {id} --to-topic"));
 
     assert_eq!(server.ok("consume orders --raw"), "one\ntwo\ntwo\n");
-    assert_eq!(server.json("dlq list")[0]["not_replayed"], 2);
+    assert_eq!(server.json("dlq list")[0]["not_replayed"], 1);
+    assert_eq!(column(&server.json_lines("dlq list billing"), "body"), json!(["one"]));
     server.fails("dlq replay billing --id 00FF", 3, "00FF");
     server.fails("dlq list biling", 3, "does not exist");
 }
@@ -67,4 +74,66 @@ fn nothing_is_replayed_to_a_retry_topic_that_the_group_does_not_read() {
     dead_letter(&server, "one");
     server.fails("dlq replay billing", 1, "--to-topic");
     assert_eq!(server.json("dlq replay billing --to-topic")["replayed"], 1);
+}
+
+fn id_of(sent: &Value) -> &str {
+    sent["id"].as_str().unwrap()
+}
+
+#[test]
+fn marked_dead_letters_stay_out_of_lists_counts_and_replays_after_a_crash() {
+    let mut server = with_push_consumer(&[]);
+    let sent = ["one", "two", "three", "four"].map(|body| dead_letter(&server, body));
+    server.ok(&format!("dlq replay billing --id {}", id_of(&sent[1])));
+    let discard = format!("dlq discard billing --id {}", id_of(&sent[2]));
+    server.fails(&format!("{discard} --id 00FF"), 3, "00FF");
+    assert_eq!(server.ok(&discard), "Discarded 1 dead letter of group billing\n");
+    assert_eq!(server.json(&discard)["discarded"], 0);
+
+    server.end(Signal::KILL);
+    server.start_again(&[]);
+
+    assert_eq!(column(&server.json_lines("dlq list billing"), "body"), json!(["one", "four"]));
+    assert_eq!(server.json("dlq list")[0]["not_replayed"], 2);
+    let drain = server.command("cluster drain broker-a --dry-run --json").run();
+    assert_eq!(serde_json::from_slice::<Value>(&drain.stdout).unwrap()["dead_letters"], 2);
+    assert_eq!(server.json("dlq replay billing")["replayed"], 2);
+    assert_eq!(server.ok("consume %RETRY%billing --raw"), "two\none\nfour\n");
+    assert_eq!(server.json("dlq list")[0]["not_replayed"], 0);
+    let again = format!("dlq replay billing --id {}", id_of(&sent[2]));
+    assert_eq!(server.json(&again)["replayed"], 1);
+    assert_eq!(server.json("dlq replay billing --all")["replayed"], 4);
+}
+
+#[test]
+fn an_id_names_the_newest_failure_of_a_message_that_failed_again() {
+    let server = with_push_consumer(&[]);
+    let replay = format!("dlq replay billing --id {}", id_of(&dead_letter(&server, "one")));
+    server.ok(&replay);
+    fail(&server, &server.json_lines("consume %RETRY%billing")[0]);
+    assert_eq!(server.json("dlq list")[0]["not_replayed"], 1);
+
+    assert_eq!(server.json(&replay)["replayed"], 1);
+
+    assert_eq!(server.json("dlq list")[0]["not_replayed"], 0);
+    assert_eq!(server.json(&replay)["replayed"], 1);
+}
+
+#[test]
+fn dead_letters_outlive_retention_until_they_are_discarded() {
+    let server = with_push_consumer(&["--retention=1s"]);
+    assert_eq!(server.json("dlq discard billing")["discarded"], 0);
+    let sent = ["one", "two", "three"].map(|body| dead_letter(&server, body));
+    let is_overdue = || overdue(&server, "billing", "%DLQ%billing") > 0;
+    let first = || server.connect().min_offset("%DLQ%billing", 0).unwrap();
+    wait_until("the hold shows", is_overdue);
+    assert_eq!(server.ok("dlq list billing").lines().count(), 3);
+    server.fails("group release billing --topic %DLQ%billing", 3, "ringmq dlq discard");
+
+    server.ok(&format!("dlq discard billing --id {}", id_of(&sent[0])));
+    wait_until("the first is deleted", || first() == 1);
+    assert_eq!(server.ok("dlq discard billing"), "Discarded 2 dead letters of group billing\n");
+
+    wait_until("all are deleted", || first() == 3 && !is_overdue());
+    server.fails("dlq discard biling", 3, "does not exist");
 }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;
-use support::{Client, PATIENCE, command, scratch_folder, wait_until};
+use support::{PATIENCE, command, scratch_folder, wait_until};
 use syscalls::Sysno;
 
 impl Target for SocketAddr {
@@ -44,24 +44,26 @@ pub fn confine(command: &mut Command, without: &str) {
 fn the_broker_works_and_recovers_within_the_seccomp_profile() {
     let folder = scratch_folder();
     for (busy_poll, expected) in [("--busy-poll=true", 1), ("--busy-poll=false", 2)] {
-        let mut serve = command(&folder.path().join("data"), &[busy_poll, "--retention-size=1MiB"]);
+        let mut serve = command(&folder.path().join("data"), &[busy_poll, "--retention-size=4MiB"]);
         confine(&mut serve, "");
         let mut broker = serve.start();
         let ready = broker.next_line();
         let address = ready.split(' ').find_map(|word| word.strip_prefix("broker=")).unwrap();
         let address: SocketAddr = address.parse().unwrap();
 
-        // A timer that is parked, segments that are sealed and deleted, and reads from disk.
+        // A timer that outlives its segment, files that are rewritten and deleted, and reads from disk.
         address.ok("send timed --delay 1h later");
         let mut client = Connection::connect(address, PATIENCE).unwrap();
-        client.send_all("orders", 0, (0..40).map(|_| Message::new(vec![b'x'; 64 << 10])));
+        for _ in 0..80 {
+            client.send("orders", 0, &Message::new(vec![b'x'; 64 << 10])).unwrap();
+        }
         wait_until("retention has begun", || client.min_offset("orders", 0).unwrap() > 0);
         for words in ["consume orders -g billing", "status", "group lag"] {
             let mut command = address.command(words);
             confine(&mut command, "");
             command.run().ok();
         }
-        assert_eq!(client.max_offset("orders", 0).unwrap(), 40 * expected);
+        assert_eq!(client.max_offset("orders", 0).unwrap(), 80 * expected);
 
         kill_process(Pid::from_child(&broker.child), Signal::TERM).unwrap();
         assert_eq!(broker.child.wait().unwrap().code(), Some(0));

@@ -142,7 +142,7 @@ fn offsets_are_reset_to_an_end_a_time_or_an_offset() {
 
 #[test]
 fn what_retention_has_deleted_is_no_lag() {
-    let server = Server::start(&["--retention=2s"]);
+    let server = Server::start(&["--retention=2s", "--retention-unconsumed=2s"]);
     server.ok("topic create orders -q 1");
     server.ok("group create billing");
     let mut client = server.connect();

@@ -36,17 +36,16 @@ fn definitions_are_copied_once_and_what_exists_is_kept() {
     let done = new.json(&import);
 
     assert_eq!(done, planned);
-    let results = |new| json!({ "billing": new, "orders": new, "recent": new, "audit": "differs", "prices": "skipped" });
+    let results = |new| json!({ "billing": new, "orders": new, "recent": new, "audit": "differs", "prices": new });
     assert_eq!(field(&done, "result"), results("created"));
-    assert!(
-        field(&done, "note")["orders"].as_str().unwrap().contains("reserve.time=24 is dropped")
-    );
     let topics = new.json("topic list");
-    assert_eq!((topics.as_array().unwrap().len(), &topics[0]["queues"]), (3, &json!(5)));
+    assert_eq!((topics.as_array().unwrap().len(), &topics[0]["queues"]), (4, &json!(5)));
     assert_eq!((&topics[1]["queues"], &topics[1]["write_queues"]), (&json!(3), &json!(2)));
     // gRPC namespaces share what they shared at the source.
-    let shared = json!({ "message.type": "FIFO", "namespace.mode": "SHARED" });
-    assert_eq!((&topics[1]["attributes"], &topics[2]["attributes"]), (&shared, &json!({})));
+    let shared =
+        json!({ "message.type": "FIFO", "namespace.mode": "SHARED", "reserve.time": "24" });
+    assert_eq!((&topics[1]["attributes"], &topics[3]["attributes"]), (&shared, &json!({})));
+    assert_eq!(topics[2]["attributes"]["cleanup.policy"], "COMPACTION");
     let billing = group_config(&new, "billing");
     assert_eq!(billing["retryMaxTimes"], 3);
     assert_eq!(billing["attributes"], json!({ "namespace.mode": "SHARED" }));
@@ -55,6 +54,10 @@ fn definitions_are_copied_once_and_what_exists_is_kept() {
     new.ok("topic update orders --attribute namespace.mode=SEPARATE");
     assert_eq!(field(&new.json(&import), "result"), results("exists"));
     assert!(new.ok(&import).contains("Not carried:\n- messages"));
+    new.ok("topic update orders --retention 1d");
+    assert_eq!(field(&new.json(&import), "result")["orders"], "exists");
+    new.ok("topic update orders --retention 2d");
+    assert_eq!(field(&new.json(&import), "result")["orders"], "differs");
 }
 
 #[test]

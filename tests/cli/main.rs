@@ -9,11 +9,15 @@ mod deploying;
 mod doctor;
 mod drain;
 mod groups;
+mod holds;
 mod import;
 mod inspection;
 mod messages;
 mod ordering;
 mod run;
+#[expect(dead_code, reason = "the tests of faults use the rest")]
+#[path = "../faults/full_disk/small_disk.rs"]
+mod small_disk;
 mod static_topics;
 mod topics;
 mod usage;

@@ -36,6 +36,31 @@ fn a_topic_is_created_listed_described_updated_and_deleted() {
 }
 
 #[test]
+fn a_topics_own_retention_is_set_shown_and_removed() {
+    let server = Server::start(&[]);
+    let assert_shown = |time: &str, size: &str, is_compacted: bool| {
+        let row = json!({
+            "broker": "broker-a", "retention": time, "retention_size": size, "compacted": is_compacted,
+        });
+        assert_eq!(server.json("topic describe audit")["retention"], json!([row]));
+    };
+    server.ok("topic create audit --attribute reserve.time=48");
+    assert_shown("48h", "default", false);
+
+    server.ok("topic update audit --retention 30d --retention-size 10GiB --compact");
+    assert_shown("30d", "10GiB", true);
+    assert!(server.ok("topic describe audit").contains("broker-a  30d        10GiB           yes"));
+    server.ok("topic create audit --retention 30d --compact");
+    server.fails("send audit keyless", 1, "key");
+
+    server.ok("topic update audit --retention default");
+    assert_shown("forever", "10GiB", true);
+    server.ok("topic update audit --retention-size default --compact=false");
+    assert_shown("default", "default", false);
+    assert_eq!(server.json("topic describe audit")["attributes"], json!({}));
+}
+
+#[test]
 fn create_may_be_repeated_but_changes_nothing() {
     let server = Server::start(&[]);
     server.ok("topic create orders -q 3");
@@ -53,7 +78,10 @@ fn bad_settings_are_refused_with_their_cause() {
     server.fails("topic create orders --attribute a=1,+b=2", 2, "comma");
     server.fails("topic create orders --attribute dedup.window=soon", 1, "such as 60s");
     server.fails("topic create orders --attribute dedup.windw=60s", 1, "mean dedup.window?");
-    server.fails("topic create orders --attribute cleanup.policy=COMPACTION", 1, "not compact");
+    server.fails("topic create orders --attribute cleanup.policy=NEVER", 1, "DELETE or COMPACTION");
+    server.fails("topic create orders --retention 30", 2, "such as 30d, or default");
+    server.fails("topic create orders --retention-size 0", 2, "such as 10GiB, or default");
+    server.fails("topic create orders --retention 2d --attribute reserve.time=1", 1, "remove one");
     assert_eq!(server.json("topic list"), json!([]));
 }
 

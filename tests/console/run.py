@@ -131,7 +131,7 @@ class Console(unittest.TestCase):
         self.follow("audit")
         expect(self.row("audit@1")).to_contain_text("push")
         client.call(remoting.commit("audit", "orders", 13))
-        expect(self.row("orders").locator("td").last).to_have_text("17")
+        expect(self.row("orders").locator("td").nth(-2)).to_have_text("17")
         self.screenshot("group")
         self.follow("orders")
         expect(self.row("Queue 0").locator("td")).to_have_text(["Queue 0", "0", "30", "30"])
@@ -140,6 +140,17 @@ class Console(unittest.TestCase):
         self.follow("Older")
         expect(self.page.locator("tbody tr")).to_have_count(10)
         self.assertIn('rocketmq_consumer_lag_messages{consumer_group="audit"', self.check_metrics())
+
+    def test_a_group_shows_what_it_holds_past_retention(self) -> None:
+        client = self.start("--retention=1s")
+        client.call(remoting.join("audit@1", "audit", "orders"))
+        client.call(remoting.send("orders", "m" * 5000))
+        self.page.goto(self.url + "#/groups")
+        expect(self.row("audit").locator(".badge")).to_contain_text("KiB")
+        self.follow("audit")
+        expect(self.row("orders").locator(".badge")).to_contain_text("KiB")
+        self.screenshot("overdue")
+        self.assertIn('ringmq_overdue_bytes{consumer_group="audit"', self.check_metrics())
 
     def test_a_group_shows_the_queues_that_it_does_not_read(self) -> None:
         client = self.start_shop()

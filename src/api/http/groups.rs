@@ -27,8 +27,12 @@ struct Row {
     out_per_second: f64,
     lag: u64,
     in_flight: u64,
-    /// This leaves out the dead letters that have been replayed.
+    /// This leaves out the dead letters that have been replayed or discarded.
     dead_letters: u64,
+    /// The bytes that it holds past retention, in all topics.
+    overdue: u64,
+    /// Whether one of the topics that it holds so refuses sends.
+    is_refused: bool,
 }
 
 const COLUMNS: &[Column<Row>] = &[
@@ -38,6 +42,7 @@ const COLUMNS: &[Column<Row>] = &[
     ("lag", |row| row.lag as f64),
     ("in_flight", |row| row.in_flight as f64),
     ("dead_letters", |row| row.dead_letters as f64),
+    ("overdue", |row| row.overdue as f64),
 ];
 
 type Rows = BTreeMap<Arc<str>, Row>;
@@ -46,13 +51,17 @@ fn new_row(name: &Arc<str>, members: usize) -> (Arc<str>, Row) {
     (name.clone(), Row { name: name.clone(), members, ..Row::default() })
 }
 
-/// Dead letters belong to their group, so they count whatever else the caller may read.
+/// Dead letters and holds belong to their group, so they count whatever else the caller may read.
 fn add_up(rows: &mut Rows, all_stats: &mut Vec<TopicStats>, caller: &Principal) {
     for stats in all_stats.iter() {
         let owner = stats.topic.name.strip_prefix(names::DEAD_LETTER_PREFIX);
         if let Some(row) = owner.and_then(|group| rows.get_mut(group)) {
-            let replay = stats.groups.iter().find(|it| &*it.group == names::REPLAY_GROUP);
-            row.dead_letters = replay.and_then(|it| it.lag).map_or(stats.stored, |lag| lag.total());
+            row.dead_letters = stats.dead_letters;
+        }
+        for holder in stats.groups.iter().filter(|it| it.overdue > 0) {
+            let Some(row) = rows.get_mut(&holder.group) else { continue };
+            row.overdue += holder.overdue;
+            row.is_refused |= stats.is_refused;
         }
     }
     keep_readable(all_stats, caller);
@@ -61,7 +70,8 @@ fn add_up(rows: &mut Rows, all_stats: &mut Vec<TopicStats>, caller: &Principal) 
         for reader in &stats.groups {
             let Some(row) = rows.get_mut(&reader.group) else { continue };
             let lag = reader.lag.unwrap_or_default();
-            row.topics += usize::from(!topic.starts_with(names::RETRY_PREFIX));
+            let only_holds = reader.lag.is_none() && topic.starts_with(names::DEAD_LETTER_PREFIX);
+            row.topics += usize::from(!topic.starts_with(names::RETRY_PREFIX) && !only_holds);
             row.out_per_second += reader.outgoing.recent.per_second;
             row.lag += lag.total();
             row.in_flight += lag.in_flight;

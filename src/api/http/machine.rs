@@ -10,7 +10,7 @@ use std::fs;
 pub(super) struct Usage {
     pub cpu_seconds: f64,
     pub resident_bytes: Option<u64>,
-    /// The CommitLog's folder, with the segments that are prepared.
+    /// The CommitLog's segments, those that are prepared, and its compacted files.
     pub log_bytes: Option<u64>,
     pub disk_free_bytes: Option<u64>,
 }
@@ -19,12 +19,13 @@ impl Usage {
     pub fn measure(layout: &Layout) -> Self {
         let (cpu, folder) = (clock_gettime(ClockId::ProcessCPUTime), layout.log_dir());
         let sizes = |files: fs::ReadDir| {
-            files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum()
+            files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum::<u64>()
         };
+        let compacted = fs::read_dir(layout.compacted_dir()).map_or(0, sizes);
         Self {
             cpu_seconds: cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9,
             resident_bytes: resident_bytes(),
-            log_bytes: fs::read_dir(&folder).ok().map(sizes),
+            log_bytes: fs::read_dir(&folder).ok().map(|files| sizes(files) + compacted),
             disk_free_bytes: rustix::fs::statvfs(&folder).ok().map(|it| it.f_bavail * it.f_frsize),
         }
     }

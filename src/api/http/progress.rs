@@ -17,6 +17,9 @@ pub(super) struct GroupProgress {
     out_per_second: f64,
     lag: Option<u64>,
     in_flight: Option<u64>,
+    /// The bytes that the group holds past the topic's retention.
+    overdue: u64,
+    is_refused: bool,
 }
 
 impl GroupProgress {
@@ -27,12 +30,14 @@ impl GroupProgress {
             out_per_second: reader.outgoing.recent.per_second,
             lag: reader.lag.map(|lag| lag.total()),
             in_flight: reader.lag.map(|lag| lag.in_flight),
+            overdue: reader.overdue,
+            is_refused: stats.is_refused,
         })
     }
 
     /// The rows that are kept are sorted by name, so that they do not jump about between refreshes.
     pub fn keep_furthest_behind(all: &mut Vec<Self>) {
-        all.sort_by_key(|progress| Reverse(progress.lag));
+        all.sort_by_key(|progress| Reverse((progress.overdue, progress.lag)));
         all.truncate(ROWS_SHOWN);
         all.sort_by_key(|it| (it.topic.starts_with('%'), it.topic.clone(), it.group.clone()));
     }

@@ -21,6 +21,9 @@ struct Row {
     groups: usize,
     /// The lag of the group that is furthest behind.
     lag: u64,
+    /// The bytes that groups hold past its retention.
+    overdue: u64,
+    is_refused: bool,
 }
 
 const COLUMNS: &[Column<Row>] = &[
@@ -30,6 +33,7 @@ const COLUMNS: &[Column<Row>] = &[
     ("out_per_second", |row| row.out_per_second),
     ("groups", |row| row.groups as f64),
     ("lag", |row| row.lag as f64),
+    ("overdue", |row| row.overdue as f64),
 ];
 
 impl Row {
@@ -43,6 +47,8 @@ impl Row {
             out_per_second: groups().fold(0.0, |sum, it| sum + it.outgoing.recent.per_second),
             groups: stats.groups.len(),
             lag: groups().filter_map(|group| Some(group.lag?.total())).max().unwrap_or(0),
+            overdue: stats.overdue,
+            is_refused: stats.is_refused,
         }
     }
 }

@@ -6,7 +6,7 @@ use super::request::Request;
 use super::response::Answer;
 use super::{
     assignment, clients, filters, groups, keys, locks, lookups, pop, progress, pull, relay,
-    replies, routes, send, static_topics, status, timers, topics, transactions, users,
+    replies, retention, routes, send, static_topics, status, timers, topics, transactions, users,
 };
 use crate::broker::access::Action::{Create, Delete, Get, List, Pub, Sub, Update};
 use crate::wire::codes::request as code;
@@ -54,6 +54,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
     const ACKING: Needs = Needs::InBody(pop::groups_and_topics, CONSUME);
     const ASSIGNING: Needs = Needs::InBody(assignment::group_and_topic, READ);
     const SETTING_MODE: Needs = Needs::InBody(assignment::group_and_topic, COMMIT);
+    const MARKING: Needs = Needs::InBody(retention::replay_group_and_topic, COMMIT);
     let found: (Handler, RequestKind) = match request_code {
         code::PULL | code::LITE_PULL => to!(pull::pull, CONSUMING, LongPoll),
         code::READ_OFFSET => to!(pull::read_offset, Needs::GroupAndTopic(GROUP, READ)),
@@ -126,6 +127,12 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
         code::CONSUME_STATS => to!(progress::of_group, Needs::Progress),
         code::ALL_PROGRESS => to!(progress::of_all_groups, Needs::Cluster(&[Get])),
         code::RESET_OFFSET => to!(progress::reset, Needs::GroupAndTopic("group", COMMIT)),
+
+        // The answer leaves out the groups that the user may not read.
+        code::OVERDUE_HOLDS => to!(retention::overdue_holds, Needs::SigningIn),
+        code::RELEASE_HOLD => to!(retention::release_hold, Needs::GroupAndTopic(GROUP, COMMIT)),
+        code::MARKED_DEAD_LETTERS => to!(retention::marked_dead_letters, Needs::Topic(READ)),
+        code::MARK_DEAD_LETTERS => to!(retention::mark_dead_letters, MARKING),
 
         code::CREATE_USER => to!(users::create, Needs::ChangingUsers),
         code::UPDATE_USER => to!(users::update, Needs::ChangingUsers),

@@ -29,6 +29,7 @@ mod replies;
 mod reply_buffer;
 mod request;
 mod response;
+mod retention;
 mod routes;
 mod send;
 mod session;

@@ -3,6 +3,7 @@
 //! Work that it has taken goes on: timers fire, transactions end, and messages that are sent back
 //! reach their retry and dead-letter topics.
 
+use super::unfinished::dead_letters;
 use crate::broker::catalog::{Catalog, CatalogEntry, Topic};
 use crate::broker::consume::progress::{Lag, Progress};
 use crate::broker::{Broker, BrokerError, BrokerResult, BrokerSettings, Context};
@@ -66,6 +67,7 @@ fn backlog_of(cx: &Context<'_>, progress: &Progress, topic: &Topic) -> TopicBack
         topic: topic.name.to_string(),
         appended: ranges().map(|range| range.end.0).sum(),
         stored: ranges().map(|range| range.end.0 - range.start.0).sum(),
+        marked: dead_letters(cx, progress, topic).marked,
         waiting_retries: if is_retry_topic { cx.state.timers.count_in(id) as u64 } else { 0 },
         last_timer_due: cx.state.timers.last_due(id),
         groups: groups.into_iter().map(of_group).collect(),

@@ -6,3 +6,4 @@ pub mod drain;
 pub mod inspect;
 pub mod lookup;
 pub mod stats;
+mod unfinished;

@@ -137,7 +137,9 @@ fn backlogs_in(held: &TopicBacklog) -> Vec<Backlog> {
         .map(|reader| {
             let messages = reader.ready + reader.in_flight;
             match retrying {
-                _ if reader.group == REPLAY_GROUP => backlog(Kind::DeadLetters, None, messages, 0),
+                _ if reader.group == REPLAY_GROUP => {
+                    backlog(Kind::DeadLetters, None, messages.saturating_sub(held.marked), 0)
+                }
                 Some(_) => backlog(Kind::Retries, Some(&reader.group), messages, reader.in_flight),
                 None => backlog(Kind::Backlog, Some(&reader.group), messages, reader.in_flight),
             }
@@ -149,5 +151,5 @@ fn backlogs_in(held: &TopicBacklog) -> Vec<Backlog> {
         None if held.topic.starts_with(DEAD_LETTER_PREFIX) => Kind::DeadLetters,
         None => Kind::Unread,
     };
-    vec![backlog(kind, retrying, held.stored, 0)]
+    vec![backlog(kind, retrying, held.stored.saturating_sub(held.marked), 0)]
 }

@@ -1,5 +1,6 @@
 //! `ringmq group` manages consumer groups, and shows their members and lag.
 
+mod holds;
 mod modes;
 mod progress;
 mod reset;
@@ -19,6 +20,7 @@ use crate::client::Request;
 use crate::model::names;
 use crate::wire::bodies::SubscriptionData;
 use crate::wire::codes::{request, response};
+use holds::Holds;
 use serde_json::{Value, json};
 use settings::{Change, SUMMARY, summary};
 use std::collections::BTreeMap;
@@ -30,6 +32,7 @@ Examples:
   ringmq group lag
   ringmq group describe billing
   ringmq group reset billing --topic orders --to 2h
+  ringmq group release billing --topic orders
   ringmq group delete billing")]
 pub struct Group {
     #[command(subcommand)]
@@ -61,6 +64,8 @@ enum Action {
     },
     /// Show how far behind every group is on each topic, or one group in each queue
     #[command(after_help = "\
+OVERDUE is what the group holds past the topic's retention, by not having finished it.
+
 Examples:
   ringmq group lag
   ringmq group lag billing --topic orders --json")]
@@ -78,6 +83,13 @@ Examples:
   ringmq group reset billing --topic orders --queue 3 --to 1500
   ringmq group reset billing --topic orders --to end")]
     Reset(reset::Reset),
+    /// Let a topic's messages age out although this group has not consumed them
+    #[command(after_help = "\
+The group keeps its offsets, and holds the topic again once it consumes from it.
+
+Examples:
+  ringmq group release billing --topic orders")]
+    Release(holds::Release),
 }
 
 impl Group {
@@ -99,6 +111,7 @@ impl Group {
             Action::Lag { group, topic } => cluster
                 .read_only(|it| progress::lag(it, group.as_deref(), topic.as_deref(), format)),
             Action::Reset(reset) => reset.run(cluster, format),
+            Action::Release(release) => release.run(cluster, format),
         }
     }
 }
@@ -142,6 +155,7 @@ fn describe(cluster: &mut Cluster, group: &str, format: Format) -> Outcome {
     let members: Vec<_> = online.members.into_values().collect();
     let mut topics =
         progress::by_topic(group, &progress::logic_progress(cluster, group, None, nodes())?);
+    Holds::read(cluster, Some(group), None, nodes())?.add_to(&mut topics);
     for row in &mut topics {
         let known = row["topic"].as_str().and_then(|topic| online.subscriptions.get(topic));
         row["filter"] = json!(known.map(|subscription| &subscription.sub_string));
@@ -154,7 +168,9 @@ fn describe(cluster: &mut Cluster, group: &str, format: Format) -> Outcome {
     }
     result["members"] = members.len().into();
     table::table(&[result], &[&SUMMARY[..], &["members", "lag"]].concat())?;
-    table::section(&topics, &["topic", "filter", "lag", "last_consumed_stored_at"])?;
+    let columns = ["topic", "filter", "lag", "overdue", "last_consumed_stored_at"];
+    table::section(&holds::readable(&topics), &columns)?;
+    holds::print_refused(&topics)?;
     progress::print_stopped(&topics)?;
     table::section(&members, &["member", "address", "language"])
 }

@@ -1,11 +1,12 @@
 //! Reports each group's offsets and lag.
 
+use super::holds::{self, Holds};
 use super::settings_of;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
 use crate::cli::static_topic::{Contents, Layout};
-use crate::cli::system;
 use crate::cli::table::{self, Format};
+use crate::cli::{output, system};
 use crate::client::Request;
 use crate::model::{LogicOffset, names};
 use crate::wire::bodies::MessageQueue;
@@ -159,11 +160,18 @@ pub fn lag(
             queues.retain(|(queue, _)| topic.is_none_or(|topic| topic == queue.topic));
             rows.extend(by_topic(&group, &queues));
         }
-        format.list(&rows, &["group", "topic", "lag", "last_consumed_stored_at"])?;
-        return if format.json { Ok(()) } else { print_stopped(&rows) };
+        let brokers = cluster.brokers()?;
+        Holds::read(cluster, None, topic, brokers.iter())?.add_to(&mut rows);
+        if format.json {
+            return output::json(&rows);
+        }
+        let columns = ["group", "topic", "lag", "overdue", "last_consumed_stored_at"];
+        table::table(&holds::readable(&rows), &columns)?;
+        return holds::print_refused(&rows).and_then(|()| print_stopped(&rows));
     };
     let brokers = settings_of(cluster, group)?;
     let queues = logic_progress(cluster, group, topic, brokers.iter().map(|(node, _)| node))?;
+    let holds = Holds::read(cluster, Some(group), topic, brokers.iter().map(|(node, _)| node))?;
     for (queue, progress) in &queues {
         let mut row = json!({
             "group": group,
@@ -173,6 +181,7 @@ pub fn lag(
             "offset": progress.consumer_offset,
             "end": progress.broker_offset,
             "lag": progress.lag(),
+            "topic_overdue": holds.bytes(group, &queue.topic),
             "last_consumed_stored_at": table::time(progress.last_timestamp),
         });
         if let Some(cause) = &progress.stopped_because {
@@ -182,5 +191,13 @@ pub fn lag(
     }
     let columns = ["topic", "broker", "queue", "offset", "end", "lag", "last_consumed_stored_at"];
     format.list(&rows, &columns)?;
-    if format.json { Ok(()) } else { print_stopped(&by_topic(group, &queues)) }
+    if format.json {
+        return Ok(());
+    }
+    let mut topics = by_topic(group, &queues);
+    holds.add_to(&mut topics);
+    let mut overdue = holds::readable(&topics);
+    overdue.retain(|row| !row["overdue"].is_null());
+    table::section(&overdue, &["topic", "overdue", "refused_on"])?;
+    print_stopped(&topics)
 }

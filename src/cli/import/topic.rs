@@ -14,7 +14,7 @@ pub fn acts_differently(one: &Settings, other: &Settings) -> bool {
         settings.attributes.retain(|name, _| [MESSAGE_TYPE, "dedup.window"].contains(&&**name));
         settings
     };
-    effective(one) != effective(other)
+    effective(one) != effective(other) || one.retention() != other.retention()
 }
 
 /// Returns the converted settings with a note on each change, or why the topic cannot be imported.
@@ -23,9 +23,6 @@ pub fn convert(sources: &[(Node, Settings)]) -> Result<(Settings, Vec<String>), 
     let widest = sources.iter().rev().max_by_key(|(_, settings)| settings.read_queue_nums);
     let (broker, settings) = widest.ok_or("no broker has it")?;
     let attribute = |name| settings.attributes.get(name).map(String::as_str);
-    if attribute("cleanup.policy") == Some("COMPACTION") {
-        return Err("ringmq does not compact topics".into());
-    }
     if let Some(kind) = attribute(MESSAGE_TYPE).filter(|kind| !TYPES.contains(kind)) {
         return Err(format!("ringmq has no topics of type {kind}"));
     }

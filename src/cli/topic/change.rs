@@ -1,5 +1,6 @@
 //! `ringmq topic create` and `update`.
 
+use super::retention::RetentionFlags;
 use super::settings::{MESSAGE_TYPE, Perm, Settings, settings_of, settings_on};
 use super::{copying, summary};
 use crate::cli::changes::pair;
@@ -32,6 +33,8 @@ pub(super) struct Change {
     /// The one type of message that it is for
     #[arg(long = "type", ignore_case = true, value_name = "TYPE", value_parser = TYPES)]
     message_type: Option<String>,
+    #[command(flatten)]
+    retention: RetentionFlags,
     /// Set an attribute, or with no value remove it; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     attribute: Vec<(String, String)>,
@@ -48,6 +51,7 @@ impl Change {
         if self.write_queues.is_some_and(|count| count > new.read_queue_nums) {
             return Err(Failure::usage("nobody could read more --write-queues than --queues"));
         }
+        self.retention.apply_to(&mut new);
         let typed = self.message_type.iter().map(|name| (MESSAGE_TYPE.into(), name.to_uppercase()));
         for (name, value) in self.attribute.iter().cloned().chain(typed) {
             if name.contains(',') || value.contains(',') {
@@ -143,7 +147,8 @@ impl Change {
 
     pub(super) fn update(&self, cluster: &mut Cluster, format: Format) -> Outcome {
         let names_a_number = self.queues.or(self.write_queues).is_some() || self.perm.is_some();
-        if !names_a_number && self.message_type.is_none() && self.attribute.is_empty() {
+        let names_an_attribute = self.message_type.is_some() || !self.attribute.is_empty();
+        if !names_a_number && !names_an_attribute && self.retention.is_empty() {
             return Err(Failure::usage(
                 "name a setting to change; see `ringmq topic update --help`",
             ));

@@ -2,6 +2,7 @@
 
 mod change;
 pub mod copying;
+mod retention;
 mod settings;
 
 pub use settings::{MESSAGE_TYPE, Settings, holders, settings_on};
@@ -46,6 +47,8 @@ Examples:
   ringmq topic create orders
   ringmq topic create orders --queues 16 --broker broker-c
   ringmq topic create payments --queues 4 --type fifo --attribute dedup.window=60s
+  ringmq topic create audit --retention 30d --retention-size 10GiB
+  ringmq topic create prices --compact
   ringmq topic create ledger --static --queues 64")]
     Create {
         #[command(flatten)]
@@ -71,6 +74,7 @@ lower --queues. That is refused while a group has messages left in them.
 
 Examples:
   ringmq topic update orders --queues 32
+  ringmq topic update orders --retention default --compact=false
   ringmq topic update orders --attribute dedup.window=")]
     Update(Change),
     /// Move a queue of a static topic to another broker, under traffic
@@ -209,11 +213,13 @@ fn describe(cluster: &mut Cluster, topic: &str, format: Format) -> Outcome {
     let total: u64 = queues.iter().filter_map(|queue| queue["messages"].as_u64()).sum();
     let mut result = summary(topic, &brokers);
     (result["messages"], result["groups"]) = (json!(total), json!(groups));
+    let retention: Vec<_> = brokers.iter().map(retention::row).collect();
     if format.json {
-        result["offsets"] = queues.into();
+        (result["offsets"], result["retention"]) = (queues.into(), retention.into());
         return output::json(&result);
     }
     table::table(&[result], &[&SUMMARY[..], &["messages", "groups"]].concat())?;
+    table::section(&retention, &retention::COLUMNS)?;
     table::section(&queues, &columns)
 }
 

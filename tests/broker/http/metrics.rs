@@ -10,21 +10,21 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 use support::{Client, Server, position_of, wait_until};
 
-struct Scrape(String);
+pub(super) struct Scrape(String);
 
 impl Scrape {
-    fn of(server: &Server) -> Self {
+    pub fn of(server: &Server) -> Self {
         Self(get(server.http, "/metrics", &[]).body)
     }
 
     /// Of the samples whose line holds `labels`.
-    fn values(&self, name: &str, labels: &str) -> Vec<f64> {
+    pub fn values(&self, name: &str, labels: &str) -> Vec<f64> {
         let lines = self.0.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix('{'));
         let chosen = lines.filter(|line| line.contains(labels));
         chosen.map(|line| line.rsplit_once(' ').unwrap().1.parse().unwrap()).collect()
     }
 
-    fn sum(&self, name: &str, labels: &str) -> f64 {
+    pub fn sum(&self, name: &str, labels: &str) -> f64 {
         self.values(name, labels).iter().sum()
     }
 }

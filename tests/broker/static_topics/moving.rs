@@ -120,9 +120,7 @@ fn a_link_that_retention_has_emptied_is_passed_over_and_dropped() {
     cluster.send(B, 10_000..10_001);
     cluster.commit(B, GROUP, 2);
     cluster.kill(A);
-    cluster.start_again(A, &["--retention-size=1MiB"]);
-    cluster.on(A).create_topic("filler", 1).unwrap();
-    cluster.on(A).send_all("filler", 0, (0..800).map(|_| Message::new([0; 4000])));
+    cluster.start_again(A, &["--retention=1s", "--retention-unconsumed=1s"]);
     wait_until("the link is empty", || cluster.number(B, &Request::min_offset(TOPIC, 0)) == 10_000);
 
     let pulled = cluster.on(B).pull(&Pull::new(GROUP, TOPIC, 0, 2)).unwrap();
@@ -198,10 +196,12 @@ fn a_search_by_time_goes_on_behind_links_that_retention_has_trimmed() {
     for (from, to, first) in [(A, B, 10_000), (B, C, 20_000)] {
         cluster.move_queue(from, to);
         cluster.kill(to);
-        cluster.start_again(to, &["--retention-size=1MiB"]);
+        cluster.start_again(to, &["--retention-size=4MiB"]);
         cluster.send(to, first..first + 2);
         let mut leader = cluster.on(to);
-        leader.send_all("filler", 0, (0..800).map(|_| Message::new([0; 4000])));
+        for _ in 0..80 {
+            leader.send("filler", 0, &Message::new(vec![0; 64 << 10])).unwrap();
+        }
         let oldest = Request::min_offset(TOPIC, 0).field("lo", false);
         wait_until("the link is trimmed", || leader.number(&oldest, "offset") == 2);
 

@@ -16,7 +16,7 @@ import {
 } from "./elements.js";
 import { count, rate } from "./format.js";
 import { listing, numbers } from "./listing.js";
-import { PROGRESS } from "./topics.js";
+import { OVERDUE, overdueBytes, PROGRESS } from "./topics.js";
 
 /** @type {Record<string, string>} */
 const WORDS = {
@@ -48,6 +48,7 @@ export function groups(parameters) {
     out_per_second: numbers("Out/s", "out_per_second", rate),
     in_flight: numbers("In flight", "in_flight"),
     lag: numbers("Lag", "lag"),
+    overdue: OVERDUE,
     dead_letters: DEAD_LETTERS,
   };
   const whenEmpty = "There are no consumer groups yet.";
@@ -105,6 +106,7 @@ export function group(parameters) {
       heading(name, !settings.is_enabled && badge("consuming is disabled", "warning")),
       tiles([
         ["Lag", count(summary.lag), `${count(summary.in_flight)} in flight`],
+        ["Overdue", overdueBytes(summary), "held past retention"],
         ["Messages out", rate(summary.out_per_second), "a second"],
         ["Members", count(summary.members)],
         ["Dead letters", deadLetterCount(summary), `after ${settings.max_retries} retries`],

@@ -2,6 +2,7 @@
 
 import { address, get } from "./api.js";
 import {
+  badge,
   button,
   card,
   facts,
@@ -14,10 +15,20 @@ import {
   tiles,
   topicLink,
 } from "./elements.js";
-import { count, rate } from "./format.js";
+import { bytes, count, rate } from "./format.js";
 import { listing, numbers } from "./listing.js";
 
 const PERMISSIONS = ["none", "write only", "read only", "read and write"];
+
+/** @param {{overdue: number, is_refused: boolean}} row */
+export function overdueBytes({ overdue, is_refused }) {
+  if (overdue === 0) return h("span", { class: "faint" }, "0");
+  if (!is_refused) return badge(bytes(overdue), "warning");
+  return badge(`${bytes(overdue)}, sends refused`, "bad");
+}
+
+/** What groups hold past its retention. */
+export const OVERDUE = { title: "Overdue", cell: overdueBytes, isNumber: true };
 
 /** @param {URLSearchParams} parameters */
 export function topics(parameters) {
@@ -30,6 +41,7 @@ export function topics(parameters) {
     out_per_second: numbers("Out/s", "out_per_second", rate),
     groups: numbers("Groups", "groups"),
     lag: numbers("Largest lag", "lag"),
+    overdue: OVERDUE,
   };
   const whenEmpty = "There are no topics yet.";
   const list = { page: "topics", title: "Topics", source: "topics", sort: "stored" };
@@ -41,6 +53,7 @@ export const PROGRESS = [
   numbers("Out/s", "out_per_second", rate),
   numbers("In flight", "in_flight"),
   numbers("Lag", "lag"),
+  OVERDUE,
 ];
 
 /**
@@ -83,6 +96,7 @@ export function topic(parameters) {
         ["Messages in", rate(summary.in_per_second), "a second"],
         ["Messages out", rate(summary.out_per_second), "a second"],
         ["Largest lag", count(summary.lag), "messages"],
+        ["Overdue", overdueBytes(summary), "held past retention"],
       ]),
       card(
         "Groups",

@@ -34,9 +34,10 @@ pub(super) async fn scrape(Request { broker, cluster, state, .. }: Request) -> A
     }
     let members = broker.member_counts(Role::Consumer).await?;
     let (all_stats, shared) = (broker.topic_stats(broker.all_topics().await).await?, state.clone());
+    let losses = broker.retention_losses().await?;
     let choose = move || {
         let mut counter_caps = shared.counter_caps.lock().unwrap_or_else(PoisonError::into_inner);
-        Series::of(&all_stats, &members, &mut counter_caps)
+        Series::of(&all_stats, &members, &losses, &mut counter_caps)
     };
     let mut series = state.blocking_pool.run(choose).await?;
     series.lag_times = lag_times(&broker, &series.lags.named).await?;

@@ -4,8 +4,10 @@ use super::cap::{self, Capped, CounterCap};
 use super::exposition::{Exposition, Family};
 use crate::broker::admin::stats::{Lag, TopicStats};
 use crate::broker::consume::pull::StoppedQueues;
+use crate::broker::retention::Loss;
 use crate::metrics::Reading;
 use crate::model::{TopicId, names};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 /// No topic or group can have this name.
@@ -26,6 +28,7 @@ pub(in crate::api::http) struct CounterCaps {
     incoming: CounterCap<Key>,
     outgoing: CounterCap<Key>,
     dead_letters: CounterCap<Key>,
+    losses: CounterCap<Key>,
 }
 
 pub(super) struct Series {
@@ -36,6 +39,9 @@ pub(super) struct Series {
     timers: Capped<Key>,
     transactions: Capped<Key>,
     members: Capped<Key>,
+    overdue: Capped<Key>,
+    refused: Capped<Key>,
+    losses: Capped<Key>,
     /// The whole lag, and the part of it that is in flight.
     pub lags: Capped<Key>,
     /// The age of the oldest unconsumed message in milliseconds, for the keys of `lags` that have
@@ -47,6 +53,7 @@ impl Series {
     pub fn of(
         all_stats: &[TopicStats],
         members: &[(Arc<str>, usize)],
+        losses: &[Loss],
         counter_caps: &mut CounterCaps,
     ) -> Self {
         let [
@@ -57,7 +64,9 @@ impl Series {
             mut timers,
             mut transactions,
             mut lags,
-        ] = [const { Vec::new() }; 7];
+            mut overdue,
+            mut refused,
+        ] = [const { Vec::new() }; 9];
         let traffic = |reading: &Reading| [reading.messages, reading.bytes];
         let group_key = |group: Arc<str>| Key { topic: None, group: Some(group) };
         for stats in all_stats {
@@ -72,10 +81,12 @@ impl Series {
             timers.push((key(None), [stats.timers, 0]));
             transactions.push((key(None), [stats.open_transactions, 0]));
             stored.push((key(None), [stats.stored, 0]));
+            refused.extend((stats.overdue > 0).then(|| (key(None), [stats.is_refused.into(), 0])));
             for reader in &stats.groups {
                 let key = || key(Some(reader.group.clone()));
                 outgoing.extend(is_traffic.then(|| (key(), traffic(&reader.outgoing))));
                 lags.extend(reader.lag.map(|lag: Lag| (key(), [lag.total(), lag.in_flight])));
+                overdue.extend((reader.overdue > 0).then(|| (key(), [reader.overdue, 0])));
             }
         }
         let members = members.iter().map(|it| (group_key(it.0.clone()), [it.1 as u64, 0]));
@@ -87,6 +98,9 @@ impl Series {
             timers: cap::largest(timers),
             transactions: cap::largest(transactions),
             members: cap::largest(members.collect()),
+            overdue: cap::largest(overdue),
+            refused: cap::largest(refused),
+            losses: counter_caps.losses.cap(named_losses(losses, all_stats)),
             lags: cap::largest(lags),
             lag_times: Vec::new(),
         }
@@ -139,12 +153,30 @@ impl Series {
             .add_series(&self.lags, LabelSet::Lag, second);
         out.gauge("rocketmq_consumer_ready_messages", "The part of the lag that no member holds")
             .add_series(&self.lags, LabelSet::Lag, |[lag, in_flight]| lag - in_flight);
+        out.gauge("ringmq_overdue_bytes", "Bytes that a group holds past their retention")
+            .add_series(&self.overdue, LabelSet::Both, first);
+        out.gauge("ringmq_topic_refused", "1 while a topic refuses sends for its overdue bytes")
+            .add_series(&self.refused, LabelSet::Topic, first);
+        out.counter(
+            "ringmq_retention_lost_messages_total",
+            "Unfinished messages that a limit deleted",
+        )
+        .add_series(&self.losses, LabelSet::Both, first);
         let ages = out
             .gauge("rocketmq_consumer_lag_latency_milliseconds", "Age of the lag's oldest message");
         for (key, millis) in &self.lag_times {
             ages.sample(&labels(Some(key), LabelSet::Lag), *millis);
         }
     }
+}
+
+fn named_losses(losses: &[Loss], all_stats: &[TopicStats]) -> Vec<(Key, [u64; 2])> {
+    let names: HashMap<_, _> = all_stats.iter().map(|it| (it.topic.id, &it.topic.name)).collect();
+    let row = |loss: &Loss| {
+        let topic = Some((Arc::clone(names.get(&loss.topic)?), loss.topic));
+        Some((Key { topic, group: Some(loss.group.clone()) }, [loss.messages, 0]))
+    };
+    losses.iter().filter_map(row).collect()
 }
 
 /// Counts a group's dead letters by their original topic, with one more row for those where that is

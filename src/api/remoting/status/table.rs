@@ -138,6 +138,8 @@ fn of_store(store: &StoreStats) -> Entries {
     vec![
         ("commitLogMinOffset", store.log.start.0.to_string()),
         ("commitLogMaxOffset", store.log.end.0.to_string()),
+        // ringmq's own. The log has gaps, so the two above do not give its size.
+        ("logBytes", (store.sealed_bytes + store.unsealed_bytes).to_string()),
         ("commitLogDiskRatio", used_share.clone()),
         ("consumeQueueDiskRatio", used_share),
         ("commitLogDirCapacity", format!("Total : {total}, Free : {free}.")),

@@ -1,6 +1,7 @@
 //! Each topic's backlog and its groups' lag. The topics are gone through a few at a time, so that
 //! the cores see to their other work in between.
 
+use crate::broker::admin::unfinished::{dead_letters, is_refused};
 use crate::broker::catalog::{Catalog, Group, Topic};
 use crate::broker::consume::progress::Lag;
 use crate::broker::{Broker, BrokerError, BrokerResult, Context, Services};
@@ -28,7 +29,14 @@ pub struct TopicStats {
     pub incoming: Reading,
     /// Of a dead-letter topic: how many of the incoming came from each topic, where that is known.
     pub first_topics: BTreeMap<Arc<str>, u64>,
-    /// Those that have an offset in it or have read from it, in the order of their names.
+    /// Of a dead-letter topic: how many were neither replayed nor discarded.
+    pub dead_letters: u64,
+    /// The bytes that it keeps past its retention, because groups hold them.
+    pub overdue: u64,
+    /// Whether those bytes and a nearly full disk make it refuse sends.
+    pub is_refused: bool,
+    /// Those that have an offset in it, have read from it or hold overdue bytes of it, in the order
+    /// of their names.
     pub groups: Vec<GroupStats>,
 }
 
@@ -38,6 +46,8 @@ pub struct GroupStats {
     pub outgoing: Reading,
     /// `None` if the group keeps no offsets here, as when it broadcasts.
     pub lag: Option<Lag>,
+    /// The bytes that it holds past the topic's retention.
+    pub overdue: u64,
 }
 
 fn read_queues(cx: &Context<'_>, topic: TopicId) -> impl Iterator<Item = QueueKey> + use<> {
@@ -50,6 +60,10 @@ fn stats_of(services: &Services, cx: &Context<'_>, topic: Arc<Topic>) -> TopicSt
     let with_offsets: BTreeSet<_> = services.progress.groups_of(id).collect();
     let mut groups = with_offsets.clone();
     groups.extend(cx.traffic.readers_of(id).map(|reader| reader.0));
+    let overdue = cx.store.overdue().get(&id);
+    let holds = overdue.iter().flat_map(|it| &it.groups).map(|(group, bytes)| (group, *bytes));
+    let holds: BTreeMap<_, _> = holds.collect();
+    groups.extend(holds.keys().copied());
     let of_group = |group: &Arc<str>| GroupStats {
         group: group.clone(),
         outgoing: cx
@@ -60,6 +74,7 @@ fn stats_of(services: &Services, cx: &Context<'_>, topic: Arc<Topic>) -> TopicSt
         lag: with_offsets
             .contains(group)
             .then(|| read_queues(cx, id).map(|key| services.progress.lag(cx, group, key)).sum()),
+        overdue: holds.get(group).copied().unwrap_or(0),
     };
     let ranges = (0..topic.config.queues())
         .map(|queue| cx.store.range(QueueKey { topic: id, queue: QueueId(queue) }));
@@ -69,6 +84,9 @@ fn stats_of(services: &Services, cx: &Context<'_>, topic: Arc<Topic>) -> TopicSt
         open_transactions: services.transactions.open_count_in(cx, id) as u64,
         incoming: cx.traffic.incoming(id, now),
         first_topics: cx.traffic.first_topics(id),
+        dead_letters: dead_letters(cx, &services.progress, &topic).left,
+        overdue: overdue.map_or(0, |overdue| overdue.bytes),
+        is_refused: overdue.is_some_and(|overdue| is_refused(&topic, overdue)),
         groups: groups.into_iter().map(of_group).collect(),
         topic,
     }

@@ -1,0 +1,96 @@
+//! A topic's own retention: the flags that set it, and how it is shown.
+
+use super::Settings;
+use crate::broker::catalog::{Attributes, Topic, TopicConfig};
+use crate::cli::cluster::Node;
+use crate::store::TopicRetention;
+use serde_json::{Value, json};
+
+/// The value that removes a topic's own setting.
+const DEFAULT: &str = "default";
+const COMPACTION: &str = "COMPACTION";
+
+pub(super) const COLUMNS: [&str; 4] = ["broker", "retention", "retention_size", "compacted"];
+
+#[derive(clap::Args)]
+pub(super) struct RetentionFlags {
+    /// Keep finished messages this long, such as 30d; `default` is the broker's time
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    retention: Option<String>,
+    /// Keep at most this much on each broker, finished or not, such as 10GiB; `default` is no limit
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    retention_size: Option<String>,
+    /// Keep only the newest message of each key; --compact=false ends that
+    #[arg(long, value_name = "BOOL", default_missing_value = "true", num_args = 0..=1,
+          require_equals = true)]
+    compact: Option<bool>,
+}
+
+fn value_of(attribute: &str, text: &str) -> Result<String, String> {
+    match Topic::objection_to(attribute, text).filter(|_| text != DEFAULT) {
+        Some(cause) => Err(format!("{cause}, or {DEFAULT}")),
+        None => Ok(text.into()),
+    }
+}
+
+fn time(text: &str) -> Result<String, String> {
+    value_of(TopicConfig::RETENTION_TIME, text)
+}
+
+fn size(text: &str) -> Result<String, String> {
+    value_of(TopicConfig::RETENTION_SIZE, text)
+}
+
+impl RetentionFlags {
+    pub fn is_empty(&self) -> bool {
+        self.retention.is_none() && self.retention_size.is_none() && self.compact.is_none()
+    }
+
+    pub fn apply_to(&self, settings: &mut Settings) {
+        if self.compact == Some(true) {
+            settings.attributes.insert(TopicConfig::CLEANUP_POLICY.into(), COMPACTION.into());
+        } else if self.compact.is_some() && settings.retention().is_compacted {
+            settings.attributes.remove(TopicConfig::CLEANUP_POLICY);
+        }
+        if self.retention.is_some() {
+            // It is RocketMQ's name for the same setting, and would contradict the new value.
+            settings.attributes.remove(TopicConfig::RESERVE_TIME);
+        }
+        set(&mut settings.attributes, TopicConfig::RETENTION_TIME, self.retention.as_deref());
+        set(&mut settings.attributes, TopicConfig::RETENTION_SIZE, self.retention_size.as_deref());
+    }
+}
+
+fn set(attributes: &mut Attributes, name: &str, value: Option<&str>) {
+    match value {
+        Some(DEFAULT) => attributes.remove(name),
+        Some(value) => attributes.insert(name.into(), value.into()),
+        None => None,
+    };
+}
+
+impl Settings {
+    pub fn retention(&self) -> TopicRetention {
+        TopicConfig { attributes: self.attributes.clone(), ..TopicConfig::with_queues(1) }
+            .retention()
+    }
+}
+
+/// Each broker has a row, since `--broker` can make them differ.
+pub(super) fn row((node, settings): &(Node, Settings)) -> Value {
+    let (own, attribute) = (settings.retention(), |name| settings.attributes.get(name).cloned());
+    let time = match own.age {
+        Some(age) => {
+            attribute(TopicConfig::RETENTION_TIME).unwrap_or(format!("{}h", age.as_secs() / 3600))
+        }
+        None if own.is_compacted => "forever".into(),
+        None => DEFAULT.into(),
+    };
+    let size = own.bytes.and(attribute(TopicConfig::RETENTION_SIZE));
+    json!({
+        "broker": node.name,
+        "retention": time,
+        "retention_size": size.as_deref().unwrap_or(DEFAULT),
+        "compacted": own.is_compacted,
+    })
+}
