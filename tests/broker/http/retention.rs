@@ -54,13 +54,14 @@ fn a_subscription_and_dead_letters_show_as_overdue() {
 
 #[test]
 fn losses_are_counted_by_topic_and_group() {
-    let server = Server::start(&["--retention=1s", "--retention-unconsumed=1s"]);
+    let server = Server::start(&["--retention-unconsumed=1s"]);
     let mut client = server.connect();
     client.create_topic("orders", 1).unwrap();
+    client.send_all("orders", 0, (0..5).map(|_| Message::new("m")));
     client.call_ok(&Request::commit_offset("audit", "orders", 0, 0)).unwrap();
     client.call_ok(&Request::commit_offset("billing", "orders", 0, 2)).unwrap();
-    client.send_all("orders", 0, (0..5).map(|_| Message::new("m")));
 
+    set(&mut client, "orders", "+retention.time=1s");
     wait_until("all is deleted", || client.min_offset("orders", 0).unwrap() == 5);
 
     let scrape = Scrape::of(&server);
@@ -108,6 +109,8 @@ fn a_user_is_told_only_the_holds_of_groups_that_it_may_read() {
         client.call_ok(&Request::new(request::OVERDUE_HOLDS)).unwrap().json().unwrap()
     };
     wait_until("both holds show", || column(&holds(admin), "group").len() == 2);
+    // Each core hears of the holds by itself.
+    wait_until("the owner's core has heard", || holds(&mut owner) != json!([]));
 
     assert_eq!(column(&holds(&mut owner), "group"), ["billing"]);
 }
