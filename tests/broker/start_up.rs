@@ -171,12 +171,17 @@ fn the_store_is_of_an_unknown_version_or_damaged() {
     let (format, segment) = (server.data_dir().join("format"), server.segments().remove(0));
     let contents = || server.paths().into_iter().map(|path| (fs::read(&path).ok(), path));
 
-    fs::write(&format, "ringmq store 2\n").unwrap();
+    let known = fs::read(&format).unwrap();
+    fs::write(&format, "ringmq store 999\n").unwrap();
     let before: Vec<_> = contents().collect();
-    assert_fails(command(&server.data_dir(), &[]), "ringmq store 2", "run the version that wrote");
+    assert_fails(
+        command(&server.data_dir(), &[]),
+        "ringmq store 999",
+        "run the version that wrote",
+    );
     assert!(contents().eq(before));
 
-    fs::write(&format, "ringmq store 1\n").unwrap();
+    fs::write(&format, known).unwrap();
     let mut bytes = fs::read(&segment).unwrap();
     let body = bytes.windows(6).position(|window| window == b"second").unwrap();
     bytes[body] ^= 1;
