@@ -68,6 +68,8 @@ pub fn files(world: &World, ending: &str) -> Vec<String> {
 pub fn flip_somewhere(world: &mut World) -> String {
     let mut all = world.disk.contents();
     all.retain(|name, _| !name.ends_with(".tmp") && !name.ends_with("format"));
+    // Nothing needs the segment that is prepared to come next.
+    all.retain(|name, bytes| !name.ends_with(".log") || bytes[4096] != 0);
     let (name, bytes) = world.rng.choice(all).unwrap();
     let used =
         bytes.iter().enumerate().filter(|byte| ![0, b' '].contains(byte.1)).map(|byte| byte.0);

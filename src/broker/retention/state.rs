@@ -7,7 +7,7 @@ use crate::broker::state::{
     Applied, Committed, Events, KindInfo, Malformed, Replicated, Scope, decode_payload,
     encode_payload,
 };
-use crate::model::{QueueId, QueueOffset, TopicId, UnixMillis};
+use crate::model::{QueueId, QueueOffset, RunningMillis, TopicId};
 use crate::store::{EntryKind, Envelope, FirstOffsets, QueueKey, Snapshot, decode_trim};
 use imbl::OrdSet;
 use serde_json::json;
@@ -92,7 +92,7 @@ impl Replicated for RetentionState {
     }
 
     /// It must come after the groups' progress, whose entries would undo a release.
-    fn snapshot(&self, _: &Catalog, _: UnixMillis) -> Snapshot {
+    fn snapshot(&self, _: &Catalog, _: RunningMillis) -> Snapshot {
         let all = self.clone();
         Box::new(move |out| {
             for (topic, group) in &all.released {

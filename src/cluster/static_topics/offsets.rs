@@ -8,6 +8,7 @@ use crate::broker::{BrokerError, BrokerResult};
 use crate::client;
 use crate::model::LogicOffset;
 use crate::runtime::sleep;
+use crate::store::STEP_BACK_MILLIS;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -53,6 +54,9 @@ impl StaticTopics {
     /// asked, the group skips nothing.
     pub async fn first_offset(&self, group: &str, queue: &LogicQueue, asked: Start) -> LogicOffset {
         let created_at = self.broker.catalog().find_group(group).and_then(|it| it.created_at);
+        // A time that is yet to come is from a wrong clock.
+        let created_at =
+            created_at.filter(|&time| time <= self.broker.now().wall + STEP_BACK_MILLIS);
         let first = match (self.oldest(queue).await, created_at) {
             (Ok((_, oldest)), Some(time)) if oldest.0 > 0 && asked == Start::Newest => {
                 self.first_since(queue.clone(), time).await

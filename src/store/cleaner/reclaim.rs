@@ -85,7 +85,8 @@ impl Cleaner {
             self.outputs.push(CleanerOutput::Manager(ManagerInput::CheckpointWanted));
         }
         match self.choose_merge(older, now) {
-            Some(bases) if self.view.room < Room::NoSends => {
+            // A merge gains too little to be worth a spare segment.
+            Some(bases) if self.view.room < Room::NoSends || self.fit == Fit::Over => {
                 self.rewrite_if_possible(&bases, now, pause)
             }
             _ => {

@@ -15,6 +15,8 @@ use std::time::Duration;
 const RESERVE_SEGMENTS: i64 = 3;
 /// A smaller limit would leave no room for messages beside the reserve.
 const LEAST_LIMIT_SEGMENTS: u64 = 12;
+/// More than any disk, and low enough that sums cannot overflow.
+const MOST_BYTES: u64 = 1 << 61;
 /// How long the log may wait for the cleaner before the disk counts as full.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// For `Unreturned`. Another program's writes can look the same, so it is not believed for ever.
@@ -118,7 +120,7 @@ impl SegmentManager {
             (share * (space.used + space.available) as f64) as i64 - space.used as i64 + oversize
         };
         let under_size = |limit: u64| {
-            let limit = limit.max(LEAST_LIMIT_SEGMENTS * segment as u64).min(i64::MAX as u64 / 2);
+            let limit = limit.max(LEAST_LIMIT_SEGMENTS * segment as u64).min(MOST_BYTES);
             let segments = (self.view.recent.len() + self.spares.count()) as i64 * segment;
             limit as i64 - self.file_bytes() - segments - 2 * self.checkpoints.bytes as i64
         };
@@ -127,7 +129,7 @@ impl SegmentManager {
             disk_share.map(|share| (under_share(share), Cause::DiskShare)),
         ];
         Ok(FreeSpace {
-            on_disk: space.available as i64,
+            on_disk: space.available.min(MOST_BYTES) as i64,
             // The segments that are allocated already will need room for their indexes.
             under_limit: limits.into_iter().flatten().min().map(|it| (it.0 - segment, it.1)),
             under_finished_share: finished_disk_share.map(under_share),

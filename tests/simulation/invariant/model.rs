@@ -109,6 +109,7 @@ pub struct Model {
     pub acks: u64,
     /// The disk has been full or has erred in this life, so requests may be refused.
     pub is_disk_troubled: bool,
+    pub has_limit: bool,
     /// The sum of the wall clock's steps.
     pub clock_error: i64,
     /// How often each kind of event has occurred.

@@ -40,7 +40,9 @@ impl Run {
         if world.config.planted.is_none() {
             world.follow_the_log();
         }
-        Self { world, model: Model::default(), in_flight, is_disk_full: false, audited_ends }
+        let model =
+            Model { has_limit: world.config.store.retention.bytes.is_some(), ..Model::default() };
+        Self { world, model, in_flight, is_disk_full: false, audited_ends }
     }
 
     pub fn play(seed: u64, configure: impl FnOnce(&mut Config)) -> Self {

@@ -38,7 +38,12 @@ impl Model {
         let is_of_disk =
             matches!(error, &DISK_FULL | BrokerError::NoRoom(_) | BrokerError::ReadFailed(_));
         let is_gone = matches!(error, &TOPIC_GONE | BrokerError::NoTopic(_));
-        assert!(is_gone || (is_of_disk && self.is_disk_troubled), "a request failed: {error}");
+        // Timers and open transactions can fill a limit this small.
+        let is_of_limit = self.has_limit && matches!(error, &DISK_FULL | BrokerError::NoRoom(_));
+        assert!(
+            is_gone || is_of_limit || (is_of_disk && self.is_disk_troubled),
+            "a request failed: {error}"
+        );
     }
 }
 

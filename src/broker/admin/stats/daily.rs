@@ -19,8 +19,9 @@ impl DailyCounters {
     /// Must hear of each new time before a message passes at it.
     #[inline]
     pub(super) fn advance(&mut self, now: UnixMillis, passed: Passed) {
-        if now >= self.next {
-            let is_next_day = now - self.next < DAY_MILLIS;
+        // The clock may also have been set back, after it was ahead.
+        if now >= self.next || now < self.next.saturating_sub(2 * DAY_MILLIS) {
+            let is_next_day = (0..DAY_MILLIS).contains(&now.saturating_sub(self.next));
             self.yesterday = if is_next_day { self.today } else { passed };
             (self.today, self.next) = (passed, (now / DAY_MILLIS + 1).saturating_mul(DAY_MILLIS));
         }
