@@ -108,4 +108,10 @@ impl<'a> CompactedWriter<'a> {
         self.output.publish()?;
         self.index.write(self.disk, self.layout, self.file)
     }
+
+    /// Recovery makes the indexes that are missing.
+    pub fn publish_without_indexes(mut self) -> DiskResult<LogFile> {
+        self.output.append(&footer(&self.file))?;
+        self.output.publish().map(|_| self.file)
+    }
 }

@@ -2,6 +2,7 @@
 
 use crate::disk::DiskError;
 use crate::model::LogPosition;
+use bytesize::ByteSize;
 use std::path::PathBuf;
 
 pub type StoreResult<T> = Result<T, StoreError>;
@@ -42,6 +43,11 @@ pub enum StoreError {
          version that wrote it for the repair"
     )]
     CannotUpgrade(Box<StoreError>),
+    #[error(
+        "the upgrade from format 1 needs {0} more free space on the disk. The store is still of \
+         format 1, so the version that wrote it can open it"
+    )]
+    NoRoomToUpgrade(ByteSize),
 }
 
 impl StoreError {

@@ -6,7 +6,7 @@
 
 use super::folder::Format;
 use super::indexes::Progress;
-use crate::disk::{self, Disk};
+use crate::disk::{self, BLOCK_BYTES, Disk};
 use crate::model::{LogPosition, QueueOffset, UnixMillis};
 use crate::store::checkpoint::{self, Checkpoint};
 use crate::store::commit_log::frame::FrameLink;
@@ -21,9 +21,15 @@ use crate::store::{
 };
 use crate::wire::record::Stamp;
 use bytes::Bytes;
+use bytesize::ByteSize;
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+
+/// About what one queue's bounds take in a checkpoint, or one parked entry in the indexes.
+const ROW_BYTES: u64 = 32;
+/// The headers and the last pages of a file's two indexes, and its footer.
+const BYTES_PER_FILE: u64 = 5 * BLOCK_BYTES as u64;
 
 #[derive(Default, Deserialize)]
 struct LogStart {
@@ -37,7 +43,7 @@ struct LogStart {
 struct Parked {
     segment: Segment,
     entry_bytes: u32,
-    _rows: u32,
+    rows: u32,
 }
 
 #[derive(Deserialize)]
@@ -64,7 +70,10 @@ pub(super) fn run(disk: &dyn Disk, layout: &Layout, format: Format) -> StoreResu
                 Format::First => StoreError::CannotUpgrade(Box::new(error)),
                 _ => error,
             })?;
-        Format::Upgrading.write(disk, layout)?;
+        if format == Format::First {
+            check_room(disk, layout, &start, &checkpoint, &bounds)?;
+            Format::Upgrading.write(disk, layout)?;
+        }
         let bounds: Snapshot = Box::new(move |out| write_bounds(out, &bounds));
         for slot in (0..checkpoint::SLOTS).filter(|_| checkpoint.position.0 > 0) {
             checkpoint.write_with(disk, layout.checkpoint(slot), &bounds)?;
@@ -78,13 +87,13 @@ pub(super) fn run(disk: &dyn Disk, layout: &Layout, format: Format) -> StoreResu
         names.iter().try_for_each(|name| disk.remove(&parked_dir.join(name)))?;
         disk.sync_dir(&parked_dir)?;
     }
-    disk.sync_dir(layout.root())?;
     disk::remove_if_present(disk, &log_start_path(layout))?;
+    disk.sync_dir(layout.root())?;
     Format::Current.write(disk, layout)
 }
 
 /// Changes only the indexes, which either version rebuilds when it meets the other's. Returns the
-/// queues' bounds at the checkpoint.
+/// queues' bounds at the checkpoint, unless it holds them already.
 fn prepare(
     disk: &dyn Disk,
     layout: &Layout,
@@ -104,7 +113,10 @@ fn prepare(
     let mut newest = Checkpoint::default();
     for slot in 0..checkpoint::SLOTS {
         let file = DamagedFile::open(disk, &layout.checkpoint(slot))?.read_all()?;
-        let found = checkpoint::decode(&file).or_else(|| decode_checkpoint(&file));
+        if let Some(upgraded) = checkpoint::decode(&file) {
+            return Ok((start, upgraded, QueueBounds::new()));
+        }
+        let found = decode_checkpoint(&file);
         newest = found.filter(|found| found.position > newest.position).unwrap_or(newest);
     }
     if newest.position < start.position {
@@ -122,10 +134,34 @@ fn prepare(
             let range = bounds.entry(key).or_insert(QueueOffset(0)..end);
             range.end = range.end.max(end);
         }
+        // On a full disk, the new indexes need the room of the old ones.
+        for old in [layout.queue_index(file.id), layout.key_index(file.id)] {
+            disk::remove_if_present(disk, &old)?;
+        }
         index.write(disk, layout, file)?;
         progress.step();
     }
     Ok((start, newest, bounds.into_iter().collect()))
+}
+
+/// Neither version can serve a store whose upgrade has stopped halfway for lack of space.
+fn check_room(
+    disk: &dyn Disk,
+    layout: &Layout,
+    start: &LogStart,
+    checkpoint: &Checkpoint,
+    bounds: &QueueBounds,
+) -> StoreResult<()> {
+    let checkpoint_bytes = checkpoint.entries.len() as u64 + bounds.len() as u64 * ROW_BYTES;
+    let index_bytes = start.parked.iter().map(|it| BYTES_PER_FILE + u64::from(it.rows) * ROW_BYTES);
+    let largest_copy = start.parked.iter().map(|it| u64::from(it.entry_bytes)).max().unwrap_or(0);
+    // Each step has the room that the one before it has given back.
+    let largest_step = checkpoint_bytes.max(largest_copy).max(index_bytes.sum());
+    let needed = checkpoint_bytes + largest_step + BYTES_PER_FILE;
+    match needed.saturating_sub(disk.space(layout.root())?.available) {
+        0 => Ok(()),
+        lacking => Err(StoreError::NoRoomToUpgrade(ByteSize(lacking))),
+    }
 }
 
 fn decode_checkpoint(file: &Bytes) -> Option<Checkpoint> {
@@ -137,7 +173,8 @@ fn decode_checkpoint(file: &Bytes) -> Option<Checkpoint> {
     (header.version == 1).then_some(Checkpoint { position: header.position, link, entries })
 }
 
-/// Each parked file is deleted as soon as it is copied, so a full disk has room for the upgrade.
+/// Each parked file is deleted as soon as it is copied, and the indexes come after the last copy.
+/// So the room of one spare segment is enough.
 fn convert(disk: &dyn Disk, layout: &Layout, parked: &Parked) -> StoreResult<LogFile> {
     let (id, path) = (FileId { generation: 1, ..parked.segment.id() }, parked_path(layout, parked));
     let old = DamagedFile::open(disk, &path)?;
@@ -159,7 +196,7 @@ fn convert(disk: &dyn Disk, layout: &Layout, parked: &Parked) -> StoreResult<Log
     (file.sealed_at, file.sealed_running, file.first_running) = (time, time, time);
     let mut writer = CompactedWriter::create(disk, layout, file)?;
     entries.iter().try_for_each(|(position, entry)| writer.add(*position, entry))?;
-    let written = writer.publish()?;
+    let written = writer.publish_without_indexes()?;
     disk.remove(&path)?;
-    Ok(written.file)
+    Ok(written)
 }
