@@ -86,6 +86,8 @@ pub struct SegmentManager {
     is_room_wanted: bool,
     /// A job has failed for lack of space or of descriptors.
     is_short: bool,
+    /// Since when more than a segment of timers has had no room to be released.
+    stalled_since: Option<Duration>,
     unindexed: BTreeMap<LogPosition, Vec<SealPart>>,
     checkpoints: Checkpoints,
     replacement: Option<Replacement>,
@@ -131,6 +133,7 @@ impl SegmentManager {
             is_write_waiting: false,
             is_room_wanted: false,
             is_short: false,
+            stalled_since: None,
             unindexed: BTreeMap::new(),
             checkpoints,
             replacement: None,
@@ -356,11 +359,11 @@ impl SegmentManager {
         Ok(true)
     }
 
-    fn add_spare(&mut self, _: Now) -> StoreResult<bool> {
+    fn add_spare(&mut self, now: Now) -> StoreResult<bool> {
         // A file that is about to be deleted makes a better spare.
         let is_needed =
             self.spare_count() < if self.retired.is_empty() { SPARE_SEGMENTS } else { 1 };
-        if !is_needed || !self.has_room_for_a_spare()? {
+        if !is_needed || !self.has_room_for_a_spare(now)? {
             return Ok(false);
         }
         self.spares.add_new()?;

@@ -96,9 +96,12 @@ impl SegmentManager {
         Ok(under_limit.map_or(on_disk, |it| it.0.min(on_disk)) >= self.working_bytes())
     }
 
-    pub(super) fn has_room_for_a_spare(&self) -> StoreResult<bool> {
+    pub(super) fn has_room_for_a_spare(&self, now: Now) -> StoreResult<bool> {
         let FreeSpace { on_disk, under_limit, .. } = self.free_space()?;
-        let needed = self.segment_bytes() + self.working_bytes();
+        // Timers that fill the disk leave nothing to rewrite until some are released. So once the
+        // cleaner has had its chance, the room for a rewritten file becomes a spare.
+        let is_stalled = self.stalled_since.is_some_and(|since| now.uptime >= since + PATIENCE);
+        let needed = self.working_bytes() + if is_stalled { 0 } else { self.segment_bytes() };
         // No limit may stop acks and releases, or the checkpoint that a deletion waits for.
         let is_exempt = self.view.room >= Room::NoSends
             || (self.checkpoints.is_asked_for && self.spare_count() == 0);
@@ -136,6 +139,9 @@ impl SegmentManager {
             false if has_many_waits => Room::NoWaits,
             false => Room::Enough,
         });
+
+        let is_stalled = self.view.room == Room::NoReleases && waiting > self.segment_bytes();
+        self.stalled_since = is_stalled.then(|| self.stalled_since.unwrap_or(now.uptime));
 
         let extra_spares = spares.saturating_sub(SPARE_SEGMENTS) as i64 * self.segment_bytes();
         let budget = Budget {
