@@ -10,6 +10,8 @@ use small_disk::{SmallDisk, run};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::Command;
+use std::time::Duration;
+use support::simulation::{self, World};
 use support::{Client, Server, wait_until};
 use tempfile::TempDir;
 
@@ -98,6 +100,7 @@ fn the_setting_that_the_refusal_names_deletes_instead() {
     let Some((disk, folder)) = SmallDisk::ext4() else { return };
     let mut server = Server::start_in(folder, &[]);
     let count = fill(&mut server.connect(), 0);
+    server.connect().call_ok(&Request::commit_offset("billing", "orders", 0, 0)).unwrap();
     server.stop();
 
     server.start_again(&["--retention-disk=70%"]);
@@ -111,6 +114,79 @@ fn the_setting_that_the_refusal_names_deletes_instead() {
     server.stop();
     assert!(server.log().contains("--retention-disk deleted"));
     drop(disk);
+}
+
+fn timer(number: usize, seconds: u32) -> Request {
+    Request::send("reminders", 0, &Message::new(body(number)).property("TIMER_DELAY_SEC", seconds))
+}
+
+/// Returns how many it has taken.
+fn fill_with_timers(client: &mut Connection) -> usize {
+    let refusal = |number| client.call_ok(&timer(number, 10)).err().map(|error| (number, error));
+    let (count, error) = (0..5000).find_map(refusal).unwrap();
+    assert!(count > 200 && error.to_string().contains("room"), "{count}: {error}");
+    count
+}
+
+fn wait_for_timers_and_room(client: &mut Connection, timers: usize) {
+    wait_until("all have fired", || client.max_offset("reminders", 0).unwrap() == timers as u64);
+    wait_until("sends are accepted", || client.call_ok(&send(0)).is_ok());
+    wait_until("timers are accepted", || client.call_ok(&timer(0, 3600)).is_ok());
+}
+
+#[test]
+fn a_disk_that_fills_with_timers_fires_them_all_and_takes_sends_again() {
+    let Some((disk, folder)) = SmallDisk::ext4() else { return };
+    let mut server = Server::start_in(folder, &[]);
+    let mut client = server.connect();
+    let timers = fill_with_timers(&mut client);
+    // Plain sends take all that is not set aside for the timers, and then age out.
+    let clicks = Request::send("clicks", 0, &Message::new(body(0)));
+    assert!((1..5000).contains(&(0..5000).take_while(|_| client.call_ok(&clicks).is_ok()).count()));
+
+    wait_until("all have fired", || client.max_offset("reminders", 0).unwrap() == timers as u64);
+    let short = Request::create_topic("clicks", 1).field("attributes", "+retention.time=1s");
+    client.call_ok(&short).unwrap();
+
+    wait_for_timers_and_room(&mut client, timers);
+    assert!(client.read_queue("reminders", 0).into_iter().eq((0..timers).map(body)));
+    server.stop();
+    drop(disk);
+}
+
+#[test]
+fn timers_under_a_share_of_the_disk_are_refused_and_never_deleted() {
+    let Some((disk, folder)) = SmallDisk::ext4() else { return };
+    let mut server = Server::start_in(folder, &["--retention-disk=85%"]);
+    let mut client = server.connect();
+
+    let timers = fill_with_timers(&mut client);
+
+    wait_for_timers_and_room(&mut client, timers);
+    server.stop();
+    drop(disk);
+}
+
+/// Format 1 let timers take all but one spare segment, and the upgrade finds the disk that way.
+#[test]
+fn timers_that_have_left_room_for_only_one_segment_all_fire() {
+    const SEGMENT_BYTES: u32 = 1 << 20;
+    let mut world = World::start(0, |config| config.store.segment_bytes = SEGMENT_BYTES);
+    world.create_topic("reminders", 1);
+    for number in 0..700 {
+        let message = simulation::Message::new("reminders", 0, body(number));
+        world.send(&message.with("TIMER_DELAY_SEC", 60)).unwrap();
+    }
+    world.stop();
+    let files = world.disk.contents();
+    files.keys().filter(|path| path.ends_with(".tmp")).for_each(|spare| world.disk.delete(spare));
+    world.disk.set_capacity(world.disk.used() + u64::from(SEGMENT_BYTES) * 5 / 4);
+
+    world.restart();
+    world.advance(Duration::from_secs(3600));
+
+    let fired = world.bodies("reminders", 0);
+    assert!(fired.iter().cloned().eq((0..700).map(body)), "{} have fired", fired.len());
 }
 
 #[test]

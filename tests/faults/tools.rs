@@ -25,7 +25,7 @@ impl Ran {
     }
 
     #[track_caller]
-    fn failure(self, cause: &str) -> String {
+    pub fn failure(self, cause: &str) -> String {
         assert!(self.code == Some(1) && self.error.contains(cause), "{}{}", self.out, self.error);
         self.out
     }
@@ -158,7 +158,7 @@ fn a_full_rebuild_of_the_indexes_shows_its_progress() {
     server.stop();
 
     for step in ["0% (0 of 4", "25% (1 of 4", "50% (2 of 4", "75% (3 of 4", "100% (4 of 4"] {
-        assert!(server.log().contains(&format!("rebuilding index/: {step} segments)")), "{step}");
+        assert!(server.log().contains(&format!("rebuilding index/: {step} files)")), "{step}");
     }
 }
 
@@ -183,21 +183,22 @@ fn index_files_that_are_damaged_under_a_running_broker_are_rebuilt() {
 #[test]
 fn retention_logs_how_many_unconsumed_messages_it_deletes() {
     let mut server = Server::start(&[]);
-    send(&server, 270);
-    for (group, offset) in [("billing", 100), ("shipping", 270)] {
+    send(&server, 1500);
+    for (group, offset) in [("billing", 100), ("shipping", 1500)] {
         server.connect().call_ok(&Request::commit_offset(group, "orders", 0, offset)).unwrap();
     }
     server.stop();
 
-    server.start_again(&["--retention-size=512KiB"]);
-    wait_until("retention has run", || server.connect().min_offset("orders", 0).unwrap() > 170);
-    let min = server.connect().min_offset("orders", 0).unwrap();
+    server.start_again(&["--retention-size=4MiB"]);
+    wait_until("retention has run", || server.connect().min_offset("orders", 0).unwrap() > 500);
     server.stop();
+    server.start_again(&[]);
+    let min = server.connect().min_offset("orders", 0).unwrap();
 
     let log = server.log();
     let counts = log.lines().filter_map(|line| {
         let (count, rest) = line.split_once("--retention-size deleted ")?.1.split_once(' ')?;
-        assert!(rest.contains("topic \"orders\", which group \"billing\" reads"), "{line}");
+        assert!(rest.contains("topic \"orders\" that group \"billing\" had not"), "{line}");
         count.parse::<u64>().ok()
     });
     assert_eq!(counts.sum::<u64>(), min - 100);

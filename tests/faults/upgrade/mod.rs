@@ -3,6 +3,10 @@
 //! Those in `stores/` are never written again. If this test fails, the change has broken users'
 //! data: teach the code to read the old form. A new kind of entry gets a new store beside them.
 
+mod compaction;
+mod holds;
+mod in_memory;
+mod interrupted;
 mod padding;
 mod progress;
 mod set_aside;
@@ -11,6 +15,7 @@ mod write;
 
 use crate::requests::{ack, create_user, end_transaction, keyed, lock};
 use crate::tools::{json_lines, store};
+use in_memory::upgraded_copy;
 use ringmq::broker::admin::describe::kind_names;
 use ringmq::client::{Connection, Credentials, Message, Pull, Request};
 use ringmq::wire::codes::{request, response};
@@ -36,6 +41,17 @@ struct Handles {
     open_transaction: u64,
     ended_transaction: u64,
     popped_at: i64,
+}
+
+fn handles_of_store_1() -> [Handles; 3] {
+    serde_json::from_slice(&fs::read(Path::new(STORES).join("1/handles.json")).unwrap()).unwrap()
+}
+
+/// The tools read only the current format, so they get an upgraded copy.
+fn verify_and_dump(data: &Path) -> Vec<Value> {
+    let copy = upgraded_copy(data);
+    store(copy.path(), &["verify"]).success();
+    json_lines(&store(copy.path(), &["dump"]).success())
 }
 
 fn recall(era: &str, handle: &str) -> Request {
@@ -66,9 +82,9 @@ fn keep_store(server: &mut Server, target: &Path) {
     server.stop();
     let is_spare = |path: &PathBuf| path.extension().is_some_and(|it| it == "tmp" || it == "pem");
     server.paths().into_iter().filter(is_spare).for_each(|spare| fs::remove_file(spare).unwrap());
-    for folder in ["index", "parked"] {
-        fs::remove_dir_all(server.data_dir().join(folder)).unwrap();
-    }
+    fs::remove_dir_all(server.data_dir().join("index")).unwrap();
+    // Git keeps no empty folder.
+    let _ = fs::remove_dir(server.data_dir().join("compacted"));
     println!("its CRC is {}", copy_folder(&server.data_dir(), target));
 }
 
@@ -138,8 +154,7 @@ fn check_user(server: &Server, era: &str) {
 #[test]
 fn the_store_of_format_1_opens_whole() {
     let source = Path::new(STORES).join("1");
-    let handles = fs::read(source.join("handles.json")).unwrap();
-    let handles: [Handles; 3] = serde_json::from_slice(&handles).unwrap();
+    let handles = handles_of_store_1();
     for keeps_indexes in [true, false] {
         let folder = scratch_folder();
         let data = folder.path().join("data");
@@ -148,7 +163,9 @@ fn the_store_of_format_1_opens_whole() {
             CRC_OF_STORE_1,
             "the store has been changed"
         );
-        store(&data, &["verify"]).success();
+        for tool in ["verify", "dump", "repair"] {
+            store(&data, &[tool]).failure("start this ringmq on it once");
+        }
         if !keeps_indexes {
             fs::remove_dir_all(data.join("index")).unwrap();
         }
@@ -171,6 +188,7 @@ fn the_store_of_format_1_opens_whole() {
             create_user("root", SECRET).json(&json!({ "password": SECRET, "userType": "Super" }));
         client.call_ok(&root).unwrap();
         server.stop();
+        store(&data, &["verify"]).success();
         server.start_again(&["--retention=99y", "--access-control"]);
         ERAS.into_iter().for_each(|era| check_user(&server, era));
     }
@@ -180,10 +198,8 @@ fn the_store_of_format_1_opens_whole() {
 fn the_stores_hold_every_kind_of_entry() {
     let mut found = BTreeSet::new();
     for folder in fs::read_dir(STORES).unwrap() {
-        let dump = store(&folder.unwrap().path().join("data"), &["dump"]).success();
-        found.extend(
-            json_lines(&dump).iter().map(|entry| entry["kind"].as_str().unwrap().to_owned()),
-        );
+        let entries = verify_and_dump(&folder.unwrap().path().join("data"));
+        found.extend(entries.iter().map(|entry| entry["kind"].as_str().unwrap().to_owned()));
     }
     assert_eq!(found, kind_names().map(String::from).collect());
 }

@@ -1,7 +1,6 @@
 //! The store whose log ends in a padded frame.
 
-use super::{STORES, copy_folder, keep_store};
-use crate::tools::store;
+use super::{STORES, copy_folder, keep_store, verify_and_dump};
 use ringmq::client::Message;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -22,7 +21,7 @@ fn the_store_with_padded_frames_opens_whole() {
     let folder = scratch_folder();
     let data = folder.path().join("data");
     assert_eq!(copy_folder(&source(), &data), CRC, "it has been changed");
-    store(&data, &["verify"]).success();
+    verify_and_dump(&data);
 
     let server = Server::start_in(folder, &["--retention=99y"]);
 

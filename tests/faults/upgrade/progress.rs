@@ -2,9 +2,8 @@
 //! different topics, and pops of message groups. Each is in a checkpoint, and again behind it.
 
 use super::write::fill_until_segment;
-use super::{STORES, copy_folder, keep_store};
+use super::{STORES, copy_folder, keep_store, verify_and_dump};
 use crate::requests::{ack, keyed, pop};
-use crate::tools::{json_lines, store};
 use ringmq::client::{Connection, Pull, Request};
 use ringmq::model::names::retry_topic;
 use ringmq::wire::codes::{request, response};
@@ -37,7 +36,7 @@ fn join(server: &Server, group: &str, topic: &str) -> (Connection, Vec<String>) 
 
 #[test]
 fn the_store_with_resets_shared_retries_and_message_groups_opens_whole() {
-    let entries = json_lines(&store(&source(), &["dump"]).success());
+    let entries = verify_and_dump(&source());
     for kind in ["reset", "retry_offsets", "seen_keys"] {
         assert!(entries.iter().any(|it| it["kind"] == kind && it["position"].is_null()), "{kind}");
     }

@@ -1,8 +1,8 @@
 //! The store with two transactions that ran out of check-backs: one in a checkpoint, one behind it.
 
-use super::{STORES, copy_folder, keep_store};
+use super::{STORES, copy_folder, keep_store, verify_and_dump};
 use crate::requests::{PRODUCERS, end_transaction, half, position};
-use crate::tools::{SEGMENT_BYTES, json_lines, store};
+use crate::tools::SEGMENT_BYTES;
 use ringmq::client::{Message, Request, Sent};
 use ringmq::model::names::UNSETTLED_TOPIC;
 use std::fs;
@@ -19,7 +19,7 @@ fn source() -> PathBuf {
 
 #[test]
 fn the_store_with_transactions_set_aside_opens_whole() {
-    let entries = json_lines(&store(&source(), &["dump"]).success());
+    let entries = verify_and_dump(&source());
     assert!(entries.iter().any(|it| it["kind"] == "set_aside" && it["position"].is_null()));
     let folder = scratch_folder();
     assert_eq!(copy_folder(&source(), &folder.path().join("data")), CRC, "it has been changed");

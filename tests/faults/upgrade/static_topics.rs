@@ -1,9 +1,9 @@
 //! The stores that hold static topics. In the first, a queue has moved here and one has moved away.
 //! The second is that of a draining broker, and has its state in a checkpoint.
 
-use super::{STORES, copy_folder, keep_store};
+use super::{STORES, copy_folder, keep_store, verify_and_dump};
 use crate::requests::position;
-use crate::tools::{SEGMENT_BYTES, json_lines, store};
+use crate::tools::SEGMENT_BYTES;
 use ringmq::client::{Message, Request};
 use ringmq::wire::codes::{request, response};
 use std::fs;
@@ -24,7 +24,7 @@ fn open(stored: Store) -> Server {
     let folder = scratch_folder();
     let data = folder.path().join("data");
     assert_eq!(copy_folder(&source(stored), &data), stored.1, "it has been changed");
-    store(&data, &["verify"]).success();
+    verify_and_dump(&data);
     Server::start_in(folder, &["--retention=99y", "--broker-name=b"])
 }
 
@@ -48,7 +48,7 @@ fn the_store_with_static_topics_opens_whole() {
 
 #[test]
 fn the_store_of_a_draining_broker_opens_whole() {
-    let entries = json_lines(&store(&source(DRAINING), &["dump"]).success());
+    let entries = verify_and_dump(&source(DRAINING));
     let in_checkpoint = || entries.iter().filter(|entry| entry["position"].is_null());
     assert!(in_checkpoint().any(|entry| entry["change"]["draining"] == true));
     assert!(in_checkpoint().any(|entry| entry["change"]["topic"]["mapping"].is_object()));

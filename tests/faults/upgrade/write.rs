@@ -12,7 +12,7 @@ use std::fs;
 use std::path::Path;
 use support::{Server, wait_until};
 
-const YEAR_2100: i64 = 4_102_444_800_000;
+pub const YEAR_2100: i64 = 4_102_444_800_000;
 const FLAGS: [&str; 2] = ["--cores=1", "--max-delay=99y"];
 
 fn put_users(client: &mut Connection, era: &str) {
@@ -89,21 +89,25 @@ fn write_a_new_store() {
     let target = Path::new(STORES).join(name);
     fs::create_dir(&target).expect("a store is written only once");
 
-    let mut server = Server::start(&[FLAGS[0], FLAGS[1], "--retention-size=256KiB"]);
+    let mut server = Server::start(&FLAGS);
     let mut client = server.connect();
     let (parked, _) = live_through(&mut client, ERAS[0]);
     fill_until_segment(&mut client, 1);
-    wait_until("retention has run", || client.min_offset(ERAS[0], 0).unwrap() > 0);
+    server.stop();
+    server.start_again(&[FLAGS[0], FLAGS[1], "--retention=1s", "--retention-unconsumed=1s"]);
+    let first = server.data_dir().join(format!("log/{:020}.log", 0));
+    wait_until("the first segment is compacted", || !first.exists());
     server.stop();
     server.start_again(&FLAGS);
     client = server.connect();
     let (sealed, damaged) = live_through(&mut client, ERAS[1]);
-    fill_until_segment(&mut client, 2);
+    let base = damaged - damaged % SEGMENT_BYTES;
+    fill_until_segment(&mut client, base / SEGMENT_BYTES + 1);
     let (open, _) = live_through(&mut client, ERAS[2]);
     server.stop();
 
     let data = server.data_dir();
-    flip(&data.join(format!("log/{SEGMENT_BYTES:020}.log")), damaged - SEGMENT_BYTES + 121);
+    flip(&data.join(format!("log/{base:020}.log")), damaged - base + 121);
     store(&data, &["repair"]).success();
     server.start_again(&FLAGS);
     server.stop();
