@@ -154,14 +154,17 @@ fn a_stop_answers_held_pulls_and_keeps_the_offsets_that_they_carried() {
 
 #[test]
 fn only_the_owner_can_read_the_store() {
-    let mut server = Server::start(&["--retention-size=1MiB"]);
+    let mut server = Server::start(&["--retention=300ms"]);
     let mut client = server.connect();
+    client.send("orders", 0, &Message::new("kept").property("TIMER_DELAY_SEC", 3600)).unwrap();
     client.send_all("orders", 0, (0..1000).map(|number| Message::new(padded(number))));
-    wait_until("retention has run", || client.min_offset("orders", 0).unwrap() > 0);
+    let first = server.data_dir().join(format!("log/{:020}.log", 0));
+    wait_until("the first segment is compacted", || !first.exists());
     server.stop();
 
     let paths = server.paths();
-    for kind in ["format", "checkpoint-", "log-start", "synced", ".log", ".queues", ".keys"] {
+    let small_files = ["format", "checkpoint-", "manifest", "clock", "synced"];
+    for kind in small_files.into_iter().chain([".log", ".compacted", ".queues", ".keys"]) {
         assert!(paths.iter().any(|path| path.to_string_lossy().contains(kind)), "{kind}");
     }
     for path in paths {
