@@ -167,7 +167,7 @@ pub struct Flags {
     /// Where to make the scratch folder [default: the first real disk of $TMPDIR, /var/tmp and .]
     #[arg(long, value_name = "DIR", conflicts_with = "server", help_heading = "Its own broker")]
     pub scratch_dir: Option<PathBuf>,
-    /// The most log that the broker keeps [default: 2GiB, plus the backlog]
+    /// The most that the broker's data folder takes [default: 2GiB, plus the backlog]
     #[arg(long, value_name = "SIZE", conflicts_with = "server", help_heading = "Its own broker")]
     pub retention_size: Option<ByteSize>,
     /// One more argument for `ringmq serve`, such as --broker-arg=--ack=written; may be repeated

@@ -1,21 +1,20 @@
 //! The files that are derived from the log: both indexes, and checkpoints.
-//!
-//! Their checksums stop nearly all damage before a parser sees it. So two checks forge a checksum
-//! over whatever the fuzzer has made.
 
+use crate::forgery::{contents, start_on_forgery, with_content};
 use crate::sample_store::{Files, SAMPLE};
 use crate::{Check, damage};
 
 pub const CHECKS: &[Check] = &[
     Check { run: rebuild, seeds: || damage::seeds(indexes().len() + 1) },
     Check { run: forge_page, seeds: pages },
-    Check { run: forge_checkpoint, seeds: checkpoints },
+    Check { run: forge_checkpoint, seeds: || contents(&CHECKPOINTS) },
 ];
 const CHECKPOINTS: [&str; 2] = ["checkpoint-0", "checkpoint-1"];
 const PAGE_BYTES: usize = 4096;
 const CONTENT_BYTES: usize = PAGE_BYTES - 8;
-/// In a segment's header.
-const SALT_AT: usize = 18;
+/// An index's header begins with variable-length numbers: the version, which of the two indexes it
+/// is, and the base, the generation and the salt of the indexed file.
+const NUMBERS_BEFORE_SALT: usize = 4;
 
 fn indexes() -> Vec<&'static str> {
     SAMPLE.paths(&[".queues", ".keys"])
@@ -28,13 +27,6 @@ fn rebuild(steps: &[u8]) {
     let answers = SAMPLE.ask(&mut SAMPLE.start_on(&files).unwrap());
     SAMPLE.assert_genuine(&answers);
     assert!(answers == SAMPLE.answers || !answers.errors.is_empty(), "other answers");
-}
-
-/// A file that lies may be refused or mislead, but only true records are served.
-fn start_on_forgery(files: &Files) {
-    if let Ok(mut world) = SAMPLE.start_on(files) {
-        SAMPLE.assert_genuine(&SAMPLE.ask(&mut world));
-    }
 }
 
 /// The file's number, the page's number, and the start of the page.
@@ -59,12 +51,16 @@ fn mix(state: u64, word: u64) -> u64 {
         .fold(start, |value, &(shift, factor)| (value ^ value >> shift).wrapping_mul(factor))
 }
 
+fn salt_of(index: &[u8]) -> Option<u64> {
+    let salt = index.split_inclusive(|byte| byte & 0x80 == 0).nth(NUMBERS_BEFORE_SALT)?;
+    Some(salt.iter().rfold(0, |value, byte| value << 7 | u64::from(byte & 0x7F)))
+}
+
 fn with_page(input: &[u8]) -> Option<Files> {
     let (&[file, number], content) = input.split_first_chunk()?;
     let (paths, mut files) = (indexes(), SAMPLE.files.clone());
     let path = paths[usize::from(file) % paths.len()];
-    let segment = path.replace("/index/", "/log/").split_once('.')?.0.to_owned() + ".log";
-    let salt = u64::from_be_bytes(*files[&segment][SALT_AT..].first_chunk()?);
+    let salt = salt_of(&files[path])?;
     let bytes = files.get_mut(path)?;
     let number = usize::from(number) % (bytes.len() / PAGE_BYTES);
     let mut page = content.to_vec();
@@ -78,16 +74,7 @@ fn forge_page(input: &[u8]) {
     with_page(input).inspect(start_on_forgery);
 }
 
-fn checkpoints() -> Vec<Vec<u8>> {
-    let content = |path| SAMPLE.files[path].split_last_chunk::<4>().unwrap().0.to_vec();
-    SAMPLE.paths(&CHECKPOINTS).into_iter().map(content).collect()
-}
-
 /// A checkpoint is a list of log entries, so this reaches the decoder of each kind.
 fn forge_checkpoint(content: &[u8]) {
-    let mut files = SAMPLE.files.clone();
-    for path in SAMPLE.paths(&CHECKPOINTS) {
-        files.insert(path.into(), [content, &crc32fast::hash(content).to_be_bytes()].concat());
-    }
-    start_on_forgery(&files);
+    start_on_forgery(&with_content(&CHECKPOINTS, content));
 }

@@ -7,6 +7,7 @@ mod bodies;
 mod configuration;
 mod damage;
 mod filters;
+mod forgery;
 mod frames;
 mod grpc;
 mod handles;

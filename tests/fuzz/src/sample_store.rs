@@ -9,7 +9,8 @@ use ringmq::broker::consume::pop::PopRequest;
 use ringmq::broker::consume::pull::PullStatus;
 use ringmq::broker::{Broker, BrokerResult};
 use ringmq::disk::Disk;
-use ringmq::model::{LogPosition, QueueOffset, UnixMillis};
+use ringmq::model::names::dead_letter_topic;
+use ringmq::model::{LogPosition, QueueId, QueueOffset, UnixMillis};
 use ringmq::store::{KeyQuery, StoreResult, TimeBound};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -22,6 +23,9 @@ const GROUP: &str = "billing";
 const QUEUES: i64 = 2;
 const SEGMENT_BYTES: u32 = 16 << 10;
 const MESSAGES: usize = 110;
+/// So many are sent so early that the finished ones age out, and the rest are compacted.
+const OLD_MESSAGES: usize = 56;
+const RETENTION: Duration = Duration::from_secs(120);
 
 pub type Files = BTreeMap<String, Vec<u8>>;
 
@@ -31,7 +35,7 @@ pub struct Sample {
     pub files: Files,
     /// Of every record that was ever stored.
     pub positions: Vec<LogPosition>,
-    /// Retention has deleted the records before this one, except those that are parked.
+    /// Retention has deleted the records before this one, except those that wait.
     pub first_kept: LogPosition,
     pub recall_handle: String,
     pub answers: Answers,
@@ -57,7 +61,7 @@ impl Sample {
     fn write() -> Self {
         let mut world = World::start(1, |config| {
             configure(config);
-            config.store.retention.bytes = Some(6 * u64::from(SEGMENT_BYTES));
+            config.store.retention.age = RETENTION;
         });
         world.put_topic_with(TOPIC, QUEUES as u32, ("dedup.window", "600s"));
         administer(&mut world);
@@ -78,12 +82,19 @@ impl Sample {
             if number % 25 == 5 {
                 consume(&mut world, number as u64 / 2);
             }
+            if number + 1 == OLD_MESSAGES {
+                // A pop that reached the log behind the release would undo it.
+                world.advance(Duration::from_secs(1));
+                positions.extend(release_and_mark(&mut world));
+                world.advance(2 * RETENTION);
+            }
         }
         world.advance(Duration::from_secs(2));
         world.stop();
 
         let (files, ended_at) = (world.disk.contents(), world.now().wall);
-        for kind in [".log", ".queues", ".keys", ".parked", "checkpoint-1", "log-start", "synced"] {
+        let small_files = ["checkpoint-1", "manifest", "clock", "synced"];
+        for kind in small_files.into_iter().chain([".log", ".compacted", ".queues", ".keys"]) {
             assert!(files.keys().any(|name| name.ends_with(kind)), "the sample has no {kind}");
         }
         let (first_kept, answers) = Default::default();
@@ -104,7 +115,7 @@ impl Sample {
         world.step_wall_clock(self.ended_at - world.now().wall);
         let layout = &world.layout;
         for folder in
-            [layout.root().into(), layout.log_dir(), layout.index_dir(), layout.parked_dir()]
+            [layout.root().into(), layout.log_dir(), layout.index_dir(), layout.compacted_dir()]
         {
             world.disk.create_dir(&folder)?;
         }
@@ -122,9 +133,9 @@ impl Sample {
         for queue in 0..QUEUES {
             errors.extend(self.ask_queue(world, queue, &mut answers).err());
         }
-        let parked = self.positions[0];
+        let timer = self.positions[0];
         let mut look_up = async |broker: Broker| {
-            answers.looked_up.push(broker.record_at(parked).await?.record);
+            answers.looked_up.push(broker.record_at(timer).await?.record);
             let query = KeyQuery {
                 topic: broker.catalog().topic(TOPIC)?.id,
                 key: "key-3".into(),
@@ -182,11 +193,29 @@ impl Sample {
 fn administer(world: &mut World) {
     let mapping = bodies::read_mapping(bodies::moved_mapping(3).as_bytes()).unwrap();
     let administer = async |broker: Broker| {
-        let secret = Some(Secret::new("secret".into())?);
+        let secret = Some(Secret::new("not-a-real-secret".into())?);
         broker.create_user("ann", UserChange { secret, is_super: None, is_enabled: None }).await?;
         broker.put_static_topic("ledger", |_| Ok(TopicConfig::with_queues(4)), mapping, false).await
     };
     world.run(administer).unwrap();
+}
+
+/// Leaves released holds, and a dead letter that is marked. Returns the letters' positions.
+fn release_and_mark(world: &mut World) -> [LogPosition; 2] {
+    let dead_letters = dead_letter_topic(GROUP);
+    world.create_topic(&dead_letters, 1);
+    let letter = |body| world.send(&Message::new(&dead_letters, 0, body)).unwrap().stamp.position;
+    let positions = ["kept", "marked"].map(letter);
+    let topic = world.queue(TOPIC, 0).topic;
+    let operate = async |broker: Broker| {
+        for group in [GROUP, "workers"] {
+            broker.release_hold(topic, group.into()).await?;
+        }
+        let letters = broker.catalog().topic(&dead_letters)?;
+        broker.mark_dead_letters(&letters, &[(QueueId(0), QueueOffset(1))]).await
+    };
+    world.run(operate).unwrap();
+    positions
 }
 
 /// A body that holds a whole frame of this very log.

@@ -1,12 +1,18 @@
-//! Recovery and reads over a damaged log: its segments, parked files and marks.
+//! Recovery and reads over a damaged log: its segments, compacted files and small files.
 
+use crate::forgery::{contents, start_on_forgery, with_content};
 use crate::sample_store::SAMPLE;
 use crate::{Check, damage};
 
-pub const CHECKS: &[Check] = &[Check { run: recover, seeds: || damage::seeds(paths().len()) }];
+pub const CHECKS: &[Check] = &[
+    Check { run: recover, seeds: || damage::seeds(paths().len()) },
+    Check { run: |content| forge("manifest", content), seeds: || contents(&["manifest"]) },
+    Check { run: |content| forge("clock", content), seeds: || contents(&["clock"]) },
+    Check { run: rescan, seeds: || damage::seeds(SAMPLE.paths(&[".compacted"]).len()) },
+];
 
 fn paths() -> Vec<&'static str> {
-    SAMPLE.paths(&[".log", ".parked", "log-start", "synced", "format"])
+    SAMPLE.paths(&[".log", ".compacted", "manifest", "clock", "synced", "format"])
 }
 
 /// No damage is served, and no loss is silent while the note of the synced position is intact.
@@ -30,5 +36,18 @@ fn recover(steps: &[u8]) {
     if answers.errors.is_empty() {
         world.restart();
         assert!(SAMPLE.ask(&mut world) == answers, "a second start gives other answers");
+    }
+}
+
+fn forge(name: &str, content: &[u8]) {
+    start_on_forgery(&with_content(&[name], content));
+}
+
+/// Without their indexes, compacted files are parsed from end to end.
+fn rescan(steps: &[u8]) {
+    let mut files = damage::apply(steps, &SAMPLE.paths(&[".compacted"]));
+    files.retain(|path, _| !path.contains("/index/"));
+    if let Ok(mut world) = SAMPLE.start_on(&files) {
+        assert!(SAMPLE.ask(&mut world) == SAMPLE.answers, "a damaged file has passed its scan");
     }
 }
