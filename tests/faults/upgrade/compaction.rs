@@ -34,17 +34,19 @@ fn the_store_of_format_2_opens_whole() {
         let server = Server::start_in(folder, &["--retention=99y"]);
 
         let mut client = server.connect();
-        client.call_ok(&end_transaction(OPEN_TRANSACTION, "open", true)).unwrap();
         let mut read = |topic, from| {
             let pulled = client.pull(&Pull::new("readers", topic, 0, from)).unwrap();
             (pulled.min_offset, pulled.max_offset, bodies(&pulled.response).join(" "))
         };
-        assert_eq!(read("orders", 1), (1, 4, "unpaid unsent open".into()));
+        assert_eq!(read("orders", 1), (1, 3, "unpaid unsent".into()));
         assert_eq!(read("prices", 1).2, "pear=1 apple=3");
         assert_eq!(read("clicks", 1), (1, 1, String::new()));
         assert_eq!(read("filler", 20), (20, 20, String::new()));
         assert_eq!(bodies(&client.call_ok(&by_key("orders", "unpaid")).unwrap()), ["unpaid"]);
         assert_eq!(bodies(&client.call_ok(&by_key("prices", "apple")).unwrap()), ["apple=3"]);
+        client.call_ok(&end_transaction(OPEN_TRANSACTION, "open", true)).unwrap();
+        let committed = client.pull(&Pull::new("readers", "orders", 0, 3)).unwrap();
+        assert_eq!(bodies(&committed.response), ["open"]);
     }
 }
 
