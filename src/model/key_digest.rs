@@ -13,6 +13,8 @@ impl KeyDigest {
 
     /// The digest of the key together with a hash of what its message holds.
     pub fn with_content(self, content: u128) -> Self {
-        Self((u128::from_be_bytes(self.0) ^ content).to_be_bytes())
+        let key = u128::from_be_bytes(self.0);
+        // A body that is its own key has the key's hash, which would give all such messages zero.
+        Self(if key == content { !key } else { key ^ content }.to_be_bytes())
     }
 }

@@ -133,7 +133,9 @@ fn check_waits(client: &mut Connection, era: &str, handles: &Handles) {
     assert!(client.call_ok(&end_transaction(handles.ended_transaction, "ended", true)).is_err());
     client.call_ok(&end_transaction(handles.open_transaction, "open", true)).unwrap();
     assert_eq!(bodies(&client.pull(&Pull::new("readers", era, 0, 6)).unwrap().response), ["open"]);
-    assert_eq!(client.send(era, 0, &keyed("next")).unwrap().offset, 7);
+    for (body, offset) in [("next", 7), ("last", 8), ("next", 7)] {
+        assert_eq!(client.send(era, 0, &keyed(body)).unwrap().offset, offset);
+    }
 }
 
 fn check_user(server: &Server, era: &str) {
