@@ -2,12 +2,12 @@
 
 use criterion::{BenchmarkId, Criterion, Throughput, criterion_group, criterion_main};
 use ringmq::disk::{Disk, RealDisk};
-use ringmq::model::{LogPosition, Now, QueueId, QueueOffset, ShardId, TopicId};
+use ringmq::model::{LogPosition, Now, QueueId, ShardId, TopicId};
 use ringmq::store::commit_log::segment::Segment;
 use ringmq::store::{
     self, AckMode, AppendBuffer, Batch, Chunk, CommitInput, CommitOutput, Committer, Entry,
-    EntryKind, Envelope, Layout, ManagerInput, Origin, QueueKey, Replay, Retention, Sealed,
-    ShardStore, StoreResult, StoreSettings, TopicShape, ViewUpdate,
+    EntryKind, Envelope, Layout, ManagerInput, Origin, Replay, Retention, Sealed, ShardStore,
+    StoreResult, StoreSettings, TopicShape, ViewUpdate,
 };
 use ringmq::wire::frame::{self, FrameWriter, Head, Split};
 use ringmq::wire::header::{Encoding, Header};
@@ -195,7 +195,7 @@ fn index_entries(criterion: &mut Criterion) {
             let mut store = ShardStore::new(0);
             let entries =
                 dispatch.chunks.iter().flat_map(|chunk| Entry::all(&chunk.entries, chunk.position));
-            entries.filter_map(|(position, entry)| store.index(position, &entry)).count()
+            entries.filter_map(|(position, entry)| store.apply(position, &entry)).count()
         });
     });
 }

@@ -2,9 +2,9 @@
 
 use crate::dead_letters::dead_letter;
 use crate::run::{Target, column};
-use crate::small_disk::SmallDisk;
 use ringmq::client::Message;
 use serde_json::json;
+use support::small_disk::SmallDisk;
 use support::{NameServer, Server, wait_until};
 
 /// As `group lag` shows it.

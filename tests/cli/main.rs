@@ -15,9 +15,6 @@ mod inspection;
 mod messages;
 mod ordering;
 mod run;
-#[expect(dead_code, reason = "the tests of faults use the rest")]
-#[path = "../faults/full_disk/small_disk.rs"]
-mod small_disk;
 mod static_topics;
 mod topics;
 mod usage;

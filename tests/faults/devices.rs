@@ -1,12 +1,10 @@
 //! How the log reaches its device, and data folders on unusual ones.
 
-use crate::full_disk::small_disk::{
-    DISK_BYTES, SmallDisk, empty_image, folder_for_mounts, make_ext4, run,
-};
 use ringmq::client::Message;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use support::small_disk::{DISK_BYTES, SmallDisk, empty_image, folder_for_mounts, make_ext4, run};
 use support::{Client, Server, command};
 
 const SECTOR_BYTES: u64 = 512;

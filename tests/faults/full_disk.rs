@@ -1,17 +1,15 @@
 //! Small file systems, filled up.
 
-pub mod small_disk;
-
 use crate::requests::{ack, pop};
 use ringmq::client::{Connection, Message, Request};
 use ringmq::wire::codes::response;
 use rustix::process::Signal;
-use small_disk::{SmallDisk, run};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 use support::simulation::{self, World};
+use support::small_disk::{SmallDisk, run};
 use support::{Client, Server, wait_until};
 use tempfile::TempDir;
 

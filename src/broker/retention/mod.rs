@@ -63,8 +63,8 @@ impl Broker {
                 let cause = format!("group {group:?} holds nothing of topic {name:?}");
                 return reply.send(cx, Err(BrokerError::NotFound(cause)));
             }
-            // An offset that is logged behind the release would undo it.
-            services.progress.log_offsets(cx);
+            // Progress that is logged behind the release would undo it.
+            services.progress.log_progress_of(cx, topic, &group);
             log_and_reply(cx, HOLD_RELEASED, topic, &encode_payload(&&*group), reply);
         })
         .await

@@ -8,6 +8,7 @@ mod paths;
 mod seccomp;
 mod server;
 pub mod simulation;
+pub mod small_disk;
 pub mod static_topic;
 
 pub use name_server::NameServer;

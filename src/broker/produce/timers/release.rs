@@ -22,7 +22,7 @@ const APPENDED_PER_TICK: Volume = Volume { timers: 128, bytes: 128 << 10 };
 const APPENDING: Volume = Volume { timers: 1024, bytes: 512 << 10 };
 /// The wall clock may jump forward at any moment.
 const LONGEST_SLEEP_MILLIS: i64 = 1_000;
-const PAUSE_AFTER_FAILED_READ: Duration = Duration::from_millis(20);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(20);
 /// After this many, the timers behind the one that fails go first.
 const FAILED_READS: u32 = 50;
 const RETRY_SKIPPED_AFTER: Duration = Duration::from_secs(60);
@@ -140,7 +140,7 @@ impl Releases {
     /// The last of the reserve is for acks and administration, so releases wait then. They
     /// are not sent to be refused: a later one might then pass an earlier one.
     fn may_release(&self, cx: &Context<'_>) -> bool {
-        !cx.is_stopping && cx.store.room() < Room::NoReleases
+        !cx.is_stopping && cx.store.room() < Room::NoReleases && !cx.store.is_log_full()
     }
 
     pub(super) fn may_append(&self, cx: &Context<'_>) -> bool {
@@ -249,7 +249,7 @@ impl Releases {
         };
         if entries.is_empty() && !batch.is_empty() {
             self.failed_reads = self.failed_reads.saturating_add(1);
-            self.paused_until = cx.now.uptime + PAUSE_AFTER_FAILED_READ;
+            self.paused_until = cx.now.uptime + PAUSE_AFTER_FAILURE;
         } else if has_failed {
             // The count stays, so a run of unreadable timers is waited for only once. And the next
             // try must not begin before this one has got past them.
@@ -329,6 +329,11 @@ impl Releases {
                 Ok(_) | Err(Refusal::NoTopic) => services.timers.releases.forget(timer),
                 // The topic lost the queue while the release was on its way.
                 Err(Refusal::NoQueue(_)) => services.timers.releases.give_back(topic, timer),
+                // The view that says so is on its way, and holds back the next try.
+                Err(Refusal::DiskFull) => {
+                    services.timers.releases.paused_until = cx.now.uptime + PAUSE_AFTER_FAILURE;
+                    services.timers.releases.give_back(topic, timer)
+                }
                 // Such as `TooLarge`, after a restart with smaller segments.
                 Err(refusal) => {
                     services.timers.releases.skip_timer(cx, topic, timer, &refusal.to_string())

@@ -6,9 +6,10 @@ use super::{TopicGroup, queue_key};
 use crate::broker::consume::progress::Progress;
 use crate::broker::state::encode_payload;
 use crate::broker::{BrokerResult, Context, NewEntry, Services};
-use crate::model::QueueId;
+use crate::model::{QueueId, TopicId};
 use crate::store::{Envelope, Origin};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// A delivery usually reaches the log with its ack, and costs no write of its own.
@@ -68,6 +69,20 @@ impl Progress {
         if self.pops.changes.due.is_some_and(|due| due <= cx.now.uptime) {
             self.log_pops_of_groups(cx, GROUPS_PER_TICK);
         }
+    }
+
+    /// Logs at once what is decided of one group's progress in a topic.
+    pub(in crate::broker) fn log_progress_of(
+        &mut self,
+        cx: &mut Context<'_>,
+        topic: TopicId,
+        group: &Arc<str>,
+    ) {
+        let key = (topic, group.clone());
+        if self.pops.changes.unlogged.contains_key(&key) {
+            self.log_pops(cx, &key, |_, _, _| {});
+        }
+        self.log_offsets(cx);
     }
 
     pub(super) fn log_pops_of_groups(&mut self, cx: &mut Context<'_>, limit: usize) {

@@ -1,11 +1,11 @@
 //! A file system of a test's own. Mounting one needs root and loop devices.
 
+use crate::scratch_folder;
 use rustix::thread::UnshareFlags;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use support::scratch_folder;
 use tempfile::TempDir;
 
 pub const DISK_BYTES: u64 = 12 << 20;
