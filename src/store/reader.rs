@@ -185,7 +185,7 @@ impl Reader {
             let here = rest.iter().take(ENTRIES_AT_ONCE).take_while(|it| it.position < end).count();
             let (step, later) = rest.split_at(here);
             let places = self.places_of(view, id, step)?;
-            self.copy_entries(id, &places, &mut copied)?;
+            self.copy_entries(id, &places, lie_close(&places), &mut copied)?;
             rest = later;
         }
         self.bytes_in_use.fetch_add(copied.len(), Relaxed);
@@ -200,9 +200,10 @@ impl Reader {
         &mut self,
         id: FileId,
         places: &[Place],
+        in_bulk: bool,
         out: &mut Vec<u8>,
     ) -> StoreResult<()> {
-        let kind = if lie_close(places) { FileKind::LogInBulk } else { FileKind::Log };
+        let kind = if in_bulk { FileKind::LogInBulk } else { FileKind::Log };
         let mapping = self.mapping(id, kind)?;
         let range =
             |place: &Place| place.offset as usize..place.offset as usize + place.size as usize;
@@ -296,7 +297,7 @@ impl Reader {
 
 /// Whether a queue's entries fill enough of this range of the log to make it worth loading all of
 /// it.
-fn lie_close(places: &[Place]) -> bool {
+pub(super) fn lie_close(places: &[Place]) -> bool {
     const LEAST_BYTES: u64 = 16 << 10;
     const MOST_SPAN_BYTES: u64 = 8 << 20;
     const MOST_SPAN_PER_BYTE: u64 = 128;

@@ -38,6 +38,7 @@ pub struct ShardStore {
     /// The timers and half messages of the open segment.
     waiting: Vec<Place>,
     clock: StoreClock,
+    doubted_at: Option<LogPosition>,
     tail: Tail,
     tail_bytes: u64,
     view: Arc<LogView>,
@@ -70,6 +71,13 @@ impl ShardStore {
     #[inline]
     pub fn observe_clock(&mut self, now: Now) {
         self.clock.observe(now);
+        let applied = self.applied;
+        self.doubted_at = self.clock.skipped_times(now).map(|_| self.doubted_at.unwrap_or(applied));
+    }
+
+    /// While a step of the clock is in doubt: the entries before this position are older than it.
+    pub fn doubted_at(&self) -> Option<LogPosition> {
+        self.doubted_at
     }
 
     pub fn clock(&self) -> &StoreClock {

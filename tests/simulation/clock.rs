@@ -120,6 +120,20 @@ fn a_start_a_year_ahead_deletes_nothing_and_fires_no_timer_within_five_minutes()
 }
 
 #[test]
+fn a_doubted_clock_runs_into_no_earlier_timer_and_holds_back_no_new_one() {
+    for_seeds(4, |seed| {
+        let mut world = start(seed);
+        world.send(&delayed("in a week and a minute", 7 * 24 * 3600 + 60)).unwrap();
+        step(&mut world, 7 * DAY);
+        world.send(&delayed("new", 90)).unwrap();
+
+        world.advance(2 * MINUTE);
+
+        assert_eq!(world.bodies(TOPIC, 0), ["new"]);
+    });
+}
+
+#[test]
 fn a_crash_just_after_a_step_forward_does_not_end_the_wait() {
     for_seeds(40, |seed| {
         let mut world = start(seed);

@@ -19,7 +19,9 @@ pub(super) fn readers(cx: &Context<'_>, progress: &Progress, topic: &Topic) -> B
     // Those that only broadcast commit none.
     let clusters =
         |group: &&Arc<str>| cx.catalog.message_model(group) == Some(MessageModel::Clustering);
-    let subscribers = cx.catalog.subscribers(&topic.name).filter(clusters);
+    // A group's first retry may come when it has stopped, and has never read its retry topic.
+    let owner: Option<Arc<str>> = topic.name.strip_prefix(names::RETRY_PREFIX).map(Arc::from);
+    let subscribers = cx.catalog.subscribers(&topic.name).chain(&owner).filter(clusters);
     let holds = |group: &&Arc<str>| {
         cx.catalog.find_group(group).is_some()
             && !names::TOOL_GROUPS.contains(&&***group)
@@ -30,8 +32,12 @@ pub(super) fn readers(cx: &Context<'_>, progress: &Progress, topic: &Topic) -> B
 
 pub(super) fn holds_on(cx: &Context<'_>, progress: &Progress, topic: &Topic) -> Vec<Hold> {
     let (readers, read_queues) = (readers(cx, progress, topic), topic.config.read_queues);
-    let is_held =
-        |group: &&Arc<str>| !cx.state.retention.released.contains(&(topic.id, Arc::clone(group)));
+    // The group that failed a dead letter holds it once, even if it reads its dead letters.
+    let owner = topic.name.strip_prefix(names::DEAD_LETTER_PREFIX);
+    let is_held = |group: &&Arc<str>| {
+        owner != Some(group)
+            && !cx.state.retention.released.contains(&(topic.id, Arc::clone(group)))
+    };
     let hold = |group: &Arc<str>| {
         let offset = progress.offsets_in(topic.id, group);
         // No group can pass the messages of a queue that has been removed.
@@ -55,11 +61,6 @@ fn hold_on_dead_letters(
     readers: &BTreeSet<Arc<str>>,
 ) -> Option<Hold> {
     let group: Arc<str> = topic.name.strip_prefix(names::DEAD_LETTER_PREFIX)?.into();
-    if readers.contains(&group) && !cx.state.retention.released.contains(&(topic.id, group.clone()))
-    {
-        // It reads its own dead letters, and has a hold as their reader.
-        return None;
-    }
     let finishers = readers.iter().cloned().chain([names::REPLAY_GROUP.into()]);
     let offsets: Vec<_> = finishers.map(|group| progress.offsets_in(topic.id, &group)).collect();
     let (topic, marks, firsts) =

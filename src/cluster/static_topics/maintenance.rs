@@ -6,6 +6,7 @@ use super::locks::is_recent;
 use super::owners::link_request;
 use crate::broker::BrokerResult;
 use crate::broker::static_topics::LogicQueue;
+use crate::client::Request;
 use crate::model::{QueueOffset, TopicId};
 use crate::runtime::{self, sleep, warn_rarely};
 use crate::wire::codes::{request, response};
@@ -64,8 +65,8 @@ impl StaticTopics {
         pass.reported
     }
 
-    /// Keeps an earlier owner's own figures of lag true. If Apache RocketMQ leads the queue next, it
-    /// looks for the offsets there too, so no offset is put in a link that the group has not reached.
+    /// Keeps an earlier owner's lag and retention right. If Apache RocketMQ leads the queue next, it
+    /// looks for the offsets there too, so no offset is put in a link that the group has never reached.
     async fn report_progress(
         &self,
         queue: &LogicQueue,
@@ -73,18 +74,31 @@ impl StaticTopics {
         pass: &mut Pass,
     ) -> BrokerResult<()> {
         for (group, offset) in self.broker.logic_offsets(queue.key(), queue.link().start()).await? {
-            for link in queue.chain().earlier().iter().filter(|link| link.start() <= offset) {
+            for link in queue.chain().earlier() {
                 let reached = link.physical(offset).min(QueueOffset(link.length.unwrap_or(0)));
                 let key = (queue.topic.id, queue.id, link.generation, group.clone());
                 if reported.get(&key) != Some(&reached) {
                     if pass.unreachable.contains(&link.broker) {
                         continue;
                     }
-                    let commit = link_request(request::COMMIT_OFFSET, &queue.topic, link);
-                    let commit =
-                        commit.field("consumerGroup", &group).field("commitOffset", reached);
-                    let code = self.call(link, commit).await.map(|answer| answer.code());
-                    if !matches!(code, Ok(response::SUCCESS | response::NO_GROUP)) {
+                    let ask = async |request: Request| {
+                        let answer = self.call(link, request.field("consumerGroup", &group)).await;
+                        answer.map(|answer| answer.code())
+                    };
+                    let mut code = Ok(response::SUCCESS);
+                    if offset < link.start() {
+                        // The group may have been there before a reset.
+                        let query = link_request(request::READ_OFFSET, &queue.topic, link);
+                        code = ask(query.field("setZeroIfNotFound", false)).await;
+                    }
+                    if matches!(code, Ok(response::SUCCESS)) {
+                        let commit = link_request(request::COMMIT_OFFSET, &queue.topic, link);
+                        code = ask(commit.field("commitOffset", reached)).await;
+                    }
+                    if !matches!(
+                        code,
+                        Ok(response::SUCCESS | response::NO_GROUP | response::NOT_FOUND)
+                    ) {
                         pass.unreachable.insert(link.broker.clone());
                         continue;
                     }

@@ -51,6 +51,8 @@ pub(super) struct FileAccount {
     pub waits: usize,
     pub waiting_bytes: u64,
     pub has_ended_waits: bool,
+    /// A limit of the store has taken unfinished messages from it.
+    pub has_lost: bool,
     /// By slot, the messages whose key has a newer one.
     pub superseded: FixedBitSet,
     /// Since when it has been worth reclaiming.
@@ -197,6 +199,7 @@ impl Accounts {
                 waits: 0,
                 waiting_bytes: 0,
                 has_ended_waits: false,
+                has_lost: false,
                 superseded: FixedBitSet::new(),
                 sparse_since: None,
                 paused_until: Duration::ZERO,

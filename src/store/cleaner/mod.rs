@@ -65,6 +65,8 @@ pub struct Cleaner {
     waits: Option<Waits>,
     waits_counted_at: Duration,
     are_waits_wanted: bool,
+    /// The last count has left files for the next one.
+    has_uncounted_waits: bool,
     /// One of the files that the segment manager has yet to take out of the log.
     replacing: Option<LogFile>,
     /// Where the newer checkpoint was when another was last asked for.
@@ -102,6 +104,7 @@ impl Cleaner {
             waits: None,
             waits_counted_at: Duration::ZERO,
             are_waits_wanted: false,
+            has_uncounted_waits: false,
             replacing: None,
             checkpoint_asked_at: None,
             key_pass: None,

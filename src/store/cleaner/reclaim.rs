@@ -1,7 +1,7 @@
 //! Chooses the files to delete, to rewrite and to merge.
 
 use super::accounts::{FileAccount, PAUSE_AFTER_SHORTAGE};
-use super::trims::{Fit, TIGHT_PARTS, USUAL_PARTS};
+use super::trims::{Fit, LAST_RESORT_PARTS, TIGHT_PARTS, USUAL_PARTS};
 use super::{Cleaner, CleanerOutput, Pause};
 use crate::model::{LogPosition, Now, RunningMillis};
 use crate::store::segment_manager::Replacement;
@@ -11,9 +11,6 @@ use crate::store::{LogFile, ManagerInput, Room, STEP_BACK_MILLIS};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// Releasing timers leaves a little dead in many files. If only a rewrite lets the rest be
-/// released, one part in this many is enough.
-const LAST_RESORT_PARTS: u64 = 64;
 /// A file that is half dead often loses the rest soon after, which saves the copy.
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 /// A large checkpoint is asked for less often.
@@ -31,6 +28,8 @@ impl Cleaner {
     fn is_worth_reclaiming(&self, file: &FileAccount) -> bool {
         let shrinks = file.rewritten_bytes(file.live_bytes()) < file.disk_bytes;
         let parts = match self.view.room {
+            _ if file.has_lost && shrinks => LAST_RESORT_PARTS,
+            // Releasing timers leaves a little dead in many files.
             Room::NoRetries | Room::NoReleases if file.has_ended_waits && shrinks => {
                 LAST_RESORT_PARTS
             }

@@ -1,6 +1,6 @@
 //! Copies the live entries of one or more neighbouring files to a compacted file.
 
-use super::accounts::{ALL, Accounts, Source};
+use super::accounts::{ALL, Accounts, FileAccount, Source};
 use super::waits::places_among;
 use super::{Cleaner, Pause};
 use crate::metrics::counters::COMPACTED_BYTES;
@@ -8,14 +8,16 @@ use crate::model::{LogPosition, Now, TopicId};
 use crate::store::commit_log::mix;
 use crate::store::compacted::CompactedWriter;
 use crate::store::consume_queue::{Place, Slot};
-use crate::store::reader::ENTRIES_AT_ONCE;
+use crate::store::reader::{ENTRIES_AT_ONCE, lie_close};
 use crate::store::{Entry, FileId, LogFile, StoreResult};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// About 50 MB a second, which leaves the disk to the log most of the time.
-const BYTES_PER_PAUSE: usize = 256 << 10;
-const PAUSE: Duration = Duration::from_millis(4);
+/// About 100 MB a second, in reads so short that a sync of the log hardly waits for one.
+const BYTES_PER_PAUSE: usize = 128 << 10;
+const PAUSE: Duration = Duration::from_millis(1);
+/// With more files than this to rewrite, pauses would let the dead bytes grow without bound.
+const MOST_SPARSE_FILES: usize = 32;
 
 /// The slots of a topic's live messages in one file, each with its index.
 pub(super) fn live_slots(
@@ -31,33 +33,41 @@ pub(super) fn live_slots(
     })
 }
 
-/// Calls `visit` with each of these entries, verified, and pauses in between.
+/// Calls `visit` with each of these entries, verified. Without `pause`, it reads as fast as it can.
 pub(super) fn read_paced(
     source: &mut Source<'_>,
     id: FileId,
     places: &[Place],
-    pause: Pause<'_>,
+    pause: Option<Pause<'_>>,
     mut visit: impl FnMut(LogPosition, &Entry<'_>) -> StoreResult<()>,
 ) -> StoreResult<()> {
-    let (mut bytes, mut rest, mut unpaused) = (Vec::new(), places, 0);
+    let (mut bytes, mut rest) = (Vec::new(), places);
     while !rest.is_empty() {
+        // The disk also reads what lies between entries that are close.
+        let span_to =
+            |last: &Place| (last.offset.saturating_sub(rest[0].offset) + last.size) as usize;
         let mut size = 0;
         let fits = |place: &&Place| {
             size += place.size as usize;
-            size <= BYTES_PER_PAUSE
+            if pause.is_some() {
+                span_to(place) <= BYTES_PER_PAUSE
+            } else {
+                size <= 2 * BYTES_PER_PAUSE
+            }
         };
         let (step, later) =
             rest.split_at(rest.iter().take(ENTRIES_AT_ONCE).take_while(fits).count().max(1));
         bytes.clear();
-        let copied = source.reader.copy_entries(id, step, &mut bytes);
+        let in_bulk = pause.is_none() && lie_close(step);
+        let copied = source.reader.copy_entries(id, step, in_bulk, &mut bytes);
         copied.map_err(|error| error.blame_log_at(step[0].position))?;
         for (place, (_, entry)) in step.iter().zip(Entry::all(&bytes, LogPosition(0))) {
             visit(place.position, &entry)?;
         }
-        (rest, unpaused) = (later, unpaused + bytes.len());
-        if unpaused >= BYTES_PER_PAUSE {
-            pause(PAUSE * (std::mem::take(&mut unpaused) / BYTES_PER_PAUSE) as u32);
+        if let Some(pause) = pause {
+            pause(PAUSE * span_to(&step[step.len() - 1]).div_ceil(BYTES_PER_PAUSE) as u32);
         }
+        rest = later;
     }
     Ok(())
 }
@@ -69,7 +79,9 @@ impl Cleaner {
         now: Now,
         pause: Pause<'_>,
     ) -> StoreResult<()> {
-        let pause = if self.is_urgent() { &|_| {} } else { pause };
+        let has_copy = |it: &&FileAccount| it.sparse_since.is_some() && it.live_bytes() > 0;
+        let is_behind = self.accounts.files.values().filter(has_copy).count() > MOST_SPARSE_FILES;
+        let pause = Some(pause).filter(|_| !self.is_urgent() && !is_behind);
         let old: Vec<_> = bases.iter().map(|base| self.accounts.files[base].file).collect();
         let (first, last) = (old[0], old[old.len() - 1]);
         let generation =

@@ -92,7 +92,9 @@ impl Cleaner {
         let mut topics = std::mem::take(&mut self.accounts.stale);
         topics.extend(&expiring);
         topics.extend(self.accounts.topics.keys().filter(|_| is_for_limits));
-        let wants_waits = self.waits_due().is_some_and(|due| due <= now.uptime);
+        // Ended waits that are not counted yet would make a limit take messages in their place.
+        let is_count_needed = is_for_limits && self.are_waits_wanted;
+        let wants_waits = self.waits_due().is_some_and(|due| due <= now.uptime || is_count_needed);
         self.round = Some(Round {
             topics: topics.into_iter().collect(),
             asked: 0,
@@ -154,9 +156,10 @@ impl Cleaner {
             };
         }
         if round.is_for_limits {
-            self.fit = planner.keep_limits(&self.budget);
+            self.fit = planner.keep_limits(&self.budget, !self.has_uncounted_waits);
         }
-        let Planned { trims, emptied, failures } = planner.finish();
+        let Planned { trims, emptied, forced, failures } = planner.finish();
+        forced.into_iter().for_each(|base| self.accounts.file_mut(base).has_lost = true);
         emptied
             .into_iter()
             .for_each(|base| self.accounts.file_mut(base).emptied_by = now.uptime + TIME_TO_COMMIT);

@@ -39,7 +39,7 @@ fn each_key(
     source: &mut Source<'_>,
     accounts: &Accounts,
     (topic, base): (TopicId, LogPosition),
-    pause: Pause<'_>,
+    pause: Option<Pause<'_>>,
     mut visit: impl FnMut(Key, LogPosition, usize),
 ) -> StoreResult<()> {
     let (id, mut slots) =
@@ -121,7 +121,7 @@ impl Cleaner {
         now: Now,
         pause: Pause<'_>,
     ) -> StoreResult<()> {
-        let pause = if self.is_urgent() { &|_| {} } else { pause };
+        let pause = Some(pause).filter(|_| !self.is_urgent());
         let source = &mut Source { reader: &mut self.reader, view: &self.view, now: now.uptime };
         let mut marked = Vec::new();
         each_key(source, &self.accounts, (pass.topic, base), pause, |key, position, slot| {

@@ -6,12 +6,14 @@ use crate::model::{LogPosition, QueueId, QueueOffset, RunningMillis, TopicId};
 use crate::store::consume_queue::file::QueueFile;
 use crate::store::{QueueKey, Retention, StoreError, StoreResult};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 use std::time::Duration;
 
 /// A file is rewritten when one part in so many is dead: usually, and to avoid a loss or a refusal.
 pub(super) const USUAL_PARTS: u64 = 2;
 pub(super) const TIGHT_PARTS: u64 = 4;
+/// The same, where messages were given up for the room, or only a rewrite lets timers be released.
+pub(super) const LAST_RESORT_PARTS: u64 = 64;
 
 type Firsts = BTreeMap<QueueId, QueueOffset>;
 
@@ -47,6 +49,7 @@ pub(super) struct Planner<'a> {
     holds: &'a BTreeMap<TopicId, Vec<Hold>>,
     plans: BTreeMap<TopicId, TopicPlan>,
     freed_by_file: BTreeMap<LogPosition, u64>,
+    forced: BTreeSet<LogPosition>,
     failures: Vec<(LogPosition, StoreError)>,
 }
 
@@ -54,6 +57,8 @@ pub(super) struct Planned {
     pub trims: Vec<Trim>,
     /// The files that these leave with nothing live.
     pub emptied: Vec<LogPosition>,
+    /// The files that lose messages to a limit of the store.
+    pub forced: BTreeSet<LogPosition>,
     /// The files whose indexes could not be read.
     pub failures: Vec<(LogPosition, StoreError)>,
 }
@@ -69,8 +74,8 @@ impl<'a> Planner<'a> {
         retention: Retention,
         holds: &'a BTreeMap<TopicId, Vec<Hold>>,
     ) -> Self {
-        let (plans, freed_by_file, failures) = Default::default();
-        Self { source, accounts, retention, holds, plans, freed_by_file, failures }
+        let (plans, freed_by_file, forced, failures) = Default::default();
+        Self { source, accounts, retention, holds, plans, freed_by_file, forced, failures }
     }
 
     pub fn finish(self) -> Planned {
@@ -82,7 +87,12 @@ impl<'a> Planner<'a> {
             forced: plan.cause.map(|cause| (cause, plan.forced.into_iter().collect())),
         };
         let plans = self.plans.into_iter().filter(|plan| plan.1.freed > 0);
-        Planned { trims: plans.map(trim).collect(), emptied, failures: self.failures }
+        Planned {
+            trims: plans.map(trim).collect(),
+            emptied,
+            forced: self.forced,
+            failures: self.failures,
+        }
     }
 
     /// Plans to delete the topic's oldest messages in one file, until `wanted` bytes are freed.
@@ -214,6 +224,8 @@ impl<'a> Planner<'a> {
 
     /// What a file will take once it has this much left, and has been reclaimed.
     fn cost_with(&self, file: &FileAccount, live: u64, parts: u64) -> i64 {
+        let has_lost = file.has_lost || self.forced.contains(&file.file.id.base);
+        let parts = if has_lost { LAST_RESORT_PARTS } else { parts };
         let is_reclaimed =
             file.is_sparse(live, parts) && (live == 0 || file.paused_until <= self.source.now);
         (if is_reclaimed {
@@ -241,13 +253,15 @@ impl<'a> Planner<'a> {
         parts: u64,
     ) -> i64 {
         let before = self.cost(base, parts);
+        self.forced.extend(cause.map(|_| base));
         self.trim(topic, base, cause, u64::MAX);
         before - self.cost(base, parts)
     }
 
     /// Finished messages go first, the oldest of all topics. Then go unfinished ones, and those of
-    /// topics that have asked for more than the broker's retention.
-    pub fn keep_limits(&mut self, budget: &Budget) -> Fit {
+    /// topics that have asked for more than the broker's retention. That step waits until the
+    /// accounts are exact.
+    pub fn keep_limits(&mut self, budget: &Budget, is_exact: bool) -> Fit {
         let limits = budget.limit.map(|limit| limit.0).into_iter().chain(budget.limit_on_finished);
         let (lowest, accounts) = (limits.fold(i64::MAX, i64::min), self.accounts);
         let mut total = self.total_cost(USUAL_PARTS);
@@ -268,7 +282,8 @@ impl<'a> Planner<'a> {
             }
         }
         match budget.limit {
-            Some((limit, cause)) if total > limit => self.force(limit, cause),
+            Some((limit, cause)) if total > limit && is_exact => self.force(limit, cause),
+            Some((limit, _)) if total > limit => Fit::Tight,
             _ => Fit::Within,
         }
     }

@@ -80,7 +80,7 @@ impl Cleaner {
         });
 
         let (mut changed, mut positions) = (Vec::new(), 0);
-        self.are_waits_wanted = false;
+        self.has_uncounted_waits = false;
         for (range, count) in ranges.into_iter().zip(counts) {
             let account = self.accounts.file_mut(range.start);
             if count == 0 {
@@ -89,9 +89,10 @@ impl Cleaner {
                 changed.push(range);
                 positions += count;
             } else {
-                self.are_waits_wanted |= count != account.waits;
+                self.has_uncounted_waits |= count != account.waits;
             }
         }
+        self.are_waits_wanted = self.has_uncounted_waits;
         let positions = if changed.is_empty() { Vec::new() } else { waits.within(&changed) };
         let mut source = Source { reader: &mut self.reader, view: &self.view, now: now.uptime };
         for range in changed {

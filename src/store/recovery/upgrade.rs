@@ -15,7 +15,7 @@ use crate::store::compacted::{self, CompactedWriter};
 use crate::store::consume_queue::QueueEnds;
 use crate::store::consume_queue::bounds::{QueueBounds, write_bounds};
 use crate::store::manifest::Manifest;
-use crate::store::offline::salvage::{DamagedFile, find_entries};
+use crate::store::offline::salvage::DamagedFile;
 use crate::store::{
     Entry, FileId, Layout, LogFile, Snapshot, StoreError, StoreResult, indexing, small_file,
 };
@@ -105,10 +105,7 @@ fn prepare(
         None => LogStart::default(),
     };
     for parked in start.parked.iter().filter(|_| format == Format::First) {
-        let path = parked_path(layout, parked);
-        if DamagedFile::open(disk, &path)?.size < parked.entry_bytes.into() {
-            return Err(StoreError::Missing(path));
-        }
+        read_parked(disk, layout, parked, |_, _| Ok(()))?;
     }
     let mut newest = Checkpoint::default();
     for slot in 0..checkpoint::SLOTS {
@@ -173,6 +170,29 @@ fn decode_checkpoint(file: &Bytes) -> Option<Checkpoint> {
     (header.version == 1).then_some(Checkpoint { position: header.position, link, entries })
 }
 
+/// Calls `visit` with each entry of a parked file. Fails if any is damaged.
+fn read_parked(
+    disk: &dyn Disk,
+    layout: &Layout,
+    parked: &Parked,
+    mut visit: impl FnMut(LogPosition, &Entry<'_>) -> StoreResult<()>,
+) -> StoreResult<()> {
+    let path = parked_path(layout, parked);
+    let id = FileId { generation: 1, ..parked.segment.id() };
+    let file = LogFile { id, ..LogFile::unread(parked.segment) };
+    let bytes = DamagedFile::open(disk, &path)?.read(0, parked.entry_bytes as usize)?;
+    let mut read = 0;
+    for (_, entry) in Entry::all(&bytes, LogPosition(0)) {
+        let position = Some(&entry)
+            .filter(|it| it.is_plausible())
+            .and_then(|it| compacted::position_of(it, &file));
+        let Some(position) = position else { break };
+        visit(position, &entry)?;
+        read += entry.size();
+    }
+    if read == parked.entry_bytes as usize { Ok(()) } else { Err(StoreError::Missing(path)) }
+}
+
 /// Each parked file is deleted as soon as it is copied, and the indexes come after the last copy.
 /// So the room of one spare segment is enough.
 fn convert(disk: &dyn Disk, layout: &Layout, parked: &Parked) -> StoreResult<LogFile> {
@@ -183,19 +203,14 @@ fn convert(disk: &dyn Disk, layout: &Layout, parked: &Parked) -> StoreResult<Log
         return converted.ok_or(StoreError::Missing(path));
     }
     let mut file = LogFile { id, ..LogFile::unread(parked.segment) };
-    let (bytes, mut entries) = (old.read(0, parked.entry_bytes as usize)?, Vec::new());
-    let holes = find_entries(&bytes, |at, entry| {
-        let position = compacted::position_of(entry, &file);
-        entries.extend(position.and_then(|position| Some((position, Entry::first(&bytes[at..])?))));
-        position.is_some()
-    });
-    if !holes.is_empty() {
-        tracing::error!(?path, "some timers or half messages are damaged, and are left out");
-    }
-    let time = entries.last().map_or(0, |last| Stamp::of(last.1.payload()).store_time);
+    let mut time = 0;
+    read_parked(disk, layout, parked, |_, entry| {
+        time = Stamp::of(entry.payload()).store_time;
+        Ok(())
+    })?;
     (file.sealed_at, file.sealed_running, file.first_running) = (time, time, time);
     let mut writer = CompactedWriter::create(disk, layout, file)?;
-    entries.iter().try_for_each(|(position, entry)| writer.add(*position, entry))?;
+    read_parked(disk, layout, parked, |position, entry| Ok(writer.add(position, entry)?))?;
     let written = writer.publish_without_indexes()?;
     disk.remove(&path)?;
     Ok(written)

@@ -22,6 +22,7 @@ use super::{
 };
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now};
+use replacing::Freeing;
 use room::Unreturned;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -94,6 +95,7 @@ pub struct SegmentManager {
     replacement: Option<Replacement>,
     /// Files that have left the log, and that a view may still list.
     retired: Vec<Arc<IndexedFile>>,
+    freeing: Option<Freeing>,
     unreturned: Option<Unreturned>,
     usage: Usage,
     budget: Option<Budget>,
@@ -140,6 +142,7 @@ impl SegmentManager {
             checkpoints,
             replacement: None,
             retired: Vec::new(),
+            freeing: None,
             unreturned: None,
             usage: Usage::default(),
             budget: None,
@@ -366,8 +369,8 @@ impl SegmentManager {
 
     fn add_spare(&mut self, now: Now) -> StoreResult<bool> {
         // A file that is about to be deleted makes a better spare.
-        let is_needed =
-            self.spare_count() < if self.retired.is_empty() { SPARE_SEGMENTS } else { 1 };
+        let expects_one = !self.retired.is_empty() && self.freeing.is_none();
+        let is_needed = self.spare_count() < if expects_one { 1 } else { SPARE_SEGMENTS };
         if !is_needed || !self.has_room_for_a_spare(now)? {
             return Ok(false);
         }

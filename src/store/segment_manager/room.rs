@@ -76,7 +76,8 @@ impl SegmentManager {
 
     /// Of the sealed files, and of those that are about to be deleted.
     fn file_bytes(&self) -> i64 {
-        self.view.files.iter().chain(&self.retired).map(|file| file.disk_bytes() as i64).sum()
+        let files = self.view.files.iter().chain(&self.retired);
+        (files.map(|file| file.disk_bytes()).sum::<u64>() - self.freed_bytes()) as i64
     }
 
     /// What is in use on the disk, and not by the files of the log.

@@ -87,6 +87,26 @@ fn an_earlier_owner_hears_of_progress_and_passes_on_a_one_way_commit() {
 }
 
 #[test]
+fn a_reset_to_the_first_link_makes_the_group_hold_the_second_again() {
+    let mut cluster = Cluster::start(3);
+    cluster.send(A, 0..10);
+    cluster.move_queue(A, B);
+    cluster.send(B, 10_000..10_002);
+    cluster.move_queue(B, C);
+    let physical =
+        Request::read_offset(GROUP, TOPIC, 0).field("lo", false).field("setZeroIfNotFound", false);
+    let second_is_at =
+        |offset| cluster.on(B).call(&physical).unwrap().field("offset") == Some(offset);
+    cluster.commit(C, GROUP, 10_002);
+    wait_until("the second link is finished", || second_is_at("2"));
+
+    let reset = Request::new(request::RESET_OFFSET).field("group", GROUP).field("topic", TOPIC);
+    cluster.on(C).call_ok(&reset.field("queueId", 0).field("offset", 3)).unwrap();
+
+    wait_until("the second link is held", || second_is_at("0"));
+}
+
+#[test]
 fn a_reset_takes_a_running_consumer_back_into_an_earlier_link() {
     let mut cluster = Cluster::start(2);
     cluster.send(A, 0..10);

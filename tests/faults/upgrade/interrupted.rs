@@ -140,7 +140,9 @@ fn starts_that_fail_again_and_again_do_not_make_the_store_grow() {
 
 #[test]
 fn a_damaged_store_is_left_for_the_earlier_version_to_repair() {
-    let damages: [(&str, fn(&mut Vec<u8>)); 3] = [
+    type Damage = fn(&mut Vec<u8>);
+    let damages: [(&str, Damage); 4] = [
+        (PARKED, |bytes| bytes[100] ^= 1),
         (PARKED, |bytes| bytes.truncate(100)),
         ("/data/log-start", |bytes| bytes[3] ^= 1),
         ("/data/log/00000000000000262144.log", |bytes| bytes[20_000] ^= 1),

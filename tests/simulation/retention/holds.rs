@@ -100,7 +100,7 @@ fn a_popped_message_stays_until_it_is_acknowledged() {
 #[test]
 fn a_failed_message_stays_in_its_retry_topic() {
     let mut world = start(1, |_| {});
-    subscribe(&mut world, GROUP, "%RETRY%billing", "CLUSTERING");
+    subscribe(&mut world, GROUP, "orders", "CLUSTERING");
     let position = world.send(&Message::new("orders", 0, "failed")).unwrap().stamp.position;
     let failure = SendBack { group: GROUP, position, delay_level: 1, max_retries: None };
     world.run(async |broker| broker.send_back(failure).await).unwrap();

@@ -31,7 +31,11 @@ const PROGRESS_DELETED: EntryKind = EntryKind { number: 15, version: 1 };
 
 /// The group that an entry shows to be consuming, if it is of such a kind.
 pub(in crate::broker) fn group_that_moved<'a>(entry: &Entry<'a>) -> Option<&'a str> {
-    let is_progress = [CommittedOffsets::OFFSETS.kind, POPS].contains(&entry.kind());
+    if entry.kind() == POPS {
+        return pop::group_that_popped(entry.payload());
+    }
+    let is_progress =
+        [CommittedOffsets::OFFSETS.kind, CommittedOffsets::RESET.kind].contains(&entry.kind());
     // Both payloads begin with the group.
     is_progress.then(|| decode_payload(entry.payload()).ok())?
 }

@@ -188,9 +188,15 @@ impl Releases {
     fn take_timers(&mut self, cx: &Context<'_>, horizon: UnixMillis) -> Vec<(TopicId, Timer)> {
         let waiting = &cx.state.timers.waiting;
         let (doubted, mut batch) = (cx.store.clock().skipped_times(cx.now), Vec::new());
+        let is_older_than_step = |timer: Timer| Some(timer.position) < cx.store.doubted_at();
+        let mut passes_left = LOADED.timers;
         for _ in 0..READ.timers {
             let head = self.heads_by_time.first().filter(|head| head.0.due <= horizon);
-            let Some(&(head, topic)) = head.filter(|_| batch.len() < READ.timers) else { break };
+            let Some(&(head, topic)) =
+                head.filter(|_| batch.len() < READ.timers && passes_left > 0)
+            else {
+                break;
+            };
             let mut new_head = None;
             for timer in waiting.from(topic, head) {
                 if self.taken.contains_key(&timer.position) {
@@ -200,15 +206,20 @@ impl Releases {
                     // The clock may be wrong. Those that are due by either time go on as usual.
                     let later = Timer { due: times.end().saturating_add(1), ..Timer::MIN };
                     new_head = waiting.from(topic, later).next();
-                    self.topics_with_skipped.insert(topic);
-                    let again = cx.now.uptime + RETRY_DOUBTED_AFTER;
-                    self.retry_skipped_at =
-                        Some(self.retry_skipped_at.map_or(again, |at| at.min(again)));
+                    self.retry_doubted(cx, topic);
                     break;
                 }
-                if timer.due > horizon || batch.len() == READ.timers {
+                if timer.due > horizon || batch.len() == READ.timers || passes_left == 0 {
                     new_head = Some(timer);
                     break;
+                }
+                // The doubted clock runs on, into the times of more timers that were set before.
+                if doubted.as_ref().is_some_and(|it| timer.due > *it.end())
+                    && is_older_than_step(timer)
+                {
+                    self.retry_doubted(cx, topic);
+                    passes_left -= 1;
+                    continue;
                 }
                 self.taken.insert(timer.position, Stage::Reading);
                 batch.push((topic, timer));
@@ -218,6 +229,12 @@ impl Releases {
         // A read may be cut short, and then the most urgent should be in it.
         batch.sort_unstable_by_key(|taken| taken.1);
         batch
+    }
+
+    fn retry_doubted(&mut self, cx: &Context<'_>, topic: TopicId) {
+        self.topics_with_skipped.insert(topic);
+        let again = cx.now.uptime + RETRY_DOUBTED_AFTER;
+        self.retry_skipped_at = Some(self.retry_skipped_at.map_or(again, |at| at.min(again)));
     }
 
     fn read_timers(&mut self, cx: &mut Context<'_>, horizon: UnixMillis) {

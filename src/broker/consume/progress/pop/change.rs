@@ -97,5 +97,15 @@ impl Change {
 
 pub(super) type Changes = Vec<(QueueId, Change)>;
 
+/// The group of an entry of changes, unless the broker may have made them all by itself. It settles
+/// what a group that is gone had in flight.
+pub(in crate::broker::consume::progress) fn group_that_popped(payload: &[u8]) -> Option<&str> {
+    use Change::{InFlight, Passed, Reset, Start};
+    let (group, changes): (&str, Changes) = crate::broker::state::decode_payload(payload).ok()?;
+    let is_asked =
+        |it: &(QueueId, Change)| matches!(it.1, Start(_) | Reset(_) | Passed(_) | InFlight(..));
+    changes.iter().any(is_asked).then_some(group)
+}
+
 /// Small enough for the smallest segment.
 pub(super) const CHANGES_PER_ENTRY: usize = 512;

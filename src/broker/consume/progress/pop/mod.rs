@@ -25,6 +25,7 @@ mod state;
 mod sweep;
 mod wait_queue;
 
+pub(super) use change::group_that_popped;
 pub(in crate::broker) use inspect::PoppedQueue;
 pub(in crate::broker) use inspect::Unacknowledged;
 pub(in crate::broker) use service::Pops;
