@@ -124,6 +124,7 @@ fn a_doubted_clock_runs_into_no_earlier_timer_and_holds_back_no_new_one() {
     for_seeds(4, |seed| {
         let mut world = start(seed);
         world.send(&delayed("in a week and a minute", 7 * 24 * 3600 + 60)).unwrap();
+        world.advance(SECOND);
         step(&mut world, 7 * DAY);
         world.send(&delayed("new", 90)).unwrap();
 
