@@ -171,9 +171,6 @@ impl<'a> Producers<'a> {
         let mut pending = std::mem::take(&mut self.pending);
         pending.retain(|&index| {
             let connection = &mut self.connections[index];
-            if let Some(grpc) = &mut self.grpc {
-                grpc.flush(index, connection);
-            }
             connection.flush();
             connection.keep_watched(poller, Token::Producer(index));
             self.is_pending[index] = connection.has_unsent();
@@ -200,6 +197,7 @@ impl<'a> Producers<'a> {
                 None => sends.write(out, target, context, timing, now),
                 Some(grpc) => {
                     grpc.write(
+                        out,
                         (target, &sends.queues[target.queue as usize]),
                         context,
                         timing,

@@ -4,7 +4,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use http::{HeaderMap, HeaderName};
 use prost::Message;
 use ringmq::wire::grpc::framing::{self, Splitter};
 use ringmq::wire::grpc::{
@@ -13,7 +12,7 @@ use ringmq::wire::grpc::{
 };
 use rustix::event::{Timespec, poll};
 
-use super::headers::Headers;
+use super::fields::Fields;
 use super::http2::{Event, Http2Connection};
 use crate::engine::connection::Connection;
 use crate::engine::plan::Plan;
@@ -26,8 +25,6 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Lets the load generator time a send out before the server does, and so count its latency.
 const GRACE: Nanos = SECOND;
-const STATUS: HeaderName = HeaderName::from_static(metadata::STATUS);
-const STATUS_MESSAGE: HeaderName = HeaderName::from_static(metadata::STATUS_MESSAGE);
 
 /// A call's messages, or why it failed.
 pub type CallResult = Result<Replies, String>;
@@ -65,34 +62,27 @@ enum Purpose<P> {
 struct Call<P> {
     purpose: Purpose<P>,
     deadline: Nanos,
-    received: Replies,
+    received: Vec<u8>,
     /// None until the trailers have come.
     grpc_status: Option<i32>,
     grpc_message: String,
 }
 
 impl<P> Call<P> {
-    fn finish(self, end: Result<(), h2::Error>) -> (Purpose<P>, CallResult) {
-        // A server that answers early also resets the stream, so a status wins over an error.
-        let call_result = match (self.grpc_status, end) {
-            (Some(0), _) => Ok(self.received),
-            (Some(code), _) => Err(describe_code("gRPC", code, &self.grpc_message)),
-            (None, Ok(())) => Err("the answer has no gRPC status".to_owned()),
-            (None, Err(error)) => Err(error.to_string()),
+    fn finish(self) -> (Purpose<P>, CallResult) {
+        let call_result = match self.grpc_status {
+            Some(0) => Ok(replies(self.received)),
+            Some(code) => Err(describe_code("gRPC", code, &self.grpc_message)),
+            None => Err("the answer has no gRPC status".to_owned()),
         };
         (self.purpose, call_result)
     }
+}
 
-    fn read_status(&mut self, headers: &HeaderMap) {
-        if let Some(status) = headers.get(STATUS) {
-            self.grpc_status = status.to_str().ok().and_then(|text| text.parse().ok());
-        }
-        if self.grpc_status != Some(0)
-            && let Some(message) = headers.get(STATUS_MESSAGE)
-        {
-            self.grpc_message = String::from_utf8_lossy(message.as_bytes()).into_owned();
-        }
-    }
+fn replies(bytes: Vec<u8>) -> Replies {
+    let mut splitter = Splitter::new(usize::MAX);
+    splitter.push(bytes.into());
+    Replies(splitter)
 }
 
 /// The owner labels each of its calls with a `P`, and gets the label back with the result.
@@ -108,7 +98,8 @@ pub struct GrpcChannel<P> {
 /// The state that is discarded when the connection breaks.
 struct Session<P> {
     http2: Http2Connection<Call<P>>,
-    headers: Headers,
+    fields: Fields,
+    request: Vec<u8>,
     has_sent_settings: bool,
     /// Apache RocketMQ serves a consumer only once it has answered its settings.
     is_registered: bool,
@@ -118,8 +109,9 @@ impl<P> Session<P> {
     fn start(connection: &mut Connection) -> Self {
         let client_id = format!("loadgen@{}@{:016x}", std::process::id(), fastrand::u64(..));
         Self {
-            headers: Headers::new(connection.address(), &client_id),
+            fields: Fields::new(connection.address(), &client_id),
             http2: Http2Connection::start(&mut connection.out),
+            request: Vec::new(),
             has_sent_settings: false,
             is_registered: false,
         }
@@ -128,16 +120,19 @@ impl<P> Session<P> {
     /// A call with no timeout keeps its stream open.
     fn call(
         &mut self,
+        out: &mut Vec<u8>,
         purpose: Purpose<P>,
         (method, request): (Method, &impl Message),
         timeout: Option<Duration>,
         now: Nanos,
     ) {
         let deadline = timeout.map_or(Nanos::MAX, |timeout| now + nanos(timeout) + GRACE);
-        let (received, grpc_message) = (Replies(Splitter::new(usize::MAX)), String::new());
+        let (received, grpc_message) = Default::default();
         let call = Call { purpose, deadline, received, grpc_status: None, grpc_message };
-        let headers = self.headers.request(method, timeout);
-        self.http2.open(call, headers, framing::encode(request), timeout.is_some());
+        self.request.clear();
+        framing::push(&mut self.request, request);
+        let fields = self.fields.encode(method, timeout);
+        self.http2.open(out, call, fields, &self.request, timeout.is_some());
     }
 }
 
@@ -184,7 +179,6 @@ impl<P> GrpcChannel<P> {
         let began = Instant::now();
         while !self.session.is_registered {
             ensure!(began.elapsed() < max_wait, "it did not answer within {max_wait:?}");
-            self.flush(connection);
             connection.flush();
             if let Some(fd) = connection.poll_fd() {
                 _ = poll(&mut [fd], Some(&Timespec { tv_sec: 1, tv_nsec: 0 }));
@@ -200,52 +194,44 @@ impl<P> GrpcChannel<P> {
 
     /// How many calls the owner may have open, beside the channel's own.
     pub fn max_calls(&self) -> usize {
-        self.session.http2.max_streams().saturating_sub(2)
+        self.session.http2.max_streams().unwrap_or(0).saturating_sub(2)
     }
 
     pub fn has_room(&self) -> bool {
         self.session.is_registered && self.session.http2.can_open()
     }
 
-    /// Queues a call for the next `flush`.
     pub fn call(
         &mut self,
+        out: &mut Vec<u8>,
         purpose: P,
         request: (Method, &impl Message),
         timeout: Duration,
         now: Nanos,
     ) {
-        self.session.call(Purpose::Owner(purpose), request, Some(timeout), now);
-    }
-
-    /// Encodes all queued calls into the connection's buffer, which the caller then writes.
-    pub fn flush(&mut self, connection: &mut Connection) {
-        if connection.is_up()
-            && let Err(error) = self.session.http2.flush(&mut connection.out)
-        {
-            connection.fail(format!("{error:#}"));
-        }
+        self.session.call(out, Purpose::Owner(purpose), request, Some(timeout), now);
     }
 
     /// Handles what has arrived. Calls on a connection that breaks may get no result.
     pub fn read(&mut self, connection: &mut Connection, mut on_end: impl FnMut(P, CallResult)) {
-        if !connection.is_up() {
-            return;
-        }
         connection.take_bytes(|input, out| {
             let Session { http2, is_registered, .. } = &mut self.session;
             let mut telemetry_end = None;
-            http2.read(input, out, |event| {
+            let taken = http2.read(input, out, |event| {
                 let (purpose, call_result) = match event {
-                    Event::Headers(call, headers) => return call.read_status(headers),
+                    Event::Field(call, name, value) => return note_field(call, name, value),
                     Event::Data(call, data) => {
-                        call.received.0.push(data);
+                        call.received.extend_from_slice(data);
                         if matches!(call.purpose, Purpose::Telemetry) {
-                            *is_registered |= take_commands(&mut call.received);
+                            *is_registered = *is_registered || has_settings(&call.received);
+                            call.received.retain(|_| !*is_registered);
                         }
                         return;
                     }
-                    Event::End(call, end) => call.finish(end),
+                    Event::End(call) => call.finish(),
+                    Event::Reset(call, code) => {
+                        (call.purpose, Err(format!("reset with HTTP/2 error {code}")))
+                    }
                 };
                 match purpose {
                     Purpose::Owner(purpose) => on_end(purpose, call_result),
@@ -261,11 +247,10 @@ impl<P> GrpcChannel<P> {
             if !self.session.has_sent_settings && self.session.http2.can_open() {
                 self.session.has_sent_settings = true;
                 let settings_command = (Method::Telemetry, &self.settings_command);
-                self.session.call(Purpose::Telemetry, settings_command, None, 0);
+                self.session.call(out, Purpose::Telemetry, settings_command, None, 0);
             }
-            Ok(input.len())
+            Ok(taken)
         });
-        self.flush(connection);
     }
 
     /// Reconnects, sends heartbeats and checks deadlines. Returns the calls that have timed out.
@@ -279,13 +264,12 @@ impl<P> GrpcChannel<P> {
         if now >= self.next_heartbeat && self.has_room() {
             self.next_heartbeat = now + nanos(HEARTBEAT_INTERVAL);
             let (request, timeout) = ((Method::Heartbeat, &self.heartbeat), HEARTBEAT_INTERVAL);
-            self.session.call(Purpose::Heartbeat, request, Some(timeout), now);
+            self.session.call(&mut connection.out, Purpose::Heartbeat, request, Some(timeout), now);
         }
-        let overdue = self.session.http2.cancel(|call| call.deadline <= now);
-        self.flush(connection);
-        let http2 = &self.session.http2;
+        let http2 = &mut self.session.http2;
+        let overdue = http2.cancel(&mut connection.out, |call| call.deadline <= now);
         // The telemetry stream never ends by itself.
-        if connection.is_up() && http2.is_spent() && http2.open_streams() <= 1 {
+        if http2.is_spent() && http2.open_streams() <= 1 {
             connection.fail("it takes no more calls".to_owned());
         }
         let of_owner = |call: Call<P>| match call.purpose {
@@ -296,11 +280,16 @@ impl<P> GrpcChannel<P> {
     }
 }
 
-/// Consumes the telemetry commands that have arrived. Returns whether one had the server's settings.
-fn take_commands(replies: &mut Replies) -> bool {
-    let mut has_settings = false;
-    while let Ok(Some(reply)) = replies.next::<TelemetryCommand>() {
-        has_settings |= matches!(reply.command, Some(Command::Settings(_)));
+fn note_field<P>(call: &mut Call<P>, name: &[u8], value: &[u8]) {
+    if name == metadata::STATUS.as_bytes() {
+        call.grpc_status = str::from_utf8(value).ok().and_then(|text| text.parse().ok());
+    } else if name == metadata::STATUS_MESSAGE.as_bytes() {
+        call.grpc_message = String::from_utf8_lossy(value).into_owned();
     }
-    has_settings
+}
+
+fn has_settings(received: &[u8]) -> bool {
+    let mut replies = replies(received.to_vec());
+    std::iter::from_fn(|| replies.next::<TelemetryCommand>().ok()?)
+        .any(|reply| matches!(reply.command, Some(Command::Settings(_))))
 }

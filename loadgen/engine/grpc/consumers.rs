@@ -131,19 +131,18 @@ impl Consuming for GrpcConsumers {
     fn write_requests(&mut self, _: &WorkerContext, now: Nanos) {
         for (connection, client) in self.connections.iter_mut().zip(&mut self.clients) {
             while connection.has_room() && client.can_write_request() {
-                let Client { channel, state } = &mut *client;
+                let (Client { channel, state }, out) = (&mut *client, &mut connection.out);
                 if let Some((topic, entry)) = state.unacked.pop_front() {
                     let ack = &mut self.acks[topic];
                     ack.entries.clear();
                     ack.entries.push(entry);
-                    channel.call(Purpose::Ack, (Method::AckMessage, ack), self.timeout, now);
+                    channel.call(out, Purpose::Ack, (Method::AckMessage, ack), self.timeout, now);
                     state.acks_in_flight += 1;
                 } else if let Some(topic) = state.ready.pop_front() {
                     let poll = (Method::ReceiveMessage, &self.polls[topic]);
-                    channel.call(Purpose::Poll(topic), poll, HOLD + self.timeout, now);
+                    channel.call(out, Purpose::Poll(topic), poll, HOLD + self.timeout, now);
                 }
             }
-            client.channel.flush(connection);
         }
     }
 

@@ -2,10 +2,9 @@
 
 mod channel;
 mod consumers;
-mod headers;
+mod fields;
 mod http2;
 mod sends;
-mod transport;
 
 pub use consumers::GrpcConsumers;
 pub use sends::GrpcSends;

@@ -27,7 +27,7 @@ pub struct GrpcSends<'a> {
     topics: &'a [String],
     size: usize,
     timeout: Duration,
-    /// Filled in again for each call, so that a send allocates only its encoded form.
+    /// Filled in again for each call, so that a send allocates nothing.
     request: SendMessageRequest,
 }
 
@@ -60,13 +60,9 @@ impl<'a> GrpcSends<'a> {
         self.channels[connection].has_room()
     }
 
-    pub fn flush(&mut self, index: usize, connection: &mut Connection) {
-        self.channels[index].flush(connection);
-    }
-
-    /// Queues a send for the next `flush`.
     pub fn write(
         &mut self,
+        out: &mut Vec<u8>,
         (target, queue): (SendTarget, &Queue),
         context: &mut WorkerContext,
         timing: Timing,
@@ -91,7 +87,7 @@ impl<'a> GrpcSends<'a> {
         }
         context.stats.traffic(timing.is_measured).sent += batch;
         let request = (Method::SendMessage, &self.request);
-        self.channels[target.connection as usize].call(number, request, self.timeout, now);
+        self.channels[target.connection as usize].call(out, number, request, self.timeout, now);
     }
 
     /// Calls `on_answer` with each request's number and, if it failed, its status and the cause.
