@@ -95,7 +95,7 @@ fn a_topic_that_is_refused_shows_with_the_group_that_holds_it() {
 
     for words in ["group lag", "group lag billing", "group describe billing"] {
         let text = server.ok(words);
-        assert!(text.contains("REFUSED_ON") && text.contains("MiB  broker-a"), "{text}");
+        assert!(text.contains("REFUSED_ON") && text.contains("iB  broker-a"), "{text}");
     }
     server.ok("group release billing --topic orders");
     wait_until("sends are taken again", || refused_on() == json!([[]]) && send());

@@ -65,6 +65,8 @@ pub(super) struct Releases {
     is_reading: bool,
     failed_reads: u32,
     paused_until: Duration,
+    /// No release is appended before this, because the log has refused one.
+    refused_until: Duration,
     loaded: BTreeMap<Timer, (TopicId, Bytes)>,
     loaded_volume: Volume,
     appending: Volume,
@@ -94,6 +96,12 @@ impl Releases {
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
         self.set_head(topic, None);
         self.topics_with_skipped.remove(&topic);
+    }
+
+    fn load(&mut self, topic: TopicId, timer: Timer, entry: Bytes) {
+        self.taken.insert(timer.position, Stage::Loaded);
+        self.loaded_volume.add(entry.len());
+        self.loaded.insert(timer, (topic, entry));
     }
 
     fn unload(&mut self, timer: Timer) -> Option<(TopicId, Bytes)> {
@@ -156,7 +164,8 @@ impl Releases {
         let read = self
             .next_to_read()
             .map(|due| uptime_at(due.saturating_sub(READ_AHEAD_MILLIS / 2)).max(self.paused_until));
-        let append = self.next_to_append().map(|timer| uptime_at(timer.due));
+        let append =
+            self.next_to_append().map(|timer| uptime_at(timer.due).max(self.refused_until));
         let deadlines = [read, append, self.retry_skipped_at];
         deadlines.into_iter().flatten().min().filter(|_| self.may_release(cx))
     }
@@ -281,11 +290,7 @@ impl Releases {
                 continue;
             }
             match entry {
-                Some(Some(entry)) => {
-                    self.taken.insert(timer.position, Stage::Loaded);
-                    self.loaded_volume.add(entry.len());
-                    self.loaded.insert(timer, (topic, entry));
-                }
+                Some(Some(entry)) => self.load(topic, timer, entry),
                 Some(None) => self.skip_timer(cx, topic, timer, "its record cannot be read"),
                 None => self.give_back(topic, timer),
             }
@@ -307,6 +312,7 @@ impl Releases {
     fn append_due_timers(&mut self, cx: &mut Context<'_>) {
         let mut appended = Volume::default();
         while appended.is_below(APPENDED_PER_TICK)
+            && self.refused_until <= cx.now.uptime
             && let Some(timer) = self.next_to_append()
             && timer.due <= cx.now.wall
             && let Some((topic, entry)) = self.unload(timer)
@@ -321,7 +327,7 @@ impl Releases {
         cx: &mut Context<'_>,
         topic: TopicId,
         timer: Timer,
-        entry: &[u8],
+        entry: &Bytes,
     ) {
         let Some(mut record) = Entry::first(entry).and_then(|entry| entry.record()) else {
             return self.skip_timer(cx, topic, timer, "its record is malformed");
@@ -335,7 +341,7 @@ impl Releases {
         self.appending.add(bytes);
         let envelope = Envelope { kind: EntryKind::MESSAGE, topic, settles: Some(timer.position) };
         // The send was accepted, so a topic that has since been closed to writes still takes it.
-        let release = NewEntry::Record(envelope, record);
+        let (release, kept) = (NewEntry::Record(envelope, record), entry.clone());
         cx.append(Origin::Broker, &[release], move |services, cx, outcome| {
             services.timers.releases.appending.subtract(bytes);
             if was_set_ahead && outcome.is_err() {
@@ -346,10 +352,11 @@ impl Releases {
                 Ok(_) | Err(Refusal::NoTopic) => services.timers.releases.forget(timer),
                 // The topic lost the queue while the release was on its way.
                 Err(Refusal::NoQueue(_)) => services.timers.releases.give_back(topic, timer),
-                // The view that says so is on its way, and holds back the next try.
+                // The view that says so is on its way, and holds back the next try. The timer
+                // stays loaded, or the later ones that are would pass it.
                 Err(Refusal::DiskFull) => {
-                    services.timers.releases.paused_until = cx.now.uptime + PAUSE_AFTER_FAILURE;
-                    services.timers.releases.give_back(topic, timer)
+                    services.timers.releases.refused_until = cx.now.uptime + PAUSE_AFTER_FAILURE;
+                    services.timers.releases.load(topic, timer, kept)
                 }
                 // Such as `TooLarge`, after a restart with smaller segments.
                 Err(refusal) => {

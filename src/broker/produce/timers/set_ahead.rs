@@ -182,7 +182,7 @@ impl SetAhead {
         cx: &mut Context<'_>,
         releases: &mut Releases,
         Timer { due: read_at, position }: Timer,
-        bytes: &[u8],
+        bytes: &Bytes,
     ) {
         let Some(entry) = Entry::first(bytes) else { return };
         let Some(record) = entry.record() else { return };
