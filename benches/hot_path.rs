@@ -82,7 +82,7 @@ fn decode_header(criterion: &mut Criterion) {
 }
 
 fn build_entries(criterion: &mut Criterion) {
-    let mut buffer = AppendBuffer::new(ShardId(0));
+    let mut buffer = AppendBuffer::new(ShardId(0), Default::default());
     let mut group = criterion.benchmark_group("build_entries");
     group.throughput(Throughput::Elements(100));
     group.bench_function("100", |bencher| bencher.iter(|| batches(&mut buffer, 100)));
@@ -164,7 +164,7 @@ fn commit_core(criterion: &mut Criterion) {
     for messages in [1, 100, 800] {
         let (sender, built) = mpsc::sync_channel(1);
         std::thread::spawn(move || {
-            let mut buffer = AppendBuffer::new(ShardId(0));
+            let mut buffer = AppendBuffer::new(ShardId(0), Default::default());
             while sender.send(batches(&mut buffer, messages)).is_ok() {}
         });
         let mut core = CommitCore::new();
@@ -184,7 +184,8 @@ fn commit_core(criterion: &mut Criterion) {
 }
 
 fn index_entries(criterion: &mut Criterion) {
-    let outputs = CommitCore::new().commit(batches(&mut AppendBuffer::new(ShardId(0)), 800));
+    let outputs = CommitCore::new()
+        .commit(batches(&mut AppendBuffer::new(ShardId(0), Default::default()), 800));
     let Some(CommitOutput::Dispatch(_, dispatch)) = outputs.first() else {
         panic!("a frame was written")
     };

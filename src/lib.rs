@@ -10,6 +10,7 @@ pub mod config;
 pub mod disk;
 pub mod metrics;
 pub mod model;
+pub mod replica;
 pub mod runtime;
 pub mod server;
 pub mod store;

@@ -2,6 +2,7 @@
 //! `server::adapters` drives them all by the same rules.
 
 use super::budget::ConnectionPermit;
+use crate::replica::RoleChange;
 use crate::runtime::Signal;
 use std::cell::Cell;
 use std::net::TcpStream;
@@ -22,6 +23,17 @@ pub trait Adapter {
 
     /// Closes the connections that have sent nothing after the uptime `since`.
     fn close_silent_connections(&self, _since: Duration) {}
+
+    /// This core's shard has begun or ceased to lead its replica set, or is about to hand over.
+    fn on_role_change(self: Rc<Self>, _change: RoleChange) {}
+
+    /// The replica set has another leader, or other members.
+    fn on_set_change(self: Rc<Self>) {}
+
+    /// Whether a hand-over still has to wait for a request's answer.
+    fn has_requests_to_answer(&self) -> bool {
+        false
+    }
 
     /// Takes no more requests. Each connection closes once its requests are answered.
     fn begin_stop(&self) {}

@@ -53,6 +53,9 @@ pub enum BrokerError {
     ReadFailed(String),
     #[error("the broker is stopping")]
     Stopping,
+    /// The services are gone, so a change that the request had begun may still be stored.
+    #[error("this broker does not lead its replica set; try again")]
+    NotLeading,
 }
 
 impl BrokerError {

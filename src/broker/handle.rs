@@ -98,14 +98,20 @@ impl Broker {
         self.driver.has_log_stalled(self.now().uptime)
     }
 
-    /// Calls the services of this core's shard.
+    /// Calls the services of this core's shard. It fails on a member that does not lead.
     #[inline]
     pub(super) fn with_home<T>(
         &self,
         call: impl FnOnce(&mut Services, &mut Context<'_>) -> T,
-    ) -> T {
+    ) -> BrokerResult<T> {
         self.driver.wake();
-        self.shard.borrow_mut().run(call)
+        self.shard.borrow_mut().run(call).ok_or(BrokerError::NotLeading)
+    }
+
+    /// For a call that needs no service and appends nothing, so that a follower can make it too.
+    pub(super) fn with_context<T>(&self, call: impl FnOnce(&mut Context<'_>) -> T) -> T {
+        self.driver.wake();
+        self.shard.borrow_mut().with_context(call)
     }
 
     /// Runs a task with the services of a shard. Tasks for one shard run in the order of the calls.
@@ -114,7 +120,8 @@ impl Broker {
         shard: ShardId,
         task: impl FnOnce(&mut Services, &mut Context<'_>) + Send + 'static,
     ) {
-        self.with_home(|services, cx| match shard == cx.layout.id {
+        // A follower drops the task, which fails whoever waits for its reply.
+        let _ = self.with_home(|services, cx| match shard == cx.layout.id {
             true => task(services, cx),
             false => cx.tell(shard, task),
         });
@@ -139,7 +146,7 @@ impl Broker {
     {
         let (reply, answer) = Reply::new(self.home());
         self.tell(shard, |services, cx| task(services, cx, reply));
-        async { answer.await.unwrap_or(Err(BrokerError::Stopping)) }
+        async { answer.await.unwrap_or(Err(BrokerError::NotLeading)) }
     }
 
     /// `ask`, for an answer that the shard has in memory.
@@ -197,7 +204,7 @@ impl Broker {
     /// Returns once all that any shard has appended so far is stored.
     pub async fn wait_for_all_appends(&self) -> BrokerResult<()> {
         // The wait would last until there is room again.
-        self.with_home(|_, cx| cx.check_log_has_room())?;
+        self.with_context(|cx| cx.check_log_has_room())?;
         let ask = |shard| self.ask(shard, |_, cx, reply| cx.reply_once_stored(reply, Ok(())));
         for answer in self.layout.all().map(ask).collect::<Vec<_>>() {
             answer.await?;

@@ -15,7 +15,7 @@ pub use broker_conf::StorePaths;
 pub use secret_file::read_secret;
 pub use sources::{Loaded, Setting, SettingFlags};
 pub use text::decode_text;
-pub use values::{Advertise, NameServers, duration, switch};
+pub use values::{Advertise, NameServers, Peers, duration, switch};
 
 use crate::model::DelayLevels;
 use clap::builder::ArgPredicate;
@@ -228,6 +228,37 @@ pub struct ServeConfig {
     /// Reach name servers and other brokers in TLS, and trust the certificates in this PEM file
     #[arg(long, value_name = "FILE")]
     pub peer_ca: Option<PathBuf>,
+
+    /// The founders of a replica set, this broker included, separated by commas; a newcomer lists
+    /// itself and any members [default: serve alone]
+    #[arg(long, value_name = "HOST[:PORT],...")]
+    pub peers: Option<Peers>,
+
+    /// Which entry of --peers this broker is, from 1 [default: the one that matches --advertise or
+    /// --listen]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    pub node_id: Option<u8>,
+
+    /// Port for the other members of a replica set; it is opened only with --peers
+    #[arg(long, default_value = "10912", value_name = "PORT",
+          value_parser = clap::value_parser!(u16).range(1..))]
+    pub peer_port: u16,
+
+    /// File that holds the secret that all members share; only a set on loopback may do without
+    #[arg(long, value_name = "FILE")]
+    pub peer_secret_file: Option<PathBuf>,
+
+    /// How long the leader may be silent before another member stands for election
+    #[arg(long, default_value = "1s", value_name = "TIME", value_parser = values::duration)]
+    pub election_timeout: Duration,
+
+    /// How long a member that is told to stop goes on relaying for clients that have not left
+    #[arg(long, default_value = "40s", value_name = "TIME", value_parser = values::duration)]
+    pub stop_grace: Duration,
+
+    /// A load balancer or floating address in front of the members; routes then name only that
+    #[arg(long, value_name = "HOST[:PORT]")]
+    pub shared_address: Option<Advertise>,
 
     /// Name of the cluster
     #[arg(long, default_value = "DefaultCluster", value_name = "NAME", value_parser = values::name)]

@@ -135,6 +135,26 @@ impl FromStr for NameServers {
     }
 }
 
+/// The entries of `--peers`. One that has no port has that of `--peer-port`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Peers(pub Vec<Advertise>);
+
+impl FromStr for Peers {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = text.split([',', ';']).map(str::trim).filter(|part| !part.is_empty());
+        let parse =
+            |part: &str| part.parse().map_err(|_| format!("{part:?} is no host or host:port"));
+        let all = parts.map(parse).collect::<Result<Vec<_>, _>>()?;
+        if all.is_empty() {
+            Err("list the members, separated by commas".into())
+        } else {
+            Ok(Self(all))
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

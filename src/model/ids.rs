@@ -52,6 +52,12 @@ number! {
     ShardId(usize)
 }
 
+number! {
+    /// Counts the times that this process has started its services. What the services of one tenure
+    /// have decided never enters another. A lone broker has only the first.
+    Tenure(u64)
+}
+
 impl LogPosition {
     pub fn plus(self, bytes: usize) -> Self {
         Self(self.0 + bytes as u64)

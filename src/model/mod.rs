@@ -12,7 +12,7 @@ mod tags;
 mod time;
 
 pub use delay_levels::DelayLevels;
-pub use ids::{LogPosition, LogicOffset, QueueId, QueueOffset, ShardId, TopicId};
+pub use ids::{LogPosition, LogicOffset, QueueId, QueueOffset, ShardId, Tenure, TopicId};
 pub use key_digest::KeyDigest;
 pub use message_group::queue_of_group;
 pub use message_type::MessageType;

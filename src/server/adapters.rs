@@ -9,10 +9,15 @@ use crate::api::http::{Http, HttpState};
 use crate::api::remoting::Remoting;
 use crate::broker::Broker;
 use crate::cluster::Cluster;
-use crate::runtime::{Memory, Tls};
+use crate::model::Tenure;
+use crate::replica::{RoleChange, SetHandle};
+use crate::runtime::{self, Memory, Tls};
 use std::net::TcpStream;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
+
+const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Clone, Copy)]
 pub(super) enum Protocol {
@@ -28,6 +33,8 @@ pub(super) struct AdapterSettings {
     pub tls: Tls,
     pub http_state: Arc<HttpState>,
     pub cluster: Option<Cluster>,
+    /// `None` for a lone broker.
+    pub set: Option<SetHandle>,
 }
 
 pub(super) struct Adapters {
@@ -41,7 +48,7 @@ pub(super) struct Adapters {
 
 impl Adapters {
     pub fn new(broker: Broker, serving: AdapterSettings, memory: &'static Memory) -> Self {
-        let AdapterSettings { addresses, tls, http_state, cluster } = serving;
+        let AdapterSettings { addresses, tls, http_state, cluster, set: _ } = serving;
         let (budget, shutdown) = (Rc::new(Budget::new(memory)), Rc::<Shutdown>::default());
         let grpc = Grpc::new(
             broker.clone(),
@@ -85,6 +92,32 @@ impl Adapters {
         if let Some(since) = self.broker.now().uptime.checked_sub(SILENCE_LIMIT) {
             self.all().into_iter().for_each(|adapter| adapter.close_silent_connections(since));
         }
+    }
+
+    pub fn on_set_change(&self) {
+        self.remoting.clone().on_set_change();
+        self.grpc.clone().on_set_change();
+    }
+
+    pub fn on_role_change(self: &Rc<Self>, change: RoleChange) {
+        self.remoting.clone().on_role_change(change);
+        self.grpc.clone().on_role_change(change);
+        if change == RoleChange::HandOver {
+            runtime::spawn(self.clone().hand_over(self.broker.tenure()));
+        }
+    }
+
+    /// The member does not wait for this for ever: it may step down at any point.
+    async fn hand_over(self: Rc<Self>, tenure: Tenure) {
+        let is_leading = || self.broker.is_leading() && self.broker.tenure() == tenure;
+        if is_leading() {
+            // This answers the long polls, and logs the offsets.
+            let _ = self.broker.stop().await;
+        }
+        while is_leading() && self.all().into_iter().any(Adapter::has_requests_to_answer) {
+            runtime::sleep(DRAIN_CHECK_INTERVAL).await;
+        }
+        self.broker.finish_hand_over(tenure).await;
     }
 
     /// Returns when the requests that had been read are answered, and all changes are in the log.

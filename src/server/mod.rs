@@ -139,7 +139,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         HttpState::open(config, Metrics::new(placement.cores), &tls).map_err(ServeError::Thread)?;
     let cluster =
         cluster::prepare(config, broker_settings, addresses.port, dialer, &mut descriptors)?;
-    let serving = AdapterSettings { addresses, tls, http_state, cluster };
+    let serving = AdapterSettings { addresses, tls, http_state, cluster, set: None };
     let (channels, cores) =
         roles::start(opened, &placement, &layout, settings.ack, &serving, to_main, clock)?;
 

@@ -6,7 +6,7 @@ use super::fail;
 use super::stall::StallWatch;
 use crate::api::budget::ConnectionPermit;
 use crate::api::grpc::Grpc;
-use crate::api::remoting::{ConnectionHandover, Remoting};
+use crate::api::remoting::ConnectionHandover;
 use crate::broker::{Broker, ClientOutput, Driver, Output, Shard, ShardInput};
 use crate::cluster::static_topics::StaticTopics;
 use crate::metrics::{CoreMetrics, SendTimes};
@@ -26,6 +26,8 @@ use std::time::Duration;
 pub(super) enum Control {
     Serve(Protocol, TcpStream, ConnectionPermit),
     Tick,
+    /// The replica set has another leader, or other members.
+    SetChanged,
     CloseSilentConnections,
     Stop,
 }
@@ -122,22 +124,21 @@ pub(super) fn start(parts: ShardParts, channels: Channels, serving: AdapterSetti
         cluster.watch(broker.clone());
         StaticTopics::new(broker.clone(), Some(cluster.clone())).start_maintenance();
     }
-    let adapters = Adapters::new(broker, serving, parts.memory);
-    let (remoting, grpc) = (adapters.remoting.clone(), adapters.grpc.clone());
-    parts.handover.into_iter().for_each(|handover| remoting.enable_handover(handover));
+    let adapters = Rc::new(Adapters::new(broker, serving, parts.memory));
+    parts.handover.into_iter().for_each(|handover| adapters.remoting.enable_handover(handover));
     runtime::spawn(run_control(
         Inbox::new(parts.control),
         core.clone(),
-        adapters,
+        adapters.clone(),
         channels.clone(),
     ));
-    runtime::spawn(run_shard(shard, core, remoting, grpc, channels, parts.alarm));
+    runtime::spawn(run_shard(shard, core, adapters, channels, parts.alarm));
 }
 
 async fn run_control(
     control: Inbox<Control>,
     core: Rc<ShardRuntime>,
-    adapters: Adapters,
+    adapters: Rc<Adapters>,
     channels: Channels,
 ) {
     while let Some(command) = control.next().await {
@@ -147,6 +148,7 @@ async fn run_control(
                 core.stall.on_tick();
                 adapters.on_tick();
             }
+            Control::SetChanged => adapters.on_set_change(),
             Control::CloseSilentConnections => adapters.close_silent_connections(),
             Control::Stop => {
                 adapters.stop().await;
@@ -160,11 +162,11 @@ async fn run_control(
 async fn run_shard(
     shard: Rc<RefCell<Shard>>,
     core: Rc<ShardRuntime>,
-    remoting: Rc<Remoting>,
-    grpc: Rc<Grpc>,
+    adapters: Rc<Adapters>,
     channels: Channels,
     mut alarm: Alarm,
 ) {
+    let (remoting, grpc) = (&adapters.remoting, &adapters.grpc);
     let mut outputs = Vec::new();
     let mut first = None;
     loop {
@@ -200,6 +202,7 @@ async fn run_shard(
                         false => remoting.answer_send(ticket, outcome),
                     }
                 }
+                Output::Client(ClientOutput::Role(change)) => adapters.on_role_change(change),
                 output => channels.send(output, None),
             }
         }

@@ -80,6 +80,21 @@ impl StoreClock {
         disk::replace(disk, layout.clock(), &small_file::encode(&note))
     }
 
+    /// The running time at an uptime of zero.
+    pub fn origin(&self) -> RunningMillis {
+        self.origin
+    }
+
+    /// A member's running time follows its leader's, since the log counts ages in that.
+    pub fn set_origin(&mut self, origin: RunningMillis) {
+        self.origin = origin;
+    }
+
+    /// For a new leader, with the store time of the earlier leader's last frame.
+    pub fn set_stopped_at(&mut self, time: UnixMillis) {
+        self.stopped_at = time;
+    }
+
     #[inline]
     pub fn running(&self, now: Now) -> RunningMillis {
         self.origin.saturating_add(now.uptime.as_millis() as i64)

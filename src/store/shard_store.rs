@@ -64,8 +64,8 @@ impl ShardStore {
         self.applied = base;
     }
 
-    pub fn set_clock(&mut self, clock: StoreClock) {
-        self.clock = clock;
+    pub fn clock_mut(&mut self) -> &mut StoreClock {
+        &mut self.clock
     }
 
     #[inline]

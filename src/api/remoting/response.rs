@@ -169,7 +169,9 @@ impl From<BrokerError> for Response {
             E::NotLeader(_) | E::Refused(Refusal::Fenced) => code::NOT_LEADER,
             E::CannotRecall(_) => code::ILLEGAL_OPERATION,
             E::Limit { .. } | E::Busy(_) => code::BUSY,
-            E::Refused(Refusal::DiskFull) | E::NoRoom(_) | E::Stopping => code::UNAVAILABLE,
+            E::Refused(Refusal::DiskFull) | E::NoRoom(_) | E::Stopping | E::NotLeading => {
+                code::UNAVAILABLE
+            }
             E::NotFound(_) | E::ReadFailed(_) => code::ERROR,
         };
         Self::new(code, error.to_string())

@@ -99,7 +99,8 @@ impl SignIns {
         }
         let now = broker.now().uptime;
         let since = self.waiting_since.take().unwrap_or(now);
-        let until = since + broker.shard().services().failed_sign_ins.pause(from, now);
+        let pause = broker.shard().services().map(|it| it.failed_sign_ins.pause(from, now));
+        let until = since + pause.unwrap_or_default();
         if now < until {
             self.waiting_since.set(Some(since));
             return Some(until - now);
@@ -109,7 +110,7 @@ impl SignIns {
                 proved.insert(0, user);
                 proved.truncate(USERS_PER_CONNECTION);
             }
-            None => broker.with_home(|services, _| services.failed_sign_ins.add(from, now)),
+            None => drop(broker.with_home(|services, _| services.failed_sign_ins.add(from, now))),
         }
         None
     }

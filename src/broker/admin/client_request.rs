@@ -37,7 +37,8 @@ impl Broker {
             return Err(failure("is the id of several users' clients"));
         }
         let (answer_to, answer) = oneshot::channel();
-        self.with_home(|_, cx| cx.notify(connection, Notice::ClientRequest { request, answer_to }));
+        self.with_home(|_, cx| cx.notify(connection, Notice::ClientRequest { request, answer_to }))
+            .ok();
         answer.await.map_err(|_| {
             failure("has gone, is not a Remoting client, or has too many requests open")
         })

@@ -39,7 +39,7 @@ impl Broker {
         let requester = self.find_requester(key).await?;
         let topic = self.catalog().topic(request.topic)?;
         let reply =
-            self.with_home(|services, _| services.sends.record_of(&topic, request, ticket))?;
+            self.with_home(|services, _| services.sends.record_of(&topic, request, ticket))??;
         self.send_plain(
             &SendRequest { queue: reply.queue.0.into(), ..*request },
             ticket,
@@ -50,8 +50,7 @@ impl Broker {
         properties::push(&mut properties, PUSHED_AT, &now.to_string());
         let stamp = Stamp { store_time: now, ..Stamp::default() };
         let record = Record { stamp, properties: &properties, ..reply }.to_vec();
-        self.with_home(|_, cx| cx.notify(requester, Notice::Reply { record }));
-        Ok(())
+        self.with_home(|_, cx| cx.notify(requester, Notice::Reply { record }))
     }
 
     async fn find_requester(&self, key: ClientKey) -> BrokerResult<ConnectionId> {

@@ -45,7 +45,7 @@ fn log_and_reply(
 impl Broker {
     /// The topics that keep messages beyond their retention, as the cleaner last found them.
     pub fn overdue_topics(&self) -> OverdueTopics {
-        self.with_home(|_, cx| cx.store.overdue().clone())
+        self.with_context(|cx| cx.store.overdue().clone())
     }
 
     pub async fn retention_losses(&self) -> BrokerResult<Vec<Loss>> {

@@ -13,7 +13,7 @@ use crate::broker::features::FeatureStates;
 use crate::broker::membership::GroupViews;
 use crate::broker::produce::send::{Sent, Ticket};
 use crate::broker::{BrokerResult, BrokerSettings, Event, Services, ShardLayout};
-use crate::model::{Now, ShardId, TopicId, UnixMillis};
+use crate::model::{Now, ShardId, Tenure, TopicId, UnixMillis};
 use crate::store::{
     AppendBuffer, CleanerInput, Envelope, FirstOffsets, Origin, Plan, Refusal, ShardStore,
     TopicChange, trim_inputs,
@@ -40,6 +40,7 @@ pub(in crate::broker) enum NewEntry<'a> {
 
 /// What the services have set in motion.
 pub(super) struct Outbox {
+    pub tenure: Tenure,
     pub appends: AppendBuffer,
     /// One for each append whose outcome is not back yet, in order.
     pub completions: VecDeque<Completion>,
@@ -49,10 +50,10 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(shard: ShardId) -> Self {
+    pub fn new(shard: ShardId, tenure: Tenure) -> Self {
         let (completions, outputs, follow_ups) = Default::default();
-        let appends = AppendBuffer::new(shard);
-        Self { appends, completions, outputs, follow_ups, sends_answered: 0 }
+        let appends = AppendBuffer::new(shard, tenure);
+        Self { tenure, appends, completions, outputs, follow_ups, sends_answered: 0 }
     }
 }
 
@@ -99,10 +100,10 @@ impl Context<'_> {
         shard: ShardId,
         task: impl FnOnce(&mut Services, &mut Context<'_>) + Send + 'static,
     ) {
-        let task = Task(Box::new(task));
+        let (task, tenure) = (Task(Box::new(task)), self.outbox.tenure);
         match shard == self.layout.id {
             true => self.outbox.follow_ups.push_back(task),
-            false => self.outbox.outputs.push(Output::Shard(shard, ShardInput::Run(task))),
+            false => self.outbox.outputs.push(Output::Shard(shard, ShardInput::Run(tenure, task))),
         }
     }
 
@@ -186,7 +187,8 @@ impl Context<'_> {
     /// takes. They have no outcome, and each gives an `Event::Trimmed`.
     pub fn log_trim(&mut self, topic: TopicId, firsts: &FirstOffsets) -> usize {
         let before = self.outbox.outputs.len();
-        self.outbox.outputs.extend(trim_inputs(topic, firsts).map(Output::Commit));
+        let trims = trim_inputs(self.outbox.tenure, topic, firsts);
+        self.outbox.outputs.extend(trims.map(Output::Commit));
         self.outbox.outputs.len() - before
     }
 
@@ -231,6 +233,7 @@ impl Context<'_> {
             Plan::Ready(answer) => self.defer(|services, cx| then(services, cx, Ok(answer))),
             Plan::OnDisk(read) => self.outbox.outputs.push(Output::Read(ReadJob {
                 shard: self.layout.id,
+                tenure: self.outbox.tenure,
                 read: Box::new(move |reader| {
                     let answer = read(reader).map_err(Into::into);
                     Task(Box::new(move |services, cx| then(services, cx, answer)))

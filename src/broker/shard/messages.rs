@@ -1,10 +1,12 @@
 //! What goes in and out of a shard.
 
+use super::Replica;
 use super::context::Context;
 use crate::broker::admin::client_request::{ClientRequest, ClientResponse};
 use crate::broker::produce::send::{Sent, Ticket};
 use crate::broker::{BrokerResult, Services};
-use crate::model::ShardId;
+use crate::model::{RunningMillis, ShardId, Tenure};
+use crate::replica::RoleChange;
 use crate::store::{
     Append, CleanerInput, CleanerRequest, CommitInput, Dispatch, ManagerInput, Reader, ViewUpdate,
 };
@@ -23,7 +25,13 @@ pub enum ShardInput {
     Outcomes(Vec<Append>),
     View(ViewUpdate),
     Cleaner(CleanerRequest),
-    Run(Task),
+    /// It runs only with the services of this tenure.
+    Run(Tenure, Task),
+    Role(RoleChange),
+    /// The running time at an uptime of zero, which follows the leader's.
+    ClockOrigin(RunningMillis),
+    /// A member has closed its store, or opened it again. It comes only while the shard follows.
+    Replace(Box<Replica>),
     /// Only wakes the shard, for a deadline.
     Alarm,
 }
@@ -42,6 +50,8 @@ pub enum Output {
 pub enum ClientOutput {
     Notice(ConnectionId, Notice),
     Sent(Ticket, BrokerResult<Sent>),
+    /// For all of the core's connections.
+    Role(RoleChange),
 }
 
 /// Unique for the life of the process.
@@ -75,12 +85,13 @@ pub enum Notice {
 /// Work for a helper thread.
 pub struct ReadJob {
     pub(super) shard: ShardId,
+    pub(super) tenure: Tenure,
     pub(super) read: Box<dyn FnOnce(&mut Reader) -> Task + Send>,
 }
 
 impl ReadJob {
     pub fn run(self, reader: &mut Reader) -> Output {
-        Output::Shard(self.shard, ShardInput::Run((self.read)(reader)))
+        Output::Shard(self.shard, ShardInput::Run(self.tenure, (self.read)(reader)))
     }
 }
 

@@ -4,6 +4,7 @@ mod context;
 mod messages;
 mod recovery;
 mod replica;
+mod role;
 mod service;
 #[cfg(test)]
 pub(in crate::broker) mod testing;
@@ -22,7 +23,7 @@ use crate::broker::membership::GroupViews;
 use crate::broker::produce::send::Sent;
 use crate::broker::state::Events;
 use crate::broker::{BrokerSettings, Event, Services, ShardLayout, State};
-use crate::model::{Now, ShardId};
+use crate::model::{Now, ShardId, Tenure};
 use crate::store::{CommitInput, Dispatch, QueueKey, Refusal, StoreResult};
 use crate::wire::record::Stamp;
 use context::{Outbox, Startup};
@@ -62,7 +63,10 @@ impl Environment {
 }
 
 pub struct Shard {
-    services: Services,
+    /// `None` while this member of a replica set does not lead.
+    services: Option<Services>,
+    /// Tasks from shards that have started the next tenure a moment before this one.
+    early_tasks: Vec<(Tenure, Task)>,
     environment: Environment,
     /// These two are empty between inputs, and kept for their memory.
     events: Events,
@@ -70,31 +74,37 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Starts the services. No append of earlier ones may still be on its way to the log, and
-    /// `key_seed` must be a new random number.
-    pub fn start(
-        mut replica: Replica,
-        settings: Arc<BrokerSettings>,
-        key_seed: u64,
-        now: Now,
-    ) -> Self {
-        replica.store.observe_clock(now);
-        let (folder_made_at, is_upgraded) =
-            (replica.folder_made_at, take(&mut replica.is_upgraded));
-        let mut environment = Environment {
-            startup: Startup { settings, key_seed, folder_made_at, is_upgraded },
+    /// Starts a lone broker's shard. No append of earlier services may still be on its way to the
+    /// log, and `key_seed` must be a new random number.
+    pub fn start(replica: Replica, settings: Arc<BrokerSettings>, key_seed: u64, now: Now) -> Self {
+        let mut shard = Self::follow(replica, settings, now);
+        shard.start_services(key_seed);
+        shard
+    }
+
+    /// A shard that has no services until it is told to lead.
+    pub fn follow(replica: Replica, settings: Arc<BrokerSettings>, now: Now) -> Self {
+        let environment = Environment {
+            startup: Startup { settings, key_seed: 0, folder_made_at: None, is_upgraded: false },
             now,
             is_stopping: false,
             views: GroupViews::default(),
             traffic: Traffic::default(),
-            outbox: Outbox::new(replica.layout.id),
+            outbox: Outbox::new(replica.layout.id, Tenure::default()),
             replica,
         };
-        let services = Services::start(&mut environment.context());
-        let mut shard = Self { services, environment, events: Vec::new(), grown: Vec::new() };
+        let (early_tasks, events, grown) = Default::default();
+        Self { services: None, early_tasks, environment, events, grown }
+    }
+
+    fn start_services(&mut self, key_seed: u64) {
+        let Environment { replica, startup, now, .. } = &mut self.environment;
+        replica.store.observe_clock(*now);
+        (startup.key_seed, startup.folder_made_at) = (key_seed, replica.folder_made_at);
+        startup.is_upgraded = take(&mut replica.is_upgraded);
+        self.services = Some(Services::start(&mut self.environment.context()));
         // A service may have left a follow-up.
-        shard.run(|_, _| {});
-        shard
+        self.run(|_, _| {});
     }
 
     /// Drops the services, with all that they have decided and not handed to the log. What the
@@ -149,8 +159,8 @@ impl Shard {
         &self.environment.traffic
     }
 
-    pub(super) fn services(&self) -> &Services {
-        &self.services
+    pub(super) fn services(&self) -> Option<&Services> {
+        self.services.as_ref()
     }
 
     pub fn set_now(&mut self, now: Now) {
@@ -159,15 +169,23 @@ impl Shard {
         self.environment.traffic.advance_day(now.wall);
     }
 
-    /// Calls the services, and then runs the follow-ups that this leaves.
+    /// Calls the services, and then runs the follow-ups that this leaves. `None` if there are none.
     #[inline]
-    pub(super) fn run<T>(&mut self, call: impl FnOnce(&mut Services, &mut Context<'_>) -> T) -> T {
-        let cx = &mut self.environment.context();
-        let result = call(&mut self.services, cx);
+    pub(super) fn run<T>(
+        &mut self,
+        call: impl FnOnce(&mut Services, &mut Context<'_>) -> T,
+    ) -> Option<T> {
+        let (services, cx) = (self.services.as_mut()?, &mut self.environment.context());
+        let result = call(services, cx);
         while let Some(Task(follow_up)) = cx.outbox.follow_ups.pop_front() {
-            follow_up(&mut self.services, cx);
+            follow_up(services, cx);
         }
-        result
+        Some(result)
+    }
+
+    /// For a call that needs no service and appends nothing, so that a follower can make it too.
+    pub(super) fn with_context<T>(&mut self, call: impl FnOnce(&mut Context<'_>) -> T) -> T {
+        call(&mut self.environment.context())
     }
 
     fn raise(&mut self, event: &Event) {
@@ -176,20 +194,30 @@ impl Shard {
 
     /// An error is fatal: the log holds an entry that cannot be applied.
     pub fn handle(&mut self, input: ShardInput) -> StoreResult<()> {
+        let Environment { replica, outbox, .. } = &mut self.environment;
         match input {
+            ShardInput::Role(change) => self.change_role(change),
+            ShardInput::Run(tenure, task) if tenure > outbox.tenure => {
+                self.early_tasks.push((tenure, task))
+            }
+            ShardInput::Run(tenure, _) if tenure < outbox.tenure => {}
+            input if self.services.is_none() => replica.handle(input, &mut outbox.outputs)?,
             ShardInput::Dispatch(dispatch) => self.apply_dispatch(dispatch)?,
             ShardInput::Outcomes(appends) => {
                 appends.into_iter().for_each(|append| self.complete(append.outcome))
             }
             ShardInput::View(update) => {
-                self.environment.replica.store.update_view(&update);
+                replica.store.update_view(&update);
                 self.raise(&Event::FilesChanged);
             }
             ShardInput::Cleaner(request) => {
-                self.environment.replica.note_overdue(&request);
-                self.run(|services, cx| services.retention.serve(cx, &services.progress, &request))
+                replica.note_overdue(&request);
+                self.run(|services, cx| services.retention.serve(cx, &services.progress, &request));
             }
-            ShardInput::Run(Task(task)) => self.run(task),
+            ShardInput::Run(_, Task(task)) => drop(self.run(task)),
+            ShardInput::ClockOrigin(_) | ShardInput::Replace(_) => {
+                unreachable!("a member steps down before it follows a leader or closes its store")
+            }
             ShardInput::Alarm => {}
         }
         Ok(())
@@ -224,7 +252,7 @@ impl Shard {
                 let sent = outcome.map(|stamp| Sent { stamp, ..sent }).map_err(Into::into);
                 self.environment.context().finish_send(ticket, sent);
             }
-            Completion::Then(then) => self.run(|services, cx| then(services, cx, outcome)),
+            Completion::Then(then) => drop(self.run(|services, cx| then(services, cx, outcome))),
         }
     }
 
@@ -237,10 +265,10 @@ impl Shard {
     /// Does a bounded amount of the work that is due, and moves all that is to be delivered into
     /// `outputs`. Returns the uptime at which to call again if no input comes.
     pub fn end_turn(&mut self, outputs: &mut Vec<Output>) -> Option<Duration> {
-        let mut deadline = self.run(|services, cx| services.next_deadline(cx));
+        let mut deadline = self.run(|services, cx| services.next_deadline(cx)).flatten();
         if deadline.is_some_and(|due| due <= self.now().uptime) {
             self.run(Services::tick);
-            deadline = self.run(|services, cx| services.next_deadline(cx));
+            deadline = self.run(|services, cx| services.next_deadline(cx)).flatten();
         }
         let outbox = &mut self.environment.outbox;
         let batches = outbox.appends.take_batches();

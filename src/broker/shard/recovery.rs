@@ -129,7 +129,7 @@ pub fn open(
     }
     let (settings, folder_made_at) = (Arc::new(settings), disk.created_at(&layout.format()));
     let start = |mut replica: Replica| {
-        replica.store.set_clock(clock);
+        *replica.store.clock_mut() = clock;
         Shard::start(
             Replica { folder_made_at, is_upgraded, ..replica },
             settings.clone(),

@@ -5,10 +5,10 @@ use crate::broker::catalog::Catalog;
 use crate::broker::retention::answer_query;
 use crate::broker::state::Events;
 use crate::broker::{Event, ShardLayout, State};
-use crate::model::{LogPosition, RunningMillis, UnixMillis};
+use crate::model::{LogPosition, QueueOffset, RunningMillis, UnixMillis};
 use crate::store::{
     CleanerInput, CleanerRequest, CommitInput, Dispatch, Entry, ManagerInput, QueueKey, ShardStore,
-    StoreResult,
+    StoreResult, TopicChange,
 };
 
 pub struct Replica {
@@ -21,7 +21,8 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub(super) fn new(layout: ShardLayout, tail_bytes: u64) -> Self {
+    /// An empty one, as a member has while its store is closed.
+    pub fn new(layout: ShardLayout, tail_bytes: u64) -> Self {
         let (state, store) = (State::new(layout), ShardStore::new(tail_bytes));
         Self { layout, state, store, folder_made_at: None, is_upgraded: false }
     }
@@ -42,9 +43,20 @@ impl Replica {
                 outputs.push(Output::Cleaner(answer_query(&query, self.layout, parts, |_| None)));
             }
             ShardInput::Cleaner(request) => self.note_overdue(&request),
-            ShardInput::Outcomes(_) | ShardInput::Run(_) | ShardInput::Alarm => {}
+            ShardInput::ClockOrigin(origin) => self.store.clock_mut().set_origin(origin),
+            ShardInput::Replace(replica) => *self = *replica,
+            ShardInput::Outcomes(_)
+            | ShardInput::Run(..)
+            | ShardInput::Role(_)
+            | ShardInput::Alarm => {}
         }
         Ok(())
+    }
+
+    /// What the commit core must know of this shard's topics before it can take appends.
+    pub(super) fn own_topics(&self) -> Vec<(TopicChange, Vec<QueueOffset>)> {
+        let own = self.state.catalog.topics().filter(|topic| self.layout.owns(topic.id));
+        own.map(|topic| (topic.as_change(), self.store.queue_ends(topic.id))).collect()
     }
 
     pub(super) fn note_overdue(&mut self, request: &CleanerRequest) {

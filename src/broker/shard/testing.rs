@@ -73,7 +73,7 @@ impl TestShard {
         };
         let now = Now { wall: 1_800_000_000_000, uptime: Duration::ZERO };
         let mut replica = Replica::new(LAYOUT, u64::MAX);
-        replica.store.set_clock(StoreClock::new(0, now.wall, now));
+        *replica.store.clock_mut() = StoreClock::new(0, now.wall, now);
         let shard = Shard::start(replica, settings.into(), 1, now);
         let (shard, clock) = (Rc::new(RefCell::new(shard)), Rc::new(Clock(now.into())));
         let broker = Broker::new(shard.clone(), clock.clone());

@@ -1,7 +1,7 @@
 //! The batches in which a shard sends appends to the commit core, and gets their outcomes back.
 
 use super::slabs::Slab;
-use crate::model::{QueueId, ShardId, TopicId, tag_hash};
+use crate::model::{QueueId, ShardId, Tenure, TopicId, tag_hash};
 use crate::store::Envelope;
 use crate::store::commit_log::entry::ENVELOPE_BYTES;
 use crate::wire::properties::Indexed;
@@ -93,6 +93,7 @@ pub struct Append {
 pub struct Batch {
     /// `None` if the outcomes have been reported already.
     pub(super) from: Option<ShardId>,
+    pub(super) tenure: Tenure,
     pub(super) entries: BytesMut,
     pub(super) appends: Vec<Append>,
 }
@@ -112,14 +113,15 @@ impl Batch {
 #[derive(Debug)]
 pub struct AppendBuffer {
     shard: ShardId,
+    tenure: Tenure,
     slab: Slab,
     appends: Vec<Append>,
     full: Vec<Batch>,
 }
 
 impl AppendBuffer {
-    pub fn new(shard: ShardId) -> Self {
-        Self { shard, slab: Slab::default(), appends: Vec::new(), full: Vec::new() }
+    pub fn new(shard: ShardId, tenure: Tenure) -> Self {
+        Self { shard, tenure, slab: Slab::default(), appends: Vec::new(), full: Vec::new() }
     }
 
     /// How much log an entry with this payload takes.
@@ -158,7 +160,7 @@ impl AppendBuffer {
             let next_appends = Vec::with_capacity(self.appends.len());
             let appends = mem::replace(&mut self.appends, next_appends);
             let (from, entries) = (Some(self.shard), self.slab.free.split());
-            self.full.push(Batch { from, entries, appends });
+            self.full.push(Batch { from, tenure: self.tenure, entries, appends });
         }
     }
 

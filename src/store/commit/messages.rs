@@ -1,7 +1,7 @@
 //! What the commit core receives and sends.
 
-use super::{Append, Batch};
-use crate::model::{LogPosition, RunningMillis, ShardId};
+use super::{Append, Batch, TopicChange};
+use crate::model::{LogPosition, QueueOffset, RunningMillis, ShardId, Tenure};
 use crate::store::commit_log::frame::FrameLink;
 use crate::store::commit_log::segment::Segment;
 use crate::store::{LogFile, ManagerInput, Room};
@@ -19,7 +19,11 @@ pub enum CommitInput {
     Room(Room),
     /// One `TRIM` entry. It overtakes the appends that wait for room, since it may be what makes
     /// room, and it has no outcome.
-    Trim(BytesMut),
+    Trim(Tenure, BytesMut),
+    /// A shard has started its services. These are its topics, each with its queues' ends.
+    Topics(Tenure, Vec<(TopicChange, Vec<QueueOffset>)>),
+    /// A shard's core has answered all the requests that it took before a hand-over.
+    Drained(Tenure),
     /// The wall clock has gone back, which an idle log would not notice.
     ClockStepped,
     /// Retention cannot go on until a checkpoint is written.

@@ -158,7 +158,8 @@ impl Committer {
             CommitInput::Segment(segment) => self.take_segment(segment),
             CommitInput::NoSegment => self.is_segment_denied = true,
             CommitInput::Room(room) => self.room = room,
-            CommitInput::Trim(entry) => self.trims.push_back(entry),
+            CommitInput::Trim(_, entry) => self.trims.push_back(entry),
+            CommitInput::Topics(..) | CommitInput::Drained(_) => {}
             CommitInput::ClockStepped => {}
             CommitInput::CheckpointNow => self.must_checkpoint = true,
             CommitInput::CheckpointBytes(bytes) => self.checkpoint_bytes = bytes,

@@ -2,7 +2,7 @@
 
 use super::QueueKey;
 use crate::disk::DiskResult;
-use crate::model::{QueueId, QueueOffset, TopicId};
+use crate::model::{QueueId, QueueOffset, Tenure, TopicId};
 use crate::store::{CommitInput, Entry, EntryKind, Envelope, SnapshotWriter};
 use bytes::BytesMut;
 use std::ops::Range;
@@ -22,12 +22,16 @@ pub fn decode_trim(payload: &[u8]) -> Option<FirstOffsets> {
 }
 
 /// What logs these first offsets, in one or more entries.
-pub fn trim_inputs(topic: TopicId, firsts: &FirstOffsets) -> impl Iterator<Item = CommitInput> {
+pub fn trim_inputs(
+    tenure: Tenure,
+    topic: TopicId,
+    firsts: &FirstOffsets,
+) -> impl Iterator<Item = CommitInput> {
     firsts.chunks(QUEUES_PER_TRIM).map(move |part| {
         let payload = postcard::to_stdvec(part).expect("numbers always encode");
         let mut entry = BytesMut::new();
         Envelope::new(EntryKind::TRIM, topic).write_payload(&mut entry, &payload);
-        CommitInput::Trim(entry)
+        CommitInput::Trim(tenure, entry)
     })
 }
 

@@ -98,7 +98,7 @@ impl Broker {
 
     /// Lets this core's connections show what all the cores have timed.
     pub fn show_metrics(&self, metrics: Arc<Metrics>) {
-        self.with_home(|_, cx| cx.traffic.metrics = Some(metrics));
+        self.with_context(|cx| cx.traffic.metrics = Some(metrics));
     }
 
     pub fn metrics(&self) -> Option<Arc<Metrics>> {

@@ -70,7 +70,7 @@ impl Broker {
         let topic = self.catalog().topic(&names::retry_topic(&group.group_name))?;
         let (clock, now) = self.with_home(|services, cx| {
             services.timers.check_room(cx).map(|()| (*cx.store.clock(), cx.now))
-        })?;
+        })??;
         let due = self.settings().timers.time_after(delay, now.wall);
         let failed = FailedMessage::new(record)?;
         let copy = failed.record_for(&topic);
@@ -89,7 +89,8 @@ impl Broker {
         ticket: Ticket,
     ) {
         if let Err(error) = self.route_retry(request, max_retries, ticket).await {
-            self.with_home(|_, cx| cx.finish_send(ticket, Err(error)));
+            // A member that has stepped down has closed the connection.
+            let _ = self.with_home(|_, cx| cx.finish_send(ticket, Err(error)));
         }
     }
 
@@ -151,8 +152,8 @@ impl Broker {
             cx.append(Origin::Retry, &[entry], |_, _, stored| {
                 let _ = sender.send(stored);
             });
-        });
-        outcome.await.map_err(|_| BrokerError::Stopping)??;
+        })?;
+        outcome.await.map_err(|_| BrokerError::NotLeading)??;
         Ok(())
     }
 }

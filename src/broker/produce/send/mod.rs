@@ -104,11 +104,11 @@ impl Broker {
                 return Err(BrokerError::busy("its disk has finished no write for a second"));
             }
             sends.send(cx, timers, request, ticket, plain_only)
-        })
+        })?
     }
 
     /// Chooses queues for the messages of one request.
     pub fn choose_queues(&self, topic: &Topic) -> BrokerResult<QueueChoice> {
-        self.with_home(|services, _| services.sends.choose_queues(topic))
+        self.with_home(|services, _| services.sends.choose_queues(topic))?
     }
 }

@@ -167,7 +167,7 @@ mod tests {
         shard.send(&pairs).unwrap();
         shard.restart();
         assert_eq!(shard.queue_length(), 0);
-        shard.broker.with_home(|services, cx| services.transactions.next_deadline(cx))
+        shard.broker.with_home(|services, cx| services.transactions.next_deadline(cx)).unwrap()
     }
 
     #[test]

@@ -267,6 +267,7 @@ impl Process {
             Output::Cleaner(input) => self.cleaner_inbox.push_back(input),
             Output::Read(job) => self.reads.push(job),
             Output::Client(ClientOutput::Notice(to, notice)) => self.notices.push((to, notice)),
+            Output::Client(ClientOutput::Role(_)) => {}
             Output::Client(ClientOutput::Sent(ticket, outcome)) => {
                 self.sends.remove(&ticket.request).expect("one ack per send").set(outcome)
             }

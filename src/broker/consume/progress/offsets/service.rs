@@ -243,7 +243,7 @@ mod tests {
         let report = |services: &mut crate::broker::Services, cx: &mut Context<'_>| {
             services.progress.report_offset(cx, CONNECTION, &group, key, QueueOffset(1))
         };
-        shard.broker.with_home(report).unwrap();
+        shard.broker.with_home(report).unwrap().unwrap();
         shard.commit();
         assert_eq!((offset(&shard), shard.checkpointed(OFFSETS)), (Some(QueueOffset(1)), 0));
 
