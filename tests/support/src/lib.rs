@@ -1,21 +1,25 @@
-//! What the test suites share: a real broker to start, a stand-in for a name server, helpers for
-//! a client, and the [`simulation`] of a whole broker on one thread.
+//! What the test suites share: a real broker or replica set to start, a stand-in for a name server,
+//! helpers for a client, and the [`simulation`] of a whole broker on one thread.
 
 pub mod guarded;
+mod member;
 mod name_server;
 mod old_store;
 mod paths;
 mod seccomp;
 mod server;
+mod set;
 pub mod simulation;
 pub mod small_disk;
 pub mod static_topic;
 
+pub use member::Member;
 pub use name_server::NameServer;
 pub use old_store::start_on_store;
 pub use paths::scratch_folder;
 pub use seccomp::install_filter;
-pub use server::{Server, command};
+pub use server::{Server, command, paths_under};
+pub use set::{Network, Set};
 
 use ringmq::client::{Connection, Incoming, Message, Pull, Request};
 use ringmq::wire::codes::response;

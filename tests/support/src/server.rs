@@ -38,6 +38,19 @@ pub fn command(data_dir: &Path, flags: &[&str]) -> Command {
     command
 }
 
+/// The folder, and all that is in it.
+pub fn paths_under(folder: PathBuf) -> Vec<PathBuf> {
+    let mut paths = vec![folder];
+    let mut next = 0;
+    while let Some(path) = paths.get(next) {
+        let inside = fs::read_dir(path).into_iter().flatten();
+        paths.extend(inside.map(|entry| entry.unwrap().path()));
+        next += 1;
+    }
+    paths.sort();
+    paths
+}
+
 pub struct Server {
     pub namesrv: SocketAddr,
     pub broker: SocketAddr,
@@ -122,15 +135,7 @@ impl Server {
 
     /// Every file and folder of the store.
     pub fn paths(&self) -> Vec<PathBuf> {
-        let mut paths = vec![self.data_dir()];
-        let mut next = 0;
-        while let Some(path) = paths.get(next) {
-            let inside = fs::read_dir(path).into_iter().flatten();
-            paths.extend(inside.map(|entry| entry.unwrap().path()));
-            next += 1;
-        }
-        paths.sort();
-        paths
+        paths_under(self.data_dir())
     }
 
     pub fn segments(&self) -> Vec<PathBuf> {
