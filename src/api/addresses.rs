@@ -8,6 +8,8 @@ pub struct Addresses {
     pub host: Option<String>,
     pub ip: Option<IpAddr>,
     pub port: u16,
+    /// These are of `--shared-address`, so routes name no member of the replica set.
+    pub is_shared: bool,
 }
 
 impl Addresses {
@@ -16,6 +18,11 @@ impl Addresses {
     pub(super) fn store_host(&self, local: SocketAddr) -> SocketAddr {
         SocketAddr::new(self.ip.unwrap_or(local.ip().to_canonical()), self.port)
     }
+}
+
+/// `host:port`, with brackets around an IPv6 address.
+pub fn host_and_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 /// Some clients cannot decode an IPv6 host, so `::ffff:a.b.c.d` becomes `a.b.c.d`.

@@ -41,6 +41,13 @@ impl Longest {
 /// The longest time that it has taken to read a queue's messages from disk.
 pub static LONGEST_DISK_READ: Longest = Longest { micros: AtomicU64::new(0) };
 
+/// Not in `ALL`, since only a member of a replica set shows it.
+pub static RELAYED_REQUESTS: Counter = Counter {
+    name: "ringmq_replica_relayed_total",
+    help: "Remoting requests that this member has passed to the leader",
+    count: AtomicU64::new(0),
+};
+
 macro_rules! counters {
     ($($constant:ident: $name:literal, $help:literal;)*) => {
         $(

@@ -280,20 +280,19 @@ fn random() -> Result<u64, ServeError> {
 }
 
 fn addresses(config: &ServeConfig, broker_port: u16) -> Addresses {
-    let advertise = config.advertise.as_ref();
+    let advertise = config.shared_address.as_ref().or(config.advertise.as_ref());
     let host = advertise.map(|advertise| advertise.host.clone());
     // Offset ids hold an IP address, so a name is looked up here, once. Not all clients read IPv6.
     let resolve = |host: &str| (host, 0).to_socket_addrs().ok()?.map(|found| found.ip()).min();
     let ip = host.as_deref().and_then(resolve);
-    if host.is_some() && ip.is_none() {
-        tracing::warn!(
-            "--advertise does not resolve here; offset ids will hold the dialled address"
-        );
+    if let (Some(host), None) = (&host, ip) {
+        tracing::warn!("{host} does not resolve here; offset ids will hold the dialled address");
     }
     Addresses {
         host,
         ip,
         port: advertise.and_then(|advertise| advertise.port).unwrap_or(broker_port),
+        is_shared: config.shared_address.is_some(),
     }
 }
 
