@@ -10,6 +10,7 @@ pub mod config;
 pub mod disk;
 pub mod metrics;
 pub mod model;
+pub mod peer;
 pub mod replica;
 pub mod runtime;
 pub mod server;

@@ -2,8 +2,9 @@
 //! `server::adapters` drives them all by the same rules.
 
 use super::budget::ConnectionPermit;
+use crate::peer::RelayHeader;
 use crate::replica::RoleChange;
-use crate::runtime::Signal;
+use crate::runtime::{DetachedStream, Signal};
 use std::cell::Cell;
 use std::net::TcpStream;
 use std::rc::Rc;
@@ -16,6 +17,15 @@ pub const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 pub trait Adapter {
     /// Serves a new connection. The permit is held until the connection has closed.
     fn serve(self: Rc<Self>, stream: TcpStream, permit: ConnectionPermit);
+
+    /// Serves a client whose connection ends at another member of the replica set.
+    fn serve_relayed(
+        self: Rc<Self>,
+        _header: RelayHeader,
+        _stream: DetachedStream,
+        _permit: ConnectionPermit,
+    ) {
+    }
 
     /// Ends the waits that have lasted too long. It is called every 100 ms, so that no connection
     /// needs a timer of its own.

@@ -6,15 +6,17 @@ use super::socket_memory::{self, TrackedSocket};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags};
 use std::cell::{Cell, RefMut};
-use std::io;
+use std::io::{self, IoSlice};
 use std::marker::PhantomData;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::task::{Context, Poll};
 
+const SEND_FLAGS: SendFlags = SendFlags::DONTWAIT.union(SendFlags::NOSIGNAL);
+
 pub struct Socket {
     // These two refer to the descriptor, so they come first and are dropped before it is closed.
-    _tracked: TrackedSocket,
+    tracked: Option<TrackedSocket>,
     registration: Registration,
     stream: TcpStream,
 }
@@ -34,12 +36,16 @@ impl Socket {
         let descriptor = stream.as_raw_fd();
         let registration =
             Registration { descriptor, slot: Cell::default(), _is_local: PhantomData };
-        Self { _tracked: TrackedSocket::new(descriptor), registration, stream }
+        Self { tracked: Some(TrackedSocket::new(descriptor)), registration, stream }
     }
 
     /// Takes the socket out of this executor's reactor, so that another executor can adopt it.
     pub fn release(self) -> TcpStream {
         self.stream
+    }
+
+    pub(super) fn exempt_from_trimming(&mut self) {
+        self.tracked = None;
     }
 
     fn state(&self) -> io::Result<RefMut<'static, SocketState>> {
@@ -72,7 +78,25 @@ impl Socket {
     }
 
     pub fn poll_write(&self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        match rustix::net::send(&self.stream, bytes, SendFlags::DONTWAIT | SendFlags::NOSIGNAL) {
+        self.wait_if_full(context, rustix::net::send(&self.stream, bytes, SEND_FLAGS))
+    }
+
+    pub fn poll_write_vectored(
+        &self,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let parts = &parts[..parts.len().min(libc::UIO_MAXIOV as usize)];
+        let sent = rustix::net::sendmsg(&self.stream, parts, &mut Default::default(), SEND_FLAGS);
+        self.wait_if_full(context, sent)
+    }
+
+    fn wait_if_full(
+        &self,
+        context: &mut Context<'_>,
+        sent: Result<usize, Errno>,
+    ) -> Poll<io::Result<usize>> {
+        match sent {
             Err(Errno::AGAIN) => {
                 self.state()?.writer = Some(context.waker().clone());
                 Poll::Pending
@@ -99,6 +123,12 @@ impl Socket {
 
     pub fn unread_bytes(&self) -> usize {
         rustix::io::ioctl_fionread(&self.stream).unwrap_or(0) as usize
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.stream.as_fd()
     }
 }
 

@@ -1,28 +1,23 @@
 //! A connection that is cleartext or TLS, as its first byte says. Like a socket, one task may read
 //! it while another writes.
 
-use super::{Lease, Pool, Socket, warn_rarely, within};
+use super::encrypted::Encrypted;
+use super::{Pool, RawSocket, Socket, warn_rarely, within};
 use rustls::{ServerConfig, ServerConnection};
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, IoSlice};
+use std::net::TcpStream;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 /// The first byte of a TLS handshake. Neither HTTP nor a Remoting frame of a legal length starts
 /// with it.
 const HANDSHAKE_RECORD: u8 = 0x16;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
-const HANDSHAKE_READ_BYTES: usize = 4096;
-/// How much a read takes in without finding data before it yields: several of the largest TLS
-/// records.
-const BYTES_WITHOUT_DATA: usize = 64 << 10;
 /// rustls takes handshake messages of up to this size.
 const HANDSHAKE_MEMORY: usize = 64 << 10;
-/// The memory of an established session: its keys and one record.
-const SESSION_MEMORY: usize = 24 << 10;
-const ENCRYPT_BYTES: usize = 256 << 10;
 
 /// What a port offers to clients that ask for TLS, and whether they must.
 #[derive(Clone, Debug)]
@@ -48,168 +43,52 @@ impl Tls {
     pub fn refuses(&self, stream: &Stream) -> bool {
         self.is_enforced && !stream.is_tls()
     }
-}
 
-/// Bytes that are yet to be decrypted or sent. It frees its memory when empty, so an idle
-/// connection holds none.
-#[derive(Default)]
-struct PendingBytes {
-    bytes: Vec<u8>,
-    taken: usize,
-}
-
-impl PendingBytes {
-    fn rest(&self) -> &[u8] {
-        &self.bytes[self.taken..]
-    }
-
-    fn advance(&mut self, count: usize) {
-        self.taken += count;
-        if self.rest().is_empty() {
-            *self = Self::default();
-        }
-    }
-}
-
-struct Encrypted {
-    session: ServerConnection,
-    received: PendingBytes,
-    unsent: PendingBytes,
-    memory: Lease,
-}
-
-impl Encrypted {
-    /// Runs the TLS handshake, whose first byte the caller has already read.
-    async fn handshake(socket: &Socket, tls: &Tls) -> io::Result<Box<RefCell<Self>>> {
-        let config = tls.config.clone().ok_or_else(|| io::Error::other("--tls is off"))?;
-        let memory = tls.memory.take(HANDSHAKE_MEMORY);
+    /// Runs the handshake of a client whose first byte has been read.
+    async fn handshake(&self, socket: &Socket) -> io::Result<Box<RefCell<Encrypted>>> {
+        let config = self.config.clone().ok_or_else(|| io::Error::other("--tls is off"))?;
+        let memory = self.memory.take(HANDSHAKE_MEMORY);
         let memory = memory.ok_or_else(|| io::Error::other("too many connections are open"))?;
-        let mut session = ServerConnection::new(config).map_err(io::Error::other)?;
-        // rustls needs no limit of its own, since `poll_write` bounds what is buffered.
-        session.set_buffer_limit(None);
-        let received = PendingBytes { bytes: vec![HANDSHAKE_RECORD], taken: 0 };
-        let mut encrypted = Self { session, received, unsent: PendingBytes::default(), memory };
-        let handshake = poll_fn(|context| encrypted.poll_handshake(socket, context));
-        within(HANDSHAKE_TIME, handshake).await.ok_or(ErrorKind::TimedOut)??;
-        encrypted.memory.set(SESSION_MEMORY);
-        Ok(Box::new(RefCell::new(encrypted)))
-    }
-
-    /// Returns whether there was anything to decrypt.
-    fn decrypt_some(&mut self) -> io::Result<bool> {
-        if self.received.rest().is_empty() {
-            return Ok(false);
-        }
-        let taken = self.session.read_tls(&mut self.received.rest())?;
-        self.received.advance(taken);
-        self.session.process_new_packets().map_err(io::Error::other)?;
-        // After the client's closing alert, rustls takes nothing more.
-        if taken == 0 { Err(ErrorKind::UnexpectedEof.into()) } else { Ok(true) }
-    }
-
-    fn poll_receive(
-        &mut self,
-        socket: &Socket,
-        context: &mut Context<'_>,
-        scratch: &mut [u8],
-    ) -> Poll<io::Result<usize>> {
-        // A reader that wants a few bytes must not cost a system call for each few of a record.
-        if scratch.len() < HANDSHAKE_READ_BYTES {
-            return self.poll_receive(socket, context, &mut [0; HANDSHAKE_READ_BYTES]);
-        }
-        let count = ready!(socket.poll_read(context, scratch))?;
-        self.received.bytes.extend_from_slice(&scratch[..count]);
-        Poll::Ready(Ok(count))
-    }
-
-    fn poll_read(
-        &mut self,
-        socket: &Socket,
-        context: &mut Context<'_>,
-        buffer: &mut [u8],
-    ) -> Poll<io::Result<usize>> {
-        let (mut filled, mut received) = (0, 0);
-        loop {
-            match self.session.reader().read(&mut buffer[filled..]) {
-                Ok(0) => return Poll::Ready(Ok(filled)),
-                Ok(count) => filled += count,
-                Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error)?,
-                Err(_) if self.decrypt_some()? => {}
-                Err(_) if filled > 0 => return Poll::Ready(Ok(filled)),
-                // Records that hold no data must not keep the executor to themselves.
-                Err(_) if received > BYTES_WITHOUT_DATA => {
-                    return Poll::Ready(Err(io::Error::other("TLS records hold no data")));
-                }
-                Err(_) => match ready!(self.poll_receive(socket, context, buffer))? {
-                    0 => return Poll::Ready(Ok(0)),
-                    count => received += count,
-                },
-            }
-        }
-    }
-
-    fn poll_flush(&mut self, socket: &Socket, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.session.wants_write() {
-            self.session.write_tls(&mut self.unsent.bytes)?;
-        }
-        while !self.unsent.rest().is_empty() {
-            match ready!(socket.poll_write(context, self.unsent.rest()))? {
-                0 => return Poll::Ready(Err(ErrorKind::WriteZero.into())),
-                count => self.unsent.advance(count),
-            }
-        }
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_handshake(
-        &mut self,
-        socket: &Socket,
-        context: &mut Context<'_>,
-    ) -> Poll<io::Result<()>> {
-        let scratch = &mut [0; HANDSHAKE_READ_BYTES];
-        loop {
-            ready!(self.poll_flush(socket, context))?;
-            if !self.session.is_handshaking() {
-                return Poll::Ready(Ok(()));
-            }
-            // An alert tells the client why it is refused.
-            let decrypted = self.decrypt_some().inspect_err(|_| {
-                let _ = self.poll_flush(socket, context);
-            });
-            if !decrypted? && ready!(self.poll_receive(socket, context, scratch))? == 0 {
-                return Poll::Ready(Err(ErrorKind::UnexpectedEof.into()));
-            }
-        }
+        let session = ServerConnection::new(config).map_err(io::Error::other)?.into();
+        let handshake = Encrypted::handshake(socket, session, Some(HANDSHAKE_RECORD), Some(memory));
+        within(HANDSHAKE_TIME, handshake).await.ok_or(ErrorKind::TimedOut)?
     }
 }
 
-pub struct Stream {
-    socket: Socket,
+pub struct Stream<S = Socket> {
+    socket: S,
     /// The byte that showed the connection to be cleartext, until a read returns it.
     first_byte: Cell<Option<u8>>,
     encrypted: Option<Box<RefCell<Encrypted>>>,
+    /// `trim_socket_memory` leaves it alone.
+    is_exempt: bool,
 }
 
 /// A stream that belongs to no executor, and so can be sent to another thread.
-pub struct DetachedStream {
-    socket: std::net::TcpStream,
-    first_byte: Cell<Option<u8>>,
-    encrypted: Option<Box<RefCell<Encrypted>>>,
-}
+pub type DetachedStream = Stream<TcpStream>;
 
 impl DetachedStream {
     /// Must be called on the executor that will use the stream.
     pub fn attach(self) -> Stream {
-        let Self { socket, first_byte, encrypted } = self;
-        Stream { socket: Socket::adopt(socket), first_byte, encrypted }
+        let Self { socket, first_byte, encrypted, is_exempt } = self;
+        let mut socket = Socket::adopt(socket);
+        if is_exempt {
+            socket.exempt_from_trimming();
+        }
+        Stream { socket, first_byte, encrypted, is_exempt }
+    }
+
+    /// Keeps `trim_socket_memory` from ever resetting the connection.
+    pub fn exempt_from_trimming(&mut self) {
+        self.is_exempt = true;
     }
 }
 
 impl Stream {
     /// Takes the stream off this executor, so that another one can attach it.
     pub fn detach(self) -> DetachedStream {
-        let Self { socket, first_byte, encrypted } = self;
-        DetachedStream { socket: socket.release(), first_byte, encrypted }
+        let Self { socket, first_byte, encrypted, is_exempt } = self;
+        DetachedStream { socket: socket.release(), first_byte, encrypted, is_exempt }
     }
 
     /// Waits up to `patience` for the client's first byte, and finishes a handshake if it starts one.
@@ -234,15 +113,52 @@ impl Stream {
             if tls.is_enforced {
                 warn_rarely!(peer = %socket.peer(), "refusing a cleartext client: --tls is enforced");
             }
-            return Ok(Self { socket, first_byte: Cell::new(Some(first[0])), encrypted: None });
+            return Ok(Self { first_byte: Cell::new(Some(first[0])), ..Self::cleartext(socket) });
         }
         let peer = socket.peer();
         // Boxed, or every connection's task would have room for it.
-        let encrypted = Box::pin(Encrypted::handshake(&socket, tls)).await;
+        let encrypted = Box::pin(tls.handshake(&socket)).await;
         let encrypted = encrypted.inspect_err(|error| {
             warn_rarely!(%peer, "a TLS handshake failed: {error}");
         })?;
-        Ok(Self { socket, first_byte: Cell::new(None), encrypted: Some(encrypted) })
+        Ok(Self { encrypted: Some(encrypted), ..Self::cleartext(socket) })
+    }
+
+    /// Ends a waiting read or write.
+    pub fn shut_down(&self) {
+        self.socket.shut_down();
+    }
+
+    /// Like `shut_down`, but also discards what the kernel has not delivered.
+    pub fn reset(&self) {
+        self.socket.reset();
+    }
+
+    /// How many received bytes the kernel holds, counted before decryption.
+    pub fn unread_bytes(&self) -> usize {
+        self.socket.unread_bytes()
+    }
+}
+
+impl<S: RawSocket> Stream<S> {
+    pub fn cleartext(socket: S) -> Self {
+        Self { socket, first_byte: Cell::new(None), encrypted: None, is_exempt: false }
+    }
+
+    /// Runs a TLS handshake on a cleartext stream. The caller bounds its time and memory.
+    pub async fn start_tls(&mut self, session: rustls::Connection) -> io::Result<()> {
+        let handshake = Encrypted::handshake(&self.socket, session, self.first_byte.take(), None);
+        self.encrypted = Some(Box::pin(handshake).await?);
+        Ok(())
+    }
+
+    /// Bytes that only the two ends of this TLS session know (RFC 8446, section 7.5).
+    pub fn keying_material(&self, label: &[u8]) -> Option<[u8; 32]> {
+        self.encrypted.as_ref()?.borrow().session.export_keying_material([0; 32], label, None).ok()
+    }
+
+    pub fn socket(&self) -> &S {
+        &self.socket
     }
 
     pub fn is_tls(&self) -> bool {
@@ -269,13 +185,22 @@ impl Stream {
 
     /// The bytes that this accepts may stay buffered until `poll_flush` is ready.
     pub fn poll_write(&self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let Some(encrypted) = &self.encrypted else {
-            return self.socket.poll_write(context, bytes);
-        };
-        let mut encrypted = encrypted.borrow_mut();
-        ready!(encrypted.poll_flush(&self.socket, context))?;
-        let part = &bytes[..bytes.len().min(ENCRYPT_BYTES)];
-        Poll::Ready(encrypted.session.writer().write(part))
+        match &self.encrypted {
+            Some(_) => self.poll_write_vectored(context, &[IoSlice::new(bytes)]),
+            None => self.socket.poll_write(context, bytes),
+        }
+    }
+
+    /// Like `poll_write`, for bytes that are in several places.
+    pub fn poll_write_vectored(
+        &self,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        match &self.encrypted {
+            Some(encrypted) => encrypted.borrow_mut().poll_write(&self.socket, context, parts),
+            None => self.socket.poll_write_vectored(context, parts),
+        }
     }
 
     pub fn poll_flush(&self, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -291,18 +216,23 @@ impl Stream {
         poll_fn(|context| self.poll_flush(context)).await.map(|()| count)
     }
 
-    /// Ends a waiting read or write.
-    pub fn shut_down(&self) {
-        self.socket.shut_down();
+    pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
+        while !bytes.is_empty() {
+            match self.write(bytes).await? {
+                0 => return Err(ErrorKind::WriteZero.into()),
+                count => bytes = &bytes[count..],
+            }
+        }
+        Ok(())
     }
 
-    /// Like `shut_down`, but also discards what the kernel has not delivered.
-    pub fn reset(&self) {
-        self.socket.reset();
-    }
-
-    /// How many received bytes the kernel holds, counted before decryption.
-    pub fn unread_bytes(&self) -> usize {
-        self.socket.unread_bytes()
+    pub async fn read_exact(&self, mut buffer: &mut [u8]) -> io::Result<()> {
+        while !buffer.is_empty() {
+            match poll_fn(|context| self.poll_read(context, buffer)).await? {
+                0 => return Err(ErrorKind::UnexpectedEof.into()),
+                count => buffer = &mut buffer[count..],
+            }
+        }
+        Ok(())
     }
 }

@@ -10,8 +10,9 @@ use crate::api::remoting::Remoting;
 use crate::broker::Broker;
 use crate::cluster::Cluster;
 use crate::model::Tenure;
-use crate::replica::{RoleChange, SetHandle};
-use crate::runtime::{self, Memory, Tls};
+use crate::peer::{Dialer, RelayHeader, RelayProtocol};
+use crate::replica::RoleChange;
+use crate::runtime::{self, DetachedStream, Memory, Tls};
 use std::net::TcpStream;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -34,7 +35,7 @@ pub(super) struct AdapterSettings {
     pub http_state: Arc<HttpState>,
     pub cluster: Option<Cluster>,
     /// `None` for a lone broker.
-    pub set: Option<SetHandle>,
+    pub set: Option<Dialer>,
 }
 
 pub(super) struct Adapters {
@@ -79,6 +80,18 @@ impl Adapters {
             Protocol::Remoting => self.remoting.clone().serve(stream, permit),
             Protocol::Grpc => self.grpc.clone().serve(stream, permit),
             Protocol::Http => self.http.clone().serve(stream, permit),
+        }
+    }
+
+    pub fn serve_relayed(
+        &self,
+        header: RelayHeader,
+        stream: DetachedStream,
+        permit: ConnectionPermit,
+    ) {
+        match header.protocol {
+            RelayProtocol::Remoting => self.remoting.clone().serve_relayed(header, stream, permit),
+            RelayProtocol::Grpc => self.grpc.clone().serve_relayed(header, stream, permit),
         }
     }
 

@@ -7,7 +7,8 @@ use super::shard_driver::Control;
 use crate::api::budget::ConnectionPermit;
 use crate::config::ServeConfig;
 use crate::metrics::counters;
-use crate::runtime::{self, Memory, Pool, warn_rarely};
+use crate::peer::RelayHeader;
+use crate::runtime::{self, DetachedStream, Memory, Pool, TLS_SESSION_MEMORY, warn_rarely};
 use flume::Sender;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::fs::File;
@@ -108,6 +109,26 @@ impl Acceptor {
             permit = self.take_permit().or_else(take_spare_permit);
         }
         permit
+    }
+
+    /// Gives a core the link over which another member relays a client. If there is no room, the
+    /// link is closed: to wait would hold up the peer port.
+    pub fn serve_relayed(&self, header: RelayHeader, stream: DetachedStream) {
+        let bytes = CONNECTION_BYTES + if stream.is_tls() { TLS_SESSION_MEMORY } else { 0 };
+        let Some((descriptor, memory)) = self.open.take(1).zip(self.memory.connections.take(bytes))
+        else {
+            counters::REFUSED_CONNECTIONS.add(1);
+            warn_rarely!(
+                open = self.open.used(),
+                "refusing relayed connections: too many are open"
+            );
+            return;
+        };
+        let permit = ConnectionPermit { descriptor, memory: Some(memory) };
+        let share = self.memory.socket_bytes;
+        runtime::size_socket_buffers(stream.socket().as_fd(), self.open.used(), share);
+        let core = &self.cores[fastrand::usize(..self.cores.len())];
+        drop(core.send(Control::ServeRelayed(header, stream, permit)));
     }
 
     pub fn run(self, listener: &TcpListener, protocol: Protocol) {

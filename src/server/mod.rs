@@ -13,6 +13,7 @@ mod helpers;
 mod housekeeping;
 mod listen;
 mod monitor;
+pub mod peer_port;
 mod roles;
 mod shard_driver;
 mod stall;

@@ -11,7 +11,10 @@ use crate::broker::{Broker, ClientOutput, Driver, Output, Shard, ShardInput};
 use crate::cluster::static_topics::StaticTopics;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::{Now, ShardId};
-use crate::runtime::{self, Alarm, BatchSize, Batcher, Clock, Inbox, Memory, Signal};
+use crate::peer::RelayHeader;
+use crate::runtime::{
+    self, Alarm, BatchSize, Batcher, Clock, DetachedStream, Inbox, Memory, Signal,
+};
 use crate::store::CommitInput;
 use flume::Receiver;
 use std::cell::{Cell, RefCell};
@@ -25,6 +28,8 @@ use std::time::Duration;
 
 pub(super) enum Control {
     Serve(Protocol, TcpStream, ConnectionPermit),
+    /// A client of another member of the replica set.
+    ServeRelayed(RelayHeader, DetachedStream, ConnectionPermit),
     Tick,
     /// The replica set has another leader, or other members.
     SetChanged,
@@ -144,6 +149,9 @@ async fn run_control(
     while let Some(command) = control.next().await {
         match command {
             Control::Serve(protocol, stream, permit) => adapters.serve(protocol, stream, permit),
+            Control::ServeRelayed(header, stream, permit) => {
+                adapters.serve_relayed(header, stream, permit);
+            }
             Control::Tick => {
                 core.stall.on_tick();
                 adapters.on_tick();
