@@ -20,6 +20,7 @@ pub mod output;
 mod position;
 mod reading;
 mod remote;
+mod replica_set;
 mod send;
 mod serve;
 mod static_topic;
@@ -54,7 +55,7 @@ enum Ringmq {
     Serve(serve::Serve),
     /// Show the brokers, with their traffic and disk use
     Status(status::Status),
-    /// See the brokers of a cluster, even them out, and empty one
+    /// See, even out and empty the brokers of a cluster, and manage a replica set
     Cluster(cluster_command::ClusterCommand),
     /// Copy the definitions of topics and groups from other brokers
     Import(import::Import),

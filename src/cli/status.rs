@@ -1,10 +1,11 @@
-//! `ringmq status` shows each broker's traffic and disk use.
+//! `ringmq status` shows each broker's traffic and disk use, and the members of replica sets.
 
 use super::broker_stats::BrokerStats;
 use super::cluster::{Cluster, Node};
 use super::failure::Outcome;
 use super::remote::Remote;
-use super::{position, table};
+use super::replica_set::{self, ReplicaSet, Survey};
+use super::{output, position, table};
 use crate::wire::bodies::BrokerData;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -36,26 +37,51 @@ pub struct Status {
 impl Status {
     pub fn run(self) -> Outcome {
         let (mut rows, mut outcome) = (Vec::new(), Ok(()));
-        for (node, broker_stats) in of_each_broker(&mut self.remote.connect()?)? {
-            rows.push(row(&node, broker_stats.as_ref().ok()));
+        let (cluster, mut sets) = (&mut self.remote.connect()?, Vec::new());
+        for broker in cluster.listed()? {
+            let (node, broker_stats) = of_broker(cluster, &broker);
+            let mut row = row(&node, broker_stats.as_ref().ok());
+            if let Some(survey) = survey_of(cluster, &broker, broker_stats.as_ref().ok()) {
+                row["members"] = survey.rows(&node.name).into();
+                sets.push((node.name, survey));
+            }
+            rows.push(row);
             outcome = first_failure(outcome, broker_stats.map(drop));
         }
         self.remote.format.list(&rows, &COLUMNS)?;
+        for (name, survey) in sets.iter().filter(|_| !self.remote.format.json) {
+            table::section(&survey.rows(name), &replica_set::COLUMNS)?;
+            output::line("")?;
+            survey.print_remarks(name)?;
+        }
         outcome
     }
 }
 
+/// `None` if the broker is no replica set, or no member answers. The followers can tell why a
+/// leader has given no figures.
+fn survey_of(
+    cluster: &mut Cluster,
+    broker: &BrokerData,
+    broker_stats: Option<&BrokerStats>,
+) -> Option<Survey> {
+    let has_followers = broker.broker_addrs.len() > usize::from(broker.master().is_some());
+    if !broker_stats.map_or(has_followers, BrokerStats::is_ringmq) {
+        return None;
+    }
+    let set = ReplicaSet::of(cluster, broker).ok()??;
+    Some(Survey::take(&cluster.dialer, &set.status))
+}
+
 /// A broker without a master has no address.
-pub fn of_each_broker(cluster: &mut Cluster) -> Outcome<Vec<(Node, Outcome<BrokerStats>)>> {
-    let listed = cluster.listed()?.into_iter();
-    let ask = |broker: BrokerData| match Node::master_of(&broker) {
+pub fn of_broker(cluster: &mut Cluster, broker: &BrokerData) -> (Node, Outcome<BrokerStats>) {
+    match Node::master_of(broker) {
         Ok(node) => (node.clone(), BrokerStats::of(cluster, &node)),
         Err(failure) => {
-            let (name, cluster) = (broker.broker_name, broker.cluster);
+            let (name, cluster) = (broker.broker_name.clone(), broker.cluster.clone());
             (Node { name, cluster, address: String::new() }, Err(failure))
         }
-    };
-    Ok(listed.map(ask).collect())
+    }
 }
 
 /// Keeps the first failure for the exit code, and prints any later one at once.

@@ -15,7 +15,7 @@ pub use broker_conf::StorePaths;
 pub use secret_file::read_secret;
 pub use sources::{Loaded, Setting, SettingFlags};
 pub use text::decode_text;
-pub use values::{Advertise, NameServers, Peers, duration, switch};
+pub use values::{Advertise, NameServers, Peers, duration, join_host_port, switch};
 
 use crate::model::DelayLevels;
 use clap::builder::ArgPredicate;
@@ -25,6 +25,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 const DEFAULT_DATA_DIR: &str = "./ringmq-data";
+pub const DEFAULT_PEER_PORT: u16 = 10912;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Ack {
@@ -240,7 +241,7 @@ pub struct ServeConfig {
     pub node_id: Option<u8>,
 
     /// Port for the other members of a replica set; it is opened only with --peers
-    #[arg(long, default_value = "10912", value_name = "PORT",
+    #[arg(long, default_value_t = DEFAULT_PEER_PORT, value_name = "PORT",
           value_parser = clap::value_parser!(u16).range(1..))]
     pub peer_port: u16,
 

@@ -91,6 +91,11 @@ pub struct Advertise {
     pub port: Option<u16>,
 }
 
+/// Puts an IPv6 address in brackets.
+pub fn join_host_port(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
 impl FromStr for Advertise {
     type Err = String;
 

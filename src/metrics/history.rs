@@ -15,6 +15,7 @@ pub struct Totals {
     pub stages: [Distribution; Stage::ALL.len()],
     pub sends: Distribution,
     pub stalls: Distribution,
+    pub commits: Distribution,
     pub messages_in: u64,
     pub messages_out: u64,
 }
@@ -24,6 +25,7 @@ impl Totals {
         self.stages.iter_mut().zip(&core.stages).for_each(|(sum, stage)| sum.add(stage));
         self.sends.add(&core.sends);
         self.stalls.add(&core.stalls);
+        self.commits.add(&core.commits);
         self.messages_in += core.messages_in.get();
         self.messages_out += core.messages_out.get();
     }
@@ -55,8 +57,9 @@ impl Sample {
         let rate = |count: u64| (count as f64 / length.as_secs_f64() * 10.0).round() / 10.0;
         Self {
             time,
-            in_per_second: rate(later.messages_in - earlier.messages_in),
-            out_per_second: rate(later.messages_out - earlier.messages_out),
+            // The counts start again when a member of a replica set reopens its store.
+            in_per_second: rate(later.messages_in.saturating_sub(earlier.messages_in)),
+            out_per_second: rate(later.messages_out.saturating_sub(earlier.messages_out)),
             micros: stages.into_iter().chain(others).filter_map(summarize).collect(),
         }
     }

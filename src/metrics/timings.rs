@@ -13,18 +13,21 @@ pub enum Stage {
     Write,
     /// The disk makes the frame durable. With `--ack written` this follows the reply.
     Sync,
+    /// From the end of the leader's own write until a majority of its replica set has the frame.
+    Replicate,
     /// From when the frame is stored until the reply is queued for the socket.
     Reply,
 }
 
 impl Stage {
-    pub const ALL: [Self; 4] = [Self::Wait, Self::Write, Self::Sync, Self::Reply];
+    pub const ALL: [Self; 5] = [Self::Wait, Self::Write, Self::Sync, Self::Replicate, Self::Reply];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Wait => "wait",
             Self::Write => "write",
             Self::Sync => "sync",
+            Self::Replicate => "replicate",
             Self::Reply => "reply",
         }
     }
@@ -37,6 +40,9 @@ pub struct SendTimes {
     pub frame_started: Duration,
     /// `None` if the write did not sync.
     pub sync_started: Option<Duration>,
+    /// When the leader's own write ended. `None` on a lone broker, where that is `stored`.
+    pub written: Option<Duration>,
+    /// When the frame was committed.
     pub stored: Duration,
 }
 
@@ -48,6 +54,10 @@ pub struct CoreMetrics {
     pub(super) sends: Histogram,
     /// How late the executor answered its probes.
     pub stalls: Histogram,
+    /// How long the frames of a replica set's leader took to commit.
+    pub(super) commits: Histogram,
+    /// The uptime at which the executor answered its last probe.
+    probed_at_micros: SingleWriterCounter,
     pub(super) messages_in: SingleWriterCounter,
     pub(super) messages_out: SingleWriterCounter,
     pub(super) longest_send_micros: SingleWriterCounter,
@@ -60,8 +70,13 @@ impl CoreMetrics {
             self.stages[stage as usize].record(to.saturating_sub(from), sends);
         };
         record(Stage::Wait, times.read, times.frame_started);
-        record(Stage::Write, times.frame_started, times.sync_started.unwrap_or(times.stored));
-        times.sync_started.into_iter().for_each(|from| record(Stage::Sync, from, times.stored));
+        // The followers alone may make a majority, before the leader's write has ended.
+        let written = times.written.map_or(times.stored, |written| written.min(times.stored));
+        record(Stage::Write, times.frame_started, times.sync_started.unwrap_or(written));
+        times.sync_started.into_iter().for_each(|from| record(Stage::Sync, from, written));
+        if times.written.is_some() {
+            record(Stage::Replicate, written, times.stored);
+        }
         record(Stage::Reply, times.stored, replied);
         let took = replied.saturating_sub(times.read);
         self.sends.record(took, sends);
@@ -71,6 +86,22 @@ impl CoreMetrics {
     /// Records a sync that no send waits for.
     pub fn record_sync(&self, took: Duration) {
         self.stages[Stage::Sync as usize].record(took, 1);
+    }
+
+    /// Records how long a leader's frame took, from its start until a majority had synced it.
+    pub fn record_commit(&self, took: Duration) {
+        self.commits.record(took, 1);
+    }
+
+    /// Both times are uptimes.
+    pub fn record_probe(&self, due: Duration, answered: Duration) {
+        self.stalls.record(answered.saturating_sub(due), 1);
+        self.probed_at_micros.set(answered.as_micros() as u64);
+    }
+
+    /// The uptime at which the executor last answered a probe.
+    pub fn probed_at(&self) -> Duration {
+        Duration::from_micros(self.probed_at_micros.get())
     }
 
     /// The position up to which the log is synced. Only the commit core knows it.

@@ -49,7 +49,7 @@ pub(super) struct Adapters {
 
 impl Adapters {
     pub fn new(broker: Broker, serving: AdapterSettings, memory: &'static Memory) -> Self {
-        let AdapterSettings { addresses, tls, http_state, cluster, set: _ } = serving;
+        let AdapterSettings { addresses, tls, http_state, cluster, set } = serving;
         let (budget, shutdown) = (Rc::new(Budget::new(memory)), Rc::<Shutdown>::default());
         let grpc = Grpc::new(
             broker.clone(),
@@ -63,6 +63,7 @@ impl Adapters {
         let remoting = Remoting::new(
             broker.clone(),
             cluster,
+            set,
             addresses,
             tls,
             budget.clone(),

@@ -181,7 +181,9 @@ impl CommitDriver {
             let now = self.parts.clock.now();
             self.parts.committer.write_done(now);
             let stored = now.uptime;
-            self.deliver(|read| Some(SendTimes { read, frame_started, sync_started, stored }));
+            self.deliver(|read| {
+                Some(SendTimes { read, frame_started, sync_started, written: None, stored })
+            });
         }
     }
 

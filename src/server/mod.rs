@@ -136,8 +136,8 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     access::check_super_user(config, &opened.shards[0])?;
     let addresses = addresses(config, broker_address.port());
     let tls = tls::offer(config, operators_certificate, placement.memory)?;
-    let http_state =
-        HttpState::open(config, Metrics::new(placement.cores), &tls).map_err(ServeError::Thread)?;
+    let http_state = HttpState::open(config, Metrics::new(placement.cores), &tls, None)
+        .map_err(ServeError::Thread)?;
     let cluster =
         cluster::prepare(config, broker_settings, addresses.port, dialer, &mut descriptors)?;
     let serving = AdapterSettings { addresses, tls, http_state, cluster, set: None };

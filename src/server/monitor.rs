@@ -25,7 +25,7 @@ pub(super) async fn answer_probes(
 ) {
     let probes = Inbox::new(probes);
     while let Some(due) = probes.next().await {
-        core.stalls.record(clock.uptime().saturating_sub(due), 1);
+        core.record_probe(due, clock.uptime());
     }
 }
 

@@ -87,6 +87,8 @@ pub mod request {
     pub const RELEASE_HOLD: i32 = 21_021;
     pub const MARKED_DEAD_LETTERS: i32 = 21_022;
     pub const MARK_DEAD_LETTERS: i32 = 21_023;
+    pub const SET_STATUS: i32 = 21_030;
+    pub const CHANGE_SET: i32 = 21_031;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBILITY: i32 = 200_053;

@@ -86,6 +86,8 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     add(&[request(CONSUMER_STATUS)], &[(GROUP, "Get")]);
     add(&[BROKER_STATUS, BROKER_CONFIG, TRAFFIC, DRAIN_STATUS].map(request), &[CLUSTER_GET]);
     add(&[request(SET_DRAINING).field("draining", false)], &[(CLUSTER_GET.0, "Update")]);
+    add(&[request(SET_STATUS)], &[CLUSTER_GET]);
+    add(&[request(CHANGE_SET)], &[(CLUSTER_GET.0, "Update")]);
     add(&[PRODUCER_CONNECTIONS, ALL_PRODUCERS, ALL_PROGRESS].map(request), &[CLUSTER_GET]);
     add(&[ALL_TOPICS, TOPICS_OF_CLUSTER, ALL_TOPIC_CONFIGS].map(request), &[CLUSTER_LIST]);
     add(&[request(ALL_REQUEST_MODES)], &[CLUSTER_LIST]);
@@ -189,8 +191,9 @@ fn each_request_takes_its_rights_and_no_more() {
                 broker.admin.call(&request).unwrap().code()
             }
         };
-        let needs_name_server = [WIPE_WRITE_PERM, ADD_WRITE_PERM].contains(&request.code);
+        let needs_others =
+            [WIPE_WRITE_PERM, ADD_WRITE_PERM, SET_STATUS, CHANGE_SET].contains(&request.code);
         assert_ne!(code, NO_PERMISSION, "{request:?}");
-        assert_eq!(code == NOT_SUPPORTED, needs_name_server, "{request:?}");
+        assert_eq!(code == NOT_SUPPORTED, needs_others, "{request:?}");
     }
 }

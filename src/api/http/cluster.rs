@@ -59,7 +59,7 @@ fn figures(status: Incoming) -> Result<Value, ClientError> {
     }))
 }
 
-pub(super) async fn show(Request { broker, cluster, .. }: Request) -> Answer {
+pub(super) async fn show(Request { broker, cluster, state, .. }: Request) -> Answer {
     let (mut name_servers, mut brokers) = (Vec::new(), Vec::new());
     if let Some(cluster) = &cluster {
         name_servers.extend(cluster.registration_statuses().map(|(address, registration)| {
@@ -85,6 +85,7 @@ pub(super) async fn show(Request { broker, cluster, .. }: Request) -> Answer {
         "broker": broker.settings().broker_name,
         "name_servers": name_servers,
         "brokers": brokers,
+        "set": state.set_status().as_deref(),
     })))
 }
 

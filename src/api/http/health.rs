@@ -1,46 +1,86 @@
 //! `/healthz` and `/readyz`.
 
+use super::Http;
 use super::reply::{Answer, Content, Failure, TEXT};
-use crate::broker::{Broker, BrokerError};
+use crate::broker::BrokerError;
 use crate::cluster::Cluster;
+use crate::replica::{Phase, SetStatus};
 use crate::runtime;
 use crate::store::Refusal;
 use http::StatusCode;
 use std::time::Duration;
 
 const ANSWER_TIME: Duration = Duration::from_secs(5);
+/// Several times the longest pause between two probes of an executor.
+const RECENT_PROBE: Duration = Duration::from_secs(1);
+const PROBE_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
-async fn in_time<T>(check: impl Future<Output = Result<T, BrokerError>>, what: &str) -> Answer {
-    let cause = || format!("{what} has not answered for {} s", ANSWER_TIME.as_secs());
-    let outcome = runtime::within(ANSWER_TIME, check).await;
-    outcome.ok_or_else(|| Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause()))??;
+fn ok() -> Answer {
     Ok(Content { kind: TEXT, body: "ok\n".into() })
 }
 
-/// Checks that every core answers. It does not wait for the disk, since a restart would not cure a
-/// slow one.
-pub(super) async fn is_alive(broker: &Broker) -> Answer {
-    in_time(broker.is_disk_full(), "a core").await
+fn unavailable(cause: impl Into<String>) -> Failure {
+    Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause)
 }
 
-pub(super) async fn is_ready(
-    broker: &Broker,
-    cluster: Option<&Cluster>,
-    is_stopping: bool,
-) -> Answer {
-    if is_stopping {
-        return Err(BrokerError::Stopping.into());
+async fn in_time<T>(check: impl Future<Output = Result<T, BrokerError>>, what: &str) -> Answer {
+    let cause = || format!("{what} has not answered for {} s", ANSWER_TIME.as_secs());
+    runtime::within(ANSWER_TIME, check).await.ok_or_else(|| unavailable(cause()))??;
+    ok()
+}
+
+/// Anyone may ask, so this names no address.
+fn why_not_ready(status: &SetStatus) -> &'static str {
+    match status.phase {
+        _ if status.is_stopping => "this member is stopping",
+        Phase::Founding => "this member waits for the other founders of its replica set",
+        Phase::Joining => "this member waits to be admitted to its replica set",
+        Phase::Copying => "this member is copying the store of another",
+        Phase::Mending => "this member is mending its store from the others",
+        Phase::CatchingUp if status.leader.is_some() => "this member is catching up",
+        Phase::CatchingUp | Phase::Running => "the replica set has no leader",
     }
-    if cluster.is_some_and(Cluster::is_name_taken) {
-        let cause = "another broker has this one's name; give each its own --broker-name";
-        return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause));
-    }
-    let log_answers = async {
-        match broker.wait_for_all_appends().await {
-            // A full disk counts as ready, since consumers must still get through to drain it.
-            Err(BrokerError::Refused(Refusal::DiskFull)) => Ok(()),
-            other => other,
+}
+
+impl Http {
+    /// Checks that every core answers. It waits neither for the disk nor for other members, since
+    /// a restart would cure neither.
+    pub(super) async fn is_alive(&self) -> Answer {
+        if self.state.set.is_none() {
+            return in_time(self.broker.is_disk_full(), "a core").await;
         }
-    };
-    in_time(log_answers, "the log").await
+        // A follower's shards take no questions, so the probes for stalls stand in for one.
+        let since = self.broker.now().uptime.saturating_sub(RECENT_PROBE);
+        let all_answer = async {
+            while self.state.metrics.cores.iter().any(|core| core.probed_at() < since) {
+                runtime::sleep(PROBE_CHECK_INTERVAL).await;
+            }
+            Ok(())
+        };
+        in_time(all_answer, "a core").await
+    }
+
+    pub(super) async fn is_ready(&self) -> Answer {
+        if self.shutdown.has_begun() {
+            return Err(BrokerError::Stopping.into());
+        }
+        if self.cluster.as_ref().is_some_and(Cluster::is_name_taken) {
+            let cause = "another broker has this one's name; give each its own --broker-name";
+            return Err(unavailable(cause));
+        }
+        match self.state.set_status() {
+            Some(status) if !status.is_ready() => return Err(unavailable(why_not_ready(&status))),
+            // It relays to the leader.
+            Some(status) if !status.is_leader() => return ok(),
+            _ => {}
+        }
+        let log_answers = async {
+            match self.broker.wait_for_all_appends().await {
+                // A full disk counts as ready, since consumers must still get through to drain it.
+                Err(BrokerError::Refused(Refusal::DiskFull)) => Ok(()),
+                other => other,
+            }
+        };
+        in_time(log_answers, "the log").await
+    }
 }

@@ -14,6 +14,7 @@ mod prometheus;
 mod reply;
 mod request;
 pub mod routes;
+mod set;
 mod startup;
 mod topics;
 mod transport;
@@ -25,6 +26,7 @@ use crate::broker::Broker;
 use crate::cluster::Cluster;
 use crate::config::ServeConfig;
 use crate::metrics::Metrics;
+use crate::replica::SetHandle;
 use crate::runtime::Tls;
 use crate::store::Layout;
 use blocking_pool::BlockingPool;
@@ -37,6 +39,8 @@ pub struct HttpState {
     /// The names, besides `localhost`, that a request's `Host` may give.
     hosts: Vec<String>,
     pub metrics: Arc<Metrics>,
+    /// `None` for a lone broker.
+    set: Option<SetHandle>,
     layout: Layout,
     tls: Tls,
     blocking_pool: BlockingPool,
@@ -45,16 +49,25 @@ pub struct HttpState {
 }
 
 impl HttpState {
-    pub fn open(config: &ServeConfig, metrics: Metrics, tls: &Tls) -> io::Result<Arc<Self>> {
+    pub fn open(
+        config: &ServeConfig,
+        metrics: Metrics,
+        tls: &Tls,
+        set: Option<SetHandle>,
+    ) -> io::Result<Arc<Self>> {
         let given = config.http_hosts.iter().flat_map(|names| names.split(','));
         let mut hosts: Vec<_> = given.map(|name| name.trim().to_owned()).collect();
-        hosts.extend(config.advertise.iter().map(|advertise| advertise.host.clone()));
+        // A member without `--advertise` goes by its entry of `--peers`.
+        let peers = config.peers.iter().flat_map(|peers| &peers.0);
+        let addresses = config.advertise.iter().chain(&config.shared_address).chain(peers);
+        hosts.extend(addresses.map(|address| address.host.clone()));
         let (metrics, layout) = (Arc::new(metrics), Layout::new(&config.data_dir));
         hosts.push(rustix::system::uname().nodename().to_string_lossy().into());
         let (tls, blocking_pool) = (tls.for_protocol("http/1.1"), BlockingPool::start()?);
         Ok(Arc::new(Self {
             hosts,
             metrics,
+            set,
             layout,
             tls,
             blocking_pool,

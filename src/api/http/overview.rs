@@ -3,25 +3,35 @@
 use super::machine::Usage;
 use super::reply::{Answer, Content};
 use super::request::Request;
-use serde_json::json;
+use crate::broker::{Broker, BrokerError, BrokerResult};
+use serde_json::{Value, json};
 
-/// The parameter `after` is the time of the last sample that the caller has.
-pub(super) async fn show(Request { broker, state, query, .. }: Request) -> Answer {
-    let after = query.number("after")?.unwrap_or(0);
+/// The figures that a follower in a replica set does not have.
+async fn served(broker: &Broker) -> BrokerResult<Value> {
     let (topics, groups) = (broker.catalog().topics().len(), broker.catalog().groups().len());
-    let mut overview = json!({
-        "version": env!("CARGO_PKG_VERSION"),
-        "cluster": broker.settings().cluster,
-        "broker": broker.settings().broker_name,
-        "now": broker.now().wall,
-        "uptime_seconds": broker.now().uptime.as_secs(),
-        "cores": state.metrics.cores.len(),
+    Ok(json!({
         "topics": topics,
         "groups": groups,
         "timers": broker.waiting_timers().await?,
         "open_transactions": broker.open_transactions().await?,
         "is_disk_full": broker.is_disk_full().await?,
-    });
+    }))
+}
+
+/// The parameter `after` is the time of the last sample that the caller has.
+pub(super) async fn show(Request { broker, state, query, .. }: Request) -> Answer {
+    let after = query.number("after")?.unwrap_or(0);
+    let mut overview = match served(&broker).await {
+        Err(BrokerError::NotLeading) => json!({}),
+        other => other?,
+    };
+    overview["version"] = env!("CARGO_PKG_VERSION").into();
+    overview["cluster"] = json!(broker.settings().cluster);
+    overview["broker"] = json!(broker.settings().broker_name);
+    overview["now"] = broker.now().wall.into();
+    overview["uptime_seconds"] = broker.now().uptime.as_secs().into();
+    overview["cores"] = state.metrics.cores.len().into();
+    overview["set"] = json!(state.set_status().as_deref());
     let (metrics, layout) = (state.metrics.clone(), state.layout.clone());
     let finish = move || {
         overview["usage"] = json!(Usage::measure(&layout));

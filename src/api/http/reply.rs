@@ -73,11 +73,13 @@ fn count_as_unread(content: Content) -> Answer {
 pub(super) struct Failure {
     pub status: StatusCode,
     pub cause: String,
+    /// The `host:port` of the leader's HTTP port, if the request should go there.
+    pub leader_http: Option<String>,
 }
 
 impl Failure {
     pub fn new(status: StatusCode, cause: impl Into<String>) -> Self {
-        Self { status, cause: cause.into() }
+        Self { status, cause: cause.into(), leader_http: None }
     }
 
     pub fn busy() -> Self {
@@ -108,10 +110,10 @@ impl From<Denied> for Failure {
 }
 
 pub(super) fn respond(answer: Answer) -> Response<Full<Bytes>> {
-    let (status, Content { kind, body }) = match answer.and_then(count_as_unread) {
-        Ok(content) => (StatusCode::OK, content),
-        Err(Failure { status, cause }) => {
-            (status, Content { kind: TEXT, body: format!("{cause}\n").into() })
+    let (status, Content { kind, body }, leader_http) = match answer.and_then(count_as_unread) {
+        Ok(content) => (StatusCode::OK, content, None),
+        Err(Failure { status, cause, leader_http }) => {
+            (status, Content { kind: TEXT, body: format!("{cause}\n").into() }, leader_http)
         }
     };
     let mut response = Response::new(Full::new(body));
@@ -127,6 +129,9 @@ pub(super) fn respond(answer: Answer) -> Response<Full<Bytes>> {
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
     for (name, value) in ON_EVERY_RESPONSE.into_iter().chain(special) {
         headers.insert(name, HeaderValue::from_static(value));
+    }
+    if let Some(address) = leader_http.and_then(|address| HeaderValue::try_from(address).ok()) {
+        headers.insert("ringmq-leader", address);
     }
     response
 }

@@ -2,7 +2,7 @@
 
 use super::reply::{Answer, Content, Failure};
 use super::request::{Query, Request};
-use super::{Http, cluster, groups, guard, health, messages, overview, prometheus, topics};
+use super::{Http, cluster, groups, guard, messages, overview, prometheus, set, topics};
 use crate::broker::access::{Action, Principal, Resource, SignIns};
 use crate::broker::admin::inspect::READ;
 use crate::metrics::counters;
@@ -35,7 +35,14 @@ enum Serves {
     Health,
     Readiness,
     File { kind: &'static str, text: &'static str },
-    State(fn(Request) -> Pin<Box<dyn Future<Output = Answer>>>),
+    State(AnsweredBy, fn(Request) -> Pin<Box<dyn Future<Output = Answer>>>),
+}
+
+/// Which members of a replica set have the answer. A lone broker has all answers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum AnsweredBy {
+    Any,
+    Leader,
 }
 
 pub struct Route {
@@ -61,11 +68,11 @@ macro_rules! file {
 }
 
 macro_rules! state {
-    ($path:literal, $needs:ident, $function:path) => {
+    ($path:literal, $needs:ident, $by:ident, $function:path) => {
         Route {
             path: $path,
             needs: Needs::$needs,
-            serves: Serves::State(|request| Box::pin($function(request))),
+            serves: Serves::State(AnsweredBy::$by, |request| Box::pin($function(request))),
         }
     };
 }
@@ -73,16 +80,17 @@ macro_rules! state {
 pub static ROUTES: &[Route] = &[
     Route { path: "/healthz", needs: Needs::Nothing, serves: Serves::Health },
     Route { path: "/readyz", needs: Needs::Nothing, serves: Serves::Readiness },
-    state!("/metrics", Cluster, prometheus::scrape),
-    state!("/api/overview", Cluster, overview::show),
-    state!("/api/cluster", Cluster, cluster::show),
-    state!("/api/cluster/group", Group, cluster::lag),
-    state!("/api/topics", SigningIn, topics::list),
-    state!("/api/topic", Topic, topics::show),
-    state!("/api/groups", SigningIn, groups::list),
-    state!("/api/group", Group, groups::show),
-    state!("/api/queue", Topic, messages::browse),
-    state!("/api/stories", SigningIn, messages::inspect),
+    state!("/metrics", Cluster, Any, prometheus::scrape),
+    state!("/api/overview", Cluster, Any, overview::show),
+    state!("/api/cluster", Cluster, Any, cluster::show),
+    state!("/api/set", Cluster, Any, set::show),
+    state!("/api/cluster/group", Group, Any, cluster::lag),
+    state!("/api/topics", SigningIn, Leader, topics::list),
+    state!("/api/topic", Topic, Leader, topics::show),
+    state!("/api/groups", SigningIn, Leader, groups::list),
+    state!("/api/group", Group, Leader, groups::show),
+    state!("/api/queue", Topic, Leader, messages::browse),
+    state!("/api/stories", SigningIn, Leader, messages::inspect),
     file!("/", "index.html", "text/html"),
     file!("console.css", "text/css"),
     file!("icon.svg", "image/svg+xml"),
@@ -96,6 +104,7 @@ pub static ROUTES: &[Route] = &[
     file!("listing.js", "text/javascript"),
     file!("messages.js", "text/javascript"),
     file!("overview.js", "text/javascript"),
+    file!("set.js", "text/javascript"),
     file!("topics.js", "text/javascript"),
 ];
 
@@ -113,26 +122,32 @@ impl Http {
         self.broker.catch_up();
         let query = Query::parse(head.uri.query().unwrap_or(""));
         match route.serves {
-            Serves::Health => health::is_alive(&self.broker).await,
-            Serves::Readiness => {
-                health::is_ready(&self.broker, self.cluster.as_ref(), self.shutdown.has_begun())
-                    .await
-            }
+            Serves::Health => self.is_alive().await,
+            Serves::Readiness => self.is_ready().await,
             Serves::File { kind, text } => {
                 self.admit(head, peer, route.needs, &query).await?;
                 Ok(Content { kind, body: text.into() })
             }
-            Serves::State(handler) => {
+            Serves::State(answered_by, handler) => {
                 let caller = self.admit(head, peer, route.needs, &query).await?;
                 if Rc::strong_count(&self.requests) > REQUESTS_PER_CORE {
                     return Err(Failure::busy());
                 }
                 let _counted = self.requests.clone();
                 let (broker, state) = (self.broker.clone(), self.state.clone());
-                handler(Request { broker, cluster: self.cluster.clone(), state, caller, query })
-                    .await
+                let cluster = self.cluster.clone();
+                self.check_role(answered_by)?;
+                let answer = handler(Request { broker, cluster, state, caller, query }).await;
+                // The member may have stepped down meanwhile.
+                self.check_role(answered_by).and(answer)
             }
         }
+    }
+
+    fn check_role(&self, answered_by: AnsweredBy) -> Result<(), Failure> {
+        let is_elsewhere = answered_by == AnsweredBy::Leader && !self.broker.is_leading();
+        let set = self.state.set.as_ref().filter(|_| is_elsewhere);
+        set.map_or(Ok(()), |set| Err(set::not_leading(&set.status())))
     }
 
     /// Holds the request back if its address has often failed to sign in. Each request counts as a

@@ -279,6 +279,7 @@ impl Remoting {
         let request = || Request {
             broker: self.broker.clone(),
             cluster: self.cluster.clone(),
+            set: self.set.as_ref().map(|dialer| dialer.set().clone()),
             session: session.clone(),
             header: header.clone(),
             body: body.to_vec(),

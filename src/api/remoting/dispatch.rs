@@ -6,7 +6,8 @@ use super::request::Request;
 use super::response::Answer;
 use super::{
     assignment, clients, filters, groups, keys, locks, lookups, pop, progress, pull, relay,
-    replies, retention, routes, send, static_topics, status, timers, topics, transactions, users,
+    replies, retention, routes, send, set_admin, static_topics, status, timers, topics,
+    transactions, users,
 };
 use crate::broker::access::Action::{Create, Delete, Get, List, Pub, Sub, Update};
 use crate::wire::codes::request as code;
@@ -103,6 +104,8 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
         code::TRAFFIC => to!(status::traffic, Needs::Cluster(&[Get])),
         code::DRAIN_STATUS => to!(status::drain_status, Needs::Cluster(&[Get])),
         code::SET_DRAINING => to!(status::set_draining, Needs::Cluster(&[Update])),
+        code::SET_STATUS => to!(set_admin::status, Needs::Cluster(&[Get])),
+        code::CHANGE_SET => to!(set_admin::change, Needs::Cluster(&[Update])),
         code::GET_KEY => to!(keys::get, Needs::Key(&[Get, Create, Update, Delete])),
         code::PUT_KEY => to!(keys::put, Needs::Key(WRITE_CONFIG)),
         code::DELETE_KEY => to!(keys::delete, Needs::Key(&[Delete])),

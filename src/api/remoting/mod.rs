@@ -33,6 +33,7 @@ mod retention;
 mod routes;
 mod send;
 mod session;
+mod set_admin;
 mod static_topics;
 mod status;
 mod timers;
@@ -49,6 +50,7 @@ use super::addresses::Addresses;
 use super::budget::{Budget, ConnectionPermit, Pressure};
 use crate::broker::{Broker, ConnectionId};
 use crate::cluster::Cluster;
+use crate::peer::Dialer;
 use crate::runtime::{self, Socket, Stream, Tls, within};
 use crate::wire::header::Header;
 use futures_channel::oneshot;
@@ -72,6 +74,8 @@ static CONNECTIONS_MADE: AtomicU64 = AtomicU64::new(0);
 pub struct Remoting {
     broker: Broker,
     cluster: Option<Cluster>,
+    /// `None` for a lone broker.
+    set: Option<Dialer>,
     addresses: Addresses,
     tls: Tls,
     sessions: RefCell<FxHashMap<u64, Rc<Session>>>,
@@ -88,6 +92,7 @@ impl Remoting {
     pub fn new(
         broker: Broker,
         cluster: Option<Cluster>,
+        set: Option<Dialer>,
         addresses: Addresses,
         tls: Tls,
         budget: Rc<Budget>,
@@ -96,6 +101,7 @@ impl Remoting {
         Rc::new(Self {
             broker,
             cluster,
+            set,
             addresses,
             tls,
             sessions: RefCell::default(),

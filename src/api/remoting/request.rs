@@ -6,6 +6,7 @@ use crate::broker::Broker;
 use crate::broker::catalog::Topic;
 use crate::cluster::Cluster;
 use crate::model::LogPosition;
+use crate::replica::SetHandle;
 use crate::store::QueueKey;
 use crate::wire::codes::response as code;
 use crate::wire::header::Header;
@@ -38,6 +39,8 @@ pub(super) struct Request {
     pub broker: Broker,
     /// `None` without `--namesrv`.
     pub cluster: Option<Cluster>,
+    /// `None` for a lone broker.
+    pub set: Option<SetHandle>,
     pub session: Rc<Session>,
     pub header: Header,
     pub body: Vec<u8>,

@@ -1,4 +1,5 @@
-//! `ringmq cluster` shows, rebalances and drains the brokers of a cluster.
+//! `ringmq cluster` shows, rebalances and drains the brokers of a cluster, and manages the members
+//! of a replica set.
 
 mod apache;
 mod drain;
@@ -7,12 +8,14 @@ mod work;
 
 use super::failure::Outcome;
 use super::remote::Remote;
+use super::replica_set::{Change, Members};
 use super::static_topic::Rebalance;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   ringmq cluster status
+  ringmq cluster members
   ringmq cluster drain broker-a")]
 pub struct ClusterCommand {
     #[command(subcommand)]
@@ -48,6 +51,32 @@ Examples:
   ringmq cluster rebalance --dry-run
   ringmq cluster rebalance --topic orders")]
     Rebalance(Rebalance),
+    /// Show each member of a replica set, with its role, lag, version and disk
+    #[command(after_help = "\
+Examples:
+  ringmq cluster members --server 10.0.0.1
+  ringmq cluster members --broker broker-b --wait 10m --json")]
+    Members(Members),
+    /// Let a broker join a replica set, and wait until it votes
+    #[command(after_help = "\
+Start the newcomer on an empty folder, with itself and any members in --peers. This command may be
+interrupted and run again; the newcomer goes on joining.
+
+Examples:
+  ringmq cluster add 10.0.0.4 --server 10.0.0.1")]
+    Add(Change),
+    /// Take a member out of a replica set
+    #[command(after_help = "\
+It refuses a step that would leave no majority. To replace a member, add the new one first.
+
+Examples:
+  ringmq cluster remove 10.0.0.3 --server 10.0.0.1")]
+    Remove(Change),
+    /// Make a member the leader of its replica set
+    #[command(after_help = "\
+Examples:
+  ringmq cluster transfer 10.0.0.2 --server 10.0.0.1")]
+    Transfer(Change),
 }
 
 impl ClusterCommand {
@@ -57,6 +86,10 @@ impl ClusterCommand {
             Action::Status => status::show(cluster, format),
             Action::Drain(drain) => drain.run(cluster, format),
             Action::Rebalance(rebalance) => rebalance.run(cluster, format),
+            Action::Members(members) => members.run(cluster, format),
+            Action::Add(change) => change.add(cluster, format),
+            Action::Remove(change) => change.remove(cluster, format),
+            Action::Transfer(change) => change.transfer(cluster, format),
         }
     }
 }

@@ -26,7 +26,8 @@ const COLUMNS: [&str; 13] = [
 
 pub fn show(cluster: &mut Cluster, format: Format) -> Outcome {
     let (mut rows, mut outcome) = (Vec::new(), Ok(()));
-    for (node, broker_stats) in status::of_each_broker(cluster)? {
+    for broker in cluster.listed()? {
+        let (node, broker_stats) = status::of_broker(cluster, &broker);
         let mut row = status::row(&node, broker_stats.as_ref().ok());
         let held = broker_stats.and_then(|broker_stats| contents_of(cluster, &node, &broker_stats));
         for key in &COLUMNS[3..10] {

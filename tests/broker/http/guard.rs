@@ -50,14 +50,16 @@ fn every_route_takes_the_right_that_the_table_names() {
         let target = format!("{}?{PARAMETERS}", route.path);
         let ask = |header: &str| get(guarded.server.http, &target, &[header]);
         let is_open = matches!(route.path, "/healthz" | "/readyz");
+        // A lone broker has no replica set to show.
+        let allowed = if route.path == "/api/set" { 404 } else { 200 };
         for header in ["Accept: */*", "Authorization: Basic !"] {
             let reply = ask(header);
             assert_eq!(reply.status, if is_open { 200 } else { 401 }, "{target}");
             assert_eq!(reply.head.contains("www-authenticate: Basic"), !is_open);
         }
-        assert_eq!(ask(&signed_in("admin")).status, 200, "{target}");
+        assert_eq!(ask(&signed_in("admin")).status, allowed, "{target}");
         let needs = match route.path {
-            "/metrics" | "/api/overview" | "/api/cluster" => Needs::Cluster,
+            "/metrics" | "/api/overview" | "/api/cluster" | "/api/set" => Needs::Cluster,
             "/api/topic" | "/api/queue" | "/api/stories" => Needs::Topic,
             "/api/group" | "/api/cluster/group" => Needs::Group,
             "/api/topics" | "/api/groups" => Needs::SigningIn,
@@ -68,7 +70,7 @@ fn every_route_takes_the_right_that_the_table_names() {
             let may = needs == has || needs == Needs::SigningIn;
             assert_eq!(
                 ask(&signed_in(user)).status,
-                if may { 200 } else { 403 },
+                if may { allowed } else { 403 },
                 "{user} {target}"
             );
         }

@@ -16,10 +16,12 @@ export class Refusal extends Error {
   /**
    * @param {number} status
    * @param {string} cause
+   * @param {string | null} leader The `host:port` of the member that has the answer instead.
    */
-  constructor(status, cause) {
+  constructor(status, cause, leader) {
     super(cause);
     this.status = status;
+    this.leader = leader;
   }
 }
 
@@ -45,8 +47,9 @@ export async function get(path, parameters) {
   const response = await fetch(new URL(`api/${path}${queryOf(parameters)}`, base), {
     signal: AbortSignal.timeout(TIMEOUT_MILLIS),
   });
-  if (!response.ok) throw new Refusal(response.status, (await response.text()).trim());
-  return response.json();
+  if (response.ok) return response.json();
+  const cause = (await response.text()).trim();
+  throw new Refusal(response.status, cause, response.headers.get("ringmq-leader"));
 }
 
 /**

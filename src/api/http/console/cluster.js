@@ -1,18 +1,13 @@
 // The brokers that share this one's name servers, and a group's lag on each.
 
 import { get } from "./api.js";
-import { badge, card, h, heading, note, show, table, tiles } from "./elements.js";
+import { badge, card, consoleLink, h, heading, note, show, table, tiles } from "./elements.js";
 import { count, rate } from "./format.js";
+import { replicaSet } from "./set.js";
 
-/**
- * Links to the broker's own console, if it has one. The host comes from a name server, so it is
- * checked first.
- * @param {{name: string, console: {host: string, port: number} | null}} broker
- */
+/** @param {{name: string, console: {host: string, port: number} | null}} broker */
 function brokerLink({ name, console }) {
-  if (!console || !/^[\w.:-]+$/.test(console.host)) return name;
-  const host = console.host.includes(":") ? `[${console.host}]` : console.host;
-  return h("a", { href: `${location.protocol}//${host}:${console.port}/` }, name);
+  return console ? consoleLink(name, console.host, console.port) : name;
 }
 
 /** @param {any} broker */
@@ -68,8 +63,13 @@ export function cluster() {
   const content = h("div", {});
   async function refresh() {
     const all = await get("cluster", {});
-    const alone = card(null, note(`${all.broker} runs alone. With --namesrv it joins a cluster.`));
-    show(content, heading(all.cluster), ...(all.name_servers.length ? details(all) : [alone]));
+    const hint = "With --peers it has replicas, and with --namesrv it joins a cluster.";
+    const parts = [
+      ...(all.name_servers.length ? details(all) : []),
+      ...(all.set ? replicaSet(all.set) : []),
+    ];
+    const alone = card(null, note(`${all.broker} runs alone. ${hint}`));
+    show(content, heading(all.cluster), ...(parts.length ? parts : [alone]));
   }
   return { title: "Cluster", nodes: [content], refresh, every: 2000 };
 }

@@ -57,6 +57,19 @@ export const topicLink = (topic) => h("a", { href: address("topic", { topic }) }
 /** @param {string} group */
 export const groupLink = (group) => h("a", { href: address("group", { group }) }, group);
 
+/**
+ * Links to another broker's console. The host comes from another machine, so it is checked first.
+ * @param {string} text
+ * @param {string} host
+ * @param {number | string} port
+ * @param {string} [page] The part of the address from `#` on.
+ */
+export function consoleLink(text, host, port, page = "") {
+  if (!/^[\w.:-]+$/.test(host)) return text;
+  const bracketed = host.includes(":") ? `[${host}]` : host;
+  return h("a", { href: `${location.protocol}//${bracketed}:${port}/${page}` }, text);
+}
+
 /** @param {string} text */
 export const note = (text) => h("p", { class: "note" }, text);
 

@@ -2,6 +2,7 @@
 
 import { Refusal } from "./api.js";
 import { cluster } from "./cluster.js";
+import { consoleLink, show } from "./elements.js";
 import { deadLetters, group, groups } from "./groups.js";
 import { messages, queue } from "./messages.js";
 import { overview } from "./overview.js";
@@ -24,23 +25,35 @@ const problem = /** @type {HTMLElement} */ (document.querySelector("#problem"));
 /** @type {import("./api.js").View | null} */
 let current = null;
 
-/** @param {string} text */
-function report(text) {
-  problem.textContent = text;
-  problem.hidden = text === "";
+/** @param {unknown} error `null` if there is none. */
+function report(error) {
+  const isElsewhere = error instanceof Refusal && error.leader !== null;
+  show(problem, ...(error === null ? [] : explain(error)));
+  problem.hidden = error === null;
+  problem.className = isElsewhere ? "notice" : "banner";
+  // What the page still shows is empty, or from when this member led.
+  main.hidden = isElsewhere;
 }
 
 /** @param {unknown} error */
 function explain(error) {
-  if (error instanceof Refusal) return `The broker says: ${error.message}.`;
-  return `The broker does not answer, so what is shown may be old (${error}).`;
+  if (!(error instanceof Refusal)) {
+    return [`The broker does not answer, so what is shown may be old (${error}).`];
+  }
+  const [leader, host, port] = error.leader?.match(/^\[?(.*?)\]?:(\d+)$/) ?? [];
+  if (!leader) return [`The broker says: ${error.message}.`];
+  const link = consoleLink(leader, host, port, location.hash);
+  return ["This member does not lead its replica set. The leader has this page: ", link];
 }
 
 /** @param {import("./api.js").View} view */
 async function keepRefreshing(view) {
   do {
-    const errorText = await view.refresh().then(() => "", explain);
-    if (current === view) report(errorText);
+    const error = await view.refresh().then(
+      () => null,
+      (cause) => cause,
+    );
+    if (current === view) report(error);
     if (!view.every) return;
     do await new Promise((wake) => setTimeout(wake, view.every));
     while (document.hidden && current === view);
@@ -58,7 +71,7 @@ function open() {
   }
   current = makeView(parameters);
   document.title = `${current.title} · ringmq`;
-  report("");
+  report(null);
   main.replaceChildren(...current.nodes);
   keepRefreshing(current);
 }

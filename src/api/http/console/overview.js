@@ -4,6 +4,7 @@ import { address, get } from "./api.js";
 import { Chart, linear, logarithmic } from "./chart.js";
 import { h, heading, show, tiles } from "./elements.js";
 import { bytes, compact, count, micros, rate, span } from "./format.js";
+import { replicaSet } from "./set.js";
 
 /**
  * @typedef {object} Sample
@@ -23,8 +24,11 @@ const SAMPLES_KEPT = 600;
  */
 const timeOf = (name, rank) => (/** @type {Sample} */ sample) => sample.micros[name]?.[rank];
 
-/** @returns {Chart<Sample>[]} */
-function makeCharts() {
+/**
+ * @param {boolean} isMember
+ * @returns {Chart<Sample>[]}
+ */
+function makeCharts(isMember) {
   /** @typedef {import("./chart.js").Line<Sample>[]} Lines */
   /** @type {Lines} */
   const traffic = [
@@ -37,8 +41,9 @@ function makeCharts() {
     ["p99", timeOf("send", P99)],
     ["max", timeOf("send", MAXIMUM)],
   ];
+  const names = ["wait", "write", "sync", "reply", ...(isMember ? ["replicate"] : [])];
   /** @type {Lines} */
-  const stages = ["wait", "write", "sync", "reply"].map((stage) => [stage, timeOf(stage, P99)]);
+  const stages = names.map((stage) => [stage, timeOf(stage, P99)]);
   /** @type {Lines} */
   const stalls = [
     ["median", timeOf("stall", MEDIAN)],
@@ -95,7 +100,9 @@ export function overview(parameters) {
       const link = { href: address("", { minutes: it }), "aria-current": `${it === minutes}` };
       return h("a", link, `${it} min`);
     });
-  const [top, charts] = [h("div", {}), makeCharts()];
+  const [top, grid] = [h("div", {}), h("div", { class: "charts" })];
+  /** @type {Chart<Sample>[]} */
+  let charts = [];
   /** @type {Sample[]} */
   let samples = [];
   async function refresh() {
@@ -103,15 +110,23 @@ export function overview(parameters) {
     const broker = await get("overview", { after: samples.at(-1)?.time });
     samples = [...samples, ...broker.samples].filter((it) => it.time <= broker.now + 2000);
     samples = samples.slice(-SAMPLES_KEPT);
+    // A follower has no traffic of its own, and none of the leader's figures.
+    const isServing = "topics" in broker;
+    if (charts.length === 0) {
+      charts = makeCharts(broker.set !== null);
+      grid.append(...charts.map((chart) => chart.node));
+    }
+    grid.hidden = !isServing;
+    const range = isServing && h("span", { class: "choices" }, ...choices());
     show(
       top,
-      heading(broker.broker, describe(broker), h("span", { class: "choices" }, ...choices())),
+      heading(broker.broker, describe(broker), range),
       broker.is_disk_full && h("p", { class: "banner" }, "The disk is full, so sends are refused."),
-      figures(broker, samples.at(-1)),
+      isServing && figures(broker, samples.at(-1)),
+      ...(broker.set ? replicaSet(broker.set) : []),
     );
     const end = samples.at(-1)?.time ?? broker.now;
     for (const chart of charts) chart.update(samples, end - minutes * 60_000, end);
   }
-  const nodes = [top, h("div", { class: "charts" }, ...charts.map((chart) => chart.node))];
-  return { title: "Overview", nodes, refresh, every: 1000 };
+  return { title: "Overview", nodes: [top, grid], refresh, every: 1000 };
 }

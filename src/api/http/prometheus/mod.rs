@@ -2,20 +2,22 @@
 
 mod cap;
 mod exposition;
+mod replica;
 mod series;
 
 pub(super) use series::CounterCaps;
 
 use super::HttpState;
 use super::machine::Usage;
-use super::reply::{Answer, Content};
+use super::reply::{Answer, Content, Failure};
 use super::request::Request;
+use crate::broker::consume::pull::StoppedQueues;
 use crate::broker::membership::Role;
 use crate::broker::{Broker, BrokerResult};
 use crate::metrics::{Distribution, Metrics, Stage, counters};
 use exposition::{Exposition, Value};
 use series::{Key, Series};
-use std::sync::PoisonError;
+use std::sync::{Arc, PoisonError};
 
 pub(super) async fn scrape(Request { broker, cluster, state, .. }: Request) -> Answer {
     let settings = broker.settings();
@@ -24,7 +26,18 @@ pub(super) async fn scrape(Request { broker, cluster, state, .. }: Request) -> A
         ("node_type", "broker"),
         ("node_id", &settings.broker_name),
     ]);
-    write_broker(&mut out, &broker).await?;
+    let served = match Served::gather(&broker, &state).await {
+        // Only the leader of a replica set has these.
+        Err(_) if !broker.is_leading() => None,
+        other => Some(other?),
+    };
+    let set = state.set_status();
+    write_broker(&mut out, &broker);
+    let own_disk = set.as_ref().and_then(|set| set.member(&set.address)?.disk);
+    let is_full = served.as_ref().map(|it| it.is_disk_full).or(own_disk.map(|disk| disk.is_full));
+    if let Some(is_full) = is_full {
+        out.gauge("ringmq_disk_full", "1 while the disk has no room for sends").value(is_full);
+    }
     if let Some(cluster) = cluster {
         let family =
             out.gauge("ringmq_name_server_registered", "1 while the name server has this broker");
@@ -32,24 +45,62 @@ pub(super) async fn scrape(Request { broker, cluster, state, .. }: Request) -> A
             family.sample(&[("name_server", address)], registration.is_registered);
         }
     }
-    let members = broker.member_counts(Role::Consumer).await?;
-    let (all_stats, shared) = (broker.topic_stats(broker.all_topics().await).await?, state.clone());
-    let losses = broker.retention_losses().await?;
-    let choose = move || {
-        let mut counter_caps = shared.counter_caps.lock().unwrap_or_else(PoisonError::into_inner);
-        Series::of(&all_stats, &members, &losses, &mut counter_caps)
-    };
-    let mut series = state.blocking_pool.run(choose).await?;
-    series.lag_times = lag_times(&broker, &series.lags.named).await?;
-    let (stopped, shared) = (broker.all_stopped_queues().await?, state.clone());
+    let shared = state.clone();
     let finish = move || {
-        series.write(&mut out);
-        series::write_stopped_queues(&mut out, stopped);
-        write_timings(&mut out, &shared.metrics);
+        served.into_iter().for_each(|served| served.write(&mut out));
+        set.iter().for_each(|set| replica::write(&mut out, set, &shared.metrics));
+        write_timings(&mut out, &shared.metrics, set.is_some());
         write_process(&mut out, &shared);
         Content { kind: exposition::CONTENT_TYPE, body: out.finish().into() }
     };
     state.blocking_pool.run(finish).await
+}
+
+/// The figures that come from the shards' services.
+struct Served {
+    topics: usize,
+    groups: usize,
+    producers: usize,
+    is_disk_full: bool,
+    filter_disagreements: u64,
+    series: Series,
+    stopped: Vec<StoppedQueues>,
+}
+
+impl Served {
+    async fn gather(broker: &Broker, state: &Arc<HttpState>) -> Result<Self, Failure> {
+        let (topics, groups) = (broker.catalog().topics().len(), broker.catalog().groups().len());
+        let producers = broker.member_counts(Role::Producer).await?.iter().map(|it| it.1).sum();
+        let members = broker.member_counts(Role::Consumer).await?;
+        let all_stats = broker.topic_stats(broker.all_topics().await).await?;
+        let (losses, shared) = (broker.retention_losses().await?, state.clone());
+        let choose = move || {
+            let mut caps = shared.counter_caps.lock().unwrap_or_else(PoisonError::into_inner);
+            Series::of(&all_stats, &members, &losses, &mut caps)
+        };
+        let mut series = state.blocking_pool.run(choose).await?;
+        series.lag_times = lag_times(broker, &series.lags.named).await?;
+        Ok(Self {
+            topics,
+            groups,
+            producers,
+            is_disk_full: broker.is_disk_full().await?,
+            filter_disagreements: broker.filter_disagreements().await?,
+            series,
+            stopped: broker.all_stopped_queues().await?,
+        })
+    }
+
+    fn write(self, out: &mut Exposition) {
+        out.gauge("rocketmq_topic_number", "Topics").value(self.topics);
+        out.gauge("rocketmq_consumer_group_number", "Consumer groups").value(self.groups);
+        out.gauge("rocketmq_producer_connections", "Members of producer groups")
+            .value(self.producers);
+        out.counter("ringmq_filter_disagreements_total", "Members that joined with another filter")
+            .value(self.filter_disagreements);
+        self.series.write(out);
+        series::write_stopped_queues(out, self.stopped);
+    }
 }
 
 async fn lag_times(broker: &Broker, lags: &[(Key, [u64; 2])]) -> BrokerResult<Vec<(Key, u64)>> {
@@ -68,34 +119,24 @@ async fn lag_times(broker: &Broker, lags: &[(Key, [u64; 2])]) -> BrokerResult<Ve
     Ok(times)
 }
 
-async fn write_broker(out: &mut Exposition, broker: &Broker) -> BrokerResult<()> {
-    let (topics, groups) = (broker.catalog().topics().len(), broker.catalog().groups().len());
-    let producers: usize = broker.member_counts(Role::Producer).await?.iter().map(|it| it.1).sum();
+fn write_broker(out: &mut Exposition, broker: &Broker) {
     let started = broker.now().wall - broker.now().uptime.as_millis() as i64;
     out.gauge("ringmq_build_info", "The broker's version")
         .sample(&[("version", env!("CARGO_PKG_VERSION"))], 1u64);
     out.gauge("process_start_time_seconds", "When the broker started")
         .value(u64::try_from(started / 1000).unwrap_or(0));
-    out.gauge("rocketmq_topic_number", "Topics").value(topics);
-    out.gauge("rocketmq_consumer_group_number", "Consumer groups").value(groups);
-    out.gauge("rocketmq_producer_connections", "Members of producer groups").value(producers);
-    out.gauge("ringmq_disk_full", "1 while sends are refused for lack of space")
-        .value(broker.is_disk_full().await?);
-    out.counter("ringmq_filter_disagreements_total", "Members that joined with another filter")
-        .value(broker.filter_disagreements().await?);
     for counter in counters::ALL {
         out.counter(counter.name, counter.help).value(counter.get());
     }
-    Ok(())
 }
 
-fn write_timings(out: &mut Exposition, metrics: &Metrics) {
+fn write_timings(out: &mut Exposition, metrics: &Metrics, is_member: bool) {
     let totals = metrics.totals();
     out.histogram("ringmq_send_seconds", "From reading a send to queueing its reply")
         .value(&totals.sends);
     let stages =
         out.histogram("ringmq_send_stage_seconds", "The time that sends spent in each stage");
-    for stage in Stage::ALL {
+    for stage in Stage::ALL.into_iter().filter(|&it| is_member || it != Stage::Replicate) {
         stages.sample(&[("stage", stage.name())], &totals.stages[stage as usize]);
     }
     let stalls =
