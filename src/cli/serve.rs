@@ -14,6 +14,7 @@ Examples:
   ringmq serve
   ringmq serve --data-dir /var/lib/ringmq --retention 7d --retention-size 200GiB
   ringmq serve --listen 0.0.0.0 --access-control --admin-secret-file admin.secret
+  ringmq serve --listen 127.0.0.2 --data-dir two --peers 127.0.0.1,127.0.0.2,127.0.0.3
   ringmq serve --config conf/broker.conf")]
 pub struct Serve {
     #[command(flatten)]

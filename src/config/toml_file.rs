@@ -8,6 +8,8 @@ use toml::{Spanned, Value};
 
 /// The least Jaro-Winkler similarity at which a setting is suggested.
 const CLOSE_ENOUGH: f64 = 0.8;
+/// The settings whose flag takes a list with commas, and which may be written as an array.
+const LISTS: [&str; 3] = ["peers", "namesrv", "http-hosts"];
 
 pub(super) fn parse(path: &str, text: &str, names: &[&str]) -> Result<Contents, String> {
     let location = |at: usize| {
@@ -47,8 +49,12 @@ pub(super) fn parse(path: &str, text: &str, names: &[&str]) -> Result<Contents, 
                 _ => return Err(format!("{source}: {key} must be text, a number, true or false")),
             };
             check_encoding(&source, &text)?;
-            values.push(text.into());
+            values.push(text);
         }
+        if LISTS.contains(&name.as_str()) && values.len() > 1 {
+            values = vec![values.join(",")];
+        }
+        let values = values.into_iter().map(Into::into).collect();
         assignments.push(Assignment { name, values, source });
     }
     Ok(Contents { assignments, ..Contents::default() })

@@ -162,3 +162,13 @@ fn every_setting_is_in_the_manual() {
         assert!(manual.contains(&flag), "docs/reference/settings.md lacks {flag}");
     }
 }
+
+#[test]
+fn peers_are_a_list_or_a_string() {
+    for value in [r#"["127.0.0.1", "127.0.0.2:7000"]"#, r#""127.0.0.1,127.0.0.2:7000""#] {
+        let settings = config("ringmq.toml", format!("peers = {value}"), "", &[]).json();
+        assert_eq!(setting(&settings, "peers").0, "127.0.0.1,127.0.0.2:7000");
+    }
+    config("ringmq.toml", r#"peers = ["127.0.0.1", "a b"]"#, "", &[])
+        .fails(1, r#""a b" is no host or host:port"#);
+}

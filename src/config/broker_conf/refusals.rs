@@ -15,46 +15,59 @@ struct Refusal {
     reason: &'static str,
 }
 
-const NO_REPLICAS: &str = "it asks for copies on other brokers, and ringmq keeps one copy of each \
-                           message; if one is enough, remove the line and run one broker of this name";
+const USE_PEERS: &str = "ringmq does not use RocketMQ's replication, and would keep one copy of \
+                         each message; for a replica set, list its three brokers in --peers and \
+                         name their secret with --peer-secret-file, or else remove the line";
 
 const REFUSALS: &[Refusal] = &[
     Refusal {
-        keys: &["enableDLegerCommitLog", "enableControllerMode", "duplicationEnable"],
+        keys: &[
+            "enableDLegerCommitLog",
+            "enableControllerMode",
+            "duplicationEnable",
+            "allAckInSyncStateSet",
+        ],
         applies_to: is_on,
-        unless: None,
-        reason: NO_REPLICAS,
+        unless: Some("peers"),
+        reason: USE_PEERS,
+    },
+    Refusal {
+        keys: &["dLegerGroup", "dLegerPeers", "dLegerSelfId", "controllerAddr", "haMasterAddress"],
+        applies_to: |_| true,
+        unless: Some("peers"),
+        reason: USE_PEERS,
     },
     Refusal {
         keys: &["brokerRole"],
         applies_to: |role| normalized_key(role).contains("slave"),
-        unless: None,
-        reason: "ringmq cannot be a slave; use the master's file",
+        unless: Some("peers"),
+        reason: "ringmq cannot be a slave, since a replica set elects its leader; list its three \
+                 brokers in --peers, and name their secret with --peer-secret-file",
     },
     Refusal {
         keys: &["brokerRole"],
         applies_to: |role| normalized_key(role) == "syncmaster",
-        unless: None,
-        reason: NO_REPLICAS,
-    },
-    Refusal {
-        keys: &["allAckInSyncStateSet"],
-        applies_to: is_on,
-        unless: None,
-        reason: NO_REPLICAS,
+        unless: Some("peers"),
+        reason: USE_PEERS,
     },
     Refusal {
         keys: &["totalReplicas", "inSyncReplicas", "minInSyncReplicas"],
         applies_to: |count| !count.parse::<i64>().is_ok_and(|count| count <= 1),
-        unless: None,
-        reason: NO_REPLICAS,
+        unless: Some("peers"),
+        reason: USE_PEERS,
     },
     Refusal {
-        keys: &["brokerConfigPaths", "controllerDLegerPeers", "jRaftInitConf"],
+        keys: &["brokerConfigPaths"],
         applies_to: |_| true,
         unless: None,
-        reason: "this is the file of a broker container or a controller; \
-                 use the file of one broker",
+        reason: "this is the file of a broker container; use the file of one broker",
+    },
+    Refusal {
+        keys: &["controllerDLegerPeers", "jRaftInitConf"],
+        applies_to: |_| true,
+        unless: None,
+        reason: "this is the file of a controller, which ringmq does not need; use the file of \
+                 one broker, and list the brokers of its replica set in --peers",
     },
     Refusal {
         keys: &["brokerPermission"],

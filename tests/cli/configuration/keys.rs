@@ -91,17 +91,21 @@ fn tools_are_shown_the_delay_levels_and_check_backs_in_force() {
 
 #[test]
 fn a_key_whose_neglect_would_lose_misplace_or_expose_messages_is_refused() {
+    let peers = Some("--peers 127.0.0.1,127.0.0.2,127.0.0.3");
     let cases = [
-        ("enableDLegerCommitLog=true", "one copy", None),
-        ("enableControllerMode=TRUE", "one copy", None),
-        ("duplicationEnable=yes", "one copy", None),
-        ("brokerRole=SYNC_MASTER", "one copy", None),
-        ("allAckInSyncStateSet=true", "one copy", None),
-        ("totalReplicas=3", "one copy", None),
-        ("inSyncReplicas=2", "one copy", None),
-        ("minInSyncReplicas=2", "one copy", None),
+        ("dLegerPeers=n0-127.0.0.1:40911", "--peers", peers),
+        ("controllerAddr=127.0.0.1:9878", "--peers", peers),
+        ("brokerRole=SLAVE", "--peers", peers),
+        ("enableDLegerCommitLog=true", "--peers", peers),
+        ("enableControllerMode=TRUE", "--peers", peers),
+        ("duplicationEnable=yes", "--peers", peers),
+        ("brokerRole=SYNC_MASTER", "--peers", peers),
+        ("allAckInSyncStateSet=true", "--peers", peers),
+        ("totalReplicas=3", "--peers", peers),
+        ("inSyncReplicas=2", "--peers", peers),
+        ("minInSyncReplicas=2", "--peers", peers),
         ("brokerConfigPaths=a.conf:b.conf", "the file of one broker", None),
-        ("controllerDLegerPeers=n0-127.0.0.1:9878", "the file of one broker", None),
+        ("controllerDLegerPeers=n0-127.0.0.1:9878", "--peers", None),
         ("brokerPermission=4", "cluster drain", None),
         ("messageStorePlugIn=org.example.TieredStore", "tiered storage", None),
         ("socksProxyConfig={\"0.0.0.0/0\":{}}", "no proxy", None),
