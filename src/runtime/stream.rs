@@ -40,6 +40,10 @@ impl Tls {
         Self::new(config, self.is_enforced, self.memory)
     }
 
+    pub fn is_enforced(&self) -> bool {
+        self.is_enforced
+    }
+
     pub fn refuses(&self, stream: &Stream) -> bool {
         self.is_enforced && !stream.is_tls()
     }

@@ -54,6 +54,7 @@ impl Adapters {
         let grpc = Grpc::new(
             broker.clone(),
             cluster.clone(),
+            set.clone(),
             addresses.clone(),
             &tls,
             budget.clone(),

@@ -3,13 +3,14 @@
 use super::budget::ChargeKind;
 use super::call::Call;
 use super::connection::Connection;
+use super::leaderless::NO_LEADER;
 use super::status::{self, Answer};
 use super::stream::{Chunk, Input, Output};
 use super::{Grpc, membership, receipts, receive, routes, send, telemetry, transactions};
 use crate::runtime;
 use crate::wire::grpc::request::Request;
 use crate::wire::grpc::{
-    Code, GrpcCode, Method, ReceiveMessageRequest, Status, StatusResponse, framing, metadata,
+    GrpcCode, Method, ReceiveMessageRequest, Status, StatusResponse, framing, metadata,
 };
 use bytes::Bytes;
 use h2::RecvStream;
@@ -17,13 +18,10 @@ use h2::server::SendResponse;
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use std::rc::Rc;
-use std::time::Duration;
 
 /// The memory of a call's task and of its stream.
 const CALL_BYTES: usize = 4096;
 const HEADER_OVERHEAD_BYTES: usize = 64;
-/// How long a request may take to arrive, since its first part already holds memory.
-const REQUEST_TIME: Duration = Duration::from_secs(60);
 
 impl Grpc {
     pub(super) fn start_call(
@@ -47,6 +45,15 @@ impl Grpc {
         if self.shutdown.has_begun() {
             return output.end(GrpcCode::Unavailable, status::STOPPING);
         }
+        let is_taken = self.member.as_ref().is_none_or(|member| member.takes_calls_of(connection));
+        match method {
+            Method::Telemetry if connection.is_draining() => {
+                return output.end(GrpcCode::Unavailable, status::DRAINING);
+            }
+            Method::Telemetry if !is_taken => return output.end(GrpcCode::Unavailable, NO_LEADER),
+            _ if !is_taken && connection.is_draining() => return output.refuse_unserved(),
+            _ => {}
+        }
         let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
         let bytes = CALL_BYTES + headers.map(|bytes| bytes + HEADER_OVERHEAD_BYTES).sum::<usize>();
         let (grpc, connection) = (self.clone(), connection.clone());
@@ -57,12 +64,20 @@ impl Grpc {
         }
         let (charge, input) =
             (budget.charge(ChargeKind::Call, bytes), Input::new(body, method.most_bytes(), budget));
+        if !is_taken {
+            let held_for = call.connection.held_for.get();
+            return runtime::spawn(async move {
+                call.serve_without_leader(input, output, held_for).await;
+                drop(charge);
+            });
+        }
+        let open = (method != Method::Telemetry).then(|| call.connection.count_call());
         runtime::spawn(async move {
             match method {
                 Method::Telemetry => Box::pin(telemetry::serve(&call, input, output)).await,
                 _ => call.serve(input, output).await,
             }
-            drop(charge);
+            drop((open, charge));
         });
     }
 }
@@ -88,11 +103,7 @@ impl Call {
     }
 
     async fn serve(&self, mut input: Input, mut output: Output) {
-        let message = runtime::within(REQUEST_TIME, input.only()).await.unwrap_or_else(|| {
-            let cause = format!("the request did not arrive whole within {REQUEST_TIME:?}");
-            Err(Status::new(Code::BadRequest, cause))
-        });
-        let request = match message {
+        let request = match input.whole().await {
             Ok(message) => self.admit(message).await,
             Err(status) => Err(status),
         };
@@ -110,9 +121,13 @@ impl Call {
             Ok(other) => Box::pin(self.answer(other)).await,
             Err(status) => Err(status),
         };
+        self.finish(&mut output, answer);
+    }
+
+    pub(super) fn finish(&self, output: &mut Output, answer: Answer<Bytes>) {
         match answer {
             Ok(reply) => output.reply(reply),
-            Err(status) => self.fail(&mut output, status),
+            Err(status) => self.fail(output, status),
         }
     }
 
@@ -122,7 +137,17 @@ impl Call {
         receive::serve(self, request, output).await
     }
 
+    /// A change is answered once it is committed. An assignment or a failure involves no commit, and so
+    /// could come from the old state of a deposed leader.
     async fn answer(&self, request: Request) -> Answer<Bytes> {
+        let answer = self.handle(request).await;
+        if answer.is_err() || self.method == Method::QueryAssignment {
+            self.broker().confirm_leadership().await?;
+        }
+        answer
+    }
+
+    async fn handle(&self, request: Request) -> Answer<Bytes> {
         match request {
             Request::ChangeInvisibility(request) => {
                 encoded(receipts::change_invisibility(self, *request).await)
@@ -146,7 +171,7 @@ impl Call {
     }
 
     /// Checks the budget for a reply that can be far larger than its request.
-    fn if_room(&self, reply: Bytes) -> Answer<Bytes> {
+    pub(super) fn if_room(&self, reply: Bytes) -> Answer<Bytes> {
         self.connection.budget.check_room(ChargeKind::Reply, reply.len()).map(|()| reply)
     }
 

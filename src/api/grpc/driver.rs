@@ -3,10 +3,12 @@
 
 use super::Grpc;
 use super::budget::{Charge, ChargeKind};
-use super::connection::Connection;
+use super::connection::{Connection, Path};
 use super::stream::Chunk;
 use super::transport::{Transport, Turn};
+use crate::api::budget::ConnectionPermit;
 use crate::runtime::{self, Socket, Stream};
+use crate::wire::grpc::relayed::ACCEPTED;
 use futures_lite::FutureExt;
 use h2::RecvStream;
 use h2::server::SendResponse;
@@ -24,6 +26,8 @@ const RESETS_AT_ONCE: usize = 512;
 const PREFACE_TIME: Duration = Duration::from_secs(10);
 /// At a stop, the client has this long to read its last replies and close its end first.
 const LINGER_TIME: Duration = Duration::from_millis(250);
+/// The same for a connection that is drained while the broker goes on, so that nothing waits for it.
+const DRAIN_LINGER_TIME: Duration = Duration::from_secs(2);
 
 struct Driver<'a> {
     grpc: &'a Rc<Grpc>,
@@ -49,7 +53,8 @@ impl Driver<'_> {
             self.transport.reset();
             return Poll::Ready(Next::Close);
         }
-        if self.grpc.shutdown.has_begun() && !std::mem::replace(&mut self.has_sent_goaway, true) {
+        let must_go = self.grpc.shutdown.has_begun() || self.connection.is_draining();
+        if must_go && !std::mem::replace(&mut self.has_sent_goaway, true) {
             self.h2.graceful_shutdown();
         }
         while let Poll::Ready(next) = self.h2.poll_accept(context) {
@@ -67,6 +72,9 @@ impl Driver<'_> {
         if turn.read_bytes > 0 {
             self.connection.last_heard.set(self.grpc.broker.now().uptime);
             self.note_cancels();
+            if self.transport.is_asked_to_drain() {
+                self.connection.drain();
+            }
         }
         if turn.is_cut_short || !self.accepted.is_empty() {
             return Poll::Ready(Next::Work(turn));
@@ -98,8 +106,12 @@ impl Driver<'_> {
             };
             // Calls that waited for the rest of their request go first, so sends keep their order.
             futures_lite::future::yield_now().await;
-            for (request, respond) in self.accepted.drain(..) {
-                self.grpc.start_call(self.connection, request, respond);
+            if !self.accepted.is_empty() {
+                for (request, respond) in self.accepted.drain(..) {
+                    self.grpc.start_call(self.connection, request, respond);
+                }
+                self.connection.held_for.take();
+                self.is_lingering = false;
             }
             self.accepted.shrink_to(16);
             if turn.is_cut_short {
@@ -113,10 +125,8 @@ impl Grpc {
     async fn handshake<'a>(
         self: &'a Rc<Self>,
         connection: &'a Rc<Connection>,
-        socket: Socket,
+        transport: Transport,
     ) -> Option<Driver<'a>> {
-        let stream = Stream::accept(socket, &self.tls, PREFACE_TIME).await.ok()?;
-        let transport = Transport::new(stream, self.spares.clone());
         let handshake = h2::server::Builder::new()
             .max_concurrent_streams(STREAMS)
             .max_header_list_size(HEADER_BYTES)
@@ -136,21 +146,65 @@ impl Grpc {
         })
     }
 
-    /// Returns when the connection has closed and its calls have ended.
-    pub(super) async fn run_connection(
+    /// Gives up the start of a connection if that is closed, or the broker stops.
+    async fn unless_unwanted<T>(
+        &self,
+        connection: &Connection,
+        start: impl Future<Output = Option<T>>,
+    ) -> Option<T> {
+        let unwanted = async {
+            while !connection.is_closed() && !self.shutdown.has_begun() {
+                connection.wake_driver.wait().await;
+            }
+            None
+        };
+        start.or(unwanted).await
+    }
+
+    /// Serves a client that has dialled this broker, or relays it.
+    pub(super) async fn run_client(
         self: &Rc<Self>,
         connection: &Rc<Connection>,
         socket: Socket,
+        permit: &mut ConnectionPermit,
     ) {
-        let unwanted = async {
-            connection.wake_driver.wait().await;
-            None
+        let accept = async { Stream::accept(socket, &self.tls, PREFACE_TIME).await.ok() };
+        let Some(stream) = self.unless_unwanted(connection, accept).await else { return };
+        let stream = match &self.member {
+            // Boxed, or every connection's task would have room for it.
+            Some(member) => {
+                Box::pin(self.relay_if_needed(member, connection, stream, permit)).await
+            }
+            None => Some(stream),
         };
-        if let Some(mut driver) = self.handshake(connection, socket).or(unwanted).await
-            && driver.drive().await
-        {
-            driver.is_lingering = true;
-            runtime::within(LINGER_TIME, driver.drive()).await;
+        if let Some(stream) = stream {
+            connection.path.set(Path::Local);
+            self.run_connection(connection, Transport::new(stream, self.spares.clone(), false))
+                .await;
+        }
+    }
+
+    /// Serves a client that another member relays.
+    pub(super) async fn run_relayed(self: &Rc<Self>, connection: &Rc<Connection>, link: Stream) {
+        connection.path.set(Path::Local);
+        if link.write_all(&[ACCEPTED]).await.is_ok() {
+            self.run_connection(connection, Transport::new(link, self.spares.clone(), true)).await;
+        }
+    }
+
+    /// Returns when the connection has closed and its calls have ended.
+    async fn run_connection(self: &Rc<Self>, connection: &Rc<Connection>, transport: Transport) {
+        let handshake = self.handshake(connection, transport);
+        if let Some(mut driver) = self.unless_unwanted(connection, handshake).await {
+            while driver.drive().await {
+                driver.is_lingering = true;
+                let time = if self.shutdown.has_begun() { LINGER_TIME } else { DRAIN_LINGER_TIME };
+                let is_open = runtime::within(time, driver.drive()).await.unwrap_or(true);
+                // A call that crossed the GOAWAY may have begun meanwhile, and must get its answer.
+                if !is_open || driver.is_lingering || self.shutdown.has_begun() {
+                    break;
+                }
+            }
         }
         connection.mark_closed();
         self.forget_clients(connection, |_| true);

@@ -97,7 +97,8 @@ impl Call {
         {
             Box::pin(runtime::sleep(pause)).await;
             broker.catch_up();
-            if connection.is_closed() || self.grpc.shutdown.has_begun() {
+            if connection.is_closed() || connection.is_draining() || self.grpc.shutdown.has_begun()
+            {
                 return Err(BrokerError::Stopping.into());
             }
         }

@@ -4,6 +4,9 @@
 //! `driver` runs HTTP/2, and `dispatch` takes each call to its handler. The handlers turn
 //! gRPC's messages into the form that Remoting stores, so that either protocol can read the
 //! other's.
+//!
+//! On a member of a replica set, `relay` passes a connection's bytes to the leader, `member` follows
+//! the changes of leader, and `leaderless` answers while there is none.
 
 mod attempts;
 mod budget;
@@ -13,14 +16,19 @@ mod client_names;
 mod connection;
 mod dispatch;
 mod driver;
+mod endpoints;
 mod guard;
 mod inbound;
+mod leaderless;
+mod member;
 mod membership;
 mod mixed_cluster;
 mod namespaces;
 mod outbound;
+mod pipe;
 mod receipts;
 mod receive;
+mod relay;
 mod routes;
 mod send;
 mod settings;
@@ -42,13 +50,16 @@ use crate::broker::produce::send::Sent;
 use crate::broker::{Broker, BrokerResult, ConnectionId};
 use crate::cluster::Cluster;
 use crate::metrics::counters;
-use crate::runtime::{self, Socket, Tls, warn_rarely};
+use crate::peer::{Dialer, RelayHeader};
+use crate::replica::RoleChange;
+use crate::runtime::{self, DetachedStream, Socket, Tls, warn_rarely};
 use client::Client;
 use connection::Connection;
 use futures_channel::oneshot;
+use member::Member;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -59,6 +70,8 @@ const FIRST_NUMBER: u64 = 1 << 63;
 pub struct Grpc {
     broker: Broker,
     cluster: Option<Cluster>,
+    /// `None` for a lone broker.
+    member: Option<Member>,
     addresses: Addresses,
     tls: Tls,
     connections: RefCell<FxHashMap<u64, Rc<Connection>>>,
@@ -78,6 +91,7 @@ impl Grpc {
     pub fn new(
         broker: Broker,
         cluster: Option<Cluster>,
+        set: Option<Dialer>,
         addresses: Addresses,
         tls: &Tls,
         budget: Rc<Budget>,
@@ -86,6 +100,7 @@ impl Grpc {
         Rc::new(Self {
             broker,
             cluster,
+            member: set.map(Member::new),
             addresses,
             tls: tls.for_protocol("h2"),
             connections: RefCell::default(),
@@ -109,28 +124,87 @@ impl Grpc {
         let number = self.next_number.replace(self.next_number.get() + 1);
         ConnectionId { shard: self.broker.home(), number }
     }
+
+    /// Registers a new connection, unless there is no room for it or the broker is stopping.
+    fn open(
+        &self,
+        peer: SocketAddr,
+        local: SocketAddr,
+        permit: &mut ConnectionPermit,
+        bytes: usize,
+    ) -> Option<Rc<Connection>> {
+        self.broker.catch_up();
+        if !permit.memory.as_mut()?.grow_to(bytes) {
+            note_refusal();
+            return None;
+        }
+        if self.shutdown.has_begun() {
+            return None;
+        }
+        let connection = Rc::new(Connection::new(self, peer, local));
+        self.connections.borrow_mut().insert(connection.id.number, connection.clone());
+        Some(connection)
+    }
+
+    fn note_closed(&self, connection: &Connection, permit: ConnectionPermit) {
+        self.connections.borrow_mut().remove(&connection.id.number);
+        self.shutdown.note_connection_closed();
+        drop(permit);
+    }
+}
+
+fn note_refusal() {
+    counters::REFUSED_CONNECTIONS.add(1);
+    warn_rarely!("closing new gRPC connections: too many are open for the memory limit");
 }
 
 impl Adapter for Grpc {
     fn serve(self: Rc<Self>, stream: TcpStream, mut permit: ConnectionPermit) {
-        self.broker.catch_up();
-        let has_room =
-            permit.memory.as_mut().map(|memory| memory.grow_to(budget::CONNECTION_BYTES));
-        if has_room == Some(false) {
-            counters::REFUSED_CONNECTIONS.add(1);
-            warn_rarely!("closing new gRPC connections: too many are open for the memory limit");
-        }
-        let is_wanted = has_room == Some(true) && !self.shutdown.has_begun();
-        // It fails only if the client has gone already.
-        let connection = Connection::new(&self, &stream).ok().filter(|_| is_wanted);
-        let Some(connection) = connection.map(Rc::new) else { return };
-        self.connections.borrow_mut().insert(connection.id.number, connection.clone());
+        // These fail only if the client has gone already.
+        let (Ok(peer), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else { return };
+        let Some(connection) = self.open(peer, local, &mut permit, budget::CONNECTION_BYTES) else {
+            return;
+        };
         runtime::spawn(async move {
-            self.run_connection(&connection, Socket::adopt(stream)).await;
-            self.connections.borrow_mut().remove(&connection.id.number);
-            self.shutdown.note_connection_closed();
-            drop(permit);
+            self.run_client(&connection, Socket::adopt(stream), &mut permit).await;
+            self.note_closed(&connection, permit);
         });
+    }
+
+    fn serve_relayed(
+        self: Rc<Self>,
+        header: RelayHeader,
+        link: DetachedStream,
+        mut permit: ConnectionPermit,
+    ) {
+        if self.tls.is_enforced() && !header.is_tls {
+            return warn_rarely!(peer = %header.client, "refusing a cleartext client: --tls is enforced");
+        }
+        // The other member tries again, or tries the next leader.
+        if !self.member.as_ref().is_some_and(Member::is_leading) {
+            return;
+        }
+        let bytes =
+            budget::CONNECTION_BYTES + if link.is_tls() { runtime::TLS_SESSION_MEMORY } else { 0 };
+        let Some(connection) = self.open(header.client, header.dialled, &mut permit, bytes) else {
+            return;
+        };
+        runtime::spawn(async move {
+            self.run_relayed(&connection, link.attach()).await;
+            self.note_closed(&connection, permit);
+        });
+    }
+
+    fn on_role_change(self: Rc<Self>, change: RoleChange) {
+        self.change_role(change);
+    }
+
+    fn on_set_change(self: Rc<Self>) {
+        self.note_set_change();
+    }
+
+    fn has_requests_to_answer(&self) -> bool {
+        self.has_calls_to_answer()
     }
 
     fn on_tick(&self) {

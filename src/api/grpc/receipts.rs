@@ -98,6 +98,10 @@ pub(super) async fn ack(call: &Call, request: AckMessageRequest) -> Answer<AckMe
         entry.status = Some(outcome.map_or_else(Into::into, |()| Status::ok()));
     }
     let status = status::overall(entries.iter().filter_map(|entry| entry.status.as_ref()));
+    if status.code() != Code::Ok {
+        // A deposed leader does not know the handles that its successor has given out.
+        call.broker().confirm_leadership().await?;
+    }
     Ok(AckMessageResponse { status: Some(status), entries })
 }
 

@@ -127,12 +127,13 @@ impl<'a> PendingReceive<'a> {
         })
     }
 
-    /// A cancelled pop may have taken messages already, so its answer is still awaited.
+    /// The wait ends if the client cancels it, or its connection is drained. Such a pop may have taken
+    /// messages already, so its answer is still awaited.
     async fn pop(&self, hold: Duration, output: &mut Output) -> Answer<Vec<PoppedMessage>> {
         let (broker, request) = (self.call.broker(), PopRequest { hold, ..self.request.clone() });
         let mut pop = pin!(broker.pop_with(self.options, &self.topic, request));
         let cancelled = async {
-            output.cancelled().await;
+            output.cancelled().or(self.call.connection.drained()).await;
             broker.cancel_pop(
                 self.topic.id,
                 self.scope.group.clone(),
@@ -256,6 +257,11 @@ pub(super) async fn serve(
     let receipt = |message: PoppedMessage| message.receipt;
     let (mut messages, Encoded { reply, count, is_compressed }) = loop {
         let mut messages = poll.messages(output).await?;
+        // A deposed leader must not say that there is nothing, nor give out what another consumer may
+        // hold in order. Other messages would at worst come twice.
+        if messages.is_empty() || messages.iter().any(|message| message.is_ordered) {
+            call.broker().confirm_leadership().await?;
+        }
         let bytes = messages.iter().map(|it| it.record.len()).sum();
         let room = call.connection.budget.check_room(ChargeKind::Reply, bytes);
         if !messages.is_empty() && (room.is_err() || poll.is_abandoned(output).await) {

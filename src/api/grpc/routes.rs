@@ -2,6 +2,7 @@
 //! names, so in a cluster each broker's queues name that broker.
 
 use super::call::Call;
+use super::endpoints::{NAME_BYTES, endpoints_at};
 use super::status::{self, Answer};
 use crate::broker::BrokerError;
 use crate::broker::catalog::Topic;
@@ -10,12 +11,11 @@ use crate::cluster::{Cluster, host_of};
 use crate::model;
 use crate::wire::bodies::{PERM_READ, PERM_WRITE, QueueData, Route};
 use crate::wire::grpc::{
-    Address, AddressScheme, Assignment, Broker, Code, Endpoints, MessageQueue, MessageType,
-    Permission, QueryAssignmentRequest, QueryAssignmentResponse, QueryRouteRequest,
-    QueryRouteResponse, Resource, Status,
+    Assignment, Broker, Code, Endpoints, MessageQueue, MessageType, Permission,
+    QueryAssignmentRequest, QueryAssignmentResponse, QueryRouteRequest, QueryRouteResponse,
+    Resource, Status,
 };
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 /// The broker picks the queue of a send or a receive, so a client needs no more than some of
@@ -24,24 +24,12 @@ const LISTED_QUEUES: u32 = 1024;
 /// The most queues in an assignment, since a push consumer keeps a poll waiting for each.
 const ASSIGNED_QUEUES: u32 = 64;
 const ALL_QUEUES: i32 = -1;
-const ADDRESSES: usize = 8;
-const NAME_BYTES: usize = 255;
 
 /// One broker's queues of a topic.
 struct BrokerQueues {
     queues: QueueData,
     /// The fields that all of these queues have in common.
     queue: MessageQueue,
-}
-
-fn endpoints_at(host: &str, port: u16) -> Endpoints {
-    let scheme = match host.parse() {
-        Ok(IpAddr::V4(_)) => AddressScheme::Ipv4,
-        Ok(IpAddr::V6(_)) => AddressScheme::Ipv6,
-        Err(_) => AddressScheme::DomainName,
-    };
-    let addresses = vec![Address { host: host.into(), port: port.into() }];
-    Endpoints { scheme: scheme.into(), addresses }
 }
 
 fn static_topic(name: &str) -> Status {
@@ -57,25 +45,6 @@ impl Call {
         }
         Box::pin(broker.auto_create_topic(name, None)).await?;
         Ok(broker.catalog().topic(name)?)
-    }
-
-    /// Returns the endpoints that the client used, since they work through any proxy or port
-    /// mapping. In a cluster they may lead to another broker the next time, so this broker's
-    /// address is given.
-    fn own_endpoints(&self, asked: Option<Endpoints>) -> Answer<Endpoints> {
-        let is_alone = self.grpc.cluster.is_none();
-        let Some(asked) = asked.filter(|asked| is_alone && !asked.addresses.is_empty()) else {
-            let (local, advertised) = (self.connection.local, self.grpc.addresses.host.clone());
-            let host = advertised.unwrap_or_else(|| local.ip().to_string());
-            return Ok(endpoints_at(&host, local.port()));
-        };
-        let is_legal = |address: &Address| (1..=NAME_BYTES).contains(&address.host.len());
-        if asked.addresses.len() > ADDRESSES || !asked.addresses.iter().all(is_legal) {
-            let cause =
-                format!("endpoints holds at most {ADDRESSES} hosts, of 1 to {NAME_BYTES} bytes");
-            return Err(Status::new(Code::IllegalAccessPoint, cause));
-        }
-        Ok(asked)
     }
 
     /// The topic is created here only if no broker has it.

@@ -10,6 +10,7 @@ use crate::wire::grpc::{Code, FilterExpression, FilterType, Resource, Status};
 pub(super) type Answer<T> = Result<T, Status>;
 
 pub(super) const STOPPING: &str = "the broker is stopping";
+pub(super) const DRAINING: &str = "the replica set is changing; connect again";
 /// RocketMQ's limit, which leaves room for the prefix of the group's dead-letter topic.
 const GROUP_NAME_BYTES: usize = 120;
 const RESERVED_GROUP_PREFIX: &str = "CID_RMQ_SYS_";

@@ -15,12 +15,14 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const STATUS: HeaderName = HeaderName::from_static(metadata::STATUS);
 const STATUS_MESSAGE: HeaderName = HeaderName::from_static(metadata::STATUS_MESSAGE);
 /// The memory that h2 uses to keep track of a frame that waits to be written.
 const FRAME_OVERHEAD_BYTES: usize = 512;
+/// How long a request may take to arrive, since its first part already holds memory.
+const REQUEST_TIME: Duration = Duration::from_secs(60);
 
 pub(super) struct Input {
     stream: RecvStream,
@@ -74,7 +76,14 @@ impl Input {
     }
 
     /// Reads the request of a call that takes exactly one.
-    pub async fn only(&mut self) -> Result<Bytes, Status> {
+    pub async fn whole(&mut self) -> Result<Bytes, Status> {
+        runtime::within(REQUEST_TIME, self.only()).await.unwrap_or_else(|| {
+            let cause = format!("the request did not arrive whole within {REQUEST_TIME:?}");
+            Err(Status::new(Code::BadRequest, cause))
+        })
+    }
+
+    async fn only(&mut self) -> Result<Bytes, Status> {
         let wrong = || Status::new(Code::BadRequest, "this call takes exactly one request message");
         let message = self.next().await?.ok_or_else(wrong)?;
         self.next().await?.map_or(Ok(message), |_| Err(wrong()))
@@ -184,6 +193,11 @@ impl Output {
         let mut head = Response::new(());
         *head.status_mut() = status;
         let _ = self.respond.send_response(head, true);
+    }
+
+    /// Tells the client that nothing was done, so that its gRPC library may repeat the call unasked.
+    pub fn refuse_unserved(&mut self) {
+        self.respond.send_reset(h2::Reason::REFUSED_STREAM);
     }
 
     /// Resolves if the client cancels the call or disconnects. It must not be used after `begin`.

@@ -94,6 +94,9 @@ async fn serve_until_end(call: &Call, input: &mut Input, mut output: Output) {
         Ok(()) if call.grpc.shutdown.has_begun() => {
             output.end(GrpcCode::Unavailable, status::STOPPING)
         }
+        Ok(()) if call.connection.is_draining() => {
+            output.end(GrpcCode::Unavailable, status::DRAINING)
+        }
         Ok(()) => output.end(GrpcCode::Ok, ""),
         Err(status) => fail(call, output, status),
     }
@@ -109,7 +112,7 @@ async fn exchange_settings(
     let mut kept = call.connection.budget.charge(ChargeKind::Call, 0);
     loop {
         let ended = async {
-            telemetry.must_end.wait().await;
+            telemetry.must_end.wait().or(call.connection.drained()).await;
             Event::End
         };
         let repeated = async {

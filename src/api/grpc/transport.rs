@@ -3,6 +3,7 @@
 
 use crate::runtime::Stream;
 use crate::wire::grpc::cancels::CancelWatch;
+use crate::wire::grpc::relayed::FrameWatch;
 use std::cell::{Cell, RefCell};
 use std::io;
 use std::ops::Range;
@@ -23,6 +24,18 @@ pub(super) struct SpareBuffers {
     output: Cell<Vec<u8>>,
 }
 
+impl SpareBuffers {
+    pub fn take_input(&self) -> Vec<u8> {
+        let mut input = self.input.take();
+        input.resize(READ_BYTES_PER_TURN, 0);
+        input
+    }
+
+    pub fn return_input(&self, input: Vec<u8>) {
+        self.input.set(input);
+    }
+}
+
 struct Buffered {
     stream: Stream,
     spares: Rc<SpareBuffers>,
@@ -33,6 +46,8 @@ struct Buffered {
     turn: Turn,
     cancel_watch: CancelWatch,
     cancelled: Vec<u32>,
+    /// Only for a connection that another member relays.
+    frames: Option<FrameWatch>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,15 +65,15 @@ impl Buffered {
             self.turn.is_cut_short = true;
             return Poll::Pending;
         }
-        let mut input = self.spares.input.take();
-        input.resize(READ_BYTES_PER_TURN, 0);
+        let mut input = self.spares.take_input();
         let read = self.stream.poll_read(context, &mut input);
         if let Poll::Ready(Ok(count @ 1..)) = read {
             self.cancel_watch.read(&input[..count], &mut self.cancelled);
+            self.frames.iter_mut().for_each(|frames| frames.read(&input[..count]));
             (self.input, self.unread) = (input, 0..count);
             self.turn.read_bytes += count;
         } else {
-            self.spares.input.set(input);
+            self.spares.return_input(input);
         }
         read.map_ok(drop)
     }
@@ -84,7 +99,7 @@ impl Buffered {
 pub(super) struct Transport(Rc<RefCell<Buffered>>);
 
 impl Transport {
-    pub fn new(stream: Stream, spares: Rc<SpareBuffers>) -> Self {
+    pub fn new(stream: Stream, spares: Rc<SpareBuffers>, is_relayed: bool) -> Self {
         let (input, unread, output, written, turn, cancel_watch, cancelled) = Default::default();
         let buffered = Buffered {
             stream,
@@ -96,6 +111,7 @@ impl Transport {
             turn,
             cancel_watch,
             cancelled,
+            frames: is_relayed.then(FrameWatch::default),
         };
         Self(Rc::new(RefCell::new(buffered)))
     }
@@ -108,6 +124,11 @@ impl Transport {
     /// The streams that the client has cancelled since the last call.
     pub fn take_cancelled(&self) -> Vec<u32> {
         std::mem::take(&mut self.0.borrow_mut().cancelled)
+    }
+
+    /// Whether the member that relays this connection is stopping.
+    pub fn is_asked_to_drain(&self) -> bool {
+        self.0.borrow().frames.as_ref().is_some_and(FrameWatch::has_seen_drain)
     }
 
     pub fn reset(&self) {
@@ -139,7 +160,7 @@ impl AsyncRead for Transport {
             into.put_slice(&buffered.input[buffered.unread.start..][..count]);
             buffered.unread.start += count;
             if buffered.unread.is_empty() {
-                buffered.spares.input.set(std::mem::take(&mut buffered.input));
+                buffered.spares.return_input(std::mem::take(&mut buffered.input));
             }
         }
         Poll::Ready(Ok(()))

@@ -47,6 +47,10 @@ impl Pool {
 }
 
 impl Lease {
+    pub fn pool(&self) -> &'static Pool {
+        self.pool
+    }
+
     pub fn amount(&self) -> usize {
         self.amount
     }

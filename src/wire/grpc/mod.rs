@@ -9,6 +9,7 @@ pub mod framing;
 mod message;
 pub mod metadata;
 mod producing;
+pub mod relayed;
 pub mod request;
 mod routes;
 mod status;
