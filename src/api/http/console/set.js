@@ -56,7 +56,10 @@ export function replicaSet(set) {
   const own = set.members.find((/** @type {any} */ it) => it.address === set.address);
   /** @type {import("./elements.js").Column<any>[]} */
   const columns = [
-    { title: "Member", cell: (row) => (row === own ? `${row.address} (this one)` : memberLink(row)) },
+    {
+      title: "Member",
+      cell: (row) => (row === own ? `${row.address} (this one)` : memberLink(row)),
+    },
     { title: "Role", cell: (row) => row.role },
     { title: "State", cell: state },
     { title: "Version", cell: (row) => row.profile?.version ?? "" },
