@@ -45,6 +45,11 @@ pub trait Adapter {
         false
     }
 
+    /// Whether a member that is stopping should go on relaying, because a client still uses it.
+    fn has_clients(&self) -> bool {
+        false
+    }
+
     /// Takes no more requests. Each connection closes once its requests are answered.
     fn begin_stop(&self) {}
 

@@ -89,6 +89,11 @@ pub mod request {
     pub const MARK_DEAD_LETTERS: i32 = 21_023;
     pub const SET_STATUS: i32 = 21_030;
     pub const CHANGE_SET: i32 = 21_031;
+    /// These four pass only between the members of a replica set.
+    pub const LINK_HELLO: i32 = 21_900;
+    pub const LINK_REPEAT: i32 = 21_901;
+    pub const LINK_DONE: i32 = 21_902;
+    pub const LINK_END: i32 = 21_903;
     pub const POP: i32 = 200_050;
     pub const ACK: i32 = 200_051;
     pub const CHANGE_INVISIBILITY: i32 = 200_053;

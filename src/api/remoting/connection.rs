@@ -7,7 +7,7 @@ use super::pending_input::{PendingInput, Reservation, STEP_BYTES};
 use super::refusals::{handle_partial_frame, refuse, reject};
 use super::request::Request;
 use super::response::Response;
-use super::send;
+use super::send::{self, MissingTopic};
 use super::session::Session;
 use super::wait_for::WaitFor;
 use super::{Remoting, guard, replies};
@@ -33,11 +33,18 @@ const REQUEST_CREDIT: usize = 32 << 10;
 const POLL_OVERHEAD_BYTES: usize = 1024;
 
 /// `None` for a long poll, which is refused at once if there is no room for it.
-fn class_of(request_code: i32) -> Option<RequestClass> {
+pub(super) fn class_of(request_code: i32) -> Option<RequestClass> {
     if send::is_send(request_code) || replies::is_reply(request_code) {
         return Some(RequestClass::Sends);
     }
     (!dispatch::is_long_poll(request_code)).then_some(RequestClass::Others)
+}
+
+pub(super) fn credit_of(request_code: i32, frame_bytes: usize) -> usize {
+    // A consumer commits all its queues in one burst, and each commit waits for the disk.
+    let is_light = class_of(request_code) != Some(RequestClass::Others)
+        || request_code == request::COMMIT_OFFSET;
+    frame_bytes + if is_light { POLL_OVERHEAD_BYTES } else { REQUEST_CREDIT }
 }
 
 impl Remoting {
@@ -209,6 +216,8 @@ impl Remoting {
                 }
             };
             header.decode(frame.encoding, frame.header)?;
+            let (bytes, set) = (&input[..length], session.set.as_ref());
+            let must_relay = set.is_some_and(|set| set.must_relay(header.code));
             let (is_backlogged, class) = (session.is_backlogged(), class_of(header.code));
             let mut has_room =
                 !is_backlogged && class.is_none_or(|class| session.has_credit(class, length));
@@ -217,9 +226,12 @@ impl Remoting {
             let is_one_way = !header.is_response() && may_be_one_way(&header);
             if is_one_way {
                 session.admit_past_limit();
-                has_room &= !(class == Some(RequestClass::Sends) && self.broker.has_log_stalled());
+                let needs_log = class == Some(RequestClass::Sends) && !must_relay;
+                has_room &= !(needs_log && self.broker.has_log_stalled());
             }
-            if header.is_response() {
+            if set.is_some_and(|set| set.intercept(session, &header, bytes)) {
+                // It belongs to a link between members.
+            } else if header.is_response() {
                 session.client_requests.complete(&header, frame.body);
             } else if let Some(cause) = session.rejection.get() {
                 reject(session, &header, cause, input.len() == length);
@@ -236,6 +248,9 @@ impl Remoting {
                     budget::TOO_MANY_REQUESTS
                 };
                 refuse(session, &header, cause);
+            } else if must_relay {
+                session.encoding.set(frame.encoding);
+                self.relay(session, &header, bytes);
             } else if let Some(pause) = guard::sign_in_delay(
                 &self.broker,
                 (&session.sign_ins, session.peer.ip()),
@@ -249,10 +264,7 @@ impl Remoting {
                 session.stop_reading();
             } else {
                 session.encoding.set(frame.encoding);
-                if !send::is_send(header.code) {
-                    self.start_request(session, &header, frame.body, length, is_one_way);
-                } else if let Some(missing) =
-                    send::start(&self.broker, session, &header, frame.body, length, is_one_way)
+                if let Some(missing) = self.start(session, &header, (bytes, frame.body), is_one_way)
                 {
                     if reservation.hold_for(is_one_way, input.len()) {
                         reservation.needed = 0;
@@ -262,54 +274,62 @@ impl Remoting {
                 }
             }
             reservation.end_frame(length, has_room);
+            session.count_frame();
             *input = &input[length..];
         }
         *input = &[];
         Ok(WaitFor::Input)
     }
 
-    fn start_request(
-        &self,
+    /// Starts a request on this broker. Returns the topic to create first, if a send needs one.
+    #[inline]
+    pub(super) fn start(
+        self: &Rc<Self>,
         session: &Rc<Session>,
         header: &Header,
-        body: &[u8],
-        length: usize,
+        (frame, body): (&[u8], &[u8]),
         is_one_way: bool,
-    ) {
-        let request = || Request {
-            broker: self.broker.clone(),
-            cluster: self.cluster.clone(),
-            set: self.set.as_ref().map(|dialer| dialer.set().clone()),
-            session: session.clone(),
-            header: header.clone(),
-            body: body.to_vec(),
-        };
-        if replies::is_reply(header.code) {
-            return replies::start(request(), length, is_one_way);
+    ) -> Option<MissingTopic> {
+        if send::is_send(header.code) {
+            return send::start(&self.broker, session, header, body, frame.len(), is_one_way);
         }
-        let caller = Caller::of(header);
-        let Some((handler, kind)) = dispatch::handler(header.code) else {
-            let remark = format!("request code {} is not supported", header.code);
-            return Response::new(code::NOT_SUPPORTED, remark).send(session, caller);
+        let request = Request::new(self, session, header, body);
+        match replies::is_reply(header.code) {
+            true => replies::start(request, frame.len(), is_one_way),
+            false => self.start_request(request, frame),
+        }
+        None
+    }
+
+    fn start_request(self: &Rc<Self>, request: Request, frame: &[u8]) {
+        let (session, request_code) = (request.session.clone(), request.header.code);
+        let caller = Caller::of(&request.header);
+        let Some((handler, kind)) = dispatch::handler(request_code) else {
+            let remark = format!("request code {request_code} is not supported");
+            return Response::new(code::NOT_SUPPORTED, remark).send(&session, caller);
         };
-        // A consumer commits all its queues in one burst, and each commit waits for the disk.
-        let is_light = kind == RequestKind::LongPoll || header.code == request::COMMIT_OFFSET;
-        let bytes = length + if is_light { POLL_OVERHEAD_BYTES } else { REQUEST_CREDIT };
+        let bytes = credit_of(request_code, frame.len());
         match kind {
             RequestKind::Short => session.take_credit(RequestClass::Others, bytes),
             RequestKind::LongPoll if session.start_poll(bytes) => {}
-            RequestKind::LongPoll => {
-                return Response::new(code::BUSY, "too many polls are waiting on this core")
-                    .send(session, caller);
-            }
+            RequestKind::LongPoll => return Response::too_many_polls().send(&session, caller),
         }
-        let (answer, session) = (handler(request()), session.clone());
+        let end = move |session: &Session| match kind {
+            RequestKind::Short => session.return_credit(RequestClass::Others, bytes),
+            RequestKind::LongPoll => session.end_poll(bytes),
+        };
+        if let Some(set) = session.set.clone() {
+            let answer =
+                Box::pin(self.clone().answer_as_member(set, handler, request, frame.into()));
+            return runtime::spawn(async move {
+                answer.await;
+                end(&session);
+            });
+        }
+        let answer = handler(request);
         runtime::spawn(async move {
             answer.await.unwrap_or_else(|failure| failure).send(&session, caller);
-            match kind {
-                RequestKind::Short => session.return_credit(RequestClass::Others, bytes),
-                RequestKind::LongPoll => session.end_poll(bytes),
-            }
+            end(&session);
         });
     }
 }

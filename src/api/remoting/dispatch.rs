@@ -13,7 +13,7 @@ use crate::broker::access::Action::{Create, Delete, Get, List, Pub, Sub, Update}
 use crate::wire::codes::request as code;
 use std::pin::Pin;
 
-type Handler = fn(Request) -> Pin<Box<dyn Future<Output = Answer>>>;
+pub(super) type Handler = fn(Request) -> Pin<Box<dyn Future<Output = Answer>>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum RequestKind {

@@ -8,6 +8,7 @@ use super::Remoting;
 use super::client_requests::ClientRequests;
 use super::pending_input::PendingInput;
 use super::session::Session;
+use super::set::KeptHeartbeat;
 use crate::api::budget::ConnectionPermit;
 use crate::broker::{ConnectionId, Notice};
 use crate::runtime::{self, BusyWatch, DetachedStream, Inbox};
@@ -51,6 +52,7 @@ struct MovingConnection {
     encoding: Encoding,
     is_known_to_shards: bool,
     client_requests: ClientRequests,
+    heartbeat: Option<KeptHeartbeat>,
     stream: DetachedStream,
     pending_input: PendingInput,
     permit: ConnectionPermit,
@@ -75,7 +77,9 @@ impl HandoverSource {
     /// The next connections that send are moved, since they are likely to be busy ones. One with a
     /// long poll stays, because the move would have to wait for the poll.
     pub fn should_move(&self, session: &Session) -> bool {
-        let is_picked = self.moves_wanted.get() > 0 && session.only_sends();
+        let is_picked = self.moves_wanted.get() > 0
+            && session.only_sends()
+            && session.set.as_ref().is_none_or(|set| set.is_direct());
         self.moves_wanted.update(|moves| moves - usize::from(is_picked));
         is_picked
     }
@@ -124,6 +128,7 @@ impl Remoting {
             encoding: encoding.get(),
             is_known_to_shards: is_known_to_shards.get(),
             client_requests: session.client_requests,
+            heartbeat: session.set.map(|set| set.heartbeat.take()),
             stream,
             pending_input,
             permit,
@@ -142,6 +147,10 @@ impl Remoting {
                     session.encoding.set(moving.encoding);
                     session.is_known_to_shards.set(moving.is_known_to_shards);
                     session.client_requests.resume(moving.client_requests);
+                    if let Some((set, heartbeat)) = session.set.as_ref().zip(moving.heartbeat) {
+                        set.heartbeat.replace(heartbeat);
+                        self.review_relay(&session);
+                    }
                     runtime::spawn(self.clone().run_session(session, pending_input, permit));
                 }
             }

@@ -2,7 +2,7 @@
 //! codes and the broker's do not overlap.
 //!
 //! `connection` reads frames, `dispatch` finds each request's handler, and `session` writes the
-//! replies. Most other modules hold the handlers for one subject.
+//! replies. `set` relays requests between the members of a replica set. Most other modules hold the handlers for one subject.
 
 mod assignment;
 mod caller;
@@ -33,6 +33,7 @@ mod retention;
 mod routes;
 mod send;
 mod session;
+mod set;
 mod set_admin;
 mod static_topics;
 mod status;
@@ -50,14 +51,16 @@ use super::addresses::Addresses;
 use super::budget::{Budget, ConnectionPermit, Pressure};
 use crate::broker::{Broker, ConnectionId};
 use crate::cluster::Cluster;
-use crate::peer::Dialer;
-use crate::runtime::{self, Socket, Stream, Tls, within};
+use crate::peer::{Dialer, RelayHeader};
+use crate::replica::RoleChange;
+use crate::runtime::{self, DetachedStream, Socket, Stream, Tls, within};
 use crate::wire::header::Header;
 use futures_channel::oneshot;
 use handover::HandoverSource;
 use pending_input::PendingInput;
 use rustc_hash::FxHashMap;
 use session::{Rejection, Session};
+use set::{Member, SetConnection};
 use std::cell::{Cell, OnceCell, RefCell};
 use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
@@ -75,7 +78,7 @@ pub struct Remoting {
     broker: Broker,
     cluster: Option<Cluster>,
     /// `None` for a lone broker.
-    set: Option<Dialer>,
+    member: Option<Rc<Member>>,
     addresses: Addresses,
     tls: Tls,
     sessions: RefCell<FxHashMap<u64, Rc<Session>>>,
@@ -99,9 +102,9 @@ impl Remoting {
         shutdown: Rc<Shutdown>,
     ) -> Rc<Self> {
         Rc::new(Self {
+            member: set.map(|dialer| Member::new(broker.clone(), dialer, addresses.is_shared)),
             broker,
             cluster,
-            set,
             addresses,
             tls,
             sessions: RefCell::default(),
@@ -126,18 +129,21 @@ impl Remoting {
             true => Some(Rejection::Cleartext),
             false => (!has_room).then_some(Rejection::TooMany),
         };
-        let budget = self.budget.clone();
-        let session = Rc::new(Session::new(
-            id,
-            stream,
-            ends,
-            &self.addresses,
-            budget,
-            rejection,
-            &self.broker,
-        ));
-        self.sessions.borrow_mut().insert(id.number, session.clone());
+        let for_client = |it| SetConnection::for_client(it, stream.socket(), ends[0].port());
+        let (budget, set) = (self.budget.clone(), self.member.as_ref().map(for_client));
+        let session = Session::new(id, stream, ends, &self.addresses, budget, set, &self.broker);
+        session.rejection.set(rejection);
+        self.add_session(session)
+    }
+
+    fn add_session(&self, session: Session) -> Rc<Session> {
+        let session = Rc::new(session);
+        self.sessions.borrow_mut().insert(session.id.number, session.clone());
         session
+    }
+
+    fn new_connection_id(&self) -> ConnectionId {
+        ConnectionId { shard: self.broker.home(), number: CONNECTIONS_MADE.fetch_add(1, Relaxed) }
     }
 
     async fn run_session(
@@ -152,7 +158,11 @@ impl Remoting {
             drop(reading_ended.send(remoting.read_requests(&reader, pending_input).await))
         });
         session.write_replies().await;
-        let left_to_move = left_to_move.await.ok().flatten().filter(|_| !session.is_broken());
+        let may_move = |_: &_| !session.is_broken() && !session.has_lost_sends();
+        let left_to_move = left_to_move.await.ok().flatten().filter(may_move);
+        if let (Some(set), None) = (&session.set, &left_to_move) {
+            Box::pin(set.finish(&session)).await;
+        }
         let (id, is_known) = (session.id, session.is_known_to_shards.get());
         self.sessions.borrow_mut().remove(&id.number);
         let has_moved = match (left_to_move, Rc::try_unwrap(session)) {
@@ -200,8 +210,7 @@ impl Adapter for Remoting {
                 false => Box::pin(within(REJECTION_TIME, accept)).await.and_then(Result::ok),
             };
             if let Some(stream) = accepted.filter(|_| !remoting.shutdown.has_begun()) {
-                let number = CONNECTIONS_MADE.fetch_add(1, Relaxed);
-                let id = ConnectionId { shard: remoting.broker.home(), number };
+                let id = remoting.new_connection_id();
                 let session = remoting.open_session(id, stream, [local, peer], has_room);
                 let pending_input = PendingInput::new(&remoting.budget.memory.input);
                 remoting.run_session(session, pending_input, permit).await;
@@ -209,7 +218,33 @@ impl Adapter for Remoting {
         });
     }
 
+    fn serve_relayed(
+        self: Rc<Self>,
+        header: RelayHeader,
+        stream: DetachedStream,
+        permit: ConnectionPermit,
+    ) {
+        self.serve_link(header, stream, permit);
+    }
+
+    fn on_role_change(self: Rc<Self>, change: RoleChange) {
+        self.change_role(change);
+    }
+
+    fn on_set_change(self: Rc<Self>) {
+        self.note_set_change();
+    }
+
+    fn has_requests_to_answer(&self) -> bool {
+        self.has_taken_requests()
+    }
+
+    fn has_clients(&self) -> bool {
+        self.has_clients_to_wait_for()
+    }
+
     fn on_tick(&self) {
+        self.member.iter().for_each(|member| member.on_tick());
         if let Some(handover_source) = self.handover_source.get() {
             self.broker.catch_up();
             handover_source.on_tick(self.sessions.borrow().len(), self.broker.now().uptime);
@@ -230,6 +265,10 @@ impl Adapter for Remoting {
     fn close_silent_connections(&self, since: Duration) {
         let sessions = self.sessions.borrow();
         sessions.values().filter(|it| it.last_heard.get() <= since).for_each(|it| it.abort());
+        if self.member.is_some() {
+            sessions.values().flat_map(|it| &it.set).for_each(|connection| connection.review());
+            self.send_route_polls_to_followers();
+        }
     }
 
     fn begin_stop(&self) {

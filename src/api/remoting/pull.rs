@@ -20,7 +20,9 @@ pub(super) async fn pull(request: Request) -> Answer {
     // This comes before the subscription is checked, since a consumer may have sent that only to
     // the queue's leader.
     let logic_queue = request.logic_queue(&topic)?;
-    let flags: i32 = request.optional("sysFlag")?.unwrap_or(0);
+    // A second wait would outlast the client's patience, and the offset may have been passed since.
+    let ignored_flags = if request.is_repeat { MAY_BE_HELD | COMMITS_OFFSET } else { 0 };
+    let flags = request.optional::<i32>("sysFlag")?.unwrap_or(0) & !ignored_flags;
     let field = |name| request.header.field(name).unwrap_or("");
     let filter = if flags & HAS_SUBSCRIPTION != 0 {
         request.broker.filter(field("expressionType"), field("subscription"))?

@@ -81,6 +81,7 @@ pub(super) fn handle_partial_frame(
         }
     }
     reservation.end_frame(length, false);
+    session.count_frame();
     reservation.to_skip = length - std::mem::take(input).len();
     Ok(WaitFor::Input)
 }

@@ -21,7 +21,9 @@ pub(super) fn start(request: Request, frame_bytes: usize, is_one_way: bool) {
     let ticket = send::ticket(&request.session, caller, is_one_way, frame_bytes);
     request.session.take_credit(RequestClass::Sends, ticket.credit as usize);
     runtime::spawn(async move {
-        if let Err(failure) = send_reply(&request, ticket).await {
+        if let Err(failure) = send_reply(&request, ticket).await
+            && !request.session.has_lost_sends()
+        {
             failure.send(&request.session, caller);
             request.session.return_credit(RequestClass::Sends, ticket.credit as usize);
         }

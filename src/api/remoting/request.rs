@@ -1,5 +1,6 @@
 //! A request's fields, read with errors that name the field.
 
+use super::Remoting;
 use super::response::Response;
 use super::session::Session;
 use crate::broker::Broker;
@@ -44,9 +45,23 @@ pub(super) struct Request {
     pub session: Rc<Session>,
     pub header: Header,
     pub body: Vec<u8>,
+    /// An earlier leader of the replica set had taken it too, and may have held it for long.
+    pub is_repeat: bool,
 }
 
 impl Request {
+    pub fn new(remoting: &Remoting, session: &Rc<Session>, header: &Header, body: &[u8]) -> Self {
+        Self {
+            broker: remoting.broker.clone(),
+            cluster: remoting.cluster.clone(),
+            set: remoting.member.as_ref().map(|member| member.set().clone()),
+            session: session.clone(),
+            header: header.clone(),
+            body: body.to_vec(),
+            is_repeat: session.set.as_ref().is_some_and(|set| set.is_repeat.get()),
+        }
+    }
+
     pub fn text(&self, name: &str) -> Result<&str, Response> {
         self.header.field(name).ok_or_else(|| missing(name))
     }

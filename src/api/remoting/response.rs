@@ -48,6 +48,7 @@ pub(super) struct Response {
     remark: String,
     fields: Vec<(&'static str, Field)>,
     body: Vec<Bytes>,
+    is_from_deposed_leader: bool,
 }
 
 impl Response {
@@ -61,6 +62,19 @@ impl Response {
             remark: remark.as_ref().chars().take(REMARK_CHARS).collect(),
             ..Self::default()
         }
+    }
+
+    pub fn too_many_polls() -> Self {
+        Self::new(code::BUSY, "too many polls are waiting on this core")
+    }
+
+    pub fn is_success(&self) -> bool {
+        self.code == code::SUCCESS
+    }
+
+    /// If so, what the request was to change may still be stored.
+    pub fn is_from_deposed_leader(&self) -> bool {
+        self.is_from_deposed_leader
     }
 
     /// The JSON has no white space, which the Go client's parser relies on.
@@ -117,10 +131,13 @@ impl Response {
                 peer = %session.peer, code = self.code, error = ?self.remark,
                 "withholding an error that this client would take for an answer"
             );
-            if let Some(substitute) = Self::substitute_for(misreading) {
-                substitute.send(session, caller);
+            match Self::substitute_for(misreading) {
+                Some(substitute) => substitute.send(session, caller),
+                None => session.note_no_reply(caller),
             }
-        } else if caller.wants_reply {
+        } else if !caller.wants_reply {
+            session.note_no_reply(caller);
+        } else {
             session.queue(|out| {
                 let head = Head {
                     remark: &self.remark,
@@ -174,6 +191,9 @@ impl From<BrokerError> for Response {
             }
             E::NotFound(_) | E::ReadFailed(_) => code::ERROR,
         };
-        Self::new(code, error.to_string())
+        Self {
+            is_from_deposed_leader: error == E::NotLeading,
+            ..Self::new(code, error.to_string())
+        }
     }
 }

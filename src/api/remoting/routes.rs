@@ -12,7 +12,11 @@ use crate::wire::bodies::{BrokerData, ClusterInfo, MessageQueue, Route};
 
 impl Request {
     fn broker_data(&self) -> BrokerData {
-        own_broker_data(&self.broker, &self.session.broker_address)
+        let own = own_broker_data(&self.broker, &self.session.broker_address);
+        match self.session.set.as_ref().and_then(|set| set.broker_addresses()) {
+            Some(broker_addrs) => BrokerData { broker_addrs, ..own },
+            None => own,
+        }
     }
 
     pub fn message_queue(&self, topic: &str, queue_id: i32) -> MessageQueue {
@@ -34,7 +38,16 @@ impl Request {
     pub async fn route(&self, topic: &str) -> Result<Route, Response> {
         let Self { broker, session, .. } = self;
         let route = match &self.cluster {
-            Some(cluster) => cluster.route(broker, topic, &session.broker_address).await?,
+            Some(cluster) => {
+                let mut route = cluster.route(broker, topic, &session.broker_address).await?;
+                let own = self.broker_data();
+                let is_own = |it: &&mut BrokerData| it.broker_name == own.broker_name;
+                let listed = route.broker_datas.iter_mut().find(is_own);
+                if let Some(listed) = listed.filter(|_| !cluster.is_name_taken()) {
+                    *listed = own;
+                }
+                route
+            }
             None => {
                 let own = Listed::find(topic, &broker.catalog(), broker.settings());
                 with_own_part(Route::default(), own, self.broker_data())
@@ -64,7 +77,12 @@ pub(super) fn forwarded_response(answer: &Incoming, fields: &[&'static str]) -> 
 
 pub(super) async fn route(request: Request) -> Answer {
     let name = request.text("topic")?;
-    request.broker.auto_create_provided_topic(name).await?;
+    // Such a topic has its route before it exists, so a member that does not lead can give it too.
+    if request.session.set.as_ref().is_none_or(|set| set.is_served_by_leader()) {
+        let created = request.broker.auto_create_provided_topic(name).await;
+        created
+            .or_else(|error| if error == BrokerError::NotLeading { Ok(()) } else { Err(error) })?;
+    }
     Ok(Response::json(&request.route(name).await?))
 }
 

@@ -113,13 +113,16 @@ impl MissingTopic {
     /// Creates the topic. If that fails, it answers the send and returns the length of its frame,
     /// which the caller then skips.
     pub async fn create(self, broker: &Broker, session: &Session) -> usize {
-        session.take_credit(RequestClass::Sends, 0);
+        // The send itself has not been taken yet, so it is not lost if this member steps down.
+        session.take_credit(RequestClass::Others, 0);
         let created = broker.auto_create_topic(&self.name, self.asked_queues).await;
-        let skipped = created.err().map_or(0, |error| {
-            Response::from(error).send(session, self.caller);
-            self.frame_bytes
-        });
-        session.return_credit(RequestClass::Sends, 0);
+        let skipped =
+            created.err().filter(|it| *it != BrokerError::NotLeading).map_or(0, |error| {
+                Response::from(error).send(session, self.caller);
+                session.count_frame();
+                self.frame_bytes
+            });
+        session.return_credit(RequestClass::Others, 0);
         skipped
     }
 }
@@ -170,13 +173,14 @@ pub(super) fn start(
 
 impl Remoting {
     pub fn answer_send(&self, ticket: Ticket, outcome: BrokerResult<Sent>) {
-        let Some(session) = self.session(ticket.connection) else { return };
+        let session = self.session(ticket.connection);
+        let Some(session) = session.filter(|session| !session.has_lost_sends()) else { return };
         let caller = Caller::unpack(ticket.request);
         match outcome {
             Ok(sent) if caller.wants_reply => {
                 session.queue(|out| write_sent(out, &self.broker, &session, caller, &sent))
             }
-            Ok(_) => {}
+            Ok(_) => session.note_no_reply(caller),
             Err(error) => Response::from(error).send(&session, caller),
         }
         session.return_credit(RequestClass::Sends, ticket.credit as usize);

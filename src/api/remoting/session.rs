@@ -3,9 +3,11 @@
 //! A request holds credit until it is answered. A connection without room is not read, so TCP
 //! slows the client; only a request that has waited too long is refused, and never a one-way one.
 
+use super::caller::Caller;
 use super::client_requests::ClientRequests;
 use super::reply_buffer::ReplyBuffer;
-use crate::api::addresses::{Addresses, canonical};
+use super::set::SetConnection;
+use crate::api::addresses::{Addresses, canonical, host_and_port};
 use crate::api::budget::{self, Budget, Pressure, RequestClass, STUCK_TICKS};
 use crate::broker::access::SignIns;
 use crate::broker::admin::client_request::{ClientRequest, ClientResponse};
@@ -53,9 +55,11 @@ pub(super) struct Session {
     pub needs_ticks: Cell<bool>,
     pub client_requests: ClientRequests,
     pub sign_ins: SignIns,
+    /// `None` on a lone broker.
+    pub set: Option<Rc<SetConnection>>,
     budget: Rc<Budget>,
     credit: [Cell<usize>; 2],
-    in_flight: Cell<usize>,
+    in_flight: [Cell<usize>; 2],
     polls: Cell<usize>,
     is_reading: Cell<bool>,
     is_waiting_for_room: Cell<bool>,
@@ -71,33 +75,33 @@ impl Session {
         [local, peer]: [SocketAddr; 2],
         addresses: &Addresses,
         budget: Rc<Budget>,
-        rejection: Option<Rejection>,
+        set: Option<Rc<SetConnection>>,
         broker: &Broker,
     ) -> Self {
         let now = broker.now().uptime;
         let store_host = addresses.store_host(local);
         let host = addresses.host.clone().unwrap_or_else(|| store_host.ip().to_string());
-        let host = if host.contains(':') { format!("[{host}]") } else { host };
         Self {
             id,
             home: broker.home(),
             peer: canonical(peer),
             store_host,
-            broker_address: format!("{host}:{}", addresses.port),
+            broker_address: host_and_port(&host, addresses.port),
             socket,
             encoding: Cell::default(),
             opened: now,
             last_heard: Cell::new(now),
             is_known_to_shards: Cell::new(false),
             may_read: Signal::default(),
-            rejection: Cell::new(rejection),
+            rejection: Cell::new(None),
             needs_ticks: Cell::new(false),
             reply_buffer: ReplyBuffer::new(budget.clone()),
             client_requests: ClientRequests::default(),
             sign_ins: SignIns::default(),
+            set,
             budget,
             credit: Default::default(),
-            in_flight: Cell::new(0),
+            in_flight: Default::default(),
             polls: Cell::new(0),
             is_reading: Cell::new(true),
             is_waiting_for_room: Cell::new(false),
@@ -121,6 +125,7 @@ impl Session {
         self.is_reading.set(false);
         self.may_read.raise();
         self.may_write.raise();
+        self.set.iter().for_each(|set| set.review());
     }
 
     /// Closes the connection at once, and drops its replies.
@@ -141,6 +146,26 @@ impl Session {
         credit(RequestClass::Sends) > 0
             && credit(RequestClass::Others) == 0
             && self.polls.get() == 0
+    }
+
+    /// The number and the credit of the requests of this class that are in flight.
+    pub fn in_flight(&self, class: RequestClass) -> (usize, usize) {
+        (self.in_flight[class as usize].get(), self.credit[class as usize].get())
+    }
+
+    /// Whether its replica set has lost a leader that may have stored some of its sends.
+    pub fn has_lost_sends(&self) -> bool {
+        self.set.as_ref().is_some_and(|set| set.has_lost_sends())
+    }
+
+    /// For a request that ends without a reply.
+    pub fn note_no_reply(&self, caller: Caller) {
+        self.set.iter().for_each(|set| set.note_no_reply(self, caller));
+    }
+
+    /// For each frame that has been served, refused or skipped.
+    pub fn count_frame(&self) {
+        self.set.iter().for_each(|set| set.count_frame());
     }
 
     /// Whether it is too far behind with its replies to be read.
@@ -180,7 +205,7 @@ impl Session {
     }
 
     pub fn take_credit(&self, class: RequestClass, bytes: usize) {
-        self.in_flight.update(|count| count + 1);
+        self.in_flight[class as usize].update(|count| count + 1);
         self.credit[class as usize].update(|credit| credit + bytes);
         self.budget.take_credit(class, bytes);
     }
@@ -191,7 +216,7 @@ impl Session {
         }
         self.credit[class as usize].update(|credit| credit - bytes);
         self.budget.return_credit(class, bytes);
-        self.in_flight.update(|count| count - 1);
+        self.in_flight[class as usize].update(|count| count - 1);
         if !self.is_reading() {
             self.may_write.raise();
         }
@@ -261,7 +286,8 @@ impl Session {
 
     /// Returns when reading has stopped, and all is answered.
     pub async fn write_replies(&self) {
-        while self.is_reading() || self.in_flight.get() > 0 || self.reply_buffer.backlog() > 0 {
+        let has_requests = || self.in_flight.iter().any(|count| count.get() > 0);
+        while self.is_reading() || has_requests() || self.reply_buffer.backlog() > 0 {
             self.may_write.wait().await;
             let buffer = self.reply_buffer.take();
             let mut rest = &buffer[..];
@@ -278,6 +304,7 @@ impl Session {
                 }
             }
             self.reply_buffer.finish(buffer);
+            self.set.iter().for_each(|set| set.note_replies_written());
             if self.is_waiting_for_room.get() {
                 self.may_read.raise();
             }

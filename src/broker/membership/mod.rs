@@ -15,7 +15,7 @@ pub(super) use view::{GroupView, TopicView};
 
 use crate::broker::catalog::Subscriptions;
 use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId};
-use crate::model::{limits, names};
+use crate::model::{Tenure, limits, names};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -101,6 +101,9 @@ impl Consuming {
 #[derive(Clone, Debug)]
 pub struct Member {
     pub client: Client,
+    /// The connections of its earlier heartbeats, the newest first. A consumer sends them to every
+    /// member of a replica set, and each relays them. On a lone broker there are none.
+    pub other_connections: Vec<ConnectionId>,
     pub consuming: Consuming,
     pub last_heard: Duration,
     /// Of a gRPC producer, which has no group of its own: digests of the topics that it named at
@@ -109,6 +112,14 @@ pub struct Member {
 }
 
 impl Member {
+    fn connections(&self) -> impl Iterator<Item = ConnectionId> + use<'_> {
+        std::iter::once(self.client.connection).chain(self.other_connections.iter().copied())
+    }
+
+    fn has_connection(&self, connection: ConnectionId) -> bool {
+        self.connections().any(|own| own == connection)
+    }
+
     fn bytes(&self) -> usize {
         let subscriptions = self.consuming.subscriptions.iter();
         let bytes = subscriptions.map(|(topic, known)| 128 + topic.len() + known.expression.len());
@@ -129,10 +140,11 @@ impl Broker {
     ) -> BrokerResult<()> {
         names::check_group(group)?;
         client.key().check()?;
-        let key = (role, group.into());
+        let (key, is_in_set) = ((role, group.into()), self.tenure() != Tenure::default());
         self.ask(self.layout().shard_of_group(group), move |services, cx, reply| {
-            let member = Member { client, consuming, last_heard: cx.now.uptime, topic_digests };
-            services.membership.join(cx, key, member, reply);
+            let (other_connections, last_heard) = (Vec::new(), cx.now.uptime);
+            let member = Member { client, other_connections, consuming, last_heard, topic_digests };
+            services.membership.join(cx, key, member, is_in_set, reply);
         })
         .await
     }

@@ -23,7 +23,7 @@ pub struct Requester {
 impl Requester {
     /// The members that it may be.
     fn among(self, members: &[Member]) -> Vec<&Member> {
-        let own = members.iter().find(|member| member.client.connection == self.connection);
+        let own = members.iter().find(|member| member.has_connection(self.connection));
         let near = members.iter().filter(|member| member.client.address.ip() == self.ip);
         own.map_or_else(|| near.collect(), |own| vec![own])
     }

@@ -14,6 +14,8 @@ use std::time::Duration;
 const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 const EXPIRIES_PER_TICK: usize = 256;
 const BYTES_PER_SHARD: usize = 64 << 20;
+/// Enough for one through each member of the largest replica set.
+const OTHER_CONNECTIONS: usize = 7;
 /// After a restart, the members that were there before have this long to send a heartbeat. Clients
 /// send one every 30 s.
 const TIME_TO_RETURN: Duration = Duration::from_secs(45);
@@ -47,7 +49,14 @@ impl Service for Membership {
         match event {
             Event::GroupChanged(group) => self.review_group(cx, group),
             Event::ConnectionClosed(connection) => {
-                let theirs = self.members.keys_of(*connection).cloned().collect();
+                let mut theirs: Vec<_> = self.members.keys_of(*connection).cloned().collect();
+                theirs.retain(|key| {
+                    let stays = self.members.remove_connection(key, *connection);
+                    if let (true, (Role::Consumer, group)) = (stays, &key.0) {
+                        self.share_consumer(cx, *connection, group);
+                    }
+                    !stays
+                });
                 self.remove_members(cx, theirs);
             }
             _ => {}
@@ -100,7 +109,8 @@ impl Membership {
         &mut self,
         cx: &mut Context<'_>,
         key: GroupKey,
-        member: Member,
+        mut member: Member,
+        is_in_set: bool,
         reply: Reply<()>,
     ) {
         let old = self.members.group(&key).and_then(|all| all.get(&member.client.key()));
@@ -113,9 +123,13 @@ impl Membership {
             old.consuming.subscriptions.keys().eq(member.consuming.subscriptions.keys())
         });
         let connection = member.client.connection;
-        let old_connection = old.map(|old| old.client.connection);
-        let has_changed = old.is_none_or(|old| old.consuming != member.consuming)
-            || old_connection != Some(connection);
+        let has_changed = old
+            .is_none_or(|old| old.consuming != member.consuming || !old.has_connection(connection));
+        let old_connections = old.into_iter().flat_map(Member::connections);
+        let old_connections: Vec<_> = old_connections.filter(|&old| old != connection).collect();
+        if is_in_set {
+            member.other_connections.extend(old_connections.iter().take(OTHER_CONNECTIONS));
+        }
         let (role, group) = key.clone();
         if !member.consuming.is_broadcast() {
             self.note_disagreements(&group, &member);
@@ -133,7 +147,7 @@ impl Membership {
         let mut must_rebalance = !has_same_topics;
         if has_changed {
             self.share_consumer(cx, connection, &group);
-            if let Some(old) = old_connection.filter(|&old| old != connection) {
+            for old in old_connections {
                 self.share_consumer(cx, old, &group);
             }
             self.share_view(cx, &group);
@@ -195,7 +209,7 @@ impl Membership {
         let mut shrunk = BTreeSet::new();
         for key in keys {
             if let (Some(member), (Role::Consumer, group)) = (self.members.remove(&key), key.0) {
-                self.share_consumer(cx, member.client.connection, &group);
+                member.connections().for_each(|it| self.share_consumer(cx, it, &group));
                 shrunk.insert(group);
             }
         }

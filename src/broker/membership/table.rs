@@ -41,7 +41,7 @@ impl MemberTable {
         let key = (group.clone(), id.clone());
         self.remove(&key);
         self.bytes += member.bytes();
-        self.by_connection.insert((member.client.connection, key.clone()));
+        self.by_connection.extend(member.connections().map(|it| (it, key.clone())));
         self.by_client.insert((id.clone(), group.clone()));
         self.by_last_heard.insert((member.last_heard, key));
         self.groups.entry(group).or_default().insert(id, member);
@@ -55,10 +55,26 @@ impl MemberTable {
             self.groups.remove(group);
         }
         self.bytes -= member.bytes();
-        self.by_connection.remove(&(member.client.connection, key.clone()));
+        for connection in member.connections() {
+            self.by_connection.remove(&(connection, key.clone()));
+        }
         self.by_client.remove(&(id.clone(), group.clone()));
         self.by_last_heard.remove(&(member.last_heard, key.clone()));
         Some(member)
+    }
+
+    /// Returns whether the member has another connection, and so stays.
+    pub fn remove_connection(&mut self, key: &MemberKey, connection: ConnectionId) -> bool {
+        let member = self.groups.get_mut(&key.0).and_then(|members| members.get_mut(&key.1));
+        let Some(member) = member.filter(|it| !it.other_connections.is_empty()) else {
+            return false;
+        };
+        member.other_connections.retain(|&other| other != connection);
+        if member.client.connection == connection {
+            member.client.connection = member.other_connections.remove(0);
+        }
+        self.by_connection.remove(&(connection, key.clone()));
+        true
     }
 
     pub fn on_connection(&self, connection: ConnectionId, group: &GroupKey) -> Option<&Member> {

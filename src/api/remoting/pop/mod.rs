@@ -50,6 +50,7 @@ pub(super) async fn pop(request: Request) -> Answer {
     let field = |name| request.header.field(name).unwrap_or("");
     let is_ordered = request.optional("order")?.unwrap_or(false);
     let group: Arc<str> = request.text("consumerGroup")?.into();
+    let hold = request.optional::<i64>("pollTime")?.filter(|_| !request.is_repeat);
     let pop = PopRequest {
         connection: request.session.id,
         group: group.clone(),
@@ -59,9 +60,7 @@ pub(super) async fn pop(request: Request) -> Answer {
         },
         max_messages: request.required("maxMsgNums")?,
         invisible: Duration::from_millis(request.required("invisibleTime")?),
-        hold: Duration::from_millis(
-            request.optional::<i64>("pollTime")?.unwrap_or(0).max(0).cast_unsigned(),
-        ),
+        hold: Duration::from_millis(hold.unwrap_or(0).max(0).cast_unsigned()),
         filter: request.broker.filter(field("expType"), field("exp"))?,
         starts_at_newest: request.optional("initMode")? == Some(STARTS_AT_NEWEST),
         attempt: is_ordered.then(|| field("attemptId").into()),
