@@ -8,6 +8,7 @@ mod peers;
 mod ports;
 mod registrar;
 mod registration;
+mod standing;
 pub mod static_topics;
 mod view;
 mod watch;
@@ -15,6 +16,7 @@ mod watch;
 pub use name_server::RegistrationStatus;
 pub use peers::{Dialer, MOST_PEER_CONNECTIONS};
 pub use ports::Ports;
+pub use standing::SetSettings;
 pub use view::{host_of, own_broker_data, with_own_part};
 
 use crate::broker::{Broker, BrokerSettings};
@@ -56,6 +58,8 @@ pub struct ClusterSettings {
     pub port: u16,
     pub dialer: Dialer,
     pub most_peer_connections: usize,
+    /// `None` for a lone broker.
+    pub set: Option<SetSettings>,
 }
 
 #[derive(Clone)]

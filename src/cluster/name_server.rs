@@ -1,6 +1,7 @@
 //! What the executors share with the thread that registers with one name server.
 
 use super::lock;
+use super::standing::Standing;
 use crate::broker::catalog::Topic;
 use flume::{Receiver, Sender};
 use futures_channel::oneshot;
@@ -27,6 +28,8 @@ pub(super) struct AllTopics {
     pub topics: Arc<[Arc<Topic>]>,
     /// The permissions that any topic may show.
     pub offered_perms: u32,
+    /// It comes with the topics, so that a new leader never registers older ones.
+    pub standing: Option<Standing>,
 }
 
 /// The changes that the registrar has not yet read. A newer change replaces an older one, so this

@@ -6,8 +6,10 @@ use super::listing::{self, Listed};
 use super::name_server::{AllTopics, PendingUpdates, RegistrationStatus};
 use super::peers::Peer;
 use super::registration::{self, DataVersion, Identity};
+use super::standing::{self, Standing};
 use super::{Cluster, ClusterSettings, lock};
 use crate::client::{ClientError, Connection, Request};
+use crate::config::join_host_port;
 use crate::wire::bodies::{ClusterInfo, Route};
 use crate::wire::codes::{request as code, response};
 use std::collections::{BTreeMap, BTreeSet};
@@ -30,6 +32,8 @@ enum Problem {
     Unreachable(#[from] ClientError),
     #[error("the broker at {0:?} has this name already; give each broker its own --broker-name")]
     NameTaken(String),
+    #[error("this member of the replica set is joining or stopping, or waits for a leader")]
+    NoStanding,
 }
 
 struct Session {
@@ -48,6 +52,8 @@ struct Registrar<'a> {
     unsent: BTreeSet<Arc<str>>,
     offered_perms: u32,
     version: DataVersion,
+    /// `None` while this member of a replica set is not to be registered.
+    standing: Option<Standing>,
     session: Option<Session>,
     next_dial: Instant,
     last_registered: Instant,
@@ -64,6 +70,7 @@ pub(super) fn run(cluster: &Cluster, index: usize) {
         unsent: BTreeSet::new(),
         version: DataVersion { timestamp, counter: 0, state_version: 0 },
         offered_perms: u32::MAX,
+        standing: cluster.0.settings.set.is_none().then(Standing::default),
         session: None,
         next_dial: Instant::now(),
         last_registered: Instant::now(),
@@ -91,6 +98,12 @@ pub(super) fn run(cluster: &Cluster, index: usize) {
 /// The address to register. A broker that listens on all addresses uses the one from which it
 /// reaches the name server.
 fn own_address(settings: &ClusterSettings, towards_name_server: IpAddr) -> String {
+    if let Some(set) = settings.set.as_ref().filter(|set| !set.has_shared_address) {
+        let status = set.handle.status();
+        if let Some(own) = status.member(&status.address).and_then(|own| own.profile.as_ref()) {
+            return join_host_port(&own.host, own.broker_port);
+        }
+    }
     let ip = Some(settings.listen).filter(|ip| !ip.is_unspecified());
     let ip = ip.unwrap_or(towards_name_server).to_canonical();
     let host = settings.advertised_host.clone().unwrap_or_else(|| ip.to_string());
@@ -100,17 +113,20 @@ fn own_address(settings: &ClusterSettings, towards_name_server: IpAddr) -> Strin
             "registering as {ip}, which no other host reaches; see --listen, --advertise"
         );
     }
-    match host.contains(':') {
-        true => format!("[{host}]:{}", settings.port),
-        false => format!("{host}:{}", settings.port),
-    }
+    join_host_port(&host, settings.port)
 }
 
 impl Registrar<'_> {
     fn read(&mut self, updates: &mut PendingUpdates) {
         let settings = &self.cluster.0.settings.broker;
-        if let Some(AllTopics { topics, offered_perms }) = updates.all_topics.take() {
+        if let Some(AllTopics { topics, offered_perms, standing }) = updates.all_topics.take() {
             self.offered_perms = offered_perms;
+            self.change_standing(standing);
+            if standing.is_none() {
+                // The catalog may be closed, which must not look like the deletion of every topic.
+                (self.listed, self.unsent) = Default::default();
+                return;
+            }
             let find = |name: &str| topics.binary_search_by(|topic| (*topic.name).cmp(name)).ok();
             let names = self
                 .listed
@@ -128,6 +144,24 @@ impl Registrar<'_> {
         for (name, topic) in std::mem::take(&mut updates.topics) {
             self.list(Listed::of(&name, topic.as_deref(), settings), name);
         }
+    }
+
+    fn change_standing(&mut self, standing: Option<Standing>) {
+        if std::mem::replace(&mut self.standing, standing) == standing {
+            return;
+        }
+        if standing.is_none() && !self.has_shared_address() {
+            self.withdraw();
+        }
+        self.version.state_version = standing.map_or(0, |standing| standing.term);
+        self.version.counter += 1;
+        if let Some(session) = &mut self.session {
+            session.is_registered = false;
+        }
+    }
+
+    fn has_shared_address(&self) -> bool {
+        self.cluster.0.settings.set.as_ref().is_some_and(|set| set.has_shared_address)
     }
 
     fn list(&mut self, listed: Option<Listed>, name: Arc<str>) {
@@ -171,7 +205,7 @@ impl Registrar<'_> {
         }
         self.is_name_taken = match outcome {
             Err(Problem::Unreachable(_)) => self.is_name_taken,
-            _ => outcome.is_err(),
+            _ => matches!(outcome, Err(Problem::NameTaken(_))),
         };
         Some(RegistrationStatus {
             is_name_taken: self.is_name_taken,
@@ -190,12 +224,21 @@ impl Registrar<'_> {
             cluster: settings.broker.cluster.clone(),
             name: settings.broker.broker_name.clone(),
             address: own_address(settings, connection.local()?.ip().to_canonical()),
+            broker_id: 0,
         };
         let (next_heartbeat, next_refresh) = (Instant::now(), Instant::now());
         Ok(Session { connection, identity, is_registered: false, next_heartbeat, next_refresh })
     }
 
     fn keep_registered(&mut self, session: &mut Session, now: Instant) -> Result<(), Problem> {
+        let Some(Standing { broker_id, .. }) = self.standing else {
+            return self.stay_unregistered(session, now);
+        };
+        session.identity.broker_id = broker_id;
+        let is_slave = broker_id != 0;
+        if is_slave {
+            self.unsent.clear();
+        }
         let is_heartbeat_due = !session.is_registered || now >= session.next_heartbeat;
         if !is_heartbeat_due && self.unsent.is_empty() {
             return Ok(());
@@ -209,7 +252,12 @@ impl Registrar<'_> {
             session.next_heartbeat = now + HEARTBEAT_INTERVAL;
         }
         if !session.is_registered {
-            self.send(session, Topics::All)?;
+            if is_slave {
+                // A name server may take a slave's topics, which can be older than the leader's.
+                session.connection.call_ok(&session.identity.register(&[], self.version))?;
+            } else {
+                self.send(session, Topics::All)?;
+            }
             session.is_registered = true;
             // Check again soon: the name server may yet drop the broker when it sees the old
             // connection close.
@@ -220,10 +268,27 @@ impl Registrar<'_> {
         }
         self.delete_routes(session)?;
         if now + HEARTBEAT_INTERVAL > session.next_refresh {
-            self.send(session, Topics::Missing)?;
+            if is_slave {
+                // The leader has had time to delete their routes.
+                self.listed.retain(|_, listed| listed.has_queues());
+            } else {
+                self.send(session, Topics::Missing)?;
+            }
             session.next_refresh = now + REFRESH_INTERVAL;
         }
         Ok(())
+    }
+
+    /// The connection stays open: if this member has led, closing it would end the registration of a
+    /// shared address before the next leader has made its own.
+    fn stay_unregistered(&mut self, session: &mut Session, now: Instant) -> Result<(), Problem> {
+        if now >= session.next_heartbeat {
+            self.read_brokers(session)?;
+            session.next_heartbeat = now + HEARTBEAT_INTERVAL;
+        }
+        let Identity { name, address, .. } = &session.identity;
+        let is_listed = lock(&self.cluster.0.brokers).master_of(name) == Some(address);
+        if is_listed && self.has_shared_address() { Ok(()) } else { Err(Problem::NoStanding) }
     }
 
     /// A name server would let two brokers overwrite each other under one name, so the later one
@@ -231,14 +296,16 @@ impl Registrar<'_> {
     fn read_brokers(&self, session: &mut Session) -> Result<(), Problem> {
         let brokers: ClusterInfo =
             session.connection.call_ok(&Request::new(code::CLUSTER))?.json()?;
-        let Identity { name, address, .. } = &session.identity;
-        let holders = brokers.broker_addr_table.get(name).into_iter();
-        let holders: Vec<_> =
-            holders.flat_map(|held| held.broker_addrs.values().cloned()).collect();
+        let Identity { name, address, broker_id, .. } = &session.identity;
+        let holders = brokers.broker_addr_table.get(name).map(|held| held.broker_addrs.clone());
+        let holders = holders.unwrap_or_default();
         *lock(&self.cluster.0.brokers) = Arc::new(brokers);
-        let is_ours = holders.contains(address);
-        session.is_registered &= is_ours;
-        match holders.into_iter().next().filter(|_| !is_ours) {
+        session.is_registered &= holders.get(&broker_id.to_string()) == Some(address);
+        let set = self.cluster.0.settings.set.as_ref().map(|set| set.handle.status());
+        let is_ours = holders.values().any(|holder| {
+            holder == address || set.as_ref().is_some_and(|set| standing::is_member(set, holder))
+        });
+        match holders.into_values().next().filter(|_| !is_ours) {
             Some(other) => Err(Problem::NameTaken(other)),
             None => Ok(()),
         }
@@ -280,6 +347,14 @@ impl Registrar<'_> {
 
     fn withdraw(&mut self) {
         let Some(mut session) = self.session.take().filter(|it| it.is_registered) else { return };
+        if let Some(set) = &self.cluster.0.settings.set {
+            // The address and id 0 may be the next leader's by now. Closing the connection ends
+            // only what was registered on it.
+            match standing::slave_id(&set.handle.status()).filter(|_| !set.has_shared_address) {
+                Some(id) => session.identity.broker_id = id,
+                None => return,
+            }
+        }
         match session.connection.call_ok(&session.identity.unregister()) {
             Ok(_) => tracing::info!(name_server = self.address, "withdrawn"),
             Err(error) => {

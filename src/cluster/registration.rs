@@ -23,6 +23,7 @@ pub(super) struct Identity {
     pub cluster: String,
     pub name: String,
     pub address: String,
+    pub broker_id: u64,
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -82,7 +83,7 @@ impl Identity {
             .field("clusterName", &self.cluster)
             .field("brokerName", &self.name)
             .field("brokerAddr", &self.address)
-            .field("brokerId", 0)
+            .field("brokerId", self.broker_id)
     }
 
     pub fn register(&self, topics: &[(&str, &Listed)], data_version: DataVersion) -> Request {
@@ -104,7 +105,7 @@ impl Identity {
             tables.topic_queue_mapping_info_map.extend(mapping);
         }
         self.request(code::REGISTER_BROKER)
-            // Where a slave would copy from. The field is demanded, but there are no slaves.
+            // Where a slave would copy from. The field is demanded, but members use other means.
             .field("haServerAddr", "")
             .field("heartbeatTimeoutMillis", EXPIRY_TIME.as_millis())
             .field("enableActingMaster", false)

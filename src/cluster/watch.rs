@@ -1,7 +1,9 @@
-//! Tells the registrars of changes to the topics. It is one task, so they hear of them in order.
+//! Tells the registrars of changes to the topics, and to this broker's role in its replica set. It is
+//! one task, so they hear of them in order.
 
 use super::Cluster;
 use super::name_server::{AllTopics, Waiter};
+use super::standing::{Standing, StandingWatch};
 use crate::broker::Broker;
 use crate::runtime::{Inbox, within};
 use std::sync::Arc;
@@ -17,28 +19,44 @@ pub(super) type PublishRequest = (Option<Arc<str>>, Waiter);
 pub(super) async fn run(cluster: Cluster, broker: Broker) {
     let publish_requests = Inbox::new(cluster.0.to_publish.1.clone());
     let (mut seen_changes, mut next_poll) = (None, Instant::now());
+    let mut standings = StandingWatch::new(cluster.0.settings.set.clone());
     loop {
-        let (now, changes) = (Instant::now(), Some(broker.catalog().version()));
+        let now = Instant::now();
+        let standing = standings.read(now);
+        if cluster.0.settings.set.is_some() {
+            broker.catch_up();
+        }
+        let changes = Some((broker.catalog().version(), standing));
         if now >= next_poll {
             if std::mem::replace(&mut seen_changes, changes) != changes {
-                notify(&cluster, &broker, None, None);
+                notify(&cluster, &broker, standing, None, None);
             }
             next_poll = now + POLL_INTERVAL.max(now.elapsed() * TIME_SHARE);
         }
         let publish_request =
             within(next_poll.saturating_duration_since(now), publish_requests.next()).await;
         if let Some((name, waiter)) = publish_request.flatten() {
+            let standing = standings.read(Instant::now());
             broker.catch_up();
-            notify(&cluster, &broker, name, Some(waiter));
+            // A member that has just begun to lead must register every topic.
+            let name = name.filter(|_| seen_changes.is_some_and(|seen| seen.1 == standing));
+            notify(&cluster, &broker, standing, name, Some(waiter));
         }
     }
 }
 
-fn notify(cluster: &Cluster, broker: &Broker, name: Option<Arc<str>>, waiter: Option<Waiter>) {
+fn notify(
+    cluster: &Cluster,
+    broker: &Broker,
+    standing: Option<Standing>,
+    name: Option<Arc<str>>,
+    waiter: Option<Waiter>,
+) {
     let catalog = broker.catalog();
     let all = name.is_none().then(|| AllTopics {
         topics: catalog.topics().cloned().collect(),
         offered_perms: catalog.offered_perm(u32::MAX),
+        standing,
     });
     for server in &cluster.0.name_servers {
         let waiter = waiter.clone().filter(|_| server.status().is_registered);

@@ -5,9 +5,10 @@ use super::tls::TlsError;
 use crate::broker::BrokerSettings;
 use crate::broker::access::AccessSettings;
 use crate::client::{Credentials, Tls};
-use crate::cluster::{Cluster, ClusterSettings, Dialer, MOST_PEER_CONNECTIONS};
+use crate::cluster::{Cluster, ClusterSettings, Dialer, MOST_PEER_CONNECTIONS, SetSettings};
 use crate::config::pem::PemFile;
 use crate::config::{NameServers, ServeConfig, TlsMode};
+use crate::replica::SetHandle;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
 
 /// The kernel sends to an address of its own from that same address. No packet is sent here.
@@ -72,19 +73,23 @@ pub(super) fn prepare(
     broker: BrokerSettings,
     port: u16,
     dialer: Dialer,
+    set: Option<&SetHandle>,
     descriptors: &mut u64,
 ) -> Result<Option<Cluster>, ServeError> {
     let Some(name_servers) = config.namesrv.clone() else { return Ok(None) };
     let most_peer_connections = MOST_PEER_CONNECTIONS.min(*descriptors as usize / 4);
     *descriptors -= most_peer_connections as u64;
+    let advertise = config.shared_address.as_ref().or(config.advertise.as_ref());
+    let has_shared_address = config.shared_address.is_some();
     let settings = ClusterSettings {
         name_servers: name_servers.0,
         broker,
-        advertised_host: config.advertise.as_ref().map(|advertise| advertise.host.clone()),
+        advertised_host: advertise.map(|advertise| advertise.host.clone()),
         listen: config.listen,
         port,
         dialer,
         most_peer_connections,
+        set: set.map(|set| SetSettings { handle: set.clone(), has_shared_address }),
     };
     Cluster::new(settings).map(Some).map_err(ServeError::Thread)
 }

@@ -138,8 +138,9 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let tls = tls::offer(config, operators_certificate, placement.memory)?;
     let http_state = HttpState::open(config, Metrics::new(placement.cores), &tls, None)
         .map_err(ServeError::Thread)?;
+    let (port, set_handle) = (addresses.port, http_state.set.as_ref());
     let cluster =
-        cluster::prepare(config, broker_settings, addresses.port, dialer, &mut descriptors)?;
+        cluster::prepare(config, broker_settings, port, dialer, set_handle, &mut descriptors)?;
     let serving = AdapterSettings { addresses, tls, http_state, cluster, set: None };
     let (channels, cores) =
         roles::start(opened, &placement, &layout, settings.ack, &serving, to_main, clock)?;

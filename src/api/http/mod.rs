@@ -40,7 +40,7 @@ pub struct HttpState {
     hosts: Vec<String>,
     pub metrics: Arc<Metrics>,
     /// `None` for a lone broker.
-    set: Option<SetHandle>,
+    pub set: Option<SetHandle>,
     layout: Layout,
     tls: Tls,
     blocking_pool: BlockingPool,

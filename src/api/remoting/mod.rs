@@ -152,6 +152,7 @@ impl Remoting {
         pending_input: PendingInput,
         permit: ConnectionPermit,
     ) {
+        session.set.iter().for_each(|set| set.descriptors.set(Some(permit.descriptor.pool())));
         let (remoting, reader) = (self.clone(), session.clone());
         let (reading_ended, left_to_move) = oneshot::channel();
         runtime::spawn(async move {

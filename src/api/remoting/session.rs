@@ -7,11 +7,12 @@ use super::caller::Caller;
 use super::client_requests::ClientRequests;
 use super::reply_buffer::ReplyBuffer;
 use super::set::SetConnection;
-use crate::api::addresses::{Addresses, canonical, host_and_port};
+use crate::api::addresses::{Addresses, canonical};
 use crate::api::budget::{self, Budget, Pressure, RequestClass, STUCK_TICKS};
 use crate::broker::access::SignIns;
 use crate::broker::admin::client_request::{ClientRequest, ClientResponse};
 use crate::broker::{Broker, ConnectionId};
+use crate::config::join_host_port;
 use crate::model::ShardId;
 use crate::runtime::{Signal, Stream};
 use crate::wire::frame::{FrameWriter, Head};
@@ -86,7 +87,7 @@ impl Session {
             home: broker.home(),
             peer: canonical(peer),
             store_host,
-            broker_address: host_and_port(&host, addresses.port),
+            broker_address: join_host_port(&host, addresses.port),
             socket,
             encoding: Cell::default(),
             opened: now,

@@ -3,7 +3,7 @@
 use super::sharing::takes_newest_filter;
 use super::table::{MemberKey, MemberTable};
 use super::view::{GroupView, conflicting_filters};
-use super::{GroupKey, Member, Role};
+use super::{ClientKey, GroupKey, Member, Role};
 use crate::broker::catalog::{CatalogEntry, ConflictingFilters, MessageModel, Subscriptions};
 use crate::broker::{BrokerError, BrokerResult, Context, Event, NewEntry, Notice, Reply, Service};
 use crate::store::Origin;
@@ -54,6 +54,8 @@ impl Service for Membership {
                     let stays = self.members.remove_connection(key, *connection);
                     if let (true, (Role::Consumer, group)) = (stays, &key.0) {
                         self.share_consumer(cx, *connection, group);
+                        // A notice may have been lost with the connection.
+                        self.tell_member_to_rebalance(cx, group, &key.1);
                     }
                     !stays
                 });
@@ -79,6 +81,10 @@ impl Service for Membership {
         let silent = silent.map(|(_, key)| key.clone()).collect();
         self.remove_members(cx, silent);
     }
+}
+
+fn notifies(cx: &Context<'_>, group: &str) -> bool {
+    cx.catalog.find_group(group).is_none_or(|it| it.notify_consumer_ids_changed_enable)
 }
 
 impl Membership {
@@ -198,10 +204,17 @@ impl Membership {
     }
 
     pub fn tell_to_rebalance(&self, cx: &mut Context<'_>, group: &Arc<str>) {
-        if cx.catalog.find_group(group).is_none_or(|it| it.notify_consumer_ids_changed_enable) {
+        if notifies(cx, group) {
             for member in self.members(Role::Consumer, group) {
                 cx.notify(member.client.connection, Notice::Rebalance { group: group.clone() });
             }
+        }
+    }
+
+    fn tell_member_to_rebalance(&self, cx: &mut Context<'_>, group: &Arc<str>, id: &ClientKey) {
+        let members = self.members.group(&(Role::Consumer, group.clone()));
+        if let Some(member) = members.and_then(|all| all.get(id)).filter(|_| notifies(cx, group)) {
+            cx.notify(member.client.connection, Notice::Rebalance { group: group.clone() });
         }
     }
 

@@ -36,7 +36,11 @@ impl StaticTopics {
             let mut reported = ReportedOffsets::new();
             for number in 0.. {
                 sleep(PAUSE).await;
-                reported = self.run_pass(&reported, number % PASSES_BETWEEN_DROPS == 0).await;
+                reported = match self.broker.is_leading() {
+                    true => self.run_pass(&reported, number % PASSES_BETWEEN_DROPS == 0).await,
+                    // Meanwhile another member of the replica set reports.
+                    false => ReportedOffsets::new(),
+                };
             }
         });
     }
@@ -45,7 +49,7 @@ impl StaticTopics {
         self.broker.catch_up();
         let topics: Vec<_> = self.broker.catalog().static_topics().cloned().collect();
         let mut pass = Pass::default();
-        for topic in topics {
+        for topic in topics.into_iter().take_while(|_| self.broker.is_leading()) {
             self.take_over_topic(&topic).await;
             let has_moved = |queue: &LogicQueue| !queue.chain().earlier().is_empty();
             for queue in

@@ -3,7 +3,7 @@
 use super::{PATIENCE, Server};
 use ringmq::client::{Connection, Inbox};
 use ringmq::wire::bodies::{
-    BrokerData, ClusterInfo, MASTER_ID, PERM_READ, PERM_WRITE, QueueData, QueueMapping, Route,
+    BrokerData, ClusterInfo, PERM_READ, PERM_WRITE, QueueData, QueueMapping, Route,
 };
 use ringmq::wire::codes::{request as code, response};
 use ringmq::wire::frame::{FrameWriter, Head};
@@ -130,7 +130,7 @@ impl NameServer {
     pub fn brokers(&self) -> BTreeMap<String, String> {
         let state = self.state();
         let all = state.tables.brokers.broker_addr_table.iter();
-        all.map(|(name, broker)| (name.clone(), broker.master().unwrap().into())).collect()
+        all.filter_map(|(name, broker)| Some((name.clone(), broker.master()?.into()))).collect()
     }
 
     /// How many requests with this code have been answered.
@@ -266,7 +266,20 @@ impl Tables {
         let tables = &body["topicConfigSerializeWrapper"];
         let (topics, version) =
             (tables["topicConfigTable"].as_object().unwrap(), tables["dataVersion"].clone());
-        let is_first = self.brokers.master_of(&name).is_none();
+        let known = self.brokers.broker_addr_table.get(&name);
+        let mut addresses = known.map(|it| it.broker_addrs.clone()).unwrap_or_default();
+        let id = text("brokerId");
+        addresses.retain(|other_id, other| *other != address || *other_id == id);
+        let holder = addresses.get(&id).filter(|it| **it != address);
+        let term = |version: &Value| version["stateVersion"].as_u64();
+        if holder
+            .and_then(|it| self.live.get(it))
+            .is_some_and(|it| term(&it.version) > term(&version))
+        {
+            self.live.remove(&address);
+            return Reply::default();
+        }
+        let is_first = addresses.insert(id, address.clone()).is_none();
         if is_first && topics.len() == 1 {
             return Reply::code(response::ERROR);
         }
@@ -286,7 +299,7 @@ impl Tables {
         self.brokers.add(BrokerData {
             cluster: text("clusterName"),
             broker_name: name.clone(),
-            broker_addrs: [(MASTER_ID.into(), address.clone())].into(),
+            broker_addrs: addresses,
             enable_acting_master: false,
         });
         self.live.insert(address, Live { name, version, connection });
@@ -295,7 +308,9 @@ impl Tables {
 
     fn unregister(&mut self, address: &str) {
         let Some(Live { name, .. }) = self.live.remove(address) else { return };
-        if self.brokers.master_of(&name) == Some(address) {
+        let Some(broker) = self.brokers.broker_addr_table.get_mut(&name) else { return };
+        broker.broker_addrs.retain(|_, listed| listed != address);
+        if broker.broker_addrs.is_empty() {
             self.brokers.broker_addr_table.remove(&name);
             self.brokers.cluster_addr_table.retain(|_, names| {
                 names.remove(&name);

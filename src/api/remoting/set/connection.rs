@@ -12,7 +12,7 @@ use crate::api::budget::RequestClass;
 use crate::api::remoting::Remoting;
 use crate::api::remoting::caller::Caller;
 use crate::api::remoting::session::Session;
-use crate::runtime::{Signal, warn_rarely};
+use crate::runtime::{Pool, Signal, warn_rarely};
 use crate::wire::header::Header;
 use rustix::net::sockopt::set_socket_linger;
 use std::cell::{Cell, RefCell};
@@ -26,6 +26,8 @@ pub(in crate::api::remoting) struct SetConnection {
     pub(super) link_end: Option<LinkEnd>,
     pub heartbeat: RefCell<KeptHeartbeat>,
     pub(super) usage: Usage,
+    /// The limit on open connections, against which its link counts too.
+    pub descriptors: Cell<Option<&'static Pool>>,
     /// The frames that no leader has been given yet, in order.
     pub(super) queue: RefCell<VecDeque<Held>>,
     /// The number and the credit of the sends that the relay holds, in the queue or on its link.
@@ -51,6 +53,7 @@ impl SetConnection {
             link_end,
             heartbeat: RefCell::default(),
             usage,
+            descriptors: Cell::new(None),
             queue: RefCell::default(),
             relayed_sends: Cell::default(),
             has_relay: Cell::new(false),

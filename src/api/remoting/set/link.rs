@@ -10,7 +10,7 @@ use super::relay::Relay;
 use super::routes::is_answered_by_any_member;
 use crate::metrics::counters;
 use crate::replica::Address;
-use crate::runtime::{self, Lease, Stream, TLS_SESSION_MEMORY};
+use crate::runtime::{self, Stream};
 use crate::wire::codes::response as code;
 use crate::wire::frame::{self, Split};
 use crate::wire::header::Header;
@@ -26,8 +26,6 @@ const TIME_TO_END: Duration = Duration::from_secs(1);
 const LONGEST_SILENCE: Duration = Duration::from_secs(75);
 const WRITE_BYTES: usize = 128 << 10;
 const READS_PER_TURN: usize = 2;
-/// The memory of an idle link without TLS: its socket and its task.
-const LINK_BYTES: usize = 6 << 10;
 
 enum Ending {
     /// The connection has no more use for it.
@@ -67,7 +65,6 @@ pub(super) struct Link<'a> {
     outdated_since: Option<Instant>,
     /// What the two buffers count in the budget for replies.
     charged: usize,
-    _memory: Lease,
 }
 
 impl<'a> Link<'a> {
@@ -75,9 +72,6 @@ impl<'a> Link<'a> {
         let mut output = Vec::new();
         Control::Hello(&relay.connection.member.status.borrow().address).write(&mut output);
         let heartbeat = VecDeque::from(relay.connection.heartbeat.borrow().frames().to_vec());
-        // The limit on connections bounds this.
-        let mut memory = relay.remoting.budget.memory.connections.empty_lease();
-        memory.set(LINK_BYTES + if stream.is_tls() { TLS_SESSION_MEMORY } else { 0 });
         Self {
             relay,
             leader,
@@ -96,7 +90,6 @@ impl<'a> Link<'a> {
             last_heard: Instant::now(),
             outdated_since: None,
             charged: 0,
-            _memory: memory,
         }
     }
 
@@ -154,10 +147,13 @@ impl<'a> Link<'a> {
     /// Ends the requests that are not to wait any longer. Returns whether to give up the link.
     fn review(&mut self, is_current: bool) -> bool {
         let (now, is_reading) = (Instant::now(), self.relay.session.is_reading());
-        let is_over = |_: &u64, Open { held, .. }: &mut Open| {
+        let is_over = |(_, Open { held, .. }): &(u64, Open)| {
             (held.is_long_poll() && !is_reading) || (held.fallback.is_some() && !is_current)
         };
-        for (number, Open { held, .. }) in self.open.extract_if(.., is_over) {
+        let (over, rest): (BTreeMap<_, _>, _) =
+            std::mem::take(&mut self.open).into_iter().partition(is_over);
+        self.open = rest;
+        for (number, Open { held, .. }) in over {
             self.by_opaque.remove(&(held.caller.opaque, number));
             held.give_up();
         }

@@ -10,11 +10,15 @@ use crate::api::remoting::session::Session;
 use crate::api::remoting::{Remoting, dispatch, guard};
 use crate::peer::{Purpose, RelayHeader, RelayProtocol};
 use crate::replica::Address;
-use crate::runtime::{self, Stream, warn_rarely};
+use crate::runtime::{self, Lease, Stream, TLS_SESSION_MEMORY, warn_rarely};
 use crate::wire::header::Header;
 use futures_lite::FutureExt;
+use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::time::Instant;
+
+/// The memory of an idle link without TLS: its socket and its task.
+const LINK_BYTES: usize = 6 << 10;
 
 pub(super) struct Relay {
     pub remoting: Rc<Remoting>,
@@ -90,7 +94,7 @@ impl Relay {
 
     async fn relay_to(&self, leader: Address) {
         let is_finished = match self.dial(&leader).await {
-            Some(stream) => Link::new(self, leader.clone(), stream).run().await,
+            Some((stream, _room)) => Link::new(self, leader.clone(), stream).run().await,
             None => false,
         };
         // This member may not know yet that the other has died or stepped down.
@@ -104,7 +108,11 @@ impl Relay {
         }
     }
 
-    async fn dial(&self, leader: &Address) -> Option<Stream> {
+    async fn dial(&self, leader: &Address) -> Option<(Stream, [Lease; 2])> {
+        let Some(room) = self.take_room() else {
+            warn_rarely!("cannot relay to the leader: too many connections are open");
+            return None;
+        };
         let header = RelayHeader {
             protocol: RelayProtocol::Remoting,
             client: self.session.peer,
@@ -122,7 +130,18 @@ impl Relay {
             }
             None
         };
-        dial.or(is_needless).await
+        let stream = dial.or(is_needless).await?;
+        let (open, share) = (room[0].pool().used(), self.remoting.budget.memory.socket_bytes);
+        runtime::size_socket_buffers(stream.socket().as_fd(), open, share);
+        Some((stream, room))
+    }
+
+    /// A link's descriptor and memory.
+    fn take_room(&self) -> Option<[Lease; 2]> {
+        let is_tls = self.connection.member.dialer.is_tls();
+        let bytes = LINK_BYTES + if is_tls { TLS_SESSION_MEMORY } else { 0 };
+        let memory = self.remoting.budget.memory.connections.take(bytes)?;
+        Some([self.connection.descriptors.get()?.take(1)?, memory])
     }
 
     /// Does one step: the heartbeat, or the first request. The member may step down during any wait.
@@ -160,7 +179,7 @@ impl Relay {
                 && let Some((handler, _)) = dispatch::handler(header.code)
             {
                 // The client has had its answer.
-                drop(handler(Request::new(remoting, session, header, body)).await);
+                drop(handler(Request::new(remoting, session, &header, body)).await);
             }
         }
         if !session.is_reading() {

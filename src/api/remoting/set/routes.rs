@@ -1,11 +1,11 @@
 //! The requests that every member answers itself, also without a majority, and the addresses in them.
 
 use super::{Leader, SetConnection};
-use crate::api::addresses::host_and_port;
 use crate::api::remoting::Remoting;
 use crate::api::remoting::caller::Caller;
 use crate::api::remoting::dispatch::Handler;
 use crate::api::remoting::request::Request;
+use crate::config::join_host_port;
 use crate::replica::{MemberStatus, Phase, Role, SetStatus};
 use crate::wire::bodies::MASTER_ID;
 use crate::wire::codes::request as code;
@@ -39,7 +39,7 @@ fn broker_addresses(status: &SetStatus) -> BTreeMap<String, String> {
     listed.sort_by_key(|(_, member, _)| (!is_leader(member), !is_own(member), !member.is_in_step));
     let rows = listed.into_iter().enumerate().map(|(rank, (id, _, profile))| {
         let id: String = if rank == 0 { MASTER_ID.into() } else { u32::to_string(&id) };
-        (id, host_and_port(&profile.host, profile.broker_port))
+        (id, join_host_port(&profile.host, profile.broker_port))
     });
     rows.collect()
 }
