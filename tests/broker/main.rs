@@ -18,6 +18,7 @@ mod lookups;
 mod offsets;
 mod overload;
 mod pop;
+mod replication;
 mod restarts;
 mod retention;
 mod sending;

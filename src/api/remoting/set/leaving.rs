@@ -4,7 +4,7 @@ use super::routes::is_answered_by_any_member;
 use crate::api::remoting::Remoting;
 use crate::api::remoting::session::Session;
 use crate::wire::codes::request as code;
-use crate::wire::header::Header;
+use crate::wire::header::{Header, VERSION};
 use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
@@ -33,7 +33,8 @@ impl Usage {
         match header.code {
             code::HEARTBEAT | code::UNREGISTER => self.has_sent_heartbeat.set(true),
             code if is_answered_by_any_member(code) => {
-                self.is_java.set(header.language() == "JAVA")
+                // ringmq's own commands name that language too, and expect the connection to last.
+                self.is_java.set(header.language() == "JAVA" && header.version != VERSION)
             }
             _ => self.last_work.set(Some(now)),
         }
