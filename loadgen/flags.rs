@@ -164,10 +164,16 @@ pub struct Flags {
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_time, help_heading = "Tuning")]
     pub timeout: Duration,
 
+    /// Start a replica set of 3 or 5 members on loopback, and send to its leader
+    #[arg(long, value_name = "N", conflicts_with = "server", help_heading = "Its own broker")]
+    pub replicas: Option<usize>,
+    /// Kill the leader with SIGKILL under load this many times, report each pause, and read everything back
+    #[arg(long, value_name = "TIMES", num_args = 0..=1, default_missing_value = "1", requires = "replicas", conflicts_with_all = ["server", "duration", "sweep", "backlog"], help_heading = "Its own broker")]
+    pub kill_leader: Option<usize>,
     /// Where to make the scratch folder [default: the first real disk of $TMPDIR, /var/tmp and .]
     #[arg(long, value_name = "DIR", conflicts_with = "server", help_heading = "Its own broker")]
     pub scratch_dir: Option<PathBuf>,
-    /// The most that the broker's data folder takes [default: 2GiB, plus the backlog]
+    /// The most that each broker's data folder takes [default: 2GiB, plus the backlog]
     #[arg(long, value_name = "SIZE", conflicts_with = "server", help_heading = "Its own broker")]
     pub retention_size: Option<ByteSize>,
     /// One more argument for `ringmq serve`, such as --broker-arg=--ack=written; may be repeated

@@ -3,6 +3,7 @@
 mod audit;
 mod cluster;
 mod engine;
+mod failover;
 mod flags;
 mod floor;
 mod interrupt;
@@ -22,7 +23,7 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::{env, fs, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -83,18 +84,26 @@ fn measure(flags: &Flags) -> Result<ExitCode> {
         Some(server) => (server.clone(), None),
         None => {
             let scratch = own_broker::make_scratch(flags.scratch_dir.as_deref())?;
-            probe = start_probe(scratch.path()).inspect_err(note_failure).ok();
-            let broker = OwnBroker::start(flags, scratch)?;
-            progress.note(&format!("Started a broker in {}", broker.folder().display()));
-            (broker.name_server.clone(), Some(broker))
+            // Latencies that span elections say nothing about the distance from the floor.
+            if settings.kills.is_none() {
+                probe = start_probe(scratch.path()).inspect_err(note_failure).ok();
+            }
+            let broker = OwnBroker::start(flags, &settings, scratch)?;
+            let what =
+                settings.replicas.map_or("a broker".to_owned(), |it| format!("{it} members"));
+            progress.note(&format!("Started {what} in {}", broker.folder().display()));
+            (broker.leader().addresses.name_server.to_string(), Some(broker))
         }
     };
-    let own_endpoint = own_broker.as_ref().and_then(|broker| broker.grpc_endpoint.as_deref());
-    let grpc_endpoint = flags.grpc_endpoint.as_deref().or(own_endpoint);
+    let own_endpoint = own_broker.as_ref().map(|it| it.leader().addresses.grpc.to_string());
+    let grpc_endpoint = flags.grpc_endpoint.as_deref().or(own_endpoint.as_deref());
     let admin = &Admin::new(&name_server, &settings);
-    let (settings, progress, own) = (&settings, &progress, own_broker.as_ref());
-    let result =
-        Scenario { flags, settings, admin, grpc_endpoint, own_broker: own, progress }.run();
+    let (settings, progress) = (&settings, &progress);
+    let scenario = Scenario { flags, settings, admin, grpc_endpoint, own_broker: None, progress };
+    let result = match &mut own_broker {
+        Some(set) if settings.kills.is_some() => scenario.run_with_kills(set),
+        own_broker => Scenario { own_broker: own_broker.as_ref(), ..scenario }.run(),
+    };
     progress.clear();
     // If the broker has died, that explains whatever else went wrong.
     let liveness = own_broker.as_mut().map_or(Ok(()), OwnBroker::check_alive);
@@ -120,6 +129,9 @@ fn measure(flags: &Flags) -> Result<ExitCode> {
     liveness?;
     if !outcome.audit.passed() {
         return Ok(ExitCode::from(AUDIT_FAILED));
+    }
+    if let Some(cause) = outcome.failover.and_then(|it| it.error) {
+        bail!(cause);
     }
     let traffic = outcome.traffic;
     ensure!(traffic.acked > 0 || traffic.sent == 0, "the broker acknowledged no message");

@@ -1,6 +1,7 @@
 //! The result of a run, as `--json` writes it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +38,9 @@ pub struct Outcome {
     /// The load generator's own CPU time after the warm-up.
     pub cpu_seconds: f64,
     pub cpu_us_per_message: f64,
+    /// The same for its own broker, or for the leader of its own set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub broker_cpu_us_per_message: Option<f64>,
     pub warmup: Traffic,
     /// Each broker's part of `acked`.
     #[serde(default)]
@@ -59,6 +63,24 @@ pub struct Outcome {
     /// Known only if the broker is our own, or a folder on its disk is named.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub floor: Option<Floor>,
+    /// The kills of `--kill-leader`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failover: Option<Failover>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Failover {
+    /// From each kill to the next ack, in the order of the kills.
+    pub pauses_us: Vec<u64>,
+    pub pause_p50_us: u64,
+    pub pause_p99_us: u64,
+    pub pause_max_us: u64,
+    /// The messages that the last leader held afterwards, each of which was checked.
+    pub read_back: u64,
+    /// The acknowledged messages that retention had deleted by then.
+    pub expired: u64,
+    /// Why the kills or the reading back ended early.
+    pub error: Option<String>,
 }
 
 /// What the machine does with no broker.
@@ -103,6 +125,12 @@ pub struct Findings {
     pub resurrected: u64,
     /// Queue locks that a second client was given too.
     pub double_locked: u64,
+    /// In the log twice after `--kill-leader`, although sent once.
+    #[serde(default)]
+    pub stored_twice: u64,
+    /// In the log after `--kill-leader`, although its send was refused.
+    #[serde(default)]
+    pub stored_though_refused: u64,
     /// Messages of other runs or programs, which are skipped.
     pub foreign: u64,
 }
@@ -158,6 +186,20 @@ pub struct SweepStep {
     pub kept_bound: bool,
 }
 
+impl Failover {
+    pub fn of(pauses: Vec<Duration>) -> Self {
+        let pauses_us = Vec::from_iter(pauses.iter().map(|pause| pause.as_micros() as u64));
+        let mut sorted = pauses_us.clone();
+        sorted.sort_unstable();
+        // The shortest time that this many pauses in a hundred kept.
+        let [pause_p50_us, pause_p99_us, pause_max_us] = [50, 99, 100].map(|percent| {
+            let rank = (sorted.len() * percent).div_ceil(100);
+            sorted.get(rank.saturating_sub(1)).copied().unwrap_or(0)
+        });
+        Self { pauses_us, pause_p50_us, pause_p99_us, pause_max_us, ..Self::default() }
+    }
+}
+
 impl Traffic {
     pub fn add(&mut self, other: &Self) {
         self.sent += other.sent;
@@ -177,12 +219,27 @@ impl Findings {
         self.early += other.early;
         self.resurrected += other.resurrected;
         self.double_locked += other.double_locked;
+        self.stored_twice += other.stored_twice;
+        self.stored_though_refused += other.stored_though_refused;
         self.foreign += other.foreign;
     }
 
     /// Whether the broker kept every promise.
     pub fn passed(&self) -> bool {
         let Self { lost, reordered, corrupt, early, resurrected, double_locked, .. } = *self;
-        lost + reordered + corrupt + early + resurrected + double_locked == 0
+        let unwanted = self.stored_twice + self.stored_though_refused;
+        lost + reordered + corrupt + early + resurrected + double_locked + unwanted == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_p99_of_a_hundred_pauses_leaves_out_only_the_longest() {
+        let it = Failover::of((1..=100).rev().map(Duration::from_micros).collect());
+        assert_eq!((it.pause_p50_us, it.pause_p99_us, it.pause_max_us), (50, 99, 100));
+        assert_eq!(Failover::of(Vec::new()).pause_max_us, 0);
     }
 }

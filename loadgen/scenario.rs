@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::cluster::{self, Admin, ConsumerGroup, Layout, RouteFeed, Routes};
 use crate::engine::{self, Plan, Work};
+use crate::failover;
 use crate::flags::Flags;
 use crate::locks::Locks;
 use crate::outcome::{Interval, Outcome};
@@ -57,6 +58,12 @@ impl Scenario<'_> {
             outcome.peak = Some(Box::new(peak));
         }
         Ok(outcome)
+    }
+
+    pub fn run_with_kills(&self, set: &mut OwnBroker) -> Result<Outcome> {
+        let (mut routes, group) = (self.routes_for_sends()?, self.group("consumers"));
+        routes.register_group(ConsumerGroup { group: group.clone(), pops: false })?;
+        failover::run(set, &routes, self.settings, &group, self.progress)
     }
 
     fn live(&self, settings: &Settings) -> Result<Outcome> {
@@ -196,7 +203,18 @@ impl Scenario<'_> {
         self.progress.show(&activity);
         let (feed, topics) = (&RouteFeed::new(&routes.layout), &self.admin.topics);
         let (layout, grpc_address) = (feed.latest(), self.grpc_address(&routes.layout)?);
-        let plan = Plan { work, settings, layout, feed, grpc_address, topics, consumer_group };
+        let plan = Plan {
+            work,
+            settings,
+            layout,
+            feed,
+            grpc_address,
+            topics,
+            consumer_group,
+            control: None,
+        };
+        let broker_cpu = || self.own_broker?.leader().cpu_seconds();
+        let mut cpu_after_warmup = broker_cpu();
         let mut outcome = thread::scope(|scope| {
             let _closing = feed.close_on_drop();
             if self.own_broker.is_none() && settings.protocol == Protocol::Remoting {
@@ -206,8 +224,17 @@ impl Scenario<'_> {
             engine::run(&plan, |second: &Interval| {
                 self.progress.show_second(&activity, second);
                 each_second(feed.latest());
+                if second.start_seconds < 0.0 {
+                    cpu_after_warmup = broker_cpu();
+                }
             })
         })?;
+        if self.own_broker.is_some_and(OwnBroker::has_leader_changed) {
+            outcome.errors.insert("the leader changed, so requests were relayed".to_owned(), 1);
+        } else if let Some((before, after)) = cpu_after_warmup.zip(broker_cpu()) {
+            let messages = outcome.traffic.acked.max(outcome.traffic.received).max(1);
+            outcome.broker_cpu_us_per_message = Some((after - before) * 1e6 / messages as f64);
+        }
         if routes.layout.queues.iter().all(|queue| queue.is_static) {
             outcome.settings.queues = routes.layout.queues.len().div_ceil(topics.len());
         }

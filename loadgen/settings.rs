@@ -21,6 +21,8 @@ const LARGEST_REQUEST_BODY: usize = 4 << 20;
 const BATCH_ITEM_OVERHEAD: usize = 96;
 pub const MAX_QUEUES: usize = 10_000_000;
 const MAX_CONNECTIONS: usize = 10_000;
+const YEAR_SECONDS: u64 = 365 * 24 * 3600;
+const LEAST_PATIENCE_WITH_SET: Duration = Duration::from_secs(60);
 
 /// Messages a second. In JSON, a number or `"max"`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,6 +127,12 @@ pub struct Settings {
     pub threads: usize,
     pub backlog_bytes: Option<u64>,
     pub replay_bytes_per_second: Option<u64>,
+    /// The members of a replica set of our own.
+    #[serde(default)]
+    pub replicas: Option<usize>,
+    /// How often its leader is killed.
+    #[serde(default)]
+    pub kills: Option<usize>,
 }
 
 impl Settings {
@@ -157,6 +165,8 @@ impl Settings {
             _ if flags.senders.is_some() => (Rate::Max, 6),
             _ => (Rate::PerSecond(DEFAULT_RATE), 6),
         };
+        // The last kill ends such a run.
+        let seconds = if flags.kill_leader.is_some() { YEAR_SECONDS } else { seconds };
         let fitting = (8 << 20) / (size * flags.batch);
         let in_flight = flags.in_flight.unwrap_or(fitting.min(2048) * threads);
         let producers = DEFAULT_PRODUCERS.max(threads).min(flags.senders.unwrap_or(usize::MAX));
@@ -190,6 +200,8 @@ impl Settings {
             threads,
             backlog_bytes: flags.backlog.map(|size| size.as_u64()),
             replay_bytes_per_second: flags.replay_rate.map(|size| size.as_u64()),
+            replicas: flags.replicas,
+            kills: flags.kill_leader,
         })
     }
 
@@ -206,6 +218,11 @@ impl Settings {
     /// 0 if messages have no ordering keys.
     pub fn keys_in_a_queue(&self) -> usize {
         if self.mode == Mode::Fifo { self.keys } else { 0 }
+    }
+
+    /// How long a set may take to form, to elect a leader, or to bring a member back in step.
+    pub fn patience_with_set(&self) -> Duration {
+        self.timeout.max(LEAST_PATIENCE_WITH_SET)
     }
 
     pub fn topic_name(&self, index: usize) -> String {
@@ -225,6 +242,7 @@ fn check_ranges(flags: &Flags) -> Result<()> {
         ("--in-flight", flags.in_flight, 1..=1_000_000),
         ("--pull-batch", Some(flags.pull_batch), 1..=100_000),
         ("--polls", flags.polls, 1..=100_000),
+        ("--kill-leader", flags.kill_leader, 1..=10_000),
         ("--threads", flags.threads, 1..=256),
         ("--size", Some(flags.size.as_u64() as usize), STAMP_SIZE..=LARGEST_REQUEST_BODY),
     ] {
@@ -243,6 +261,7 @@ fn check_ranges(flags: &Flags) -> Result<()> {
     ] {
         ensure!(!is_zero, "{flag} must be more than zero");
     }
+    ensure!(matches!(flags.replicas, None | Some(3 | 5)), "--replicas must be 3 or 5");
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
     ensure!(
         (1..=48).contains(&flags.topic_prefix.len()) && flags.topic_prefix.bytes().all(is_legal),
@@ -287,6 +306,10 @@ fn check_combinations(flags: &Flags) -> Result<()> {
     ensure!(
         reads_backlog || flags.replay_rate.is_none(),
         "--replay-rate needs --backlog or --replay"
+    );
+    ensure!(
+        flags.kill_leader.is_none() || (mode, flags.protocol) == (Mode::Normal, Protocol::Remoting),
+        "--kill-leader needs --mode normal and --protocol remoting"
     );
     ensure!(
         !flags.sweep || flags.rate != Some(Rate::Max),

@@ -15,7 +15,7 @@ use std::ops::{Add, Range};
 
 use rustc_hash::FxHashMap;
 
-use super::Delivery;
+use super::{Delivery, Ledger};
 use crate::measure::Nanos;
 use crate::outcome::Findings;
 use crate::settings::Mode;
@@ -127,6 +127,8 @@ pub struct LiveAudit {
     /// The same counts for each connection on which messages were sent.
     loads: Vec<Load>,
     findings: Findings,
+    /// Kept only if the log is to be read back after the run.
+    pub ledger: Option<Ledger>,
 }
 
 impl LiveAudit {
@@ -143,6 +145,7 @@ impl LiveAudit {
             load: Load::default(),
             loads: Vec::new(),
             findings: Findings::default(),
+            ledger: None,
         }
     }
 
@@ -165,6 +168,9 @@ impl LiveAudit {
             is_delivered: false,
             is_measured: timing.is_measured,
         });
+        if let Some(ledger) = &mut self.ledger {
+            ledger.note_send(target.queue);
+        }
         self.load.in_flight += 1;
         self.loads[target.connection as usize].in_flight += 1;
         self.next_sequence() - 1
@@ -187,6 +193,9 @@ impl LiveAudit {
             return None;
         }
         entry.send_status = send_status;
+        if let Some(ledger) = &mut self.ledger {
+            ledger.note_answer(sequence, send_status, offset);
+        }
         let of_connection = &mut self.loads[entry.target.connection as usize];
         self.load.in_flight -= 1;
         of_connection.in_flight -= 1;
@@ -214,6 +223,9 @@ impl LiveAudit {
 
     /// Returns the message's timing if this is its first delivery and it is not corrupt.
     pub fn deliver(&mut self, delivery: Delivery) -> Option<Timing> {
+        if let Some(ledger) = &mut self.ledger {
+            ledger.note_delivery(delivery);
+        }
         let sequence = delivery.stamp.sequence;
         let was_sent = sequence < self.next_sequence();
         let mut straggler;

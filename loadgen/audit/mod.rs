@@ -1,9 +1,11 @@
 //! Checks that consumers receive what producers sent. The logic uses no clocks or sockets.
 
 mod backlog;
+mod ledger;
 mod live;
 
 pub use backlog::BacklogAudit;
+pub use ledger::Ledger;
 pub use live::{Guarantees, LiveAudit, Load, NO_OFFSET, SendStatus, SendTarget, Timing};
 
 /// One message as a consumer got it.

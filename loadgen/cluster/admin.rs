@@ -51,6 +51,10 @@ impl Admin {
         self.connect(address, self.tls.as_ref())
     }
 
+    pub fn connect_to(&self, broker: &Broker) -> Result<Connection> {
+        self.connect(broker.address, broker.tls.as_ref())
+    }
+
     fn connect(&self, address: impl ToString, tls: Option<&Tls>) -> Result<Connection> {
         let connection = Connection::connect_with(address, self.timeout, tls)?;
         Ok(connection.with_credentials(crate::signing::credentials().cloned()))
@@ -78,8 +82,7 @@ impl Admin {
 
     /// This works even after an interrupt, so that a cancelled run leaves no group behind.
     pub fn delete_group(&self, broker: &Broker, group: &str) -> Result<()> {
-        let connection = self.connect(broker.address, broker.tls.as_ref());
-        connection
+        self.connect_to(broker)
             .and_then(|mut it| Ok(it.call_ok(&Request::delete_group(group)).map(drop)?))
             .with_context(|| format!("cannot delete the consumer group on {}", broker.name))
     }
@@ -175,7 +178,7 @@ impl Admin {
         if requests.peek().is_none() {
             return Ok(());
         }
-        self.connect(broker.address, broker.tls.as_ref())
+        self.connect_to(broker)
             .and_then(|mut connection| call_each(&mut connection, requests, on_answer))
             .with_context(|| format!("cannot {purpose} on {}", broker.name))
     }

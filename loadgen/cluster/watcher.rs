@@ -37,6 +37,11 @@ impl RouteFeed {
         self.state().layout.clone()
     }
 
+    /// Replaces the layout, and returns the earlier one.
+    pub fn publish(&self, layout: Layout) -> Arc<Layout> {
+        std::mem::replace(&mut self.state().layout, Arc::new(layout))
+    }
+
     /// Asks for the brokers and this topic's route to be refreshed as soon as possible.
     pub fn request_refresh(&self, topic: usize) {
         let topics = &mut self.state().stale_topics;
@@ -86,8 +91,7 @@ pub fn watch(routes: &mut Routes, feed: &RouteFeed, report: impl Fn(&str)) {
         topics.extend(in_turn.by_ref().take(TOPICS_PER_REFRESH.min(topic_count)));
         let has_changed = routes.refresh(&Vec::from_iter(topics));
         if has_changed {
-            let layout = Arc::new(routes.layout.clone());
-            let earlier = std::mem::replace(&mut feed.state().layout, layout);
+            let earlier = feed.publish(routes.layout.clone());
             describe_changes(&earlier, &routes.layout, &routes.admin.topics)
                 .for_each(|line| report(&line));
         }

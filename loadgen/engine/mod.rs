@@ -16,6 +16,7 @@ mod pop;
 mod producers;
 mod pulls;
 mod refusal;
+mod remote_control;
 mod rotation;
 mod schedule;
 mod senders;
@@ -33,6 +34,7 @@ use crate::interrupt;
 use crate::measure::{Clock, Timeline, nanos};
 use crate::outcome::{Interval, Outcome};
 pub use plan::{Plan, Work};
+pub use remote_control::{RemoteControl, ThreadLedger};
 use worker::Worker;
 
 /// Calls `each_second` on this thread, about once a second.
@@ -60,7 +62,8 @@ pub fn run<'a>(plan: &Plan<'a>, mut each_second: impl FnMut(&Interval)) -> Resul
             acked.into_iter().for_each(|(name, count)| *brokers.entry(name).or_default() += count);
         }
     });
-    let outcome = timeline.finish(settings, plan.work == Work::Live, interrupt::is_requested());
+    let fills_duration = plan.work == Work::Live && plan.control.is_none();
+    let outcome = timeline.finish(settings, fills_duration, interrupt::is_requested());
     let measured_from_unix_seconds = clock.unix_millis(nanos(settings.warmup)) as f64 / 1e3;
     Ok(Outcome { acked_by_broker: brokers, measured_from_unix_seconds, ..outcome })
 }

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use super::RemoteControl;
 use crate::cluster::{Layout, RouteFeed};
 use crate::settings::Settings;
 
@@ -28,6 +29,8 @@ pub struct Plan<'a> {
     pub grpc_address: SocketAddr,
     pub topics: &'a [String],
     pub consumer_group: &'a str,
+    /// If there is one, it ends the sends, and each thread keeps a ledger for it.
+    pub control: Option<&'a RemoteControl>,
 }
 
 /// How many of `total` items one thread gets when they are shared round-robin.

@@ -13,6 +13,7 @@ use super::context::WorkerContext;
 use super::grpc::GrpcSends;
 use super::plan::{Plan, share};
 use super::poller::{Poller, Token};
+use super::remote_control::RemoteControl;
 use super::rotation::{Health, Rotation};
 use super::schedule::Schedule;
 use super::senders::Senders;
@@ -39,6 +40,7 @@ pub struct Producers<'a> {
     activities: Vec<BrokerActivity>,
     settings: &'a Settings,
     feed: &'a RouteFeed,
+    control: Option<&'a RemoteControl>,
     sends: Sends<'a>,
     /// Over gRPC, this writes and reads in place of `sends`, which still counts.
     grpc: Option<GrpcSends<'a>>,
@@ -114,6 +116,7 @@ impl<'a> Producers<'a> {
             activities: Vec::new(),
             settings,
             feed: plan.feed,
+            control: plan.control,
             sends: Sends::new(settings, plan.topics, &group),
             grpc,
             schedule: Schedule::new(settings, plan.work, thread),
@@ -269,6 +272,10 @@ impl<'a> Producers<'a> {
                 }
             }),
         }
+        if let Some(control) = self.control.filter(|_| context.stats.measured.acked > acked_before)
+        {
+            control.note_ack(connection.address());
+        }
         let broker = index / self.pool_size;
         let acked = self.activities[broker].acked + context.stats.measured.acked - acked_before;
         self.activities[broker] = BrokerActivity { last_response_at: now, is_silent: false, acked };
@@ -308,6 +315,9 @@ impl<'a> Producers<'a> {
 
     /// Times out sends, reconnects, and sends heartbeats.
     pub fn housekeeping(&mut self, context: &mut WorkerContext, now: Nanos) {
+        if self.control.is_some_and(RemoteControl::is_over) {
+            self.schedule.end_at(now);
+        }
         self.time_out(context, now);
         match &mut self.grpc {
             Some(grpc) => grpc.housekeeping(&mut self.connections, context, now),
@@ -332,7 +342,8 @@ impl<'a> Producers<'a> {
             );
         }
 
-        let is_every_broker_gone = self.rotation.empty_for(now) > timeout;
+        // Under a remote control the schedule has no end, and the control decides when to give up.
+        let is_every_broker_gone = self.rotation.empty_for(now) > timeout && self.control.is_none();
         let give_up_before = if is_every_broker_gone { Nanos::MAX } else { overdue_before };
         let (of_warmup, measured) = self.schedule.skip_until(give_up_before);
         for (is_measured, requests) in [(false, of_warmup), (true, measured)] {

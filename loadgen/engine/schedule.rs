@@ -56,6 +56,14 @@ impl Schedule {
         due >= self.warmup
     }
 
+    /// No request falls due from `time` on.
+    pub fn end_at(&mut self, time: Nanos) {
+        self.end = self.end.min(time);
+        if let Some(spacing) = self.spacing {
+            self.count = self.due_before(time, spacing);
+        }
+    }
+
     /// Skips the requests due before `time`. Returns how many were in the warm-up, and how many
     /// after.
     pub fn skip_until(&mut self, time: Nanos) -> (u64, u64) {
@@ -63,14 +71,16 @@ impl Schedule {
             self.end = if time >= self.end { 0 } else { self.end };
             return (0, 0);
         };
-        let due_before = |time: Nanos| {
-            let of_all_threads = (time as f64 / spacing).ceil() as u64;
-            share(of_all_threads, self.thread, self.threads).clamp(self.next, self.count)
-        };
+        let due_before = |time| self.due_before(time, spacing);
         let (end, end_of_warmup) = (due_before(time), due_before(time.min(self.warmup)));
         let skipped = (end_of_warmup - self.next, end - end_of_warmup);
         self.next = end;
         skipped
+    }
+
+    fn due_before(&self, time: Nanos, spacing: f64) -> u64 {
+        let of_all_threads = (time as f64 / spacing).ceil() as u64;
+        share(of_all_threads, self.thread, self.threads).clamp(self.next, self.count)
     }
 
     fn due(&self, request: u64, spacing: f64) -> Nanos {

@@ -14,12 +14,16 @@ use super::grpc::GrpcConsumers;
 use super::plan::{Plan, Work};
 use super::poller::{Poller, Token};
 use super::producers::Producers;
+use super::remote_control::{RemoteControl, ThreadLedger};
+use crate::audit::Ledger;
 use crate::cluster::{Layout, Queue, RouteFeed};
 use crate::interrupt;
 use crate::measure::{Clock, MILLISECOND, Nanos, SECOND, Tick, nanos};
 use crate::settings::{Protocol, Rate, Settings};
 
 const HOUSEKEEPING_INTERVAL: Nanos = 50 * MILLISECOND;
+/// Housekeeping also dials a new leader, so its interval adds to the pause after a kill.
+const CONTROLLED_HOUSEKEEPING_INTERVAL: Nanos = 5 * MILLISECOND;
 /// How long consumers stay after the last expected message, to see those that should not come.
 const LINGER: Nanos = 100 * MILLISECOND;
 /// Bounds how long one busy socket keeps due sends waiting.
@@ -43,6 +47,7 @@ pub struct Worker<'a> {
     work: Work,
     settings: &'a Settings,
     feed: &'a RouteFeed,
+    control: Option<&'a RemoteControl>,
     layout: Arc<Layout>,
     producers: Producers<'a>,
     consumers: Box<dyn Consuming + 'a>,
@@ -65,12 +70,14 @@ impl<'a> Worker<'a> {
             Protocol::Grpc => Box::new(GrpcConsumers::connect(plan, index, &queues)?),
         };
         let has_consumers = !consumers.connections().is_empty();
-        let context = WorkerContext::new(settings, has_consumers);
+        let mut context = WorkerContext::new(settings, has_consumers);
+        context.audit.ledger = plan.control.map(|_| Ledger::default());
         let mut worker = Self {
             index,
             work: plan.work,
             settings,
             feed: plan.feed,
+            control: plan.control,
             layout: plan.layout.clone(),
             producers: Producers::connect(plan, index, &queues)?,
             consumers,
@@ -116,15 +123,26 @@ impl<'a> Worker<'a> {
                 self.consumers.housekeeping(&mut self.context, now);
                 if interrupt::is_requested() || self.finish_if_done(now) {
                     self.report(ticks, true);
+                    self.hand_in_ledger();
                     let names = self.layout.brokers.iter().map(|broker| broker.name.clone());
                     return names.zip(self.producers.acked()).collect();
                 }
-                next_housekeeping = now + HOUSEKEEPING_INTERVAL;
+                next_housekeeping = now
+                    + self
+                        .control
+                        .map_or(HOUSEKEEPING_INTERVAL, |_| CONTROLLED_HOUSEKEEPING_INTERVAL);
             }
             self.write(now);
             let wakes = [self.producers.next_wake(&self.context, now), self.consumers.next_wake()];
             let wake = wakes.into_iter().flatten().fold(next_housekeeping, Nanos::min);
             self.wait_and_read(wake.min(self.end_of_second()));
+        }
+    }
+
+    fn hand_in_ledger(&mut self) {
+        if let Some((control, ledger)) = self.control.zip(self.context.audit.ledger.take()) {
+            let queues = queues_of_thread(&self.layout, self.settings, self.index);
+            control.hand_in(ThreadLedger { sender: self.context.sender, queues, ledger });
         }
     }
 

@@ -128,6 +128,7 @@ impl Timeline {
             lateness_us: total.lateness.summary(),
             cpu_seconds: total.cpu as f64 / 1e9,
             cpu_us_per_message: (total.cpu / messages) as f64 / 1e3,
+            broker_cpu_us_per_message: None,
             warmup: total.warmup,
             acked_by_broker: BTreeMap::new(),
             errors: total.errors,
@@ -137,6 +138,7 @@ impl Timeline {
             fill: None,
             sweep: None,
             floor: None,
+            failover: None,
         }
     }
 }

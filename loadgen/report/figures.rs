@@ -1,7 +1,7 @@
 //! The sentences and tables that the terminal and the page both show.
 
 use super::units::{self, byte_rate, count, micros, plural, rate, three_digits};
-use crate::outcome::{Floor, Latency, Outcome, Sweep};
+use crate::outcome::{Failover, Floor, Latency, Outcome, Sweep};
 use crate::settings::{Mode, Protocol, Rate};
 
 /// Rows of cells. The first row and the first column are headings.
@@ -29,6 +29,7 @@ pub fn workload(outcome: &Outcome) -> String {
     parts.push(format!("{topics} of {queues}"));
     let brokers = outcome.acked_by_broker.len();
     parts.extend((brokers > 1).then(|| plural(brokers, "broker")));
+    parts.extend(settings.replicas.map(|it| format!("a set of {it}")));
     parts.extend(has_sent.then(|| plural(settings.producers, "producer")));
     parts.push(plural(settings.consumers, "consumer"));
     parts.join(", ")
@@ -156,11 +157,47 @@ pub fn notes(run: &Outcome) -> Vec<String> {
         "The load generator used {} of CPU a message.",
         micros(run.cpu_us_per_message)
     ));
+    if let Some(used) = run.broker_cpu_us_per_message {
+        let who = if run.settings.replicas.is_some() { "leader" } else { "broker" };
+        notes.push(format!("The {who} used {} of CPU a message.", micros(used)));
+    }
+    notes
+}
+
+pub fn failover_heading(failover: &Failover) -> String {
+    format!("The leader was killed {}", plural(failover.pauses_us.len(), "time"))
+}
+
+/// Empty if no kill was followed by an ack.
+pub fn pauses(failover: &Failover) -> Table {
+    let times = [failover.pause_p50_us, failover.pause_p99_us, failover.pause_max_us];
+    let [median, p99, max] = times.map(|time| micros(time as f64));
+    match failover.pauses_us.is_empty() {
+        true => Table::new(),
+        false => {
+            vec![cells(["", "p50", "p99", "max"]), cells(["to the next ack", &median, &p99, &max])]
+        }
+    }
+}
+
+pub fn failover_notes(failover: &Failover) -> Vec<String> {
+    let list =
+        |pauses: &[u64]| Vec::from_iter(pauses.iter().map(|&it| micros(it as f64))).join(", ");
+    let mut notes = Vec::from_iter(failover.pauses_us.chunks(10).map(list));
+    notes.iter_mut().take(1).for_each(|first| first.insert_str(0, "Each pause: "));
+    if failover.read_back > 0 {
+        let read = count(failover.read_back);
+        notes.push(format!("Afterwards {read} messages were read back from the last leader."));
+    }
+    if failover.expired > 0 {
+        let expired = count(failover.expired);
+        notes.push(format!("Retention had deleted {expired} more; raise --retention-size."));
+    }
     notes
 }
 
 pub fn verdict(outcome: &Outcome) -> String {
-    let audit = &outcome.audit;
+    let (audit, failover) = (&outcome.audit, outcome.failover.as_ref());
     let always = [
         (audit.lost, "lost"),
         (audit.duplicated, "duplicated"),
@@ -171,6 +208,8 @@ pub fn verdict(outcome: &Outcome) -> String {
         (audit.early, "early"),
         (audit.resurrected, "delivered after a rollback"),
         (audit.double_locked, "queues locked twice"),
+        (audit.stored_twice, "stored twice"),
+        (audit.stored_though_refused, "stored although refused"),
         (audit.foreign, "skipped as not of this run"),
     ];
     let found = always.into_iter().chain(if_any.into_iter().filter(|finding| finding.0 > 0));
@@ -178,7 +217,12 @@ pub fn verdict(outcome: &Outcome) -> String {
     let result = match () {
         () if !audit.passed() => "FAILED",
         () if outcome.interrupted => "incomplete, as the run was interrupted",
-        () if outcome.traffic.received == 0 => "of acknowledgements only, as nothing was read",
+        () if failover.is_some_and(|it| it.error.is_some()) => {
+            "incomplete, as the set did not recover"
+        }
+        () if outcome.traffic.received == 0 && failover.is_none() => {
+            "of acknowledgements only, as nothing was read"
+        }
         () => "passed",
     };
     format!("Audit {result}: {}.", found.join(", "))

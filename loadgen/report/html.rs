@@ -66,7 +66,11 @@ fn single(outcome: &Outcome) -> String {
         let notes = figures::floor_notes(outcome, floor);
         section(figures::FLOOR_HEADING, &[figures::floor_latencies(floor)], &notes, "")
     });
-    sweep.chain(runs).chain(floor).collect()
+    let failover = outcome.failover.iter().map(|it| {
+        let (heading, notes) = (figures::failover_heading(it), figures::failover_notes(it));
+        section(&heading, &[figures::pauses(it)], &notes, "")
+    });
+    sweep.chain(runs).chain(failover).chain(floor).collect()
 }
 
 fn comparison(first: &Outcome, second: &Outcome) -> String {

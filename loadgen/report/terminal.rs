@@ -17,6 +17,11 @@ pub fn summary(outcome: &Outcome) -> String {
         text += &columns(&figures::percentiles(run));
         text.extend(figures::notes(run).iter().map(|note| format!("  {note}\n")));
     }
+    if let Some(failover) = &outcome.failover {
+        text += &format!("\n{}\n", figures::failover_heading(failover));
+        text += &columns(&figures::pauses(failover));
+        text.extend(figures::failover_notes(failover).iter().map(|note| format!("  {note}\n")));
+    }
     if let Some(floor) = &outcome.floor {
         text += &format!("\n{}\n", figures::FLOOR_HEADING);
         text += &columns(&figures::floor_latencies(floor));

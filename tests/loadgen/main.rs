@@ -8,5 +8,6 @@ mod grpc;
 mod measurement;
 mod moves;
 mod own_broker;
+mod replicas;
 mod reports;
 mod signing;

@@ -35,6 +35,7 @@ fn with_no_rate_it_measures_latency_and_then_the_highest_rate() {
     let [acked, received] = run.numbers(["peak/acked", "peak/received"]);
     assert!(acked >= 2048 && received == acked, "{acked} acked, {received} received");
     assert_eq!((run.exit_code, scratch_folders(run.folder.path())), (0, 0));
+    assert!(run.stdout.contains("The broker used"), "{}", run.stdout);
     assert!(run.stdout.contains("16 producers"), "{}", run.stdout);
     assert!(run.stdout.contains("This machine, with no broker"), "{}", run.stdout);
 }
