@@ -76,7 +76,7 @@ func (k *kafka) open(o options, e events) error {
 
 func (k *kafka) createTopic(ctx context.Context, name string) error {
 	topic := kmsg.NewCreateTopicsRequestTopic()
-	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = name, int32(k.queues), 1
+	topic.Topic, topic.NumPartitions, topic.ReplicationFactor = name, int32(k.queues), int16(k.replicas)
 	request := kmsg.NewPtrCreateTopicsRequest()
 	request.Topics = append(request.Topics, topic)
 	response, err := request.RequestWith(ctx, k.producers[0])

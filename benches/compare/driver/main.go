@@ -16,7 +16,7 @@ type options struct {
 	server, topic, dir                     string
 	rate                                   float64 // Zero means as fast as the peer answers.
 	size, topics, queues, consumers, batch int
-	connections                            int
+	connections, replicas                  int
 	warmup, duration                       time.Duration
 }
 
@@ -43,7 +43,7 @@ func run() error {
 	}
 	var o options
 	flags := flag.NewFlagSet(os.Args[1], flag.ExitOnError)
-	flags.StringVar(&o.server, "server", "", "host and port of the peer")
+	flags.StringVar(&o.server, "server", "", "host and port of the peer; for a NATS cluster, those of all servers, with commas")
 	flags.StringVar(&o.topic, "topic-prefix", "bench", "prefix of the topics' names")
 	flags.StringVar(&o.dir, "dir", ".", "folder on the disk to measure")
 	flags.Func("rate", "messages a second, or max", func(text string) (err error) {
@@ -56,6 +56,7 @@ func run() error {
 	flags.IntVar(&o.topics, "topics", 1, "number of topics")
 	flags.IntVar(&o.queues, "queues", 16, "queues in each topic")
 	flags.IntVar(&o.connections, "producers", 16, "clients that send in turn, each on its own connection")
+	flags.IntVar(&o.replicas, "replicas", 1, "copies of each topic of Kafka or NATS")
 	flags.IntVar(&o.consumers, "consumers", 1, "1 to read along, 0 not to")
 	flags.IntVar(&o.batch, "batch", 1, "messages that fall due together, for one queue")
 	flags.DurationVar(&o.warmup, "warmup", time.Second, "load before measuring")
@@ -64,7 +65,7 @@ func run() error {
 	if err := flags.Parse(os.Args[2:]); err != nil {
 		return err
 	}
-	if min(o.size, o.topics, o.queues, o.connections, o.batch) < 1 || o.duration <= 0 {
+	if min(o.size, o.topics, o.queues, o.connections, o.replicas, o.batch) < 1 || o.duration <= 0 {
 		return fmt.Errorf("sizes, counts and the duration must be more than zero")
 	}
 	result, err := commands[os.Args[1]](o)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -28,24 +29,55 @@ func (j *jetStream) window(options) int { return 4_000 }
 
 func (j *jetStream) open(o options, e events) (err error) {
 	j.options, j.events, j.names = o, e, topicNames(o)
-	for range o.connections {
-		if err := j.addProducer(); err != nil {
-			return err
-		}
-	}
-	if j.streams, err = j.producers[0].JetStream(nats.MaxWait(adminLimit)); err != nil {
+	admin, err := nats.Connect(j.server)
+	if err != nil {
 		return err
 	}
+	if j.streams, err = admin.JetStream(nats.MaxWait(adminLimit)); err != nil {
+		return err
+	}
+	var created *nats.StreamInfo
 	for _, name := range j.names {
-		stream := nats.StreamConfig{Name: name, Subjects: []string{name + ".*"}, Storage: nats.FileStorage}
-		if _, err := j.streams.AddStream(&stream); err != nil {
+		stream := nats.StreamConfig{
+			Name: name, Subjects: []string{name + ".*"}, Storage: nats.FileStorage, Replicas: o.replicas,
+		}
+		if created, err = j.streams.AddStream(&stream); err != nil {
 			return err
 		}
 		for queue := range o.queues {
 			j.subjects = append(j.subjects, fmt.Sprintf("%s.%d", name, queue))
 		}
 	}
+	if o.replicas > 1 {
+		if j.server, err = addressOfLeader(j.server, created); err != nil {
+			return err
+		}
+	}
+	for range o.connections {
+		if err := j.addProducer(); err != nil {
+			return err
+		}
+	}
 	return nil
+}
+
+// addressOfLeader lets the clients spare NATS a hop, as those of the other brokers do.
+func addressOfLeader(servers string, stream *nats.StreamInfo) (string, error) {
+	if stream.Cluster == nil || len(stream.Cluster.Replicas)+1 != stream.Config.Replicas {
+		return "", errors.New("the stream lacks replicas")
+	}
+	for address := range strings.SplitSeq(servers, ",") {
+		connection, err := nats.Connect(address)
+		if err != nil {
+			return "", err
+		}
+		name := connection.ConnectedServerName()
+		connection.Close()
+		if name == stream.Cluster.Leader {
+			return address, nil
+		}
+	}
+	return "", fmt.Errorf("the stream's leader %q is none of the servers", stream.Cluster.Leader)
 }
 
 // This is PublishAsync on the wire, less its future and map entry for each message.

@@ -1,6 +1,7 @@
 """Runs a client program for a bounded time, and reads the JSON that it leaves."""
 
 import json
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,6 +42,13 @@ class Client:
         report = json.loads(self._result.read_bytes()) if self._result.exists() else {}
         return Sample(dict(figures(report)), error=self._complaint() if status else ""), report
 
+    def interrupt(self, limit: float) -> tuple[Sample, Report]:
+        """Ends a run of ringmq-loadgen early, and takes its figures so far."""
+        self.process.send_signal(signal.SIGINT)
+        sample, report = self.finish(limit)
+        sample.error = "" if report.get("interrupted") else sample.error
+        return sample, report
+
     def _complaint(self) -> str:
         text = self._log.read_text(errors="replace")
         lines = [line for line in text.splitlines() if line[:1].strip()]
@@ -65,6 +73,8 @@ def figures(report: Report) -> Iterator[tuple[str, float]]:
     for name, value in report.items():
         if type(value) in (int, float):
             yield name, value
+        elif name == "warmup":
+            yield "warmup_acked", value["acked"]
         elif name in _LATENCIES and value and value["max"]:
             for percentile in "p50", "p99", "p999", "max":
                 yield f"{_LATENCIES[name]}_{percentile}_ms", value[percentile] / 1000

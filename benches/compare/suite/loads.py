@@ -80,6 +80,7 @@ def _command(broker: Broker, workload: Workload, tools: Tools) -> list[object]:
     protocol = "remoting" if broker.peer.kind in ("ringmq", "rocketmq") else broker.peer.kind
     if workload.cross_check or protocol != "remoting":
         target = flags(server=broker.server.broker_address, topic_prefix=f"run{next(_runs)}")
+        target += flags(replicas=broker.peer.copies)
         return [DRIVER, protocol, *target, *options]
     if workload.grpc:
         options += [

@@ -60,6 +60,7 @@ class Peer:
     fetch: Callable[[], object] = lambda: None
     # The settings of RocketMQ's proxy, if the broker runs inside one.
     proxy: Mapping[str, str] | None = None
+    copies: int = 1
 
     @property
     def syncs(self) -> bool:

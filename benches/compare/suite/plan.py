@@ -8,8 +8,9 @@ from .cases import CASES, Case, headline_of
 from .peers import PEERS
 from .results import Results
 from .settings import Settings
-from .stage import java_warmup_seconds, warmup_seconds
+from .stage import java_warmup_seconds
 from .steps import JavaSenders
+from .warmup import warmup_seconds
 
 # Starting a JVM, or filling ringmq up to its retention.
 _START_SECONDS = 12

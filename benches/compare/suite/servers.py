@@ -11,15 +11,23 @@ from .tools import NATS_SERVER, fetch_kafka
 _CLUSTER_ID = "cmluZ21xLWNvbXBhcmUtMQ"
 
 
-def kafka(directory: Path, properties: Mapping[str, str], jvm_flags: Sequence[str]) -> Server:
-    port, controller_port = free_port(), free_port()
+def kafka(
+    directory: Path,
+    properties: Mapping[str, str],
+    jvm_flags: Sequence[str],
+    node: int = 1,
+    controller_port: int | None = None,
+) -> Server:
+    """Node 1 is also the controller, which the other nodes of a cluster find at its port."""
+    port, controller_port = free_port(), controller_port or free_port()
+    listener, controller = f"PLAINTEXT://127.0.0.1:{port}", f"127.0.0.1:{controller_port}"
     settings = {
-        "process.roles": "broker,controller",
-        "node.id": "1",
-        "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}",
-        "advertised.listeners": f"PLAINTEXT://127.0.0.1:{port}",
+        "process.roles": "broker,controller" if node == 1 else "broker",
+        "node.id": str(node),
+        "listeners": f"{listener},CONTROLLER://{controller}" if node == 1 else listener,
+        "advertised.listeners": listener,
         "controller.listener.names": "CONTROLLER",
-        "controller.quorum.voters": f"1@127.0.0.1:{controller_port}",
+        "controller.quorum.voters": f"1@{controller}",
         "log.dirs": str(directory / "data"),
         **properties,
     }
@@ -33,11 +41,12 @@ def kafka(directory: Path, properties: Mapping[str, str], jvm_flags: Sequence[st
     return Server(port, port, [Process(command, "Kafka Server started", directory / "broker.log")])
 
 
-def nats(directory: Path) -> Server:
+def nats(directory: Path, flags: Sequence[str] = ()) -> Server:
     port = free_port()
     command = [
         str(NATS_SERVER),
         *("--addr", "127.0.0.1", "--port", str(port)),
         *("--jetstream", "--store_dir", str(directory / "data")),
+        *flags,
     ]
     return Server(port, port, [Process(command, "Server is ready", directory / "broker.log")])

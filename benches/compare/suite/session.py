@@ -122,7 +122,7 @@ class _Session:
         sample.version = results.peers[task.peer]["version"]
         sample.wall_seconds = round(self._elapsed - began, 2)
         step = f"{case:<12}{task.peer:<17}{task.connections or '':>4}"
-        print(f"[{self._elapsed:4.0f} s] {step}  {_summary(sample)}", flush=True)
+        print(f"[{self._elapsed:4.0f} s] {step}  {summary(sample)}", flush=True)
         if task.round == 0 and not stage.settings.resumes:
             results.forget(case, task.peer, task.connections)
         results.record(case, task.peer, task.connections, task.round, sample)
@@ -142,7 +142,7 @@ def _measure(task: Task, stage: Stage) -> Sample:
     return sample
 
 
-def _summary(sample: Sample) -> str:
+def summary(sample: Sample) -> str:
     formats = {
         "acked_per_second": "{:>7,.0f}/s",
         "send_p50_ms": "p50 {:.2f} ms",
@@ -154,6 +154,8 @@ def _summary(sample: Sample) -> str:
         "broker_cpu_us": "{:.1f} µs of CPU",
         "peak_mib": "{:,.0f} MiB",
         "replay_megabytes": "replay {:,.0f} MB/s",
+        "megabytes_per_second": "{:,.0f} MB/s",
+        "pause_p99_seconds": "pause p99 {:.2f} s",
         "idle_mib": "{:,.1f} MiB",
         "stolen_percent": "{:.1f}% stolen",
     }

@@ -5,7 +5,6 @@ import shutil
 import time
 from collections import Counter
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from harness import StartError
@@ -13,27 +12,18 @@ from harness import StartError
 from .broker import Broker
 from .calm import wait_for_calm_disk
 from .java import JavaClient
-from .loads import BODY_BYTES, Workload, drive
-from .peers import PEERS, RETENTION_BYTES, Peer
+from .loads import BODY_BYTES
+from .peers import PEERS
 from .results import Results
 from .settings import Settings
 from .tools import Tools
+from .warmup import warm_up
 
 _LEAST_FREE_BYTES = 10 * 2**30
 # A disk may go on stalling after this much has been written.
 _HEAVY_BYTES = 400 * 2**20
-_NATIVE_WARMUP_SHARE = 0.1
 _JAVA_CLIENT_WARMUP_SHARE = 0.4
 _MOST_FAILED_STARTS = 2
-_COMPILER_GLANCE_SECONDS = 4
-_QUIET_COMPILER_SHARE = 0.15
-
-
-def warmup_seconds(peer: Peer, settings: Settings) -> float:
-    if not peer.jvm:
-        return settings.warmup * _NATIVE_WARMUP_SHARE
-    # The proxy's JIT compiler has gRPC's code to compile, beside the broker's.
-    return settings.warmup * (1 if peer.proxy is None else 1.5)
 
 
 def java_warmup_seconds(settings: Settings) -> float:
@@ -68,7 +58,7 @@ class Stage:
             self._running = broker
         if not broker.warm:
             broker.warm = True
-            self._warm_up(broker)
+            warm_up(broker, self.tools, self.settings)
         broker.settle()
         self.wait_for_disk(needs_calm and broker.peer.syncs)
         return broker
@@ -150,33 +140,3 @@ class Stage:
         os.sync()
         if shutil.disk_usage(self.directory).free < _LEAST_FREE_BYTES:
             raise OSError(f"less than {_LEAST_FREE_BYTES >> 30} GiB of disk is free")
-
-    def _warm_up(self, broker: Broker) -> None:
-        seconds = warmup_seconds(broker.peer, self.settings)
-        print(f"  warming up {broker.peer.name} for {seconds:.0f} s", flush=True)
-        is_proxy = broker.peer.proxy is not None
-        flat_out = Workload(connections=8, grpc=is_proxy, lead_in=0, seconds=seconds / 2)
-        # A paced load runs other code, and leaves the JIT compiler some CPU.
-        paced = replace(flat_out, rate=2_000 if is_proxy else 10_000, connections=64)
-        for workload in flat_out, paced:
-            self._load(broker, workload)
-        # On a slow machine the JIT compiler is still busy, and would take CPU from the rounds.
-        deadline = time.monotonic() + seconds
-        while broker.peer.jvm and time.monotonic() < deadline:
-            before = broker.compiler_seconds()
-            self._load(broker, replace(paced, seconds=_COMPILER_GLANCE_SECONDS))
-            if (
-                broker.compiler_seconds() - before
-                < _QUIET_COMPILER_SHARE * _COMPILER_GLANCE_SECONDS
-            ):
-                break
-        # ringmq is measured as it runs for most of its life: with retention at work.
-        deadline = time.monotonic() + self.settings.warmup
-        while broker.peer.kind == "ringmq" and time.monotonic() < deadline:
-            if broker.written_bytes > RETENTION_BYTES or not self._load(broker, flat_out):
-                break
-
-    def _load(self, broker: Broker, workload: Workload) -> bool:
-        if error := drive(broker, workload, self.tools)[0].error:
-            print(f"  warming up {broker.peer.name}: {error}", flush=True)
-        return not error

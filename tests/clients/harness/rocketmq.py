@@ -40,7 +40,7 @@ class NameServer(Process):
         self.port = free_port()
         self.address = f"{host}:{self.port}"
         settings = {**(properties or {}), "listenPort": str(self.port), "bindAddress": host}
-        command = [*launcher, *_command("namesrv", directory, settings, jvm_flags)]
+        command = [*launcher, *rocketmq_command("namesrv", directory, settings, jvm_flags)]
         super().__init__(command, _READY, directory / "namesrv.log")
 
 
@@ -78,7 +78,10 @@ class RocketMQ(Server):
         }
         if proxy is None:
             grpc_port = None
-            command = [*launcher, *_command("broker", directory, broker_settings, jvm_flags)]
+            command = [
+                *launcher,
+                *rocketmq_command("broker", directory, broker_settings, jvm_flags),
+            ]
             broker = Process(command, _READY, directory / "broker.log")
         else:
             grpc_port = free_port()
@@ -87,9 +90,10 @@ class RocketMQ(Server):
         super().__init__(namesrv.port, broker_port, [namesrv, broker], grpc_port)
 
 
-def _command(
+def rocketmq_command(
     role: str, directory: Path, settings: Mapping[str, str], jvm_flags: Sequence[str]
 ) -> list[str]:
+    """Writes the settings of a `namesrv` or a `broker`, and returns the command that starts it."""
     home = directory / role
     java = _java(home, _libraries("broker"), jvm_flags)
     configuration = _write_properties(home / f"{role}.properties", settings)

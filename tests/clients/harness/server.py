@@ -25,6 +25,10 @@ class Server:
         self._processes = list(processes)
 
     @property
+    def processes(self) -> Sequence[Process]:
+        return self._processes
+
+    @property
     def pids(self) -> list[int]:
         return [process.pid for process in self._processes]
 
