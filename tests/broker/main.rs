@@ -17,6 +17,7 @@ mod inspection;
 mod lookups;
 mod offsets;
 mod overload;
+mod peer_port;
 mod pop;
 mod replication;
 mod restarts;

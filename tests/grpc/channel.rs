@@ -11,7 +11,8 @@ use ringmq::wire::grpc::{Method, metadata};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -130,10 +131,19 @@ impl Channel {
         Self::over(dial(server), client_id)
     }
 
-    /// It trusts the certificate in the server's folder, and no other.
+    pub fn from_socket(stream: TcpStream, client_id: &str) -> Self {
+        stream.set_nodelay(true).and_then(|()| stream.set_nonblocking(true)).unwrap();
+        Self::over(stream, client_id)
+    }
+
     pub fn open_tls(server: &Server, client_id: &str) -> Self {
+        Self::open_tls_at(server.grpc, &server.data_dir(), client_id)
+    }
+
+    /// It trusts the certificate in the server's folder, and no other.
+    pub fn open_tls_at(address: SocketAddr, data_dir: &Path, client_id: &str) -> Self {
         let mut roots = rustls::RootCertStore::empty();
-        let path = server.data_dir().join("tls-cert.pem");
+        let path = data_dir.join("tls-cert.pem");
         roots.add(CertificateDer::from_pem_file(path).unwrap()).unwrap();
         #[expect(deprecated, reason = "it is the broker's provider too")]
         let provider = rustls::crypto::ring::default_provider().into();
@@ -142,8 +152,8 @@ impl Channel {
         let mut config = config.with_root_certificates(roots).with_no_client_auth();
         config.alpn_protocols = vec![b"h2".into()];
         let mut session =
-            rustls::ClientConnection::new(config.into(), server.grpc.ip().into()).unwrap();
-        let mut stream = TcpStream::connect(server.grpc).unwrap();
+            rustls::ClientConnection::new(config.into(), address.ip().into()).unwrap();
+        let mut stream = TcpStream::connect(address).unwrap();
         session.complete_io(&mut stream).unwrap();
         assert_eq!(session.alpn_protocol(), Some(&b"h2"[..]));
         stream.set_nodelay(true).and_then(|()| stream.set_nonblocking(true)).unwrap();
@@ -165,11 +175,16 @@ impl Channel {
     }
 
     pub fn start(&self, path: &str) -> Call {
+        self.try_start(path).unwrap()
+    }
+
+    /// It fails if the connection has closed, or has had a GOAWAY.
+    pub fn try_start(&self, path: &str) -> Result<Call, h2::Error> {
         let mut request = http::Request::post(format!("http://broker{path}")).body(()).unwrap();
         *request.headers_mut() = self.headers.clone();
-        let mut sender = block_on(self.sender.clone().ready()).unwrap();
-        let (response, output) = sender.send_request(request, false).unwrap();
-        Call { output, response, input: None, splitter: Splitter::new(usize::MAX / 2) }
+        let mut sender = block_on(self.sender.clone().ready())?;
+        let (response, output) = sender.send_request(request, false)?;
+        Ok(Call { output, response, input: None, splitter: Splitter::new(usize::MAX / 2) })
     }
 
     pub fn start_with(&self, method: Method, request: &impl Message) -> Call {
@@ -208,6 +223,12 @@ impl Call {
             self.input = block_on(poll_once(&mut self.response)).map(Result::unwrap);
         }
         self.input.is_some()
+    }
+
+    /// Waits for the reply's headers, or for the stream to break.
+    pub fn try_head(&mut self) -> Result<(), h2::Error> {
+        self.input = Some(block_on(&mut self.response)?);
+        Ok(())
     }
 
     pub fn head(&mut self) -> &mut http::Response<RecvStream> {

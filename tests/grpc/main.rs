@@ -14,4 +14,5 @@ mod namespaces;
 mod ordering;
 mod overload;
 mod producing;
+mod replication;
 mod transactions;

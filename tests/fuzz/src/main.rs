@@ -14,6 +14,7 @@ mod handles;
 mod headers;
 mod index_files;
 mod live;
+mod peers;
 mod properties;
 mod rules;
 mod sample_store;
@@ -29,7 +30,7 @@ pub struct Check {
     seeds: fn() -> Vec<Vec<u8>>,
 }
 
-const TARGETS: [(&str, &[Check]); 9] = [
+const TARGETS: [(&str, &[Check]); 10] = [
     ("frames", frames::CHECKS),
     ("headers", headers::CHECKS),
     ("properties", properties::CHECKS),
@@ -39,6 +40,7 @@ const TARGETS: [(&str, &[Check]); 9] = [
     ("segments", segments::CHECKS),
     ("index_files", index_files::CHECKS),
     ("configuration", configuration::CHECKS),
+    ("peers", peers::CHECKS),
 ];
 
 static CHECKS: LazyLock<&[Check]> = LazyLock::new(|| {
