@@ -1,10 +1,12 @@
 //! The addresses at which a route tells a client to find this broker, or this replica set.
 
 use super::call::Call;
+use super::member::Member;
 use super::status::Answer;
 use crate::replica::{MemberStatus, Phase, Role, SetStatus};
 use crate::wire::grpc::{Address, AddressScheme, Code, Endpoints, Status};
 use std::net::IpAddr;
+use std::time::Instant;
 
 const ADDRESSES: usize = 8;
 pub(super) const NAME_BYTES: usize = 255;
@@ -22,9 +24,9 @@ fn scheme_of(host: &str) -> AddressScheme {
     }
 }
 
-/// Lists the members that can serve, so that a client moves on by itself when one fails. An endpoint
-/// holds only one host name, so otherwise this gives the leader. `None` if there is none to give.
-fn of_set(status: &SetStatus, takes_several: bool) -> Option<Endpoints> {
+/// Lists the members that can serve, so that a client moves on by itself when one fails. `None`
+/// unless all have IP addresses of one family, since an endpoint can list no others.
+fn list_of(status: &SetStatus) -> Option<Endpoints> {
     let address = |member: &MemberStatus| {
         let profile = member.profile.as_ref()?;
         Some(Address { host: profile.host.clone(), port: profile.grpc_port.into() })
@@ -38,34 +40,39 @@ fn of_set(status: &SetStatus, takes_several: bool) -> Option<Endpoints> {
     let addresses: Vec<_> = status.members.iter().filter(can_serve).filter_map(address).collect();
     let scheme = addresses.first().map_or(AddressScheme::DomainName, |it| scheme_of(&it.host));
     let is_uniform = addresses.iter().all(|address| scheme_of(&address.host) == scheme);
-    if takes_several && is_uniform && scheme != AddressScheme::DomainName {
-        return Some(Endpoints { scheme: scheme.into(), addresses });
-    }
-    let leader = status.member(status.leader.as_ref()?)?.profile.as_ref()?;
-    Some(endpoints_at(&leader.host, leader.grpc_port))
+    let can_be_listed = is_uniform && scheme != AddressScheme::DomainName;
+    can_be_listed.then(|| Endpoints { scheme: scheme.into(), addresses })
 }
 
 impl Call {
+    fn endpoints_of_set(&self, member: &Member, asked: Option<Endpoints>) -> Endpoints {
+        let (addresses, local) = (&self.grpc.addresses, self.connection.local);
+        if let Some(shared) = addresses.host.as_ref().filter(|_| addresses.is_shared) {
+            // A load balancer may take gRPC on another port than the members do.
+            let dialled = asked.iter().flat_map(|it| &it.addresses).find(|it| it.host == *shared);
+            let port = dialled.and_then(|address| address.port.try_into().ok());
+            return endpoints_at(shared, port.unwrap_or(local.port()));
+        }
+        let status = member.status();
+        // The Node.js client cannot dial a list of addresses.
+        if let Some(list) = list_of(&status).filter(|_| !self.is_from_node()) {
+            return list;
+        }
+        member.last_single_route.set(Some(Instant::now()));
+        let single = status.member(status.leader.as_ref().unwrap_or(&status.address));
+        match single.and_then(|single| single.profile.as_ref()) {
+            Some(profile) => endpoints_at(&profile.host, profile.grpc_port),
+            None => endpoints_at(&local.ip().to_string(), local.port()),
+        }
+    }
+
     /// A lone broker returns the endpoints that the client used, since they work through any proxy or
     /// port mapping. In a cluster or a set they may lead to another broker the next time.
     pub(super) fn own_endpoints(&self, asked: Option<Endpoints>) -> Answer<Endpoints> {
         let (grpc, local) = (&self.grpc, self.connection.local);
         let asked = asked.filter(|asked| !asked.addresses.is_empty());
         if let Some(member) = &grpc.member {
-            let Some(shared) = grpc.addresses.host.as_ref().filter(|_| grpc.addresses.is_shared)
-            else {
-                let status = member.status();
-                let own = status.member(&status.address).and_then(|own| own.profile.as_ref());
-                // The Node.js client cannot dial a list of addresses.
-                return Ok(of_set(&status, !self.is_from_node()).unwrap_or_else(|| match own {
-                    Some(own) => endpoints_at(&own.host, own.grpc_port),
-                    None => endpoints_at(&local.ip().to_string(), local.port()),
-                }));
-            };
-            // A load balancer may take gRPC on another port than the members do.
-            let dialled = asked.iter().flat_map(|it| &it.addresses).find(|it| it.host == *shared);
-            let port = dialled.and_then(|address| address.port.try_into().ok());
-            return Ok(endpoints_at(shared, port.unwrap_or(local.port())));
+            return Ok(self.endpoints_of_set(member, asked));
         }
         let Some(asked) = asked.filter(|_| grpc.cluster.is_none()) else {
             let host = grpc.addresses.host.clone().unwrap_or_else(|| local.ip().to_string());
@@ -105,7 +112,7 @@ mod tests {
     }
 
     fn hosts(status: &SetStatus) -> Vec<String> {
-        of_set(status, true).unwrap().addresses.into_iter().map(|address| address.host).collect()
+        list_of(status).unwrap().addresses.into_iter().map(|address| address.host).collect()
     }
 
     #[test]
@@ -118,8 +125,8 @@ mod tests {
     }
 
     #[test]
-    fn host_names_and_mixed_families_give_only_the_leader() {
-        assert_eq!(hosts(&set_at(["a", "b", "c"])), ["b"]);
-        assert_eq!(hosts(&set_at(["10.0.0.1", "10.0.0.2", "fd00::3"])), ["10.0.0.2"]);
+    fn host_names_and_mixed_families_cannot_be_listed() {
+        assert_eq!(list_of(&set_at(["a", "b", "c"])), None);
+        assert_eq!(list_of(&set_at(["10.0.0.1", "10.0.0.2", "fd00::3"])), None);
     }
 }

@@ -17,6 +17,8 @@ pub(super) const HOLD_TIME: Duration = Duration::from_millis(2500);
 /// For this long into a hand-over, the calls that crossed the GOAWAY are still served. It is over
 /// sooner if all connections have closed.
 const CROSSING_TIME: Duration = Duration::from_millis(200);
+/// Clients ask for their routes every 30 s.
+const ROUTE_LIFETIME: Duration = Duration::from_secs(33);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
@@ -29,12 +31,19 @@ pub(super) struct Member {
     pub dialer: Dialer,
     role: Cell<Role>,
     leaderless_since: Cell<Option<Instant>>,
+    /// When a route last named one member alone, and so left its client no other to move to.
+    pub last_single_route: Cell<Option<Instant>>,
 }
 
 impl Member {
     pub fn new(dialer: Dialer) -> Self {
         let leaderless_since = Cell::new(Some(Instant::now()));
-        Self { dialer, role: Cell::new(Role::Following), leaderless_since }
+        Self {
+            dialer,
+            role: Cell::new(Role::Following),
+            leaderless_since,
+            last_single_route: Cell::default(),
+        }
     }
 
     pub fn status(&self) -> Arc<SetStatus> {
@@ -96,6 +105,14 @@ impl Grpc {
                 Path::Undecided | Path::Relayed => connection.wake_driver.raise(),
             }
         }
+    }
+
+    /// A client whose route lists several members moves on by itself when this one stops. Others need
+    /// time: for their next route, or for a load balancer to see that this member is not ready.
+    pub(super) fn has_clients_to_wait_for(&self) -> bool {
+        let last_single_route = self.member.as_ref().and_then(|it| it.last_single_route.get());
+        last_single_route.is_some_and(|at| at.elapsed() < ROUTE_LIFETIME)
+            || (self.addresses.is_shared && !self.connections.borrow().is_empty())
     }
 
     /// Once this is false during a hand-over, no further call is taken.

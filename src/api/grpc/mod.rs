@@ -203,6 +203,10 @@ impl Adapter for Grpc {
         self.note_set_change();
     }
 
+    fn has_clients(&self) -> bool {
+        self.has_clients_to_wait_for()
+    }
+
     fn has_requests_to_answer(&self) -> bool {
         self.has_calls_to_answer()
     }
