@@ -122,8 +122,15 @@ impl CommitCore {
             is_packed: false,
         };
         let (disk, layout): (Arc<dyn Disk>, _) = (Arc::new(RealDisk), Layout::new(folder.path()));
-        let recovered =
-            store::recover(&disk, &layout, settings, &mut NoState, 1, &|| false, Now::default());
+        let recovered = store::recover(
+            &disk,
+            &layout,
+            settings,
+            (&mut NoState, None),
+            1,
+            &|| false,
+            Now::default(),
+        );
         let mut committer = recovered.unwrap().committer;
         committer.restore_topic(TOPIC, TopicShape::new(QUEUES, true), Vec::new());
         Self { committer, write_buffer: vec![0; 4 << 20] }

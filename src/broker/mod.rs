@@ -30,7 +30,8 @@ pub use error::{BrokerError, BrokerResult};
 pub use handle::{Broker, Driver};
 pub use settings::BrokerSettings;
 pub use shard::{
-    ClientOutput, ConnectionId, Notice, Opened, Output, ReadJob, Replica, Shard, ShardInput, open,
+    ClientOutput, ConnectionId, Notice, Opened, Output, ReadJob, Replica, Shard, ShardInput,
+    empty_replicas, open, recover,
 };
 pub use state::{ShardLayout, State};
 

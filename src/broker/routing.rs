@@ -4,15 +4,31 @@
 //! [`Output`] into its role's queue, in the order given.
 
 use super::{Output, ShardInput};
-use crate::model::ShardId;
-use crate::store::{CleanerOutput, CommitOutput, ManagerOutput};
+use crate::model::{RunningMillis, ShardId};
+use crate::replica::RoleChange;
+use crate::store::{CleanerInput, CleanerOutput, CommitOutput, ManagerInput, ManagerOutput};
 
 pub fn from_committer(output: CommitOutput) -> Output {
     match output {
         CommitOutput::Dispatch(to, dispatch) => Output::Shard(to, ShardInput::Dispatch(dispatch)),
-        CommitOutput::Outcomes(to, appends) => Output::Shard(to, ShardInput::Outcomes(appends)),
+        CommitOutput::Outcomes(to, appends, _) => Output::Shard(to, ShardInput::Outcomes(appends)),
         CommitOutput::Manager(input) => Output::Manager(input),
     }
+}
+
+pub fn for_role_change(change: RoleChange, shards: usize) -> Vec<Output> {
+    (0..shards).map(|id| Output::Shard(ShardId(id), ShardInput::Role(change))).collect()
+}
+
+/// Every role has its own copy of the store's clock.
+pub fn for_clock_origin(origin: RunningMillis, shards: usize) -> Vec<Output> {
+    let to_shards =
+        (0..shards).map(|id| Output::Shard(ShardId(id), ShardInput::ClockOrigin(origin)));
+    let to_helpers = [
+        Output::Manager(ManagerInput::ClockOrigin(origin)),
+        Output::Cleaner(CleanerInput::ClockOrigin(origin)),
+    ];
+    to_shards.chain(to_helpers).collect()
 }
 
 pub fn from_manager(output: ManagerOutput, shards: usize) -> Vec<Output> {

@@ -3,8 +3,10 @@
 use super::failure::{Failure, Outcome};
 use super::output;
 use crate::broker::admin::describe::{describe, named_topic};
-use crate::disk::{DiskError, RealDisk};
+use crate::disk::{Disk, DiskError, RealDisk};
 use crate::model::{LogPosition, TopicId};
+use crate::replica;
+use crate::runtime::Clock;
 use crate::store::offline::{self, Finding, LostMessages, Problem, Verification};
 use crate::store::{Entry, EntryKind, Layout, StoreError};
 use clap::{Args, Subcommand};
@@ -15,10 +17,15 @@ use std::collections::BTreeMap;
 use std::fs::{File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 const BEYOND_OFFSETS: &str = "Damaged bytes may also have held offsets, acks, timers, or changes to \
     topics, groups and users. A queue whose newest messages are gone without trace gives their \
     offsets again.";
+
+const DETACH_WARNING: &str = "Whatever the set acknowledged after this member fell behind is lost, and \
+    its offsets will be given again. Sends that were never acknowledged may appear. Choose the member \
+    that was in step last, and empty the others' folders before they start again.";
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -58,6 +65,13 @@ enum Action {
     /// Give up the damaged bytes so that the broker starts; keeps the original files
     #[command(after_help = "Examples:\n  ringmq store repair --data-dir /var/lib/ringmq")]
     Repair,
+    /// Make the folder of a replica set's member a lone broker's, when the set has lost its majority
+    #[command(after_help = "Examples:\n  ringmq store detach --data-dir /var/lib/ringmq --yes")]
+    Detach {
+        /// Do it; without this, only say what may be lost
+        #[arg(long)]
+        yes: bool,
+    },
 }
 
 impl Store {
@@ -67,6 +81,7 @@ impl Store {
             Action::Verify => verify(&layout),
             Action::Dump { from, bodies } => dump(&layout, from.map(LogPosition), bodies),
             Action::Repair => repair(&layout),
+            Action::Detach { yes } => detach(&layout, yes),
         }
     }
 }
@@ -145,15 +160,41 @@ fn verify(layout: &Layout) -> Outcome {
     output::line("the store is sound")
 }
 
-fn repair(layout: &Layout) -> Outcome {
+fn detach(layout: &Layout, is_confirmed: bool) -> Outcome {
+    if !layout.replica().exists() {
+        return output::line("the folder belongs to no replica set; nothing was changed");
+    }
+    check_owner(layout)?;
+    output::note(DETACH_WARNING);
+    if !is_confirmed {
+        return Err(Failure::new("nothing was changed; run it again with --yes"));
+    }
+    replica::detach(&(Arc::new(RealDisk) as Arc<dyn Disk>), layout, Clock::start().now())?;
+    output::line(
+        "detached; start it without --peers, or with --peers and empty members to found a new set",
+    )
+}
+
+fn check_owner(layout: &Layout) -> Outcome {
     // The new files are for their owner alone.
     let owner = layout.log_dir().metadata().map(|log| log.uid());
     if let Some(owner) = owner.ok().filter(|&owner| owner != rustix::process::geteuid().as_raw()) {
         return Err(Failure::new(format_args!(
-            "the store belongs to user {owner}; repair it as that user, or the broker could \
+            "the store belongs to user {owner}; run this as that user, or the broker could \
              not read the new files"
         )));
     }
+    Ok(())
+}
+
+fn repair(layout: &Layout) -> Outcome {
+    if layout.replica().exists() {
+        return Err(Failure::new(
+            "the folder belongs to a replica set, whose logs must stay the same; start the member, and it \
+             mends itself from the others. If every copy is damaged, run `ringmq store detach` first",
+        ));
+    }
+    check_owner(layout)?;
     let (verification, report) = run_verification(layout)?;
     if !verification.has_damage() {
         return output::line("the store is sound; nothing was changed");

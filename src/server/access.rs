@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AccessError {
-    #[error("cannot use --admin-secret-file {}: {cause}", path.display())]
-    SecretFile { path: PathBuf, cause: String },
+    #[error("cannot use {flag} {}: {cause}", path.display())]
+    SecretFile { flag: &'static str, path: PathBuf, cause: String },
     #[error(
         "--access-control is on, but there is no super user; \
          put a secret for the user admin in a file, and name it with --admin-secret-file"
@@ -29,10 +29,17 @@ fn read_secret(path: &Path) -> Result<Secret, Box<dyn std::error::Error>> {
     Ok(Secret::new(config::read_secret(file)?)?)
 }
 
+pub(super) fn read_secret_file(flag: &'static str, path: &Path) -> Result<Secret, AccessError> {
+    read_secret(path).map_err(|cause| AccessError::SecretFile {
+        flag,
+        path: path.into(),
+        cause: cause.to_string(),
+    })
+}
+
 pub(super) fn settings(config: &ServeConfig) -> Result<AccessSettings, AccessError> {
-    let administrator = |path: &PathBuf| match read_secret(path) {
-        Ok(secret) => Ok(Arc::new(User::administrator(secret))),
-        Err(cause) => Err(AccessError::SecretFile { path: path.clone(), cause: cause.to_string() }),
+    let administrator = |path: &PathBuf| {
+        read_secret_file("--admin-secret-file", path).map(|it| Arc::new(User::administrator(it)))
     };
     let administrator = config.admin_secret_file.as_ref().map(administrator).transpose()?;
     if !config.access_control && administrator.is_some() {

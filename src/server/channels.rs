@@ -5,17 +5,19 @@
 
 use crate::broker::{Output, ReadJob, ShardInput};
 use crate::metrics::SendTimes;
-use crate::store::{Batch, CleanerInput, CommitInput, ManagerInput};
+use crate::replica::MemberInput;
+use crate::runtime::DetachedStream;
+use crate::store::{CleanerInput, CommitInput, ManagerInput};
 use flume::Sender;
-use std::time::Duration;
 
 /// A shard's input. The outcomes of a batch that was written come with its times.
 pub(super) type TimedInput = (ShardInput, Option<SendTimes>);
 
 pub(super) enum CommitMessage {
     Input(CommitInput),
-    /// With the uptime at which its first request was read.
-    Append(Batch, Duration),
+    /// These two are only for a member of a replica set.
+    Member(Box<MemberInput>),
+    Link(Box<DetachedStream>),
     Alarm,
     WriteDone,
     SyncDone,
@@ -24,6 +26,8 @@ pub(super) enum CommitMessage {
 
 pub(super) enum ManagerMessage {
     Input(ManagerInput),
+    /// A member closes its store, and the process goes on.
+    Close,
     Stop,
 }
 

@@ -12,7 +12,7 @@ use crate::replica::SetHandle;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
 
 /// The kernel sends to an address of its own from that same address. No packet is sent here.
-fn is_this_machine(address: SocketAddr) -> bool {
+pub(super) fn is_this_machine(address: SocketAddr) -> bool {
     let any: IpAddr = if address.is_ipv4() { [0; 4].into() } else { [0u16; 8].into() };
     let source = UdpSocket::bind((any, 0))
         .and_then(|socket| socket.connect(address).and_then(|()| socket.local_addr()));

@@ -1,14 +1,16 @@
 //! Runs the commit role on an executor. Its loop waits for no write: each has a task of its own.
 
-use super::channels::{Channels, CommitMessage, ManagerMessage};
+use super::channels::{Channels, CommitMessage, Event, ManagerMessage};
 use super::fail;
+use super::set::{MemberDriver, MemberParts};
 use crate::broker::routing;
 use crate::disk::DiskError;
-use crate::metrics::{CoreMetrics, SendTimes};
-use crate::model::LogPosition;
+use crate::metrics::CoreMetrics;
+use crate::model::{LogPosition, Now};
+use crate::replica::MemberInput;
 use crate::runtime::{self, Alarm, Clock, Inbox, LogFile, WriteBuffer};
 use crate::store::{
-    AckMode, CommitInput, CommitOutput, Committer, Layout, ManagerInput, WRITES_IN_FLIGHT, Write,
+    AckMode, CommitOutput, Committer, Layout, ManagerInput, WRITES_IN_FLIGHT, Write,
 };
 use flume::Receiver;
 use std::cell::Cell;
@@ -24,8 +26,19 @@ const PAUSE_FOR_ROOM: Duration = Duration::from_millis(250);
 /// Holds any frame but one of a single larger append, which gets a buffer of its own.
 const BUFFER_BYTES: usize = 4 << 20;
 
+/// What decides the log's writes.
+pub(super) enum LogOwner {
+    Lone(Box<Committer>),
+    Member(Box<MemberParts>),
+}
+
+/// The same, once it is on its executor.
+enum Role {
+    Lone(Box<Committer>),
+    Member(Box<MemberDriver>),
+}
+
 pub(super) struct CommitParts {
-    pub committer: Committer,
     pub inbox: Receiver<CommitMessage>,
     pub alarm: Alarm,
     pub channels: Channels,
@@ -47,20 +60,14 @@ struct OpenSegment {
     reporting_write: Cell<Option<u64>>,
 }
 
-struct InFlight {
-    frame_started: Duration,
-    sync_started: Option<Duration>,
-    /// The write's task puts its buffer here when it has ended.
-    buffer: Rc<Cell<Option<WriteBuffer>>>,
-}
-
 struct CommitDriver {
     parts: CommitParts,
-    segment: Rc<OpenSegment>,
+    role: Role,
+    segment: Option<Rc<OpenSegment>>,
+    is_stopping: Rc<Cell<bool>>,
     buffers: Vec<WriteBuffer>,
-    in_flight: VecDeque<InFlight>,
-    /// For each batch that the committer holds, in order: when it was read.
-    read_times: VecDeque<Duration>,
+    /// Each write's task puts its buffer here when it has ended.
+    in_flight: VecDeque<Rc<Cell<Option<WriteBuffer>>>>,
 }
 
 /// After a failed write or sync nobody knows what is on disk, and a second sync could succeed
@@ -74,8 +81,7 @@ fn new_buffer(bytes: usize) -> WriteBuffer {
 }
 
 impl OpenSegment {
-    async fn open(parts: &CommitParts, is_stopping: Rc<Cell<bool>>) -> Rc<Self> {
-        let base = parts.committer.open_segment();
+    async fn open(parts: &CommitParts, base: LogPosition, is_stopping: Rc<Cell<bool>>) -> Rc<Self> {
         let path = parts.layout.segment(base).into_boxed_path();
         let file = loop {
             match LogFile::open(&path, parts.ack == AckMode::Durable).await {
@@ -129,25 +135,63 @@ impl OpenSegment {
     }
 }
 
-pub(super) async fn run(parts: CommitParts) {
+impl Role {
+    /// `None` while a member's store is closed.
+    fn committer(&mut self) -> Option<&mut Committer> {
+        match self {
+            Self::Lone(committer) => Some(committer),
+            Self::Member(driver) => driver.member().committer(),
+        }
+    }
+
+    fn writing_committer(&mut self) -> &mut Committer {
+        self.committer().expect("a store is not closed with a write or a sync in flight")
+    }
+
+    fn poll_write(&mut self, now: Now) -> Option<Write> {
+        match self {
+            Self::Lone(committer) => committer.poll_write(now),
+            Self::Member(driver) => driver.member().poll_write(now),
+        }
+    }
+
+    fn next_deadline(&mut self) -> Option<Duration> {
+        match self {
+            Self::Lone(committer) => committer.next_deadline(),
+            Self::Member(driver) => Some(driver.member().next_deadline()),
+        }
+    }
+}
+
+pub(super) async fn run(log: LogOwner, parts: CommitParts) {
     let inbox = Inbox::new(parts.inbox.clone());
     let mut buffers: Vec<_> = (0..WRITES_IN_FLIGHT).map(|_| new_buffer(BUFFER_BYTES)).collect();
     // The pages are touched now, so that no send waits for the kernel to find and clear them.
     buffers.iter_mut().for_each(|buffer| buffer.bytes().fill(0));
-    let segment = OpenSegment::open(&parts, Rc::default()).await;
-    let (in_flight, read_times) = Default::default();
-    let mut driver = CommitDriver { parts, segment, buffers, in_flight, read_times };
+    let role = match log {
+        LogOwner::Lone(committer) => Role::Lone(committer),
+        LogOwner::Member(member) => {
+            Role::Member(Box::new(MemberDriver::new(*member, parts.channels.clone())))
+        }
+    };
+    let (segment, in_flight, is_stopping) = Default::default();
+    let mut driver = CommitDriver { parts, role, segment, is_stopping, buffers, in_flight };
     let mut first = None;
     loop {
         first.take().into_iter().chain(inbox.arrived()).for_each(|message| driver.handle(message));
         driver.finish_writes();
-        if driver.parts.committer.open_segment() != driver.segment.base {
-            let is_stopping = driver.segment.is_stopping.clone();
-            driver.segment = OpenSegment::open(&driver.parts, is_stopping).await;
+        if let Some(base) = driver.role.committer().map(|committer| committer.open_segment())
+            && driver.segment.as_ref().is_none_or(|open| open.base != base)
+        {
+            driver.segment =
+                Some(OpenSegment::open(&driver.parts, base, driver.is_stopping.clone()).await);
             continue;
         }
-        driver.start_writes();
-        if driver.segment.is_stopping.get() && driver.in_flight.is_empty() {
+        // A follower's frames never stop coming.
+        if !(driver.is_stopping.get() && matches!(driver.role, Role::Member(_))) {
+            driver.start_writes();
+        }
+        if driver.is_stopping.get() && driver.in_flight.is_empty() {
             return driver.stop().await;
         }
         first = inbox.next().await;
@@ -156,41 +200,43 @@ pub(super) async fn run(parts: CommitParts) {
 
 impl CommitDriver {
     fn handle(&mut self, message: CommitMessage) {
-        let CommitParts { committer, clock, .. } = &mut self.parts;
-        match message {
-            CommitMessage::Input(input) => committer.handle(input),
-            CommitMessage::Append(batch, read) => {
-                self.read_times.push_back(read);
-                committer.handle(CommitInput::Append(batch));
+        let clock = self.parts.clock;
+        match (message, &mut self.role) {
+            (CommitMessage::Input(input), Role::Lone(committer)) => committer.handle(input),
+            (CommitMessage::Input(input), Role::Member(driver)) => {
+                driver.member().handle(MemberInput::Commit(input), clock.now())
             }
-            CommitMessage::Alarm | CommitMessage::WriteDone => {}
-            CommitMessage::SyncDone => committer.sync_done(clock.now()),
-            CommitMessage::Stop => self.segment.is_stopping.set(true),
+            (CommitMessage::Member(input), Role::Member(driver)) => {
+                driver.member().handle(*input, clock.now())
+            }
+            (CommitMessage::Link(link), Role::Member(driver)) => driver.accept(*link),
+            (CommitMessage::Member(_) | CommitMessage::Link(_), Role::Lone(_)) => {}
+            (CommitMessage::Alarm | CommitMessage::WriteDone, _) => {}
+            (CommitMessage::SyncDone, role) => role.writing_committer().sync_done(clock.now()),
+            (CommitMessage::Stop, _) => self.is_stopping.set(true),
         }
+    }
+
+    fn open_segment(&self) -> Rc<OpenSegment> {
+        self.segment.clone().expect("an open store has an open segment")
     }
 
     /// A write that has ended before an earlier one waits for it.
     fn finish_writes(&mut self) {
-        while let Some(mut buffer) = self.in_flight.front().and_then(|oldest| oldest.buffer.take())
-        {
-            let InFlight { frame_started, sync_started, .. } =
-                self.in_flight.pop_front().expect("it has just been seen");
+        while let Some(mut buffer) = self.in_flight.front().and_then(|oldest| oldest.take()) {
+            self.in_flight.pop_front();
             if buffer.bytes().len() == BUFFER_BYTES {
                 self.buffers.push(buffer);
             }
-            let now = self.parts.clock.now();
-            self.parts.committer.write_done(now);
-            let stored = now.uptime;
-            self.deliver(|read| {
-                Some(SendTimes { read, frame_started, sync_started, written: None, stored })
-            });
+            self.role.writing_committer().write_done(self.parts.clock.now());
+            self.deliver();
         }
     }
 
     fn start_writes(&mut self) {
         let now = self.parts.clock.now();
-        if self.parts.committer.poll_sync(now) {
-            let (segment, metrics) = (self.segment.clone(), self.parts.metrics.clone());
+        if self.role.committer().is_some_and(|committer| committer.poll_sync(now)) {
+            let (segment, metrics) = (self.open_segment(), self.parts.metrics.clone());
             let clock = self.parts.clock;
             runtime::spawn(async move {
                 segment.sync().await;
@@ -198,23 +244,23 @@ impl CommitDriver {
                 segment.channels.to_commit(CommitMessage::SyncDone);
             });
         }
-        while let Some(write) = self.parts.committer.poll_write(now) {
-            self.start_write(write, now.uptime);
+        while let Some(write) = self.role.poll_write(now) {
+            self.start_write(write);
         }
-        self.deliver(|_| None);
-        self.parts.alarm.ring_by(self.parts.committer.next_deadline(), now.uptime);
+        // Recovery waits for the file's lock.
+        self.segment.take_if(|_| self.role.committer().is_none());
+        self.deliver();
+        self.parts.alarm.ring_by(self.role.next_deadline(), now.uptime);
     }
 
-    fn start_write(&mut self, write: Write, frame_started: Duration) {
+    fn start_write(&mut self, write: Write) {
         let kept = (write.length <= BUFFER_BYTES).then(|| self.buffers.pop()).flatten();
         let mut buffer = kept.unwrap_or_else(|| new_buffer(write.length));
-        self.parts.committer.fill(&mut buffer.bytes()[..write.length]);
-        let (segment, returned) = (self.segment.clone(), Rc::<Cell<_>>::default());
-        self.in_flight.push_back(InFlight {
-            frame_started,
-            sync_started: write.sync.then(|| self.parts.clock.uptime()),
-            buffer: returned.clone(),
-        });
+        let committer = self.role.writing_committer();
+        committer.fill(&mut buffer.bytes()[..write.length]);
+        committer.write_started(self.parts.clock.uptime());
+        let (segment, returned) = (self.open_segment(), Rc::<Cell<_>>::default());
+        self.in_flight.push_back(returned.clone());
         runtime::spawn(async move {
             returned.set(Some(segment.write(write, buffer).await));
             segment.channels.to_commit(CommitMessage::WriteDone);
@@ -222,19 +268,38 @@ impl CommitDriver {
     }
 
     async fn stop(mut self) {
-        self.segment.sync().await;
-        self.parts.committer.finish();
-        self.deliver(|_| None);
+        let Some(segment) = self.segment.clone() else {
+            // The next start finishes whatever a member was doing with its closed store.
+            return self.parts.channels.to_main(Event::StoreStopped);
+        };
+        segment.sync().await;
+        let committer = self.role.writing_committer();
+        committer.finish();
+        committer
+            .take_outputs()
+            .for_each(|output| self.parts.channels.send(routing::from_committer(output), None));
         self.parts.channels.to_manager(ManagerMessage::Stop);
     }
 
-    fn deliver(&mut self, times_of: impl Fn(Duration) -> Option<SendTimes>) {
-        let CommitParts { committer, channels, metrics, .. } = &mut self.parts;
-        metrics.publish_synced(committer.synced().0);
-        for output in committer.take_outputs() {
-            let is_outcomes = matches!(output, CommitOutput::Outcomes(..));
-            let read = is_outcomes.then(|| self.read_times.pop_front()).flatten();
-            channels.send(routing::from_committer(output), read.and_then(&times_of));
+    fn deliver(&mut self) {
+        let CommitParts { channels, metrics, .. } = &self.parts;
+        self.role.committer().into_iter().for_each(|it| metrics.publish_synced(it.synced().0));
+        let times_of = |output: &CommitOutput| match output {
+            CommitOutput::Outcomes(_, _, times) => *times,
+            _ => None,
+        };
+        let send = |times, output| channels.send(routing::from_committer(output), times);
+        match &mut self.role {
+            Role::Lone(committer) => {
+                committer.take_outputs().for_each(|it| send(times_of(&it), it))
+            }
+            Role::Member(driver) => driver.deliver(|output| {
+                let times = times_of(&output);
+                times
+                    .into_iter()
+                    .for_each(|it| metrics.record_commit(it.stored - it.frame_started));
+                send(times, output);
+            }),
         }
     }
 }

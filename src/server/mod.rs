@@ -15,6 +15,7 @@ mod listen;
 mod monitor;
 pub mod peer_port;
 mod roles;
+mod set;
 mod shard_driver;
 mod stall;
 mod systemd;
@@ -22,26 +23,30 @@ mod tls;
 
 pub use data_folder::{check_new_store, check_persistence, nearest_folder};
 pub use exposure::check_exposure;
+pub use set::{PeerPlan, PeersError, check_peers};
 
 use crate::api::addresses::Addresses;
 use crate::api::http::{HttpState, StartupResponder};
 use crate::broker::access::AccessSettings;
 use crate::broker::produce::timers::{CheckBacks, TimerSettings};
-use crate::broker::{self, BrokerSettings, Opened};
+use crate::broker::{self, BrokerSettings, Opened, Shard};
 use crate::cluster::{Cluster, Ports};
 use crate::config::{Ack, ServeConfig};
 use crate::disk::{Disk, DiskError, RealDisk};
 use crate::metrics::Metrics;
 use crate::model::limits::LEAST_MEMORY;
+use crate::peer::CredentialsError;
 use crate::runtime::{self, Clock, RuntimeError};
 use crate::store::{AckMode, Layout, Retention, StoreError, StoreSettings};
 use adapters::{AdapterSettings, Protocol};
 use bytesize::ByteSize;
 use channels::{Channels, CommitMessage, Event};
 use flume::{Receiver, Sender};
+use housekeeping::Housekeeping;
 use listen::Acceptor;
-use roles::Placement;
+use roles::{Placement, Start, StoreStart};
 use rustix::rand::GetRandomFlags;
+use set::NewMember;
 use shard_driver::Control;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::fs::{File, TryLockError};
@@ -74,6 +79,15 @@ pub enum ServeError {
     Certificate(#[from] certificate::CertificateError),
     #[error(transparent)]
     Tls(#[from] tls::TlsError),
+    #[error(transparent)]
+    Peers(#[from] PeersError),
+    #[error(transparent)]
+    PeerSecret(#[from] CredentialsError),
+    #[error(
+        "the data folder {} belongs to a replica set; start it with --peers, or make it a lone \
+         broker's with `ringmq store detach`", .0.display()
+    )]
+    MemberWithoutPeers(PathBuf),
     #[error("{0}; check its permissions, or choose another --data-dir")]
     DataFolder(#[from] DiskError),
     #[error("the data folder {} is in use by another ringmq; stop that one, or choose another --data-dir", .0.display())]
@@ -108,6 +122,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
 
     check_exposure(config)?;
     check_persistence(config)?;
+    let plan = check_peers(config)?;
     let config = &ServeConfig { namesrv: cluster::other_name_servers(config), ..config.clone() };
     let memory_limit = memory_limit(config);
     let placement = Placement::new(config, memory_limit);
@@ -125,6 +140,9 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         listen::bind((config.listen, config.grpc_port).into(), "--grpc-port")?;
     let (http, http_address) =
         listen::bind((config.listen, config.http_port).into(), "--http-port")?;
+    let peer_port =
+        plan.as_ref().map(|plan| listen::bind((config.listen, plan.port).into(), "--peer-port"));
+    let peer_port = peer_port.transpose()?;
     // This port is bound last, so that it takes none of the ports above.
     let vip = listen::bind_vip(config);
     let startup_responder = StartupResponder::answer_on(&http).map_err(ServeError::Thread)?;
@@ -132,18 +150,46 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let (layout, settings) = (Layout::new(&config.data_dir), store_settings(config, &placement));
     let ports = Ports { grpc: grpc_address.port(), http: http_address.port() };
     let broker_settings = broker_settings(config, access, ports);
-    let opened = open_store(&layout, settings, broker_settings.clone(), clock)?;
-    access::check_super_user(config, &opened.shards[0])?;
+    let commit = flume::unbounded();
+    let (store, set) = match plan {
+        None => {
+            set::check_is_lone(&layout)?;
+            let opened = open_store(&layout, settings, broker_settings.clone(), clock)?;
+            access::check_super_user(config, &opened.shards[0])?;
+            (StoreStart::Lone(Box::new(opened)), None)
+        }
+        Some(plan) => {
+            descriptors -= set::DESCRIPTORS.min(descriptors / 4);
+            let ports =
+                [namesrv_address, broker_address, grpc_address, http_address].map(|it| it.port());
+            let member = NewMember::new(config, plan, ports, settings, commit.0.clone(), clock)?;
+            let (set, shared) = (member.dialer.clone(), Arc::new(broker_settings.clone()));
+            let follow = |replica| Shard::follow(replica, shared.clone(), clock.now());
+            let shards = broker::empty_replicas(&settings).into_iter().map(follow).collect();
+            (StoreStart::Member(Box::new(member), shards), Some(set))
+        }
+    };
     let addresses = addresses(config, broker_address.port());
     let tls = tls::offer(config, operators_certificate, placement.memory)?;
-    let http_state = HttpState::open(config, Metrics::new(placement.cores), &tls, None)
-        .map_err(ServeError::Thread)?;
+    let http_state = HttpState::open(
+        config,
+        Metrics::new(placement.cores),
+        &tls,
+        set.as_ref().map(|it| it.set().clone()),
+    )
+    .map_err(ServeError::Thread)?;
     let (port, set_handle) = (addresses.port, http_state.set.as_ref());
     let cluster =
         cluster::prepare(config, broker_settings, port, dialer, set_handle, &mut descriptors)?;
-    let serving = AdapterSettings { addresses, tls, http_state, cluster, set: None };
-    let (channels, cores) =
-        roles::start(opened, &placement, &layout, settings.ack, &serving, to_main, clock)?;
+    let serving = AdapterSettings { addresses, tls, http_state, cluster, set };
+    let (channels, cores) = roles::start(
+        Start { store, commit, main: to_main },
+        &placement,
+        &layout,
+        settings.ack,
+        &serving,
+        clock,
+    )?;
 
     let acceptor = Acceptor::new(cores.clone(), &placement, descriptors);
     let connections = acceptor.max_connections();
@@ -161,6 +207,9 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         runtime::spawn_helper("accept", move || acceptor.run(&listener, protocol))
             .map_err(ServeError::Thread)?;
     }
+    if let Some(((listener, _), dialer)) = peer_port.zip(serving.set.clone()) {
+        set::open_peer_port(listener, dialer, layout, channels.clone(), acceptor.clone())?;
+    }
     serving.cluster.iter().try_for_each(Cluster::join).map_err(ServeError::Thread)?;
     // Standard output may be closed, which is no reason to stop.
     let _ = writeln!(
@@ -170,7 +219,12 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     );
     systemd::notify_ready();
 
-    housekeeping::run_until_signal(&events, &cores, placement.memory);
+    let mut housekeeping =
+        Housekeeping { events: &events, cores: &cores, memory: placement.memory };
+    housekeeping.run_until(|| false);
+    if let Some(dialer) = &serving.set {
+        set::leave(config, dialer.set(), &channels, &acceptor, &mut housekeeping);
+    }
     serving.cluster.iter().for_each(Cluster::withdraw);
     stop(&channels, &cores, &events);
     Ok(())

@@ -3,16 +3,18 @@
 
 use super::adapters::AdapterSettings;
 use super::channels::{Channels, CommitMessage, Event};
-use super::commit_driver::{self, CommitParts};
+use super::commit_driver::{self, CommitParts, LogOwner};
+use super::helpers::{StoreHelpers, StoreInboxes};
+use super::set::NewMember;
 use super::shard_driver::{self, Control, ShardParts};
 use super::{ServeError, helpers, monitor};
 use crate::api::remoting::ConnectionHandover;
-use crate::broker::{Opened, ShardInput};
+use crate::broker::{Opened, Shard, ShardInput};
 use crate::config::ServeConfig;
 use crate::disk::RealDisk;
 use crate::runtime::{self, Alarm, Clock, ExecutorSettings, Memory};
 use crate::store::{AckMode, Layout, Reader};
-use flume::Sender;
+use flume::{Receiver, Sender};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -63,14 +65,27 @@ impl Placement {
     }
 }
 
+/// How the store's roles come to be.
+pub(super) enum StoreStart {
+    Lone(Box<Opened>),
+    /// A member opens its store itself, and its shards are empty until then.
+    Member(Box<NewMember>, Vec<Shard>),
+}
+
+/// What the roles are started with.
+pub(super) struct Start {
+    pub store: StoreStart,
+    pub commit: (Sender<CommitMessage>, Receiver<CommitMessage>),
+    pub main: Sender<Event>,
+}
+
 /// Returns the channels, and a sender of commands for each core that serves connections.
 pub(super) fn start(
-    opened: Opened,
+    Start { mut store, commit: (commit, inbox), main }: Start,
     placement: &Placement,
     layout: &Layout,
     ack: AckMode,
     serving: &AdapterSettings,
-    main: Sender<Event>,
     clock: Clock,
 ) -> Result<(Channels, Vec<Sender<Control>>), ServeError> {
     let metrics = serving.http_state.metrics.clone();
@@ -78,7 +93,11 @@ pub(super) fn start(
     let shard_cores = &metrics.cores[placement.cores - placement.shards()..];
     let handovers = placement.is_packed().then(|| ConnectionHandover::pair(placement.pack_until));
     let mut handovers = handovers.into_iter().flatten();
-    for (shard, metrics) in opened.shards.into_iter().zip(shard_cores.iter().cloned()) {
+    let all_shards = std::mem::take(match &mut store {
+        StoreStart::Lone(opened) => &mut opened.shards,
+        StoreStart::Member(_, shards) => shards,
+    });
+    for (shard, metrics) in all_shards.into_iter().zip(shard_cores.iter().cloned()) {
         let ((to_shard, inbox), (to_core, control)) = (flume::unbounded(), flume::unbounded());
         let ring = to_shard.clone();
         let alarm = Alarm::new(clock, move || drop(ring.send((ShardInput::Alarm, None))));
@@ -87,15 +106,23 @@ pub(super) fn start(
         let (memory, handover) = (placement.memory, handovers.next());
         parts.push(ShardParts { shard, inbox, control, alarm, memory, metrics, handover });
     }
-    let (commit, inbox) = flume::unbounded();
     let (manager, manager_inbox) = flume::unbounded();
     let (cleaner, cleaner_inbox) = flume::unbounded();
     let (readers, read_jobs) = flume::unbounded();
     let channels = Channels { shards, commit: commit.clone(), manager, cleaner, readers, main };
     let alarm = Alarm::new(clock, move || drop(commit.send(CommitMessage::Alarm)));
-    let committer = opened.committer;
-    let mut commit = Some(CommitParts {
-        committer,
+    let inboxes = StoreInboxes { manager: manager_inbox, cleaner: cleaner_inbox };
+    let log = match store {
+        StoreStart::Lone(opened) => {
+            StoreHelpers::start(opened.manager, opened.cleaner, &inboxes, &channels, clock)
+                .map_err(ServeError::Thread)?;
+            LogOwner::Lone(Box::new(opened.committer))
+        }
+        StoreStart::Member(member, _) => {
+            LogOwner::Member(Box::new(member.start(&channels, inboxes, controls.clone(), clock)?))
+        }
+    };
+    let commit_parts = CommitParts {
         inbox,
         alarm,
         channels: channels.clone(),
@@ -103,7 +130,8 @@ pub(super) fn start(
         ack,
         clock,
         metrics: metrics.cores[0].clone(),
-    });
+    };
+    let mut commit = Some((log, commit_parts));
     runtime::start_timer_thread().map_err(ServeError::Thread)?;
     if !placement.max_batch_delay.is_zero() {
         runtime::start_governor(placement.max_batch_delay).map_err(ServeError::Thread)?;
@@ -124,7 +152,9 @@ pub(super) fn start(
         probed.push(to_core);
         runtime::start_executor(placement.executor(core), move || {
             runtime::spawn(monitor::answer_probes(probes, core_metrics, clock));
-            commit.into_iter().for_each(|commit| runtime::spawn(commit_driver::run(commit)));
+            commit
+                .into_iter()
+                .for_each(|(log, parts)| runtime::spawn(commit_driver::run(log, parts)));
             if let Some(shard) = shard {
                 shard_driver::start(shard, channels, serving, clock);
             }
@@ -145,13 +175,5 @@ pub(super) fn start(
         })
         .map_err(ServeError::Thread)?;
     }
-    let cleaner_channels = channels.clone();
-    let run_cleaner =
-        move || helpers::run_cleaner(opened.cleaner, &cleaner_inbox, &cleaner_channels, clock);
-    runtime::spawn_helper("cleaner", run_cleaner).map_err(ServeError::Thread)?;
-    let manager_channels = channels.clone();
-    let run_manager =
-        move || helpers::run_manager(opened.manager, &manager_inbox, &manager_channels, clock);
-    runtime::spawn_helper("segments", run_manager).map_err(ServeError::Thread)?;
     Ok((channels, controls))
 }

@@ -12,6 +12,7 @@ use crate::cluster::static_topics::StaticTopics;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::{Now, ShardId};
 use crate::peer::RelayHeader;
+use crate::replica::RoleChange;
 use crate::runtime::{
     self, Alarm, BatchSize, Batcher, Clock, DetachedStream, Inbox, Memory, Signal,
 };
@@ -67,6 +68,11 @@ impl ShardRuntime {
             let now = self.clock.uptime();
             self.stall.batch_answered(now);
             self.batcher.borrow_mut().batch_answered(now);
+        }
+        if matches!(input, ShardInput::Role(RoleChange::Follow)) {
+            // The batches in flight get no outcomes.
+            self.stall.forget_batches();
+            self.batcher.replace(Batcher::new(self.clock));
         }
         let before = shard.sends_answered();
         shard.handle(input).unwrap_or_else(|error| fail(error));
@@ -194,11 +200,12 @@ async fn run_shard(
         };
         for output in outputs.drain(..) {
             match output {
-                Output::Commit(CommitInput::Append(batch)) => {
+                Output::Commit(CommitInput::Append(mut batch)) => {
                     core.stall.batch_sent(now.uptime);
                     let size = BatchSize { sends: batch.sends(), bytes: batch.bytes() };
                     core.batcher.borrow_mut().batch_sent(size, first_read, now.uptime);
-                    channels.to_commit(CommitMessage::Append(batch, first_read))
+                    batch.read_at = first_read;
+                    channels.to_commit(CommitMessage::Input(CommitInput::Append(batch)))
                 }
                 Output::Client(ClientOutput::Notice(to, notice)) => match Grpc::owns(to) {
                     true => grpc.deliver(to, notice),

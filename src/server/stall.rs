@@ -28,6 +28,10 @@ impl StallWatch {
         self.moved(now);
     }
 
+    pub fn forget_batches(&self) {
+        self.unanswered.set(0);
+    }
+
     fn moved(&self, now: Duration) {
         self.last_moved.set(now);
         self.ticks_since.set(0);

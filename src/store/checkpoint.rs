@@ -6,7 +6,7 @@
 use super::commit_log::FORMAT_VERSION;
 use super::commit_log::frame::FrameLink;
 use super::{Entry, Envelope, Layout, small_file};
-use crate::disk::{self, Disk, DiskResult, NewFile};
+use crate::disk::{self, Disk, DiskResult, File, NewFile};
 use crate::model::LogPosition;
 use bytes::{Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
@@ -153,4 +153,18 @@ pub fn copy(disk: &dyn Disk, layout: &Layout, from: usize, to: usize) -> DiskRes
     }
     target.append(&crc)?;
     target.publish().map(|_| true)
+}
+
+/// A slot's position and its open file, which stays the same if the slot is replaced. `None` if the
+/// slot is empty or damaged.
+pub fn open_sound(
+    disk: &dyn Disk,
+    layout: &Layout,
+    slot: usize,
+) -> DiskResult<Option<(LogPosition, Box<dyn File>)>> {
+    let Some(file) = disk::unless_damaged(disk.open_to_read(&layout.checkpoint(slot)))? else {
+        return Ok(None);
+    };
+    let bytes = disk::unless_damaged(file.read_at(0, file.size()? as usize))?;
+    Ok(bytes.and_then(|bytes| decode(&bytes.into())).map(|found| (found.position, file)))
 }

@@ -3,7 +3,7 @@
 use crate::disk::DiskError;
 use crate::model::LogPosition;
 use bytesize::ByteSize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub type StoreResult<T> = Result<T, StoreError>;
 
@@ -51,6 +51,15 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    /// The file that is damaged or gone, if that is the trouble.
+    pub fn damaged_file(&self) -> Option<&Path> {
+        match self {
+            Self::DamagedLog { path, .. } | Self::Missing(path) => Some(path),
+            Self::Disk(error) if error.is_damage() => Some(&error.path),
+            _ => None,
+        }
+    }
+
     /// Turns a failure to read a file of the log into `DamagedLog`, if it means damage.
     pub(super) fn blame_log_at(self, position: LogPosition) -> Self {
         match self {

@@ -93,6 +93,11 @@ impl Layout {
         self.root.join("format")
     }
 
+    /// A member's identity, term and vote.
+    pub fn replica(&self) -> PathBuf {
+        self.root.join("replica")
+    }
+
     pub(super) fn checkpoint(&self, slot: usize) -> PathBuf {
         self.root.join(format!("checkpoint-{slot}"))
     }

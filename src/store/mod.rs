@@ -28,11 +28,12 @@ mod manifest;
 pub mod offline;
 mod reader;
 mod recovery;
+pub mod replication;
 mod search;
 mod segment_manager;
 mod settings;
 mod shard_store;
-mod small_file;
+pub mod small_file;
 mod stats;
 mod table;
 mod tag_scan;
@@ -47,9 +48,10 @@ pub use cleaner::{
 pub use clock::{STEP_BACK_MILLIS, StoreClock};
 pub use commit::{
     Append, AppendBuffer, Batch, Chunk, CommitInput, CommitOutput, Committer, Dispatch, Origin,
-    Refusal, Sealed, TopicChange, TopicShape, WRITES_IN_FLIGHT, Write,
+    OwnFrame, Refusal, Sealed, TopicChange, TopicShape, WRITES_IN_FLIGHT, Write,
 };
 pub use commit_log::entry::{Entry, EntryKind, Envelope};
+pub use commit_log::whole_frame::{Frame, LoggedMembers};
 pub use consume_queue::bounds::{FirstOffsets, decode_bounds, decode_trim, trim_inputs};
 pub use consume_queue::{Found, QueueKey, QueueRead, TimeBound};
 pub use error::{StoreError, StoreResult};
@@ -57,7 +59,7 @@ pub use key_index::KeyQuery;
 pub use layout::Layout;
 pub use log_file::{FileId, LogFile};
 pub use reader::Reader;
-pub use recovery::{Recovered, Replay, recover};
+pub use recovery::{LogHistory, MemberStart, Recovered, Replay, recover};
 pub use segment_manager::{ManagerInput, ManagerOutput, Room, SealPart, SegmentManager};
 pub use settings::{AckMode, Retention, SMALLEST_SEGMENT_BYTES, StoreSettings, TopicRetention};
 pub use shard_store::{Plan, ShardStore, ViewUpdate};

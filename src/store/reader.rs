@@ -36,6 +36,7 @@ pub struct Reader {
     pub(super) layout: Layout,
     mappings: BTreeMap<(FileId, FileKind), Box<dyn Mapping>>,
     bytes_in_use: Arc<AtomicUsize>,
+    damaged: Option<PathBuf>,
 }
 
 /// Records that were copied out of a file. Their bytes count as in use until the last of them is
@@ -56,7 +57,13 @@ impl Drop for CountedBuffer {
 
 impl Reader {
     pub fn new(disk: Arc<dyn Disk>, layout: Layout) -> Self {
-        Self { disk, layout, mappings: BTreeMap::new(), bytes_in_use: Arc::default() }
+        Self {
+            disk,
+            layout,
+            mappings: BTreeMap::new(),
+            bytes_in_use: Arc::default(),
+            damaged: None,
+        }
     }
 
     /// The memory of the records that it has read and that are still in use.
@@ -67,6 +74,19 @@ impl Reader {
     /// Drops every mapping; one of a deleted file would hold its disk space.
     pub fn release(&mut self) {
         self.mappings.clear();
+    }
+
+    pub(super) fn note_failure(&mut self, error: &StoreError) {
+        self.release();
+        self.damaged = error
+            .damaged_file()
+            .filter(|path| !path.starts_with(self.layout.index_dir()))
+            .map(Into::into);
+    }
+
+    /// The file of the log in which the last read has met damage. A replica set can mend it.
+    pub fn take_damaged(&mut self) -> Option<PathBuf> {
+        self.damaged.take()
     }
 
     /// Drops the mappings of the files that the view lacks.

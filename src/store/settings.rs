@@ -90,6 +90,19 @@ pub struct StoreSettings {
 }
 
 impl StoreSettings {
+    /// For a store that is only opened, and not run.
+    pub(super) fn for_tools() -> Self {
+        Self {
+            ack: AckMode::Durable,
+            segment_bytes: SMALLEST_SEGMENT_BYTES as u32,
+            retention: Retention::by_age(Duration::MAX),
+            tail_bytes: 0,
+            large_frame_bytes: usize::MAX,
+            shards: 1,
+            is_packed: false,
+        }
+    }
+
     /// How many of the shards own topics, counted from the first.
     pub fn owners(&self) -> usize {
         if self.is_packed { 1 } else { self.shards }

@@ -208,7 +208,7 @@ impl ShardStore {
         let view = self.view.clone();
         Plan::OnDisk(Box::new(move |reader| {
             reader.follow(&view);
-            read(reader, &view).inspect_err(|_| reader.release())
+            read(reader, &view).inspect_err(|error| reader.note_failure(error))
         }))
     }
 

@@ -30,8 +30,9 @@ pub enum ShardInput {
     Role(RoleChange),
     /// The running time at an uptime of zero, which follows the leader's.
     ClockOrigin(RunningMillis),
-    /// A member has closed its store, or opened it again. It comes only while the shard follows.
-    Replace(Box<Replica>),
+    /// A member closes its store, and opens it again. These come only while the shard follows.
+    Close,
+    Open(Box<Replica>),
     /// Only wakes the shard, for a deadline.
     Alarm,
 }

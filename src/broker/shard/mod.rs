@@ -13,7 +13,7 @@ pub(in crate::broker) use context::Completion;
 pub(in crate::broker) use context::{Context, NewEntry};
 pub(in crate::broker) use messages::Reply;
 pub use messages::{ClientOutput, ConnectionId, Notice, Output, ReadJob, ShardInput};
-pub use recovery::{Opened, open};
+pub use recovery::{Opened, empty_replicas, open, recover};
 pub use replica::Replica;
 pub(in crate::broker) use service::Service;
 
@@ -215,7 +215,7 @@ impl Shard {
                 self.run(|services, cx| services.retention.serve(cx, &services.progress, &request));
             }
             ShardInput::Run(_, Task(task)) => drop(self.run(task)),
-            ShardInput::ClockOrigin(_) | ShardInput::Replace(_) => {
+            ShardInput::ClockOrigin(_) | ShardInput::Close | ShardInput::Open(_) => {
                 unreachable!("a member steps down before it follows a leader or closes its store")
             }
             ShardInput::Alarm => {}

@@ -7,8 +7,9 @@ use crate::broker::{BrokerSettings, ShardLayout};
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now, ShardId};
 use crate::store::{
-    self, Checkpoint, Chunk, Cleaner, Committer, Entry, EntryKind, Layout, Recovered, Replay,
-    Sealed, SegmentManager, StoreError, StoreResult, StoreSettings, ViewUpdate, decode_bounds,
+    self, Checkpoint, Chunk, Cleaner, Committer, Entry, EntryKind, Layout, MemberStart, Recovered,
+    Replay, Sealed, SegmentManager, StoreError, StoreResult, StoreSettings, ViewUpdate,
+    decode_bounds,
 };
 use crate::wire::record::Record;
 use std::sync::Arc;
@@ -97,8 +98,39 @@ fn make_up_for_loss(replica: &mut Replica, position: LogPosition, entry: &Entry<
     state.catalog.make_queue_for(entry.topic(), &record);
 }
 
-/// Both seeds must be random. The first salts the segments and stays secret; clients see the
-/// second, in the unique keys that the broker makes.
+/// A shard's state for each of the store's shards, with nothing in it.
+pub fn empty_replicas(settings: &StoreSettings) -> Vec<Replica> {
+    let (shards, owners) = (settings.shards, settings.owners());
+    let layouts = (0..shards).map(|id| ShardLayout { id: ShardId(id), shards, owners });
+    layouts.map(|layout| Replica::new(layout, settings.tail_bytes)).collect()
+}
+
+/// Opens the store, and starts no services. `member` is `None` unless it belongs to a replica set.
+/// `salt_seed` must be random and secret.
+pub fn recover(
+    disk: &Arc<dyn Disk>,
+    layout: &Layout,
+    settings: StoreSettings,
+    member: Option<MemberStart>,
+    salt_seed: u64,
+    may_go_on_filling: &dyn Fn() -> bool,
+    now: Now,
+) -> StoreResult<(Vec<Replica>, Recovered)> {
+    let mut recovery = Recovery { replicas: empty_replicas(&settings), has_loss: false };
+    let state = (&mut recovery, member);
+    let recovered =
+        store::recover(disk, layout, settings, state, salt_seed, may_go_on_filling, now)?;
+    for replica in &mut recovery.replicas {
+        *replica.store.clock_mut() = recovered.clock;
+        replica.is_upgraded = recovered.is_upgraded;
+        // A member's folder may be much newer than the log that it has copied.
+        replica.folder_made_at = disk.created_at(&layout.format()).filter(|_| member.is_none());
+    }
+    Ok((recovery.replicas, recovered))
+}
+
+/// Opens a lone broker. Both seeds must be random. The first salts the segments and stays secret;
+/// clients see the second, in the unique keys that the broker makes.
 pub fn open(
     disk: &Arc<dyn Disk>,
     layout: &Layout,
@@ -108,34 +140,14 @@ pub fn open(
     may_go_on_filling: &dyn Fn() -> bool,
     now: Now,
 ) -> StoreResult<Opened> {
-    let (shards, owners) = (store_settings.shards, store_settings.owners());
-    let layouts = (0..shards).map(|id| ShardLayout { id: ShardId(id), shards, owners });
-    let replicas = layouts.map(|layout| Replica::new(layout, store_settings.tail_bytes)).collect();
-    let mut recovery = Recovery { replicas, has_loss: false };
-    let Recovered { mut committer, manager, cleaner, clock, is_upgraded } = store::recover(
-        disk,
-        layout,
-        store_settings,
-        &mut recovery,
-        salt_seed,
-        may_go_on_filling,
-        now,
-    )?;
-    let replicas = recovery.replicas;
+    let (replicas, Recovered { mut committer, manager, cleaner, .. }) =
+        recover(disk, layout, store_settings, None, salt_seed, may_go_on_filling, now)?;
     for topic in replicas[0].state.catalog.topics() {
-        let ends = replicas[topic.id.owner(owners).0].store.queue_ends(topic.id);
+        let ends = replicas[topic.id.owner(store_settings.owners()).0].store.queue_ends(topic.id);
         committer.restore_topic(topic.id, topic.config.shape(), ends);
         committer.restore_fences(topic.as_change());
     }
-    let (settings, folder_made_at) = (Arc::new(settings), disk.created_at(&layout.format()));
-    let start = |mut replica: Replica| {
-        *replica.store.clock_mut() = clock;
-        Shard::start(
-            Replica { folder_made_at, is_upgraded, ..replica },
-            settings.clone(),
-            key_seed,
-            now,
-        )
-    };
+    let settings = Arc::new(settings);
+    let start = |replica| Shard::start(replica, settings.clone(), key_seed, now);
     Ok(Opened { shards: replicas.into_iter().map(start).collect(), committer, manager, cleaner })
 }

@@ -44,7 +44,11 @@ impl Replica {
             }
             ShardInput::Cleaner(request) => self.note_overdue(&request),
             ShardInput::ClockOrigin(origin) => self.store.clock_mut().set_origin(origin),
-            ShardInput::Replace(replica) => *self = *replica,
+            ShardInput::Close => {
+                *self = Self::new(self.layout, 0);
+                outputs.push(Output::Manager(ManagerInput::ShardClosed));
+            }
+            ShardInput::Open(replica) => *self = *replica,
             ShardInput::Outcomes(_)
             | ShardInput::Run(..)
             | ShardInput::Role(_)

@@ -3,7 +3,8 @@
 
 use crate::broker::catalog::Catalog;
 use crate::broker::features::FeatureStates;
-use crate::store::EntryKind;
+use crate::replica::Membership;
+use crate::store::{EntryKind, LoggedMembers};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -29,6 +30,15 @@ const OF_STORE: &[KindInfo] = &[
     KindInfo::plain(EntryKind::LOST, "lost"),
     KindInfo::plain(EntryKind::MESSAGE, "message"),
     KindInfo::plain(EntryKind::PADDING, "padding"),
+    KindInfo {
+        kind: EntryKind::MEMBERS,
+        name: "members",
+        describe: |payload| {
+            let logged = LoggedMembers::decode(payload)?;
+            let set = Membership::decode(&logged.members)?;
+            Some(serde_json::json!({ "term": logged.epoch, "set": set }))
+        },
+    },
     KindInfo {
         kind: EntryKind::QUEUE_BOUNDS,
         name: "queue_bounds",

@@ -102,7 +102,7 @@ impl State {
         entry: &Entry<'_>,
         events: &mut Events,
     ) -> Applied {
-        if [EntryKind::LOST, EntryKind::PADDING].contains(&entry.kind()) {
+        if [EntryKind::LOST, EntryKind::PADDING, EntryKind::MEMBERS].contains(&entry.kind()) {
             return Ok(());
         }
         let Some(event) = self.catalog.apply(position, entry)? else { return Ok(()) };

@@ -1,6 +1,6 @@
 //! What the cleaner receives and sends.
 
-use crate::model::{LogPosition, QueueId, QueueOffset, TopicId};
+use crate::model::{LogPosition, QueueId, QueueOffset, RunningMillis, TopicId};
 use crate::store::{FirstOffsets, ManagerInput, TopicRetention, ViewUpdate, checkpoint};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ pub enum CleanerInput {
     TopicChanged(TopicId),
     /// An operator has ended a hold, and expects the effect at once.
     HoldsChanged,
+    ClockOrigin(RunningMillis),
     Answer(CleanerAnswer),
 }
 

@@ -127,6 +127,7 @@ impl Cleaner {
                 self.accounts.stale.insert(topic);
             }
             CleanerInput::TopicChanged(_) => {}
+            CleanerInput::ClockOrigin(origin) => self.clock.set_origin(origin),
             CleanerInput::HoldsChanged => self.age_due = Duration::ZERO,
             CleanerInput::Answer(answer) => {
                 self.round.as_mut().expect("only a round asks").add_answer(answer)

@@ -94,6 +94,8 @@ pub struct Batch {
     /// `None` if the outcomes have been reported already.
     pub(super) from: Option<ShardId>,
     pub(super) tenure: Tenure,
+    /// The uptime at which its first request was read.
+    pub read_at: Duration,
     pub(super) entries: BytesMut,
     pub(super) appends: Vec<Append>,
 }
@@ -160,7 +162,8 @@ impl AppendBuffer {
             let next_appends = Vec::with_capacity(self.appends.len());
             let appends = mem::replace(&mut self.appends, next_appends);
             let (from, entries) = (Some(self.shard), self.slab.free.split());
-            self.full.push(Batch { from, tenure: self.tenure, entries, appends });
+            let (tenure, read_at) = (self.tenure, Duration::ZERO);
+            self.full.push(Batch { from, tenure, read_at, entries, appends });
         }
     }
 

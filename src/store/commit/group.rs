@@ -2,16 +2,17 @@
 //! acknowledged.
 
 use super::topics::Topics;
-use super::{Append, Chunk};
+use super::{Append, Chunk, Sealed};
 use crate::disk::BLOCK_BYTES;
 use crate::model::{LogPosition, QueueOffset, RunningMillis, ShardId, TopicId, UnixMillis};
 use crate::store::commit_log::entry::ENVELOPE_BYTES;
 use crate::store::commit_log::frame::{FrameLink, HEADER_BYTES};
 use crate::store::commit_log::segment::Segment;
 use crate::store::commit_log::{entry, mix};
-use crate::store::{Entry, EntryKind, Envelope};
+use crate::store::{Entry, EntryKind, Envelope, Frame};
 use crate::wire::record::Stamp;
 use bytes::BytesMut;
+use std::time::Duration;
 
 /// What a chunk costs in a shard's tail besides its bytes.
 const CHUNK_OVERHEAD_BYTES: u64 = 96;
@@ -32,6 +33,12 @@ impl ShardSet {
     }
 }
 
+pub(super) struct BatchOutcomes {
+    pub shard: ShardId,
+    pub appends: Vec<Append>,
+    pub read_at: Duration,
+}
+
 #[derive(Default)]
 pub(super) struct WriteGroup {
     pub(super) start: LogPosition,
@@ -41,7 +48,19 @@ pub(super) struct WriteGroup {
     pub(super) entries_checksum: u64,
     pub(super) chunks: Vec<(Chunk, ShardSet)>,
     /// The batches whose last append is in this frame.
-    pub(super) outcomes: Vec<(ShardId, Vec<Append>)>,
+    pub(super) outcomes: Vec<BatchOutcomes>,
+    /// For a group that has outcomes but no frame, the round of heartbeats that it waits for.
+    pub(super) round: Option<u64>,
+    /// Encoded, or empty if the group has no frame.
+    pub(super) header: Vec<u8>,
+    pub(super) epoch: u32,
+    /// The uptimes at which it was formed, at which its synced write began, and at which its write
+    /// ended.
+    pub(super) formed_at: Duration,
+    pub(super) sync_started: Option<Duration>,
+    pub(super) written_at: Option<Duration>,
+    /// Set when a frame that seals has been written.
+    pub(super) sealed: Option<Sealed>,
     pub(super) seals: bool,
     /// The frame must survive a power cut in either ack mode. Another broker takes a queue over once
     /// its fence is answered, and the messages of a trim must not come back.
@@ -59,8 +78,37 @@ impl WriteGroup {
     pub(super) fn restart(&mut self, start: LogPosition, time: UnixMillis, memory_mark: u64) {
         self.memory_mark = memory_mark;
         self.padding.clear();
+        self.header.clear();
+        (self.round, self.sync_started, self.written_at, self.sealed) = Default::default();
         (self.start, self.end, self.time) = (start, start.plus(HEADER_BYTES), time);
         (self.entries_checksum, self.seals, self.must_sync) = (0, false, false);
+    }
+
+    /// For a frame that was not formed from this process's appends.
+    pub(super) fn restart_with(&mut self, frame: &Frame, memory_mark: u64, owners: usize) {
+        let header = &frame.header;
+        self.restart(header.position, header.time, memory_mark);
+        (self.running, self.seals) = (header.running, header.seals);
+        (self.epoch, self.link) = (header.epoch, frame.link);
+        self.header.extend(header.encode().0);
+        for entries in frame.entries.iter().filter(|entries| !entries.is_empty()) {
+            let mut recipients = ShardSet::default();
+            let all = Entry::all(entries, self.end).map(|found| found.1);
+            for entry in all.filter(|entry| entry.kind() != EntryKind::PADDING) {
+                recipients.add(entry.topic(), owners);
+            }
+            self.memory_mark += (entries.len() + HEADER_BYTES) as u64 + CHUNK_OVERHEAD_BYTES;
+            let (position, memory_mark, running) = (self.end, self.memory_mark, self.running);
+            let chunk = Chunk { position, entries: entries.clone(), memory_mark, running };
+            self.chunks.push((chunk, recipients));
+            self.end = self.end.plus(entries.len());
+        }
+    }
+
+    /// The frame's bytes, in order.
+    pub(super) fn parts(&self) -> impl Iterator<Item = &[u8]> {
+        let chunks = self.chunks.iter().map(|chunk| &chunk.0.entries[..]);
+        [&self.header[..]].into_iter().chain(chunks).chain([&self.padding[..]])
     }
 
     pub(super) fn entry_bytes(&self) -> usize {
@@ -92,10 +140,10 @@ impl WriteGroup {
     }
 
     /// Ends the frame at the end of a block, unless that would leave no room to seal the segment.
-    pub(super) fn pad(&mut self, segment: &Segment) {
+    pub(super) fn pad(&mut self, segment: &Segment, usable_end: LogPosition) {
         let used = segment.offset_of(self.end) + ENVELOPE_BYTES;
         let padded = used.next_multiple_of(BLOCK_BYTES);
-        if padded < segment.size as usize {
+        if padded < segment.offset_of(usable_end) {
             Envelope::new(EntryKind::PADDING, TopicId::EVERY_SHARD)
                 .write_payload(&mut self.padding, &[0; BLOCK_BYTES][..padded - used]);
             let stamp = Stamp { position: self.end, ..Stamp::default() };

@@ -1,6 +1,7 @@
 //! What the commit core receives and sends.
 
 use super::{Append, Batch, TopicChange};
+use crate::metrics::SendTimes;
 use crate::model::{LogPosition, QueueOffset, RunningMillis, ShardId, Tenure};
 use crate::store::commit_log::frame::FrameLink;
 use crate::store::commit_log::segment::Segment;
@@ -36,7 +37,8 @@ pub enum CommitInput {
 /// its own writes.
 pub enum CommitOutput {
     Dispatch(ShardId, Dispatch),
-    Outcomes(ShardId, Vec<Append>),
+    /// With their times, if they have waited for a write.
+    Outcomes(ShardId, Vec<Append>, Option<SendTimes>),
     Manager(ManagerInput),
 }
 

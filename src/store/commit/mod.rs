@@ -8,28 +8,37 @@
 //! `write_done` in the order in which the writes began, so acks cover an unbroken prefix of the
 //! log. If a write or a sync fails, the driver must stop for good, since nobody knows whether those
 //! bytes are stored.
+//!
+//! On a lone broker a frame is committed once it is written. In a replica set it waits for a
+//! majority, and a follower writes the leader's frames in place of its own: see `member.rs`.
 
 mod batch;
 mod group;
+mod member;
 mod messages;
+mod release;
 mod slabs;
 mod topics;
+mod writes;
 
 pub(super) use batch::MAX_APPEND_BYTES;
 pub use batch::{Append, AppendBuffer, Batch, Origin, Refusal, TopicChange, TopicShape};
+pub use member::OwnFrame;
 pub use messages::{Chunk, CommitInput, CommitOutput, Dispatch, Sealed, Write};
 
 use super::clock::STEP_BACK_MILLIS;
-use super::commit_log::frame::{FrameHeader, FrameLink, HEADER_BYTES};
+use super::commit_log::frame::{FrameLink, HEADER_BYTES};
 use super::commit_log::segment::Segment;
-use super::{AckMode, ManagerInput, Room, StoreClock, StoreSettings};
+use super::{ManagerInput, Room, StoreClock, StoreSettings};
 use crate::disk::BLOCK_BYTES;
-use crate::model::{LogPosition, Now, QueueOffset, RunningMillis, ShardId, TopicId, UnixMillis};
+use crate::model::{LogPosition, Now, QueueOffset, RunningMillis, TopicId, UnixMillis};
 use bytes::{Buf, BytesMut};
-use group::WriteGroup;
+use group::{BatchOutcomes, WriteGroup};
+use member::{Member, RESERVED_BYTES};
 use std::collections::VecDeque;
 use std::time::Duration;
 use topics::Topics;
+use writes::InFlight;
 
 /// With its padding, a frame then fits a write buffer of 4 MiB.
 const FRAME_BYTES: usize = (4 << 20) - 3 * BLOCK_BYTES;
@@ -65,11 +74,6 @@ fn is_half_used(log: &LogEnd, end: LogPosition) -> bool {
         || log.index_rows > INDEX_ROWS_PER_SEGMENT / 2
 }
 
-fn release_outcomes(group: &mut WriteGroup, outputs: &mut Vec<CommitOutput>) {
-    let outcomes = group.outcomes.drain(..);
-    outputs.extend(outcomes.map(|(shard, appends)| CommitOutput::Outcomes(shard, appends)));
-}
-
 pub struct Committer {
     settings: StoreSettings,
     topics: Topics,
@@ -78,13 +82,14 @@ pub struct Committer {
     taken: usize,
     /// The group that is being formed.
     group: WriteGroup,
-    /// The groups that are being written, oldest first.
-    in_flight: VecDeque<WriteGroup>,
+    /// The groups that are being written or wait to be committed, oldest first.
+    pending: VecDeque<WriteGroup>,
+    in_flight: VecDeque<InFlight>,
+    /// `None` for a lone broker.
+    member: Option<Member>,
     /// Finished groups, kept so that their allocations are reused.
     used_groups: Vec<WriteGroup>,
     memory_mark: u64,
-    /// The header of the newest frame.
-    header: [u8; HEADER_BYTES],
     /// The end of the log, including the frames in flight.
     log: LogEnd,
     written: LogPosition,
@@ -99,6 +104,7 @@ pub struct Committer {
     room: Room,
     must_checkpoint: bool,
     checkpoint_bytes: u64,
+    /// In a replica set, how far the log is both committed and synced here.
     synced: LogPosition,
     sync_due: Option<Duration>,
     syncing_to: Option<LogPosition>,
@@ -116,10 +122,11 @@ impl Committer {
             waiting: VecDeque::new(),
             taken: 0,
             group: WriteGroup::default(),
+            pending: VecDeque::new(),
             in_flight: VecDeque::new(),
+            member: None,
             used_groups: Vec::new(),
             memory_mark: 0,
-            header: [0; HEADER_BYTES],
             written: log.position,
             clock,
             trims: VecDeque::new(),
@@ -153,13 +160,19 @@ impl Committer {
 
     pub fn handle(&mut self, input: CommitInput) {
         match input {
+            CommitInput::Append(batch) if self.is_past(batch.tenure) => {}
+            CommitInput::Trim(tenure, _)
+            | CommitInput::Topics(tenure, _)
+            | CommitInput::Drained(tenure)
+                if self.is_past(tenure) => {}
             CommitInput::Append(batch) => self.waiting.push_back(batch),
             CommitInput::Applied(shard) => self.unanswered_reports[shard.0] -= 1,
             CommitInput::Segment(segment) => self.take_segment(segment),
             CommitInput::NoSegment => self.is_segment_denied = true,
             CommitInput::Room(room) => self.room = room,
             CommitInput::Trim(_, entry) => self.trims.push_back(entry),
-            CommitInput::Topics(..) | CommitInput::Drained(_) => {}
+            CommitInput::Topics(_, topics) => self.take_topics(topics),
+            CommitInput::Drained(_) => self.note_drained(),
             CommitInput::ClockStepped => {}
             CommitInput::CheckpointNow => self.must_checkpoint = true,
             CommitInput::CheckpointBytes(bytes) => self.checkpoint_bytes = bytes,
@@ -185,7 +198,7 @@ impl Committer {
 
     /// Whether every append that it was given has its outcome, and every trim is written.
     pub fn is_idle(&self) -> bool {
-        self.waiting.is_empty() && self.trims.is_empty() && !self.is_writing()
+        self.waiting.is_empty() && self.trims.is_empty() && self.pending.is_empty()
     }
 
     pub fn synced(&self) -> LogPosition {
@@ -197,7 +210,8 @@ impl Committer {
         // A seal that waits for its segment, a write or a shard goes on when that input comes.
         let is_waiting =
             self.has_asked_for_segment && self.next_segment.is_none() || self.is_writing();
-        let seal_due = self.seal_due().filter(|_| !is_waiting && !self.is_too_far_ahead());
+        let may_seal = !is_waiting && !self.is_too_far_ahead() && self.may_form_frames();
+        let seal_due = self.seal_due().filter(|_| may_seal);
         let sync_due = self.sync_due.filter(|_| self.syncing_to.is_none());
         [seal_due, sync_due, self.note_due].into_iter().flatten().min()
     }
@@ -242,7 +256,7 @@ impl Committer {
             })
         };
         self.in_flight.back().is_none_or(|last| {
-            last.is_padded() && self.in_flight.len() < WRITES_IN_FLIGHT && has_large_group()
+            last.is_padded && self.in_flight.len() < WRITES_IN_FLIGHT && has_large_group()
         })
     }
 
@@ -254,9 +268,12 @@ impl Committer {
         if !self.may_start_write() || self.is_too_far_ahead() {
             return None;
         }
+        if !self.may_form_frames() {
+            return self.write_accepted(now);
+        }
         let (time, must_step_back) = self.store_time(now);
         self.group.restart(self.log.position, time, self.memory_mark);
-        self.group.running = self.clock.running(now);
+        (self.group.running, self.group.formed_at) = (self.clock.running(now), now.uptime);
         let has_no_room_for_trim = self.stamp_trims();
         // Appends wait a moment for the right time, unless the next segment is not in sight.
         let is_segment_full = (!must_step_back || self.is_segment_denied) && self.stamp_waiting();
@@ -271,33 +288,41 @@ impl Committer {
             || has_no_room_for_trim
             || is_old
             || must_step_back
-            || self.must_checkpoint;
-        if (wants_seal || is_half_used(&self.log, self.group.end)) && !self.has_asked_for_segment {
-            self.has_asked_for_segment = true;
-            self.outputs.push(CommitOutput::Manager(ManagerInput::SegmentWanted));
+            || self.must_checkpoint
+            || self.group.end > self.usable_end();
+        if wants_seal || is_half_used(&self.log, self.group.end) {
+            self.ask_for_segment();
         }
         // A segment is sealed only once the next one is on disk, so recovery knows that a sealed
         // segment without a successor means lost data.
         self.group.seals = wants_seal && self.next_segment.is_some();
         self.memory_mark = self.group.memory_mark;
         if self.group.chunks.is_empty() && !self.group.seals {
-            // Outcomes keep their order, so they follow those of a write in flight.
-            match self.in_flight.back_mut() {
-                Some(last) => last.outcomes.append(&mut self.group.outcomes),
-                None => release_outcomes(&mut self.group, &mut self.outputs),
-            }
+            self.answer_without_frame();
             return None;
         }
-        Some(self.start_write())
+        Some(self.write_group())
+    }
+
+    fn ask_for_segment(&mut self) {
+        if !std::mem::replace(&mut self.has_asked_for_segment, true) {
+            self.outputs.push(CommitOutput::Manager(ManagerInput::SegmentWanted(None)));
+        }
+    }
+
+    /// Where the room for appends ends in the open segment.
+    fn usable_end(&self) -> LogPosition {
+        let reserved = if self.member.is_some() { RESERVED_BYTES } else { 0 };
+        LogPosition(self.log.segment.end().0 - reserved as u64)
     }
 
     /// Returns whether it stopped for lack of room in the segment.
     fn stamp_trims(&mut self) -> bool {
-        let (segment, owners) = (self.log.segment, self.settings.owners());
+        let (segment, owners, end) = (self.log.segment, self.settings.owners(), self.usable_end());
         while self.group.entry_bytes() < FRAME_BYTES / 2
             && let Some(entry) = self.trims.front_mut()
         {
-            if self.group.end.plus(entry.len() + HEADER_BYTES) > segment.end() {
+            if self.group.end.plus(entry.len() + HEADER_BYTES) > end {
                 return true;
             }
             self.group.add(entry, &mut self.topics, segment.salt, owners);
@@ -314,8 +339,10 @@ impl Committer {
         // The frame that seals must always fit.
         let kept =
             if self.next_segment.is_some() { 0 } else { u64::from(segment.size) / SHARE_FOR_TRIMS };
-        let last_end = LogPosition(segment.end().0 - HEADER_BYTES as u64 - kept);
-        let fresh_room = self.settings.segment_bytes as usize - BLOCK_BYTES - 2 * HEADER_BYTES;
+        let last_end = LogPosition(self.usable_end().0 - HEADER_BYTES as u64 - kept);
+        let reserved = (segment.end().0 - self.usable_end().0) as usize;
+        let fresh_room =
+            self.settings.segment_bytes as usize - BLOCK_BYTES - 2 * HEADER_BYTES - reserved;
         let limit = fresh_room.min(MAX_APPEND_BYTES) as u32;
         while let Some(batch) = self.waiting.front_mut() {
             for append in &mut batch.appends[self.taken..] {
@@ -362,144 +389,12 @@ impl Committer {
             }
             self.group.end_run(&mut batch.entries);
             if let Some(shard) = batch.from {
-                self.group.outcomes.push((shard, std::mem::take(&mut batch.appends)));
+                let (appends, read_at) = (std::mem::take(&mut batch.appends), batch.read_at);
+                self.group.outcomes.push(BatchOutcomes { shard, appends, read_at });
             }
             self.waiting.pop_front();
             self.taken = 0;
         }
         false
-    }
-
-    fn start_write(&mut self) -> Write {
-        let (segment, group) = (self.log.segment, &mut self.group);
-        // With `--ack written`, a sync would have to wait for the write before it.
-        let may_be_overlapped = self.settings.ack == AckMode::Durable && !group.seals;
-        if may_be_overlapped && group.entry_bytes() >= self.settings.large_frame_bytes {
-            group.pad(&segment);
-        }
-        let header = FrameHeader {
-            seals: group.seals,
-            is_rewritten: false,
-            salt: segment.salt,
-            entry_bytes: group.entry_bytes() as u32,
-            sequence: self.log.link.sequence + 1,
-            position: group.start,
-            synced: self.synced,
-            time: group.time,
-            running: group.running,
-            previous_checksum: self.log.link.checksum,
-            entries_checksum: group.entries_checksum as u32,
-        };
-        if self.log.link.time.saturating_sub(group.time) > STEP_BACK_MILLIS {
-            let seconds = self.log.link.time.saturating_sub(group.time) / 1000;
-            tracing::warn!("the clock has gone back by {seconds} s, and store times now follow it");
-        }
-        (self.header, group.link) = header.encode();
-        (self.log.position, self.log.link) = (group.end, group.link);
-        let start = segment.offset_of(group.start) - self.log.partial_block.len();
-        // Zeros where the next header would be tell recovery that the log ends cleanly.
-        let zeros = if group.is_padded() { 0 } else { HEADER_BYTES };
-        let end = (segment.offset_of(group.end) + zeros).next_multiple_of(BLOCK_BYTES);
-        let group = std::mem::replace(group, self.used_groups.pop().unwrap_or_default());
-        let sync = self.syncs(&group);
-        self.in_flight.push_back(group);
-        let length = end.min(segment.size as usize) - start;
-        Write { segment: segment.base, offset: start as u64, length, sync }
-    }
-
-    fn syncs(&self, group: &WriteGroup) -> bool {
-        group.seals || group.must_sync || self.settings.ack == AckMode::Durable
-    }
-
-    /// Copies the newest write into a buffer of its length. Frames lie end to end, so it begins by
-    /// repeating the start of the block that holds the log's end.
-    pub fn fill(&mut self, buffer: &mut [u8]) {
-        let group = self.in_flight.back().expect("`poll_write` has given a write");
-        let chunks = group.chunks.iter().map(|chunk| &chunk.0.entries[..]);
-        let before = [&self.log.partial_block[..], &self.header];
-        let mut filled = 0;
-        for part in before.into_iter().chain(chunks).chain([&group.padding[..]]) {
-            buffer[filled..filled + part.len()].copy_from_slice(part);
-            filled += part.len();
-        }
-        buffer[filled..].fill(0);
-        self.log.partial_block.clear();
-        self.log.partial_block.extend_from_slice(&buffer[filled - filled % BLOCK_BYTES..filled]);
-    }
-
-    /// Reports that the oldest write in flight has finished.
-    pub fn write_done(&mut self, now: Now) {
-        let mut group = self.in_flight.pop_front().expect("a write is in flight");
-        self.written = group.end;
-        self.log.opened.get_or_insert(group.running);
-        self.note_due = Some(now.uptime + IDLE_BEFORE_NOTE);
-        if self.syncs(&group) {
-            (self.synced, self.sync_due) = (self.written, None);
-        } else {
-            self.sync_due.get_or_insert(now.uptime + SYNC_DELAY);
-        }
-        let sealed = group.seals.then(|| self.roll());
-        self.dispatch(&mut group, sealed);
-        release_outcomes(&mut group, &mut self.outputs);
-        self.used_groups.push(group);
-    }
-
-    fn roll(&mut self) -> Sealed {
-        let next = self.next_segment.take().expect("a frame seals only with a successor at hand");
-        let segment = std::mem::replace(&mut self.log.segment, next);
-        // Checkpoints then take at most a third of the bytes written.
-        let distance = (2 * self.checkpoint_bytes).min(self.settings.longest_replay());
-        let is_worth_it = next.base.0 - self.log.last_checkpoint.0 >= distance;
-        let frames_end = self.written;
-        let wants_checkpoint = std::mem::take(&mut self.must_checkpoint) || is_worth_it;
-        if wants_checkpoint {
-            self.log.last_checkpoint = next.base;
-        }
-        (self.log.position, self.log.index_rows) = (next.first_frame(), 0);
-        self.written = self.log.position;
-        self.log.partial_block.clear();
-        (self.log.opened, self.topics.seal_age, self.has_asked_for_segment) = (None, None, false);
-        Sealed { segment, link: self.log.link, frames_end, wants_checkpoint }
-    }
-
-    /// Wakes only the shards that have something to apply, and now and then all of them.
-    fn dispatch(&mut self, group: &mut WriteGroup, sealed: Option<Sealed>) {
-        let (end, memory_mark) = (group.end, group.memory_mark);
-        let wants_report =
-            sealed.is_some() || memory_mark - self.last_report_mark >= REPORT_EVERY_BYTES;
-        if wants_report {
-            self.last_report_mark = memory_mark;
-            self.unanswered_reports.iter_mut().for_each(|count| *count += 1);
-        }
-        for shard in (0..self.settings.shards).map(ShardId) {
-            let theirs = group.chunks.iter().filter(|chunk| chunk.1.has(shard));
-            let chunks: Vec<_> = theirs.map(|chunk| chunk.0.clone()).collect();
-            if wants_report || !chunks.is_empty() {
-                let dispatch = Dispatch { chunks, end, memory_mark, wants_report, sealed };
-                self.outputs.push(CommitOutput::Dispatch(shard, dispatch));
-            }
-        }
-        group.chunks.clear();
-    }
-
-    /// Whether to start a sync of the open segment now; it may run beside writes. Only
-    /// `--ack written` needs these.
-    pub fn poll_sync(&mut self, now: Now) -> bool {
-        let is_due =
-            self.syncing_to.is_none() && self.sync_due.take_if(|due| *due <= now.uptime).is_some();
-        if is_due {
-            self.syncing_to = Some(self.written);
-        }
-        is_due
-    }
-
-    pub fn sync_done(&mut self, now: Now) {
-        self.synced = self.synced.max(self.syncing_to.take().unwrap_or_default());
-        self.note_due = Some(now.uptime + IDLE_BEFORE_NOTE);
-    }
-
-    /// Ends a clean stop. The driver must have synced the open segment, with no write in flight.
-    pub fn finish(&mut self) {
-        self.outputs.push(CommitOutput::Manager(ManagerInput::Synced(self.written)));
     }
 }

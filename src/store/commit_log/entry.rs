@@ -38,6 +38,8 @@ impl EntryKind {
     pub const TRIM: Self = Self { number: 22, version: 1 };
     /// In a checkpoint, where a topic's queues start and end.
     pub const QUEUE_BOUNDS: Self = Self { number: 23, version: 1 };
+    /// The members of the replica set. It is alone in its frame.
+    pub const MEMBERS: Self = Self { number: 26, version: 1 };
 }
 
 #[derive(Clone, Copy, Debug)]

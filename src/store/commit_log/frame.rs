@@ -16,8 +16,8 @@ pub(super) const SALT_AT: usize = 8;
 const POSITION_AT: usize = 32;
 const SEALS_SEGMENT: u16 = 1;
 const IS_REWRITTEN: u16 = 2;
-/// A constant for now. The field is reserved for a replication term.
-const EPOCH: u32 = 1;
+/// The epoch of a lone broker's frames. A replica set's terms start above it.
+pub const LONE_EPOCH: u32 = 1;
 /// Each of the two times takes this much, which lasts for 4,000 years.
 const TIME_BYTES: usize = 6;
 
@@ -39,10 +39,13 @@ pub struct FrameHeader {
     /// A repair has written it in the place of others, so its neighbours are not linked to it.
     pub is_rewritten: bool,
     pub salt: u64,
+    /// The Raft term of the leader that made it.
+    pub epoch: u32,
     pub entry_bytes: u32,
     pub sequence: u64,
     pub position: LogPosition,
-    /// All before this position was synced when the frame was written.
+    /// All before this position was synced when the frame was made. In a replica set it was
+    /// committed, which says nothing of one member's disk.
     pub synced: LogPosition,
     pub time: UnixMillis,
     pub running: RunningMillis,
@@ -64,7 +67,7 @@ impl FrameHeader {
         let flag = |is_set, bit| if is_set { bit } else { 0 };
         out.put_u16(flag(self.seals, SEALS_SEGMENT) | flag(self.is_rewritten, IS_REWRITTEN));
         out.put_u64(self.salt);
-        out.put_u32(EPOCH);
+        out.put_u32(self.epoch);
         out.put_u32(self.entry_bytes);
         out.put_u64(self.sequence);
         out.put_u64(self.position.0);
@@ -90,7 +93,7 @@ impl FrameHeader {
     pub fn decode(bytes: &[u8], position: LogPosition, salt: u64) -> Option<(Self, FrameLink)> {
         let mut input = Cursor(bytes.get(MAGIC.len()..)?);
         let version = input.u16().filter(|version| (1..=FORMAT_VERSION).contains(version))?;
-        let (flags, _salt, _epoch) = (input.u16()?, input.u64()?, input.u32()?);
+        let (flags, _salt, epoch) = (input.u16()?, input.u64()?, input.u32()?);
         let (entry_bytes, sequence, _position) = (input.u32()?, input.u64()?, input.u64()?);
         let (synced, time, running) = if version == 1 {
             // Such a frame has no running time, so its age counts from its store time.
@@ -108,6 +111,7 @@ impl FrameHeader {
             seals: flags & SEALS_SEGMENT != 0,
             is_rewritten: flags & IS_REWRITTEN != 0,
             salt,
+            epoch,
             entry_bytes,
             sequence,
             position,

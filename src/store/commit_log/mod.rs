@@ -4,6 +4,7 @@ pub mod entry;
 pub mod frame;
 pub mod scan;
 pub mod segment;
+pub mod whole_frame;
 
 /// Stands in the `format` file, and in the header of every new frame and checkpoint.
 pub const FORMAT_VERSION: u16 = 2;

@@ -12,6 +12,7 @@ const WINDOW_BYTES: usize = 1 << 20;
 
 pub struct ScannedFrame {
     pub header: FrameHeader,
+    pub link: FrameLink,
     pub entries: Bytes,
 }
 
@@ -27,6 +28,18 @@ pub struct Remainder {
     pub last_header: Option<FrameHeader>,
     /// Whether a write has left any bytes there. If not, the log ends cleanly.
     pub is_torn: bool,
+}
+
+/// `None` unless these are the entries of this frame. Otherwise, the last one's kind.
+pub(super) fn verify_entries(header: &FrameHeader, entries: &[u8]) -> Option<Option<EntryKind>> {
+    let (mut verified_bytes, mut folded, mut last_kind) = (0, 0, None);
+    for (position, entry) in Entry::all(entries, header.position.plus(frame::HEADER_BYTES)) {
+        entry.verify(position, header.salt).then_some(())?;
+        verified_bytes += entry.size();
+        (folded, last_kind) = (mix(folded, entry.checksum()), Some(entry.kind()));
+    }
+    let is_whole = verified_bytes == header.entry_bytes as usize;
+    (is_whole && folded as u32 == header.entries_checksum).then_some(last_kind)
 }
 
 /// Reads from the segment's file, given an offset and a length.
@@ -97,22 +110,10 @@ impl<'a> Scanner<'a> {
         }
         let start = self.position.plus(frame::HEADER_BYTES);
         let entries = self.bytes_at(start, header.entry_bytes as usize)?;
-        let (mut verified_bytes, mut folded, mut is_padded) = (0, 0, false);
-        for (position, entry) in Entry::all(&entries, start) {
-            if !entry.verify(position, self.segment.salt) {
-                return Ok(None);
-            }
-            verified_bytes += entry.size();
-            folded = mix(folded, entry.checksum());
-            is_padded = entry.kind() == EntryKind::PADDING;
-        }
-        if verified_bytes != header.entry_bytes as usize || folded as u32 != header.entries_checksum
-        {
-            return Ok(None);
-        }
+        let Some(last_kind) = verify_entries(&header, &entries) else { return Ok(None) };
         (self.position, self.link, self.is_sealed) = (header.end(), Some(link), header.seals);
-        self.is_padded = is_padded;
-        Ok(Some(ScannedFrame { header, entries }))
+        self.is_padded = last_kind == Some(EntryKind::PADDING);
+        Ok(Some(ScannedFrame { header, link, entries }))
     }
 
     /// Whether a write seems to have begun where the scan has stopped. A write leaves zeros behind

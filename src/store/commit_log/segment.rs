@@ -36,6 +36,14 @@ impl Segment {
         self.base.plus(self.size as usize)
     }
 
+    /// Whether a segment can lie here and have this size. Check one that another member names.
+    pub fn is_possible(&self) -> bool {
+        let is_aligned = (self.base.0 | u64::from(self.size)).is_multiple_of(BLOCK_BYTES as u64);
+        is_aligned
+            && self.base.0 < 1 << 62
+            && (4 * BLOCK_BYTES..=2 << 30).contains(&(self.size as usize))
+    }
+
     pub fn offset_of(&self, position: LogPosition) -> usize {
         (position.0 - self.base.0) as usize
     }

@@ -6,7 +6,7 @@ use super::segments::{DamagedRange, SegmentReport};
 use crate::disk::{BLOCK_BYTES, DiskResult, NewFile};
 use crate::model::{LogPosition, RunningMillis, TopicId, UnixMillis};
 use crate::store::commit_log::entry::{self, ENVELOPE_BYTES};
-use crate::store::commit_log::frame::{FrameHeader, HEADER_BYTES};
+use crate::store::commit_log::frame::{FrameHeader, HEADER_BYTES, LONE_EPOCH};
 use crate::store::commit_log::mix;
 use crate::store::commit_log::segment::Segment;
 use crate::store::consume_queue::LostEnds;
@@ -120,6 +120,7 @@ impl Rewriter<'_, '_> {
         let entries = self.entries.split();
         let checksums = Entry::all(&entries, LogPosition(0)).map(|found| found.1.checksum());
         let header = FrameHeader {
+            epoch: LONE_EPOCH,
             seals,
             is_rewritten: true,
             salt: self.segment.salt,

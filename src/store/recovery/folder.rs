@@ -29,6 +29,12 @@ impl Format {
         }
     }
 
+    /// Whether a later version may have written this line.
+    pub fn may_be_later(line: &str) -> bool {
+        let number = line.strip_prefix("ringmq store ").and_then(|rest| rest.split(' ').next());
+        number.and_then(|it| it.parse::<u16>().ok()).is_some_and(|it| it > FORMAT_VERSION)
+    }
+
     /// `None` if there is no store.
     pub fn read(disk: &dyn Disk, layout: &Layout) -> StoreResult<Option<Self>> {
         let Some(bytes) = disk::read_if_present(disk, &layout.format())? else { return Ok(None) };
@@ -81,18 +87,28 @@ pub fn segment_bases(disk: &dyn Disk, layout: &Layout) -> StoreResult<Vec<LogPos
     Ok(disk.list(&layout.log_dir())?.iter().filter_map(|name| Layout::segment_base(name)).collect())
 }
 
-pub(super) fn open_segment(
+pub(in crate::store) fn open_segment(
+    disk: &dyn Disk,
+    layout: &Layout,
+    base: LogPosition,
+) -> StoreResult<Segment> {
+    let segment = read_segment(disk, layout, base)?;
+    // A killed process's io_uring writes can outlive it.
+    disk.open(&layout.segment(base))?.wait_for_writer()?;
+    Ok(segment)
+}
+
+/// `open_segment`, for a store that this process may be writing to.
+pub(in crate::store) fn read_segment(
     disk: &dyn Disk,
     layout: &Layout,
     base: LogPosition,
 ) -> StoreResult<Segment> {
     let path = layout.segment(base);
-    let file = match disk.open(&path) {
+    let file = match disk.open_to_read(&path) {
         Err(error) if error.is_not_found() => return Err(StoreError::Missing(path)),
         other => other?,
     };
-    // A killed process's io_uring writes can outlive it.
-    file.wait_for_writer()?;
     let cause = "the segment's header does not match the file, or is of an unknown version";
     Segment::read_header(&*file, base)?.ok_or(StoreError::DamagedLog {
         path,
@@ -102,7 +118,11 @@ pub(super) fn open_segment(
 }
 
 /// Whether anything was ever written where the first frame belongs.
-pub(super) fn has_frames(disk: &dyn Disk, layout: &Layout, segment: &Segment) -> StoreResult<bool> {
+pub(in crate::store) fn has_frames(
+    disk: &dyn Disk,
+    layout: &Layout,
+    segment: &Segment,
+) -> StoreResult<bool> {
     let offset = segment.offset_of(segment.first_frame()) as u64;
     let bytes = disk.open(&layout.segment(segment.base))?.read_at(offset, HEADER_BYTES)?;
     Ok(bytes.iter().any(|&byte| byte != 0))
@@ -110,7 +130,7 @@ pub(super) fn has_frames(disk: &dyn Disk, layout: &Layout, segment: &Segment) ->
 
 /// Deletes the spare segments. On a full disk, recovery needs their space for a torn tail and for
 /// indexes.
-pub(super) fn delete_spares(disk: &dyn Disk, layout: &Layout) -> StoreResult<()> {
+pub(in crate::store) fn delete_spares(disk: &dyn Disk, layout: &Layout) -> StoreResult<()> {
     let folder = layout.log_dir();
     let names = disk.list(&folder)?;
     let mut spares = names.iter().filter(|name| name.ends_with(TEMPORARY_SUFFIX));
@@ -119,7 +139,7 @@ pub(super) fn delete_spares(disk: &dyn Disk, layout: &Layout) -> StoreResult<()>
 
 /// Deletes the compacted files that are unfinished or not in the manifest. This comes first, since
 /// on a full disk they hold the room that recovery needs.
-pub(super) fn delete_unlisted_compacted(
+pub(in crate::store) fn delete_unlisted_compacted(
     disk: &dyn Disk,
     layout: &Layout,
     manifest: &Manifest,
@@ -132,7 +152,7 @@ pub(super) fn delete_unlisted_compacted(
 }
 
 /// Deletes unfinished files, and the segments and indexes that are not of these files.
-pub(super) fn delete_stray_files(
+pub(in crate::store) fn delete_stray_files(
     disk: &dyn Disk,
     layout: &Layout,
     kept: impl Iterator<Item = FileId>,
@@ -144,7 +164,15 @@ pub(super) fn delete_stray_files(
             let (path, is_unfinished) = (folder.join(&name), name.ends_with(TEMPORARY_SUFFIX));
             let is_stale = if is_root {
                 // The folder may hold other people's files.
-                let ours = ["checkpoint-", "manifest.", "clock.", "synced.", "torn-", "format."];
+                let ours = [
+                    "checkpoint-",
+                    "manifest.",
+                    "clock.",
+                    "synced.",
+                    "torn-",
+                    "format.",
+                    "replica.",
+                ];
                 is_unfinished && ours.iter().any(|start| name.starts_with(start))
             } else {
                 is_unfinished || (Layout::base_of(&name).is_some() && !kept.contains(&path))

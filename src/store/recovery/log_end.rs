@@ -9,23 +9,28 @@
 use super::folder;
 use crate::disk::{self, BLOCK_BYTES, Disk, File};
 use crate::model::LogPosition;
-use crate::store::commit_log::frame::HEADER_BYTES;
+use crate::store::commit::MAX_APPEND_BYTES;
+use crate::store::commit_log::frame::{FrameHeader, HEADER_BYTES};
 use crate::store::commit_log::scan::{Remainder, Scanner};
 use crate::store::commit_log::segment::Segment;
-use crate::store::{Layout, StoreError, StoreResult, small_file, table};
+use crate::store::{Layout, StoreError, StoreResult, WRITES_IN_FLIGHT, table};
+
+const MOST_BYTES_IN_FLIGHT: usize = WRITES_IN_FLIGHT * (MAX_APPEND_BYTES + 2 * BLOCK_BYTES);
 
 /// Leaves the segment clean and synced. Returns the bytes of its last block, up to the log's end.
+/// The log is known to have been synced up to `vouched`.
 pub(super) fn make_clean(
     disk: &dyn Disk,
     layout: &Layout,
     segment: &Segment,
     file: &dyn File,
     scanner: &mut Scanner<'_>,
+    (vouched, is_member): (LogPosition, bool),
 ) -> StoreResult<Vec<u8>> {
     let end = scanner.position;
     let damaged =
         |cause| StoreError::DamagedLog { path: layout.segment(segment.base), position: end, cause };
-    if small_file::read_synced(disk, layout)? > end {
+    if vouched > end {
         return Err(damaged("the log was synced beyond this point, but no whole frame is here"));
     }
     if table::read_header(disk, &layout.queue_index(segment.id()), segment.id())?.is_some() {
@@ -38,7 +43,12 @@ pub(super) fn make_clean(
         }
     }
     let Remainder { last_header: later, is_torn } = scanner.remainder()?;
-    if later.is_some_and(|later| later.synced > end) {
+    // A follower puts many frames into one write, so what they say of each other proves nothing.
+    let vouches = |later: FrameHeader| match is_member {
+        true => later.position > end.plus(MOST_BYTES_IN_FLIGHT),
+        false => later.synced > end,
+    };
+    if later.is_some_and(vouches) {
         return Err(damaged("a later frame was written after this one was synced"));
     }
 

@@ -6,24 +6,24 @@
 pub(super) mod folder;
 mod indexes;
 mod log_end;
+mod replay;
 mod upgrade;
 
+pub use replay::{LogHistory, MemberStart};
+
 use super::checkpoint::{self, Checkpoint};
-use super::commit::LogEnd;
 use super::commit_log::frame::FrameLink;
 use super::commit_log::mix;
-use super::commit_log::scan::Scanner;
 use super::commit_log::segment::Segment;
 use super::manifest::Manifest;
 use super::segment_manager::Checkpoints;
 use super::view::LogView;
 use super::{
-    Chunk, Cleaner, Committer, Entry, Layout, LogFile, Reader, Sealed, SegmentManager, StoreClock,
+    Chunk, Cleaner, Committer, Layout, LogFile, Reader, Sealed, SegmentManager, StoreClock,
     StoreError, StoreResult, StoreSettings, ViewUpdate, compacted,
 };
 use crate::disk::Disk;
 use crate::model::{LogPosition, Now};
-use crate::wire::properties::Indexed;
 use bytesize::ByteSize;
 use folder::Format;
 use std::sync::Arc;
@@ -45,6 +45,7 @@ pub struct Recovered {
     pub clock: StoreClock,
     /// This start has upgraded the store from the first format.
     pub is_upgraded: bool,
+    pub history: LogHistory,
 }
 
 /// `salt_seed` must be random and secret. `may_go_on_filling` limits the time that a new store
@@ -53,7 +54,7 @@ pub fn recover(
     disk: &Arc<dyn Disk>,
     layout: &Layout,
     asked: StoreSettings,
-    state: &mut impl Replay,
+    (state, member): (&mut impl Replay, Option<MemberStart>),
     salt_seed: u64,
     may_go_on_filling: &dyn Fn() -> bool,
     now: Now,
@@ -63,7 +64,16 @@ pub fn recover(
         let size = ByteSize(settings.segment_bytes.into());
         tracing::info!("new segments take {size}, to suit the room that the store has");
     }
-    let format = Format::read(&**disk, layout)?;
+    let format = match Format::read(&**disk, layout) {
+        // A member's store is never a new one, and damage to this file must not stop it for good.
+        Ok(None) if member.is_some() => return Err(StoreError::Missing(layout.format())),
+        Err(StoreError::UnknownFormat { found, path })
+            if member.is_some() && !Format::may_be_later(&found) =>
+        {
+            return Err(StoreError::Missing(path));
+        }
+        read => read?,
+    };
     if format.is_none() {
         folder::create(disk, layout, settings.segment_bytes, mix(salt_seed, 0), may_go_on_filling)?;
     }
@@ -79,6 +89,7 @@ pub fn recover(
     let manifest = Manifest::read(disk, layout)?;
     let (checkpoint, checkpoints) = newest_checkpoint(disk, layout, manifest.unbroken_from)?;
     state.restore(&checkpoint)?;
+    let mut history = LogHistory::starting_at(&checkpoint, member);
     let Checkpoint { position: replay_from, link, entries } = checkpoint;
     drop(entries);
     let (files, first) = files_before(disk, layout, &manifest, replay_from)?;
@@ -89,8 +100,9 @@ pub fn recover(
         unbroken_from: manifest.unbroken_from,
         ..LogView::default()
     };
-    let log_end = replay(disk, layout, state, &mut view, link)?;
-    let kept = view.files.iter().map(|known| known.file.id).chain([log_end.segment.id()]);
+    let log_end = replay::run(disk, layout, state, &mut view, link, member, &mut history)?;
+    let kept =
+        view.files.iter().map(|known| known.file.id).chain(view.recent.iter().map(Segment::id));
     folder::delete_stray_files(disk, layout, kept)?;
 
     // A repair may have left a last frame that does not know the running time.
@@ -107,8 +119,13 @@ pub fn recover(
         salt_seed,
         clock,
     );
+    let mut committer = Committer::new(settings, log_end, clock, now);
+    if member.is_some() {
+        committer.join_set(&history.uncommitted);
+    }
     Ok(Recovered {
-        committer: Committer::new(settings, log_end, clock, now),
+        committer,
+        history,
         manager,
         cleaner: Cleaner::new(reader, settings, clock, mix(salt_seed, 1)),
         clock,
@@ -136,49 +153,6 @@ fn files_before(
     Ok((files, segment))
 }
 
-/// Replays the log from the view's one recent segment on, and adds the sealed ones to the view.
-fn replay(
-    disk: &dyn Disk,
-    layout: &Layout,
-    state: &mut impl Replay,
-    view: &mut LogView,
-    mut link: FrameLink,
-) -> StoreResult<LogEnd> {
-    let last_checkpoint = view.indexed_until();
-    loop {
-        state.update_view(&ViewUpdate(Arc::new(view.clone())));
-        let segment = view.recent[0];
-        let file = disk.open(&layout.segment(segment.base))?;
-        let mut scanner = Scanner::new(&*file, segment, Some(link));
-        let (mut opened, mut index_rows) = (None, 0);
-        while let Some(frame) = scanner.next_frame()? {
-            let (position, running) = (frame.entries_position(), frame.header.running);
-            opened.get_or_insert(running);
-            index_rows += count_index_rows(&frame.entries);
-            state.replay(&Chunk { position, entries: frame.entries, memory_mark: 0, running })?;
-        }
-        link = scanner.link.unwrap_or(link);
-        let position = scanner.position;
-        if !scanner.is_sealed {
-            let partial_block = log_end::make_clean(disk, layout, &segment, &*file, &mut scanner)?;
-            return Ok(LogEnd {
-                segment,
-                position,
-                link,
-                partial_block,
-                index_rows,
-                opened,
-                last_checkpoint,
-            });
-        }
-        file.sync()?;
-        let sealed = Sealed { segment, link, frames_end: position, wants_checkpoint: false };
-        view.files.extend(indexes::open_all(disk, layout, &[sealed.file()])?);
-        state.seal(sealed);
-        view.recent[0] = folder::open_segment(disk, layout, segment.end())?;
-    }
-}
-
 fn newest_checkpoint(
     disk: &dyn Disk,
     layout: &Layout,
@@ -197,9 +171,4 @@ fn newest_checkpoint(
     }
     let bytes = newest.entries.len() as u64;
     Ok((newest, Checkpoints { positions, bytes, is_asked_for: false }))
-}
-
-fn count_index_rows(entries: &[u8]) -> u32 {
-    let records = Entry::all(entries, LogPosition(0)).filter_map(|found| found.1.record());
-    records.map(|record| 1 + Indexed::of(record.properties).all_keys().count() as u32).sum()
 }

@@ -12,16 +12,17 @@ pub(super) use spares::Spares;
 use super::cleaner::{Budget, Usage};
 use super::clock::STEP_BACK_MILLIS;
 use super::commit_log::mix;
+use super::commit_log::segment::Segment;
 use super::consume_queue::memory::SealedQueues;
 use super::indexing::write_indexes;
 use super::key_index::memory::KeyBlock;
 use super::view::{IndexedFile, LogView};
 use super::{
-    CleanerInput, CommitInput, Layout, Sealed, Snapshot, StoreClock, StoreError, StoreResult,
-    StoreSettings, ViewUpdate, checkpoint, small_file,
+    CleanerInput, CommitInput, EntryKind, Envelope, Layout, LoggedMembers, Sealed, Snapshot,
+    StoreClock, StoreError, StoreResult, StoreSettings, ViewUpdate, checkpoint, small_file,
 };
 use crate::disk::Disk;
-use crate::model::{LogPosition, Now};
+use crate::model::{LogPosition, Now, RunningMillis, TopicId};
 use replacing::Freeing;
 use room::Unreturned;
 use std::collections::BTreeMap;
@@ -36,7 +37,14 @@ const RETIRED_INTERVAL: Duration = Duration::from_millis(2);
 const LONGEST_CLOCK_INTERVAL: Duration = Duration::from_secs(60);
 
 pub enum ManagerInput {
-    SegmentWanted,
+    /// A follower names the segment that its leader has chosen. It may replace one that was given
+    /// and not entered.
+    SegmentWanted(Option<Segment>),
+    /// For the checkpoint after the segment with this base. It comes before the shards' parts.
+    MembersAtSeal(LogPosition, LoggedMembers),
+    ClockOrigin(RunningMillis),
+    /// The last that a shard sends to any role of a store that is being closed.
+    ShardClosed,
     Sealed(SealPart),
     /// Whether the commit core refuses every append, for want of a segment.
     LogFull(bool),
@@ -68,6 +76,11 @@ pub struct SealPart {
     pub(super) snapshots: Vec<Snapshot>,
 }
 
+fn members_snapshot(members: &LoggedMembers) -> Snapshot {
+    let payload = members.encode();
+    Box::new(move |out| out.put(Envelope::new(EntryKind::MEMBERS, TopicId::EVERY_SHARD), &payload))
+}
+
 pub struct SegmentManager {
     disk: Arc<dyn Disk>,
     layout: Layout,
@@ -80,6 +93,7 @@ pub struct SegmentManager {
     /// Since when the commit core has wanted a segment.
     wanted_since: Option<Duration>,
     is_segment_wanted: bool,
+    leaders_segment: Option<Segment>,
     has_denied_segment: bool,
     /// The commit core refuses every append, for want of a segment.
     is_log_at_end: bool,
@@ -91,6 +105,7 @@ pub struct SegmentManager {
     /// Since when more than a segment of timers has had no room to be released.
     stalled_since: Option<Duration>,
     unindexed: BTreeMap<LogPosition, Vec<SealPart>>,
+    members_at_seals: BTreeMap<LogPosition, LoggedMembers>,
     checkpoints: Checkpoints,
     replacement: Option<Replacement>,
     /// Files that have left the log, and that a view may still list.
@@ -121,7 +136,7 @@ impl SegmentManager {
     ) -> Self {
         Self {
             spares: Spares::new(disk.clone(), layout.clone(), settings.segment_bytes),
-            open_base: view.indexed_until(),
+            open_base: view.recent.last().expect("one segment is always open").base,
             outputs: vec![ManagerOutput::Cleaner(CleanerInput::View(ViewUpdate(Arc::new(
                 view.clone(),
             ))))],
@@ -132,6 +147,7 @@ impl SegmentManager {
             salt_seed,
             wanted_since: None,
             is_segment_wanted: false,
+            leaders_segment: None,
             has_denied_segment: false,
             is_log_at_end: false,
             is_write_waiting: false,
@@ -139,6 +155,7 @@ impl SegmentManager {
             is_short: false,
             stalled_since: None,
             unindexed: BTreeMap::new(),
+            members_at_seals: BTreeMap::new(),
             checkpoints,
             replacement: None,
             retired: Vec::new(),
@@ -157,8 +174,14 @@ impl SegmentManager {
 
     pub fn handle(&mut self, input: ManagerInput) {
         match input {
-            ManagerInput::SegmentWanted => {
-                self.is_segment_wanted = true;
+            ManagerInput::MembersAtSeal(base, members) => {
+                drop(self.members_at_seals.insert(base, members))
+            }
+            ManagerInput::ShardClosed => {}
+            ManagerInput::ClockOrigin(origin) => self.clock.set_origin(origin),
+            ManagerInput::SegmentWanted(chosen) => {
+                (self.is_segment_wanted, self.leaders_segment) = (true, chosen);
+                self.view.recent.pop_if(|given| chosen.is_some_and(|it| it.base == given.base));
                 self.open_base = self.view.recent.last().expect("one segment is always open").base;
                 self.spares.fill_slowly();
             }
@@ -293,7 +316,11 @@ impl SegmentManager {
             return Ok(false);
         }
         let base = self.view.recent.last().expect("one segment is always open").end();
-        let Some(segment) = self.spares.make_segment(base, mix(self.salt_seed, base.0))? else {
+        let own =
+            Segment { base, size: self.settings.segment_bytes, salt: mix(self.salt_seed, base.0) };
+        let Segment { size, salt, .. } = self.leaders_segment.unwrap_or(own);
+        self.spares.set_size(size)?;
+        let Some(segment) = self.spares.make_segment(base, salt)? else {
             return Ok(false);
         };
         (self.is_segment_wanted, self.wanted_since, self.has_denied_segment) = (false, None, false);
@@ -313,7 +340,8 @@ impl SegmentManager {
         let file = write_indexes(&*self.disk, &self.layout, sealed.file(), &queues, keys)?;
         if sealed.wants_checkpoint {
             let (slot, end) = (self.checkpoints.older(), sealed.segment.end());
-            let snapshots = parts.iter().flat_map(|part| &part.snapshots);
+            let members = self.members_at_seals.get(&sealed.segment.base).map(members_snapshot);
+            let snapshots = parts.iter().flat_map(|part| &part.snapshots).chain(&members);
             let path = self.layout.checkpoint(slot);
             let bytes = checkpoint::write(&*self.disk, path, end, sealed.link, snapshots)?;
             self.checkpoints.positions[slot] = end;
@@ -321,6 +349,7 @@ impl SegmentManager {
             self.outputs.push(ManagerOutput::Commit(CommitInput::CheckpointBytes(bytes)));
         }
         self.unindexed.pop_first();
+        self.members_at_seals.remove(&sealed.segment.base);
         self.view.recent.remove(0);
         self.view.files.push(Arc::new(file));
         self.publish_view();

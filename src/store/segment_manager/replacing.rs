@@ -85,7 +85,7 @@ impl SegmentManager {
         let Some(at) = self.retired.iter().position(is_next) else { return Ok(false) };
         let file = self.retired[at].file;
         let [path, queues, keys] = self.layout.file_and_indexes(file.id);
-        let is_reused = file.segment().is_some_and(|it| it.size == self.settings.segment_bytes)
+        let is_reused = file.segment().is_some_and(|it| it.size == self.spares.size())
             && file.freed_from().is_none()
             && self.freeing.is_none()
             && self.can_use_another_spare()?

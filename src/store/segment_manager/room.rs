@@ -66,7 +66,7 @@ pub(super) struct Unreturned {
 
 impl SegmentManager {
     fn segment_bytes(&self) -> i64 {
-        self.settings.segment_bytes.into()
+        self.spares.size().into()
     }
 
     /// For index files, for a rewritten file, and for replacing a checkpoint.

@@ -47,6 +47,19 @@ impl Spares {
         self.files.len()
     }
 
+    pub(super) fn size(&self) -> u32 {
+        self.size
+    }
+
+    /// A follower's segments have the size that its leader has chosen.
+    pub(super) fn set_size(&mut self, size: u32) -> DiskResult<()> {
+        while self.size != size && self.count() > 0 {
+            self.delete_newest()?;
+        }
+        self.size = size;
+        Ok(())
+    }
+
     fn next_path(&mut self) -> PathBuf {
         self.named += 1;
         self.layout.spare(self.named)

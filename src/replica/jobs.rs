@@ -1,0 +1,251 @@
+//! The work that a member leaves to helper threads, since it blocks.
+
+use super::{Address, DurableState, MemberId, Membership};
+use crate::disk::Disk;
+use crate::model::LogPosition;
+use crate::store::replication::{self, CopyError, FilePeer, Mark, Mending, ReadError};
+use crate::store::{
+    Cleaner, Committer, Frame, Layout, LogHistory, LoggedMembers, MemberStart, Recovered,
+    SegmentManager, StoreError, StoreResult,
+};
+use std::io;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+const READ_BYTES: usize = 2 << 20;
+
+pub enum Job {
+    /// Write it, and answer `Saved`. A failure is fatal.
+    Save(Box<DurableState>),
+    Read(ReadJob),
+    /// The member has dropped its committer, and no write or save is in flight. Close the store's
+    /// other roles first, and let none of their messages reach the new ones.
+    Reopen(Box<ReopenJob>),
+}
+
+pub struct ReadJob {
+    pub(super) follower: MemberId,
+    /// Tells the outcome from that of an earlier job.
+    pub(super) ticket: u64,
+    pub(super) from: Mark,
+    pub(super) sequences: RangeInclusive<u64>,
+}
+
+pub struct ReadOutcome {
+    pub(super) job: ReadJob,
+    pub(super) frames: Result<Vec<Frame>, ReadError>,
+}
+
+impl ReadJob {
+    pub fn run(self, disk: &dyn Disk, layout: &Layout) -> ReadOutcome {
+        let frames =
+            replication::read_frames(disk, layout, self.from, self.sequences.clone(), READ_BYTES);
+        ReadOutcome { job: self, frames }
+    }
+}
+
+pub struct ReopenJob {
+    pub(super) state: DurableState,
+    /// The members to fetch from, the best first.
+    pub(super) sources: Vec<Address>,
+    /// A file in which a read has met damage, and which recovery would not read.
+    pub(super) damaged: Option<PathBuf>,
+}
+
+/// What a folder holds that belongs to no set.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct UnjoinedStore {
+    pub has_data: bool,
+    /// The set that it is a backup of, or zero.
+    pub set_id: u64,
+    /// `None` if it is damaged.
+    pub end: Option<LogPosition>,
+}
+
+pub(super) enum StoreOutcome {
+    Open(Box<Committer>, LogHistory),
+    Unjoined(UnjoinedStore),
+    /// It stays closed until the set admits this member.
+    NotAdmitted,
+    NotCopied(String),
+    Damaged(String),
+}
+
+pub struct Reopened {
+    pub(super) state: DurableState,
+    pub(super) outcome: StoreOutcome,
+    pub(super) mended_files: u64,
+}
+
+/// The roles of a store that has opened, but for the committer.
+pub struct Opened<S> {
+    pub shards: S,
+    pub manager: SegmentManager,
+    pub cleaner: Cleaner,
+}
+
+/// What a reopening needs from the process.
+pub trait StoreAccess {
+    /// The shards' states.
+    type Shards;
+    fn connect(&mut self, address: &Address) -> io::Result<Box<dyn FilePeer>>;
+    fn recover(&mut self, member: Option<MemberStart>) -> StoreResult<(Self::Shards, Recovered)>;
+}
+
+fn set_of(logged: Option<LoggedMembers>) -> u64 {
+    logged.and_then(|it| Membership::decode(&it.members)).map_or(0, |list| list.set_id)
+}
+
+struct Reopening<'a, A: StoreAccess> {
+    job: ReopenJob,
+    disk: &'a Arc<dyn Disk>,
+    layout: &'a Layout,
+    access: &'a mut A,
+    mended_files: u64,
+    opened: Option<Opened<A::Shards>>,
+}
+
+impl ReopenJob {
+    /// Finishes a cut or a copy, mends what it can, and opens the store. An error is fatal. If the
+    /// store opens, its other roles must have their state before the member gets the outcome.
+    pub fn run<A: StoreAccess>(
+        self,
+        disk: &Arc<dyn Disk>,
+        layout: &Layout,
+        access: &mut A,
+    ) -> StoreResult<(Reopened, Option<Opened<A::Shards>>)> {
+        let mut work = Reopening { job: self, disk, layout, access, mended_files: 0, opened: None };
+        let outcome = work.run()?;
+        Ok((
+            Reopened { state: work.job.state, outcome, mended_files: work.mended_files },
+            work.opened,
+        ))
+    }
+}
+
+impl<A: StoreAccess> Reopening<'_, A> {
+    fn save(&self) -> StoreResult<()> {
+        Ok(self.job.state.write(&**self.disk, self.layout)?)
+    }
+
+    fn run(&mut self) -> StoreResult<StoreOutcome> {
+        if !self.job.state.has_joined() {
+            return self.inspect().map(StoreOutcome::Unjoined);
+        }
+        self.save()?;
+        if let Some(cut) = self.job.state.cut.take() {
+            replication::cut_log(&**self.disk, self.layout, cut)?;
+            self.save()?;
+        }
+        if self.job.state.admitted_at.is_none() {
+            return Ok(StoreOutcome::NotAdmitted);
+        }
+        if let Err(cause) = self.copy()? {
+            return Ok(StoreOutcome::NotCopied(cause));
+        }
+        if let Some(path) = self.job.damaged.take()
+            && !self.mend(&path).is_whole
+        {
+            return Ok(StoreOutcome::Damaged(format!("{} is damaged", path.display())));
+        }
+        self.open()
+    }
+
+    /// By a lone broker's rules, which refuse more kinds of damage than a member's.
+    fn inspect(&mut self) -> StoreResult<UnjoinedStore> {
+        match self.access.recover(None) {
+            Ok((_, Recovered { history: LogHistory { has_frames, members, end, .. }, .. })) => {
+                Ok(UnjoinedStore { has_data: has_frames, set_id: set_of(members), end: Some(end) })
+            }
+            Err(error) => {
+                match set_of(replication::checkpointed_members(&**self.disk, self.layout)) {
+                    set_id @ 1.. if error.damaged_file().is_some() => {
+                        Ok(UnjoinedStore { has_data: true, set_id, end: None })
+                    }
+                    _ => Err(error),
+                }
+            }
+        }
+    }
+
+    /// The inner error says why no member has given a copy.
+    fn copy(&mut self) -> StoreResult<Result<(), String>> {
+        let Some(needed) = &mut self.job.state.copy else { return Ok(Ok(())) };
+        let (least_sequence, set_id) = (needed.least_sequence, self.job.state.set_id);
+        if std::mem::take(&mut needed.distrusts_files) {
+            replication::distrust_files(&**self.disk, self.layout)?;
+            self.save()?;
+        }
+        let is_fit = |sequence, members: &LoggedMembers| {
+            sequence >= least_sequence && set_of(Some(members.clone())) == set_id
+        };
+        let mut cause = "no other member answers".to_owned();
+        for source in &self.job.sources {
+            let copied =
+                self.access.connect(source).map_err(CopyError::from).and_then(|mut peer| {
+                    replication::copy_store(self.disk, self.layout, &mut *peer, &is_fit)
+                });
+            match copied {
+                Ok(copied) => {
+                    let state = &mut self.job.state;
+                    state.membership =
+                        Membership::decode(&copied.members.members).unwrap_or_default();
+                    (state.founded_at, state.committed, state.copy) =
+                        (LogPosition(0), copied.end, None);
+                    return self.save().map(Ok);
+                }
+                Err(CopyError::Source(error)) => cause = format!("{source} gives no copy: {error}"),
+                Err(CopyError::Own(StoreError::Disk(error))) if error.is_shortage() => {
+                    return Ok(Err(error.to_string()));
+                }
+                Err(CopyError::Own(error)) => return Err(error),
+            }
+        }
+        Ok(Err(cause))
+    }
+
+    fn mend(&mut self, path: &Path) -> Mending {
+        let mut all = Mending::default();
+        for source in &self.job.sources {
+            let mended =
+                self.access.connect(source).map_err(CopyError::from).and_then(|mut peer| {
+                    let committed = self.job.state.committed;
+                    replication::mend_file(&**self.disk, self.layout, path, committed, &mut *peer)
+                });
+            match mended {
+                Ok(Mending { has_changed, is_whole }) => {
+                    all = Mending { has_changed: all.has_changed || has_changed, is_whole }
+                }
+                Err(error) => tracing::info!(?path, "cannot mend the file from {source}: {error}"),
+            }
+            if all.is_whole {
+                break;
+            }
+        }
+        if all.has_changed {
+            self.mended_files += 1;
+            tracing::warn!(?path, "mended a damaged file from another member's copy");
+        }
+        all
+    }
+
+    fn open(&mut self) -> StoreResult<StoreOutcome> {
+        loop {
+            let error = match self.access.recover(Some(self.job.state.start())) {
+                Ok((shards, Recovered { committer, manager, cleaner, history, .. })) => {
+                    self.opened = Some(Opened { shards, manager, cleaner });
+                    return Ok(StoreOutcome::Open(Box::new(committer), history));
+                }
+                Err(error) => error,
+            };
+            let Some(path) = error.damaged_file() else { return Err(error) };
+            if !self.mend(path).has_changed {
+                return Ok(StoreOutcome::Damaged(format!(
+                    "{} is missing or damaged",
+                    path.display()
+                )));
+            }
+        }
+    }
+}

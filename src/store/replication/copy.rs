@@ -1,0 +1,161 @@
+//! Replaces this member's store with another's, as of that one's newest checkpoint.
+//!
+//! A file gets its indexes only once it is whole and verified. So a copy that was interrupted goes on
+//! with the first file that has none, and a member that was away fetches only what it lacks. The
+//! folder holds no store that opens until the copy has finished.
+
+use super::files::{FilePeer, FileRequest, Listing, MOST_READ_BYTES, OpenFile, ask_for, read_from};
+use crate::disk::{self, Disk, DiskError, TEMPORARY_SUFFIX};
+use crate::model::LogPosition;
+use crate::store::manifest::Manifest;
+use crate::store::recovery::folder::{self, Format};
+use crate::store::segment_manager::Spares;
+use crate::store::{
+    Layout, LogFile, LoggedMembers, StoreError, StoreResult, checkpoint, compacted, indexing,
+};
+use bytes::Bytes;
+use std::io;
+
+#[derive(Debug, thiserror::Error)]
+pub enum CopyError {
+    /// Another member, or this one a moment later, may do better.
+    #[error("{0}")]
+    Source(#[from] io::Error),
+    #[error(transparent)]
+    Own(#[from] StoreError),
+}
+
+impl From<DiskError> for CopyError {
+    fn from(error: DiskError) -> Self {
+        Self::Own(error.into())
+    }
+}
+
+/// Where the copied log ends.
+pub struct Copied {
+    pub end: LogPosition,
+    pub members: LoggedMembers,
+}
+
+fn unfit(cause: &str) -> CopyError {
+    io::Error::other(cause).into()
+}
+
+/// The members in the newest checkpoint, which tell whose store this is even if it does not open.
+pub fn checkpointed_members(disk: &dyn Disk, layout: &Layout) -> Option<LoggedMembers> {
+    let slots =
+        (0..checkpoint::SLOTS).filter_map(|slot| checkpoint::read(disk, layout, slot).ok()?);
+    LoggedMembers::find(&slots.max_by_key(|it| it.position)?.entries)
+}
+
+pub fn has_manifest(disk: &dyn Disk, layout: &Layout) -> bool {
+    Manifest::read(disk, layout).is_ok()
+}
+
+/// Makes the next copy verify every file that it keeps.
+pub fn distrust_files(disk: &dyn Disk, layout: &Layout) -> StoreResult<()> {
+    let folder = layout.index_dir();
+    disk.create_dir(&folder)?;
+    disk.list(&folder)?.iter().try_for_each(|name| disk.remove(&folder.join(name)))?;
+    Ok(disk.sync_dir(&folder)?)
+}
+
+/// `is_fit` is given the sequence number of the checkpoint's last frame, and its members.
+pub fn copy_store(
+    disk: &std::sync::Arc<dyn Disk>,
+    layout: &Layout,
+    peer: &mut dyn FilePeer,
+    is_fit: &dyn Fn(u64, &LoggedMembers) -> bool,
+) -> Result<Copied, CopyError> {
+    let (shared_disk, disk) = (disk.clone(), &**disk);
+    let Listing { manifest, segments, open_segment, checkpoint_bytes } =
+        ask_for(peer, FileRequest::List)?;
+    let checkpoint_file = Bytes::from(read_from(peer, 0, checkpoint_bytes as usize)?);
+    let checkpoint = checkpoint::decode(&checkpoint_file)
+        .filter(|it| it.position == open_segment.base && open_segment.is_possible())
+        .ok_or_else(|| unfit("its checkpoint is damaged"))?;
+    let members =
+        LoggedMembers::find(&checkpoint.entries).filter(|it| is_fit(checkpoint.link.sequence, it));
+    let members = members.ok_or_else(|| unfit("it has no checkpoint that is new enough yet"))?;
+    let files = Vec::from_iter(manifest.files.iter().chain(&segments).copied());
+
+    // What is not wanted goes first, since the disk may be full of it.
+    for folder in [layout.log_dir(), layout.index_dir(), layout.compacted_dir()] {
+        disk.create_dir(&folder)?;
+    }
+    for path in [layout.manifest(), layout.synced(), layout.clock()] {
+        disk::remove_if_present(disk, &path)?;
+    }
+    disk.sync_dir(layout.root())?;
+    folder::delete_stray_files(disk, layout, files.iter().map(|file| file.id))?;
+    folder::delete_unlisted_compacted(disk, layout, &manifest)?;
+    for file in &files {
+        if !has_file(disk, layout, file)? {
+            fetch(disk, layout, peer, file)?;
+        }
+    }
+
+    let mut spares = Spares::new(shared_disk, layout.clone(), open_segment.size);
+    spares.add_new()?;
+    spares.make_segment(open_segment.base, open_segment.salt)?;
+    for slot in 0..checkpoint::SLOTS {
+        disk::replace(disk, layout.checkpoint(slot), &checkpoint_file)?;
+    }
+    [layout.log_dir(), layout.compacted_dir()].iter().try_for_each(|it| disk.sync_dir(it))?;
+    Manifest::write(&manifest, disk, layout)?;
+    Format::Current.write(disk, layout)?;
+    Ok(Copied { end: open_segment.first_frame(), members })
+}
+
+fn is_present(disk: &dyn Disk, layout: &Layout, file: &LogFile) -> StoreResult<bool> {
+    match file.segment() {
+        Some(segment) => folder::open_segment(disk, layout, segment.base).map(|own| own == segment),
+        None => compacted::check_present(disk, layout, file).map(|()| true),
+    }
+}
+
+/// Verifies and indexes the file, unless that has been done.
+fn has_file(disk: &dyn Disk, layout: &Layout, file: &LogFile) -> StoreResult<bool> {
+    let check = || {
+        if !is_present(disk, layout, file)? {
+            return Ok(false);
+        }
+        match indexing::open_indexes(disk, layout, file.id)? {
+            Some(indexed) => Ok(indexed.file == *file),
+            None => Ok(indexing::rebuild(disk, layout, *file)?.file == *file),
+        }
+    };
+    check().or_else(|error: StoreError| error.damaged_file().map(|_| false).ok_or(error))
+}
+
+fn fetch(
+    disk: &dyn Disk,
+    layout: &Layout,
+    peer: &mut dyn FilePeer,
+    file: &LogFile,
+) -> Result<(), CopyError> {
+    for path in layout.file_and_indexes(file.id).iter().rev() {
+        disk::remove_if_present(disk, path)?;
+    }
+    // Or a power cut could bring back indexes that vouch for a file which is not whole.
+    disk.sync_dir(&layout.index_dir())?;
+    let OpenFile { bytes, .. } = ask_for(peer, FileRequest::Open(file.id))?;
+    let path = layout.file(file.id);
+    let temporary = path.with_extension(&TEMPORARY_SUFFIX[1..]);
+    let copy = disk.create(&temporary)?;
+    let size = file.segment().map_or(bytes, |segment| segment.size.into());
+    let used = if file.id.is_compacted() { size } else { size.min(file.used_bytes.into()) };
+    copy.allocate(size.min(u32::MAX.into()).max(1))?;
+    for offset in (0..used).step_by(MOST_READ_BYTES as usize) {
+        let length = (used - offset).min(MOST_READ_BYTES.into());
+        copy.write_at(offset, &read_from(peer, offset, length as usize)?)?;
+        // In pieces, so that another program's syncs on this disk never wait behind a whole file.
+        copy.sync()?;
+    }
+    disk.rename(&temporary, &path)?;
+    if !has_file(disk, layout, file)? {
+        return Err(unfit("one of its files is damaged, or was replaced during the copy"));
+    }
+    copy.drop_cache();
+    Ok(())
+}
