@@ -109,6 +109,10 @@ impl Adapters {
         }
     }
 
+    pub fn has_clients(&self) -> bool {
+        self.all().into_iter().any(Adapter::has_clients)
+    }
+
     pub fn on_set_change(&self) {
         self.remoting.clone().on_set_change();
         self.grpc.clone().on_set_change();

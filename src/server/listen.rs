@@ -80,10 +80,6 @@ impl Acceptor {
         Self { cores, is_packed, memory, open, rejected: pool(rejected) }
     }
 
-    pub fn open_connections(&self) -> usize {
-        self.open.used()
-    }
-
     pub fn max_connections(&self) -> usize {
         self.open.size().min(self.memory.connections.size() / CONNECTION_BYTES)
     }

@@ -223,7 +223,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         Housekeeping { events: &events, cores: &cores, memory: placement.memory };
     housekeeping.run_until(|| false);
     if let Some(dialer) = &serving.set {
-        set::leave(config, dialer.set(), &channels, &acceptor, &mut housekeeping);
+        set::leave(config, dialer.set(), &channels, &mut housekeeping);
     }
     serving.cluster.iter().for_each(Cluster::withdraw);
     stop(&channels, &cores, &events);

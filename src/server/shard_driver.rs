@@ -17,7 +17,7 @@ use crate::runtime::{
     self, Alarm, BatchSize, Batcher, Clock, DetachedStream, Inbox, Memory, Signal,
 };
 use crate::store::CommitInput;
-use flume::Receiver;
+use flume::{Receiver, Sender};
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::net::TcpStream;
@@ -35,6 +35,8 @@ pub(super) enum Control {
     /// The replica set has another leader, or other members.
     SetChanged,
     CloseSilentConnections,
+    /// Asks whether a member that is stopping should go on relaying.
+    HasClients(Sender<bool>),
     Stop,
 }
 
@@ -164,6 +166,7 @@ async fn run_control(
             }
             Control::SetChanged => adapters.on_set_change(),
             Control::CloseSilentConnections => adapters.close_silent_connections(),
+            Control::HasClients(answer) => drop(answer.try_send(adapters.has_clients())),
             Control::Stop => {
                 adapters.stop().await;
                 channels.to_main(Event::CoreStopped);
