@@ -9,7 +9,7 @@ use support::{Client, ENCODINGS, Set, bodies, scratch_folder, wait_until};
 
 #[test]
 fn a_follower_serves_sends_and_pulls_as_the_leader_does() {
-    let set = start_set(&[]);
+    let set = start_set(&["--segment-size=16MiB"]);
     let follower = &set[set.follower()];
     let (mut consumer, mut producer) = (follower.connect(), follower.connect());
     let pull = consumer.start(&held_pull(0, 0)).unwrap();
