@@ -1,9 +1,10 @@
 //! `ringmq config` prints the settings that `serve` would use, with the source of each.
 
-use super::failure::Outcome;
+use super::failure::{Failure, Outcome};
 use super::serve;
 use super::table::Format;
 use crate::config::{Setting, SettingFlags};
+use crate::server;
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -26,7 +27,9 @@ impl Config {
             let fallback = fallback.filter(|_| !self.format.json).map(|text| format!("({text})"));
             json!({ "setting": setting, "value": value.or(fallback), "source": source })
         };
-        let rows: Vec<_> = serve::load(&self.settings)?.settings.into_iter().map(row).collect();
+        let loaded = serve::load(&self.settings)?;
+        server::check_peers(&loaded.config).map_err(Failure::new)?;
+        let rows: Vec<_> = loaded.settings.into_iter().map(row).collect();
         self.format.list(&rows, &["setting", "value", "source"])
     }
 }

@@ -61,8 +61,12 @@ fn load(config: &ServeConfig, path: &Path) -> Result<ServerConfig, Box<dyn Error
         .with_single_cert(chain, key)?)
 }
 
+pub fn own_certificate_path(config: &ServeConfig) -> PathBuf {
+    config.data_dir.join(CERTIFICATE_FILE)
+}
+
 pub(super) fn self_signed(config: &ServeConfig) -> Result<ServerConfig, CertificateError> {
-    let path = config.data_dir.join(CERTIFICATE_FILE);
+    let path = own_certificate_path(config);
     let loaded = load(config, &path);
     loaded.map_err(|cause| CertificateError { path, cause: cause.to_string() })
 }

@@ -21,6 +21,7 @@ mod stall;
 mod systemd;
 mod tls;
 
+pub use certificate::own_certificate_path;
 pub use data_folder::{check_new_store, check_persistence, nearest_folder};
 pub use exposure::check_exposure;
 pub use set::{PeerPlan, PeersError, check_peers};

@@ -10,7 +10,7 @@ use std::process::Command;
 use support::{Client, Server, bodies, by_key, scratch_folder};
 
 /// The shell block under a heading, but for what needs systemd.
-fn follow_manual(heading: &str, data_dir: &Path, archive: &Path) {
+pub fn follow_manual(heading: &str, data_dir: &Path, archive: &Path) {
     let section = include_str!("../../docs/guides/backup.md").split_once(heading).unwrap().1;
     let block = section.split("```").nth(1).unwrap().lines().skip(1);
     let script: Vec<_> = block.filter(|line| !line.starts_with("systemctl")).collect();

@@ -14,6 +14,7 @@ mod import;
 mod inspection;
 mod messages;
 mod ordering;
+mod replication;
 mod run;
 mod static_topics;
 mod topics;

@@ -20,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "clients"))
 from playwright.sync_api import Browser, ConsoleMessage, Locator, expect, sync_playwright
 
 from harness import REPOSITORY, TARGET, Ringmq, exit_on_sigterm, remoting, scratch_directory
+from harness.ports import free_port
 
 MARKUP = """<img src=x onerror="document.title='ran'"><b>bold</b>"""
 QUIET_BROWSER = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
@@ -56,6 +57,7 @@ class Console(unittest.TestCase):
         self.page.set_default_timeout(PATIENCE_MILLIS)
         self.faults: list[str] = []
         self.loaded: list[str] = []
+        self.consoles: set[str] = set()
         self.page.on("pageerror", lambda error: self.faults.append(error.message))
         self.page.on("console", self.note_fault)
         self.page.on("request", lambda request: self.loaded.append(request.url))
@@ -66,14 +68,31 @@ class Console(unittest.TestCase):
 
     def tearDown(self) -> None:
         self.assertEqual(self.faults, [])
-        self.assertEqual([url for url in self.loaded if self.broker.http_address not in url], [])
+        self.assertEqual([url for url in self.loaded if not self.is_own(url)], [])
+
+    def is_own(self, url: str) -> bool:
+        return any(address in url for address in self.consoles)
 
     def start(self, *flags: str) -> remoting.Client:
         binary, flags = TARGET / "debug" / "ringmq", ("--cores=2", "--segment-size=4MiB", *flags)
         self.broker = Ringmq(binary, self.folder, flags)
         self.enterContext(self.broker)
         self.url = f"http://{self.broker.http_address}/"
+        self.consoles.add(self.broker.http_address)
         return self.enterContext(closing(remoting.Client(self.broker.broker_address)))
+
+    def start_set(self) -> dict[str, Ringmq]:
+        """Returns three members by their peer addresses."""
+        ports = [free_port() for _ in range(3)]
+        peers = [f"127.0.0.1:{port}" for port in ports]
+        members = {}
+        for number, (port, peer) in enumerate(zip(ports, peers, strict=True), start=1):
+            (folder := self.folder / str(number)).mkdir()
+            flags = ["--cores=2", "--segment-size=4MiB", f"--peers={','.join(peers)}"]
+            flags += [f"--node-id={number}", f"--peer-port={port}"]
+            members[peer] = self.enterContext(Ringmq(TARGET / "debug" / "ringmq", folder, flags))
+            self.consoles.add(members[peer].http_address)
+        return members
 
     def start_shop(self) -> remoting.Client:
         """Order 7 has a different status in each group."""
@@ -208,6 +227,36 @@ class Console(unittest.TestCase):
         self.page.get_by_label("Filter by name").press_sequentially("-999")
         expect(self.page.locator("tbody tr")).to_have_count(10)
         self.assertEqual(self.check_metrics().count("\nringmq_stored_messages{"), 1_001)
+
+    def test_a_follower_shows_its_replica_set_and_leads_to_the_leaders_pages(self) -> None:
+        members = self.start_set()
+        self.page.goto(f"http://{next(iter(members.values())).http_address}/")
+        in_step = self.page.locator(".tiles div", has_text="Voters in step")
+        expect(in_step).to_contain_text("3 of 3")
+        peer = self.row("leader").locator("td").first.inner_text().split()[0]
+        leader = members.pop(peer)
+        with closing(remoting.Client(leader.broker_address)) as client:
+            client.call(remoting.send("orders", "m"))
+        self.url = f"http://{next(iter(members.values())).http_address}/"
+        self.page.goto(self.url)
+        expect(self.page.locator("main .notice")).to_contain_text(f"{peer} leads")
+        expect(self.page.locator("td .badge")).to_have_text(["in step"] * 3)
+        expect(self.page.get_by_role("img", name="Traffic")).to_be_hidden()
+        self.screenshot("follower")
+        self.assertIn("\nringmq_replica_lag_bytes{member=", self.check_metrics())
+        self.follow("Topics")
+        expect(self.page.get_by_role("alert")).to_contain_text("does not lead")
+        expect(self.page.locator("main")).to_be_hidden()
+        self.follow(leader.http_address)
+        expect(self.row("orders")).to_be_visible()
+        self.follow("Overview")
+        stages = self.page.get_by_role("img", name="Stages of a send").locator(".line")
+        expect(stages).to_have_count(5)
+        self.screenshot("leader")
+        self.page.goto(self.url)
+        leader.kill()
+        expect(self.row(peer).locator(".badge")).to_have_text("unreachable")
+        expect(in_step).to_contain_text("2 of 3")
 
     def test_with_access_control_the_console_opens_after_signing_in(self) -> None:
         secret = self.folder / "secret"

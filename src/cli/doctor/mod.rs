@@ -2,7 +2,9 @@
 
 mod address;
 mod disk;
+mod peers;
 mod process;
+mod running_set;
 
 use super::failure::{Failure, Outcome};
 use super::table::Format;
@@ -15,6 +17,7 @@ use std::fmt::Display;
 #[command(after_help = "\
 It takes the flags, variables and file of `ringmq serve`. Run it as the broker's user and under
 its limits. It writes one nameless file of 1 MiB, and exits with 1 if any check fails.
+With --peers it also dials the other members, and asks the one that runs here.
 
 Examples:
   ringmq doctor
@@ -76,6 +79,7 @@ impl Doctor {
         let loaded = serve::load(&self.settings)?;
         let checks = process::check(&loaded.config).into_iter().chain(disk::check(&loaded));
         let checks = checks.chain([("address", address::check(&loaded.config))]);
+        let checks = checks.chain(peers::check(&loaded.config));
         let checks: Vec<_> = checks.map(|(check, result)| Check { check, result }).collect();
         match self.format.json {
             true => output::json(&checks)?,

@@ -6,7 +6,7 @@ mod survey;
 
 pub use change::Change;
 pub use members::{COLUMNS, Members};
-pub use survey::Survey;
+pub use survey::{IN_STEP, Survey, state_of};
 
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 use support::{Client, Server, position_of, wait_until};
 
-pub(super) struct Scrape(String);
+pub(super) struct Scrape(pub String);
 
 impl Scrape {
     pub fn of(server: &Server) -> Self {

@@ -5,6 +5,7 @@ mod console;
 mod guard;
 mod health;
 mod metrics;
+mod replication;
 mod retention;
 
 use serde_json::Value;
