@@ -24,7 +24,7 @@ pub(super) async fn change(request: Request) -> Answer {
     let Advertise { host, port: Some(port @ 1..) } = request.required("member")? else {
         return Err(wrong("the member's address has no port"));
     };
-    let member = Address::from(join_host_port(&host, port));
+    let member = Address::from(join_host_port(&host.to_ascii_lowercase(), port));
     let command = match request.text("action")? {
         "add" => Command::Add(member),
         "remove" => Command::Remove(member),

@@ -54,7 +54,7 @@ fn full_address(typed: &Advertise, known: &[&str]) -> Outcome<String> {
     let shared_port = ports.first().copied().filter(|_| ports.len() == 1);
     let port = typed.port.or(shared_port).unwrap_or(DEFAULT_PEER_PORT);
     match meant[..] {
-        [] => Ok(join_host_port(&typed.host, port)),
+        [] => Ok(join_host_port(&typed.host.to_ascii_lowercase(), port)),
         [only] => Ok(only.into()),
         _ => Err(Failure::usage(format!("say which of {} is meant", meant.join(", ")))),
     }
@@ -224,7 +224,7 @@ mod tests {
             ("::2", alike, Some("[::2]:7000")),
             ("a:9", alike, Some("a:9")),
             ("B", mixed, Some("b:3")),
-            ("c", mixed, Some("c:10912")),
+            ("C", mixed, Some("c:10912")),
             ("a:2", mixed, Some("a:2")),
             ("a", mixed, None),
         ] {
