@@ -59,11 +59,13 @@ impl Finding {
         Self { status: Status::Fail, ..Self::warn(finding, remedy) }
     }
 
-    /// Converts an error that would stop the broker. Such errors end with their remedy.
+    /// Converts an error that would stop the broker. Most such errors end with their remedy.
     fn refusal(error: impl Display) -> Self {
         let text = error.to_string();
-        let (cause, remedy) = text.rsplit_once("; ").unwrap_or((&text, ""));
-        Self::fail(cause, remedy)
+        match text.rsplit_once("; ") {
+            Some((cause, remedy)) => Self::fail(cause, remedy),
+            None => Self { status: Status::Fail, ..Self::ok(text) },
+        }
     }
 }
 

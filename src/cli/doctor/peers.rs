@@ -21,7 +21,7 @@ pub(super) fn check(config: &ServeConfig) -> Vec<(&'static str, Finding)> {
         Ok(dialer) => dialer,
         Err(error) => return vec![("peers", Finding::refusal(error))],
     };
-    let (port, is_running) = check_port(config, &dialer);
+    let (port, is_running) = check_port(config, plan.port, &dialer);
     let status = is_running.then(|| running_set::ask(config, own_ip(config)));
     // Once a member has joined, the log's list counts in place of `--peers`.
     let mut others = match &status {
@@ -63,22 +63,21 @@ fn try_link(dialer: &Dialer, address: &str) -> Result<(), LinkError> {
 }
 
 /// Also says whether a member runs at the port.
-fn check_port(config: &ServeConfig, dialer: &Dialer) -> (Finding, bool) {
-    let address = SocketAddr::new(config.listen, config.peer_port);
+fn check_port(config: &ServeConfig, port: u16, dialer: &Dialer) -> (Finding, bool) {
+    let address = SocketAddr::new(config.listen, port);
     let remedy = "stop what uses the port, or choose another --listen or --peer-port";
-    let cause = match TcpListener::bind(address) {
-        Ok(_) => return (Finding::ok(format!("{address} is free")), false),
-        Err(error) if error.kind() == ErrorKind::AddrInUse => {
-            let own = SocketAddr::new(own_ip(config), config.peer_port);
-            match try_link(dialer, &own.to_string()) {
-                Ok(()) => return (Finding::ok(format!("a member runs at {address}")), true),
-                Err(error) => format!("{address} is in use, and {error}"),
+    let own = SocketAddr::new(own_ip(config), port).to_string();
+    let finding = match TcpListener::bind(address) {
+        Ok(_) => Finding::ok(format!("{address} is free")),
+        Err(error) if error.kind() == ErrorKind::AddrInUse => match try_link(dialer, &own) {
+            Ok(()) => return (Finding::ok(format!("a member runs at {address}")), true),
+            Err(_) => {
+                Finding::fail(format!("{address} is in use, by no member with this secret"), remedy)
             }
-        }
-        Err(error) => format!("cannot listen on {address}: {error}"),
+        },
+        Err(error) => Finding::fail(format!("cannot listen on {address}: {error}"), remedy),
     };
-    let has_remedy = cause.contains("; ");
-    (if has_remedy { Finding::refusal(cause) } else { Finding::fail(cause, remedy) }, false)
+    (finding, false)
 }
 
 fn check_links(dialer: &Dialer, others: &[Address]) -> Finding {
@@ -86,12 +85,8 @@ fn check_links(dialer: &Dialer, others: &[Address]) -> Finding {
     for address in others {
         match try_link(dialer, address) {
             Ok(()) => {}
-            Err(LinkError::Mismatch(cause)) if cause.to_string().contains("; ") => {
-                return Finding::refusal(format!("{address}: {cause}"));
-            }
             Err(LinkError::Mismatch(cause)) => {
-                let remedy = "check --peers and --peer-secret-file";
-                return Finding::fail(format!("{address}: {cause}"), remedy);
+                return Finding::refusal(format!("{address}: {cause}"));
             }
             Err(error) => silent.push(format!("{address}: {error}")),
         }
