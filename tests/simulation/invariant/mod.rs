@@ -3,6 +3,7 @@
 mod acks;
 mod audit;
 mod model;
+mod replication;
 mod run;
 mod sends;
 mod traffic;

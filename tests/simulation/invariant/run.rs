@@ -12,7 +12,7 @@ pub const CRASHES: &str = "crashes";
 const SHARD_COUNTS: [usize; 16] = [1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 8, 8, 64];
 const LIVES: usize = 4;
 const ACTIONS_PER_LIFE: usize = 200;
-const ROOMY: u64 = 1 << 40;
+pub const ROOMY: u64 = 1 << 40;
 
 pub struct Run {
     pub world: World,
@@ -76,7 +76,7 @@ impl Run {
         run.finish()
     }
 
-    fn finish(mut self) -> Self {
+    pub(super) fn finish(mut self) -> Self {
         self.audit();
         self.end_all_waits();
         self.audit();
@@ -88,7 +88,7 @@ impl Run {
         self
     }
 
-    fn act_and_step(&mut self) {
+    pub(super) fn act_and_step(&mut self) {
         self.act();
         for _ in 0..self.world.rng.u8(..12) {
             self.world.step();
@@ -167,7 +167,7 @@ impl Run {
         }
     }
 
-    fn collect_answers(&mut self) {
+    pub(super) fn collect_answers(&mut self) {
         let now = self.world.now().uptime;
         self.in_flight.retain_mut(|answer| !answer(&mut self.model, now));
     }

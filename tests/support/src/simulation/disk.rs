@@ -151,6 +151,12 @@ impl MemoryDisk {
         self.state().changes_left = Some(changes);
     }
 
+    /// Whether `fail_after` or `err_after` has yet to strike.
+    pub fn is_failure_due(&self) -> bool {
+        let state = self.state();
+        state.changes_left.or(state.changes_before_error).is_some()
+    }
+
     pub fn has_failed(&self) -> bool {
         self.state().has_failed
     }

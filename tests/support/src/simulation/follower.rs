@@ -5,6 +5,7 @@
 //! but the log: not on a service, the clock, the number of shards or the checkpoint it came from.
 
 use super::MemoryDisk;
+use super::process::SealWatcher;
 use ringmq::broker::admin::describe::describe;
 use ringmq::broker::{ShardLayout, State};
 use ringmq::disk::Disk;
@@ -17,7 +18,7 @@ use std::collections::BTreeMap;
 const ALONE: ShardLayout = ShardLayout { id: ShardId(0), shards: 1, owners: 1 };
 
 /// A snapshot's entries, sorted, each with its topic and its kind's number.
-type Items = Vec<(TopicId, u8, Vec<u8>)>;
+pub(super) type Items = Vec<(TopicId, u8, Vec<u8>)>;
 
 pub(super) struct Follower {
     disk: MemoryDisk,
@@ -29,7 +30,7 @@ pub(super) struct Follower {
     pub(super) comparisons: u64,
 }
 
-fn items_of(state: &State, time: RunningMillis) -> Items {
+pub(super) fn items_of(state: &State, time: RunningMillis) -> Items {
     let (entries, mut items) = (encode_snapshots(&state.snapshots(time)).unwrap(), Items::new());
     for (_, entry) in Entry::all(&entries, LogPosition(0)) {
         let item = |payload| (entry.topic(), entry.kind().number, payload);
@@ -69,9 +70,10 @@ impl Follower {
             self.next_segment = segment.end();
         }
     }
+}
 
-    /// For a shard's state that has just applied the segment's last frame.
-    pub(super) fn compare(&mut self, state: &State, sealed: &Sealed) {
+impl SealWatcher for Follower {
+    fn compare(&mut self, state: &State, sealed: &Sealed) {
         self.read_until(sealed.segment.end());
         let mut expected = self.snapshots[&sealed.segment.end()].clone();
         // The catalog's entries name topic 0, and the first shard writes them.

@@ -65,7 +65,7 @@ impl LogWriter {
         Ok(())
     }
 
-    fn start_write(
+    pub(super) fn start_write(
         &mut self,
         committer: &mut Committer,
         write: Write,

@@ -19,13 +19,16 @@ mod content;
 mod disk;
 mod follower;
 mod log_writer;
+mod member;
 mod messages;
 mod process;
+mod set;
 mod tasks;
 mod world;
 
 pub use disk::MemoryDisk;
 pub use messages::{Message, Stored};
+pub use set::{Set, SetPlanted};
 pub use tasks::Pending;
 pub use world::{Config, Planted, World};
 

@@ -1,18 +1,18 @@
 //! One life of the broker: every role with its queue of inputs, and the choice of which runs next.
 
-use super::follower::Follower;
 use super::log_writer::LogWriter;
+use super::member::MemberRoles;
 use super::tasks::{Pending, Tasks};
 use fastrand::Rng;
 use ringmq::broker::produce::send::{Sent, Ticket};
 use ringmq::broker::{
-    Broker, BrokerResult, BrokerSettings, ClientOutput, ConnectionId, Driver, Notice, Opened,
-    Output, ReadJob, Replica, Shard, ShardInput, State, routing,
+    Broker, BrokerResult, BrokerSettings, ClientOutput, ConnectionId, Driver, Notice, Output,
+    ReadJob, Replica, Shard, ShardInput, State, routing,
 };
 use ringmq::model::Now;
+use ringmq::replica::MemberInput;
 use ringmq::store::{
-    Cleaner, CleanerInput, CommitInput, Committer, ManagerInput, Reader, Sealed, SegmentManager,
-    StoreResult,
+    Cleaner, CleanerInput, Committer, ManagerInput, Reader, Sealed, SegmentManager, StoreResult,
 };
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
@@ -30,17 +30,30 @@ enum Role {
     Manager,
     Cleaner,
     Reader,
+    /// One of a member's jobs.
+    Job,
 }
 
-pub(super) type SharedFollower = Option<Rc<RefCell<Follower>>>;
+/// Is shown each shard's state at each seal.
+pub(super) trait SealWatcher {
+    fn compare(&mut self, state: &State, sealed: &Sealed);
+}
+
+pub(super) type SharedWatcher = Option<Rc<RefCell<dyn SealWatcher>>>;
+
+/// What decides the log's writes.
+pub(super) enum LogOwner {
+    Lone(Box<Committer>),
+    Member(Box<MemberRoles>),
+}
 
 fn seal_in(input: &ShardInput) -> Option<Sealed> {
     if let ShardInput::Dispatch(dispatch) = input { dispatch.sealed } else { None }
 }
 
-fn compare_at(seal: Option<Sealed>, state: &State, follower: &SharedFollower) {
-    if let Some((sealed, follower)) = seal.zip(follower.as_ref()) {
-        follower.borrow_mut().compare(state, &sealed);
+fn compare_at(seal: Option<Sealed>, state: &State, watcher: &SharedWatcher) {
+    if let Some((sealed, watcher)) = seal.zip(watcher.as_ref()) {
+        watcher.borrow_mut().compare(state, &sealed);
     }
 }
 
@@ -48,13 +61,13 @@ struct Inbox {
     now: Rc<Cell<Now>>,
     inputs: RefCell<VecDeque<ShardInput>>,
     is_woken: Cell<bool>,
-    follower: SharedFollower,
+    watcher: SharedWatcher,
 }
 
 impl Inbox {
     fn hand_to(&self, shard: &mut Shard, input: ShardInput) -> StoreResult<()> {
         let seal = seal_in(&input);
-        shard.handle(input).map(|()| compare_at(seal, shard.state(), &self.follower))
+        shard.handle(input).map(|()| compare_at(seal, shard.state(), &self.watcher))
     }
 }
 
@@ -86,11 +99,11 @@ pub(super) struct Core {
 }
 
 impl Core {
-    fn new(shard: Shard, now: &Rc<Cell<Now>>, follower: &SharedFollower) -> Self {
+    fn new(shard: Shard, now: &Rc<Cell<Now>>, watcher: &SharedWatcher) -> Self {
         let shard = Rc::new(RefCell::new(shard));
-        let (now, follower) = (now.clone(), follower.clone());
+        let (now, watcher) = (now.clone(), watcher.clone());
         let inbox =
-            Rc::new(Inbox { now, inputs: RefCell::default(), is_woken: true.into(), follower });
+            Rc::new(Inbox { now, inputs: RefCell::default(), is_woken: true.into(), watcher });
         let broker = Broker::new(shard.clone(), inbox.clone());
         Self { shard, inbox, due: Duration::MAX, broker, tasks: Tasks::default() }
     }
@@ -101,20 +114,22 @@ pub(super) struct Process {
     /// They take the cores' place while the services are down.
     replicas: Vec<Replica>,
     now: Rc<Cell<Now>>,
-    follower: SharedFollower,
-    pub(super) committer: Committer,
-    commit_inbox: VecDeque<CommitInput>,
-    commit_due: Duration,
-    log: LogWriter,
-    manager: SegmentManager,
+    watcher: SharedWatcher,
+    pub(super) owner: LogOwner,
+    pub(super) commit_inbox: VecDeque<MemberInput>,
+    pub(super) commit_due: Duration,
+    pub(super) log: LogWriter,
+    /// Writes do not end meanwhile.
+    pub(super) is_disk_stalled: bool,
+    /// `None` while a member's store is closed.
+    pub(super) helpers: Option<(SegmentManager, Cleaner)>,
     manager_inbox: VecDeque<ManagerInput>,
     manager_due: Duration,
-    cleaner: Cleaner,
     cleaner_inbox: VecDeque<CleanerInput>,
     cleaner_due: Duration,
     /// See `Planted::WaitsAreForgotten`.
     pub(super) forgets_waits: bool,
-    reader: Reader,
+    pub(super) reader: Reader,
     reads: Vec<ReadJob>,
     /// Runs only when no other role can, so that it falls far behind.
     slow: Option<Role>,
@@ -122,27 +137,37 @@ pub(super) struct Process {
     pub(super) notices: Vec<(ConnectionId, Notice)>,
 }
 
+impl LogOwner {
+    pub(super) fn committer(&mut self) -> &mut Committer {
+        match self {
+            Self::Lone(committer) => committer,
+            Self::Member(roles) => roles.member.committer().expect("the store is open"),
+        }
+    }
+}
+
 impl Process {
     pub(super) fn new(
-        opened: Opened,
+        shards: Vec<Shard>,
+        owner: LogOwner,
         log: LogWriter,
         reader: Reader,
         now: &Rc<Cell<Now>>,
-        follower: &SharedFollower,
+        watcher: &SharedWatcher,
     ) -> Self {
         Self {
-            cores: opened.shards.into_iter().map(|shard| Core::new(shard, now, follower)).collect(),
+            cores: shards.into_iter().map(|shard| Core::new(shard, now, watcher)).collect(),
             replicas: Vec::new(),
             now: now.clone(),
-            follower: follower.clone(),
-            committer: opened.committer,
+            watcher: watcher.clone(),
+            owner,
+            is_disk_stalled: false,
             commit_inbox: VecDeque::new(),
             commit_due: Duration::ZERO,
             log,
-            manager: opened.manager,
+            helpers: None,
             manager_inbox: VecDeque::new(),
             manager_due: Duration::ZERO,
-            cleaner: opened.cleaner,
             cleaner_inbox: VecDeque::new(),
             cleaner_due: Duration::ZERO,
             forgets_waits: false,
@@ -152,6 +177,17 @@ impl Process {
             sends: BTreeMap::new(),
             notices: Vec::new(),
         }
+    }
+
+    pub(super) fn start_helpers(&mut self, manager: SegmentManager, cleaner: Cleaner) {
+        self.helpers = Some((manager, cleaner));
+        (self.manager_due, self.cleaner_due, self.manager_inbox, self.cleaner_inbox) =
+            Default::default();
+    }
+
+    /// It must be open.
+    pub(super) fn committer(&mut self) -> &mut Committer {
+        self.owner.committer()
     }
 
     /// Drops every service and every request. The log and the states go on.
@@ -173,10 +209,10 @@ impl Process {
         let (settings, now) = (Arc::new(settings.clone()), self.now.get());
         let start = |replica| Shard::start(replica, settings.clone(), key_seed, now);
         let shards = self.replicas.drain(..).map(start);
-        self.cores = shards.map(|shard| Core::new(shard, &self.now, &self.follower)).collect();
+        self.cores = shards.map(|shard| Core::new(shard, &self.now, &self.watcher)).collect();
     }
 
-    fn shard_count(&self) -> usize {
+    pub(super) fn shard_count(&self) -> usize {
         self.cores.len() + self.replicas.len()
     }
 
@@ -186,7 +222,7 @@ impl Process {
     }
 
     pub(super) fn helpers_due(&self) -> Duration {
-        self.manager_due.min(self.cleaner_due)
+        if self.helpers.is_some() { self.manager_due.min(self.cleaner_due) } else { Duration::MAX }
     }
 
     fn ready_roles(&self, now: Duration) -> Vec<Role> {
@@ -196,16 +232,25 @@ impl Process {
                 ready.push(Role::Core(number));
             }
         }
+        let is_open = self.helpers.is_some();
         let others = [
             (Role::Commit, !self.commit_inbox.is_empty() || self.commit_due <= now),
-            (Role::WriteDone, self.log.is_writing()),
+            (Role::WriteDone, self.log.is_writing() && !self.is_disk_stalled),
+            (
+                Role::Job,
+                matches!(&self.owner, LogOwner::Member(roles) if roles.has_job() && !self.is_disk_stalled),
+            ),
             (Role::SyncDone, self.log.is_syncing),
-            (Role::Manager, !self.manager_inbox.is_empty() || self.manager_due <= now),
-            (Role::Cleaner, !self.cleaner_inbox.is_empty() || self.cleaner_due <= now),
+            (Role::Manager, is_open && (!self.manager_inbox.is_empty() || self.manager_due <= now)),
+            (Role::Cleaner, is_open && (!self.cleaner_inbox.is_empty() || self.cleaner_due <= now)),
             (Role::Reader, !self.reads.is_empty()),
         ];
         ready.extend(others.into_iter().filter(|role| role.1).map(|role| role.0));
         ready
+    }
+
+    pub(super) fn has_work(&self, now: Duration) -> bool {
+        !self.ready_roles(now).is_empty()
     }
 
     /// Gives one role a turn. Returns whether any had work.
@@ -225,14 +270,15 @@ impl Process {
             Role::Core(number) => self.run_core(number, now, rng)?,
             Role::Commit => self.run_commit(now, rng)?,
             Role::WriteDone => {
-                self.log.finish_write(&mut self.committer, now, rng)?;
+                self.log.finish_write(self.owner.committer(), now, rng)?;
                 self.run_commit(now, rng)?;
             }
             Role::SyncDone => {
                 self.log.is_syncing = false;
-                self.committer.sync_done(now);
+                self.committer().sync_done(now);
                 self.run_commit(now, rng)?;
             }
+            Role::Job => self.run_job(now, rng)?,
             Role::Manager => self.run_manager(now)?,
             Role::Cleaner => self.run_cleaner(now)?,
             Role::Reader => {
@@ -240,25 +286,27 @@ impl Process {
                 let job = self.reads.swap_remove(rng.usize(..self.reads.len()));
                 let output = job.run(&mut self.reader);
                 self.deliver(output)?;
+                self.commit_inbox.extend(self.reader.take_damaged().map(MemberInput::Damaged));
             }
         }
         Ok(true)
     }
 
-    fn deliver(&mut self, output: Output) -> StoreResult<()> {
+    pub(super) fn deliver(&mut self, output: Output) -> StoreResult<()> {
         match output {
             Output::Shard(shard, input) if self.cores.is_empty() => {
                 let (replica, seal) = (&mut self.replicas[shard.0], seal_in(&input));
                 let mut outputs = Vec::new();
                 replica.handle(input, &mut outputs)?;
-                compare_at(seal, replica.state(), &self.follower);
+                compare_at(seal, replica.state(), &self.watcher);
                 outputs.into_iter().try_for_each(|output| self.deliver(output))?;
             }
             Output::Shard(shard, input) => {
                 self.cores[shard.0].inbox.inputs.borrow_mut().push_back(input);
                 self.cores[shard.0].inbox.wake();
             }
-            Output::Commit(input) => self.commit_inbox.push_back(input),
+            Output::Commit(input) => self.commit_inbox.push_back(MemberInput::Commit(input)),
+            Output::Manager(ManagerInput::ShardClosed) => self.member().open_shards -= 1,
             Output::Manager(input) => self.manager_inbox.push_back(input),
             Output::Cleaner(CleanerInput::Answer(mut answer)) if self.forgets_waits => {
                 answer.waits.clear();
@@ -269,7 +317,13 @@ impl Process {
             Output::Client(ClientOutput::Notice(to, notice)) => self.notices.push((to, notice)),
             Output::Client(ClientOutput::Role(_)) => {}
             Output::Client(ClientOutput::Sent(ticket, outcome)) => {
-                self.sends.remove(&ticket.request).expect("one ack per send").set(outcome)
+                // A member that has stepped down has closed its connections.
+                let send = self.sends.remove(&ticket.request);
+                assert!(
+                    send.is_some() || matches!(self.owner, LogOwner::Member(_)),
+                    "one ack per send"
+                );
+                send.into_iter().for_each(|send| send.set(outcome.clone()))
             }
         }
         Ok(())
@@ -299,41 +353,50 @@ impl Process {
     }
 
     fn deliver_commit_outputs(&mut self) -> StoreResult<()> {
-        let outputs: Vec<_> = self.committer.take_outputs().map(routing::from_committer).collect();
+        let outputs: Vec<_> =
+            self.committer().take_outputs().map(routing::from_committer).collect();
         outputs.into_iter().try_for_each(|output| self.deliver(output))
     }
 
     fn run_manager(&mut self, now: Now) -> StoreResult<()> {
-        self.manager_inbox.drain(..).for_each(|input| self.manager.handle(input));
-        self.manager_due = self.manager.work(now)?;
         let shards = self.shard_count();
-        let routed = self.manager.take_outputs().flat_map(|it| routing::from_manager(it, shards));
+        let (manager, _) = self.helpers.as_mut().expect("the store is open");
+        self.manager_inbox.drain(..).for_each(|input| manager.handle(input));
+        self.manager_due = manager.work(now)?;
+        let routed = manager.take_outputs().flat_map(|it| routing::from_manager(it, shards));
         routed.collect::<Vec<_>>().into_iter().try_for_each(|output| self.deliver(output))
     }
 
     fn run_cleaner(&mut self, now: Now) -> StoreResult<()> {
-        self.cleaner_inbox.drain(..).for_each(|input| self.cleaner.handle(input));
-        self.cleaner_due = self.cleaner.work(now, &|_| {});
         let shards = self.shard_count();
-        let routed = self.cleaner.take_outputs().flat_map(|it| routing::from_cleaner(it, shards));
+        let (_, cleaner) = self.helpers.as_mut().expect("the store is open");
+        self.cleaner_inbox.drain(..).for_each(|input| cleaner.handle(input));
+        self.cleaner_due = cleaner.work(now, &|_| {});
+        let routed = cleaner.take_outputs().flat_map(|it| routing::from_cleaner(it, shards));
         routed.collect::<Vec<_>>().into_iter().try_for_each(|output| self.deliver(output))
     }
 
     fn run_commit(&mut self, now: Now, rng: &mut Rng) -> StoreResult<()> {
-        self.commit_inbox.drain(..).for_each(|input| self.committer.handle(input));
+        let LogOwner::Lone(committer) = &mut self.owner else { return self.run_member(now, rng) };
+        for input in self.commit_inbox.drain(..) {
+            if let MemberInput::Commit(input) = input {
+                committer.handle(input);
+            }
+        }
         self.deliver_commit_outputs()?;
-        self.log.start(&mut self.committer, now, rng)?;
+        self.log.start(self.owner.committer(), now, rng)?;
         self.deliver_commit_outputs()?;
-        self.commit_due = self.committer.next_deadline().unwrap_or(Duration::MAX);
+        self.commit_due = self.committer().next_deadline().unwrap_or(Duration::MAX);
         Ok(())
     }
 
     /// The end of a clean stop, once no role has work.
     pub(super) fn finish(&mut self, now: Now) -> StoreResult<()> {
-        self.log.sync(&self.committer)?;
-        self.committer.finish();
+        self.log.sync(self.owner.committer())?;
+        self.committer().finish();
         self.deliver_commit_outputs()?;
-        self.manager_inbox.drain(..).for_each(|input| self.manager.handle(input));
-        self.manager.finish(now)
+        let (manager, _) = self.helpers.as_mut().expect("the store is open");
+        self.manager_inbox.drain(..).for_each(|input| manager.handle(input));
+        manager.finish(now)
     }
 }

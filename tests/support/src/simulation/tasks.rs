@@ -57,6 +57,10 @@ impl Tasks {
         self.0.push((Woken::new(), Box::pin(task)));
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn has_work(&self) -> bool {
         self.0.iter().any(|task| task.0.0.load(Relaxed))
     }

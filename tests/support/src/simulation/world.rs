@@ -4,7 +4,8 @@ use super::MemoryDisk;
 use super::disk::IgnoredSyncs;
 use super::follower::Follower;
 use super::log_writer::LogWriter;
-use super::process::{Process, SharedFollower};
+use super::process::{LogOwner, Process, SharedWatcher};
+use super::set::Set;
 use super::tasks::{Pending, Woken};
 use fastrand::Rng;
 use ringmq::broker::{self, Broker, BrokerSettings, ConnectionId, Notice};
@@ -91,7 +92,9 @@ pub struct World {
     now: Rc<Cell<Now>>,
     wall_at_start: UnixMillis,
     process: Option<Process>,
-    follower: SharedFollower,
+    follower: Option<Rc<RefCell<Follower>>>,
+    /// It takes the place of `process`.
+    pub set: Option<Set>,
     numbers_given: u64,
 }
 
@@ -109,6 +112,7 @@ impl World {
             wall_at_start: FIRST_WALL,
             process: None,
             follower: None,
+            set: None,
             numbers_given: 0,
         }
     }
@@ -131,7 +135,7 @@ impl World {
 
     /// False after a stop or a crash, also one that `disk.fail_after` has caused.
     pub fn is_running(&self) -> bool {
-        self.process.is_some()
+        self.process.is_some() || self.set.is_some()
     }
 
     /// Kills the broker if it runs, and starts it with `config`.
@@ -165,7 +169,10 @@ impl World {
             // Recovery may have met a seal that no shard has seen, and retention may delete it next.
             follower.borrow_mut().read_until(opened.committer.open_segment());
         }
-        self.process = Some(Process::new(opened, log, reader, &self.now, &self.follower));
+        let watcher: SharedWatcher = self.follower.clone().map(|follower| follower as _);
+        let owner = LogOwner::Lone(Box::new(opened.committer));
+        self.process = Some(Process::new(opened.shards, owner, log, reader, &self.now, &watcher));
+        self.process().start_helpers(opened.manager, opened.cleaner);
         self.process().forgets_waits = planted == Some(Planted::WaitsAreForgotten);
         Ok(())
     }
@@ -196,7 +203,7 @@ impl World {
     pub fn restart_services(&mut self) {
         self.process().drop_services().unwrap();
         self.settle();
-        self.run_until(|world| world.process().committer.is_idle());
+        self.run_until(|world| world.process().committer().is_idle());
         self.settle();
         let (settings, key_seed) = (self.config.broker.clone(), self.rng.u64(..));
         self.process().start_services(&settings, key_seed);
@@ -257,8 +264,14 @@ impl World {
 
     /// Gives one role a turn, which takes a few microseconds. Returns whether any had work.
     pub fn step(&mut self) -> bool {
-        let Some(process) = &mut self.process else { return false };
         let now = self.now.get();
+        if let Some(set) = &mut self.set {
+            let has_worked = set.step(now, &mut self.rng);
+            let taken = Duration::from_micros(self.rng.u64(..10));
+            self.set_uptime(now.uptime + taken * u32::from(has_worked));
+            return has_worked;
+        }
+        let Some(process) = &mut self.process else { return false };
         match process.step(now, &mut self.rng) {
             Ok(false) => return false,
             Ok(true) if !self.disk.has_failed() => {}
@@ -300,6 +313,10 @@ impl World {
             }
             if !self.step() {
                 let now = self.now().uptime;
+                if let Some(set) = self.set.as_ref().filter(|_| now < start + limit) {
+                    self.set_uptime(set.next_deadline(now).clamp(now, start + limit));
+                    continue;
+                }
                 let Some(process) = self.process.as_ref().filter(|_| now < start + limit) else {
                     return false;
                 };
@@ -314,7 +331,11 @@ impl World {
     // Operations.
 
     pub(super) fn process(&mut self) -> &mut Process {
-        self.process.as_mut().expect("the broker is down")
+        let now = self.now();
+        match &mut self.set {
+            Some(set) => set.contacted(now),
+            None => self.process.as_mut().expect("the broker is down"),
+        }
     }
 
     pub fn any_shard(&mut self) -> ShardId {

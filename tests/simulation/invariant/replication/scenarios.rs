@@ -1,0 +1,216 @@
+//! Orders of events that chance would seldom find.
+
+use crate::harness::{MemoryDisk, Message, Set, World, for_seeds};
+use ringmq::broker::BrokerError;
+use ringmq::disk::Disk;
+use ringmq::replica::{Command, Phase};
+use ringmq::store::Refusal;
+use std::time::Duration;
+
+const LONG: Duration = Duration::from_secs(20);
+
+/// Three members with the topic `orders`, and then the leader and the two followers.
+fn start_set(seed: u64) -> (World, [usize; 3]) {
+    let mut world = World::new(seed, |_| {});
+    world.form_set(3, 0);
+    (0..3).for_each(|number| world.start_member(number));
+    let leader = wait_until_whole(&mut world);
+    world.create_topic("orders", 1);
+    (world, [leader, (leader + 1) % 3, (leader + 2) % 3])
+}
+
+fn wait_until_whole(world: &mut World) -> usize {
+    world.advance(Duration::from_secs(3));
+    world.run_until(|world| world.set().is_whole());
+    world.contact_leader()
+}
+
+fn send(world: &mut World, body: impl Into<Vec<u8>>) {
+    world.send(&Message::new("orders", 0, body)).unwrap();
+}
+
+/// With `keeps_its_id`, the second copy's member comes back empty of the message, as the same voter.
+pub fn lose_the_second_copy_and_then_the_leader(seed: u64, keeps_its_id: bool) {
+    let (mut world, [leader, second, third]) = start_set(seed);
+    world.advance(Duration::from_secs(2));
+    let before = world.set().machines[second].disk.copy();
+    world.set().kill(third);
+    send(&mut world, "paid");
+    world.set().kill(leader);
+    world.set().replace_disk(second, if keeps_its_id { before } else { MemoryDisk::default() });
+    [second, third].into_iter().for_each(|number| world.start_member(number));
+    if !world.run_within(LONG, |world| world.set().leader().is_some()) {
+        world.start_member(leader);
+    }
+    world.contact_leader();
+    let bodies = world.bodies("orders", 0);
+    assert!(bodies == ["paid"], "a message was acknowledged, and is lost: {bodies:?}");
+}
+
+#[test]
+fn a_wiped_member_does_not_vote_as_if_it_had_its_data() {
+    for_seeds(3, |seed| lose_the_second_copy_and_then_the_leader(seed, false));
+}
+
+#[test]
+fn two_wiped_members_found_no_second_set() {
+    let (mut world, [survivor, second, third]) = start_set(1);
+    send(&mut world, "paid");
+    world.set().kill(survivor);
+    for number in [second, third] {
+        world.set().replace_disk(number, MemoryDisk::default());
+        world.start_member(number);
+    }
+    assert!(!world.run_within(LONG, |world| world.set().leader().is_some()));
+    world.start_member(survivor);
+    assert!(!world.run_within(LONG, |world| world.set().leader().is_some()));
+    assert_eq!(world.set().machines[second].status().unwrap().phase, Phase::Joining);
+}
+
+#[test]
+fn a_dead_leader_is_replaced_within_two_and_a_half_seconds() {
+    for_seeds(8, |seed| {
+        let (mut world, [leader, ..]) = start_set(seed);
+        let died_at = world.now().uptime;
+        world.set.as_mut().unwrap().cut_power(leader, &mut world.rng);
+        world.contact_leader();
+        send(&mut world, "paid");
+        assert!(world.now().uptime - died_at < Duration::from_millis(2500));
+    });
+}
+
+#[test]
+fn a_hand_over_answers_every_send_that_it_took_and_doubles_none() {
+    for_seeds(5, |seed| {
+        let (mut world, [leader, second, _]) = start_set(seed);
+        let sends = Vec::from_iter((0..20).map(|number| {
+            world.steps(3);
+            world.start_send(&Message::new("orders", 0, format!("{number}")))
+        }));
+        let mut answer = world.set().command(leader, Command::Transfer(Set::address(second)));
+        world.run_until(|world| world.set().leader() == Some(second));
+        assert_eq!(answer.try_recv(), Ok(Some(Ok(()))));
+        assert!(sends.iter().all(|send| send.take().is_some_and(|sent| sent.is_ok())));
+        world.contact(second);
+        assert_eq!(world.bodies("orders", 0).len(), 20);
+    });
+}
+
+#[test]
+fn different_damage_on_every_member_is_mended_with_no_leader() {
+    for_seeds(5, |seed| {
+        let (mut world, _) = start_set(seed);
+        let bodies = ["first order", "second order", "third order"];
+        bodies.into_iter().for_each(|body| send(&mut world, body));
+        world.advance(Duration::from_secs(3));
+        for (number, body) in bodies.into_iter().enumerate() {
+            world.set().kill(number);
+            let disk = &world.set().machines[number].disk;
+            let find =
+                |bytes: &[u8]| bytes.windows(body.len()).position(|it| it == body.as_bytes());
+            let (name, at) =
+                disk.contents().into_iter().find_map(|it| Some((it.0, find(&it.1)?))).unwrap();
+            disk.edit(name, |bytes| bytes[at] ^= 1);
+        }
+        (0..3).for_each(|number| world.start_member(number));
+        wait_until_whole(&mut world);
+        assert_eq!(world.bodies("orders", 0), bodies);
+        assert!(
+            world.set().machines.iter().all(|machine| machine.status().unwrap().mended_files == 1)
+        );
+    });
+}
+
+#[test]
+fn a_leader_whose_read_meets_damage_hands_over_and_mends_the_file() {
+    let (mut world, [leader, ..]) = start_set(2);
+    send(&mut world, "an old order");
+    (0..40).for_each(|_| send(&mut world, vec![b'.'; 6000]));
+    world.advance(Duration::from_secs(3));
+    let disk = world.disk.clone();
+    let find = |bytes: &[u8]| bytes.windows(12).position(|it| it == b"an old order");
+    let (name, at) = disk.contents().into_iter().find_map(|it| Some((it.0, find(&it.1)?))).unwrap();
+    disk.edit(&name, |bytes| bytes[at] ^= 1);
+    let key = world.queue("orders", 0);
+    let request = world.pull_request(key, Default::default());
+    let pulled = world.run_on(request.connection.shard, async |broker| broker.pull(request).await);
+    assert!(matches!(pulled, Err(BrokerError::ReadFailed(_))));
+
+    assert_ne!(wait_until_whole(&mut world), leader);
+    assert_eq!(world.bodies("orders", 0)[0], "an old order");
+    assert_eq!(find(&disk.contents()[&name]), Some(at));
+}
+
+#[test]
+fn a_leader_with_a_full_disk_hands_over_and_sends_stop_only_when_a_majority_is_full() {
+    let (mut world, [first, ..]) = start_set(3);
+    let fill = |world: &mut World| {
+        let disk = &world.disk;
+        disk.set_capacity(disk.space(world.layout.root()).unwrap().used + (64 << 10));
+        world.advance(Duration::from_secs(5));
+    };
+    fill(&mut world);
+    let second = world.contact_leader();
+    assert_ne!(second, first);
+    send(&mut world, "paid");
+    fill(&mut world);
+    world.contact_leader();
+    let refused = world.send(&Message::new("orders", 0, "refused"));
+    assert_eq!(refused.err(), Some(BrokerError::Refused(Refusal::DiskFull)));
+}
+
+#[test]
+fn a_leader_whose_disk_stalls_or_whose_clock_is_wrong_hands_over() {
+    let (mut world, [first, ..]) = start_set(4);
+    world.set().machines[first].disk_stalled_until = world.now().uptime + LONG;
+    let stuck = world.start_send(&Message::new("orders", 0, "unknown"));
+    assert!(world.run_within(LONG / 4, |world| world.set().leader().is_some_and(|it| it != first)));
+    assert!(!stuck.is_done());
+
+    world.advance(LONG);
+    let second = wait_until_whole(&mut world);
+    world.set().machines[second].clock_skew_millis = 30_000;
+    assert_ne!(wait_until_whole(&mut world), second);
+    assert!(
+        world.set().machines[second]
+            .status()
+            .unwrap()
+            .problems
+            .iter()
+            .any(|it| it.contains("clock"))
+    );
+}
+
+#[test]
+fn a_delay_ends_when_it_should_under_a_leader_that_has_run_for_longer() {
+    let (mut world, [first, second, third]) = start_set(5);
+    [first, third].into_iter().for_each(|number| world.set().kill(number));
+    world.advance(Duration::from_secs(100));
+    world.set().cut_off(second);
+    [first, third].into_iter().for_each(|number| world.start_member(number));
+    let leader = world.contact_leader();
+    world.set().network.cuts.clear();
+    assert_eq!(wait_until_whole(&mut world), leader);
+    world.send(&Message::new("orders", 0, "later").with("TIMER_DELAY_SEC", 30)).unwrap();
+
+    drop(world.set().command(leader, Command::Transfer(Set::address(second))));
+    world.advance(Duration::from_secs(28));
+    assert_eq!(world.contact_leader(), second);
+    assert_eq!(world.bodies("orders", 0), [""; 0]);
+    world.advance(Duration::from_secs(3));
+    assert_eq!(world.bodies("orders", 0), ["later"]);
+}
+
+#[test]
+fn another_brokers_data_is_refused_and_left_as_it_is() {
+    let mut lone = World::start(6, |_| {});
+    lone.create_topic("theirs", 1);
+    lone.stop();
+    let (mut world, [_, second, _]) = start_set(7);
+    world.set().replace_disk(second, lone.disk.clone());
+    world.start_member(second);
+    world.run_until(|world| !world.set().machines[second].is_running());
+    assert!(world.set().machines[second].refusal.as_ref().unwrap().contains("not that set's"));
+    lone.restart();
+    assert!(lone.run(async |broker| broker.catalog().find_topic("theirs").is_some()));
+}
