@@ -180,7 +180,7 @@ impl<A: StoreAccess> Reopening<'_, A> {
         let is_fit = |sequence, members: &LoggedMembers| {
             sequence >= least_sequence && set_of(Some(members.clone())) == set_id
         };
-        let mut cause = "no other member answers".to_owned();
+        let mut first_cause = None;
         for source in &self.job.sources {
             let copied =
                 self.access.connect(source).map_err(CopyError::from).and_then(|mut peer| {
@@ -195,14 +195,16 @@ impl<A: StoreAccess> Reopening<'_, A> {
                         (LogPosition(0), copied.end, None);
                     return self.save().map(Ok);
                 }
-                Err(CopyError::Source(error)) => cause = format!("{source} gives no copy: {error}"),
+                Err(CopyError::Source(error)) => {
+                    drop(first_cause.get_or_insert(format!("{source} gives no copy: {error}")))
+                }
                 Err(CopyError::Own(StoreError::Disk(error))) if error.is_shortage() => {
                     return Ok(Err(error.to_string()));
                 }
                 Err(CopyError::Own(error)) => return Err(error),
             }
         }
-        Ok(Err(cause))
+        Ok(Err(first_cause.unwrap_or_else(|| "no other member answers".into())))
     }
 
     fn mend(&mut self, path: &Path) -> Mending {

@@ -114,10 +114,9 @@ impl Member {
     pub(super) fn take_reopened(&mut self, Reopened { state, outcome, mended_files }: Reopened) {
         (self.cx.state, self.cx.has_news, self.trouble) = (state, true, None);
         self.mended_files += mended_files;
-        let soon = self.cx.now.uptime + self.cx.settings.election_timeout / 2;
         self.store = match outcome {
             StoreOutcome::Open(committer, history) => {
-                (self.damage, self.new_id) = (None, None);
+                (self.damage, self.new_id, self.failed_copies) = (None, None, 0);
                 Store::Open(Box::new(Log::open(&mut self.cx, committer, history)))
             }
             StoreOutcome::Unjoined(store) => {
@@ -127,12 +126,15 @@ impl Member {
             StoreOutcome::NotAdmitted => Store::Closed { until: Duration::MAX },
             StoreOutcome::NotCopied(cause) => {
                 self.trouble = Some(format!("this member waits for a copy of the store: {cause}"));
-                Store::Closed { until: soon }
+                // A set that has just been founded has its first checkpoint in a moment.
+                self.failed_copies = self.failed_copies.saturating_add(1);
+                let sooner = self.cx.settings.election_timeout / 20 * self.failed_copies.min(10);
+                Store::Closed { until: self.cx.now.uptime + sooner }
             }
             StoreOutcome::Damaged(cause) => {
                 self.trouble = Some(format!("{cause}, and no other member has mended it yet"));
                 self.note_failure_to_mend();
-                Store::Closed { until: soon }
+                Store::Closed { until: self.cx.now.uptime + self.cx.settings.election_timeout / 2 }
             }
         };
     }

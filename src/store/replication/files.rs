@@ -108,6 +108,9 @@ impl FileServer {
         };
         // The store's own advice is for a lone broker.
         answer.map_err(|error| match error.damaged_file().and_then(Path::file_name) {
+            Some(_) if request == FileRequest::List => {
+                "it has no whole store with a checkpoint".into()
+            }
             Some(name) => format!("its file {} is not there, or is damaged", name.display()),
             None => error.to_string(),
         })
