@@ -44,7 +44,9 @@ pub enum Mismatch {
     OtherProtocol(&'static str),
     #[error("it does not speak the peer protocol")]
     Garbage,
-    #[error("it does not answer as a peer port does; check the port in --peers")]
+    #[error(
+        "it does not answer as a peer port does; unless it has just ended, check the port in --peers"
+    )]
     NotPeerPort,
 }
 

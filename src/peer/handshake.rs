@@ -119,8 +119,10 @@ impl Dialer {
         purpose: Purpose,
     ) -> Result<(), LinkError> {
         let mut preface = [0; PREFACE_BYTES];
+        let has_hung_up =
+            |kind| matches!(kind, ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset);
         match stream.read_exact(&mut preface).await {
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(Mismatch::NotPeerPort)?,
+            Err(error) if has_hung_up(error.kind()) => Err(Mismatch::NotPeerPort)?,
             read => read?,
         }
         match wire::check_preface(&preface, self.credentials().is_some()) {

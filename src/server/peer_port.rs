@@ -1,6 +1,6 @@
 //! Accepts the links that other members open, and hands each over by its purpose.
 //!
-//! One helper thread runs all handshakes without blocking, so a connection that says nothing costs
+//! One thread runs all handshakes without blocking, so a connection that says nothing costs
 //! only a descriptor. When too many are unproven, the oldest from the address that has the most is
 //! closed. So strangers cannot keep a member out by holding connections open.
 
@@ -57,7 +57,8 @@ pub fn start(listener: TcpListener, dialer: Dialer, handlers: Handlers) -> io::R
     epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
     let file_links = Box::leak(Box::new(Pool::new(MOST_FILE_LINKS)));
     let port = Port { listener, epoll, dialer, handlers: Arc::new(handlers), file_links };
-    runtime::spawn_helper("peer-port", move || port.run())
+    // It keeps the executors' priority, since a fail-over waits for these handshakes.
+    std::thread::Builder::new().name("peer-port".into()).spawn(move || port.run()).map(drop)
 }
 
 impl Port {

@@ -82,7 +82,7 @@ impl Producer {
 
 #[test]
 fn a_follower_serves_every_kind_of_call_and_routes_list_the_members() {
-    let mut set = Set::start(3, &[]);
+    let mut set = Set::start(3, &["--segment-size=8MiB"]);
     let (leader, followers) = (set.leader(), set.followers());
     let (direct, relayed) = (open(&set[leader]), open(&set[followers[0]]));
     let other = &set[followers[1]];
@@ -135,7 +135,7 @@ fn the_leader_checks_a_relayed_clients_own_address_and_routes_name_the_shared_on
     let from_there = Channel::from_socket(socket.into(), "client").signed(&credentials("user"));
     let from_elsewhere = open(follower).signed(&credentials("user"));
 
-    from_there.send(message("orders", "x".repeat(1 << 20)));
+    from_there.send(message("orders", "x".repeat(200_000)));
     assert_eq!(from_elsewhere.try_send(vec![message("orders", "x")]).code(), Code::Unauthorized);
     assert_eq!(endpoints(&from_there, "orders"), [format!("127.0.0.77:{}", follower.grpc.port())]);
 }

@@ -14,6 +14,7 @@ mod handles;
 mod headers;
 mod index_files;
 mod live;
+mod member_messages;
 mod peers;
 mod properties;
 mod rules;

@@ -1,6 +1,6 @@
 //! The peer port's handshake, over a real socket, and what members send each other after it.
 
-use crate::Check;
+use crate::{Check, member_messages};
 use futures_lite::future::{block_on, poll_once};
 use ringmq::peer::wire::{self, Hello, PROOF_BYTES};
 use ringmq::peer::{Dialer, Purpose, RelayHeader, RelayProtocol};
@@ -11,6 +11,8 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::LazyLock;
 
 pub const CHECKS: &[Check] = &[
+    member_messages::MESSAGES,
+    member_messages::LISTS_OF_MEMBERS,
     Check { run: handshake_without_secret, seeds: || hellos(false) },
     Check { run: handshake_with_secret, seeds: || hellos(true) },
     Check {
