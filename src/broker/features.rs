@@ -4,7 +4,6 @@
 //! Everything that goes through all features is made from this list, so none can be left out of a
 //! checkpoint, a deletion or the deadlines. Calls are made in the order of the list.
 
-use super::access::FailedSignIns;
 use super::admin::stats::TrafficCleanup;
 use super::catalog::{Catalog, CatalogChanges};
 use super::consume::assignment::Modes;
@@ -79,7 +78,6 @@ macro_rules! features {
 
 features! {
     catalog_changes: (), CatalogChanges;
-    failed_sign_ins: (), FailedSignIns;
     membership: (), Membership;
     traffic: (), TrafficCleanup;
     sends: (), Sends;

@@ -1,5 +1,6 @@
 //! The handle through which a core's connections reach every shard.
 
+use super::access::FailedSignIns;
 use super::catalog::Catalog;
 use super::consume::filter::{Filter, FilterCache};
 use super::{
@@ -37,12 +38,20 @@ pub struct Broker {
     layout: ShardLayout,
     settings: Arc<BrokerSettings>,
     filters: Rc<RefCell<FilterCache>>,
+    pub(super) failed_sign_ins: Rc<RefCell<FailedSignIns>>,
 }
 
 impl Broker {
     pub fn new(shard: Rc<RefCell<Shard>>, driver: Rc<dyn Driver>) -> Self {
         let (layout, settings) = (shard.borrow().layout(), shard.borrow().settings().clone());
-        Self { shard, driver, layout, settings, filters: Rc::default() }
+        Self {
+            shard,
+            driver,
+            layout,
+            settings,
+            filters: Rc::default(),
+            failed_sign_ins: Rc::default(),
+        }
     }
 
     pub fn settings(&self) -> &BrokerSettings {

@@ -16,7 +16,8 @@ const VERSION: u16 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct NeededCopy {
-    /// The copy must reach this frame, to hold all that this member has acknowledged.
+    /// The copy must reach this frame, to hold all that this member has acknowledged. It is
+    /// zero for a newcomer, whose own files are not its set's log.
     pub least_sequence: u64,
     /// The files that are here may be damaged.
     pub distrusts_files: bool,

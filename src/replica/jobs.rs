@@ -3,7 +3,7 @@
 use super::{Address, DurableState, MemberId, Membership};
 use crate::disk::Disk;
 use crate::model::LogPosition;
-use crate::store::replication::{self, CopyError, FilePeer, Mark, Mending, ReadError};
+use crate::store::replication::{self, Copied, CopyError, FilePeer, Mark, Mending, ReadError};
 use crate::store::{
     Cleaner, Committer, Frame, Layout, LogHistory, LoggedMembers, MemberStart, Recovered,
     SegmentManager, StoreError, StoreResult,
@@ -49,6 +49,7 @@ pub struct ReopenJob {
     pub(super) state: DurableState,
     /// The members to fetch from, the best first.
     pub(super) sources: Vec<Address>,
+    pub(super) has_leader: bool,
     /// A file in which a read has met damage, and which recovery would not read.
     pub(super) damaged: Option<PathBuf>,
 }
@@ -142,10 +143,20 @@ impl<A: StoreAccess> Reopening<'_, A> {
             return Ok(StoreOutcome::NotAdmitted);
         }
         if let Err(cause) = self.copy()? {
-            return Ok(StoreOutcome::NotCopied(cause));
+            // If its own store is still untouched, its vote may be what an election lacks.
+            let was_member = self.job.state.copy.is_some_and(|copy| copy.least_sequence > 0);
+            if self.job.has_leader
+                || !was_member
+                || !replication::has_manifest(&**self.disk, self.layout)
+            {
+                return Ok(StoreOutcome::NotCopied(cause));
+            }
+            self.job.state.copy = None;
+            self.save()?;
         }
         if let Some(path) = self.job.damaged.take()
-            && !self.mend(&path).is_whole
+            && !replication::has_left_log(&**self.disk, self.layout, &path)
+            && !self.mend(&path, self.job.state.committed).is_whole
         {
             return Ok(StoreOutcome::Damaged(format!("{} is damaged", path.display())));
         }
@@ -172,47 +183,63 @@ impl<A: StoreAccess> Reopening<'_, A> {
     /// The inner error says why no member has given a copy.
     fn copy(&mut self) -> StoreResult<Result<(), String>> {
         let Some(needed) = &mut self.job.state.copy else { return Ok(Ok(())) };
-        let (least_sequence, set_id) = (needed.least_sequence, self.job.state.set_id);
+        let least_sequence = needed.least_sequence;
         if std::mem::take(&mut needed.distrusts_files) {
             replication::distrust_files(&**self.disk, self.layout)?;
             self.save()?;
         }
-        let is_fit = |sequence, members: &LoggedMembers| {
-            sequence >= least_sequence && set_of(Some(members.clone())) == set_id
-        };
         let mut first_cause = None;
-        for source in &self.job.sources {
-            let copied =
-                self.access.connect(source).map_err(CopyError::from).and_then(|mut peer| {
-                    replication::copy_store(self.disk, self.layout, &mut *peer, &is_fit)
-                });
-            match copied {
-                Ok(copied) => {
+        for source in self.job.sources.clone() {
+            match self.copy_from(&source, least_sequence) {
+                Ok(Copied { end, members }) => {
                     let state = &mut self.job.state;
-                    state.membership =
-                        Membership::decode(&copied.members.members).unwrap_or_default();
-                    (state.founded_at, state.committed, state.copy) =
-                        (LogPosition(0), copied.end, None);
+                    state.membership = Membership::decode(&members.members).unwrap_or_default();
+                    (state.founded_at, state.committed, state.copy) = (LogPosition(0), end, None);
                     return self.save().map(Ok);
-                }
-                Err(CopyError::Source(error)) => {
-                    drop(first_cause.get_or_insert(format!("{source} gives no copy: {error}")))
                 }
                 Err(CopyError::Own(StoreError::Disk(error))) if error.is_shortage() => {
                     return Ok(Err(error.to_string()));
                 }
                 Err(CopyError::Own(error)) => return Err(error),
+                Err(error) => {
+                    first_cause.get_or_insert(format!("{source} gives no copy: {error}"));
+                }
             }
         }
         Ok(Err(first_cause.unwrap_or_else(|| "no other member answers".into())))
     }
 
-    fn mend(&mut self, path: &Path) -> Mending {
+    /// It stays with this source for as long as it gets further. The source's retention may take a
+    /// listed file away, and another member's compacted files would all have to be fetched anew.
+    fn copy_from(&mut self, source: &Address, least_sequence: u64) -> Result<Copied, CopyError> {
+        let set_id = self.job.state.set_id;
+        let is_fit = |sequence, members: &LoggedMembers| {
+            sequence >= least_sequence && set_of(Some(members.clone())) == set_id
+        };
+        loop {
+            let (mut peer, mut has_fetched) = (self.access.connect(source)?, false);
+            match replication::copy_store(
+                self.disk,
+                self.layout,
+                &mut *peer,
+                &is_fit,
+                &mut has_fetched,
+            ) {
+                Err(CopyError::Source(_)) if has_fetched => {}
+                // The members' copies of a sealed segment may be damaged in different places.
+                Err(CopyError::Damaged(path))
+                    if self.mend(&path, LogPosition(u64::MAX)).has_changed => {}
+                other => return other,
+            }
+        }
+    }
+
+    /// The log is known to have reached `committed`.
+    fn mend(&mut self, path: &Path, committed: LogPosition) -> Mending {
         let mut all = Mending::default();
         for source in &self.job.sources {
             let mended =
                 self.access.connect(source).map_err(CopyError::from).and_then(|mut peer| {
-                    let committed = self.job.state.committed;
                     replication::mend_file(&**self.disk, self.layout, path, committed, &mut *peer)
                 });
             match mended {
@@ -242,7 +269,7 @@ impl<A: StoreAccess> Reopening<'_, A> {
                 Err(error) => error,
             };
             let Some(path) = error.damaged_file() else { return Err(error) };
-            if !self.mend(path).has_changed {
+            if !self.mend(path, self.job.state.committed).has_changed {
                 return Ok(StoreOutcome::Damaged(format!(
                     "{} is missing or damaged",
                     path.display()

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::disk::Space;
 use crate::model::RunningMillis;
-use crate::store::{CommitInput, CommitOutput};
+use crate::store::{CommitInput, CommitOutput, EntryKind};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -17,6 +17,8 @@ pub struct MemberSettings {
     pub peers: Vec<Address>,
     pub election_timeout: Duration,
     pub profile: Profile,
+    /// The kinds of entry that this version can read.
+    pub kinds: Vec<EntryKind>,
 }
 
 pub enum MemberInput {

@@ -6,7 +6,7 @@
 use super::{Address, DiskUse, MOST_MEMBERS, MemberId, Membership, Phase, Profile};
 use crate::model::{LogPosition, RunningMillis, UnixMillis};
 use crate::store::commit_log::segment::Segment;
-use crate::store::{Frame, LoggedMembers};
+use crate::store::{EntryKind, Frame, LoggedMembers, Room};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
@@ -77,9 +77,12 @@ pub struct LeaderReport {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Report {
     pub profile: Profile,
+    /// The kinds of entry that its version can read.
+    pub kinds: Vec<EntryKind>,
     pub wall: UnixMillis,
     pub phase: Phase,
     pub disk: DiskUse,
+    pub room: Room,
     pub is_stopping: bool,
     /// It is stopping, or its clock is wrong, or its store is damaged or closed.
     pub avoids_leading: bool,
@@ -177,7 +180,8 @@ fn is_possible(Head { from, address, body, .. }: &Head) -> bool {
         }
         Body::Report(it) => {
             let mut peers = it.founder.iter().flat_map(|founder| &founder.peers);
-            is_plain_text(&it.profile.version)
+            it.kinds.len() <= 1024
+                && is_plain_text(&it.profile.version)
                 && is_plain_text(&it.profile.host)
                 && peers.clone().count() <= MOST_MEMBERS
                 && peers.all(|peer| is_plain_text(peer))

@@ -26,7 +26,7 @@ impl From<BrokerError> for Status {
             E::NoPermission(_) | E::Refused(Refusal::NotWritable) => Code::Forbidden,
             E::StaleReceipt { .. } => Code::InvalidReceiptHandle,
             E::NotFound(_) => Code::NotFound,
-            E::NotSupported(_) => Code::NotImplemented,
+            E::NotSupported(_) | E::Refused(Refusal::NotOnAllMembers) => Code::NotImplemented,
             E::Limit { .. } | E::Busy(_) => Code::TooManyRequests,
             E::Refused(Refusal::TooLarge { .. }) => Code::BodyTooLarge,
             _ => Code::InternalServerError,

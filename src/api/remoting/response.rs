@@ -182,7 +182,7 @@ impl From<BrokerError> for Response {
             E::NoSubscription { .. } => code::NO_SUBSCRIPTION,
             E::StaleSubscription(_) => code::STALE_SUBSCRIPTION,
             E::StaleReceipt { .. } => code::NO_MESSAGE,
-            E::NotSupported(_) => code::NOT_SUPPORTED,
+            E::NotSupported(_) | E::Refused(Refusal::NotOnAllMembers) => code::NOT_SUPPORTED,
             E::NotLeader(_) | E::Refused(Refusal::Fenced) => code::NOT_LEADER,
             E::CannotRecall(_) => code::ILLEGAL_OPERATION,
             E::Limit { .. } | E::Busy(_) => code::BUSY,

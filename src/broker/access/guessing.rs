@@ -5,7 +5,7 @@
 //! proved its user never waits, and nobody is locked out.
 
 use super::users::User;
-use crate::broker::{Broker, Context, Service};
+use crate::broker::Broker;
 use crate::runtime::warn_rarely;
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,7 +22,7 @@ const ADDRESSES_PER_SHARD: usize = 65_536;
 /// Some libraries put all the clients of a process on one connection.
 const USERS_PER_CONNECTION: usize = 16;
 
-/// One core's failed sign-ins.
+/// One core's failed sign-ins. This is no service, since a follower checks secrets too.
 #[derive(Default)]
 pub(in crate::broker) struct FailedSignIns {
     /// How many, and when the last was.
@@ -35,12 +35,6 @@ fn host_of(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
         address => address,
-    }
-}
-
-impl Service for FailedSignIns {
-    fn start(_: &mut Context<'_>) -> Self {
-        Self::default()
     }
 }
 
@@ -99,8 +93,7 @@ impl SignIns {
         }
         let now = broker.now().uptime;
         let since = self.waiting_since.take().unwrap_or(now);
-        let pause = broker.shard().services().map(|it| it.failed_sign_ins.pause(from, now));
-        let until = since + pause.unwrap_or_default();
+        let until = since + broker.failed_sign_ins.borrow().pause(from, now);
         if now < until {
             self.waiting_since.set(Some(since));
             return Some(until - now);
@@ -110,7 +103,7 @@ impl SignIns {
                 proved.insert(0, user);
                 proved.truncate(USERS_PER_CONNECTION);
             }
-            None => drop(broker.with_home(|services, _| services.failed_sign_ins.add(from, now))),
+            None => broker.failed_sign_ins.borrow_mut().add(from, now),
         }
         None
     }

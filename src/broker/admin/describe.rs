@@ -13,6 +13,11 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 
+/// Every kind that this version reads.
+pub fn known_kinds() -> Vec<EntryKind> {
+    all_kinds().map(|known| known.kind).collect()
+}
+
 /// Every kind that this version writes.
 pub fn kind_names() -> impl Iterator<Item = &'static str> {
     BTreeSet::from_iter(all_kinds().map(|known| known.name)).into_iter()

@@ -84,6 +84,11 @@ pub(in crate::broker) struct Context<'a> {
 }
 
 impl Context<'_> {
+    /// Whether these services are a replica set's.
+    pub fn is_member(&self) -> bool {
+        self.outbox.tenure != Tenure::default()
+    }
+
     /// A topic may be deleted while a request for it travels between cores.
     pub fn check_topic_exists(&self, topic: TopicId) -> BrokerResult<()> {
         self.catalog.topic_by_id(topic).map(drop).ok_or(Refusal::NoTopic.into())

@@ -159,10 +159,6 @@ impl Shard {
         &self.environment.traffic
     }
 
-    pub(super) fn services(&self) -> Option<&Services> {
-        self.services.as_ref()
-    }
-
     pub fn set_now(&mut self, now: Now) {
         self.environment.now = now;
         self.environment.replica.store.observe_clock(now);

@@ -26,7 +26,7 @@ use std::time::Duration;
 pub(super) enum Closing {
     /// The leader has other frames in this place.
     Cut(Range<LogPosition>),
-    /// The leader no longer has the frames up to this one.
+    /// The leader no longer has the frames that this member lacks. A copy must reach this one.
     Copy(u64),
     /// This member lacks frames that it has acknowledged, or its log is not the leader's.
     DataLost(&'static str),
@@ -50,7 +50,7 @@ pub(super) struct Log {
     election_delay: u32,
     started_round: u64,
     next_hand_over: Duration,
-    own_room: Room,
+    pub own_room: Room,
     told_clock_origin: RunningMillis,
     pub closing: Option<Closing>,
     /// A file in which a read for a follower has met damage.
@@ -113,10 +113,10 @@ impl Log {
         self.own_room >= Room::NoSends
     }
 
-    /// A send needs room on a majority.
-    pub fn set_majority_full(&mut self, is_full: bool) {
-        let least = if is_full { Room::NoSends } else { Room::Enough };
-        self.committer.handle(CommitInput::Room(self.own_room.max(least)));
+    /// An append needs room here and on a majority.
+    pub fn set_majority_room(&mut self, room: Room) {
+        self.committer.handle(CommitInput::Room(self.own_room.max(room)));
+        self.committer.withhold_next_segment(room == Room::NoReleases);
     }
 
     pub fn is_leader(&self) -> bool {
@@ -185,9 +185,11 @@ impl Log {
             self.raft.advance(self.committer.written_sequence(), self.applied, &mut outgoing);
             for (to, outgoing) in outgoing.drain(..) {
                 match outgoing {
-                    Outgoing::Frames { after, count, is_probe } => {
-                        self.feeds.entry(to).or_default().extend(after, count, is_probe)
-                    }
+                    Outgoing::Frames { after, count, is_probe } => self
+                        .feeds
+                        .entry(to)
+                        .or_default()
+                        .extend(after, count, is_probe, cx.now.uptime),
                     Outgoing::Message(message) => {
                         cx.send_to_id(to, Body::Raft(message), Vec::new())
                     }
@@ -218,7 +220,9 @@ impl Log {
                 return true;
             }
         }
-        self.committer.commit(end, self.raft.confirmed_round(), cx.now);
+        // A round of heartbeats that is still open holds back the frames behind it.
+        let end =
+            self.committer.commit(end, self.raft.confirmed_round(), cx.now).unwrap_or(self.applied);
         let sent = self.feeds.keys().map(|&id| self.raft.matched(id)).min();
         self.cache.forget(end, sent.unwrap_or(u64::MAX));
         std::mem::replace(&mut self.applied, end) < end

@@ -79,7 +79,10 @@ impl Log {
         }
         if table.epoch(message.index) != Some(message.log_term) {
             return match message.kind {
-                RaftKind::Snapshot => Verdict::Close(Closing::Copy(message.index)),
+                // It has acknowledged nothing beyond its own end, so an older checkpoint may do.
+                RaftKind::Snapshot => {
+                    Verdict::Close(Closing::Copy(message.index.min(self.raft.last())))
+                }
                 _ if message.index == self.raft.committed() => Verdict::Close(Closing::DataLost(
                     "the leader has another frame in the place of a committed one",
                 )),

@@ -21,8 +21,8 @@ pub(super) struct Feed {
     due: u64,
     /// An append with no frames is due, which tests where the follower's log ends.
     is_empty_due: bool,
-    /// That end is not known, so only one message is sent.
-    is_probe: bool,
+    /// That end is not known, so only one message is sent, with the frames after this one.
+    probe: Option<u64>,
     /// For each message that has no answer: its last frame, and its size.
     in_flight: VecDeque<(u64, usize)>,
     bytes_in_flight: usize,
@@ -34,13 +34,19 @@ pub(super) struct Feed {
 }
 
 impl Feed {
-    pub fn extend(&mut self, after: u64, count: u64, is_probe: bool) {
-        if is_probe || after != self.due {
-            // A probe is repeated with each heartbeat, which must not abandon its read.
-            let reading = self.reading.filter(|_| after == self.sent);
-            *self = Self { sent: after, reading, read_until: self.read_until, ..Self::default() };
+    pub fn extend(&mut self, after: u64, count: u64, is_probe: bool, now: Duration) {
+        let probe = is_probe.then_some(after);
+        // Raft repeats a probe with each heartbeat. A follower whose disk has stalled answers those,
+        // and would get the same frames again and again.
+        if is_probe && probe == self.probe && (self.reading.is_some() || !self.in_flight.is_empty())
+        {
+            return;
         }
-        (self.due, self.is_probe) = (after + count, is_probe);
+        if is_probe || after != self.due {
+            *self =
+                Self { sent: after, read_until: self.read_until, moved_at: now, ..Self::default() };
+        }
+        (self.due, self.probe) = (after + count, probe);
         self.is_empty_due = self.due == self.sent;
     }
 
@@ -108,7 +114,7 @@ impl Log {
             feed.in_flight.push_back((feed.sent, bytes));
             feed.bytes_in_flight += bytes;
         }
-        if feed.is_probe {
+        if feed.probe.is_some() {
             feed.due = feed.sent;
         }
         cx.send_to_id(to, Body::Raft(message), frames);

@@ -8,7 +8,7 @@ use crate::replica::wire::is_plain_text;
 use crate::replica::{
     Address, Command, CommandError, CommandReply, MOST_MEMBERS, MemberId, Membership, Phase,
 };
-use crate::store::CommitInput;
+use crate::store::{CommitInput, EntryKind, Room};
 
 enum Decision {
     Done,
@@ -46,6 +46,16 @@ impl Member {
         self.peer_of(member).is_some_and(|peer| peer.report.disk.is_full)
     }
 
+    /// The least room in the roomiest majority that this leader is part of. A voter that is away
+    /// cannot stand in for a full one.
+    fn majority_room(&self) -> Room {
+        let voters = || self.cx.state.membership.voters();
+        let mut rooms =
+            Vec::from_iter(voters().filter_map(|voter| Some(self.peer_of(voter)?.report.room)));
+        rooms.sort_unstable();
+        rooms.into_iter().take(voters().count() / 2).max().unwrap_or_default()
+    }
+
     fn best_successor(&self) -> Option<&Listed> {
         let log = self.leading_log()?;
         let fit = self.cx.state.membership.voters().filter(|voter| self.may_take_over(voter));
@@ -54,20 +64,22 @@ impl Member {
 
     pub(super) fn lead(&mut self) {
         let Some(log) = self.leading_log() else { return };
-        let (list, own_id) = (&self.cx.state.membership, self.cx.state.id);
+        let list = &self.cx.state.membership;
         let is_better =
             |it: &&Listed| self.cx.avoids_leading || (log.is_disk_full() && !self.is_full(it));
         let successor =
             self.best_successor().filter(is_better).filter(|_| log.may_hand_over(&self.cx));
         let successor = successor.map(|successor| (successor.id, successor.address.clone()));
-        let has_room = list.has_majority(|voter| voter.id == own_id || !self.is_full(voter));
+        let room = self.majority_room();
         let open_segment = Some(log.committer.open_segment());
         let mut peers = list.members.iter().filter_map(|member| self.peer_of(member));
         let is_seal_wanted = peers.any(|peer| peer.report.wanted_seal == open_segment);
         let change =
             (successor.is_none() && log.may_change_members()).then(|| self.next_change()).flatten();
+        let withheld = self.kinds_that_a_member_lacks();
         self.with_log(|log, cx| {
-            log.set_majority_full(!has_room);
+            log.committer.withhold(withheld);
+            log.set_majority_room(room);
             if is_seal_wanted {
                 log.handle(CommitInput::CheckpointNow);
             }
@@ -77,6 +89,14 @@ impl Member {
             }
             change.and_then(|change| log.change_members(cx, change));
         });
+    }
+
+    /// Also a member that is away counts, with the version that it had when it was last heard.
+    fn kinds_that_a_member_lacks(&self) -> Vec<EntryKind> {
+        let (own, members) = (&self.cx.settings.kinds, &self.cx.state.membership.members);
+        let known = members.iter().filter_map(|member| self.cx.peers.known(&member.address));
+        let others = known.map(|peer| &peer.report.kinds).filter(|&kinds| kinds != own);
+        others.flat_map(|kinds| own.iter().filter(|kind| !kinds.contains(kind)).copied()).collect()
     }
 
     /// The change that the set makes by itself, if one is due.

@@ -106,7 +106,12 @@ impl Member {
             (is_behind, Some(address) == leader.as_ref())
         });
         let damaged = self.damage.as_ref().and_then(|damage| damage.path.clone());
-        let job = ReopenJob { state: self.cx.state.clone(), sources, damaged };
+        let job = ReopenJob {
+            state: self.cx.state.clone(),
+            sources,
+            has_leader: leader.is_some(),
+            damaged,
+        };
         (self.store, self.has_been_in_step, self.cx.has_news) = (Store::Reopening, false, true);
         self.cx.outputs.push(MemberOutput::Job(Job::Reopen(Box::new(job))));
     }

@@ -87,9 +87,11 @@ impl Member {
         let founder = |has_data| FounderReport { peers: settings.peers.clone(), has_data };
         let report = Report {
             profile: settings.profile.clone(),
+            kinds: settings.kinds.clone(),
             wall: self.cx.now.wall,
             phase: self.phase(),
             disk: self.disk_use(),
+            room: self.log().map(|log| log.own_room).unwrap_or_default(),
             is_stopping: self.is_stopping,
             avoids_leading: self.cx.avoids_leading,
             wants_admission: self.wants_admission(),

@@ -17,6 +17,7 @@ use std::collections::VecDeque;
 use storage::Numbers;
 
 const TICKS_PER_HEARTBEAT: usize = 2;
+const MOST_WAITING_MESSAGES: usize = 64;
 /// The library would draw its election timeout from the thread's random numbers. It gets one that
 /// never ends, and the member calls `campaign` by its own seed.
 const NEVER: usize = usize::MAX / 2;
@@ -234,13 +235,18 @@ impl Raft {
                 rounds.map(u64::from_be_bytes).fold(self.confirmed_round, u64::max);
             // The answer to a heartbeat promises nothing of the log, so it need not wait for the disk.
             let is_prompt = |it: &Message| it.get_msg_type() == MessageType::MsgHeartbeatResponse;
-            let (mut prompt, messages): (Vec<_>, _) =
+            let (mut prompt, messages): (Vec<_>, Vec<_>) =
                 ready.take_persisted_messages().into_iter().partition(is_prompt);
             prompt.extend(ready.take_messages());
             let sequence = ready.entries().last().map_or(0, |last| last.index);
             match self.unwritten.back_mut() {
-                // While a write stalls, these would pile up.
-                Some(last) if sequence == 0 && messages.is_empty() => last.ready = ready.number(),
+                Some(last) if sequence == 0 => {
+                    last.ready = ready.number();
+                    last.messages.extend(messages);
+                    // While a write stalls, these would pile up. Raft copes with any loss.
+                    last.messages
+                        .drain(..last.messages.len().saturating_sub(MOST_WAITING_MESSAGES));
+                }
                 _ => self.unwritten.push_back(Unwritten {
                     ready: ready.number(),
                     sequence,

@@ -17,6 +17,7 @@ const MOST_REQUEST_BYTES: u32 = 64;
 const MOST_ANSWER_BYTES: u32 = 64 << 20;
 /// The other end may be verifying a large file.
 const SERVER_PATIENCE: Duration = Duration::from_secs(120);
+const LISTING_PATIENCE: Duration = Duration::from_secs(60);
 const CLIENT_PATIENCE: Duration = Duration::from_secs(10);
 
 fn write(link: &mut BlockingLink, flag: u32, bytes: &[u8]) -> io::Result<()> {
@@ -67,13 +68,19 @@ pub(super) struct FileClient {
 }
 
 impl FileClient {
-    pub fn new(link: BlockingLink, copied_bytes: Arc<AtomicU64>) -> io::Result<Self> {
-        link.set_time_out(CLIENT_PATIENCE).map(|()| Self { link, copied_bytes })
+    pub fn new(link: BlockingLink, copied_bytes: Arc<AtomicU64>) -> Self {
+        Self { link, copied_bytes }
     }
 }
 
 impl FilePeer for FileClient {
     fn ask(&mut self, request: FileRequest) -> io::Result<Vec<u8>> {
+        // A listing opens the index of every segment.
+        self.link.set_time_out(if request == FileRequest::List {
+            LISTING_PATIENCE
+        } else {
+            CLIENT_PATIENCE
+        })?;
         write(&mut self.link, 0, &postcard::to_stdvec(&request).map_err(io::Error::other)?)?;
         match read(&mut self.link, MOST_ANSWER_BYTES)? {
             (cause, true) => {

@@ -16,6 +16,7 @@ use super::helpers::StoreInboxes;
 use super::listen::Acceptor;
 use super::shard_driver::Control;
 use super::{ServeError, peer_port, random};
+use crate::broker::admin::describe::known_kinds;
 use crate::config::ServeConfig;
 use crate::disk::RealDisk;
 use crate::peer::Dialer;
@@ -77,8 +78,13 @@ impl NewMember {
             drop(commit.send(CommitMessage::Member(Box::new(MemberInput::Command(command, reply)))))
         });
         let dialer = Dialer::new(secret.as_deref(), handle)?;
-        let member_settings =
-            MemberSettings { address, peers, election_timeout: config.election_timeout, profile };
+        let member_settings = MemberSettings {
+            address,
+            peers,
+            election_timeout: config.election_timeout,
+            kinds: known_kinds(),
+            profile,
+        };
         let member = Member::new(member_settings, state, random()?, clock.now());
         Ok(Self { member, dialer, layout, settings })
     }

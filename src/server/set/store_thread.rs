@@ -40,7 +40,7 @@ impl StoreAccess for StoreThread {
 
     fn connect(&mut self, address: &Address) -> io::Result<Box<dyn FilePeer>> {
         let link = self.dialer.dial_blocking(address, Purpose::Files).map_err(io::Error::other)?;
-        Ok(Box::new(FileClient::new(link, self.copied_bytes.clone())?))
+        Ok(Box::new(FileClient::new(link, self.copied_bytes.clone())))
     }
 
     fn recover(&mut self, member: Option<MemberStart>) -> StoreResult<(Vec<Replica>, Recovered)> {

@@ -76,6 +76,8 @@ pub enum Refusal {
         "it takes {bytes} bytes of log, and the broker's --segment-size leaves room for {limit}"
     )]
     TooLarge { bytes: u32, limit: u32 },
+    #[error("a member of the replica set runs a version that lacks this feature; upgrade it first")]
+    NotOnAllMembers,
 }
 
 /// Entries that are stored together or not at all.

@@ -12,7 +12,9 @@ use crate::store::commit_log::entry::{self, ENVELOPE_BYTES};
 use crate::store::commit_log::frame::{FrameHeader, FrameLink, HEADER_BYTES, LONE_EPOCH};
 use crate::store::commit_log::mix;
 use crate::store::commit_log::segment::Segment;
-use crate::store::{EntryKind, Envelope, Frame, LoggedMembers, ManagerInput, StoreClock};
+use crate::store::{
+    Entry, EntryKind, Envelope, Frame, LoggedMembers, ManagerInput, Origin, StoreClock,
+};
 use crate::wire::record::Stamp;
 use bytes::{Bytes, BytesMut};
 use smallvec::smallvec;
@@ -60,6 +62,10 @@ pub(super) struct Member {
     /// The frame of the newest write, if it was formed from appends.
     formed: Option<Frame>,
     pub rounds_wanted: u64,
+    /// The kinds of entry that some member could not read.
+    withheld_kinds: Vec<EntryKind>,
+    /// See `withhold_next_segment`.
+    withheld_segment: Option<Segment>,
     /// For checkpoints: the members, as of the last committed frame.
     members: Bytes,
 }
@@ -72,6 +78,17 @@ impl Tail {
 
     fn room(&self) -> usize {
         (self.segment.end().0 - self.position.0) as usize
+    }
+}
+
+impl Member {
+    /// A decision that a shard has acted on cannot be refused, so a feature must first log something
+    /// that can.
+    pub(super) fn withholds(&self, entries: &[u8], origin: Origin) -> bool {
+        let mut kinds = Entry::all(entries, LogPosition(0)).map(|found| found.1.kind());
+        !self.withheld_kinds.is_empty()
+            && origin != Origin::Optimistic
+            && kinds.any(|kind| self.withheld_kinds.contains(&kind))
     }
 }
 
@@ -88,6 +105,8 @@ impl Committer {
             written,
             formed,
             rounds_wanted: 0,
+            withheld_kinds: Vec::new(),
+            withheld_segment: None,
             members,
         });
         self.synced = uncommitted.first().map_or(position, |first| first.header.position);
@@ -132,6 +151,7 @@ impl Committer {
         if self.deferred.take().is_some() {
             self.outputs.push(CommitOutput::Manager(ManagerInput::LogFull(false)));
         }
+        self.withhold_next_segment(false);
         self.pending.retain(|group| group.round.is_none());
         self.pending.iter_mut().for_each(|group| group.outcomes.clear());
     }
@@ -154,6 +174,26 @@ impl Committer {
 
     pub(super) fn note_drained(&mut self) {
         self.member_mut().leading.iter_mut().for_each(|leading| leading.drained += 1);
+    }
+
+    pub fn withhold(&mut self, kinds: Vec<EntryKind>) {
+        self.member_mut().withheld_kinds = kinds;
+    }
+
+    /// While a majority could not make the next segment, the log goes on as if this member could not.
+    /// A seal would never be committed, and would hold up the trims that make room.
+    pub fn withhold_next_segment(&mut self, is_withheld: bool) {
+        if !is_withheld {
+            self.member_mut()
+                .withheld_segment
+                .take()
+                .into_iter()
+                .for_each(|it| self.take_segment(it));
+        } else if self.may_form_frames()
+            && let Some(segment) = self.next_segment.take()
+        {
+            (self.member_mut().withheld_segment, self.is_segment_denied) = (Some(segment), true);
+        }
     }
 
     pub fn have_shards_started(&self) -> bool {
@@ -340,7 +380,9 @@ impl Committer {
     }
 
     /// Releases what is written and committed, and the outcomes whose round has confirmed the lead.
-    pub fn commit(&mut self, sequence: u64, round: u64, now: Now) {
+    /// Returns the last frame that it has released.
+    pub fn commit(&mut self, sequence: u64, round: u64, now: Now) -> Option<u64> {
+        let mut released = None;
         while let Some(group) = self.pending.front() {
             let is_stored = group.written_at.is_some() && group.link.sequence <= sequence;
             if !group.round.map_or(is_stored, |wanted| wanted <= round) {
@@ -349,7 +391,7 @@ impl Committer {
             if group.round.is_none() {
                 // Not put off by traffic, since a restart applies only what it knows to be committed.
                 self.note_due.get_or_insert(now.uptime + IDLE_BEFORE_NOTE);
-                self.synced = group.end;
+                (self.synced, released) = (group.end, Some(group.link.sequence));
             }
             if let Some(sealed) = group.sealed.filter(|sealed| sealed.wants_checkpoint) {
                 let members =
@@ -359,6 +401,7 @@ impl Committer {
             }
             self.release_oldest(now);
         }
+        released
     }
 
     pub fn set_members(&mut self, members: Bytes) {

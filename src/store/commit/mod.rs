@@ -358,6 +358,12 @@ impl Committer {
                     Err(Refusal::DiskFull)
                 } else if !self.room.admits(append.origin) {
                     Err(Refusal::DiskFull)
+                } else if self
+                    .member
+                    .as_ref()
+                    .is_some_and(|it| it.withholds(entries, append.origin))
+                {
+                    Err(Refusal::NotOnAllMembers)
                 } else {
                     self.topics.check(entries, append.origin)
                 };

@@ -8,6 +8,7 @@ use super::mix;
 use crate::model::{LogPosition, TopicId};
 use crate::wire::record::{self, Record, STAMPED_PREFIX_BYTES, Stamp};
 use bytes::{BufMut, BytesMut};
+use serde::{Deserialize, Serialize};
 
 pub const ENVELOPE_BYTES: usize = 32;
 const CHECKSUM_BYTES: usize = 8;
@@ -21,7 +22,7 @@ const SETTLES_AT: usize = 24;
 const HOLDS_RECORD: u8 = 1;
 
 /// What a payload means. The store knows only these; the broker defines the rest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EntryKind {
     pub number: u8,
     pub version: u8,

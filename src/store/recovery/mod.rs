@@ -65,12 +65,12 @@ pub fn recover(
         tracing::info!("new segments take {size}, to suit the room that the store has");
     }
     let format = match Format::read(&**disk, layout) {
-        // A member's store is never a new one, and damage to this file must not stop it for good.
-        Ok(None) if member.is_some() => return Err(StoreError::Missing(layout.format())),
-        Err(StoreError::UnknownFormat { found, path })
-            if member.is_some() && !Format::may_be_later(&found) =>
-        {
-            return Err(StoreError::Missing(path));
+        Err(StoreError::UnknownFormat { found, path }) if Format::may_be_later(&found) => {
+            return Err(StoreError::UnknownFormat { found, path });
+        }
+        // A member's store is never new or of the first format, so this file is damaged.
+        Ok(None) | Err(StoreError::UnknownFormat { .. }) if member.is_some() => {
+            Format::Current.write(&**disk, layout).map(|()| Some(Format::Current))?
         }
         read => read?,
     };

@@ -15,12 +15,17 @@ use crate::store::{
 };
 use bytes::Bytes;
 use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CopyError {
     /// Another member, or this one a moment later, may do better.
     #[error("{0}")]
     Source(#[from] io::Error),
+    /// The file has been fetched, and does not verify.
+    #[error("its file {} is damaged, or was replaced during the copy", .0.file_name().unwrap_or_default().display())]
+    Damaged(PathBuf),
     #[error(transparent)]
     Own(#[from] StoreError),
 }
@@ -52,6 +57,15 @@ pub fn has_manifest(disk: &dyn Disk, layout: &Layout) -> bool {
     Manifest::read(disk, layout).is_ok()
 }
 
+/// Whether retention has deleted or rewritten this file.
+pub fn has_left_log(disk: &dyn Disk, layout: &Layout, path: &Path) -> bool {
+    let base = path.file_name().and_then(|name| Layout::base_of(name.to_str()?));
+    Manifest::read(disk, layout).ok().zip(base).is_some_and(|(manifest, base)| {
+        base < manifest.unbroken_from
+            && manifest.files.iter().all(|file| layout.file(file.id) != path)
+    })
+}
+
 /// Makes the next copy verify every file that it keeps.
 pub fn distrust_files(disk: &dyn Disk, layout: &Layout) -> StoreResult<()> {
     let folder = layout.index_dir();
@@ -61,11 +75,13 @@ pub fn distrust_files(disk: &dyn Disk, layout: &Layout) -> StoreResult<()> {
 }
 
 /// `is_fit` is given the sequence number of the checkpoint's last frame, and its members.
+/// `has_fetched` is set once a file has been added.
 pub fn copy_store(
-    disk: &std::sync::Arc<dyn Disk>,
+    disk: &Arc<dyn Disk>,
     layout: &Layout,
     peer: &mut dyn FilePeer,
     is_fit: &dyn Fn(u64, &LoggedMembers) -> bool,
+    has_fetched: &mut bool,
 ) -> Result<Copied, CopyError> {
     let (shared_disk, disk) = (disk.clone(), &**disk);
     let Listing { manifest, segments, open_segment, checkpoint_bytes } =
@@ -92,6 +108,7 @@ pub fn copy_store(
     for file in &files {
         if !has_file(disk, layout, file)? {
             fetch(disk, layout, peer, file)?;
+            *has_fetched = true;
         }
     }
 
@@ -154,7 +171,7 @@ fn fetch(
     }
     disk.rename(&temporary, &path)?;
     if !has_file(disk, layout, file)? {
-        return Err(unfit("one of its files is damaged, or was replaced during the copy"));
+        return Err(CopyError::Damaged(path));
     }
     copy.drop_cache();
     Ok(())

@@ -8,7 +8,9 @@ mod frames;
 mod mend;
 mod table;
 
-pub use copy::{Copied, CopyError, checkpointed_members, copy_store, distrust_files, has_manifest};
+pub use copy::{
+    Copied, CopyError, checkpointed_members, copy_store, distrust_files, has_left_log, has_manifest,
+};
 pub use cut::{cut_log, tidy_log_end};
 pub use files::{FilePeer, FileRequest, FileServer};
 pub use frames::{ReadError, read_frames};

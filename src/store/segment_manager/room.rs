@@ -8,6 +8,7 @@ use super::{ManagerOutput, SPARE_SEGMENTS, SegmentManager};
 use crate::model::Now;
 use crate::store::cleaner::{Budget, Cause, CleanerInput};
 use crate::store::{CommitInput, Origin, Retention, StoreResult};
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// Sends stop when less than this many segments are left. One is for retries, and the other two take
@@ -23,7 +24,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_CREDIT: Duration = Duration::from_secs(600);
 
 /// What is refused for lack of space. Each step includes those before it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Room {
     #[default]
     Enough,

@@ -7,6 +7,7 @@ mod compaction;
 mod holds;
 mod in_memory;
 mod interrupted;
+mod member;
 mod padding;
 mod progress;
 mod set_aside;
@@ -24,7 +25,7 @@ use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
-use support::{Client, Server, bodies, by_key, scratch_folder};
+use support::{Client, Server, bodies, by_key, paths_under, scratch_folder};
 
 const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/faults/upgrade/stores");
 const CRC_OF_STORE_1: u32 = 4_095_792_179;
@@ -80,12 +81,19 @@ fn copy_folder(from: &Path, to: &Path) -> u32 {
 /// Stops the broker, and keeps those of its files that cannot be made again.
 fn keep_store(server: &mut Server, target: &Path) {
     server.stop();
+    keep_folder(&server.data_dir(), target);
+}
+
+fn keep_folder(data: &Path, target: &Path) {
     let is_spare = |path: &PathBuf| path.extension().is_some_and(|it| it == "tmp" || it == "pem");
-    server.paths().into_iter().filter(is_spare).for_each(|spare| fs::remove_file(spare).unwrap());
-    fs::remove_dir_all(server.data_dir().join("index")).unwrap();
+    paths_under(data.into())
+        .into_iter()
+        .filter(is_spare)
+        .for_each(|spare| fs::remove_file(spare).unwrap());
+    fs::remove_dir_all(data.join("index")).unwrap();
     // Git keeps no empty folder.
-    let _ = fs::remove_dir(server.data_dir().join("compacted"));
-    println!("its CRC is {}", copy_folder(&server.data_dir(), target));
+    let _ = fs::remove_dir(data.join("compacted"));
+    println!("its CRC is {}", copy_folder(data, target));
 }
 
 fn check_messages(client: &mut Connection, era: &str) {

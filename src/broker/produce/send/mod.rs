@@ -101,7 +101,10 @@ impl Broker {
             // On btrfs a write can wait for room, and no send should queue behind it.
             cx.check_log_has_room()?;
             if has_stalled {
-                return Err(BrokerError::busy("its disk has finished no write for a second"));
+                return Err(BrokerError::busy(match cx.is_member() {
+                    true => "no majority of its replica set has stored a write for a second",
+                    false => "its disk has finished no write for a second",
+                }));
             }
             sends.send(cx, timers, request, ticket, plain_only)
         })?

@@ -30,7 +30,7 @@ pub fn play(seed: u64, planted: Option<SetPlanted>) -> Run {
         run.world.power_cut();
         run.model.count("founded by a lone store");
     }
-    let founders = if seed % 3 == 0 { 5 } else { 3 };
+    let founders = if seed.is_multiple_of(3) { 5 } else { 3 };
     run.world.form_set(founders, 1);
     run.world.set().planted = planted;
     for round in 0..ROUNDS {

@@ -2,6 +2,7 @@
 
 use crate::harness::{MemoryDisk, Message, Set, World, for_seeds};
 use ringmq::broker::BrokerError;
+use ringmq::broker::catalog::Group;
 use ringmq::disk::Disk;
 use ringmq::replica::{Command, Phase};
 use ringmq::store::Refusal;
@@ -27,6 +28,17 @@ fn wait_until_whole(world: &mut World) -> usize {
 
 fn send(world: &mut World, body: impl Into<Vec<u8>>) {
     world.send(&Message::new("orders", 0, body)).unwrap();
+}
+
+/// The file that holds it, and where.
+fn find_text(disk: &MemoryDisk, text: &str) -> Option<(String, usize)> {
+    let find = |bytes: &[u8]| bytes.windows(text.len()).position(|it| it == text.as_bytes());
+    disk.contents().into_iter().find_map(|(name, bytes)| Some((name, find(&bytes)?)))
+}
+
+fn flip_a_bit_of(disk: &MemoryDisk, text: &str) {
+    let (name, at) = find_text(disk, text).unwrap();
+    disk.edit(name, |bytes| bytes[at] ^= 1);
 }
 
 /// With `keeps_its_id`, the second copy's member comes back empty of the message, as the same voter.
@@ -105,12 +117,7 @@ fn different_damage_on_every_member_is_mended_with_no_leader() {
         world.advance(Duration::from_secs(3));
         for (number, body) in bodies.into_iter().enumerate() {
             world.set().kill(number);
-            let disk = &world.set().machines[number].disk;
-            let find =
-                |bytes: &[u8]| bytes.windows(body.len()).position(|it| it == body.as_bytes());
-            let (name, at) =
-                disk.contents().into_iter().find_map(|it| Some((it.0, find(&it.1)?))).unwrap();
-            disk.edit(name, |bytes| bytes[at] ^= 1);
+            flip_a_bit_of(&world.set().machines[number].disk, body);
         }
         (0..3).for_each(|number| world.start_member(number));
         wait_until_whole(&mut world);
@@ -128,9 +135,7 @@ fn a_leader_whose_read_meets_damage_hands_over_and_mends_the_file() {
     (0..40).for_each(|_| send(&mut world, vec![b'.'; 6000]));
     world.advance(Duration::from_secs(3));
     let disk = world.disk.clone();
-    let find = |bytes: &[u8]| bytes.windows(12).position(|it| it == b"an old order");
-    let (name, at) = disk.contents().into_iter().find_map(|it| Some((it.0, find(&it.1)?))).unwrap();
-    disk.edit(&name, |bytes| bytes[at] ^= 1);
+    flip_a_bit_of(&disk, "an old order");
     let key = world.queue("orders", 0);
     let request = world.pull_request(key, Default::default());
     let pulled = world.run_on(request.connection.shard, async |broker| broker.pull(request).await);
@@ -138,7 +143,7 @@ fn a_leader_whose_read_meets_damage_hands_over_and_mends_the_file() {
 
     assert_ne!(wait_until_whole(&mut world), leader);
     assert_eq!(world.bodies("orders", 0)[0], "an old order");
-    assert_eq!(find(&disk.contents()[&name]), Some(at));
+    assert!(find_text(&disk, "an old order").is_some());
 }
 
 #[test]
@@ -213,4 +218,75 @@ fn another_brokers_data_is_refused_and_left_as_it_is() {
     assert!(world.set().machines[second].refusal.as_ref().unwrap().contains("not that set's"));
     lone.restart();
     assert!(lone.run(async |broker| broker.catalog().find_topic("theirs").is_some()));
+}
+
+#[test]
+fn a_kind_of_entry_is_written_only_once_every_member_can_read_it() {
+    let (mut world, [_, second, _]) = start_set(8);
+    let all = world.set().machines[second].kinds.clone();
+    let mut send_timer_beside = |kinds| {
+        world.set().kill(second);
+        world.set().machines[second].kinds = kinds;
+        world.start_member(second);
+        wait_until_whole(&mut world);
+        send(&mut world, "plain");
+        world.send(&Message::new("orders", 0, "later").with("TIMER_DELAY_SEC", 30)).map(drop)
+    };
+    let without_timers = all.iter().copied().filter(|kind| kind.number != 4).collect();
+    assert_eq!(send_timer_beside(without_timers), Err(Refusal::NotOnAllMembers.into()));
+    assert_eq!(send_timer_beside(all), Ok(()));
+}
+
+#[test]
+fn a_member_that_is_down_does_not_count_as_having_room() {
+    let (mut world, [_, second, third]) = start_set(9);
+    world.set().kill(third);
+    let disk = world.set().machines[second].disk.clone();
+    disk.set_capacity(disk.used() + (64 << 10));
+    world.advance(Duration::from_secs(5));
+    let refused = world.send(&Message::new("orders", 0, "refused"));
+    assert_eq!(refused.err(), Some(BrokerError::Refused(Refusal::DiskFull)));
+}
+
+#[test]
+fn full_followers_never_leave_a_request_without_an_answer() {
+    let (mut world, [_, second, third]) = start_set(10);
+    let disks = [second, third].map(|number| world.set().machines[number].disk.clone());
+    disks.iter().for_each(|disk| disk.set_capacity(disk.used() + (32 << 10)));
+    let put_large_group = |world: &mut World, number: u64| {
+        world.advance(Duration::from_millis(300));
+        let group = Group {
+            group_retry_policy: format!("{number:06}").repeat(1000).into(),
+            ..Group::default()
+        };
+        world.run(async |broker| broker.put_group("large", |_| Ok(group)).await)
+    };
+    // Another program takes whatever the members free.
+    let refusal = (0..200).find_map(|number| {
+        disks.iter().for_each(|disk| disk.set_capacity(disk.used() + (16 << 10)));
+        put_large_group(&mut world, number).err()
+    });
+    assert_eq!(refusal, Some(BrokerError::Refused(Refusal::DiskFull)));
+
+    disks.iter().for_each(|disk| disk.set_capacity(1 << 30));
+    wait_until_whole(&mut world);
+    send(&mut world, "paid");
+}
+
+#[test]
+fn a_newcomer_gets_a_whole_segment_from_two_members_that_have_it_damaged() {
+    let (mut world, [first, second, third]) = start_set(11);
+    let bodies = ["first order", "second order"];
+    bodies.into_iter().for_each(|body| send(&mut world, body));
+    (0..40).for_each(|_| send(&mut world, vec![b'.'; 6000]));
+    world.advance(Duration::from_secs(3));
+    for (number, body) in [first, second].into_iter().zip(bodies) {
+        flip_a_bit_of(&world.set().machines[number].disk, body);
+    }
+    world.set().replace_disk(third, MemoryDisk::default());
+    world.start_member(third);
+    let leader = wait_until_whole(&mut world);
+    drop(world.set().command(leader, Command::Transfer(Set::address(third))));
+    assert_eq!(wait_until_whole(&mut world), third);
+    assert_eq!(world.bodies("orders", 0)[..2], bodies);
 }

@@ -11,13 +11,14 @@ use super::{Config, MemoryDisk};
 use checks::{Checks, MemberWatcher};
 use fastrand::Rng;
 use network::Network;
+use ringmq::broker::admin::describe::known_kinds;
 use ringmq::broker::{self, Shard};
 use ringmq::model::Now;
 use ringmq::replica::wire::{Body, Head, Message, RaftKind, RaftMessage};
 use ringmq::replica::{
     Address, DurableState, Member, MemberInput, MemberSettings, Phase, Profile, SetStatus,
 };
-use ringmq::store::{Layout, Reader};
+use ringmq::store::{EntryKind, Layout, Reader};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -37,6 +38,8 @@ pub enum SetPlanted {
 pub struct Machine {
     pub disk: MemoryDisk,
     pub clock_skew_millis: i64,
+    /// The kinds of entry that its version says it can read.
+    pub kinds: Vec<EntryKind>,
     /// These two are times of the whole set.
     pub paused_until: Duration,
     pub disk_stalled_until: Duration,
@@ -98,6 +101,7 @@ impl Set {
         let machine = |_| Machine {
             disk: MemoryDisk::default(),
             clock_skew_millis: 0,
+            kinds: known_kinds(),
             paused_until: Duration::ZERO,
             disk_stalled_until: Duration::ZERO,
             refusal: None,
@@ -160,6 +164,7 @@ impl Set {
             peers: peers.map(Self::address).collect(),
             election_timeout: Duration::from_secs(1),
             profile: Profile::default(),
+            kinds: machine.kinds.clone(),
         };
         let state =
             DurableState::read(&disk, &layout).unwrap().unwrap_or(DurableState::new(rng.u64(..)));
