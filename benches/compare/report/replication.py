@@ -72,11 +72,16 @@ def _targets(results: Results) -> Iterator[Sequence[str]]:
         row = _judge(results, _Ratio(title, _RATE, ("rate", "ringmq"), ("rate", peer), bound))
         is_disk_bound = row[-1] == "MISSED" and share is not None and share >= _DISK_BOUND_SHARE
         yield [*row[:-1], "below, but the shared disk is the limit"] if is_disk_bound else row
-    yield from (_judge(results, ratio) for ratio in _ratios())
+    yield from (_judge(results, ratio) for ratio in _ratios(_best_of_disk(results)))
     yield _kills(results)
 
 
-def _ratios() -> Iterator[_Ratio]:
+def _best_of_disk(results: Results) -> tuple[str, str]:
+    """The faster kind of write, so that a slow probe does not flatter ringmq."""
+    return "disk", max("used", "new", key=lambda it: _median(results, _BANDWIDTH, "disk", it) or 0)
+
+
+def _ratios(disk: tuple[str, str]) -> Iterator[_Ratio]:
     for peer in _PEERS:
         title = f"Send p99 at {LATENCY_RATE:,}/s, to {SYSTEMS[peer].title}'s"
         yield _Ratio(title, _P99, ("latency", "ringmq"), ("latency", peer), 0.5)
@@ -88,9 +93,7 @@ def _ratios() -> Iterator[_Ratio]:
         yield _Ratio(title, _P99, ("follower", fault), ("follower", "healthy"), 1.2)
     for subject, who in ("away", "a follower that was away"), ("wiped", "a wiped follower"):
         ours = "catch-up", subject
-        yield _Ratio(
-            f"Catching up {who}, to the disk's rate", _BANDWIDTH, ours, ("disk", "used"), 0.5
-        )
+        yield _Ratio(f"Catching up {who}, to the disk's rate", _BANDWIDTH, ours, disk, 0.5)
         yield _Ratio(
             "Send p99 meanwhile, to a healthy set's", _P99, ours, ("catch-up", "healthy"), 2
         )
@@ -143,7 +146,8 @@ def _written_megabytes(results: Results) -> float | None:
 
 
 def _share_of_disk(results: Results) -> float | None:
-    written, disk = _written_megabytes(results), _median(results, _BANDWIDTH, "disk", "used")
+    written = _written_megabytes(results)
+    disk = _median(results, _BANDWIDTH, *_best_of_disk(results))
     return written / disk if written and disk else None
 
 
@@ -158,7 +162,7 @@ def _disk_use(results: Results) -> str:
     if written := _written_megabytes(results):
         text += (
             f" At its highest rate, ringmq's {COPIES} logs together grew by {number(written)} MB/s,"
-            f" which is {100 * written / used:.0f}% of the first figure."
+            f" which is {100 * written / max(used, new):.0f}% of the best of these."
         )
     return text
 
