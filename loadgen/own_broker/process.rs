@@ -79,6 +79,10 @@ impl Process {
         }
     }
 
+    pub fn end_of_log(&self) -> String {
+        end_of_log(&self.launch.log)
+    }
+
     /// Sends SIGKILL, and waits for the end.
     pub fn kill(&mut self) {
         _ = self.child.kill();

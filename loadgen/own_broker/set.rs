@@ -5,12 +5,12 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ringmq::replica::SetStatus;
 
-use super::OwnBroker;
+use super::{OwnBroker, Process};
 use crate::{interrupt, signing};
 
 /// Below the ports that the system hands out, so that none is taken while its member restarts.
@@ -39,8 +39,8 @@ impl OwnBroker {
         self.leader = self.poll(awaited, patience, None, |set| {
             let (leader, status) = set.find_leader(None)?;
             let voters = status.members.iter().filter(|it| it.role.votes() && it.is_in_step);
-            let (voters, problems) = (voters.count(), &status.problems);
-            ensure!(voters == set.members.len(), "only {voters} are; the leader says {problems:?}");
+            let voters = voters.count();
+            ensure!(voters == set.members.len(), "the leader counts only {voters}");
             // The leader may not yet have noticed that a member is a new process.
             for member in &set.members {
                 let (own, name) = (fetch_status(member.addresses.http)?, &member.launch.name);
@@ -71,10 +71,6 @@ impl OwnBroker {
         for (index, member) in self.members.iter().enumerate().filter(|it| Some(it.0) != killed) {
             match fetch_status(member.addresses.http) {
                 Ok(status) if status.is_leader() => return Ok((index, status)),
-                Ok(status) if !status.problems.is_empty() => {
-                    let (name, problems) = (&member.launch.name, status.problems);
-                    cause = Some(anyhow::anyhow!("{name} says {problems:?}"));
-                }
                 Ok(_) => {}
                 Err(error) => cause = Some(error),
             }
@@ -95,13 +91,28 @@ impl OwnBroker {
             others.try_for_each(|(_, member)| member.check_alive())?;
             ensure!(!interrupt::is_requested(), "interrupted");
             match attempt(self) {
+                Ok(result) => return Ok(result),
                 Err(_) if began.elapsed() < patience => thread::sleep(POLL_INTERVAL),
-                result => {
-                    return result.with_context(|| format!("waited {patience:?} for {awaited}"));
+                Err(error) => {
+                    // The scratch folder will be gone when the user reads this.
+                    let members: String = self.members.iter().map(describe).collect();
+                    bail!("waited {patience:?} for {awaited}: {error:#}{members}");
                 }
             }
         }
     }
+}
+
+fn describe(member: &Process) -> String {
+    let state = match fetch_status(member.addresses.http) {
+        Ok(SetStatus { phase, term, leader, problems, .. }) => {
+            format!(
+                "is {phase:?} in term {term}, with the leader {leader:?} and problems {problems:?}"
+            )
+        }
+        Err(_) => "does not answer".to_owned(),
+    };
+    format!("\n\n{} {state}. Its log ends:\n{}", member.launch.name, member.end_of_log())
 }
 
 fn fetch_status(address: SocketAddr) -> Result<SetStatus> {
