@@ -5,7 +5,7 @@ use super::cluster::{Cluster, Node};
 use super::failure::Outcome;
 use super::remote::Remote;
 use super::replica_set::{self, ReplicaSet, Survey};
-use super::{output, position, table};
+use super::{position, table};
 use crate::wire::bodies::BrokerData;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -38,10 +38,20 @@ impl Status {
     pub fn run(self) -> Outcome {
         let (mut rows, mut outcome) = (Vec::new(), Ok(()));
         let (cluster, mut sets) = (&mut self.remote.connect()?, Vec::new());
-        for broker in cluster.listed()? {
+        let listed = cluster.listed();
+        // A member that has not joined yet may list nothing, and can still say why.
+        if listed.as_ref().is_err_and(|failure| !failure.is_unreachable())
+            && !self.remote.format.json
+            && let Ok(set) = ReplicaSet::find(cluster, None)
+        {
+            let survey = Survey::take(&cluster.dialer, &set.status);
+            table::table(&survey.rows(&set.name), &replica_set::COLUMNS)?;
+            survey.print_remarks(&set.name)?;
+        }
+        for broker in listed? {
             let (node, broker_stats) = of_broker(cluster, &broker);
             let mut row = row(&node, broker_stats.as_ref().ok());
-            if let Some(survey) = survey_of(cluster, &broker, broker_stats.as_ref().ok()) {
+            if let Some(survey) = survey_of(cluster, &broker, &broker_stats) {
                 row["members"] = survey.rows(&node.name).into();
                 sets.push((node.name, survey));
             }
@@ -51,25 +61,25 @@ impl Status {
         self.remote.format.list(&rows, &COLUMNS)?;
         for (name, survey) in sets.iter().filter(|_| !self.remote.format.json) {
             table::section(&survey.rows(name), &replica_set::COLUMNS)?;
-            output::line("")?;
             survey.print_remarks(name)?;
         }
         outcome
     }
 }
 
-/// `None` if the broker is no replica set, or no member answers. The followers can tell why a
-/// leader has given no figures.
+/// `None` if the broker is no replica set, or no member answers. A set without a leader gives
+/// no figures, but its members can say why.
 fn survey_of(
     cluster: &mut Cluster,
     broker: &BrokerData,
-    broker_stats: Option<&BrokerStats>,
+    broker_stats: &Outcome<BrokerStats>,
 ) -> Option<Survey> {
     let has_followers = broker.broker_addrs.len() > usize::from(broker.master().is_some());
-    if !broker_stats.map_or(has_followers, BrokerStats::is_ringmq) {
-        return None;
-    }
-    let set = ReplicaSet::of(cluster, broker).ok()??;
+    let is_worth_asking = match broker_stats {
+        Ok(broker_stats) => broker_stats.is_ringmq(),
+        Err(failure) => has_followers || !failure.is_unreachable(),
+    };
+    let set = is_worth_asking.then(|| ReplicaSet::of(cluster, broker))?.ok()??;
     Some(Survey::take(&cluster.dialer, &set.status))
 }
 

@@ -30,7 +30,7 @@ pub use durable::DurableState;
 pub use handle::{Command, CommandError, CommandReply, SetHandle};
 pub use jobs::{Job, Opened, ReadJob, ReadOutcome, ReopenJob, Reopened, StoreAccess};
 pub use member::Member;
-pub use membership::{MOST_MEMBERS, MemberId, Membership};
+pub use membership::{MOST_MEMBERS, MOST_VOTERS, MemberId, Membership};
 pub use messages::{MemberInput, MemberOutput, MemberSettings};
 pub use role::RoleChange;
 pub use status::{Address, DiskUse, MemberStatus, Phase, Profile, Role, SetStatus};

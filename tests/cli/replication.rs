@@ -4,7 +4,10 @@ use crate::backup::follow_manual;
 use crate::run::{Run, Target, column, ringmq};
 use serde_json::{Value, json};
 use std::net::{SocketAddr, TcpListener};
-use support::{Member, Server, Set, scratch_folder};
+use support::{Member, Server, Set, scratch_folder, wait_until};
+
+/// So that a busy machine does not change the leader under a test.
+const STEADY: &[&str] = &["--election-timeout=2s"];
 
 impl Target for Member {
     fn namesrv(&self) -> SocketAddr {
@@ -36,7 +39,7 @@ fn assert_finding(check: Value, status: &str, words: &str) {
 
 #[test]
 fn every_command_works_through_a_follower_and_the_lead_can_be_moved() {
-    let set = Set::start(3, &[]);
+    let set = Set::start(3, STEADY);
     let (leader, follower) = (&set[set.leader()], &set[set.follower()]);
 
     follower.ok("topic create orders -q 2");
@@ -69,12 +72,14 @@ fn every_command_works_through_a_follower_and_the_lead_can_be_moved() {
 
 #[test]
 fn a_member_is_replaced_by_adding_one_and_removing_the_leader() {
-    let mut set = Set::start(3, &[]);
+    let mut set = Set::start(3, STEADY);
     let old = set.leader();
     set[old].ok("send orders -q 0 before");
     let new = set.add_newcomer();
     let (old_address, new_address) = (set[old].peer, set[new].peer);
     assert!(!set[new].is_ready());
+    let advice = format!("run `ringmq cluster add {new_address}`");
+    wait_until("the newcomer says what to do", || set[new].ok("cluster members").contains(&advice));
 
     for _ in 0..2 {
         let added = set[old].json(&format!("cluster add {new_address} --wait 2m"));
@@ -95,7 +100,7 @@ fn a_member_is_replaced_by_adding_one_and_removing_the_leader() {
 
 #[test]
 fn a_member_that_is_down_shows_and_no_change_may_cost_the_majority() {
-    let mut set = Set::start(3, &[]);
+    let mut set = Set::start(3, STEADY);
     let (leader, [down, up]) = (set.leader(), set.followers().try_into().unwrap());
     assert_finding(doctor(&set[up], "", "members"), "ok", "3 vote");
     let address = set[down].peer.to_string();
@@ -114,12 +119,15 @@ fn a_member_that_is_down_shows_and_no_change_may_cost_the_majority() {
         statuses.first()?.1.leader.is_none().then_some(())
     });
     assert!(set[up].ok("cluster members").contains("broker-a: it has no leader"));
+    let status = Target::command(&set[up], "status").run();
+    status.fails(1, "no leader");
+    assert!(String::from_utf8(status.stdout).unwrap().contains("unreachable"));
     set[up].fails(&format!("cluster remove {address} --wait 100ms"), 1, "code 14");
 }
 
 #[test]
 fn a_backup_leaves_out_the_identity_and_can_found_the_set_anew() {
-    let (mut set, folder) = (Set::start(3, &[]), scratch_folder());
+    let (mut set, folder) = (Set::start(3, STEADY), scratch_folder());
     let (saved, archive) = (set.leader(), folder.path().join("backup.tar.gz"));
     set[saved].ok("send orders -q 0 kept");
     set[saved].stop();
@@ -133,7 +141,6 @@ fn a_backup_leaves_out_the_identity_and_can_found_the_set_anew() {
     follow_manual("## Restoring", &data_dir, &archive);
 
     assert!(!data_dir.join("replica").exists());
-    ringmq("store detach --yes --data-dir").arg(&data_dir).run().ok();
     set.start_all();
     set[0].ok("cluster members --wait 2m");
     assert_eq!(set[0].ok("consume orders --raw"), "kept\n");

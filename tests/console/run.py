@@ -89,7 +89,7 @@ class Console(unittest.TestCase):
         for number, (port, peer) in enumerate(zip(ports, peers, strict=True), start=1):
             (folder := self.folder / str(number)).mkdir()
             flags = ["--cores=2", "--segment-size=4MiB", f"--peers={','.join(peers)}"]
-            flags += [f"--node-id={number}", f"--peer-port={port}"]
+            flags += [f"--node-id={number}", f"--peer-port={port}", "--election-timeout=2s"]
             members[peer] = self.enterContext(Ringmq(TARGET / "debug" / "ringmq", folder, flags))
             self.consoles.add(members[peer].http_address)
         return members
@@ -242,6 +242,7 @@ class Console(unittest.TestCase):
         expect(self.page.locator("main .notice")).to_contain_text(f"{peer} leads")
         expect(self.page.locator("td .badge")).to_have_text(["in step"] * 3)
         expect(self.page.get_by_role("img", name="Traffic")).to_be_hidden()
+        expect(self.page.locator("main")).not_to_contain_text("undefined")
         self.screenshot("follower")
         self.assertIn("\nringmq_replica_lag_bytes{member=", self.check_metrics())
         self.follow("Topics")

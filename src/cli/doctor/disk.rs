@@ -111,7 +111,8 @@ fn evaluate(times: &[Duration]) -> Finding {
         (times.len(), times[times.len() / 2], times[times.len() * 99 / 100]);
     let finding = format!("median {median:.1?}, p99 {tail:.1?}, over {count} writes of 4 KiB");
     let remedy = "every send waits for one; use an SSD with power-loss protection that nothing \
-                  else writes to, or --ack written if a power cut may take the last 100 ms";
+                  else writes to, or on a lone broker --ack written, if a power cut may take \
+                  the last 100 ms";
     match median > SLOW_MEDIAN || tail > SLOW_TAIL {
         true => Finding::warn(finding, remedy),
         false => Finding::ok(finding),

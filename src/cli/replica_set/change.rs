@@ -1,7 +1,7 @@
 //! `ringmq cluster add`, `remove` and `transfer`. Each gives the leader a command, and then watches
 //! the set until that has taken effect.
 
-use super::survey::{IN_STEP, state_of};
+use super::survey::{has_joined, state_of};
 use super::{POLL_INTERVAL, ReplicaSet};
 use crate::cli::cluster::Cluster;
 use crate::cli::failure::{Failure, Outcome};
@@ -9,17 +9,18 @@ use crate::cli::output;
 use crate::cli::table::Format;
 use crate::client::Request;
 use crate::config::{self, Advertise, DEFAULT_PEER_PORT, join_host_port};
-use crate::replica::{MemberStatus, Role, SetStatus};
+use crate::replica::{MOST_VOTERS, MemberStatus, SetStatus};
 use crate::wire::codes::{request, response};
 use bytesize::ByteSize;
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-const MOST_VOTERS: usize = 5;
 const USUAL_WAIT: Duration = Duration::from_secs(60);
 /// A hand-over that has not ended by then has failed, and is asked for again.
 const HAND_OVER_TIME: Duration = Duration::from_secs(5);
+/// A new leader refuses some changes until it has heard how far its followers are.
+const REFUSAL_TIME: Duration = Duration::from_secs(1);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -76,7 +77,8 @@ impl Change {
         loop {
             let soon = Instant::now() + PROGRESS_INTERVAL;
             let until = if has_limit { soon.min(change.deadline) } else { soon };
-            if change.watch(until, |status| has_joined(status, &member)) {
+            if change.watch(until, |set| set.member(&member).is_some_and(|it| has_joined(set, it)))
+            {
                 break;
             }
             let status = &change.set.status;
@@ -135,14 +137,6 @@ fn addresses(status: &SetStatus) -> Vec<&str> {
     status.members.iter().map(|member| &*member.address).collect()
 }
 
-fn has_joined(status: &SetStatus, address: &str) -> bool {
-    let is_full = status.members.iter().filter(|it| it.role.votes()).count() >= MOST_VOTERS;
-    status.member(address).is_some_and(|member| {
-        let has_its_role = member.role.votes() || member.role == Role::Learner && is_full;
-        has_its_role && state_of(member) == IN_STEP
-    })
-}
-
 fn progress_of(status: &SetStatus, newcomer: Option<&MemberStatus>) -> String {
     let Some(member) = newcomer.filter(|_| status.leader.is_some()) else {
         return "the set has no leader".into();
@@ -167,6 +161,7 @@ impl Changing<'_> {
     fn command(&mut self, action: &str) -> Outcome {
         let request = Request::new(request::CHANGE_SET).field("action", action);
         let request = request.field("member", &self.member);
+        let mut first_refusal = None;
         loop {
             let (node, mut code) = (self.set.node(), None);
             let outcome = self.cluster.with(&node, |connection| {
@@ -174,7 +169,14 @@ impl Changing<'_> {
             });
             let Err(failure) = outcome else { return Ok(()) };
             let is_elsewhere = failure.is_unreachable() || code == Some(response::UNAVAILABLE);
-            if !is_elsewhere && code != Some(response::BUSY) || Instant::now() >= self.deadline {
+            let may_pass = match code {
+                Some(response::BUSY) => true,
+                Some(response::ILLEGAL_OPERATION) => {
+                    first_refusal.get_or_insert_with(Instant::now).elapsed() < REFUSAL_TIME
+                }
+                _ => is_elsewhere,
+            };
+            if !may_pass || Instant::now() >= self.deadline {
                 return Err(failure);
             }
             if is_elsewhere {

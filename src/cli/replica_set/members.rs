@@ -17,7 +17,7 @@ pub struct Members {
     #[arg(long, value_name = "NAME")]
     broker: Option<String>,
 
-    /// First wait until all members are in step with a leader, and fail if that takes longer
+    /// First wait until all members have joined and are in step, and fail if that takes longer
     #[arg(long, value_name = "TIME", value_parser = config::duration)]
     wait: Option<Duration>,
 }
@@ -35,7 +35,6 @@ impl Members {
         }
         format.list(&survey.rows(&set.name), &COLUMNS[1..])?;
         if !format.json {
-            output::line("")?;
             survey.print_remarks(&set.name)?;
         }
         match self.wait.filter(|_| !survey.is_settled()).map(humantime::format_duration) {
@@ -48,6 +47,7 @@ impl Members {
 impl Survey {
     /// The lines that follow the table of members.
     pub fn print_remarks(&self, broker: &str) -> Outcome {
+        output::line("")?;
         output::line(format_args!("{broker}: {}", self.summary()))?;
         self.problems().try_for_each(|(member, it)| output::line(format_args!("{member}: {it}")))
     }

@@ -3,7 +3,7 @@
 
 use super::{ask, broker_address};
 use crate::cli::remote::Dialer;
-use crate::replica::{MemberStatus, Phase, Role, SetStatus};
+use crate::replica::{MOST_VOTERS, MemberStatus, Phase, Role, SetStatus};
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -18,32 +18,27 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Asks the members that `first` lists, all at once.
     pub fn take(dialer: &Dialer, first: &SetStatus) -> Self {
         let mut dialer = dialer.clone();
         dialer.timeout = dialer.timeout.min(ANSWER_TIME);
-        let view_of = |member: &MemberStatus| {
-            let mut connection = dialer.connect(&broker_address(member)?).ok()?;
-            let (_, view) = ask(&mut connection).ok()??;
-            // A load balancer may have led to another member.
-            (view.address == member.address).then_some(view)
-        };
         let others = first.members.iter().filter(|member| member.address != first.address);
         let mut views = vec![first.clone()];
-        std::thread::scope(|scope| {
-            let calls = Vec::from_iter(others.map(|member| scope.spawn(|| view_of(member))));
-            views.extend(calls.into_iter().filter_map(|call| call.join().ok()?));
-        });
-        let leading = views.iter().filter(|view| view.is_leader() && view.term >= first.term);
-        let leading = leading.filter(|view| view.set_id == first.set_id);
-        let status = leading.max_by_key(|view| view.term).unwrap_or(first).clone();
+        views.extend(views_of(&dialer, others));
+        let is_same_set = |view: &SetStatus| first.set_id == 0 || view.set_id == first.set_id;
+        let leading = views.iter().filter(|view| view.is_leader() && is_same_set(view));
+        let newest = leading.filter(|view| view.term >= first.term).max_by_key(|view| view.term);
+        let status = newest.unwrap_or(first).clone();
+        // A newcomer has heard only from the members in its `--peers`.
+        let was_known =
+            |it: &MemberStatus| first.member(&it.address).and_then(broker_address).is_some();
+        views.extend(views_of(&dialer, status.members.iter().filter(|it| !was_known(it))));
         Self { status, views }
     }
 
-    /// Whether there is a leader, and every member that has joined is in step with it.
+    /// Whether there is a leader, and every member has its final role and is in step.
     pub fn is_settled(&self) -> bool {
-        let mut joined = self.status.members.iter().filter(|it| it.role != Role::Invited);
-        self.status.leader.is_some() && joined.all(|member| state_of(member) == IN_STEP)
+        let mut members = self.status.members.iter();
+        self.status.leader.is_some() && members.all(|member| has_joined(&self.status, member))
     }
 
     pub fn summary(&self) -> String {
@@ -89,6 +84,29 @@ impl Survey {
         };
         self.status.members.iter().map(row).collect()
     }
+}
+
+/// Asks the members all at once, and leaves out those that do not answer.
+fn views_of<'a>(
+    dialer: &Dialer,
+    members: impl Iterator<Item = &'a MemberStatus>,
+) -> Vec<SetStatus> {
+    let view_of = |member: &MemberStatus| {
+        let mut connection = dialer.connect(&broker_address(member)?).ok()?;
+        let (_, view) = ask(&mut connection).ok()??;
+        // A load balancer may have led to another member.
+        (view.address == member.address).then_some(view)
+    };
+    std::thread::scope(|scope| {
+        let calls = Vec::from_iter(members.map(|member| scope.spawn(|| view_of(member))));
+        calls.into_iter().filter_map(|call| call.join().ok()?).collect()
+    })
+}
+
+/// Whether the member is in step, and votes if there is room for another voter.
+pub fn has_joined(status: &SetStatus, member: &MemberStatus) -> bool {
+    let is_full = status.members.iter().filter(|it| it.role.votes()).count() >= MOST_VOTERS;
+    (member.role.votes() || member.role == Role::Learner && is_full) && state_of(member) == IN_STEP
 }
 
 pub const IN_STEP: &str = "in-step";

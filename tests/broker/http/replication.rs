@@ -48,7 +48,8 @@ fn a_member_is_always_alive_and_says_why_it_is_not_ready() {
 
 #[test]
 fn every_member_has_the_sets_metrics_and_only_the_leader_has_the_topics() {
-    let mut set = Set::start(3, &[]);
+    // So that a busy machine does not change the leader under the test.
+    let mut set = Set::start(3, &["--election-timeout=2s"]);
     let (leader, follower) = (&set[set.leader()], &set[set.follower()]);
     follower.connect().send("orders", 0, &Message::new("m")).unwrap();
     let replicated = || scrape(leader).sum("ringmq_send_stage_seconds_count", "replicate");

@@ -116,12 +116,13 @@ export function overview(parameters) {
       charts = makeCharts(broker.set !== null);
       grid.append(...charts.map((chart) => chart.node));
     }
+    const isFull = isServing && broker.is_disk_full;
     grid.hidden = !isServing;
     const range = isServing && h("span", { class: "choices" }, ...choices());
     show(
       top,
       heading(broker.broker, describe(broker), range),
-      broker.is_disk_full && h("p", { class: "banner" }, "The disk is full, so sends are refused."),
+      isFull && h("p", { class: "banner" }, "The disk is full, so sends are refused."),
       isServing && figures(broker, samples.at(-1)),
       ...(broker.set ? replicaSet(broker.set) : []),
     );
