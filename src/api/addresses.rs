@@ -10,6 +10,7 @@ pub struct Addresses {
     pub port: u16,
     /// These are of `--shared-address`, so routes name no member of the replica set.
     pub is_shared: bool,
+    pub has_route_aids: bool,
 }
 
 impl Addresses {

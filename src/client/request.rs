@@ -4,6 +4,7 @@ use crate::wire::batch::BatchItem;
 use crate::wire::bodies::{
     ConsumerData, Heartbeat, PERM_READ, PERM_WRITE, ProducerData, SubscriptionData,
 };
+use crate::wire::codes::NO_ROUTE_AIDS;
 use crate::wire::codes::request as code;
 use crate::wire::frame::{FrameWriter, Head};
 use crate::wire::properties;
@@ -98,7 +99,7 @@ impl Request {
     }
 
     pub fn route(topic: &str) -> Self {
-        Self::new(code::ROUTE).field("topic", topic)
+        Self::new(code::ROUTE).field("topic", topic).field(NO_ROUTE_AIDS, true)
     }
 
     pub fn create_topic(topic: &str, queues: u32) -> Self {

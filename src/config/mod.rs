@@ -261,6 +261,11 @@ pub struct ServeConfig {
     #[arg(long, value_name = "HOST[:PORT]")]
     pub shared_address: Option<Advertise>,
 
+    /// Add entries to routes with which Java and Go clients leave a lost leader within seconds
+    #[arg(long, default_value = "false", default_missing_value = "true", num_args = 0..=1,
+          action = ArgAction::Set, value_name = "BOOL", value_parser = values::switch)]
+    pub route_aids: bool,
+
     /// Name of the cluster
     #[arg(long, default_value = "DefaultCluster", value_name = "NAME", value_parser = values::name)]
     pub cluster: String,

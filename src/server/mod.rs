@@ -350,6 +350,7 @@ fn addresses(config: &ServeConfig, broker_port: u16) -> Addresses {
         ip,
         port: advertise.and_then(|advertise| advertise.port).unwrap_or(broker_port),
         is_shared: config.shared_address.is_some(),
+        has_route_aids: config.route_aids,
     }
 }
 

@@ -1,5 +1,8 @@
 //! Remoting's request and response codes.
 
+/// The field by which ringmq's own requests for routes differ from those of a Java client.
+pub const NO_ROUTE_AIDS: &str = "noRouteAids";
+
 pub mod request {
     pub const SEND: i32 = 10;
     pub const PULL: i32 = 11;

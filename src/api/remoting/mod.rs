@@ -102,7 +102,7 @@ impl Remoting {
         shutdown: Rc<Shutdown>,
     ) -> Rc<Self> {
         Rc::new(Self {
-            member: set.map(|dialer| Member::new(broker.clone(), dialer, addresses.is_shared)),
+            member: set.map(|dialer| Member::new(broker.clone(), dialer, &addresses)),
             broker,
             cluster,
             addresses,

@@ -1,9 +1,15 @@
 //! Requests from the broker to a client.
 
+use super::session::Session;
 use super::{Remoting, replies, transactions};
 use crate::broker::{ConnectionId, Notice};
 use crate::wire::codes::request as code;
 use crate::wire::frame::{FrameWriter, Head};
+
+pub(super) fn write_rebalance(session: &Session, group: &str) {
+    let head = Head::one_way(session.encoding.get(), code::REBALANCE, 0);
+    session.queue(|out| FrameWriter::new(out, head).field("consumerGroup", group).finish(&[]));
+}
 
 impl Remoting {
     pub fn deliver(&self, connection: ConnectionId, notice: Notice) {
@@ -15,11 +21,7 @@ impl Remoting {
         };
         let one_way = |code| Head::one_way(session.encoding.get(), code, 0);
         match notice {
-            Notice::Rebalance { group } => session.queue(|out| {
-                FrameWriter::new(out, one_way(code::REBALANCE))
-                    .field("consumerGroup", &group)
-                    .finish(&[]);
-            }),
+            Notice::Rebalance { group } => write_rebalance(&session, &group),
             Notice::CheckTransaction { record } => session.queue(|out| {
                 let frame = FrameWriter::new(out, one_way(code::CHECK_TRANSACTION));
                 transactions::write_check(frame, &self.broker.settings().broker_name, &record);

@@ -83,7 +83,7 @@ pub(super) async fn route(request: Request) -> Answer {
         created
             .or_else(|error| if error == BrokerError::NotLeading { Ok(()) } else { Err(error) })?;
     }
-    Ok(Response::json(&request.route(name).await?))
+    Ok(request.answer_route(name, request.route(name).await?))
 }
 
 pub(super) async fn cluster(request: Request) -> Answer {

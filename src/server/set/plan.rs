@@ -100,6 +100,7 @@ pub fn check_peers(config: &ServeConfig) -> Result<Option<PeerPlan>, PeersError>
             ("--node-id", config.node_id.is_some()),
             ("--peer-secret-file", config.peer_secret_file.is_some()),
             ("--shared-address", config.shared_address.is_some()),
+            ("--route-aids", config.route_aids),
         ];
         return stray
             .iter()
@@ -127,6 +128,9 @@ pub fn check_peers(config: &ServeConfig) -> Result<Option<PeerPlan>, PeersError>
         return refuse(
             "a member of a replica set acknowledges only what is synced; leave out --ack written",
         );
+    }
+    if config.route_aids && config.shared_address.is_some() {
+        return refuse("--route-aids adds members to routes, and --shared-address keeps them out");
     }
     if !ELECTION_TIMEOUTS.contains(&config.election_timeout) {
         return refuse("--election-timeout must be from 100ms to 1m");

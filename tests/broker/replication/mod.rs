@@ -3,6 +3,7 @@
 mod elections;
 mod name_servers;
 mod relaying;
+mod route_aids;
 mod routes;
 mod stopping;
 

@@ -1,5 +1,6 @@
 //! What a member keeps for each connection, and where it sends each frame that it reads.
 
+use super::aids::WakeUp;
 use super::control::{Control, is_control};
 use super::heartbeats::KeptHeartbeat;
 use super::held::Held;
@@ -26,6 +27,7 @@ pub(in crate::api::remoting) struct SetConnection {
     pub(super) link_end: Option<LinkEnd>,
     pub heartbeat: RefCell<KeptHeartbeat>,
     pub(super) usage: Usage,
+    pub(super) wake_up: WakeUp,
     /// The limit on open connections, against which its link counts too.
     pub descriptors: Cell<Option<&'static Pool>>,
     /// The frames that no leader has been given yet, in order.
@@ -53,6 +55,7 @@ impl SetConnection {
             link_end,
             heartbeat: RefCell::default(),
             usage,
+            wake_up: WakeUp::default(),
             descriptors: Cell::new(None),
             queue: RefCell::default(),
             relayed_sends: Cell::default(),
@@ -96,10 +99,14 @@ impl SetConnection {
     pub fn intercept(&self, session: &Rc<Session>, header: &Header, frame: &[u8]) -> bool {
         if let Some(end) = &self.link_end {
             match Control::read(header) {
-                Some(Control::Hello(address)) => end.set_member(address),
+                Some(Control::Hello { member, has_aids }) => end.greet(member, has_aids),
                 Some(Control::Repeat) => end.expect_repeat(),
                 _ => return self.has_ended(),
             }
+            return true;
+        }
+        if let Some(answer) = self.answer_to_drop_queues(header) {
+            answer.send(session, Caller::of(header));
             return true;
         }
         if !header.is_response() {

@@ -8,8 +8,8 @@ use crate::wire::header::{Encoding, Header};
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Control<'a> {
-    /// From the relay, first: the address of its member.
-    Hello(&'a str),
+    /// From the relay, first: the address of its member, and whether the client's routes have aids.
+    Hello { member: &'a str, has_aids: bool },
     /// From the relay: an earlier leader may have served the next request already.
     Repeat,
     /// From the leader: the request with this `opaque` has ended, and has no reply.
@@ -26,7 +26,10 @@ impl<'a> Control<'a> {
     pub fn read(header: &'a Header) -> Option<Self> {
         Some(match header.code {
             _ if header.is_response() => return None,
-            code::LINK_HELLO => Self::Hello(header.field("member")?),
+            code::LINK_HELLO => Self::Hello {
+                member: header.field("member")?,
+                has_aids: header.field("aids") == Some("1"),
+            },
             code::LINK_REPEAT => Self::Repeat,
             code::LINK_DONE => Self::Done(header.opaque),
             code::LINK_END => Self::End { taken: header.field("taken")?.parse().ok()? },
@@ -39,7 +42,9 @@ impl<'a> Control<'a> {
             FrameWriter::new(out, Head::one_way(Encoding::RocketMq, code, opaque))
         };
         let frame = match *self {
-            Self::Hello(member) => start(out, code::LINK_HELLO, 0).field("member", member),
+            Self::Hello { member, has_aids } => start(out, code::LINK_HELLO, 0)
+                .field("member", member)
+                .number("aids", u8::from(has_aids)),
             Self::Repeat => start(out, code::LINK_REPEAT, 0),
             Self::Done(opaque) => start(out, code::LINK_DONE, opaque),
             Self::End { taken } => start(out, code::LINK_END, 0).number("taken", taken),

@@ -3,8 +3,8 @@
 use super::routes::is_answered_by_any_member;
 use crate::api::remoting::Remoting;
 use crate::api::remoting::session::Session;
-use crate::wire::codes::request as code;
-use crate::wire::header::{Header, VERSION};
+use crate::wire::codes::{NO_ROUTE_AIDS, request as code};
+use crate::wire::header::Header;
 use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ const ROUTE_BURST_TIME: Duration = Duration::from_secs(3);
 
 /// What a client uses its connection for.
 pub(super) struct Usage {
-    dialled_port: u16,
+    pub dialled_port: u16,
     is_java: Cell<bool>,
     has_sent_heartbeat: Cell<bool>,
     /// The uptime of its last request that was neither for a route nor a heartbeat.
@@ -32,10 +32,11 @@ impl Usage {
     pub fn note(&self, header: &Header, now: Duration) {
         match header.code {
             code::HEARTBEAT | code::UNREGISTER => self.has_sent_heartbeat.set(true),
-            code if is_answered_by_any_member(code) => {
-                // ringmq's own commands name that language too, and expect the connection to last.
-                self.is_java.set(header.language() == "JAVA" && header.version != VERSION)
-            }
+            // ringmq's own commands name that language too, and expect the connection to last.
+            code::ROUTE => self
+                .is_java
+                .set(header.language() == "JAVA" && header.field(NO_ROUTE_AIDS).is_none()),
+            code if is_answered_by_any_member(code) => {}
             _ => self.last_work.set(Some(now)),
         }
     }
@@ -54,7 +55,7 @@ impl Remoting {
         let now = self.broker.now().uptime;
         let has_just_led =
             member.has_led.get() && member.last_role_change.get().elapsed() < ROUTE_LIFETIME;
-        let may_be_id_0 = has_just_led || member.has_shared_address;
+        let may_be_id_0 = has_just_led || member.has_shared_address || member.has_route_aids;
         let is_in_use = |session: &Rc<Session>| {
             let Some(connection) = &session.set else { return false };
             connection.link_end.is_some()

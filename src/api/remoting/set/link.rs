@@ -44,6 +44,7 @@ struct Open {
 pub(super) struct Link<'a> {
     relay: &'a Relay,
     leader: Address,
+    term: u64,
     stream: Stream,
     frames_written: u64,
     /// The unanswered requests, by their frame's number.
@@ -70,11 +71,14 @@ pub(super) struct Link<'a> {
 impl<'a> Link<'a> {
     pub fn new(relay: &'a Relay, leader: Address, stream: Stream) -> Self {
         let mut output = Vec::new();
-        Control::Hello(&relay.connection.member.status.borrow().address).write(&mut output);
+        let status = relay.connection.member.status.borrow().clone();
+        let has_aids = relay.connection.gets_route_aids();
+        Control::Hello { member: &status.address, has_aids }.write(&mut output);
         let heartbeat = VecDeque::from(relay.connection.heartbeat.borrow().frames().to_vec());
         Self {
             relay,
             leader,
+            term: status.term,
             stream,
             frames_written: 1,
             open: BTreeMap::new(),
@@ -101,7 +105,10 @@ impl<'a> Link<'a> {
                 Break(ending) => break ending,
             }
         };
-        let Relay { connection, remoting, .. } = self.relay;
+        let Relay { connection, remoting, session } = self.relay;
+        if matches!(ending, Ending::Broken) {
+            connection.wake_consumer(session, self.term);
+        }
         remoting.budget.note_replies(self.charged, 0);
         connection.responses_due.set(0);
         let taken = if let Ending::Ended { taken } = ending { taken } else { u64::MAX };

@@ -23,6 +23,7 @@ pub(super) struct LinkEnd {
     /// The member at the other end.
     member: OnceCell<Address>,
     was_member_reachable: Cell<bool>,
+    pub has_route_aids: Cell<bool>,
     taken: Cell<u64>,
     is_repeat_next: Cell<bool>,
     has_sent_end: Cell<bool>,
@@ -35,7 +36,8 @@ impl LinkEnd {
         self.tenure.is_some() && self.tenure == member.serving()
     }
 
-    pub fn set_member(&self, address: &str) {
+    pub fn greet(&self, address: &str, has_route_aids: bool) {
+        self.has_route_aids.set(has_route_aids);
         self.member.get_or_init(|| address.into());
         self.was_member_reachable.set(true);
     }
@@ -80,7 +82,7 @@ impl Remoting {
         let addresses = match self.addresses.is_shared {
             true => self.addresses.clone(),
             false => {
-                Addresses { host: None, ip: None, port: header.dialled.port(), is_shared: false }
+                Addresses { host: None, ip: None, port: header.dialled.port(), ..self.addresses }
             }
         };
         let session = self.add_session(Session::new(

@@ -5,6 +5,7 @@
 //! whose end of that is `link_end`. So a connection outlives any change of leader, unless the fate of
 //! one of its sends is unknown.
 
+mod aids;
 mod answers;
 mod connection;
 mod control;
@@ -20,6 +21,7 @@ mod routes;
 pub(super) use connection::SetConnection;
 pub(super) use heartbeats::KeptHeartbeat;
 
+use crate::api::addresses::Addresses;
 use crate::broker::Broker;
 use crate::model::Tenure;
 use crate::peer::Dialer;
@@ -42,6 +44,7 @@ pub(super) struct Member {
     broker: Broker,
     dialer: Dialer,
     has_shared_address: bool,
+    has_route_aids: bool,
     /// A copy, so that a request takes no lock.
     status: RefCell<Arc<SetStatus>>,
     /// `None` from the start of a hand-over.
@@ -54,12 +57,13 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub fn new(broker: Broker, dialer: Dialer, has_shared_address: bool) -> Rc<Self> {
+    pub fn new(broker: Broker, dialer: Dialer, addresses: &Addresses) -> Rc<Self> {
         Rc::new(Self {
             status: RefCell::new(dialer.set().status()),
             broker,
             dialer,
-            has_shared_address,
+            has_shared_address: addresses.is_shared,
+            has_route_aids: addresses.has_route_aids,
             tenure: Cell::new(None),
             last_role_change: Cell::new(Instant::now()),
             has_led: Cell::new(false),
