@@ -111,10 +111,10 @@ impl Acceptor {
         permit
     }
 
-    /// Gives a core the link over which another member relays a client. If there is no room, the
-    /// link is closed: to wait would hold up the peer port.
-    pub fn serve_relayed(&self, header: RelayHeader, stream: DetachedStream) {
-        let bytes = CONNECTION_BYTES + if stream.is_tls() { TLS_SESSION_MEMORY } else { 0 };
+    /// Room for a link over which another member relays a client. To wait for it would hold up the
+    /// peer port.
+    pub fn relay_permit(&self, is_tls: bool) -> Option<ConnectionPermit> {
+        let bytes = CONNECTION_BYTES + if is_tls { TLS_SESSION_MEMORY } else { 0 };
         let Some((descriptor, memory)) = self.open.take(1).zip(self.memory.connections.take(bytes))
         else {
             counters::REFUSED_CONNECTIONS.add(1);
@@ -122,9 +122,18 @@ impl Acceptor {
                 open = self.open.used(),
                 "refusing relayed connections: too many are open"
             );
-            return;
+            return None;
         };
-        let permit = ConnectionPermit { descriptor, memory: Some(memory) };
+        Some(ConnectionPermit { descriptor, memory: Some(memory) })
+    }
+
+    /// Gives such a link to a core.
+    pub fn serve_relayed(
+        &self,
+        header: RelayHeader,
+        stream: DetachedStream,
+        permit: ConnectionPermit,
+    ) {
         let share = self.memory.socket_bytes;
         runtime::size_socket_buffers(stream.socket().as_fd(), self.open.used(), share);
         let core = &self.cores[fastrand::usize(..self.cores.len())];

@@ -4,7 +4,8 @@
 //! only a descriptor. When too many are unproven, the oldest from the address that has the most is
 //! closed. So strangers cannot keep a member out by holding connections open.
 
-use crate::peer::{BlockingLink, Dialer, LinkError, Purpose, RelayHeader};
+use super::listen::Acceptor;
+use crate::peer::{BlockingLink, Dialer, LinkError, Purpose};
 use crate::runtime::{self, DetachedStream, Pool, warn_rarely};
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
@@ -29,12 +30,12 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 /// The epoll key of the listener. Connections are numbered from 1, in the order of their arrival.
 const LISTENER: u64 = 0;
 
-/// `messages` and `relay` are called on the port's thread, and must not block.
-pub struct Handlers {
+/// `messages` is called on the port's thread, and must not block.
+pub(super) struct Handlers {
     pub messages: Box<dyn Fn(DetachedStream) + Send + Sync>,
     /// Each call has a thread of its own.
     pub files: Box<dyn Fn(BlockingLink) + Send + Sync>,
-    pub relay: Box<dyn Fn(RelayHeader, DetachedStream) + Send + Sync>,
+    pub relays: Acceptor,
 }
 
 struct Port {
@@ -51,7 +52,7 @@ struct Unproven<'a> {
     handshake: Pin<Box<dyn Future<Output = Result<(), LinkError>> + 'a>>,
 }
 
-pub fn start(listener: TcpListener, dialer: Dialer, handlers: Handlers) -> io::Result<()> {
+pub(super) fn start(listener: TcpListener, dialer: Dialer, handlers: Handlers) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let epoll = epoll::create(CreateFlags::CLOEXEC)?;
     epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
@@ -116,11 +117,23 @@ impl Port {
         let Some(place) = self.file_links.take((purpose == Purpose::Files).into()) else {
             return Ok(incoming.refuse_as_busy().await?);
         };
+        // A relay that was admitted and then dropped could not tell what became of its sends.
+        let permit = match purpose {
+            Purpose::Relay(_) => match self.handlers.relays.relay_permit(self.dialer.is_tls()) {
+                None => return Ok(incoming.refuse_as_busy().await?),
+                permit => permit,
+            },
+            _ => None,
+        };
         let stream = incoming.admit().await?;
         epoll::delete(&self.epoll, stream.socket()).map_err(io::Error::from)?;
         match purpose {
             Purpose::Messages => (self.handlers.messages)(stream),
-            Purpose::Relay(header) => (self.handlers.relay)(header, stream),
+            Purpose::Relay(header) => {
+                if let Some(permit) = permit {
+                    self.handlers.relays.serve_relayed(header, stream, permit);
+                }
+            }
             Purpose::Files => {
                 let (link, handlers) = (BlockingLink::new(stream)?, self.handlers.clone());
                 runtime::spawn_helper("peer-files", move || {

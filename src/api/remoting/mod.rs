@@ -162,7 +162,7 @@ impl Remoting {
         let may_move = |_: &_| !session.is_broken() && !session.has_lost_sends();
         let left_to_move = left_to_move.await.ok().flatten().filter(may_move);
         if let (Some(set), None) = (&session.set, &left_to_move) {
-            Box::pin(set.finish(&session)).await;
+            Box::pin(set.finish(&session, self.shutdown.has_begun())).await;
         }
         let (id, is_known) = (session.id, session.is_known_to_shards.get());
         self.sessions.borrow_mut().remove(&id.number);

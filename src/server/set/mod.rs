@@ -135,7 +135,7 @@ pub(super) fn open_peer_port(
         files: Box::new(move |link| {
             file_link::serve(link, FileServer::new(Arc::new(RealDisk), layout.clone()))
         }),
-        relay: Box::new(move |header, link| acceptor.serve_relayed(header, link)),
+        relays: acceptor,
     };
     peer_port::start(listener, dialer, handlers).map_err(ServeError::Thread)
 }

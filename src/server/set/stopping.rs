@@ -42,6 +42,12 @@ fn wait_for_clients(
     started: Instant,
 ) {
     let (cores, mut last_led) = (housekeeping.cores, started);
+    if has_successor(&set.status()) && has_clients(cores) {
+        let grace = config.stop_grace;
+        tracing::info!(
+            "relaying for up to {grace:?}, until clients have moved; signal again to stop now"
+        );
+    }
     housekeeping.run_until(|| {
         let status = set.status();
         let has_leader = status.leader.is_some() && !status.is_leader();

@@ -48,7 +48,9 @@ impl Remoting {
         let (member, session) = (&connection.member, request.session.clone());
         let (tenure, request_code) = (self.broker.tenure(), request.header.code);
         let caller = Caller::of(&request.header);
-        member.open_requests.update(|open| open + 1);
+        // These wait for a consumer, which must not hold up a hand-over.
+        let is_awaited = !matches!(request_code, code::CONSUMER_STATUS | code::CONSUME_DIRECTLY);
+        member.open_requests.update(|open| open + usize::from(is_awaited));
         if matches!(request_code, code::GROUP_MEMBERS | code::ASSIGNMENT) {
             let led_for = member.last_role_change.get().elapsed();
             runtime::sleep(TIME_FOR_HEARTBEATS.saturating_sub(led_for)).await;
@@ -72,7 +74,7 @@ impl Remoting {
             let lost = Self::take_back(&session, frame).and_then(|held| held.lose(&connection));
             self.hold(&session, lost);
         }
-        member.open_requests.update(|open| open - 1);
+        member.open_requests.update(|open| open - usize::from(is_awaited));
     }
 
     fn take_back(session: &Rc<Session>, frame: Vec<u8>) -> Option<Held> {

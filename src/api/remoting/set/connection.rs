@@ -13,13 +13,16 @@ use crate::api::budget::RequestClass;
 use crate::api::remoting::Remoting;
 use crate::api::remoting::caller::Caller;
 use crate::api::remoting::session::Session;
-use crate::runtime::{Pool, Signal, warn_rarely};
+use crate::runtime::{self, Pool, Signal, warn_rarely};
 use crate::wire::header::Header;
 use rustix::net::sockopt::set_socket_linger;
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
+
+/// A reset can overtake the last replies in a load balancer, and the client would repeat their sends.
+const DELIVERY_TIME: Duration = Duration::from_millis(100);
 
 pub(in crate::api::remoting) struct SetConnection {
     pub(super) member: Rc<Member>,
@@ -101,7 +104,12 @@ impl SetConnection {
             match Control::read(header) {
                 Some(Control::Hello { member, has_aids }) => end.greet(member, has_aids),
                 Some(Control::Repeat) => end.expect_repeat(),
-                _ => return self.has_ended(),
+                // A request that was taken may be waiting for it.
+                _ if header.is_response() => return false,
+                _ => {
+                    self.usage.note(header, self.member.broker.now().uptime);
+                    return self.has_ended();
+                }
             }
             return true;
         }
@@ -189,11 +197,17 @@ impl SetConnection {
     }
 
     /// Runs after the last reply, and before the socket is closed.
-    pub async fn finish(&self, session: &Session) {
+    pub async fn finish(&self, session: &Session, is_stopping: bool) {
         if let Some(end) = &self.link_end {
+            self.note_relayed_client();
             end.send_end(session);
-            session.write_replies().await;
-        } else if self.has_lost_sends() {
+            return session.write_replies().await;
+        }
+        if is_stopping && !session.is_broken() {
+            runtime::sleep(DELIVERY_TIME).await;
+        }
+        // After a reset, a client sends what was not read again at once.
+        if self.has_lost_sends() || session.socket.unread_bytes() > 0 {
             session.socket.reset();
         } else {
             // The kernel is to deliver what it still holds.

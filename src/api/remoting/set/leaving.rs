@@ -1,13 +1,14 @@
 //! Decides which connections a stopping member waits for, and which the leader is better without.
 
 use super::routes::is_answered_by_any_member;
+use super::{Member, SetConnection};
 use crate::api::remoting::Remoting;
 use crate::api::remoting::session::Session;
 use crate::wire::codes::{NO_ROUTE_AIDS, request as code};
 use crate::wire::header::Header;
 use std::cell::Cell;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Clients ask for routes every 30 s, so after this long none acts on an older one.
 const ROUTE_LIFETIME: Duration = Duration::from_secs(35);
@@ -46,6 +47,38 @@ impl Usage {
     }
 }
 
+fn is_recent(time: &Cell<Option<Instant>>) -> bool {
+    time.get().is_some_and(|time| time.elapsed() < ROUTE_LIFETIME)
+}
+
+impl Member {
+    /// For when this member begins to hand over, or steps down.
+    pub(super) fn note_end_of_lead(&self) {
+        if is_recent(&self.last_relayed_for) {
+            self.last_offered.set(Some(Instant::now()));
+        }
+    }
+}
+
+impl SetConnection {
+    /// For the leader's end of a link, when it closes or the tenure ends.
+    pub(super) fn note_relayed_client(&self) {
+        if self.link_end.is_some() && self.usage.has_sent_heartbeat.get() {
+            self.member.last_relayed_for.set(Some(Instant::now()));
+        }
+    }
+
+    /// ringmq's own commands do not keep a route for long.
+    pub(super) fn note_route_request(&self, header: &Header) {
+        if header.code == code::ROUTE
+            && header.field(NO_ROUTE_AIDS).is_none()
+            && self.is_id_0_of_routes()
+        {
+            self.member.last_offered.set(Some(Instant::now()));
+        }
+    }
+}
+
 impl Remoting {
     /// Whether a client may still send here by a route that it holds. Consumers send heartbeats to
     /// slaves too, so those count only while this member may be somebody's id 0.
@@ -62,7 +95,7 @@ impl Remoting {
                 || (may_be_id_0 && !connection.usage.is_only_for_routes())
                 || connection.usage.last_work.get().is_some_and(|last| now < last + ROUTE_LIFETIME)
         };
-        self.sessions.borrow().values().any(is_in_use)
+        is_recent(&member.last_offered) || self.sessions.borrow().values().any(is_in_use)
     }
 
     /// Java keeps to one name server until its connection closes, and tries only one for each poll.

@@ -24,6 +24,9 @@ use std::time::{Duration, Instant};
 const TIME_TO_END: Duration = Duration::from_secs(1);
 /// No request takes this long, so the link is broken.
 const LONGEST_SILENCE: Duration = Duration::from_secs(75);
+/// A link that has carried only routes is kept for at least this long, so that a client that keeps
+/// asking for a missing topic does not cost a handshake each time.
+const IDLE_TIME: Duration = Duration::from_secs(5);
 const WRITE_BYTES: usize = 128 << 10;
 const READS_PER_TURN: usize = 2;
 
@@ -141,7 +144,8 @@ impl<'a> Link<'a> {
         remoting.budget.note_replies(std::mem::replace(&mut self.charged, buffers), buffers);
 
         let is_queue_empty = connection.queue.borrow().is_empty();
-        let is_needed = self.is_known_to_leader && self.relay.session.is_reading();
+        let is_needed = self.relay.session.is_reading()
+            && (self.is_known_to_leader || (is_current && self.last_heard.elapsed() < IDLE_TIME));
         if is_queue_empty && self.open.is_empty() && !is_needed {
             return Poll::Ready(Break(Ending::Finished));
         }

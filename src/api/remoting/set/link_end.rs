@@ -8,7 +8,7 @@ use crate::api::addresses::Addresses;
 use crate::api::budget::ConnectionPermit;
 use crate::api::remoting::Remoting;
 use crate::api::remoting::pending_input::PendingInput;
-use crate::api::remoting::session::Session;
+use crate::api::remoting::session::{Rejection, Session};
 use crate::model::Tenure;
 use crate::peer::RelayHeader;
 use crate::replica::{Address, SetStatus};
@@ -94,6 +94,9 @@ impl Remoting {
             Some(connection.clone()),
             &self.broker,
         ));
+        if self.tls.is_enforced() && !header.is_tls {
+            session.rejection.set(Some(Rejection::Cleartext));
+        }
         if let (Some(end), None) = (&connection.link_end, tenure) {
             end.send_end(&session);
         }

@@ -51,6 +51,12 @@ pub(super) struct Member {
     tenure: Cell<Option<Tenure>>,
     last_role_change: Cell<Instant>,
     has_led: Cell<bool>,
+    /// When a client may last have been given a route with this member as id 0. It may dial only
+    /// much later.
+    last_offered: Cell<Option<Instant>>,
+    /// When a link of a client that sends heartbeats was last open. Such a client asks another
+    /// member for its routes.
+    last_relayed_for: Cell<Option<Instant>>,
     /// The requests other than sends that this member has taken as the leader, and not answered.
     open_requests: Cell<usize>,
     waiting_for_tick: RefCell<Vec<Weak<SetConnection>>>,
@@ -67,6 +73,8 @@ impl Member {
             tenure: Cell::new(None),
             last_role_change: Cell::new(Instant::now()),
             has_led: Cell::new(false),
+            last_offered: Cell::new(None),
+            last_relayed_for: Cell::new(None),
             open_requests: Cell::new(0),
             waiting_for_tick: RefCell::default(),
         })

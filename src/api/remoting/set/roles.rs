@@ -18,8 +18,10 @@ impl Remoting {
         if let RoleChange::Lead { tenure, .. } = change {
             member.tenure.set(Some(tenure));
             member.has_led.set(true);
-        } else {
-            member.tenure.set(None);
+        } else if member.tenure.take().is_some() {
+            let sessions = self.sessions.borrow();
+            sessions.values().flat_map(|it| &it.set).for_each(|it| it.note_relayed_client());
+            member.note_end_of_lead();
         }
         for session in self.all_sessions() {
             if let (Some(connection), RoleChange::Follow) = (&session.set, change) {

@@ -51,6 +51,13 @@ impl SetConnection {
         Some(addresses).filter(|all| !all.is_empty() && !self.member.has_shared_address)
     }
 
+    pub(super) fn is_id_0_of_routes(&self) -> bool {
+        let status = self.member.set().status();
+        let own = status.member(&status.address).and_then(|own| own.profile.as_ref());
+        let first = self.broker_addresses().and_then(|mut all| all.remove(MASTER_ID));
+        first.is_some() && first == own.map(|own| join_host_port(&own.host, own.broker_port))
+    }
+
     /// Whether a request may change something.
     pub fn is_served_by_leader(&self) -> bool {
         self.member.serving().is_some()
@@ -69,6 +76,7 @@ impl Remoting {
     ) {
         let (session, caller) = (request.session.clone(), Caller::of(&request.header));
         let (request_code, status) = (request.header.code, connection.member.refresh());
+        connection.note_route_request(&request.header);
         let is_final = connection.link_end.is_some()
             || connection.is_served_by_leader()
             || request_code == code::SET_STATUS;
