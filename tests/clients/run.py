@@ -5,6 +5,7 @@ A feature is one test file in each suite that has it: `retry` is java/*/RetryTes
 go/retry_test.go and grpc_api/features/retry.py. The suites `cluster` and `migration` start
 several brokers and RocketMQ's name server; --filter picks among their steps.
 The suite `guides` runs the programs in docs/guides/; --filter picks among the pages.
+The suite `replication` breaks replica sets under load; --filter picks among its tests.
 The logs of the last run are in target/client-tests/logs/.
 """
 
@@ -23,21 +24,24 @@ from runner.grpc_suite import GrpcSuite
 from runner.guide_suite import GuideSuite
 from runner.java_suite import JavaSuite
 from runner.old_java_suite import OldJavaSuite
+from runner.replication_suite import ReplicationSuite
 from runner.spring_suite import SpringSuite
 from runner.suite import Suite
 
 CLUSTERS = ("cluster", "migration")
+REPLICATION = ReplicationSuite()
 SUITES: list[Suite] = [JavaSuite("5.5.0"), JavaSuite("4.9.8"), OldJavaSuite()]
 SUITES += [SpringSuite(), GoSuite()]
 SUITES += map(GrpcSuite, LIBRARIES.values())
 SUITES += [GuideSuite()]
-SUITES += map(ClusterSuite, CLUSTERS)
+SUITES += [*map(ClusterSuite, CLUSTERS), REPLICATION]
 # These run only when named. The Rust client takes minutes to build. RocketMQ's proxy refuses
 # Go's default poll, can hang Node's start, and does not serve Python again after a restart.
 OPT_IN = {
     "ringmq": {"grpc-rust"},
     "rocketmq": {"grpc-rust", "grpc-go", "grpc-python", "grpc-node", "guides", *CLUSTERS},
 }
+OPT_IN["rocketmq"].add(REPLICATION.name)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -60,6 +64,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--jobs", type=int, default=1, help="brokers and suites that run at once (default: 1)")
     add("--differences", action="store_true", help="on RocketMQ, run the ringmq-only tests too")
     add("--no-build", action="store_true", help="use what the last run fetched and built")
+    add = parser.add_argument_group("the suite `replication`").add_argument
+    add("--long", action="store_true", help="also run the tests that take minutes each")
+    add("--rounds", type=int, default=5, help="how often the leader is lost (default: 5)")
+    add("--upgrade-from", type=Path, metavar="BINARY", help="also upgrade a set from this ringmq")
     arguments = parser.parse_args()
     arguments.suite = arguments.suite or set(suites) - OPT_IN[arguments.broker]
     arguments.feature = arguments.feature or features
@@ -69,6 +77,9 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     exit_on_sigterm()
     arguments = parse_arguments()
+    REPLICATION.options = [f"--rounds={arguments.rounds}", *(["--long"] if arguments.long else [])]
+    if arguments.upgrade_from:
+        REPLICATION.options.append(f"--upgrade-from={arguments.upgrade_from.resolve()}")
     suites = [suite for suite in SUITES if suite.name in arguments.suite]
     if not arguments.no_build:
         if arguments.broker == "rocketmq":

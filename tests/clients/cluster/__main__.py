@@ -5,8 +5,6 @@ run.py names the drivers and ringmq in the environment.
 
 import re
 import sys
-import time
-import traceback
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,22 +12,9 @@ from harness import enter_loopback_namespace, exit_on_sigterm
 
 from .migration import Migration
 from .operations import Operations
-from .support.scenario import Step
+from .support.scenario import run_step
 
 _SCENARIOS = {"cluster": Operations, "migration": Migration}
-
-
-def run(step: Step) -> bool:
-    started = time.monotonic()
-    try:
-        step()
-        fault = ""
-    except Exception:
-        fault = f"\n{traceback.format_exc()}"
-    verdict = "FAIL" if fault else "PASS"
-    seconds = time.monotonic() - started
-    print(f"--- {verdict}: {step.__name__} ({seconds:.2f}s){fault}", flush=True)
-    return not fault
 
 
 def main() -> int:
@@ -41,7 +26,7 @@ def main() -> int:
         scenario = _SCENARIOS[name](Path(folder), cleanup)
         steps = scenario.plan(lambda step: bool(re.search(name_filter, step.__name__, re.I)))
         # After a failure the cluster is not as the next step expects it.
-        return 0 if all(map(run, steps)) else 1
+        return 0 if all(map(run_step, steps)) else 1
 
 
 sys.exit(main())

@@ -22,6 +22,7 @@ from .cluster_suite import ClusterSuite
 from .control import control_port
 from .grpc_suite import GrpcSuite
 from .guide_suite import GuideSuite
+from .replication_suite import ReplicationSuite
 from .suite import OUTPUT, Suite
 
 LOGS = OUTPUT / "logs"
@@ -90,7 +91,7 @@ class Batch:
     def _run_in(self, directory: Path, outcome: Outcome) -> None:
         home = directory / "client"
         command = self._suite.command(self._features, self._options.name_filter, home)
-        if isinstance(self._suite, ClusterSuite | GuideSuite):
+        if isinstance(self._suite, ClusterSuite | GuideSuite | ReplicationSuite):
             self._follow(command, {"RINGMQ": str(self._options.binary.resolve())}, outcome)
             return
         with self._server(directory) as server:

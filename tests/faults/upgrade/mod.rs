@@ -146,6 +146,20 @@ fn check_waits(client: &mut Connection, era: &str, handles: &Handles) {
     }
 }
 
+/// All but its users. This changes the store, so it holds only once.
+pub fn check_store_1(client: &mut Connection) {
+    for (era, handles) in ERAS.into_iter().zip(&handles_of_store_1()) {
+        check_messages(client, era);
+        check_groups(client, era, handles);
+        check_waits(client, era, handles);
+        let config = Request::new(request::TOPIC_CONFIG).field("topic", era);
+        let config: Value = client.call_ok(&config).unwrap().json().unwrap();
+        assert_eq!(config["attributes"]["dedup.window"], "3600s");
+        let gone = Request::route(&format!("{era}-deleted"));
+        client.assert_refused(&gone, response::NO_TOPIC, "deleted");
+    }
+}
+
 fn check_user(server: &Server, era: &str) {
     let signed_in = |user: String, secret: &str| {
         server.connect().with_credentials(Some(Credentials { user, secret: secret.into() }))
@@ -164,7 +178,6 @@ fn check_user(server: &Server, era: &str) {
 #[test]
 fn the_store_of_format_1_opens_whole() {
     let source = Path::new(STORES).join("1");
-    let handles = handles_of_store_1();
     for keeps_indexes in [true, false] {
         let folder = scratch_folder();
         let data = folder.path().join("data");
@@ -183,16 +196,7 @@ fn the_store_of_format_1_opens_whole() {
         let mut server = Server::start_in(folder, &["--retention=99y"]);
 
         let mut client = server.connect();
-        for (era, handles) in ERAS.into_iter().zip(&handles) {
-            check_messages(&mut client, era);
-            check_groups(&mut client, era, handles);
-            check_waits(&mut client, era, handles);
-            let config = Request::new(request::TOPIC_CONFIG).field("topic", era);
-            let config: Value = client.call_ok(&config).unwrap().json().unwrap();
-            assert_eq!(config["attributes"]["dedup.window"], "3600s");
-            let gone = Request::route(&format!("{era}-deleted"));
-            client.assert_refused(&gone, response::NO_TOPIC, "deleted");
-        }
+        check_store_1(&mut client);
         // Access control needs a super user.
         let root =
             create_user("root", SECRET).json(&json!({ "password": SECRET, "userType": "Super" }));

@@ -2,6 +2,8 @@
 
 import json
 import os
+import time
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -20,6 +22,19 @@ from .hosts import Host
 
 Step = Callable[[], None]
 READ_ONLY, READ_AND_WRITE = 4, 6
+
+
+def run_step(step: Step) -> bool:
+    started = time.monotonic()
+    try:
+        step()
+        fault = ""
+    except Exception:
+        fault = f"\n{traceback.format_exc()}"
+    verdict = "FAIL" if fault else "PASS"
+    seconds = time.monotonic() - started
+    print(f"--- {verdict}: {step.__name__} ({seconds:.2f}s){fault}", flush=True)
+    return not fault
 
 
 class Scenario(ABC):

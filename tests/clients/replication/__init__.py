@@ -1,0 +1,1 @@
+"""A replica set in network namespaces, under real clients and faults."""

@@ -1,0 +1,47 @@
+"""Planned stops, which must fail no send and double none."""
+
+from pathlib import Path
+
+from .support import audit
+from .support.trial import Site, Trial
+
+
+class Restarts:
+    def __init__(self, site: Site, old_binary: Path | None) -> None:
+        self._site = site
+        self._old_binary = old_binary
+
+    def a_rolling_restart_under_clients_that_poll_often(self) -> None:
+        with Trial(self._site, "quick-restart") as trial:
+            trial.start_set("--stop-grace=5s")
+            trial.start_pair("java5", poll=0.5)
+            trial.start_pair("grpc-java")
+            self._roll(trial)
+
+    def a_rolling_restart_under_clients_at_their_defaults(self) -> None:
+        self._roll_at_defaults("restart", self._site.binary)
+
+    def a_rolling_upgrade_under_clients_at_their_defaults(self) -> None:
+        assert self._old_binary
+        self._roll_at_defaults("upgrade", self._old_binary)
+
+    def _roll_at_defaults(self, name: str, first_binary: Path) -> None:
+        with Trial(self._site, name) as trial:
+            trial.start_set(binary=first_binary)
+            for library in ("java5", "java4", "go", "grpc-java"):
+                trial.start_pair(library)
+            self._roll(trial)
+
+    def _roll(self, trial: Trial) -> None:
+        trial.wait_for_clients()
+        # The leader goes first, so that members of both versions lead and follow each other.
+        leader = trial.set.leader()
+        for member in [leader, *trial.set.others(leader)]:
+            member.stop()
+            member.binary = self._site.binary
+            member.start()
+            trial.set.wait_until_all_vote()
+        topics = trial.finish()
+        for client in trial.producers:
+            assert not client.failures, f"{client.name} failed sends: {client.failures[:5]}"
+            assert not audit.doubled(topics[client.topic]), f"{client.name} doubled sends"
