@@ -34,6 +34,8 @@ class Restarts:
 
     def _roll(self, trial: Trial) -> None:
         trial.wait_for_clients()
+        # A client's first send may time out while its process starts.
+        firsts = {client: client.acks[-1].number for client in trial.producers}
         # The leader goes first, so that members of both versions lead and follow each other.
         leader = trial.set.leader()
         for member in [leader, *trial.set.others(leader)]:
@@ -42,6 +44,8 @@ class Restarts:
             member.start()
             trial.set.wait_until_all_vote()
         topics = trial.finish()
-        for client in trial.producers:
-            assert not client.failures, f"{client.name} failed sends: {client.failures[:5]}"
-            assert not audit.doubled(topics[client.topic]), f"{client.name} doubled sends"
+        for client, first in firsts.items():
+            failures = [failure for failure in client.failures if failure.number > first]
+            assert not failures, f"{client.name} failed {len(failures)} sends: {failures[:5]}"
+            doubled = [number for number in audit.doubled(topics[client.topic]) if number > first]
+            assert not doubled, f"{client.name} doubled {doubled}"
