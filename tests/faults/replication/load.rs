@@ -85,10 +85,13 @@ impl Load {
     /// Waits until each producer has this many more acks. About 60 fill a segment.
     pub fn wait_for_acks(&self, more: usize) {
         let count = |history: &Arc<Mutex<History>>| history.lock().unwrap().acks.len();
-        let goals = Vec::from_iter(self.histories.iter().map(|history| count(history) + more));
-        wait_until("more sends are acknowledged", || {
-            self.histories.iter().zip(&goals).all(|(history, &goal)| count(history) >= goal)
-        });
+        let before = Vec::from_iter(self.histories.iter().map(count));
+        // One at a time, so that only a stall fails the test, and a slow machine does not.
+        for step in 1..=more {
+            wait_until("another send is acknowledged", || {
+                self.histories.iter().zip(&before).all(|(it, before)| count(it) >= before + step)
+            });
+        }
     }
 
     pub fn failures(&self) -> Vec<String> {
@@ -142,5 +145,8 @@ impl Load {
 impl Drop for Load {
     fn drop(&mut self) {
         self.is_stopping.store(true, Relaxed);
+        if thread::panicking() {
+            eprintln!("the last failed sends: {:?}", self.failures().rchunks(5).next());
+        }
     }
 }
