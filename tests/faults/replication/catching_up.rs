@@ -16,7 +16,7 @@ fn catch_up(set: &mut Set, returning: &[usize], loads: &mut [Load]) {
     returning.iter().for_each(|&index| set[index].start());
     set.wait_until_all_vote();
 
-    load.wait_for_acks(30);
+    load.wait_for_acks(5);
     // A machine that is too busy causes elections of its own.
     if term(set) == term_before {
         assert_eq!(load.failures(), failures_before, "catching up has failed sends");
@@ -25,7 +25,7 @@ fn catch_up(set: &mut Set, returning: &[usize], loads: &mut [Load]) {
     let listed = set[leader].status().unwrap().members;
     assert_eq!(listed.len(), set.members.len(), "a member has not been replaced: {listed:?}");
     set[leader].kill();
-    load.wait_for_acks(30);
+    load.wait_for_acks(5);
     for &index in returning.iter().filter(|&&index| index != leader) {
         make_leader(set, index);
         loads.iter().for_each(|load| load.audit(&set[index]));
@@ -37,7 +37,7 @@ fn catch_up(set: &mut Set, returning: &[usize], loads: &mut [Load]) {
 fn start(count: usize, flags: &[&str]) -> (Set, Load) {
     let set = Set::start(count, flags);
     let load = Load::start(&set, "orders");
-    load.wait_for_acks(70);
+    load.wait_for_acks(14);
     (set, load)
 }
 
@@ -46,7 +46,7 @@ fn after_a_short_absence() {
     let (mut set, load) = start(3, &[]);
     let away = set.follower();
     set[away].kill();
-    load.wait_for_acks(150);
+    load.wait_for_acks(25);
 
     catch_up(&mut set, &[away], &mut [load]);
 }
@@ -67,7 +67,7 @@ fn after_an_absence_in_which_retention_has_deleted_what_it_missed() {
     };
     wait_until("the others have deleted the filler", || set.running().into_iter().all(has_gap));
     let late = Load::start(&set, "payments");
-    late.wait_for_acks(70);
+    late.wait_for_acks(14);
 
     catch_up(&mut set, &[away], &mut [early, late]);
 }
@@ -90,7 +90,7 @@ fn after_two_of_five_are_wiped() {
         set[index].kill();
         set[index].wipe();
     }
-    load.wait_for_acks(30);
+    load.wait_for_acks(5);
 
     catch_up(&mut set, &wiped, &mut [load]);
 }
@@ -104,9 +104,9 @@ fn restore(keeps_identity: bool) {
         fs::remove_file(backup.path().join("replica")).unwrap();
     }
     set[restored].start();
-    load.wait_for_acks(100);
+    load.wait_for_acks(20);
     set.wait_until_all_vote();
-    load.wait_for_acks(30);
+    load.wait_for_acks(5);
     set[restored].kill();
     set[restored].wipe();
     copy(backup.path(), &set[restored].data_dir());

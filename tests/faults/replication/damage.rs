@@ -42,7 +42,7 @@ fn start() -> (Set, Load) {
     set.start_all();
     set.wait_until_all_vote();
     let load = Load::start(&set, "payments");
-    load.wait_for_acks(200);
+    load.wait_for_acks(45);
     (set, load)
 }
 
@@ -71,7 +71,7 @@ fn survive(choose: impl Fn(&Path) -> Vec<PathBuf>) {
         set[victim].start();
 
         assert_serves_everything(&set, victim, &load);
-        load.wait_for_acks(10);
+        load.wait_for_acks(3);
     }
     load.stop();
     assert_equal_logs(&mut set);
@@ -151,7 +151,7 @@ fn a_different_segment_on_every_member() {
     set.start_all();
 
     (0..3).for_each(|index| assert_serves_everything(&set, index, &load));
-    load.wait_for_acks(10);
+    load.wait_for_acks(3);
     load.stop();
     assert_equal_logs(&mut set);
 }

@@ -20,12 +20,14 @@ pub fn stored(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/faults/upgrade/stores/{name}/data"))
 }
 
-/// The checksum of each file, by its path within the folder.
+/// The checksum of each file, by its path within the folder. Spare segments hold no data, and every
+/// start makes them anew.
 pub fn checksums(data: &Path) -> BTreeMap<PathBuf, u32> {
     let checksum = |path: PathBuf| {
         Some((path.strip_prefix(data).unwrap().into(), crc32fast::hash(&fs::read(&path).ok()?)))
     };
-    paths_under(data.into()).into_iter().filter_map(checksum).collect()
+    let is_spare = |path: &PathBuf| path.extension().is_some_and(|it| it == "tmp");
+    paths_under(data.into()).into_iter().filter(|it| !is_spare(it)).filter_map(checksum).collect()
 }
 
 pub struct Segment {

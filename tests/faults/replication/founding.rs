@@ -104,7 +104,7 @@ fn the_store_of_format_1_founds_a_set_with_no_message_rewritten() {
 fn two_wiped_members_found_no_second_set_until_the_survivor_is_detached() {
     let mut set = Set::start(3, &[]);
     let mut load = Load::start(&set, "orders");
-    load.wait_for_acks(70);
+    load.wait_for_acks(14);
     load.stop();
     let survivor = set.leader();
     let wiped = set.followers();

@@ -10,7 +10,7 @@ fn killing_every_member_at_once_loses_nothing_acknowledged() {
     let mut set = Set::start(3, &[]);
     let mut load = Load::start(&set, "orders");
     for _ in 0..3 {
-        load.wait_for_acks(fastrand::usize(30..90));
+        load.wait_for_acks(fastrand::usize(6..18));
 
         set.members.iter_mut().for_each(|member| member.signal(Signal::KILL));
         set.members.iter_mut().for_each(|member| _ = member.wait_for_exit());
@@ -28,11 +28,11 @@ fn five_members_outlive_two_leaders() {
     let mut set = Set::start(5, &[]);
     let mut load = Load::start(&set, "orders");
     for _ in 0..2 {
-        load.wait_for_acks(50);
+        load.wait_for_acks(10);
 
         set.kill_leader();
     }
-    load.wait_for_acks(50);
+    load.wait_for_acks(10);
     load.stop();
     load.audit(&set[set.leader()]);
     assert_equal_logs(&mut set);

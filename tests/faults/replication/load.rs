@@ -13,9 +13,9 @@ use std::time::Duration;
 use support::{Member, PATIENCE, Set, wait_until};
 
 const PRODUCERS: u32 = 2;
-const PAUSE: Duration = Duration::from_millis(4);
+const PAUSE: Duration = Duration::from_millis(15);
 /// It bounds the load of a test that hangs.
-const MOST_SENDS: usize = 20_000;
+const MOST_SENDS: usize = 5_000;
 
 /// One producer's, which has a queue of its own. It sends each number once, whatever the outcome.
 #[derive(Clone, Default)]
@@ -32,7 +32,7 @@ pub struct Load {
 }
 
 fn body(number: usize) -> String {
-    format!("{number:0$}", 100 + number * 7919 % 4000)
+    format!("{number:0$}", 100 + number * 7919 % 24_000)
 }
 
 fn produce(
@@ -82,7 +82,7 @@ impl Load {
         load
     }
 
-    /// Waits until each producer has this many more acks. About 60 fill a segment.
+    /// Waits until each producer has this many more acks. About 10 fill a segment.
     pub fn wait_for_acks(&self, more: usize) {
         let count = |history: &Arc<Mutex<History>>| history.lock().unwrap().acks.len();
         let before = Vec::from_iter(self.histories.iter().map(count));

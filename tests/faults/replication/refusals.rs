@@ -20,14 +20,14 @@ fn assert_fails_to_start(member: &mut Member, cause: &str) {
     assert!(member.log()[logged..].contains(cause), "it does not say {cause:?}");
 }
 
-/// Whether the member has ended with an error, or else stays out and gives a reason with this word.
-fn is_refused(member: &mut Member, word: &str) -> bool {
+/// Whether the member has ended with an error, or else stays out and gives this cause.
+fn is_refused(member: &mut Member, cause: &str) -> bool {
     if let Some(status) = member.exit_status() {
-        assert!(!status.success() && member.log().contains(word));
+        assert!(!status.success() && member.log().contains(cause));
         return true;
     }
     assert!(!member.is_ready());
-    member.status().is_some_and(|status| status.problems.iter().any(|it| it.contains(word)))
+    member.status().is_some_and(|status| status.problems.iter().any(|it| it.contains(cause)))
 }
 
 fn end(member: &mut Member) {
@@ -74,14 +74,17 @@ fn a_folder_with_the_data_of_another_broker_or_set_is_refused_and_untouched() {
     let index = set.follower();
     set[index].kill();
 
-    for foreign in [lone.data_dir(), other_set[other_leader].data_dir()] {
+    for (foreign, cause) in [
+        (lone.data_dir(), "messages that are not that set's"),
+        (other_set[other_leader].data_dir(), "another replica set"),
+    ] {
         let member = &mut set[index];
         member.wipe();
         copy(&foreign, &member.data_dir());
 
         member.spawn(member.command());
 
-        wait_until("the folder is refused", || is_refused(member, "another"));
+        wait_until("the folder is refused", || is_refused(member, cause));
         end(member);
         assert_eq!(checksums(&member.data_dir()), checksums(&foreign));
         assert_eq!(set[set.leader()].connect().read_queue("orders", 0), ["ours"]);
@@ -97,7 +100,9 @@ fn two_founders_with_data_found_nothing() {
     set.members.iter_mut().for_each(|member| member.spawn(member.command()));
 
     for index in 0..2 {
-        wait_until("the founder says why it waits", || is_refused(&mut set[index], "data"));
+        wait_until("the founder says why it waits", || {
+            is_refused(&mut set[index], "both hold data")
+        });
     }
     assert!(!set[2].is_ready());
     set.members.iter_mut().for_each(end);
