@@ -60,6 +60,7 @@ def run(site: Site, arguments: argparse.Namespace) -> bool:
         short.append(restarts.a_rolling_upgrade_under_clients_at_their_defaults)
     long: list[Step] = [
         restarts.a_rolling_restart_under_clients_at_their_defaults,
+        restarts.a_rolling_restart_behind_a_shared_address,
         Resuming(site).the_table_of_times_to_resume,
     ]
     # Each of these has its own set.

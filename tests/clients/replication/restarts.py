@@ -5,6 +5,8 @@ from pathlib import Path
 from .support import audit
 from .support.trial import Site, Trial
 
+_LIBRARIES = ("java5", "java4", "go", "grpc-java")
+
 
 class Restarts:
     def __init__(self, site: Site, old_binary: Path | None) -> None:
@@ -21,6 +23,14 @@ class Restarts:
     def a_rolling_restart_under_clients_at_their_defaults(self) -> None:
         self._roll_at_defaults("restart", self._site.binary)
 
+    def a_rolling_restart_behind_a_shared_address(self) -> None:
+        # No poll moves these clients, so a longer grace would only make the test longer.
+        with Trial(self._site, "shared-restart") as trial:
+            trial.start_set("--stop-grace=5s", is_shared=True)
+            for library in _LIBRARIES:
+                trial.start_pair(library)
+            self._roll(trial)
+
     def a_rolling_upgrade_under_clients_at_their_defaults(self) -> None:
         assert self._old_binary
         self._roll_at_defaults("upgrade", self._old_binary)
@@ -28,7 +38,7 @@ class Restarts:
     def _roll_at_defaults(self, name: str, first_binary: Path) -> None:
         with Trial(self._site, name) as trial:
             trial.start_set(binary=first_binary)
-            for library in ("java5", "java4", "go", "grpc-java"):
+            for library in _LIBRARIES:
                 trial.start_pair(library)
             self._roll(trial)
 

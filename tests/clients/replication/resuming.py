@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from .support.balancer import balancer
 from .support.events import QUEUES, Client, consumer, producer
 from .support.members import Member
 from .support.trial import Site, Trial
@@ -100,19 +99,8 @@ class Resuming:
         (self._site.folder / "table.md").write_text(table)
         print(table, end="")
 
-    def _start(self, trial: Trial, case: Case) -> None:
-        if not case.is_shared:
-            trial.start_set(*case.flags)
-            return
-        host = self._site.network.add_host()
-        trial.shared_host = host.address
-        trial.start_set(f"--shared-address={host.address}", *case.flags)
-        haproxy = balancer(host, trial.set.members, trial.folder)
-        trial.callback(haproxy.kill)
-        haproxy.start()
-
     def _measure(self, trial: Trial, case: Case) -> dict[str, str]:
-        self._start(trial, case)
+        trial.start_set(*case.flags, is_shared=case.is_shared)
         leader = trial.set.leader()
         # Consumers read what a survivor takes, so that they do not wait for a producer's poll.
         feed = trial.start_probe(trial.set.others(leader)[0], _PAUSE_SECONDS / 2)

@@ -9,6 +9,8 @@ from harness import Process
 
 from .members import BROKER_PORT, GRPC_PORT, HTTP_PORT, NAMESRV_PORT, Member
 
+# A failed check closes no connection, since a member that is stopping or electing still serves those
+# that it has. TCP itself ends the ones to a silent machine, after 2 s.
 _DEFAULTS = f"""
 defaults
     mode tcp
@@ -17,8 +19,11 @@ defaults
     timeout server 10m
     retries 3
     option redispatch 1
+    option srvtcpka
+    srvtcpka-idle 1s
+    srvtcpka-intvl 1s
     option httpchk GET /readyz
-    default-server check port {HTTP_PORT} inter 300ms fall 3 rise 1 on-marked-down shutdown-sessions
+    default-server check port {HTTP_PORT} inter 300ms fall 3 rise 1 tcp-ut 2s
 """
 
 

@@ -13,6 +13,7 @@ from harness import remoting
 
 from . import audit
 from .audit import Stored
+from .balancer import balancer
 from .events import QUEUES, Client, consumer, producer
 from .members import BROKER_PORT, GRPC_PORT, NAMESRV_PORT, Member, ReplicaSet
 from .senders import Driver, Probe
@@ -45,12 +46,20 @@ class Trial(ExitStack):
         self.clients: list[Client] = []
         self.probes: dict[Member, Client] = {}
         # A balancer's host, which clients then dial in place of the members.
-        self.shared_host: str | None = None
+        self._shared_host: str | None = None
         self._senders: list[Driver | Probe] = []
 
-    def start_set(self, *flags: str, binary: Path | None = None) -> None:
+    def start_set(self, *flags: str, binary: Path | None = None, is_shared: bool = False) -> None:
+        host = self.site.network.add_host() if is_shared else None
+        if host:
+            self._shared_host = host.address
+            flags += (f"--shared-address={host.address}",)
         binary = binary or self.site.binary
         self.set = ReplicaSet(self.site.network, binary, self.folder, self, flags)
+        if host:
+            haproxy = balancer(host, self.set.members, self.folder)
+            self.callback(haproxy.kill)
+            haproxy.start()
 
     @property
     def producers(self) -> list[Client]:
@@ -74,7 +83,7 @@ class Trial(ExitStack):
         """A `poll` of 0 leaves the library at its defaults."""
         self._add(clients)
         port = GRPC_PORT if library.startswith("grpc") else NAMESRV_PORT
-        addresses = f"{self.shared_host}:{port}" if self.shared_host else self.set.addresses(port)
+        addresses = f"{self._shared_host}:{port}" if self._shared_host else self.set.addresses(port)
         driver = Driver(library, addresses, clients, pause, poll, self.folder / f"{library}.log")
         self.callback(driver.close)
         self._senders.append(driver)
