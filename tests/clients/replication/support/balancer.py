@@ -9,8 +9,8 @@ from harness import Process
 
 from .members import BROKER_PORT, GRPC_PORT, HTTP_PORT, NAMESRV_PORT, Member
 
-# A failed check closes no connection, since a member that is stopping or electing still serves those
-# that it has. TCP itself ends the ones to a silent machine, after 2 s.
+# A failed check closes no connection, since a member that is stopping or electing still serves
+# those that it has. TCP itself ends the ones to a silent machine, after 2 s.
 _DEFAULTS = f"""
 defaults
     mode tcp
