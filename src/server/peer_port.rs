@@ -4,8 +4,7 @@
 //! only a descriptor. When too many are unproven, the oldest from the address that has the most is
 //! closed. So strangers cannot keep a member out by holding connections open.
 
-use super::listen::Acceptor;
-use crate::peer::{BlockingLink, Dialer, LinkError, Purpose};
+use crate::peer::{BlockingLink, Dialer, LinkError, Purpose, RelayHeader};
 use crate::runtime::{self, DetachedStream, Pool, warn_rarely};
 use rustix::buffer::spare_capacity;
 use rustix::event::Timespec;
@@ -30,12 +29,15 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
 /// The epoll key of the listener. Connections are numbered from 1, in the order of their arrival.
 const LISTENER: u64 = 0;
 
-/// `messages` is called on the port's thread, and must not block.
-pub(super) struct Handlers {
+pub type TakeLink = Box<dyn FnOnce(DetachedStream)>;
+
+/// `messages` and `relay` are called on the port's thread, and must not block.
+pub struct Handlers {
     pub messages: Box<dyn Fn(DetachedStream) + Send + Sync>,
     /// Each call has a thread of its own.
     pub files: Box<dyn Fn(BlockingLink) + Send + Sync>,
-    pub relays: Acceptor,
+    /// Reserves room for the link, or gives `None`.
+    pub relay: Box<dyn Fn(RelayHeader) -> Option<TakeLink> + Send + Sync>,
 }
 
 struct Port {
@@ -52,7 +54,7 @@ struct Unproven<'a> {
     handshake: Pin<Box<dyn Future<Output = Result<(), LinkError>> + 'a>>,
 }
 
-pub(super) fn start(listener: TcpListener, dialer: Dialer, handlers: Handlers) -> io::Result<()> {
+pub fn start(listener: TcpListener, dialer: Dialer, handlers: Handlers) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let epoll = epoll::create(CreateFlags::CLOEXEC)?;
     epoll::add(&epoll, &listener, EventData::new_u64(LISTENER), EventFlags::IN)?;
@@ -118,10 +120,10 @@ impl Port {
             return Ok(incoming.refuse_as_busy().await?);
         };
         // A relay that was admitted and then dropped could not tell what became of its sends.
-        let permit = match purpose {
-            Purpose::Relay(_) => match self.handlers.relays.relay_permit(self.dialer.is_tls()) {
+        let take_relay = match purpose {
+            Purpose::Relay(header) => match (self.handlers.relay)(header) {
                 None => return Ok(incoming.refuse_as_busy().await?),
-                permit => permit,
+                take => take,
             },
             _ => None,
         };
@@ -129,9 +131,9 @@ impl Port {
         epoll::delete(&self.epoll, stream.socket()).map_err(io::Error::from)?;
         match purpose {
             Purpose::Messages => (self.handlers.messages)(stream),
-            Purpose::Relay(header) => {
-                if let Some(permit) = permit {
-                    self.handlers.relays.serve_relayed(header, stream, permit);
+            Purpose::Relay(_) => {
+                if let Some(take) = take_relay {
+                    take(stream);
                 }
             }
             Purpose::Files => {

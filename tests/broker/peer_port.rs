@@ -37,8 +37,9 @@ fn start_port(dialer: Dialer) -> (SocketAddr, Receiver<(Purpose, BlockingLink)>)
     let handlers = Handlers {
         messages: Box::new(move |it| drop(messages.send((Purpose::Messages, blocking(it))))),
         files: Box::new(move |link| drop(files.send((Purpose::Files, link)))),
-        relay: Box::new(move |header, it| {
-            drop(relays.send((Purpose::Relay(header), blocking(it))))
+        relay: Box::new(move |header| {
+            let relays = relays.clone();
+            Some(Box::new(move |it| drop(relays.send((Purpose::Relay(header), blocking(it))))))
         }),
     };
     peer_port::start(listener, dialer, handlers).unwrap();
@@ -148,12 +149,13 @@ fn a_ninth_copy_of_files_is_refused_until_one_has_ended() {
             link.set_time_out(PATIENCE).unwrap();
             let _ = link.read(&mut [0]);
         }),
-        relay: Box::new(|_, _| {}),
+        relay: Box::new(|_| None),
     };
     peer_port::start(listener, member.clone(), handlers).unwrap();
     let mut copies = Vec::from_iter((0..8).map(|_| dial(&member, port).unwrap()));
 
     assert!(matches!(dial(&member, port), Err(LinkError::Busy)));
+    assert!(matches!(member.dial_blocking(&port.to_string(), relay()), Err(LinkError::Busy)));
     member.dial_blocking(&port.to_string(), Purpose::Messages).unwrap();
     copies.pop();
     wait_until("there is room for a copy", || dial(&member, port).is_ok());

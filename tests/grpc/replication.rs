@@ -205,6 +205,22 @@ fn the_stop_of_a_follower_or_of_the_leader_ends_relayed_polls_and_telemetry_clea
 }
 
 #[test]
+fn a_send_that_is_unfinished_at_a_hand_over_is_refused_as_unserved() {
+    let set = Set::start(3, &["--election-timeout=2s"]);
+    let channel = open(&set[set.leader()]);
+    let request = framing::encode(&send_request("slow"));
+    let mut call = channel.start(Method::SendMessage.path());
+    call.write(request.slice(..8), false);
+    endpoints(&channel, "orders");
+
+    set.transfer(set.follower());
+    call.write(request.slice(8..), true);
+
+    assert_eq!(call.try_head().unwrap_err().reason(), Some(h2::Reason::REFUSED_STREAM));
+    assert_eq!(read_all(&open(&set[set.leader()])), [""; 0]);
+}
+
+#[test]
 fn a_silent_leader_loses_its_relays_and_answers_nothing_from_its_old_state() {
     let mut set = Set::start(3, &[]);
     let (leader, follower) = (set.leader(), set.follower());

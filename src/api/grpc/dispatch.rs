@@ -45,7 +45,7 @@ impl Grpc {
         if self.shutdown.has_begun() {
             return output.end(GrpcCode::Unavailable, status::STOPPING);
         }
-        let is_taken = self.member.as_ref().is_none_or(|member| member.takes_calls_of(connection));
+        let is_taken = self.takes_calls_of(connection);
         match method {
             Method::Telemetry if connection.is_draining() => {
                 return output.end(GrpcCode::Unavailable, status::DRAINING);
@@ -71,13 +71,12 @@ impl Grpc {
                 drop(charge);
             });
         }
-        let open = (method != Method::Telemetry).then(|| call.connection.count_call());
         runtime::spawn(async move {
             match method {
                 Method::Telemetry => Box::pin(telemetry::serve(&call, input, output)).await,
                 _ => call.serve(input, output).await,
             }
-            drop((open, charge));
+            drop(charge);
         });
     }
 }
@@ -103,7 +102,13 @@ impl Call {
     }
 
     async fn serve(&self, mut input: Input, mut output: Output) {
-        let request = match input.whole().await {
+        // Only a whole request counts, so a slow sender cannot hold up a hand-over.
+        let message = input.whole().await;
+        if !self.grpc.takes_calls_of(&self.connection) {
+            return output.refuse_unserved();
+        }
+        let _open = self.connection.count_call();
+        let request = match message {
             Ok(message) => self.admit(message).await,
             Err(status) => Err(status),
         };

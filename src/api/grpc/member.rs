@@ -63,13 +63,15 @@ impl Member {
     fn is_taking_crossed_calls(&self) -> bool {
         matches!(self.role.get(), Role::HandingOver { since } if since.elapsed() < CROSSING_TIME)
     }
-
-    pub fn takes_calls_of(&self, connection: &Connection) -> bool {
-        self.is_leading() || (connection.is_draining() && self.is_taking_crossed_calls())
-    }
 }
 
 impl Grpc {
+    pub(super) fn takes_calls_of(&self, connection: &Connection) -> bool {
+        self.member.as_ref().is_none_or(|member| {
+            member.is_leading() || (connection.is_draining() && member.is_taking_crossed_calls())
+        })
+    }
+
     pub(super) fn change_role(&self, change: RoleChange) {
         let Some(member) = &self.member else { return };
         member.role.set(match change {

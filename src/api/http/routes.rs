@@ -136,18 +136,20 @@ impl Http {
                 let _counted = self.requests.clone();
                 let (broker, state) = (self.broker.clone(), self.state.clone());
                 let cluster = self.cluster.clone();
-                self.check_role(answered_by)?;
+                let set = self.state.set.as_ref().filter(|_| answered_by == AnsweredBy::Leader);
+                let tenure = self.broker.tenure();
+                if let Some(set) = set.filter(|_| !self.broker.is_leading()) {
+                    return Err(set::not_leading(&set.status()));
+                }
                 let answer = handler(Request { broker, cluster, state, caller, query }).await;
-                // The member may have stepped down meanwhile.
-                self.check_role(answered_by).and(answer)
+                match set {
+                    Some(set) if !self.broker.has_led_throughout(tenure).await => {
+                        Err(set::not_leading(&set.status()))
+                    }
+                    _ => answer,
+                }
             }
         }
-    }
-
-    fn check_role(&self, answered_by: AnsweredBy) -> Result<(), Failure> {
-        let is_elsewhere = answered_by == AnsweredBy::Leader && !self.broker.is_leading();
-        let set = self.state.set.as_ref().filter(|_| is_elsewhere);
-        set.map_or(Ok(()), |set| Err(set::not_leading(&set.status())))
     }
 
     /// Holds the request back if its address has often failed to sign in. Each request counts as a

@@ -68,6 +68,11 @@ impl Broker {
         self.ask(self.home(), |_, cx, reply| cx.after_appends(|_, cx| reply.send(cx, Ok(())))).await
     }
 
+    /// Whether an answer that was begun in this tenure may be given.
+    pub async fn has_led_throughout(&self, tenure: Tenure) -> bool {
+        self.is_leading() && self.confirm_leadership().await.is_ok() && self.tenure() == tenure
+    }
+
     /// Ends this core's part of the hand-over of a tenure, once its requests are all answered.
     pub async fn finish_hand_over(&self, tenure: Tenure) {
         // A one-way request may still be on its way to another shard. If this fails, the member has

@@ -130,12 +130,16 @@ pub(super) fn open_peer_port(
     channels: Channels,
     acceptor: Acceptor,
 ) -> Result<(), ServeError> {
+    let is_tls = dialer.is_tls();
     let handlers = peer_port::Handlers {
         messages: Box::new(move |link| channels.to_commit(CommitMessage::Link(Box::new(link)))),
         files: Box::new(move |link| {
             file_link::serve(link, FileServer::new(Arc::new(RealDisk), layout.clone()))
         }),
-        relays: acceptor,
+        relay: Box::new(move |header| {
+            let (permit, acceptor) = (acceptor.relay_permit(is_tls)?, acceptor.clone());
+            Some(Box::new(move |link| acceptor.serve_relayed(header, link, permit)))
+        }),
     };
     peer_port::start(listener, dialer, handlers).map_err(ServeError::Thread)
 }

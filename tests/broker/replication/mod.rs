@@ -42,16 +42,6 @@ fn member_ids(client: &mut Connection) -> Vec<String> {
     answer.map(|answer| answer.member("consumerIdList").unwrap()).unwrap_or_default()
 }
 
-fn transfer(set: &Set, to: usize) {
-    let change = Request::new(request::CHANGE_SET).field("action", "transfer");
-    let change = change.field("member", set[to].peer);
-    support::wait_until("the other member leads", || {
-        set[to].connect().call(&change).unwrap();
-        set.leader() == to
-    });
-    set.wait_until_ready();
-}
-
 /// Keeps sends in flight until `is_done`, and expects each to be stored once and in order.
 /// Returns how many there were.
 fn send_until(producer: &mut Connection, queue: u32, is_done: impl Fn() -> bool) -> u64 {

@@ -1,6 +1,6 @@
 //! A set registers with RocketMQ's name servers as one broker with slaves.
 
-use super::{TOPIC, start_set, transfer};
+use super::{TOPIC, start_set};
 use support::{NameServer, Set, wait_until};
 
 fn wait_for_registration(name_server: &NameServer, set: &Set, topic: &str) {
@@ -21,7 +21,7 @@ fn the_name_server_follows_each_change_of_leader() {
     let mut set = start_set(&[&address, &name]);
     wait_for_registration(&name_server, &set, TOPIC);
 
-    transfer(&set, set.follower());
+    set.transfer(set.follower());
     wait_for_registration(&name_server, &set, TOPIC);
 
     // Its connection stays open, so only the higher term replaces it.

@@ -1,9 +1,10 @@
 //! A follower passes requests to the leader, and the leader's requests back.
 
 use super::{GROUP, TOPIC, held_pull, join, member_ids, send, start_set};
-use ringmq::client::{Message, Pull, Request, Sent};
+use ringmq::client::{Credentials, Message, Pull, Request, Sent};
 use ringmq::wire::codes::{request, response};
 use ringmq::wire::offset_id;
+use std::time::{Duration, Instant};
 use support::guarded::{ADMIN, credentials, rule, secret_file, user_request};
 use support::{Client, ENCODINGS, Set, bodies, scratch_folder, wait_until};
 
@@ -91,4 +92,21 @@ fn the_leader_checks_the_rights_of_a_relayed_client() {
         assert_eq!(follower.connect().call(&request).unwrap().code(), response::NO_PERMISSION);
     }
     assert_eq!(admin.read_queue(TOPIC, 0), ["allowed"]);
+}
+
+#[test]
+fn a_follower_slows_down_guesses_in_the_routes_that_it_answers_itself() {
+    let folder = scratch_folder();
+    let secret = secret_file(folder.path(), &credentials(ADMIN).secret, 0o600);
+    let set = Set::start(3, &["--access-control=true", &secret]);
+    let wrong = Credentials { secret: "not the secret".into(), ..credentials(ADMIN) };
+    let mut guesser = set[set.follower()].connect().with_credentials(Some(wrong));
+    let start = Instant::now();
+
+    for _ in 0..17 {
+        assert_eq!(guesser.call(&Request::route(TOPIC)).unwrap().code(), response::NO_PERMISSION);
+    }
+
+    // Ten are free, and the pause doubles from 10 ms to 500 ms.
+    assert!(start.elapsed() >= Duration::from_millis(1100));
 }

@@ -1,6 +1,6 @@
 //! Hand-overs and planned stops, which fail no send and double none.
 
-use super::{TOPIC, held_pull, join, member_ids, send, send_until, start_set, transfer};
+use super::{TOPIC, held_pull, join, member_ids, send, send_until, start_set};
 use ringmq::wire::codes::response;
 use rustix::process::Signal;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -31,7 +31,7 @@ fn hand_overs_under_load_keep_every_connection_and_its_order() {
         let done = SetOnDrop(is_done);
         for _ in 0..4 {
             let pull = consumer.start(&held_pull(3, 0)).unwrap();
-            transfer(&set, (set.leader() + 1) % 3);
+            set.transfer((set.leader() + 1) % 3);
             assert_eq!(consumer.response_to(pull).unwrap().code(), response::PULL_NOTHING_NEW);
             assert_eq!(member_ids(&mut consumer), ["reader"]);
         }

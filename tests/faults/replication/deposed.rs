@@ -104,7 +104,9 @@ fn a_leader_that_hears_from_no_follower_answers_nothing_that_another_could_have_
 
     followers.iter().for_each(|&index| set[index].pause());
     start_all(&mut clients);
+    let page = set[leader].get("/api/topics");
 
+    assert!(page.as_ref().is_none_or(|page| page.0 == 503), "{page:?}");
     set.wait_for("the leader has stepped down", |it| it.first()?.1.leader.is_none().then_some(()));
     for (client, question) in clients.iter_mut().zip(questions()) {
         client.set_timeout(Duration::from_millis(200));

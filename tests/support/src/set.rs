@@ -3,7 +3,9 @@
 //! `set[index]` is a [`Member`], which can be killed, stopped, paused, wiped and started again.
 
 use super::{Member, PATIENCE};
+use ringmq::client::Request;
 use ringmq::replica::{MemberStatus, SetStatus};
+use ringmq::wire::codes::request;
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::ops::{Index, IndexMut};
 use std::time::{Duration, Instant};
@@ -123,6 +125,16 @@ impl Set {
     }
 
     /// Waits until every running member is ready, and all name one running leader.
+    pub fn transfer(&self, to: usize) {
+        let change = Request::new(request::CHANGE_SET).field("action", "transfer");
+        let change = change.field("member", self[to].peer);
+        crate::wait_until("the other member leads", || {
+            self[to].connect().call(&change).unwrap();
+            self.leader() == to
+        });
+        self.wait_until_ready();
+    }
+
     pub fn wait_until_ready(&self) {
         self.wait_for("every member is ready", |statuses| self.agreed_leader(statuses).map(drop));
     }

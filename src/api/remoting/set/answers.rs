@@ -28,9 +28,7 @@ fn is_success_final(request_code: i32) -> bool {
 
 impl Member {
     async fn has_led_throughout(&self, tenure: Tenure) -> bool {
-        self.is_leading_in(tenure)
-            && self.broker.confirm_leadership().await.is_ok()
-            && self.broker.tenure() == tenure
+        self.is_leading_in(tenure) && self.broker.has_led_throughout(tenure).await
     }
 }
 
