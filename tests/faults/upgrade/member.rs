@@ -10,7 +10,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use support::{Client, Server, Set, scratch_folder};
 
-const CRC: u32 = 0;
+const CRC: u32 = 2_409_292_344;
 
 fn source() -> PathBuf {
     Path::new(STORES).join("member/data")
