@@ -2,7 +2,7 @@
 
 use super::blocking::finish_now;
 use super::credentials::Credentials;
-use super::error::LogLimit;
+use super::error::{LogLimit, Mismatch};
 use super::handshake::set_options;
 use super::names::{self, Names};
 use super::{BlockingLink, CredentialsError, LinkError, Purpose};
@@ -12,11 +12,13 @@ use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use std::io;
 use std::net::{SocketAddr, TcpStream};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 const CONNECT_TIME: Duration = Duration::from_secs(1);
 const HANDSHAKE_TIME: Duration = Duration::from_secs(3);
+/// Longer than a member waits between its tries, at the usual election timeout.
+const PROBLEM_TIME: Duration = Duration::from_secs(2);
 /// After an election every relay dials at once. They take turns, so that the leader's peer port has
 /// room for all members' handshakes, and none of them times out behind the others.
 const RELAY_HANDSHAKES: usize = 32;
@@ -33,6 +35,7 @@ struct Shared {
     turns: (flume::Sender<()>, flume::Receiver<()>),
     logged_dials: LogLimit,
     logged_refusals: LogLimit,
+    last_mismatch: Mutex<Option<(Instant, String)>>,
 }
 
 struct Turn<'a>(&'a flume::Sender<()>);
@@ -56,6 +59,7 @@ impl Dialer {
             turns,
             logged_dials: LogLimit::default(),
             logged_refusals: LogLimit::default(),
+            last_mismatch: Mutex::default(),
         })))
     }
 
@@ -141,9 +145,25 @@ impl Dialer {
     }
 
     fn log_failed_dial(&self, address: &str, error: &LinkError) {
-        if matches!(*error, LinkError::Mismatch(cause) if self.0.logged_dials.allows(cause)) {
-            tracing::warn!("cannot link to the member {}: {error}", address.escape_debug());
+        let LinkError::Mismatch(cause) = *error else { return };
+        let text = format!("cannot link to the member {}: {error}", address.escape_debug());
+        if self.0.logged_dials.allows(cause) {
+            tracing::warn!("{text}");
         }
+        // A member that ends during a handshake looks like another kind of port.
+        if cause != Mismatch::NotPeerPort {
+            *self.last_mismatch() = Some((Instant::now(), text));
+        }
+    }
+
+    fn last_mismatch(&self) -> MutexGuard<'_, Option<(Instant, String)>> {
+        self.0.last_mismatch.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Why a link has lately failed, if only an operator can cure that.
+    pub fn problem(&self) -> Option<String> {
+        let last = self.last_mismatch();
+        last.as_ref().filter(|it| it.0.elapsed() < PROBLEM_TIME).map(|it| it.1.clone())
     }
 
     pub(super) fn log_refusal(&self, from: SocketAddr, error: &LinkError) {

@@ -3,10 +3,11 @@
 use super::{Address, DurableState, MemberId, Membership};
 use crate::disk::Disk;
 use crate::model::LogPosition;
+use crate::store::commit_log::frame::LONE_EPOCH;
 use crate::store::replication::{self, Copied, CopyError, FilePeer, Mark, Mending, ReadError};
 use crate::store::{
     Cleaner, Committer, Frame, Layout, LogHistory, LoggedMembers, MemberStart, Recovered,
-    SegmentManager, StoreError, StoreResult,
+    SegmentManager, StoreError, StoreResult, small_file,
 };
 use std::io;
 use std::ops::RangeInclusive;
@@ -14,6 +15,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 const READ_BYTES: usize = 2 << 20;
+/// A bad sector can look mended again and again.
+const MOST_MENDINGS_OF_A_FILE: usize = 3;
 
 pub enum Job {
     /// Write it, and answer `Saved`. A failure is fatal.
@@ -103,7 +106,8 @@ struct Reopening<'a, A: StoreAccess> {
     disk: &'a Arc<dyn Disk>,
     layout: &'a Layout,
     access: &'a mut A,
-    mended_files: u64,
+    /// With a file as often as it was mended.
+    mended: Vec<PathBuf>,
     opened: Option<Opened<A::Shards>>,
 }
 
@@ -116,10 +120,11 @@ impl ReopenJob {
         layout: &Layout,
         access: &mut A,
     ) -> StoreResult<(Reopened, Option<Opened<A::Shards>>)> {
-        let mut work = Reopening { job: self, disk, layout, access, mended_files: 0, opened: None };
+        let mut work =
+            Reopening { job: self, disk, layout, access, mended: Vec::new(), opened: None };
         let outcome = work.run()?;
         Ok((
-            Reopened { state: work.job.state, outcome, mended_files: work.mended_files },
+            Reopened { state: work.job.state, outcome, mended_files: work.mended.len() as u64 },
             work.opened,
         ))
     }
@@ -133,6 +138,10 @@ impl<A: StoreAccess> Reopening<'_, A> {
     fn run(&mut self) -> StoreResult<StoreOutcome> {
         if !self.job.state.has_joined() {
             return self.inspect().map(StoreOutcome::Unjoined);
+        }
+        // A founder that is yet to elect itself.
+        if self.job.state.admitted_at == Some(0) && self.job.state.term == LONE_EPOCH {
+            small_file::write_synced(&**self.disk, self.layout, self.job.state.founded_at)?;
         }
         self.save()?;
         if let Some(cut) = self.job.state.cut.take() {
@@ -237,6 +246,9 @@ impl<A: StoreAccess> Reopening<'_, A> {
     /// The log is known to have reached `committed`.
     fn mend(&mut self, path: &Path, committed: LogPosition) -> Mending {
         let mut all = Mending::default();
+        if self.mended.iter().filter(|&it| it == path).count() >= MOST_MENDINGS_OF_A_FILE {
+            return all;
+        }
         for source in &self.job.sources {
             let mended =
                 self.access.connect(source).map_err(CopyError::from).and_then(|mut peer| {
@@ -253,7 +265,7 @@ impl<A: StoreAccess> Reopening<'_, A> {
             }
         }
         if all.has_changed {
-            self.mended_files += 1;
+            self.mended.push(path.into());
             tracing::warn!(?path, "mended a damaged file from another member's copy");
         }
         all

@@ -8,6 +8,7 @@ use crate::runtime::{self, Clock};
 use crate::store::{Cleaner, CleanerInput, ManagerInput, Reader, SegmentManager};
 use flume::Receiver;
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -120,6 +121,7 @@ fn run_cleaner(
             let routed = routing::from_cleaner(output, channels.shards.len());
             routed.into_iter().for_each(|output| channels.send(output, None));
         }
+        report_damage(channels, cleaner.take_damaged());
         let first = inbox.recv_timeout(next.saturating_sub(clock.uptime()));
         first.into_iter().chain(inbox.try_iter()).for_each(|input| cleaner.handle(input));
     }
@@ -140,8 +142,12 @@ pub(super) fn run_reader(
             std::thread::sleep(PAUSE);
         }
         channels.send(job.run(&mut reader), None);
-        if let Some(path) = reader.take_damaged() {
-            channels.to_commit(CommitMessage::Member(Box::new(MemberInput::Damaged(path))));
-        }
+        report_damage(channels, reader.take_damaged());
+    }
+}
+
+fn report_damage(channels: &Channels, file: Option<PathBuf>) {
+    if let Some(path) = file {
+        channels.to_commit(CommitMessage::Member(Box::new(MemberInput::Damaged(path))));
     }
 }

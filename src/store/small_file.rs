@@ -31,6 +31,11 @@ pub fn write_synced(disk: &dyn Disk, layout: &Layout, position: LogPosition) -> 
 
 /// Only a lower bound, so an absent or damaged note counts as zero.
 pub fn read_synced(disk: &dyn Disk, layout: &Layout) -> DiskResult<LogPosition> {
+    find_synced(disk, layout).map(Option::unwrap_or_default)
+}
+
+/// `None` if the note is absent or damaged.
+pub fn find_synced(disk: &dyn Disk, layout: &Layout) -> DiskResult<Option<LogPosition>> {
     let bytes = disk::unless_damaged(disk::read_if_present(disk, &layout.synced()))?;
-    Ok(bytes.flatten().and_then(|bytes| decode(&bytes)).unwrap_or_default())
+    Ok(bytes.flatten().and_then(|bytes| decode(&bytes)))
 }

@@ -243,6 +243,7 @@ impl Log {
         self.committer.set_members(new.encode());
         cx.state.membership = new;
         cx.mark_changed();
+        self.follow_role(cx);
     }
 
     /// The running time is the leader's, so that a delay which it has set ends at the same moment

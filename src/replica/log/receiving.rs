@@ -79,9 +79,9 @@ impl Log {
         }
         if table.epoch(message.index) != Some(message.log_term) {
             return match message.kind {
-                // It has acknowledged nothing beyond its own end, so an older checkpoint may do.
+                // It has acknowledged nothing beyond its own end, so any checkpoint past that may do.
                 RaftKind::Snapshot => {
-                    Verdict::Close(Closing::Copy(message.index.min(self.raft.last())))
+                    Verdict::Close(Closing::Copy(message.index.min(self.raft.last() + 1)))
                 }
                 _ if message.index == self.raft.committed() => Verdict::Close(Closing::DataLost(
                     "the leader has another frame in the place of a committed one",

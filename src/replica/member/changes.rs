@@ -21,6 +21,11 @@ fn refused(cause: String) -> Result<Decision, CommandError> {
     Err(CommandError::Refused(cause))
 }
 
+/// The kinds that existed when replica sets were added. Never extend this.
+fn is_known_to_every_version(kind: EntryKind) -> bool {
+    matches!((kind.number, kind.version), (..=26, 1) | (11, 2))
+}
+
 impl Member {
     /// The process that runs this member now, which may not be the one at its address.
     fn peer_of(&self, member: &Listed) -> Option<&Peer> {
@@ -91,12 +96,17 @@ impl Member {
         });
     }
 
-    /// Also a member that is away counts, with the version that it had when it was last heard.
+    /// Also a member that is away counts, with the version that it had when it was last heard. One that
+    /// this process has never heard may have the oldest.
     fn kinds_that_a_member_lacks(&self) -> Vec<EntryKind> {
-        let (own, members) = (&self.cx.settings.kinds, &self.cx.state.membership.members);
-        let known = members.iter().filter_map(|member| self.cx.peers.known(&member.address));
-        let others = known.map(|peer| &peer.report.kinds).filter(|&kinds| kinds != own);
-        others.flat_map(|kinds| own.iter().filter(|kind| !kinds.contains(kind)).copied()).collect()
+        let members = self.cx.state.membership.members.iter();
+        let others = members.filter(|it| it.id != self.cx.state.id && it.id != 0);
+        let heard = Vec::from_iter(others.map(|it| self.cx.peers.known(&it.address)));
+        let is_lacking = |kind: &EntryKind| {
+            let knows = |peer: &Peer| peer.report.kinds.contains(kind);
+            heard.iter().any(|peer| !peer.map_or(is_known_to_every_version(*kind), knows))
+        };
+        self.cx.settings.kinds.iter().copied().filter(is_lacking).collect()
     }
 
     /// The change that the set makes by itself, if one is due.

@@ -194,7 +194,12 @@ impl Raft {
         self.node.mut_store().changes.pop_first();
         let apply =
             |change| self.node.apply_conf_change(&change).map(drop).map_err(|it| it.to_string());
-        convert::conf_changes(old, new).into_iter().try_for_each(apply)
+        convert::conf_changes(old, new).into_iter().try_for_each(apply)?;
+        // A member may be elected before it knows of its removal. The library would let it lead on.
+        if self.is_leader() && !self.node.raft.promotable() {
+            self.node.raft.become_follower(self.node.raft.term, 0);
+        }
+        Ok(())
     }
 
     /// Sends heartbeats. Once a majority has answered them, `confirmed_round` is this number.

@@ -75,7 +75,8 @@ impl MemberDriver {
 }
 
 impl MemberParts {
-    fn publish(&self, status: SetStatus) {
+    fn publish(&self, mut status: SetStatus) {
+        status.problems.extend(self.dialer.problem());
         let set = self.dialer.set();
         let before =
             set.publish(SetStatus { copied_bytes: self.copied_bytes.load(Relaxed), ..status });

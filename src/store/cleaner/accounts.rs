@@ -13,6 +13,7 @@ use crate::store::{LogFile, Reader, StoreError, StoreResult, TopicRetention};
 use fixedbitset::FixedBitSet;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::path::PathBuf;
 use std::time::Duration;
 
 /// Each try may read a whole file.
@@ -58,6 +59,8 @@ pub(super) struct FileAccount {
     /// Since when it has been worth reclaiming.
     pub sparse_since: Option<Duration>,
     pub paused_until: Duration,
+    /// The file or index in which a read has met damage, until the owner has been told.
+    pub damaged: Option<PathBuf>,
     /// Trims that leave nothing live in it are on their way, so no rewrite begins before this.
     pub emptied_by: Duration,
 }
@@ -101,6 +104,7 @@ impl FileAccount {
         let is_shortage = matches!(error, StoreError::Disk(error) if error.is_shortage());
         self.paused_until =
             now + if is_shortage { PAUSE_AFTER_SHORTAGE } else { PAUSE_AFTER_DAMAGE };
+        self.damaged = error.damaged_file().map(Into::into);
         if !is_shortage {
             tracing::error!("retention leaves a file as it is: {error}");
         }
@@ -203,6 +207,7 @@ impl Accounts {
                 superseded: FixedBitSet::new(),
                 sparse_since: None,
                 paused_until: Duration::ZERO,
+                damaged: None,
                 emptied_by: Duration::ZERO,
             });
         }

@@ -28,6 +28,7 @@ use crate::model::{LogPosition, Now, TopicId};
 use accounts::{Accounts, Source};
 use round::Round;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 use superseded::KeyPass;
@@ -137,6 +138,11 @@ impl Cleaner {
 
     pub fn take_outputs(&mut self) -> impl Iterator<Item = CleanerOutput> {
         self.outputs.drain(..)
+    }
+
+    /// A file in which the cleaner has met damage. A member of a replica set can mend it.
+    pub fn take_damaged(&mut self) -> Option<PathBuf> {
+        self.accounts.files.values_mut().find_map(|file| file.damaged.take())
     }
 
     /// Does one step, and returns the uptime at which to call again if no input comes. A failure is

@@ -13,7 +13,7 @@ use crate::store::commit::MAX_APPEND_BYTES;
 use crate::store::commit_log::frame::{FrameHeader, HEADER_BYTES};
 use crate::store::commit_log::scan::{Remainder, Scanner};
 use crate::store::commit_log::segment::Segment;
-use crate::store::{Layout, StoreError, StoreResult, WRITES_IN_FLIGHT, table};
+use crate::store::{Layout, StoreError, StoreResult, WRITES_IN_FLIGHT, small_file, table};
 
 const MOST_BYTES_IN_FLIGHT: usize = WRITES_IN_FLIGHT * (MAX_APPEND_BYTES + 2 * BLOCK_BYTES);
 
@@ -43,6 +43,10 @@ pub(super) fn make_clean(
         }
     }
     let Remainder { last_header: later, is_torn } = scanner.remainder()?;
+    // A member has the note from its first frame on, and its vote rests on what it would cut off.
+    if is_member && is_torn && small_file::find_synced(disk, layout)?.is_none() {
+        return Err(damaged("no whole frame is here, and the file `synced` is lost too"));
+    }
     // A follower puts many frames into one write, so what they say of each other proves nothing.
     let vouches = |later: FrameHeader| match is_member {
         true => later.position > end.plus(MOST_BYTES_IN_FLIGHT),

@@ -12,6 +12,7 @@ use crate::store::recovery::folder::{self, Format};
 use crate::store::segment_manager::Spares;
 use crate::store::{
     Layout, LogFile, LoggedMembers, StoreError, StoreResult, checkpoint, compacted, indexing,
+    small_file,
 };
 use bytes::Bytes;
 use std::io;
@@ -119,6 +120,7 @@ pub fn copy_store(
         disk::replace(disk, layout.checkpoint(slot), &checkpoint_file)?;
     }
     [layout.log_dir(), layout.compacted_dir()].iter().try_for_each(|it| disk.sync_dir(it))?;
+    small_file::write_synced(disk, layout, open_segment.first_frame())?;
     Manifest::write(&manifest, disk, layout)?;
     Format::Current.write(disk, layout)?;
     Ok(Copied { end: open_segment.first_frame(), members })

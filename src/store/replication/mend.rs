@@ -13,6 +13,7 @@ use crate::store::commit_log::segment::Segment;
 use crate::store::recovery::folder;
 use crate::store::{FileId, Layout, StoreResult, small_file, table};
 use std::cell::RefCell;
+use std::io;
 use std::path::Path;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -32,8 +33,7 @@ pub fn mend_file(
 ) -> Result<Mending, CopyError> {
     let base = path.file_name().and_then(|name| Layout::segment_base(name.to_str()?));
     let Some(base) = base else { return Ok(Mending::default()) };
-    let open: OpenFile = ask_for(peer, FileRequest::Open(FileId { base, generation: 0, salt: 0 }))?;
-    let header = read_from(peer, 0, BLOCK_BYTES)?;
+    let (open, header) = open_at_peer(peer, base)?;
     let is_sound = |it: &Segment| it.is_possible() && header.starts_with(&it.header());
     let Some(segment) = Segment::claimed_by(&header, base).filter(is_sound) else {
         return Ok(Mending::default());
@@ -44,10 +44,11 @@ pub fn mend_file(
         read_from(*peer.borrow_mut(), offset, length).map_err(DiskError::at("fetch", path))
     };
     let mut theirs = Scanner::over(Box::new(read), segment, None);
+    let before_seal = || drop_stale_successor(disk, layout, segment, *peer.borrow_mut());
     let own = disk::unless_damaged(disk.open(path))?;
     let own = own.filter(|own| own.size().is_ok_and(|size| size == u64::from(segment.size)));
     let Some(own) = own else {
-        return restore_whole(disk, path, segment, &mut theirs, open.committed);
+        return restore_whole(disk, path, segment, &mut theirs, open.committed, &before_seal);
     };
     own.wait_for_writer()?;
     let has_mended_header = match Segment::read_header(&*own, base)? {
@@ -59,10 +60,34 @@ pub fn mend_file(
         true => segment.end(),
         false => committed.max(small_file::read_synced(disk, layout)?),
     };
-    let patched = patch(&*own, segment, whole_until, &mut theirs, open.committed);
+    let patched = patch(&*own, segment, whole_until, &mut theirs, open.committed, &before_seal);
     own.sync()?;
     own.drop_cache();
     patched.map(|it| Mending { has_changed: it.has_changed || has_mended_header, ..it })
+}
+
+/// Returns the segment's first block too.
+fn open_at_peer(peer: &mut dyn FilePeer, base: LogPosition) -> io::Result<(OpenFile, Vec<u8>)> {
+    let open = ask_for(peer, FileRequest::Open(FileId { base, generation: 0, salt: 0 }))?;
+    Ok((open, read_from(peer, 0, BLOCK_BYTES)?))
+}
+
+/// A seal does not name the salt of the next segment, so recovery takes the file that it finds. One
+/// that this member has only prepared may not be the one that the leader chose.
+fn drop_stale_successor(
+    disk: &dyn Disk,
+    layout: &Layout,
+    sealed: Segment,
+    peer: &mut dyn FilePeer,
+) -> Result<(), CopyError> {
+    let Ok(own) = folder::read_segment(disk, layout, sealed.end()) else { return Ok(()) };
+    if !folder::has_frames(disk, layout, &own)?
+        && !open_at_peer(peer, own.base)?.1.starts_with(&own.header())
+    {
+        disk.remove(&layout.segment(own.base))?;
+        disk.sync_dir(&layout.log_dir())?;
+    }
+    Ok(())
 }
 
 /// For a file whose header is damaged: whether it holds this segment's salt anywhere.
@@ -87,6 +112,7 @@ fn patch(
     whole_until: LogPosition,
     theirs: &mut Scanner<'_>,
     their_commit: LogPosition,
+    before_seal: &dyn Fn() -> Result<(), CopyError>,
 ) -> Result<Mending, CopyError> {
     // A block that cannot be read counts as damaged bytes.
     let read = |offset, length| {
@@ -111,6 +137,9 @@ fn patch(
             return Ok(Mending { has_changed, is_whole: false });
         }
         let bytes = theirs.bytes_at(position, HEADER_BYTES + frame.entries.len())?;
+        if frame.header.seals {
+            before_seal()?;
+        }
         file.write_at(segment.offset_of(position) as u64, &bytes)?;
         (own.position, own.link, own.is_sealed) = (end, Some(frame.link), frame.header.seals);
         has_changed = true;
@@ -125,6 +154,7 @@ fn restore_whole(
     segment: Segment,
     theirs: &mut Scanner<'_>,
     their_commit: LogPosition,
+    before_seal: &dyn Fn() -> Result<(), CopyError>,
 ) -> Result<Mending, CopyError> {
     let temporary = path.with_extension(&disk::TEMPORARY_SUFFIX[1..]);
     let file = disk.create(&temporary)?;
@@ -139,6 +169,7 @@ fn restore_whole(
         disk.remove(&temporary)?;
         return Ok(Mending::default());
     }
+    before_seal()?;
     file.sync()?;
     disk.rename(&temporary, path)?;
     disk.sync_dir(path.parent().unwrap_or(path))?;

@@ -41,8 +41,8 @@ fn a_follower_serves_sends_and_pulls_as_the_leader_does() {
     let forged = Request::new(request::LINK_END).field("taken", 0);
     consumer.assert_refused(&forged, response::NOT_SUPPORTED, "not supported");
     let metrics = follower.get("/metrics").unwrap().1;
-    let relayed = metrics.lines().find_map(|it| it.strip_prefix("ringmq_replica_relayed_total "));
-    assert!(relayed.unwrap().parse::<u64>().unwrap() > 600);
+    let relayed = metrics.lines().find(|it| it.starts_with("ringmq_replica_relayed_total"));
+    assert!(relayed.unwrap().rsplit_once(' ').unwrap().1.parse::<u64>().unwrap() > 600);
 }
 
 #[test]

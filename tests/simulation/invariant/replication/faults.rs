@@ -129,11 +129,19 @@ impl Run {
     /// member sees afterwards.
     fn pause(&mut self, number: usize, until: Duration) {
         self.model.count("pauses");
-        self.world.set().machines[number].paused_until = until;
-        if self.world.rng.bool() && self.world.set().machines[number].is_serving() {
+        let is_long = self.world.rng.bool() && self.contact_if_serving(number).is_some();
+        if is_long {
+            self.renew_a_lock(false);
+            self.run_for(50);
             self.world.set().cut_off(number);
+        }
+        self.world.set().machines[number].paused_until = until;
+        if is_long {
             let left = until.saturating_sub(self.world.now().uptime);
-            self.run_for(left.as_millis() as u64);
+            self.run_for(left.as_millis() as u64 + 1);
+            if let Some(is_deposed) = self.contact_if_serving(number) {
+                self.renew_a_lock(is_deposed);
+            }
         }
     }
 

@@ -115,12 +115,7 @@ impl Run {
             machines.filter(|(_, it)| it.is_serving() && it.paused_until <= now).map(|it| it.0);
         let serving = Vec::from_iter(serving);
         let Some(number) = self.world.rng.choice(serving) else { return self.run_for(60) };
-        self.world.contact(number);
-        let set = self.world.set();
-        let is_deposed = set.machines[number].status().unwrap().term < set.serving_term();
-        if is_deposed {
-            self.model.count("requests to a deposed leader");
-        }
+        let is_deposed = self.contact_if_serving(number).unwrap();
         if self.world.rng.u8(..20) == 0 || is_deposed {
             self.renew_a_lock(is_deposed);
         }
@@ -129,6 +124,20 @@ impl Run {
             let millis = self.world.rng.u64(..4);
             self.run_for(millis);
         }
+    }
+
+    /// Tells whether another member has been elected since.
+    pub(super) fn contact_if_serving(&mut self, number: usize) -> Option<bool> {
+        let now = self.world.now().uptime;
+        let set = self.world.set();
+        let machine = Some(&set.machines[number]);
+        let machine = machine.filter(|it| it.is_serving() && it.paused_until <= now)?;
+        let is_deposed = machine.status().unwrap().term < set.serving_term();
+        self.world.contact(number);
+        if is_deposed {
+            self.model.count("requests to a deposed leader");
+        }
+        Some(is_deposed)
     }
 
     /// A renewal logs nothing, so only a round of heartbeats stands between it and its answer.

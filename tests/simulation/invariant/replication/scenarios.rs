@@ -129,6 +129,43 @@ fn different_damage_on_every_member_is_mended_with_no_leader() {
 }
 
 #[test]
+fn a_member_that_has_lost_its_note_does_not_take_damage_for_a_torn_write() {
+    let (mut world, [leader, second, third]) = start_set(12);
+    world.set().kill(third);
+    send(&mut world, "paid");
+    world.advance(Duration::from_secs(3));
+    [leader, second].into_iter().for_each(|number| world.set().kill(number));
+    let disk = world.set().machines[second].disk.clone();
+    flip_a_bit_of(&disk, "paid");
+    disk.delete(world.layout.root().join("synced"));
+
+    [second, third].into_iter().for_each(|number| world.start_member(number));
+    assert!(!world.run_within(LONG, |world| world.set().leader().is_some()));
+
+    world.start_member(leader);
+    wait_until_whole(&mut world);
+    assert_eq!(world.bodies("orders", 0), ["paid"]);
+}
+
+#[test]
+fn a_member_that_is_elected_before_it_knows_of_its_removal_steps_down() {
+    for_seeds(6, |seed| {
+        let (mut world, [leader, second, third]) = start_set(seed);
+        world.set().network.cuts.extend([(leader, third), (second, leader)]);
+        drop(world.set().command(leader, Command::Remove(Set::address(second))));
+        world.advance(Duration::from_millis(100));
+        world.set().kill(leader);
+        world.set().network.cuts.clear();
+        world.advance(Duration::from_secs(10));
+        assert_eq!(world.set().leader(), None);
+
+        world.start_member(leader);
+        assert_ne!(world.contact_leader(), second);
+        send(&mut world, "paid");
+    });
+}
+
+#[test]
 fn a_leader_whose_read_meets_damage_hands_over_and_mends_the_file() {
     let (mut world, [leader, ..]) = start_set(2);
     send(&mut world, "an old order");
@@ -256,13 +293,13 @@ fn full_followers_never_leave_a_request_without_an_answer() {
     let put_large_group = |world: &mut World, number: u64| {
         world.advance(Duration::from_millis(300));
         let group = Group {
-            group_retry_policy: format!("{number:06}").repeat(1000).into(),
+            group_retry_policy: format!("{number:06}").repeat(300).into(),
             ..Group::default()
         };
         world.run(async |broker| broker.put_group("large", |_| Ok(group)).await)
     };
     // Another program takes whatever the members free.
-    let refusal = (0..200).find_map(|number| {
+    let refusal = (0..600).find_map(|number| {
         disks.iter().for_each(|disk| disk.set_capacity(disk.used() + (16 << 10)));
         put_large_group(&mut world, number).err()
     });

@@ -372,6 +372,7 @@ impl Process {
         let (_, cleaner) = self.helpers.as_mut().expect("the store is open");
         self.cleaner_inbox.drain(..).for_each(|input| cleaner.handle(input));
         self.cleaner_due = cleaner.work(now, &|_| {});
+        self.commit_inbox.extend(cleaner.take_damaged().map(MemberInput::Damaged));
         let routed = cleaner.take_outputs().flat_map(|it| routing::from_cleaner(it, shards));
         routed.collect::<Vec<_>>().into_iter().try_for_each(|output| self.deliver(output))
     }
