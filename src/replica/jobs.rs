@@ -72,7 +72,8 @@ pub(super) enum StoreOutcome {
     Unjoined(UnjoinedStore),
     /// It stays closed until the set admits this member.
     NotAdmitted,
-    NotCopied(String),
+    /// It needs a copy, or room on the disk. The text says which.
+    Waiting(String),
     Damaged(String),
 }
 
@@ -158,7 +159,7 @@ impl<A: StoreAccess> Reopening<'_, A> {
                 || !was_member
                 || !replication::has_manifest(&**self.disk, self.layout)
             {
-                return Ok(StoreOutcome::NotCopied(cause));
+                return Ok(StoreOutcome::Waiting(format!("a copy of the store: {cause}")));
             }
             self.job.state.copy = None;
             self.save()?;
@@ -277,6 +278,9 @@ impl<A: StoreAccess> Reopening<'_, A> {
                 Ok((shards, Recovered { committer, manager, cleaner, history, .. })) => {
                     self.opened = Some(Opened { shards, manager, cleaner });
                     return Ok(StoreOutcome::Open(Box::new(committer), history));
+                }
+                Err(StoreError::Disk(error)) if error.is_shortage() => {
+                    return Ok(StoreOutcome::Waiting(format!("room to open its store: {error}")));
                 }
                 Err(error) => error,
             };

@@ -31,7 +31,7 @@ pub struct Member {
     next_mending: Duration,
     /// The id that a member with a damaged store asks the set to admit. It keeps its old one until then.
     new_id: Option<MemberId>,
-    failed_copies: u32,
+    waits_in_a_row: u32,
     /// Why the store is closed, for the status.
     trouble: Option<String>,
     /// The command whose change of members has this sequence number.
@@ -59,7 +59,7 @@ impl Member {
             damage: None,
             next_mending: Duration::ZERO,
             new_id: None,
-            failed_copies: 0,
+            waits_in_a_row: 0,
             trouble: None,
             command: None,
             space: Space { used: 0, available: 0 },

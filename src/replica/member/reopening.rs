@@ -121,7 +121,7 @@ impl Member {
         self.mended_files += mended_files;
         self.store = match outcome {
             StoreOutcome::Open(committer, history) => {
-                (self.damage, self.new_id, self.failed_copies) = (None, None, 0);
+                (self.damage, self.new_id, self.waits_in_a_row) = (None, None, 0);
                 Store::Open(Box::new(Log::open(&mut self.cx, committer, history)))
             }
             StoreOutcome::Unjoined(store) => {
@@ -129,11 +129,11 @@ impl Member {
                 Store::Closed { until: Duration::MAX }
             }
             StoreOutcome::NotAdmitted => Store::Closed { until: Duration::MAX },
-            StoreOutcome::NotCopied(cause) => {
-                self.trouble = Some(format!("this member waits for a copy of the store: {cause}"));
+            StoreOutcome::Waiting(need) => {
+                self.trouble = Some(format!("this member waits for {need}"));
                 // A set that has just been founded has its first checkpoint in a moment.
-                self.failed_copies = self.failed_copies.saturating_add(1);
-                let sooner = self.cx.settings.election_timeout / 20 * self.failed_copies.min(10);
+                self.waits_in_a_row = self.waits_in_a_row.saturating_add(1);
+                let sooner = self.cx.settings.election_timeout / 20 * self.waits_in_a_row.min(10);
                 Store::Closed { until: self.cx.now.uptime + sooner }
             }
             StoreOutcome::Damaged(cause) => {
