@@ -43,7 +43,9 @@ impl Run {
     }
 
     pub(super) fn pop(&mut self, topic: Arc<Topic>) {
-        let (of, acks) = ((topic.id, topic.config.sys_flag), self.model.acks);
+        // Such a leader may serve committed messages, so a pop can come twice.
+        let acks = if self.model.is_leader_deposed { 0 } else { self.model.acks };
+        let of = (topic.id, topic.config.sys_flag);
         let (count, invisible) = (self.world.rng.usize(1..5), self.world.rng.u64(..1_000));
         let pop = self.start_pop(topic, count, Duration::from_millis(invisible));
         self.on_answer(pop, move |model, outcome, now| match outcome {

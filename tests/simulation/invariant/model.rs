@@ -109,6 +109,8 @@ pub struct Model {
     pub acks: u64,
     /// The disk has been full or has erred in this life, so requests may be refused.
     pub is_disk_troubled: bool,
+    /// Requests now go to a member of a set that does not know of its successor.
+    pub is_leader_deposed: bool,
     pub has_limit: bool,
     /// The sum of the wall clock's steps.
     pub clock_error: i64,

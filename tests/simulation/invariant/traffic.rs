@@ -101,7 +101,9 @@ impl Run {
             // Never so far back that store times would follow.
             let millis = self.world.rng.i64(-25_000..25_000) - self.model.clock_error;
             self.model.clock_error += millis;
-            let now = self.world.now().wall;
+            let members = self.world.set.iter().flat_map(|set| &set.machines);
+            let ahead = members.map(|member| member.clock_skew_millis).fold(0, i64::max);
+            let now = self.world.now().wall + ahead;
             for wait in self.model.messages.iter_mut().filter_map(|it| it.wait.as_mut()) {
                 wait.was_due_at_step |= wait.due.is_some_and(|due| due <= now);
             }

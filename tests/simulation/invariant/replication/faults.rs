@@ -4,7 +4,7 @@
 use super::super::Run;
 use super::super::run::ROOMY;
 use crate::harness::{MemoryDisk, Set, World};
-use ringmq::replica::Command;
+use ringmq::replica::{Command, MemberInput};
 use ringmq::store::small_file;
 use std::time::Duration;
 
@@ -14,6 +14,8 @@ pub struct Allowed {
     changes_of_members: usize,
     /// Copies of the disks from the round's start.
     backups: Vec<MemoryDisk>,
+    /// The member, the file's name, and its bytes with the damage.
+    damaged: Vec<(usize, String, Vec<u8>)>,
 }
 
 impl Allowed {
@@ -29,6 +31,7 @@ impl Allowed {
             losses: if is_of_members { 0 } else { minority },
             changes_of_members: if is_of_members { 3 } else { 0 },
             backups: set.machines.iter().map(|machine| machine.disk.copy()).collect(),
+            damaged: Vec::new(),
         }
     }
 }
@@ -191,7 +194,8 @@ impl Run {
                 }
                 files.retain(|name, bytes| !bytes.is_empty() && !name.ends_with(".tmp"));
                 let (name, bytes) = rng.choice(files).unwrap();
-                let length = bytes.len();
+                // Another digit in the format's number is rightly taken for a later version.
+                let length = bytes.len() - if name.ends_with("/format") { 2 } else { 0 };
                 let base = name
                     .strip_suffix(".log")
                     .map(|stem| stem[stem.len() - 20..].parse::<u64>().unwrap());
@@ -201,11 +205,15 @@ impl Run {
                     (synced.saturating_sub(base) as usize).min(bytes.len())
                 });
                 match rng.u8(..4) {
-                    0 => disk.delete(name),
-                    1 => disk.edit(name, |bytes| bytes.truncate(rng.usize(..bytes.len()))),
-                    _ => disk.edit(name, |bytes| {
+                    0 => disk.delete(&name),
+                    1 => disk.edit(&name, |bytes| bytes.truncate(rng.usize(..bytes.len()))),
+                    _ => disk.edit(&name, |bytes| {
                         bytes[rng.usize(..vouched.max(30).min(length))] ^= 1 << rng.u8(..8)
                     }),
+                }
+                if name.ends_with(".log") || name.ends_with(".compacted") {
+                    let bytes = disk.contents().remove(&name).unwrap_or_default();
+                    allowed.damaged.push((number, name, bytes));
                 }
                 "damaged files"
             }
@@ -213,6 +221,19 @@ impl Run {
         self.model.is_disk_troubled = true;
         self.model.count(event);
         self.start_member(number);
+    }
+
+    /// An audit's read would fail once, and only then have the file mended. Returns whether any
+    /// damage was left.
+    pub(super) fn report_unread_damage(&mut self, Allowed { mut damaged, .. }: Allowed) -> bool {
+        let set = self.world.set();
+        damaged.retain(|(number, name, bytes)| {
+            set.machines[*number].disk.contents().get(name) == Some(bytes)
+        });
+        for (number, name, _) in &damaged {
+            set.tell(*number, MemberInput::Damaged(name.into()));
+        }
+        !damaged.is_empty()
     }
 
     pub(super) fn end_a_fault(&mut self) {

@@ -33,10 +33,13 @@ pub fn play(seed: u64, planted: Option<SetPlanted>) -> Run {
     let founders = if seed.is_multiple_of(3) { 5 } else { 3 };
     run.world.form_set(founders, 1);
     run.world.set().planted = planted;
+    // Otherwise the first round's faults meet a set that is still being founded.
+    let starts_whole = !seed.is_multiple_of(6);
+    if starts_whole {
+        run.heal();
+    }
     for round in 0..ROUNDS {
-        // The first round's faults meet a set that is still being founded.
-        if round > 0 || !seed.is_multiple_of(6) {
-            run.heal();
+        if round > 0 || starts_whole {
             run.audit();
         }
         let mut allowed = Allowed::for_round(&mut run, round);
@@ -47,8 +50,11 @@ pub fn play(seed: u64, planted: Option<SetPlanted>) -> Run {
                 _ => run.act_on_a_member(),
             }
         }
+        run.heal();
+        if run.report_unread_damage(allowed) {
+            run.heal();
+        }
     }
-    run.heal();
     let mut run = run.finish();
     assert!(run.world.set().comparisons() > 0);
     run
@@ -119,7 +125,9 @@ impl Run {
         if self.world.rng.u8(..20) == 0 || is_deposed {
             self.renew_a_lock(is_deposed);
         }
+        self.model.is_leader_deposed = is_deposed;
         self.act_and_step();
+        self.model.is_leader_deposed = false;
         if self.world.rng.u8(..4) == 0 {
             let millis = self.world.rng.u64(..4);
             self.run_for(millis);

@@ -252,7 +252,7 @@ impl Set {
         true
     }
 
-    fn tell(&mut self, number: usize, input: MemberInput) {
+    pub fn tell(&mut self, number: usize, input: MemberInput) {
         if let Some(process) = &mut self.machines[number].process {
             process.commit_inbox.push_back(input);
         }
