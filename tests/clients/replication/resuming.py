@@ -3,7 +3,6 @@
 docs/reference/clients.md has the table and says what its figures mean.
 """
 
-import subprocess
 import time
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -86,14 +85,12 @@ class Resuming:
         self._site = site
 
     def the_table_of_times_to_resume(self) -> None:
-        usage = subprocess.check_output([self._site.binary, "serve", "--help"], text=True)
-        cases = [case for case in _CASES if all(flag in usage for flag in case.flags)]
         columns = []
-        for number, case in enumerate(cases):
+        for number, case in enumerate(_CASES):
             with Trial(self._site, f"table-{number}") as trial:
                 columns.append(self._measure(trial, case))
             print(f"{case.title}: {columns[-1]}")
-        rows = [["Client", *(case.title for case in cases)], ["---"] * (len(cases) + 1)]
+        rows = [["Client", *(case.title for case in _CASES)], ["---"] * (len(_CASES) + 1)]
         rows += [[row, *(column[row] for column in columns)] for row in columns[0]]
         table = "".join(f"| {' | '.join(row)} |\n" for row in rows)
         (self._site.folder / "table.md").write_text(table)

@@ -10,7 +10,8 @@ from harness import Process
 from .members import BROKER_PORT, GRPC_PORT, HTTP_PORT, NAMESRV_PORT, Member
 
 # A failed check closes no connection, since a member that is stopping or electing still serves
-# those that it has. TCP itself ends the ones to a silent machine, after 2 s.
+# those that it has. TCP itself ends the ones to a silent machine, after 2 s. `nolinger` passes a
+# reset on as a reset.
 _DEFAULTS = f"""
 defaults
     mode tcp
@@ -19,11 +20,12 @@ defaults
     timeout server 10m
     retries 3
     option redispatch 1
+    option nolinger
     option srvtcpka
     srvtcpka-idle 1s
     srvtcpka-intvl 1s
     option httpchk GET /readyz
-    default-server check port {HTTP_PORT} inter 300ms fall 3 rise 1 tcp-ut 2s
+    default-server check port {HTTP_PORT} inter 300ms fall 3 rise 1
 """
 
 
@@ -33,7 +35,8 @@ def balancer(host: Host, members: Sequence[Member], folder: Path) -> Process:
     lines = [_DEFAULTS]
     for port in (NAMESRV_PORT, BROKER_PORT, GRPC_PORT):
         lines += [f"listen port-{port}", f"    bind {host.address}:{port}"]
-        lines += [f"    server {each} {each.host.address}:{port}" for each in members]
+        # HAProxy 2.6 ignores `tcp-ut` in `default-server`.
+        lines += [f"    server {each} {each.host.address}:{port} tcp-ut 2s" for each in members]
     configuration = folder / "haproxy.cfg"
     configuration.write_text("\n".join(["global", "    maxconn 1000", *lines, ""]))
     command = [*host.launcher, haproxy, "-db", "-V", "-f", str(configuration)]

@@ -101,6 +101,8 @@ class Trial(ExitStack):
                     fields["attributes"] = _ATTRIBUTES[client.role]
                     leader.call(remoting.Request(remoting.UPDATE_TOPIC, fields))
                     continue
+                # As a group has that has run before. A new one learns its route at the first poll.
+                leader.call(remoting.create_topic(f"%RETRY%{client.name}"))
                 # Otherwise a new group starts at the end.
                 for queue in range(QUEUES):
                     fields = {**remoting.commit(client.name, client.topic, 0).fields}
