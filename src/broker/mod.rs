@@ -23,6 +23,7 @@ pub mod retention;
 pub mod routing;
 mod settings;
 mod shard;
+pub mod sharing;
 mod state;
 pub mod static_topics;
 

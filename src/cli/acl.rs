@@ -75,25 +75,21 @@ struct Rule {
 impl Acl {
     pub fn run(self) -> Outcome {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
-        let name = match self.action {
-            Action::List { name } => {
-                return cluster.read_only(|it| list(it, name.as_deref(), format));
-            }
-            Action::Allow(rule) => rule.put(cluster, "Allow")?,
-            Action::Deny(rule) => rule.put(cluster, "Deny")?,
-            Action::Delete { name, resource } => {
+        match self.action {
+            Action::List { name } => cluster.read_only(|it| list(it, name.as_deref(), format)),
+            Action::Allow(rule) => user::change(cluster, |it| rule.put(it, "Allow", format)),
+            Action::Deny(rule) => user::change(cluster, |it| rule.put(it, "Deny", format)),
+            Action::Delete { name, resource } => user::change(cluster, |cluster| {
                 delete(cluster, &name, &resource)?;
-                name
-            }
-        };
-        list(cluster, Some(&name), format)
+                list(cluster, Some(&name), format)
+            }),
+        }
     }
 }
 
 impl Rule {
-    /// Returns the user's name.
-    fn put(self, cluster: &mut Cluster, decision: &str) -> Outcome<String> {
-        user::find(cluster, &self.name)?;
+    fn put(self, cluster: &mut Cluster, decision: &str, format: Format) -> Outcome {
+        let user = user::find(cluster, &self.name)?;
         let entry = |resource| RuleInfo {
             resource,
             actions: self.actions.clone(),
@@ -104,8 +100,8 @@ impl Rule {
         let subject = format!("{SUBJECT_PREFIX}{}", self.name);
         let request = Request::new(request::CREATE_ACL).field("subject", &subject);
         let policies = vec![PolicyInfo { policy_type: Some("Custom".into()), entries }];
-        cluster.call_all(&request.json(&AclInfo { subject: Some(subject), policies }))?;
-        Ok(self.name)
+        user::call_holders(cluster, &user, &request.json(&AclInfo { subject: Some(subject), policies }))?;
+        list(cluster, Some(&self.name), format)
     }
 }
 
@@ -157,12 +153,13 @@ fn delete(cluster: &mut Cluster, name: &str, resources: &[String]) -> Outcome {
         }
         chosen.extend(rules.iter().filter(is_meant));
     }
+    let user = user::find(cluster, name)?;
     for rule in chosen {
         let request = Request::new(request::DELETE_ACL)
             .field("subject", format!("{SUBJECT_PREFIX}{name}"))
             .field("resource", rule["resource"].as_str().unwrap_or_default())
             .field("policyType", rule["policy"].as_str().unwrap_or_default());
-        cluster.call_all(&request)?;
+        user::call_holders(cluster, &user, &request)?;
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use super::broker_stats::BrokerStats;
 use super::failure::{Failure, Outcome};
+use super::reach::Remembered;
 use super::remote::Dialer;
 use crate::client::{ClientError, Connection, Failover, Incoming, Request};
 use crate::wire::bodies::{BrokerData, MASTER_ID, PERM_READ, PERM_WRITE, QueueData, Route};
@@ -71,8 +72,11 @@ pub struct Cluster {
     /// All the name servers that the user named.
     pub name_servers: Vec<Node>,
     failover: Failover,
-    /// Set during `read_only`: whether each broker that was contacted has answered, by name.
+    /// Set while unreachable brokers are left out: whether each that was contacted has answered, by name.
     answers: Option<BTreeMap<String, Outcome>>,
+    is_read_only: bool,
+    /// The brokers that the cluster remembers, once they have been asked for.
+    pub remembered: Option<Vec<Remembered>>,
     /// By address, with the time of their last use.
     connections: HashMap<String, (Connection, Instant)>,
 }
@@ -93,7 +97,7 @@ impl Cluster {
             failures.pop().unwrap_or_else(|| Failure::usage("the list of name servers is empty"))
         })?;
         let connections = [(namesrv.address.clone(), (connection, Instant::now()))].into();
-        Ok(Self { dialer, namesrv, name_servers, failover, answers: None, connections })
+        Ok(Self { dialer, namesrv, name_servers, failover, answers: None, is_read_only: false, remembered: None, connections })
     }
 
     /// Switches to the next name server, for a long-running command that must survive outages.
@@ -104,10 +108,10 @@ impl Cluster {
     /// Runs a command that changes nothing. Brokers that do not answer are left out of its lists
     /// and routes, and it fails afterwards with their names.
     pub fn read_only(&mut self, show: impl FnOnce(&mut Self) -> Outcome) -> Outcome {
-        self.answers = Some(BTreeMap::new());
-        let shown = show(self);
-        let mut missing = self.answers.take().unwrap_or_default();
-        missing.retain(|_, answer| answer.as_ref().inspect_err(|cause| cause.note()).is_err());
+        self.is_read_only = true;
+        let (shown, missing) = self.leaving_out_unreachable(show);
+        self.is_read_only = false;
+        missing.values().for_each(Failure::note);
         match shown {
             _ if missing.is_empty() => return shown,
             // A missing broker may have it.
@@ -119,10 +123,27 @@ impl Cluster {
     }
 
     pub fn is_read_only(&self) -> bool {
-        self.answers.is_some()
+        self.is_read_only
     }
 
-    /// Returns `None` for a broker that `read_only` leaves out.
+    /// Brokers that do not answer are left out of the lists and routes that `work` gets. It returns them
+    /// too, by name.
+    pub fn leaving_out_unreachable<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> (T, BTreeMap<String, Failure>) {
+        self.answers = Some(BTreeMap::new());
+        let done = work(self);
+        let answers = self.answers.take().into_iter().flatten();
+        (done, answers.filter_map(|(name, answer)| Some((name, answer.err()?))).collect())
+    }
+
+    /// Whether the broker has been left out.
+    pub fn has_failed(&self, name: &str) -> bool {
+        self.answers.as_ref().and_then(|all| all.get(name)).is_some_and(Result::is_err)
+    }
+
+    /// Returns `None` for a broker that is left out.
     fn admit(&mut self, broker: &BrokerData) -> Outcome<Option<Node>> {
         let (name, node) = (&broker.broker_name, Node::master_of(broker));
         let Some(answers) = &self.answers else { return node.map(Some) };

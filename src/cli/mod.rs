@@ -9,6 +9,7 @@ pub mod columns;
 mod completions;
 mod config;
 mod consume;
+mod definitions;
 mod dlq;
 mod doctor;
 pub mod failure;
@@ -18,6 +19,7 @@ mod message;
 mod order_key;
 pub mod output;
 mod position;
+mod reach;
 mod reading;
 mod remote;
 mod replica_set;
@@ -57,8 +59,12 @@ enum Ringmq {
     Status(status::Status),
     /// See, even out and empty the brokers of a cluster, and manage a replica set
     Cluster(cluster_command::ClusterCommand),
-    /// Copy the definitions of topics and groups from other brokers
+    /// Copy topics and groups from other brokers, and users from a plain_acl.yml
     Import(import::Import),
+    /// Print the topics, groups, users and rules as TOML
+    Export(definitions::Export),
+    /// Make the topics, groups, users and rules match a file
+    Apply(definitions::Apply),
     /// Create, list, describe, update and delete topics, and move queues
     Topic(topic::Topic),
     /// Manage consumer groups, see their lag and move their offsets
@@ -92,6 +98,8 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Ringmq::Status(command) => command.run(),
         Ringmq::Cluster(command) => command.run(),
         Ringmq::Import(command) => command.run(),
+        Ringmq::Export(command) => command.run(),
+        Ringmq::Apply(command) => command.run(),
         Ringmq::Topic(command) => command.run(),
         Ringmq::Group(command) => command.run(),
         Ringmq::Send(command) => command.run(),

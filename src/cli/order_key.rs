@@ -5,8 +5,7 @@ use super::cluster::Cluster;
 use super::failure::Outcome;
 use super::reading::Queue;
 use super::topic::{MESSAGE_TYPE, settings_on};
-use crate::model::{MessageType, queue_of_group, tag_hash};
-use std::hash::Hasher;
+use crate::model::{MessageType, grpc_index, queue_of_group, tag_hash};
 
 /// A gRPC route lists no more of one broker's queues.
 const GRPC_LISTED_QUEUES: usize = 1024;
@@ -31,15 +30,6 @@ pub struct KeyedQueues {
 /// The index that Java's `SelectMessageQueueByHash` picks for a string.
 pub fn remoting_index(key: &str, count: usize) -> usize {
     tag_hash(key).unsigned_abs() as usize % count
-}
-
-/// The index in a route that the Java and Go gRPC clients pick: SipHash-2-4, with Guava's key.
-fn grpc_index(key: &str, count: usize) -> usize {
-    #[expect(deprecated, reason = "its successor does not promise to stay SipHash-2-4")]
-    let mut hasher =
-        std::hash::SipHasher::new_with_keys(0x0706_0504_0302_0100, 0x0f0e_0d0c_0b0a_0908);
-    hasher.write(key.as_bytes());
-    hasher.finish().cast_signed().rem_euclid(count as i64) as usize
 }
 
 fn by_broker(queues: &[Queue]) -> impl Iterator<Item = &[Queue]> {

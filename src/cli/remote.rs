@@ -83,6 +83,10 @@ pub struct Dialer {
 }
 
 impl Dialer {
+    pub fn user(&self) -> Option<&str> {
+        self.credentials.as_ref().map(|credentials| &*credentials.user)
+    }
+
     pub fn connect(&self, address: &str) -> Result<Connection, ClientError> {
         Ok(Connection::connect_with(address, self.timeout, self.tls.as_ref())?
             .with_credentials(self.credentials.clone()))

@@ -1,9 +1,10 @@
 //! `ringmq user` manages the users of access control.
 
 use super::changes::Confirmation;
-use super::cluster::Cluster;
+use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
 use super::output;
+use super::reach::Subject;
 use super::remote::{Remote, read_secret};
 use super::table::Format;
 use crate::client::Request;
@@ -84,22 +85,32 @@ impl User {
     pub fn run(self) -> Outcome {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
         match self.action {
-            Action::Create(change) => change.apply(cluster, request::CREATE_USER, format),
-            Action::Update(change) => change.apply(cluster, request::UPDATE_USER, format),
+            Action::Create(new) => change(cluster, |it| new.apply(it, request::CREATE_USER, format)),
+            Action::Update(new) => change(cluster, |it| new.apply(it, request::UPDATE_USER, format)),
             Action::List => cluster
                 .read_only(|it| format.list(&Vec::from_iter(users(it)?.into_values()), &COLUMNS)),
             Action::Describe { name } => cluster.read_only(|cluster| match find(cluster, &name)? {
                 user if format.json => output::json(&user),
                 user => format.list(&[user], &COLUMNS),
             }),
-            Action::Delete { name, confirmation } => {
+            Action::Delete { name, confirmation } => change(cluster, |cluster| {
                 let user = find(cluster, &name)?;
                 confirmation.ask(&format!("Delete user {name} and its rules?"))?;
-                cluster.call_all(&Request::new(request::DELETE_USER).field("username", &name))?;
+                call_holders(cluster, &user, &Request::new(request::DELETE_USER).field("username", &name))?;
                 format.done(&user, format_args!("Deleted user {name}"))
-            }
+            }),
         }
     }
+}
+
+pub fn change(cluster: &mut Cluster, change: impl FnOnce(&mut Cluster) -> Outcome) -> Outcome {
+    cluster.change(&[Subject::Users], &[], change)
+}
+
+/// Each broker that has the user is told, since RocketMQ's brokers hear of nothing from the others.
+pub fn call_holders(cluster: &mut Cluster, user: &Value, request: &Request) -> Outcome {
+    let has_user = |node: &&Node| user["brokers"].as_array().is_some_and(|all| all.contains(&json!(node.name)));
+    cluster.brokers()?.iter().filter(has_user).try_for_each(|node| cluster.call(node, request).map(drop))
 }
 
 fn users(cluster: &mut Cluster) -> Outcome<BTreeMap<String, Value>> {
@@ -126,7 +137,7 @@ pub fn find(cluster: &mut Cluster, name: &str) -> Outcome<Value> {
     user.ok_or_else(|| Failure::not_found(format!("user {name:?} does not exist")))
 }
 
-fn random_secret() -> Outcome<String> {
+pub fn random_secret() -> Outcome<String> {
     let mut bytes = [0; 24];
     getrandom(&mut bytes, GetRandomFlags::empty())?;
     Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
@@ -150,15 +161,17 @@ impl Change {
             user_type: word(self.is_super, "Super", "Normal"),
             user_status: word(self.enabled, "enable", "disable"),
         };
-        if !is_new {
-            if info.password.is_none() && self.is_super.or(self.enabled).is_none() {
-                return Err(Failure::usage(
-                    "name a setting to change; see `ringmq user update --help`",
-                ));
-            }
-            find(cluster, name)?;
+        if !is_new && info.password.is_none() && self.is_super.or(self.enabled).is_none() {
+            return Err(Failure::usage("name a setting to change; see `ringmq user update --help`"));
         }
-        let stored = cluster.call_all(&Request::new(code).field("username", name).json(&info));
+        let request = Request::new(code).field("username", name).json(&info);
+        let stored = match is_new {
+            true => cluster.call_all(&request).map(drop),
+            false => {
+                let user = find(cluster, name)?;
+                call_holders(cluster, &user, &request)
+            }
+        };
         if let Some(secret) = generated.as_ref().filter(|_| stored.is_err()) {
             output::note(format!("a broker that did take the change has this secret: {secret}"));
         }

@@ -48,6 +48,12 @@ impl Listed {
         Self { read_queues, write_queues, perm, sys_flag, mapping: None }
     }
 
+    pub fn of_queues(queues: &QueueData) -> Self {
+        let (read_queues, write_queues) = (queues.read_queue_nums, queues.write_queue_nums);
+        let (perm, sys_flag) = (queues.perm, queues.topic_sys_flag);
+        Self { read_queues, write_queues, perm, sys_flag, mapping: None }
+    }
+
     /// `stored` is the topic of that name, if there is one. A drain is not accounted for.
     pub(super) fn of(
         name: &str,

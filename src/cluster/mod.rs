@@ -1,15 +1,19 @@
-//! Makes this broker part of a cluster: it registers with RocketMQ's name servers, reads routes
-//! from them, and calls the other brokers. None of it runs without `--namesrv`.
+//! Makes this broker part of a cluster. It registers with name servers and reads routes from them, or is
+//! a name server itself. It calls the other brokers, and shares users, rules and groups with them. None
+//! of it runs without `--namesrv` or `--accept-brokers`.
 
 mod cache;
 pub mod listing;
 mod name_server;
+mod own_name_server;
 mod peers;
 mod ports;
 mod registrar;
 mod registration;
+pub mod registry;
 mod standing;
 pub mod static_topics;
+mod sync;
 mod view;
 mod watch;
 
@@ -27,13 +31,18 @@ use futures_channel::oneshot;
 use futures_lite::future::block_on;
 use name_server::{NameServer, Waiter};
 use peers::{Peer, PeerPool};
+use ipnet::IpNet;
+use registry::Registry;
 use std::io;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// How long a start or a stop waits for the name servers.
 const START_AND_STOP_TIME: Duration = Duration::from_secs(2);
+/// Clients wait for the rest of it, but a signal is seen again.
+const LONGEST_CATCH_UP: Duration = Duration::from_secs(30);
+const CATCH_UP_CHECK_INTERVAL: Duration = Duration::from_millis(2);
 /// How long a change to a topic waits for them.
 const PUBLISH_TIME: Duration = Duration::from_secs(1);
 
@@ -51,6 +60,8 @@ pub enum PeerError {
 
 pub struct ClusterSettings {
     pub name_servers: Vec<String>,
+    /// With some, this broker is a name server for the brokers in them.
+    pub accepted_networks: Option<Vec<IpNet>>,
     pub broker: BrokerSettings,
     /// The host that is registered together with `port`. Without it, the listening address is used.
     pub advertised_host: Option<String>,
@@ -68,6 +79,10 @@ pub struct Cluster(Arc<Shared>);
 struct Shared {
     settings: ClusterSettings,
     name_servers: Vec<NameServer>,
+    registry: Option<Registry>,
+    sync: sync::SyncState,
+    /// The first address under which this broker has registered.
+    registered_address: Mutex<Option<String>>,
     failover: Failover,
     peers: PeerPool,
     /// The latest list from any name server.
@@ -94,6 +109,9 @@ impl Cluster {
     pub fn new(settings: ClusterSettings) -> io::Result<Self> {
         Ok(Self(Arc::new(Shared {
             name_servers: settings.name_servers.iter().cloned().map(NameServer::new).collect(),
+            registry: settings.accepted_networks.clone().map(Registry::start).transpose()?,
+            sync: sync::SyncState::new(&settings.broker),
+            registered_address: Mutex::default(),
             failover: Failover::new(settings.name_servers.len()),
             peers: PeerPool::start(settings.dialer.clone(), settings.most_peer_connections)?,
             brokers: Mutex::default(),
@@ -104,12 +122,17 @@ impl Cluster {
         })))
     }
 
-    /// Starts to watch the catalog for changes to topics. Call it on one executor only.
+    /// Starts to watch the catalog for changes to topics, and to exchange definitions. Call it on one
+    /// executor only.
     pub fn watch(&self, broker: Broker) {
-        runtime::spawn(watch::run(self.clone(), broker));
+        if !self.0.name_servers.is_empty() {
+            runtime::spawn(watch::run(self.clone(), broker.clone()));
+        }
+        runtime::spawn(sync::run(self.clone(), broker));
     }
 
-    /// Starts to register, and blocks until each name server has been tried.
+    /// Starts to register, and blocks until each name server has been tried and a lone broker has
+    /// caught up. A replica set does that once it has a leader.
     pub fn join(&self) -> io::Result<()> {
         let mut started = Ok(());
         block_on(wait_for_all(START_AND_STOP_TIME, |waiter| {
@@ -119,6 +142,10 @@ impl Cluster {
                 runtime::spawn_helper("registrar", move || registrar::run(&cluster, index))
             });
         }));
+        let deadline = Instant::now() + LONGEST_CATCH_UP;
+        while self.is_catching_up() && self.0.settings.set.is_none() && Instant::now() < deadline {
+            std::thread::sleep(CATCH_UP_CHECK_INTERVAL);
+        }
         started
     }
 
@@ -137,13 +164,26 @@ impl Cluster {
 
     /// Returns when every name server that answers knows the topic as it is now.
     pub async fn publish(&self, topic: &str) {
-        let publish_request = |waiter| drop(self.0.to_publish.0.send((Some(topic.into()), waiter)));
-        wait_for_all(PUBLISH_TIME, publish_request).await;
+        self.publish_now(Some(topic.into())).await;
     }
 
     /// Like `publish`, for every topic.
     pub async fn publish_all(&self) {
-        wait_for_all(PUBLISH_TIME, |waiter| drop(self.0.to_publish.0.send((None, waiter)))).await;
+        self.publish_now(None).await;
+    }
+
+    async fn publish_now(&self, topic: Option<Arc<str>>) {
+        if !self.0.name_servers.is_empty() {
+            wait_for_all(PUBLISH_TIME, |waiter| drop(self.0.to_publish.0.send((topic, waiter)))).await;
+        }
+    }
+
+    /// Returns once the broker may serve clients.
+    pub async fn wait_until_caught_up(&self, broker: &Broker) {
+        while self.is_catching_up() && broker.is_leading() {
+            runtime::sleep(5 * CATCH_UP_CHECK_INTERVAL).await;
+            broker.catch_up();
+        }
     }
 
     pub fn registration_statuses(&self) -> impl Iterator<Item = (&str, RegistrationStatus)> {
@@ -167,7 +207,7 @@ impl Cluster {
         timeout: Duration,
     ) -> Result<Incoming, PeerError> {
         let known = lock(&self.0.brokers).master_of(name).map(String::from);
-        let Some(known) = known else {
+        let Some(known) = known.filter(|_| self.registry().is_none()) else {
             return self.call_address(&self.find_broker(name).await?, request, timeout).await;
         };
         let answer = self.call_address(&known, request.clone(), timeout).await;

@@ -1,6 +1,7 @@
 //! What the executors share with the thread that registers with one name server.
 
 use super::lock;
+use super::peers::Peer;
 use super::standing::Standing;
 use crate::broker::catalog::Topic;
 use flume::{Receiver, Sender};
@@ -16,6 +17,9 @@ pub(super) type Waiter = Arc<oneshot::Sender<()>>;
 pub struct RegistrationStatus {
     pub is_reachable: bool,
     pub is_registered: bool,
+    pub is_ringmq: bool,
+    /// It holds the users, rules and groups of this broker's cluster.
+    pub has_definitions: bool,
     /// Stays set while the name server is unreachable.
     pub is_name_taken: bool,
     /// Why the broker is not registered.
@@ -62,6 +66,14 @@ impl NameServer {
 
     pub fn status(&self) -> RegistrationStatus {
         lock(&self.status).clone()
+    }
+
+    /// ringmq's name server is called like a broker, with a signature.
+    pub fn peer(&self) -> Peer {
+        match self.status().is_ringmq {
+            true => Peer::Broker(self.address.clone()),
+            false => Peer::NameServer(self.address.clone()),
+        }
     }
 
     /// Returns whether it has changed.

@@ -48,7 +48,7 @@ pub struct Dialer {
 
 impl Dialer {
     pub(super) fn dial(&self, peer: &Peer, timeout: Duration) -> Result<Connection, ClientError> {
-        // A name server checks no signature, so it is shown none.
+        // RocketMQ's name server checks no signature, so it is shown none.
         let credentials = self.credentials.clone().filter(|_| matches!(peer, Peer::Broker(_)));
         let connection = Connection::connect_with(peer.address(), timeout, self.tls.as_ref())?;
         Ok(connection.with_credentials(credentials))

@@ -5,13 +5,14 @@
 use super::listing::{self, Listed};
 use super::name_server::{AllTopics, PendingUpdates, RegistrationStatus};
 use super::peers::Peer;
-use super::registration::{self, DataVersion, Identity};
+use super::registration::{self, Identity};
 use super::standing::{self, Standing};
 use super::{Cluster, ClusterSettings, lock};
 use crate::client::{ClientError, Connection, Request};
 use crate::config::join_host_port;
 use crate::wire::bodies::{ClusterInfo, Route};
 use crate::wire::codes::{request as code, response};
+use crate::wire::registration::DataVersion;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant, SystemTime};
 /// How soon a closed connection is noticed, and a failure tried again.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(5);
+const HEARTBEAT_INTERVAL_FOR_RINGMQ: Duration = Duration::from_secs(1);
 /// Every topic is sent again this often, for the entries that someone has deleted.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 const DIAL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -40,7 +42,11 @@ struct Session {
     connection: Connection,
     identity: Identity,
     is_registered: bool,
+    /// It is ringmq's, and of this broker's cluster.
+    has_definitions: bool,
     next_heartbeat: Instant,
+    /// When the list of brokers is read again.
+    next_listing: Instant,
     next_refresh: Instant,
 }
 
@@ -210,6 +216,8 @@ impl Registrar<'_> {
         Some(RegistrationStatus {
             is_name_taken: self.is_name_taken,
             is_reachable: self.session.is_some(),
+            is_ringmq: self.session.as_ref().is_some_and(|it| it.identity.is_for_ringmq),
+            has_definitions: self.session.as_ref().is_some_and(|it| it.has_definitions),
             is_registered: outcome.is_ok(),
             problem: outcome.err().map(|problem| problem.to_string().chars().take(300).collect()),
         })
@@ -220,14 +228,32 @@ impl Registrar<'_> {
         let peer = Peer::NameServer(self.address.into());
         let mut connection = settings.dialer.dial(&peer, DIAL_TIMEOUT)?;
         connection.set_timeout(RESPONSE_TIMEOUT);
+        // Only ringmq's name server checks a signature, so no other is shown one.
+        let hello = connection.call(&Request::new(code::NAME_SERVER_HELLO))?;
+        let is_for_ringmq = hello.code() != response::NOT_SUPPORTED;
+        let has_definitions = hello.field("cluster") == Some(&settings.broker.cluster);
+        if is_for_ringmq {
+            hello.success()?;
+            connection = connection.with_credentials(settings.dialer.credentials.clone());
+        }
         let identity = Identity {
             cluster: settings.broker.cluster.clone(),
             name: settings.broker.broker_name.clone(),
             address: own_address(settings, connection.local()?.ip().to_canonical()),
             broker_id: 0,
+            is_for_ringmq,
         };
-        let (next_heartbeat, next_refresh) = (Instant::now(), Instant::now());
-        Ok(Session { connection, identity, is_registered: false, next_heartbeat, next_refresh })
+        lock(&self.cluster.0.registered_address).get_or_insert_with(|| identity.address.clone());
+        let [next_heartbeat, next_listing, next_refresh] = [Instant::now(); 3];
+        Ok(Session {
+            connection,
+            identity,
+            is_registered: false,
+            has_definitions,
+            next_heartbeat,
+            next_listing,
+            next_refresh,
+        })
     }
 
     fn keep_registered(&mut self, session: &mut Session, now: Instant) -> Result<(), Problem> {
@@ -247,10 +273,14 @@ impl Registrar<'_> {
             let compared = session.connection.call_ok(&session.identity.compare(self.version))?;
             session.is_registered = !compared.parse::<bool>("changed")?;
         }
-        if is_heartbeat_due || !session.is_registered {
+        if now >= session.next_listing || !session.is_registered {
             self.read_brokers(session)?;
-            session.next_heartbeat = now + HEARTBEAT_INTERVAL;
+            session.next_listing = now + HEARTBEAT_INTERVAL;
         }
+        session.next_heartbeat = match session.identity.is_for_ringmq {
+            true => now + HEARTBEAT_INTERVAL_FOR_RINGMQ,
+            false => session.next_listing,
+        };
         if !session.is_registered {
             if is_slave {
                 // A name server may take a slave's topics, which can be older than the leader's.
@@ -261,8 +291,8 @@ impl Registrar<'_> {
             session.is_registered = true;
             // Check again soon: the name server may yet drop the broker when it sees the old
             // connection close.
-            (session.next_heartbeat, session.next_refresh) =
-                (now + RETRY_INTERVAL, now + REFRESH_INTERVAL);
+            [session.next_heartbeat, session.next_listing] = [now + RETRY_INTERVAL; 2];
+            session.next_refresh = now + REFRESH_INTERVAL;
         } else if !self.unsent.is_empty() {
             self.send(session, Topics::Changed)?;
         }
@@ -282,9 +312,9 @@ impl Registrar<'_> {
     /// The connection stays open: if this member has led, closing it would end the registration of a
     /// shared address before the next leader has made its own.
     fn stay_unregistered(&mut self, session: &mut Session, now: Instant) -> Result<(), Problem> {
-        if now >= session.next_heartbeat {
+        if now >= session.next_listing {
             self.read_brokers(session)?;
-            session.next_heartbeat = now + HEARTBEAT_INTERVAL;
+            session.next_listing = now + HEARTBEAT_INTERVAL;
         }
         let Identity { name, address, .. } = &session.identity;
         let is_listed = lock(&self.cluster.0.brokers).master_of(name) == Some(address);

@@ -5,14 +5,15 @@
 
 use super::listing::Listed;
 use crate::client::Request;
-use crate::wire::bodies::QueueMapping;
-use crate::wire::codes::request as code;
-use serde::Serialize;
-use std::collections::BTreeMap;
+use crate::wire::codes::{IS_RINGMQ, request as code};
+use crate::wire::registration::{DataVersion, RegistrationBody, TopicRow, TopicTables};
+use std::borrow::Cow;
 use std::time::Duration;
 
 /// A name server drops a broker that has been silent for this long.
 pub(super) const EXPIRY_TIME: Duration = Duration::from_secs(20);
+/// ringmq's name server gets a heartbeat every second, and so needs less.
+const SHORT_EXPIRY_TIME: Duration = Duration::from_secs(4);
 /// Well below the largest frame, and quick for a name server to take.
 const BATCH_BYTES: usize = 2 << 20;
 /// The size of a topic's entry, without its name.
@@ -24,39 +25,8 @@ pub(super) struct Identity {
     pub name: String,
     pub address: String,
     pub broker_id: u64,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct DataVersion {
-    pub timestamp: i64,
-    pub counter: u64,
-    pub state_version: u64,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct TopicRow<'a> {
-    topic_name: &'a str,
-    read_queue_nums: u32,
-    write_queue_nums: u32,
-    perm: u32,
-    topic_sys_flag: i32,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Tables<'a> {
-    data_version: DataVersion,
-    topic_config_table: BTreeMap<&'a str, TopicRow<'a>>,
-    topic_queue_mapping_info_map: BTreeMap<&'a str, &'a QueueMapping>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Body<'a> {
-    topic_config_serialize_wrapper: Tables<'a>,
-    filter_server_list: [(); 0],
+    /// The name server is ringmq's.
+    pub is_for_ringmq: bool,
 }
 
 /// Takes as many topics as fit in one request. It takes at least two, since a name server refuses a
@@ -84,14 +54,11 @@ impl Identity {
             .field("brokerName", &self.name)
             .field("brokerAddr", &self.address)
             .field("brokerId", self.broker_id)
+            .field(IS_RINGMQ, true)
     }
 
     pub fn register(&self, topics: &[(&str, &Listed)], data_version: DataVersion) -> Request {
-        let mut tables = Tables {
-            data_version,
-            topic_config_table: BTreeMap::new(),
-            topic_queue_mapping_info_map: BTreeMap::new(),
-        };
+        let mut tables = TopicTables { data_version, ..TopicTables::default() };
         for &(topic_name, listed) in topics {
             let row = TopicRow {
                 topic_name,
@@ -100,17 +67,18 @@ impl Identity {
                 perm: listed.perm,
                 topic_sys_flag: listed.sys_flag,
             };
-            tables.topic_config_table.insert(topic_name, row);
-            let mapping = listed.mapping.as_deref().map(|mapping| (topic_name, mapping));
+            tables.topic_config_table.insert(topic_name.into(), row);
+            let mapping = listed.mapping.as_deref().map(|mapping| (topic_name.into(), Cow::Borrowed(mapping)));
             tables.topic_queue_mapping_info_map.extend(mapping);
         }
+        let expiry = if self.is_for_ringmq { SHORT_EXPIRY_TIME } else { EXPIRY_TIME };
         self.request(code::REGISTER_BROKER)
             // Where a slave would copy from. The field is demanded, but members use other means.
             .field("haServerAddr", "")
-            .field("heartbeatTimeoutMillis", EXPIRY_TIME.as_millis())
+            .field("heartbeatTimeoutMillis", expiry.as_millis())
             .field("enableActingMaster", false)
             .field("compressed", false)
-            .json(&Body { topic_config_serialize_wrapper: tables, filter_server_list: [] })
+            .json(&RegistrationBody { topic_config_serialize_wrapper: tables, filter_server_list: [] })
     }
 
     /// This request also serves as a heartbeat. The response's `changed` is true if the name server

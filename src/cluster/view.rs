@@ -1,7 +1,7 @@
 //! The cluster as the name servers show it, with this broker's own part taken from its catalog.
 
 use super::listing::Listed;
-use super::peers::Peer;
+use super::name_server::NameServer;
 use super::{Cluster, PeerError, lock};
 use crate::broker::Broker;
 use crate::client::{Attempt, ClientError, Incoming, Request};
@@ -32,8 +32,7 @@ impl Cluster {
             if !server.status().is_reachable {
                 return Attempt::Skipped;
             }
-            let peer = Peer::NameServer(server.address.clone());
-            match self.0.peers.call(peer, request.clone(), RESPONSE_TIMEOUT).await {
+            match self.0.peers.call(server.peer(), request.clone(), RESPONSE_TIMEOUT).await {
                 Ok(answer) if is_final(&answer) => Attempt::Answered(answer),
                 Ok(answer) => Attempt::Inconclusive(answer),
                 Err(error) => Attempt::Failed(error),
@@ -69,12 +68,12 @@ impl Cluster {
     /// Name servers do not talk to each other, so a change must reach each. All are tried, and the
     /// first failure counts.
     pub async fn tell_name_servers(&self, request: &Request) -> Result<Incoming, PeerError> {
-        let call = |address: &String| {
-            let peer = Peer::NameServer(address.clone());
-            (address.clone(), self.0.peers.call(peer, request.clone(), 2 * RESPONSE_TIMEOUT))
+        let call = |server: &NameServer| {
+            let call = self.0.peers.call(server.peer(), request.clone(), 2 * RESPONSE_TIMEOUT);
+            (server.address.clone(), call)
         };
         let mut outcome = None;
-        for (address, call) in self.0.settings.name_servers.iter().map(call).collect::<Vec<_>>() {
+        for (address, call) in self.0.name_servers.iter().map(call).collect::<Vec<_>>() {
             let refused = |cause| PeerError::Failed { address, cause };
             let answer = call.await.and_then(|answer| answer.success().map_err(refused));
             outcome = outcome.filter(Result::is_err).or(Some(answer));
@@ -84,14 +83,27 @@ impl Cluster {
 
     /// The brokers of every cluster that the name servers know, or knew last.
     pub async fn brokers(&self) -> Arc<ClusterInfo> {
-        let answer = self.ask_name_server(&Request::new(code::CLUSTER)).await.ok();
-        let fresh = answer.and_then(|answer| answer.success().ok()?.json().ok()).map(Arc::new);
-        let mut known = lock(&self.0.brokers);
-        *known = fresh.unwrap_or_else(|| known.clone());
-        known.clone()
+        self.fresh_brokers().await.unwrap_or_else(|| lock(&self.0.brokers).clone())
+    }
+
+    /// `None` if no name server answers.
+    pub(super) async fn fresh_brokers(&self) -> Option<Arc<ClusterInfo>> {
+        if let Some(registry) = self.registry() {
+            return Some(self.registered_brokers(registry).into());
+        }
+        let answer = self.ask_name_server(&Request::new(code::CLUSTER)).await.ok()?;
+        let fresh: Arc<ClusterInfo> = answer.success().ok()?.json().ok()?;
+        *lock(&self.0.brokers) = fresh.clone();
+        Some(fresh)
     }
 
     pub(super) async fn find_broker(&self, name: &str) -> Result<String, PeerError> {
+        if let Some(registry) = self.registry() {
+            let is_own = name == self.0.settings.broker.broker_name;
+            let other = || Some(registry.tables().broker(name)?.master()?.to_owned());
+            let address = is_own.then(|| self.local_address()).or_else(other);
+            return address.ok_or_else(|| PeerError::NoBroker(name.into()));
+        }
         let has_it = |answer: &Incoming| {
             answer.json::<ClusterInfo>().is_ok_and(|all| all.master_of(name).is_some())
         };
@@ -113,6 +125,9 @@ impl Cluster {
     ) -> Result<Route, PeerError> {
         if topic.len() > limits::TOPIC_NAME_BYTES {
             return Ok(Route::default());
+        }
+        if let Some(registry) = self.registry() {
+            return Ok(Self::registered_route(registry, broker, topic, own_address).await);
         }
         let answer = self.ask_name_server_cached(&Request::route(topic), topic).await;
         let theirs = answer.and_then(|answer| {

@@ -1,9 +1,8 @@
 //! Reads the configuration file as text, and tells its two formats apart.
 
 use super::sources::Assignment;
-use super::text::{check_unambiguous, decode_text};
+use super::text::read_text;
 use super::{StorePaths, broker_conf, properties, toml_file};
-use std::io::Read;
 use std::path::Path;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -21,18 +20,9 @@ pub(super) fn read(
     names: &[&str],
     overrides: &[Assignment],
 ) -> Result<Contents, String> {
-    let (shown, mut bytes) = (path.display().to_string(), Vec::new());
-    let cannot_read = |error| format!("cannot read {shown}: {error}");
-    let mut file = std::fs::File::open(path).map_err(cannot_read)?.take(MAX_BYTES + 1);
-    decode_text(&mut file).read_to_end(&mut bytes).map_err(cannot_read)?;
-    if file.limit() == 0 {
-        return Err(format!("{shown} is no configuration file: it is over 1 MiB"));
-    }
-    // Comments may be in GBK. `check_encoding` refuses a value with such bytes.
-    let text = String::from_utf8_lossy(&bytes);
-    check_unambiguous(&text).map_err(|cause| format!("cannot use {shown}: {cause}"))?;
-    // DOS tools end a file with Ctrl-Z.
-    let text = text.trim_end_matches('\x1a').replace("\r\n", "\n").replace('\r', "\n");
+    let shown = path.display().to_string();
+    let file = std::fs::File::open(path).map_err(|error| format!("cannot read {shown}: {error}"))?;
+    let text = read_text(file, &shown, MAX_BYTES)?;
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     let lines = properties::parse(&text);
     let is_named_so = extension == "conf" || extension == "properties";

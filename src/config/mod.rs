@@ -14,8 +14,8 @@ mod values;
 pub use broker_conf::StorePaths;
 pub use secret_file::read_secret;
 pub use sources::{Loaded, Setting, SettingFlags};
-pub use text::decode_text;
-pub use values::{Advertise, NameServers, Peers, duration, join_host_port, switch};
+pub use text::{decode_text, read_text};
+pub use values::{Advertise, NameServers, Networks, Peers, duration, join_host_port, name, switch};
 
 use crate::model::DelayLevels;
 use clap::builder::ArgPredicate;
@@ -222,9 +222,14 @@ pub struct ServeConfig {
     #[arg(long, value_name = "FILE")]
     pub admin_secret_file: Option<PathBuf>,
 
-    /// RocketMQ's name servers, separated by semicolons; joins their cluster [default: serve alone]
+    /// Name servers, ringmq's or RocketMQ's, separated by semicolons; joins their cluster [default:
+    /// serve alone]
     #[arg(long, value_name = "HOST:PORT;...")]
     pub namesrv: Option<NameServers>,
+
+    /// Be the name server of a cluster, for brokers at these addresses or in these networks
+    #[arg(long, value_name = "IP[/BITS],...")]
+    pub accept_brokers: Option<Networks>,
 
     /// Reach name servers and other brokers in TLS, and trust the certificates in this PEM file
     #[arg(long, value_name = "FILE")]
@@ -280,6 +285,10 @@ pub struct ServeConfig {
 }
 
 impl ServeConfig {
+    pub fn is_in_cluster(&self) -> bool {
+        self.namesrv.is_some() || self.accept_brokers.is_some()
+    }
+
     pub fn creates_groups(&self) -> bool {
         self.auto_create_groups.unwrap_or(self.auto_create)
     }

@@ -12,6 +12,21 @@ pub fn decode_text(source: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source)
 }
 
+/// Reads a whole file of settings, with plain line ends. Comments may be in GBK, so bytes that are not
+/// UTF-8 become U+FFFD, and the caller refuses a value that holds one.
+pub fn read_text(source: impl Read, shown: &str, most_bytes: u64) -> Result<String, String> {
+    let (mut source, mut bytes) = (source.take(most_bytes + 1), Vec::new());
+    let read = decode_text(&mut source).read_to_end(&mut bytes);
+    read.map_err(|error| format!("cannot read {shown}: {error}"))?;
+    if source.limit() == 0 {
+        return Err(format!("cannot use {shown}: it is over {} MiB", most_bytes >> 20));
+    }
+    let text = String::from_utf8_lossy(&bytes);
+    check_unambiguous(&text).map_err(|cause| format!("cannot use {shown}: {cause}"))?;
+    // DOS tools end a file with Ctrl-Z.
+    Ok(text.trim_end_matches('\x1a').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
 /// Refuses decoded text with invisible characters that would make a parser skip or misread a line.
 pub(super) fn check_unambiguous(text: &str) -> Result<(), &'static str> {
     if text.contains('\0') {

@@ -9,7 +9,7 @@ use toml::{Spanned, Value};
 /// The least Jaro-Winkler similarity at which a setting is suggested.
 const CLOSE_ENOUGH: f64 = 0.8;
 /// The settings whose flag takes a list with commas, and which may be written as an array.
-const LISTS: [&str; 3] = ["peers", "namesrv", "http-hosts"];
+const LISTS: [&str; 4] = ["peers", "namesrv", "accept-brokers", "http-hosts"];
 
 pub(super) fn parse(path: &str, text: &str, names: &[&str]) -> Result<Contents, String> {
     let location = |at: usize| {

@@ -4,6 +4,7 @@ use crate::model::DelayLevels;
 use crate::model::limits::LEAST_MEMORY;
 use crate::store::SMALLEST_SEGMENT_BYTES;
 use bytesize::ByteSize;
+use ipnet::IpNet;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
@@ -137,6 +138,23 @@ impl FromStr for NameServers {
             }
         }
         if all.is_empty() { Err(wrong()) } else { Ok(Self(all)) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Networks(pub Vec<IpNet>);
+
+impl FromStr for Networks {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let parts = text.split([',', ';']).map(str::trim).filter(|part| !part.is_empty());
+        let parse = |part: &str| {
+            let address = || part.parse::<IpAddr>().ok().map(|it| it.to_canonical().into());
+            part.parse().ok().or_else(address)
+        };
+        let all = parts.map(parse).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty());
+        all.map(Self).ok_or("write addresses or networks, such as 10.0.0.0/24,10.0.1.7".into())
     }
 }
 

@@ -52,3 +52,15 @@ pub const RULES: usize = 100_000;
 /// A user is one log entry, which must fit the smallest segment. This is about 1,000 rules.
 pub const RULE_BYTES_PER_USER: usize = 128 << 10;
 pub const RULES_PER_REQUEST: usize = 1024;
+
+/// Deleted users count too, since their deletion is never forgotten.
+pub const USER_HISTORIES: usize = 100_000;
+/// Of groups, brokers, and changes of topics that have been made.
+pub const REMEMBERED_DELETIONS: usize = 50_000;
+pub const KNOWN_BROKERS: usize = 1024;
+pub const WAITING_TOPIC_CHANGES: usize = 100_000;
+pub const ORDERED_TOPIC_KEYS: usize = 10_000;
+/// Each member of a replica set counts.
+pub const REGISTERED_ADDRESSES: usize = 4096;
+/// A topic counts once for each broker that has it.
+pub const REGISTERED_TOPICS: usize = 2_000_000;

@@ -1,6 +1,7 @@
 //! Chooses the queue for a message group, whose messages must stay in order.
 
 use super::tag_hash;
+use std::hash::Hasher;
 
 /// The queue that RocketMQ's proxy picks, so a group keeps its queue when it moves here: a jump
 /// consistent hash of Java's hash of the string.
@@ -14,6 +15,15 @@ pub fn queue_of_group(group: &str, queues: u32) -> u32 {
             _ => return queue,
         }
     }
+}
+
+/// The index in a route that the Java and Go gRPC clients pick: SipHash-2-4, with Guava's key.
+pub fn grpc_index(key: &str, count: usize) -> usize {
+    #[expect(deprecated, reason = "its successor does not promise to stay SipHash-2-4")]
+    let mut hasher =
+        std::hash::SipHasher::new_with_keys(0x0706_0504_0302_0100, 0x0f0e_0d0c_0b0a_0908);
+    hasher.write(key.as_bytes());
+    hasher.finish().cast_signed().rem_euclid(count as i64) as usize
 }
 
 #[cfg(test)]

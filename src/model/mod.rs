@@ -14,7 +14,7 @@ mod time;
 pub use delay_levels::DelayLevels;
 pub use ids::{LogPosition, LogicOffset, QueueId, QueueOffset, ShardId, Tenure, TopicId};
 pub use key_digest::KeyDigest;
-pub use message_group::queue_of_group;
+pub use message_group::{grpc_index, queue_of_group};
 pub use message_type::MessageType;
 pub use tags::{TagFilter, tag_hash};
 pub use time::{Now, RunningMillis, UnixMillis};

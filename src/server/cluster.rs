@@ -7,7 +7,7 @@ use crate::broker::access::AccessSettings;
 use crate::client::{Credentials, Tls};
 use crate::cluster::{Cluster, ClusterSettings, Dialer, MOST_PEER_CONNECTIONS, SetSettings};
 use crate::config::pem::PemFile;
-use crate::config::{NameServers, ServeConfig, TlsMode};
+use crate::config::{NameServers, ServeConfig, TlsMode, join_host_port};
 use crate::replica::SetHandle;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket};
 
@@ -32,10 +32,20 @@ fn is_this_broker(name_server: &str, config: &ServeConfig) -> bool {
         && name_server.to_socket_addrs().is_ok_and(|mut found| found.any(is_listened_on))
 }
 
+fn is_fellow_member(name_server: &str, config: &ServeConfig) -> bool {
+    let mut members = config.peers.iter().flat_map(|peers| &peers.0);
+    members.any(|member| join_host_port(&member.host, config.namesrv_port) == name_server)
+}
+
 /// A single machine's `broker.conf` names a name server on the port where this broker answers
 /// routes itself. With no other name server, it serves alone.
 pub(super) fn other_name_servers(config: &ServeConfig) -> Option<NameServers> {
     let all = config.namesrv.clone()?.0.into_iter();
+    if config.accept_brokers.is_some() {
+        // So one file can serve all brokers of a cluster.
+        let is_own = |it: &String| is_this_broker(it, config) || is_fellow_member(it, config);
+        return Some(NameServers(all.filter(|it| !is_own(it)).collect())).filter(|it| !it.0.is_empty());
+    }
     let (own, others): (Vec<_>, Vec<_>) = all.partition(|it| is_this_broker(it, config));
     match (own.first(), others.is_empty()) {
         (Some(own), true) => tracing::info!("the name server {own} is this broker: serving alone"),
@@ -57,11 +67,14 @@ pub(super) fn dialer(config: &ServeConfig, access: &AccessSettings) -> Result<Di
         user: user.name.to_string(),
         secret: user.secret.reveal().into(),
     });
-    if config.namesrv.is_some() && config.tls == TlsMode::Enforced && tls.is_none() {
+    if config.is_in_cluster() && config.tls == TlsMode::Enforced && tls.is_none() {
         tracing::warn!("without --peer-ca, brokers that take only TLS cannot be reached");
     }
-    if config.namesrv.is_some() && config.access_control && credentials.is_none() {
-        tracing::warn!("without --admin-secret-file, brokers with access control cannot be asked");
+    if config.is_in_cluster() && config.access_control && credentials.is_none() {
+        tracing::warn!(
+            "without --admin-secret-file, brokers with access control cannot be asked, and users, \
+             rules and groups are not shared with them"
+        );
     }
     Ok(Dialer { tls, credentials })
 }
@@ -76,13 +89,16 @@ pub(super) fn prepare(
     set: Option<&SetHandle>,
     descriptors: &mut u64,
 ) -> Result<Option<Cluster>, ServeError> {
-    let Some(name_servers) = config.namesrv.clone() else { return Ok(None) };
+    if !config.is_in_cluster() {
+        return Ok(None);
+    }
     let most_peer_connections = MOST_PEER_CONNECTIONS.min(*descriptors as usize / 4);
     *descriptors -= most_peer_connections as u64;
     let advertise = config.shared_address.as_ref().or(config.advertise.as_ref());
     let has_shared_address = config.shared_address.is_some();
     let settings = ClusterSettings {
-        name_servers: name_servers.0,
+        name_servers: config.namesrv.clone().map(|all| all.0).unwrap_or_default(),
+        accepted_networks: config.accept_brokers.clone().map(|all| all.0),
         broker,
         advertised_host: advertise.map(|advertise| advertise.host.clone()),
         listen: config.listen,

@@ -306,7 +306,7 @@ fn broker_settings(config: &ServeConfig, access: AccessSettings, ports: Ports) -
             },
         },
         access,
-        is_in_cluster: config.namesrv.is_some(),
+        is_in_cluster: config.is_in_cluster(),
         properties,
     }
 }

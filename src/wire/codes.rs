@@ -3,6 +3,9 @@
 /// The field by which ringmq's own requests for routes differ from those of a Java client.
 pub const NO_ROUTE_AIDS: &str = "noRouteAids";
 
+/// The field by which a ringmq broker's registration differs from that of RocketMQ's.
+pub const IS_RINGMQ: &str = "isRingmq";
+
 pub mod request {
     pub const SEND: i32 = 10;
     pub const PULL: i32 = 11;
@@ -10,6 +13,7 @@ pub mod request {
     pub const READ_OFFSET: i32 = 14;
     pub const COMMIT_OFFSET: i32 = 15;
     pub const UPDATE_TOPIC: i32 = 17;
+    pub const UPDATE_TOPICS: i32 = 18;
     pub const ALL_TOPIC_CONFIGS: i32 = 21;
     pub const BROKER_CONFIG: i32 = 26;
     pub const BROKER_STATUS: i32 = 28;
@@ -46,8 +50,10 @@ pub mod request {
     pub const CONSUME_STATS: i32 = 208;
     pub const DELETE_TOPIC: i32 = 215;
     pub const DELETE_TOPIC_ROUTE: i32 = 216;
+    pub const REGISTER_TOPIC: i32 = 217;
     pub const RESET_OFFSET: i32 = 222;
     pub const TOPICS_OF_CLUSTER: i32 = 224;
+    pub const UPDATE_GROUPS: i32 = 225;
     pub const GROUPS_OF_TOPIC: i32 = 300;
     pub const NAME_SERVER_SYSTEM_TOPICS: i32 = 304;
     pub const SYSTEM_TOPICS: i32 = 305;
@@ -71,6 +77,8 @@ pub mod request {
     pub const SET_REQUEST_MODE: i32 = 401;
     pub const ALL_REQUEST_MODES: i32 = 402;
     pub const UPDATE_STATIC_TOPIC: i32 = 513;
+    pub const BROKER_MEMBERS: i32 = 901;
+    pub const BROKER_HEARTBEAT: i32 = 904;
     pub const CREATE_USER: i32 = 3001;
     pub const UPDATE_USER: i32 = 3002;
     pub const DELETE_USER: i32 = 3003;
@@ -92,6 +100,16 @@ pub mod request {
     pub const MARK_DEAD_LETTERS: i32 = 21_023;
     pub const SET_STATUS: i32 = 21_030;
     pub const CHANGE_SET: i32 = 21_031;
+    pub const NAME_SERVER_HELLO: i32 = 21_040;
+    /// A change of routes that one member of the name servers' set passes on to the others.
+    pub const CHANGE_ROUTES: i32 = 21_041;
+    pub const EXCHANGE_DEFINITIONS: i32 = 21_042;
+    pub const CLUSTER_STATE: i32 = 21_043;
+    pub const DISAGREEMENTS: i32 = 21_044;
+    pub const IMPOSE_DEFINITIONS: i32 = 21_045;
+    pub const DEFER_TOPIC_CREATION: i32 = 21_046;
+    pub const DEFER_TOPIC_DELETION: i32 = 21_047;
+    pub const FORGET_BROKER: i32 = 21_048;
     /// These four pass only between the members of a replica set.
     pub const LINK_HELLO: i32 = 21_900;
     pub const LINK_REPEAT: i32 = 21_901;
@@ -137,4 +155,11 @@ pub mod pull_flag {
     pub const MAY_BE_HELD: i32 = 2;
     pub const HAS_SUBSCRIPTION: i32 = 4;
     pub const IS_LITE: i32 = 16;
+}
+
+/// ringmq's own fields in a leader's commit to the owner of an earlier link, and in the answer.
+pub mod link_report {
+    pub const BEHIND: &str = "behindAt";
+    pub const IS_RESET: &str = "isReset";
+    pub const POPPED_TO: &str = "poppedTo";
 }

@@ -17,8 +17,10 @@ pub mod offset_id;
 pub mod pop;
 pub mod properties;
 pub mod record;
+pub mod registration;
 pub mod retention;
 mod search;
+pub mod sharing;
 pub mod signature;
 pub mod users;
 

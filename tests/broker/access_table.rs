@@ -18,6 +18,10 @@ enum Takes {
     SuperUser,
 }
 
+/// A name server serves these by the caller's network; see `cluster/name_server.rs`.
+const FROM_BROKERS: [i32; 6] =
+    [NAME_SERVER_HELLO, REGISTER_BROKER, REGISTER_TOPIC, UNREGISTER_BROKER, DATA_VERSION, BROKER_HEARTBEAT];
+
 const TOPIC: &str = "Topic:orders";
 const GROUP: &str = "Group:billing";
 const CLUSTER_GET: Right = ("Cluster:DefaultCluster", "Get");
@@ -43,6 +47,8 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     let body = json!({
         "consumerGroup": "billing", "groupName": "billing", "topic": "orders", "clientId": "one",
         "mqSet": [{ "topic": "orders", "queueId": 0 }],
+        "groupConfigList": [{ "groupName": "billing" }],
+        "topicConfigList": [{ "topicName": "orders", "readQueueNums": 1, "writeQueueNums": 1, "perm": 6 }],
         "acks": [{ "c": "billing", "t": "orders", "q": 0, "so": 0, "pt": 1, "b": "AQ==" }],
     });
     let in_body = |code| Request::new(code).field("topic", "decoy").json(&body);
@@ -52,6 +58,7 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
         table.extend(requests.iter().map(|it| (it.clone(), Takes::Rights(rights.to_vec()))));
     };
     add(&[ROUTE, CLUSTER, CHECK_FILTER, OVERDUE_HOLDS].map(request), &[]);
+    add(&[CLUSTER_STATE, BROKER_MEMBERS].map(request), &[]);
     add(&[Request::producer_heartbeat("one", "shop")], &[]);
 
     add(&[SEND, SEND_SHORT, SEND_REPLY, SEND_REPLY_SHORT].map(send), &[(TOPIC, "Pub")]);
@@ -105,10 +112,15 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     add(&[Request::create_topic("orders", 1)], &[(TOPIC, "Create")]);
     add(&[request(UPDATE_STATIC_TOPIC)], &[(TOPIC, "Create")]);
     add(&[request(HAND_OVER)], &[CLUSTER_GET]);
-    add(&[in_body(UPDATE_GROUP)], &[(GROUP, "Create")]);
+    let deferred = Request { code: DEFER_TOPIC_CREATION, ..Request::create_topic("orders", 1) };
+    add(&[in_body(UPDATE_TOPICS), deferred], &[(TOPIC, "Create")]);
+    add(&[request(DEFER_TOPIC_DELETION)], &[(TOPIC, "Delete")]);
+    add(&[request(FORGET_BROKER)], &[(CLUSTER_GET.0, "Update")]);
+    add(&[UPDATE_GROUP, UPDATE_GROUPS].map(in_body), &[(GROUP, "Create")]);
     add(&[DELETE_TOPIC, DELETE_TOPIC_ROUTE].map(request), &[(TOPIC, "Delete")]);
     add(&[request(DELETE_GROUP)], &[(GROUP, "Delete")]);
-    table.extend((CREATE_USER..=LIST_ACLS).map(|code| (request(code), Takes::SuperUser)));
+    let of_cluster = [CHANGE_ROUTES, EXCHANGE_DEFINITIONS, DISAGREEMENTS, IMPOSE_DEFINITIONS];
+    table.extend((CREATE_USER..=LIST_ACLS).chain(of_cluster).map(|code| (request(code), Takes::SuperUser)));
     table
 }
 
@@ -122,7 +134,7 @@ fn start() -> (Guarded, Vec<(Request, Takes)>) {
 
 #[test]
 fn the_table_holds_every_request_that_is_served() {
-    let listed: BTreeSet<_> = start().1.iter().map(|row| row.0.code).collect();
+    let listed: BTreeSet<_> = start().1.iter().map(|row| row.0.code).chain(FROM_BROKERS).collect();
     let served: BTreeSet<_> = (i16::MIN.into()..1 << 20).filter(|&code| serves(code)).collect();
     assert_eq!(served.symmetric_difference(&listed).collect::<Vec<_>>(), [&0; 0]);
 }
@@ -192,7 +204,8 @@ fn each_request_takes_its_rights_and_no_more() {
             }
         };
         let needs_others =
-            [WIPE_WRITE_PERM, ADD_WRITE_PERM, SET_STATUS, CHANGE_SET].contains(&request.code);
+            [WIPE_WRITE_PERM, ADD_WRITE_PERM, SET_STATUS, CHANGE_SET, BROKER_MEMBERS].contains(&request.code)
+                || (CHANGE_ROUTES..=FORGET_BROKER).contains(&request.code);
         assert_ne!(code, NO_PERMISSION, "{request:?}");
         assert_eq!(code == NOT_SUPPORTED, needs_others, "{request:?}");
     }

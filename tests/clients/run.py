@@ -6,6 +6,7 @@ go/retry_test.go and grpc_api/features/retry.py. The suites `cluster` and `migra
 several brokers and RocketMQ's name server; --filter picks among their steps.
 The suite `guides` runs the programs in docs/guides/; --filter picks among the pages.
 The suite `replication` breaks replica sets under load; --filter picks among its tests.
+The suite `sets` operates a cluster of three replica sets that is its own name server.
 The logs of the last run are in target/client-tests/logs/.
 """
 
@@ -29,19 +30,20 @@ from runner.spring_suite import SpringSuite
 from runner.suite import Suite
 
 CLUSTERS = ("cluster", "migration")
-REPLICATION = ReplicationSuite()
+REPLICATION = ReplicationSuite("replication")
+SETS = ReplicationSuite("sets", "--several-sets")
 SUITES: list[Suite] = [JavaSuite("5.5.0"), JavaSuite("4.9.8"), OldJavaSuite()]
 SUITES += [SpringSuite(), GoSuite()]
 SUITES += map(GrpcSuite, LIBRARIES.values())
 SUITES += [GuideSuite()]
-SUITES += [*map(ClusterSuite, CLUSTERS), REPLICATION]
+SUITES += [*map(ClusterSuite, CLUSTERS), REPLICATION, SETS]
 # These run only when named. The Rust client takes minutes to build. RocketMQ's proxy refuses
 # Go's default poll, can hang Node's start, and does not serve Python again after a restart.
 OPT_IN = {
     "ringmq": {"grpc-rust"},
     "rocketmq": {"grpc-rust", "grpc-go", "grpc-python", "grpc-node", "guides", *CLUSTERS},
 }
-OPT_IN["rocketmq"].add(REPLICATION.name)
+OPT_IN["rocketmq"] |= {REPLICATION.name, SETS.name}
 
 
 def parse_arguments() -> argparse.Namespace:

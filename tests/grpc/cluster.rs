@@ -109,7 +109,7 @@ fn a_topic_is_created_only_if_no_broker_has_it() {
     drop(old);
     wait_until("it has left", || name_server.route("theirs").is_none());
     let _old = join_foreign(&name_server, true);
-    assert_status(first.route("theirs").status.unwrap(), Code::NotImplemented, "static topic");
+    assert_status(first.route("theirs").status.unwrap(), Code::TopicNotFound, "serve gRPC");
 }
 
 #[test]

@@ -15,4 +15,5 @@ mod ordering;
 mod overload;
 mod producing;
 mod replication;
+mod static_topics;
 mod transactions;

@@ -1,5 +1,5 @@
-// The driver loads Kafka, NATS and any Remoting broker in one way, and measures the machine's own
-// limits. Every command ends by itself and writes one JSON object.
+// The driver loads Kafka, NATS and any Remoting broker in one way, loads name servers, and measures the
+// machine's own limits. Every command ends by itself and writes one JSON object.
 package main
 
 import (
@@ -16,7 +16,7 @@ type options struct {
 	server, topic, dir                     string
 	rate                                   float64 // Zero means as fast as the peer answers.
 	size, topics, queues, consumers, batch int
-	connections, replicas                  int
+	connections, replicas, brokers         int
 	warmup, duration                       time.Duration
 }
 
@@ -24,6 +24,7 @@ var commands = map[string]func(options) (any, error){
 	"kafka":    func(o options) (any, error) { return runLoad(o, &kafka{}) },
 	"nats":     func(o options) (any, error) { return runLoad(o, &jetStream{}) },
 	"remoting": func(o options) (any, error) { return runLoad(o, &remoting{}) },
+	"routes":   loadNameServer,
 	"append":   syncedAppend,
 	"echo":     loopbackEcho,
 }
@@ -39,7 +40,7 @@ func main() {
 
 func run() error {
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
-		return fmt.Errorf("name a command: kafka, nats, remoting, append or echo")
+		return fmt.Errorf("name a command: kafka, nats, remoting, routes, append or echo")
 	}
 	var o options
 	flags := flag.NewFlagSet(os.Args[1], flag.ExitOnError)
@@ -57,6 +58,7 @@ func run() error {
 	flags.IntVar(&o.queues, "queues", 16, "queues in each topic")
 	flags.IntVar(&o.connections, "producers", 16, "clients that send in turn, each on its own connection")
 	flags.IntVar(&o.replicas, "replicas", 1, "copies of each topic of Kafka or NATS")
+	flags.IntVar(&o.brokers, "brokers", 200, "simulated brokers that register with a name server")
 	flags.IntVar(&o.consumers, "consumers", 1, "1 to read along, 0 not to")
 	flags.IntVar(&o.batch, "batch", 1, "messages that fall due together, for one queue")
 	flags.DurationVar(&o.warmup, "warmup", time.Second, "load before measuring")

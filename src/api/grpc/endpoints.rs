@@ -38,6 +38,10 @@ fn list_of(status: &SetStatus) -> Option<Endpoints> {
         is_up && !member.is_stopping && member.role != Role::Invited
     };
     let addresses: Vec<_> = status.members.iter().filter(can_serve).filter_map(address).collect();
+    as_list(addresses)
+}
+
+pub(super) fn as_list(addresses: Vec<Address>) -> Option<Endpoints> {
     let scheme = addresses.first().map_or(AddressScheme::DomainName, |it| scheme_of(&it.host));
     let is_uniform = addresses.iter().all(|address| scheme_of(&address.host) == scheme);
     let can_be_listed = is_uniform && scheme != AddressScheme::DomainName;

@@ -88,9 +88,13 @@ impl Call {
         caller.map_err(|denied| self.refuse(denied))
     }
 
-    /// Comes before a signature is checked, and waits if the address has often failed to sign in.
+    /// Comes before a signature is checked, and waits while the broker catches up with its cluster's
+    /// users, or if the address has often failed to sign in.
     pub(super) async fn wait_to_sign_in(&self) -> Answer<()> {
         let (broker, connection) = (self.broker(), &self.connection);
+        if let Some(cluster) = self.grpc.cluster.as_ref().filter(|it| it.is_catching_up()) {
+            Box::pin(cluster.wait_until_caught_up(broker)).await;
+        }
         let is_proved = |secret: &str| self.is_signed_with(secret);
         while let Some(pause) =
             connection.sign_ins.delay(broker, self.user(), connection.peer.ip(), is_proved)

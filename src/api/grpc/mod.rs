@@ -32,6 +32,7 @@ mod relay;
 mod routes;
 mod send;
 mod settings;
+mod static_topics;
 mod status;
 mod stream;
 mod telemetry;

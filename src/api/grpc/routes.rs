@@ -2,25 +2,26 @@
 //! names, so in a cluster each broker's queues name that broker.
 
 use super::call::Call;
-use super::endpoints::{NAME_BYTES, endpoints_at};
+use super::endpoints::{NAME_BYTES, as_list, endpoints_at};
+use super::static_topics::leaders_in;
 use super::status::{self, Answer};
-use crate::broker::BrokerError;
 use crate::broker::catalog::Topic;
 use crate::cluster::listing::Listed;
-use crate::cluster::{Cluster, host_of};
+use crate::cluster::{host_of, own_broker_data, with_own_part};
 use crate::model;
-use crate::wire::bodies::{PERM_READ, PERM_WRITE, QueueData, Route};
+use crate::wire::bodies::{BrokerData, PERM_READ, PERM_WRITE, QueueData, Route};
 use crate::wire::grpc::{
-    Assignment, Broker, Code, Endpoints, MessageQueue, MessageType, Permission,
+    Address, Assignment, Broker, Code, Endpoints, MessageQueue, MessageType, Permission,
     QueryAssignmentRequest, QueryAssignmentResponse, QueryRouteRequest, QueryRouteResponse,
     Resource, Status,
 };
+use crate::wire::sharing::KnownMember;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// The broker picks the queue of a send or a receive, so a client needs no more than some of
 /// each broker's.
-const LISTED_QUEUES: u32 = 1024;
+pub(super) const LISTED_QUEUES: u32 = 1024;
 /// The most queues in an assignment, since a push consumer keeps a poll waiting for each.
 const ASSIGNED_QUEUES: u32 = 64;
 const ALL_QUEUES: i32 = -1;
@@ -30,10 +31,6 @@ struct BrokerQueues {
     queues: QueueData,
     /// The fields that all of these queues have in common.
     queue: MessageQueue,
-}
-
-fn static_topic(name: &str) -> Status {
-    BrokerError::NotSupported(format!("gRPC on the static topic {name:?}")).into()
 }
 
 impl Call {
@@ -48,11 +45,7 @@ impl Call {
     }
 
     /// The topic is created here only if no broker has it.
-    async fn queues_by_broker(
-        &self,
-        name: &str,
-        own: Endpoints,
-    ) -> Answer<Vec<(QueueData, Endpoints)>> {
+    async fn route_of(&self, name: &str) -> Answer<Route> {
         let (broker, settings) = (self.broker(), self.broker().settings());
         if let Some(cluster) = &self.grpc.cluster {
             if cluster.is_name_taken() {
@@ -61,40 +54,48 @@ impl Call {
             }
             let route = cluster.route(broker, name, "").await?;
             if !route.queue_datas.is_empty() {
-                return self.served_over_grpc(cluster, name, route, own).await;
+                return Ok(route);
             }
         }
         self.topic(name).await?;
-        let listed = Listed::find(name, &broker.catalog(), settings).unwrap_or_default();
-        if listed.mapping.is_some() {
-            return Err(static_topic(name));
-        }
         // Otherwise the next broker that is asked would create it too.
         if let Some(cluster) = &self.grpc.cluster {
             cluster.publish(name).await;
         }
-        Ok(vec![(listed.queue_data(&settings.broker_name), own)])
+        let listed = Listed::find(name, &broker.catalog(), settings);
+        Ok(with_own_part(Route::default(), listed, own_broker_data(broker, "")))
+    }
+
+    /// The registered members of another replica set, so that a client moves on by itself when one fails.
+    fn members_of(&self, broker: &BrokerData) -> Option<Endpoints> {
+        let known = self.broker().catalog().known_broker(&broker.broker_name)?;
+        let is_registered = |it: &&KnownMember| broker.broker_addrs.values().any(|at| *at == it.address);
+        let address = |it: &KnownMember| Some(Address { host: host_of(&it.address).into(), port: it.grpc_port?.into() });
+        let addresses = known.members.iter().filter(is_registered).map(address).collect::<Option<_>>()?;
+        as_list(addresses).filter(|_| !self.is_from_node())
     }
 
     /// Leaves out RocketMQ's brokers, which have no gRPC port.
     async fn served_over_grpc(
         &self,
-        cluster: &Cluster,
         name: &str,
-        route: Route,
+        route: &Route,
         own: Endpoints,
     ) -> Answer<Vec<(QueueData, Endpoints)>> {
-        if !route.topic_queue_mapping_by_broker.is_empty() {
-            return Err(static_topic(name));
-        }
         let own_name = &self.broker().settings().broker_name;
-        let others = route.broker_datas.iter().filter(|data| data.broker_name != *own_name);
-        let (names, addresses): (Vec<_>, Vec<_>) =
-            others.filter_map(|data| Some((&data.broker_name, data.master()?))).unzip();
-        let mut endpoints = BTreeMap::from([(own_name, own)]);
-        for (index, ports) in cluster.ports(&addresses).await.into_iter().enumerate() {
-            let host = host_of(addresses[index]);
-            endpoints.extend(ports.map(|ports| (names[index], endpoints_at(host, ports.grpc))));
+        let (mut endpoints, mut to_ask) = (BTreeMap::from([(own_name, own)]), Vec::new());
+        for other in route.broker_datas.iter().filter(|data| data.broker_name != *own_name) {
+            match self.members_of(other) {
+                Some(members) => drop(endpoints.insert(&other.broker_name, members)),
+                None => to_ask.extend(other.master().map(|address| (&other.broker_name, address))),
+            }
+        }
+        let (names, addresses): (Vec<_>, Vec<_>) = to_ask.into_iter().unzip();
+        if let Some(cluster) = &self.grpc.cluster {
+            for (index, ports) in cluster.ports(&addresses).await.into_iter().enumerate() {
+                let host = host_of(addresses[index]);
+                endpoints.extend(ports.map(|ports| (names[index], endpoints_at(host, ports.grpc))));
+            }
         }
         let served = route.queue_datas.iter();
         let served: Vec<_> = served
@@ -113,7 +114,7 @@ impl Call {
         &self,
         resource: Option<Resource>,
         endpoints: Option<Endpoints>,
-    ) -> Answer<Vec<BrokerQueues>> {
+    ) -> Answer<(Vec<BrokerQueues>, Route)> {
         let (name, own) = (status::topic_name(&resource)?, self.own_endpoints(endpoints)?);
         let mut as_asked = resource.clone();
         as_asked.iter_mut().for_each(|topic| self.client_names.borrow().restore(topic));
@@ -121,7 +122,8 @@ impl Call {
             let cause = format!("the topic's resource_namespace is over {NAME_BYTES} bytes long");
             return Err(Status::new(Code::IllegalTopic, cause));
         }
-        let brokers = self.queues_by_broker(name, own).await?;
+        let route = self.route_of(name).await?;
+        let brokers = self.served_over_grpc(name, &route, own).await?;
         // Name servers do not carry a topic's type. The broker that takes a send checks it anyway.
         let local = self.broker().catalog().find_topic(name).cloned();
         let types = model::MessageType::ALL.into_iter();
@@ -138,11 +140,31 @@ impl Call {
             };
             BrokerQueues { queues, queue }
         };
-        Ok(brokers.into_iter().map(broker_queues).collect())
+        Ok((brokers.into_iter().map(broker_queues).collect(), route))
     }
 }
 
+/// Each logic queue at its leader, or if that is unknown at any broker, which passes sends on. A broker
+/// that leads none may still hold old links, so consumers get a queue that leads them there.
+fn logic_queues(brokers: &[BrokerQueues], route: &Route) -> Vec<MessageQueue> {
+    let leaders = leaders_in(route);
+    let find = |name: &str| brokers.iter().find(|it| it.queues.broker_name == name);
+    let writable = || brokers.iter().find(|it| it.queues.perm & PERM_WRITE != 0).or(brokers.first());
+    let at_leader = |(id, leader): (i32, &Option<&str>)| {
+        Some(MessageQueue { id, ..leader.and_then(find).or_else(writable)?.numbered(0) })
+    };
+    let leads_none = |it: &&BrokerQueues| !leaders.contains(&Some(&it.queues.broker_name));
+    let former = brokers.iter().filter(leads_none).filter(|it| it.queues.perm & PERM_READ != 0);
+    let read_only = |it: &BrokerQueues| MessageQueue { permission: Permission::Read.into(), ..it.numbered(0) };
+    (0..).zip(&leaders).filter_map(at_leader).chain(former.map(read_only)).collect()
+}
+
 impl BrokerQueues {
+    fn all(&self) -> impl Iterator<Item = MessageQueue> {
+        let count = self.queues.read_queue_nums.max(self.queues.write_queue_nums);
+        (0..count.min(LISTED_QUEUES) as i32).map(|id| self.numbered(id))
+    }
+
     fn numbered(&self, id: i32) -> MessageQueue {
         let queues = &self.queues;
         let permits = |perm, count| queues.perm & perm != 0 && id.max(0).cast_unsigned() < count;
@@ -158,12 +180,11 @@ impl BrokerQueues {
 }
 
 pub(super) async fn route(call: &Call, request: QueryRouteRequest) -> Answer<QueryRouteResponse> {
-    let mut message_queues = Vec::new();
-    for broker_queues in call.queues_of_brokers(request.topic, request.endpoints).await? {
-        let count = broker_queues.queues.read_queue_nums.max(broker_queues.queues.write_queue_nums);
-        message_queues
-            .extend((0..count.min(LISTED_QUEUES) as i32).map(|id| broker_queues.numbered(id)));
-    }
+    let (brokers, route) = call.queues_of_brokers(request.topic, request.endpoints).await?;
+    let message_queues = match route.topic_queue_mapping_by_broker.is_empty() {
+        true => brokers.iter().flat_map(BrokerQueues::all).collect(),
+        false => logic_queues(&brokers, &route),
+    };
     Ok(QueryRouteResponse { status: Some(Status::ok()), message_queues })
 }
 
@@ -174,7 +195,7 @@ pub(super) async fn assignment(
 ) -> Answer<QueryAssignmentResponse> {
     let group = status::group_name(&request.group)?;
     let name = status::topic_name(&request.topic)?.to_owned();
-    let mut queues_of_brokers = call.queues_of_brokers(request.topic, request.endpoints).await?;
+    let (mut queues_of_brokers, _) = call.queues_of_brokers(request.topic, request.endpoints).await?;
     call.check_all_queues_are_served(&name).await?;
     let forbidden = |cause| Err(Status::new(Code::Forbidden, format!("topic {name:?} {cause}")));
     queues_of_brokers.retain(|broker_queues| broker_queues.queues.perm & PERM_READ != 0);

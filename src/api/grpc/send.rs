@@ -6,7 +6,7 @@ use super::call::Call;
 use super::inbound::Inbound;
 use super::status::{self, Answer};
 use crate::broker::catalog::Topic;
-use crate::broker::produce::send::{Protocol, QueueChoice, SendRequest, Sent, Ticket};
+use crate::broker::produce::send::{Protocol, SendRequest, Sent, Ticket};
 use crate::broker::{BrokerError, BrokerResult};
 use crate::client;
 use crate::model::MessageType;
@@ -39,15 +39,15 @@ impl Call {
         checked.map_err(|error| Status::new(Code::TypeConflict, error.to_string()))
     }
 
-    fn start_send(
+    pub(super) fn start_send(
         &self,
         topic: &Topic,
         message: &Inbound,
-        queues: QueueChoice,
+        queue: u32,
     ) -> BrokerResult<Outcome> {
         let request = SendRequest {
             topic: &topic.name,
-            queue: queues.queue_of(message.group.as_deref()).0.into(),
+            queue: queue.into(),
             user_flag: 0,
             sys_flag: 0,
             born_time: message.born_time,
@@ -65,7 +65,7 @@ impl Call {
             credit: 0,
             is_one_way: false,
         };
-        self.broker().send_plain(&request, ticket, "gRPC")?;
+        self.broker().send(&request, ticket)?;
         let (sender, outcome) = oneshot::channel();
         self.grpc.sends.borrow_mut().insert(number, sender);
         Ok(outcome)
@@ -100,7 +100,7 @@ impl Call {
     ) -> SendResultEntry {
         let mut entry = SendResultEntry { message_id: id, ..SendResultEntry::default() };
         if let Ok(sent) = &sent {
-            entry.offset = sent.stamp.queue_offset.0 as i64;
+            entry.offset = (sent.link_start.0 + sent.stamp.queue_offset.0) as i64;
             entry.recall_handle = self.broker().recall_handle(sent).unwrap_or_default();
             if kind == MessageType::Transaction {
                 entry.transaction_id =
@@ -124,13 +124,18 @@ pub(super) async fn send(call: &Call, request: SendMessageRequest) -> Answer<Sen
     held.grow(plain.saturating_sub(arrived))?;
     let topic = call.topic(&name).await?;
     messages.iter().try_for_each(|message| call.check_type(&topic, message.kind))?;
+    if topic.mapping.is_some() {
+        return Ok(Box::pin(send_one_by_one(call, &name, messages.into_vec())).await);
+    }
     for half in messages.iter_mut().filter(|message| message.kind == MessageType::Transaction) {
         half.properties = call.with_sender(&half.properties)?;
     }
 
     let queues = call.broker().choose_queues(&topic)?;
-    let start =
-        |message: Inbound| (call.start_send(&topic, &message, queues), message.id, message.kind);
+    let start = |message: Inbound| {
+        let queue = queues.queue_of(message.group.as_deref());
+        (call.start_send(&topic, &message, queue.0), message.id, message.kind)
+    };
     let started: SmallVec<[_; 1]> = messages.into_iter().map(start).collect();
     if started.iter().any(|started| started.2 == MessageType::Transaction) {
         // The message is on its way whatever happens here, and the next heartbeat tries again.
@@ -141,8 +146,26 @@ pub(super) async fn send(call: &Call, request: SendMessageRequest) -> Answer<Sen
         let sent = async { outcome?.await.unwrap_or(Err(BrokerError::Stopping)) };
         entries.push(call.describe_sent(id, kind, sent.await));
     }
+    Ok(response_of(entries))
+}
+
+/// A static topic's queue may move between two messages, which must still keep their order.
+async fn send_one_by_one(call: &Call, topic: &str, messages: Vec<Inbound>) -> SendMessageResponse {
+    let (mut entries, mut failure) = (Vec::new(), None);
+    for message in messages {
+        let sent = match failure.clone() {
+            Some(earlier) => Err(earlier),
+            None => call.send_to_logic_queue(topic, &message).await,
+        };
+        failure = sent.as_ref().err().cloned();
+        entries.push(call.describe_sent(message.id, message.kind, sent));
+    }
+    response_of(entries)
+}
+
+fn response_of(entries: Vec<SendResultEntry>) -> SendMessageResponse {
     let status = status::overall(entries.iter().filter_map(|entry| entry.status.as_ref()));
-    Ok(SendMessageResponse { status: Some(status), entries })
+    SendMessageResponse { status: Some(status), entries }
 }
 
 pub(super) async fn recall(

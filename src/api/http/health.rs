@@ -74,6 +74,9 @@ impl Http {
             Some(status) if !status.is_leader() => return ok(),
             _ => {}
         }
+        if self.cluster.as_ref().is_some_and(Cluster::is_catching_up) {
+            return Err(unavailable("the broker is catching up with its cluster's definitions"));
+        }
         let log_answers = async {
             match self.broker.wait_for_all_appends().await {
                 // A full disk counts as ready, since consumers must still get through to drain it.

@@ -158,6 +158,9 @@ impl Http {
         let credentials =
             guard::basic_credentials(head).filter(|_| self.broker.has_access_control());
         let Some((user, password)) = credentials else { return };
+        if let Some(cluster) = &self.cluster {
+            cluster.wait_until_caught_up(&self.broker).await;
+        }
         let is_proved = |secret: &str| signature::is_same_secret(secret, &password);
         let sign_ins = SignIns::default();
         while let Some(pause) = sign_ins.delay(&self.broker, Some(&user), peer, is_proved) {

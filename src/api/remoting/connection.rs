@@ -10,7 +10,7 @@ use super::response::Response;
 use super::send::{self, MissingTopic};
 use super::session::Session;
 use super::wait_for::WaitFor;
-use super::{Remoting, guard, replies};
+use super::{Remoting, guard, replies, sharing};
 use crate::api::budget::{self, RequestClass};
 use crate::runtime;
 use crate::wire::WireError;
@@ -20,6 +20,7 @@ use crate::wire::header::Header;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 /// A partial frame up to this size is copied in front of the next read, instead of the read
 /// being copied behind it.
@@ -251,12 +252,7 @@ impl Remoting {
             } else if must_relay {
                 session.encoding.set(frame.encoding);
                 self.relay(session, &header, bytes);
-            } else if let Some(pause) = guard::sign_in_delay(
-                &self.broker,
-                (&session.sign_ins, session.peer.ip()),
-                &header,
-                frame.body,
-            ) {
+            } else if let Some(pause) = self.delay_before(session, &header, frame.body) {
                 if reservation.hold_for(is_one_way, input.len()) {
                     return Ok(WaitFor::Pause(pause));
                 }
@@ -279,6 +275,14 @@ impl Remoting {
         }
         *input = &[];
         Ok(WaitFor::Input)
+    }
+
+    /// How long a request must wait before it is started. Ask again after that.
+    #[inline]
+    pub(super) fn delay_before(&self, session: &Session, header: &Header, body: &[u8]) -> Option<Duration> {
+        let client = (&session.sign_ins, session.peer.ip());
+        sharing::catch_up_delay(self.cluster.as_ref(), header.code)
+            .or_else(|| guard::sign_in_delay(&self.broker, client, header, body))
     }
 
     /// Starts a request on this broker. Returns the topic to create first, if a send needs one.

@@ -5,8 +5,8 @@ use super::guard::{COMMIT, CONSUME, Needs, READ, WRITE_CONFIG};
 use super::request::Request;
 use super::response::Answer;
 use super::{
-    assignment, clients, filters, groups, keys, locks, lookups, pop, progress, pull, relay,
-    replies, retention, routes, send, set_admin, static_topics, status, timers, topics,
+    assignment, clients, filters, groups, keys, locks, lookups, name_server, pop, progress, pull, relay,
+    replies, retention, routes, send, set_admin, sharing, static_topics, status, timers, topics,
     transactions, users,
 };
 use crate::broker::access::Action::{Create, Delete, Get, List, Pub, Sub, Update};
@@ -94,8 +94,8 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
         // The answer leaves out what the user may not read.
         code::INSPECT_MESSAGE => to!(lookups::inspect, Needs::SigningIn),
 
-        code::ROUTE => to!(routes::route, Needs::SigningIn),
-        code::CLUSTER => to!(routes::cluster, Needs::SigningIn),
+        code::ROUTE => to!(routes::route, Needs::Routes),
+        code::CLUSTER => to!(routes::cluster, Needs::Routes),
         code::WIPE_WRITE_PERM | code::ADD_WRITE_PERM => {
             to!(routes::change_write_permission, Needs::Cluster(&[Update]))
         }
@@ -110,6 +110,24 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
         code::PUT_KEY => to!(keys::put, Needs::Key(WRITE_CONFIG)),
         code::DELETE_KEY => to!(keys::delete, Needs::Key(&[Delete])),
 
+        code::NAME_SERVER_HELLO => to!(name_server::hello, Needs::Registering),
+        code::REGISTER_BROKER => to!(name_server::register, Needs::Registering),
+        code::REGISTER_TOPIC => to!(name_server::register_topic, Needs::Registering),
+        code::UNREGISTER_BROKER => to!(name_server::unregister, Needs::Registering),
+        code::DATA_VERSION => to!(name_server::compare_version, Needs::Registering),
+        code::BROKER_HEARTBEAT => to!(name_server::heartbeat, Needs::Registering),
+        code::BROKER_MEMBERS => to!(name_server::members, Needs::Routes),
+        code::CHANGE_ROUTES => to!(name_server::follow_change, Needs::SuperUser),
+
+        code::EXCHANGE_DEFINITIONS => to!(sharing::exchange, Needs::SuperUser),
+        code::CLUSTER_STATE => to!(sharing::state, Needs::SigningIn),
+        code::DISAGREEMENTS => to!(sharing::disagreements, Needs::SuperUser),
+        code::IMPOSE_DEFINITIONS => to!(sharing::impose, Needs::ChangingUsers),
+        code::DEFER_TOPIC_CREATION => to!(sharing::defer_creation, Needs::Topic(WRITE_CONFIG)),
+        code::DEFER_TOPIC_DELETION => to!(sharing::defer_deletion, Needs::Topic(&[Delete])),
+        code::FORGET_BROKER => to!(sharing::forget_broker, Needs::Cluster(&[Update])),
+
+        code::UPDATE_TOPICS => to!(topics::update_all, Needs::TopicsInBody),
         code::UPDATE_TOPIC => to!(topics::update, Needs::Topic(WRITE_CONFIG)),
         code::UPDATE_STATIC_TOPIC => to!(static_topics::update, Needs::Topic(WRITE_CONFIG)),
         code::HAND_OVER => to!(static_topics::hand_over, Needs::Cluster(&[Get])),
@@ -124,6 +142,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
         code::GROUPS_OF_TOPIC => to!(topics::groups, Needs::Topic(&[Get])),
 
         code::UPDATE_GROUP => to!(groups::update, Needs::GroupInBody),
+        code::UPDATE_GROUPS => to!(groups::update_all, Needs::GroupsInBody),
         code::DELETE_GROUP => to!(groups::delete, Needs::Group("groupName", &[Delete])),
         code::ALL_GROUP_CONFIGS => to!(groups::all_configs, LISTING),
         code::GROUP_CONFIG => to!(groups::config, Needs::Group("group", READ)),

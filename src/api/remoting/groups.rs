@@ -2,38 +2,65 @@
 
 use super::request::Request;
 use super::response::{Answer, Response};
-use super::topics::{data_version, page_of};
-use crate::broker::catalog::{Group, change_attributes};
+use super::topics::{about, data_version, page_of, with_changes};
+use crate::broker::catalog::Group;
+use crate::broker::{Broker, BrokerResult};
 use crate::model::names;
+use serde::Deserialize;
 use serde_json::json;
 use std::collections::BTreeMap;
 
+/// What `mqadmin updateSubGroupList` reads from its file.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct GroupList {
+    pub group_config_list: Vec<Group>,
+}
+
+fn applied(sent: Group, old: Option<&Group>) -> BrokerResult<Group> {
+    Ok(Group { attributes: with_changes(old.map(|old| &old.attributes), &sent.attributes)?, ..sent })
+}
+
+async fn put(broker: &Broker, group: Group) -> BrokerResult<()> {
+    let name = group.group_name.clone();
+    broker.put_group(&name, |old| applied(group, old)).await?;
+    broker.ensure_retry_topic(&*broker.group(&name).await?).await
+}
+
 pub(super) async fn update(request: Request) -> Answer {
     let group: Group = request.json()?;
-    let name = group.group_name.clone();
-    let configure = move |old: Option<&Group>| {
-        let mut attributes = old.map(|old| old.attributes.clone()).unwrap_or_default();
-        // A tool that writes back what it read sends the present attributes without a sign.
-        let is_change = |(name, value): &(&String, &String)| attributes.get(*name) != Some(*value);
-        let changes: Vec<_> = group.attributes.iter().filter(is_change).collect();
-        change_attributes(
-            &mut attributes,
-            changes.into_iter().map(|(name, value)| (name.as_str(), value.as_str())),
-        )?;
-        Ok(Group { attributes, ..group })
+    let retry_topic = names::retry_topic(&group.group_name);
+    let answer = request.share(put(&request.broker, group)).await?;
+    request.publish(&retry_topic).await;
+    Ok(answer)
+}
+
+/// A list in which a new group is wrong changes nothing.
+pub(super) async fn update_all(request: Request) -> Answer {
+    let (broker, groups) = (&request.broker, request.json::<GroupList>()?.group_config_list);
+    for group in groups.iter().filter(|it| broker.catalog().find_group(&it.group_name).is_none()) {
+        let checked = applied(group.clone(), None).and_then(|new| new.check_as_new());
+        checked.map_err(|error| about(&group.group_name, error))?;
+    }
+    let put_all = async {
+        for group in groups {
+            let name = group.group_name.clone();
+            put(broker, group).await.map_err(|error| about(&name, error))?;
+        }
+        Ok(())
     };
-    request.broker.put_group(&name, configure).await?;
-    request.broker.ensure_retry_topic(&*request.broker.group(&name).await?).await?;
-    request.publish(&names::retry_topic(&name)).await;
-    Ok(Response::success())
+    let answer = request.share(put_all).await?;
+    if let Some(cluster) = &request.cluster {
+        cluster.publish_all().await;
+    }
+    Ok(answer)
 }
 
 pub(super) async fn delete(request: Request) -> Answer {
     // The second name is Java 4.9's.
     let with_progress =
         request.optional("cleanOffset")?.or(request.optional("removeOffset")?).unwrap_or(false);
-    request.broker.delete_group(request.text("groupName")?, with_progress).await?;
-    Ok(Response::success())
+    request.share(request.broker.delete_group(request.text("groupName")?, with_progress)).await
 }
 
 pub(super) async fn config(request: Request) -> Answer {

@@ -1,5 +1,7 @@
 //! Checks a request's signature, and the rights that its row in `dispatch` demands.
 
+use super::groups::GroupList;
+use super::topics::TopicList;
 use super::request::{GroupsAndTopics, Request};
 use super::response::Response;
 use super::session::Session;
@@ -13,7 +15,7 @@ use crate::model::{LogPosition, TopicId, names};
 use crate::runtime::warn_rarely;
 use crate::store::Refusal;
 use crate::wire::bodies::Heartbeat;
-use crate::wire::codes::request::{CREATE_ACL, CREATE_USER, DELETE_ACL, DELETE_USER};
+use crate::wire::codes::request::{CREATE_ACL, CREATE_USER, DELETE_ACL, DELETE_USER, IMPOSE_DEFINITIONS};
 use crate::wire::header::Header;
 use crate::wire::signature;
 use std::net::IpAddr;
@@ -32,6 +34,10 @@ pub(super) const WRITE_CONFIG: Actions = &[Create, Update];
 pub(super) enum Needs {
     /// Any user: the answer says only where the broker is, or comes from the request alone.
     SigningIn,
+    /// Any user, or a broker that has registered on this connection. RocketMQ's brokers do not sign.
+    Routes,
+    /// The handler checks the caller's network and signature.
+    Registering,
     SuperUser,
     /// A super user. This holds even while access control is off, if the broker has an
     /// administrator or other machines can reach it.
@@ -60,12 +66,18 @@ pub(super) enum Needs {
     InBody(fn(&Request) -> GroupsAndTopics, Actions),
     /// The group that the body configures.
     GroupInBody,
+    /// Each of the topics or groups that the body configures.
+    TopicsInBody,
+    GroupsInBody,
 }
 
 impl Needs {
     pub fn is_checked(self, broker: &Broker) -> bool {
-        broker.has_access_control()
-            || (matches!(self, Self::ChangingUsers) && broker.settings().access.guards_users)
+        match self {
+            Self::Registering => false,
+            Self::ChangingUsers if broker.settings().access.guards_users => true,
+            _ => broker.has_access_control(),
+        }
     }
 }
 
@@ -96,7 +108,10 @@ pub(super) fn sign_in_delay(
     header: &Header,
     body: &[u8],
 ) -> Option<Duration> {
-    let changes_users = matches!(header.code, CREATE_USER..=DELETE_USER | CREATE_ACL..=DELETE_ACL);
+    let changes_users = matches!(
+        header.code,
+        CREATE_USER..=DELETE_USER | CREATE_ACL..=DELETE_ACL | IMPOSE_DEFINITIONS
+    );
     let needs = if changes_users { Needs::ChangingUsers } else { Needs::SigningIn };
     let is_proved = |secret: &str| signature::is_signed(secret, header, body);
     let delay = || sign_ins.delay(broker, header.field(signature::ACCESS_KEY), from, is_proved);
@@ -137,8 +152,16 @@ pub(super) fn check_send(
 impl Request {
     pub async fn check_access(&self, needs: Needs) -> Result<(), Response> {
         let Self { broker, session, header, body, .. } = self;
+        if matches!(needs, Needs::Routes) && session.has_registered.get() {
+            return Ok(());
+        }
         let check = async { self.check(&sign_in(broker, session, header, body)?, needs).await };
         check.await.inspect_err(|refusal| log_refusal(session, header, refusal))
+    }
+
+    pub fn is_signed_by_super_user(&self) -> bool {
+        let caller = sign_in(&self.broker, &self.session, &self.header, &self.body);
+        caller.is_ok_and(|caller| caller.check_super().is_ok())
     }
 
     /// The user whose signature `check_access` has accepted.
@@ -151,7 +174,7 @@ impl Request {
         let on_group = |actions, name: &str| caller.check(actions, Resource::Group(name));
         let offset = || self.required("offset").map(LogPosition);
         match needs {
-            Needs::SigningIn => {}
+            Needs::SigningIn | Needs::Routes | Needs::Registering => {}
             Needs::SuperUser | Needs::ChangingUsers => caller.check_super()?,
             Needs::Cluster(actions) => {
                 caller.check(actions, Resource::Cluster(&self.broker.settings().cluster))?
@@ -200,6 +223,14 @@ impl Request {
                 }
             }
             Needs::GroupInBody => on_group(WRITE_CONFIG, &self.json::<Group>()?.group_name)?,
+            Needs::TopicsInBody => {
+                let mut topics = self.json::<TopicList>()?.topic_config_list.into_iter();
+                topics.try_for_each(|topic| on_topic(WRITE_CONFIG, &topic.topic_name))?;
+            }
+            Needs::GroupsInBody => {
+                let mut groups = self.json::<GroupList>()?.group_config_list.into_iter();
+                groups.try_for_each(|group| on_group(WRITE_CONFIG, &group.group_name))?;
+            }
         }
         Ok(())
     }

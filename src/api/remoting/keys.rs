@@ -1,6 +1,6 @@
 //! The name server's key-value table. Tools use it only to record how many queues of an ordered
 //! topic each broker has. A broker without a cluster derives that from its topics, and stores
-//! nothing.
+//! nothing. A name server keeps them with the cluster's definitions.
 
 use super::request::Request;
 use super::response::{Answer, Response};
@@ -31,6 +31,9 @@ fn value(request: &Request) -> Result<Option<String>, Response> {
 /// already.
 async fn change_to(request: &Request, new: Option<&str>) -> Answer {
     if let Some(cluster) = cluster_for(request)? {
+        if cluster.registry().is_some() {
+            return request.share(request.broker.put_ordered_topic_key(request.text("key")?, new)).await;
+        }
         cluster.tell_name_servers(&request.to_forward(&FIELDS)).await?;
         return Ok(Response::success());
     }
@@ -41,11 +44,15 @@ async fn change_to(request: &Request, new: Option<&str>) -> Answer {
 }
 
 pub(super) async fn get(request: Request) -> Answer {
-    if let Some(cluster) = cluster_for(&request)? {
-        let answer = cluster.ask_name_server(&request.to_forward(&FIELDS)).await?;
-        return Ok(forwarded_response(&answer, &["value"]));
-    }
-    let value = value(&request)?.ok_or_else(|| Response::new(code::NOT_FOUND, "no such key"))?;
+    let value = match cluster_for(&request)? {
+        Some(cluster) if cluster.registry().is_none() => {
+            let answer = cluster.ask_name_server(&request.to_forward(&FIELDS)).await?;
+            return Ok(forwarded_response(&answer, &["value"]));
+        }
+        Some(_) => request.broker.catalog().ordered_topic_key(request.text("key")?),
+        None => value(&request)?,
+    };
+    let value = value.ok_or_else(|| Response::new(code::NOT_FOUND, "no such key"))?;
     Ok(Response::success().text("value", value))
 }
 

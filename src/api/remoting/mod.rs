@@ -18,6 +18,7 @@ mod keys;
 mod locks;
 mod lookups;
 mod misreading;
+mod name_server;
 mod notices;
 mod pending_input;
 mod pop;
@@ -35,6 +36,7 @@ mod send;
 mod session;
 mod set;
 mod set_admin;
+mod sharing;
 mod static_topics;
 mod status;
 mod timers;
@@ -166,6 +168,11 @@ impl Remoting {
         }
         let (id, is_known) = (session.id, session.is_known_to_shards.get());
         self.sessions.borrow_mut().remove(&id.number);
+        if let Some(registry) = self.cluster.as_ref().and_then(Cluster::registry)
+            && session.has_registered.get()
+        {
+            drop(registry.change(move |all| all.disconnect(id.number)));
+        }
         let has_moved = match (left_to_move, Rc::try_unwrap(session)) {
             (Some(pending_input), Ok(session)) => self.hand_over(session, pending_input, permit),
             (_, session) => {

@@ -120,6 +120,9 @@ pub(super) async fn commit_offset(request: Request) -> Answer {
     }
     let (key, offset) = (request.queue()?, QueueOffset(request.required("commitOffset")?));
     let group = request.broker.group(request.text("consumerGroup")?).await?;
+    if topic.mapping.is_some() {
+        return Box::pin(static_topics::offsets::take_report(&request, &group, key, offset)).await;
+    }
     request.broker.report_offset(request.session.id, group.group_name.clone(), key, offset).await?;
     Ok(Response::success())
 }

@@ -38,7 +38,7 @@ pub(super) fn parse<T: FromStr>(name: &str, value: Option<&str>) -> Result<Optio
 
 pub(super) struct Request {
     pub broker: Broker,
-    /// `None` without `--namesrv`.
+    /// `None` unless the broker is in a cluster.
     pub cluster: Option<Cluster>,
     /// `None` for a lone broker.
     pub set: Option<SetHandle>,

@@ -1,9 +1,9 @@
 //! The requests that clients make of a name server, chiefly for a topic's route. A broker in a
-//! cluster asks the real name servers.
+//! cluster asks its name servers, unless it is one.
 
 use super::request::Request;
 use super::response::{Answer, Response};
-use super::topics;
+use super::{name_server, topics};
 use crate::broker::BrokerError;
 use crate::client::{self, Incoming};
 use crate::cluster::listing::Listed;
@@ -106,6 +106,9 @@ async fn list_of_cluster(request: &Request) -> Option<Answer> {
 }
 
 pub(super) async fn topic_names(request: Request) -> Answer {
+    if let Some(registry) = request.registry() {
+        return name_server::topic_names(&request, registry).await;
+    }
     match list_of_cluster(&request).await {
         Some(answer) => answer,
         None => topics::names(request).await,
@@ -113,6 +116,9 @@ pub(super) async fn topic_names(request: Request) -> Answer {
 }
 
 pub(super) async fn cluster_and_broker_names(request: Request) -> Answer {
+    if request.registry().is_some() {
+        return topics::cluster_and_broker_names(request).await;
+    }
     match list_of_cluster(&request).await {
         Some(answer) => answer,
         None => topics::cluster_and_broker_names(request).await,
@@ -123,14 +129,20 @@ pub(super) async fn cluster_and_broker_names(request: Request) -> Answer {
 /// broker themselves.
 pub(super) async fn delete(request: Request) -> Answer {
     let Some(cluster) = &request.cluster else { return topics::delete(request).await };
+    if let Some(registry) = cluster.registry() {
+        return name_server::change_routes(&request, registry).await;
+    }
     cluster.tell_name_servers(&request.to_forward(&["topic", "clusterName"])).await?;
     Ok(Response::success())
 }
 
 pub(super) async fn change_write_permission(request: Request) -> Answer {
     let alone =
-        || BrokerError::NotSupported("a broker's write permission without --namesrv".into());
+        || BrokerError::NotSupported("a broker's write permission without a cluster".into());
     let cluster = request.cluster.as_ref().ok_or_else(alone)?;
+    if let Some(registry) = cluster.registry() {
+        return name_server::change_routes(&request, registry).await;
+    }
     request.text("brokerName")?;
     let answer = cluster.tell_name_servers(&request.to_forward(&["brokerName"])).await?;
     Ok(forwarded_response(&answer, &["wipeTopicCount", "addTopicCount"]))

@@ -49,6 +49,8 @@ pub(super) struct Session {
     pub last_heard: Cell<Duration>,
     /// Set once it has joined a group or polled, since the shards must then be told when it closes.
     pub is_known_to_shards: Cell<bool>,
+    /// Set once a broker has registered on it, which is in the routes only while it is open.
+    pub has_registered: Cell<bool>,
     /// Raised when there may be room again, or reading is to stop.
     pub may_read: Signal,
     pub rejection: Cell<Option<Rejection>>,
@@ -93,6 +95,7 @@ impl Session {
             opened: now,
             last_heard: Cell::new(now),
             is_known_to_shards: Cell::new(false),
+            has_registered: Cell::new(false),
             may_read: Signal::default(),
             rejection: Cell::new(None),
             needs_ticks: Cell::new(false),

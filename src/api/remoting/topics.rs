@@ -2,10 +2,11 @@
 
 use super::request::Request;
 use super::response::{Answer, Response, offset_table};
-use crate::broker::BrokerResult;
-use crate::broker::catalog::{Catalog, Topic, TopicConfig, change_attributes};
+use crate::broker::{BrokerError, BrokerResult};
+use crate::broker::catalog::{Attributes, Catalog, Topic, TopicConfig, change_attributes};
 use crate::model::{QueueOffset, names};
 use crate::wire::mapping::MappingDetail;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 
@@ -39,6 +40,71 @@ pub(super) async fn update(request: Request) -> Answer {
     Ok(Response::success())
 }
 
+/// One of the topics that `mqadmin updateTopicList` reads from its file.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct ListedTopic {
+    pub topic_name: String,
+    read_queue_nums: u32,
+    write_queue_nums: u32,
+    perm: u32,
+    #[serde(default)]
+    topic_sys_flag: i32,
+    #[serde(default)]
+    order: bool,
+    #[serde(default)]
+    attributes: Attributes,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct TopicList {
+    pub topic_config_list: Vec<ListedTopic>,
+}
+
+impl ListedTopic {
+    fn applied_to(&self, old: Option<&TopicConfig>) -> BrokerResult<TopicConfig> {
+        let attributes = with_changes(old.map(|old| &old.attributes), &self.attributes)?;
+        let (read_queues, write_queues) = (self.read_queue_nums, self.write_queue_nums);
+        let (perm, is_ordered, sys_flag) = (self.perm, self.order, self.topic_sys_flag);
+        Ok(TopicConfig { read_queues, write_queues, perm, is_ordered, sys_flag, attributes })
+    }
+}
+
+/// A tool that writes back what it read sends the present attributes without a sign.
+pub(super) fn with_changes(old: Option<&Attributes>, sent: &Attributes) -> BrokerResult<Attributes> {
+    let mut attributes = old.cloned().unwrap_or_default();
+    let changes = sent.iter().filter(|(name, value)| old.and_then(|old| old.get(*name)) != Some(*value));
+    change_attributes(&mut attributes, changes.map(|(name, value)| (&**name, &**value)))?;
+    Ok(attributes)
+}
+
+/// Names the item of a list that a failure is about.
+pub(super) fn about(name: &str, error: BrokerError) -> BrokerError {
+    match error {
+        BrokerError::BadParameter(cause) => BrokerError::BadParameter(format!("{name:.255}: {cause}")),
+        other => other,
+    }
+}
+
+/// A list in which a new topic is wrong changes nothing.
+pub(super) async fn update_all(request: Request) -> Answer {
+    let (broker, topics) = (&request.broker, request.json::<TopicList>()?.topic_config_list);
+    for topic in topics.iter().filter(|it| broker.catalog().find_topic(&it.topic_name).is_none()) {
+        let checked = topic.applied_to(None).and_then(|new| new.check_as_new(&topic.topic_name));
+        checked.map_err(|error| about(&topic.topic_name, error))?;
+    }
+    for topic in topics {
+        let name = topic.topic_name.clone();
+        let put = broker.put_topic(&name, move |old| topic.applied_to(old));
+        put.await.map_err(|error| about(&name, error))?;
+    }
+    if let Some(cluster) = &request.cluster {
+        cluster.publish_all().await;
+    }
+    Ok(Response::success())
+}
+
 /// Is a request that names a cluster meant for this one?
 fn is_for_our_cluster(request: &Request, field: &str) -> bool {
     request
@@ -66,7 +132,9 @@ pub(super) async fn names(request: Request) -> Answer {
 /// on to ask this broker for `system_names`.
 pub(super) async fn cluster_and_broker_names(request: Request) -> Answer {
     let (settings, address) = (request.broker.settings(), &request.session.broker_address);
-    let names = [&settings.cluster, &settings.broker_name];
+    let others = request.registry().map(|it| it.tables().brokers()).unwrap_or_default();
+    let others = others.cluster_addr_table.keys().chain(others.broker_addr_table.keys());
+    let names = BTreeSet::from_iter(others.chain([&settings.cluster, &settings.broker_name]));
     Ok(Response::json(&json!({ "topicList": names, "brokerAddr": address })))
 }
 

@@ -62,18 +62,15 @@ fn describe_user(user: &User) -> UserInfo {
 }
 
 pub(super) async fn create(request: Request) -> Answer {
-    request.broker.create_user(request.text("username")?, user_change(&request)?).await?;
-    Ok(Response::success())
+    request.share(request.broker.create_user(request.text("username")?, user_change(&request)?)).await
 }
 
 pub(super) async fn update(request: Request) -> Answer {
-    request.broker.update_user(request.text("username")?, user_change(&request)?).await?;
-    Ok(Response::success())
+    request.share(request.broker.update_user(request.text("username")?, user_change(&request)?)).await
 }
 
 pub(super) async fn delete(request: Request) -> Answer {
-    request.broker.delete_user(request.text("username")?).await?;
-    Ok(Response::success())
+    request.share(request.broker.delete_user(request.text("username")?)).await
 }
 
 /// Tools take an empty body for "none".
@@ -147,16 +144,14 @@ pub(super) async fn put_rules(request: Request) -> Answer {
     if rules.is_empty() {
         return Err(invalid("the body holds no rule"));
     }
-    request.broker.put_rules(subject(&request)?, rules).await?;
-    Ok(Response::success())
+    request.share(request.broker.put_rules(subject(&request)?, rules)).await
 }
 
 pub(super) async fn delete_rules(request: Request) -> Answer {
     let pattern = request.header.field("resource").filter(|text| !text.is_empty());
     let pattern = pattern.map(str::parse).transpose()?;
     let is_fallback = IS_FALLBACK.read(request.header.field("policyType"))?.unwrap_or(false);
-    request.broker.delete_rules(subject(&request)?, pattern, is_fallback).await?;
-    Ok(Response::success())
+    request.share(request.broker.delete_rules(subject(&request)?, pattern, is_fallback)).await
 }
 
 pub(super) async fn get_rules(request: Request) -> Answer {

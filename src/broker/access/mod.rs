@@ -10,7 +10,7 @@ mod users;
 pub(super) use guessing::FailedSignIns;
 pub use guessing::SignIns;
 pub use rules::{Action, Pattern, Resource, Rule, parse_source};
-pub use users::{Secret, User, UserChange};
+pub use users::{Secret, User, UserChange, check_user_name};
 
 use crate::broker::catalog::Catalog;
 use crate::broker::membership::Client;

@@ -4,6 +4,7 @@ use super::rules::{self, Action, Pattern, Resource, Rule};
 use crate::broker::catalog::{Catalog, CatalogEntry};
 use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::limits;
+use crate::wire::signature;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::IpAddr;
@@ -72,6 +73,11 @@ impl User {
         self.is_super || self.rules.iter().any(|it| it.allows && it.actions.iter().any(is_send))
     }
 
+    fn signs_in_like(&self, other: &Self) -> bool {
+        signature::is_same_secret(self.secret.reveal(), other.secret.reveal().as_bytes())
+            && (self.is_super, self.is_enabled) == (other.is_super, other.is_enabled)
+    }
+
     fn with(self, change: UserChange) -> Self {
         Self {
             secret: change.secret.unwrap_or(self.secret),
@@ -83,7 +89,7 @@ impl User {
 }
 
 /// HTTP Basic cuts a name at `:`, and gRPC's header at `/` and `,`.
-fn check_name(name: &str) -> BrokerResult<()> {
+pub fn check_user_name(name: &str) -> BrokerResult<()> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.@%|".contains(&byte);
     let limit = limits::USER_NAME_BYTES;
     match (1..=limit).contains(&name.len()) && name.bytes().all(is_legal) {
@@ -132,7 +138,7 @@ impl Broker {
         name: &str,
         change: impl FnOnce(&Arc<str>, Option<User>) -> BrokerResult<Option<User>> + Send + 'static,
     ) -> BrokerResult<()> {
-        check_name(name)?;
+        check_user_name(name)?;
         if name == ADMINISTRATOR && self.settings().access.administrator.is_some() {
             return Err(BrokerError::NoPermission(format!(
                 "user {name:?} comes from --admin-secret-file, and only that file changes it"
@@ -142,7 +148,9 @@ impl Broker {
         self.change_catalog(move |catalog| {
             let old = catalog.users().get(&name);
             let Some(user) = change(&name, old.map(|old| User::clone(old)))? else {
-                return Ok(old.map(|_| CatalogEntry::UserDeleted(name)));
+                // Another broker of the cluster may have it.
+                let is_needed = old.is_some() || catalog.histories().is_shared();
+                return Ok(is_needed.then_some(CatalogEntry::UserDeleted(name)));
             };
             catalog.check_room_for(&user)?;
             Ok(Some(CatalogEntry::User(Arc::new(user))))
@@ -151,10 +159,16 @@ impl Broker {
     }
 
     pub async fn create_user(&self, name: &str, mut change: UserChange) -> BrokerResult<()> {
-        self.change_user(name, |name, old| match (old, change.secret.take()) {
-            (None, Some(secret)) => Ok(Some(User::new(name.clone(), secret).with(change))),
-            (None, None) => Err(BrokerError::BadParameter("a new user needs a secret".into())),
-            (Some(_), _) => Err(BrokerError::BadParameter(format!("user {name:?} exists already"))),
+        let is_in_cluster = self.settings().is_in_cluster;
+        self.change_user(name, move |name, old| {
+            let new = change.secret.take().map(|it| User::new(name.clone(), it).with(change));
+            match (old, new) {
+                (None, Some(new)) => Ok(Some(new)),
+                (None, None) => Err(BrokerError::BadParameter("a new user needs a secret".into())),
+                // Tools create it on each broker, and the first has told the others.
+                (Some(old), Some(new)) if is_in_cluster && old.signs_in_like(&new) => Ok(Some(old)),
+                _ => Err(BrokerError::BadParameter(format!("user {name:?} exists already"))),
+            }
         })
         .await
     }
@@ -195,6 +209,9 @@ impl Broker {
         pattern: Option<Pattern>,
         is_fallback: bool,
     ) -> BrokerResult<()> {
+        // Tools delete it on each broker of a cluster, and the first has told the others.
+        let was_deleted =
+            pattern.as_ref().is_some_and(|it| self.catalog().has_deleted_rule(name, (is_fallback, it)));
         self.change_user(name, move |name, old| {
             let mut user = old.ok_or_else(|| no_user(name))?;
             let before = user.rules.len();
@@ -202,7 +219,7 @@ impl Broker {
                 pattern.as_ref().is_some_and(|pattern| rule.key() != (is_fallback, pattern))
             });
             // A misspelt pattern must not look like a right that was taken away.
-            match pattern.filter(|_| user.rules.len() == before) {
+            match pattern.filter(|_| user.rules.len() == before && !was_deleted) {
                 Some(pattern) => {
                     Err(BrokerError::NotFound(format!("user {name:?} has no rule for {pattern}")))
                 }

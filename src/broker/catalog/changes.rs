@@ -11,6 +11,31 @@ use std::sync::Arc;
 /// `None` when there is nothing to change.
 pub(in crate::broker) type Decision = BrokerResult<Option<CatalogEntry>>;
 
+fn check_topic_name(name: &str) -> BrokerResult<()> {
+    names::check_topic(name)?;
+    match names::is_reserved_topic(name) {
+        true => Err(BrokerError::NoPermission(format!("the topic name {name:?} is reserved"))),
+        false => Ok(()),
+    }
+}
+
+impl TopicConfig {
+    /// Whether a broker that lacks the topic would create it so, its limits aside.
+    pub fn check_as_new(&self, name: &str) -> BrokerResult<()> {
+        check_topic_name(name)?;
+        self.check_queues_are_readable()?;
+        Catalog::default().decide_topic(name.into(), self.clone(), None).map(drop)
+    }
+}
+
+impl Group {
+    /// Whether a broker that lacks the group would create it so, its limits aside.
+    pub fn check_as_new(&self) -> BrokerResult<()> {
+        names::check_group(&self.group_name)?;
+        Catalog::default().decide_group(self.clone()).map(drop)
+    }
+}
+
 impl Catalog {
     pub(super) fn decide_topic(
         &self,
@@ -74,10 +99,7 @@ impl Broker {
         name: &str,
         configure: impl FnOnce(Option<&TopicConfig>) -> BrokerResult<TopicConfig> + Send + 'static,
     ) -> BrokerResult<()> {
-        names::check_topic(name)?;
-        if names::is_reserved_topic(name) {
-            return Err(BrokerError::NoPermission(format!("the topic name {name:?} is reserved")));
-        }
+        check_topic_name(name)?;
         let name = Arc::<str>::from(name);
         let (sender, mut shrinking) = oneshot::channel();
         self.change_catalog(move |catalog| {

@@ -196,7 +196,7 @@ impl Default for Group {
 }
 
 impl Group {
-    pub(super) fn check(&self) -> BrokerResult<()> {
+    pub(in crate::broker) fn check(&self) -> BrokerResult<()> {
         check_size("retry policy's settings", &self.group_retry_policy)?;
         check_size("attributes", &self.attributes)
     }

@@ -6,7 +6,7 @@ use super::changes::Decision;
 use super::definitions::TopicConfig;
 use super::state::{Catalog, CatalogEntry};
 use crate::broker::{Broker, BrokerResult, Context, NewEntry, Reply, Service};
-use crate::model::ShardId;
+use crate::model::{ShardId, UnixMillis};
 use crate::store::{Origin, TopicChange};
 use crate::wire::bodies::PERM_READ;
 use std::collections::VecDeque;
@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 const DECIDING_SHARD: ShardId = ShardId(0);
 
-type Decide = Box<dyn FnOnce(&Catalog) -> Decision + Send>;
+type Decide = Box<dyn FnOnce(&Catalog, UnixMillis) -> BrokerResult<Vec<CatalogEntry>> + Send>;
 
 #[derive(Default)]
 pub(in crate::broker) struct CatalogChanges {
@@ -38,38 +38,48 @@ impl CatalogChanges {
         while !self.is_one_in_flight
             && let Some((decide, reply)) = self.waiting.pop_front()
         {
-            match decide(cx.catalog) {
-                Ok(Some(entry)) => self.log(cx, entry, reply),
+            match decide(cx.catalog, cx.now.wall) {
+                Ok(entries) if !entries.is_empty() => self.log(cx, &entries, reply),
                 unchanged => reply.send(cx, unchanged.map(drop)),
             }
         }
     }
 
-    fn log(&mut self, cx: &mut Context<'_>, mut entry: CatalogEntry, reply: Reply<()>) {
-        match &mut entry {
-            CatalogEntry::Topic(topic) if cx.catalog.topic_by_id(topic.id).is_none() => {
-                Arc::make_mut(topic).created_at = Some(cx.now.wall)
-            }
-            CatalogEntry::Group(group) if cx.catalog.find_group(&group.group_name).is_none() => {
-                Arc::make_mut(group).created_at = Some(cx.now.wall)
-            }
-            _ => {}
-        }
-        let change = match &entry {
-            CatalogEntry::Topic(topic) => Some(topic.as_change()),
-            CatalogEntry::TopicDeleted(id) => {
+    /// A change of a topic comes alone.
+    fn log(&mut self, cx: &mut Context<'_>, entries: &[CatalogEntry], reply: Reply<()>) {
+        let change = match entries {
+            [CatalogEntry::Topic(topic)] => Some(topic.as_change()),
+            [CatalogEntry::TopicDeleted(id)] => {
                 Some(TopicChange { topic: *id, shape: None, fenced: Vec::new() })
             }
             _ => None,
         };
         self.is_one_in_flight = true;
-        let entries = [NewEntry::Payload(entry.envelope(), &entry.encode())];
+        let encoded: Vec<_> = entries.iter().map(|it| (it.envelope(), it.encode())).collect();
+        let entries: Vec<_> = encoded.iter().map(|it| NewEntry::Payload(it.0, &it.1)).collect();
         cx.append_with_change(Origin::Broker, change, &entries, |services, cx, outcome| {
             services.catalog_changes.is_one_in_flight = false;
             reply.send(cx, outcome.map(drop).map_err(Into::into));
             services.catalog_changes.decide_next(cx);
         });
     }
+}
+
+/// Gives what `decide` creates its time, and what it changes its history.
+fn own_change(decide: impl FnOnce(&Catalog) -> Decision + Send + 'static) -> Decide {
+    Box::new(|catalog, now| {
+        let Some(mut entry) = decide(catalog)? else { return Ok(Vec::new()) };
+        match &mut entry {
+            CatalogEntry::Topic(topic) if catalog.topic_by_id(topic.id).is_none() => {
+                Arc::make_mut(topic).created_at = Some(now)
+            }
+            CatalogEntry::Group(group) if catalog.find_group(&group.group_name).is_none() => {
+                Arc::make_mut(group).created_at = Some(now)
+            }
+            _ => {}
+        }
+        catalog.with_history(entry, now.max(0).cast_unsigned())
+    })
 }
 
 /// Starts to create a topic that only the broker writes to, unless it exists.
@@ -81,7 +91,7 @@ pub(in crate::broker) fn create_read_only_topic(cx: &mut Context<'_>, name: &'st
     };
     cx.tell(DECIDING_SHARD, |services, cx| {
         let (unheard, _) = Reply::new(DECIDING_SHARD);
-        services.catalog_changes.submit(cx, Box::new(decide), unheard);
+        services.catalog_changes.submit(cx, own_change(decide), unheard);
     });
 }
 
@@ -91,8 +101,20 @@ impl Broker {
         &self,
         decide: impl FnOnce(&Catalog) -> Decision + Send + 'static,
     ) -> BrokerResult<()> {
+        self.submit_change(own_change(decide)).await
+    }
+
+    /// `change_catalog`, for entries that have their histories already. `decide` is given the time.
+    pub(in crate::broker) async fn change_histories(
+        &self,
+        decide: impl FnOnce(&Catalog, u64) -> BrokerResult<Vec<CatalogEntry>> + Send + 'static,
+    ) -> BrokerResult<()> {
+        self.submit_change(Box::new(|catalog, now| decide(catalog, now.max(0).cast_unsigned()))).await
+    }
+
+    async fn submit_change(&self, decide: Decide) -> BrokerResult<()> {
         self.ask(DECIDING_SHARD, |services, cx, reply| {
-            services.catalog_changes.submit(cx, Box::new(decide), reply)
+            services.catalog_changes.submit(cx, decide, reply)
         })
         .await
     }

@@ -4,6 +4,7 @@ use super::definitions::{
     ConflictingFilters, Group, MessageModel, Subscriptions, Topic, TopicConfig,
 };
 use crate::broker::access::User;
+use crate::broker::sharing::{self, Histories, History, Key, Kind};
 use crate::broker::state::{KindInfo, Malformed};
 use crate::broker::{BrokerError, BrokerResult, Event};
 use crate::model::{LogPosition, TopicId, names};
@@ -19,6 +20,7 @@ use std::sync::Arc;
 pub(in crate::broker) const CATALOG: EntryKind = EntryKind { number: 2, version: 1 };
 /// A kind of its own, so that tools know which payloads hold secrets.
 const USER: EntryKind = EntryKind { number: 16, version: 1 };
+const HISTORY: EntryKind = EntryKind { number: 27, version: 1 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -46,12 +48,21 @@ pub(in crate::broker) enum CatalogEntry {
     User(Arc<User>),
     UserDeleted(Arc<str>),
     Draining(bool),
+    /// From here on, changes to users and groups have histories.
+    Sharing {
+        was_empty: bool,
+    },
+    History(Key, Arc<History>),
 }
 
 impl CatalogEntry {
     pub(in crate::broker) fn envelope(&self) -> Envelope {
-        let is_of_user = matches!(self, Self::User(_) | Self::UserDeleted(_));
-        Envelope::new(if is_of_user { USER } else { CATALOG }, TopicId::EVERY_SHARD)
+        let kind = match self {
+            Self::User(_) | Self::UserDeleted(_) => USER,
+            Self::Sharing { .. } | Self::History(..) => HISTORY,
+            _ => CATALOG,
+        };
+        Envelope::new(kind, TopicId::EVERY_SHARD)
     }
 
     fn describe(payload: &[u8]) -> Option<Value> {
@@ -61,6 +72,9 @@ impl CatalogEntry {
                 json!({ "user": {
                     "name": name, "is_super": is_super, "is_enabled": is_enabled, "rules": rules,
                 } })
+            }
+            Self::History(key, history) if key.kind == Kind::User => {
+                json!({ "history": [key, { "exists": history.exists() }] })
             }
             other => json!(other),
         };
@@ -89,6 +103,7 @@ pub struct Catalog {
     models: BTreeMap<Arc<str>, MessageModel>,
     conflicting_filters: BTreeMap<Arc<str>, Arc<ConflictingFilters>>,
     users: BTreeMap<Arc<str>, Arc<User>>,
+    histories: Histories,
     is_draining: bool,
     changes: u64,
 }
@@ -190,6 +205,10 @@ impl Catalog {
         &self.users
     }
 
+    pub fn histories(&self) -> &Histories {
+        &self.histories
+    }
+
     /// Whether the broker takes no new messages.
     pub fn is_draining(&self) -> bool {
         self.is_draining
@@ -214,6 +233,7 @@ impl Catalog {
     pub(in crate::broker) const KINDS: &[KindInfo] = &[
         KindInfo { kind: CATALOG, name: "catalog", describe: CatalogEntry::describe },
         KindInfo { kind: USER, name: "user", describe: CatalogEntry::describe },
+        KindInfo { kind: HISTORY, name: "history", describe: CatalogEntry::describe },
     ];
 
     /// An entry of a checkpoint has no position.
@@ -222,7 +242,7 @@ impl Catalog {
         position: Option<LogPosition>,
         entry: &Entry<'_>,
     ) -> Result<Option<Event>, Malformed> {
-        let payload = [CATALOG, USER].contains(&entry.kind()).then(|| entry.payload());
+        let payload = [CATALOG, USER, HISTORY].contains(&entry.kind()).then(|| entry.payload());
         match payload.and_then(|payload| serde_json::from_slice(payload).ok()) {
             Some(CatalogEntry::Topic(topic)) if !topic.has_usable_mapping() => Err(Malformed),
             Some(change) => {
@@ -284,6 +304,16 @@ impl Catalog {
             CatalogEntry::User(user) => drop(self.users.insert(user.name.clone(), user)),
             CatalogEntry::UserDeleted(name) => drop(self.users.remove(&name)),
             CatalogEntry::Draining(is_draining) => self.is_draining = is_draining,
+            CatalogEntry::Sharing { was_empty } => self.histories.was_empty = Some(was_empty),
+            CatalogEntry::History(key, history) => {
+                if key.kind == Kind::User {
+                    match history.fields().and_then(|fields| sharing::user(&key.name, fields)) {
+                        Some(user) => self.users.insert(key.name.clone(), user.into()),
+                        None => self.users.remove(&key.name),
+                    };
+                }
+                self.histories.put(key, history);
+            }
         }
         None
     }
@@ -305,6 +335,8 @@ impl Catalog {
             .chain(positions.map(|(group, &at)| CatalogEntry::GroupPosition(group.clone(), at)))
             .chain(self.subscriptions.iter().map(subscribed))
             .chain(self.users.values().cloned().map(CatalogEntry::User))
+            .chain(self.histories.was_empty.map(|was_empty| CatalogEntry::Sharing { was_empty }))
+            .chain(self.histories.all().map(|(key, history)| CatalogEntry::History(key, history)))
             .chain(self.is_draining.then_some(CatalogEntry::Draining(true)))
             .collect();
         Box::new(move |out| {

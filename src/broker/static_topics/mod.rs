@@ -3,7 +3,7 @@
 use crate::broker::catalog::Topic;
 use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::mapping::{Chain, Link, Mapping};
-use crate::model::{QueueId, QueueOffset, UnixMillis};
+use crate::model::{MessageType, QueueId, QueueOffset, UnixMillis};
 use crate::store::QueueKey;
 use crate::wire::mapping::Handover;
 use std::sync::Arc;
@@ -31,6 +31,15 @@ impl Topic {
         self.mapping.as_ref().map_or(Ok(()), |_| {
             Err(BrokerError::NotSupported(format!("{what} on the static topic {:?}", self.name)))
         })
+    }
+
+    /// The others would reach their queue later, perhaps after it has moved to another broker.
+    pub fn check_logic_queues_take(&self, kind: MessageType) -> BrokerResult<()> {
+        match kind {
+            MessageType::Transaction => self.check_plain("a transaction"),
+            MessageType::Delay => self.check_plain("a timed message"),
+            _ => Ok(()),
+        }
     }
 
     /// The physical queues that take no messages.

@@ -1,7 +1,9 @@
-//! `ringmq cluster` shows, rebalances and drains the brokers of a cluster, and manages the members
+//! `ringmq cluster` shows, adds, drains and removes the brokers of a cluster, and manages the members
 //! of a replica set.
 
+mod adopt;
 mod apache;
+mod brokers;
 mod drain;
 mod status;
 mod work;
@@ -28,11 +30,36 @@ pub struct ClusterCommand {
 enum Action {
     /// Show each broker, with what it holds and does
     #[command(after_help = "\
-A broker that does not answer is listed without figures, and the exit code says so.
+A broker that is down is listed without figures until it is removed, and the exit code says so.
 
 Examples:
   ringmq cluster status --server 'ns1;ns2' --json")]
     Status,
+    /// Give a new broker or replica set the cluster's topics, and its share of the static ones' queues
+    #[command(after_help = "\
+Start it first, with --namesrv and a --broker-name of its own. This command may be interrupted and
+run again.
+
+Examples:
+  ringmq cluster add-broker broker-c --dry-run
+  ringmq cluster add-broker broker-c")]
+    AddBroker(brokers::AddBroker),
+    /// Drain a broker or replica set, and make the cluster forget it
+    #[command(after_help = "\
+It may be interrupted and run again.
+
+Examples:
+  ringmq cluster remove-broker broker-b
+  ringmq cluster remove-broker broker-b --down --yes")]
+    RemoveBroker(brokers::RemoveBroker),
+    /// Where brokers disagree about users or groups, give them all one broker's version
+    #[command(after_help = "\
+`ringmq cluster status` lists what they disagree about.
+
+Examples:
+  ringmq cluster adopt broker-a
+  ringmq cluster adopt broker-b --of-user billing --of-group billing")]
+    Adopt(adopt::Adopt),
     /// Stop a broker's writes, and wait until it is safe to switch off
     #[command(after_help = "\
 It exits with 0 only when that is safe. It may be interrupted and run again; the writes stay stopped.
@@ -84,6 +111,9 @@ impl ClusterCommand {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
         match self.action {
             Action::Status => status::show(cluster, format),
+            Action::AddBroker(add) => add.run(&self.remote, cluster),
+            Action::RemoveBroker(remove) => remove.run(cluster, format),
+            Action::Adopt(adopt) => adopt.run(cluster, format),
             Action::Drain(drain) => drain.run(cluster, format),
             Action::Rebalance(rebalance) => rebalance.run(cluster, format),
             Action::Members(members) => members.run(cluster, format),

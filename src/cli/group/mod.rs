@@ -13,6 +13,7 @@ pub use settings::{acts_differently, copy, copy_groups, copy_readers};
 use super::changes::Confirmation;
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
+use super::reach::Subject;
 use super::remote::Remote;
 use super::table::{self, Format};
 use super::{output, system, topic};
@@ -24,6 +25,8 @@ use holds::Holds;
 use serde_json::{Value, json};
 use settings::{Change, SUMMARY, summary};
 use std::collections::BTreeMap;
+
+const GROUPS: &[Subject] = &[Subject::Groups];
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -96,8 +99,8 @@ impl Group {
     pub fn run(self) -> Outcome {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
         match self.action {
-            Action::Create(change) => change.create(cluster, format),
-            Action::Update(change) => change.update(cluster, format),
+            Action::Create(change) => cluster.change(GROUPS, &[], |it| change.create(it, format)),
+            Action::Update(change) => cluster.change(GROUPS, &[], |it| change.update(it, format)),
             Action::List => cluster.read_only(|cluster| {
                 let mut groups = cluster.groups()?;
                 groups.retain(|name, _| !system::is_system_group(name));
@@ -106,7 +109,7 @@ impl Group {
             }),
             Action::Describe { group } => cluster.read_only(|it| describe(it, &group, format)),
             Action::Delete { group, confirmation } => {
-                delete(cluster, &group, &confirmation, format)
+                cluster.change(GROUPS, &[], |it| delete(it, &group, &confirmation, format))
             }
             Action::Lag { group, topic } => cluster
                 .read_only(|it| progress::lag(it, group.as_deref(), topic.as_deref(), format)),
@@ -183,15 +186,16 @@ fn delete(
 ) -> Outcome {
     let brokers = settings_of(cluster, group)?;
     confirmation.ask(&format!("Delete group {group}, its offsets and its dead letters?"))?;
+    delete_on(cluster, group, &Vec::from_iter(brokers.iter().map(|(node, _)| node.clone())))?;
+    format.done(&summary(group, &brokers), format_args!("Deleted group {group}"))
+}
+
+/// With its offsets, retries and dead letters.
+pub fn delete_on(cluster: &mut Cluster, group: &str, brokers: &[Node]) -> Outcome {
     // The group goes last, so that the command can be repeated if it fails halfway.
     for topic in [names::retry_topic(group), names::dead_letter_topic(group)] {
-        let holders = topic::holders(cluster, &topic)?;
-        if !holders.is_empty() {
-            topic::delete(cluster, &topic, holders.iter().map(|(node, _)| node))?;
-        }
+        let holders = topic::holders(cluster, &topic)?.into_iter().map(|(node, _)| node);
+        topic::delete_everywhere(cluster, &topic, &Vec::from_iter(holders))?;
     }
-    for (node, _) in &brokers {
-        cluster.call(node, &Request::delete_group(group))?;
-    }
-    format.done(&summary(group, &brokers), format_args!("Deleted group {group}"))
+    brokers.iter().try_for_each(|node| cluster.call(node, &Request::delete_group(group)).map(drop))
 }

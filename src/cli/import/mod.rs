@@ -1,5 +1,8 @@
-//! `ringmq import` copies the definitions of topics and groups from other brokers.
+//! `ringmq import` copies the definitions of topics and groups from other brokers, and users from a
+//! `plain_acl.yml`.
 
+mod accounts;
+mod plain_acl;
 mod topic;
 
 use super::broker_stats::BrokerStats;
@@ -16,11 +19,13 @@ use crate::wire::users::UserInfo;
 use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
+pub const COLUMNS: [&str; 4] = ["kind", "name", "result", "note"];
 const NOT_CARRIED: [&str; 4] = [
     "messages, with timers, open transactions, retries and dead letters: they run out where they are",
     "offsets: they count another broker's queues, and groups start at the beginning of the new ones",
-    "users, their secrets and their rules: create them with `ringmq user` and `ringmq acl`",
+    "users, their secrets and their rules: use --plain-acl, or `ringmq user` and `ringmq acl`",
     "the brokers' settings: `ringmq serve --config` reads a broker.conf",
 ];
 /// These codes refuse only one definition: it is invalid, or its topic or group is missing or
@@ -34,11 +39,15 @@ It adds what is missing and changes nothing that exists, so it may be run again.
 
 Examples:
   ringmq import --from old.example:9876 --dry-run
-  ringmq import --from ns.example:9876 --server ns.example:9876 --broker broker-c")]
+  ringmq import --from ns.example:9876 --server ns.example:9876 --broker broker-c
+  ringmq import --plain-acl conf/plain_acl.yml")]
 pub struct Import {
     /// The name server of the brokers to copy from; it may be that of --server
-    #[arg(long, value_name = "HOST:PORT")]
-    from: String,
+    #[arg(long, value_name = "HOST:PORT", required_unless_present = "plain_acl")]
+    from: Option<String>,
+    /// RocketMQ's file of accounts, from which to create users with their secrets and rules
+    #[arg(long, value_name = "FILE")]
+    plain_acl: Option<PathBuf>,
     /// Copy to this broker; may be repeated [default: every ringmq broker of --server]
     #[arg(long, value_name = "NAME")]
     broker: Vec<String>,
@@ -102,55 +111,76 @@ struct Job<'a> {
     sources: Vec<Node>,
     targets: &'a [Target],
     is_dry: bool,
+    keeps_order: bool,
 }
 
 impl Import {
     pub fn run(self) -> Outcome {
-        let (mut to, mut from) = (self.remote.connect()?, self.remote.connect_to(&self.from)?);
-        let targets = self.targets(&mut to)?;
-        let sources = sources(&mut from, &targets)?;
-        let mut job = Job { from, to, sources, targets: &targets, is_dry: self.dry_run };
-        // Groups go first: a consumer that finds a new topic would create its group with defaults.
-        let items = [job.groups()?, job.topics()?, job.modes()?, job.users()?];
-        let items: Vec<_> = items.iter().flatten().map(Item::as_json).collect();
-        let sources: Vec<_> = job.sources.iter().map(|node| &*node.name).collect();
-        let targets: Vec<_> = targets.iter().map(|target| &*target.node.name).collect();
+        let accounts = self.plain_acl.as_deref().map(plain_acl::read).transpose()?;
+        let (mut to, mut items, mut sources) = (self.remote.connect()?, Vec::new(), Vec::new());
+        let targets = targets(&mut to, &self.broker)?;
+        let nodes: Vec<_> = targets.iter().map(|target| target.node.clone()).collect();
+        // Users go first, since clients come as soon as a broker has their topic.
+        if let Some(accounts) = &accounts {
+            items = accounts::import(accounts, &mut to, &nodes, self.dry_run)?;
+            sources.extend(self.plain_acl.iter().map(|path| path.display().to_string()));
+        }
+        if let Some(from) = &self.from {
+            let mut job = Job::new(self.remote.connect_to(from)?, to, &targets, self.dry_run)?;
+            items.extend(job.definitions()?);
+            let users = job.users(&items)?;
+            items.extend(users);
+            sources.extend(job.sources.into_iter().map(|node| node.name));
+        }
+        let items: Vec<_> = items.iter().map(Item::as_json).collect();
+        let targets: Vec<_> = nodes.iter().map(|node| &*node.name).collect();
+        let not_carried = if self.from.is_some() { &NOT_CARRIED[..] } else { &[] };
         if self.remote.format.json {
             output::json(&json!({
-                "sources": sources, "targets": targets, "items": items, "not_carried": NOT_CARRIED,
+                "sources": sources, "targets": targets, "items": items, "not_carried": not_carried,
             }))?;
         } else {
             output::line(format_args!("From {} to {}", sources.join(","), targets.join(",")))?;
-            table::section(&items, &["kind", "name", "result", "note"])?;
-            ["", "Not carried:"].iter().try_for_each(output::line)?;
-            NOT_CARRIED.iter().try_for_each(|what| output::line(format_args!("- {what}")))?;
+            table::section(&items, &COLUMNS)?;
+            ["", "Not carried:"].iter().take(not_carried.len()).try_for_each(output::line)?;
+            not_carried.iter().try_for_each(|what| output::line(format_args!("- {what}")))?;
         }
         if self.dry_run {
             output::note("ringmq: this was a dry run; nothing was changed");
         }
         Ok(())
     }
+}
 
-    fn targets(&self, cluster: &mut Cluster) -> Outcome<Vec<Target>> {
-        let mut targets = Vec::new();
-        for node in cluster.chosen(&self.broker)? {
-            if BrokerStats::of(cluster, &node)?.is_ringmq() {
-                let (topics, groups) = (cluster.topics_on(&node)?, cluster.groups_on(&node)?);
-                let modes = group::pop_modes(cluster, std::slice::from_ref(&node), None)?;
-                let row = |mode: PopMode| {
-                    let shared_with = mode.shared_with();
-                    ((mode.topic, mode.consumer_group), shared_with)
-                };
-                let modes = modes.into_iter().map(row).collect();
-                targets.push(Target { node, topics, groups, modes });
-            } else if !self.broker.is_empty() {
-                return Err(Failure::usage(format!("{node} is no ringmq broker")));
-            }
+/// Gives a broker what the others of its cluster have, and returns a row for each topic and each change.
+/// It leaves out the plain topics that keep order, since more queues would change each key's queue.
+pub fn to_new_broker(remote: &Remote, name: &str, is_dry: bool) -> Outcome<Vec<Value>> {
+    let mut to = remote.connect()?;
+    let targets = targets(&mut to, &[name.into()])?;
+    let mut job = Job { keeps_order: true, ..Job::new(remote.connect()?, to, &targets, is_dry)? };
+    let mut items = job.definitions()?;
+    items.retain(|item| item.kind == "topic" || item.result != ImportResult::Exists);
+    Ok(items.iter().map(Item::as_json).collect())
+}
+
+fn targets(cluster: &mut Cluster, names: &[String]) -> Outcome<Vec<Target>> {
+    let mut targets = Vec::new();
+    for node in cluster.chosen(names)? {
+        if BrokerStats::of(cluster, &node)?.is_ringmq() {
+            let (topics, groups) = (cluster.topics_on(&node)?, cluster.groups_on(&node)?);
+            let modes = group::pop_modes(cluster, std::slice::from_ref(&node), None)?;
+            let row = |mode: PopMode| {
+                let shared_with = mode.shared_with();
+                ((mode.topic, mode.consumer_group), shared_with)
+            };
+            let modes = modes.into_iter().map(row).collect();
+            targets.push(Target { node, topics, groups, modes });
+        } else if !names.is_empty() {
+            return Err(Failure::usage(format!("{node} is no ringmq broker")));
         }
-        let none =
-            format!("{} lists no ringmq broker; see `ringmq serve --namesrv`", cluster.namesrv);
-        Some(targets).filter(|all| !all.is_empty()).ok_or(Failure::not_found(none))
     }
+    let none = format!("{} lists no ringmq broker; see `ringmq serve --namesrv`", cluster.namesrv);
+    Some(targets).filter(|all| !all.is_empty()).ok_or(Failure::not_found(none))
 }
 
 /// Several clusters may share a name server, and one must not get the topics of the others.
@@ -176,7 +206,16 @@ fn sources(from: &mut Cluster, targets: &[Target]) -> Outcome<Vec<Node>> {
     }
 }
 
-impl Job<'_> {
+impl<'a> Job<'a> {
+    fn new(mut from: Cluster, to: Cluster, targets: &'a [Target], is_dry: bool) -> Outcome<Self> {
+        Ok(Self { sources: sources(&mut from, targets)?, from, to, targets, is_dry, keeps_order: false })
+    }
+
+    /// Groups go first: a consumer that finds a new topic would create its group with defaults.
+    fn definitions(&mut self) -> Outcome<Vec<Item>> {
+        Ok([self.groups()?, self.topics()?, self.modes()?].into_iter().flatten().collect())
+    }
+
     /// A definition that a broker finds wrong is skipped; any other failure ends the import.
     fn create(&mut self, item: &mut Item, node: &Node, request: &Request) -> Outcome {
         let refusal = match self.is_dry {
@@ -260,6 +299,11 @@ impl Job<'_> {
             Ok(convert) => convert,
             Err(cause) => return Ok(item.skipped(cause)),
         };
+        let is_missing = self.targets.iter().any(|target| !target.topics.contains_key(name));
+        if self.keeps_order && is_missing && topic::keeps_order(&settings) {
+            let cause = "more queues would break its order; `ringmq topic create --broker` adds them";
+            return Ok(Item::new("topic", name).skipped(cause));
+        }
         for Target { node, topics, .. } in self.targets {
             match topics.get(name) {
                 None => {
@@ -296,7 +340,8 @@ impl Job<'_> {
         Ok(item)
     }
 
-    fn users(&mut self) -> Outcome<Vec<Item>> {
+    /// Leaves out those that are in `done`.
+    fn users(&mut self, done: &[Item]) -> Outcome<Vec<Item>> {
         let (mut names, mut unlisted) = (BTreeSet::new(), Vec::new());
         for node in &self.sources {
             let answer = self.from.with(node, |it| it.call(&Request::new(request::LIST_USERS)))?;
@@ -312,7 +357,20 @@ impl Job<'_> {
             let note = format!("it does not list its users ({}); {advice}", answer.remark().trim());
             unlisted.push(Item::new("users_of", &node.name).skipped(note));
         }
-        let item = |name: &String| Item::new("user", name).skipped("secrets are not copied");
+        let done = BTreeSet::from_iter(done.iter().filter(|it| it.kind == "user").map(|it| &it.name));
+        names.retain(|name| !done.contains(name));
+        // Within a cluster of ringmq brokers, the targets have them already.
+        let mut present = names.clone();
+        for Target { node, .. } in self.targets.iter().filter(|_| !names.is_empty()) {
+            let list = Request::new(request::LIST_USERS);
+            let own = self.to.find(node, &list, response::NO_PERMISSION)?.map(|it| it.list::<UserInfo>());
+            let own = BTreeSet::from_iter(own.transpose()?.into_iter().flatten().filter_map(|it| it.username));
+            present.retain(|name| own.contains(name));
+        }
+        let item = |name: &String| match Item::new("user", name) {
+            item if present.contains(name) => item,
+            item => item.skipped("secrets are not copied"),
+        };
         Ok(names.iter().map(item).chain(unlisted).collect())
     }
 }

@@ -17,6 +17,10 @@ pub fn acts_differently(one: &Settings, other: &Settings) -> bool {
     effective(one) != effective(other) || one.retention() != other.retention()
 }
 
+pub fn keeps_order(topic: &Settings) -> bool {
+    topic.order || topic.attributes.get(MESSAGE_TYPE).is_some_and(|kind| kind == "FIFO")
+}
+
 /// Returns the converted settings with a note on each change, or why the topic cannot be imported.
 pub fn convert(sources: &[(Node, Settings)]) -> Result<(Settings, Vec<String>), String> {
     // On a tie, the first broker wins.
@@ -38,7 +42,7 @@ pub fn convert(sources: &[(Node, Settings)]) -> Result<(Settings, Vec<String>), 
     if new.order {
         notes.push("the name server's list of its ordered queues is left as it is".into());
     }
-    if new.order || new.attributes.get(MESSAGE_TYPE).is_some_and(|kind| kind == "FIFO") {
+    if keeps_order(&new) {
         notes.push("keys change queues when its brokers change".into());
     }
     Ok((new, notes))

@@ -42,6 +42,20 @@ impl Forget {
     }
 }
 
+/// `topic forget`, for every static topic. Nothing is given up if the broker leads a queue.
+pub fn forget_everywhere(cluster: &mut Cluster, broker: &str) -> Outcome {
+    let layouts = names(cluster)?.into_iter().map(|topic| Layout::of_static(cluster, &topic));
+    let layouts = layouts.collect::<Outcome<Vec<_>>>()?;
+    let leads = |it: &&Layout| it.chains.values().any(|chain| chain.last().broker == broker);
+    if let Some(Layout { topic, .. }) = layouts.iter().find(leads) {
+        return Err(Failure::new(format!(
+            "{broker} leads queues of the static topic {topic:?}; start a broker under that name, \
+             repeat `ringmq topic create {topic} --static`, and then remove that broker"
+        )));
+    }
+    layouts.into_iter().try_for_each(|mut layout| layout.forget(cluster, broker).map(drop))
+}
+
 impl Layout {
     /// The queues that have a link on the broker.
     fn queues_on(&self, broker: &str) -> Vec<u32> {

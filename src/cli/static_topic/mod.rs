@@ -8,11 +8,11 @@ mod moving;
 mod rebalance;
 
 pub use contents::Contents;
-pub use forgetting::{Forget, forget, left_on, linked_to};
+pub use forgetting::{Forget, forget, forget_everywhere, left_on, linked_to};
 pub use layout::Layout;
 pub use leaders::{leaders, no_leader, on_leader};
-pub use moving::{Move, create};
-pub use rebalance::{Rebalance, move_all_off, writable};
+pub use moving::{COLUMNS as MOVE_COLUMNS, Move, create};
+pub use rebalance::{Rebalance, move_all_off, rebalance, writable};
 
 use super::cluster::Cluster;
 use super::failure::Outcome;

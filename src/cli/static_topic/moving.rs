@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 /// A move skips offsets in blocks, as RocketMQ's tools do, because its brokers may still store a
 /// few sends after the fence.
 const OFFSET_BLOCK: u64 = 10_000;
-pub(super) const COLUMNS: [&str; 5] = ["topic", "queue", "from", "to", "first_offset"];
+pub const COLUMNS: [&str; 5] = ["topic", "queue", "from", "to", "first_offset"];
 
 /// Returns a first offset that is at least half a block beyond `end`.
 fn first_offset_after(end: LogicOffset) -> LogicOffset {

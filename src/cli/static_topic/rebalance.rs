@@ -92,6 +92,13 @@ impl Rebalance {
     }
 }
 
+/// Evens out all static topics, and returns the moves.
+pub fn rebalance(cluster: &mut Cluster, dry_run: bool) -> Outcome<Vec<Value>> {
+    let mut moves = Vec::new();
+    Rebalance { topic: None, dry_run }.make(cluster, None, &mut moves)?;
+    Ok(moves)
+}
+
 /// Moves each logic queue that the broker leads to the others. Returns how many moved.
 pub fn move_all_off(cluster: &mut Cluster, node: &Node) -> Outcome<usize> {
     let mut moves = Vec::new();

@@ -9,9 +9,10 @@ use crate::cli::failure::{Failure, Outcome};
 use crate::cli::static_topic::{self, Layout};
 use crate::cli::table::{self, Format};
 use crate::cli::{group, output};
+use crate::client::Request;
 use crate::model::names;
 use crate::wire::bodies::PERM_INHERIT;
-use crate::wire::codes::response;
+use crate::wire::codes::{request, response};
 
 const TYPES: [&str; 5] = ["normal", "fifo", "delay", "transaction", "mixed"];
 
@@ -23,7 +24,7 @@ pub(super) struct Change {
     queues: Option<u32>,
     /// Only on this broker; may be repeated
     #[arg(long, value_name = "NAME")]
-    broker: Vec<String>,
+    pub broker: Vec<String>,
     /// How many of them take sends; lower it first, and --queues once the others are read
     #[arg(long, value_name = "N")]
     write_queues: Option<u32>,
@@ -38,6 +39,11 @@ pub(super) struct Change {
     /// Set an attribute, or with no value remove it; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     attribute: Vec<(String, String)>,
+}
+
+/// Has the brokers that are down, of `only` or of all, carry out `create` when they return.
+pub fn defer_creation(cluster: &mut Cluster, create: &Request, only: &[String]) -> Outcome {
+    cluster.defer(&Request { code: request::DEFER_TOPIC_CREATION, ..create.clone() }, only)
 }
 
 impl Change {
@@ -71,8 +77,11 @@ impl Change {
         let topic = &self.topic;
         names::check_topic(topic).map_err(Failure::usage)?;
         let (mut brokers, mut lacking) = (Vec::new(), Vec::new());
-        let chosen = cluster.chosen(&self.broker)?;
-        for node in cluster.brokers()? {
+        let (all, absent) = (cluster.brokers()?, cluster.absent()?);
+        let is_absent = |name: &&String| absent.iter().any(|it| it.known.is_ringmq && it.known.name == **name);
+        let named = self.broker.iter().filter(|name| !is_absent(name)).map(|name| cluster.broker(name));
+        let chosen = if self.broker.is_empty() { all.clone() } else { named.collect::<Outcome<_>>()? };
+        for node in all {
             match settings_on(cluster, &node, topic)? {
                 Some(old) if old.is_static() => {
                     return Err(Failure::new(format!(
@@ -115,6 +124,9 @@ impl Change {
             }
             brokers.push((node, new));
         }
+        let for_absent = sibling.map(|it| copying::topic_for_ringmq(&it).0);
+        let for_absent = self.applied_to(for_absent.as_ref().unwrap_or(&default))?;
+        defer_creation(cluster, &for_absent.request(topic, &default), &self.broker)?;
         brokers.sort_by(|a, b| a.0.cmp(&b.0));
         if cluster.is_static(topic)? {
             output::note(

@@ -5,23 +5,25 @@ pub mod copying;
 mod retention;
 mod settings;
 
-pub use settings::{MESSAGE_TYPE, Settings, holders, settings_on};
+pub use change::defer_creation;
+pub use settings::{DEFAULT_QUEUES, MESSAGE_TYPE, Perm, Settings, holders, settings_on};
 
 use super::broker_stats::BrokerStats;
 use super::changes::Confirmation;
 use super::cluster::{Cluster, Node};
 use super::failure::Outcome;
+use super::reach::Subject;
 use super::remote::Remote;
 use super::static_topic::{self, Contents, Layout};
 use super::table::{self, Format};
 use super::{output, system};
 use crate::client::Request;
-use crate::model::names::UNSETTLED_TOPIC;
+use crate::model::names::{self, UNSETTLED_TOPIC};
 use crate::wire::codes::{request, response};
 use change::Change;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use settings::{perm_name, settings_of};
+use settings::settings_of;
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(clap::Args)]
@@ -109,18 +111,21 @@ impl Topic {
     pub fn run(self) -> Outcome {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
         match self.action {
-            Action::Create { change, is_static: true } => change.create_static(cluster, format),
-            Action::Create { change, .. } => change.create(cluster, format),
+            Action::Create { change, is_static: true } => {
+                cluster.leaving_out_unreachable(|it| change.create_static(it, format)).0
+            }
+            Action::Create { change, .. } => {
+                cluster.change(&[Subject::Topics], &change.broker, |it| change.create(it, format))
+            }
             Action::Move(action) => action.run(cluster, format),
             Action::Forget(action) => action.run(cluster, format),
-            Action::Update(change) => change.update(cluster, format),
+            Action::Update(change) => {
+ cluster.change(&[Subject::TopicSettings], &change.broker, |it| change.update(it, format))
+ }
             Action::List { all } => cluster.read_only(|cluster| list(cluster, all, format)),
             Action::Describe { topic } => cluster.read_only(|it| describe(it, &topic, format)),
             Action::Delete { topic, confirmation } => {
-                let brokers = settings_of(cluster, &topic)?;
-                confirmation.ask(&format!("Delete topic {topic} and all its messages?"))?;
-                delete(cluster, &topic, brokers.iter().map(|(node, _)| node))?;
-                format.done(&summary(&topic, &brokers), format_args!("Deleted topic {topic}"))
+                cluster.change(&[Subject::Topics], &[], |it| delete(it, &topic, &confirmation, format))
             }
         }
     }
@@ -140,7 +145,7 @@ fn summary(topic: &str, brokers: &[(Node, Settings)]) -> Value {
         "static": logic_queues.is_some(),
         "queues": count(|it| it.read_queue_nums),
         "write_queues": count(|it| it.write_queue_nums),
-        "perm": perm_name(all().fold(0, |perm, it| perm | it.perm)),
+        "perm": Perm::of(all().fold(0, |perm, it| perm | it.perm)),
         "brokers": brokers.iter().map(|(node, _)| &node.name).collect::<Vec<_>>(),
         "attributes": all().flat_map(|it| &it.attributes).collect::<BTreeMap<_, _>>(),
     })
@@ -223,14 +228,37 @@ fn describe(cluster: &mut Cluster, topic: &str, format: Format) -> Outcome {
     table::section(&queues, &columns)
 }
 
-pub fn delete<'a>(
-    cluster: &mut Cluster,
-    topic: &str,
-    brokers: impl Iterator<Item = &'a Node>,
-) -> Outcome {
-    for node in brokers {
-        cluster.call(node, &Request::new(request::DELETE_TOPIC).field("topic", topic))?;
+fn delete(cluster: &mut Cluster, topic: &str, confirmation: &Confirmation, format: Format) -> Outcome {
+    cluster.brokers()?;
+    let brokers = match settings_of(cluster, topic) {
+        // It may be only on a broker that is down.
+        Err(none) if none.is_not_found() && cluster.absent()?.iter().any(|it| it.known.is_ringmq) => Vec::new(),
+        found => found?,
+    };
+    confirmation.ask(&format!("Delete topic {topic} and all its messages?"))?;
+    delete_everywhere(cluster, topic, &Vec::from_iter(brokers.iter().map(|(node, _)| node.clone())))?;
+    let sentence = match brokers.is_empty() {
+        true => format!("No broker that is up has topic {topic}"),
+        false => format!("Deleted topic {topic}"),
+    };
+    format.done(&summary(topic, &brokers), sentence)
+}
+
+pub fn delete_on(cluster: &mut Cluster, topic: &str, brokers: &[Node]) -> Outcome {
+    let delete = Request::new(request::DELETE_TOPIC).field("topic", topic);
+    brokers.iter().try_for_each(|node| cluster.call(node, &delete).map(drop))
+}
+
+/// `brokers` are those that have it. The ones that are down delete it when they return.
+pub fn delete_everywhere(cluster: &mut Cluster, topic: &str, brokers: &[Node]) -> Outcome {
+    // A group's name may be too long for its retry topic.
+    if names::check_topic(topic).is_ok() {
+        cluster.defer(&Request::new(request::DEFER_TOPIC_DELETION).field("topic", topic), &[])?;
     }
+    if brokers.is_empty() {
+        return Ok(());
+    }
+    delete_on(cluster, topic, brokers)?;
     let route = Request::new(request::DELETE_TOPIC_ROUTE).field("topic", topic);
     for outcome in change_routes(cluster, &route) {
         match outcome {

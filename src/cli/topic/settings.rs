@@ -4,27 +4,31 @@ use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::static_topic::Layout;
 use crate::client::Request;
-use crate::wire::bodies::{PERM_INHERIT, PERM_READ, PERM_WRITE};
+use crate::wire::bodies::{PERM_READ, PERM_WRITE};
 use crate::wire::codes::{request, response};
 use crate::wire::mapping::MappingDetail;
 use clap::ValueEnum;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-const DEFAULT_QUEUES: u32 = 8;
+pub const DEFAULT_QUEUES: u32 = 8;
 pub const MESSAGE_TYPE: &str = "message.type";
 
-#[derive(Clone, Copy, ValueEnum)]
-pub(super) enum Perm {
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Perm {
+    #[default]
     ReadWrite = (PERM_READ | PERM_WRITE) as isize,
     Read = PERM_READ as isize,
     Write = PERM_WRITE as isize,
     None = 0,
 }
 
-pub(super) fn perm_name(perm: u32) -> Option<String> {
-    let known = Perm::value_variants().iter().find(|it| **it as u32 == perm & !PERM_INHERIT)?;
-    Some(known.to_possible_value()?.get_name().into())
+impl Perm {
+    pub fn of(bits: u32) -> Self {
+        let known = Self::value_variants().iter().find(|it| **it as u32 == bits & Self::ReadWrite as u32);
+        known.copied().unwrap_or(Self::None)
+    }
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize)]

@@ -3,31 +3,14 @@
 
 use super::StaticTopics;
 use super::locks::is_recent;
-use super::owners::link_request;
+use super::progress::{Pass, ReportedOffsets};
 use crate::broker::BrokerResult;
 use crate::broker::static_topics::LogicQueue;
-use crate::client::Request;
-use crate::model::{QueueOffset, TopicId};
 use crate::runtime::{self, sleep, warn_rarely};
-use crate::wire::codes::{request, response};
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::time::Duration;
 
 const PAUSE: Duration = Duration::from_secs(1);
 const PASSES_BETWEEN_DROPS: u64 = 60;
-
-/// The offsets that earlier owners have been given, by topic, logic queue, generation and group.
-type ReportedOffsets = BTreeMap<(TopicId, u32, u32, Arc<str>), QueueOffset>;
-
-/// One pass over the queues that have moved here.
-#[derive(Default)]
-struct Pass {
-    /// This is rebuilt in each pass, so it holds nothing that has been deleted.
-    reported: ReportedOffsets,
-    /// The brokers that have failed to answer. They are not asked again in this pass.
-    unreachable: BTreeSet<String>,
-}
 
 impl StaticTopics {
     /// Starts the background task. Only one executor of the broker may call this.
@@ -67,50 +50,6 @@ impl StaticTopics {
             self.broker.next_turn().await;
         }
         pass.reported
-    }
-
-    /// Keeps an earlier owner's lag and retention right. If Apache RocketMQ leads the queue next, it
-    /// looks for the offsets there too, so no offset is put in a link that the group has never reached.
-    async fn report_progress(
-        &self,
-        queue: &LogicQueue,
-        reported: &ReportedOffsets,
-        pass: &mut Pass,
-    ) -> BrokerResult<()> {
-        for (group, offset) in self.broker.logic_offsets(queue.key(), queue.link().start()).await? {
-            for link in queue.chain().earlier() {
-                let reached = link.physical(offset).min(QueueOffset(link.length.unwrap_or(0)));
-                let key = (queue.topic.id, queue.id, link.generation, group.clone());
-                if reported.get(&key) != Some(&reached) {
-                    if pass.unreachable.contains(&link.broker) {
-                        continue;
-                    }
-                    let ask = async |request: Request| {
-                        let answer = self.call(link, request.field("consumerGroup", &group)).await;
-                        answer.map(|answer| answer.code())
-                    };
-                    let mut code = Ok(response::SUCCESS);
-                    if offset < link.start() {
-                        // The group may have been there before a reset.
-                        let query = link_request(request::READ_OFFSET, &queue.topic, link);
-                        code = ask(query.field("setZeroIfNotFound", false)).await;
-                    }
-                    if matches!(code, Ok(response::SUCCESS)) {
-                        let commit = link_request(request::COMMIT_OFFSET, &queue.topic, link);
-                        code = ask(commit.field("commitOffset", reached)).await;
-                    }
-                    if !matches!(
-                        code,
-                        Ok(response::SUCCESS | response::NO_GROUP | response::NOT_FOUND)
-                    ) {
-                        pass.unreachable.insert(link.broker.clone());
-                        continue;
-                    }
-                }
-                pass.reported.insert(key, reached);
-            }
-        }
-        Ok(())
     }
 
     async fn drop_empty_links(&self, queue: &LogicQueue, pass: &mut Pass) -> BrokerResult<()> {

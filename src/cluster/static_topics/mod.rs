@@ -10,6 +10,7 @@ mod lookups;
 mod maintenance;
 mod offsets;
 mod owners;
+mod progress;
 mod pull;
 mod takeover;
 
@@ -22,7 +23,7 @@ use crate::broker::Broker;
 #[derive(Clone)]
 pub struct StaticTopics {
     broker: Broker,
-    /// `None` without `--namesrv`. Whatever needs an earlier owner then fails.
+    /// `None` without a cluster. Whatever needs an earlier owner then fails.
     cluster: Option<Cluster>,
 }
 

@@ -1,5 +1,6 @@
 //! Brokers that share name servers.
 
+mod name_server;
 mod registration;
 mod routes;
 

@@ -18,13 +18,15 @@ from harness import enter_loopback_namespace, exit_on_sigterm
 from .faults import Faults
 from .restarts import Restarts
 from .resuming import Resuming
+from .several_sets import SeveralSets
 from .support.trial import Site, Trial
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
+    parser.add_argument("--several-sets", action="store_true")
     parser.add_argument("--long", action="store_true")
-    parser.add_argument("--rounds", type=int, required=True)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--upgrade-from", type=Path)
     parser.add_argument("name_filter")
     parser.add_argument("folder", type=Path)
@@ -76,6 +78,9 @@ def main() -> int:
     arguments = parse_arguments()
     with ExitStack() as cleanup:
         site = Site(Network(cleanup), arguments.folder, Path(os.environ["RINGMQ"]))
+        if arguments.several_sets:
+            # After a failure the cluster is not as the next step expects it.
+            return 0 if all(map(run_step, SeveralSets(site, cleanup).steps())) else 1
         return 0 if run(site, arguments) else 1
 
 

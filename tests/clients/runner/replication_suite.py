@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from grpc_api.libraries import LIBRARIES
-from harness import ROCKETMQ_VERSION, class_path, java_command
+from harness import ROCKETMQ_VERSION, class_path, fetch_rocketmq, java_command
 
 from .java_suite import JVM_FLAGS, compile_java
 from .suite import OUTPUT, SOURCES
@@ -17,7 +17,7 @@ _SOURCES = SOURCES / "replication" / "drivers"
 _BUILT = OUTPUT / "replication"
 # Each driver's main class and library.
 _JAVA = {
-    "java5": ("RemotingLoad", f"rocketmq-client:{ROCKETMQ_VERSION}"),
+    "java5": ("SignedLoad", f"rocketmq-client:{ROCKETMQ_VERSION}"),
     "java4": ("RemotingLoad", "rocketmq-client:4.9.8"),
     "grpc-java": ("GrpcLoad", f"rocketmq-client-java:{LIBRARIES['java'].version}"),
 }
@@ -28,18 +28,19 @@ def _libraries(artifact: str) -> str:
 
 
 class ReplicationSuite:
-    name = "replication"
-
-    def __init__(self) -> None:
+    def __init__(self, name: str, *options: str) -> None:
+        self.name = name
         # For `python -m replication`.
-        self.options: list[str] = []
+        self.options = list(options)
 
     def features(self) -> set[str]:
         return {self.name}
 
     def build(self) -> None:
+        fetch_rocketmq()
         for name, (main, artifact) in _JAVA.items():
-            sources = [_SOURCES / "Load.java", _SOURCES / f"{main}.java"]
+            classes = {"Load", main, *(["RemotingLoad"] if main == "SignedLoad" else [])}
+            sources = [_SOURCES / f"{each}.java" for each in sorted(classes)]
             compile_java(sources, _libraries(artifact), _BUILT / name)
         go_build = ["go", "build", "-o", str(_BUILT / "go"), "./load"]
         subprocess.run(go_build, cwd=SOURCES / "go", check=True)
@@ -53,7 +54,7 @@ class ReplicationSuite:
         tests = [
             sys.executable,
             "-m",
-            self.name,
+            "replication",
             *self.options,
             "--",
             name_filter,

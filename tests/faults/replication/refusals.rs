@@ -3,6 +3,7 @@
 use super::files::{checksums, copy, stop_all};
 use crate::tools::store;
 use ringmq::client::Message;
+use std::path::Path;
 use support::{Client, Member, Server, Set, wait_until};
 
 fn lone_store(body: &str) -> Server {
@@ -86,7 +87,10 @@ fn a_folder_with_the_data_of_another_broker_or_set_is_refused_and_untouched() {
 
         wait_until("the folder is refused", || is_refused(member, cause));
         end(member);
-        assert_eq!(checksums(&member.data_dir()), checksums(&foreign));
+        let [mut after, mut before] = [member.data_dir(), foreign].map(|it| checksums(&it));
+        // It must open the store to find out whose that is, and each opening notes the time.
+        [&mut after, &mut before].map(|files| files.remove(Path::new("clock")).unwrap());
+        assert_eq!(after, before);
         assert_eq!(set[set.leader()].connect().read_queue("orders", 0), ["ours"]);
     }
 }

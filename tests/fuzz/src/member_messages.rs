@@ -77,6 +77,8 @@ fn seeds() -> Vec<Vec<u8>> {
     let (membership, followers) = (Membership::default(), Vec::new());
     let report = Report {
         profile: Profile { version: "1".into(), host: "a".into(), ..Profile::default() },
+        kinds: vec![EntryKind::MESSAGE],
+        room: Default::default(),
         wall: 1,
         phase: Phase::Running,
         disk: DiskUse::default(),

@@ -58,6 +58,7 @@ impl Request {
     pub(in crate::api::remoting) fn answer_route(&self, topic: &str, mut route: Route) -> Response {
         let has_aids = self.session.set.as_ref().is_some_and(|set| set.gets_route_aids())
             && self.header.field(NO_ROUTE_AIDS).is_none()
+            && !self.session.has_registered.get()
             && route.topic_queue_mapping_by_broker.is_empty();
         let addresses = match self.header.language() {
             "JAVA" if has_aids => json!({ MASTER_ID: null }),

@@ -109,6 +109,7 @@ impl Remoting {
             if let Some(usage) = session.set.as_ref().map(|connection| &connection.usage)
                 && usage.dialled_port == own.namesrv_port
                 && usage.is_java.get()
+                && !session.has_registered.get()
                 && usage.is_only_for_routes()
                 && session.last_heard.get() + ROUTE_BURST_TIME <= now
             {

@@ -7,7 +7,7 @@ use super::{Leader, SetConnection};
 use crate::api::remoting::misreading::may_be_one_way;
 use crate::api::remoting::request::Request;
 use crate::api::remoting::session::Session;
-use crate::api::remoting::{Remoting, dispatch, guard};
+use crate::api::remoting::{Remoting, dispatch};
 use crate::peer::{Purpose, RelayHeader, RelayProtocol};
 use crate::replica::Address;
 use crate::runtime::{self, Lease, Stream, TLS_SESSION_MEMORY, warn_rarely};
@@ -154,8 +154,7 @@ impl Relay {
         let header = &mut Header::default();
         let body = held::decode(&held.frame, header).filter(|_| held.if_lost != IfLost::Forget);
         let Some(body) = body else { return };
-        let client = (&session.sign_ins, session.peer.ip());
-        if let Some(pause) = guard::sign_in_delay(&remoting.broker, client, header, body) {
+        if let Some(pause) = remoting.delay_before(session, header, body) {
             connection.queue.borrow_mut().push_front(held);
             return runtime::sleep(pause).await;
         }

@@ -4,6 +4,7 @@ use super::{Leader, SetConnection};
 use crate::api::remoting::Remoting;
 use crate::api::remoting::caller::Caller;
 use crate::api::remoting::dispatch::Handler;
+use crate::api::remoting::name_server;
 use crate::api::remoting::request::Request;
 use crate::config::join_host_port;
 use crate::replica::{MemberStatus, Phase, Role, SetStatus};
@@ -14,6 +15,7 @@ use std::rc::Rc;
 
 pub(super) fn is_answered_by_any_member(request_code: i32) -> bool {
     matches!(request_code, code::ROUTE | code::CLUSTER | code::SET_STATUS)
+        || name_server::is_from_broker(request_code)
 }
 
 fn has_catalog(phase: Phase) -> bool {
@@ -76,10 +78,15 @@ impl Remoting {
     ) {
         let (session, caller) = (request.session.clone(), Caller::of(&request.header));
         let (request_code, status) = (request.header.code, connection.member.refresh());
-        connection.note_route_request(&request.header);
+        if !session.has_registered.get() {
+            connection.note_route_request(&request.header);
+        }
         let is_final = connection.link_end.is_some()
             || connection.is_served_by_leader()
-            || request_code == code::SET_STATUS;
+            || request_code == code::SET_STATUS
+            || name_server::is_from_broker(request_code)
+            // The leader would not know that this is a broker, which need not sign.
+            || (session.has_registered.get() && self.broker.has_access_control());
         let needs_catalog = request_code == code::ROUTE || self.broker.has_access_control();
         if !is_final && needs_catalog && !has_catalog(status.phase) {
             return self.ask_leader(&session, frame, None);

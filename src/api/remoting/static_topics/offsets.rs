@@ -3,12 +3,13 @@
 use crate::api::remoting::request::Request;
 use crate::api::remoting::response::{Answer, Response, offset_table};
 use crate::broker::BrokerError;
-use crate::broker::catalog::Topic;
-use crate::broker::consume::offsets::Start;
+use crate::broker::catalog::{Group, Topic};
+use crate::broker::consume::offsets::{LinkReport, Start};
 use crate::broker::static_topics::LogicQueue;
-use crate::model::LogicOffset;
+use crate::model::{LogicOffset, QueueOffset};
+use crate::store::QueueKey;
 use crate::wire::bodies::MessageQueue;
-use crate::wire::codes::response as code;
+use crate::wire::codes::{link_report, response as code};
 use serde_json::json;
 use std::sync::Arc;
 
@@ -45,6 +46,15 @@ pub async fn commit(request: &Request, topic: &Arc<Topic>) -> Answer {
     let (queue, group) = (queue?, request.broker.group(request.text("consumerGroup")?).await?);
     request.broker.commit_logic_offset(group.group_name.clone(), queue, offset).await?;
     Ok(Response::success())
+}
+
+/// A leader's commit in one of this broker's links.
+pub async fn take_report(request: &Request, group: &Group, key: QueueKey, offset: QueueOffset) -> Answer {
+    let behind = request.optional(link_report::BEHIND)?.map(LogicOffset);
+    let is_reset = request.optional(link_report::IS_RESET)?.unwrap_or(false);
+    let (report, group) = (LinkReport { offset, behind, is_reset }, group.group_name.clone());
+    let popped = request.broker.take_link_report(request.session.id, group, key, report).await?;
+    Ok(popped.into_iter().fold(Response::success(), |it, at| it.number(link_report::POPPED_TO, at.0)))
 }
 
 /// As for a plain queue, a negative `offset` counts as absent, and a negative time means the end.

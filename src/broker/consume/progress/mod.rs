@@ -115,6 +115,7 @@ impl Service for Progress {
             Event::QueueGrew(queue) => self.wake_pops(cx, *queue),
             Event::FiltersChanged(topic, group) => self.wake_pops_of_group(cx, *topic, group),
             Event::ConnectionClosed(connection) => self.release_pops_of(cx, *connection),
+            Event::TopicChanged(topic) => self.follow_mapping(cx, *topic),
             Event::Trimmed(topic) => self.pops.plan_sweep_of(*topic, cx.now.uptime),
             Event::TopicDeleted(topic) => self.forget(cx, Scope::Topic(*topic)),
             Event::GroupDeleted { name, with_progress: true } => {

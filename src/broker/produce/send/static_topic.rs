@@ -6,6 +6,7 @@ use super::service::Sends;
 use crate::broker::catalog::Topic;
 use crate::broker::static_topics::LogicQueue;
 use crate::broker::{BrokerError, BrokerResult};
+use crate::model::MessageType;
 use std::sync::Arc;
 
 impl Sends {
@@ -20,11 +21,10 @@ impl Sends {
         if topic.mapping.is_none() {
             return Ok(None);
         }
-        // These would reach their queue later, perhaps after it has moved to another broker.
         if options.is_transactional {
-            topic.check_plain("a transaction")?;
+            topic.check_logic_queues_take(MessageType::Transaction)?;
         } else if options.has_delay {
-            topic.check_plain("a timed message")?;
+            topic.check_logic_queues_take(MessageType::Delay)?;
         }
         if request.queue >= 0 {
             return LogicQueue::of(topic, request.queue).map(Some);

@@ -41,7 +41,7 @@ pub struct Drain {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-enum Abandon {
+pub enum Abandon {
     /// Those that were not replayed
     DeadLetters,
     /// Messages in topics that no group reads
@@ -53,6 +53,11 @@ enum Abandon {
 }
 
 impl Drain {
+    pub fn to_the_end(broker: &str, wait: Option<Duration>, abandon: &[Abandon]) -> Self {
+        let (broker, abandon) = (broker.into(), abandon.into());
+        Self { broker, wait, no_wait: false, dry_run: false, undo: false, abandon }
+    }
+
     pub fn run(&self, cluster: &mut Cluster, format: Format) -> Outcome {
         let node = cluster.broker(&self.broker)?;
         let is_ringmq = BrokerStats::of(cluster, &node)?.is_ringmq();
@@ -72,7 +77,8 @@ impl Drain {
                 set_draining(cluster, &node, true)?;
             }
         }
-        self.watch(cluster, &mut checker, Printer::new(format))
+        let is_name_server = cluster.state_on(&node).is_some_and(|state| state.is_name_server);
+        self.watch(cluster, &mut checker, Printer::new(format, is_name_server))
     }
 
     fn check_producers_can_go_on(&self, cluster: &mut Cluster, node: &Node) -> Outcome {

@@ -136,13 +136,14 @@ impl Report {
 /// Prints only what has changed.
 pub struct Printer {
     format: Format,
+    is_name_server: bool,
     last: Value,
     notes: Vec<String>,
 }
 
 impl Printer {
-    pub fn new(format: Format) -> Self {
-        Self { format, last: Value::Null, notes: Vec::new() }
+    pub fn new(format: Format, is_name_server: bool) -> Self {
+        Self { format, is_name_server, last: Value::Null, notes: Vec::new() }
     }
 
     pub fn progress(&mut self, report: &Report) -> Outcome {
@@ -175,6 +176,8 @@ impl Printer {
         }
         if self.format.json {
             return Ok(());
+        } else if self.is_name_server {
+            return output::line(format_args!("{broker} is drained, and must keep running as the name server"));
         }
         let is_whole =
             work.backlogs.is_empty() && report.sole_topics.is_empty() && report.static_queues == 0;

@@ -20,6 +20,9 @@ import (
 
 var isStopping atomic.Bool
 
+// Empty ones sign nothing.
+var credentials = primitive.Credentials{AccessKey: os.Getenv("LOAD_USER"), SecretKey: os.Getenv("LOAD_SECRET")}
+
 func main() {
 	pauseMillis, err := strconv.Atoi(os.Args[2])
 	check(err)
@@ -41,7 +44,8 @@ func main() {
 
 func produce(nameServers primitive.NsResolver, topic, name string, pause time.Duration) {
 	client, err := rocketmq.NewProducer(
-		producer.WithNsResolver(nameServers), producer.WithInstanceName(name), producer.WithGroupName(name))
+		producer.WithNsResolver(nameServers), producer.WithInstanceName(name), producer.WithGroupName(name),
+		producer.WithCredentials(credentials))
 	check(err)
 	check(client.Start())
 	for number := 0; !isStopping.Load(); number++ {
@@ -62,7 +66,8 @@ func produce(nameServers primitive.NsResolver, topic, name string, pause time.Du
 
 func consume(nameServers primitive.NsResolver, topic, name string) {
 	client, err := rocketmq.NewPushConsumer(
-		consumer.WithNsResolver(nameServers), consumer.WithInstance(name), consumer.WithGroupName(name))
+		consumer.WithNsResolver(nameServers), consumer.WithInstance(name), consumer.WithGroupName(name),
+		consumer.WithCredentials(credentials))
 	check(err)
 	report := func(_ context.Context, batch ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
 		for _, it := range batch {

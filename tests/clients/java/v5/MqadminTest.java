@@ -14,6 +14,8 @@ import static support.Messages.tagged;
 import static support.Names.queue;
 import static support.Names.unique;
 
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Set;
@@ -23,6 +25,7 @@ import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAverage
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.io.TempDir;
 import org.junit.jupiter.api.parallel.Execution;
 import org.junit.jupiter.api.parallel.ExecutionMode;
 import support.Admin;
@@ -225,6 +228,35 @@ class MqadminTest extends Fixture {
         assertFalse(rules.contains("shop-"), rules);
         mqadmin("deleteUser", IN_CLUSTER, "-u", user);
         assertFalse(mqadmin("listUser", IN_CLUSTER).contains(user));
+    }
+
+    @Test
+    void listsOfTopicsAndGroupsFromFiles(@TempDir Path folder) throws Exception {
+        String first = unique("topic");
+        String second = unique("topic");
+        String topics = """
+                [{"topicName": "%s", "readQueueNums": 3, "writeQueueNums": 3, "perm": 6},
+                 {"topicName": "%s", "readQueueNums": 2, "writeQueueNums": 1, "perm": 4,
+                  "attributes": {"+message.type": "FIFO"}}]""".formatted(first, second);
+        String groups = "[{\"groupName\": \"%s\", \"retryMaxTimes\": 4}]".formatted(group);
+
+        mqadmin("updateTopicList", IN_CLUSTER, "-f", Files.writeString(folder.resolve("topics"), topics).toString());
+        mqadmin("updateSubGroupList", IN_CLUSTER, "-f", Files.writeString(folder.resolve("groups"), groups).toString());
+
+        awaitEquals(List.of(2, 1, Admin.READ), () -> Admin.route(second));
+        shows(mqadmin("topicRoute -t", first), "\"readQueueNums\":3,");
+        shows(mqadmin("getConsumerConfig -g", group), "retryMaxTimes = 4");
+    }
+
+    @Test
+    void aUserIsCopiedToABrokerThatHasIt() throws Exception {
+        String user = unique("user");
+        mqadmin("createUser", IN_CLUSTER, "-p first-secret -t Super -u", user);
+
+        shows(mqadmin("copyUser -f", Broker.ADDRESS, "-t", Broker.ADDRESS, "-u", user), "copy user of .* success.");
+
+        var producer = clients.start(new DefaultMQProducer(unique("producers"), Users.signer(user, "first-secret")));
+        producer.send(message(Admin.newTopic(1), "it has kept its secret"));
     }
 
     private static long figure(String name) {

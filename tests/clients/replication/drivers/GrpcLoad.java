@@ -2,6 +2,7 @@ import java.util.Map;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
+import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 
@@ -19,18 +20,25 @@ public final class GrpcLoad extends Load {
 
     @Override
     Sender startProducer(String role, String topic, String name) throws ClientException {
-        if (!role.equals("produce")) {
-            throw new UnsupportedOperationException(role);
-        }
         var producer = PROVIDER.newProducerBuilder().setClientConfiguration(configuration()).setTopics(topic).build();
-        return body -> {
-            producer.send(PROVIDER.newMessageBuilder().setTopic(topic).setBody(body).build());
+        Sender sender = body -> {
+            var message = PROVIDER.newMessageBuilder().setTopic(topic).setBody(body);
+            if (role.equals("order")) {
+                message.setMessageGroup("key-" + numberOf(body) % KEYS);
+            }
+            producer.send(message.build());
             return Place.UNKNOWN;
+        };
+        return switch (role) {
+            case "produce" -> sender;
+            case "order" -> repeating(sender);
+            default -> throw new UnsupportedOperationException(role);
         };
     }
 
+    /** Whether it keeps order is its group's setting. */
     @Override
-    void startConsumer(String topic, String name) throws ClientException {
+    void startConsumer(String topic, String name, boolean isOrdered) throws ClientException {
         PROVIDER.newPushConsumerBuilder()
                 .setClientConfiguration(configuration())
                 .setConsumerGroup(name)
@@ -46,6 +54,10 @@ public final class GrpcLoad extends Load {
     }
 
     private ClientConfiguration configuration() {
-        return ClientConfiguration.newBuilder().setEndpoints(addresses).build();
+        var builder = ClientConfiguration.newBuilder().setEndpoints(addresses);
+        if (USER != null) {
+            builder.setCredentialProvider(new StaticSessionCredentialsProvider(USER, SECRET));
+        }
+        return builder.build();
     }
 }

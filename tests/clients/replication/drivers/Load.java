@@ -14,6 +14,11 @@ abstract class Load {
         Place send(byte[] body) throws Exception;
     }
 
+    static final String USER = System.getenv("LOAD_USER");
+    static final String SECRET = System.getenv("LOAD_SECRET");
+    /** An ordered producer's key is its number's remainder by this. */
+    static final int KEYS = 12;
+
     final String addresses;
     final int pollMillis;
     private final int pauseMillis;
@@ -29,14 +34,14 @@ abstract class Load {
 
     abstract Sender startProducer(String role, String topic, String name) throws Exception;
 
-    abstract void startConsumer(String topic, String name) throws Exception;
+    abstract void startConsumer(String topic, String name, boolean isOrdered) throws Exception;
 
     final void run() {
         try {
             for (String client : clients) {
                 String[] parts = client.split(":");
-                if (parts[0].equals("consume")) {
-                    startConsumer(parts[1], parts[2]);
+                if (parts[0].startsWith("consume")) {
+                    startConsumer(parts[1], parts[2], parts[0].equals("consume-in-order"));
                 } else {
                     Sender sender = startProducer(parts[0], parts[1], parts[2]);
                     new Thread(() -> produce(parts[2], sender)).start();
@@ -72,6 +77,19 @@ abstract class Load {
             pause();
         }
         print(name, "stopped");
+    }
+
+    /** Sends the same message until it is acknowledged. */
+    final Sender repeating(Sender sender) {
+        return body -> {
+            while (true) {
+                try {
+                    return sender.send(body);
+                } catch (Exception failure) {
+                    pause();
+                }
+            }
+        };
     }
 
     final void pause() {

@@ -1,9 +1,13 @@
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Consumer;
 import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.exception.MQClientException;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
@@ -13,15 +17,20 @@ import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
 import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.remoting.RPCHook;
 
 /** Drives rocketmq-client, of version 4.9 or 5. */
-public final class RemotingLoad extends Load {
-    private RemotingLoad(String[] arguments) {
+public class RemotingLoad extends Load {
+    RemotingLoad(String[] arguments) {
         super(arguments);
     }
 
     public static void main(String[] arguments) {
         new RemotingLoad(arguments).run();
+    }
+
+    RPCHook signer() {
+        return null;
     }
 
     @Override
@@ -37,34 +46,37 @@ public final class RemotingLoad extends Load {
                 return Place.UNKNOWN;
             };
         }
-        var producer = configure(new DefaultMQProducer(name), name);
+        var producer = configure(new DefaultMQProducer(name, signer()), name);
         producer.start();
         return switch (role) {
             case "produce" -> body -> place(producer.send(new Message(topic, body)));
-            case "repeat" -> body -> repeat(producer, new Message(topic, body));
+            case "repeat" -> body -> {
+                // The message keeps the unique key that its first send gave it.
+                var message = new Message(topic, body);
+                return repeating(same -> place(producer.send(message))).send(body);
+            };
+            case "order" -> repeating(body -> place(producer.send(new Message(topic, body),
+                    (queues, message, key) -> queues.get((int) (numberOf(body) % KEYS) % queues.size()), null)));
             default -> throw new UnsupportedOperationException(role);
         };
     }
 
-    /** The message keeps the unique key that its first send gave it. */
-    private Place repeat(DefaultMQProducer producer, Message message) {
-        while (true) {
-            try {
-                return place(producer.send(message));
-            } catch (Exception failure) {
-                pause();
-            }
-        }
-    }
-
     @Override
-    void startConsumer(String topic, String name) throws MQClientException {
-        var consumer = configure(new DefaultMQPushConsumer(name), name);
+    void startConsumer(String topic, String name, boolean isOrdered) throws MQClientException {
+        var consumer = configure(new DefaultMQPushConsumer(name, signer(), new AllocateMessageQueueAveragely()), name);
         consumer.subscribe(topic, "*");
-        consumer.registerMessageListener((MessageListenerConcurrently) (batch, context) -> {
-            batch.forEach(it -> delivered(name, it.getBody(), new Place(it.getQueueId(), it.getQueueOffset())));
-            return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
-        });
+        Consumer<MessageExt> report = it -> delivered(name, it.getBody(), new Place(it.getQueueId(), it.getQueueOffset()));
+        if (isOrdered) {
+            consumer.registerMessageListener((MessageListenerOrderly) (batch, context) -> {
+                batch.forEach(report);
+                return ConsumeOrderlyStatus.SUCCESS;
+            });
+        } else {
+            consumer.registerMessageListener((MessageListenerConcurrently) (batch, context) -> {
+                batch.forEach(report);
+                return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+            });
+        }
         consumer.start();
     }
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from grpc_api.support.waiting import wait_until
 from harness import remoting
 
-from .events import QUEUES, Ack, Client, Delivery, Place, body
+from .events import KEYS, QUEUES, Ack, Client, Delivery, Place, body
 
 _NOTHING_NEW, _UNAVAILABLE = 19, 14
 # Of a record whose two hosts are IPv4: its size, its queue offset, and its body's size.
@@ -96,6 +96,31 @@ def check_deliveries(consumer: Client, stored: Stored) -> None:
         if each.number not in numbers or (each.place and stored.get(each.place) != each.number)
     ]
     _expect_none(f"delivered to {consumer.name}, but not stored there", wrong)
+
+
+def wait_for_deliveries(producer: Client, consumer: Client, seconds: float) -> None:
+    missing = promised(producer, producer.acks)
+
+    def has_all() -> bool:
+        missing.difference_update(delivery.number for delivery in consumer.deliveries.copy())
+        return not missing
+
+    wait_until(
+        lambda: f"{consumer} to get {len(missing)} more messages, such as {min(missing)}",
+        has_all,
+        seconds,
+    )
+
+
+def check_order(consumer: Client) -> None:
+    """A message may come again, but never before the last one with its key has come."""
+    seen: set[int] = set()
+    early = []
+    for delivery in consumer.deliveries:
+        if delivery.number >= KEYS and delivery.number - KEYS not in seen:
+            early.append(delivery)
+        seen.add(delivery.number)
+    _expect_none(f"delivered to {consumer.name} ahead of their turn", early)
 
 
 def _expect_none(what: str, found: list[int] | list[Ack] | list[Delivery]) -> None:

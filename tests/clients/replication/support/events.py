@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 QUEUES = 4
+# Of an ordered producer.
+KEYS = 12
 
 
 def body(number: int) -> bytes:
@@ -50,7 +52,7 @@ class Client:
 
     @property
     def produces(self) -> bool:
-        return self.role != "consume"
+        return not self.role.startswith("consume")
 
     def has_ack_since(self, time: float) -> bool:
         """Of a send that began then or later."""

@@ -1,5 +1,6 @@
 """A replica set whose members each have a host, and the faults that a test can inflict on them."""
 
+import base64
 import http.client
 import json
 import os
@@ -17,15 +18,17 @@ from grpc_api.support.waiting import PATIENCE_SECONDS, wait_until
 from harness import Process
 
 NAMESRV_PORT, BROKER_PORT, GRPC_PORT, HTTP_PORT, PEER_PORT = 9876, 10911, 8081, 9880, 10912
-_FLAGS = ("--allow-anonymous", "--cores=2", "--memory-limit=512MiB", "--segment-size=1MiB")
+_FLAGS = ("--cores=2", "--memory-limit=512MiB", "--segment-size=1MiB")
 
 # The JSON of /api/set.
 Status = dict[str, Any]
 
 
 class Member:
-    def __init__(self, host: Host, binary: Path, folder: Path) -> None:
+    def __init__(self, host: Host, binary: Path, folder: Path, admin_secret: str) -> None:
         self.host = host
+        password = base64.b64encode(f"admin:{admin_secret}".encode()).decode()
+        self._headers = {"Authorization": f"Basic {password}"} if admin_secret else {}
         self.address = f"{host.address}:{PEER_PORT}"
         self.data = folder / host.address / "data"
         # These two are for its next start.
@@ -97,7 +100,7 @@ class Member:
         assert self._process and self._process.running, f"{self} has ended by itself"
         try:
             with closing(http.client.HTTPConnection(self.host.address, HTTP_PORT, 5)) as connection:
-                connection.request("GET", "/api/set")
+                connection.request("GET", "/api/set", headers=self._headers)
                 reply = connection.getresponse()
                 return json.load(reply) if reply.status == 200 else None
         except (OSError, http.client.HTTPException):
@@ -122,14 +125,16 @@ class ReplicaSet:
     """Three members, which last until `cleanup` closes."""
 
     def __init__(
-        self, network: Network, binary: Path, folder: Path, cleanup: ExitStack, flags: Sequence[str]
+        self, network: Network, binary: Path, folder: Path, cleanup: ExitStack, flags: Sequence[str], admin_secret: str = ""
     ) -> None:
+        self._admin_secret = admin_secret
         self._network, self._binary, self._folder, self._cleanup = network, binary, folder, cleanup
         folder.mkdir()
         secret = folder / "peer.secret"
         secret.touch(0o600)
         secret.write_text(secrets.token_hex(32))
         self._flags = [f"--peer-secret-file={secret}", *flags]
+        self._flags += [] if admin_secret else ["--allow-anonymous"]
         self.members = [self._new_member() for _ in range(3)]
         for member in self.members:
             member.flags = self._flags_with_peers()
@@ -137,7 +142,7 @@ class ReplicaSet:
         self.wait_until_all_vote()
 
     def _new_member(self) -> Member:
-        member = Member(self._network.add_host(), self._binary, self._folder)
+        member = Member(self._network.add_host(), self._binary, self._folder, self._admin_secret)
         self._cleanup.callback(member.close)
         return member
 

@@ -155,7 +155,8 @@ class Trial(ExitStack):
         self.wait_for_clients()
         self.stop_sending()
         for client in self.consumers:
-            self._wait_for_deliveries(client)
+            source = next(each for each in self.producers if each.topic == client.topic)
+            audit.wait_for_deliveries(source, client, _CLIENT_PATIENCE_SECONDS)
         topics = self.audit()
         for client in self.consumers:
             audit.check_deliveries(client, topics[client.topic])
@@ -173,17 +174,3 @@ class Trial(ExitStack):
             counts = f"{len(client.acks)} acknowledged, {len(client.failures)} failed"
             print(f"{client.name}: {counts}, {len(audit.doubled(topics[client.topic]))} doubled")
         return topics
-
-    def _wait_for_deliveries(self, client: Client) -> None:
-        source = next(each for each in self.producers if each.topic == client.topic)
-        missing = audit.promised(source, source.acks)
-
-        def has_all() -> bool:
-            missing.difference_update(delivery.number for delivery in client.deliveries.copy())
-            return not missing
-
-        wait_until(
-            lambda: f"{client} to get {len(missing)} more messages, such as {min(missing)}",
-            has_all,
-            _CLIENT_PATIENCE_SECONDS,
-        )

@@ -3,6 +3,7 @@
 //! The state has the committed offsets. The service works on a copy, which runs ahead of the log by
 //! what consumers have reported in the last 200 ms. The two share each row until it changes.
 
+mod popped_links;
 mod reset;
 mod retries;
 mod rows;
@@ -13,6 +14,7 @@ mod state;
 mod static_topic;
 mod table;
 
+pub use popped_links::{GroupInQueue, LinkReport};
 pub(in crate::broker) use service::Offsets;
 pub use start::Start;
 pub(in crate::broker) use start::first_offset;

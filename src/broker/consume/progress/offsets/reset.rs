@@ -48,7 +48,9 @@ impl Progress {
             .offsets
             .resets
             .groups_in(key)
-            .filter(|group| self.offsets.is_reset_pending(group, key));
+            .filter(|group| self.offsets.is_reset_pending(group, key))
+            // Its pops have started again from there.
+            .filter(|group| self.popped_queue(group, key).is_none());
         groups.map(|group| group.to_string()).collect()
     }
 
@@ -101,7 +103,7 @@ impl Progress {
         is_progress
     }
 
-    fn end_reset(&mut self, cx: &Context<'_>, group: &Arc<str>, key: QueueKey) {
+    pub(super) fn end_reset(&mut self, cx: &Context<'_>, group: &Arc<str>, key: QueueKey) {
         self.offsets.moved.remove(&(key, group.clone()));
         self.offsets.resets.set(group, key, None);
         self.log_offsets_soon(cx);

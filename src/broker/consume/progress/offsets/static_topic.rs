@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 impl Progress {
     /// `start` is the logic offset at which the physical queue begins.
-    fn logic_offset(
+    pub(super) fn logic_offset(
         &self,
         group: &Arc<str>,
         key: QueueKey,

@@ -14,6 +14,7 @@ mod filters;
 mod group;
 mod inspect;
 mod leases;
+mod links;
 mod order;
 mod pending;
 mod plan;
@@ -130,7 +131,6 @@ fn check_invisible(invisible: Duration) -> BrokerResult<()> {
 
 impl PopRequest {
     fn check(&self, topic: &Topic) -> BrokerResult<()> {
-        topic.check_plain("POP")?;
         topic.check_readable()?;
         if let Some(queue) = self.queue {
             topic.queue_below(queue.0.into(), topic.config.read_queues)?;

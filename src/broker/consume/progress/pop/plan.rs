@@ -194,6 +194,9 @@ impl Progress {
         id: QueueId,
     ) -> QueueStatus {
         let PopParams { key, request, .. } = *params;
+        if self.waits_for_earlier_link(cx, params, id) {
+            return QueueStatus::Empty;
+        }
         let range = cx.store.range(queue_key(key, id));
         match self.pops.find_queue(key, id).map(|queue| queue.next) {
             None => match self.first_popped_offset(cx, key, id, request.starts_at_newest) {

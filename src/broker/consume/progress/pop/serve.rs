@@ -71,7 +71,7 @@ impl Progress {
     }
 
     /// Brings the group in line with the number of the topic's read queues.
-    fn track_queues(
+    pub(super) fn track_queues(
         &mut self,
         cx: &mut Context<'_>,
         key: &TopicGroup,
@@ -92,6 +92,9 @@ impl Progress {
         let state = self.pops.open_group(key);
         state.tracked_queues = count;
         state.ready.split_off(&QueueId(count));
+        if cx.catalog.topic_by_id(key.0).is_some_and(|topic| topic.mapping.is_some()) {
+            return self.track_links(cx, key, starts_at_newest);
+        }
         for id in (known..count).map(QueueId) {
             let range = cx.store.range(queue_key(key, id));
             // An empty queue gets an offset too, or after a restart the group would seem new to it.
