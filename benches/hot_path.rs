@@ -155,7 +155,7 @@ impl CommitCore {
                 CommitOutput::Dispatch(shard, dispatch) if dispatch.wants_report => {
                     CommitInput::Applied(*shard)
                 }
-                CommitOutput::Manager(ManagerInput::SegmentWanted) => {
+                CommitOutput::Manager(ManagerInput::SegmentWanted(_)) => {
                     let base = self.committer.open_segment().plus(SEGMENT_BYTES as usize);
                     CommitInput::Segment(Segment { base, size: SEGMENT_BYTES, salt: base.0 })
                 }

@@ -100,7 +100,11 @@ impl Rule {
         let subject = format!("{SUBJECT_PREFIX}{}", self.name);
         let request = Request::new(request::CREATE_ACL).field("subject", &subject);
         let policies = vec![PolicyInfo { policy_type: Some("Custom".into()), entries }];
-        user::call_holders(cluster, &user, &request.json(&AclInfo { subject: Some(subject), policies }))?;
+        user::call_holders(
+            cluster,
+            &user,
+            &request.json(&AclInfo { subject: Some(subject), policies }),
+        )?;
         list(cluster, Some(&self.name), format)
     }
 }

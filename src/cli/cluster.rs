@@ -97,7 +97,16 @@ impl Cluster {
             failures.pop().unwrap_or_else(|| Failure::usage("the list of name servers is empty"))
         })?;
         let connections = [(namesrv.address.clone(), (connection, Instant::now()))].into();
-        Ok(Self { dialer, namesrv, name_servers, failover, answers: None, is_read_only: false, remembered: None, connections })
+        Ok(Self {
+            dialer,
+            namesrv,
+            name_servers,
+            failover,
+            answers: None,
+            is_read_only: false,
+            remembered: None,
+            connections,
+        })
     }
 
     /// Switches to the next name server, for a long-running command that must survive outages.

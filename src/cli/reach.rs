@@ -57,7 +57,8 @@ impl Cluster {
                 && !self.has_failed(&source.name)
                 && let Some(ClusterState { cluster, brokers, .. }) = self.state_on(&source)
             {
-                let of = |known| Remembered { known, cluster: cluster.clone(), source: source.clone() };
+                let of =
+                    |known| Remembered { known, cluster: cluster.clone(), source: source.clone() };
                 all.extend(brokers.into_iter().map(of));
                 asked.insert(cluster);
             }
@@ -69,7 +70,8 @@ impl Cluster {
     /// The remembered brokers that are not listed, or that this command has found unreachable.
     pub fn absent(&mut self) -> Outcome<Vec<Remembered>> {
         let (listed, mut all) = (self.listed()?, self.remembered()?);
-        let is_up = |name: &str| listed.iter().any(|it| it.broker_name == name && it.master().is_some());
+        let is_up =
+            |name: &str| listed.iter().any(|it| it.broker_name == name && it.master().is_some());
         all.retain(|it| !is_up(&it.known.name) || self.has_failed(&it.known.name));
         Ok(all)
     }
@@ -93,7 +95,7 @@ impl Cluster {
         only: &[String],
         change: impl FnOnce(&mut Self) -> Outcome<T>,
     ) -> Outcome<T> {
-        let (outcome, mut unreached) = self.leaving_out_unreachable(|cluster| {
+        let (outcome, mut unreached) = self.leaving_out_unreachable(|cluster| -> Outcome<_> {
             let done = change(cluster)?;
             Ok((done, cluster.absent()?))
         });
@@ -103,7 +105,9 @@ impl Cluster {
             let name = &broker.known.name;
             if subjects.iter().all(|&subject| broker.catches_up_with(subject)) {
                 unreached.remove(name);
-                output::note(format_args!("ringmq: {name} was not reached, and gets this change when it returns"));
+                output::note(format_args!(
+                    "ringmq: {name} was not reached, and gets this change when it returns"
+                ));
             } else if !unreached.contains_key(name) {
                 output::note(format_args!(
                     "ringmq: {name} was not reached; run this again when it returns, or if it is gone, \
@@ -115,7 +119,9 @@ impl Cluster {
         unreached.values().for_each(Failure::note);
         match Vec::from_iter(unreached.into_keys()).join(", ") {
             names if names.is_empty() => Ok(done),
-            names => Err(Failure::unreachable(format!("the change has not reached {names}; run it again"))),
+            names => Err(Failure::unreachable(format!(
+                "the change has not reached {names}; run it again"
+            ))),
         }
     }
 }

@@ -85,8 +85,12 @@ impl User {
     pub fn run(self) -> Outcome {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
         match self.action {
-            Action::Create(new) => change(cluster, |it| new.apply(it, request::CREATE_USER, format)),
-            Action::Update(new) => change(cluster, |it| new.apply(it, request::UPDATE_USER, format)),
+            Action::Create(new) => {
+                change(cluster, |it| new.apply(it, request::CREATE_USER, format))
+            }
+            Action::Update(new) => {
+                change(cluster, |it| new.apply(it, request::UPDATE_USER, format))
+            }
             Action::List => cluster
                 .read_only(|it| format.list(&Vec::from_iter(users(it)?.into_values()), &COLUMNS)),
             Action::Describe { name } => cluster.read_only(|cluster| match find(cluster, &name)? {
@@ -96,7 +100,11 @@ impl User {
             Action::Delete { name, confirmation } => change(cluster, |cluster| {
                 let user = find(cluster, &name)?;
                 confirmation.ask(&format!("Delete user {name} and its rules?"))?;
-                call_holders(cluster, &user, &Request::new(request::DELETE_USER).field("username", &name))?;
+                call_holders(
+                    cluster,
+                    &user,
+                    &Request::new(request::DELETE_USER).field("username", &name),
+                )?;
                 format.done(&user, format_args!("Deleted user {name}"))
             }),
         }
@@ -109,8 +117,14 @@ pub fn change(cluster: &mut Cluster, change: impl FnOnce(&mut Cluster) -> Outcom
 
 /// Each broker that has the user is told, since RocketMQ's brokers hear of nothing from the others.
 pub fn call_holders(cluster: &mut Cluster, user: &Value, request: &Request) -> Outcome {
-    let has_user = |node: &&Node| user["brokers"].as_array().is_some_and(|all| all.contains(&json!(node.name)));
-    cluster.brokers()?.iter().filter(has_user).try_for_each(|node| cluster.call(node, request).map(drop))
+    let has_user = |node: &&Node| {
+        user["brokers"].as_array().is_some_and(|all| all.contains(&json!(node.name)))
+    };
+    cluster
+        .brokers()?
+        .iter()
+        .filter(has_user)
+        .try_for_each(|node| cluster.call(node, request).map(drop))
 }
 
 fn users(cluster: &mut Cluster) -> Outcome<BTreeMap<String, Value>> {
@@ -162,7 +176,9 @@ impl Change {
             user_status: word(self.enabled, "enable", "disable"),
         };
         if !is_new && info.password.is_none() && self.is_super.or(self.enabled).is_none() {
-            return Err(Failure::usage("name a setting to change; see `ringmq user update --help`"));
+            return Err(Failure::usage(
+                "name a setting to change; see `ringmq user update --help`",
+            ));
         }
         let request = Request::new(code).field("username", name).json(&info);
         let stored = match is_new {

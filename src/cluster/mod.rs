@@ -29,9 +29,9 @@ use crate::runtime::{self, within};
 use crate::wire::bodies::ClusterInfo;
 use futures_channel::oneshot;
 use futures_lite::future::block_on;
+use ipnet::IpNet;
 use name_server::{NameServer, Waiter};
 use peers::{Peer, PeerPool};
-use ipnet::IpNet;
 use registry::Registry;
 use std::io;
 use std::net::IpAddr;
@@ -174,7 +174,8 @@ impl Cluster {
 
     async fn publish_now(&self, topic: Option<Arc<str>>) {
         if !self.0.name_servers.is_empty() {
-            wait_for_all(PUBLISH_TIME, |waiter| drop(self.0.to_publish.0.send((topic, waiter)))).await;
+            wait_for_all(PUBLISH_TIME, |waiter| drop(self.0.to_publish.0.send((topic, waiter))))
+                .await;
         }
     }
 

@@ -70,10 +70,12 @@ impl Cluster {
         let Some(status) = self.0.settings.set.as_ref().map(|set| set.handle.status()) else {
             return Ok(());
         };
-        let others = status.members.iter().filter(|it| it.is_reachable && it.address != status.address);
+        let others =
+            status.members.iter().filter(|it| it.is_reachable && it.address != status.address);
         let addresses = others.filter_map(|it| it.profile.as_ref());
         let call = |address: String| {
-            let call = self.0.peers.call(Peer::Broker(address.clone()), request.clone(), RESPONSE_TIMEOUT);
+            let call =
+                self.0.peers.call(Peer::Broker(address.clone()), request.clone(), RESPONSE_TIMEOUT);
             (address, call)
         };
         let calls = addresses.map(|it| call(join_host_port(&it.host, it.namesrv_port)));

@@ -68,7 +68,10 @@ impl Identity {
                 topic_sys_flag: listed.sys_flag,
             };
             tables.topic_config_table.insert(topic_name.into(), row);
-            let mapping = listed.mapping.as_deref().map(|mapping| (topic_name.into(), Cow::Borrowed(mapping)));
+            let mapping = listed
+                .mapping
+                .as_deref()
+                .map(|mapping| (topic_name.into(), Cow::Borrowed(mapping)));
             tables.topic_queue_mapping_info_map.extend(mapping);
         }
         let expiry = if self.is_for_ringmq { SHORT_EXPIRY_TIME } else { EXPIRY_TIME };
@@ -78,7 +81,10 @@ impl Identity {
             .field("heartbeatTimeoutMillis", expiry.as_millis())
             .field("enableActingMaster", false)
             .field("compressed", false)
-            .json(&RegistrationBody { topic_config_serialize_wrapper: tables, filter_server_list: [] })
+            .json(&RegistrationBody {
+                topic_config_serialize_wrapper: tables,
+                filter_server_list: [],
+            })
     }
 
     /// This request also serves as a heartbeat. The response's `changed` is true if the name server

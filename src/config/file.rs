@@ -21,7 +21,8 @@ pub(super) fn read(
     overrides: &[Assignment],
 ) -> Result<Contents, String> {
     let shown = path.display().to_string();
-    let file = std::fs::File::open(path).map_err(|error| format!("cannot read {shown}: {error}"))?;
+    let file =
+        std::fs::File::open(path).map_err(|error| format!("cannot read {shown}: {error}"))?;
     let text = read_text(file, &shown, MAX_BYTES)?;
     let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
     let lines = properties::parse(&text);

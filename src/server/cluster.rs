@@ -44,7 +44,8 @@ pub(super) fn other_name_servers(config: &ServeConfig) -> Option<NameServers> {
     if config.accept_brokers.is_some() {
         // So one file can serve all brokers of a cluster.
         let is_own = |it: &String| is_this_broker(it, config) || is_fellow_member(it, config);
-        return Some(NameServers(all.filter(|it| !is_own(it)).collect())).filter(|it| !it.0.is_empty());
+        return Some(NameServers(all.filter(|it| !is_own(it)).collect()))
+            .filter(|it| !it.0.is_empty());
     }
     let (own, others): (Vec<_>, Vec<_>) = all.partition(|it| is_this_broker(it, config));
     match (own.first(), others.is_empty()) {

@@ -19,8 +19,14 @@ enum Takes {
 }
 
 /// A name server serves these by the caller's network; see `cluster/name_server.rs`.
-const FROM_BROKERS: [i32; 6] =
-    [NAME_SERVER_HELLO, REGISTER_BROKER, REGISTER_TOPIC, UNREGISTER_BROKER, DATA_VERSION, BROKER_HEARTBEAT];
+const FROM_BROKERS: [i32; 6] = [
+    NAME_SERVER_HELLO,
+    REGISTER_BROKER,
+    REGISTER_TOPIC,
+    UNREGISTER_BROKER,
+    DATA_VERSION,
+    BROKER_HEARTBEAT,
+];
 
 const TOPIC: &str = "Topic:orders";
 const GROUP: &str = "Group:billing";
@@ -120,7 +126,9 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     add(&[DELETE_TOPIC, DELETE_TOPIC_ROUTE].map(request), &[(TOPIC, "Delete")]);
     add(&[request(DELETE_GROUP)], &[(GROUP, "Delete")]);
     let of_cluster = [CHANGE_ROUTES, EXCHANGE_DEFINITIONS, DISAGREEMENTS, IMPOSE_DEFINITIONS];
-    table.extend((CREATE_USER..=LIST_ACLS).chain(of_cluster).map(|code| (request(code), Takes::SuperUser)));
+    table.extend(
+        (CREATE_USER..=LIST_ACLS).chain(of_cluster).map(|code| (request(code), Takes::SuperUser)),
+    );
     table
 }
 
@@ -204,7 +212,8 @@ fn each_request_takes_its_rights_and_no_more() {
             }
         };
         let needs_others =
-            [WIPE_WRITE_PERM, ADD_WRITE_PERM, SET_STATUS, CHANGE_SET, BROKER_MEMBERS].contains(&request.code)
+            [WIPE_WRITE_PERM, ADD_WRITE_PERM, SET_STATUS, CHANGE_SET, BROKER_MEMBERS]
+                .contains(&request.code)
                 || (CHANGE_ROUTES..=FORGET_BROKER).contains(&request.code);
         assert_ne!(code, NO_PERMISSION, "{request:?}");
         assert_eq!(code == NOT_SUPPORTED, needs_others, "{request:?}");

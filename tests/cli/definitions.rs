@@ -57,7 +57,8 @@ fn apply(server: &Server, flags: &str, text: impl AsRef<[u8]>) -> Ran {
 }
 
 fn steps(rows: Value) -> Vec<String> {
-    let words = |row: &Value| ["action", "kind", "name"].map(|key| row[key].as_str().unwrap()).join(" ");
+    let words =
+        |row: &Value| ["action", "kind", "name"].map(|key| row[key].as_str().unwrap()).join(" ");
     rows.as_array().unwrap().iter().map(words).collect()
 }
 
@@ -92,7 +93,10 @@ fn only_prune_deletes() {
     assert_eq!(a.json("acl list shop").as_array().unwrap().len(), 2);
 
     apply(&a, "--prune", "# nothing\n").fails(2, "would delete everything");
-    assert_eq!(steps(apply(&a, "--prune", smaller).json()), leftovers.map(|it| format!("delete {it}")));
+    assert_eq!(
+        steps(apply(&a, "--prune", smaller).json()),
+        leftovers.map(|it| format!("delete {it}"))
+    );
     assert_eq!(apply(&a, "--prune", smaller).json(), json!([]));
     assert_eq!(column(&a.json("topic list"), "brokers"), json!([["a"]]));
 }
@@ -110,7 +114,11 @@ fn a_mistake_is_named_with_its_line_and_nothing_changes() {
         ("[[group]]\nname = 'fine'", 3, "twice"),
         ("[[user]]\nname = 'admin'", 3, "--admin-secret-file"),
         ("[[user]]\nname = 'u'\nsecret = 'hunter22'", 5, "unknown field"),
-        ("[[user]]\nname = 'u'\n[[user.rule]]\nresource = 'Queue:x'\nallow = ['pub']", 5, "not valid"),
+        (
+            "[[user]]\nname = 'u'\n[[user.rule]]\nresource = 'Queue:x'\nallow = ['pub']",
+            5,
+            "not valid",
+        ),
         ("[[user]]\nname = 'u'\n[[user.rule]]\nresource = '*'", 5, "allow"),
         ("[[user]\nname = 'u'", 3, ""),
     ] {
@@ -159,16 +167,26 @@ fn the_accounts_of_a_plain_acl_file_may_do_what_they_could_in_rocketmq() {
     assert!(!broken.stderr.contains("another-secret"));
 
     let results = |ran: Ran| column(&ran.json()["items"], "result");
-    assert_eq!(results(import(&broker.server, ACCOUNTS)), json!(["created", "created", "skipped", "skipped"]));
-    assert_eq!(results(import(&broker.server, ACCOUNTS)), json!(["exists", "exists", "skipped", "skipped"]));
+    assert_eq!(
+        results(import(&broker.server, ACCOUNTS)),
+        json!(["created", "created", "skipped", "skipped"])
+    );
+    assert_eq!(
+        results(import(&broker.server, ACCOUNTS)),
+        json!(["exists", "exists", "skipped", "skipped"])
+    );
 
     let shop = Credentials { user: "shop".into(), secret: "012345678".into() };
     let mut shop = broker.server.connect().with_credentials(Some(shop));
     let rights = ["hidden", "both", "outbox", "other"].map(|topic| {
         broker.admin.create_topic(topic, 1).unwrap();
         let pull = |group| Request::pull(&Pull::new(group, topic, 0, 0));
-        let tries = [Request::send(topic, 0, &Message::new("x")), pull("billing"), pull("strangers")];
+        let tries =
+            [Request::send(topic, 0, &Message::new("x")), pull("billing"), pull("strangers")];
         tries.map(|request| shop.call(&request).unwrap().code() != NO_PERMISSION)
     });
-    assert_eq!(rights, [[false; 3], [true, true, false], [true, false, false], [false, true, false]]);
+    assert_eq!(
+        rights,
+        [[false; 3], [true, true, false], [true, false, false], [false, true, false]]
+    );
 }

@@ -40,7 +40,8 @@ impl Cluster {
     fn start(is_own: bool) -> (Self, Server) {
         let folder = scratch_folder();
         let secret = secret_file(folder.path(), &credentials(ADMIN).secret, 0o600);
-        let (rocketmq, guarded) = ((!is_own).then(NameServer::start), vec!["--access-control".into(), secret]);
+        let (rocketmq, guarded) =
+            ((!is_own).then(NameServer::start), vec!["--access-control".into(), secret]);
         let address = rocketmq.as_ref().map_or(([127, 0, 0, 1], 1).into(), |it| it.address);
         let mut cluster = Self { admin: Admin(address), rocketmq, guarded, _folder: folder };
         let a = cluster.with_flags("a", Server::start);
@@ -68,7 +69,8 @@ impl Cluster {
     fn states(&self) -> String {
         let ran = self.admin.command("cluster status --json").run();
         let rows: Vec<Value> = serde_json::from_slice(&ran.stdout).unwrap_or_default();
-        let shown = rows.iter().map(|row| format!("{}={}", row["broker"], row["state"]).replace('"', ""));
+        let shown =
+            rows.iter().map(|row| format!("{}={}", row["broker"], row["state"]).replace('"', ""));
         Vec::from_iter(shown).join(" ")
     }
 
@@ -111,8 +113,14 @@ fn a_broker_that_was_down_or_is_new_has_every_change_before_it_serves() {
     for is_own in [true, false] {
         let (cluster, a) = Cluster::start(is_own);
         let (mut b, admin) = (cluster.join("b"), &cluster.admin);
-        ["gone", "shop"].map(|name| cluster.create_user(name, "Topic:orders Topic:audit"));
-        ["topic create orders", "topic create old", "group create old", "group create again"].map(|it| admin.ok(it));
+        for name in ["gone", "shop"] {
+            cluster.create_user(name, "Topic:orders Topic:audit");
+        }
+        for it in
+            ["topic create orders", "topic create old", "group create old", "group create again"]
+        {
+            admin.ok(it);
+        }
         as_user(&b, ADMIN).call_ok(&Request::commit_offset("again", "orders", 0, 0)).unwrap();
         assert_eq!(send_as(&b, "gone", "orders"), SUCCESS);
         cluster.kill("b", &mut b, &a);
@@ -135,8 +143,14 @@ fn a_broker_that_was_down_or_is_new_has_every_change_before_it_serves() {
 
         for broker in [&b, &c] {
             let codes = [("gone", "orders"), ("shop", "audit"), ("shop", "orders")];
-            assert_eq!(codes.map(|it| send_as(broker, it.0, it.1)), [NO_PERMISSION, NO_PERMISSION, SUCCESS]);
-            assert_eq!(json!(["billing", "old", "again"].map(|it| retries_on(broker, it))), json!([3, null, 5]));
+            assert_eq!(
+                codes.map(|it| send_as(broker, it.0, it.1)),
+                [NO_PERMISSION, NO_PERMISSION, SUCCESS]
+            );
+            assert_eq!(
+                json!(["billing", "old", "again"].map(|it| retries_on(broker, it))),
+                json!([3, null, 5])
+            );
         }
         let mut on_b = as_user(&b, ADMIN);
         assert!(on_b.max_offset("old", 0).is_err() && on_b.max_offset("fresh", 2).is_ok());
@@ -184,7 +198,9 @@ fn a_broker_that_nobody_answers_serves_its_copy_and_brings_back_no_deleted_user(
     cluster.with_flags("a", |flags| a.start_again(flags));
     assert_eq!([&a, &b].map(|it| send_as(it, "gone", "orders")), [NO_PERMISSION; 2]);
     assert_eq!(retries_on(&a, "first-use"), 16);
-    wait_until("it has caught up", || cluster.admin.command("cluster status").run().stderr.is_empty());
+    wait_until("it has caught up", || {
+        cluster.admin.command("cluster status").run().stderr.is_empty()
+    });
 }
 
 #[test]
@@ -195,7 +211,10 @@ fn brokers_that_disagree_from_before_keep_their_own_until_the_operator_chooses()
         let server = Server::start(&[&cluster.guarded[0], &cluster.guarded[1]]);
         let admin = Admin(server.namesrv);
         for name in users {
-            admin.ok(&format!("user create {name} --super --new-secret {}", credentials(name).secret));
+            admin.ok(&format!(
+                "user create {name} --super --new-secret {}",
+                credentials(name).secret
+            ));
         }
         admin.ok(&format!("group create billing --retries {retries}"));
         server
@@ -209,12 +228,18 @@ fn brokers_that_disagree_from_before_keep_their_own_until_the_operator_chooses()
 
     let status = cluster.admin.command("cluster status").run();
     let text = String::from_utf8_lossy(&status.stdout);
-    assert!(text.contains("deleted-on-y") && text.contains("billing") && !text.contains("both"), "{text}");
+    assert!(
+        text.contains("deleted-on-y") && text.contains("billing") && !text.contains("both"),
+        "{text}"
+    );
     status.fails(0, "ringmq cluster adopt");
     assert_eq!([&x, &y].map(|it| send_as(it, "deleted-on-y", "orders")), [SUCCESS, NO_PERMISSION]);
     assert_eq!(json!([&x, &y].map(|it| retries_on(it, "billing"))), json!([3, 4]));
 
-    assert_eq!(column(&cluster.admin.json("cluster adopt x --of-group billing"), "name"), json!(["billing"]));
+    assert_eq!(
+        column(&cluster.admin.json("cluster adopt x --of-group billing"), "name"),
+        json!(["billing"])
+    );
     assert_eq!(column(&cluster.admin.json("cluster adopt y"), "name"), json!(["deleted-on-y"]));
     assert_eq!([&x, &y].map(|it| send_as(it, "deleted-on-y", "orders")), [NO_PERMISSION; 2]);
     assert_eq!(json!([&x, &y].map(|it| retries_on(it, "billing"))), json!([3, 3]));
@@ -224,7 +249,9 @@ fn brokers_that_disagree_from_before_keep_their_own_until_the_operator_chooses()
 #[test]
 fn no_user_goes_to_or_comes_from_a_caller_that_has_not_proved_the_admin_secret() {
     let (cluster, a) = Cluster::start(true);
-    cluster.admin.ok(&format!("user create root --super --new-secret {}", credentials("root").secret));
+    cluster
+        .admin
+        .ok(&format!("user create root --super --new-secret {}", credentials("root").secret));
     cluster.admin.ok("group create billing");
     let offer = |histories: Value| {
         let body = json!({ "cluster": "DefaultCluster", "broker": "z", "histories": histories, "wanted": [1, null] });
@@ -236,10 +263,15 @@ fn no_user_goes_to_or_comes_from_a_caller_that_has_not_proved_the_admin_secret()
     assert!(reply.contains("billing") && !reply.contains("root"), "{reply}");
     let forged = json!([[{ "kind": "user", "name": "root" }, { "deleted": 1u64 << 50 }]]);
     root.assert_refused(&offer(forged), NO_PERMISSION, "--admin-secret-file");
-    root.assert_refused(&offer(json!([])).field("sealed", true), NO_PERMISSION, "--admin-secret-file");
+    root.assert_refused(
+        &offer(json!([])).field("sealed", true),
+        NO_PERMISSION,
+        "--admin-secret-file",
+    );
 
     let broken = json!({ "created": 5, "changes": { "retryMaxTimes": [5, "many"] } });
-    let (endless, group) = (json!({ "created": u64::MAX }), |name| json!({ "kind": "group", "name": name }));
+    let (endless, group) =
+        (json!({ "created": u64::MAX }), |name| json!({ "kind": "group", "name": name }));
     root.call_ok(&offer(json!([[group("broken"), broken], [group("billing"), endless]]))).unwrap();
     cluster.admin.ok("group update billing --retries 2");
     assert_eq!(json!(["broken", "billing"].map(|it| retries_on(&a, it))), json!([null, 2]));
@@ -263,7 +295,10 @@ fn a_broker_is_added_and_removed_with_one_command_each() {
     assert!(admin.ok("cluster remove-broker b").contains("Removed b"));
     b.stop();
     assert_eq!(cluster.states(), "a=serving");
-    assert_eq!(column(&admin.json("topic describe ledger")["offsets"], "broker"), json!(["a", "a", "a", "a"]));
+    assert_eq!(
+        column(&admin.json("topic describe ledger")["offsets"], "broker"),
+        json!(["a", "a", "a", "a"])
+    );
 
     let mut c = cluster.join("c");
     cluster.kill("c", &mut c, &a);
@@ -281,11 +316,14 @@ fn a_set_of_name_servers_keeps_routes_and_definitions_through_an_election() {
     let mut b = Server::start(&flags);
     let ringmq = |words: &str| crate::run::ringmq(words).arg(format!("--server={all}")).run();
     ringmq("topic create orders").ok();
-    let brokers_from = |member: &support::Member| member.connect().route("orders").unwrap().broker_datas.len();
+    let brokers_from =
+        |member: &support::Member| member.connect().route("orders").unwrap().broker_datas.len();
     assert!(set.members.iter().all(|member| brokers_from(member) == 2));
     let wipe = Request::new(ringmq::wire::codes::request::WIPE_WRITE_PERM).field("brokerName", "b");
     set[set.follower()].connect().call_ok(&wipe).unwrap();
-    assert!(set.members.iter().all(|it| it.connect().route("orders").unwrap().queue_datas[1].perm == 4));
+    assert!(
+        set.members.iter().all(|it| it.connect().route("orders").unwrap().queue_datas[1].perm == 4)
+    );
 
     wait_until("b is remembered", || {
         let state = Request::new(ringmq::wire::codes::request::CLUSTER_STATE);
@@ -298,5 +336,7 @@ fn a_set_of_name_servers_keeps_routes_and_definitions_through_an_election() {
     b.start_again(&flags);
 
     assert_eq!(retries_on(&b, "billing"), 3);
-    wait_until("all have its route", || set.running().iter().all(|&it| brokers_from(&set[it]) == 2));
+    wait_until("all have its route", || {
+        set.running().iter().all(|&it| brokers_from(&set[it]) == 2)
+    });
 }

@@ -1,15 +1,18 @@
 //! gRPC clients on a static topic whose queue moves.
 
 use crate::channel::Channel;
-use crate::requests::{ack_of, assert_status, bodies, configure_group, from_now, glance, message_with, poll};
+use crate::requests::{
+    ack_of, assert_status, bodies, configure_group, from_now, glance, message_with, poll,
+};
 use ringmq::wire::grpc::*;
 use serde_json::{Value, json};
 use std::process::Command;
-use support::{Server, ringmq_binary, wait_until};
+use support::{Server, wait_until};
 
 fn ringmq(server: &Server, words: &str) -> Value {
-    let mut command = Command::new(ringmq_binary());
-    let ran = command.args(words.split(' ')).arg("--json").arg(format!("--server={}", server.namesrv));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ringmq"));
+    let ran =
+        command.args(words.split(' ')).arg("--json").arg(format!("--server={}", server.namesrv));
     let ran = ran.output().unwrap();
     assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
     serde_json::from_slice(&ran.stdout).unwrap()
@@ -18,7 +21,9 @@ fn ringmq(server: &Server, words: &str) -> Value {
 /// The topic has one queue, on the first.
 fn start(is_ordered: bool) -> ([Server; 3], [Channel; 3]) {
     let a = Server::start(&["--accept-brokers=127.0.0.1", "--broker-name=a"]);
-    let join = |name| Server::start(&[&format!("--namesrv={}", a.namesrv), &format!("--broker-name={name}")]);
+    let join = |name| {
+        Server::start(&[&format!("--namesrv={}", a.namesrv), &format!("--broker-name={name}")])
+    };
     let (b, c) = (join("b"), join("c"));
     ringmq(&a, "topic create ledger --static --queues 1 --broker a");
     configure_group(&a, json!({ "consumeMessageOrderly": is_ordered }));
@@ -27,7 +32,9 @@ fn start(is_ordered: bool) -> ([Server; 3], [Channel; 3]) {
 }
 
 fn send(channel: &Channel, body: &str) -> i64 {
-    channel.send(message_with("ledger", body, |it| it.message_group = Some("account-7".into()))).offset
+    channel
+        .send(message_with("ledger", body, |it| it.message_group = Some("account-7".into())))
+        .offset
 }
 
 fn finish(channel: &Channel, expected: &str) {
@@ -52,7 +59,8 @@ fn an_ordered_group_finishes_each_link_before_it_gets_the_next() {
     send(&b, "third");
 
     let route = a.route("ledger").message_queues;
-    let places = route.iter().map(|it| (it.broker.as_ref().unwrap().name.as_str(), it.permission()));
+    let places =
+        route.iter().map(|it| (it.broker.as_ref().unwrap().name.as_str(), it.permission()));
     let expected = [("c", Permission::ReadWrite), ("a", Permission::Read), ("b", Permission::Read)];
     assert_eq!(Vec::from_iter(places), expected);
     assert!([&b, &c].iter().all(|it| it.receive(&glance("ledger")).is_empty()));

@@ -69,9 +69,13 @@ impl Call {
     /// The registered members of another replica set, so that a client moves on by itself when one fails.
     fn members_of(&self, broker: &BrokerData) -> Option<Endpoints> {
         let known = self.broker().catalog().known_broker(&broker.broker_name)?;
-        let is_registered = |it: &&KnownMember| broker.broker_addrs.values().any(|at| *at == it.address);
-        let address = |it: &KnownMember| Some(Address { host: host_of(&it.address).into(), port: it.grpc_port?.into() });
-        let addresses = known.members.iter().filter(is_registered).map(address).collect::<Option<_>>()?;
+        let is_registered =
+            |it: &&KnownMember| broker.broker_addrs.values().any(|at| *at == it.address);
+        let address = |it: &KnownMember| {
+            Some(Address { host: host_of(&it.address).into(), port: it.grpc_port?.into() })
+        };
+        let addresses =
+            known.members.iter().filter(is_registered).map(address).collect::<Option<_>>()?;
         as_list(addresses).filter(|_| !self.is_from_node())
     }
 
@@ -149,13 +153,15 @@ impl Call {
 fn logic_queues(brokers: &[BrokerQueues], route: &Route) -> Vec<MessageQueue> {
     let leaders = leaders_in(route);
     let find = |name: &str| brokers.iter().find(|it| it.queues.broker_name == name);
-    let writable = || brokers.iter().find(|it| it.queues.perm & PERM_WRITE != 0).or(brokers.first());
+    let writable =
+        || brokers.iter().find(|it| it.queues.perm & PERM_WRITE != 0).or(brokers.first());
     let at_leader = |(id, leader): (i32, &Option<&str>)| {
         Some(MessageQueue { id, ..leader.and_then(find).or_else(writable)?.numbered(0) })
     };
     let leads_none = |it: &&BrokerQueues| !leaders.contains(&Some(&it.queues.broker_name));
     let former = brokers.iter().filter(leads_none).filter(|it| it.queues.perm & PERM_READ != 0);
-    let read_only = |it: &BrokerQueues| MessageQueue { permission: Permission::Read.into(), ..it.numbered(0) };
+    let read_only =
+        |it: &BrokerQueues| MessageQueue { permission: Permission::Read.into(), ..it.numbered(0) };
     (0..).zip(&leaders).filter_map(at_leader).chain(former.map(read_only)).collect()
 }
 
@@ -195,7 +201,8 @@ pub(super) async fn assignment(
 ) -> Answer<QueryAssignmentResponse> {
     let group = status::group_name(&request.group)?;
     let name = status::topic_name(&request.topic)?.to_owned();
-    let (mut queues_of_brokers, _) = call.queues_of_brokers(request.topic, request.endpoints).await?;
+    let (mut queues_of_brokers, _) =
+        call.queues_of_brokers(request.topic, request.endpoints).await?;
     call.check_all_queues_are_served(&name).await?;
     let forbidden = |cause| Err(Status::new(Code::Forbidden, format!("topic {name:?} {cause}")));
     queues_of_brokers.retain(|broker_queues| broker_queues.queues.perm & PERM_READ != 0);

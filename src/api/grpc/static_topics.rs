@@ -49,14 +49,21 @@ fn logic_queue_for(topic: &Topic, message: &Inbound) -> u32 {
 }
 
 impl Call {
-    pub(super) async fn send_to_logic_queue(&self, name: &str, message: &Inbound) -> BrokerResult<Sent> {
+    pub(super) async fn send_to_logic_queue(
+        &self,
+        name: &str,
+        message: &Inbound,
+    ) -> BrokerResult<Sent> {
         let (started, mut is_first_try) = (Instant::now(), true);
         loop {
             let topic = self.broker().catalog().topic(name)?;
             topic.check_logic_queues_take(message.kind)?;
             let id = logic_queue_for(&topic, message);
             let outcome = match LogicQueue::of(&topic, id.into()) {
-                Ok(_) => self.start_send(&topic, message, id)?.await.unwrap_or(Err(BrokerError::Stopping)),
+                Ok(_) => self
+                    .start_send(&topic, message, id)?
+                    .await
+                    .unwrap_or(Err(BrokerError::Stopping)),
                 Err(moved) => match self.leader_of(&topic, id, is_first_try).await {
                     Some(leader) => self.pass_on(&leader, name, id, message).await,
                     None => Err(moved),
@@ -79,23 +86,34 @@ impl Call {
         let leader = match trusts_mapping {
             true => topic.mapping.as_ref()?.chains.get(&id)?.last().broker.clone(),
             false => {
-                let route = self.grpc.cluster.as_ref()?.route(self.broker(), &topic.name, "").await.ok()?;
+                let route =
+                    self.grpc.cluster.as_ref()?.route(self.broker(), &topic.name, "").await.ok()?;
                 leaders_in(&route).get(id as usize).copied()??.to_owned()
             }
         };
         Some(leader).filter(|leader| *leader != self.broker().settings().broker_name)
     }
 
-    async fn pass_on(&self, leader: &str, topic: &str, id: u32, message: &Inbound) -> BrokerResult<Sent> {
-        let failed = |cause: String| BrokerError::ReadFailed(format!("{leader} leads queue {id}: {cause}"));
-        let cluster = self.grpc.cluster.as_ref().ok_or_else(|| failed("there is no cluster".into()))?;
+    async fn pass_on(
+        &self,
+        leader: &str,
+        topic: &str,
+        id: u32,
+        message: &Inbound,
+    ) -> BrokerResult<Sent> {
+        let failed =
+            |cause: String| BrokerError::ReadFailed(format!("{leader} leads queue {id}: {cause}"));
+        let cluster =
+            self.grpc.cluster.as_ref().ok_or_else(|| failed("there is no cluster".into()))?;
         let copy = Message { body: message.body.to_vec(), properties: message.properties.clone() };
         let send = Request::send(topic, id, &copy).field("g", message.born_time);
         let answer = cluster.call_broker(leader, send, ANSWER_TIME).await;
         let answer = answer.map_err(|cause| failed(cause.to_string()))?;
         let remark = answer.remark().to_owned();
         match (answer.code(), answer.parse("queueOffset")) {
-            (response::SUCCESS, Ok(offset)) => Ok(Sent { link_start: LogicOffset(offset), ..Sent::default() }),
+            (response::SUCCESS, Ok(offset)) => {
+                Ok(Sent { link_start: LogicOffset(offset), ..Sent::default() })
+            }
             (response::NOT_LEADER, _) => Err(BrokerError::NotLeader(remark)),
             (response::NO_PERMISSION, _) => Err(BrokerError::NoPermission(remark)),
             (response::ILLEGAL_MESSAGE, _) => Err(BrokerError::BadMessage(remark)),

@@ -279,7 +279,12 @@ impl Remoting {
 
     /// How long a request must wait before it is started. Ask again after that.
     #[inline]
-    pub(super) fn delay_before(&self, session: &Session, header: &Header, body: &[u8]) -> Option<Duration> {
+    pub(super) fn delay_before(
+        &self,
+        session: &Session,
+        header: &Header,
+        body: &[u8],
+    ) -> Option<Duration> {
         let client = (&session.sign_ins, session.peer.ip());
         sharing::catch_up_delay(self.cluster.as_ref(), header.code)
             .or_else(|| guard::sign_in_delay(&self.broker, client, header, body))

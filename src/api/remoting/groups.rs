@@ -18,7 +18,10 @@ pub(super) struct GroupList {
 }
 
 fn applied(sent: Group, old: Option<&Group>) -> BrokerResult<Group> {
-    Ok(Group { attributes: with_changes(old.map(|old| &old.attributes), &sent.attributes)?, ..sent })
+    Ok(Group {
+        attributes: with_changes(old.map(|old| &old.attributes), &sent.attributes)?,
+        ..sent
+    })
 }
 
 async fn put(broker: &Broker, group: Group) -> BrokerResult<()> {

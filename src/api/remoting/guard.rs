@@ -1,10 +1,10 @@
 //! Checks a request's signature, and the rights that its row in `dispatch` demands.
 
 use super::groups::GroupList;
-use super::topics::TopicList;
 use super::request::{GroupsAndTopics, Request};
 use super::response::Response;
 use super::session::Session;
+use super::topics::TopicList;
 use crate::broker::access::Action::{self, Create, Get, Pub, Sub, Update};
 use crate::broker::access::{Denied, Principal, Resource, SignIns};
 use crate::broker::catalog::Group;
@@ -15,7 +15,9 @@ use crate::model::{LogPosition, TopicId, names};
 use crate::runtime::warn_rarely;
 use crate::store::Refusal;
 use crate::wire::bodies::Heartbeat;
-use crate::wire::codes::request::{CREATE_ACL, CREATE_USER, DELETE_ACL, DELETE_USER, IMPOSE_DEFINITIONS};
+use crate::wire::codes::request::{
+    CREATE_ACL, CREATE_USER, DELETE_ACL, DELETE_USER, IMPOSE_DEFINITIONS,
+};
 use crate::wire::header::Header;
 use crate::wire::signature;
 use std::net::IpAddr;

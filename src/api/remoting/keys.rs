@@ -32,7 +32,9 @@ fn value(request: &Request) -> Result<Option<String>, Response> {
 async fn change_to(request: &Request, new: Option<&str>) -> Answer {
     if let Some(cluster) = cluster_for(request)? {
         if cluster.registry().is_some() {
-            return request.share(request.broker.put_ordered_topic_key(request.text("key")?, new)).await;
+            return request
+                .share(request.broker.put_ordered_topic_key(request.text("key")?, new))
+                .await;
         }
         cluster.tell_name_servers(&request.to_forward(&FIELDS)).await?;
         return Ok(Response::success());

@@ -53,7 +53,8 @@ impl Request {
 
     /// The registry, if the request comes from a network whose brokers may register.
     pub fn registry_for_broker(&self) -> Result<&Registry, Response> {
-        let none = || BrokerError::NotSupported("registering a broker without --accept-brokers".into());
+        let none =
+            || BrokerError::NotSupported("registering a broker without --accept-brokers".into());
         let (registry, from) = (self.registry().ok_or_else(none)?, self.session.peer.ip());
         match registry.accepts(from) {
             true => Ok(registry),
@@ -74,7 +75,8 @@ impl Request {
             return Err(self.refuse_broker(cause.into()));
         }
         if name == self.broker.settings().broker_name {
-            let cause = "the name server has this name already; give each broker its own --broker-name";
+            let cause =
+                "the name server has this name already; give each broker its own --broker-name";
             return Err(self.refuse_broker(cause.into()));
         }
         let field = |name| self.header.field(name).unwrap_or("").to_owned();
@@ -104,7 +106,9 @@ pub(super) async fn hello(request: Request) -> Answer {
 pub(super) async fn register(mut request: Request) -> Answer {
     let (_, who) = request.registrant(request.text("brokerName")?)?;
     if request.optional("compressed")? == Some(true) {
-        return Err(BrokerError::NotSupported("a broker's setting compressedRegister".into()).into());
+        return Err(
+            BrokerError::NotSupported("a broker's setting compressedRegister".into()).into()
+        );
     }
     let timeout = request.optional("heartbeatTimeoutMillis")?.map(Duration::from_millis);
     let registration = Registration {
@@ -114,8 +118,10 @@ pub(super) async fn register(mut request: Request) -> Answer {
     };
     let body = std::mem::take(&mut request.body);
     let master = request.registry_for_broker()?.change(move |all| {
-        let body: RegistrationBody<'_> = serde_json::from_slice(&quote_keys(&body))
-            .map_err(|error| BrokerError::BadParameter(format!("the body is malformed: {error}")))?;
+        let body: RegistrationBody<'_> =
+            serde_json::from_slice(&quote_keys(&body)).map_err(|error| {
+                BrokerError::BadParameter(format!("the body is malformed: {error}"))
+            })?;
         all.register(who, registration, body.topic_config_serialize_wrapper, Instant::now())
     });
     let master = master.await?;
@@ -128,7 +134,9 @@ pub(super) async fn register(mut request: Request) -> Answer {
         keys => Response::json(&json!({ "table": keys })),
     };
     Ok(match master {
-        Some((address, ha_address)) => response.text("masterAddr", address).text("haServerAddr", ha_address),
+        Some((address, ha_address)) => {
+            response.text("masterAddr", address).text("haServerAddr", ha_address)
+        }
         None => response,
     })
 }
@@ -162,12 +170,15 @@ pub(super) async fn heartbeat(request: Request) -> Answer {
 pub(super) async fn compare_version(request: Request) -> Answer {
     let known = renew(&request).await?;
     let is_changed = known != Some(request.json()?);
-    Ok(known.map_or_else(Response::success, |it| Response::json(&it)).text("changed", is_changed.to_string()))
+    Ok(known
+        .map_or_else(Response::success, |it| Response::json(&it))
+        .text("changed", is_changed.to_string()))
 }
 
 pub(super) async fn members(request: Request) -> Answer {
     let (tables, name) = (request.registry_for_broker()?.tables(), request.text("brokerName")?);
-    let addresses = tables.broker(name).map(|broker| broker.broker_addrs.clone()).unwrap_or_default();
+    let addresses =
+        tables.broker(name).map(|broker| broker.broker_addrs.clone()).unwrap_or_default();
     let group = json!({ "cluster": request.text("clusterName")?, "brokerName": name, "brokerAddrs": addresses });
     Ok(Response::json(&json!({ "brokerMemberGroup": group })))
 }
@@ -185,8 +196,12 @@ pub(super) async fn topic_names(request: &Request, registry: &Registry) -> Answe
     Ok(Response::text_body(list.await))
 }
 
-fn change_here(request: &Request, change: i32) -> Result<impl FnOnce(&mut Registrations) -> usize + use<>, Response> {
-    let name = request.text(if change == code::DELETE_TOPIC_ROUTE { "topic" } else { "brokerName" })?;
+fn change_here(
+    request: &Request,
+    change: i32,
+) -> Result<impl FnOnce(&mut Registrations) -> usize + use<>, Response> {
+    let name =
+        request.text(if change == code::DELETE_TOPIC_ROUTE { "topic" } else { "brokerName" })?;
     let tables = request.registry().map(Registry::tables).unwrap_or_default();
     let is_known = name == request.broker.settings().broker_name || tables.broker(name).is_some();
     let (name, cluster) = (name.to_owned(), request.optional::<String>("clusterName")?);
@@ -207,9 +222,12 @@ pub(super) async fn change_routes(request: &Request, registry: &Registry) -> Ans
     if request.header.field("brokerName") == Some(&request.broker.settings().broker_name) {
         count = request.broker.catalog().topics().len();
     }
-    let passed_on = request.to_forward(&["topic", "clusterName", "brokerName"]).field("change", change);
+    let passed_on =
+        request.to_forward(&["topic", "clusterName", "brokerName"]).field("change", change);
     if let Some(cluster) = &request.cluster {
-        cluster.tell_other_members(&client::Request { code: code::CHANGE_ROUTES, ..passed_on }).await?;
+        cluster
+            .tell_other_members(&client::Request { code: code::CHANGE_ROUTES, ..passed_on })
+            .await?;
     }
     Ok(match change {
         code::WIPE_WRITE_PERM => Response::success().number("wipeTopicCount", count),

@@ -66,7 +66,10 @@ pub(super) async fn impose(request: Request) -> Answer {
     let chosen: Vec<Disagreement> = request.json()?;
     let impose_all = async {
         for Disagreement { is_user, name, .. } in chosen {
-            request.broker.impose(Key::new(if is_user { Kind::User } else { Kind::Group }, &name)).await?;
+            request
+                .broker
+                .impose(Key::new(if is_user { Kind::User } else { Kind::Group }, &name))
+                .await?;
         }
         Ok(())
     };

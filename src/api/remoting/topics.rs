@@ -2,8 +2,8 @@
 
 use super::request::Request;
 use super::response::{Answer, Response, offset_table};
-use crate::broker::{BrokerError, BrokerResult};
 use crate::broker::catalog::{Attributes, Catalog, Topic, TopicConfig, change_attributes};
+use crate::broker::{BrokerError, BrokerResult};
 use crate::model::{QueueOffset, names};
 use crate::wire::mapping::MappingDetail;
 use serde::Deserialize;
@@ -72,9 +72,13 @@ impl ListedTopic {
 }
 
 /// A tool that writes back what it read sends the present attributes without a sign.
-pub(super) fn with_changes(old: Option<&Attributes>, sent: &Attributes) -> BrokerResult<Attributes> {
+pub(super) fn with_changes(
+    old: Option<&Attributes>,
+    sent: &Attributes,
+) -> BrokerResult<Attributes> {
     let mut attributes = old.cloned().unwrap_or_default();
-    let changes = sent.iter().filter(|(name, value)| old.and_then(|old| old.get(*name)) != Some(*value));
+    let changes =
+        sent.iter().filter(|(name, value)| old.and_then(|old| old.get(*name)) != Some(*value));
     change_attributes(&mut attributes, changes.map(|(name, value)| (&**name, &**value)))?;
     Ok(attributes)
 }
@@ -82,7 +86,9 @@ pub(super) fn with_changes(old: Option<&Attributes>, sent: &Attributes) -> Broke
 /// Names the item of a list that a failure is about.
 pub(super) fn about(name: &str, error: BrokerError) -> BrokerError {
     match error {
-        BrokerError::BadParameter(cause) => BrokerError::BadParameter(format!("{name:.255}: {cause}")),
+        BrokerError::BadParameter(cause) => {
+            BrokerError::BadParameter(format!("{name:.255}: {cause}"))
+        }
         other => other,
     }
 }

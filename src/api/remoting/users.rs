@@ -62,11 +62,15 @@ fn describe_user(user: &User) -> UserInfo {
 }
 
 pub(super) async fn create(request: Request) -> Answer {
-    request.share(request.broker.create_user(request.text("username")?, user_change(&request)?)).await
+    request
+        .share(request.broker.create_user(request.text("username")?, user_change(&request)?))
+        .await
 }
 
 pub(super) async fn update(request: Request) -> Answer {
-    request.share(request.broker.update_user(request.text("username")?, user_change(&request)?)).await
+    request
+        .share(request.broker.update_user(request.text("username")?, user_change(&request)?))
+        .await
 }
 
 pub(super) async fn delete(request: Request) -> Answer {

@@ -210,8 +210,9 @@ impl Broker {
         is_fallback: bool,
     ) -> BrokerResult<()> {
         // Tools delete it on each broker of a cluster, and the first has told the others.
-        let was_deleted =
-            pattern.as_ref().is_some_and(|it| self.catalog().has_deleted_rule(name, (is_fallback, it)));
+        let was_deleted = pattern
+            .as_ref()
+            .is_some_and(|it| self.catalog().has_deleted_rule(name, (is_fallback, it)));
         self.change_user(name, move |name, old| {
             let mut user = old.ok_or_else(|| no_user(name))?;
             let before = user.rules.len();

@@ -109,7 +109,8 @@ impl Broker {
         &self,
         decide: impl FnOnce(&Catalog, u64) -> BrokerResult<Vec<CatalogEntry>> + Send + 'static,
     ) -> BrokerResult<()> {
-        self.submit_change(Box::new(|catalog, now| decide(catalog, now.max(0).cast_unsigned()))).await
+        self.submit_change(Box::new(|catalog, now| decide(catalog, now.max(0).cast_unsigned())))
+            .await
     }
 
     async fn submit_change(&self, decide: Decide) -> BrokerResult<()> {

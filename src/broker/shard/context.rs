@@ -218,7 +218,11 @@ impl Context<'_> {
     }
 
     /// Sends `outcome` once all that this shard has appended is stored, or else the refusal.
-    pub fn reply_once_stored(&mut self, reply: Reply<()>, outcome: BrokerResult<()>) {
+    pub fn reply_once_stored<T: Send + 'static>(
+        &mut self,
+        reply: Reply<T>,
+        outcome: BrokerResult<T>,
+    ) {
         self.append(Origin::Broker, &[], |_, cx, stored| {
             reply.send(cx, stored.map_err(Into::into).and(outcome))
         });

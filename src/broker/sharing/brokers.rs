@@ -15,7 +15,9 @@ fn read(key: &Key, history: &History) -> Option<KnownBroker> {
 impl Catalog {
     /// In the order of their names.
     pub fn known_brokers(&self) -> impl Iterator<Item = KnownBroker> {
-        self.histories().existing(Kind::Broker, String::new()).filter_map(|(key, history)| read(key, history))
+        self.histories()
+            .existing(Kind::Broker, String::new())
+            .filter_map(|(key, history)| read(key, history))
     }
 
     pub fn known_broker(&self, name: &str) -> Option<KnownBroker> {
@@ -43,7 +45,8 @@ impl Broker {
 
     /// The changes of topics that wait for it go too.
     pub async fn forget_broker(&self, name: &str) -> BrokerResult<()> {
-        let mut keys: Vec<_> = self.catalog().topic_changes_for(name).map(|it| it.0.clone()).collect();
+        let mut keys: Vec<_> =
+            self.catalog().topic_changes_for(name).map(|it| it.0.clone()).collect();
         keys.push(Key::new(Kind::Broker, name));
         for key in keys {
             self.edit_history(key, |old, now| old.deleted_at(now, false)).await?;

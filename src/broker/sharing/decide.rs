@@ -80,8 +80,9 @@ impl Catalog {
             return Ok(vec![entry]);
         }
         // Tools repeat a deletion on every broker. What this one has never had may be on another.
-        let delete = |old: &History, keeps_progress| {
-            let is_news = old.exists() || old.deleted == 0 || (old.keeps_progress && !keeps_progress);
+        let delete = |old: &History, keeps_progress: bool| {
+            let is_news =
+                old.exists() || old.deleted == 0 || (old.keeps_progress && !keeps_progress);
             if is_news { old.deleted_at(now, keeps_progress) } else { old.clone() }
         };
         let (user, group) = (|name| Key::new(Kind::User, name), |name| Key::new(Kind::Group, name));
@@ -95,9 +96,11 @@ impl Catalog {
             CatalogEntry::UserDeleted(name) => {
                 self.decide_history(user(name), now, |old| delete(old, false))?
             }
-            CatalogEntry::Group(new) => self.decide_history(group(&new.group_name), now, |old| {
-                old.changed_to(&fields::of_group(new), now)
-            })?,
+            CatalogEntry::Group(new) => {
+                self.decide_history(group(&new.group_name), now, |old| {
+                    old.changed_to(&fields::of_group(new), now)
+                })?
+            }
             CatalogEntry::GroupDeleted { name, with_progress } => {
                 self.decide_history(group(name), now, |old| delete(old, !with_progress))?
             }
@@ -124,7 +127,9 @@ impl Catalog {
         if !is_usable(&key, &merged) {
             return Err(format!("{key} is malformed or too large"));
         }
-        if let Some((what, limit)) = self.histories().limit_against(&key).filter(|_| merged.exists()) {
+        if let Some((what, limit)) =
+            self.histories().limit_against(&key).filter(|_| merged.exists())
+        {
             return Err(format!("{key} is beyond the limit of {limit} {what}"));
         }
         if key.kind == Kind::Group {
@@ -150,7 +155,8 @@ impl Catalog {
             entries.push(CatalogEntry::GroupDeleted { name: name.clone(), with_progress });
             present = None;
         }
-        let wanted = merged.fields().filter(|it| present.is_none_or(|old| fields::of_group(old) != *it));
+        let wanted =
+            merged.fields().filter(|it| present.is_none_or(|old| fields::of_group(old) != *it));
         if let Some(group) = wanted.and_then(|wanted| fields::group(name, wanted)) {
             let created_at = present.map_or(Some(now.cast_signed()), |old| old.created_at);
             entries.push(CatalogEntry::Group(Arc::new(Group { created_at, ..group })));

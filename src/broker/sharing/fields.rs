@@ -15,7 +15,8 @@ pub(super) fn rule_field(is_fallback: bool, pattern: &Pattern) -> String {
 
 pub(super) fn of_user(user: &User) -> Fields {
     let User { secret, is_super, is_enabled, rules, .. } = user;
-    let own = [("secret", json!(secret)), ("super", json!(is_super)), ("enabled", json!(is_enabled))];
+    let own =
+        [("secret", json!(secret)), ("super", json!(is_super)), ("enabled", json!(is_enabled))];
     let rules = rules.iter().map(|rule| (rule_field(rule.is_fallback, &rule.pattern), json!(rule)));
     own.into_iter().map(|(name, value)| (name.into(), value)).chain(rules).collect()
 }
@@ -36,8 +37,10 @@ pub(in crate::broker) fn user(name: &Arc<str>, mut fields: Fields) -> Option<Use
 /// operator has set up.
 pub(super) fn of_group(group: &Group) -> Fields {
     let Group { group_name, attributes, created_at, .. } = Group::default();
-    let (settings, default) =
-        (json!(Group { group_name, attributes, created_at, ..group.clone() }), json!(Group::default()));
+    let (settings, default) = (
+        json!(Group { group_name, attributes, created_at, ..group.clone() }),
+        json!(Group::default()),
+    );
     let settings = settings.as_object().into_iter().flatten();
     let settings = settings.filter(|(name, value)| default[name] != **value);
     let mut attributes = group.attributes.clone();
@@ -45,8 +48,9 @@ pub(super) fn of_group(group: &Group) -> Fields {
     if group.created_at.is_none() {
         attributes.entry(Topic::NAMESPACE_MODE.into()).or_insert(Topic::SHARED.into());
     }
-    let attributes =
-        attributes.into_iter().map(|(name, value)| (format!("{ATTRIBUTE_PREFIX}{name}"), json!(value)));
+    let attributes = attributes
+        .into_iter()
+        .map(|(name, value)| (format!("{ATTRIBUTE_PREFIX}{name}"), json!(value)));
     settings.map(|(name, value)| (name.clone(), value.clone())).chain(attributes).collect()
 }
 

@@ -48,7 +48,8 @@ impl History {
     pub fn fields(&self) -> Option<Fields> {
         let changed = self.changes.iter().filter(|(_, (_, value))| !value.is_null());
         let changed = changed.map(|(name, (_, value))| (name.clone(), value.clone()));
-        self.exists().then(|| self.original.iter().flatten().map(clone_pair).chain(changed).collect())
+        self.exists()
+            .then(|| self.original.iter().flatten().map(clone_pair).chain(changed).collect())
     }
 
     /// When the field was last set or removed.
@@ -83,7 +84,8 @@ impl History {
             new.created = stamp;
         }
         let old = new.fields().unwrap_or_default();
-        let set = fields.iter().filter(|(name, value)| old.get(*name) != Some(value)).map(clone_pair);
+        let set =
+            fields.iter().filter(|(name, value)| old.get(*name) != Some(value)).map(clone_pair);
         let removed = old.keys().filter(|name| !fields.contains_key(*name));
         let changes = set.chain(removed.map(|name| (name.clone(), Value::Null)));
         new.changes.extend(changes.map(|(name, value)| (name, (stamp, value))));
@@ -123,7 +125,8 @@ impl History {
         let mut changes = self.changes.clone();
         for (name, change) in &theirs.changes {
             // Any rule will do for a tie, as long as all brokers have the same.
-            let rank = |(stamp, value): &(Stamp, Value)| (*stamp, value.is_null(), value.to_string());
+            let rank =
+                |(stamp, value): &(Stamp, Value)| (*stamp, value.is_null(), value.to_string());
             if changes.get(name).is_none_or(|own| own != change && rank(own) < rank(change)) {
                 changes.insert(name.clone(), change.clone());
             }
@@ -208,7 +211,8 @@ mod tests {
     #[test]
     fn brokers_agree_whatever_the_order_of_changes_and_merges() {
         for seed in 0..300 {
-            let (mut random, mut copies) = (fastrand::Rng::with_seed(seed), vec![History::default(); 3]);
+            let (mut random, mut copies) =
+                (fastrand::Rng::with_seed(seed), vec![History::default(); 3]);
             for _ in 0..30 {
                 let (now, at) = (random.u64(1..20), random.usize(..3));
                 let some = fields(&[(["a", "b", "c"][random.usize(..3)], random.u32(..3))]);
@@ -220,7 +224,8 @@ mod tests {
                     _ => copies[at].merged(&copies[random.usize(..3)], true),
                 };
             }
-            let all = |[a, b, c]: [usize; 3]| copies[a].merged(&copies[b], true).merged(&copies[c], true);
+            let all =
+                |[a, b, c]: [usize; 3]| copies[a].merged(&copies[b], true).merged(&copies[c], true);
             assert!(all([0, 1, 2]) == all([2, 1, 0]) && all([0, 1, 2]) == all([1, 2, 0]), "{seed}");
         }
     }

@@ -71,7 +71,8 @@ impl Broker {
             let with_history = |key: &Key| (key.clone(), self.catalog().history_of(key));
             for batch in batches(keys.iter().map(with_history)) {
                 self.change_histories(|catalog, _| {
-                    let unstored = batch.into_iter().filter(|it| catalog.histories().get(&it.0).is_none());
+                    let unstored =
+                        batch.into_iter().filter(|it| catalog.histories().get(&it.0).is_none());
                     Ok(unstored.map(|(key, history)| CatalogEntry::History(key, history)).collect())
                 })
                 .await?;
@@ -89,7 +90,8 @@ impl Broker {
     pub async fn merge_histories(&self, theirs: Vec<Shared>) -> BrokerResult<Vec<(Key, bool)>> {
         self.check_is_sharing()?;
         let theirs = BTreeMap::from_iter(theirs);
-        let is_news = |(key, history): &Shared| self.catalog().histories().get(key) != Some(history);
+        let is_news =
+            |(key, history): &Shared| self.catalog().histories().get(key) != Some(history);
         for batch in batches(theirs.clone().into_iter().filter(is_news)) {
             self.change_histories(|catalog, now| {
                 let mut entries = Vec::new();

@@ -26,10 +26,16 @@ impl Catalog {
 
 impl Broker {
     /// `None` deletes it.
-    pub async fn put_ordered_topic_key(&self, topic: &str, value: Option<&str>) -> BrokerResult<()> {
+    pub async fn put_ordered_topic_key(
+        &self,
+        topic: &str,
+        value: Option<&str>,
+    ) -> BrokerResult<()> {
         names::check_topic(topic)?;
         if value.is_some_and(|value| value.len() > VALUE_BYTES) {
-            return Err(BrokerError::BadParameter(format!("a value has at most {VALUE_BYTES} bytes")));
+            return Err(BrokerError::BadParameter(format!(
+                "a value has at most {VALUE_BYTES} bytes"
+            )));
         }
         let fields = value.map(|value| [(VALUE.into(), value.into())].into());
         self.edit_history(Key::new(Kind::OrderedTopic, topic), |old, now| match fields {

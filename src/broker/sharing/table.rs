@@ -101,7 +101,8 @@ impl Histories {
         prefix: String,
     ) -> impl Iterator<Item = (&Key, &Arc<History>)> {
         let rows = self.rows.range(Key::new(kind, &prefix)..);
-        let rows = rows.take_while(move |(key, _)| key.kind == kind && key.name.starts_with(&prefix));
+        let rows =
+            rows.take_while(move |(key, _)| key.kind == kind && key.name.starts_with(&prefix));
         rows.map(|(key, row)| (key, &row.history)).filter(|row| row.1.exists())
     }
 
@@ -189,7 +190,8 @@ mod tests {
 
     #[test]
     fn the_oldest_deletion_of_a_group_is_forgotten_but_never_that_of_a_user() {
-        let (mut table, deleted) = (Histories::default(), |at| History::default().deleted_at(at, false));
+        let (mut table, deleted) =
+            (Histories::default(), |at| History::default().deleted_at(at, false));
         table.put(Key::new(Kind::User, "first"), deleted(1).into());
         for number in 0..=limits::REMEMBERED_DELETIONS as u64 {
             table.put(Key::new(Kind::Group, &number.to_string()), deleted(number + 2).into());

@@ -15,7 +15,10 @@ const CREATE: &str = "create";
 const SEPARATOR: char = '/';
 
 impl Catalog {
-    pub(super) fn topic_changes_for(&self, broker: &str) -> impl Iterator<Item = (&Key, &Arc<History>)> {
+    pub(super) fn topic_changes_for(
+        &self,
+        broker: &str,
+    ) -> impl Iterator<Item = (&Key, &Arc<History>)> {
         self.histories().existing(Kind::TopicChange, format!("{broker}{SEPARATOR}"))
     }
 
@@ -34,7 +37,8 @@ impl Broker {
     ) -> BrokerResult<()> {
         names::check_topic(topic)?;
         if !self.catalog().known_broker(broker).is_some_and(|known| known.is_ringmq) {
-            let cause = format!("the cluster knows no ringmq broker {:?}", format!("{broker:.100}"));
+            let cause =
+                format!("the cluster knows no ringmq broker {:?}", format!("{broker:.100}"));
             return Err(BrokerError::NotFound(cause));
         }
         let fields = match config {
@@ -57,23 +61,28 @@ impl Broker {
             let topic = &key.name[own.len() + 1..];
             match self.make_topic_change(topic, &change).await {
                 Ok(()) => tracing::info!(topic, "made a change that had waited for this broker"),
-                Err(error @ (BrokerError::NotLeading | BrokerError::Refused(_))) => return Err(error),
+                Err(error @ (BrokerError::NotLeading | BrokerError::Refused(_))) => {
+                    return Err(error);
+                }
                 Err(error) => tracing::warn!(topic, "dropping a change that had waited: {error}"),
             }
             // Its stamp is as low as can be, so it cancels no change that is still on its way here.
-            self.edit_history(key, move |old, _| old.merged(&change.deleted_at(0, false), false)).await?;
+            self.edit_history(key, move |old, _| old.merged(&change.deleted_at(0, false), false))
+                .await?;
         }
         Ok(())
     }
 
     async fn make_topic_change(&self, topic: &str, change: &History) -> BrokerResult<()> {
         let mut fields = change.fields().unwrap_or_default();
-        if let Some(decided_at) = change.changed_at(DELETE).filter(|_| fields.contains_key(DELETE)) {
+        if let Some(decided_at) = change.changed_at(DELETE).filter(|_| fields.contains_key(DELETE))
+        {
             let name = topic.to_owned();
             self.change_catalog(move |catalog| {
                 // A newer topic of that name is not the one that was meant.
                 let is_older = |made: i64| made < decided_at.cast_signed();
-                let meant = catalog.find_topic(&name).filter(|it| it.created_at.is_none_or(is_older));
+                let meant =
+                    catalog.find_topic(&name).filter(|it| it.created_at.is_none_or(is_older));
                 Ok(meant.map(|topic| CatalogEntry::TopicDeleted(topic.id)))
             })
             .await?;

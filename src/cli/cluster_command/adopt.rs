@@ -31,13 +31,18 @@ pub struct Adopt {
 pub fn disagreements(cluster: &mut Cluster, nodes: &[Node]) -> Outcome<Vec<Disagreement>> {
     let mut all = BTreeMap::<_, BTreeSet<String>>::new();
     for node in nodes {
-        let answer = cluster.find(node, &Request::new(request::DISAGREEMENTS), response::NOT_SUPPORTED)?;
+        let answer =
+            cluster.find(node, &Request::new(request::DISAGREEMENTS), response::NOT_SUPPORTED)?;
         for found in answer.map(|it| it.list::<Disagreement>()).transpose()?.unwrap_or_default() {
             let brokers = found.brokers.into_iter().chain([node.name.clone()]);
             all.entry((found.is_user, found.name)).or_default().extend(brokers);
         }
     }
-    let merged = |((is_user, name), brokers)| Disagreement { is_user, name, brokers: Vec::from_iter(brokers) };
+    let merged = |((is_user, name), brokers)| Disagreement {
+        is_user,
+        name,
+        brokers: Vec::from_iter(brokers),
+    };
     Ok(all.into_iter().map(merged).collect())
 }
 
@@ -54,13 +59,19 @@ impl Adopt {
             let users = self.users.iter().map(|name| (true, name));
             let named: Vec<_> = users.chain(self.groups.iter().map(|name| (false, name))).collect();
             chosen.retain(|it| named.is_empty() || named.contains(&(it.is_user, &it.name)));
-            let is_chosen = |named: &&(bool, &String)| chosen.iter().any(|it| (it.is_user, &it.name) == **named);
+            let is_chosen = |named: &&(bool, &String)| {
+                chosen.iter().any(|it| (it.is_user, &it.name) == **named)
+            };
             if let Some((_, name)) = named.iter().find(|it| !is_chosen(it)) {
-                return Err(Failure::not_found(format!("the brokers do not disagree about {name:?}")));
+                return Err(Failure::not_found(format!(
+                    "the brokers do not disagree about {name:?}"
+                )));
             }
             if !chosen.is_empty() {
                 let (count, name) = (chosen.len(), &node.name);
-                self.confirmation.ask(&format!("Give all brokers {name}'s version of {count} users and groups?"))?;
+                self.confirmation.ask(&format!(
+                    "Give all brokers {name}'s version of {count} users and groups?"
+                ))?;
                 cluster.call(&node, &Request::new(request::IMPOSE_DEFINITIONS).json(&chosen))?;
             }
             format.list(&Vec::from_iter(chosen.iter().map(row)), &COLUMNS)

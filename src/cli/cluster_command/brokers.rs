@@ -42,7 +42,9 @@ impl AddBroker {
         }
         match self.dry_run {
             true => output::note("ringmq: this was a dry run; nothing was changed"),
-            false => output::note(format_args!("ringmq: {} has its share of the topics", node.name)),
+            false => {
+                output::note(format_args!("ringmq: {} has its share of the topics", node.name))
+            }
         }
         Ok(())
     }
@@ -51,7 +53,9 @@ impl AddBroker {
         let deadline = Instant::now() + self.wait;
         loop {
             let failure = match cluster.broker(&self.broker) {
-                Ok(node) if cluster.state_on(&node).is_some_and(|it| !it.is_stale) => return Ok(node),
+                Ok(node) if cluster.state_on(&node).is_some_and(|it| !it.is_stale) => {
+                    return Ok(node);
+                }
                 Ok(node) => Failure::new(format!(
                     "{node} has not caught up with the cluster's users and groups; see its log"
                 )),
@@ -89,7 +93,9 @@ impl RemoveBroker {
         let is_listed = cluster.listed()?.iter().any(|it| it.broker_name == *name);
         match (is_listed, self.down) {
             (true, false) => self.drain(cluster, format)?,
-            (true, true) => return Err(Failure::new(format!("{name} is running; leave out --down"))),
+            (true, true) => {
+                return Err(Failure::new(format!("{name} is running; leave out --down")));
+            }
             (false, _) if remembered.is_none() => {
                 return Err(Failure::not_found(format!("the cluster knows no broker {name:?}")));
             }
@@ -106,9 +112,15 @@ impl RemoveBroker {
         // A drain can take days, so the broker that told of it then may be gone.
         cluster.remembered = None;
         if let Some(broker) = cluster.remembered()?.into_iter().find(|it| it.known.name == *name) {
-            cluster.call(&broker.source, &Request::new(request::FORGET_BROKER).field("brokerName", name))?;
+            cluster.call(
+                &broker.source,
+                &Request::new(request::FORGET_BROKER).field("brokerName", name),
+            )?;
         }
-        format.done(&json!({ "broker": name, "removed": true }), format_args!("Removed {name} from the cluster"))
+        format.done(
+            &json!({ "broker": name, "removed": true }),
+            format_args!("Removed {name} from the cluster"),
+        )
     }
 
     fn drain(&self, cluster: &mut Cluster, format: Format) -> Outcome {

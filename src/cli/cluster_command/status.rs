@@ -38,7 +38,9 @@ pub fn show(cluster: &mut Cluster, format: Format) -> Outcome {
         let state = held.is_ok().then(|| cluster.state_on(&node)).flatten().unwrap_or_default();
         if state.is_stale {
             let name = &node.name;
-            output::note(format_args!("ringmq: {name} has not caught up, and serves its stored users and groups"));
+            output::note(format_args!(
+                "ringmq: {name} has not caught up, and serves its stored users and groups"
+            ));
         }
         (row["stale"], row["disagreements"]) = (state.is_stale.into(), state.disagreements.into());
         disagreeing.extend((state.disagreements > 0).then_some(node));

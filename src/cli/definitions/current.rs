@@ -40,7 +40,8 @@ impl Current {
         let (mut topics, mut groups) = (ByName::new(), ByName::new());
         for (name, on) in cluster.topics_of::<Settings>(&brokers)? {
             for (node, settings) in on {
-                let is_own = ringmq.contains(&node.name) && system::may_be_users_topic(&name, &node);
+                let is_own =
+                    ringmq.contains(&node.name) && system::may_be_users_topic(&name, &node);
                 if is_own || topic::is_users(cluster, &node, &name)? {
                     topics.entry(name.clone()).or_default().push((node, settings));
                 }
@@ -66,8 +67,10 @@ impl Current {
     }
 
     pub fn topic_entry(&self, name: &str, node: &Node, settings: &Settings) -> TopicEntry {
-        let (logic_queues, mut attributes) =
-            (settings.mapping_detail.as_ref().map(|it| it.total_queues), settings.attributes.clone());
+        let (logic_queues, mut attributes) = (
+            settings.mapping_detail.as_ref().map(|it| it.total_queues),
+            settings.attributes.clone(),
+        );
         self.keep_shared(node, settings.created_at, &mut attributes);
         let write_queues = Some(settings.write_queue_nums).filter(|_| logic_queues.is_none());
         TopicEntry {
@@ -93,7 +96,10 @@ impl Current {
         let mut variants = Vec::<(TopicEntry, Vec<String>)>::new();
         for (node, settings) in on {
             let entry = self.topic_entry(name, node, settings);
-            match variants.iter_mut().find(|known| known.0 == entry || (known.0.is_static && entry.is_static)) {
+            match variants
+                .iter_mut()
+                .find(|known| known.0 == entry || (known.0.is_static && entry.is_static))
+            {
                 Some((_, brokers)) => brokers.push(node.name.clone()),
                 None => variants.push((entry, vec![node.name.clone()])),
             }
@@ -107,7 +113,10 @@ impl Current {
 
     pub fn as_file(&self) -> Definitions {
         let note = |kind: &str, name: &str, node: &Node| {
-            output::note(format_args!("ringmq: the brokers disagree about {kind} {name:?}; this is {}'s", node.name))
+            output::note(format_args!(
+                "ringmq: the brokers disagree about {kind} {name:?}; this is {}'s",
+                node.name
+            ))
         };
         let mut file = Definitions::default();
         file.topic.extend(self.topics.iter().flat_map(|(name, on)| self.topic_entries(name, on)));

@@ -104,8 +104,11 @@ impl GroupEntry {
             ordered: unless(group.consume_message_orderly, default.consume_message_orderly),
             may_broadcast: unless(group.consume_broadcast_enable, default.consume_broadcast_enable),
             retry_queues: unless(group.retry_queue_nums, default.retry_queue_nums),
-            retry_policy: unless(without_nulls(&group.group_retry_policy), default.group_retry_policy)
-                .filter(|policy| !policy.is_null()),
+            retry_policy: unless(
+                without_nulls(&group.group_retry_policy),
+                default.group_retry_policy,
+            )
+            .filter(|policy| !policy.is_null()),
             attributes: group.attributes.clone(),
         }
     }
@@ -118,7 +121,9 @@ impl GroupEntry {
             consume_enable: self.enabled.unwrap_or(default.consume_enable),
             retry_max_times: self.retries.unwrap_or(default.retry_max_times),
             consume_message_orderly: self.ordered.unwrap_or(default.consume_message_orderly),
-            consume_broadcast_enable: self.may_broadcast.unwrap_or(default.consume_broadcast_enable),
+            consume_broadcast_enable: self
+                .may_broadcast
+                .unwrap_or(default.consume_broadcast_enable),
             retry_queue_nums: self.retry_queues.unwrap_or(default.retry_queue_nums),
             group_retry_policy: self.retry_policy.clone().unwrap_or(default.group_retry_policy),
             attributes: self.attributes.clone(),
@@ -167,7 +172,13 @@ impl RuleEntry {
             true => (info.actions, Vec::new()),
             false => (Vec::new(), info.actions),
         };
-        Self { resource: info.resource, allow, deny, sources: info.source_ips.unwrap_or_default(), is_fallback }
+        Self {
+            resource: info.resource,
+            allow,
+            deny,
+            sources: info.source_ips.unwrap_or_default(),
+            is_fallback,
+        }
     }
 
     pub fn info(&self) -> RuleInfo {
@@ -200,7 +211,8 @@ impl RuleEntry {
         fn sorted<T: ToString>(all: Vec<T>) -> Vec<String> {
             Vec::from_iter(std::collections::BTreeSet::from_iter(all.iter().map(T::to_string)))
         }
-        let actions = |all: &[String]| all.iter().map(|it| it.parse::<Action>()).collect::<Result<_, _>>();
+        let actions =
+            |all: &[String]| all.iter().map(|it| it.parse::<Action>()).collect::<Result<_, _>>();
         let source = |net: IpNet| match net.prefix_len() == net.max_prefix_len() {
             true => net.addr().to_string(),
             false => net.to_string(),

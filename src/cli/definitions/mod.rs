@@ -80,12 +80,15 @@ impl Apply {
         let shown = self.file.display().to_string();
         let text = read_text(open(&self.file)?, &shown, FILE_BYTES).map_err(Failure::usage)?;
         let line_starts: Vec<_> = text.match_indices('\n').map(|found| found.0 + 1).collect();
-        let place = |at| format!("{shown} line {}", line_starts.partition_point(|&start| start <= at) + 1);
+        let place =
+            |at| format!("{shown} line {}", line_starts.partition_point(|&start| start <= at) + 1);
         // The parser's own report would quote the line, in which someone may have put a secret.
         let file: File = toml::from_str(&text).map_err(|error| {
-            Failure::usage(error.message()).at(error.span().map_or(shown.clone(), |it| place(it.start)))
+            Failure::usage(error.message())
+                .at(error.span().map_or(shown.clone(), |it| place(it.start)))
         })?;
-        let (cluster, folder) = (&mut self.remote.connect()?, self.file.parent().unwrap_or(Path::new("")));
+        let (cluster, folder) =
+            (&mut self.remote.connect()?, self.file.parent().unwrap_or(Path::new("")));
         let (steps, _) = cluster.leaving_out_unreachable(|cluster| {
             let current = Current::read(cluster)?;
             Planner { current: &current, place: &place, folder, prunes: self.prune }.plan(&file)
@@ -93,7 +96,8 @@ impl Apply {
         let steps = steps?;
         self.check_deletions(&steps, &file, cluster)?;
         let rows = RefCell::new(Vec::from_iter(steps.iter().map(Step::row)));
-        let (is_json, has_work) = (self.remote.format.json, steps.iter().any(|it| it.action != Action::Keep));
+        let (is_json, has_work) =
+            (self.remote.format.json, steps.iter().any(|it| it.action != Action::Keep));
         if !is_json && !steps.is_empty() {
             table::table(&rows.borrow(), &COLUMNS)?;
         }
@@ -118,11 +122,19 @@ impl Apply {
     fn check_deletions(&self, steps: &[Step], file: &File, cluster: &Cluster) -> Outcome {
         let mut deletions = steps.iter().filter(|step| step.action == Action::Delete).peekable();
         // A failed `ringmq export > FILE` leaves such a file.
-        if deletions.peek().is_some() && file.topic.len() + file.group.len() + file.user.len() == 0 {
-            return Err(Failure::usage("the file defines nothing, so --prune would delete everything"));
+        if deletions.peek().is_some() && file.topic.len() + file.group.len() + file.user.len() == 0
+        {
+            return Err(Failure::usage(
+                "the file defines nothing, so --prune would delete everything",
+            ));
         }
-        match deletions.find(|step| step.kind == "user" && Some(&*step.name) == cluster.dialer.user()) {
-            Some(own) => Err(Failure::usage(format!("--prune would delete user {}, who is signed in", own.name))),
+        match deletions
+            .find(|step| step.kind == "user" && Some(&*step.name) == cluster.dialer.user())
+        {
+            Some(own) => Err(Failure::usage(format!(
+                "--prune would delete user {}, who is signed in",
+                own.name
+            ))),
             None => Ok(()),
         }
     }
@@ -144,8 +156,13 @@ impl Apply {
             for (index, step) in steps() {
                 // It is shown even if the step fails, since a broker may have taken it.
                 match &step.secret {
-                    Some(secret) if self.remote.format.json => rows.borrow_mut()[index]["secret"] = secret.as_str().into(),
-                    Some(secret) => output::line(format_args!("The secret of user {}, shown only now: {secret}", step.name))?,
+                    Some(secret) if self.remote.format.json => {
+                        rows.borrow_mut()[index]["secret"] = secret.as_str().into()
+                    }
+                    Some(secret) => output::line(format_args!(
+                        "The secret of user {}, shown only now: {secret}",
+                        step.name
+                    ))?,
                     None => {}
                 }
                 let place = step.place.clone().unwrap_or(format!("{} {}", step.kind, step.name));

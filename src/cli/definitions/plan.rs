@@ -33,8 +33,12 @@ fn names_of<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> String {
 }
 
 /// Those that a broker has already are not checked again: it may keep one that it would now refuse.
-fn new_attributes<'a>(wanted: &Attributes, old: impl Iterator<Item = &'a Attributes> + Clone) -> Attributes {
-    let is_new = |(name, value): &(String, String)| old.clone().all(|old| old.get(name) != Some(value));
+fn new_attributes<'a>(
+    wanted: &Attributes,
+    old: impl Iterator<Item = &'a Attributes> + Clone,
+) -> Attributes {
+    let is_new =
+        |(name, value): &(String, String)| old.clone().all(|old| old.get(name) != Some(value));
     wanted.clone().into_iter().filter(is_new).collect()
 }
 
@@ -47,10 +51,14 @@ impl Planner<'_> {
         let mut add = |at: usize, planned: Outcome<Vec<Step>>| {
             let place = (self.place)(at);
             let planned = planned.map_err(|failure| failure.at(&place))?;
-            steps.extend(planned.into_iter().map(|step| Step { place: Some(place.clone()), ..step }));
+            steps.extend(
+                planned.into_iter().map(|step| Step { place: Some(place.clone()), ..step }),
+            );
             Outcome::Ok(())
         };
-        let twice = |kind: &str, name: &str| Failure::usage(format!("{kind} {name:?} is in the file twice"));
+        let twice = |kind: &str, name: &str| {
+            Failure::usage(format!("{kind} {name:?} is in the file twice"))
+        };
         for entry in &file.group {
             let (at, entry) = (entry.span().start, entry.get_ref());
             let is_first = groups.insert(&*entry.name);
@@ -60,7 +68,14 @@ impl Planner<'_> {
             let (at, entry) = (entry.span().start, entry.get_ref());
             let (brokers, taken) = (self.brokers_of(entry), placed.entry(&entry.name).or_default());
             let is_first = brokers.iter().all(|name| taken.insert(name.clone()));
-            add(at, if is_first { self.topic(entry, &brokers) } else { Err(twice("topic", &entry.name)) })?;
+            add(
+                at,
+                if is_first {
+                    self.topic(entry, &brokers)
+                } else {
+                    Err(twice("topic", &entry.name))
+                },
+            )?;
         }
         for entry in &file.user {
             let (at, entry) = (entry.span().start, self.with_checked_rules(entry.get_ref())?);
@@ -74,11 +89,19 @@ impl Planner<'_> {
 
     fn brokers_of(&self, entry: &TopicEntry) -> BTreeSet<String> {
         let all = self.current.brokers.iter().map(|node| &node.name).chain(&self.current.absent);
-        entry.brokers.as_ref().map_or_else(|| all.cloned().collect(), |it| it.iter().cloned().collect())
+        entry
+            .brokers
+            .as_ref()
+            .map_or_else(|| all.cloned().collect(), |it| it.iter().cloned().collect())
     }
 
     /// A file that does not name the namespace mode leaves it as it is. Only ringmq has one.
-    fn attributes_for(&self, node: &Node, wanted: &Attributes, old: Option<&Attributes>) -> Attributes {
+    fn attributes_for(
+        &self,
+        node: &Node,
+        wanted: &Attributes,
+        old: Option<&Attributes>,
+    ) -> Attributes {
         let mut attributes = wanted.clone();
         if !self.current.ringmq.contains(&node.name) {
             attributes.remove(Topic::NAMESPACE_MODE);
@@ -88,7 +111,12 @@ impl Planner<'_> {
         attributes
     }
 
-    fn check_topic(&self, entry: &TopicEntry, brokers: &BTreeSet<String>, on: &[(Node, Settings)]) -> Outcome {
+    fn check_topic(
+        &self,
+        entry: &TopicEntry,
+        brokers: &BTreeSet<String>,
+        on: &[(Node, Settings)],
+    ) -> Outcome {
         let (name, wrong) = (&entry.name, |cause: String| Err(Failure::usage(cause)));
         let config = TopicConfig {
             write_queues: entry.write_queues.unwrap_or(entry.queues),
@@ -97,12 +125,17 @@ impl Planner<'_> {
         };
         config.check_as_new(name).map_err(Failure::usage)?;
         let is_known = |name: &&String| {
-            self.current.absent.contains(name) || self.current.brokers.iter().any(|it| it.name == **name)
+            self.current.absent.contains(name)
+                || self.current.brokers.iter().any(|it| it.name == **name)
         };
         let old_queues = on.iter().find_map(|it| Some(it.1.mapping_detail.as_ref()?.total_queues));
         if self.current.brokers.iter().any(|node| !system::may_be_users_topic(name, node)) {
             wrong(format!("the brokers look after topic {name:?} themselves"))
-        } else if entry.attributes.iter().any(|(name, value)| name.contains(',') || value.contains(',')) {
+        } else if entry
+            .attributes
+            .iter()
+            .any(|(name, value)| name.contains(',') || value.contains(','))
+        {
             wrong("an attribute holds no comma".into())
         } else if let Some(unknown) = brokers.iter().find(|name| !is_known(name)) {
             wrong(format!("the cluster has no broker {unknown:?}"))
@@ -115,7 +148,10 @@ impl Planner<'_> {
         } else if entry.brokers.is_some() || entry.write_queues.is_some() {
             wrong("a static topic takes neither brokers nor write-queues".into())
         } else if config.dedup_window().is_some() || entry.queues > limits::LOGIC_QUEUES {
-            wrong(format!("a static topic has at most {} queues, and no dedup.window", limits::LOGIC_QUEUES))
+            wrong(format!(
+                "a static topic has at most {} queues, and no dedup.window",
+                limits::LOGIC_QUEUES
+            ))
         } else if let Some(old) = old_queues.filter(|&old| old != entry.queues) {
             wrong(format!("topic {name:?} is static, so its count of queues stays {old}"))
         } else {
@@ -147,7 +183,10 @@ impl Planner<'_> {
         let (mut steps, mut changes) = (Vec::new(), BTreeMap::<String, Vec<_>>::new());
         for (node, old) in on.iter().filter(|(node, _)| brokers.contains(&node.name)) {
             let before = self.current.topic_entry(name, node, old);
-            let new = applied(self.attributes_for(node, &entry.attributes, Some(&before.attributes)), old);
+            let new = applied(
+                self.attributes_for(node, &entry.attributes, Some(&before.attributes)),
+                old,
+            );
             let detail = differences(&before, &self.current.topic_entry(name, node, &new));
             if !detail.is_empty() {
                 changes.entry(detail).or_default().push((node.clone(), new.request(name, old)));
@@ -157,18 +196,25 @@ impl Planner<'_> {
             let detail = format!("{detail}, on {}", names_of(calls.iter().map(|call| &call.0)));
             steps.push(step(Action::Change, detail, Work::Calls(calls)));
         }
-        let lacks = |node: &&Node| brokers.contains(&node.name) && on.iter().all(|it| it.0 != **node);
+        let lacks =
+            |node: &&Node| brokers.contains(&node.name) && on.iter().all(|it| it.0 != **node);
         let create = |node: &Node| {
-            let old = on.first().map(|(node, old)| self.current.topic_entry(name, node, old).attributes);
+            let old =
+                on.first().map(|(node, old)| self.current.topic_entry(name, node, old).attributes);
             let attributes = self.attributes_for(node, &entry.attributes, old.as_ref());
             (node.clone(), applied(attributes, &none).request(name, &none))
         };
         let calls: Vec<_> = self.current.brokers.iter().filter(lacks).map(create).collect();
-        let absent: Vec<_> = self.current.absent.iter().filter(|it| brokers.contains(*it)).cloned().collect();
+        let absent: Vec<_> =
+            self.current.absent.iter().filter(|it| brokers.contains(*it)).cloned().collect();
         if !entry.is_static && (!calls.is_empty() || absent.len() == brokers.len()) {
             let names = calls.iter().map(|call| &call.0.name).chain(&absent).map(String::as_str);
             let detail = format!("{} queues on {}", entry.queues, Vec::from_iter(names).join(","));
-            steps.push(step(Action::Create, detail, Work::CreateTopic(calls, fresh.request(name, &none), absent)));
+            steps.push(step(
+                Action::Create,
+                detail,
+                Work::CreateTopic(calls, fresh.request(name, &none), absent),
+            ));
         }
         Ok(steps)
     }
@@ -177,18 +223,26 @@ impl Planner<'_> {
         let (name, default) = (&entry.name, Group::default());
         let on = self.current.groups.get(name).map_or(&[][..], Vec::as_slice);
         if system::is_system_group(name) || name == names::REPLAY_GROUP {
-            return Err(Failure::usage(format!("the brokers look after group {name:?} themselves")));
+            return Err(Failure::usage(format!(
+                "the brokers look after group {name:?} themselves"
+            )));
         }
         let attributes = new_attributes(&entry.attributes, on.iter().map(|it| &it.1.attributes));
         // A group that exists may have a longer name than a new one.
         let group_name = if on.is_empty() { name } else { "existing" }.into();
-        Group { attributes, group_name, ..entry.applied_to(&default) }.check_as_new().map_err(Failure::usage)?;
+        Group { attributes, group_name, ..entry.applied_to(&default) }
+            .check_as_new()
+            .map_err(Failure::usage)?;
         let (mut calls, mut details) = (Vec::new(), BTreeSet::new());
         for node in &self.current.brokers {
             let old = on.iter().find(|it| it.0 == *node).map(|it| &it.1);
             let model = old.map(|old| (node, old)).or(on.first().map(|it| (&it.0, &it.1)));
             let before = model.map(|(node, group)| self.current.group_entry(node, group));
-            let attributes = self.attributes_for(node, &entry.attributes, before.as_ref().map(|it| &it.attributes));
+            let attributes = self.attributes_for(
+                node,
+                &entry.attributes,
+                before.as_ref().map(|it| &it.attributes),
+            );
             let new = Group { attributes, ..entry.applied_to(old.unwrap_or(&default)) };
             let detail = match before.filter(|_| old.is_some()) {
                 Some(before) => differences(&before, &GroupEntry::of(&new)),
@@ -197,8 +251,10 @@ impl Planner<'_> {
             if old.is_none() || !detail.is_empty() {
                 let removed = old.iter().flat_map(|old| old.attributes.keys());
                 let removed = removed.filter(|name| !new.attributes.contains_key(*name));
-                let set = new.attributes.iter().map(|(name, value)| (format!("+{name}"), value.clone()));
-                let attributes = set.chain(removed.map(|name| (format!("-{name}"), String::new()))).collect();
+                let set =
+                    new.attributes.iter().map(|(name, value)| (format!("+{name}"), value.clone()));
+                let attributes =
+                    set.chain(removed.map(|name| (format!("-{name}"), String::new()))).collect();
                 let body = Group { attributes, created_at: None, ..new };
                 calls.push((node.clone(), Request::new(request::UPDATE_GROUP).json(&body)));
                 details.extend(Some(detail).filter(|detail| !detail.is_empty()));
@@ -208,20 +264,30 @@ impl Planner<'_> {
             true => (Action::Create, format!("on {}", names_of(calls.iter().map(|call| &call.0)))),
             false => (Action::Change, Vec::from_iter(details).join("; ")),
         };
-        Ok(Vec::from_iter((!calls.is_empty()).then(|| Step::new(action, "group", name, detail, Work::Calls(calls)))))
+        Ok(Vec::from_iter(
+            (!calls.is_empty())
+                .then(|| Step::new(action, "group", name, detail, Work::Calls(calls))),
+        ))
     }
 
     fn with_checked_rules(&self, entry: &UserEntry<Spanned<RuleEntry>>) -> Outcome<User> {
         let mut rule = BTreeMap::new();
         for spanned in &entry.rule {
-            let wrong = |cause: String| Failure::usage(cause).at((self.place)(spanned.span().start));
+            let wrong =
+                |cause: String| Failure::usage(cause).at((self.place)(spanned.span().start));
             let new = spanned.get_ref().normalized().map_err(|error| wrong(error.to_string()))?;
             if let Some(old) = rule.insert((new.is_fallback, new.resource.clone()), new) {
                 return Err(wrong(format!("a user has one rule for {}", old.resource)));
             }
         }
         let UserEntry { name, is_super, is_enabled, initial_secret_file, .. } = entry.clone();
-        Ok(User { name, is_super, is_enabled, initial_secret_file, rule: rule.into_values().collect() })
+        Ok(User {
+            name,
+            is_super,
+            is_enabled,
+            initial_secret_file,
+            rule: rule.into_values().collect(),
+        })
     }
 
     fn user(&self, entry: &User) -> Outcome<Vec<Step>> {
@@ -233,23 +299,39 @@ impl Planner<'_> {
         let on = self.current.users.get(name).map_or(&[][..], Vec::as_slice);
         let (keepers, mut steps) = (&self.current.user_keepers, Vec::new());
         let on_all = |nodes: &[Node], requests: &[Request]| {
-            let on_each = |request: &Request| nodes.iter().map(|node| (node.clone(), request.clone())).collect::<Vec<_>>();
+            let on_each = |request: &Request| {
+                nodes.iter().map(|node| (node.clone(), request.clone())).collect::<Vec<_>>()
+            };
             Work::Calls(requests.iter().flat_map(on_each).collect())
         };
         if on.is_empty() {
-            let given = entry.initial_secret_file.as_ref().map(|path| read_secret(&self.folder.join(path)));
+            let given =
+                entry.initial_secret_file.as_ref().map(|path| read_secret(&self.folder.join(path)));
             let made = given.is_none().then(user::random_secret).transpose()?;
-            let secret = Secret::new(given.transpose()?.or(made.clone()).unwrap_or_default()).map_err(Failure::usage)?;
-            let requests = [vec![entry.request(Some(secret.reveal()))], users::put_rules(name, &entry.rule)].concat();
+            let secret = Secret::new(given.transpose()?.or(made.clone()).unwrap_or_default())
+                .map_err(Failure::usage)?;
+            let requests =
+                [vec![entry.request(Some(secret.reveal()))], users::put_rules(name, &entry.rule)]
+                    .concat();
             let (count, work) = (entry.rule.len(), on_all(keepers, &requests));
             let detail = format!("with {count} {}", if count == 1 { "rule" } else { "rules" });
-            return Ok(vec![Step { secret: made, ..Step::new(Action::Create, "user", name, detail, work) }]);
+            return Ok(vec![Step {
+                secret: made,
+                ..Step::new(Action::Create, "user", name, detail, work)
+            }]);
         }
         let holders: Vec<_> = on.iter().map(|it| it.0.clone()).collect();
-        let bare = |user: &User| User { rule: Vec::new(), initial_secret_file: None, ..user.clone() };
+        let bare =
+            |user: &User| User { rule: Vec::new(), initial_secret_file: None, ..user.clone() };
         let changes = on.iter().map(|(_, old)| differences(&bare(old), &bare(entry)));
-        if let Some(detail) = changes.max() .filter(|detail| !detail.is_empty()) {
-            steps.push(Step::new(Action::Change, "user", name, detail, on_all(&holders, &[entry.request(None)])));
+        if let Some(detail) = changes.max().filter(|detail| !detail.is_empty()) {
+            steps.push(Step::new(
+                Action::Change,
+                "user",
+                name,
+                detail,
+                on_all(&holders, &[entry.request(None)]),
+            ));
         }
         let mut missing = entry.rule.clone();
         missing.retain(|rule| on.iter().any(|(_, old)| !old.rule.contains(rule)));
@@ -260,13 +342,20 @@ impl Planner<'_> {
         }
         let (mut calls, mut extra) = (Vec::new(), BTreeSet::new());
         for (node, old) in on {
-            for rule in old.rule.iter().filter(|old| entry.rule.iter().all(|it| it.key() != old.key())) {
+            for rule in
+                old.rule.iter().filter(|old| entry.rule.iter().all(|it| it.key() != old.key()))
+            {
                 calls.push((node.clone(), users::delete_rule(name, rule)));
                 extra.insert(rule.describe());
             }
         }
         if !calls.is_empty() {
-            steps.push(self.removal("rules", name, Vec::from_iter(extra).join("; "), Work::Calls(calls)));
+            steps.push(self.removal(
+                "rules",
+                name,
+                Vec::from_iter(extra).join("; "),
+                Work::Calls(calls),
+            ));
         }
         Ok(steps)
     }
@@ -290,15 +379,23 @@ impl Planner<'_> {
             let (wanted, mut nodes) = (topics.get(name.as_str()), nodes(holders));
             nodes.retain(|node| wanted.is_none_or(|wanted| !wanted.contains(&node.name)));
             if !nodes.is_empty() {
-                steps.push(self.removal("topic", name, on(&nodes), Work::DeleteTopic(nodes, wanted.is_none())));
+                steps.push(self.removal(
+                    "topic",
+                    name,
+                    on(&nodes),
+                    Work::DeleteTopic(nodes, wanted.is_none()),
+                ));
             }
         }
-        for (name, holders) in self.current.groups.iter().filter(|it| !groups.contains(it.0.as_str())) {
+        for (name, holders) in
+            self.current.groups.iter().filter(|it| !groups.contains(it.0.as_str()))
+        {
             let nodes = nodes(holders);
             steps.push(self.removal("group", name, on(&nodes), Work::DeleteGroup(nodes)));
         }
         for (name, holders) in self.current.users.iter().filter(|it| !users.contains(it.0)) {
-            let (delete, nodes) = (Request::new(request::DELETE_USER).field("username", name), nodes(holders));
+            let (delete, nodes) =
+                (Request::new(request::DELETE_USER).field("username", name), nodes(holders));
             let calls = nodes.iter().map(|node| (node.clone(), delete.clone())).collect();
             steps.push(self.removal("user", name, on(&nodes), Work::Calls(calls)));
         }

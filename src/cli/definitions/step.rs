@@ -57,7 +57,8 @@ pub fn differences(old: &impl Serialize, new: &impl Serialize) -> String {
     let shown = |value: Option<&Value>| value.map_or("default".into(), table::cell);
     let keys = BTreeSet::from_iter(old.keys().chain(new.keys())).into_iter();
     let changed = keys.filter(|&key| old.get(key) != new.get(key));
-    let texts = changed.map(|key| format!("{key}: {} -> {}", shown(old.get(key)), shown(new.get(key))));
+    let texts =
+        changed.map(|key| format!("{key}: {} -> {}", shown(old.get(key)), shown(new.get(key))));
     Vec::from_iter(texts).join(", ")
 }
 
@@ -84,7 +85,8 @@ impl Step {
                 call_all(cluster, calls)
             }
             Work::CreateStaticTopic(settings) => {
-                let (mut layout, brokers) = (Layout::read(cluster, name)?, static_topic::writable(cluster, None)?);
+                let (mut layout, brokers) =
+                    (Layout::read(cluster, name)?, static_topic::writable(cluster, None)?);
                 static_topic::create(cluster, &mut layout, settings, &brokers).map(drop)
             }
             Work::DeleteTopic(brokers, true) => topic::delete_everywhere(cluster, name, brokers),

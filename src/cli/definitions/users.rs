@@ -36,7 +36,8 @@ pub fn read(cluster: &mut Cluster, brokers: &[Node]) -> Outcome<(Vec<Node>, ByNa
             let (is_super, is_enabled) = (is(&user_type, "Super"), is(&user_status, "enable"));
             let mut rule = rules.remove(&name).unwrap_or_default();
             rule.sort_by(|a, b| a.key().cmp(&b.key()));
-            let user = User { name: name.clone(), is_super, is_enabled, initial_secret_file: None, rule };
+            let user =
+                User { name: name.clone(), is_super, is_enabled, initial_secret_file: None, rule };
             all.entry(name).or_default().push((node.clone(), user));
         }
         keepers.push(node.clone());
@@ -46,11 +47,15 @@ pub fn read(cluster: &mut Cluster, brokers: &[Node]) -> Outcome<(Vec<Node>, ByNa
 
 fn rules_on(cluster: &mut Cluster, node: &Node) -> Outcome<BTreeMap<String, Vec<RuleEntry>>> {
     let mut all = BTreeMap::<_, Vec<_>>::new();
-    for AclInfo { subject, policies } in cluster.call(node, &Request::new(request::LIST_ACLS))?.list()? {
+    for AclInfo { subject, policies } in
+        cluster.call(node, &Request::new(request::LIST_ACLS))?.list()?
+    {
         let subject = subject.unwrap_or_default();
-        let rules = all.entry(subject.strip_prefix(SUBJECT_PREFIX).unwrap_or(&subject).into()).or_default();
+        let rules =
+            all.entry(subject.strip_prefix(SUBJECT_PREFIX).unwrap_or(&subject).into()).or_default();
         for PolicyInfo { policy_type, entries } in policies {
-            let entries = entries.into_iter().map(|info| RuleEntry::of(info, is(&policy_type, "Default")));
+            let entries =
+                entries.into_iter().map(|info| RuleEntry::of(info, is(&policy_type, "Default")));
             rules.extend(entries.map(|rule| rule.normalized().unwrap_or(rule)));
         }
     }
@@ -82,7 +87,11 @@ pub fn put_rules(user: &str, rules: &[RuleEntry]) -> Vec<Request> {
     let request = |part: &[RuleEntry]| {
         let of_type = |is_fallback| PolicyInfo {
             policy_type: Some(policy(is_fallback).into()),
-            entries: part.iter().filter(|it| it.is_fallback == is_fallback).map(RuleEntry::info).collect(),
+            entries: part
+                .iter()
+                .filter(|it| it.is_fallback == is_fallback)
+                .map(RuleEntry::info)
+                .collect(),
         };
         let policies = [false, true].map(of_type).into_iter().filter(|it| !it.entries.is_empty());
         let info = AclInfo { subject: Some(subject.clone()), policies: policies.collect() };

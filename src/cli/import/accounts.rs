@@ -7,17 +7,30 @@ use crate::cli::definitions::users;
 use crate::cli::failure::Outcome;
 use std::collections::BTreeSet;
 
-pub fn import(file: &PlainAcl, cluster: &mut Cluster, targets: &[Node], is_dry: bool) -> Outcome<Vec<Item>> {
-    let ((_, present), mut items, mut seen) = (users::read(cluster, targets)?, Vec::new(), BTreeSet::new());
+pub fn import(
+    file: &PlainAcl,
+    cluster: &mut Cluster,
+    targets: &[Node],
+    is_dry: bool,
+) -> Outcome<Vec<Item>> {
+    let ((_, present), mut items, mut seen) =
+        (users::read(cluster, targets)?, Vec::new(), BTreeSet::new());
     for account in &file.accounts {
         let mut item = Item::new("user", &account.access_key);
         match (account.convert(), present.get(&account.access_key)) {
-            _ if !seen.insert(&account.access_key) => item.set(ImportResult::Skipped, "it is in the file twice"),
+            _ if !seen.insert(&account.access_key) => {
+                item.set(ImportResult::Skipped, "it is in the file twice")
+            }
             (Err(cause), _) => item.set(ImportResult::Skipped, cause),
             (Ok((user, ..)), Some(on)) if on.iter().all(|(_, old)| *old == user) => {}
-            (Ok(_), Some(_)) => item.set(ImportResult::Differs, "it stays as it is; see `ringmq acl list`"),
+            (Ok(_), Some(_)) => {
+                item.set(ImportResult::Differs, "it stays as it is; see `ringmq acl list`")
+            }
             (Ok((user, secret, notes)), None) => {
-                let requests = [vec![user.request(Some(secret.reveal()))], users::put_rules(&user.name, &user.rule)];
+                let requests = [
+                    vec![user.request(Some(secret.reveal()))],
+                    users::put_rules(&user.name, &user.rule),
+                ];
                 for request in requests.iter().flatten().filter(|_| !is_dry) {
                     targets.iter().try_for_each(|node| cluster.call(node, request).map(drop))?;
                 }

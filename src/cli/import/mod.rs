@@ -208,7 +208,14 @@ fn sources(from: &mut Cluster, targets: &[Target]) -> Outcome<Vec<Node>> {
 
 impl<'a> Job<'a> {
     fn new(mut from: Cluster, to: Cluster, targets: &'a [Target], is_dry: bool) -> Outcome<Self> {
-        Ok(Self { sources: sources(&mut from, targets)?, from, to, targets, is_dry, keeps_order: false })
+        Ok(Self {
+            sources: sources(&mut from, targets)?,
+            from,
+            to,
+            targets,
+            is_dry,
+            keeps_order: false,
+        })
     }
 
     /// Groups go first: a consumer that finds a new topic would create its group with defaults.
@@ -301,7 +308,8 @@ impl<'a> Job<'a> {
         };
         let is_missing = self.targets.iter().any(|target| !target.topics.contains_key(name));
         if self.keeps_order && is_missing && topic::keeps_order(&settings) {
-            let cause = "more queues would break its order; `ringmq topic create --broker` adds them";
+            let cause =
+                "more queues would break its order; `ringmq topic create --broker` adds them";
             return Ok(Item::new("topic", name).skipped(cause));
         }
         for Target { node, topics, .. } in self.targets {
@@ -357,14 +365,18 @@ impl<'a> Job<'a> {
             let note = format!("it does not list its users ({}); {advice}", answer.remark().trim());
             unlisted.push(Item::new("users_of", &node.name).skipped(note));
         }
-        let done = BTreeSet::from_iter(done.iter().filter(|it| it.kind == "user").map(|it| &it.name));
+        let done =
+            BTreeSet::from_iter(done.iter().filter(|it| it.kind == "user").map(|it| &it.name));
         names.retain(|name| !done.contains(name));
         // Within a cluster of ringmq brokers, the targets have them already.
         let mut present = names.clone();
         for Target { node, .. } in self.targets.iter().filter(|_| !names.is_empty()) {
             let list = Request::new(request::LIST_USERS);
-            let own = self.to.find(node, &list, response::NO_PERMISSION)?.map(|it| it.list::<UserInfo>());
-            let own = BTreeSet::from_iter(own.transpose()?.into_iter().flatten().filter_map(|it| it.username));
+            let own =
+                self.to.find(node, &list, response::NO_PERMISSION)?.map(|it| it.list::<UserInfo>());
+            let own = BTreeSet::from_iter(
+                own.transpose()?.into_iter().flatten().filter_map(|it| it.username),
+            );
             present.retain(|name| own.contains(name));
         }
         let item = |name: &String| match Item::new("user", name) {

@@ -68,9 +68,11 @@ impl Account {
         } else if self.secret_key.contains(char::REPLACEMENT_CHARACTER) {
             return Err("its secret is not UTF-8; save the file as UTF-8".into());
         }
-        let (is_super, mut rules, mut notes) = (self.admin == Some(true), BTreeMap::new(), Vec::new());
+        let (is_super, mut rules, mut notes) =
+            (self.admin == Some(true), BTreeMap::new(), Vec::new());
         let mut add = |rule: RuleEntry| {
-            rule.normalized().map(|rule| drop(rules.insert((rule.is_fallback, rule.resource.clone()), rule)))
+            rule.normalized()
+                .map(|rule| drop(rules.insert((rule.is_fallback, rule.resource.clone()), rule)))
         };
         let kinds = [
             ("Topic", &self.default_topic_perm, &self.topic_perms),
@@ -79,7 +81,8 @@ impl Account {
         for (kind, default, named) in kinds {
             let by_default = default.as_deref().map(actions_of).transpose()?.unwrap_or_default();
             for line in named.iter().flatten() {
-                let (name, perm) = line.split_once('=').ok_or(format!("{line:?} is not NAME=PERMISSION"))?;
+                let (name, perm) =
+                    line.split_once('=').ok_or(format!("{line:?} is not NAME=PERMISSION"))?;
                 let (name, allow) = (name.trim(), actions_of(perm)?);
                 names::check_group(name)?;
                 if name.starts_with(names::RETRY_PREFIX) {
@@ -89,7 +92,11 @@ impl Account {
                 let rule = RuleEntry { resource: format!("{kind}:{name}"), ..RuleEntry::default() };
                 // In RocketMQ a named permission replaces the default, and does not add to it.
                 if allow.is_empty() || by_default.iter().any(|action| !allow.contains(action)) {
-                    add(RuleEntry { deny: vec!["All".into()], is_fallback: !allow.is_empty(), ..rule.clone() })?;
+                    add(RuleEntry {
+                        deny: vec!["All".into()],
+                        is_fallback: !allow.is_empty(),
+                        ..rule.clone()
+                    })?;
                 }
                 if !allow.is_empty() {
                     add(RuleEntry { allow, ..rule })?;
@@ -97,7 +104,12 @@ impl Account {
             }
             if !by_default.is_empty() {
                 let resource = format!("{kind}:*");
-                add(RuleEntry { resource, allow: by_default, is_fallback: true, ..RuleEntry::default() })?;
+                add(RuleEntry {
+                    resource,
+                    allow: by_default,
+                    is_fallback: true,
+                    ..RuleEntry::default()
+                })?;
             }
         }
         if self.white_remote_address.as_ref().is_some_and(|address| !address.trim().is_empty()) {

@@ -78,9 +78,12 @@ impl Change {
         names::check_topic(topic).map_err(Failure::usage)?;
         let (mut brokers, mut lacking) = (Vec::new(), Vec::new());
         let (all, absent) = (cluster.brokers()?, cluster.absent()?);
-        let is_absent = |name: &&String| absent.iter().any(|it| it.known.is_ringmq && it.known.name == **name);
-        let named = self.broker.iter().filter(|name| !is_absent(name)).map(|name| cluster.broker(name));
-        let chosen = if self.broker.is_empty() { all.clone() } else { named.collect::<Outcome<_>>()? };
+        let is_absent =
+            |name: &&String| absent.iter().any(|it| it.known.is_ringmq && it.known.name == **name);
+        let named =
+            self.broker.iter().filter(|name| !is_absent(name)).map(|name| cluster.broker(name));
+        let chosen =
+            if self.broker.is_empty() { all.clone() } else { named.collect::<Outcome<_>>()? };
         for node in all {
             match settings_on(cluster, &node, topic)? {
                 Some(old) if old.is_static() => {

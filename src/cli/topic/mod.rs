@@ -120,12 +120,15 @@ impl Topic {
             Action::Move(action) => action.run(cluster, format),
             Action::Forget(action) => action.run(cluster, format),
             Action::Update(change) => {
- cluster.change(&[Subject::TopicSettings], &change.broker, |it| change.update(it, format))
- }
+                cluster.change(&[Subject::TopicSettings], &change.broker, |it| {
+                    change.update(it, format)
+                })
+            }
             Action::List { all } => cluster.read_only(|cluster| list(cluster, all, format)),
             Action::Describe { topic } => cluster.read_only(|it| describe(it, &topic, format)),
             Action::Delete { topic, confirmation } => {
-                cluster.change(&[Subject::Topics], &[], |it| delete(it, &topic, &confirmation, format))
+                cluster
+                    .change(&[Subject::Topics], &[], |it| delete(it, &topic, &confirmation, format))
             }
         }
     }
@@ -228,15 +231,28 @@ fn describe(cluster: &mut Cluster, topic: &str, format: Format) -> Outcome {
     table::section(&queues, &columns)
 }
 
-fn delete(cluster: &mut Cluster, topic: &str, confirmation: &Confirmation, format: Format) -> Outcome {
+fn delete(
+    cluster: &mut Cluster,
+    topic: &str,
+    confirmation: &Confirmation,
+    format: Format,
+) -> Outcome {
     cluster.brokers()?;
     let brokers = match settings_of(cluster, topic) {
         // It may be only on a broker that is down.
-        Err(none) if none.is_not_found() && cluster.absent()?.iter().any(|it| it.known.is_ringmq) => Vec::new(),
+        Err(none)
+            if none.is_not_found() && cluster.absent()?.iter().any(|it| it.known.is_ringmq) =>
+        {
+            Vec::new()
+        }
         found => found?,
     };
     confirmation.ask(&format!("Delete topic {topic} and all its messages?"))?;
-    delete_everywhere(cluster, topic, &Vec::from_iter(brokers.iter().map(|(node, _)| node.clone())))?;
+    delete_everywhere(
+        cluster,
+        topic,
+        &Vec::from_iter(brokers.iter().map(|(node, _)| node.clone())),
+    )?;
     let sentence = match brokers.is_empty() {
         true => format!("No broker that is up has topic {topic}"),
         false => format!("Deleted topic {topic}"),

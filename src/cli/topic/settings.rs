@@ -26,7 +26,8 @@ pub enum Perm {
 
 impl Perm {
     pub fn of(bits: u32) -> Self {
-        let known = Self::value_variants().iter().find(|it| **it as u32 == bits & Self::ReadWrite as u32);
+        let known =
+            Self::value_variants().iter().find(|it| **it as u32 == bits & Self::ReadWrite as u32);
         known.copied().unwrap_or(Self::None)
     }
 }

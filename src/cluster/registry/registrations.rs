@@ -79,7 +79,10 @@ fn read_topics(tables: TopicTables<'_>) -> BrokerResult<Vec<(Arc<str>, Listed)>>
             let texts = [&mapping.topic, &mapping.scope, &mapping.bname];
             texts.into_iter().try_for_each(|text| check_text("a name in a mapping", text))?;
             if mapping.curr_id_map.len() > MAPPED_QUEUES {
-                return Err(BrokerError::Limit { what: "queues in a mapping", limit: MAPPED_QUEUES });
+                return Err(BrokerError::Limit {
+                    what: "queues in a mapping",
+                    limit: MAPPED_QUEUES,
+                });
             }
         }
         let (read_queues, write_queues) = (row.read_queue_nums, row.write_queue_nums);
@@ -94,7 +97,8 @@ impl Registrations {
     fn check_may_change(&self, who: &Registrant) -> BrokerResult<()> {
         let namesakes = self.tables.broker(&who.name).into_iter();
         let addresses = namesakes.flat_map(|it| it.broker_addrs.values()).chain([&who.address]);
-        let is_signed = |address: &String| self.members.get(address).is_some_and(|it| it.who.is_signed);
+        let is_signed =
+            |address: &String| self.members.get(address).is_some_and(|it| it.who.is_signed);
         match !who.is_signed && addresses.into_iter().any(is_signed) {
             true => Err(BrokerError::NoPermission(
                 "a broker that has signed has this name or this address".into(),
@@ -126,7 +130,8 @@ impl Registrations {
             return Err(BrokerError::BadParameter(cause));
         }
         let holder = known.and_then(|it| it.broker_addrs.get(&id)).cloned();
-        let rival = holder.as_ref().filter(|it| **it != who.address).and_then(|it| self.members.get(it));
+        let rival =
+            holder.as_ref().filter(|it| **it != who.address).and_then(|it| self.members.get(it));
         if rival.is_some_and(|rival| rival.version.state_version > version.state_version) {
             // It is an old leader, and will be told at its next heartbeat that it is not registered.
             self.drop_member(&who.address);
@@ -134,7 +139,9 @@ impl Registrations {
         }
         // RocketMQ sends a new topic alone, also to a name server that has not got the others.
         if holder.is_none() && topics.len() == 1 {
-            return Err(BrokerError::NotFound("a broker must first register all its topics".into()));
+            return Err(BrokerError::NotFound(
+                "a broker must first register all its topics".into(),
+            ));
         }
         self.check_room(&who, &name, &topics)?;
 
@@ -149,8 +156,10 @@ impl Registrations {
         broker.broker_addrs.retain(|_, address| *address != who.address);
         broker.broker_addrs.insert(id, who.address.clone());
         let master = broker.master().filter(|_| registration.id != 0).map(String::from);
-        let master = master.and_then(|at| Some((self.members.get(&at)?.registration.ha_address.clone(), at)));
-        let broker = BrokerData { cluster: who.cluster.clone(), broker_name: who.name.clone(), ..broker };
+        let master = master
+            .and_then(|at| Some((self.members.get(&at)?.registration.ha_address.clone(), at)));
+        let broker =
+            BrokerData { cluster: who.cluster.clone(), broker_name: who.name.clone(), ..broker };
         self.tables.brokers.insert(name.clone(), broker.into());
         let expires = now + registration.timeout;
         self.members.insert(who.address.clone(), Member { who, registration, version, expires });
@@ -161,12 +170,19 @@ impl Registrations {
         Ok(master.map(|(ha_address, address)| (address, ha_address)))
     }
 
-    fn check_room(&self, who: &Registrant, name: &Arc<str>, topics: &[(Arc<str>, Listed)]) -> BrokerResult<()> {
+    fn check_room(
+        &self,
+        who: &Registrant,
+        name: &Arc<str>,
+        topics: &[(Arc<str>, Listed)],
+    ) -> BrokerResult<()> {
         let limit = limits::REGISTERED_ADDRESSES;
         if self.members.len() >= limit && !self.members.contains_key(&who.address) {
             return Err(BrokerError::Limit { what: "registered addresses", limit });
         }
-        let old = |topic: &Arc<str>| self.tables.topics.get(&(topic.clone(), name.clone())).map_or(0, weight_of);
+        let old = |topic: &Arc<str>| {
+            self.tables.topics.get(&(topic.clone(), name.clone())).map_or(0, weight_of)
+        };
         let growth = |(topic, listed): &(Arc<str>, Listed)| match listed.has_queues() {
             true => weight_of(listed).saturating_sub(old(topic)),
             false => 0,
@@ -198,18 +214,28 @@ impl Registrations {
     }
 
     /// For RocketMQ's brokers, which may send a new topic in a request of its own.
-    pub fn register_topic(&mut self, who: &Registrant, topic: &str, listed: Listed) -> BrokerResult<()> {
+    pub fn register_topic(
+        &mut self,
+        who: &Registrant,
+        topic: &str,
+        listed: Listed,
+    ) -> BrokerResult<()> {
         check_text("a topic's name", topic)?;
         self.check_may_change(who)?;
         let name = self.tables.brokers.get_key_value(&*who.name).map(|found| found.0.clone());
-        let name = name.ok_or_else(|| BrokerError::NotFound("the broker is not registered".into()))?;
+        let name =
+            name.ok_or_else(|| BrokerError::NotFound("the broker is not registered".into()))?;
         self.check_room(who, &name, &[(topic.into(), listed.clone())])?;
         self.put_topic(&name, topic.into(), listed);
         Ok(())
     }
 
     /// Returns the version that the broker has last registered, if it is registered.
-    pub fn heartbeat(&mut self, who: &Registrant, now: Instant) -> BrokerResult<Option<DataVersion>> {
+    pub fn heartbeat(
+        &mut self,
+        who: &Registrant,
+        now: Instant,
+    ) -> BrokerResult<Option<DataVersion>> {
         self.check_may_change(who)?;
         let member = self.members.get_mut(&who.address).filter(|it| it.who.cluster == who.cluster);
         Ok(member.map(|member| {
@@ -227,7 +253,9 @@ impl Registrations {
     }
 
     pub fn disconnect(&mut self, connection: u64) {
-        self.drop_members("its connection has closed", |member| member.who.connection == connection);
+        self.drop_members("its connection has closed", |member| {
+            member.who.connection == connection
+        });
     }
 
     pub(super) fn expire(&mut self, now: Instant) {
@@ -273,7 +301,9 @@ impl Registrations {
     /// On the brokers of one cluster, or of all.
     pub fn delete_route(&mut self, topic: &str, cluster: Option<&str>) {
         let is_meant = |name: &&Arc<str>| {
-            self.tables.broker(name).is_some_and(|it| cluster.is_none_or(|meant| meant == it.cluster))
+            self.tables
+                .broker(name)
+                .is_some_and(|it| cluster.is_none_or(|meant| meant == it.cluster))
         };
         let brokers = self.tables.entries_of(topic).map(|entry| entry.0).filter(is_meant);
         for broker in brokers.cloned().collect::<Vec<_>>() {
@@ -307,7 +337,12 @@ mod tests {
         Registrant { cluster, name, address: address.into(), connection, is_signed: true }
     }
 
-    fn register(all: &mut Registrations, who: Registrant, [id, term]: [u64; 2], now: Instant) -> bool {
+    fn register(
+        all: &mut Registrations,
+        who: Registrant,
+        [id, term]: [u64; 2],
+        now: Instant,
+    ) -> bool {
         let row = || TopicRow { read_queue_nums: 1 + id as u32, ..TopicRow::default() };
         let tables = TopicTables {
             data_version: DataVersion { state_version: term, ..DataVersion::default() },

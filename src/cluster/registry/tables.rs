@@ -52,7 +52,8 @@ impl Tables {
 
     /// Of one cluster, or of all. A topic comes once for each broker that has it.
     pub fn topic_names(&self, cluster: Option<&str>) -> impl Iterator<Item = &Arc<str>> {
-        let is_wanted = move |broker: &BrokerData| cluster.is_none_or(|name| name == broker.cluster);
+        let is_wanted =
+            move |broker: &BrokerData| cluster.is_none_or(|name| name == broker.cluster);
         let keys = self.topics.keys();
         keys.filter(move |(_, broker)| self.broker(broker).is_some_and(is_wanted)).map(|key| &key.0)
     }

@@ -43,12 +43,15 @@ impl StaticTopics {
                     group.offset = group.offset.max(link.start());
                 }
                 let key = (queue.topic.id, queue.id, link.generation, group.group.clone());
-                let (reached, old) = (link.physical(group.offset).min(length), before.get(&key).copied());
+                let (reached, old) =
+                    (link.physical(group.offset).min(length), before.get(&key).copied());
                 let is_news = old.is_none_or(|old| old.0 != reached);
-                let may_move = is_here && (group.is_popping || old.is_some_and(|old| old.1.is_some()));
+                let may_move =
+                    is_here && (group.is_popping || old.is_some_and(|old| old.1.is_some()));
                 let mut reported = old;
                 if (is_news || may_move) && !pass.unreachable.contains(&link.broker) {
-                    match self.report(queue, link, &group, reached, group.is_reset && is_news).await {
+                    match self.report(queue, link, &group, reached, group.is_reset && is_news).await
+                    {
                         Some(popped) => reported = Some((reached, popped)),
                         None => drop(pass.unreachable.insert(link.broker.clone())),
                     }
@@ -83,7 +86,8 @@ impl StaticTopics {
         reached: QueueOffset,
         is_reset: bool,
     ) -> Option<Option<QueueOffset>> {
-        let request = |code| link_request(code, &queue.topic, link).field("consumerGroup", &group.group);
+        let request =
+            |code| link_request(code, &queue.topic, link).field("consumerGroup", &group.group);
         let mut commit = request(request::COMMIT_OFFSET).field("commitOffset", reached);
         if group.offset < link.start() {
             // The group may have been there before a reset.
@@ -95,7 +99,8 @@ impl StaticTopics {
             }
         }
         let answer = self.call(link, commit.field(link_report::IS_RESET, is_reset)).await.ok()?;
-        let is_done = matches!(answer.code(), response::SUCCESS | response::NO_GROUP | response::NOT_FOUND);
+        let is_done =
+            matches!(answer.code(), response::SUCCESS | response::NO_GROUP | response::NOT_FOUND);
         is_done.then(|| answer.parse(link_report::POPPED_TO).ok().map(QueueOffset))
     }
 }

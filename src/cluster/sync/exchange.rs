@@ -59,7 +59,11 @@ pub(super) enum ExchangeError {
     Here(#[from] BrokerError),
 }
 
-fn encode(message: &impl Serialize, key: Option<&SealKey>, context: &[u8]) -> BrokerResult<Vec<u8>> {
+fn encode(
+    message: &impl Serialize,
+    key: Option<&SealKey>,
+    context: &[u8],
+) -> BrokerResult<Vec<u8>> {
     let json = serde_json::to_vec(message).expect("all keys are strings");
     match key {
         Some(key) => key.seal(json, context).ok_or(BrokerError::Busy("it gets no random numbers")),
@@ -67,8 +71,13 @@ fn encode(message: &impl Serialize, key: Option<&SealKey>, context: &[u8]) -> Br
     }
 }
 
-fn decode<T: DeserializeOwned>(body: &[u8], key: Option<&SealKey>, context: &[u8]) -> BrokerResult<T> {
-    let malformed = || BrokerError::BadParameter("the definitions are malformed or too large".into());
+fn decode<T: DeserializeOwned>(
+    body: &[u8],
+    key: Option<&SealKey>,
+    context: &[u8],
+) -> BrokerResult<T> {
+    let malformed =
+        || BrokerError::BadParameter("the definitions are malformed or too large".into());
     if body.len() > BODY_BYTES {
         return Err(malformed());
     }
@@ -112,7 +121,9 @@ impl Cluster {
         crate::config::name(&offer.broker).map_err(BrokerError::BadParameter)?;
         if offer.cluster != own.cluster || offer.broker == own.broker_name {
             let (name, cluster) = (&own.broker_name, &own.cluster);
-            return Err(BrokerError::BadParameter(format!("this is {name} of the cluster {cluster}")));
+            return Err(BrokerError::BadParameter(format!(
+                "this is {name} of the cluster {cluster}"
+            )));
         }
         broker.check_is_sharing()?;
         self.take_histories(broker, &offer.broker, offer.histories, key.is_some()).await?;

@@ -72,13 +72,17 @@ impl SyncState {
     fn note_agreement(&self, broker: &str) {
         let with_users = self.key.is_some();
         lock(&self.disagreements).retain(|key, brokers| {
-            (key.kind == Kind::User && !with_users) || !brokers.remove(broker) || !brokers.is_empty()
+            (key.kind == Kind::User && !with_users)
+                || !brokers.remove(broker)
+                || !brokers.is_empty()
         });
     }
 }
 
 /// Runs the futures side by side, and returns their results in order.
-async fn all_at_once<T: 'static>(all: impl Iterator<Item = impl Future<Output = T> + 'static>) -> Vec<T> {
+async fn all_at_once<T: 'static>(
+    all: impl Iterator<Item = impl Future<Output = T> + 'static>,
+) -> Vec<T> {
     let start = |future| {
         let (sender, result) = oneshot::channel();
         runtime::spawn(async move { drop(sender.send(future.await)) });
@@ -110,7 +114,8 @@ impl Cluster {
         let send = |partner: partners::Partner| {
             let (cluster, broker) = (self.clone(), broker.clone());
             async move {
-                if let Err(error) = cluster.send_changes(&broker, &partner.addresses, version).await {
+                if let Err(error) = cluster.send_changes(&broker, &partner.addresses, version).await
+                {
                     let (broker, error) = (partner.name, error.to_string());
                     warn_rarely!(broker, error, "a change has not reached a broker yet");
                 }

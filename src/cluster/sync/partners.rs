@@ -39,8 +39,11 @@ pub(super) fn partners(broker: &Broker, listed: &ClusterInfo) -> Vec<Partner> {
         }
     }
     all.retain(|name, (addresses, _)| *name != own.broker_name && !addresses.is_empty());
-    let partner = |(name, (addresses, is_listed)): (String, _)| {
-        Partner { is_new: !catalog.has_heard_of(&name), name, addresses, is_listed }
+    let partner = |(name, (addresses, is_listed)): (String, _)| Partner {
+        is_new: !catalog.has_heard_of(&name),
+        name,
+        addresses,
+        is_listed,
     };
     all.into_iter().map(partner).collect()
 }
@@ -70,7 +73,8 @@ impl Cluster {
                 profiles.map(member).collect()
             }
             None => {
-                let is_named = settings.advertised_host.is_some() || !settings.listen.is_unspecified();
+                let is_named =
+                    settings.advertised_host.is_some() || !settings.listen.is_unspecified();
                 let address = lock(&self.0.registered_address).clone();
                 let address = address.or_else(|| is_named.then(|| self.local_address()));
                 Vec::from_iter(address.map(|address| KnownMember { address, grpc_port: None }))

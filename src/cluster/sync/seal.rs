@@ -43,7 +43,9 @@ mod tests {
         let sealed = key.seal(b"a user's secret".into(), b"request").unwrap();
         assert!(memchr::memmem::find(&sealed, b"secret").is_none());
         assert_eq!(key.open(&sealed, b"request").unwrap(), b"a user's secret");
-        assert!(key.open(&sealed, b"another").is_none() && key.open(&sealed[..5], b"request").is_none());
+        assert!(
+            key.open(&sealed, b"another").is_none() && key.open(&sealed[..5], b"request").is_none()
+        );
         assert!(SealKey::new("other secret").open(&sealed, b"request").is_none());
     }
 }

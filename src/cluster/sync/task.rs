@@ -38,7 +38,9 @@ pub(in crate::cluster) async fn run(cluster: Cluster, broker: Broker) {
         broker.catch_up();
         if broker.is_leading() {
             let (cluster, broker) = (cluster.clone(), broker.clone());
-            Syncer { cluster, broker, links: BTreeMap::new(), turn: fastrand::usize(..1024) }.lead().await;
+            Syncer { cluster, broker, links: BTreeMap::new(), turn: fastrand::usize(..1024) }
+                .lead()
+                .await;
         }
         if !cluster.0.settings.set.as_ref().is_some_and(|set| set.handle.status().is_ready()) {
             leaderless_at = Instant::now();
@@ -96,7 +98,10 @@ impl Syncer {
         let Some(own) = self.cluster.own_description() else { return Ok(()) };
         let (known, is_draining) = {
             let catalog = self.broker.catalog();
-            (catalog.known_broker(&own.name), catalog.is_draining() && catalog.has_heard_of(&own.name))
+            (
+                catalog.known_broker(&own.name),
+                catalog.is_draining() && catalog.has_heard_of(&own.name),
+            )
         };
         let is_news = match known {
             // Members that are down are not in `own`.

@@ -17,7 +17,8 @@ fn join(name_server: &Server, name: &str, more: &[&str]) -> Server {
 }
 
 fn from_broker(code: i32, name: &str) -> Request {
-    let request = Request::new(code).field("clusterName", "DefaultCluster").field("brokerName", name);
+    let request =
+        Request::new(code).field("clusterName", "DefaultCluster").field("brokerName", name);
     request.field("brokerAddr", format!("127.0.0.1:{}", name.len())).field("brokerId", 0)
 }
 
@@ -35,14 +36,19 @@ fn registration(name: &str) -> Request {
 fn routes_follow_the_topics_and_the_lives_of_the_brokers() {
     let a = Server::start(&FLAGS);
     let (mut b, c) = (join(&a, "b", &[]), join(&a, "c", &[]));
-    [(&a, 1), (&b, 2), (&c, 3)].map(|(it, queues)| it.connect().create_topic("orders", queues).unwrap());
+    for (it, queues) in [(&a, 1), (&b, 2), (&c, 3)] {
+        it.connect().create_topic("orders", queues).unwrap();
+    }
     assert_eq!([&a, &b].map(|it| route_from(it, "orders")), ["a:1:6 b:2:6 c:3:6"; 2]);
 
-    ["a", "c"].map(|name| b.connect().call_ok(&wipe(name)).unwrap());
+    for name in ["a", "c"] {
+        b.connect().call_ok(&wipe(name)).unwrap();
+    }
     b.connect().call_ok(&delete("orders")).unwrap();
     assert_eq!(route_from(&a, "orders"), "a:1:4 c:3:4");
     b.connect().create_topic("other", 1).unwrap();
-    let names: Vec<String> = c.connect().call_ok(&Request::new(ALL_TOPICS)).unwrap().member("topicList").unwrap();
+    let names: Vec<String> =
+        c.connect().call_ok(&Request::new(ALL_TOPICS)).unwrap().member("topicList").unwrap();
     assert!(["orders", "other"].iter().all(|name| names.iter().any(|it| it == name)), "{names:?}");
 
     b.end(Signal::KILL);
@@ -64,12 +70,19 @@ fn the_requests_of_rocketmqs_brokers_are_served() {
     assert!(changed(&mut old, 7));
     old.call_ok(&registration("old")).unwrap();
     assert_eq!([7, 8].map(|counter| changed(&mut old, counter)), [false, true]);
-    assert_eq!(old.route("ledger").unwrap().topic_queue_mapping_by_broker["old"].curr_id_map[&0], 0);
+    assert_eq!(
+        old.route("ledger").unwrap().topic_queue_mapping_by_broker["old"].curr_id_map[&0],
+        0
+    );
 
     let mut slave = a.connect();
     let as_slave = registration("old").field("brokerId", 1).field("brokerAddr", "127.0.0.1:9");
     assert_eq!(slave.call_ok(&as_slave).unwrap().field("masterAddr"), Some("127.0.0.1:3"));
-    let members: Value = old.call_ok(&from_broker(BROKER_MEMBERS, "old")).unwrap().member("brokerMemberGroup").unwrap();
+    let members: Value = old
+        .call_ok(&from_broker(BROKER_MEMBERS, "old"))
+        .unwrap()
+        .member("brokerMemberGroup")
+        .unwrap();
     assert_eq!(members["brokerAddrs"], json!({ "0": "127.0.0.1:3", "1": "127.0.0.1:9" }));
     let queues = json!({ "queueDatas": [{ "brokerName": "old", "writeQueueNums": 5, "perm": 6 }] });
     old.call_ok(&Request::new(REGISTER_TOPIC).field("topic", "single").json(&queues)).unwrap();
@@ -115,7 +128,10 @@ fn under_access_control_a_ringmq_broker_must_sign_and_rocketmqs_cannot_take_its_
     let mut old = a.connect();
     old.assert_refused(&Request::route("orders"), NO_PERMISSION, "credentials");
     old.call_ok(&registration("old")).unwrap();
-    assert_eq!(Vec::from_iter(old.brokers().unwrap().into_iter().map(|it| it.broker_name)), ["a", "b", "old"]);
+    assert_eq!(
+        Vec::from_iter(old.brokers().unwrap().into_iter().map(|it| it.broker_name)),
+        ["a", "b", "old"]
+    );
     for request in [
         registration("b"),
         registration("other").field("brokerAddr", b.broker),
@@ -128,7 +144,8 @@ fn under_access_control_a_ringmq_broker_must_sign_and_rocketmqs_cannot_take_its_
 
 #[test]
 fn the_key_of_an_ordered_topic_outlasts_a_restart() {
-    let key = |code| Request::new(code).field("namespace", "ORDER_TOPIC_CONFIG").field("key", "orders");
+    let key =
+        |code| Request::new(code).field("namespace", "ORDER_TOPIC_CONFIG").field("key", "orders");
     let mut a = Server::start(&FLAGS);
     join(&a, "b", &[]).connect().call_ok(&key(PUT_KEY).field("value", "a:4;b:4")).unwrap();
     a.end(Signal::KILL);

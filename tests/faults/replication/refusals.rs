@@ -89,7 +89,9 @@ fn a_folder_with_the_data_of_another_broker_or_set_is_refused_and_untouched() {
         end(member);
         let [mut after, mut before] = [member.data_dir(), foreign].map(|it| checksums(&it));
         // It must open the store to find out whose that is, and each opening notes the time.
-        [&mut after, &mut before].map(|files| files.remove(Path::new("clock")).unwrap());
+        for files in [&mut after, &mut before] {
+            files.remove(Path::new("clock")).unwrap();
+        }
         assert_eq!(after, before);
         assert_eq!(set[set.leader()].connect().read_queue("orders", 0), ["ours"]);
     }

@@ -33,7 +33,8 @@ fn the_store_of_a_name_server_opens_whole() {
     assert_eq!(a.connect().call_ok(&key(request::GET_KEY)).unwrap().field("value"), Some("a:4"));
     let b = join(&a);
     assert!(b.connect().max_offset("waiting", 2).is_ok());
-    let groups: Value = b.connect().call_ok(&Request::new(request::ALL_GROUP_CONFIGS)).unwrap().json().unwrap();
+    let groups: Value =
+        b.connect().call_ok(&Request::new(request::ALL_GROUP_CONFIGS)).unwrap().json().unwrap();
     assert_eq!(groups["subscriptionGroupTable"]["billing"]["retryMaxTimes"], 3);
 
     a.stop();
@@ -49,13 +50,17 @@ fn the_store_of_a_name_server_opens_whole() {
 #[ignore = "shows how the store was made"]
 fn write_the_store_of_a_name_server() {
     fs::create_dir(source().parent().unwrap()).expect("a store is written only once");
-    let create = |name| create_user(name, SECRET).json(&json!({ "password": SECRET, "userType": "Super" }));
+    let create =
+        |name| create_user(name, SECRET).json(&json!({ "password": SECRET, "userType": "Super" }));
     let mut a = Server::start(&[]);
-    ["original", "deleted"].map(|name| a.connect().call_ok(&create(name)).unwrap());
+    for name in ["original", "deleted"] {
+        a.connect().call_ok(&create(name)).unwrap();
+    }
     a.stop();
     a.start_again(&FLAGS);
     let (mut b, mut client) = (join(&a), a.connect());
-    let defer = Request { code: request::DEFER_TOPIC_CREATION, ..Request::create_topic("waiting", 3) };
+    let defer =
+        Request { code: request::DEFER_TOPIC_CREATION, ..Request::create_topic("waiting", 3) };
     wait_until("b is remembered", || {
         let state = client.call_ok(&Request::new(request::CLUSTER_STATE)).unwrap();
         String::from_utf8(state.body).unwrap().contains("\"b\"")
@@ -64,7 +69,8 @@ fn write_the_store_of_a_name_server() {
     for change in [
         create("later"),
         Request::new(request::DELETE_USER).field("username", "deleted"),
-        Request::new(request::UPDATE_GROUP).json(&json!({ "groupName": "billing", "retryMaxTimes": 3 })),
+        Request::new(request::UPDATE_GROUP)
+            .json(&json!({ "groupName": "billing", "retryMaxTimes": 3 })),
         key(request::PUT_KEY).field("value", "a:4"),
         defer.field("brokerName", "b"),
     ] {

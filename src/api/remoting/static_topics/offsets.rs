@@ -49,12 +49,19 @@ pub async fn commit(request: &Request, topic: &Arc<Topic>) -> Answer {
 }
 
 /// A leader's commit in one of this broker's links.
-pub async fn take_report(request: &Request, group: &Group, key: QueueKey, offset: QueueOffset) -> Answer {
+pub async fn take_report(
+    request: &Request,
+    group: &Group,
+    key: QueueKey,
+    offset: QueueOffset,
+) -> Answer {
     let behind = request.optional(link_report::BEHIND)?.map(LogicOffset);
     let is_reset = request.optional(link_report::IS_RESET)?.unwrap_or(false);
     let (report, group) = (LinkReport { offset, behind, is_reset }, group.group_name.clone());
     let popped = request.broker.take_link_report(request.session.id, group, key, report).await?;
-    Ok(popped.into_iter().fold(Response::success(), |it, at| it.number(link_report::POPPED_TO, at.0)))
+    Ok(popped
+        .into_iter()
+        .fold(Response::success(), |it, at| it.number(link_report::POPPED_TO, at.0)))
 }
 
 /// As for a plain queue, a negative `offset` counts as absent, and a negative time means the end.

@@ -177,7 +177,9 @@ impl Printer {
         if self.format.json {
             return Ok(());
         } else if self.is_name_server {
-            return output::line(format_args!("{broker} is drained, and must keep running as the name server"));
+            return output::line(format_args!(
+                "{broker} is drained, and must keep running as the name server"
+            ));
         }
         let is_whole =
             work.backlogs.is_empty() && report.sole_topics.is_empty() && report.static_queues == 0;

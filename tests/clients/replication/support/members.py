@@ -125,7 +125,13 @@ class ReplicaSet:
     """Three members, which last until `cleanup` closes."""
 
     def __init__(
-        self, network: Network, binary: Path, folder: Path, cleanup: ExitStack, flags: Sequence[str], admin_secret: str = ""
+        self,
+        network: Network,
+        binary: Path,
+        folder: Path,
+        cleanup: ExitStack,
+        flags: Sequence[str],
+        admin_secret: str = "",
     ) -> None:
         self._admin_secret = admin_secret
         self._network, self._binary, self._folder, self._cleanup = network, binary, folder, cleanup

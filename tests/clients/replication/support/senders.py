@@ -37,9 +37,16 @@ class Driver:
         command += [str(round(seconds * 1000)) for seconds in (pause, poll)]
         command += [f"{client.role}:{client.topic}:{client.name}" for client in clients]
         self._log = log.open("a", buffering=1)
-        environment = os.environ | dict(zip(("LOAD_USER", "LOAD_SECRET"), credentials, strict=False))
+        environment = os.environ | dict(
+            zip(("LOAD_USER", "LOAD_SECRET"), credentials, strict=False)
+        )
         self._child = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, text=True, env=environment
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            text=True,
+            env=environment,
         )
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()

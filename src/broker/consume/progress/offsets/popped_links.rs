@@ -142,7 +142,12 @@ impl Broker {
         self.query(self.owner_of(key.topic), move |services, cx| {
             if services.progress.offsets.earlier.get(&group, key) == Some(&from) {
                 services.progress.end_reset(cx, &group, key);
-                services.progress.move_in_earlier_links(cx, &group, key, Some(to).filter(|&to| to < start));
+                services.progress.move_in_earlier_links(
+                    cx,
+                    &group,
+                    key,
+                    Some(to).filter(|&to| to < start),
+                );
             }
             Ok(())
         })

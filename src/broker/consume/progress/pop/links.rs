@@ -19,10 +19,17 @@ impl Pops {
 
 impl Progress {
     /// Whether this pop must leave the queue alone, because an earlier link comes first.
-    pub(super) fn waits_for_earlier_link(&self, cx: &Context<'_>, params: &PopParams, id: QueueId) -> bool {
+    pub(super) fn waits_for_earlier_link(
+        &self,
+        cx: &Context<'_>,
+        params: &PopParams,
+        id: QueueId,
+    ) -> bool {
         let mapping = cx.catalog.topic_by_id(params.key.0).and_then(|topic| topic.mapping.as_ref());
         let keeps_order = params.request.attempt.is_some() || params.order == TopicOrder::Fifo;
-        mapping.is_some_and(|it| !self.may_pop_link(it, &params.key.1, queue_key(params.key, id), keeps_order))
+        mapping.is_some_and(|it| {
+            !self.may_pop_link(it, &params.key.1, queue_key(params.key, id), keeps_order)
+        })
     }
 
     /// Gives the group an offset in each link where it may start, and has its pops look at all again.
@@ -54,7 +61,8 @@ impl Progress {
             return;
         }
         let groups = self.pops.groups.get(&topic).into_iter().flatten();
-        let awaited = groups.filter(|(_, state)| state.tracked_queues > 0 || !state.waiting.is_empty());
+        let awaited =
+            groups.filter(|(_, state)| state.tracked_queues > 0 || !state.waiting.is_empty());
         for key in awaited.map(|(group, _)| (topic, group.clone())).collect::<Vec<_>>() {
             // If it is over a limit, the next pop is told.
             self.track_queues(cx, &key, true).and_then(|()| self.track_links(cx, &key, true)).ok();
@@ -62,7 +70,12 @@ impl Progress {
         }
     }
 
-    pub(in crate::broker) fn wake_pops_of_link(&mut self, cx: &Context<'_>, group: &Arc<str>, link: QueueKey) {
+    pub(in crate::broker) fn wake_pops_of_link(
+        &mut self,
+        cx: &Context<'_>,
+        group: &Arc<str>,
+        link: QueueKey,
+    ) {
         let key = (link.topic, group.clone());
         if let Some(state) = self.pops.group_mut(&key) {
             state.mark_ready(link.queue);
