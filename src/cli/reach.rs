@@ -76,6 +76,13 @@ impl Cluster {
         Ok(all)
     }
 
+    pub fn note_absent(&mut self, consequence: &str) -> Outcome {
+        for Remembered { known, .. } in self.absent()? {
+            output::note(format_args!("ringmq: {} is down, and {consequence}", known.name));
+        }
+        Ok(())
+    }
+
     /// Sends a request about a topic on behalf of each ringmq broker that is down, of `only` or of all.
     pub fn defer(&mut self, request: &Request, only: &[String]) -> Outcome {
         for Remembered { known, source, .. } in self.absent()? {

@@ -52,7 +52,10 @@ impl Cluster {
         let own_name = &broker.settings().broker_name;
         let is_settled = || {
             let tables = registry.tables();
-            let has_come = |name: &str| name == own_name || tables.broker(name).is_some();
+            // Only a set's leader registers its topics.
+            let has_come = |name: &str| {
+                name == own_name || tables.broker(name).is_some_and(|it| it.master().is_some())
+            };
             broker.catalog().known_brokers().all(|known| !known.is_ringmq || has_come(&known.name))
         };
         while registry.started.elapsed() < SETTLING_TIME && !is_settled() {

@@ -156,18 +156,21 @@ fn a_new_broker_gets_queues_of_its_own_and_the_settings_of_their_groups() {
         ask(Request::new(request::GROUP_CONFIG).field("group", "billing"))["retryMaxTimes"],
         3
     );
-    assert_eq!(column(&names.json("group list"), "brokers"), json!([["a", "b", "c"], ["a", "b"]]));
+    assert_eq!(
+        column(&names.json("group list"), "brokers"),
+        json!([["a", "b", "c"], ["a", "b", "c"]])
+    );
 
     names.ok("topic update orders -q 3 --broker a --broker b");
     names.ok("send orders --broker b --delay 1h tea");
     let status = names.json("cluster status");
     let columns =
         ["topics", "queues", "groups", "backlog", "timers"].map(|key| column(&status, key));
-    assert_eq!(json!(columns), json!([[1, 1, 1], [3, 3, 5], [2, 2, 1], [2, 0, 0], [0, 1, 0]]));
+    assert_eq!(json!(columns), json!([[1, 1, 1], [3, 3, 5], [2, 2, 2], [2, 0, 0], [0, 1, 0]]));
 }
 
 #[test]
-fn a_group_that_a_client_made_on_the_new_broker_must_get_its_settings_first() {
+fn a_group_s_first_use_on_a_new_broker_keeps_the_cluster_s_settings() {
     let (names, _brokers) = start();
     names.ok("topic create orders -q 1 --type fifo");
     names.ok("group create billing --ordered");
@@ -175,12 +178,11 @@ fn a_group_that_a_client_made_on_the_new_broker_must_get_its_settings_first() {
     let c = names.join("c", &[]);
     c.connect().heartbeat("host@1", "billing", &[("orders", "*")]).unwrap();
 
-    let remedy = "group update billing --enabled=true --retries=16 --ordered=true";
-    names.fails("topic create orders --broker c", 1, remedy);
-    assert_eq!(names.json("topic describe orders")["brokers"], json!(["a", "b"]));
-
-    names.ok(remedy);
     names.ok("topic create orders --broker c");
+
+    let config = Request::new(request::GROUP_CONFIG).field("group", "billing");
+    let config: Value = c.connect().call_ok(&config).unwrap().json().unwrap();
+    assert_eq!(config["consumeMessageOrderly"], true);
 }
 
 pub fn set_pop_mode(server: &Server, topic: &str, shared_with: i32) {

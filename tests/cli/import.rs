@@ -144,12 +144,12 @@ fn a_topic_of_format_1_spreads_to_a_new_broker_and_stays_shared() {
 
     let notes = names.command("topic create events --broker new").run().stderr;
 
-    assert!(notes.contains("owner=shop is dropped") && notes.contains("team=pay"), "{notes}");
+    assert!(notes.contains("owner=shop is dropped"), "{notes}");
     let question = Request::new(request::TOPIC_CONFIG).field("topic", "events");
     let topic: Value = new.connect().call_ok(&question).unwrap().json().unwrap();
-    for copy in [topic, group_config(&new, "billing")] {
-        assert_eq!(copy["attributes"], json!({ "namespace.mode": "SHARED" }));
-    }
+    assert_eq!(topic["attributes"], json!({ "namespace.mode": "SHARED" }));
+    let group = group_config(&new, "billing");
+    assert_eq!(group["attributes"], json!({ "namespace.mode": "SHARED", "team": "pay" }));
 }
 
 #[test]

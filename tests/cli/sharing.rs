@@ -235,6 +235,11 @@ fn brokers_that_disagree_from_before_keep_their_own_until_the_operator_chooses()
     status.fails(0, "ringmq cluster adopt");
     assert_eq!([&x, &y].map(|it| send_as(it, "deleted-on-y", "orders")), [SUCCESS, NO_PERMISSION]);
     assert_eq!(json!([&x, &y].map(|it| retries_on(it, "billing"))), json!([3, 4]));
+    let create = user_request(CREATE_USER, "deleted-on-y", json!({ "password": "another secret" }));
+    assert!(
+        as_user(&y, ADMIN).call_ok(&create).unwrap_err().to_string().contains("cluster adopt x")
+    );
+    cluster.admin.fails("cluster add-broker y", 1, "disagrees with the cluster about user");
 
     assert_eq!(
         column(&cluster.admin.json("cluster adopt x --of-group billing"), "name"),
@@ -244,6 +249,26 @@ fn brokers_that_disagree_from_before_keep_their_own_until_the_operator_chooses()
     assert_eq!([&x, &y].map(|it| send_as(it, "deleted-on-y", "orders")), [NO_PERMISSION; 2]);
     assert_eq!(json!([&x, &y].map(|it| retries_on(it, "billing"))), json!([3, 3]));
     assert_eq!(cluster.admin.command("cluster status").run().stderr, "");
+}
+
+#[test]
+fn a_deletion_that_has_waited_spares_what_was_sent_to_the_new_topic() {
+    let (cluster, mut a) = Cluster::start(true);
+    let mut b = cluster.join("b");
+    cluster.admin.ok("topic create orders");
+    cluster.kill("b", &mut b, &a);
+    cluster.admin.ok("topic delete orders --yes");
+    cluster.admin.ok("topic create orders");
+    a.stop();
+    cluster.with_flags("b", |flags| b.start_again(flags));
+    assert_eq!(send_as(&b, ADMIN, "orders"), SUCCESS);
+
+    let port = format!("--namesrv-port={}", cluster.admin.0.port());
+    cluster.with_flags("a", |flags| a.start_again(&[flags, &[&port]].concat()));
+
+    wait_until("the change is settled", || b.log().contains("a change that had waited"));
+    let end = as_user(&b, ADMIN).call_ok(&Request::max_offset("orders", 0)).unwrap();
+    assert_eq!(end.parse::<u64>("offset").unwrap(), 1);
 }
 
 #[test]
@@ -318,7 +343,7 @@ fn a_set_of_name_servers_keeps_routes_and_definitions_through_an_election() {
     ringmq("topic create orders").ok();
     let brokers_from =
         |member: &support::Member| member.connect().route("orders").unwrap().broker_datas.len();
-    assert!(set.members.iter().all(|member| brokers_from(member) == 2));
+    wait_until("all have the topic", || set.members.iter().all(|member| brokers_from(member) == 2));
     let wipe = Request::new(ringmq::wire::codes::request::WIPE_WRITE_PERM).field("brokerName", "b");
     set[set.follower()].connect().call_ok(&wipe).unwrap();
     assert!(

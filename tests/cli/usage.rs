@@ -21,8 +21,8 @@ fn every_command_has_examples_with_flags_that_exist() {
     for (command, help) in helps.iter().filter(|(command, _)| !command.contains("store ")) {
         let examples = help.split_once("Examples:").unwrap_or_else(|| panic!("{command}")).1;
         for example in examples.lines().filter_map(|line| line.strip_prefix("  ringmq")) {
-            let (_, help) =
-                helps.iter().rfind(|(command, _)| example.starts_with(command)).unwrap();
+            let is_of = |command: &str| format!("{example} ").starts_with(&format!("{command} "));
+            let (_, help) = helps.iter().rfind(|(command, _)| is_of(command)).unwrap();
             let options = help.split("Examples:").next().unwrap();
             for flag in example.split([' ', '=']).filter(|word| word.starts_with("--")) {
                 assert!(options.contains(flag), "{flag} in `ringmq{example}`");

@@ -105,6 +105,41 @@ fn a_group_that_is_new_after_the_moves_gets_every_link_once() {
 }
 
 #[test]
+fn a_reset_reaches_a_link_that_was_popped_out_of_turn() {
+    let (servers, [a, b, _]) = start(false);
+    for (body, next) in [("first", "b"), ("second", "c")] {
+        send(&a, body);
+        ringmq(&servers[0], &format!("topic move ledger --queue 0 --to {next}"));
+    }
+    let c = Channel::open(&servers[2], "client");
+    assert!(c.receive(&glance("ledger")).is_empty());
+    finish(&b, "second");
+    wait_for_lag(&servers[0], 1);
+
+    ringmq(&servers[0], "group reset billing --topic ledger --to start");
+
+    finish(&b, "second");
+    finish(&a, "first");
+}
+
+#[test]
+fn an_ordered_group_goes_on_when_the_link_that_it_was_in_is_given_up() {
+    let ([a, b, c], [_, at_b, at_c]) = start(true);
+    ringmq(&a, "topic move ledger --queue 0 --to b");
+    send(&at_b, "given up");
+    assert_eq!(bodies(&at_b.receive(&poll("ledger"))), ["given up"]);
+    ringmq(&a, "topic move ledger --queue 0 --to c");
+    send(&at_c, "kept");
+    assert!(at_c.receive(&glance("ledger")).is_empty());
+    drop((at_b, b));
+    wait_until("b has left the routes", || at_c.route("ledger").message_queues.len() < 3);
+
+    ringmq(&c, "cluster remove-broker b --down --yes");
+
+    finish(&at_c, "kept");
+}
+
+#[test]
 fn a_timed_message_is_refused() {
     let (_servers, [a, ..]) = start(false);
     let timed = message_with("ledger", "later", |it| it.delivery_timestamp = from_now(60_000));

@@ -137,8 +137,11 @@ pub(super) async fn delete(request: Request) -> Answer {
 }
 
 pub(super) async fn change_write_permission(request: Request) -> Answer {
-    let alone =
-        || BrokerError::NotSupported("a broker's write permission without a cluster".into());
+    let alone = || {
+        BrokerError::NotSupported(
+            "a broker's write permission without --namesrv or --accept-brokers".into(),
+        )
+    };
     let cluster = request.cluster.as_ref().ok_or_else(alone)?;
     if let Some(registry) = cluster.registry() {
         return name_server::change_routes(&request, registry).await;

@@ -62,9 +62,9 @@ fn describe_user(user: &User) -> UserInfo {
 }
 
 pub(super) async fn create(request: Request) -> Answer {
-    request
-        .share(request.broker.create_user(request.text("username")?, user_change(&request)?))
-        .await
+    let name = request.text("username")?;
+    request.cluster.iter().try_for_each(|it| it.check_may_create_user(&request.broker, name))?;
+    request.share(request.broker.create_user(name, user_change(&request)?)).await
 }
 
 pub(super) async fn update(request: Request) -> Answer {

@@ -14,7 +14,8 @@ use std::sync::Arc;
 /// Leaves room to count upwards for ever.
 const LATEST_STAMP: Stamp = 1 << 52;
 
-/// The size above which a history forgets its removed fields. It fits the smallest segment.
+/// The size above which a user gets no more rules, and another history forgets its removed fields. It
+/// fits the smallest segment.
 fn usual_bytes(kind: Kind) -> usize {
     if kind == Kind::User { 200 << 10 } else { 16 << 10 }
 }
@@ -64,8 +65,15 @@ impl Catalog {
         if let Some((what, limit)) = self.histories().limit_against(&key).filter(|_| new.exists()) {
             return Err(BrokerError::Limit { what, limit });
         }
-        if bytes_of(&new) > usual_bytes(key.kind) {
-            new = new.compacted(now);
+        let (limit, count) = (usual_bytes(key.kind), |it: &History| it.fields().map(|it| it.len()));
+        if bytes_of(&new) > limit {
+            // Forgetting a deleted rule would let a broker that was away bring it back.
+            if key.kind != Kind::User {
+                new = new.compacted(now);
+            } else if count(&new) > count(&old) {
+                let what = "bytes of present and deleted rules a user; delete and create this one";
+                return Err(BrokerError::Limit { what, limit });
+            }
         }
         Ok(Some(CatalogEntry::History(key, new.into())))
     }

@@ -4,7 +4,7 @@ use super::history::History;
 use super::table::{Key, Kind};
 use crate::broker::catalog::{Catalog, CatalogEntry, TopicConfig};
 use crate::broker::{Broker, BrokerError, BrokerResult};
-use crate::model::names;
+use crate::model::{QueueOffset, names};
 use serde_json::{Value, json};
 use std::sync::Arc;
 
@@ -73,10 +73,32 @@ impl Broker {
         Ok(())
     }
 
+    async fn has_stored_since(&self, topic: &str, time: i64) -> BrokerResult<bool> {
+        let Some(topic) = self.catalog().find_topic(topic).cloned() else { return Ok(false) };
+        for (id, state) in
+            (0..).zip(self.queue_states(topic.id, topic.config.queues(), None).await?)
+        {
+            if let Some(last) = state.range.end.0.checked_sub(1)
+                && self.store_time(topic.queue(id)?, QueueOffset(last)).await? >= Some(time)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     async fn make_topic_change(&self, topic: &str, change: &History) -> BrokerResult<()> {
         let mut fields = change.fields().unwrap_or_default();
+        let remade_at = change.changed_at(CREATE).filter(|_| fields.contains_key(CREATE));
         if let Some(decided_at) = change.changed_at(DELETE).filter(|_| fields.contains_key(DELETE))
         {
+            // A broker that was only cut off takes the new topic's messages into the old one.
+            if let Some(time) = remade_at
+                && self.has_stored_since(topic, time.cast_signed()).await?
+            {
+                let cause = "the topic has been sent to since it was deleted and made again";
+                return Err(BrokerError::BadParameter(cause.into()));
+            }
             let name = topic.to_owned();
             self.change_catalog(move |catalog| {
                 // A newer topic of that name is not the one that was meant.

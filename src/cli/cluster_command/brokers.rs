@@ -1,5 +1,6 @@
 //! `ringmq cluster add-broker` and `remove-broker`. A broker may be a whole replica set.
 
+use super::adopt::disagreements;
 use super::drain::{Abandon, Drain};
 use crate::cli::changes::Confirmation;
 use crate::cli::cluster::{Cluster, Node};
@@ -10,6 +11,7 @@ use crate::cli::{import, output, static_topic};
 use crate::client::Request;
 use crate::config;
 use crate::wire::codes::request;
+use crate::wire::sharing::Disagreement;
 use serde_json::json;
 use std::time::{Duration, Instant};
 
@@ -29,6 +31,14 @@ pub struct AddBroker {
 impl AddBroker {
     pub fn run(&self, remote: &Remote, cluster: &mut Cluster) -> Outcome {
         let node = self.wait_until_it_serves(cluster)?;
+        let differing = disagreements(cluster, std::slice::from_ref(&node))?;
+        if let Some(Disagreement { name, .. }) = differing.into_iter().find(|it| it.is_user) {
+            return Err(Failure::new(format!(
+                "{} disagrees with the cluster about user {name:?}, and may refuse its clients; see \
+                 `ringmq cluster status` and `ringmq cluster adopt`",
+                node.name
+            )));
+        }
         if !self.dry_run {
             cluster.call(&node, &Request::new(request::SET_DRAINING).field("draining", false))?;
         }
@@ -46,7 +56,7 @@ impl AddBroker {
                 output::note(format_args!("ringmq: {} has its share of the topics", node.name))
             }
         }
-        Ok(())
+        cluster.note_absent("its own topics were left out; run this again when it returns")
     }
 
     fn wait_until_it_serves(&self, cluster: &mut Cluster) -> Outcome<Node> {

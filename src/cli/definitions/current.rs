@@ -17,6 +17,8 @@ pub struct Current {
     pub ringmq: BTreeSet<String>,
     /// The names of the ringmq brokers that are down.
     pub absent: Vec<String>,
+    /// Those, and Apache RocketMQ's.
+    pub all_absent: Vec<String>,
     pub user_keepers: Vec<Node>,
     pub topics: ByName<Settings>,
     pub groups: ByName<Group>,
@@ -54,9 +56,10 @@ impl Current {
             }
         }
         let (user_keepers, users) = users::read(cluster, &brokers)?;
-        let absent = cluster.absent()?.into_iter().filter(|it| it.known.is_ringmq);
-        let absent = absent.map(|it| it.known.name).collect();
-        Ok(Self { brokers, ringmq, absent, user_keepers, topics, groups, users })
+        let down = cluster.absent()?.into_iter().map(|it| it.known);
+        let absent = down.clone().filter(|it| it.is_ringmq).map(|it| it.name).collect();
+        let all_absent = down.map(|it| it.name).collect();
+        Ok(Self { brokers, ringmq, absent, all_absent, user_keepers, topics, groups, users })
     }
 
     /// gRPC namespaces share what has no creation time. A copy needs an attribute for that.
@@ -105,7 +108,8 @@ impl Current {
             }
         }
         let placed = |(entry, brokers): (TopicEntry, Vec<_>)| {
-            let is_anywhere = entry.is_static || brokers.len() == self.brokers.len();
+            let is_everywhere = brokers.len() == self.brokers.len();
+            let is_anywhere = entry.is_static || (is_everywhere && !entry.keeps_order());
             TopicEntry { brokers: Some(brokers).filter(|_| !is_anywhere), ..entry }
         };
         variants.into_iter().map(placed).collect()

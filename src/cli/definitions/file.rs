@@ -56,6 +56,12 @@ pub struct TopicEntry {
     pub attributes: Attributes,
 }
 
+impl TopicEntry {
+    pub fn keeps_order(&self) -> bool {
+        crate::cli::import::keeps_order(self.is_ordered, &self.attributes)
+    }
+}
+
 fn default_queues() -> u32 {
     DEFAULT_QUEUES
 }

@@ -20,7 +20,7 @@ use plan::Planner;
 use serde_json::Value;
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
-use step::{Action, COLUMNS, Step};
+use step::{Action, COLUMNS, Step, Work};
 
 const FILE_BYTES: u64 = 64 << 20;
 
@@ -39,10 +39,10 @@ impl Export {
     /// It prints nothing unless it has read all that is up, since a part could be applied with `--prune`.
     pub fn run(self) -> Outcome {
         let current = Current::read(&mut self.remote.connect()?)?;
-        if !current.absent.is_empty() {
+        if !current.all_absent.is_empty() {
             return Err(Failure::unreachable(format!(
                 "the topics of {} cannot be read; start it, or see `ringmq cluster remove-broker`",
-                current.absent.join(", ")
+                current.all_absent.join(", ")
             )));
         }
         match self.remote.format.json {
@@ -89,11 +89,10 @@ impl Apply {
         })?;
         let (cluster, folder) =
             (&mut self.remote.connect()?, self.file.parent().unwrap_or(Path::new("")));
-        let (steps, _) = cluster.leaving_out_unreachable(|cluster| {
-            let current = Current::read(cluster)?;
-            Planner { current: &current, place: &place, folder, prunes: self.prune }.plan(&file)
-        });
-        let steps = steps?;
+        let (current, unreached) = cluster.leaving_out_unreachable(Current::read);
+        let current = current?;
+        let steps =
+            Planner { current: &current, place: &place, folder, prunes: self.prune }.plan(&file)?;
         self.check_deletions(&steps, &file, cluster)?;
         let rows = RefCell::new(Vec::from_iter(steps.iter().map(Step::row)));
         let (is_json, has_work) =
@@ -116,7 +115,17 @@ impl Apply {
         if self.dry_run {
             output::note("ringmq: this was a dry run; nothing was changed");
         }
-        outcome
+        for name in &current.all_absent {
+            output::note(format_args!(
+                "ringmq: the topics of {name} were not compared; run this again when it returns"
+            ));
+        }
+        outcome?;
+        // These are in the routes, and so may be serving with other settings.
+        match Vec::from_iter(unreached.into_keys()).join(", ") {
+            names if names.is_empty() => Ok(()),
+            names => Err(Failure::unreachable(format!("{names} did not answer; run this again"))),
+        }
     }
 
     fn check_deletions(&self, steps: &[Step], file: &File, cluster: &Cluster) -> Outcome {
@@ -147,6 +156,7 @@ impl Apply {
         let steps = || steps.iter().enumerate().filter(|(_, step)| step.action != Action::Keep);
         let subject = |(_, step): (_, &Step)| match (step.kind, step.action) {
             ("topic", Action::Change) => Subject::TopicSettings,
+            _ if matches!(step.work, Work::DeleteTopic(_, false)) => Subject::TopicSettings,
             ("topic", _) => Subject::Topics,
             ("group", _) => Subject::Groups,
             _ => Subject::Users,

@@ -143,8 +143,22 @@ impl Planner<'_> {
             wrong("brokers is empty; leave it out for all".into())
         } else if !on.is_empty() && old_queues.is_some() != entry.is_static {
             wrong(format!("topic {name:?} exists, and cannot change between static and plain"))
+        } else if entry.keeps_order()
+            && !entry.is_static
+            && entry.brokers.is_none()
+            && (1..self.current.brokers.len()).contains(&on.len())
+        {
+            wrong(format!(
+                "topic {name:?} keeps order, which more queues would break; name its brokers, now {}",
+                names_of(on.iter().map(|it| &it.0))
+            ))
         } else if !entry.is_static {
             Ok(())
+        } else if on.is_empty() && !self.current.all_absent.is_empty() {
+            Err(Failure::unreachable(format!(
+                "static topic {name:?} may exist on {}, which is down",
+                self.current.all_absent.join(", ")
+            )))
         } else if entry.brokers.is_some() || entry.write_queues.is_some() {
             wrong("a static topic takes neither brokers nor write-queues".into())
         } else if config.dedup_window().is_some() || entry.queues > limits::LOGIC_QUEUES {

@@ -22,9 +22,11 @@ pub fn import(
                 item.set(ImportResult::Skipped, "it is in the file twice")
             }
             (Err(cause), _) => item.set(ImportResult::Skipped, cause),
-            (Ok((user, ..)), Some(on)) if on.iter().all(|(_, old)| *old == user) => {}
+            (Ok((user, ..)), Some(on)) if on.iter().all(|(_, old)| *old == user) => {
+                item.notes.push("it keeps its secret, which cannot be compared".into())
+            }
             (Ok(_), Some(_)) => {
-                item.set(ImportResult::Differs, "it stays as it is; see `ringmq acl list`")
+                item.set(ImportResult::Differs, "it stays as it is; `ringmq user delete` makes way")
             }
             (Ok((user, secret, notes)), None) => {
                 let requests = [

@@ -5,10 +5,13 @@ mod accounts;
 mod plain_acl;
 mod topic;
 
+pub use topic::keeps_order;
+
 use super::broker_stats::BrokerStats;
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
 use super::group::PopMode;
+use super::reach::Subject;
 use super::remote::Remote;
 use super::topic::{Settings, copying};
 use super::{group, output, system, table};
@@ -122,7 +125,11 @@ impl Import {
         let nodes: Vec<_> = targets.iter().map(|target| target.node.clone()).collect();
         // Users go first, since clients come as soon as a broker has their topic.
         if let Some(accounts) = &accounts {
-            items = accounts::import(accounts, &mut to, &nodes, self.dry_run)?;
+            let import = |to: &mut Cluster| accounts::import(accounts, to, &nodes, self.dry_run);
+            items = match self.dry_run {
+                true => import(&mut to)?,
+                false => to.change(&[Subject::Users], &self.broker, import)?,
+            };
             sources.extend(self.plain_acl.iter().map(|path| path.display().to_string()));
         }
         if let Some(from) = &self.from {
@@ -307,7 +314,7 @@ impl<'a> Job<'a> {
             Err(cause) => return Ok(item.skipped(cause)),
         };
         let is_missing = self.targets.iter().any(|target| !target.topics.contains_key(name));
-        if self.keeps_order && is_missing && topic::keeps_order(&settings) {
+        if self.keeps_order && is_missing && keeps_order(settings.order, &settings.attributes) {
             let cause =
                 "more queues would break its order; `ringmq topic create --broker` adds them";
             return Ok(Item::new("topic", name).skipped(cause));

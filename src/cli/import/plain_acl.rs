@@ -49,17 +49,43 @@ pub fn read(path: &Path) -> Outcome<PlainAcl> {
     })
 }
 
-/// None for `DENY`.
+/// None for `DENY`. RocketMQ takes any other spelling for `DENY`, which its writer cannot have meant.
 fn actions_of(perm: &str) -> Result<Vec<String>, String> {
-    let action = |word: &str| match word.trim() {
-        "PUB" => Ok("Pub".to_owned()),
-        "SUB" => Ok("Sub".to_owned()),
-        _ => Err(format!("the permission {perm:?} is none of DENY, PUB, SUB and PUB|SUB")),
+    let actions: &[&str] = match perm.trim() {
+        "DENY" => &[],
+        "PUB" => &["Pub"],
+        "SUB" => &["Sub"],
+        "PUB|SUB" | "SUB|PUB" => &["Pub", "Sub"],
+        _ => return Err(format!("the permission {perm:?} is none of DENY, PUB, SUB and PUB|SUB")),
     };
-    if perm.trim() == "DENY" { Ok(Vec::new()) } else { perm.split('|').map(action).collect() }
+    Ok(actions.iter().map(|&action| action.into()).collect())
+}
+
+type Permissions<'a> = BTreeMap<&'a str, Vec<String>>;
+
+fn parse(lines: &Option<Vec<String>>) -> Result<Permissions<'_>, String> {
+    let mut permissions = Permissions::new();
+    for line in lines.iter().flatten() {
+        let (name, perm) =
+            line.split_once('=').ok_or(format!("{line:?} is not NAME=PERMISSION"))?;
+        permissions.insert(name.trim(), actions_of(perm)?);
+    }
+    Ok(permissions)
 }
 
 impl Account {
+    /// Of topics and of groups. In RocketMQ a line about a retry topic replaces the one about its group.
+    fn named_permissions(&self) -> Result<(Permissions<'_>, Permissions<'_>), String> {
+        let (mut topics, mut groups) = (Permissions::new(), parse(&self.group_perms)?);
+        for (name, actions) in parse(&self.topic_perms)? {
+            match name.strip_prefix(names::RETRY_PREFIX) {
+                Some(group) => groups.insert(group, actions),
+                None => topics.insert(name, actions),
+            };
+        }
+        Ok((topics, groups))
+    }
+
     /// Returns the user, its secret, and notes on what works otherwise than in RocketMQ.
     pub fn convert(&self) -> Result<(User, Secret, Vec<String>), Box<dyn Error>> {
         check_user_name(&self.access_key)?;
@@ -74,21 +100,15 @@ impl Account {
             rule.normalized()
                 .map(|rule| drop(rules.insert((rule.is_fallback, rule.resource.clone()), rule)))
         };
+        let (topics, groups) = self.named_permissions()?;
         let kinds = [
-            ("Topic", &self.default_topic_perm, &self.topic_perms),
-            ("Group", &self.default_group_perm, &self.group_perms),
+            ("Topic", &self.default_topic_perm, topics),
+            ("Group", &self.default_group_perm, groups),
         ];
         for (kind, default, named) in kinds {
             let by_default = default.as_deref().map(actions_of).transpose()?.unwrap_or_default();
-            for line in named.iter().flatten() {
-                let (name, perm) =
-                    line.split_once('=').ok_or(format!("{line:?} is not NAME=PERMISSION"))?;
-                let (name, allow) = (name.trim(), actions_of(perm)?);
+            for (name, allow) in named {
                 names::check_group(name)?;
-                if name.starts_with(names::RETRY_PREFIX) {
-                    notes.push(format!("{name} follows the rules of its group"));
-                    continue;
-                }
                 let rule = RuleEntry { resource: format!("{kind}:{name}"), ..RuleEntry::default() };
                 // In RocketMQ a named permission replaces the default, and does not add to it.
                 if allow.is_empty() || by_default.iter().any(|action| !allow.contains(action)) {

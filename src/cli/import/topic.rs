@@ -1,5 +1,6 @@
 //! Converts the settings of a topic that is imported from another cluster.
 
+use crate::broker::catalog::Attributes;
 use crate::cli::cluster::Node;
 use crate::cli::topic::{MESSAGE_TYPE, Settings, copying};
 use crate::wire::bodies::{PERM_INHERIT, PERM_READ, PERM_WRITE};
@@ -17,8 +18,8 @@ pub fn acts_differently(one: &Settings, other: &Settings) -> bool {
     effective(one) != effective(other) || one.retention() != other.retention()
 }
 
-pub fn keeps_order(topic: &Settings) -> bool {
-    topic.order || topic.attributes.get(MESSAGE_TYPE).is_some_and(|kind| kind == "FIFO")
+pub fn keeps_order(is_ordered: bool, attributes: &Attributes) -> bool {
+    is_ordered || attributes.get(MESSAGE_TYPE).is_some_and(|kind| kind == "FIFO")
 }
 
 /// Returns the converted settings with a note on each change, or why the topic cannot be imported.
@@ -42,7 +43,7 @@ pub fn convert(sources: &[(Node, Settings)]) -> Result<(Settings, Vec<String>), 
     if new.order {
         notes.push("the name server's list of its ordered queues is left as it is".into());
     }
-    if keeps_order(&new) {
+    if keeps_order(new.order, &new.attributes) {
         notes.push("keys change queues when its brokers change".into());
     }
     Ok((new, notes))

@@ -112,7 +112,8 @@ impl Topic {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
         match self.action {
             Action::Create { change, is_static: true } => {
-                cluster.leaving_out_unreachable(|it| change.create_static(it, format)).0
+                change.create_static(cluster, format)?;
+                cluster.note_absent("has none of its queues")
             }
             Action::Create { change, .. } => {
                 cluster.change(&[Subject::Topics], &change.broker, |it| change.create(it, format))

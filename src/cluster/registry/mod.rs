@@ -25,8 +25,8 @@ const EXPIRY_INTERVAL: Duration = Duration::from_millis(100);
 const LONGEST_ROUND: Duration = Duration::from_millis(500);
 
 type Published = Arc<Mutex<Arc<Tables>>>;
-/// Returns what is to be done once its change is published.
-type Job = Box<dyn FnOnce(&mut Registrations) -> Box<dyn FnOnce()> + Send>;
+/// When it was queued, and the work. That returns what is to be done once its change is published.
+type Job = (Instant, Box<dyn FnOnce(&mut Registrations) -> Box<dyn FnOnce()> + Send>);
 
 pub struct Registry {
     networks: Vec<IpNet>,
@@ -59,10 +59,13 @@ impl Registry {
         F: FnOnce(&mut Registrations) -> T + Send + 'static,
     {
         let (sender, result) = oneshot::channel();
-        let _ = self.jobs.send(Box::new(|registrations| {
-            let result = job(registrations);
-            Box::new(move || drop(sender.send(result)))
-        }));
+        let _ = self.jobs.send((
+            Instant::now(),
+            Box::new(|registrations| {
+                let result = job(registrations);
+                Box::new(move || drop(sender.send(result)))
+            }),
+        ));
         async { result.await.expect("the thread runs as long as the registry") }
     }
 }
@@ -74,9 +77,10 @@ fn run(jobs: &Receiver<Job>, published: &Published) {
         let _old_is_dropped_after_the_lock = std::mem::replace(&mut *lock(published), new);
     });
     loop {
-        let finish = match jobs.recv_timeout(EXPIRY_INTERVAL) {
-            Ok(job) => Some(job(&mut registrations)),
-            Err(RecvTimeoutError::Timeout) => None,
+        // A heartbeat that came later than this may still be waiting.
+        let (heard_until, finish) = match jobs.recv_timeout(EXPIRY_INTERVAL) {
+            Ok((queued, job)) => (queued, Some(job(&mut registrations))),
+            Err(RecvTimeoutError::Timeout) => (Instant::now(), None),
             Err(RecvTimeoutError::Disconnected) => return,
         };
         let now = Instant::now();
@@ -85,7 +89,7 @@ fn run(jobs: &Receiver<Job>, published: &Published) {
             registrations.extend_all(round);
         }
         if now >= next_expiry {
-            registrations.expire(now);
+            registrations.expire(heard_until);
             next_expiry = now + EXPIRY_INTERVAL;
         }
         publish(&registrations);

@@ -9,6 +9,7 @@ use crate::cluster::{Cluster, PeerError};
 use crate::wire::codes::request::EXCHANGE_DEFINITIONS;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 const ANSWER_TIME: Duration = Duration::from_millis(1500);
@@ -140,6 +141,7 @@ impl Cluster {
         };
         if is_equal {
             sync.note_agreement(&offer.broker);
+            sync.is_stale.fetch_and(self.registry().is_none(), Relaxed);
         }
         let Page { histories, end: version, has_more } = page;
         let (broker, end) = (own.broker_name.clone(), Cursor { source, version });

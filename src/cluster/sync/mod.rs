@@ -12,7 +12,7 @@ pub(super) use task::run;
 
 use super::{Cluster, lock};
 use crate::broker::sharing::{Key, Kind};
-use crate::broker::{Broker, BrokerSettings};
+use crate::broker::{Broker, BrokerError, BrokerResult, BrokerSettings};
 use crate::runtime::{self, warn_rarely};
 use crate::wire::sharing::{ClusterState, Disagreement, KnownBroker};
 use futures_channel::oneshot;
@@ -133,6 +133,18 @@ impl Cluster {
             brokers: brokers.iter().cloned().collect(),
         };
         all.iter().map(describe).collect()
+    }
+
+    /// A creation would replace the user that only the other broker has, and take its rules away.
+    pub fn check_may_create_user(&self, broker: &Broker, name: &str) -> BrokerResult<()> {
+        let key = Key::new(Kind::User, name);
+        let is_open = broker.catalog().histories().get(&key).is_none_or(|own| !own.is_settled());
+        match lock(&self.0.sync.disagreements).get(&key).and_then(BTreeSet::first) {
+            Some(other) if is_open => Err(BrokerError::BadParameter(format!(
+                "user {name:?} exists already on {other}; `ringmq cluster adopt {other}` shares it"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     pub fn state(&self, broker: &Broker) -> ClusterState {

@@ -7,7 +7,7 @@ use crate::wire::bodies::ClusterInfo;
 use crate::wire::sharing::{KnownBroker, KnownMember};
 use std::collections::BTreeMap;
 
-/// Another broker of the cluster that is, or may be, ringmq.
+/// Another broker of the cluster.
 pub(super) struct Partner {
     pub name: String,
     /// The leader's comes first, if it is known.
@@ -15,6 +15,8 @@ pub(super) struct Partner {
     pub is_listed: bool,
     /// The cluster has neither remembered nor forgotten it.
     pub is_new: bool,
+    /// As far as is known. One that was removed may have come back.
+    pub is_ringmq: bool,
 }
 
 impl Partner {
@@ -25,7 +27,13 @@ impl Partner {
     }
 }
 
+/// Those that are, or may be, ringmq.
 pub(super) fn partners(broker: &Broker, listed: &ClusterInfo) -> Vec<Partner> {
+    all_partners(broker, listed).into_iter().filter(|it| it.is_ringmq || it.is_new).collect()
+}
+
+/// With those that are taken for Apache RocketMQ's, which a wrong admin secret may have caused.
+pub(super) fn all_partners(broker: &Broker, listed: &ClusterInfo) -> Vec<Partner> {
     let (catalog, own) = (broker.catalog(), broker.settings());
     let mut all = BTreeMap::new();
     for known in catalog.known_brokers().filter(|known| known.is_ringmq) {
@@ -33,7 +41,7 @@ pub(super) fn partners(broker: &Broker, listed: &ClusterInfo) -> Vec<Partner> {
         all.insert(known.name, (addresses, false));
     }
     for (name, data) in &listed.broker_addr_table {
-        if data.cluster == own.cluster && catalog.known_broker(name).is_none_or(|it| it.is_ringmq) {
+        if data.cluster == own.cluster {
             let addresses: Vec<_> = data.broker_addrs.values().cloned().collect();
             all.insert(name.clone(), (addresses, true));
         }
@@ -41,6 +49,9 @@ pub(super) fn partners(broker: &Broker, listed: &ClusterInfo) -> Vec<Partner> {
     all.retain(|name, (addresses, _)| *name != own.broker_name && !addresses.is_empty());
     let partner = |(name, (addresses, is_listed)): (String, _)| Partner {
         is_new: !catalog.has_heard_of(&name),
+        is_ringmq: catalog
+            .known_broker(&name)
+            .map_or(catalog.has_heard_of(&name), |it| it.is_ringmq),
         name,
         addresses,
         is_listed,

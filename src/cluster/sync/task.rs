@@ -3,7 +3,7 @@
 
 use super::all_at_once;
 use super::exchange::{ExchangeError, Link};
-use super::partners::{Partner, partners};
+use super::partners::{Partner, all_partners, partners};
 use crate::broker::{Broker, BrokerResult};
 use crate::client::ClientError;
 use crate::cluster::{Cluster, lock};
@@ -18,6 +18,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 /// How long clients are kept waiting while nobody answers.
 const CATCH_UP_TIME: Duration = Duration::from_secs(3);
 /// A member that has followed a leader for this long has got what that one has caught up with.
+/// One that has had no leader for this long must catch up again.
 const FOLLOWING_TIME: Duration = Duration::from_secs(5);
 /// No broker has this name.
 const NAME_SERVERS: &str = "the name servers";
@@ -33,7 +34,7 @@ struct Syncer {
 }
 
 pub(in crate::cluster) async fn run(cluster: Cluster, broker: Broker) {
-    let mut leaderless_at = Instant::now();
+    let (mut leaderless_at, mut led_at) = (Instant::now(), Instant::now());
     loop {
         broker.catch_up();
         if broker.is_leading() {
@@ -41,11 +42,15 @@ pub(in crate::cluster) async fn run(cluster: Cluster, broker: Broker) {
             Syncer { cluster, broker, links: BTreeMap::new(), turn: fastrand::usize(..1024) }
                 .lead()
                 .await;
+            led_at = Instant::now();
         }
-        if !cluster.0.settings.set.as_ref().is_some_and(|set| set.handle.status().is_ready()) {
+        let is_catching_up = &cluster.0.sync.is_catching_up;
+        if cluster.0.settings.set.as_ref().is_some_and(|set| set.handle.status().is_ready()) {
+            led_at = Instant::now();
+            is_catching_up.fetch_and(leaderless_at.elapsed() <= FOLLOWING_TIME, Relaxed);
+        } else {
             leaderless_at = Instant::now();
-        } else if leaderless_at.elapsed() > FOLLOWING_TIME {
-            cluster.0.sync.is_catching_up.store(false, Relaxed);
+            is_catching_up.fetch_or(led_at.elapsed() > FOLLOWING_TIME, Relaxed);
         }
         sleep(if cluster.is_catching_up() { 2 * RETRY_INTERVAL } else { INTERVAL }).await;
     }
@@ -55,6 +60,8 @@ impl Syncer {
     async fn lead(mut self) {
         let (cluster, tenure) = (self.cluster.clone(), self.broker.tenure());
         let mut has_started = false;
+        // The leader before may never have caught up.
+        cluster.0.sync.is_stale.store(!cluster.is_catching_up(), Relaxed);
         while self.broker.is_leading() && self.broker.tenure() == tenure {
             let outcome = async {
                 if !has_started {
@@ -133,17 +140,18 @@ impl Syncer {
         }
         while !self.ask_name_servers().await {
             let listed = cluster.fresh_brokers().await;
-            let partners = partners(&self.broker, &listed.clone().unwrap_or_default());
-            let asked = self.ask_partners(partners).await;
-            // The name servers hold the definitions, so they wait for nobody.
-            if cluster.registry().is_some() || asked.has_answer() {
+            let partners = all_partners(&self.broker, &listed.clone().unwrap_or_default());
+            let (asked, is_name_server) =
+                (self.ask_partners(partners).await, cluster.registry().is_some());
+            if asked.has_answer() || (is_name_server && asked == Asked::Nobody) {
                 return;
             }
             let has_holders = !cluster.holders_of_definitions().is_empty();
             if asked == Asked::Nobody && listed.is_some() && !has_holders {
                 return;
             }
-            if Instant::now() >= deadline {
+            // The name servers hold the definitions, so they wait for nobody.
+            if is_name_server || Instant::now() >= deadline {
                 cluster.0.sync.is_stale.store(true, Relaxed);
                 return tracing::warn!(
                     "serving the stored users, rules and groups, which may be out of date: no name \
@@ -165,8 +173,12 @@ impl Syncer {
             false => lock(&self.cluster.0.brokers).clone(),
         };
         let mut partners = partners(&self.broker, &listed);
-        // The others come to a name server. It only finds out which of them are not ringmq.
-        partners.retain(|partner| !is_name_server || partner.is_new);
+        if is_name_server && partners.is_empty() {
+            return true;
+        }
+        // The others come to the only name server. It just finds out which of them are not ringmq.
+        let is_the_only = is_name_server && self.cluster.registration_statuses().next().is_none();
+        partners.retain(|partner| !is_the_only || partner.is_new);
         if partners.is_empty() {
             return self.cluster.registration_statuses().any(|(_, status)| status.is_registered)
                 && self.cluster.holders_of_definitions().is_empty();
@@ -201,11 +213,14 @@ impl Syncer {
                 && partner.is_new
                 && matches!(*code, response::NOT_SUPPORTED | response::NO_PERMISSION)
             {
-                // If it is ringmq after all, it will say so itself.
+                // If it is ringmq after all, it will say so itself, or when it is asked at a start.
                 let _ = self.broker.remember_broker(partner.as_known()).await;
                 if *code == response::NOT_SUPPORTED {
                     continue;
                 }
+            }
+            if outcome.is_err() && !partner.is_new && !partner.is_ringmq {
+                continue;
             }
             asked = asked.max(if outcome.is_ok() { Asked::Answered } else { Asked::InVain });
             self.links.entry(partner.name.clone()).or_default().0 = link;

@@ -21,9 +21,9 @@ fn refused(cause: String) -> Result<Decision, CommandError> {
     Err(CommandError::Refused(cause))
 }
 
-/// The kinds that existed when replica sets were added. Never extend this.
+/// The kinds of the first release with replica sets. Never extend this.
 fn is_known_to_every_version(kind: EntryKind) -> bool {
-    matches!((kind.number, kind.version), (..=26, 1) | (11, 2))
+    matches!((kind.number, kind.version), (..=27, 1) | (11, 2))
 }
 
 impl Member {

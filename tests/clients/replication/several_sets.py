@@ -1,4 +1,4 @@
-"""A cluster of replica sets with no JVM among its servers, under real clients and access control."""
+"""Several sets under their own name server, with no JVM on the server side."""
 
 import json
 import subprocess

@@ -268,7 +268,7 @@ impl Tables {
             (tables["topicConfigTable"].as_object().unwrap(), tables["dataVersion"].clone());
         let known = self.brokers.broker_addr_table.get(&name);
         let mut addresses = known.map(|it| it.broker_addrs.clone()).unwrap_or_default();
-        let id = text("brokerId");
+        let id = header.field("brokerId").unwrap_or("0").to_owned();
         addresses.retain(|other_id, other| *other != address || *other_id == id);
         let holder = addresses.get(&id).filter(|it| **it != address);
         let term = |version: &Value| version["stateVersion"].as_u64();

@@ -66,8 +66,9 @@ impl Progress {
         key: QueueKey,
         keeps_order: bool,
     ) -> bool {
-        if self.offsets.get(group, key).is_some() {
-            return !keeps_order || self.offsets.earlier.get(group, key).is_none();
+        let is_in_order = !keeps_order || self.offsets.earlier.get(group, key).is_none();
+        if is_in_order && self.offsets.get(group, key).is_some() {
+            return true;
         }
         match own_links(mapping).find(|link| link.0 == key.queue) {
             Some((_, Place::First)) => true,
@@ -88,7 +89,11 @@ impl Progress {
         let mut firsts = Vec::new();
         for (id, place) in own_links(mapping) {
             match place {
-                Place::First => firsts.push(id),
+                Place::First => {
+                    // The links in which the group was may have been dropped.
+                    self.move_in_earlier_links(cx, group, key_of(id), None);
+                    firsts.push(id)
+                }
                 Place::Last(start) if self.offsets.get(group, key_of(id)).is_none() => {
                     self.set_offset_behind(cx, group, key_of(id), QueueOffset(0), Some(start))?
                 }
@@ -169,10 +174,12 @@ impl Broker {
             let stands = popped.filter(|&popped| !report.is_reset && popped >= report.offset);
             let outcome = cx.check_log_has_room().and_then(|()| {
                 match (popped, stands) {
-                    (None, _) => progress.report_offset(cx, from, &group, key, report.offset)?,
+                    (None, _) if report.behind.is_none() => {
+                        progress.report_offset(cx, from, &group, key, report.offset)?
+                    }
                     (_, Some(_)) if report.behind.is_some() => {}
                     (_, Some(_)) => progress.move_in_earlier_links(cx, &group, key, None),
-                    (Some(_), None) => {
+                    (_, None) => {
                         progress.check_within_queue(cx, key, report.offset)?;
                         progress.reset_pops(cx, &group, key, report.offset);
                         progress.set_offset_behind(cx, &group, key, report.offset, report.behind)?
