@@ -112,7 +112,7 @@ fn a_topic_is_changed_and_deleted_where_its_route_does_not_lead_yet() {
     forget_route();
     assert_eq!(names.json("topic update orders -q 3")["brokers"], json!(["a", "b"]));
     forget_route();
-    names.ok("topic delete orders");
+    names.fails("topic delete orders", 4, "the change has not reached dead");
 
     brokers.iter().for_each(assert_no_topics);
 }

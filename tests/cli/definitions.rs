@@ -23,6 +23,7 @@ brokers = ["b"]
 [[topic]]
 name = "orders"
 queues = 8
+brokers = ["a", "b"]
 
 [topic.attributes]
 "message.type" = "FIFO"
@@ -77,6 +78,10 @@ fn what_is_applied_is_exported_again_and_a_second_run_changes_nothing() {
     let from_windows = format!("\u{feff}{respelt}").replace('\n', "\r\n");
     let utf16: Vec<u8> = from_windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     assert_eq!(apply(&a, "--prune", utf16).json(), json!([]));
+
+    let _c = Server::start(&[&format!("--namesrv={}", a.namesrv), "--broker-name=c"]);
+    let on_all = FILE.replace("brokers = [\"a\", \"b\"]\n", "");
+    apply(&a, "", on_all).fails(2, "keeps order, which more queues would break");
 }
 
 #[test]

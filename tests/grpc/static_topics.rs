@@ -114,7 +114,6 @@ fn a_reset_reaches_a_link_that_was_popped_out_of_turn() {
     let c = Channel::open(&servers[2], "client");
     assert!(c.receive(&glance("ledger")).is_empty());
     finish(&b, "second");
-    wait_for_lag(&servers[0], 1);
 
     ringmq(&servers[0], "group reset billing --topic ledger --to start");
 

@@ -9,7 +9,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use support::{Server, scratch_folder, wait_until};
 
-const CRC: u32 = 0;
+const CRC: u32 = 3_399_010_423;
 const FLAGS: [&str; 3] = ["--accept-brokers=127.0.0.1", "--broker-name=a", "--retention=99y"];
 
 fn source() -> PathBuf {
