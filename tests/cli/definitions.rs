@@ -148,9 +148,8 @@ accounts:
       - hidden=DENY
       - both=PUB|SUB
       - outbox=PUB
-    groupPerms:
-      # a comment
-      - billing=SUB
+      - "%RETRY%strangers=DENY"
+    groupPerms: [billing=SUB, strangers=SUB] # a comment
   - accessKey: operator
     secretKey: another-secret
     admin: true
@@ -168,7 +167,7 @@ fn the_accounts_of_a_plain_acl_file_may_do_what_they_could_in_rocketmq() {
         server.command(&words).arg("--plain-acl").arg(&path).run()
     };
     let broken = import(&broker.server, &ACCOUNTS.replace("admin: true", "admn: another-secret"));
-    broken.fails(2, "line 19");
+    broken.fails(2, "line 18");
     assert!(!broken.stderr.contains("another-secret"));
 
     let results = |ran: Ran| column(&ran.json()["items"], "result");
