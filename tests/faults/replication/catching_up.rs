@@ -11,6 +11,11 @@ use support::{Client, Set, scratch_folder, wait_until};
 fn catch_up(set: &mut Set, returning: &[usize], loads: &mut [Load]) {
     let term = |set: &Set| set[set.leader()].status().unwrap().term;
     let load = loads.last().unwrap();
+    // For a moment the leader still counts a member that has just died as in step.
+    wait_until("the leader misses them", || {
+        let members = set[set.leader()].status().unwrap().members;
+        members.iter().filter(|it| !it.is_in_step).count() >= returning.len()
+    });
     let (term_before, failures_before) = (term(set), load.failures());
 
     returning.iter().for_each(|&index| set[index].start());
