@@ -148,7 +148,7 @@ accounts:
       - hidden=DENY
       - both=PUB|SUB
       - outbox=PUB
-      - "%RETRY%strangers=DENY"
+      - '%RETRY%strangers=DENY'
     groupPerms: [billing=SUB, strangers=SUB] # a comment
   - accessKey: operator
     secretKey: another-secret

@@ -79,6 +79,17 @@ pub(super) async fn show(Request { broker, cluster, state, .. }: Request) -> Ans
                 "figures": figures.ok(),
             }));
         }
+        let known: Vec<_> = broker.catalog().known_brokers().collect();
+        for down in known.iter().filter(|it| members.iter().all(|member| member.0 != it.name)) {
+            brokers.push(json!({
+                "name": down.name,
+                "address": down.members.first().map_or("", |member| &member.address),
+                "console": null,
+                "problem": "it is down, or has not registered",
+                "figures": null,
+            }));
+        }
+        brokers.truncate(BROKERS_SHOWN);
     }
     Ok(Content::json(&json!({
         "cluster": broker.settings().cluster,

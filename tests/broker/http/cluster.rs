@@ -39,6 +39,22 @@ fn a_group_s_lag_is_shown_for_each_broker_although_one_hangs() {
 }
 
 #[test]
+fn a_broker_that_is_down_stays_in_the_list() {
+    let name_server = NameServer::start();
+    let [a, mut b] = ["a", "b"].map(|name| name_server.join(name, &[]));
+    let state = Request::new(ringmq::wire::codes::request::CLUSTER_STATE);
+    wait_until("b is remembered", || {
+        String::from_utf8(a.connect().call_ok(&state).unwrap().body).unwrap().contains("\"b\"")
+    });
+
+    b.stop();
+
+    wait_until("it shows as down", || {
+        json(&a, "/api/cluster")["brokers"][1]["problem"].to_string().contains("it is down")
+    });
+}
+
+#[test]
 fn a_lost_name_server_shows_in_the_metrics_and_leaves_the_broker_ready() {
     let name_server = NameServer::start();
     let server = name_server.join("a", &[]);
