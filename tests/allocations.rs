@@ -46,7 +46,7 @@ static ALLOCATOR: Counting = Counting;
 /// Returns the broker's address, which it prints on standard output.
 fn serve(folder: &Path) -> String {
     let command = ServeConfig::augment_args(clap::Command::new("serve"));
-    let is_port = |flag: &&str| flag.ends_with("-port");
+    let is_port = |flag: &&str| flag.ends_with("-port") && *flag != "peer-port";
     let ports = command.get_arguments().filter_map(clap::Arg::get_long).filter(is_port);
     let mut words: Vec<_> = ports.map(|flag| format!("--{flag}=0")).collect();
     words.extend(["--cores=2".into(), format!("--data-dir={}", folder.display())]);
