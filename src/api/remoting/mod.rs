@@ -164,7 +164,9 @@ impl Remoting {
         let may_move = |_: &_| !session.is_broken() && !session.has_lost_sends();
         let left_to_move = left_to_move.await.ok().flatten().filter(may_move);
         if let (Some(set), None) = (&session.set, &left_to_move) {
-            Box::pin(set.finish(&session, self.shutdown.has_begun())).await;
+            let is_busy =
+                !(self.has_shared_address() && session.is_in_a_lull(self.broker.now().uptime));
+            Box::pin(set.finish(&session, self.shutdown.has_begun() && is_busy)).await;
         }
         let (id, is_known) = (session.id, session.is_known_to_shards.get());
         self.sessions.borrow_mut().remove(&id.number);
@@ -280,7 +282,12 @@ impl Adapter for Remoting {
     }
 
     fn begin_stop(&self) {
-        self.sessions.borrow().values().for_each(|session| session.stop_reading());
+        for session in self.sessions.borrow().values() {
+            match self.has_shared_address() {
+                true => self.stop_reading_in_a_lull(session.clone()),
+                false => session.stop_reading(),
+            }
+        }
     }
 
     fn has_connections_to_drain(&self) -> bool {

@@ -197,13 +197,13 @@ impl SetConnection {
     }
 
     /// Runs after the last reply, and before the socket is closed.
-    pub async fn finish(&self, session: &Session, is_stopping: bool) {
+    pub async fn finish(&self, session: &Session, may_get_more: bool) {
         if let Some(end) = &self.link_end {
             self.note_relayed_client();
             end.send_end(session);
             return session.write_replies().await;
         }
-        if is_stopping && !session.is_broken() {
+        if may_get_more && !session.is_broken() {
             runtime::sleep(DELIVERY_TIME).await;
         }
         // After a reset, a client sends what was not read again at once.

@@ -4,6 +4,7 @@ use super::routes::is_answered_by_any_member;
 use super::{Member, SetConnection};
 use crate::api::remoting::Remoting;
 use crate::api::remoting::session::Session;
+use crate::runtime;
 use crate::wire::codes::{NO_ROUTE_AIDS, request as code};
 use crate::wire::header::Header;
 use std::cell::Cell;
@@ -14,6 +15,8 @@ use std::time::{Duration, Instant};
 const ROUTE_LIFETIME: Duration = Duration::from_secs(35);
 /// A client asks for its routes in a burst, which closing must not cut.
 const ROUTE_BURST_TIME: Duration = Duration::from_secs(3);
+const LULL: Duration = Duration::from_millis(10);
+const LONGEST_WAIT_FOR_A_LULL: Duration = Duration::from_secs(1);
 
 /// What a client uses its connection for.
 pub(super) struct Usage {
@@ -79,7 +82,31 @@ impl SetConnection {
     }
 }
 
+impl Session {
+    pub(in crate::api::remoting) fn is_in_a_lull(&self, now: Duration) -> bool {
+        self.last_heard.get() + LULL <= now && self.socket.unread_bytes() == 0
+    }
+}
+
 impl Remoting {
+    pub(in crate::api::remoting) fn has_shared_address(&self) -> bool {
+        self.member.as_ref().is_some_and(|member| member.has_shared_address)
+    }
+
+    /// A balancer may pass a reset on as a plain close, after which Java 4.9 lets an unread request
+    /// time out. So a connection is closed between two requests.
+    pub(in crate::api::remoting) fn stop_reading_in_a_lull(&self, session: Rc<Session>) {
+        let (broker, began) = (self.broker.clone(), Instant::now());
+        runtime::spawn(async move {
+            while !session.is_in_a_lull(broker.now().uptime)
+                && began.elapsed() < LONGEST_WAIT_FOR_A_LULL
+            {
+                runtime::sleep(LULL / 3).await;
+            }
+            session.stop_reading();
+        });
+    }
+
     /// Whether a client may still send here by a route that it holds. Consumers send heartbeats to
     /// slaves too, so those count only while this member may be somebody's id 0.
     pub(in crate::api::remoting) fn has_clients_to_wait_for(&self) -> bool {

@@ -10,8 +10,7 @@ from harness import Process
 from .members import BROKER_PORT, GRPC_PORT, HTTP_PORT, NAMESRV_PORT, Member
 
 # A failed check closes no connection, since a member that is stopping or electing still serves
-# those that it has. TCP itself ends the ones to a silent machine, after 2 s. `nolinger` passes a
-# reset on as a reset.
+# those that it has. TCP itself ends the ones to a silent machine, after 2 s.
 _DEFAULTS = f"""
 defaults
     mode tcp
@@ -20,7 +19,6 @@ defaults
     timeout server 10m
     retries 3
     option redispatch 1
-    option nolinger
     option srvtcpka
     srvtcpka-idle 1s
     srvtcpka-intvl 1s
