@@ -19,6 +19,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// Another program's syncs on this disk wait behind a piece of this size.
+const SYNC_BYTES: usize = 512 << 10;
+
 #[derive(Debug, thiserror::Error)]
 pub enum CopyError {
     /// Another member, or this one a moment later, may do better.
@@ -167,9 +170,11 @@ fn fetch(
     copy.allocate(size.min(u32::MAX.into()).max(1))?;
     for offset in (0..used).step_by(MOST_READ_BYTES as usize) {
         let length = (used - offset).min(MOST_READ_BYTES.into());
-        copy.write_at(offset, &read_from(peer, offset, length as usize)?)?;
-        // In pieces, so that another program's syncs on this disk never wait behind a whole file.
-        copy.sync()?;
+        let bytes = read_from(peer, offset, length as usize)?;
+        for (at, piece) in (offset..).step_by(SYNC_BYTES).zip(bytes.chunks(SYNC_BYTES)) {
+            copy.write_at(at, piece)?;
+            copy.sync()?;
+        }
     }
     disk.rename(&temporary, &path)?;
     if !has_file(disk, layout, file)? {

@@ -62,7 +62,10 @@ fn read(
             break;
         }
     }
-    // The pages will not be wanted again, and the open segment's would slow its direct writes.
-    file.drop_cache();
+    // The pages will not be wanted again, and the open segment's would slow its direct writes. While
+    // the next read goes on in this file, it needs what the kernel has read ahead.
+    if bytes < max_bytes || scanner.is_sealed {
+        file.drop_cache();
+    }
     Ok(frames)
 }
