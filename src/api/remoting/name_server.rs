@@ -17,6 +17,7 @@ use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use xxhash_rust::xxh3::xxh3_128;
 
 /// RocketMQ's, for a broker that names none.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
@@ -111,13 +112,15 @@ pub(super) async fn register(mut request: Request) -> Answer {
         );
     }
     let timeout = request.optional("heartbeatTimeoutMillis")?.map(Duration::from_millis);
-    let registration = Registration {
-        id: request.required("brokerId")?,
-        ha_address: request.header.field("haServerAddr").unwrap_or("").into(),
-        timeout: timeout.unwrap_or(DEFAULT_TIMEOUT).min(LONGEST_TIMEOUT),
-    };
+    let (id, timeout) =
+        (request.required("brokerId")?, timeout.unwrap_or(DEFAULT_TIMEOUT).min(LONGEST_TIMEOUT));
+    let ha_address = request.header.field("haServerAddr").unwrap_or("").into();
     let body = std::mem::take(&mut request.body);
     let master = request.registry_for_broker()?.change(move |all| {
+        let registration = Registration { id, ha_address, timeout, digest: xxh3_128(&body) };
+        if all.renew(&who, &registration, Instant::now()) {
+            return Ok(None);
+        }
         let body: RegistrationBody<'_> =
             serde_json::from_slice(&quote_keys(&body)).map_err(|error| {
                 BrokerError::BadParameter(format!("the body is malformed: {error}"))

@@ -18,7 +18,7 @@ const MAPPED_QUEUES: usize = 16_384;
 const MAPPED_QUEUES_PER_TOPIC: usize = 8;
 
 /// Who makes a request, as it says.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Registrant {
     pub cluster: String,
     pub name: String,
@@ -27,12 +27,15 @@ pub struct Registrant {
     pub is_signed: bool,
 }
 
+#[derive(PartialEq, Eq)]
 pub struct Registration {
     pub id: u64,
     /// Where a slave of RocketMQ copies from.
     pub ha_address: String,
     /// The silence after which it is dropped.
     pub timeout: Duration,
+    /// Of the body.
+    pub digest: u128,
 }
 
 struct Member {
@@ -40,6 +43,8 @@ struct Member {
     registration: Registration,
     version: DataVersion,
     expires: Instant,
+    /// Its topics in the tables are as its last registration has left them.
+    is_untouched: bool,
 }
 
 #[derive(Default)]
@@ -107,6 +112,25 @@ impl Registrations {
         }
     }
 
+    /// Masters repeat their registration every 30 s. Returns whether this is such a repeat, which then
+    /// needs no parsing.
+    pub fn renew(&mut self, who: &Registrant, registration: &Registration, now: Instant) -> bool {
+        let is_same = |it: &&mut Member| {
+            it.is_untouched && it.who == *who && it.registration == *registration
+        };
+        let member = self.members.get_mut(&who.address).filter(|_| registration.id == 0);
+        member.filter(is_same).map(|member| member.expires = now + registration.timeout).is_some()
+    }
+
+    /// For a change that no registration has made.
+    fn touch_topic(&mut self, broker: &Arc<str>, topic: &str, listed: Listed) {
+        let master = self.tables.broker(broker).and_then(BrokerData::master);
+        if let Some(member) = master.and_then(|address| self.members.get_mut(address)) {
+            member.is_untouched = false;
+        }
+        self.put_topic(broker, topic.into(), listed);
+    }
+
     /// Returns the address of the broker's master, and that from which a slave copies.
     pub fn register(
         &mut self,
@@ -162,7 +186,10 @@ impl Registrations {
             BrokerData { cluster: who.cluster.clone(), broker_name: who.name.clone(), ..broker };
         self.tables.brokers.insert(name.clone(), broker.into());
         let expires = now + registration.timeout;
-        self.members.insert(who.address.clone(), Member { who, registration, version, expires });
+        self.members.insert(
+            who.address.clone(),
+            Member { who, registration, version, expires, is_untouched: true },
+        );
         // A slave's topics may be older than its master's. Without one, consumers can read the slave.
         if master.is_none() {
             topics.into_iter().for_each(|(topic, listed)| self.put_topic(&name, topic, listed));
@@ -226,7 +253,7 @@ impl Registrations {
         let name =
             name.ok_or_else(|| BrokerError::NotFound("the broker is not registered".into()))?;
         self.check_room(who, &name, &[(topic.into(), listed.clone())])?;
-        self.put_topic(&name, topic.into(), listed);
+        self.touch_topic(&name, topic, listed);
         Ok(())
     }
 
@@ -307,7 +334,7 @@ impl Registrations {
         };
         let brokers = self.tables.entries_of(topic).map(|entry| entry.0).filter(is_meant);
         for broker in brokers.cloned().collect::<Vec<_>>() {
-            self.put_topic(&broker, topic.into(), Listed::default());
+            self.touch_topic(&broker, topic, Listed::default());
         }
     }
 
@@ -349,8 +376,23 @@ mod tests {
             topic_config_table: [("t".into(), row()), ("u".into(), row())].into(),
             ..TopicTables::default()
         };
-        let registration = Registration { id, ha_address: String::new(), timeout: TIMEOUT };
-        all.register(who, registration, tables, now).is_ok()
+        all.register(who, registration(id, 0), tables, now).is_ok()
+    }
+
+    fn registration(id: u64, digest: u128) -> Registration {
+        Registration { id, ha_address: String::new(), timeout: TIMEOUT, digest }
+    }
+
+    #[test]
+    fn a_registration_is_a_repeat_only_if_it_would_change_no_route() {
+        let (mut all, now) = (Registrations::default(), Instant::now());
+        register(&mut all, who("x"), [0, 0], now);
+        assert!(all.renew(&who("x"), &registration(0, 0), now + TIMEOUT / 2));
+        all.expire(now + TIMEOUT);
+        assert_eq!(shown(&all), "0=x 1");
+        assert!(!all.renew(&who("x"), &registration(0, 1), now));
+        all.delete_route("t", None);
+        assert!(!all.renew(&who("x"), &registration(0, 0), now));
     }
 
     fn shown(all: &Registrations) -> String {
