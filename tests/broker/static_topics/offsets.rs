@@ -103,7 +103,12 @@ fn a_reset_to_the_first_link_makes_the_group_hold_the_second_again() {
     let reset = Request::new(request::RESET_OFFSET).field("group", GROUP).field("topic", TOPIC);
     cluster.on(C).call_ok(&reset.field("queueId", 0).field("offset", 3)).unwrap();
 
-    wait_until("the second link is held", || second_is_at("0"));
+    // Apache RocketMQ, as the next leader, would take a 0 here for the group's place.
+    wait_until("it is not reached", || cluster.on(B).call(&physical).unwrap().code() == NOT_FOUND);
+    let status = cluster.on(B).call_ok(&Request::new(request::DRAIN_STATUS)).unwrap();
+    let status: ringmq::wire::drain_status::DrainStatus = status.json().unwrap();
+    let topic = status.topics.iter().find(|it| it.topic == TOPIC).unwrap();
+    assert_eq!(topic.groups[0].ready, 2);
 }
 
 #[test]
