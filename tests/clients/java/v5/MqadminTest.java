@@ -240,8 +240,9 @@ class MqadminTest extends Fixture {
                   "attributes": {"+message.type": "FIFO"}}]""".formatted(first, second);
         String groups = "[{\"groupName\": \"%s\", \"retryMaxTimes\": 4}]".formatted(group);
 
-        mqadmin("updateTopicList", IN_CLUSTER, "-f", Files.writeString(folder.resolve("topics"), topics).toString());
-        mqadmin("updateSubGroupList", IN_CLUSTER, "-f", Files.writeString(folder.resolve("groups"), groups).toString());
+        // With -c, mqadmin prints its usage after it has succeeded.
+        mqadmin("updateTopicList -b", Broker.ADDRESS, "-f", Files.writeString(folder.resolve("t"), topics).toString());
+        mqadmin("updateSubGroupList -b", Broker.ADDRESS, "-f", Files.writeString(folder.resolve("g"), groups).toString());
 
         awaitEquals(List.of(2, 1, Admin.READ), () -> Admin.route(second));
         shows(mqadmin("topicRoute -t", first), "\"readQueueNums\":3,");
