@@ -141,6 +141,10 @@ impl FromStr for NameServers {
     }
 }
 
+fn list_items(text: &str) -> impl Iterator<Item = &str> {
+    text.split([',', ';']).map(str::trim).filter(|part| !part.is_empty())
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Networks(pub Vec<IpNet>);
 
@@ -148,7 +152,7 @@ impl FromStr for Networks {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parts = text.split([',', ';']).map(str::trim).filter(|part| !part.is_empty());
+        let parts = list_items(text);
         let parse = |part: &str| {
             let address = || part.parse::<IpAddr>().ok().map(|it| it.to_canonical().into());
             part.parse().ok().or_else(address)
@@ -166,7 +170,7 @@ impl FromStr for Peers {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let parts = text.split([',', ';']).map(str::trim).filter(|part| !part.is_empty());
+        let parts = list_items(text);
         let parse =
             |part: &str| part.parse().map_err(|_| format!("{part:?} is no host or host:port"));
         let all = parts.map(parse).collect::<Result<Vec<_>, _>>()?;

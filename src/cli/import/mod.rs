@@ -149,7 +149,9 @@ impl Import {
         } else {
             output::line(format_args!("From {} to {}", sources.join(","), targets.join(",")))?;
             table::section(&items, &COLUMNS)?;
-            ["", "Not carried:"].iter().take(not_carried.len()).try_for_each(output::line)?;
+            if !not_carried.is_empty() {
+                ["", "Not carried:"].iter().try_for_each(output::line)?;
+            }
             not_carried.iter().try_for_each(|what| output::line(format_args!("- {what}")))?;
         }
         if self.dry_run {

@@ -11,6 +11,7 @@ mod task;
 pub(super) use task::run;
 
 use super::{Cluster, lock};
+use crate::broker::catalog::Catalog;
 use crate::broker::sharing::{Key, Kind};
 use crate::broker::{Broker, BrokerError, BrokerResult, BrokerSettings};
 use crate::runtime::{self, warn_rarely};
@@ -79,6 +80,11 @@ impl SyncState {
     }
 }
 
+/// A disagreement that was noted ends once the cluster has defined or deleted the user or group.
+fn may_still_differ(catalog: &Catalog, key: &Key) -> bool {
+    catalog.histories().get(key).is_none_or(|own| !own.is_settled())
+}
+
 /// Runs the futures side by side, and returns their results in order.
 async fn all_at_once<T: 'static>(
     all: impl Iterator<Item = impl Future<Output = T> + 'static>,
@@ -126,7 +132,7 @@ impl Cluster {
 
     pub fn disagreements(&self, broker: &Broker) -> Vec<Disagreement> {
         let (catalog, mut all) = (broker.catalog(), lock(&self.0.sync.disagreements));
-        all.retain(|key, _| catalog.histories().get(key).is_none_or(|own| !own.is_settled()));
+        all.retain(|key, _| may_still_differ(&catalog, key));
         let describe = |(key, brokers): (&Key, &BTreeSet<String>)| Disagreement {
             is_user: key.kind == Kind::User,
             name: key.name.to_string(),
@@ -138,7 +144,7 @@ impl Cluster {
     /// A creation would replace the user that only the other broker has, and take its rules away.
     pub fn check_may_create_user(&self, broker: &Broker, name: &str) -> BrokerResult<()> {
         let key = Key::new(Kind::User, name);
-        let is_open = broker.catalog().histories().get(&key).is_none_or(|own| !own.is_settled());
+        let is_open = may_still_differ(&broker.catalog(), &key);
         match lock(&self.0.sync.disagreements).get(&key).and_then(BTreeSet::first) {
             Some(other) if is_open => Err(BrokerError::BadParameter(format!(
                 "user {name:?} exists already on {other}; `ringmq cluster adopt {other}` shares it"
