@@ -4,6 +4,7 @@
 //! unread replies are counted separately, so that neither can use up the room for requests.
 
 use crate::metrics::counters;
+use crate::model::fairness;
 use crate::runtime::{Lease, Memory, warn_rarely};
 use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
@@ -108,8 +109,9 @@ impl Budget {
     }
 
     /// Long polls have a share of their own: a connection full of them must still be read.
-    pub fn has_poll_room(&self, bytes: usize) -> bool {
-        self.poll_bytes.get() + bytes <= self.memory.poll_bytes_per_core
+    /// `held` is what the connection has of it already.
+    pub fn has_poll_room(&self, held: usize, bytes: usize) -> bool {
+        fairness::has_room(held, self.poll_bytes.get() + bytes, self.memory.poll_bytes_per_core)
     }
 
     pub fn note_polls(&self, old: usize, new: usize) {

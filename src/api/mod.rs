@@ -6,4 +6,5 @@ pub mod addresses;
 pub mod budget;
 pub mod grpc;
 pub mod http;
+mod quotas;
 pub mod remoting;

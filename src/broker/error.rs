@@ -1,9 +1,9 @@
 //! Why an operation failed. Each adapter maps these to its protocol's codes.
 
+use crate::broker::usage::Cause;
 use crate::metrics::counters;
 use crate::model::names::NameError;
 use crate::model::{QueueId, QueueOffset};
-use crate::runtime::warn_rarely;
 use crate::store::{Refusal, StoreError};
 
 pub type BrokerResult<T> = Result<T, BrokerError>;
@@ -41,6 +41,9 @@ pub enum BrokerError {
     NotSupported(String),
     #[error("the broker is at its limit of {limit} {what}")]
     Limit { what: &'static str, limit: usize },
+    /// The caller is over its quota, or holds too large a part of a limit that all share.
+    #[error("{reason}")]
+    OverLimit { cause: Cause, reason: String },
     /// The same request may succeed a moment later.
     #[error("the broker is busy: {0}")]
     Busy(&'static str),
@@ -59,10 +62,9 @@ pub enum BrokerError {
 }
 
 impl BrokerError {
-    /// Counts the refusal, and logs it: that is all that a one-way request leaves behind.
+    /// Counts the refusal as one for overload.
     pub fn busy(cause: &'static str) -> Self {
         counters::REFUSED_REQUESTS.add(1);
-        warn_rarely!("refusing requests: {cause}");
         Self::Busy(cause)
     }
 }

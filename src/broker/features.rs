@@ -65,6 +65,10 @@ macro_rules! features {
                 $(Service::on_event(&mut self.$name, cx, event);)*
             }
 
+            fn publish_usage(&self, cx: &Context<'_>) {
+                $(Service::publish_usage(&self.$name, cx);)*
+            }
+
             fn next_deadline(&self, cx: &Context<'_>) -> Option<Duration> {
                 [$(Service::next_deadline(&self.$name, cx),)*].into_iter().flatten().min()
             }

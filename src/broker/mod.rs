@@ -19,6 +19,7 @@ mod features;
 mod handle;
 pub mod membership;
 pub mod produce;
+pub mod quotas;
 pub mod retention;
 pub mod routing;
 mod settings;
@@ -26,6 +27,7 @@ mod shard;
 pub mod sharing;
 mod state;
 pub mod static_topics;
+pub mod usage;
 
 pub use error::{BrokerError, BrokerResult};
 pub use handle::{Broker, Driver};

@@ -2,8 +2,10 @@
 
 use super::access::AccessSettings;
 use super::produce::timers::TimerSettings;
+use super::usage::SharedUsage;
 use crate::config::TypeCheck;
 use crate::model::names;
+use std::sync::Arc;
 
 #[derive(Clone, Debug)]
 pub struct BrokerSettings {
@@ -15,6 +17,8 @@ pub struct BrokerSettings {
     pub type_check: TypeCheck,
     pub timers: TimerSettings,
     pub access: AccessSettings,
+    /// The counters that all cores share, with the memory for messages that wait.
+    pub usage: Arc<SharedUsage>,
     pub is_in_cluster: bool,
     /// Only for tools to show: the configuration in RocketMQ's words.
     pub properties: Vec<(&'static str, String)>,

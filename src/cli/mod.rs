@@ -19,6 +19,7 @@ mod message;
 mod order_key;
 pub mod output;
 mod position;
+mod quota;
 mod reach;
 mod reading;
 mod remote;
@@ -31,6 +32,7 @@ mod store;
 mod system;
 pub mod table;
 mod topic;
+mod usage;
 mod user;
 
 use clap::Parser;
@@ -55,7 +57,7 @@ Exit codes: 0 done, 1 failed, 2 wrong usage, 3 not found, 4 unreachable, 5 not p
 enum Ringmq {
     /// Run the broker and its name server
     Serve(serve::Serve),
-    /// Show the brokers, with their traffic and disk use
+    /// Show the brokers, with their traffic and disk use, and who uses what
     Status(status::Status),
     /// See, even out and empty the brokers of a cluster, and manage a replica set
     Cluster(cluster_command::ClusterCommand),
@@ -81,6 +83,8 @@ enum Ringmq {
     User(user::User),
     /// Say what each user may do
     Acl(acl::Acl),
+    /// Limit what a topic or a user may send, read and hold
+    Quota(quota::Quota),
     /// Check this machine for what the broker needs, and name the remedies
     Doctor(doctor::Doctor),
     /// Print the settings that `serve` would use, and where each comes from
@@ -108,6 +112,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Ringmq::Dlq(command) => command.run(),
         Ringmq::User(command) => command.run(),
         Ringmq::Acl(command) => command.run(),
+        Ringmq::Quota(command) => command.run(),
         Ringmq::Doctor(command) => command.run(),
         Ringmq::Config(command) => command.run(),
         Ringmq::Completions(command) => command.run(),

@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 pub enum Subject {
     Users,
     Groups,
+    Quotas,
     /// Their creation and deletion.
     Topics,
     TopicSettings,
@@ -31,7 +32,7 @@ impl Remembered {
     fn catches_up_with(&self, subject: Subject) -> bool {
         match subject {
             Subject::Users => self.known.shares_users,
-            Subject::Groups | Subject::Topics => self.known.is_ringmq,
+            Subject::Groups | Subject::Quotas | Subject::Topics => self.known.is_ringmq,
             Subject::TopicSettings => false,
         }
     }

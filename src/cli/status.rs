@@ -1,11 +1,12 @@
-//! `ringmq status` shows each broker's traffic and disk use, and the members of replica sets.
+//! `ringmq status` shows each broker's traffic and disk use, the members of replica sets, and who
+//! uses what.
 
 use super::broker_stats::BrokerStats;
 use super::cluster::{Cluster, Node};
 use super::failure::Outcome;
 use super::remote::Remote;
 use super::replica_set::{self, ReplicaSet, Survey};
-use super::{position, table};
+use super::{position, table, usage};
 use crate::wire::bodies::BrokerData;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -30,6 +31,9 @@ Examples:
   ringmq status
   ringmq status --server mq.example:9876 --user admin --secret-file admin.secret --json")]
 pub struct Status {
+    /// How many topics and users of each broker to show, the heaviest first
+    #[arg(long, default_value = "10", value_name = "N")]
+    top: usize,
     #[command(flatten)]
     remote: Remote,
 }
@@ -38,7 +42,7 @@ impl Status {
     pub fn run(self) -> Outcome {
         let (mut rows, mut outcome) = (Vec::new(), Ok(()));
         let (cluster, mut sets) = (&mut self.remote.connect()?, Vec::new());
-        let listed = cluster.listed();
+        let (listed, mut usages) = (cluster.listed(), Vec::new());
         // A member that has not joined yet may list nothing, and can still say why.
         if listed.as_ref().is_err_and(|failure| !failure.is_unreachable())
             && !self.remote.format.json
@@ -51,6 +55,15 @@ impl Status {
         for broker in listed? {
             let (node, broker_stats) = of_broker(cluster, &broker);
             let mut row = row(&node, broker_stats.as_ref().ok());
+            if broker_stats.as_ref().is_ok_and(BrokerStats::is_ringmq) {
+                match usage::of_broker(cluster, &node, self.top) {
+                    Ok(report) => {
+                        row["usage"] = json!(report);
+                        usages.extend(report.map(|report| (node.name.clone(), report)));
+                    }
+                    Err(failure) => outcome = first_failure(outcome, Err(failure)),
+                }
+            }
             if let Some(survey) = survey_of(cluster, &broker, &broker_stats) {
                 row["members"] = survey.rows(&node.name).into();
                 sets.push((node.name, survey));
@@ -62,6 +75,9 @@ impl Status {
         for (name, survey) in sets.iter().filter(|_| !self.remote.format.json) {
             table::section(&survey.rows(name), &replica_set::COLUMNS)?;
             survey.print_remarks(name)?;
+        }
+        if !self.remote.format.json {
+            usage::print(&usages)?;
         }
         outcome
     }

@@ -15,7 +15,9 @@ pub use broker_conf::StorePaths;
 pub use secret_file::read_secret;
 pub use sources::{Loaded, Setting, SettingFlags};
 pub use text::{decode_text, read_text};
-pub use values::{Advertise, NameServers, Networks, Peers, duration, join_host_port, name, switch};
+pub use values::{
+    Advertise, NameServers, Networks, Peers, duration, join_host_port, name, size, switch,
+};
 
 use crate::model::DelayLevels;
 use clap::builder::ArgPredicate;
@@ -187,9 +189,9 @@ pub struct ServeConfig {
     #[arg(long, default_value = "365d", value_name = "TIME", value_parser = values::duration)]
     pub max_delay: Duration,
 
-    /// How many timed messages and retries may wait at once; each takes about 8 bytes of memory
-    #[arg(long, default_value = "20000000", value_name = "N")]
-    pub max_timers: usize,
+    /// How many timed messages and retries may wait at once [default: as many as the memory holds]
+    #[arg(long, value_name = "N")]
+    pub max_timers: Option<usize>,
 
     /// How long a transaction is open before its producer is first asked for the outcome
     #[arg(long, default_value = "6s", value_name = "TIME", value_parser = values::duration)]

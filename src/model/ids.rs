@@ -58,6 +58,22 @@ number! {
     Tenure(u64)
 }
 
+number! {
+    /// Stands for a user in counts. It is a hash of the name, and is stored, so it must never change.
+    UserId(u32)
+}
+
+impl UserId {
+    /// For a request while access control is off.
+    pub const NONE: Self = Self(0);
+
+    #[inline]
+    pub fn of(name: Option<&str>) -> Self {
+        let hash = |name: &str| (xxhash_rust::xxh3::xxh3_64(name.as_bytes()) as u32).max(1);
+        Self(name.map_or(0, hash))
+    }
+}
+
 impl LogPosition {
     pub fn plus(self, bytes: usize) -> Self {
         Self(self.0 + bytes as u64)

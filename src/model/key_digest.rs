@@ -11,10 +11,7 @@ impl KeyDigest {
         Self(xxhash_rust::xxh3::xxh3_128(unique_key.as_bytes()).to_be_bytes())
     }
 
-    /// The digest of the key together with a hash of what its message holds.
-    pub fn with_content(self, content: u128) -> Self {
-        let key = u128::from_be_bytes(self.0);
-        // A body that is its own key has the key's hash, which would give all such messages zero.
-        Self(if key == content { !key } else { key ^ content }.to_be_bytes())
+    pub fn bytes(self) -> [u8; 16] {
+        self.0
     }
 }

@@ -22,10 +22,8 @@ pub const BATCH_MESSAGES: usize = 16_384;
 /// With less memory, its shares could not hold the largest request and the largest reply.
 pub const LEAST_MEMORY: u64 = 256 << 20;
 
-pub const OPEN_TRANSACTIONS_PER_CORE: usize = 250_000;
 /// Dead letters that are marked one by one, and not yet deleted.
 pub const DEAD_LETTER_MARKS_PER_CORE: usize = 100_000;
-pub const DEDUP_KEYS_PER_CORE: usize = 500_000;
 pub const DEDUP_WINDOW: Duration = Duration::from_secs(24 * 3600);
 
 pub const TOPICS: usize = 200_000;
@@ -57,6 +55,7 @@ pub const RULES_PER_REQUEST: usize = 1024;
 pub const USER_HISTORIES: usize = 100_000;
 /// Of groups, brokers, and changes of topics that have been made.
 pub const REMEMBERED_DELETIONS: usize = 50_000;
+pub const QUOTAS: usize = 50_000;
 pub const KNOWN_BROKERS: usize = 1024;
 pub const WAITING_TOPIC_CHANGES: usize = 100_000;
 pub const ORDERED_TOPIC_KEYS: usize = 10_000;

@@ -30,6 +30,7 @@ use crate::api::addresses::Addresses;
 use crate::api::http::{HttpState, StartupResponder};
 use crate::broker::access::AccessSettings;
 use crate::broker::produce::timers::{CheckBacks, TimerSettings};
+use crate::broker::usage::SharedUsage;
 use crate::broker::{self, BrokerSettings, Opened, Shard};
 use crate::cluster::{Cluster, Ports};
 use crate::config::{Ack, ServeConfig};
@@ -150,7 +151,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
 
     let (layout, settings) = (Layout::new(&config.data_dir), store_settings(config, &placement));
     let ports = Ports { grpc: grpc_address.port(), http: http_address.port() };
-    let broker_settings = broker_settings(config, access, ports);
+    let broker_settings = broker_settings(config, access, ports, &placement);
     let commit = flume::unbounded();
     let (store, set) = match plan {
         None => {
@@ -286,7 +287,12 @@ fn store_settings(config: &ServeConfig, placement: &Placement) -> StoreSettings 
     }
 }
 
-fn broker_settings(config: &ServeConfig, access: AccessSettings, ports: Ports) -> BrokerSettings {
+fn broker_settings(
+    config: &ServeConfig,
+    access: AccessSettings,
+    ports: Ports,
+    placement: &Placement,
+) -> BrokerSettings {
     let mut properties = config.rocketmq_properties();
     properties.extend(ports.as_properties());
     BrokerSettings {
@@ -306,6 +312,7 @@ fn broker_settings(config: &ServeConfig, access: AccessSettings, ports: Ports) -
             },
         },
         access,
+        usage: SharedUsage::new(placement.memory.waiting_bytes),
         is_in_cluster: config.is_in_cluster(),
         properties,
     }

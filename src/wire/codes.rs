@@ -110,6 +110,10 @@ pub mod request {
     pub const DEFER_TOPIC_CREATION: i32 = 21_046;
     pub const DEFER_TOPIC_DELETION: i32 = 21_047;
     pub const FORGET_BROKER: i32 = 21_048;
+    pub const SET_QUOTA: i32 = 21_050;
+    pub const DELETE_QUOTA: i32 = 21_051;
+    pub const LIST_QUOTAS: i32 = 21_052;
+    pub const USAGE: i32 = 21_053;
     /// These four pass only between the members of a replica set.
     pub const LINK_HELLO: i32 = 21_900;
     pub const LINK_REPEAT: i32 = 21_901;
@@ -144,6 +148,7 @@ pub mod response {
     pub const CONSUMER_TIMEOUT: i32 = 207;
     pub const NO_MESSAGE: i32 = 208;
     pub const POP_FULL: i32 = 209;
+    pub const FLOW_CONTROL: i32 = 215;
     pub const POP_NOTHING_NEW: i32 = 210;
     pub const NOT_LEADER: i32 = 501;
     pub const ILLEGAL_OPERATION: i32 = 604;

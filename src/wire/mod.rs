@@ -16,12 +16,14 @@ pub mod mapping;
 pub mod offset_id;
 pub mod pop;
 pub mod properties;
+pub mod quotas;
 pub mod record;
 pub mod registration;
 pub mod retention;
 mod search;
 pub mod sharing;
 pub mod signature;
+pub mod usage;
 pub mod users;
 
 pub use cursor::Cursor;

@@ -17,6 +17,8 @@ pub const DUE_AT: &str = "TIMER_OUT_MS";
 /// Set by the broker on a timer: the property that asked for the wait, as `name=value`. It is
 /// ringmq's own.
 pub const WAITED_FOR: &str = "TIMER_SET_BY";
+/// Set by the broker on a timer, and removed at its release: the `UserId` of its sender.
+pub const TIMER_USER: &str = "TIMER_USER";
 pub const TRANSACTIONAL: &str = "TRAN_MSG";
 pub const PRODUCER_GROUP: &str = "PGROUP";
 /// Java adds this to its own message once the half message is stored.
@@ -45,7 +47,7 @@ pub fn is_reserved(name: &str) -> bool {
             | "INSTANCE_ID" | "CORRELATION_ID" | "REPLY_TO_CLIENT" | "TTL" | "ARRIVE_TIME"
             | "PUSH_REPLY_TIME" | "MSG_TYPE" | "INNER_MULTI_QUEUE_OFFSET" | "__CRC32#"
             | "TIMER_ENQUEUE_MS" | "TIMER_DEQUEUE_MS" | "TIMER_ROLL_TIMES" | "TIMER_DEL_UNIQKEY"
-            | "TIMER_DELAY_LEVEL" | ORIGIN_QUEUE | WAITED_FOR
+            | "TIMER_DELAY_LEVEL" | ORIGIN_QUEUE | WAITED_FOR | TIMER_USER
     )
 }
 

@@ -99,6 +99,9 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     add(&[request(CONSUMER_STATUS)], &[(GROUP, "Get")]);
     add(&[BROKER_STATUS, BROKER_CONFIG, TRAFFIC, DRAIN_STATUS].map(request), &[CLUSTER_GET]);
     add(&[request(SET_DRAINING).field("draining", false)], &[(CLUSTER_GET.0, "Update")]);
+    let quota = |code| Request::new(code).field("subject", "Topic:other").json(&json!({}));
+    add(&[SET_QUOTA, DELETE_QUOTA].map(quota), &[(CLUSTER_GET.0, "Update")]);
+    add(&[LIST_QUOTAS, USAGE].map(request), &[CLUSTER_GET]);
     add(&[request(SET_STATUS)], &[CLUSTER_GET]);
     add(&[request(CHANGE_SET)], &[(CLUSTER_GET.0, "Update")]);
     add(&[PRODUCER_CONNECTIONS, ALL_PRODUCERS, ALL_PROGRESS].map(request), &[CLUSTER_GET]);

@@ -19,6 +19,7 @@ mod offsets;
 mod overload;
 mod peer_port;
 mod pop;
+mod quotas;
 mod replication;
 mod restarts;
 mod retention;

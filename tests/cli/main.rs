@@ -15,6 +15,7 @@ mod import;
 mod inspection;
 mod messages;
 mod ordering;
+mod quotas;
 mod replication;
 mod run;
 mod sharing;

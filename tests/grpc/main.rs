@@ -14,6 +14,7 @@ mod namespaces;
 mod ordering;
 mod overload;
 mod producing;
+mod quotas;
 mod replication;
 mod static_topics;
 mod transactions;

@@ -268,7 +268,13 @@ fn retries_and_delays_set_while_the_clock_was_ahead_come_after_their_true_delay(
         step(&mut world, error);
         let set_at = world.now().wall - error;
         // Level 6 is two minutes.
-        let failure = SendBack { group: pop::GROUP, position, delay_level: 6, max_retries: None };
+        let failure = SendBack {
+            group: pop::GROUP,
+            position,
+            delay_level: 6,
+            max_retries: None,
+            user: Default::default(),
+        };
         world.run(async |broker| broker.send_back(failure).await).unwrap();
         let time = world.now().wall + 120_000;
         let delays = [

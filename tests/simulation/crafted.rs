@@ -60,7 +60,13 @@ fn every_request_that_names_a_position_refuses_one_inside_a_crafted_body() {
         world.run(async |broker| broker.recall("orders", &handle).await)
     };
     let send_back = |world: &mut World, position| {
-        let request = SendBack { group: GROUP, position, delay_level: -1, max_retries: None };
+        let request = SendBack {
+            group: GROUP,
+            position,
+            delay_level: -1,
+            max_retries: None,
+            user: Default::default(),
+        };
         world.run(async |broker| broker.send_back(request).await)
     };
 

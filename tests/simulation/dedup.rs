@@ -126,7 +126,7 @@ fn timed_and_half_messages_get_their_first_answer() {
         world.crash_and_restart();
 
         let again = world.send(&message).unwrap();
-        assert_eq!((again.stamp, again.timer), (first.stamp, first.timer));
+        assert_eq!((again.stamp, again.due), (first.stamp, first.due));
     }
     world.advance(20 * SECOND);
     assert_eq!(count(&mut world), 1);

@@ -11,6 +11,7 @@ mod crafted;
 mod crashes;
 mod damage;
 mod dedup;
+mod fairness;
 mod filters;
 mod invariant;
 mod leases;

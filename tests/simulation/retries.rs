@@ -12,7 +12,13 @@ const RETRIES: &str = "%RETRY%billing";
 const DEAD_LETTERS: &str = "%DLQ%billing";
 
 fn failure(position: LogPosition) -> SendBack<'static> {
-    SendBack { group: "billing", position, delay_level: 0, max_retries: None }
+    SendBack {
+        group: "billing",
+        position,
+        delay_level: 0,
+        max_retries: None,
+        user: Default::default(),
+    }
 }
 
 fn send_back(world: &mut World, request: SendBack<'_>) -> BrokerResult<()> {

@@ -241,7 +241,13 @@ fn retries_use_a_part_of_the_reserve_and_come_once_there_is_room() {
         fill_disk(&mut world);
         let (key, position) =
             (world.queue("orders", 0), world.read_queue("orders", 0)[0].position());
-        let failure = SendBack { group: "billing", position, delay_level: 1, max_retries: None };
+        let failure = SendBack {
+            group: "billing",
+            position,
+            delay_level: 1,
+            max_retries: None,
+            user: Default::default(),
+        };
         let send_back = |world: &mut World| {
             world.settle();
             world.run(async |broker| broker.send_back(failure).await)

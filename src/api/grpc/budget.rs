@@ -66,7 +66,9 @@ impl ConnectionBudget {
             ChargeKind::Call if self.held(kind) > memory.poll_bytes_per_core / 2 => {
                 "this connection has too many calls open"
             }
-            ChargeKind::Call if !self.core.has_poll_room(bytes) => budget::TOO_MANY_REQUESTS,
+            ChargeKind::Call if !self.core.has_poll_room(self.held(kind), bytes) => {
+                budget::TOO_MANY_REQUESTS
+            }
             ChargeKind::Reply if self.core.reply_pressure() > most_pressure => {
                 budget::TOO_MANY_REPLIES
             }

@@ -7,7 +7,7 @@ use crate::broker::Broker;
 use crate::model::limits;
 use crate::wire::grpc::{Code, Method, Status, metadata};
 use http::{HeaderMap, HeaderName};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 const CLIENT_ID: HeaderName = HeaderName::from_static(metadata::CLIENT_ID);
@@ -19,6 +19,7 @@ pub(super) struct Call {
     pub metadata: HeaderMap,
     /// The client's own names in the request that was admitted last.
     pub client_names: RefCell<ClientNames>,
+    pub is_refusal_counted: Cell<bool>,
 }
 
 impl Call {

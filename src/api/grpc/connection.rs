@@ -6,6 +6,7 @@ use super::client::Client;
 use crate::api::addresses::canonical;
 use crate::broker::ConnectionId;
 use crate::broker::access::SignIns;
+use crate::broker::quotas::Seats;
 use crate::runtime::Signal;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -45,6 +46,9 @@ pub(super) struct Connection {
     /// one connection.
     pub clients: RefCell<HashMap<String, Rc<Client>>>,
     pub sign_ins: SignIns,
+    pub seats: Seats,
+    /// Set once a user's quota has had no room for it.
+    pub is_unseated: Cell<bool>,
     pub last_heard: Cell<Duration>,
     /// The streams that were cancelled since the last tick.
     pub cancelled: RefCell<Vec<u32>>,
@@ -71,6 +75,8 @@ impl Connection {
             budget: ConnectionBudget::new(grpc.budget.clone()),
             clients: RefCell::default(),
             sign_ins: SignIns::default(),
+            seats: Seats::default(),
+            is_unseated: Cell::new(false),
             last_heard: Cell::new(grpc.broker.now().uptime),
             cancelled: RefCell::default(),
             wake_driver: Signal::default(),

@@ -57,8 +57,8 @@ impl Grpc {
         let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
         let bytes = CALL_BYTES + headers.map(|bytes| bytes + HEADER_OVERHEAD_BYTES).sum::<usize>();
         let (grpc, connection) = (self.clone(), connection.clone());
-        let client_names = Default::default();
-        let call = Call { grpc, connection, method, metadata: head.headers, client_names };
+        let (metadata, (client_names, is_refusal_counted)) = (head.headers, Default::default());
+        let call = Call { grpc, connection, method, metadata, client_names, is_refusal_counted };
         if let Err(status) = budget.check_room(ChargeKind::Call, bytes) {
             return call.fail(&mut output, status);
         }
@@ -166,7 +166,10 @@ impl Call {
             Request::Assignment(request) => {
                 self.if_room(encoded(routes::assignment(self, request).await)?)
             }
-            Request::Heartbeat(request) => status_only(membership::heartbeat(self, request).await),
+            Request::Heartbeat(request) => {
+                self.seat(None)?;
+                status_only(membership::heartbeat(self, request).await)
+            }
             Request::Termination(_) => status_only(membership::terminate(self)),
             Request::LiteSubscription => Err(status::no_lite_topics()),
             Request::Send(_) | Request::Ack(_) | Request::Receive(_) | Request::Telemetry(_) => {
@@ -182,6 +185,7 @@ impl Call {
 
     /// A failure travels in the reply, whose first field is the status in every call.
     fn fail(&self, output: &mut Output, status: Status) {
+        self.count_if_refused(&status);
         match self.method {
             Method::Telemetry => telemetry::fail(self, output, status),
             _ => output.reply(framing::encode(&StatusResponse { status: Some(status) })),

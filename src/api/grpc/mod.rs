@@ -26,6 +26,7 @@ mod mixed_cluster;
 mod namespaces;
 mod outbound;
 mod pipe;
+mod quotas;
 mod receipts;
 mod receive;
 mod relay;

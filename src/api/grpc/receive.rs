@@ -8,6 +8,7 @@ use super::outbound;
 use super::receipts::{self, Scope};
 use super::status::{self, Answer};
 use super::stream::Output;
+use crate::api::quotas::wait_to_read;
 use crate::broker::catalog::{Group, Topic};
 use crate::broker::consume::pop::{self, PopOptions, PopRequest, PoppedMessage};
 use crate::model::{limits, names};
@@ -77,11 +78,20 @@ impl<'a> PendingReceive<'a> {
         let negative = || Status::new(Code::IllegalPollingTime, "long_polling_timeout is negative");
         let wait = asked.long_polling_timeout.map(|time| time.duration().ok_or_else(negative));
         let deadline = call.header(metadata::TIMEOUT).and_then(metadata::parse_timeout);
-        let hold = wait_time(wait.transpose()?, deadline).min(pop::MAX_HOLD);
-        let Ok(batch @ 1..) = usize::try_from(asked.batch_size) else {
+        let mut hold = wait_time(wait.transpose()?, deadline).min(pop::MAX_HOLD);
+        let Ok(mut batch @ 1..) = usize::try_from(asked.batch_size) else {
             return Err(Status::new(Code::BadRequest, "batch_size must be at least 1"));
         };
         let (topic, group) = (call.topic(topic).await?, call.broker().group(group).await?);
+        call.seat(Some(&topic.name))?;
+        if call.broker().has_quotas() {
+            let (who, connection) = ((&*topic.name, call.user_id()), &call.connection);
+            let has_ended = || {
+                connection.is_closed() || connection.is_draining() || call.grpc.shutdown.has_begun()
+            };
+            let turn = Box::pin(wait_to_read(call.broker(), who, &mut hold, has_ended)).await;
+            batch = batch.min(turn.map_err(|it| call.refusal_in(Some(&topic.name), it))?.messages);
+        }
         let client = call.client()?;
         client.has_leases.update(|has| has || asked.auto_renew);
         let attempt = Attempt::new(topic.id, queue, asked.attempt_id.as_deref().unwrap_or(""))
@@ -146,7 +156,9 @@ impl<'a> PendingReceive<'a> {
             Some(popped) => popped,
             None => pop.await,
         };
-        Ok(popped?.messages)
+        let popped = popped.map_err(|error| self.call.refusal_in(Some(&self.topic.name), error))?;
+        broker.count_read(&self.topic.name, self.call.user_id(), popped.sizes());
+        Ok(popped.messages)
     }
 
     async fn is_abandoned(&self, output: &mut Output) -> bool {

@@ -5,11 +5,13 @@ use super::budget::ChargeKind;
 use super::call::Call;
 use super::inbound::Inbound;
 use super::status::{self, Answer};
+use crate::api::quotas::delay_answer;
 use crate::broker::catalog::Topic;
 use crate::broker::produce::send::{Protocol, SendRequest, Sent, Ticket};
 use crate::broker::{BrokerError, BrokerResult};
 use crate::client;
 use crate::model::MessageType;
+use crate::runtime;
 use crate::wire::codes::request::RECALL;
 use crate::wire::grpc::request::SEND_BYTES;
 use crate::wire::grpc::{
@@ -27,9 +29,15 @@ type Outcome = oneshot::Receiver<BrokerResult<Sent>>;
 
 impl Grpc {
     pub fn answer_send(&self, ticket: Ticket, outcome: BrokerResult<Sent>) {
-        if let Some(waiting) = self.sends.borrow_mut().remove(&ticket.request) {
-            let _ = waiting.send(outcome);
+        let Some(waiting) = self.sends.borrow_mut().remove(&ticket.request) else { return };
+        if ticket.delay_millis == 0 {
+            return drop(waiting.send(outcome));
         }
+        let broker = self.broker.clone();
+        runtime::spawn(async move {
+            delay_answer(&broker, ticket.delay_millis).await;
+            drop(waiting.send(outcome));
+        });
     }
 }
 
@@ -59,12 +67,7 @@ impl Call {
             is_batch: false,
         };
         let number = self.grpc.new_id().number;
-        let ticket = Ticket {
-            connection: self.connection.id,
-            request: number,
-            credit: 0,
-            is_one_way: false,
-        };
+        let ticket = Ticket { user: self.user_id(), ..Ticket::new(self.connection.id, number) };
         self.broker().send(&request, ticket)?;
         let (sender, outcome) = oneshot::channel();
         self.grpc.sends.borrow_mut().insert(number, sender);
@@ -122,6 +125,7 @@ pub(super) async fn send(call: &Call, request: SendMessageRequest) -> Answer<Sen
     let mut held = call.connection.budget.charge(ChargeKind::Request, 0);
     let plain: usize = messages.iter().map(|message| message.body.len()).sum();
     held.grow(plain.saturating_sub(arrived))?;
+    call.seat(Some(&name))?;
     let topic = call.topic(&name).await?;
     messages.iter().try_for_each(|message| call.check_type(&topic, message.kind))?;
     if topic.mapping.is_some() {

@@ -27,7 +27,7 @@ impl From<BrokerError> for Status {
             E::StaleReceipt { .. } => Code::InvalidReceiptHandle,
             E::NotFound(_) => Code::NotFound,
             E::NotSupported(_) | E::Refused(Refusal::NotOnAllMembers) => Code::NotImplemented,
-            E::Limit { .. } | E::Busy(_) => Code::TooManyRequests,
+            E::Limit { .. } | E::OverLimit { .. } | E::Busy(_) => Code::TooManyRequests,
             E::Refused(Refusal::TooLarge { .. }) => Code::BodyTooLarge,
             _ => Code::InternalServerError,
         };

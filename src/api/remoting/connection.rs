@@ -258,6 +258,10 @@ impl Remoting {
                 }
                 // A refusal would let the client go on guessing without the pause.
                 session.stop_reading();
+            } else if let Some(pause) = self.pause_for_limits(session, &header, is_one_way)
+                && reservation.hold_for(is_one_way, input.len())
+            {
+                return Ok(WaitFor::Pause(pause));
             } else {
                 session.encoding.set(frame.encoding);
                 if let Some(missing) = self.start(session, &header, (bytes, frame.body), is_one_way)
@@ -321,7 +325,11 @@ impl Remoting {
         match kind {
             RequestKind::Short => session.take_credit(RequestClass::Others, bytes),
             RequestKind::LongPoll if session.start_poll(bytes) => {}
-            RequestKind::LongPoll => return Response::too_many_polls().send(&session, caller),
+            RequestKind::LongPoll => {
+                let refusal = Response::too_many_polls();
+                refusal.count_if_refusal(&self.broker, &request.header);
+                return refusal.send(&session, caller);
+            }
         }
         let end = move |session: &Session| match kind {
             RequestKind::Short => session.return_credit(RequestClass::Others, bytes),
@@ -335,9 +343,8 @@ impl Remoting {
                 end(&session);
             });
         }
-        let answer = handler(request);
         runtime::spawn(async move {
-            answer.await.unwrap_or_else(|failure| failure).send(&session, caller);
+            dispatch::run(handler, request).await.send(&session, caller);
             end(&session);
         });
     }

@@ -3,11 +3,11 @@
 
 use super::guard::{COMMIT, CONSUME, Needs, READ, WRITE_CONFIG};
 use super::request::Request;
-use super::response::Answer;
+use super::response::{Answer, Response};
 use super::{
     assignment, clients, filters, groups, keys, locks, lookups, name_server, pop, progress, pull,
-    relay, replies, retention, routes, send, set_admin, sharing, static_topics, status, timers,
-    topics, transactions, users,
+    quotas, relay, replies, retention, routes, send, set_admin, sharing, static_topics, status,
+    timers, topics, transactions, users,
 };
 use crate::broker::access::Action::{Create, Delete, Get, List, Pub, Sub, Update};
 use crate::wire::codes::request as code;
@@ -76,7 +76,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
         code::RECALL => to!(timers::recall, Needs::Topic(&[Pub])),
         code::END_TRANSACTION => to!(transactions::end, Needs::OpenTransaction),
 
-        code::HEARTBEAT => to!(clients::heartbeat, Needs::Heartbeat),
+        code::HEARTBEAT => to!(seated_heartbeat, Needs::Heartbeat),
         code::UNREGISTER => to!(clients::unregister, Needs::Leaving),
         code::GROUP_MEMBERS => to!(clients::member_ids, Needs::Group(GROUP, READ)),
         code::CONSUMER_CONNECTIONS => to!(clients::consumer_connections, Needs::Group(GROUP, READ)),
@@ -156,6 +156,12 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
         code::MARKED_DEAD_LETTERS => to!(retention::marked_dead_letters, Needs::Topic(READ)),
         code::MARK_DEAD_LETTERS => to!(retention::mark_dead_letters, MARKING),
 
+        // The right to change a topic must not be the right to lift its quota.
+        code::SET_QUOTA => to!(quotas::set, Needs::Cluster(&[Update])),
+        code::DELETE_QUOTA => to!(quotas::delete, Needs::Cluster(&[Update])),
+        code::LIST_QUOTAS => to!(quotas::list, LISTING),
+        code::USAGE => to!(quotas::usage, Needs::Cluster(&[Get])),
+
         code::CREATE_USER => to!(users::create, Needs::ChangingUsers),
         code::UPDATE_USER => to!(users::update, Needs::ChangingUsers),
         code::DELETE_USER => to!(users::delete, Needs::ChangingUsers),
@@ -168,6 +174,19 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
         _ => return None,
     };
     Some(found)
+}
+
+async fn seated_heartbeat(request: Request) -> Answer {
+    quotas::seat(&request.broker, &request.session, None, request.user_id())?;
+    clients::heartbeat(request).await
+}
+
+/// Runs a handler, and counts its answer if that is a refusal.
+pub(super) async fn run(handler: Handler, request: Request) -> Response {
+    let (broker, header) = (request.broker.clone(), request.header.clone());
+    let response = handler(request).await.unwrap_or_else(|failure| failure);
+    response.count_if_refusal(&broker, &header);
+    response
 }
 
 pub(super) fn is_long_poll(request_code: i32) -> bool {

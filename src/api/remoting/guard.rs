@@ -120,11 +120,16 @@ pub(super) fn sign_in_delay(
     needs.is_checked(broker).then(delay)?
 }
 
+/// The user that a request names, if access control is on. Only its signature proves that.
+#[inline]
+pub(super) fn claimed_user<'a>(broker: &Broker, header: &'a Header) -> Option<&'a str> {
+    broker.has_access_control().then(|| header.field(signature::ACCESS_KEY))?
+}
+
 /// If an authorised send is the request of a request and reply, returns its properties with the
 /// sender's user added.
 pub(super) fn with_requester(broker: &Broker, header: &Header, properties: &str) -> Option<String> {
-    let user = broker.has_access_control().then(|| header.field(signature::ACCESS_KEY))??;
-    request_reply::with_requester(properties, user)
+    request_reply::with_requester(properties, claimed_user(broker, header)?)
 }
 
 /// One-way requests get no answer, so the log is the only place that shows their refusal.
@@ -168,7 +173,7 @@ impl Request {
 
     /// The user whose signature `check_access` has accepted.
     pub fn user(&self) -> Option<&str> {
-        self.header.field(signature::ACCESS_KEY).filter(|_| self.broker.has_access_control())
+        claimed_user(&self.broker, &self.header)
     }
 
     async fn check(&self, caller: &Principal, needs: Needs) -> Result<(), Response> {

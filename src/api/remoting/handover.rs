@@ -10,6 +10,7 @@ use super::pending_input::PendingInput;
 use super::session::Session;
 use super::set::KeptHeartbeat;
 use crate::api::budget::ConnectionPermit;
+use crate::broker::quotas::Seats;
 use crate::broker::{ConnectionId, Notice};
 use crate::runtime::{self, BusyWatch, DetachedStream, Inbox};
 use crate::wire::header::Encoding;
@@ -52,6 +53,7 @@ struct MovingConnection {
     encoding: Encoding,
     is_known_to_shards: bool,
     client_requests: ClientRequests,
+    seats: Seats,
     heartbeat: Option<KeptHeartbeat>,
     stream: DetachedStream,
     pending_input: PendingInput,
@@ -128,6 +130,7 @@ impl Remoting {
             encoding: encoding.get(),
             is_known_to_shards: is_known_to_shards.get(),
             client_requests: session.client_requests,
+            seats: session.seats,
             heartbeat: session.set.map(|set| set.heartbeat.take()),
             stream,
             pending_input,
@@ -146,6 +149,7 @@ impl Remoting {
                     let session = self.open_session(id, stream.attach(), ends, true);
                     session.encoding.set(moving.encoding);
                     session.is_known_to_shards.set(moving.is_known_to_shards);
+                    moving.seats.move_to(&session.seats);
                     session.client_requests.resume(moving.client_requests);
                     if let Some((set, heartbeat)) = session.set.as_ref().zip(moving.heartbeat) {
                         set.heartbeat.replace(heartbeat);

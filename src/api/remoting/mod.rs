@@ -24,6 +24,7 @@ mod pending_input;
 mod pop;
 mod progress;
 mod pull;
+mod quotas;
 mod refusals;
 mod relay;
 mod replies;

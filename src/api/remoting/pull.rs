@@ -8,6 +8,7 @@ use crate::broker::static_topics::LogicQueue;
 use crate::model::QueueOffset;
 use crate::wire::codes::pull_flag::{COMMITS_OFFSET, HAS_SUBSCRIPTION, IS_LITE, MAY_BE_HELD};
 use crate::wire::codes::response as code;
+use bytes::Bytes;
 use std::time::Duration;
 
 const DEFAULT_MAX_BYTES: usize = 256 << 10;
@@ -44,7 +45,7 @@ pub(super) async fn pull(request: Request) -> Answer {
     let from: i64 = request.required("queueOffset")?;
     let max_bytes = natural("maxMsgBytes")?.filter(|&bytes| bytes > 0);
     let max_bytes = max_bytes.map_or(DEFAULT_MAX_BYTES, |bytes| bytes as usize);
-    let pull = PullRequest {
+    let mut pull = PullRequest {
         connection: request.session.id,
         group: group.group_name.clone(),
         key: match &logic_queue {
@@ -63,6 +64,10 @@ pub(super) async fn pull(request: Request) -> Answer {
         is_lite: flags & IS_LITE != 0,
         is_push: flags & HAS_SUBSCRIPTION == 0,
     };
+    if let Some(allowance) = request.admit_read(&topic.name, &mut pull.hold).await? {
+        pull.max_messages = pull.max_messages.min(allowance.messages);
+        pull.max_bytes = pull.max_bytes.min(allowance.bytes);
+    }
     if let Some(queue) = logic_queue {
         // The future is boxed so that it does not enlarge the held pulls of plain topics.
         return Box::pin(pull_logic_queue(&request, queue, pull)).await;
@@ -82,6 +87,8 @@ fn answer(request: &Request, mut pulled: Pulled, from: QueueOffset) -> Response 
         // The client asks again once it has read what waits for it.
         pulled = Pulled { status: PullStatus::NoMatch, records: Vec::new(), next: from, ..pulled };
     }
+    let (topic, sizes) = (request.header.field("topic"), pulled.records.iter().map(Bytes::len));
+    request.broker.count_read(topic.unwrap_or(""), request.user_id(), sizes);
     let (code, remark) = match pulled.status {
         PullStatus::Found => (code::SUCCESS, "FOUND"),
         PullStatus::NothingNew => (code::PULL_NOTHING_NEW, "no new message"),

@@ -16,7 +16,9 @@ use crate::wire::header::Header;
 use std::time::Duration;
 
 pub(super) fn refuse(session: &Session, header: &Header, cause: &'static str) {
-    Response::from(BrokerError::busy(cause)).send(session, Caller::of(header));
+    let refusal = Response::from(BrokerError::busy(cause));
+    refusal.count_if_refusal(&session.broker, header);
+    refusal.send(session, Caller::of(header));
 }
 
 /// Answers a request on a rejected connection. `is_last` says that nothing has arrived behind it.

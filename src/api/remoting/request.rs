@@ -43,7 +43,7 @@ pub(super) struct Request {
     /// `None` for a lone broker.
     pub set: Option<SetHandle>,
     pub session: Rc<Session>,
-    pub header: Header,
+    pub header: Rc<Header>,
     pub body: Vec<u8>,
     /// An earlier leader of the replica set had taken it too, and may have held it for long.
     pub is_repeat: bool,
@@ -56,7 +56,7 @@ impl Request {
             cluster: remoting.cluster.clone(),
             set: remoting.member.as_ref().map(|member| member.set().clone()),
             session: session.clone(),
-            header: header.clone(),
+            header: header.clone().into(),
             body: body.to_vec(),
             is_repeat: session.set.as_ref().is_some_and(|set| set.is_repeat.get()),
         }

@@ -1,16 +1,19 @@
 //! Replies, and the codes of the broker's errors.
 
 use super::caller::Caller;
+use super::guard;
 use super::misreading::Misreading;
 use super::session::Session;
 use crate::api::budget::TOO_MANY_REPLIES;
-use crate::broker::BrokerError;
+use crate::broker::usage::Cause;
+use crate::broker::{Broker, BrokerError};
 use crate::cluster::PeerError;
 use crate::runtime::warn_rarely;
 use crate::store::Refusal;
 use crate::wire::bodies::MessageQueue;
 use crate::wire::codes::response as code;
 use crate::wire::frame::{self, FrameWriter, Head};
+use crate::wire::header::Header;
 use bytes::Bytes;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -49,6 +52,7 @@ pub(super) struct Response {
     fields: Vec<(&'static str, Field)>,
     body: Vec<Bytes>,
     is_from_deposed_leader: bool,
+    refusal: Option<Cause>,
 }
 
 impl Response {
@@ -65,7 +69,20 @@ impl Response {
     }
 
     pub fn too_many_polls() -> Self {
-        Self::new(code::BUSY, "too many polls are waiting on this core")
+        let refusal = Some(Cause::Busy);
+        Self { refusal, ..Self::new(code::BUSY, "too many polls are waiting for messages") }
+    }
+
+    /// The same refusal, for a request whose clients expect another code.
+    pub fn with_code(self, code: i32) -> Self {
+        Self { code, ..self }
+    }
+
+    pub fn count_if_refusal(&self, broker: &Broker, header: &Header) {
+        if let Some(cause) = self.refusal {
+            let topic = header.field("topic").or(header.field("b"));
+            broker.note_refusal(cause, topic, guard::claimed_user(broker, header), &self.remark);
+        }
     }
 
     pub fn is_success(&self) -> bool {
@@ -124,7 +141,9 @@ impl Response {
             return Self::new(code::ERROR, remark).send(session, caller);
         }
         if body_bytes > LARGE_BODY_BYTES && !session.has_room_for_large_reply() {
-            return Self::from(BrokerError::busy(TOO_MANY_REPLIES)).send(session, caller);
+            let refusal = BrokerError::busy(TOO_MANY_REPLIES);
+            session.broker.note_refusal(Cause::Busy, None, None, &refusal);
+            return Self::from(refusal).send(session, caller);
         }
         if let Some(misreading) = caller.misreading.filter(|it| it.applies_to(self.code)) {
             warn_rarely!(
@@ -185,13 +204,16 @@ impl From<BrokerError> for Response {
             E::NotSupported(_) | E::Refused(Refusal::NotOnAllMembers) => code::NOT_SUPPORTED,
             E::NotLeader(_) | E::Refused(Refusal::Fenced) => code::NOT_LEADER,
             E::CannotRecall(_) => code::ILLEGAL_OPERATION,
-            E::Limit { .. } | E::Busy(_) => code::BUSY,
+            // Only for a read do clients know this code, and they ask again sooner after it.
+            E::OverLimit { cause: Cause::ReadRate, .. } => code::FLOW_CONTROL,
+            E::Limit { .. } | E::OverLimit { .. } | E::Busy(_) => code::BUSY,
             E::Refused(Refusal::DiskFull) | E::NoRoom(_) | E::Stopping | E::NotLeading => {
                 code::UNAVAILABLE
             }
             E::NotFound(_) | E::ReadFailed(_) => code::ERROR,
         };
         Self {
+            refusal: Cause::of(&error),
             is_from_deposed_leader: error == E::NotLeading,
             ..Self::new(code, error.to_string())
         }

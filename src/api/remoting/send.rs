@@ -6,17 +6,21 @@ use super::request::{missing, parse};
 use super::response::Response;
 use super::session::Session;
 use super::timers::start_retry_send;
-use super::{Remoting, guard, transactions};
+use super::{Remoting, guard, quotas, transactions};
 use crate::api::budget::RequestClass;
+use crate::api::quotas::delay_answer;
 use crate::broker::produce::send::{SendRequest, Sent, Ticket};
 use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId};
+use crate::model::UserId;
 use crate::model::names::RETRY_PREFIX;
+use crate::runtime;
 use crate::wire::codes::{request, response};
 use crate::wire::frame::{FrameWriter, Head};
 use crate::wire::header::Header;
 use crate::wire::offset_id;
 use crate::wire::properties::{self, PRODUCER_GROUP};
 use crate::wire::record::sys_flag;
+use std::rc::Rc;
 
 /// The credit that a send takes for its bookkeeping, so that tiny sends cannot pile up without
 /// bound.
@@ -31,7 +35,7 @@ pub(super) fn is_send(code: i32) -> bool {
 #[derive(Default)]
 pub(super) struct SendFields<'a> {
     group: Option<&'a str>,
-    topic: Option<&'a str>,
+    pub topic: Option<&'a str>,
     default_queues: Option<&'a str>,
     queue: Option<&'a str>,
     sys_flag: Option<&'a str>,
@@ -72,17 +76,22 @@ impl<'a> SendFields<'a> {
         Ok(if is_of_another_group { flags & !sys_flag::PREPARED } else { flags })
     }
 
-    /// Every kind of send comes this way, so this is where its sender's rights are checked.
+    /// Every kind of send comes this way, so this is where its sender's rights are checked and
+    /// its connection is counted.
     pub fn request(
         &self,
         broker: &Broker,
-        session: &Session,
+        session: &Rc<Session>,
         header: &Header,
         body: &'a [u8],
     ) -> Result<SendRequest<'a>, Response> {
         if broker.has_access_control() {
             guard::check_send(broker, session, header, body, self.topic.unwrap_or(""))?;
         }
+        let user = UserId::of(guard::claimed_user(broker, header));
+        quotas::seat(broker, session, self.topic, user)
+            .map_err(Response::from)
+            .inspect_err(|refusal| refusal.count_if_refusal(broker, header))?;
         Ok(SendRequest {
             topic: self.topic.ok_or_else(|| missing("topic"))?,
             queue: parse("queueId", self.queue)?.unwrap_or(-1),
@@ -129,25 +138,26 @@ impl MissingTopic {
 
 pub(super) fn ticket(
     session: &Session,
-    caller: Caller,
+    header: &Header,
     is_one_way: bool,
     frame_bytes: usize,
 ) -> Ticket {
     let credit = (frame_bytes + SEND_CREDIT) as u32;
     let connection = ConnectionId { shard: session.home, ..session.id };
-    Ticket { connection, request: caller.pack(), credit, is_one_way }
+    let user = UserId::of(guard::claimed_user(&session.broker, header));
+    Ticket { credit, is_one_way, user, ..Ticket::new(connection, Caller::of(header).pack()) }
 }
 
 pub(super) fn start(
     broker: &Broker,
-    session: &Session,
+    session: &Rc<Session>,
     header: &Header,
     body: &[u8],
     frame_bytes: usize,
     is_one_way: bool,
 ) -> Option<MissingTopic> {
     let (caller, fields) = (Caller::of(header), SendFields::of(header));
-    let ticket = ticket(session, caller, is_one_way, frame_bytes);
+    let ticket = ticket(session, header, is_one_way, frame_bytes);
     let started = fields.request(broker, session, header, body).and_then(|request| {
         let stored = guard::with_requester(broker, header, request.properties);
         let properties = stored.as_deref().unwrap_or(request.properties);
@@ -165,7 +175,7 @@ pub(super) fn start(
             let asked_queues = fields.default_queues.and_then(|count| count.parse().ok());
             return Some(MissingTopic { name, asked_queues, caller, frame_bytes });
         }
-        Ok(Err(error)) => Response::from(error).send(session, caller),
+        Ok(Err(error)) => fail(session, caller, error),
         Err(failure) => failure.send(session, caller),
     }
     None
@@ -177,14 +187,33 @@ impl Remoting {
         let Some(session) = session.filter(|session| !session.has_lost_sends()) else { return };
         let caller = Caller::unpack(ticket.request);
         match outcome {
+            Ok(sent) if ticket.delay_millis > 0 => answer_later(&session, ticket, sent),
             Ok(sent) if caller.wants_reply => {
                 session.queue(|out| write_sent(out, &self.broker, &session, caller, &sent))
             }
             Ok(_) => session.note_no_reply(caller),
-            Err(error) => Response::from(error).send(&session, caller),
+            Err(error) => fail(&session, caller, error),
         }
         session.return_credit(RequestClass::Sends, ticket.credit as usize);
     }
+}
+
+fn fail(session: &Session, caller: Caller, error: BrokerError) {
+    let is_over_limit = matches!(error, BrokerError::OverLimit { .. });
+    session.refused_sends.update(|count| count.saturating_add(is_over_limit.into()));
+    Response::from(error).send(session, caller);
+}
+
+/// The send is stored, so it gives its credit back, and no loss of the lead can undo it. It only keeps
+/// its connection open.
+fn answer_later(session: &Rc<Session>, ticket: Ticket, sent: Sent) {
+    let (session, caller) = (session.clone(), Caller::unpack(ticket.request));
+    session.take_credit(RequestClass::Others, 0);
+    runtime::spawn(async move {
+        delay_answer(&session.broker, ticket.delay_millis).await;
+        session.queue(|out| write_sent(out, &session.broker, &session, caller, &sent));
+        session.return_credit(RequestClass::Others, 0);
+    });
 }
 
 fn write_sent(out: &mut Vec<u8>, broker: &Broker, session: &Session, caller: Caller, sent: &Sent) {

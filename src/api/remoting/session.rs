@@ -11,6 +11,7 @@ use crate::api::addresses::{Addresses, canonical};
 use crate::api::budget::{self, Budget, Pressure, RequestClass, STUCK_TICKS};
 use crate::broker::access::SignIns;
 use crate::broker::admin::client_request::{ClientRequest, ClientResponse};
+use crate::broker::quotas::Seats;
 use crate::broker::{Broker, ConnectionId};
 use crate::config::join_host_port;
 use crate::model::ShardId;
@@ -58,12 +59,19 @@ pub(super) struct Session {
     pub needs_ticks: Cell<bool>,
     pub client_requests: ClientRequests,
     pub sign_ins: SignIns,
+    pub seats: Seats,
+    /// Set once a user's quota has had no room for it.
+    pub is_unseated: Cell<bool>,
+    /// The sends that a limit has refused since the connection last rested.
+    pub refused_sends: Cell<u32>,
+    pub broker: Broker,
     /// `None` on a lone broker.
     pub set: Option<Rc<SetConnection>>,
     budget: Rc<Budget>,
     credit: [Cell<usize>; 2],
     in_flight: [Cell<usize>; 2],
     polls: Cell<usize>,
+    poll_bytes: Cell<usize>,
     is_reading: Cell<bool>,
     is_waiting_for_room: Cell<bool>,
     is_broken: Cell<bool>,
@@ -102,11 +110,16 @@ impl Session {
             reply_buffer: ReplyBuffer::new(budget.clone()),
             client_requests: ClientRequests::default(),
             sign_ins: SignIns::default(),
+            seats: Seats::default(),
+            is_unseated: Cell::new(false),
+            refused_sends: Cell::new(0),
+            broker: broker.clone(),
             set,
             budget,
             credit: Default::default(),
             in_flight: Default::default(),
             polls: Cell::new(0),
+            poll_bytes: Cell::new(0),
             is_reading: Cell::new(true),
             is_waiting_for_room: Cell::new(false),
             is_broken: Cell::new(false),
@@ -228,8 +241,9 @@ impl Session {
 
     /// Returns whether there was room.
     pub fn start_poll(&self, bytes: usize) -> bool {
-        let has_room = self.budget.has_poll_room(bytes);
+        let has_room = self.budget.has_poll_room(self.poll_bytes.get(), bytes);
         if has_room {
+            self.poll_bytes.update(|held| held + bytes);
             self.budget.note_polls(0, bytes);
             self.is_known_to_shards.set(true);
             self.polls.update(|polls| polls + 1);
@@ -240,6 +254,7 @@ impl Session {
 
     pub fn end_poll(&self, bytes: usize) {
         self.budget.note_polls(bytes, 0);
+        self.poll_bytes.update(|held| held - bytes);
         self.polls.update(|polls| polls - 1);
         self.return_credit(RequestClass::Others, 0);
     }

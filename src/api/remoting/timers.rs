@@ -22,6 +22,7 @@ pub(super) async fn send_back(request: Request) -> Answer {
         position: LogPosition(request.required("offset")?),
         delay_level: request.optional("delayLevel")?.unwrap_or(0),
         max_retries: request.optional("maxReconsumeTimes")?,
+        user: request.user_id(),
     };
     check_sent_back_is_ours(&request).await?;
     request.broker.send_back(failure).await?;

@@ -11,6 +11,6 @@ pub(super) enum WaitFor {
     Room(Option<RequestClass>),
     /// The creation of a send's topic. Later frames wait too, so that sends stay in order.
     Topic(MissingTopic),
-    /// The end of a pause, after too many failed sign-ins from the client's address.
+    /// The end of a pause, after too many failed sign-ins from the client's address, or for a quota.
     Pause(Duration),
 }

@@ -15,6 +15,7 @@ pub use users::{Secret, User, UserChange, check_user_name};
 use crate::broker::catalog::Catalog;
 use crate::broker::membership::Client;
 use crate::broker::{Broker, BrokerError};
+use crate::model::UserId;
 use crate::wire::signature;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -107,6 +108,16 @@ impl AccessSettings {
     ) -> Option<&'a Arc<User>> {
         let administrator = self.administrator.as_ref();
         administrator.filter(|user| *user.name == *name).or_else(|| catalog.users().get(name))
+    }
+
+    /// The name of the user, unless it has been deleted.
+    pub(super) fn user_by_id<'a>(
+        &'a self,
+        catalog: &'a Catalog,
+        id: UserId,
+    ) -> Option<&'a Arc<str>> {
+        let administrator = self.administrator.as_ref().map(|user| &user.name);
+        administrator.filter(|name| UserId::of(Some(name)) == id).or_else(|| catalog.user_name(id))
     }
 
     /// For a client that signed in earlier, by the rules of now.

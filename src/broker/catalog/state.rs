@@ -4,10 +4,11 @@ use super::definitions::{
     ConflictingFilters, Group, MessageModel, Subscriptions, Topic, TopicConfig,
 };
 use crate::broker::access::User;
+use crate::broker::quotas::Quotas;
 use crate::broker::sharing::{self, Histories, History, Key, Kind};
 use crate::broker::state::{KindInfo, Malformed};
 use crate::broker::{BrokerError, BrokerResult, Event};
-use crate::model::{LogPosition, TopicId, names};
+use crate::model::{LogPosition, TopicId, UserId, names};
 use crate::store::{Entry, EntryKind, Envelope, QueueKey, Snapshot};
 use crate::wire::record::Record;
 use rustc_hash::FxHashMap;
@@ -103,7 +104,10 @@ pub struct Catalog {
     models: BTreeMap<Arc<str>, MessageModel>,
     conflicting_filters: BTreeMap<Arc<str>, Arc<ConflictingFilters>>,
     users: BTreeMap<Arc<str>, Arc<User>>,
+    /// A user's name is here for as long as the user exists.
+    user_names: FxHashMap<UserId, Arc<str>>,
     histories: Histories,
+    quotas: Quotas,
     is_draining: bool,
     changes: u64,
 }
@@ -209,6 +213,28 @@ impl Catalog {
         &self.histories
     }
 
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
+    pub(in crate::broker) fn user_name(&self, id: UserId) -> Option<&Arc<str>> {
+        self.user_names.get(&id)
+    }
+
+    fn set_user(&mut self, name: &Arc<str>, user: Option<Arc<User>>) {
+        let id = UserId::of(Some(name));
+        match user {
+            Some(user) => {
+                self.users.insert(name.clone(), user);
+                self.user_names.insert(id, name.clone());
+            }
+            None => {
+                self.users.remove(name);
+                self.user_names.remove(&id);
+            }
+        }
+    }
+
     /// Whether the broker takes no new messages.
     pub fn is_draining(&self) -> bool {
         self.is_draining
@@ -301,16 +327,16 @@ impl Catalog {
                     self.subscriptions.insert(group, topics);
                 }
             }
-            CatalogEntry::User(user) => drop(self.users.insert(user.name.clone(), user)),
-            CatalogEntry::UserDeleted(name) => drop(self.users.remove(&name)),
+            CatalogEntry::User(user) => self.set_user(&user.name.clone(), Some(user)),
+            CatalogEntry::UserDeleted(name) => self.set_user(&name, None),
             CatalogEntry::Draining(is_draining) => self.is_draining = is_draining,
             CatalogEntry::Sharing { was_empty } => self.histories.was_empty = Some(was_empty),
             CatalogEntry::History(key, history) => {
                 if key.kind == Kind::User {
-                    match history.fields().and_then(|fields| sharing::user(&key.name, fields)) {
-                        Some(user) => self.users.insert(key.name.clone(), user.into()),
-                        None => self.users.remove(&key.name),
-                    };
+                    let user = history.fields().and_then(|fields| sharing::user(&key.name, fields));
+                    self.set_user(&key.name, user.map(Arc::new));
+                } else if key.kind == Kind::Quota {
+                    self.quotas.follow(&key.name, &history);
                 }
                 self.histories.put(key, history);
             }

@@ -12,7 +12,8 @@ use crate::broker::catalog::Catalog;
 use crate::broker::features::FeatureStates;
 use crate::broker::membership::GroupViews;
 use crate::broker::produce::send::{Sent, Ticket};
-use crate::broker::{BrokerResult, BrokerSettings, Event, Services, ShardLayout};
+use crate::broker::usage::Usage;
+use crate::broker::{BrokerError, BrokerResult, BrokerSettings, Event, Services, ShardLayout};
 use crate::model::{Now, ShardId, Tenure, TopicId, UnixMillis};
 use crate::store::{
     AppendBuffer, CleanerInput, Envelope, FirstOffsets, Origin, Plan, Refusal, ShardStore,
@@ -80,6 +81,7 @@ pub(in crate::broker) struct Context<'a> {
     /// What each group's members want. Only `membership` can change it.
     pub views: &'a mut GroupViews,
     pub traffic: &'a mut Traffic,
+    pub usage: &'a mut Usage,
     pub(super) outbox: &'a mut Outbox,
 }
 
@@ -138,6 +140,21 @@ impl Context<'_> {
 
     pub fn notify(&mut self, connection: ConnectionId, notice: Notice) {
         self.tell_client(connection, ClientOutput::Notice(connection, notice));
+    }
+
+    /// `finish_send`, once the send's append has its outcome.
+    #[inline]
+    pub fn answer_send(&mut self, ticket: Ticket, sent: Sent, outcome: Result<Stamp, Refusal>) {
+        match outcome {
+            Ok(stamp) => self.finish_send(ticket, Ok(Sent { stamp, ..sent })),
+            Err(refusal) => self.fail_send(ticket, Some(sent.topic), refusal.into()),
+        }
+    }
+
+    /// `finish_send`, for a send that has failed. It counts a refusal.
+    pub fn fail_send(&mut self, ticket: Ticket, topic: Option<TopicId>, error: BrokerError) {
+        self.note_refusal(&error, topic, ticket.user);
+        self.finish_send(ticket, Err(error));
     }
 
     /// Gives a send its outcome, from any shard.

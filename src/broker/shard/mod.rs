@@ -20,8 +20,8 @@ pub(in crate::broker) use service::Service;
 use crate::broker::admin::stats::Traffic;
 use crate::broker::catalog::Catalog;
 use crate::broker::membership::GroupViews;
-use crate::broker::produce::send::Sent;
 use crate::broker::state::Events;
+use crate::broker::usage::Usage;
 use crate::broker::{BrokerSettings, Event, Services, ShardLayout, State};
 use crate::model::{Now, ShardId, Tenure};
 use crate::store::{CommitInput, Dispatch, QueueKey, Refusal, StoreResult};
@@ -40,6 +40,7 @@ struct Environment {
     is_stopping: bool,
     views: GroupViews,
     traffic: Traffic,
+    usage: Usage,
     outbox: Outbox,
 }
 
@@ -57,6 +58,7 @@ impl Environment {
             store: &self.replica.store,
             views: &mut self.views,
             traffic: &mut self.traffic,
+            usage: &mut self.usage,
             outbox: &mut self.outbox,
         }
     }
@@ -85,6 +87,7 @@ impl Shard {
     /// A shard that has no services until it is told to lead.
     pub fn follow(replica: Replica, settings: Arc<BrokerSettings>, now: Now) -> Self {
         let environment = Environment {
+            usage: Usage::new(settings.usage.clone()),
             startup: Startup { settings, key_seed: 0, folder_made_at: None, is_upgraded: false },
             now,
             is_stopping: false,
@@ -245,8 +248,7 @@ impl Shard {
         let completion = self.environment.outbox.completions.pop_front();
         match completion.expect("each append has a completion") {
             Completion::Send(ticket, sent) => {
-                let sent = outcome.map(|stamp| Sent { stamp, ..sent }).map_err(Into::into);
-                self.environment.context().finish_send(ticket, sent);
+                self.environment.context().answer_send(ticket, sent, outcome)
             }
             Completion::Then(then) => drop(self.run(|services, cx| then(services, cx, outcome))),
         }
@@ -266,6 +268,7 @@ impl Shard {
             self.run(Services::tick);
             deadline = self.run(|services, cx| services.next_deadline(cx)).flatten();
         }
+        self.run(|services, cx| services.publish_usage(cx));
         let outbox = &mut self.environment.outbox;
         let batches = outbox.appends.take_batches();
         outputs.extend(batches.map(|batch| Output::Commit(CommitInput::Append(batch))));

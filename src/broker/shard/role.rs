@@ -42,6 +42,7 @@ impl Shard {
             RoleChange::Follow => {
                 environment.reset_outbox(environment.outbox.tenure);
                 environment.views = GroupViews::default();
+                environment.usage.forget_held();
                 self.services = None;
             }
         }

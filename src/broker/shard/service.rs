@@ -12,6 +12,9 @@ pub(in crate::broker) trait Service {
 
     fn on_event(&mut self, _cx: &mut Context<'_>, _event: &Event) {}
 
+    /// Tells `cx.usage` how much of the shared memory the feature holds. It is called after each turn.
+    fn publish_usage(&self, _cx: &Context<'_>) {}
+
     /// The uptime at which `tick` has work.
     fn next_deadline(&self, _cx: &Context<'_>) -> Option<Duration> {
         None

@@ -3,6 +3,7 @@
 
 use crate::broker::catalog::{Topic, TopicConfig};
 use crate::broker::produce::send::{SendRequest, Sent, Ticket};
+use crate::broker::usage::SharedUsage;
 use crate::broker::{
     Broker, BrokerResult, BrokerSettings, ClientOutput, ConnectionId, Driver, Notice, Output,
     Replica, Shard, ShardInput, ShardLayout,
@@ -68,6 +69,7 @@ impl TestShard {
             type_check: TypeCheck::Grpc,
             timers: Default::default(),
             access: Default::default(),
+            usage: SharedUsage::new(1 << 30),
             is_in_cluster: false,
             properties: Vec::new(),
         };
@@ -190,10 +192,7 @@ impl TestShard {
             body: b"paid",
             is_batch: false,
         };
-        self.broker.send(
-            &request,
-            Ticket { connection: CONNECTION, request: 0, credit: 0, is_one_way: false },
-        )
+        self.broker.send(&request, Ticket::new(CONNECTION, 0))
     }
 
     pub fn take_sent(&self) -> Vec<BrokerResult<Sent>> {

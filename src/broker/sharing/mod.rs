@@ -1,5 +1,5 @@
-//! The definitions that belong to a whole cluster: users with their rules, groups, the known brokers,
-//! and the changes of topics that wait for a broker.
+//! The definitions that belong to a whole cluster: users with their rules, groups, quotas, the known
+//! brokers, and the changes of topics that wait for a broker.
 //!
 //! Any broker may change one. It logs the definition's [`History`], and `cluster::sync` carries that to
 //! the others, which merge it into their own.
@@ -124,6 +124,27 @@ impl Broker {
             Some(fields) => old.defined_as(fields, now),
             None if kind == Kind::User => old.deleted_at(now, false),
             None => old.clone(),
+        })
+        .await
+    }
+
+    /// For a definition that a lone broker keeps as a history too. One without fields is deleted.
+    pub(in crate::broker) async fn edit_fields(
+        &self,
+        key: Key,
+        edit: impl FnOnce(&mut history::Fields) + Send + 'static,
+    ) -> BrokerResult<()> {
+        self.change_histories(|catalog, now| {
+            let change = |old: &History| {
+                let mut fields = old.fields().unwrap_or_default();
+                edit(&mut fields);
+                match fields.is_empty() {
+                    false => old.changed_to(&fields, now),
+                    true if old.exists() => old.deleted_at(now, false),
+                    true => old.clone(),
+                }
+            };
+            Ok(Vec::from_iter(catalog.decide_history(key, now, change)?))
         })
         .await
     }

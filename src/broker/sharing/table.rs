@@ -18,6 +18,7 @@ pub enum Kind {
     TopicChange,
     /// The name server's key for an ordered topic.
     OrderedTopic,
+    Quota,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -40,6 +41,7 @@ impl fmt::Display for Key {
             Kind::Broker => "broker",
             Kind::TopicChange => "the change of",
             Kind::OrderedTopic => "the key of topic",
+            Kind::Quota => "the quota of",
         };
         write!(out, "{kind} {:?}", self.name)
     }
@@ -124,6 +126,7 @@ impl Histories {
             Kind::Broker => ("known brokers", limits::KNOWN_BROKERS),
             Kind::TopicChange => ("changes of topics that wait", limits::WAITING_TOPIC_CHANGES),
             Kind::OrderedTopic => ("keys of ordered topics", limits::ORDERED_TOPIC_KEYS),
+            Kind::Quota => ("quotas", limits::QUOTAS),
         };
         let is_counted = self.get(key).is_some_and(|history| !may_be_forgotten(key, history));
         let count = self.counts.get(&key.kind).copied().unwrap_or(0);

@@ -2,7 +2,7 @@
 
 use crate::broker::ConnectionId;
 use crate::broker::produce::timers::Timer;
-use crate::model::{LogPosition, RunningMillis, TopicId};
+use crate::model::{LogPosition, RunningMillis, TopicId, UserId};
 use crate::store::QueueKey;
 use std::sync::Arc;
 
@@ -30,6 +30,8 @@ pub enum Event {
     TransactionOpened(LogPosition),
     TransactionSetAside(LogPosition),
     TransactionEnded(LogPosition),
+    /// Some of the user's timers or open transactions have ended.
+    UserHoldsLess(UserId),
 
     // From the store, from connections and from other services.
     /// A sealed file may have come or gone.
@@ -42,4 +44,11 @@ pub enum Event {
     OffsetReset(QueueKey),
     /// Waiting requests are to be answered, and all decisions logged.
     Stopping,
+}
+
+impl Event {
+    /// `None` for what no user holds.
+    pub(in crate::broker) fn user_holds_less(user: UserId) -> Option<Self> {
+        (user != UserId::NONE).then_some(Self::UserHoldsLess(user))
+    }
 }

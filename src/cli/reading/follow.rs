@@ -5,7 +5,9 @@ use crate::cli::cluster::Node;
 use crate::cli::failure::Outcome;
 use crate::cli::remote::Dialer;
 use crate::client::{ClientError, Pulled};
-use crate::wire::codes::response::{BUSY, INVALID_PARAMETER, NOT_LEADER, UNAVAILABLE};
+use crate::wire::codes::response::{
+    BUSY, FLOW_CONTROL, INVALID_PARAMETER, NOT_LEADER, UNAVAILABLE,
+};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -46,7 +48,7 @@ fn queue_key(queue: &Queue) -> QueueKey {
 fn is_transient(error: &ClientError) -> bool {
     match error {
         ClientError::Refused { code, .. } => {
-            [BUSY, UNAVAILABLE, INVALID_PARAMETER, NOT_LEADER].contains(code)
+            [BUSY, FLOW_CONTROL, UNAVAILABLE, INVALID_PARAMETER, NOT_LEADER].contains(code)
         }
         other => !matches!(other, ClientError::BadAnswer(_)),
     }

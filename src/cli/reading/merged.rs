@@ -5,6 +5,7 @@ use crate::cli::cluster::Cluster;
 use crate::cli::failure::Outcome;
 use crate::cli::static_topic::on_leader;
 use crate::client::Pulled;
+use crate::wire::codes::response::FLOW_CONTROL;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::Duration;
@@ -49,7 +50,13 @@ impl<'a> MergedReader<'a> {
                     let Cursor { queue, next, end, .. } = cursor;
                     let pull = self.subscription.pull(queue.id, *next, batch, Duration::ZERO);
                     let pulled = on_leader(cluster, &self.subscription.topic, queue, |broker| {
-                        Pulled::from_response(broker.call(&pull)?)
+                        loop {
+                            match broker.call(&pull)? {
+                                // The broker has made it wait before it said so.
+                                answer if answer.code() == FLOW_CONTROL => continue,
+                                answer => return Pulled::from_response(answer),
+                            }
+                        }
                     })?;
                     let last = pulled.max_offset.min(end.unwrap_or(u64::MAX));
                     (*next, *end) = (pulled.next_offset.min(last), Some(last));

@@ -23,7 +23,7 @@ fn refused(cause: String) -> Result<Decision, CommandError> {
 
 /// The kinds of the first release with replica sets. Never extend this.
 fn is_known_to_every_version(kind: EntryKind) -> bool {
-    matches!((kind.number, kind.version), (..=27, 1) | (11, 2))
+    matches!((kind.number, kind.version), (..=27, 1) | (11, 2 | 3))
 }
 
 impl Member {

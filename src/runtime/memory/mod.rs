@@ -1,6 +1,7 @@
 //! Divides the memory that the process may use. `docs/reference/limits.md` lists the shares.
 //!
-//! They add up to three quarters. The rest is for indexes, features' state and the program itself.
+//! The shares for connections and requests are ceilings, which only an overload reaches. Messages that
+//! wait may keep their share for days, so it is the largest.
 
 mod cgroup;
 mod pool;
@@ -10,6 +11,8 @@ pub use pool::{Lease, Pool};
 use crate::model::limits::LEAST_MEMORY;
 
 const MIB: usize = 1 << 20;
+/// For the program itself, the recent indexes and the newest part of the log.
+const BASE_BYTES: usize = 192 * MIB;
 const MEMORY_PER_CORE: u64 = 64 << 20;
 
 /// The lowest of the machine's memory and the limits of this process's cgroups.
@@ -32,6 +35,8 @@ pub struct Memory {
     pub cold_read_bytes: usize,
     /// What the kernel holds for all sockets.
     pub socket_bytes: usize,
+    /// Timers, transactions, unacknowledged messages and de-duplication keys.
+    pub waiting_bytes: usize,
     pub request_bytes_per_core: usize,
     pub poll_bytes_per_core: usize,
     pub reply_bytes_per_core: usize,
@@ -49,6 +54,7 @@ impl Memory {
             tail_bytes: (limit / 16).min(64 * MIB),
             cold_read_bytes: (limit / 32).min(64 * MIB),
             socket_bytes: limit / 8,
+            waiting_bytes: (limit - BASE_BYTES) / 3 * 2,
             request_bytes_per_core: (limit / 32 / shards).clamp(MIB, 16 * MIB),
             poll_bytes_per_core: (limit / 16 / shards).min(256 * MIB),
             reply_bytes_per_core: (limit / 8 / shards).max(8 * MIB),

@@ -22,7 +22,7 @@ impl Model {
         assert_eq!(sent.positions().count(), numbers.len());
         match &mut self.messages[numbers.start].wait {
             // A timer that is due on arrival is an ordinary message.
-            Some(wait) if wait.due.is_none() || sent.timer.is_some() => {
+            Some(wait) if wait.due.is_none() || sent.due.is_some() => {
                 wait.accepted = Some((sent, now))
             }
             _ => {

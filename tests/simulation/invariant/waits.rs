@@ -94,7 +94,7 @@ impl Run {
         let sent = wait.accepted.clone().unwrap().0;
         wait.asked.push(outcome);
         self.world.spawn(async move |broker| {
-            if sent.timer.is_some() {
+            if sent.due.is_some() {
                 let handle = broker.recall_handle(&sent).unwrap_or_default();
                 return broker.recall(&topic, &handle).await.map(drop);
             }

@@ -6,7 +6,8 @@ mod order;
 use crate::harness::{Message, Stored, World, for_seeds};
 use ringmq::broker::consume::assignment::Mode;
 use ringmq::broker::consume::filter::{Filter, SQL_KIND};
-use ringmq::broker::consume::pop::{IN_FLIGHT_PER_GROUP, PopRequest, Popped, Receipt};
+use ringmq::broker::consume::pop::{PopRequest, Popped, Receipt};
+use ringmq::broker::usage::{Cause, SharedUsage};
 use ringmq::broker::{Broker, BrokerError, BrokerResult};
 use ringmq::model::QueueOffset;
 use std::time::Duration;
@@ -183,20 +184,18 @@ fn a_message_that_retention_has_deleted_is_no_longer_in_flight() {
 
 #[test]
 fn a_group_at_its_limit_is_told_so_until_it_acknowledges() {
-    let mut world = World::start(1, |config| {
-        (config.store.segment_bytes, config.store.tail_bytes) = (32 << 20, 32 << 20)
-    });
+    let mut world = World::start(1, |config| config.broker.usage = SharedUsage::new(64 << 10));
     world.create_topic(TOPIC, 1);
-    let batch = Message::batch(&vec![Message::new(TOPIC, 0, "x"); 4097]);
-    (0..16).for_each(|_| drop(world.send(&batch).unwrap()));
-    let first = take(&mut world, 32, None);
-    (1..IN_FLIGHT_PER_GROUP / 32).for_each(|_| drop(take(&mut world, 32, None)));
+    let batch = Message::batch(&vec![Message::new(TOPIC, 0, "x"); 200]);
+    (0..2).for_each(|_| drop(world.send(&batch).unwrap()));
+    let first = take(&mut world, 3, None);
+    (0..8).for_each(|_| drop(take(&mut world, 32, None)));
 
     let request = request(&mut world, 32);
     let refused = world.run(async |broker| pop(broker, request).await);
-    assert!(matches!(refused, Err(BrokerError::Limit { limit: IN_FLIGHT_PER_GROUP, .. })));
-    settle(&mut world, &first, 5).unwrap();
-    assert_eq!(take(&mut world, 32, None).messages.len(), 1);
+    assert!(matches!(refused, Err(BrokerError::OverLimit { cause: Cause::Unacknowledged, .. })));
+    settle(&mut world, &first, 1).unwrap();
+    assert_eq!(take(&mut world, 32, None).messages.len(), 32);
 }
 
 #[test]

@@ -102,7 +102,13 @@ fn a_failed_message_stays_in_its_retry_topic() {
     let mut world = start(1, |_| {});
     subscribe(&mut world, GROUP, "orders", "CLUSTERING");
     let position = world.send(&Message::new("orders", 0, "failed")).unwrap().stamp.position;
-    let failure = SendBack { group: GROUP, position, delay_level: 1, max_retries: None };
+    let failure = SendBack {
+        group: GROUP,
+        position,
+        delay_level: 1,
+        max_retries: None,
+        user: Default::default(),
+    };
     world.run(async |broker| broker.send_back(failure).await).unwrap();
 
     world.advance(WELL_PAST_AGE);

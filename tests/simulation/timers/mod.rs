@@ -123,7 +123,8 @@ fn a_recall_works_once_before_the_time_and_only_with_its_own_handle() {
 fn the_limits_on_delay_and_on_waiting_timers_refuse_clearly_on_every_core() {
     for_seeds(5, |seed| {
         let mut world = World::start(seed, |config| {
-            (config.broker.timers.max_delay, config.broker.timers.max_waiting) = (60 * SECOND, 2);
+            (config.broker.timers.max_delay, config.broker.timers.max_waiting) =
+                (60 * SECOND, Some(2));
         });
         world.create_topic("orders", 1);
         let after = |seconds| Message::new("orders", 0, "timed").with("TIMER_DELAY_SEC", seconds);
@@ -136,7 +137,7 @@ fn the_limits_on_delay_and_on_waiting_timers_refuse_clearly_on_every_core() {
 
         let too_many = world.send(&after(1)).unwrap_err().to_string();
 
-        assert_eq!(too_many, "the broker is at its limit of 2 waiting timers (--max-timers)");
+        assert!(too_many.contains("2 waiting timers") && too_many.ends_with("(--max-timers)"));
         world.advance(2 * SECOND);
         world.send(&after(1)).unwrap();
     });

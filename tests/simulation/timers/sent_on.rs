@@ -17,7 +17,7 @@ fn consumed(world: &mut World, (name, value): (&str, i64)) -> Message {
 /// The milliseconds that a send waits, or `None` for a plain one.
 fn wait_of(world: &mut World, message: &Message) -> Option<i64> {
     let now = world.now().wall;
-    world.send(message).unwrap().timer.map(|(_, due)| due - now)
+    world.send(message).unwrap().due.map(|due| due - now)
 }
 
 fn delays(world: &World) -> [(&'static str, i64); 4] {

@@ -51,7 +51,7 @@ pub(super) async fn pop(request: Request) -> Answer {
     let is_ordered = request.optional("order")?.unwrap_or(false);
     let group: Arc<str> = request.text("consumerGroup")?.into();
     let hold = request.optional::<i64>("pollTime")?.filter(|_| !request.is_repeat);
-    let pop = PopRequest {
+    let mut pop = PopRequest {
         connection: request.session.id,
         group: group.clone(),
         queue: match request.required("queueId")? {
@@ -65,14 +65,18 @@ pub(super) async fn pop(request: Request) -> Answer {
         starts_at_newest: request.optional("initMode")? == Some(STARTS_AT_NEWEST),
         attempt: is_ordered.then(|| field("attemptId").into()),
     };
+    if let Some(allowance) = request.admit_read(&topic.name, &mut pop.hold).await? {
+        pop.max_messages = pop.max_messages.min(allowance.messages);
+    }
     let (mut popped, if_empty) = match request.broker.pop(&topic, pop).await {
         Ok(popped) => (popped, Response::new(code::POP_NOTHING_NEW, "no new message")),
-        Err(limit @ BrokerError::Limit { .. }) => {
-            (Popped::default(), Response::new(code::POP_FULL, limit.to_string()))
+        Err(limit @ (BrokerError::Limit { .. } | BrokerError::OverLimit { .. })) => {
+            (Popped::default(), Response::from(limit).with_code(code::POP_FULL))
         }
         Err(error) => return Err(error.into()),
     };
     retry_limit::drop_exhausted(&request, &topic, &group, &mut popped).await?;
+    request.broker.count_read(&topic.name, request.user_id(), popped.sizes());
     let Popped { popped_at, visible_at, backlog, .. } = popped;
     let response =
         if popped.messages.is_empty() { if_empty } else { describe(popped, marker(&topic.name)) };

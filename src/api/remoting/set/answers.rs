@@ -5,7 +5,7 @@ use super::routes::is_answered_by_any_member;
 use super::{Member, SetConnection};
 use crate::api::remoting::Remoting;
 use crate::api::remoting::caller::Caller;
-use crate::api::remoting::dispatch::Handler;
+use crate::api::remoting::dispatch::{self, Handler};
 use crate::api::remoting::request::Request;
 use crate::api::remoting::response::Response;
 use crate::api::remoting::session::Session;
@@ -53,7 +53,7 @@ impl Remoting {
             let led_for = member.last_role_change.get().elapsed();
             runtime::sleep(TIME_FOR_HEARTBEATS.saturating_sub(led_for)).await;
         }
-        let response = handler(request).await.unwrap_or_else(|failure| failure);
+        let response = dispatch::run(handler, request).await;
         let needs_no_proof =
             !caller.wants_reply || (is_success_final(request_code) && response.is_success());
         if !response.is_from_deposed_leader()

@@ -131,6 +131,10 @@ impl Service for Progress {
         }
     }
 
+    fn publish_usage(&self, cx: &Context<'_>) {
+        self.pops.publish_usage(cx);
+    }
+
     fn next_deadline(&self, _: &Context<'_>) -> Option<Duration> {
         self.offsets.next_deadline().into_iter().chain(self.pops.next_deadline()).min()
     }
@@ -167,7 +171,7 @@ impl std::iter::Sum for Lag {
 impl Progress {
     fn forget(&mut self, cx: &mut Context<'_>, scope: Scope<'_>) {
         self.offsets.remove(scope);
-        self.forget_pops(cx, |topic, group| scope.covers(topic, group));
+        self.forget_pops(cx, scope);
     }
 
     /// Progress that is on its way to the log when its group is deleted lands behind the deletion.
@@ -206,6 +210,11 @@ impl Progress {
     /// The groups that have an offset in a topic.
     pub fn groups_of(&self, topic: TopicId) -> impl Iterator<Item = &Arc<str>> {
         self.offsets.groups_of(topic)
+    }
+
+    /// The messages that the topic's groups have popped or held back, and not acknowledged.
+    pub fn unsettled_in(&self, topic: TopicId) -> usize {
+        self.pops.unsettled_in(topic)
     }
 
     /// `None` unless the group pops the queue.

@@ -11,7 +11,7 @@ use crate::broker::catalog::{Group, Topic};
 use crate::broker::produce::send::{SendRequest, Ticket};
 use crate::broker::produce::timers::{TIMER, timer_properties, with_running_due};
 use crate::broker::{Broker, BrokerError, BrokerResult, NewEntry};
-use crate::model::{LogPosition, names};
+use crate::model::{LogPosition, UserId, names};
 use crate::store::{EntryKind, Envelope, Origin};
 use crate::wire::properties;
 use crate::wire::record::Record;
@@ -28,6 +28,7 @@ pub struct SendBack<'a> {
     pub delay_level: i32,
     /// The consumer's own limit, which replaces the group's.
     pub max_retries: Option<i32>,
+    pub user: UserId,
 }
 
 /// Clients write "not set" as -1.
@@ -54,7 +55,7 @@ impl Broker {
                 0 => back_off(&group, record.reconsume_count.try_into().unwrap_or(0), levels),
                 level => levels.delay(level.unsigned_abs().into()),
             };
-            self.retry_after(delay, &group, record).await?;
+            self.retry_after(delay, &group, record, request.user).await?;
         }
         self.count_send_back(&group.group_name, &record);
         Ok(())
@@ -65,18 +66,29 @@ impl Broker {
         delay: Duration,
         group: &Group,
         record: Record<'_>,
+        user: UserId,
     ) -> BrokerResult<()> {
         self.ensure_retry_topic(group).await?;
         let topic = self.catalog().topic(&names::retry_topic(&group.group_name))?;
-        let (clock, now) = self.with_home(|services, cx| {
-            services.timers.check_room(cx).map(|()| (*cx.store.clock(), cx.now))
-        })??;
+        let (clock, now) = self.with_context(|cx| (*cx.store.clock(), cx.now));
         let due = self.settings().timers.time_after(delay, now.wall);
         let failed = FailedMessage::new(record)?;
         let copy = failed.record_for(&topic);
-        let properties = &timer_properties(copy.properties, due)?;
-        let timer = with_running_due(Record { properties, ..copy }, due, &clock, now);
-        self.store_copy(Envelope::new(TIMER, topic.id), timer).await
+        let properties = &timer_properties(copy.properties, due, user)?;
+        let timer = with_running_due(Record { properties, ..copy }, due, &clock, now).to_vec();
+        self.ask(self.owner_of(topic.id), move |services, cx, reply| {
+            let holder = match services.timers.admit(cx, &topic, user, timer.len()) {
+                Ok(holder) => holder,
+                Err(error) => return reply.send(cx, Err(error)),
+            };
+            let timer = Record::decode(&timer).expect("the broker has encoded it");
+            let entry = NewEntry::Record(Envelope::new(TIMER, topic.id), timer);
+            cx.append(Origin::Retry, &[entry], move |services, cx, stored| {
+                services.timers.arrived(cx, holder);
+                reply.send(cx, stored.map(drop).map_err(Into::into));
+            });
+        })
+        .await
     }
 
     /// `send`, for a retry topic. A client sends there itself when its send-back has failed, and
@@ -142,13 +154,10 @@ impl Broker {
     pub async fn dead_letter(&self, group: &str, record: Record<'_>) -> BrokerResult<()> {
         let topic = self.dead_letter_topic(group).await?;
         let envelope = Envelope::new(EntryKind::MESSAGE, topic.id);
-        self.store_copy(envelope, FailedMessage::new(record)?.record_for(&topic)).await
-    }
-
-    async fn store_copy(&self, envelope: Envelope, record: Record<'_>) -> BrokerResult<()> {
+        let failed = FailedMessage::new(record)?;
         let (sender, outcome) = futures_channel::oneshot::channel();
         self.with_home(|_, cx| {
-            let entry = NewEntry::Record(envelope, record);
+            let entry = NewEntry::Record(envelope, failed.record_for(&topic));
             cx.append(Origin::Retry, &[entry], |_, _, stored| {
                 let _ = sender.send(stored);
             });

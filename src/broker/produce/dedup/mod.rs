@@ -1,9 +1,12 @@
 //! De-duplication of retried sends, on topics that have the attribute `dedup.window`.
 //!
 //! Every send to such a topic passes through the topic's shard. That shard learns unique keys from
-//! the records that it applies, so de-duplication writes nothing to the log.
+//! the records that it applies, so de-duplication adds nothing to them in the log.
 
 mod digest;
+mod index;
+mod limit;
+mod seen;
 mod service;
 mod state;
 mod table;

@@ -1,32 +1,56 @@
 //! Stores a send, or gives it the answer of the earlier send that it repeats.
 
-use super::digest::digest_of;
-use crate::broker::produce::send::{OwnedSend, SendOptions, Sent};
-use crate::broker::{BrokerResult, Context, Service, Services};
+use super::digest::Digest;
+use super::limit::Examined;
+use crate::broker::produce::send::{OwnedSend, SendOptions, Sent, store_forwarded};
+use crate::broker::{BrokerResult, Context, Event, Service, Services};
 use crate::model::{KeyDigest, TopicId, limits};
 use crate::store::Entry;
 use crate::wire::{batch, properties};
 use bytes::Bytes;
 use smallvec::SmallVec;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-type Keys = SmallVec<[KeyDigest; 1]>;
+type Keys = SmallVec<[Digest; 1]>;
 
 #[derive(Default)]
 pub(in crate::broker) struct Dedup {
     /// The keys of sends whose outcome is not back yet.
-    in_flight: BTreeSet<(TopicId, KeyDigest)>,
+    pub(super) in_flight: BTreeSet<(TopicId, Digest)>,
+    pub(super) examined: BTreeMap<TopicId, Examined>,
+    /// Whether an entry that only expires keys is on its way to the log.
+    pub(super) is_expiring: bool,
+    pub(super) no_expiry_before: Duration,
 }
 
 impl Service for Dedup {
     fn start(_: &mut Context<'_>) -> Self {
         Self::default()
     }
+
+    fn on_event(&mut self, _: &mut Context<'_>, event: &Event) {
+        if let Event::TopicDeleted(topic) | Event::TopicChanged(topic) = event {
+            self.examined.remove(topic);
+        }
+    }
+
+    fn publish_usage(&self, cx: &Context<'_>) {
+        self.publish(cx);
+    }
+
+    fn next_deadline(&self, cx: &Context<'_>) -> Option<Duration> {
+        self.expiry_due(cx)
+    }
+
+    fn tick(&mut self, cx: &mut Context<'_>) {
+        self.expire(cx);
+    }
 }
 
 /// A digest of each message, from its properties and body. `None` if the send must be stored in any
 /// case: a message has no unique key, or is sent again on purpose.
-fn keys_of(send: &OwnedSend, digest: fn(&str, &[u8]) -> Option<KeyDigest>) -> Option<Keys> {
+fn keys_of(send: &OwnedSend, digest: fn(&str, &[u8]) -> Option<Digest>) -> Option<Keys> {
     let key_of =
         |text, body| digest(text, body).filter(|_| !SendOptions::of(text).was_stored_before());
     match send.request() {
@@ -41,8 +65,8 @@ fn keys_of(send: &OwnedSend, digest: fn(&str, &[u8]) -> Option<KeyDigest>) -> Op
     }
 }
 
-fn unique_key_alone(text: &str, _body: &[u8]) -> Option<KeyDigest> {
-    properties::get(text, properties::UNIQUE_KEY).map(KeyDigest::of)
+fn unique_key_alone(text: &str, _body: &[u8]) -> Option<Digest> {
+    properties::get(text, properties::UNIQUE_KEY).map(KeyDigest::of).map(Digest::of_key)
 }
 
 /// On the topic's shard: stores the send, unless it repeats an earlier one.
@@ -51,16 +75,12 @@ pub(in crate::broker) fn send_once(
     cx: &mut Context<'_>,
     send: OwnedSend,
 ) -> BrokerResult<()> {
-    let Some(keys) = keys_of(&send, digest_of) else { return store(services, cx, &send) };
+    let Some(keys) = keys_of(&send, Digest::of) else { return store_forwarded(services, cx, send) };
     match keys_of(&send, unique_key_alone).and_then(|old| first_answer(cx, &send, &old)) {
         Some(first) => compare_with_log(cx, send, keys, first),
         None => return store_unless_seen(services, cx, send, keys),
     }
     Ok(())
-}
-
-fn store(services: &mut Services, cx: &mut Context<'_>, send: &OwnedSend) -> BrokerResult<()> {
-    services.sends.store(cx, &services.timers, &send.topic, &send.request(), send.ticket)
 }
 
 /// A checkpoint of format 1 knows only the unique keys of the `first` send, so its records must
@@ -71,7 +91,7 @@ fn compare_with_log(cx: &mut Context<'_>, send: OwnedSend, keys: Keys, first: Se
         let key_of = |entry: Option<Bytes>| {
             let entry = entry?;
             let record = Entry::first(&entry)?.record()?;
-            digest_of(record.properties, record.body)
+            Digest::of(record.properties, record.body)
         };
         let stored = entries.ok().and_then(|all| all.into_iter().map(key_of).collect());
         match stored.as_ref() == Some(&keys) {
@@ -96,7 +116,8 @@ fn store_unless_seen(
         // By then the first send is either remembered or refused.
         cx.after_appends(|_, cx| send.forward(cx, send_once));
     } else {
-        store(services, cx, &send)?;
+        services.dedup.check_room(cx, &send.topic)?;
+        store_forwarded(services, cx, send)?;
         services.dedup.in_flight.extend(keys.iter().map(|&key| (topic, key)));
         // Deferred, since a half message is appended by a follow-up, which must come first.
         cx.defer(move |_, cx| {
@@ -112,7 +133,7 @@ fn store_unless_seen(
 
 /// A batch repeats only if its messages were stored one after the other in one queue, since no
 /// other answer could describe them.
-fn first_answer(cx: &Context<'_>, send: &OwnedSend, keys: &[KeyDigest]) -> Option<Sent> {
+fn first_answer(cx: &Context<'_>, send: &OwnedSend, keys: &[Digest]) -> Option<Sent> {
     let window = send.topic.config.dedup_window()?;
     let find = |&key| {
         let seen = cx.state.dedup.keys.find(send.topic.id, key);
@@ -121,21 +142,21 @@ fn first_answer(cx: &Context<'_>, send: &OwnedSend, keys: &[KeyDigest]) -> Optio
     let first = find(keys.first()?)?;
     let distance = |(index, key)| {
         let seen = find(key).filter(|seen| seen.queue == first.queue)?;
-        (seen.queue_offset == first.queue_offset.plus(index)).then_some(())?;
-        u32::try_from(seen.position.0.checked_sub(first.position.0)?).ok()
+        (seen.stamp.queue_offset == first.stamp.queue_offset.plus(index)).then_some(())?;
+        u32::try_from(seen.stamp.position.0.checked_sub(first.stamp.position.0)?).ok()
     };
     let later = keys.iter().enumerate().skip(1).map(distance).collect::<Option<_>>()?;
     let request = send.request();
     let key = properties::get(request.properties, properties::UNIQUE_KEY);
     let key = key.filter(|_| !request.is_batch).unwrap_or_default();
     let unique_key = SmallVec::from_slice(key.as_bytes());
-    let timer = first.due.map(|due| (send.topic.id, due));
     Some(Sent {
         queue: first.queue,
-        stamp: first.stamp(),
+        topic: send.topic.id,
+        stamp: first.stamp,
         unique_key,
         later,
-        timer,
+        due: first.due,
         ..Sent::default()
     })
 }
@@ -144,7 +165,6 @@ fn first_answer(cx: &Context<'_>, send: &OwnedSend, keys: &[KeyDigest]) -> Optio
 mod tests {
     use super::*;
     use crate::broker::shard::testing::TestShard;
-    use std::time::Duration;
 
     const KEY: (&str, &str) = (properties::UNIQUE_KEY, "a");
 

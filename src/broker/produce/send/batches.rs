@@ -84,7 +84,7 @@ impl Sends {
                 later.push(distance);
             }
             later.pop();
-            complete(Sent { queue: whole.queue, later, ..Sent::default() })
+            complete(Sent { topic: topic.id, queue: whole.queue, later, ..Sent::default() })
         });
         Ok(())
     }

@@ -37,9 +37,9 @@ impl OwnedSend {
         then: impl FnOnce(&mut Services, &mut Context<'_>, Self) -> BrokerResult<()> + Send + 'static,
     ) {
         cx.tell(cx.layout.owner_of(self.topic.id), move |services, cx| {
-            let ticket = self.ticket;
+            let (ticket, topic) = (self.ticket, self.topic.id);
             if let Err(error) = then(services, cx, self) {
-                cx.finish_send(ticket, Err(error));
+                cx.fail_send(ticket, Some(topic), error);
             }
         });
     }

@@ -12,12 +12,12 @@ mod types;
 pub(in crate::broker) use forward::OwnedSend;
 pub(in crate::broker) use properties::SendOptions;
 pub use queues::QueueChoice;
-pub(in crate::broker) use service::Sends;
+pub(in crate::broker) use service::{Sends, store_forwarded};
 pub use types::Protocol;
 
 use crate::broker::catalog::Topic;
-use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId, Services};
-use crate::model::{LogPosition, LogicOffset, QueueId, TopicId, UnixMillis};
+use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId, Context, Services};
+use crate::model::{LogPosition, LogicOffset, QueueId, TopicId, UnixMillis, UserId};
 use crate::wire::record::Stamp;
 use smallvec::SmallVec;
 use std::net::SocketAddr;
@@ -48,10 +48,21 @@ pub struct Ticket {
     pub credit: u32,
     /// Nobody would hear of a refusal. So it is not refused for a stalled log, which it has waited for.
     pub is_one_way: bool,
+    pub user: UserId,
+    /// Set by the broker: the sender is over a quota, so the adapter holds the answer for this long.
+    pub delay_millis: u16,
+}
+
+impl Ticket {
+    pub fn new(connection: ConnectionId, request: u64) -> Self {
+        let (credit, is_one_way, user, delay_millis) = Default::default();
+        Self { connection, request, credit, is_one_way, user, delay_millis }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Sent {
+    pub topic: TopicId,
     pub queue: QueueId,
     /// Of the first message.
     pub stamp: Stamp,
@@ -61,8 +72,8 @@ pub struct Sent {
     pub unique_key: SmallVec<[u8; 64]>,
     /// For a batch: how far each later message lies from the first.
     pub later: Vec<u32>,
-    /// For a message that waits: its topic and its due time.
-    pub timer: Option<(TopicId, UnixMillis)>,
+    /// Of a timed message.
+    pub due: Option<UnixMillis>,
 }
 
 impl Sent {
@@ -70,6 +81,19 @@ impl Sent {
         let distances = std::iter::once(&0).chain(&self.later);
         distances.map(|&distance| self.stamp.position.plus(distance as usize))
     }
+}
+
+#[inline]
+fn check_log_takes_sends(cx: &Context<'_>, has_stalled: bool) -> BrokerResult<()> {
+    // On btrfs a write can wait for room, and no send should queue behind it.
+    cx.check_log_has_room()?;
+    if has_stalled {
+        return Err(BrokerError::busy(match cx.is_member() {
+            true => "no majority of its replica set has stored a write for a second",
+            false => "its disk has finished no write for a second",
+        }));
+    }
+    Ok(())
 }
 
 impl Broker {
@@ -98,15 +122,12 @@ impl Broker {
     ) -> BrokerResult<()> {
         let has_stalled = !ticket.is_one_way && self.has_log_stalled();
         self.with_home(|Services { sends, timers, .. }, cx| {
-            // On btrfs a write can wait for room, and no send should queue behind it.
-            cx.check_log_has_room()?;
-            if has_stalled {
-                return Err(BrokerError::busy(match cx.is_member() {
-                    true => "no majority of its replica set has stored a write for a second",
-                    false => "its disk has finished no write for a second",
-                }));
-            }
-            sends.send(cx, timers, request, ticket, plain_only)
+            let started = check_log_takes_sends(cx, has_stalled)
+                .and_then(|()| sends.send(cx, timers, request, ticket, plain_only));
+            started.inspect_err(|error| {
+                let topic = cx.catalog.find_topic(request.topic).map(|topic| topic.id);
+                cx.note_refusal(error, topic, ticket.user);
+            })
         })?
     }
 

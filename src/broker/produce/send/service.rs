@@ -10,9 +10,10 @@ use crate::broker::produce::timers::{
     TIMER, Timers, has_relative_delay, timer_properties, with_running_due,
 };
 use crate::broker::produce::transactions::send_half;
+use crate::broker::quotas::admit_send;
 use crate::broker::retention::check_room_for_send;
 use crate::broker::shard::Completion;
-use crate::broker::{BrokerError, BrokerResult, Context, Service};
+use crate::broker::{BrokerError, BrokerResult, Context, Service, Services};
 use crate::model::{LogPosition, QueueId, limits, names};
 use crate::store::{AppendBuffer, EntryKind, Envelope};
 use crate::wire::batch;
@@ -64,12 +65,21 @@ fn check_has_keys(topic: &Topic, request: &SendRequest<'_>) -> BrokerResult<()> 
     })
 }
 
+/// For a send that has come to its topic's shard.
+pub(in crate::broker) fn store_forwarded(
+    services: &mut Services,
+    cx: &mut Context<'_>,
+    send: OwnedSend,
+) -> BrokerResult<()> {
+    services.sends.store(cx, &mut services.timers, &send.topic, &send.request(), send.ticket)
+}
+
 impl Sends {
     /// `plain_only` names the kind of send, if it is one that a static topic does not take.
     pub(super) fn send(
         &mut self,
         cx: &mut Context<'_>,
-        timers: &Timers,
+        timers: &mut Timers,
         request: &SendRequest<'_>,
         ticket: Ticket,
         plain_only: Option<&str>,
@@ -88,6 +98,7 @@ impl Sends {
         {
             return self.send(cx, timers, &SendRequest { body, ..*request }, ticket, plain_only);
         }
+        let ticket = admit_send(cx, request, ticket)?;
         if topic.mapping.is_some() {
             plain_only.map(|what| topic.check_plain(what)).transpose()?;
         } else if topic.config.dedup_window().is_some() {
@@ -101,7 +112,7 @@ impl Sends {
     pub fn store(
         &mut self,
         cx: &mut Context<'_>,
-        timers: &Timers,
+        timers: &mut Timers,
         topic: &Arc<Topic>,
         request: &SendRequest<'_>,
         ticket: Ticket,
@@ -123,9 +134,9 @@ impl Sends {
             Some(it) => Sent { queue: QueueId(it.id), link_start: it.link().start(), ..sent },
             None => sent,
         };
-        let answer = |sent| Completion::Send(ticket, answer(sent));
+        let complete = |sent| Completion::Send(ticket, answer(sent));
         if request.is_batch {
-            return self.append_batch(cx, topic, &record, answer);
+            return self.append_batch(cx, topic, &record, complete);
         }
         options.check_is_served(&topic.name)?;
         check_sent_type(cx.settings, topic, request.properties, &options)?;
@@ -137,18 +148,29 @@ impl Sends {
         if options.has_delay
             && let Some(due) = cx.settings.timers.due_time(request.properties, cx.now.wall)?
         {
-            timers.check_room(cx)?;
-            let properties = &timer_properties(record.properties, due)?;
+            // Only the topic's shard knows how many timers the sender has.
+            if !cx.layout.owns(topic.id) {
+                OwnedSend::new(topic.clone(), request, ticket).forward(cx, store_forwarded);
+                return Ok(());
+            }
+            let properties = &timer_properties(record.properties, due, ticket.user)?;
             self.properties.check(properties)?;
-            let (mut record, timer) = (Record { properties, ..record }, Some((topic.id, due)));
+            let holder = timers.admit(cx, topic, ticket.user, record.encoded_len())?;
+            let mut record = Record { properties, ..record };
             if has_relative_delay(request.properties) {
                 record = with_running_due(record, due, cx.store.clock(), cx.now);
             }
             let (envelope, options) = (Envelope::new(TIMER, topic.id), SendOptions::of(properties));
-            self.append(cx, envelope, &record, &options, |sent| answer(Sent { timer, ..sent }));
+            self.append(cx, envelope, &record, &options, |sent| {
+                let sent = answer(Sent { due: Some(due), ..sent });
+                Completion::Then(Box::new(move |services, cx, outcome| {
+                    services.timers.arrived(cx, holder);
+                    cx.answer_send(ticket, sent, outcome);
+                }))
+            });
             return Ok(());
         }
-        self.append(cx, Envelope::new(EntryKind::MESSAGE, topic.id), &record, &options, answer);
+        self.append(cx, Envelope::new(EntryKind::MESSAGE, topic.id), &record, &options, complete);
         Ok(())
     }
 
@@ -193,6 +215,7 @@ impl Sends {
             appends.put_record(envelope, &record, &indexed);
             let key = indexed.unique_key.unwrap_or_default().as_bytes();
             complete(Sent {
+                topic: envelope.topic,
                 queue: record.queue,
                 unique_key: SmallVec::from_slice(key),
                 ..Sent::default()

@@ -2,13 +2,16 @@
 
 use super::TimerSettings;
 use crate::broker::{BrokerError, BrokerResult};
-use crate::model::{DelayLevels, UnixMillis, limits};
+use crate::model::{DelayLevels, UnixMillis, UserId, limits};
 use crate::wire::properties as names;
+use std::borrow::Cow;
 use std::time::Duration;
 
 /// A time that has only just passed still makes a timer, which is due at once. An ordinary send
 /// would overtake the earlier messages of that time that are being released.
 const JUST_PASSED_MILLIS: i64 = 1_000;
+
+const USER_BYTES: usize = names::TIMER_USER.len() + 12;
 
 /// In the order in which they count.
 const DELAYS: [&str; 4] =
@@ -101,10 +104,11 @@ impl TimerSettings {
 }
 
 /// The properties that a timer's record must have. Only a retry comes without a delay of its own.
-pub fn timer_properties(properties: &str, due: UnixMillis) -> BrokerResult<String> {
+pub fn timer_properties(properties: &str, due: UnixMillis, user: UserId) -> BrokerResult<String> {
     let mut text = String::with_capacity(properties.len() + 96);
     let [level, seconds, millis, time] = DELAYS;
-    let replaced = [level, seconds, millis, time, names::DUE_AT, names::WAITED_FOR];
+    let replaced =
+        [level, seconds, millis, time, names::DUE_AT, names::WAITED_FOR, names::TIMER_USER];
     names::push_all_but(&mut text, properties, &replaced);
     match asked_delay(properties)? {
         Some((name, value)) => {
@@ -118,12 +122,26 @@ pub fn timer_properties(properties: &str, due: UnixMillis) -> BrokerResult<Strin
         None => names::push(&mut text, names::WAITED_FOR, "RETRY"),
     }
     names::push(&mut text, names::DUE_AT, itoa::Buffer::new().format(due));
+    // A retry must not fail for this. A send that leaves so little room is refused anyway.
+    if user != UserId::NONE && text.len() + USER_BYTES <= limits::PROPERTIES_BYTES {
+        names::push(&mut text, names::TIMER_USER, itoa::Buffer::new().format(user.0));
+    }
     match (text.len(), limits::PROPERTIES_BYTES) {
         (bytes, limit) if bytes > limit => Err(BrokerError::BadMessage(format!(
             "with a timer's own, the properties take {bytes} bytes; the limit is {limit}"
         ))),
         _ => Ok(text),
     }
+}
+
+/// A timer's properties as its message has them.
+pub fn without_user(properties: &str) -> Cow<'_, str> {
+    if names::get(properties, names::TIMER_USER).is_none() {
+        return properties.into();
+    }
+    let mut text = String::with_capacity(properties.len());
+    names::push_all_but(&mut text, properties, &[names::TIMER_USER]);
+    text.into()
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@
 //! record is appended as a message that settles it, so one entry both delivers and ends it. Each
 //! carries the due time as a property, which is why applying them reads nothing from the disk.
 
+mod block;
 mod due;
 mod figures;
 mod recall;
@@ -12,9 +13,10 @@ mod service;
 mod set;
 mod set_ahead;
 mod state;
+mod turns;
 
+pub use block::Timer;
 pub(in crate::broker) use service::Timers;
-pub use set::Timer;
 pub(in crate::broker) use state::{RECALL, TIMER, TimerState, with_running_due};
 
 pub(in crate::broker) use due::{
@@ -29,8 +31,8 @@ use std::time::Duration;
 pub struct TimerSettings {
     pub levels: DelayLevels,
     pub max_delay: Duration,
-    /// For the whole broker.
-    pub max_waiting: usize,
+    /// For the whole broker. Without it, only the memory limits them.
+    pub max_waiting: Option<usize>,
     pub check_backs: CheckBacks,
 }
 
@@ -54,7 +56,7 @@ impl Default for TimerSettings {
         Self {
             levels: DelayLevels::default(),
             max_delay: Duration::from_secs(365 * 24 * 3600),
-            max_waiting: 20_000_000,
+            max_waiting: None,
             check_backs: CheckBacks::default(),
         }
     }

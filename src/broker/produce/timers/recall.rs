@@ -1,7 +1,7 @@
 //! Taking back a timed message before it is due.
 
+use super::block::Timer;
 use super::service::Timers;
-use super::set::Timer;
 use super::state::RECALL;
 use crate::broker::produce::send::Sent;
 use crate::broker::{Broker, BrokerError, BrokerResult, Context, NewEntry, Reply};
@@ -49,7 +49,7 @@ impl Timers {
     fn recall(&mut self, cx: &mut Context<'_>, topic: TopicId, timer: Timer, reply: Reply<()>) {
         if timer.due <= cx.now.wall
             || !cx.state.timers.waiting.contains(topic, timer)
-            || !self.releases.begin_settling(timer)
+            || !self.releases.begin_settling(topic, timer)
         {
             return reply.send(cx, Err(not_waiting()));
         }
@@ -68,7 +68,7 @@ impl Timers {
 impl Broker {
     /// Only a timed message has one.
     pub fn recall_handle(&self, sent: &Sent) -> Option<String> {
-        let (topic, due) = sent.timer?;
+        let (topic, due) = (sent.topic, sent.due?);
         let handle = RecallHandle {
             topic: self.catalog().topic_by_id(topic)?.name.to_string(),
             broker_name: self.settings().broker_name.clone(),

@@ -2,15 +2,19 @@
 //!
 //! A timer's record is read a little ahead of its time, so that the disk adds no lateness. Reads
 //! go one at a time and in order, which keeps equal times in order. Each stage has a bound, so a
-//! million timers that fall due at once leave room for other sends.
+//! million timers that fall due at once leave room for other sends. At each stage the
+//! topics take turns.
 //!
 //! Nothing here is logged: a timer waits until its release or its recall is applied.
 
-use super::set::Timer;
+use super::block::Timer;
+use super::due::without_user;
+use super::turns::Turns;
 use crate::broker::{BrokerError, BrokerResult, Context, NewEntry};
 use crate::model::{LogPosition, TopicId, UnixMillis};
 use crate::store::{Entry, EntryKind, Envelope, Origin, Plan, Refusal, Room};
 use bytes::Bytes;
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -20,6 +24,8 @@ const LOADED: Volume = Volume { timers: 4096, bytes: 2 << 20 };
 const APPENDED_PER_TICK: Volume = Volume { timers: 128, bytes: 128 << 10 };
 /// A plain send may queue behind this much from each shard.
 const APPENDING: Volume = Volume { timers: 1024, bytes: 512 << 10 };
+/// One topic has at least this many timers in its turn.
+const LEAST_PER_TURN: usize = 16;
 /// The wall clock may jump forward at any moment.
 const LONGEST_SLEEP_MILLIS: i64 = 1_000;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(20);
@@ -59,15 +65,18 @@ enum Stage {
 #[derive(Default)]
 pub(super) struct Releases {
     /// By topic: every timer before this one is taken or skipped.
-    heads: BTreeMap<TopicId, Timer>,
-    heads_by_time: BTreeSet<(Timer, TopicId)>,
+    to_read: Turns,
     taken: BTreeMap<LogPosition, Stage>,
     is_reading: bool,
     failed_reads: u32,
     paused_until: Duration,
     /// No release is appended before this, because the log has refused one.
     refused_until: Duration,
-    loaded: BTreeMap<Timer, (TopicId, Bytes)>,
+    loaded: BTreeMap<(TopicId, Timer), Bytes>,
+    /// By topic, its first loaded timer.
+    to_append: Turns,
+    /// No loaded timer is due later.
+    loaded_until: UnixMillis,
     loaded_volume: Volume,
     appending: Volume,
     topics_with_skipped: BTreeSet<TopicId>,
@@ -77,40 +86,38 @@ pub(super) struct Releases {
 impl Releases {
     /// Makes sure that the topic's timers from this one on get their turn.
     pub(super) fn schedule_from(&mut self, topic: TopicId, timer: Timer) {
-        if self.heads.get(&topic).is_none_or(|&head| timer < head) {
-            self.set_head(topic, Some(timer));
-        }
-    }
-
-    fn set_head(&mut self, topic: TopicId, head: Option<Timer>) {
-        if let Some(old) = self.heads.remove(&topic) {
-            self.heads_by_time.remove(&(old, topic));
-        }
-        if let Some(head) = head {
-            self.heads.insert(topic, head);
-            self.heads_by_time.insert((head, topic));
+        if self.to_read.head(topic).is_none_or(|head| timer < head) {
+            self.to_read.set_head(topic, Some(timer));
         }
     }
 
     /// Its timers that are taken already end as refused appends.
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
-        self.set_head(topic, None);
+        self.to_read.set_head(topic, None);
         self.topics_with_skipped.remove(&topic);
     }
 
     fn load(&mut self, topic: TopicId, timer: Timer, entry: Bytes) {
         self.taken.insert(timer.position, Stage::Loaded);
         self.loaded_volume.add(entry.len());
-        self.loaded.insert(timer, (topic, entry));
+        self.loaded_until = self.loaded_until.max(timer.due);
+        self.loaded.insert((topic, timer), entry);
+        if self.to_append.head(topic).is_none_or(|head| timer < head) {
+            self.to_append.set_head(topic, Some(timer));
+        }
     }
 
-    fn unload(&mut self, timer: Timer) -> Option<(TopicId, Bytes)> {
-        self.loaded.remove(&timer).inspect(|loaded| self.loaded_volume.subtract(loaded.1.len()))
+    fn unload(&mut self, topic: TopicId, timer: Timer) -> Option<Bytes> {
+        let entry = self.loaded.remove(&(topic, timer))?;
+        self.loaded_volume.subtract(entry.len());
+        let first = self.loaded.range((topic, Timer::MIN)..=(topic, Timer::MAX)).next();
+        self.to_append.set_head(topic, first.map(|(key, _)| key.1));
+        Some(entry)
     }
 
     /// Claims the timer for one release or recall. Returns false if another has.
-    pub(super) fn begin_settling(&mut self, timer: Timer) -> bool {
-        self.unload(timer);
+    pub(super) fn begin_settling(&mut self, topic: TopicId, timer: Timer) -> bool {
+        self.unload(topic, timer);
         self.taken.insert(timer.position, Stage::Settling) != Some(Stage::Settling)
     }
 
@@ -129,18 +136,16 @@ impl Releases {
 
     /// Of the timers whose release has not begun.
     pub(super) fn first_due(&self) -> Option<UnixMillis> {
-        let heads = self.heads_by_time.first().map(|head| &head.0);
-        heads.into_iter().chain(self.loaded.keys().next()).map(|timer| timer.due).min()
+        self.to_read.first_due().into_iter().chain(self.to_append.first_due()).min()
     }
 
     /// The due time of the next timer to read, if there is room to.
     fn next_to_read(&self) -> Option<UnixMillis> {
-        let has_room = !self.is_reading && self.loaded_volume.is_below(LOADED);
-        self.heads_by_time.first().filter(|_| has_room).map(|head| head.0.due)
+        self.to_read.next_due().filter(|_| !self.is_reading && self.loaded_volume.is_below(LOADED))
     }
 
-    fn next_to_append(&self) -> Option<Timer> {
-        self.loaded.keys().next().copied().filter(|_| self.appending.is_below(APPENDING))
+    fn next_to_append(&self) -> Option<UnixMillis> {
+        self.to_append.next_due().filter(|_| self.appending.is_below(APPENDING))
     }
 }
 
@@ -164,8 +169,7 @@ impl Releases {
         let read = self
             .next_to_read()
             .map(|due| uptime_at(due.saturating_sub(READ_AHEAD_MILLIS / 2)).max(self.paused_until));
-        let append =
-            self.next_to_append().map(|timer| uptime_at(timer.due).max(self.refused_until));
+        let append = self.next_to_append().map(|due| uptime_at(due).max(self.refused_until));
         let deadlines = [read, append, self.retry_skipped_at];
         deadlines.into_iter().flatten().min().filter(|_| self.may_release(cx))
     }
@@ -182,10 +186,13 @@ impl Releases {
         }
         // After the clock has gone back, these would keep earlier timers from being read.
         let horizon = now.wall.saturating_add(READ_AHEAD_MILLIS);
-        while let Some(&last) = self.loaded.keys().next_back().filter(|last| last.due > horizon)
-            && let Some((topic, _)) = self.unload(last)
-        {
-            self.give_back(topic, last);
+        if self.loaded_until > horizon {
+            self.loaded_until = horizon;
+            let early = self.loaded.keys().filter(|key| key.1.due > horizon);
+            for (topic, timer) in early.copied().collect::<Vec<_>>() {
+                self.unload(topic, timer);
+                self.give_back(topic, timer);
+            }
         }
         let is_near = |due| due <= now.wall.saturating_add(READ_AHEAD_MILLIS / 2);
         if self.paused_until <= now.uptime && self.next_to_read().is_some_and(is_near) {
@@ -199,13 +206,15 @@ impl Releases {
         let (doubted, mut batch) = (cx.store.clock().skipped_times(cx.now), Vec::new());
         let is_older_than_step = |timer: Timer| Some(timer.position) < cx.store.doubted_at();
         let mut passes_left = LOADED.timers;
-        for _ in 0..READ.timers {
-            let head = self.heads_by_time.first().filter(|head| head.0.due <= horizon);
-            let Some(&(head, topic)) =
-                head.filter(|_| batch.len() < READ.timers && passes_left > 0)
+        let topics = self.to_read.line_up(horizon);
+        let per_turn = (READ.timers / topics.max(1)).max(LEAST_PER_TURN);
+        for _ in 0..topics.min(READ.timers) {
+            let has_room = batch.len() < READ.timers && passes_left > 0;
+            let Some((topic, head)) = has_room.then(|| self.to_read.take_turn(horizon)).flatten()
             else {
                 break;
             };
+            let (start, end) = (batch.len(), READ.timers.min(batch.len() + per_turn));
             let mut new_head = None;
             for timer in waiting.from(topic, head) {
                 if self.taken.contains_key(&timer.position) {
@@ -218,7 +227,7 @@ impl Releases {
                     self.retry_doubted(cx, topic);
                     break;
                 }
-                if timer.due > horizon || batch.len() == READ.timers || passes_left == 0 {
+                if timer.due > horizon || batch.len() == end || passes_left == 0 {
                     new_head = Some(timer);
                     break;
                 }
@@ -231,13 +240,14 @@ impl Releases {
                     continue;
                 }
                 self.taken.insert(timer.position, Stage::Reading);
-                batch.push((topic, timer));
+                batch.push((batch.len() - start, topic, timer));
             }
-            self.set_head(topic, new_head);
+            self.to_read.set_head(topic, new_head);
         }
-        // A read may be cut short, and then the most urgent should be in it.
-        batch.sort_unstable_by_key(|taken| taken.1);
-        batch
+        // A read may be cut short. So each topic's first timer comes before any topic's second, and
+        // the topics with a backlog come last.
+        batch.sort_unstable_by_key(|&(rank, _, timer)| (rank, Reverse(timer)));
+        batch.into_iter().map(|(_, topic, timer)| (topic, timer)).collect()
     }
 
     fn retry_doubted(&mut self, cx: &Context<'_>, topic: TopicId) {
@@ -311,14 +321,26 @@ impl Releases {
 
     fn append_due_timers(&mut self, cx: &mut Context<'_>) {
         let mut appended = Volume::default();
-        while appended.is_below(APPENDED_PER_TICK)
-            && self.refused_until <= cx.now.uptime
-            && let Some(timer) = self.next_to_append()
-            && timer.due <= cx.now.wall
-            && let Some((topic, entry)) = self.unload(timer)
+        let (now, is_refused) = (cx.now.wall, self.refused_until > cx.now.uptime);
+        let has_room = |releases: &Self, appended: Volume| {
+            !is_refused
+                && appended.is_below(APPENDED_PER_TICK)
+                && releases.appending.is_below(APPENDING)
+        };
+        while has_room(self, appended)
+            && self.to_append.line_up(now) > 0
+            && let Some((topic, _)) = self.to_append.take_turn(now)
         {
-            appended.add(entry.len());
-            self.append_release(cx, topic, timer, &entry);
+            for _ in 0..LEAST_PER_TURN {
+                let head = self.to_append.head(topic);
+                let head = head.filter(|head| head.due <= now && has_room(self, appended));
+                let Some((timer, entry)) = head.and_then(|it| Some((it, self.unload(topic, it)?)))
+                else {
+                    break;
+                };
+                appended.add(entry.len());
+                self.append_release(cx, topic, timer, &entry);
+            }
         }
     }
 
@@ -335,9 +357,10 @@ impl Releases {
         if let Some(topic) = cx.catalog.topic_by_id(topic) {
             record.queue = topic.readable_queue(record.queue);
         }
-        record.half_position = LogPosition(0);
+        let properties = without_user(record.properties);
+        (record.half_position, record.properties) = (LogPosition(0), &properties);
         let (bytes, was_set_ahead) = (entry.len(), timer.due > cx.now.wall);
-        self.begin_settling(timer);
+        self.begin_settling(topic, timer);
         self.appending.add(bytes);
         let envelope = Envelope { kind: EntryKind::MESSAGE, topic, settles: Some(timer.position) };
         // The send was accepted, so a topic that has since been closed to writes still takes it.

@@ -1,42 +1,46 @@
-//! Keeps the timers' deadlines, and the limit on their number.
+//! Keeps the timers' deadlines, and the limits on their number.
 
 use super::release::Releases;
 use super::set_ahead::SetAhead;
-use crate::broker::{BrokerError, BrokerResult, Context, Event, Service};
+use crate::broker::catalog::Topic;
+use crate::broker::usage::{Admissions, Held, Holder};
+use crate::broker::{BrokerResult, Context, Event, Service};
 use crate::metrics::Meter;
+use crate::model::UserId;
 use std::time::Duration;
 
-/// A shard tells the others its count when that has moved by this share of the limit.
-const COUNT_STEPS: usize = 1024;
-
-#[derive(Default)]
 pub(in crate::broker) struct Timers {
     pub(super) releases: Releases,
     pub(super) set_ahead: SetAhead,
-    /// What each shard last said that it holds. A send is judged on its connection's core.
-    counts: Vec<usize>,
+    admissions: Admissions,
     pub(super) added: Meter,
     pub(super) released: Meter,
 }
 
 impl Timers {
-    pub fn check_room(&self, cx: &Context<'_>) -> BrokerResult<()> {
-        let elsewhere = self.counts.iter().sum::<usize>() - self.counts[cx.layout.id.0];
-        match cx.settings.timers.max_waiting {
-            limit if elsewhere + cx.state.timers.count() < limit => Ok(()),
-            limit => Err(BrokerError::Limit { what: "waiting timers (--max-timers)", limit }),
-        }
+    /// On the topic's shard, before a timer of this size is appended. `arrived` must follow.
+    pub fn admit(
+        &mut self,
+        cx: &mut Context<'_>,
+        topic: &Topic,
+        user: UserId,
+        bytes: usize,
+    ) -> BrokerResult<Holder> {
+        let (holder, stored) =
+            (Holder { topic: topic.id, user, group: 0 }, cx.state.timers.holdings());
+        self.admissions.admit(cx, stored, topic, holder, bytes).map(|()| holder)
     }
 
-    fn has_count_to_tell(&self, cx: &Context<'_>) -> bool {
-        let step = cx.settings.timers.max_waiting / COUNT_STEPS;
-        cx.state.timers.count().abs_diff(self.counts[cx.layout.id.0]) > step
+    pub fn arrived(&mut self, cx: &mut Context<'_>, holder: Holder) {
+        self.admissions.arrived(cx, cx.state.timers.holdings(), holder);
     }
 }
 
 impl Service for Timers {
     fn start(cx: &mut Context<'_>) -> Self {
-        let mut timers = Self { counts: vec![0; cx.layout.shards], ..Self::default() };
+        let admissions = Admissions::start(cx, Held::Timers, cx.state.timers.holdings());
+        let (releases, set_ahead, added, released) = Default::default();
+        let mut timers = Self { releases, set_ahead, admissions, added, released };
         for (topic, first) in cx.state.timers.waiting.firsts() {
             timers.releases.schedule_from(topic, first);
         }
@@ -54,27 +58,24 @@ impl Service for Timers {
             }
             Event::FilesChanged => self.set_ahead.files_changed(),
             Event::TimerReleased => self.released.add(1, 0, cx.now.uptime),
+            Event::UserHoldsLess(user) => {
+                self.admissions.publish_user(cx, cx.state.timers.holdings(), user)
+            }
             Event::TopicDeleted(topic) => self.releases.remove_topic(topic),
             _ => {}
         }
     }
 
+    fn publish_usage(&self, cx: &Context<'_>) {
+        self.admissions.publish(cx, cx.state.timers.holdings());
+    }
+
     fn next_deadline(&self, cx: &Context<'_>) -> Option<Duration> {
-        if self.has_count_to_tell(cx) {
-            Some(cx.now.uptime)
-        } else {
-            let set_ahead = self.set_ahead.next_deadline(cx, &self.releases);
-            self.releases.next_deadline(cx).into_iter().chain(set_ahead).min()
-        }
+        let set_ahead = self.set_ahead.next_deadline(cx, &self.releases);
+        self.releases.next_deadline(cx).into_iter().chain(set_ahead).min()
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) {
-        if self.has_count_to_tell(cx) {
-            let (from, count) = (cx.layout.id, cx.state.timers.count());
-            for shard in cx.layout.all() {
-                cx.tell(shard, move |services, _| services.timers.counts[from.0] = count);
-            }
-        }
         self.releases.release_due(cx);
         self.set_ahead.tick(cx, &self.releases);
     }

@@ -1,11 +1,11 @@
 //! Every waiting timer of a shard, sorted, at about 8 bytes each.
 //!
-//! They lie in small immutable blocks, each timer as two varints: its distances in time and in the
-//! log from the one before. A checkpoint shares the blocks, and writes them as they are.
+//! They lie in small immutable blocks. A checkpoint shares the blocks, and writes them as they are.
 
-use crate::model::{LogPosition, TopicId, UnixMillis};
-use smallvec::SmallVec;
-use std::collections::BTreeMap;
+use super::block::{BlockCursor, Row, Timer};
+use crate::broker::usage::{Holder, Holdings};
+use crate::model::{TopicId, UserId};
+use imbl::OrdMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
@@ -14,81 +14,20 @@ const LARGEST_BLOCK_BYTES: usize = 1024;
 /// A smaller one would cost more in the map than in itself.
 const SMALLEST_BLOCK_BYTES: usize = 64;
 
-/// The order is that of release: equal times keep the order of the log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Timer {
-    pub(super) due: UnixMillis,
-    pub(super) position: LogPosition,
-}
-
-impl Timer {
-    pub(super) const MIN: Self = Self { due: UnixMillis::MIN, position: LogPosition(0) };
-    const MAX: Self = Self { due: UnixMillis::MAX, position: LogPosition(u64::MAX) };
-
-    fn encode_after(self, previous: Self) -> SmallVec<[u8; 20]> {
-        let time = self.due.wrapping_sub(previous.due).cast_unsigned();
-        let log = self.position.0.wrapping_sub(previous.position.0).cast_signed();
-        postcard::to_extend(&(time, log), SmallVec::new()).expect("numbers always encode")
-    }
-}
-
 type Block = Arc<[u8]>;
-
-/// Reads a block's timers.
-#[derive(Clone)]
-pub(super) struct BlockCursor<B> {
-    block: B,
-    at: usize,
-    previous: Timer,
-}
-
-impl<B: AsRef<[u8]>> BlockCursor<B> {
-    pub(super) fn new(block: B) -> Self {
-        Self { block, at: 0, previous: Timer::default() }
-    }
-
-    /// Stops in front of the first timer that is not below `timer`.
-    fn skip_to(&mut self, timer: Timer) {
-        loop {
-            let before = (self.at, self.previous);
-            if self.next().is_none_or(|next| next >= timer) {
-                return (self.at, self.previous) = before;
-            }
-        }
-    }
-
-    /// The remaining timers, encoded to follow `previous`.
-    fn rest_after(&mut self, previous: Timer) -> (SmallVec<[u8; 20]>, &[u8]) {
-        let first = self.next().map(|first| first.encode_after(previous));
-        (first.unwrap_or_default(), &self.block.as_ref()[self.at..])
-    }
-}
-
-impl<B: AsRef<[u8]>> Iterator for BlockCursor<B> {
-    type Item = Timer;
-
-    fn next(&mut self) -> Option<Timer> {
-        let block = self.block.as_ref();
-        let ((time, log), rest): ((u64, i64), _) =
-            postcard::take_from_bytes(&block[self.at..]).ok()?;
-        self.at = block.len() - rest.len();
-        self.previous = Timer {
-            due: self.previous.due.wrapping_add_unsigned(time),
-            position: LogPosition(self.previous.position.0.wrapping_add_signed(log)),
-        };
-        Some(self.previous)
-    }
-}
+/// A key is not below its block's timers, and is below those of the topic's next block.
+pub(super) type Blocks = OrdMap<(TopicId, Timer), Block>;
 
 #[derive(Default)]
 pub(super) struct TimerSet {
-    /// A key is not below its block's timers, and is below those of the topic's next block.
-    blocks: BTreeMap<(TopicId, Timer), Block>,
-    count: usize,
-    /// Only of topics that have timers.
-    counts: BTreeMap<TopicId, usize>,
+    blocks: Blocks,
+    holdings: Holdings,
     /// Where a changed block is put together.
     scratch: Vec<u8>,
+}
+
+fn holder(topic: TopicId, user: UserId) -> Holder {
+    Holder { topic, user, group: 0 }
 }
 
 fn keys_from(topic: TopicId, timer: Timer) -> RangeInclusive<(TopicId, Timer)> {
@@ -96,25 +35,15 @@ fn keys_from(topic: TopicId, timer: Timer) -> RangeInclusive<(TopicId, Timer)> {
 }
 
 impl TimerSet {
-    pub(super) fn count(&self) -> usize {
-        self.count
-    }
-
-    pub(super) fn count_in(&self, topic: TopicId) -> usize {
-        self.counts.get(&topic).copied().unwrap_or(0)
+    pub(super) fn holdings(&self) -> &Holdings {
+        &self.holdings
     }
 
     /// The first timer of each topic that has one.
     pub(super) fn firsts(&self) -> impl Iterator<Item = (TopicId, Timer)> {
-        self.counts.keys().filter_map(|&topic| Some((topic, self.from(topic, Timer::MIN).next()?)))
-    }
-
-    fn set_count(&mut self, topic: TopicId, count: usize) {
-        let old = match count {
-            0 => self.counts.remove(&topic),
-            _ => self.counts.insert(topic, count),
-        };
-        self.count = self.count - old.unwrap_or(0) + count;
+        self.holdings
+            .topics()
+            .filter_map(|topic| Some((topic, self.from(topic, Timer::MIN).next()?)))
     }
 
     pub(super) fn last(&self, topic: TopicId) -> Option<Timer> {
@@ -153,17 +82,18 @@ impl TimerSet {
         self.from(topic, timer).next() == Some(timer)
     }
 
-    pub(super) fn insert(&mut self, topic: TopicId, timer: Timer) {
+    pub(super) fn insert(&mut self, topic: TopicId, timer: Timer, user: UserId) {
         let (key, old) = self.block_for(topic, timer).unwrap_or((Timer::MAX, Block::default()));
         let mut cursor = BlockCursor::new(&*old);
         cursor.skip_to(timer);
         if cursor.clone().next() == Some(timer) {
             return;
         }
-        let (earlier, new) = (&old[..cursor.at], timer.encode_after(cursor.previous));
-        let (next, later) = cursor.rest_after(timer);
+        let row = Row { timer, user };
+        let (earlier, new) = (&old[..cursor.at], row.encode_after(cursor.previous));
+        let (next, later) = cursor.rest_after(row);
         let block = self.join(&[earlier, &new, &next, later]);
-        self.set_count(topic, self.count_in(topic) + 1);
+        self.holdings.add(holder(topic, user), 1);
         self.put(topic, key, block);
     }
 
@@ -171,31 +101,34 @@ impl TimerSet {
         if block.len() > LARGEST_BLOCK_BYTES {
             let mut cursor = BlockCursor::new(block.clone());
             while cursor.at < block.len() / 2 && cursor.next().is_some() {}
-            self.blocks.insert((topic, cursor.previous), block[..cursor.at].into());
-            let (first, later) = cursor.rest_after(Timer::default());
+            self.blocks.insert((topic, cursor.previous.timer), block[..cursor.at].into());
+            let (first, later) = cursor.rest_after(Row::default());
             block = self.join(&[&first, later]);
         }
         self.blocks.insert((topic, key), block);
     }
 
-    /// Returns whether it was there.
-    pub(super) fn remove(&mut self, topic: TopicId, timer: Timer) -> bool {
-        let Some((key, old)) = self.block_for(topic, timer) else { return false };
+    /// Returns its user, if it was there.
+    pub(super) fn remove(&mut self, topic: TopicId, timer: Timer) -> Option<UserId> {
+        let (key, old) = self.block_for(topic, timer)?;
         let mut cursor = BlockCursor::new(&*old);
         cursor.skip_to(timer);
         let (earlier, previous) = (&old[..cursor.at], cursor.previous);
         if cursor.next() != Some(timer) {
-            return false;
+            return None;
         }
+        let user = cursor.previous.user;
         let (next, later) = cursor.rest_after(previous);
         let block = self.join(&[earlier, &next, later]);
-        self.set_count(topic, self.count_in(topic) - 1);
+        self.holdings.remove(holder(topic, user), 1);
         if block.len() >= SMALLEST_BLOCK_BYTES {
             self.blocks.insert((topic, key), block);
-            return true;
+            return Some(user);
         }
         self.blocks.remove(&(topic, key));
-        match (BlockCursor::new(&block).last(), self.block_for(topic, key)) {
+        let mut cursor = BlockCursor::new(&*block);
+        let last = cursor.by_ref().last().map(|_| cursor.previous);
+        match (last, self.block_for(topic, key)) {
             (None, _) => {}
             (Some(_), None) => self.put(topic, key, block),
             (Some(last), Some((key, successor))) => {
@@ -205,54 +138,58 @@ impl TimerSet {
                 self.put(topic, key, merged);
             }
         }
-        true
+        Some(user)
     }
 
-    pub(super) fn remove_topic(&mut self, topic: TopicId) {
-        self.set_count(topic, 0);
+    /// Returns the users whose timers they were.
+    pub(super) fn remove_topic(&mut self, topic: TopicId) -> Vec<UserId> {
         while let Some((key, _)) = self.block_for(topic, Timer::MIN) {
             self.blocks.remove(&(topic, key));
         }
+        self.holdings.remove_topic(topic)
     }
 
-    /// In order. Later changes leave them as they are.
-    pub(super) fn share_blocks(&self) -> Vec<(TopicId, Block)> {
-        self.blocks.iter().map(|(key, block)| (key.0, block.clone())).collect()
+    /// Later changes leave them as they are.
+    pub(super) fn share_blocks(&self) -> Blocks {
+        self.blocks.clone()
     }
 
     /// Takes a block that follows all of its topic so far, and returns its first timer.
     pub(super) fn restore_block(&mut self, topic: TopicId, block: &[u8]) -> Option<Timer> {
         let mut cursor = BlockCursor::new(block);
-        let first = cursor.clone().next()?;
-        let is_sound = cursor.by_ref().is_sorted_by(|earlier, later| earlier < later)
+        let rows: Vec<_> = std::iter::from_fn(|| cursor.next().map(|_| cursor.previous)).collect();
+        let first = rows.first()?.timer;
+        let is_sound = rows.is_sorted_by(|earlier, later| earlier.timer < later.timer)
             && cursor.at == block.len()
             && self.block_for(topic, first).is_none();
         is_sound.then(|| {
-            self.set_count(topic, self.count_in(topic) + count_of(block));
-            self.blocks.insert((topic, cursor.previous), block.into());
+            for run in rows.chunk_by(|one, next| one.user == next.user) {
+                self.holdings.add(holder(topic, run[0].user), run.len());
+            }
+            self.blocks.insert((topic, cursor.previous.timer), block.into());
             first
         })
     }
 }
 
-/// Only a varint's last byte has its high bit clear. Far quicker than decoding them.
-fn count_of(block: &[u8]) -> usize {
-    block.iter().filter(|&&byte| byte < 0x80).count() / 2
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::LogPosition;
     use std::collections::BTreeSet;
 
+    fn user_of(timer: Timer) -> UserId {
+        UserId([0, 0, 7, u32::MAX][timer.position.0 as usize % 4])
+    }
+
     fn all(set: &TimerSet) -> Vec<(TopicId, Timer)> {
-        let timers = |(topic, block)| BlockCursor::new(block).map(move |timer| (topic, timer));
+        let timers = |((topic, _), block)| BlockCursor::new(block).map(move |timer| (topic, timer));
         set.share_blocks().into_iter().flat_map(timers).collect()
     }
 
     fn restored(set: &TimerSet) -> TimerSet {
         let mut copy = TimerSet::default();
-        for (topic, block) in set.share_blocks() {
+        for ((topic, _), block) in set.share_blocks() {
             copy.restore_block(topic, &block).unwrap();
         }
         copy
@@ -265,16 +202,17 @@ mod tests {
             let (mut set, mut model) = (TimerSet::default(), BTreeSet::new());
             for step in 0..6_000 {
                 let topic = TopicId(random.u32(1..3));
-                let position = LogPosition(random.u64(..) >> random.u32(..64));
+                let position = LogPosition((random.u64(..) >> random.u32(..64)).max(1));
                 let timer = Timer { due: random.i64(-spread..spread), position };
                 let next = model.range(keys_from(topic, timer)).next().map(|&(_, next)| next);
                 assert_eq!(set.from(topic, timer).next(), next);
                 if random.u8(..10) < if step < 2_000 { 8 } else { 2 } {
-                    set.insert(topic, timer);
+                    set.insert(topic, timer, user_of(timer));
                     model.insert((topic, timer));
                 } else {
                     let timer = next.unwrap_or(timer);
-                    assert_eq!(set.remove(topic, timer), model.remove(&(topic, timer)));
+                    let user = model.remove(&(topic, timer)).then(|| user_of(timer));
+                    assert_eq!(set.remove(topic, timer), user);
                 }
                 if step == 2_500 {
                     set.remove_topic(topic);
@@ -284,10 +222,12 @@ mod tests {
                     set = restored(&set);
                     assert_eq!(all(&set), Vec::from_iter(model.iter().copied()));
                     let theirs = || model.range(keys_from(topic, Timer::MIN)).map(|it| it.1);
-                    assert_eq!(set.count_in(topic), theirs().count());
+                    assert_eq!(set.holdings.of_topic(topic), theirs().count());
+                    let of_user = model.iter().filter(|it| user_of(it.1) == UserId(7));
+                    assert_eq!(set.holdings.of_user(UserId(7)), of_user.count());
                     assert_eq!(set.last(topic), theirs().next_back());
                 }
-                assert_eq!(set.count(), model.len());
+                assert_eq!(set.holdings.total(), model.len());
             }
         }
     }
@@ -299,7 +239,8 @@ mod tests {
         let (mut set, mut random) = (TimerSet::default(), fastrand::Rng::with_seed(4));
         for _ in 0..COUNT {
             let due = 1_800_000_000_000 + random.i64(..).rem_euclid(3_154 * COUNT as i64);
-            set.insert(TopicId(1), Timer { due, position: LogPosition(random.u64(..12 << 30)) });
+            let position = LogPosition(random.u64(..12 << 30));
+            set.insert(TopicId(1), Timer { due, position }, UserId(u32::MAX));
         }
 
         let bytes: usize =
@@ -311,8 +252,9 @@ mod tests {
     #[test]
     fn a_block_that_is_cut_short_or_out_of_order_is_refused() {
         let timer = |due| Timer { due, position: LogPosition(4096) };
-        let (mut set, block) = (TimerSet::default(), timer(500).encode_after(Timer::default()));
-        let backwards = [&block[..], &timer(499).encode_after(timer(500))].concat();
+        let row = |due| Row { timer: timer(due), user: UserId::NONE };
+        let (mut set, block) = (TimerSet::default(), row(500).encode_after(Row::default()));
+        let backwards = [&block[..], &row(499).encode_after(row(500))].concat();
 
         assert_eq!(set.restore_block(TopicId(1), &[&block[..], &[0x80]].concat()), None);
         assert_eq!(set.restore_block(TopicId(1), &backwards), None);

@@ -6,11 +6,12 @@
 //!
 //! Nothing here is logged. The timers are found again after a restart, by the files that hold them.
 
+use super::block::Timer;
 use super::release::Releases;
-use super::set::{Timer, TimerSet};
+use super::set::TimerSet;
 use super::state::{due_of, running_due_of};
 use crate::broker::{BrokerResult, Context};
-use crate::model::{LogPosition, RunningMillis, TopicId};
+use crate::model::{LogPosition, RunningMillis, TopicId, UserId};
 use crate::store::{Entry, STEP_BACK_MILLIS, StampedAhead};
 use bytes::Bytes;
 use std::ops::Range;
@@ -61,7 +62,7 @@ impl SetAhead {
 
     pub(super) fn read_at(&mut self, running: RunningMillis, position: LogPosition) {
         let candidate = Timer { due: running, position };
-        self.candidates.insert(ANY_TOPIC, candidate);
+        self.candidates.insert(ANY_TOPIC, candidate, UserId::NONE);
         self.first = Some(self.first.map_or(candidate, |first| first.min(candidate)));
     }
 

@@ -1,10 +1,12 @@
 //! The timers that wait, as the log has them.
 
-use super::set::{BlockCursor, Timer, TimerSet};
+use super::block::{BlockCursor, Timer};
+use super::set::TimerSet;
 use crate::broker::Event;
 use crate::broker::catalog::Catalog;
 use crate::broker::state::{Applied, Committed, Events, KindInfo, Malformed, Replicated, Scope};
-use crate::model::{LogPosition, Now, RunningMillis, TopicId, UnixMillis};
+use crate::broker::usage::Holdings;
+use crate::model::{LogPosition, Now, RunningMillis, TopicId, UnixMillis, UserId};
 use crate::store::{EntryKind, Envelope, LivePositions, STEP_BACK_MILLIS, Snapshot, StoreClock};
 use crate::wire::properties;
 use crate::wire::record::Record;
@@ -41,12 +43,16 @@ pub(super) fn running_due_of(record: &Record<'_>) -> Option<RunningMillis> {
 }
 
 impl TimerState {
+    pub fn holdings(&self) -> &Holdings {
+        self.waiting.holdings()
+    }
+
     pub fn count(&self) -> usize {
-        self.waiting.count()
+        self.holdings().total()
     }
 
     pub fn count_in(&self, topic: TopicId) -> usize {
-        self.waiting.count_in(topic)
+        self.holdings().of_topic(topic)
     }
 
     pub fn is_waiting(&self, topic: TopicId, due: UnixMillis, position: LogPosition) -> bool {
@@ -80,15 +86,17 @@ impl Replicated for TimerState {
             EntryKind::MESSAGE => {
                 if let Some(position) = entry.settles()
                     && let Some(due) = entry.record().as_ref().and_then(due_of)
-                    && self.waiting.remove(topic, Timer { due, position })
+                    && let Some(user) = self.waiting.remove(topic, Timer { due, position })
                 {
+                    events.extend(Event::user_holds_less(user));
                     events.push(Event::TimerReleased);
                 }
             }
             TIMER => {
                 let (record, position) = (entry.record().ok_or(Malformed)?, committed.position);
                 let timer = Timer { due: due_of(&record).ok_or(Malformed)?, position };
-                self.waiting.insert(topic, timer);
+                let user = record.property(properties::TIMER_USER).and_then(|id| id.parse().ok());
+                self.waiting.insert(topic, timer, UserId(user.unwrap_or(0)));
                 events.push(Event::TimerAdded(topic, timer));
                 if let Some(running_due) = running_due_of(&record) {
                     let left = running_due.saturating_sub(committed.running);
@@ -101,7 +109,8 @@ impl Replicated for TimerState {
             RECALL => {
                 let due = entry.payload().try_into().map(UnixMillis::from_be_bytes).ok();
                 let (due, position) = due.zip(entry.settles()).ok_or(Malformed)?;
-                self.waiting.remove(topic, Timer { due, position });
+                let user = self.waiting.remove(topic, Timer { due, position });
+                events.extend(user.and_then(Event::user_holds_less));
             }
             TIMER_BLOCK => {
                 self.waiting.restore_block(topic, entry.payload()).ok_or(Malformed)?;
@@ -116,13 +125,15 @@ impl Replicated for TimerState {
         Box::new(move |out| {
             blocks
                 .iter()
-                .try_for_each(|(topic, block)| out.put(Envelope::new(TIMER_BLOCK, *topic), block))
+                .try_for_each(|(key, block)| out.put(Envelope::new(TIMER_BLOCK, key.0), block))
         })
     }
 
-    fn remove(&mut self, scope: Scope<'_>, _: &mut Events) {
+    fn remove(&mut self, scope: Scope<'_>, events: &mut Events) {
         if let Scope::Topic(topic) = scope {
-            self.waiting.remove_topic(topic);
+            events.extend(
+                self.waiting.remove_topic(topic).into_iter().filter_map(Event::user_holds_less),
+            );
         }
     }
 

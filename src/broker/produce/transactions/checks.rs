@@ -11,8 +11,9 @@ use crate::broker::access::{Action, Resource};
 use crate::broker::catalog::create_read_only_topic;
 use crate::broker::membership::{Member, Role};
 use crate::broker::produce::timers::CheckBacks;
+use crate::broker::usage::Held;
 use crate::broker::{Context, Notice};
-use crate::model::{LogPosition, TopicId, limits, names};
+use crate::model::{LogPosition, TopicId, names};
 use crate::runtime::warn_rarely;
 use crate::store::Room;
 use crate::wire::record::Record;
@@ -26,6 +27,8 @@ const WAIT_FOR_SENDER: Duration = Duration::from_secs(15);
 const BATCH_PAUSE: Duration = Duration::from_millis(20);
 const BATCH_CHECKS: usize = 32;
 const BATCH_BYTES: u32 = 256 << 10;
+/// Those that are set aside take at most one in this many bytes of the memory for what waits.
+const SET_ASIDE_SHARE: usize = 16;
 const DUE_PER_TICK: usize = 1024;
 
 struct CheckState {
@@ -191,8 +194,10 @@ impl Transactions {
         let progress = self.checks.progress.get(&position);
         let Some(progress) = progress.filter(|it| is_useful && !it.is_paused) else { return };
         let CheckBacks { most, interval, .. } = cx.settings.timers.check_backs;
-        // Without room it stays open, and its checks go on.
-        let has_room = cx.state.transactions.set_aside.len() < limits::OPEN_TRANSACTIONS_PER_CORE;
+        // Without room it stays open, so it counts against its sender, and its checks go on.
+        let shared = cx.usage.shared();
+        let has_room = shared.count(Held::SetAside) * Held::SetAside.bytes()
+            < shared.memory_bytes() / SET_ASIDE_SHARE;
         if progress.checks >= most && has_room {
             return match cx.catalog.find_topic(names::UNSETTLED_TOPIC).cloned() {
                 Some(aside) => self.set_aside(cx, position, half, &aside),

@@ -57,7 +57,7 @@ impl<'a> Sender<'a> {
         text
     }
 
-    fn of(half: &Record<'a>) -> Self {
+    pub(super) fn of(half: &Record<'a>) -> Self {
         let get = |name| properties::get(half.properties, name);
         let topic_digests = get(TOPIC_DIGESTS).and_then(|text| {
             let (first, latest) = text.split_once(' ')?;

@@ -2,21 +2,20 @@
 
 use super::checks::Checks;
 use super::set_aside::is_for_set_aside;
-use super::state::{HALF, Half, immunity_of};
-use crate::broker::produce::send::{OwnedSend, SendOptions, Sent};
+use super::state::{HALF, Half, holder_of, immunity_of};
+use crate::broker::produce::send::{OwnedSend, SendOptions};
 use crate::broker::shard::Completion;
+use crate::broker::usage::{Admissions, Held};
 use crate::broker::{BrokerError, BrokerResult, Context, Event, Service, Services};
-use crate::model::{LogPosition, TopicId, limits, names};
+use crate::model::{LogPosition, TopicId, names};
 use crate::store::Envelope;
 use crate::wire::properties;
 use crate::wire::record::{Record, sys_flag};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-#[derive(Default)]
 pub(in crate::broker) struct Transactions {
-    /// Half messages on their way to the log.
-    arriving: usize,
+    admissions: Admissions,
     /// Transactions whose outcome is decided, and not committed yet.
     pub(super) deciding: BTreeSet<LogPosition>,
     /// Those that are set aside, and count as open again since their outcome could not be stored.
@@ -28,7 +27,9 @@ pub(in crate::broker) struct Transactions {
 
 impl Service for Transactions {
     fn start(cx: &mut Context<'_>) -> Self {
-        let mut transactions = Self::default();
+        let admissions = Admissions::start(cx, Held::Transactions, &cx.state.transactions.holdings);
+        let (deciding, reopened, checks, expiry_due) = Default::default();
+        let mut transactions = Self { admissions, deciding, reopened, checks, expiry_due };
         for (&position, half) in &cx.state.transactions.open {
             transactions.schedule_first_check(cx, position, half);
         }
@@ -48,6 +49,9 @@ impl Service for Transactions {
                 self.stop_checking(position);
                 self.deciding.remove(&position);
             }
+            Event::UserHoldsLess(user) => {
+                self.admissions.publish_user(cx, &cx.state.transactions.holdings, user)
+            }
             Event::ProducerJoined(ref group) => self.checks.enqueue(group),
             Event::Trimmed(topic) if is_for_set_aside(cx, topic) => {
                 for shard in cx.layout.all() {
@@ -56,6 +60,16 @@ impl Service for Transactions {
             }
             _ => {}
         }
+    }
+
+    fn publish_usage(&self, cx: &Context<'_>) {
+        let state = &cx.state.transactions;
+        self.admissions.publish(cx, &state.holdings);
+        cx.usage.set(
+            Held::SetAside,
+            state.set_aside.len(),
+            state.set_aside.len() * Held::SetAside.bytes(),
+        );
     }
 
     fn next_deadline(&self, cx: &Context<'_>) -> Option<Duration> {
@@ -108,8 +122,7 @@ impl Transactions {
     pub fn open_count_in(&self, cx: &Context<'_>, topic: TopicId) -> usize {
         let state = &cx.state.transactions;
         let reopened = self.reopened.iter().filter_map(|&position| state.unsettled(position));
-        state.open_by_topic.get(&topic).unwrap_or(&0)
-            + reopened.filter(|it| it.topic == topic).count()
+        state.holdings.of_topic(topic) + reopened.filter(|it| it.topic == topic).count()
     }
 }
 
@@ -135,18 +148,17 @@ fn store_half(services: &mut Services, cx: &mut Context<'_>, send: OwnedSend) ->
     let Services { transactions, sends, .. } = services;
     // A drain may have begun while the send was on its way here.
     cx.catalog.check_takes_messages(&send.topic.name)?;
-    let limit = limits::OPEN_TRANSACTIONS_PER_CORE;
-    if transactions.open_count(cx) + transactions.arriving >= limit {
-        return Err(BrokerError::Limit { what: "open transactions on one core", limit });
-    }
     let (ticket, envelope) = (send.ticket, Envelope::new(HALF, send.topic.id));
     let record = sends.record_of(&send.topic, &send.request(), ticket)?;
     let record = Record { sys_flag: record.sys_flag | sys_flag::PREPARED, ..record };
-    transactions.arriving += 1;
+    let group = record.property(properties::PRODUCER_GROUP).unwrap_or_default();
+    let (holder, stored) =
+        (holder_of(send.topic.id, ticket.user, group), &cx.state.transactions.holdings);
+    transactions.admissions.admit(cx, stored, &send.topic, holder, record.encoded_len())?;
     sends.append(cx, envelope, &record, &SendOptions::of(record.properties), |sent| {
         Completion::Then(Box::new(move |services, cx, outcome| {
-            services.transactions.arriving -= 1;
-            cx.finish_send(ticket, outcome.map(|stamp| Sent { stamp, ..sent }).map_err(Into::into));
+            services.transactions.admissions.arrived(cx, &cx.state.transactions.holdings, holder);
+            cx.answer_send(ticket, sent, outcome);
         }))
     });
     Ok(())

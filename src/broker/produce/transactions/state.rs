@@ -1,17 +1,18 @@
 //! The transactions that await their outcome, as the log has them.
 
+use super::sender::Sender;
 use crate::broker::catalog::Catalog;
 use crate::broker::state::{
     Applied, Committed, Events, KindInfo, Malformed, Replicated, Scope, decode_payload,
     encode_payload,
 };
+use crate::broker::usage::{Holder, Holdings};
 use crate::broker::{BrokerError, BrokerResult, Event};
-use crate::model::{KeyDigest, LogPosition, RunningMillis, TopicId, UnixMillis};
+use crate::model::{KeyDigest, LogPosition, RunningMillis, TopicId, UnixMillis, UserId};
 use crate::store::{Entry, EntryKind, Envelope, LivePositions, Snapshot};
 use crate::wire::properties::{self, IMMUNITY_SECONDS};
 use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +33,9 @@ pub(super) struct Half {
     pub bytes: u32,
     pub stored_at: UnixMillis,
     immunity: Duration,
+    /// Only of one that is open. A checkpoint holds it behind the rest, unless there is none.
+    #[serde(skip)]
+    user: UserId,
 }
 
 impl Half {
@@ -44,13 +48,22 @@ impl Half {
             bytes: entry.size() as u32,
             stored_at: record.stamp.store_time,
             immunity: immunity_of(record.properties).ok()?.unwrap_or(NO_IMMUNITY_NAMED),
+            user: UserId::of(Sender::of(&record).user),
         })
+    }
+
+    fn holder(&self) -> Holder {
+        holder_of(self.topic, self.user, &self.group)
     }
 
     /// How long the message has asked to be spared check-backs, if it has.
     pub fn immunity(&self) -> Option<Duration> {
         Some(self.immunity).filter(|&immunity| immunity != NO_IMMUNITY_NAMED)
     }
+}
+
+pub(super) fn holder_of(topic: TopicId, user: UserId, group: &str) -> Holder {
+    Holder { topic, user, group: crc32fast::hash(group.as_bytes()) }
 }
 
 pub(super) fn immunity_of(text: &str) -> BrokerResult<Option<Duration>> {
@@ -80,7 +93,8 @@ pub(super) type SetAsideEntry = (LogPosition, Half, Option<LogPosition>);
 #[derive(Default)]
 pub(in crate::broker) struct TransactionState {
     pub(super) open: OrdMap<LogPosition, Half>,
-    pub(super) open_by_topic: BTreeMap<TopicId, usize>,
+    /// Of those that are open.
+    pub(super) holdings: Holdings,
     pub(super) set_aside: OrdMap<LogPosition, SetAside>,
 }
 
@@ -90,26 +104,29 @@ impl TransactionState {
         self.open.get(&position).or_else(|| Some(&self.set_aside.get(&position)?.half))
     }
 
-    fn add_open(&mut self, position: LogPosition, half: Half, events: &mut Events) {
-        let topic = half.topic;
-        if self.open.insert(position, half).is_none() {
-            *self.open_by_topic.entry(topic).or_default() += 1;
+    fn add_open(&mut self, position: LogPosition, mut half: Half, events: &mut Events) {
+        // Most follow one of the same group, and can share its name.
+        if let Some((_, last)) = self.open.get_max().filter(|last| last.1.group == half.group) {
+            half.group = last.group.clone();
+        }
+        self.holdings.add(half.holder(), 1);
+        if let Some(old) = self.open.insert(position, half) {
+            self.holdings.remove(old.holder(), 1);
         }
         events.push(Event::TransactionOpened(position));
     }
 
     /// Returns whether it was open.
-    fn remove_open(&mut self, position: LogPosition) -> bool {
+    fn remove_open(&mut self, position: LogPosition, events: &mut Events) -> bool {
         let Some(half) = self.open.remove(&position) else { return false };
-        if let Some(count @ 2..) = self.open_by_topic.remove(&half.topic) {
-            self.open_by_topic.insert(half.topic, count - 1);
-        }
+        self.holdings.remove(half.holder(), 1);
+        events.extend(Event::user_holds_less(half.user));
         true
     }
 
     /// Does nothing if no transaction awaits its outcome at the position.
     fn end(&mut self, position: LogPosition, events: &mut Events) {
-        if self.remove_open(position) || self.set_aside.remove(&position).is_some() {
+        if self.remove_open(position, events) || self.set_aside.remove(&position).is_some() {
             events.push(Event::TransactionEnded(position));
         }
     }
@@ -132,12 +149,14 @@ impl Replicated for TransactionState {
         match entry.kind() {
             HALF => self.add_open(committed.position, Half::of(entry).ok_or(Malformed)?, events),
             OPEN_TRANSACTION => {
-                let (position, half) = decode_payload(entry.payload())?;
-                self.add_open(position, half, events);
+                let ((position, half), rest) =
+                    postcard::take_from_bytes(entry.payload()).map_err(|_| Malformed)?;
+                let user = if rest.is_empty() { UserId::NONE } else { decode_payload(rest)? };
+                self.add_open(position, Half { user, ..half }, events);
             }
             SET_ASIDE => {
                 let (position, half, at): SetAsideEntry = decode_payload(entry.payload())?;
-                self.remove_open(position);
+                self.remove_open(position, events);
                 self.set_aside
                     .insert(position, SetAside { half, at: at.unwrap_or(committed.position) });
                 events.push(Event::TransactionSetAside(position));
@@ -155,7 +174,10 @@ impl Replicated for TransactionState {
                 out.put(Envelope::new(SET_ASIDE, half.topic), &encode_payload(&entry))?;
             }
             open.iter().try_for_each(|(position, half)| {
-                let payload = encode_payload(&(position, half));
+                let payload = match half.user {
+                    UserId::NONE => encode_payload(&(position, half)),
+                    user => encode_payload(&(position, half, user)),
+                };
                 out.put(Envelope::new(OPEN_TRANSACTION, half.topic), &payload)
             })
         })
@@ -164,7 +186,9 @@ impl Replicated for TransactionState {
     fn remove(&mut self, scope: Scope<'_>, events: &mut Events) {
         let Scope::Topic(topic) = scope else { return };
         let set_aside = self.set_aside.iter().map(|(position, it)| (position, &it.half));
-        let theirs = self.open.iter().chain(set_aside).filter(|it| it.1.topic == topic);
+        let open =
+            self.open.iter().take(if self.holdings.of_topic(topic) > 0 { usize::MAX } else { 0 });
+        let theirs = open.chain(set_aside).filter(|it| it.1.topic == topic);
         for position in theirs.map(|it| *it.0).collect::<Vec<_>>() {
             self.end(position, events);
         }

@@ -124,8 +124,7 @@ impl World {
 
     /// A ticket for a send that the scenario makes itself, and where its outcome will be.
     pub fn ticket(&mut self, connection: ConnectionId) -> (Ticket, Pending<BrokerResult<Sent>>) {
-        let ticket =
-            Ticket { connection, request: self.next_number(), credit: 0, is_one_way: false };
+        let ticket = Ticket::new(connection, self.next_number());
         let (pending, answer) = Pending::new();
         self.process().sends.insert(ticket.request, answer);
         (ticket, pending)
@@ -137,8 +136,7 @@ impl World {
         message: &Message,
     ) -> Pending<BrokerResult<Sent>> {
         let request = self.request_of(message);
-        let ticket =
-            Ticket { connection, request: self.next_number(), credit: 0, is_one_way: false };
+        let ticket = Ticket::new(connection, self.next_number());
         let (pending, answer) = Pending::new();
         match self.broker(connection.shard).send(&request, ticket) {
             Ok(()) => drop(self.process().sends.insert(ticket.request, answer)),

@@ -75,6 +75,7 @@ impl Default for Config {
                 type_check: ringmq::config::TypeCheck::Grpc,
                 timers: Default::default(),
                 access: Default::default(),
+                usage: ringmq::broker::usage::SharedUsage::new(1 << 30),
                 is_in_cluster: false,
                 properties: Vec::new(),
             },

@@ -216,12 +216,12 @@ impl Progress {
         let PopParams { key, request, order, filter, .. } = batch.params;
         let queue = self.pops.find_queue(key, id).filter(|queue| queue.next == from);
         let Some(covers_queue) = queue.map(|it| order.covers_queue(it, request)) else { return };
-        let room = self.pops.room_in_flight(key);
-        let most = request.max_messages.min(batch.popped.messages.len() + room);
         let (mut has_refused, mut has_held_back) = (false, false);
         for record in records {
             let offset = Stamp::of(&record).queue_offset;
-            if batch.popped.messages.len() >= most || (covers_queue && has_held_back) {
+            if batch.popped.messages.len() >= request.max_messages
+                || (covers_queue && has_held_back)
+            {
                 next = offset;
                 break;
             }

@@ -8,7 +8,7 @@ use super::{PopRequest, TopicGroup};
 use crate::broker::consume::filter::Filter;
 use crate::broker::consume::progress::Progress;
 use crate::broker::{BrokerError, BrokerResult, ConnectionId, Context};
-use crate::model::{QueueId, TopicId};
+use crate::model::{QueueId, TopicId, fairness};
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +25,8 @@ const USES_PER_SHARD: usize = 1_000_000;
 const RECENT: Duration = Duration::from_secs(60);
 
 struct Recent {
+    /// Unlike its slot, this is never used again for another filter.
+    id: u64,
     filter: Filter,
     until: Duration,
     connections: BTreeSet<ConnectionId>,
@@ -36,6 +38,7 @@ pub(super) struct RecentFilters {
     /// Whether the members had different filters when a pop last looked. The log has this.
     pub differ: bool,
     has_had_pop: bool,
+    last_id: u64,
     /// After a restart, members with other filters may not be back before this uptime.
     unknown_until: Option<Duration>,
 }
@@ -50,6 +53,12 @@ impl RecentFilters {
         self.slot_of(filter).map_or(0, |slot| 1 << slot)
     }
 
+    /// Each slot with each connection that has used it.
+    pub fn uses(&self) -> impl Iterator<Item = (usize, ConnectionId)> {
+        let slots = self.slots.iter().enumerate().filter_map(|(at, it)| Some((at, it.as_ref()?)));
+        slots.flat_map(|(at, recent)| recent.connections.iter().map(move |&it| (at, it)))
+    }
+
     pub fn next_expiry(&self) -> Option<Duration> {
         self.slots.iter().flatten().map(|recent| recent.until).chain(self.unknown_until).min()
     }
@@ -61,27 +70,30 @@ impl RecentFilters {
             self.slots.push(None);
         }
         let (until, connections) = Default::default();
-        let new = || Recent { filter: filter.clone(), until, connections };
+        self.last_id += 1;
+        let new = || Recent { id: self.last_id, filter: filter.clone(), until, connections };
         Some((slot, self.slots.get_mut(slot)?.get_or_insert_with(new)))
     }
 }
 
 impl Progress {
-    /// `deadline` ends the pop's hold.
+    /// `deadline` ends the pop's hold. Returns an id of its filter.
     pub(super) fn note_pop_filter(
         &mut self,
         cx: &Context<'_>,
         key: &TopicGroup,
         request: &PopRequest,
         deadline: Duration,
-    ) -> BrokerResult<()> {
+    ) -> BrokerResult<u64> {
         self.expire_pop_filters(cx, key);
         // A member has one filter for a topic. Any other connection may stand for several members.
         if cx.views.consumer(request.connection, &key.1).is_some() {
             self.forget_replaced_filters(cx, key, request);
         }
-        let is_full = self.pops.filter_uses.len() >= USES_PER_SHARD;
+        let all_uses = self.pops.filter_uses.len();
         let filters = &mut self.pops.open_group(key).filters;
+        let uses = filters.slots.iter().flatten().map(|it| it.connections.len()).sum();
+        let is_full = !fairness::has_room(uses, all_uses, USES_PER_SHARD);
         if !std::mem::replace(&mut filters.has_had_pop, true) && filters.differ {
             filters.unknown_until = Some(cx.now.uptime + RECENT);
         }
@@ -94,10 +106,11 @@ impl Progress {
             return Err(BrokerError::Limit { what, limit: USES_PER_SHARD });
         }
         recent.until = recent.until.max(deadline + RECENT);
+        let id = recent.id;
         if recent.connections.insert(request.connection) {
             self.pops.filter_uses.insert((request.connection, key.clone(), slot));
         }
-        Ok(())
+        Ok(id)
     }
 
     pub(super) fn expire_pop_filters(&mut self, cx: &Context<'_>, key: &TopicGroup) {

@@ -6,8 +6,10 @@ use super::filters::{FilterSet, RecentFilters};
 use super::queue::{PopQueue, Visibility};
 use super::wait_queue::{PendingPop, WaitQueue};
 use crate::broker::ConnectionId;
+use crate::broker::usage::Held;
 use crate::model::{Now, QueueId, QueueOffset};
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,15 +17,27 @@ use std::time::Duration;
 pub(super) type PopId = (ConnectionId, u64);
 
 const TIMEOUTS_PER_STEP: usize = 1024;
+/// What a lease, and a message group or an attempt id, add to a message's memory.
+const LEASE_BYTES: usize = 176;
+const ORDER_BYTES: usize = 256;
+
+/// An uptime in half the room of a `Duration`.
+fn nanos(uptime: Duration) -> u64 {
+    uptime.as_nanos() as u64
+}
 
 #[derive(Default)]
 pub(super) struct GroupState {
     pub queues: BTreeMap<QueueId, PopQueue>,
     pub in_flight: usize,
     pub held_back: usize,
-    timeouts: BTreeSet<(Duration, QueueId, QueueOffset)>,
+    ordered: usize,
+    /// Its part of `Pops::bytes`.
+    pub counted_bytes: usize,
+    timeouts: BTreeSet<(u64, QueueId, QueueOffset)>,
     /// The holders of hidden messages that are leased.
     leases: BTreeMap<(QueueId, QueueOffset), PopId>,
+    leases_by_holder: BTreeSet<(PopId, QueueId, QueueOffset)>,
     /// Each with the message that it holds, or with `None` for all of the queue's.
     attempts: BTreeSet<(Arc<str>, QueueId, Option<QueueOffset>)>,
     pub filters: RecentFilters,
@@ -31,6 +45,10 @@ pub(super) struct GroupState {
     pub idle_filters: FilterSet,
     /// Every queue that may have something to deliver, so that a pop looks at no idle one.
     pub ready: BTreeSet<QueueId>,
+    /// The queues that have changed since the waiting pops were last looked at.
+    changed: BTreeSet<QueueId>,
+    /// The queues in which a filter has left a message for another member.
+    with_refusals: BTreeSet<QueueId>,
     /// Queues whose new messages wait for room in flight.
     pub stalled: BTreeSet<QueueId>,
     /// The number of read queues that `ready` accounts for.
@@ -38,16 +56,36 @@ pub(super) struct GroupState {
     /// Where the next pop starts to look.
     pub rotation: QueueId,
     pub waiting: WaitQueue,
-    /// No waiting pop before this number repeats the attempt of a batch.
-    pub first_unexamined: u64,
     /// While a helper reads for one pop the others wait, since they would read the same.
     pub is_reading: bool,
     pub served_next: Option<Duration>,
 }
 
 impl GroupState {
+    /// The memory of its unsettled messages.
+    pub fn bytes(&self) -> usize {
+        (self.in_flight + self.held_back) * Held::Unacknowledged.bytes()
+            + self.leases.len() * LEASE_BYTES
+            + self.ordered * ORDER_BYTES
+    }
+
     pub fn apply(&mut self, id: QueueId, change: &Change, now: Now) {
+        let ordered = |state: &Self| state.queues.get(&id).map_or(0, PopQueue::ordered);
+        self.note_change(id);
+        self.ordered -= ordered(self);
+        self.apply_uncounted(id, change, now);
+        self.ordered += ordered(self);
+    }
+
+    fn note_change(&mut self, id: QueueId) {
         self.idle_filters = 0;
+        // A pop that comes later is looked at anyway.
+        if !self.waiting.is_empty() {
+            self.changed.insert(id);
+        }
+    }
+
+    fn apply_uncounted(&mut self, id: QueueId, change: &Change, now: Now) {
         match (change, self.queues.get_mut(&id)) {
             (&Change::Start(next), _) => {
                 self.remove_queue(id);
@@ -94,8 +132,10 @@ impl GroupState {
         self.in_flight -= queue.in_flight();
         self.held_back -= queue.held_back;
         if let Some(until) = queue.set(offset, state) {
-            self.timeouts.remove(&(until, id, offset));
-            self.leases.remove(&(id, offset));
+            self.timeouts.remove(&(nanos(until), id, offset));
+            if let Some(holder) = self.leases.remove(&(id, offset)) {
+                self.leases_by_holder.remove(&(holder, id, offset));
+            }
         }
         self.in_flight += queue.in_flight();
         self.held_back += queue.held_back;
@@ -103,7 +143,7 @@ impl GroupState {
             queue.next = queue.next.max(offset.plus(1));
         }
         if let Visibility::Hidden(_, until) = state {
-            self.timeouts.insert((until, id, offset));
+            self.timeouts.insert((nanos(until), id, offset));
         }
     }
 
@@ -111,17 +151,23 @@ impl GroupState {
     pub fn lease(&mut self, id: QueueId, offset: QueueOffset, holder: PopId, until: Duration) {
         let hidden = self.queues.get_mut(&id).and_then(|queue| queue.hidden.get_mut(&offset));
         let Some((_, timeout)) = hidden else { return };
-        self.timeouts.remove(&(std::mem::replace(timeout, until), id, offset));
-        self.timeouts.insert((until, id, offset));
-        self.leases.insert((id, offset), holder);
+        self.timeouts.remove(&(nanos(std::mem::replace(timeout, until)), id, offset));
+        self.timeouts.insert((nanos(until), id, offset));
+        if let Some(old) = self.leases.insert((id, offset), holder) {
+            self.leases_by_holder.remove(&(old, id, offset));
+        }
+        self.leases_by_holder.insert((holder, id, offset));
     }
 
     pub fn leased_to(
         &self,
-        is_holder: impl Fn(PopId) -> bool,
+        connection: ConnectionId,
+        pops: RangeInclusive<u64>,
     ) -> impl Iterator<Item = (QueueId, QueueOffset, InFlight)> {
-        let theirs = self.leases.iter().filter(move |lease| is_holder(*lease.1));
-        theirs.filter_map(|(&(id, offset), _)| Some((id, offset, self.queues[&id].flight(offset)?)))
+        let (first, last) = ((connection, *pops.start()), (connection, *pops.end()));
+        let from = self.leases_by_holder.range((first, QueueId(0), QueueOffset(0))..);
+        from.take_while(move |lease| lease.0 <= last)
+            .filter_map(|&(_, id, offset)| Some((id, offset, self.queues[&id].flight(offset)?)))
     }
 
     /// For one message, or with `None` for the whole queue.
@@ -136,8 +182,8 @@ impl GroupState {
             self.attempts.remove(&(old, id, of));
         }
         if let Some(new) = attempt.filter(|new| !new.is_empty()) {
+            self.waiting.wake_attempt(&new);
             self.attempts.insert((new, id, of));
-            self.first_unexamined = 0;
         }
     }
 
@@ -153,7 +199,7 @@ impl GroupState {
     pub fn mark_ready(&mut self, id: QueueId) {
         if id.0 < self.tracked_queues {
             self.ready.insert(id);
-            self.idle_filters = 0;
+            self.note_change(id);
         }
     }
 
@@ -161,26 +207,27 @@ impl GroupState {
     pub fn note_refusal(&mut self, id: QueueId, offset: QueueOffset, filter: FilterSet) {
         if let Some(queue) = self.queues.get_mut(&id) {
             queue.available.note_refusal(offset, filter);
+            self.with_refusals.insert(id);
         }
     }
 
     /// Has the pops look again at the messages that they have left for other members.
     pub fn forget_refusals(&mut self) {
         self.idle_filters = 0;
-        for (&id, queue) in &mut self.queues {
-            if queue.available.forget_refusals() && id.0 < self.tracked_queues {
-                self.ready.insert(id);
+        for id in std::mem::take(&mut self.with_refusals) {
+            if self.queues.get_mut(&id).is_some_and(|queue| queue.available.forget_refusals()) {
+                self.mark_ready(id);
             }
         }
     }
 
     pub fn next_timeout(&self) -> Option<Duration> {
-        self.timeouts.first().map(|first| first.0)
+        self.timeouts.first().map(|first| Duration::from_nanos(first.0))
     }
 
     pub fn time_out(&mut self, now: Duration) {
         for _ in 0..TIMEOUTS_PER_STEP {
-            let due = self.timeouts.first().filter(|first| first.0 <= now);
+            let due = self.timeouts.first().filter(|first| first.0 <= nanos(now));
             let Some(&(_, id, offset)) = due else { break };
             self.timeouts.pop_first();
             if let Some(flight) = self.queues.get(&id).and_then(|queue| queue.flight(offset)) {
@@ -190,10 +237,13 @@ impl GroupState {
         }
     }
 
-    /// Takes out the first pop, from this number on, that the group may have something for.
-    pub fn take_candidate(&mut self, from: u64) -> Option<PendingPop> {
-        let is_idle = self.ready.is_empty();
-        self.waiting.take_first_from(if is_idle { from.max(self.first_unexamined) } else { from })
+    /// Takes out the oldest pop that the group may have something for.
+    pub fn take_candidate(&mut self) -> Option<PendingPop> {
+        let mut changed = std::mem::take(&mut self.changed);
+        changed.retain(|id| self.ready.contains(id));
+        let any = (!changed.is_empty()).then_some(None);
+        changed.into_iter().map(Some).chain(any).for_each(|it| self.waiting.wake_lanes(it));
+        self.waiting.take_candidate()
     }
 
     /// The next ready queue that a pop may use.

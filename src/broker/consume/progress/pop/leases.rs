@@ -7,11 +7,14 @@ use crate::broker::consume::progress::Progress;
 use crate::broker::{Broker, ConnectionId, Context, Services};
 use crate::model::TopicId;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
 /// Ends the lease of a holder that is alive and stuck.
 const LONGEST_LEASE: Duration = Duration::from_secs(3 * 3600);
+
+const ALL_POPS: RangeInclusive<u64> = 0..=u64::MAX;
 
 /// By connection, the numbers in the pops' options.
 pub type CancelledPops = BTreeMap<ConnectionId, Arc<BTreeSet<u64>>>;
@@ -28,22 +31,31 @@ impl Progress {
         for Receipt { queue, offset, .. } in popped.messages.iter().map(|it| it.receipt) {
             state.lease(queue, offset, holder, until);
         }
+        self.pops.recount_bytes(key);
+        self.pops.leasing.entry(holder.0).or_default().insert(key.clone());
     }
 
-    /// `counts` says whether the present delivery counts as one.
+    /// Ends the leases of these pops of a connection. `counts` says whether the present delivery counts
+    /// as one.
     fn end_leases(
         &mut self,
         cx: &mut Context<'_>,
-        is_holder: impl Fn(PopId) -> bool,
+        connection: ConnectionId,
+        pops: impl Iterator<Item = RangeInclusive<u64>> + Clone,
         grace: Duration,
         counts: bool,
     ) {
         let mut held = Vec::new();
-        for (&topic, groups) in &self.pops.groups {
-            for (group, state) in groups {
-                let unsettled = state.leased_to(&is_holder);
-                held.extend(unsettled.map(|flight| ((topic, group.clone()), flight)));
-            }
+        let mut groups = self.pops.leasing.remove(&connection).unwrap_or_default();
+        groups.retain(|key| {
+            let Some(state) = self.pops.group(key) else { return false };
+            let leased = pops.clone().flat_map(|pops| state.leased_to(connection, pops));
+            let before = held.len();
+            held.extend(leased.map(|flight| (key.clone(), flight)));
+            state.leased_to(connection, ALL_POPS).nth(held.len() - before).is_some()
+        });
+        if !groups.is_empty() {
+            self.pops.leasing.insert(connection, groups);
         }
         let visible_at = cx.now.wall + grace.as_millis() as i64;
         for (key, (queue, offset, flight)) in held {
@@ -62,18 +74,18 @@ impl Broker {
     /// The holder's leased messages can be delivered again after `grace`.
     pub fn end_leases(&self, holder: ConnectionId, grace: Duration) {
         self.tell_all(move |services, cx| {
-            services.progress.end_leases(cx, |(it, _)| it == holder, grace, true)
+            services.progress.end_leases(cx, holder, [ALL_POPS].into_iter(), grace, true)
         });
     }
 
     /// What these pops have leased never reached its consumer, and can be delivered again at once.
     pub fn give_back_leases(&self, pops: CancelledPops) {
         let pops = Arc::new(pops);
-        let is_cancelled = move |(from, number): PopId| {
-            pops.get(&from).is_some_and(|numbers| numbers.contains(&number))
-        };
         self.tell_all(move |services, cx| {
-            services.progress.end_leases(cx, is_cancelled, Duration::ZERO, false)
+            for (&from, numbers) in pops.iter() {
+                let each = numbers.iter().map(|&number| number..=number);
+                services.progress.end_leases(cx, from, each, Duration::ZERO, false);
+            }
         });
     }
 
@@ -87,7 +99,7 @@ impl Broker {
         grace: Duration,
     ) {
         let end = move |services: &mut Services, cx: &mut Context<'_>| {
-            services.progress.end_leases(cx, |holder| holder == (from, number), grace, true)
+            services.progress.end_leases(cx, from, [number..=number].into_iter(), grace, true)
         };
         self.tell(self.owner_of(topic), end);
     }

@@ -48,8 +48,6 @@ use std::time::Duration;
 pub const MAX_MESSAGES: usize = 32;
 pub const MAX_INVISIBLE: Duration = Duration::from_secs(24 * 3600);
 pub const MAX_ACKS: usize = 16_384;
-/// For one group on one topic. Beyond it, no new message is read.
-pub const IN_FLIGHT_PER_GROUP: usize = 65_536;
 /// How far pops look ahead of the messages that must wait.
 pub const HELD_BACK_PER_QUEUE: usize = 4096;
 pub const MAX_HOLD: Duration = Duration::from_secs(60);
@@ -147,6 +145,13 @@ impl PopRequest {
             )));
         }
         check_invisible(self.invisible)
+    }
+}
+
+impl Popped {
+    /// Of the records.
+    pub fn sizes(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.messages.iter().map(|message| message.record.len())
     }
 }
 

@@ -23,8 +23,8 @@ pub(super) struct PendingChanges {
 }
 
 impl PendingChanges {
-    pub fn remove(&mut self, is_removed: impl Fn(&TopicGroup) -> bool) {
-        self.unlogged.retain(|key, _| !is_removed(key));
+    pub fn remove(&mut self, key: &TopicGroup) {
+        self.unlogged.remove(key);
     }
 }
 

@@ -213,11 +213,11 @@ impl Progress {
             }
             Some(_) => {}
         }
-        let room = self.pops.room_in_flight(key);
+        let has_memory = self.pops.has_memory(cx, key);
         // Each read may have to hold back all that it finds.
         let may_look_ahead = self.pops.room_to_hold_back(key, id) >= SCAN_MESSAGES;
         let state = self.pops.open_group(key);
-        if room == 0 {
+        if !has_memory {
             state.stalled.insert(id);
         }
         let Some(queue) = state.queues.get_mut(&id) else { return QueueStatus::Empty };
@@ -229,7 +229,7 @@ impl Progress {
             true => queue.pending.is_empty(),
             false => may_look_ahead || queue.held_back == 0,
         };
-        let has_new = queue.next < range.end && room > 0 && may_read_on;
+        let has_new = queue.next < range.end && has_memory && may_read_on;
         let pending = match has_new && queue.is_turn_of_new {
             true => Vec::new(),
             false => params.choose_pending(queue, covers_queue),

@@ -127,6 +127,11 @@ impl PopQueue {
         self.hidden.len() + self.pending.len() - self.held_back
     }
 
+    /// How many of its messages keep an order with others, and how many have an attempt id.
+    pub fn ordered(&self) -> usize {
+        self.hashes.len() + self.attempts.len()
+    }
+
     pub fn has_unsettled(&self) -> bool {
         !self.hidden.is_empty() || !self.pending.is_empty()
     }

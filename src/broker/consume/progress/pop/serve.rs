@@ -2,12 +2,13 @@
 
 use super::change::Change;
 use super::plan::PlannedRead;
-use super::service::IN_FLIGHT_PER_SHARD;
 use super::wait_queue::PendingPop;
-use super::{IN_FLIGHT_PER_GROUP, MAX_HOLD, PopOptions, PopRequest, Popped, TopicGroup, queue_key};
+use super::{MAX_HOLD, PopOptions, PopRequest, Popped, TopicGroup, queue_key};
 use crate::broker::consume::progress::Progress;
+use crate::broker::state::Scope;
+use crate::broker::usage::Cause;
 use crate::broker::{BrokerError, BrokerResult, ConnectionId, Context, Reply};
-use crate::model::{QueueId, TopicId};
+use crate::model::{QueueId, TopicId, fairness};
 use crate::store::{Found, Plan, QueueKey};
 use std::time::Duration;
 
@@ -34,11 +35,11 @@ impl Progress {
         let deadline =
             Duration::from_nanos(asked.next_multiple_of(options.slack.as_nanos().max(1)) as u64);
         let admitted = self.admit_pop(cx, &key, &request);
-        if let Err(error) =
-            admitted.and_then(|()| self.note_pop_filter(cx, &key, &request, deadline))
-        {
-            return reply.send(cx, Err(error));
-        }
+        let filter_id =
+            match admitted.and_then(|()| self.note_pop_filter(cx, &key, &request, deadline)) {
+                Ok(id) => id,
+                Err(error) => return reply.send(cx, Err(error)),
+            };
         self.pops.pops_so_far += 1;
         let number = self.pops.pops_so_far;
         self.pops.waiting.insert((request.connection, number), key.clone());
@@ -46,6 +47,7 @@ impl Progress {
             request,
             options,
             number,
+            filter_id,
             deadline,
             reply,
         });
@@ -61,10 +63,11 @@ impl Progress {
         cx.check_topic_exists(key.0)?;
         cx.check_log_has_room()?;
         let limit = |what, limit| Err(BrokerError::Limit { what, limit });
-        if self.pops.waiting.len() >= WAITING_PER_SHARD {
+        let waiting = self.pops.group(key).map_or(0, |state| state.waiting.len());
+        if !fairness::has_room(waiting, self.pops.waiting.len(), WAITING_PER_SHARD) {
             return limit("waiting pops on one core", WAITING_PER_SHARD);
         }
-        if self.pops.group_mut(key).is_some_and(|state| state.waiting.len() >= WAITING_PER_GROUP) {
+        if waiting >= WAITING_PER_GROUP {
             return limit("waiting pops of one group on one topic", WAITING_PER_GROUP);
         }
         self.track_queues(cx, key, request.starts_at_newest)
@@ -84,7 +87,7 @@ impl Progress {
         }
         let known = known.unwrap_or(0);
         let total = self.pops.tracked_queues - known as usize + count as usize;
-        if total > QUEUES_PER_SHARD {
+        if count > known && !fairness::has_room(count as usize, total, QUEUES_PER_SHARD) {
             let what = "popped queues on one core";
             return Err(BrokerError::Limit { what, limit: QUEUES_PER_SHARD });
         }
@@ -119,33 +122,29 @@ impl Progress {
         }
         self.expire_pop_filters(cx, key);
         self.log_whether_filters_differ(cx, key);
-        let has_room = self.pops.room_in_flight(key) > 0;
+        let has_room = self.pops.has_memory(cx, key);
         let state = self.pops.open_group(key);
         state.time_out(now);
         if has_room {
             std::mem::take(&mut state.stalled).into_iter().for_each(|id| state.mark_ready(id));
         }
-        let (mut from, mut plans_made) = (0, 0);
-        while let Some(waiting) = self.pops.open_group(key).take_candidate(from) {
+        self.pops.recount_bytes(key);
+        let mut plans_made = 0;
+        while let Some(waiting) = self.pops.open_group(key).take_candidate() {
             if plans_made == PLANS_PER_TURN || self.pops.has_scanned {
                 self.pops.open_group(key).waiting.put(waiting);
                 return self.schedule_group(key, Some(now));
             }
-            from = waiting.number;
             let Some(plan) = self.plan_reads(cx, key, &waiting) else {
-                from += 1;
                 if waiting.deadline <= now {
                     self.answer_empty_pop(cx, key, waiting);
                 } else {
-                    self.pops.open_group(key).waiting.put(waiting);
+                    self.pops.open_group(key).waiting.put_idle(waiting);
                 }
                 continue;
             };
             plans_made += 1;
-            // What this pop passes over may free a message for an older one with another filter.
-            if self.pops.open_group(key).filters.differ {
-                from = 0;
-            }
+            self.pops.open_group(key).waiting.wake_lane(waiting.lane());
             match plan.into_read() {
                 (reads, Plan::Ready(found)) => self.finish_reads(cx, key, waiting, &reads, found),
                 (reads, plan) => return self.read_on_helper(cx, key.clone(), waiting, reads, plan),
@@ -155,9 +154,7 @@ impl Progress {
         while let Some(waiting) = self.pops.open_group(key).waiting.take_due(due) {
             self.answer_empty_pop(cx, key, waiting);
         }
-        let next_number = self.pops.pops_so_far + 1;
         let state = self.pops.open_group(key);
-        state.first_unexamined = next_number;
         let times =
             [state.waiting.next_deadline(), state.next_timeout(), state.filters.next_expiry()];
         let next = times.into_iter().flatten().min();
@@ -205,12 +202,7 @@ impl Progress {
         let is_late = cx.now.uptime >= waiting.deadline + SCAN_GRACE;
         let may_go_on = !is_late && !is_gone && !cx.is_stopping;
         if popped.messages.is_empty() && may_go_on {
-            let state = self.pops.open_group(key);
-            // What it was to be given again may have changed while a helper read it.
-            if reads.iter().any(|planned| matches!(planned, PlannedRead::Repeated(..))) {
-                state.first_unexamined = state.first_unexamined.min(waiting.number);
-            }
-            state.waiting.put(waiting);
+            self.pops.open_group(key).waiting.put(waiting);
         } else if !popped.messages.iter().any(|message| message.is_ordered) {
             self.answer_pop(cx, waiting, Ok(popped));
         } else {
@@ -228,20 +220,19 @@ impl Progress {
         }
     }
 
-    fn explain_empty_pop(&mut self, key: &TopicGroup) -> BrokerResult<Popped> {
-        if self.pops.open_group(key).in_flight >= IN_FLIGHT_PER_GROUP {
-            let what = "unacknowledged messages of one group on one topic";
-            return Err(BrokerError::Limit { what, limit: IN_FLIGHT_PER_GROUP });
+    fn explain_empty_pop(&self, cx: &Context<'_>, key: &TopicGroup) -> BrokerResult<Popped> {
+        if self.pops.has_memory(cx, key) {
+            return Ok(Popped::default());
         }
-        if self.pops.in_flight >= IN_FLIGHT_PER_SHARD {
-            let what = "unacknowledged messages on one core";
-            return Err(BrokerError::Limit { what, limit: IN_FLIGHT_PER_SHARD });
-        }
-        Ok(Popped::default())
+        let (count, shortage) =
+            (self.pops.group(key).map_or(0, |it| it.in_flight), cx.usage.shared().shortage());
+        let reason =
+            format!("group {:?} has {count} unacknowledged messages here, {shortage}", key.1);
+        Err(BrokerError::OverLimit { cause: Cause::Unacknowledged, reason })
     }
 
     fn answer_empty_pop(&mut self, cx: &mut Context<'_>, key: &TopicGroup, waiting: PendingPop) {
-        let answer = self.explain_empty_pop(key);
+        let answer = self.explain_empty_pop(cx, key);
         self.answer_pop(cx, waiting, answer);
     }
 
@@ -343,31 +334,40 @@ impl Progress {
         self.log_pops_of_groups(cx, usize::MAX);
     }
 
-    /// Drops the state of the chosen topics and groups.
-    pub(in crate::broker) fn forget_pops(
-        &mut self,
-        cx: &mut Context<'_>,
-        is_chosen: impl Fn(TopicId, &str) -> bool,
-    ) {
-        let (pops, mut released) = (&mut self.pops, Vec::new());
-        pops.changes.remove(|key| is_chosen(key.0, &key.1));
-        pops.deadlines.retain(|(_, key)| !is_chosen(key.0, &key.1));
-        pops.filter_uses.retain(|(_, key, _)| !is_chosen(key.0, &key.1));
-        pops.groups.retain(|&topic, groups| {
-            groups.retain(|group, state| {
-                let is_chosen = is_chosen(topic, group);
-                if is_chosen {
-                    pops.in_flight -= state.in_flight;
-                    pops.held_back -= state.held_back;
-                    pops.tracked_queues -= state.tracked_queues as usize;
-                    released.extend(state.waiting.take_all());
-                }
-                !is_chosen
-            });
-            !groups.is_empty()
-        });
-        released
-            .into_iter()
+    /// Drops the state of a deleted topic or group.
+    pub(in crate::broker) fn forget_pops(&mut self, cx: &mut Context<'_>, scope: Scope<'_>) {
+        let keys: Vec<TopicGroup> = match scope {
+            Scope::Topic(topic) => {
+                let groups = self.pops.groups.get(&topic).into_iter().flat_map(|it| it.keys());
+                groups.map(|group| (topic, group.clone())).collect()
+            }
+            Scope::Progress(group) => {
+                let topics = self.pops.groups.iter().filter(|it| it.1.contains_key(group));
+                topics.map(|(&topic, _)| (topic, group.into())).collect()
+            }
+        };
+        keys.iter().for_each(|key| self.forget_group(cx, key));
+    }
+
+    fn forget_group(&mut self, cx: &mut Context<'_>, key: &TopicGroup) {
+        self.schedule_group(key, None);
+        let pops = &mut self.pops;
+        let Some(groups) = pops.groups.get_mut(&key.0) else { return };
+        let Some(mut state) = groups.remove(&key.1) else { return };
+        if groups.is_empty() {
+            pops.groups.remove(&key.0);
+        }
+        pops.changes.remove(key);
+        for (slot, connection) in state.filters.uses() {
+            pops.filter_uses.remove(&(connection, key.clone(), slot));
+        }
+        pops.in_flight -= state.in_flight;
+        pops.held_back -= state.held_back;
+        pops.bytes -= state.counted_bytes;
+        pops.tracked_queues -= state.tracked_queues as usize;
+        state
+            .waiting
+            .take_all()
             .for_each(|waiting| self.answer_pop(cx, waiting, Ok(Popped::default())));
     }
 }

@@ -6,16 +6,15 @@ use super::group::GroupState;
 use super::pending::PendingChanges;
 use super::queue::PopQueue;
 use super::sweep::Sweep;
-use super::{HELD_BACK_PER_QUEUE, IN_FLIGHT_PER_GROUP, MAX_INVISIBLE, TopicGroup};
+use super::{HELD_BACK_PER_QUEUE, MAX_INVISIBLE, TopicGroup};
+use crate::broker::usage::Held;
 use crate::broker::{ConnectionId, Context};
 use crate::model::{Now, QueueId, QueueOffset, TopicId, UnixMillis};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) const IN_FLIGHT_PER_SHARD: usize = 500_000;
 const HELD_BACK_PER_GROUP: usize = 65_536;
-const HELD_BACK_PER_SHARD: usize = 250_000;
 
 #[derive(Default)]
 pub(in crate::broker) struct Pops {
@@ -26,7 +25,8 @@ pub(in crate::broker) struct Pops {
     pub(super) sweep: Sweep,
     /// A filter has refused messages since the last tick. Such a read is long, so it ends the turn.
     pub(super) has_scanned: bool,
-    /// These three are sums over all groups.
+    /// These four are sums over all groups.
+    pub(super) bytes: usize,
     pub(super) in_flight: usize,
     pub(super) held_back: usize,
     pub(super) tracked_queues: usize,
@@ -34,6 +34,8 @@ pub(in crate::broker) struct Pops {
     pub(super) waiting: BTreeMap<(ConnectionId, u64), TopicGroup>,
     pub(super) pops_so_far: u64,
     pub(super) filter_uses: BTreeSet<FilterUse>,
+    /// The groups in which each connection may have leases.
+    pub(super) leasing: BTreeMap<ConnectionId, BTreeSet<TopicGroup>>,
 }
 
 /// At a start: the time now, by the clock that hid the message. That clock may have been another.
@@ -80,9 +82,29 @@ impl Pops {
         state.apply(queue, change, now);
         let offset = change.offset_after(|| state.queues.get(&queue).map(PopQueue::progress));
         let after = (state.in_flight, state.held_back);
+        let (old, new) = (state.counted_bytes, state.bytes());
+        state.counted_bytes = new;
+        self.bytes = self.bytes - old + new;
         self.in_flight = self.in_flight - before.0 + after.0;
         self.held_back = self.held_back - before.1 + after.1;
         offset
+    }
+
+    /// For after leases have begun or timed out, which no `Change` says.
+    pub(super) fn recount_bytes(&mut self, key: &TopicGroup) {
+        let state = self.open_group(key);
+        let new = state.bytes();
+        let old = std::mem::replace(&mut state.counted_bytes, new);
+        self.bytes = self.bytes - old + new;
+    }
+
+    pub(in crate::broker) fn publish_usage(&self, cx: &Context<'_>) {
+        cx.usage.set(Held::Unacknowledged, self.in_flight + self.held_back, self.bytes);
+    }
+
+    pub(in crate::broker) fn unsettled_in(&self, topic: TopicId) -> usize {
+        let groups = self.groups.get(&topic).into_iter().flat_map(BTreeMap::values);
+        groups.map(|state| state.in_flight + state.held_back).sum()
     }
 
     pub(super) fn group_mut(&mut self, key: &TopicGroup) -> Option<&mut GroupState> {
@@ -97,19 +119,18 @@ impl Pops {
         self.group(key)?.queues.get(&id)
     }
 
-    /// How many more messages the group may have in flight.
-    pub(super) fn room_in_flight(&self, key: &TopicGroup) -> usize {
-        let of_group = self.group(key).map_or(0, |state| state.in_flight);
-        let of_shard = IN_FLIGHT_PER_SHARD.saturating_sub(self.in_flight);
-        IN_FLIGHT_PER_GROUP.saturating_sub(of_group).min(of_shard)
+    /// Whether the group may take on new messages. One reply may go past the limit.
+    pub(super) fn has_memory(&self, cx: &Context<'_>, key: &TopicGroup) -> bool {
+        self.publish_usage(cx);
+        cx.usage.shared().has_memory_for(self.group(key).map_or(0, GroupState::bytes))
     }
 
     pub(super) fn room_to_hold_back(&self, key: &TopicGroup, id: QueueId) -> usize {
         let of_queue = self.find_queue(key, id).map_or(0, |queue| queue.held_back);
         let of_group = self.group(key).map_or(0, |state| state.held_back);
-        (HELD_BACK_PER_QUEUE.saturating_sub(of_queue))
+        HELD_BACK_PER_QUEUE
+            .saturating_sub(of_queue)
             .min(HELD_BACK_PER_GROUP.saturating_sub(of_group))
-            .min(HELD_BACK_PER_SHARD.saturating_sub(self.held_back))
     }
 
     pub(super) fn open_group(&mut self, key: &TopicGroup) -> &mut GroupState {

@@ -5,6 +5,7 @@ use super::{TopicGroup, queue_key};
 use crate::broker::state::{Applied, KindInfo, Malformed, decode_payload, encode_payload};
 use crate::model::{QueueId, QueueOffset, TopicId};
 use crate::store::{Entry, EntryKind, Envelope, QueueKey, Snapshot};
+use imbl::OrdMap;
 use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -14,11 +15,12 @@ pub(in crate::broker) const POPS: EntryKind = EntryKind { number: 13, version: 1
 #[derive(Clone, Default)]
 struct CommittedQueue {
     next: QueueOffset,
-    unsettled: BTreeMap<QueueOffset, InFlight>,
+    /// These maps can be large, so a change while a checkpoint shares them copies only a little.
+    unsettled: OrdMap<QueueOffset, InFlight>,
     attempt: Option<Arc<str>>,
-    message_groups: BTreeMap<QueueOffset, GroupHash>,
+    message_groups: OrdMap<QueueOffset, GroupHash>,
     acked_early: BTreeSet<QueueOffset>,
-    attempts: BTreeMap<QueueOffset, Arc<str>>,
+    attempts: OrdMap<QueueOffset, Arc<str>>,
 }
 
 impl CommittedQueue {
@@ -89,7 +91,7 @@ impl CommittedGroup {
 
     fn progress(&self, id: QueueId) -> Option<QueueOffset> {
         let queue = self.queues.get(&id)?;
-        Some(queue.unsettled.keys().next().copied().unwrap_or(queue.next))
+        Some(queue.unsettled.get_min().map_or(queue.next, |first| first.0))
     }
 
     /// The changes that build this from nothing.

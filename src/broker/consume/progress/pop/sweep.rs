@@ -1,5 +1,5 @@
 //! Settles the unacknowledged messages that retention has deleted. A group that no longer pops
-//! would otherwise keep its share of the core's limit for ever.
+//! would otherwise keep their memory for ever.
 
 use super::change::Change;
 use super::service::Pops;
