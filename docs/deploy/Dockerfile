@@ -1,5 +1,5 @@
 # From the top of the repository: docker build -f docs/deploy/Dockerfile -t ringmq .
-# Running it needs seccomp.json, two limits and a choice of who may come in; see ../guides/deploying.md.
+# Running it needs seccomp.json, two limits and a choice of who may come in; see ../guides/containers.md.
 
 FROM rust:1-bookworm AS build
 WORKDIR /source

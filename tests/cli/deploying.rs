@@ -1,4 +1,5 @@
 //! The files in docs/deploy, as far as they can be tried without systemd or a container engine.
+//! tests/deploy has the checks that need other tools.
 
 use crate::run::{Run, Target, ringmq};
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
