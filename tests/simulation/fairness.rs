@@ -49,6 +49,7 @@ fn eight_groups_that_never_acknowledge_leave_room_for_a_ninth_also_after_a_resta
     });
     assert!(held[0] > 4_000 && held.iter().sum::<usize>() * 224 < 1 << 20, "{held:?}");
 
+    world.advance(SECOND);
     world.crash_and_restart();
     world.settle();
 
