@@ -15,16 +15,19 @@ from pathlib import Path
 
 from stress import requests
 from stress.cases import CASES, Case
-from stress.confinement import LIMIT, Limit, own_disk, watch_peak
+from stress.confinement import own_disk
 from stress.run import Run
 
 # isort: split
 from harness import Ringmq, build_ringmq, exit_on_sigterm, remoting, scratch_directory
+from harness.cgroup import Limit, watch_peak
+
+LIMIT = 512 << 20
 
 
 def try_case(name: str, case: Case, binaries: Path) -> bool:
     with ExitStack() as cleanup:
-        folder, limit = (cleanup.enter_context(scratch_directory(name)), Limit())
+        folder, limit = (cleanup.enter_context(scratch_directory(name)), Limit(LIMIT))
         cleanup.enter_context(limit)
         disk = cleanup.enter_context(own_disk(folder)) if case.needs_own_disk else folder
         # The log stays off a disk that will be frozen.

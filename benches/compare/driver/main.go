@@ -1,4 +1,4 @@
-// The driver loads Kafka, NATS and any Remoting broker in one way, loads name servers, and measures the
+// The driver loads Kafka, NATS and any Remoting broker in one way, loads name servers, plays tenants, and measures the
 // machine's own limits. Every command ends by itself and writes one JSON object.
 package main
 
@@ -6,8 +6,10 @@ import (
 	"encoding/json"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"runtime/debug"
+	"slices"
 	"time"
 )
 
@@ -17,6 +19,8 @@ type options struct {
 	rate                                   float64 // Zero means as fast as the peer answers.
 	size, topics, queues, consumers, batch int
 	connections, replicas, brokers         int
+	count, pid                             int
+	toLimit                                bool
 	warmup, duration                       time.Duration
 }
 
@@ -29,18 +33,35 @@ var commands = map[string]func(options) (any, error){
 	"echo":     loopbackEcho,
 }
 
+// The cases of tenants.py.
+var tenantCases = map[string]func(options) figures{
+	"fill-timers":         fillTimers,
+	"fill-unacknowledged": fillUnacknowledged,
+	"fill-transactions":   fillTransactions,
+	"fill-keys":           fillKeys,
+	"others":              tryOthers,
+	"hot-key":             queryBesideHotKey,
+	"members":             joinOneGroup,
+	"waiting-pops":        popBesideWaitingPops,
+	"shuffled-timers":     releaseShuffledTimers,
+	"groups":              makeGroups,
+	"backlog":             makeBacklog,
+	"quiet":               beQuietTenant,
+	"noisy":               beNoisyTenants,
+}
+
 func main() {
+	for name, run := range tenantCases {
+		commands[name] = func(o options) (any, error) { return run(o), nil }
+	}
 	// The driver's own collections would count as the broker's latency.
 	debug.SetGCPercent(400)
-	if err := run(); err != nil {
-		fmt.Fprintln(os.Stderr, "driver:", err)
-		os.Exit(1)
-	}
+	must(run())
 }
 
 func run() error {
 	if len(os.Args) < 2 || commands[os.Args[1]] == nil {
-		return fmt.Errorf("name a command: kafka, nats, remoting, routes, append or echo")
+		return fmt.Errorf("name one of the commands %v", slices.Sorted(maps.Keys(commands)))
 	}
 	var o options
 	flags := flag.NewFlagSet(os.Args[1], flag.ExitOnError)
@@ -61,6 +82,9 @@ func run() error {
 	flags.IntVar(&o.brokers, "brokers", 200, "simulated brokers that register with a name server")
 	flags.IntVar(&o.consumers, "consumers", 1, "1 to read along, 0 not to")
 	flags.IntVar(&o.batch, "batch", 1, "messages that fall due together, for one queue")
+	flags.IntVar(&o.count, "count", 1000, "size of a tenant's case")
+	flags.IntVar(&o.pid, "pid", 0, "the broker's process, whose CPU time a tenant's case measures")
+	flags.BoolVar(&o.toLimit, "to-limit", false, "go on filling until the broker refuses")
 	flags.DurationVar(&o.warmup, "warmup", time.Second, "load before measuring")
 	flags.DurationVar(&o.duration, "duration", 4*time.Second, "measured time")
 	path := flags.String("json", "/dev/stdout", "file for the result")

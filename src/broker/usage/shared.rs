@@ -20,7 +20,7 @@ impl Held {
     pub const ALL: [Self; 5] =
         [Self::Timers, Self::Transactions, Self::SetAside, Self::Unacknowledged, Self::DedupKeys];
 
-    /// The memory of one, in the state and in its service together. `benches/tenants.py` checks these.
+    /// The memory of one, in the state and in its service together. `benches/compare/tenants.py` checks these.
     pub const fn bytes(self) -> usize {
         match self {
             Self::Timers => 20,
