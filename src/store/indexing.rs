@@ -69,7 +69,8 @@ impl IndexBuilder {
         let Some(record) = entry.record() else { return };
         let (offset, is_waiting) = (offset as u32, entry.kind() != EntryKind::MESSAGE);
         let indexed = Indexed::of(record.properties);
-        self.keys.extend(indexed.all_keys().map(|key| KeyRow { hash: key_hash(key), offset }));
+        let row = |key| KeyRow { hash: key_hash(key), topic: entry.topic(), offset };
+        self.keys.extend(indexed.all_keys().map(row));
         if is_waiting || self.id.is_compacted() {
             self.places.push(Place { position, offset, size: entry.size() as u32, is_waiting });
         }
@@ -94,6 +95,7 @@ impl IndexBuilder {
         let mut queues = SealedQueues { places: self.places, ..SealedQueues::default() };
         self.slots.sort_by_key(|slot| slot.0);
         self.slots.into_iter().for_each(|(key, offset, slot)| queues.push(key, offset, slot));
+        self.keys.sort_unstable_by_key(|row| row.topic);
         let keys = KeyBlock { base: file.id.base, rows: self.keys.into() };
         write_indexes(disk, layout, file, &[&queues], [&keys].into_iter())
     }

@@ -6,18 +6,20 @@ use super::key_index::memory::KeyBlock;
 use super::key_index::{self, key_hash};
 use super::reader::FileKind;
 use super::table::partition_point;
-use super::view::{LogView, TimedFile};
+use super::view::{IndexedFile, LogView, TimedFile};
 use super::{
     Entry, EntryKind, FileId, Found, KeyQuery, QueueKey, QueueRead, Reader, StoreClock,
     StoreResult, TimeBound,
 };
-use crate::model::{LogPosition, QueueOffset, UnixMillis};
+use crate::model::{LogPosition, QueueId, QueueOffset, TopicId, UnixMillis};
 use crate::wire::record::Stamp;
 use bytes::Bytes;
 use std::ops::Range;
 
-/// A key that other topics use heavily must not keep a helper busy for long.
+/// Records that have the key and are not wanted, such as timers, must not keep a helper busy for long.
 const KEY_CANDIDATES: usize = 100_000;
+/// Reading one record costs about as much as reading this many slots.
+const SLOTS_PER_RECORD: usize = 32;
 
 /// A query by key, with what only its shard knows.
 pub(super) struct KeySearch {
@@ -30,6 +32,13 @@ pub(super) struct KeySearch {
 }
 
 impl KeySearch {
+    fn may_have_topic(&self, file: &IndexedFile) -> bool {
+        let topic = self.query.topic;
+        let mut queues = (0..self.firsts.len() as u32).map(QueueId);
+        topic == TopicId::EVERY_SHARD
+            || queues.any(|queue| file.queues.may_hold(QueueKey { topic, queue }))
+    }
+
     fn takes(&self, entry: &Entry<'_>, id: FileId, latest: UnixMillis) -> bool {
         let Some(stamp) = entry.holds_record().then(|| Stamp::of(entry.payload())) else {
             return false;
@@ -158,6 +167,24 @@ impl Reader {
         })
     }
 
+    /// Where in a sealed file the topic's records may start that have a key with this hash.
+    fn key_offsets(&mut self, id: FileId, hash: u32, topic: TopicId) -> StoreResult<Vec<u32>> {
+        let mut table = self.table(id, FileKind::Keys)?;
+        let mut offsets = key_index::file::offsets(&mut table, hash, topic)?;
+        if table.header.has_topics_of_keys() || topic == TopicId::EVERY_SHARD || offsets.is_empty()
+        {
+            return Ok(offsets);
+        }
+        // The topic's slots tell which are its own, unless reading the records is quicker.
+        let mut file = self.queue_file(id)?;
+        if offsets.len() * SLOTS_PER_RECORD > file.slot_count() {
+            let runs = file.runs_of_topic(topic)?;
+            let own = file.file_offsets_of(&runs)?;
+            offsets.retain(|offset| own.binary_search(offset).is_ok());
+        }
+        Ok(offsets)
+    }
+
     /// The newest matching records, oldest first.
     pub(super) fn find_by_key(
         &mut self,
@@ -168,24 +195,22 @@ impl Reader {
         let mut candidates = Vec::new();
         for block in &search.recent {
             let Some((id, _)) = view.locate(block.base) else { continue };
-            let rows = block.rows.iter().filter(|row| row.hash == hash);
+            let rows = block.rows_of(query.topic).iter().filter(|row| row.hash == hash);
             candidates.extend(rows.map(|row| (id, row.offset)));
         }
+        candidates.sort_unstable_by_key(|&(id, offset)| (id.base, offset));
         let is_wanted = |it: &TimedFile| {
             it.overlaps(&query.stored) && search.before.is_none_or(|end| it.file.id.base < end)
         };
-        let mut older = view.timed_files(&search.clock).into_iter().rev().filter(is_wanted);
+        let files = view.files.iter().zip(view.timed_files(&search.clock)).rev();
+        let mut older = files.filter(|it| is_wanted(&it.1) && search.may_have_topic(it.0));
         let (mut found, mut bytes, mut tried, mut latest) = (Vec::new(), 0, 0, UnixMillis::MAX);
         while found.len() < query.max_messages && bytes < query.max_bytes && tried < KEY_CANDIDATES
         {
             let Some((id, offset)) = candidates.pop() else {
-                let Some(timed) = older.next() else { break };
-                let offsets = self.with_indexes(view, |reader| {
-                    key_index::file::offsets(
-                        &mut reader.table(timed.file.id, FileKind::Keys)?,
-                        hash,
-                    )
-                })?;
+                let Some((_, timed)) = older.next() else { break };
+                let offsets =
+                    self.with_indexes(view, |it| it.key_offsets(timed.file.id, hash, query.topic))?;
                 candidates.extend(offsets.into_iter().map(|offset| (timed.file.id, offset)));
                 latest = timed.latest;
                 continue;

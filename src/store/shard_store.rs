@@ -98,7 +98,8 @@ impl ShardStore {
             }
         }
         let record = entry.record()?;
-        Indexed::of(record.properties).all_keys().for_each(|key| self.keys.push(key, position));
+        let keys = Indexed::of(record.properties).all_keys();
+        keys.for_each(|key| self.keys.push(key, entry.topic(), position));
         if entry.kind() != EntryKind::MESSAGE {
             let (offset, size) =
                 ((position.0 - self.keys.open_base().0) as u32, entry.size() as u32);
@@ -332,7 +333,7 @@ impl ShardStore {
 
     /// The newest matching records below `before`, oldest first.
     pub fn find_by_key(&self, query: KeyQuery, before: Option<LogPosition>) -> Plan<Vec<Bytes>> {
-        let (recent, firsts) = (self.keys.blocks(), self.first_offsets(query.topic));
+        let (recent, firsts) = (self.keys.blocks_of(query.topic), self.first_offsets(query.topic));
         let search = KeySearch { query, before, recent, firsts, clock: self.clock };
         self.on_disk(move |reader, view| reader.find_by_key(view, &search))
     }

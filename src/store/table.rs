@@ -15,6 +15,8 @@ pub const PAGE_BYTES: usize = 4096;
 const CONTENT_BYTES: usize = PAGE_BYTES - 8;
 /// An index of another version is rebuilt.
 const INDEX_VERSION: u16 = 2;
+/// A `.keys` file whose rows name their topics. One of `INDEX_VERSION` is read too.
+const KEYS_VERSION: u16 = 3;
 
 pub trait Row: Sized {
     const BYTES: usize;
@@ -61,13 +63,20 @@ fn decode_header<'a>(
 ) -> Option<(TableHeader, &'a [u8])> {
     let (header, rest) =
         postcard::take_from_bytes::<TableHeader>(verified(page, 0, id.salt)?).ok()?;
-    let is_ours = header.file.id == id
-        && header.version == INDEX_VERSION
-        && header.is_of_keys == is_of_keys(path);
+    let is_ours =
+        header.file.id == id && header.has_known_version() && header.is_of_keys == is_of_keys(path);
     (is_ours && header.fits(file_bytes)).then_some((header, rest.get(..header.summary_bytes)?))
 }
 
 impl TableHeader {
+    fn has_known_version(&self) -> bool {
+        self.version == INDEX_VERSION || self.has_topics_of_keys()
+    }
+
+    pub fn has_topics_of_keys(&self) -> bool {
+        self.is_of_keys && self.version == KEYS_VERSION
+    }
+
     /// Whether the header's numbers fit each other and its file. A checksum cannot show that, since
     /// a wrong file can have a right checksum.
     fn fits(&self, file_bytes: usize) -> bool {
@@ -111,8 +120,8 @@ pub fn read_header(
 
 /// The file that an index belongs to, given the index's first page.
 pub fn file_of(page: &[u8]) -> Option<LogFile> {
-    let TableHeader { version, file, .. } = postcard::from_bytes(page).ok()?;
-    verified(page, 0, file.id.salt).filter(|_| version == INDEX_VERSION).map(|_| file)
+    let header = postcard::from_bytes(page).ok().filter(TableHeader::has_known_version)?;
+    verified(page, 0, header.file.id.salt).map(|_| header.file)
 }
 
 /// Like `read_header`, and `None` too if any page is damaged.
@@ -151,9 +160,10 @@ impl<'a> TableWriter<'a> {
         pages: usize,
         summary: &[u8],
     ) -> DiskResult<Self> {
+        let is_of_keys = is_of_keys(output.path());
         let header = TableHeader {
-            version: INDEX_VERSION,
-            is_of_keys: is_of_keys(output.path()),
+            version: if is_of_keys { KEYS_VERSION } else { INDEX_VERSION },
+            is_of_keys,
             file,
             rows,
             pages: pages + 1,

@@ -178,6 +178,26 @@ fn where_topics_overlap_the_unread_queues_are_named() {
     assert!(cause.contains("topics differ"), "{cause}");
 }
 
+#[test]
+fn every_member_of_a_large_group_is_told_after_the_last_join() {
+    let server = Server::start(&["--cores=3"]);
+    let join = |number: usize| join(&server, &format!("{number:02}"), &[("orders", "*")]);
+    let mut members: Vec<_> = (0..50).map(join).collect();
+    // As a client does, each keeps the list that it has fetched after its last notice.
+    let mut known = vec![0; members.len()];
+    let mut follow_notices_until = |size| {
+        for (member, known) in members.iter_mut().zip(&mut known) {
+            while *known < size {
+                assert_eq!(member.next_request().unwrap().code(), request::REBALANCE);
+                *known = peers(member).as_array().unwrap().len();
+            }
+        }
+    };
+    follow_notices_until(50);
+    let _late = [50, 51].map(join);
+    follow_notices_until(52);
+}
+
 /// Sends a message whose body is its topic's name, and waits until it is in the retry queue.
 fn fail_one(server: &Server, topic: &str) {
     let mut client = server.connect();

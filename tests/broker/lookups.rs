@@ -4,7 +4,7 @@ use ringmq::client::{Connection, Message, Pull, Request};
 use ringmq::wire::codes::{request, response};
 use ringmq::wire::properties::{KEYS, TAGS, UNIQUE_KEY};
 use std::time::Duration;
-use support::{Client, Server, bodies, by_key, position_of};
+use support::{Client, Server, bodies, by_key, position_of, wait_until};
 
 fn check_now_and_later(mut server: Server, check: impl Fn(&mut Connection)) {
     check(&mut server.connect());
@@ -39,6 +39,25 @@ fn by_key_by_unique_key_and_by_offset_id() {
         assert_eq!(found(by_key("orders", "shared")), keys);
         client.assert_refused(&by_key("orders", "absent"), response::NOT_FOUND, "key");
     });
+}
+
+#[test]
+fn a_key_is_found_behind_more_messages_of_another_topic_than_a_query_would_try() {
+    let server = Server::start(&["--segment-size=32MiB"]);
+    let mut client = server.connect();
+    let keyed = |body| Message::new(body).property(KEYS, "shared");
+    client.send("orders", 0, &keyed("first")).unwrap();
+    let batch = Request::send_batch("clicks", 0, &vec![keyed(""); 10_001]);
+    (0..10).for_each(|_| drop(client.call_ok(&batch).unwrap()));
+    client.send("orders", 0, &keyed("last")).unwrap();
+    let mut found = || bodies(&client.call_ok(&by_key("orders", "shared")).unwrap());
+    assert_eq!(found(), ["first", "last"]);
+
+    server.connect().send_all("filler", 0, (0..32).map(|_| Message::new(vec![0; 1 << 20])));
+    wait_until("the segment has its index", || {
+        server.paths().iter().any(|path| path.extension().is_some_and(|it| it == "keys"))
+    });
+    assert_eq!(found(), ["first", "last"]);
 }
 
 /// Each page's bodies. It goes on from a page's last message, as a user of `mqadmin` does.

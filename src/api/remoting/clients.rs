@@ -4,10 +4,11 @@ use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::catalog::Subscription;
 use crate::broker::consume::filter::TAG_KIND;
-use crate::broker::membership::{Client, ClientKey, Consuming, Member, Requester, Role};
+use crate::broker::membership::{Client, ClientKey, Consuming, Member, PeerIds, Requester, Role};
 use crate::model::{TagFilter, tag_hash};
 use crate::wire::bodies::{ConsumerData, Heartbeat};
 use crate::wire::codes::response as code;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 use std::sync::Arc;
 
@@ -120,13 +121,19 @@ async fn members(
     Ok(members)
 }
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct MemberIds {
+    consumer_id_list: PeerIds,
+}
+
 pub(super) async fn member_ids(request: Request) -> Answer {
     let group = request.text("consumerGroup")?;
     let ids = request.broker.peer_ids(group, request.requester()).await?;
     if ids.is_empty() {
         return Err(offline(code::ERROR, group));
     }
-    Ok(Response::json(&json!({ "consumerIdList": ids })))
+    Ok(Response::json(&MemberIds { consumer_id_list: ids }))
 }
 
 fn connections(members: &[Member]) -> Vec<Value> {

@@ -1,9 +1,9 @@
 //! Notices members of one clustering group that filter a topic differently.
 
+use super::Member;
 use super::service::Membership;
 use super::view::meaning;
-use super::{Member, Role};
-use crate::broker::catalog::Subscription;
+use crate::broker::catalog::{Subscription, Subscriptions};
 use crate::broker::{Broker, BrokerResult};
 use std::sync::Arc;
 
@@ -12,20 +12,21 @@ fn agree(one: &Subscription, other: &Subscription) -> bool {
 }
 
 impl Membership {
-    /// Looks only at filters that are new for this member, so its later heartbeats add nothing.
-    pub(super) fn note_disagreements(&mut self, group: &Arc<str>, member: &Member) {
-        let Some(members) = self.members.group(&(Role::Consumer, group.clone())) else { return };
-        let before = members.get(&member.client.key()).map(|old| &old.consuming.subscriptions);
+    /// For a member that is in the table already. Looks only at the filters that it did not have
+    /// `before`, so its later heartbeats add nothing.
+    pub(super) fn note_disagreements(
+        &mut self,
+        group: &Arc<str>,
+        member: &Member,
+        before: Option<&Subscriptions>,
+    ) {
+        let Some(filters) = self.summaries.get(group).map(|it| &it.filters) else { return };
         for (topic, filter) in member.consuming.subscriptions.iter() {
             if before.and_then(|all| all.get(topic)).is_some_and(|old| agree(old, filter)) {
                 continue;
             }
-            let differing = members
-                .values()
-                .filter(|other| other.client.key() != member.client.key())
-                .filter(|other| !other.consuming.is_broadcast())
-                .filter_map(|other| Some((other, other.consuming.subscriptions.get(topic)?)))
-                .find(|(_, theirs)| !agree(filter, theirs));
+            let Some((name, _)) = filters.readers(topic) else { continue };
+            let differing = filters.distinct(name, false).find(|it| !agree(filter, it.1));
             if let Some((other, theirs)) = differing {
                 self.disagreements += 1;
                 tracing::warn!(
@@ -33,7 +34,7 @@ impl Membership {
                     ?topic,
                     member = ?member.client.id,
                     filter = ?format!("{:.200}", filter.expression),
-                    other_member = ?other.client.id,
+                    other_member = ?other.id,
                     other_filter = ?format!("{:.200}", theirs.expression),
                     "two members of a group disagree on a filter, so a queue may wait for them to \
                      agree; give them the same filter, or a group each"

@@ -1,14 +1,22 @@
 //! Who is in each group right now. It lives in memory only, on the shard that the group's name
 //! gives; what the members subscribe to is logged.
 
+mod bound;
 mod disagreement;
+mod filters;
+mod notices;
 mod peers;
 mod service;
 mod sharing;
+mod subgroups;
+mod summary;
 mod table;
+#[cfg(test)]
+mod tests;
 mod view;
 
-pub use peers::Requester;
+pub(in crate::broker) use bound::GroupBound;
+pub use peers::{PeerIds, Requester};
 pub(in crate::broker) use service::Membership;
 pub(in crate::broker) use sharing::GroupViews;
 pub(super) use view::{GroupView, TopicView};
@@ -202,6 +210,19 @@ impl Broker {
             groups.map(|(key, members)| (key.1.clone(), members)).collect::<Vec<_>>()
         });
         Ok(counts.await?.concat())
+    }
+
+    /// The group's consumer whose heartbeats come on this connection.
+    pub async fn consumer_on(
+        &self,
+        connection: ConnectionId,
+        group: &Arc<str>,
+    ) -> BrokerResult<Option<Member>> {
+        let key = (Role::Consumer, group.clone());
+        self.query(self.layout().shard_of_group(group), move |services, _| {
+            Ok(services.membership.members.on_connection(connection, &key).cloned())
+        })
+        .await
     }
 
     /// In the order of their client ids.

@@ -1,19 +1,23 @@
 //! Keeps the members of the groups whose names give this shard, and logs what they subscribe to.
 
+use super::GroupBound;
+use super::notices::Rebalances;
 use super::sharing::takes_newest_filter;
+use super::summary::Summary;
 use super::table::{MemberKey, MemberTable};
 use super::view::{GroupView, conflicting_filters};
-use super::{ClientKey, GroupKey, Member, Role};
-use crate::broker::catalog::{CatalogEntry, ConflictingFilters, MessageModel, Subscriptions};
-use crate::broker::{BrokerError, BrokerResult, Context, Event, NewEntry, Notice, Reply, Service};
+use super::{GroupKey, Member, Role};
+use crate::broker::catalog::{CatalogEntry, ConflictingFilters};
+use crate::broker::{BrokerResult, Context, Event, NewEntry, Reply, Service};
 use crate::store::Origin;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 const EXPIRIES_PER_TICK: usize = 256;
-const BYTES_PER_SHARD: usize = 64 << 20;
+const MEMBER_BYTES: GroupBound =
+    GroupBound { what: "bytes of group members and subscriptions on one core", limit: 64 << 20 };
 /// Enough for one through each member of the largest replica set.
 const OTHER_CONNECTIONS: usize = 7;
 /// After a restart, the members that were there before have this long to send a heartbeat. Clients
@@ -23,6 +27,9 @@ const TIME_TO_RETURN: Duration = Duration::from_secs(45);
 #[derive(Default)]
 pub(in crate::broker) struct Membership {
     pub(super) members: MemberTable,
+    /// Of each consumer group that has members.
+    pub(super) summaries: BTreeMap<Arc<str>, Summary>,
+    pub(super) rebalances: Rebalances,
     /// By group, the filters from before the start that no member has brought again.
     pub(super) expected: BTreeMap<Arc<str>, ConflictingFilters>,
     expected_until: Duration,
@@ -36,7 +43,8 @@ impl Service for Membership {
     fn start(cx: &mut Context<'_>) -> Self {
         let mut this = Self { expected_until: cx.now.uptime + TIME_TO_RETURN, ..Self::default() };
         for (group, filters) in cx.catalog.all_conflicting_filters() {
-            let view = GroupView::of(&[], filters, takes_newest_filter(cx.catalog, group), None);
+            let takes_newest = takes_newest_filter(cx.catalog, group);
+            let view = GroupView::of(&Summary::default(), filters, takes_newest, None);
             cx.views.groups.insert(group.clone(), Arc::new(view));
             if cx.layout.shard_of_group(group) == cx.layout.id {
                 this.expected.insert(group.clone(), ConflictingFilters::clone(filters));
@@ -67,7 +75,8 @@ impl Service for Membership {
 
     fn next_deadline(&self, _: &Context<'_>) -> Option<Duration> {
         let silent = self.members.by_silence().next().map(|(heard, _)| *heard + SILENCE_LIMIT);
-        silent.into_iter().chain((!self.expected.is_empty()).then_some(self.expected_until)).min()
+        let expected = (!self.expected.is_empty()).then_some(self.expected_until);
+        [silent, expected, self.rebalances.next_deadline()].into_iter().flatten().min()
     }
 
     fn tick(&mut self, cx: &mut Context<'_>) {
@@ -80,16 +89,14 @@ impl Service for Membership {
         let silent = oldest.take_while(|(heard, _)| *heard + SILENCE_LIMIT <= cx.now.uptime);
         let silent = silent.map(|(_, key)| key.clone()).collect();
         self.remove_members(cx, silent);
+        self.send_due_notices(cx);
     }
-}
-
-fn notifies(cx: &Context<'_>, group: &str) -> bool {
-    cx.catalog.find_group(group).is_none_or(|it| it.notify_consumer_ids_changed_enable)
 }
 
 impl Membership {
     pub fn members(&self, role: Role, group: &Arc<str>) -> impl Iterator<Item = &Member> + use<'_> {
-        self.members.group(&(role, group.clone())).into_iter().flat_map(BTreeMap::values)
+        let members = self.members.group(&(role, group.clone()));
+        members.into_iter().flat_map(BTreeMap::values).map(Box::as_ref)
     }
 
     /// The producers with this id, of every user.
@@ -97,18 +104,11 @@ impl Membership {
         self.members.producers_named(client_id).cloned().collect()
     }
 
-    /// Every topic that a member subscribes to, each with the newest version of its filter.
-    fn merged_subscriptions(&self, group: &Arc<str>) -> Subscriptions {
-        let mut merged = Subscriptions::new();
-        for (topic, theirs) in self
-            .members(Role::Consumer, group)
-            .flat_map(|member| member.consuming.subscriptions.iter())
-        {
-            if merged.get(topic).is_none_or(|known| known.version < theirs.version) {
-                merged.insert(topic.clone(), theirs.clone());
-            }
-        }
-        merged
+    /// A heartbeat that adds nothing is never refused.
+    fn check_room(&self, key: &GroupKey, old: Option<&Member>, new: &Member) -> BrokerResult<()> {
+        let added = new.bytes().saturating_sub(old.map_or(0, Member::bytes));
+        let (used, held) = (self.members.bytes(), self.members.bytes_of(key));
+        MEMBER_BYTES.check(&key.1, held, used, added)
     }
 
     pub(super) fn join(
@@ -119,36 +119,35 @@ impl Membership {
         is_in_set: bool,
         reply: Reply<()>,
     ) {
-        let old = self.members.group(&key).and_then(|all| all.get(&member.client.key()));
-        let bytes = self.members.bytes() - old.map_or(0, Member::bytes) + member.bytes();
-        if bytes > BYTES_PER_SHARD {
-            let what = "bytes of group members and subscriptions on one core";
-            return reply.send(cx, Err(BrokerError::Limit { what, limit: BYTES_PER_SHARD }));
+        let old = self.members.get(&key, &member.client.key());
+        if let Err(error) = self.check_room(&key, old, &member) {
+            return reply.send(cx, Err(error));
         }
         let has_same_topics = old.is_some_and(|old| {
             old.consuming.subscriptions.keys().eq(member.consuming.subscriptions.keys())
         });
         let connection = member.client.connection;
-        let has_changed = old
-            .is_none_or(|old| old.consuming != member.consuming || !old.has_connection(connection));
+        let same = old.filter(|old| Summary::counts_alike(old, &member));
+        let has_changed = same.is_none_or(|old| !old.has_connection(connection));
+        if let Some(old) = same {
+            // The summary and the other shards go on holding the old copy.
+            member.consuming = old.consuming.clone();
+        }
         let old_connections = old.into_iter().flat_map(Member::connections);
         let old_connections: Vec<_> = old_connections.filter(|&old| old != connection).collect();
         if is_in_set {
             member.other_connections.extend(old_connections.iter().take(OTHER_CONNECTIONS));
         }
-        let (role, group) = key.clone();
-        if !member.consuming.is_broadcast() {
-            self.note_disagreements(&group, &member);
-        }
-        if role == Role::Consumer {
-            self.note_return(&group, &member.consuming);
-        }
-        self.members.insert(key, member);
+        let ((role, group), is_same) = (key.clone(), same.is_some());
+        let old = self.members.insert(key, member.clone());
         if role == Role::Producer {
             for shard in cx.layout.all().filter(|_| !has_same_topics) {
                 cx.raise_on(shard, Event::ProducerJoined(group.clone()));
             }
             return reply.send(cx, Ok(()));
+        }
+        if !is_same {
+            self.count_consumer(&group, old.as_ref(), &member);
         }
         let mut must_rebalance = !has_same_topics;
         if has_changed {
@@ -168,25 +167,49 @@ impl Membership {
         });
     }
 
+    fn count_consumer(&mut self, group: &Arc<str>, old: Option<&Member>, new: &Member) {
+        let summary = self.summaries.entry(group.clone()).or_default();
+        old.into_iter().for_each(|old| summary.remove(old));
+        summary.add(new);
+        summary.lists.add(&new.client.id);
+        if !new.consuming.is_broadcast() {
+            self.note_disagreements(group, new, old.map(|old| &*old.consuming.subscriptions));
+        }
+        self.note_return(group, &new.consuming);
+    }
+
+    /// For a consumer that has left the table.
+    fn uncount_consumer(&mut self, key: &GroupKey, member: &Member) {
+        if self.members.group(key).is_none() {
+            self.summaries.remove(&key.1);
+            self.rebalances.forget(&key.1);
+        } else if let Some(summary) = self.summaries.get_mut(&key.1) {
+            summary.remove(member);
+            if !self.members.has_id(key, &member.client.id) {
+                summary.lists.remove(&member.client.id);
+            }
+        }
+    }
+
     /// Calls `then` once the log has what the group's members subscribe to now.
     fn log_subscriptions(
         &mut self,
         cx: &mut Context<'_>,
         group: Arc<str>,
-        then: impl FnOnce(&Self, &mut Context<'_>, BrokerResult<()>) + Send + 'static,
+        then: impl FnOnce(&mut Self, &mut Context<'_>, BrokerResult<()>) + Send + 'static,
     ) {
-        let topics = Arc::new(self.merged_subscriptions(&group));
-        let members: Vec<_> = self.members(Role::Consumer, &group).collect();
-        let conflicting = Arc::new(conflicting_filters(&members, self.expected(&group)));
-        let model = Some(match members.iter().all(|member| member.consuming.is_broadcast()) {
-            true => MessageModel::Broadcasting,
-            false => MessageModel::Clustering,
-        });
+        let logged = cx.catalog.subscriptions(&group);
+        // The catalog loses them if the group is deleted.
+        let summary = self.summaries.get(&group).filter(|it| !it.is_logged || logged.is_none());
+        let Some(summary) = summary else { return then(self, cx, Ok(())) };
+        let (topics, model) = (Arc::new(summary.filters.newest()), Some(summary.model()));
+        let conflicting = Arc::new(conflicting_filters(&summary.filters, self.expected(&group)));
         // An entry that is still on its way will replace what the catalog has.
         let is_logged = !self.logging.contains_key(&group)
-            && cx.catalog.subscriptions(&group) == Some(&topics)
+            && logged == Some(&topics)
             && cx.catalog.message_model(&group) == model
             && cx.catalog.conflicting_filters(&group).cloned().unwrap_or_default() == conflicting;
+        self.summaries.entry(group.clone()).and_modify(|it| it.is_logged = is_logged);
         if is_logged {
             return then(self, cx, Ok(()));
         }
@@ -203,67 +226,18 @@ impl Membership {
         });
     }
 
-    pub fn tell_to_rebalance(&self, cx: &mut Context<'_>, group: &Arc<str>) {
-        if notifies(cx, group) {
-            for member in self.members(Role::Consumer, group) {
-                cx.notify(member.client.connection, Notice::Rebalance { group: group.clone() });
-            }
-        }
-    }
-
-    fn tell_member_to_rebalance(&self, cx: &mut Context<'_>, group: &Arc<str>, id: &ClientKey) {
-        let members = self.members.group(&(Role::Consumer, group.clone()));
-        if let Some(member) = members.and_then(|all| all.get(id)).filter(|_| notifies(cx, group)) {
-            cx.notify(member.client.connection, Notice::Rebalance { group: group.clone() });
-        }
-    }
-
     pub(super) fn remove_members(&mut self, cx: &mut Context<'_>, keys: Vec<MemberKey>) {
         let mut shrunk = BTreeSet::new();
         for key in keys {
-            if let (Some(member), (Role::Consumer, group)) = (self.members.remove(&key), key.0) {
-                member.connections().for_each(|it| self.share_consumer(cx, it, &group));
-                shrunk.insert(group);
+            if let (Some(member), (Role::Consumer, group)) = (self.members.remove(&key), &key.0) {
+                self.uncount_consumer(&key.0, &member);
+                member.connections().for_each(|it| self.share_consumer(cx, it, group));
+                shrunk.insert(group.clone());
             }
         }
         for group in shrunk {
             self.share_view(cx, &group);
             self.tell_to_rebalance(cx, &group);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::broker::ConnectionId;
-    use crate::broker::membership::{Client, Consuming};
-    use crate::broker::shard::testing::{CONNECTION, TestShard};
-
-    #[test]
-    fn a_silent_member_leaves_and_the_others_are_told_to_rebalance() {
-        let shard = TestShard::new(&[]);
-        let join = |number: u64| {
-            let client = Client {
-                id: number.to_string().into(),
-                connection: ConnectionId { number, ..CONNECTION },
-                address: ([127, 0, 0, 1], 1).into(),
-                language: "GO",
-                version: 0,
-                user: None,
-            };
-            shard
-                .finish(shard.broker.join_as_consumer("billing", client, Consuming::default()))
-                .unwrap();
-        };
-        join(1);
-        shard.advance(SILENCE_LIMIT / 2);
-        join(2);
-        shard.take_notices();
-
-        shard.advance(SILENCE_LIMIT / 2);
-        let members = shard.finish(shard.broker.members(Role::Consumer, "billing")).unwrap();
-        assert_eq!(Vec::from_iter(members.iter().map(|it| &*it.client.id)), ["2"]);
-        assert!(matches!(shard.take_notices()[..], [Notice::Rebalance { .. }]));
     }
 }

@@ -1,6 +1,7 @@
 //! Gives every shard a copy of what each group's members want, since any may serve their reads.
 
 use super::service::Membership;
+use super::summary::Summary;
 use super::view::{GroupView, TopicView, meaning};
 use super::{Consuming, Role};
 use crate::broker::catalog::{Catalog, ConflictingFilters, Subscription};
@@ -101,11 +102,11 @@ impl Membership {
         if names::TOOL_GROUPS.contains(&&**group) {
             return false;
         }
-        let members: Vec<_> = self.members(Role::Consumer, group).collect();
+        let no_members = Summary::default();
+        let summary = self.summaries.get(group).unwrap_or(&no_members);
         let (old, takes_newest) =
             (cx.views.group_view(group), takes_newest_filter(cx.catalog, group));
-        let view =
-            GroupView::of(&members, self.expected(group), takes_newest, old.map(Arc::as_ref));
+        let view = GroupView::of(summary, self.expected(group), takes_newest, old.map(Arc::as_ref));
         let view = Some(Arc::new(view)).filter(|view| **view != GroupView::default());
         let has_changed = old != view.as_ref();
         for shard in cx.layout.all().filter(|_| has_changed) {
@@ -116,7 +117,10 @@ impl Membership {
     }
 
     /// For when a group's settings, or the filters that it is expected to have, have changed.
-    pub(super) fn review_group(&self, cx: &mut Context<'_>, group: &Arc<str>) {
+    pub(super) fn review_group(&mut self, cx: &mut Context<'_>, group: &Arc<str>) {
+        if let Some(summary) = self.summaries.get_mut(group) {
+            summary.note_change();
+        }
         if cx.layout.shard_of_group(group) == cx.layout.id
             && cx.views.group_view(group).is_some()
             && self.share_view(cx, group)

@@ -9,9 +9,18 @@ use std::time::Duration;
 /// A group, and a client in it.
 pub(super) type MemberKey = (GroupKey, ClientKey);
 
+/// Boxed, since a map has room for several even if its group has one member.
+pub(super) type Members = BTreeMap<ClientKey, Box<Member>>;
+
+#[derive(Default)]
+struct Group {
+    members: Members,
+    bytes: usize,
+}
+
 #[derive(Default)]
 pub(super) struct MemberTable {
-    groups: BTreeMap<GroupKey, BTreeMap<ClientKey, Member>>,
+    groups: BTreeMap<GroupKey, Group>,
     by_connection: BTreeSet<(ConnectionId, MemberKey)>,
     by_client: BTreeSet<(ClientKey, GroupKey)>,
     by_last_heard: BTreeSet<(Duration, MemberKey)>,
@@ -27,30 +36,49 @@ impl MemberTable {
         self.bytes
     }
 
+    pub fn bytes_of(&self, group: &GroupKey) -> usize {
+        self.groups.get(group).map_or(0, |group| group.bytes)
+    }
+
     /// Its members, by client id.
-    pub fn group(&self, group: &GroupKey) -> Option<&BTreeMap<ClientKey, Member>> {
-        self.groups.get(group)
+    pub fn group(&self, group: &GroupKey) -> Option<&Members> {
+        self.groups.get(group).map(|group| &group.members)
+    }
+
+    pub fn get(&self, group: &GroupKey, id: &ClientKey) -> Option<&Member> {
+        self.group(group)?.get(id).map(Box::as_ref)
+    }
+
+    /// Whether a client of any user with this id is in the group.
+    pub fn has_id(&self, group: &GroupKey, id: &Arc<str>) -> bool {
+        let first = ClientKey { id: id.clone(), user: None };
+        self.group(group).and_then(|all| all.range(first..).next()).is_some_and(|it| it.0.id == *id)
     }
 
     pub fn sizes(&self) -> impl Iterator<Item = (&GroupKey, usize)> {
-        self.groups.iter().map(|(group, members)| (group, members.len()))
+        self.groups.iter().map(|(key, group)| (key, group.members.len()))
     }
 
-    pub fn insert(&mut self, group: GroupKey, member: Member) {
+    /// Returns the member that this one replaces.
+    pub fn insert(&mut self, group: GroupKey, member: Member) -> Option<Member> {
         let id = member.client.key();
         let key = (group.clone(), id.clone());
-        self.remove(&key);
+        let old = self.remove(&key);
         self.bytes += member.bytes();
         self.by_connection.extend(member.connections().map(|it| (it, key.clone())));
         self.by_client.insert((id.clone(), group.clone()));
         self.by_last_heard.insert((member.last_heard, key));
-        self.groups.entry(group).or_default().insert(id, member);
+        let group = self.groups.entry(group).or_default();
+        group.bytes += member.bytes();
+        group.members.insert(id, member.into());
+        old
     }
 
     pub fn remove(&mut self, key: &MemberKey) -> Option<Member> {
         let (group, id) = key;
-        let members = self.groups.get_mut(group)?;
-        let member = members.remove(id)?;
+        let Group { members, bytes } = self.groups.get_mut(group)?;
+        let member = *members.remove(id)?;
+        *bytes -= member.bytes();
         if members.is_empty() {
             self.groups.remove(group);
         }
@@ -65,7 +93,7 @@ impl MemberTable {
 
     /// Returns whether the member has another connection, and so stays.
     pub fn remove_connection(&mut self, key: &MemberKey, connection: ConnectionId) -> bool {
-        let member = self.groups.get_mut(&key.0).and_then(|members| members.get_mut(&key.1));
+        let member = self.groups.get_mut(&key.0).and_then(|group| group.members.get_mut(&key.1));
         let Some(member) = member.filter(|it| !it.other_connections.is_empty()) else {
             return false;
         };
@@ -84,7 +112,7 @@ impl MemberTable {
             .range(first..)
             .next()
             .filter(|it| it.0 == connection && it.1.0 == *group)?;
-        self.groups.get(group)?.get(id)
+        self.get(group, id)
     }
 
     pub fn keys_of(&self, connection: ConnectionId) -> impl Iterator<Item = &MemberKey> {
@@ -98,7 +126,7 @@ impl MemberTable {
         let rows = self.by_client.range((first, lowest_group())..);
         let rows =
             rows.take_while(move |row| row.0.id == *id).filter(|row| row.1.0 == Role::Producer);
-        rows.filter_map(|(id, group)| self.groups.get(group)?.get(id))
+        rows.filter_map(|(id, group)| self.get(group, id))
     }
 
     /// When each was last heard, the longest silent first.

@@ -3,7 +3,9 @@
 //! A clustering group has one position in each queue. So what one member passes over, no other is
 //! given, and the broker must know what all of them want before it lets any pass a message.
 
-use super::{Consuming, Member};
+use super::Consuming;
+use super::filters::FilterTable;
+use super::summary::Summary;
 use crate::broker::catalog::{ConflictingFilters, Subscription};
 use crate::broker::consume::filter::{Filter, SQL_KIND};
 use crate::model::{TagFilter, names};
@@ -16,7 +18,7 @@ const CONFLICTS_STORED: usize = 16;
 /// What the clustering members want of one topic.
 #[derive(Debug, Default, PartialEq)]
 pub struct TopicView {
-    /// The distinct filters, newest first.
+    /// The distinct filters. With `filter.conflict=NEWEST`, only the newest.
     pub filters: Vec<Filter>,
     /// Only pull consumers want every message. Java's `DefaultMQPullConsumer` says so in every
     /// heartbeat, and names its real filter in each pull.
@@ -31,6 +33,8 @@ pub struct GroupView {
     pub topics: BTreeMap<String, Arc<TopicView>>,
     /// The topics of each set of members that shares no topic with another set. Usually one.
     pub subgroups: Vec<BTreeSet<String>>,
+    /// Empty unless there are several subgroups.
+    subgroup_by_topic: BTreeMap<String, usize>,
 }
 
 /// The same for `a || b` and `b||a`.
@@ -42,6 +46,10 @@ pub(super) fn meaning(subscription: &Subscription) -> (bool, String) {
             (false, filter.tags().collect::<Vec<_>>().join("||"))
         }
     }
+}
+
+pub(super) fn takes_all(subscription: &Subscription) -> bool {
+    subscription.kind != SQL_KIND && TagFilter::parse(&subscription.expression).takes_all()
 }
 
 /// The newest subscription of each meaning, newest first.
@@ -58,111 +66,70 @@ impl Consuming {
         self.message_model == "BROADCASTING"
     }
 
+    pub(super) fn shares_queues(&self) -> bool {
+        !self.is_broadcast() && !self.subscriptions.is_empty()
+    }
+
     /// Every push consumer also lists its group's retry topic, which says nothing about it.
     pub(super) fn topics(&self) -> impl Iterator<Item = (&String, &Subscription)> {
         self.subscriptions.iter().filter(|(topic, _)| !topic.starts_with(names::RETRY_PREFIX))
     }
 }
 
-fn by_topic<'a>(
-    members: impl Iterator<Item = &'a Consuming>,
-) -> BTreeMap<&'a String, Vec<&'a Subscription>> {
-    let mut topics = BTreeMap::<_, Vec<_>>::new();
-    for (topic, subscription) in members.flat_map(Consuming::topics) {
-        topics.entry(topic).or_default().push(subscription);
-    }
-    topics
-}
-
 /// The topics on which members disagree, broadcast members too. `earlier` count as members.
 pub(super) fn conflicting_filters(
-    members: &[&Member],
+    live: &FilterTable,
     earlier: &ConflictingFilters,
 ) -> ConflictingFilters {
-    let mut topics = by_topic(members.iter().map(|member| &member.consuming));
+    let mut topics = BTreeMap::<&str, Vec<_>>::new();
+    for topic in live.topics().filter(|topic| !topic.starts_with(names::RETRY_PREFIX)) {
+        let newest = |is_broadcast| live.distinct(topic, is_broadcast).take(CONFLICTS_STORED);
+        topics.insert(topic, newest(false).chain(newest(true)).map(|it| it.1).collect());
+    }
     for (topic, filters) in earlier {
         topics.entry(topic).or_default().extend(filters);
     }
-    let topics = topics.into_iter().map(|(topic, all)| (topic, distinct(all)));
+    let topics = topics.into_iter().filter(|it| it.1.len() > 1);
+    let topics = topics.map(|(topic, all)| (topic, distinct(all)));
     let stored =
         |all: Vec<&Subscription>| all.into_iter().take(CONFLICTS_STORED).cloned().collect();
-    topics.filter(|it| it.1.len() > 1).map(|(topic, all)| (topic.clone(), stored(all))).collect()
-}
-
-/// Joins `topics`, and every subgroup that has one of them, into one subgroup.
-fn join(subgroups: &mut Vec<BTreeSet<String>>, mut topics: BTreeSet<String>) {
-    let joined: Vec<_> = subgroups.extract_if(.., |known| !known.is_disjoint(&topics)).collect();
-    topics.extend(joined.into_iter().flatten());
-    subgroups.push(topics);
-}
-
-fn topics_of(member: &Consuming) -> BTreeSet<String> {
-    member.topics().map(|it| it.0.clone()).collect()
-}
-
-fn linked_topics<'a>(members: impl Iterator<Item = &'a Consuming>) -> Vec<BTreeSet<String>> {
-    let mut subgroups = Vec::<BTreeSet<String>>::new();
-    for member in members {
-        let holds_all = |known: &BTreeSet<String>| {
-            member.topics().all(|it| known.contains(it.0))
-                && known.is_empty() == member.topics().next().is_none()
-        };
-        if !subgroups.iter().any(holds_all) {
-            join(&mut subgroups, topics_of(member));
-        }
-    }
-    subgroups
-}
-
-fn subgroups(members: &[&Member]) -> Vec<BTreeSet<String>> {
-    let mut subgroups = linked_topics(members.iter().map(|member| &member.consuming));
-    // A member that asks on the VIP port cannot be told from the others of its host. With
-    // different lists they would share out the queues differently, and some would get two readers.
-    let unknown = members.iter().filter(|member| member.client.asks_on_vip_port());
-    for host in unknown.map(|member| member.client.address.ip()).collect::<BTreeSet<_>>() {
-        let near = members.iter().filter(|member| member.client.address.ip() == host);
-        let topics: BTreeSet<_> = near.flat_map(|member| topics_of(&member.consuming)).collect();
-        if !topics.is_empty() {
-            join(&mut subgroups, topics);
-        }
-    }
-    subgroups.sort_unstable();
-    subgroups
+    topics.filter(|it| it.1.len() > 1).map(|(topic, all)| (topic.into(), stored(all))).collect()
 }
 
 impl GroupView {
     /// `earlier` are the filters of members that may not have come back yet after a restart.
     pub(super) fn of(
-        members: &[&Member],
+        summary: &Summary,
         earlier: &ConflictingFilters,
         takes_newest: bool,
         old: Option<&Self>,
     ) -> Self {
-        let mut members = members.to_vec();
-        members.retain(|it| !it.consuming.is_broadcast() && !it.consuming.subscriptions.is_empty());
-        let mut view = Self { topics: BTreeMap::new(), subgroups: subgroups(&members) };
-        let members: Vec<_> = members.iter().map(|member| &member.consuming).collect();
-        let mut sizes = vec![0; view.subgroups.len()];
-        members.iter().filter_map(|it| view.subgroup_of(it)).for_each(|index| sizes[index] += 1);
-
-        let pushed = by_topic(members.iter().copied().filter(|it| !it.pulls_by_itself()));
-        let mut wanted = by_topic(members.iter().copied());
-        for topic in earlier.keys() {
-            wanted.entry(topic).or_default();
+        let (subgroups, sizes): (_, Vec<_>) = summary.topic_sets.subgroups().into_iter().unzip();
+        let mut view = Self { subgroups, ..Self::default() };
+        if view.subgroups.len() > 1 {
+            for (index, topics) in view.subgroups.iter().enumerate() {
+                view.subgroup_by_topic.extend(topics.iter().map(|topic| (topic.clone(), index)));
+            }
         }
-        for (topic, live) in wanted {
-            let subgroup = view.subgroups.iter().position(|topics| topics.contains(topic));
-            let has_idle_members = subgroup.is_some_and(|index| live.len() < sizes[index]);
+        let (live, most) = (&summary.filters, if takes_newest { 1 } else { usize::MAX });
+        let mut topics: BTreeSet<_> = view.subgroups.iter().flatten().collect();
+        topics.extend(earlier.keys());
+        for topic in topics {
+            let (name, readers) = live.readers(topic).unzip();
+            let readers = readers.unwrap_or_default();
+            let subgroup = view.subgroup_with(Some(topic));
             let remembered = earlier.get(topic).into_iter().flatten();
-            let mut all = distinct(live.into_iter().chain(remembered.clone()));
-            all.truncate(if takes_newest { 1 } else { usize::MAX });
-            let reliable = pushed.get(topic).into_iter().flatten().copied().chain(remembered);
-            let takes_all = |it: &&Subscription| meaning(it) == (false, String::new());
+            let newest = name.into_iter().flat_map(|name| live.distinct(name, false).take(most));
+            let mut all = distinct(newest.map(|it| it.1).chain(remembered.clone()));
+            all.truncate(most);
+            // So a member that brings a known filter changes nothing, and wakes no pull.
+            all.sort_by_cached_key(|it| meaning(it));
             let parse = |it: &Subscription| Filter::parse(&it.kind, &it.expression).ok();
             let new = TopicView {
-                is_all_unreliable: !distinct(reliable).iter().any(takes_all),
+                is_all_unreliable: readers.pushed_everything == 0
+                    && !remembered.into_iter().any(takes_all),
                 filters: all.into_iter().filter_map(parse).collect(),
-                has_idle_members,
+                has_idle_members: subgroup.is_some_and(|index| readers.clustering < sizes[index]),
             };
             let same = old.and_then(|old| old.topics.get(topic)).filter(|old| ***old == new);
             view.topics.insert(topic.clone(), same.cloned().unwrap_or_else(|| new.into()));
@@ -172,11 +139,17 @@ impl GroupView {
 
     /// `None` for a member that shares no queues with others.
     pub fn subgroup_of(&self, member: &Consuming) -> Option<usize> {
-        if member.is_broadcast() || member.subscriptions.is_empty() {
-            return None;
+        let first = member.topics().next().map(|it| it.0.as_str());
+        self.subgroup_with(first).filter(|_| member.shares_queues())
+    }
+
+    /// Without a topic, that of the members which have none. It sorts first.
+    pub(super) fn subgroup_with(&self, topic: Option<&str>) -> Option<usize> {
+        match (topic, &self.subgroups[..]) {
+            (None, all) => all.first().filter(|first| first.is_empty()).map(|_| 0),
+            (Some(topic), [only]) => only.contains(topic).then_some(0),
+            (Some(topic), _) => self.subgroup_by_topic.get(topic).copied(),
         }
-        let first = member.topics().next().map(|it| it.0);
-        self.subgroups.iter().position(|all| first.map_or(all.is_empty(), |it| all.contains(it)))
     }
 }
 
@@ -190,24 +163,5 @@ impl TopicView {
             _ => own != *other,
         };
         self.filters.iter().filter(is_conflicting).cloned().collect()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn members_that_are_linked_by_any_chain_of_topics_form_one_subgroup() {
-        let all = Subscription { kind: "TAG".into(), expression: "*".into(), version: 1 };
-        let member = |topics: &str| Consuming {
-            subscriptions: Arc::new(topics.split(' ').map(|it| (it.into(), all.clone())).collect()),
-            ..Consuming::default()
-        };
-        let members = ["a %RETRY%g", "c", "d %RETRY%g", "a b", "b c", "%RETRY%g"].map(member);
-        let mut found = linked_topics(members.iter());
-        found.sort_unstable();
-        let found: Vec<_> = found.into_iter().map(String::from_iter).collect();
-        assert_eq!(found, ["", "abc", "d"]);
     }
 }

@@ -201,6 +201,23 @@ impl QueueFile<'_> {
         places.filter(|place| !place.as_ref().is_ok_and(|place| !place.is_waiting)).collect()
     }
 
+    /// Where in the indexed file the messages of these runs start, in order.
+    pub fn file_offsets_of(&mut self, runs: &[Run]) -> StoreResult<Vec<u32>> {
+        let positions = runs.iter().flat_map(Run::slots).map(|at| Ok(self.slot(at)?.position));
+        let mut positions = positions.collect::<StoreResult<Vec<_>>>()?;
+        positions.sort_unstable();
+        let id = self.0.header.file.id;
+        if !id.is_compacted() {
+            return Ok(positions.iter().map(|it| (it.0 - id.base.0) as u32).collect());
+        }
+        let mut offsets = Vec::with_capacity(positions.len());
+        for at in 0..self.0.header.rows[2] {
+            let place = self.place(at)?;
+            offsets.extend(positions.binary_search(&place.position).ok().map(|_| place.offset));
+        }
+        Ok(offsets)
+    }
+
     pub fn find_place(&mut self, position: LogPosition) -> StoreResult<Option<Place>> {
         let rows = self.0.header.rows[2];
         let at = partition_point(rows, |at| Ok(self.place(at)?.position < position))?;

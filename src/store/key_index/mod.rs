@@ -1,7 +1,7 @@
 //! The key index: from the hash of a key to the positions of the records that may have it.
 //!
-//! The topic is not hashed, so that an id can be found without one. Every hit is compared with
-//! the record itself.
+//! A row names its topic beside the hash. So a query in one topic reads no row of another, and an
+//! id can still be found without a topic. Every hit is compared with the record itself.
 
 pub(super) mod file;
 pub(super) mod memory;
@@ -14,6 +14,7 @@ use std::ops::RangeInclusive;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct KeyRow {
     pub hash: u32,
+    pub topic: TopicId,
     /// Where the entry starts in its file.
     pub offset: u32,
 }

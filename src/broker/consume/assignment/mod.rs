@@ -8,7 +8,7 @@ pub use state::Mode;
 pub(in crate::broker) use state::Modes;
 
 use crate::broker::catalog::Topic;
-use crate::broker::membership::{Requester, Role};
+use crate::broker::membership::Requester;
 use crate::broker::state::encode_payload;
 use crate::broker::{Broker, BrokerError, BrokerResult, Context, NewEntry, Services};
 use crate::model::{QueueId, TopicId, names};
@@ -92,19 +92,11 @@ impl Broker {
         mode: Mode,
         strategy: Strategy,
     ) -> BrokerResult<Option<Assigned>> {
-        let members = self.peer_ids(group, requester).await?;
-        let index = members.iter().position(|id| **id == *client_id);
-        // A member that is left out for its old filter must give up its queues.
-        if index.is_none()
-            && self
-                .members(Role::Consumer, group)
-                .await?
-                .iter()
-                .any(|it| *it.client.id == *client_id)
-        {
-            return Ok(Some(Assigned::Queues(Vec::new())));
-        }
-        let members = members.len() as u32;
-        Ok(index.map(|index| share::of(index as u32, members, queues, mode, strategy)))
+        let (peers, is_member) = self.peers_of(group, requester, client_id).await?;
+        Ok(match peers.binary_search_by(|id| (**id).cmp(client_id)) {
+            Ok(index) => Some(share::of(index as u32, peers.len() as u32, queues, mode, strategy)),
+            // A member that is left out for its old filter must give up its queues.
+            Err(_) => is_member.then(|| Assigned::Queues(Vec::new())),
+        })
     }
 }

@@ -1,8 +1,9 @@
 //! Grants, renews and ends the leases of queue locks.
 
 use super::state::{LOCKS, LockKey, LocksEntry, first_key_of};
+use crate::broker::membership::GroupBound;
 use crate::broker::state::encode_payload;
-use crate::broker::{BrokerError, BrokerResult, Context, Event, NewEntry, Reply, Service};
+use crate::broker::{BrokerResult, Context, Event, NewEntry, Reply, Service};
 use crate::model::{QueueId, TopicId};
 use crate::store::{Envelope, Origin, QueueKey};
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 /// Clients renew every 20 s, and trust a lock for 30 s.
 pub const LEASE: Duration = Duration::from_secs(60);
-const LOCKS_PER_SHARD: usize = 200_000;
+const LOCK_COUNT: GroupBound = GroupBound { what: "queue locks on one core", limit: 200_000 };
 const EXPIRIES_PER_TICK: usize = 256;
 
 struct Lease {
@@ -32,6 +33,8 @@ pub(super) struct LockRequest {
 pub(in crate::broker) struct Locks {
     leases: BTreeMap<LockKey, Lease>,
     by_end: BTreeSet<(Duration, LockKey)>,
+    /// How many locks each group holds.
+    counts: BTreeMap<Arc<str>, usize>,
 }
 
 impl Service for Locks {
@@ -69,15 +72,25 @@ impl Service for Locks {
 
 impl Locks {
     fn grant(&mut self, key: LockKey, holder: Arc<str>, now: Duration) {
-        self.free(&key);
-        self.by_end.insert((now + LEASE, key.clone()));
-        self.leases.insert(key, Lease { holder, ends: now + LEASE });
+        match self.leases.insert(key.clone(), Lease { holder, ends: now + LEASE }) {
+            Some(old) => drop(self.by_end.remove(&(old.ends, key.clone()))),
+            None => *self.counts.entry(key.1.clone()).or_default() += 1,
+        }
+        self.by_end.insert((now + LEASE, key));
     }
 
     fn free(&mut self, key: &LockKey) {
         if let Some(lease) = self.leases.remove(key) {
             self.by_end.remove(&(lease.ends, key.clone()));
+            if let Some((group, count @ 2..)) = self.counts.remove_entry(&key.1) {
+                self.counts.insert(group, count - 1);
+            }
         }
+    }
+
+    fn check_room(&self, group: &str) -> BrokerResult<()> {
+        let held = self.counts.get(group).copied().unwrap_or(0);
+        LOCK_COUNT.check(group, held, self.leases.len(), 1)
     }
 
     fn keys_in(&self, topic: TopicId) -> impl Iterator<Item = &LockKey> {
@@ -114,12 +127,14 @@ impl Locks {
             match self.leases.get(&key) {
                 Some(lease) if lease.holder == client => {}
                 Some(lease) if lease.ends > cx.now.uptime => continue,
-                None if self.leases.len() >= LOCKS_PER_SHARD => {
-                    let what = "queue locks on one core";
-                    refusal = Some(BrokerError::Limit { what, limit: LOCKS_PER_SHARD });
-                    continue;
+                Some(_) => gained.push(queue),
+                None => {
+                    refusal = refusal.or_else(|| self.check_room(&group).err());
+                    if refusal.is_some() {
+                        continue;
+                    }
+                    gained.push(queue);
                 }
-                _ => gained.push(queue),
             }
             self.grant(key, client.clone(), cx.now.uptime);
             held.push(QueueKey { topic, queue });
@@ -188,6 +203,28 @@ mod tests {
 
         assert_eq!(shard.finish(lock), Ok(vec![shard.queue()]));
         assert_eq!(shard.checkpointed(LOCKS), 1);
+    }
+
+    #[test]
+    fn near_the_limit_only_the_group_with_many_locks_is_refused() {
+        let (shard, near) = (TestShard::new(&[]), LOCK_COUNT.limit as u32 / 8 * 7);
+        let topic = shard.topic().id;
+        let key = |queue| QueueKey { topic, queue: QueueId(queue) };
+        let fill = shard.broker.with_home(|services, cx| {
+            for queue in (0..near).map(QueueId) {
+                services.locks.grant((topic, "large".into(), queue), "a".into(), cx.now.uptime);
+            }
+        });
+        fill.unwrap();
+        let lock = |group, queues| shard.finish(shard.broker.lock_queues(group, "a", queues));
+
+        let refusal = lock("large", vec![key(near)]).unwrap_err().to_string();
+        assert!(refusal.contains("\"large\"") && refusal.contains("queue locks"), "{refusal}");
+        assert_eq!(lock("large", vec![key(0), key(near)]), Ok(vec![key(0)]));
+        assert_eq!(lock("small", vec![key(0)]), Ok(vec![key(0)]));
+
+        shard.finish(shard.broker.unlock_queues("large", "a", vec![key(0), key(1)])).unwrap();
+        assert_eq!(lock("large", vec![key(near)]), Ok(vec![key(near)]));
     }
 
     #[test]

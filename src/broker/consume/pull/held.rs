@@ -2,10 +2,12 @@
 
 use super::{Pull, Pulled};
 use crate::broker::{ConnectionId, Reply};
+use crate::model::TopicId;
 use crate::store::QueueKey;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
+use xxhash_rust::xxh3::xxh3_64;
 
 pub(super) struct HeldPull {
     pub(super) pull: Pull,
@@ -18,7 +20,15 @@ pub(super) struct HeldPulls {
     by_queue: BTreeMap<(QueueKey, u64), HeldPull>,
     by_deadline: BTreeSet<(Duration, QueueKey, u64)>,
     by_connection: BTreeMap<(ConnectionId, u64), QueueKey>,
+    by_group: BTreeMap<(GroupDigest, u64), QueueKey>,
     held_so_far: u64,
+}
+
+/// Quicker to compare than a name. Two groups with one digest only wake each other's pulls.
+type GroupDigest = (TopicId, u64);
+
+fn digest(topic: TopicId, group: &str) -> GroupDigest {
+    (topic, xxh3_64(group.as_bytes()))
 }
 
 impl HeldPulls {
@@ -34,6 +44,8 @@ impl HeldPulls {
         self.held_so_far += 1;
         self.by_deadline.insert((held.deadline, held.pull.read.key, self.held_so_far));
         self.by_connection.insert((held.pull.connection, self.held_so_far), held.pull.read.key);
+        let (key, group) = (held.pull.read.key, &held.pull.group);
+        self.by_group.insert((digest(key.topic, group), self.held_so_far), key);
         self.by_queue.insert((held.pull.read.key, self.held_so_far), held);
     }
 
@@ -45,6 +57,7 @@ impl HeldPulls {
         let held = self.by_queue.remove(&id)?;
         self.by_deadline.remove(&(held.deadline, id.0, id.1));
         self.by_connection.remove(&(held.pull.connection, id.1));
+        self.by_group.remove(&(digest(id.0.topic, &held.pull.group), id.1));
         Some(held)
     }
 
@@ -69,6 +82,13 @@ impl HeldPulls {
         let id = within.map(|(&id, _)| id).find(|id| id.1 <= mark)?;
         *queues = id.0..=*queues.end();
         self.take(id)
+    }
+
+    pub(super) fn take_all_of_group(&mut self, topic: TopicId, group: &str) -> Vec<HeldPull> {
+        let group = digest(topic, group);
+        let chosen = self.by_group.range((group, 0)..=(group, u64::MAX));
+        let ids: Vec<_> = chosen.map(|(&(_, number), &key)| (key, number)).collect();
+        ids.into_iter().filter_map(|id| self.take(id)).collect()
     }
 
     pub(super) fn take_all_of(&mut self, connection: Option<ConnectionId>) -> Vec<HeldPull> {

@@ -41,7 +41,7 @@ impl Service for Pulls {
             }
             Event::FiltersChanged(topic, ref group) => {
                 self.stops.forget(topic, group);
-                self.wake(cx, queues_of(topic));
+                serve_later(cx, self.held.take_all_of_group(topic, group));
             }
             Event::ConnectionClosed(connection) => self.release(cx, Some(connection)),
             Event::Stopping => self.release(cx, None),
@@ -272,9 +272,8 @@ mod tests {
 
     const HOLD: Duration = Duration::from_secs(15);
 
-    fn status_after(change: impl FnOnce(&TestShard)) -> PullStatus {
-        let shard = TestShard::new(&[]);
-        let mut pull = pin!(shard.broker.pull(PullRequest {
+    fn request(shard: &TestShard) -> PullRequest {
+        PullRequest {
             connection: CONNECTION,
             group: "billing".into(),
             key: shard.queue(),
@@ -286,10 +285,30 @@ mod tests {
             hold: HOLD,
             is_lite: false,
             is_push: false,
-        }));
+        }
+    }
+
+    fn status_after(change: impl FnOnce(&TestShard)) -> PullStatus {
+        let shard = TestShard::new(&[]);
+        let mut pull = pin!(shard.broker.pull(request(&shard)));
         assert!(shard.poll(pull.as_mut()).is_pending());
         change(&shard);
         shard.finish(pull).unwrap().status
+    }
+
+    #[test]
+    fn a_change_of_one_groups_filters_wakes_no_pull_of_another() {
+        let shard = TestShard::new(&[]);
+        let mut pull = pin!(shard.broker.pull(request(&shard)));
+        assert!(shard.poll(pull.as_mut()).is_pending());
+        // A pull that is woken in vain is held again, which moves the mark.
+        let holds_after_change_in = |group: &str| {
+            let change = Event::FiltersChanged(shard.topic().id, group.into());
+            shard.broker.with_home(|_, cx| cx.raise(change)).unwrap();
+            shard.broker.with_home(|services, _| services.pulls.held.mark()).unwrap()
+        };
+
+        assert_eq!(["shipping", "billing"].map(holds_after_change_in), [1, 2]);
     }
 
     #[test]
