@@ -47,7 +47,7 @@ fn a_key_is_found_behind_more_messages_of_another_topic_than_a_query_would_try()
     let mut client = server.connect();
     let keyed = |body| Message::new(body).property(KEYS, "shared");
     client.send("orders", 0, &keyed("first")).unwrap();
-    let batch = Request::send_batch("clicks", 0, &vec![keyed(""); 10_001]);
+    let batch = Request::send_batch("clicks", 0, &vec![keyed("click"); 10_001]);
     (0..10).for_each(|_| drop(client.call_ok(&batch).unwrap()));
     client.send("orders", 0, &keyed("last")).unwrap();
     let mut found = || bodies(&client.call_ok(&by_key("orders", "shared")).unwrap());
