@@ -88,7 +88,8 @@ fn heartbeats_that_say_nothing_new_log_nothing_and_all_members_get_one_list() {
         join(&shard, number);
         assert!(Arc::ptr_eq(&peers(&shard, number), &list));
     }
-    assert_eq!((shard.broker.catalog().version(), shard.take_notices().len()), (version, 0));
+    assert_eq!(shard.broker.catalog().version(), version);
+    assert!(shard.take_notices().is_empty());
 
     shard.finish(shard.broker.delete_group(GROUP, true)).unwrap();
     join(&shard, 0);

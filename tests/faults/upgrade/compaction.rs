@@ -33,6 +33,8 @@ fn the_store_of_format_2_opens_whole() {
 
         let server = Server::start_in(folder, &["--retention=99y"]);
 
+        // Its key indexes name no topics, and are searched as they are.
+        assert_eq!(server.log().contains("rebuilding index/"), !keeps_indexes);
         let mut client = server.connect();
         let mut read = |topic, from| {
             let pulled = client.pull(&Pull::new("readers", topic, 0, from)).unwrap();
