@@ -24,6 +24,8 @@ fn a_group_is_created_updated_described_and_deleted() {
     assert_eq!((&described["retries"], &described["lag"]), (&json!(5), &json!(2)));
     assert_eq!(column(&described["members"], "member"), json!(["host@1"]));
     assert_eq!(column(&described["topics"], "filter"), json!(["paid"]));
+    let text = server.ok("group describe billing");
+    assert!(text.contains("TRIES") && text.contains("no member has asked for it"), "{text}");
     server.fails("consume orders --group billing", 1, "running consumer, host@1");
 
     server.ok("group update billing --enabled=false");

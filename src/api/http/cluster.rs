@@ -5,10 +5,11 @@ use super::request::Request;
 use crate::broker::Broker;
 use crate::broker::access::{Principal, Resource};
 use crate::broker::admin::inspect::READ;
+use crate::broker::admin::lag::ReportedQueue;
 use crate::client::{self, ClientError, Incoming};
 use crate::cluster::{Cluster, PeerError, host_of};
 use crate::wire::codes::request as code;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -100,13 +101,6 @@ pub(super) async fn show(Request { broker, cluster, state, .. }: Request) -> Ans
     })))
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Offsets {
-    broker_offset: i64,
-    consumer_offset: i64,
-}
-
 #[derive(Serialize)]
 struct Lag {
     broker: String,
@@ -116,10 +110,9 @@ struct Lag {
 
 /// The group's lag, summed over the topics that the caller may read.
 fn lag_in(progress: &Incoming, caller: &Principal) -> Result<u64, ClientError> {
-    let rows = progress.offset_table::<Offsets>()?.into_iter();
+    let rows = progress.offset_table::<ReportedQueue>()?.into_iter();
     let readable = rows.filter(|(queue, _)| caller.may(READ, Resource::Topic(&queue.topic)));
-    let lags = readable.map(|(_, it)| it.broker_offset.saturating_sub(it.consumer_offset).max(0));
-    Ok(lags.fold(0, |sum, lag| sum.saturating_add(lag.cast_unsigned())))
+    Ok(readable.filter_map(|(_, queue)| queue.lag()).fold(0, u64::saturating_add))
 }
 
 /// A group's lag on each broker. The list is empty without a cluster.

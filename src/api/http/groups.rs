@@ -1,22 +1,22 @@
 //! Consumer groups, for the console.
 
+use super::group_queues::queue_rows;
 use super::listing::{Column, Listing};
-use super::progress::{GroupProgress, keep_readable};
+use super::progress::{GroupProgress, is_listed, keep_readable};
 use super::reply::{Answer, Content};
 use super::request::Request;
+use crate::broker::BrokerError;
 use crate::broker::access::{Principal, Resource};
 use crate::broker::admin::inspect::READ;
 use crate::broker::admin::stats::TopicStats;
 use crate::broker::membership::{Member, Role};
-use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::names;
 use serde::Serialize;
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 const MEMBERS_SHOWN: usize = 500;
-const STOPPED_QUEUES_SHOWN: usize = 200;
 
 #[derive(Default, Serialize)]
 struct Row {
@@ -72,7 +72,7 @@ fn add_up(rows: &mut Rows, all_stats: &mut Vec<TopicStats>, caller: &Principal) 
             let lag = reader.lag.unwrap_or_default();
             let only_holds = reader.lag.is_none() && topic.starts_with(names::DEAD_LETTER_PREFIX);
             row.topics += usize::from(!topic.starts_with(names::RETRY_PREFIX) && !only_holds);
-            row.out_per_second += reader.outgoing.recent.per_second;
+            row.out_per_second += reader.out_per_second;
             row.lag += lag.total();
             row.in_flight += lag.in_flight;
         }
@@ -88,7 +88,7 @@ pub(super) async fn list(Request { broker, state, caller, query, .. }: Request) 
     let finish = move || {
         let members = BTreeMap::from_iter(members);
         let names = groups.iter().map(|group| &group.group_name);
-        let readable = names.filter(|name| caller.may(READ, Resource::Group(name)));
+        let readable = names.filter(|name| is_listed(name, &caller));
         let mut rows: Rows =
             readable.map(|name| new_row(name, members.get(name).copied().unwrap_or(0))).collect();
         add_up(&mut rows, &mut all_stats, &caller);
@@ -108,42 +108,24 @@ fn describe(Member { client, consuming, .. }: &Member) -> Value {
     })
 }
 
-/// The queues that the group does not read although it has members, each with the cause.
-async fn stopped_queues(
-    broker: &Broker,
-    group: &Arc<str>,
-    caller: &Principal,
-) -> BrokerResult<Vec<Value>> {
-    let all = broker.all_stopped_queues().await?.into_iter();
-    let names: BTreeSet<_> = all.filter(|it| it.group == *group).map(|it| it.topic).collect();
-    let mut rows = Vec::new();
-    for name in names.iter().filter(|name| caller.may(READ, Resource::Topic(name))) {
-        let topic = broker.catalog().find_topic(name).cloned();
-        let Some(topic) = topic.filter(|_| rows.len() < STOPPED_QUEUES_SHOWN) else { continue };
-        let queues = broker.stopped_queues(topic, group.clone()).await?;
-        for (queue, cause) in queues.into_iter().take(STOPPED_QUEUES_SHOWN - rows.len()) {
-            rows.push(json!({ "topic": name, "queue": queue, "cause": cause.to_string() }));
-        }
-    }
-    Ok(rows)
-}
-
 pub(super) async fn show(Request { broker, state, caller, query, .. }: Request) -> Answer {
     let name: Arc<str> = query.required("group")?.into();
     let group = broker.catalog().find_group(&name).cloned();
     let group = group.ok_or_else(|| BrokerError::NoGroup(name.to_string()))?;
     let subscriptions = broker.catalog().subscriptions(&name).cloned().unwrap_or_default();
     let members = broker.members(Role::Consumer, &name).await?;
-    let stopped = stopped_queues(&broker, &name, &caller).await?;
-    let mut all_stats = broker.topic_stats(broker.all_topics().await).await?;
+    let mut all_stats = broker.topic_stats_of(&name).await?;
+    let is_shown = |stats: &&TopicStats| {
+        stats.groups.iter().any(|it| it.lag.is_some())
+            && caller.may(READ, Resource::Topic(&stats.topic.name))
+    };
+    let topics: Vec<_> = all_stats.iter().filter(is_shown).map(|it| it.topic.clone()).collect();
+    let queue_count: u32 = topics.iter().map(|topic| topic.config.read_queues).sum();
+    let queues = queue_rows(&broker, &name, &topics).await?;
     let finish = move || {
         let mut rows = Rows::from([new_row(&name, members.len())]);
         add_up(&mut rows, &mut all_stats, &caller);
-        let mut progress_rows: Vec<_> = all_stats
-            .iter()
-            .flat_map(GroupProgress::all_of)
-            .filter(|it| it.group == name)
-            .collect();
+        let mut progress_rows: Vec<_> = all_stats.iter().flat_map(GroupProgress::all_of).collect();
         GroupProgress::keep_furthest_behind(&mut progress_rows);
         let filter_of = |it: &GroupProgress| {
             Some((it.topic.clone(), &subscriptions.get(&*it.topic)?.expression))
@@ -154,7 +136,8 @@ pub(super) async fn show(Request { broker, state, caller, query, .. }: Request) 
             "max_retries": group.retry_max_times,
             "filters": progress_rows.iter().filter_map(filter_of).collect::<BTreeMap<_, _>>(),
             "topics": progress_rows,
-            "stopped": stopped,
+            "queues": queues,
+            "queue_count": queue_count,
             "members": members.iter().take(MEMBERS_SHOWN).map(describe).collect::<Vec<_>>(),
         }))
     };

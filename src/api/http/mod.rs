@@ -2,6 +2,7 @@
 
 mod blocking_pool;
 mod cluster;
+mod group_queues;
 mod groups;
 mod guard;
 mod health;

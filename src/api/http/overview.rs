@@ -4,11 +4,15 @@ use super::machine::Usage;
 use super::reply::{Answer, Content};
 use super::request::Request;
 use crate::broker::{Broker, BrokerError, BrokerResult};
+use crate::model::names;
 use serde_json::{Value, json};
 
 /// The figures that a follower in a replica set does not have.
 async fn served(broker: &Broker) -> BrokerResult<Value> {
-    let (topics, groups) = (broker.catalog().topics().len(), broker.catalog().groups().len());
+    let topics = broker.catalog().topics().len();
+    let of_tools = names::TOOL_GROUPS.into_iter().chain([names::REPLAY_GROUP]);
+    let of_tools = of_tools.filter(|name| broker.catalog().find_group(name).is_some()).count();
+    let groups = broker.catalog().groups().len() - of_tools;
     Ok(json!({
         "topics": topics,
         "groups": groups,

@@ -2,6 +2,7 @@
 
 use crate::broker::access::{Principal, Resource};
 use crate::broker::admin::inspect::READ;
+use crate::broker::admin::lag::is_tools_group;
 use crate::broker::admin::stats::TopicStats;
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -27,7 +28,7 @@ impl GroupProgress {
         stats.groups.iter().map(|reader| Self {
             topic: stats.topic.name.clone(),
             group: reader.group.clone(),
-            out_per_second: reader.outgoing.recent.per_second,
+            out_per_second: reader.out_per_second,
             lag: reader.lag.map(|lag| lag.total()),
             in_flight: reader.lag.map(|lag| lag.in_flight),
             overdue: reader.overdue,
@@ -43,10 +44,15 @@ impl GroupProgress {
     }
 }
 
+/// The groups of the broker's own tools are not the user's, so no list has them.
+pub(super) fn is_listed(group: &str, caller: &Principal) -> bool {
+    !is_tools_group(group) && caller.may(READ, Resource::Group(group))
+}
+
 /// Leaves only the topics and groups that the caller may read.
 pub(super) fn keep_readable(all_stats: &mut Vec<TopicStats>, caller: &Principal) {
     all_stats.retain_mut(|stats| {
-        stats.groups.retain(|it| caller.may(READ, Resource::Group(&it.group)));
+        stats.groups.retain(|it| is_listed(&it.group, caller));
         caller.may(READ, Resource::Topic(&stats.topic.name))
     });
 }

@@ -44,7 +44,7 @@ impl Row {
             queues: stats.topic.config.queues(),
             stored: stats.stored,
             in_per_second: stats.incoming.recent.per_second,
-            out_per_second: groups().fold(0.0, |sum, it| sum + it.outgoing.recent.per_second),
+            out_per_second: groups().fold(0.0, |sum, it| sum + it.out_per_second),
             groups: stats.groups.len(),
             lag: groups().filter_map(|group| Some(group.lag?.total())).max().unwrap_or(0),
             overdue: stats.overdue,

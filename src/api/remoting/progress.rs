@@ -3,6 +3,9 @@
 use super::request::Request;
 use super::response::{Answer, Response, offset_table};
 use super::static_topics;
+use crate::broker::access::{Principal, Resource};
+use crate::broker::admin::inspect::READ;
+use crate::broker::admin::lag::{Holders, QueueLag, TopicLag};
 use crate::broker::catalog::Topic;
 use crate::model::{QueueId, QueueOffset};
 use crate::store::{QueueKey, TimeBound};
@@ -12,27 +15,38 @@ use crate::wire::frame;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
+const HEADS: usize = 1024;
+
 /// The topics that the request names, or else all that the group reads or has read.
 async fn topics_to_report(
     request: &Request,
     group: &Arc<str>,
 ) -> Result<Vec<Arc<Topic>>, Response> {
-    let with_offsets = request.broker.topics_with_offsets(group.clone()).await?;
+    let Some(names) = request.named_topics() else {
+        return Ok(request.broker.topics_of_group(group).await?);
+    };
     let catalog = request.broker.catalog();
-    if let Some(names) = request.named_topics() {
-        return Ok(names.filter_map(|name| catalog.find_topic(name)).cloned().collect());
+    Ok(names.filter_map(|name| catalog.find_topic(name)).cloned().collect())
+}
+
+/// For the field `withHeads`, which is ringmq's addition.
+struct HeadsWanted {
+    caller: Principal,
+    holders: Holders,
+    /// Each takes a read of a message.
+    left: usize,
+}
+
+impl HeadsWanted {
+    async fn of(request: &Request, group: &Arc<str>) -> Result<Option<Self>, Response> {
+        if request.optional("withHeads")? != Some(true) {
+            return Ok(None);
+        }
+        // The signature has been checked on the way here.
+        let peer = request.session.peer.ip();
+        let caller = request.broker.authenticate(request.user(), peer, |_| true)?;
+        Ok(Some(Self { caller, holders: request.broker.holders(group).await?, left: HEADS }))
     }
-    let subscribed = catalog.subscriptions(group).into_iter().flat_map(|all| all.keys());
-    let subscribed = subscribed.filter_map(|name| catalog.find_topic(name));
-    let mut topics: Vec<_> = with_offsets
-        .iter()
-        .filter_map(|&id| catalog.topic_by_id(id))
-        .chain(subscribed)
-        .cloned()
-        .collect();
-    topics.sort_unstable_by_key(|topic| topic.id);
-    topics.dedup_by_key(|topic| topic.id);
-    Ok(topics)
 }
 
 /// A group's progress in some topics: RocketMQ's `ConsumeStats`.
@@ -42,6 +56,7 @@ struct Progress {
     per_second: f64,
     backlog: u64,
     in_flight: u64,
+    heads: Option<HeadsWanted>,
 }
 
 impl Progress {
@@ -51,29 +66,38 @@ impl Progress {
         group: &Arc<str>,
         topic: &Arc<Topic>,
     ) -> Result<(), Response> {
-        let (broker, queues) = (&request.broker, topic.config.read_queues);
-        let states = broker.queue_states(topic.id, queues, Some(group.clone())).await?;
-        let pulled = broker.pulled_offsets(topic.id, group.clone()).await?;
+        let broker = &request.broker;
+        let TopicLag { queues, is_broadcast, outgoing } = broker.lag(topic, group).await?;
         let stopped = broker.stopped_queues(topic.clone(), group.clone()).await?;
-        self.per_second += request.deliveries(&topic.name, group).await?.minute.per_second;
-        for (queue, state) in (0..).zip(states) {
-            // What retention has deleted is no backlog.
-            let committed = state.committed.unwrap_or_default().max(state.range.start);
-            let pulled = pulled.get(&QueueId(queue)).map_or(committed, |&to| to.max(committed));
-            self.backlog += state.range.end.0.saturating_sub(committed.0);
-            self.in_flight += pulled.0 - committed.0;
-            let (cause, queue) = (stopped.get(&QueueId(queue)), queue.cast_signed());
+        let last_of = |it: &QueueLag| Some((it.key, QueueOffset(it.offset.0.checked_sub(1)?)));
+        let times = broker.store_times(queues.iter().filter_map(last_of).collect()).await?;
+        self.per_second += outgoing.minute.per_second;
+        let mut heads = self.heads.as_mut();
+        heads.take_if(|it| is_broadcast || !it.caller.may(READ, Resource::Topic(&topic.name)));
+        for queue in &queues {
+            self.backlog += queue.stored.end.0.saturating_sub(queue.offset.0);
+            self.in_flight += queue.pulled.0 - queue.offset.0;
+            let cause = stopped.get(&queue.key.queue);
             let mut row = json!({
-                "brokerOffset": state.range.end,
-                "consumerOffset": committed,
-                "pullOffset": pulled,
-                "lastTimestamp": request.time_before(topic, queue, committed).await?,
+                "brokerOffset": queue.stored.end,
+                "consumerOffset": queue.offset,
+                "pullOffset": queue.pulled,
+                "lastTimestamp": last_of(queue).and_then(|last| times.get(&last)).unwrap_or(&0),
             });
-            // This field is ringmq's addition.
+            // The other fields are ringmq's additions. `ReportedQueue` reads them.
+            match is_broadcast {
+                true => row["isBroadcast"] = true.into(),
+                false => row["lag"] = queue.lag.total().into(),
+            }
             if let Some(cause) = cause {
                 row["stoppedBecause"] = cause.to_string().into();
             }
-            self.rows.push((request.message_queue(&topic.name, queue), row));
+            if let Some(heads) = heads.as_mut().filter(|it| it.left > 0 && queue.lag.total() > 0) {
+                heads.left -= 1;
+                row["head"] = json!(broker.head(queue, &heads.holders, cause).await?);
+            }
+            let id = queue.key.queue.0.cast_signed();
+            self.rows.push((request.message_queue(&topic.name, id), row));
         }
         Ok(())
     }
@@ -84,7 +108,14 @@ impl Progress {
 }
 
 pub(super) async fn of_group(request: Request) -> Answer {
-    let (group, mut progress) = (Arc::from(request.text("consumerGroup")?), Progress::default());
+    let group = Arc::from(request.text("consumerGroup")?);
+    // ringmq's addition. The request for a group's settings would create the group.
+    if request.optional("settingsOnly")? == Some(true) {
+        let settings = json!(request.broker.catalog().find_group(&group));
+        return Ok(Response::json(&json!({ "settings": settings })));
+    }
+    let heads = HeadsWanted::of(&request, &group).await?;
+    let mut progress = Progress { heads, ..Progress::default() };
     for topic in topics_to_report(&request, &group).await? {
         progress.add(&request, &group, &topic).await?;
         request.broker.next_turn().await;
@@ -94,7 +125,7 @@ pub(super) async fn of_group(request: Request) -> Answer {
 
 pub(super) async fn of_all_groups(request: Request) -> Answer {
     let only_ordered = request.optional("isOrder")?.unwrap_or(false);
-    let groups: Vec<_> = request.broker.catalog().groups().cloned().collect();
+    let groups = request.broker.all_groups().await;
     let (mut list, mut bytes, mut backlog, mut in_flight) = (Vec::new(), 0, 0, 0);
     for group in groups.iter().map(|group| &group.group_name) {
         let (mut topics, mut tables) = (topics_to_report(&request, group).await?, Vec::new());

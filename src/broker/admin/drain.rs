@@ -3,6 +3,7 @@
 //! Work that it has taken goes on: timers fire, transactions end, and messages that are sent back
 //! reach their retry and dead-letter topics.
 
+use super::lag::queue_lags;
 use super::unfinished::dead_letters;
 use crate::broker::catalog::{Catalog, CatalogEntry, Topic};
 use crate::broker::consume::progress::{Lag, Progress};
@@ -52,21 +53,25 @@ fn refusal() -> BrokerError {
     BrokerError::NoPermission("the broker is being drained, and takes no new messages".into())
 }
 
-fn backlog_of(cx: &Context<'_>, progress: &Progress, topic: &Topic) -> TopicBacklog {
+fn backlog_of(cx: &Context<'_>, progress: &mut Progress, topic: &Topic) -> TopicBacklog {
     let id = topic.id;
-    let queues = || (0..topic.config.queues()).map(|n| QueueKey { topic: id, queue: QueueId(n) });
+    let queues = (0..topic.config.queues()).map(|n| QueueKey { topic: id, queue: QueueId(n) });
+    let ranges: Vec<_> = queues.map(|key| cx.store.range(key)).collect();
+    for group in Vec::from_iter(progress.groups_of(id).cloned()) {
+        progress.time_out_idle_pops(id, &group, cx.now.uptime);
+    }
+    let progress = &*progress;
     let readers = cx.traffic.readers_of(id).map(|reader| reader.0);
     let groups: BTreeSet<_> = progress.groups_of(id).chain(readers).collect();
     let of_group = |group: &Arc<str>| {
-        let lag: Lag = queues().map(|key| progress.lag(cx, group, key)).sum();
+        let lag: Lag = queue_lags(cx, progress, (id, group), &ranges).map(|it| it.lag).sum();
         GroupBacklog { group: group.to_string(), ready: lag.ready, in_flight: lag.in_flight }
     };
-    let ranges = || queues().map(|key| cx.store.range(key));
     let is_retry_topic = topic.name.starts_with(names::RETRY_PREFIX);
     TopicBacklog {
         topic: topic.name.to_string(),
-        appended: ranges().map(|range| range.end.0).sum(),
-        stored: ranges().map(|range| range.end.0 - range.start.0).sum(),
+        appended: ranges.iter().map(|range| range.end.0).sum(),
+        stored: ranges.iter().map(|range| range.end.0 - range.start.0).sum(),
         marked: dead_letters(cx, progress, topic).marked,
         waiting_retries: if is_retry_topic { cx.state.timers.count_in(id) as u64 } else { 0 },
         last_timer_due: cx.state.timers.last_due(id),
@@ -104,7 +109,9 @@ impl Broker {
         for topic in topics {
             let owner = self.owner_of(topic.id);
             let held = self
-                .query(owner, move |services, cx| Ok(backlog_of(cx, &services.progress, &topic)))
+                .query(owner, move |services, cx| {
+                    Ok(backlog_of(cx, &mut services.progress, &topic))
+                })
                 .await?;
             rows += 1 + held.groups.len();
             page.more_after = (rows >= ROWS_PER_PAGE).then(|| held.topic.clone());

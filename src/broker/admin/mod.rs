@@ -4,6 +4,7 @@ pub mod client_request;
 pub mod describe;
 pub mod drain;
 pub mod inspect;
+pub mod lag;
 pub mod lookup;
 pub mod stats;
 mod unfinished;

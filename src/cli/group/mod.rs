@@ -17,6 +17,7 @@ use super::reach::Subject;
 use super::remote::Remote;
 use super::table::{self, Format};
 use super::{output, system, topic};
+use crate::broker::admin::lag::is_tools_group;
 use crate::client::Request;
 use crate::model::names;
 use crate::wire::bodies::SubscriptionData;
@@ -52,7 +53,7 @@ enum Action {
     /// List the groups
     #[command(after_help = "Examples:\n  ringmq group list --json")]
     List,
-    /// Show a group's settings, members, subscriptions and lag
+    /// Show a group's settings, members, subscriptions and lag, and why each queue lags
     #[command(after_help = "Examples:\n  ringmq group describe billing")]
     Describe { group: String },
     /// Change the settings that are named, and keep the others
@@ -103,7 +104,7 @@ impl Group {
             Action::Update(change) => cluster.change(GROUPS, &[], |it| change.update(it, format)),
             Action::List => cluster.read_only(|cluster| {
                 let mut groups = cluster.groups()?;
-                groups.retain(|name, _| !system::is_system_group(name));
+                groups.retain(|name, _| is_users_group(name));
                 let rows: Vec<_> = groups.iter().map(|(name, on)| summary(name, on)).collect();
                 format.list(&rows, &SUMMARY)
             }),
@@ -122,7 +123,30 @@ impl Group {
 /// The group's settings on each broker that has it.
 pub fn settings_of(cluster: &mut Cluster, group: &str) -> Outcome<Vec<(Node, Value)>> {
     let found = cluster.groups()?.remove(group);
-    found.ok_or_else(|| Failure::not_found(format!("group {group:?} does not exist")))
+    found.ok_or_else(|| no_such_group(group))
+}
+
+/// `settings_of`, for a caller who may read the group. Only an Apache RocketMQ broker has to list
+/// all its groups for this.
+fn read_settings(cluster: &mut Cluster, group: &str) -> Outcome<Vec<(Node, Value)>> {
+    let request = Request::new(request::CONSUME_STATS).field("consumerGroup", group);
+    let mut found = Vec::new();
+    for (node, answer) in cluster.call_all(&request.field("settingsOnly", true))? {
+        let settings = match answer.json::<BTreeMap<String, Value>>()?.remove("settings") {
+            Some(settings) => Some(settings).filter(|settings| !settings.is_null()),
+            None => cluster.groups_on(&node)?.remove(group),
+        };
+        found.extend(settings.map(|settings| (node, settings)));
+    }
+    Some(found).filter(|found| !found.is_empty()).ok_or_else(|| no_such_group(group))
+}
+
+fn no_such_group(group: &str) -> Failure {
+    Failure::not_found(format!("group {group:?} does not exist"))
+}
+
+fn is_users_group(name: &str) -> bool {
+    !system::is_system_group(name) && !is_tools_group(name)
 }
 
 #[derive(Default)]
@@ -152,12 +176,12 @@ pub fn online<'a>(
 }
 
 fn describe(cluster: &mut Cluster, group: &str, format: Format) -> Outcome {
-    let brokers = settings_of(cluster, group)?;
+    let brokers = read_settings(cluster, group)?;
     let nodes = || brokers.iter().map(|(node, _)| node);
     let online = online(cluster, group, nodes())?;
     let members: Vec<_> = online.members.into_values().collect();
-    let mut topics =
-        progress::by_topic(group, &progress::logic_progress(cluster, group, None, nodes())?);
+    let queues = progress::progress_with_heads(cluster, group, nodes())?;
+    let (mut topics, heads) = (progress::by_topic(group, &queues), progress::heads(&queues));
     Holds::read(cluster, Some(group), None, nodes())?.add_to(&mut topics);
     for row in &mut topics {
         let known = row["topic"].as_str().and_then(|topic| online.subscriptions.get(topic));
@@ -167,6 +191,7 @@ fn describe(cluster: &mut Cluster, group: &str, format: Format) -> Outcome {
     result["lag"] = topics.iter().filter_map(|row| row["lag"].as_u64()).sum::<u64>().into();
     if format.json {
         (result["members"], result["topics"]) = (members.into(), topics.into());
+        result["lagging_queues"] = heads.into();
         return output::json(&result);
     }
     result["members"] = members.len().into();
@@ -175,6 +200,7 @@ fn describe(cluster: &mut Cluster, group: &str, format: Format) -> Outcome {
     table::section(&holds::readable(&topics), &columns)?;
     holds::print_refused(&topics)?;
     progress::print_stopped(&topics)?;
+    progress::print_heads(heads)?;
     table::section(&members, &["member", "address", "language"])
 }
 

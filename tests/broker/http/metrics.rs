@@ -136,8 +136,8 @@ fn a_queue_that_waits_for_filters_to_agree_shows_in_the_metrics_the_console_and_
     first.call(&pull).unwrap();
 
     assert_eq!(stopped(), [1.0]);
-    let shown = json(&server, "/api/group?group=billing")["stopped"][0].take();
-    assert!(shown["queue"] == 0 && shown["cause"].to_string().contains("filters differ"));
+    let shown = json(&server, "/api/group?group=billing")["queues"][0].take();
+    assert!(shown["queue"] == 0 && shown["stopped_because"].to_string().contains("filters differ"));
     let status = first.call_ok(&Request::new(request::BROKER_STATUS)).unwrap();
     assert_eq!(status.member::<Value>("table").unwrap()["stoppedQueues"], "1");
     drop(second);

@@ -4,6 +4,7 @@ mod cluster;
 mod console;
 mod guard;
 mod health;
+mod lag;
 mod metrics;
 mod replication;
 mod retention;

@@ -14,7 +14,7 @@ import {
   tiles,
   topicLink,
 } from "./elements.js";
-import { count, rate } from "./format.js";
+import { count, rate, span } from "./format.js";
 import { listing, numbers } from "./listing.js";
 import { OVERDUE, overdueBytes, PROGRESS } from "./topics.js";
 
@@ -78,11 +78,28 @@ const MEMBER_COLUMNS = [
   { title: "Model", cell: (member) => WORDS[member.model] ?? member.model },
 ];
 
+/** @param {any} row */
+function headOf({ topic, head }) {
+  if (!head?.offsetId) return null;
+  const link = h("a", { href: address("messages", { id: head.offsetId, topic }) }, head.id);
+  const tries = head.tries === 1 ? "1 try" : `${count(head.tries)} tries`;
+  const details = h("small", {}, `${span(head.ageMillis / 1000)} old, ${tries}`);
+  return h("span", {}, h("code", {}, link), details);
+}
+
+/** @param {any} row */
+function queueLink({ topic, queue }) {
+  return h("a", { href: address("queue", { topic, queue }) }, `${topic}, queue ${queue}`);
+}
+
 /** @type {import("./elements.js").Column<any>[]} */
-const STOPPED_COLUMNS = [
-  { title: "Topic", cell: (row) => topicLink(row.topic) },
-  { title: "Queue", cell: (row) => String(row.queue) },
-  { title: "Cause", cell: (row) => row.cause },
+const QUEUE_COLUMNS = [
+  { title: "Queue", cell: queueLink },
+  numbers("Lag", "lag"),
+  numbers("Offset", "offset"),
+  { title: "Member", cell: (row) => row.member },
+  { title: "First unfinished message", cell: headOf },
+  { title: "Why it waits", cell: (row) => row.stopped_because ?? row.head?.why ?? null },
 ];
 
 /**
@@ -93,7 +110,7 @@ export function group(parameters) {
   const name = parameters.get("group") ?? "";
   const [content, across] = [h("div", {}), h("div", {})];
   async function showOwnPart() {
-    const { summary, topics, members, stopped, ...settings } = await get("group", { group: name });
+    const { summary, topics, members, queues, ...settings } = await get("group", { group: name });
     const filters = new Map(Object.entries(settings.filters));
     /** @type {import("./elements.js").Column<any>[]} */
     const topicColumns = [
@@ -111,12 +128,18 @@ export function group(parameters) {
         ["Members", count(summary.members)],
         ["Dead letters", deadLetterCount(summary), `after ${settings.max_retries} retries`],
       ]),
-      stopped.length > 0 && card("Queues that are not read", table(STOPPED_COLUMNS, stopped, "")),
       card(
         "Topics",
         table(topicColumns, topics, "The group has read no topic."),
         topics.length < summary.topics && note(`These are the ${topics.length} furthest behind.`),
       ),
+      queues.length > 0 &&
+        card(
+          "Queues",
+          table(QUEUE_COLUMNS, queues, ""),
+          queues.length < settings.queue_count &&
+            note(`These are the ${queues.length} furthest behind.`),
+        ),
       card(
         "Members",
         table(MEMBER_COLUMNS, members, "No member is connected."),

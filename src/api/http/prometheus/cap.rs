@@ -17,12 +17,28 @@ fn add(sums: &mut Option<[u64; 2]>, [first, second]: [u64; 2]) {
     *sums = [sums[0] + first, sums[1] + second];
 }
 
-/// Caps a gauge. The largest values get a series, so that the worst case always shows.
-pub(super) fn largest<K: Ord>(mut rows: Vec<(K, [u64; 2])>) -> Capped<K> {
-    rows.sort_unstable_by(|one, other| (other.1[0], &one.0).cmp(&(one.1[0], &other.0)));
+/// Names the rows whose first figure ranks first. Only those are sorted.
+fn first_by<K: Ord, R: Ord>(mut rows: Vec<(K, [u64; 2])>, rank: fn(u64) -> R) -> Capped<K> {
+    let order = |one: &(K, [u64; 2]), other: &(K, [u64; 2])| {
+        (rank(one.1[0]), &one.0).cmp(&(rank(other.1[0]), &other.0))
+    };
     let mut rest = None;
-    rows.drain(rows.len().min(SERIES)..).for_each(|row| add(&mut rest, row.1));
+    if rows.len() > SERIES {
+        rows.select_nth_unstable_by(SERIES, order);
+        rows.drain(SERIES..).for_each(|row| add(&mut rest, row.1));
+    }
+    rows.sort_unstable_by(order);
     Capped { named: rows, rest }
+}
+
+/// Caps a gauge. The largest values get a series, so that the worst case always shows.
+pub(super) fn largest<K: Ord>(rows: Vec<(K, [u64; 2])>) -> Capped<K> {
+    first_by(rows, Reverse)
+}
+
+/// Caps a gauge whose worst value is 0.
+pub(super) fn smallest<K: Ord>(rows: Vec<(K, [u64; 2])>) -> Capped<K> {
+    first_by(rows, |value| value)
 }
 
 /// Caps a counter. A counter must never fall, so a key keeps its series for as long as it exists.
@@ -44,7 +60,7 @@ impl<K: Clone + Eq + Hash> CounterCap<K> {
         rows.sort_by_key(|row| Reverse(row.1[0]));
         let (mut named, others): (Vec<_>, Vec<_>) =
             rows.into_iter().partition(|row| self.named.contains(&row.0));
-        let added = std::mem::take(&mut self.added);
+        let added = std::mem::replace(&mut self.added, HashMap::with_capacity(others.len()));
         // When there are too many keys, an idle one would hold a series that a busy one needs
         // later.
         let is_crowded = named.len() + others.len() > SERIES;

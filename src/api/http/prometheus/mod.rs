@@ -11,12 +11,15 @@ use super::HttpState;
 use super::machine::Usage;
 use super::reply::{Answer, Content, Failure};
 use super::request::Request;
+use crate::broker::admin::lag::is_tools_group;
+use crate::broker::catalog::Group;
 use crate::broker::consume::pull::StoppedQueues;
 use crate::broker::membership::Role;
 use crate::broker::{Broker, BrokerResult};
 use crate::metrics::{Distribution, Metrics, Stage, counters};
 use exposition::{Exposition, Value};
 use series::{Key, Series};
+use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError};
 
 pub(super) async fn scrape(Request { broker, cluster, state, .. }: Request) -> Answer {
@@ -69,14 +72,15 @@ struct Served {
 
 impl Served {
     async fn gather(broker: &Broker, state: &Arc<HttpState>) -> Result<Self, Failure> {
-        let (topics, groups) = (broker.catalog().topics().len(), broker.catalog().groups().len());
+        let (all_groups, topics) = (broker.all_groups().await, broker.catalog().topics().len());
+        let groups = all_groups.len();
         let producers = broker.member_counts(Role::Producer).await?.iter().map(|it| it.1).sum();
         let members = broker.member_counts(Role::Consumer).await?;
         let all_stats = broker.topic_stats(broker.all_topics().await).await?;
         let (losses, shared) = (broker.retention_losses().await?, state.clone());
         let choose = move || {
             let mut caps = shared.counter_caps.lock().unwrap_or_else(PoisonError::into_inner);
-            Series::of(&all_stats, &members, &losses, &mut caps)
+            Series::of(&all_stats, &members_by_group(&all_groups, members), &losses, &mut caps)
         };
         let mut series = state.blocking_pool.run(choose).await?;
         series.lag_times = lag_times(broker, &series.lags.named).await?;
@@ -103,18 +107,33 @@ impl Served {
     }
 }
 
+/// A group that has no members is counted too, so that an alert can see the 0.
+fn members_by_group(
+    groups: &[Arc<Group>],
+    counts: Vec<(Arc<str>, usize)>,
+) -> Vec<(Arc<str>, usize)> {
+    let names = groups.iter().map(|group| &group.group_name).filter(|name| !is_tools_group(name));
+    let mut all: BTreeMap<_, _> = names.map(|name| (name.clone(), 0)).collect();
+    all.extend(counts);
+    all.into_iter().collect()
+}
+
 async fn lag_times(broker: &Broker, lags: &[(Key, [u64; 2])]) -> BrokerResult<Vec<(Key, u64)>> {
-    let mut times = Vec::with_capacity(lags.len());
+    let (mut times, mut behind) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for (key, [lag, _]) in lags {
         let Key { topic: Some((_, topic)), group: Some(group) } = key else { continue };
-        let age = match lag {
-            0 => Some(0),
-            _ => {
-                let oldest = broker.oldest_unconsumed(*topic, group.clone()).await?;
-                oldest.map(|time| broker.now().wall.saturating_sub(time).max(0).cast_unsigned())
-            }
-        };
-        times.extend(age.map(|age| (key.clone(), age)));
+        match lag {
+            0 => times.push((key.clone(), 0)),
+            _ => behind.entry(*topic).or_default().push((key, group)),
+        }
+    }
+    for (topic, rows) in behind {
+        let groups = rows.iter().map(|row| row.1.clone()).collect();
+        let oldest = broker.oldest_unfinished(topic, groups).await?;
+        let age = |time| broker.now().wall.saturating_sub(time).max(0).cast_unsigned();
+        times.extend(
+            rows.iter().zip(oldest).filter_map(|(row, time)| Some((row.0.clone(), age(time?)))),
+        );
     }
     Ok(times)
 }

@@ -2,7 +2,8 @@
 
 use super::cap::{self, Capped, CounterCap};
 use super::exposition::{Exposition, Family};
-use crate::broker::admin::stats::{Lag, TopicStats};
+use crate::broker::admin::lag::Lag;
+use crate::broker::admin::stats::TopicStats;
 use crate::broker::consume::pull::StoppedQueues;
 use crate::broker::retention::Loss;
 use crate::metrics::Reading;
@@ -84,7 +85,8 @@ impl Series {
             refused.extend((stats.overdue > 0).then(|| (key(None), [stats.is_refused.into(), 0])));
             for reader in &stats.groups {
                 let key = || key(Some(reader.group.clone()));
-                outgoing.extend(is_traffic.then(|| (key(), traffic(&reader.outgoing))));
+                outgoing
+                    .extend(is_traffic.then(|| (key(), [reader.messages_out, reader.bytes_out])));
                 lags.extend(reader.lag.map(|lag: Lag| (key(), [lag.total(), lag.in_flight])));
                 overdue.extend((reader.overdue > 0).then(|| (key(), [reader.overdue, 0])));
             }
@@ -97,7 +99,7 @@ impl Series {
             stored: cap::largest(stored),
             timers: cap::largest(timers),
             transactions: cap::largest(transactions),
-            members: cap::largest(members.collect()),
+            members: cap::smallest(members.collect()),
             overdue: cap::largest(overdue),
             refused: cap::largest(refused),
             losses: counter_caps.losses.cap(named_losses(losses, all_stats)),

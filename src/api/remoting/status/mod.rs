@@ -7,7 +7,7 @@ pub(super) use table::table;
 use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::BrokerError;
-use crate::metrics::{Reading, Span};
+use crate::metrics::Span;
 use crate::wire::codes::response as code;
 use serde_json::json;
 use std::fmt::Write;
@@ -44,14 +44,6 @@ pub(super) async fn config(request: Request) -> Answer {
     Ok(Response::text_body(text).text("version", version.to_string()))
 }
 
-impl Request {
-    /// The messages of a topic that have been delivered to a group.
-    pub async fn deliveries(&self, topic: &str, group: &str) -> Result<Reading, Response> {
-        let topic = self.broker.catalog().topic(topic)?.id;
-        Ok(self.broker.topic_traffic(topic).await?.outgoing.remove(group).unwrap_or_default())
-    }
-}
-
 pub(super) async fn traffic(request: Request) -> Answer {
     let (broker, name) = (&request.broker, request.text("statsName")?);
     let key = request.text("statsKey")?;
@@ -64,7 +56,8 @@ pub(super) async fn traffic(request: Request) -> Answer {
         }
         "GROUP_GET_NUMS" | "GROUP_GET_SIZE" => {
             let (topic, group) = topic_and_group()?;
-            request.deliveries(topic, group).await?
+            let topic = broker.catalog().topic(topic)?.id;
+            broker.delivered(topic, group.into()).await?
         }
         "SNDBCK_PUT_NUMS" => {
             let (topic, group) = topic_and_group()?;

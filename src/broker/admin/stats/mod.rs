@@ -5,26 +5,23 @@ mod daily;
 mod topics;
 mod traffic;
 
-pub use crate::broker::consume::progress::Lag;
 pub use daily::DailyCounters;
 pub use topics::{GroupStats, TopicStats};
-pub(in crate::broker) use traffic::{Delivery, Puller, Traffic, TrafficCleanup, count_pull};
+pub(in crate::broker) use traffic::{
+    Delivery, Puller, Traffic, TrafficCleanup, count_pull, note_commit,
+};
 
 use crate::broker::{Broker, BrokerResult, Context};
 use crate::metrics::{Metrics, Reading};
-use crate::model::{QueueId, QueueOffset, TopicId};
-use crate::store::{QueueKey, StoreStats};
+use crate::model::TopicId;
+use crate::store::StoreStats;
 use crate::wire::properties::RETRY_TOPIC;
 use crate::wire::record::Record;
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use traffic::GroupTraffic;
 
 #[derive(Clone, Debug, Default)]
 pub struct TopicTraffic {
     pub incoming: Reading,
-    /// By group.
-    pub outgoing: BTreeMap<Arc<str>, Reading>,
 }
 
 /// Over all topics, deleted ones too.
@@ -41,11 +38,15 @@ pub struct TotalTraffic {
 impl Broker {
     pub async fn topic_traffic(&self, topic: TopicId) -> BrokerResult<TopicTraffic> {
         self.query(self.owner_of(topic), move |_, Context { traffic, now, .. }| {
-            let read = |(group, it): (&Arc<str>, &GroupTraffic)| {
-                (group.clone(), it.meter.read(now.uptime))
-            };
-            let outgoing = traffic.readers_of(topic).map(read).collect();
-            Ok(TopicTraffic { incoming: traffic.incoming(topic, now.uptime), outgoing })
+            Ok(TopicTraffic { incoming: traffic.incoming(topic, now.uptime) })
+        })
+        .await
+    }
+
+    /// The topic's messages that have been handed to the group.
+    pub async fn delivered(&self, topic: TopicId, group: Arc<str>) -> BrokerResult<Reading> {
+        self.query(self.owner_of(topic), move |_, Context { traffic, now, .. }| {
+            Ok(traffic.reader(topic, &group).map(|it| it.outgoing(now.uptime)).unwrap_or_default())
         })
         .await
     }
@@ -78,20 +79,6 @@ impl Broker {
         self.query(self.owner_of(topic), move |_, Context { traffic, now, .. }| {
             let meter = traffic.reader(topic, &group).and_then(|reader| reader.sent_back.as_ref());
             Ok(meter.map(|meter| meter.read(now.uptime)).unwrap_or_default())
-        })
-        .await
-    }
-
-    /// How far the group's connected members have pulled each queue.
-    pub async fn pulled_offsets(
-        &self,
-        topic: TopicId,
-        group: Arc<str>,
-    ) -> BrokerResult<BTreeMap<QueueId, QueueOffset>> {
-        self.query(self.owner_of(topic), move |_, Context { traffic, .. }| {
-            let queues = traffic.reader(topic, &group).into_iter().flat_map(|it| it.cursors.keys());
-            let pulled = |&queue| Some((queue, traffic.pulled(&group, QueueKey { topic, queue })?));
-            Ok(queues.filter_map(pulled).collect())
         })
         .await
     }

@@ -1,22 +1,22 @@
-//! Each topic's backlog and its groups' lag. The topics are gone through a few at a time, so that
+//! Each topic's backlog and its groups' lag. They are gone through a few at a time, so that
 //! the cores see to their other work in between.
 
+use crate::broker::admin::lag::{Lag, has_lag, queue_lags, stored_ranges};
 use crate::broker::admin::unfinished::{dead_letters, is_refused};
 use crate::broker::catalog::{Catalog, Group, Topic};
-use crate::broker::consume::progress::Lag;
-use crate::broker::{Broker, BrokerError, BrokerResult, Context, Services};
+use crate::broker::{Broker, BrokerResult, Context, Services};
 use crate::metrics::Reading;
-use crate::model::{QueueId, TopicId, UnixMillis};
-use crate::store::{Plan, QueueKey};
-use std::collections::{BTreeMap, BTreeSet};
+use crate::model::{QueueId, names};
+use crate::store::QueueKey;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::vec;
 
 const NAMES_PER_TURN: usize = 2048;
-const TOPICS_PER_TURN: usize = 128;
-/// Each queue counts once, and once more for each group.
-const QUEUES_PER_TURN: usize = 2048;
-/// The search for a group's oldest message looks at this many queues, those furthest behind.
-const QUEUES_TO_DATE: usize = 16;
+/// A turn's work is counted in queues. Each counts once, and once more for each group.
+const WORK_PER_TURN: usize = 8192;
+/// What a topic or one of its groups costs besides its queues.
+const WORK_PER_ROW: usize = 16;
 
 #[derive(Clone, Debug)]
 pub struct TopicStats {
@@ -35,106 +35,138 @@ pub struct TopicStats {
     pub overdue: u64,
     /// Whether those bytes and a nearly full disk make it refuse sends.
     pub is_refused: bool,
-    /// Those that have an offset in it, have read from it or hold overdue bytes of it, in the order
-    /// of their names.
+    /// Those that subscribe to it, have an offset in it, have read from it or hold overdue bytes of
+    /// it, in the order of their names.
     pub groups: Vec<GroupStats>,
 }
 
 #[derive(Clone, Debug)]
 pub struct GroupStats {
     pub group: Arc<str>,
-    pub outgoing: Reading,
-    /// `None` if the group keeps no offsets here, as when it broadcasts.
+    /// What it has been handed since the start.
+    pub messages_out: u64,
+    pub bytes_out: u64,
+    pub out_per_second: f64,
+    /// `None` if the broker cannot know it, as when the group broadcasts.
     pub lag: Option<Lag>,
     /// The bytes that it holds past the topic's retention.
     pub overdue: u64,
 }
 
-fn read_queues(cx: &Context<'_>, topic: TopicId) -> impl Iterator<Item = QueueKey> + use<> {
-    let count = cx.catalog.topic_by_id(topic).map_or(0, |topic| topic.config.read_queues);
-    (0..count).map(move |queue| QueueKey { topic, queue: QueueId(queue) })
+/// The topic's groups, or the one that is asked for, with only their overdue bytes filled in.
+fn groups_of(
+    services: &Services,
+    cx: &Context<'_>,
+    topic: &Topic,
+    only: Option<&Arc<str>>,
+) -> Vec<GroupStats> {
+    let holds = cx.store.overdue().get(&topic.id).map_or(&[][..], |overdue| &overdue.groups);
+    let mut all: Vec<_> = match only {
+        Some(group) => {
+            let reads = services.progress.has_offsets(topic.id, group)
+                || cx.traffic.reader(topic.id, group).is_some()
+                || cx.catalog.subscriptions(group).is_some_and(|it| it.contains_key(&*topic.name));
+            let hold = holds.iter().find(|hold| hold.0 == *group).map(|hold| hold.1);
+            hold.or(reads.then_some(0)).map(|bytes| (group, bytes)).into_iter().collect()
+        }
+        None => {
+            let readers = (services.progress.groups_of(topic.id))
+                .chain(cx.traffic.readers_of(topic.id).map(|reader| reader.0))
+                .chain(cx.catalog.subscribers(&topic.name));
+            let holders = holds.iter().map(|(group, bytes)| (group, *bytes));
+            holders.chain(readers.map(|group| (group, 0))).collect()
+        }
+    };
+    // This sort merges runs that are in order already, and keeps a hold ahead of its namesakes.
+    all.sort_by_key(|row| row.0);
+    all.dedup_by_key(|row| row.0);
+    let row = |(group, overdue): (&Arc<str>, _)| GroupStats {
+        group: group.clone(),
+        messages_out: 0,
+        bytes_out: 0,
+        out_per_second: 0.0,
+        lag: None,
+        overdue,
+    };
+    all.into_iter().map(row).collect()
 }
 
-fn stats_of(services: &Services, cx: &Context<'_>, topic: Arc<Topic>) -> TopicStats {
-    let (id, now) = (topic.id, cx.now.uptime);
-    let with_offsets: BTreeSet<_> = services.progress.groups_of(id).collect();
-    let mut groups = with_offsets.clone();
-    groups.extend(cx.traffic.readers_of(id).map(|reader| reader.0));
-    let overdue = cx.store.overdue().get(&id);
-    let holds = overdue.iter().flat_map(|it| &it.groups).map(|(group, bytes)| (group, *bytes));
-    let holds: BTreeMap<_, _> = holds.collect();
-    groups.extend(holds.keys().copied());
-    let of_group = |group: &Arc<str>| GroupStats {
-        group: group.clone(),
-        outgoing: cx
-            .traffic
-            .reader(id, group)
-            .map(|reader| reader.meter.read(now))
-            .unwrap_or_default(),
-        lag: with_offsets
-            .contains(group)
-            .then(|| read_queues(cx, id).map(|key| services.progress.lag(cx, group, key)).sum()),
-        overdue: holds.get(group).copied().unwrap_or(0),
-    };
+fn stats_of(
+    services: &Services,
+    cx: &Context<'_>,
+    topic: Arc<Topic>,
+    only: Option<&Arc<str>>,
+) -> TopicStats {
+    let (id, overdue) = (topic.id, cx.store.overdue().get(&topic.id));
     let ranges = (0..topic.config.queues())
         .map(|queue| cx.store.range(QueueKey { topic: id, queue: QueueId(queue) }));
     TopicStats {
         stored: ranges.map(|range| range.end.0 - range.start.0).sum(),
         timers: cx.state.timers.count_in(id) as u64,
         open_transactions: services.transactions.open_count_in(cx, id) as u64,
-        incoming: cx.traffic.incoming(id, now),
+        incoming: cx.traffic.incoming(id, cx.now.uptime),
         first_topics: cx.traffic.first_topics(id),
         dead_letters: dead_letters(cx, &services.progress, &topic).left,
         overdue: overdue.map_or(0, |overdue| overdue.bytes),
         is_refused: overdue.is_some_and(|overdue| is_refused(&topic, overdue)),
-        groups: groups.into_iter().map(of_group).collect(),
+        groups: groups_of(services, cx, &topic, only),
         topic,
     }
 }
 
-/// At least the first of the topics.
-fn stats_of_some(
-    services: &Services,
-    cx: &Context<'_>,
-    topics: Vec<Arc<Topic>>,
-) -> Vec<TopicStats> {
-    let (mut all, mut work) = (Vec::new(), 0);
-    for topic in topics {
-        let stats = stats_of(services, cx, topic);
-        work += stats.topic.config.queues() as usize * (1 + stats.groups.len());
-        all.push(stats);
-        if work >= QUEUES_PER_TURN {
-            break;
-        }
-    }
-    all
+/// A pass over some of one shard's topics. It goes to the shard for each step, and comes back.
+struct Scan {
+    /// The group to look at, if not all.
+    only: Option<Arc<str>>,
+    topics: vec::IntoIter<Arc<Topic>>,
+    stats: Vec<TopicStats>,
+    /// So many groups at the end of the last topic lack their figures.
+    groups_left: usize,
 }
 
-fn oldest_unconsumed(
-    services: &Services,
-    cx: &Context<'_>,
-    topic: TopicId,
-    group: &Arc<str>,
-) -> Plan<Option<UnixMillis>> {
-    let queues =
-        read_queues(cx, topic).map(|key| (key, services.progress.unconsumed(cx, group, key)));
-    let mut behind: Vec<_> = queues.filter(|queue| !queue.1.is_empty()).collect();
-    behind.sort_unstable_by_key(|(_, range)| std::cmp::Reverse(range.end.0 - range.start.0));
-    let (mut oldest, mut reads) = (None, Vec::new());
-    for (key, range) in behind.into_iter().take(QUEUES_TO_DATE) {
-        match cx.store.store_time(key, range.start) {
-            Plan::Ready(time) => oldest = oldest.into_iter().chain(time).min(),
-            Plan::OnDisk(read) => reads.push(read),
+impl Scan {
+    fn is_done(&self) -> bool {
+        self.groups_left == 0 && self.topics.len() == 0
+    }
+
+    fn step(&mut self, services: &mut Services, cx: &Context<'_>) {
+        let mut work = 0;
+        while work < WORK_PER_TURN {
+            if self.groups_left > 0 {
+                work += self.fill_in_groups(services, cx, WORK_PER_TURN - work);
+                continue;
+            }
+            let Some(topic) = self.topics.next() else { return };
+            let stats = stats_of(services, cx, topic, self.only.as_ref());
+            self.groups_left = stats.groups.len();
+            work += WORK_PER_ROW + stats.topic.config.queues() as usize + self.groups_left;
+            self.stats.push(stats);
         }
     }
-    if reads.is_empty() {
-        return Plan::Ready(oldest);
+
+    /// Returns how much work it was.
+    fn fill_in_groups(&mut self, services: &mut Services, cx: &Context<'_>, most: usize) -> usize {
+        let TopicStats { topic, groups, .. } = self.stats.last_mut().expect("groups have a topic");
+        let (progress, now) = (&mut services.progress, cx.now.uptime);
+        let (ranges, first) = (stored_ranges(cx, topic), groups.len() - self.groups_left);
+        let (work_per_group, mut work) = (WORK_PER_ROW + ranges.len(), 0);
+        for row in groups[first..].iter_mut().take(most.div_ceil(work_per_group)) {
+            if !progress.time_out_idle_pops(topic.id, &row.group, now) {
+                return most;
+            }
+            if let Some(reader) = cx.traffic.reader(topic.id, &row.group) {
+                let Reading { messages, bytes, recent, .. } = reader.outgoing(now);
+                (row.messages_out, row.bytes_out) = (messages, bytes);
+                row.out_per_second = recent.per_second;
+            }
+            row.lag = has_lag(cx, progress, topic, &row.group).then(|| {
+                queue_lags(cx, progress, (topic.id, &row.group), &ranges).map(|it| it.lag).sum()
+            });
+            self.groups_left -= 1;
+            work += work_per_group;
+        }
+        work
     }
-    Plan::OnDisk(Box::new(move |reader| {
-        reads.into_iter().try_fold(oldest, |oldest, read| {
-            Ok(oldest.into_iter().chain(read(&mut *reader)?).min())
-        })
-    }))
 }
 
 impl Broker {
@@ -174,36 +206,43 @@ impl Broker {
 
     /// In no particular order.
     pub async fn topic_stats(&self, topics: Vec<Arc<Topic>>) -> BrokerResult<Vec<TopicStats>> {
-        let mut all = Vec::with_capacity(topics.len());
-        let mut by_shard = vec![Vec::new(); self.layout().shards];
-        topics.into_iter().for_each(|topic| by_shard[self.owner_of(topic.id).0].push(topic));
-        for mut rest in by_shard.iter().map(Vec::as_slice) {
-            while let Some(first) = rest.first() {
-                let page = rest[..rest.len().min(TOPICS_PER_TURN)].to_vec();
-                let query = |services: &mut Services, cx: &mut Context<'_>| {
-                    Ok(stats_of_some(services, cx, page))
-                };
-                let done = self.query(self.owner_of(first.id), query).await?;
-                rest = &rest[done.len()..];
-                all.extend(done);
-                self.next_turn().await;
-            }
-        }
-        Ok(all)
+        self.scan(topics, None).await
     }
 
-    /// The store time of the oldest message that the group has not consumed.
-    pub async fn oldest_unconsumed(
+    /// Of the topics that the group reads or holds, and of its dead letters, with no other group.
+    pub async fn topic_stats_of(&self, group: &Arc<str>) -> BrokerResult<Vec<TopicStats>> {
+        let (mut topics, name) = (self.topics_of_group(group).await?, group.clone());
+        let read = self.query_all(move |_, cx| Vec::from_iter(cx.traffic.topics_read_by(&name)));
+        let read = read.await?.concat();
+        topics.extend(read.into_iter().filter_map(|id| self.catalog().topic_by_id(id).cloned()));
+        let own = [names::retry_topic(group), names::dead_letter_topic(group)];
+        topics.extend(own.iter().filter_map(|name| self.catalog().find_topic(name).cloned()));
+        topics.sort_unstable_by_key(|topic| topic.id);
+        topics.dedup_by_key(|topic| topic.id);
+        self.scan(topics, Some(group)).await
+    }
+
+    async fn scan(
         &self,
-        topic: TopicId,
-        group: Arc<str>,
-    ) -> BrokerResult<Option<UnixMillis>> {
-        let oldest = self.read_on(self.owner_of(topic), move |services, cx| {
-            oldest_unconsumed(services, cx, topic, &group)
-        });
-        let oldest = oldest.await;
-        self.next_turn().await;
-        // One damaged index must not take the other figures with it. The read has logged it.
-        if matches!(oldest, Err(BrokerError::ReadFailed(_))) { Ok(None) } else { oldest }
+        topics: Vec<Arc<Topic>>,
+        only: Option<&Arc<str>>,
+    ) -> BrokerResult<Vec<TopicStats>> {
+        let mut stats = Vec::with_capacity(topics.len());
+        let mut by_shard = vec![Vec::new(); self.layout().shards];
+        topics.into_iter().for_each(|topic| by_shard[self.owner_of(topic.id).0].push(topic));
+        for (shard, topics) in self.layout().all().zip(by_shard) {
+            let mut scan =
+                Scan { only: only.cloned(), topics: topics.into_iter(), stats, groups_left: 0 };
+            while !scan.is_done() {
+                let step = self.query(shard, |services, cx| {
+                    scan.step(services, cx);
+                    Ok(scan)
+                });
+                scan = step.await?;
+                self.next_turn().await;
+            }
+            stats = scan.stats;
+        }
+        Ok(stats)
     }
 }

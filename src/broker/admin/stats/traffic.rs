@@ -11,7 +11,7 @@ use crate::store::{Entry, QueueKey};
 use crate::wire::properties::RETRY_TOPIC;
 use bytes::Bytes;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -47,7 +47,8 @@ pub(in crate::broker) struct GroupTraffic {
 pub(in crate::broker) struct Traffic {
     incoming: FxHashMap<TopicId, Box<Incoming>>,
     readers: FxHashMap<TopicId, BTreeMap<Arc<str>, Box<GroupTraffic>>>,
-    reader_count: usize,
+    /// The keys of `readers` the other way round.
+    readers_by_group: BTreeSet<(Arc<str>, TopicId)>,
     cursor_count: usize,
     /// The open connections that have pulled from this shard.
     pullers: FxHashSet<ConnectionId>,
@@ -82,6 +83,12 @@ pub(in crate::broker) struct Puller {
     pub filter: Filter,
 }
 
+impl GroupTraffic {
+    pub fn outgoing(&self, now: Duration) -> Reading {
+        self.meter.read(now)
+    }
+}
+
 impl Traffic {
     pub fn incoming(&self, topic: TopicId, now: Duration) -> Reading {
         self.incoming.get(&topic).map(|it| it.meter.read(now)).unwrap_or_default()
@@ -99,10 +106,22 @@ impl Traffic {
         self.readers.get(&topic).into_iter().flatten().map(|(group, reader)| (group, &**reader))
     }
 
-    /// How far the queue has been pulled by a member that is still connected.
+    pub fn topics_read_by(&self, group: &str) -> impl Iterator<Item = TopicId> {
+        let from = self.readers_by_group.range((Arc::from(group), TopicId(0))..);
+        from.take_while(move |key| *key.0 == *group).map(|key| key.1)
+    }
+
+    /// How far a queue has been pulled and by whom, if that member is still connected.
+    pub fn cursor(
+        &self,
+        reader: &GroupTraffic,
+        queue: QueueId,
+    ) -> Option<(QueueOffset, ConnectionId)> {
+        reader.cursors.get(&queue).copied().filter(|cursor| self.pullers.contains(&cursor.1))
+    }
+
     pub fn pulled(&self, group: &str, key: QueueKey) -> Option<QueueOffset> {
-        let (next, connection) = self.reader(key.topic, group)?.cursors.get(&key.queue)?;
-        self.pullers.contains(connection).then_some(*next)
+        Some(self.cursor(self.reader(key.topic, group)?, key.queue)?.0)
     }
 
     /// The filter of the group's latest read.
@@ -159,9 +178,10 @@ impl Traffic {
     ) -> Option<&mut GroupTraffic> {
         if self.reader(topic, group).is_none() {
             // The topic may have been deleted while its messages were read.
-            catalog.topic_by_id(topic).filter(|_| self.reader_count < READERS_PER_SHARD)?;
+            let has_room = self.readers_by_group.len() < READERS_PER_SHARD;
+            catalog.topic_by_id(topic).filter(|_| has_room)?;
             self.readers.entry(topic).or_default().insert(group.clone(), Box::default());
-            self.reader_count += 1;
+            self.readers_by_group.insert((group.clone(), topic));
         }
         self.readers.get_mut(&topic)?.get_mut(group).map(Box::as_mut)
     }
@@ -199,16 +219,17 @@ impl Traffic {
 
     fn remove_topic(&mut self, topic: TopicId) {
         self.incoming.remove(&topic);
-        for reader in self.readers.remove(&topic).unwrap_or_default().values() {
-            self.reader_count -= 1;
+        for (group, reader) in self.readers.remove(&topic).unwrap_or_default() {
+            self.readers_by_group.remove(&(group, topic));
             self.cursor_count -= reader.cursors.len();
         }
     }
 
-    fn remove_group(&mut self, group: &str) {
-        for reader in self.readers.values_mut().filter_map(|readers| readers.remove(group)) {
-            self.reader_count -= 1;
-            self.cursor_count -= reader.cursors.len();
+    fn remove_group(&mut self, group: &Arc<str>) {
+        for topic in Vec::from_iter(self.topics_read_by(group)) {
+            let reader = self.readers.get_mut(&topic).and_then(|readers| readers.remove(group));
+            self.readers_by_group.remove(&(group.clone(), topic));
+            self.cursor_count -= reader.map_or(0, |reader| reader.cursors.len());
         }
     }
 }
@@ -227,6 +248,28 @@ pub(in crate::broker) fn count_pull(
         traffic.count_outgoing(catalog, now.uptime, group, &puller.filter, delivery)
         && (has_room || reader.cursors.contains_key(&key.queue))
         && reader.cursors.insert(key.queue, (next, puller.connection)).is_none()
+    {
+        traffic.cursor_count += 1;
+    }
+}
+
+/// A member commits the queues that it holds, even while it is too busy to pull them. So it gets
+/// the cursor of a queue that has none, as if it had pulled nothing yet.
+pub(in crate::broker) fn note_commit(
+    cx: &mut Context<'_>,
+    connection: ConnectionId,
+    group: &Arc<str>,
+    key: QueueKey,
+) {
+    let Context { traffic, catalog, views, .. } = cx;
+    if traffic.pulled(group, key).is_some() || views.consumer(connection, group).is_none() {
+        return;
+    }
+    traffic.add_puller(connection);
+    let has_room = traffic.cursor_count < CURSORS_PER_SHARD;
+    if let Some(reader) = traffic.reader_to_count(catalog, key.topic, group)
+        && (has_room || reader.cursors.contains_key(&key.queue))
+        && reader.cursors.insert(key.queue, (QueueOffset(0), connection)).is_none()
     {
         traffic.cursor_count += 1;
     }

@@ -20,10 +20,23 @@ pub use start::Start;
 pub(in crate::broker) use start::first_offset;
 pub(in crate::broker) use state::CommittedOffsets;
 
+use crate::broker::admin::stats::note_commit;
+use crate::broker::consume::progress::Progress;
 use crate::broker::{Broker, BrokerResult, ConnectionId, Context, Services};
 use crate::model::{QueueOffset, TopicId};
 use crate::store::QueueKey;
 use std::sync::Arc;
+
+impl Progress {
+    pub(in crate::broker) fn has_offsets(&self, topic: TopicId, group: &Arc<str>) -> bool {
+        self.offsets.has_row(topic, group)
+    }
+
+    /// The topics in which a group has an offset.
+    pub(in crate::broker) fn topics_of(&self, group: &str) -> impl Iterator<Item = TopicId> {
+        self.offsets.topics_of(group)
+    }
+}
 
 impl Broker {
     /// Stores any offset, and returns once it is in the log.
@@ -51,7 +64,9 @@ impl Broker {
     ) -> BrokerResult<()> {
         self.ask(self.owner_of(key.topic), move |services, cx, reply| {
             services.progress.store_offsets(cx, reply, |progress, cx| {
-                progress.report_offset(cx, from, &group, key, offset)
+                progress.report_offset(cx, from, &group, key, offset)?;
+                note_commit(cx, from, &group, key);
+                Ok(())
             })
         })
         .await
@@ -80,14 +95,5 @@ impl Broker {
             Ok(services.progress.offsets.groups_of(topic).cloned().collect())
         })
         .await
-    }
-
-    pub async fn topics_with_offsets(&self, group: Arc<str>) -> BrokerResult<Vec<TopicId>> {
-        Ok(self
-            .query_all(move |services, _| {
-                Vec::from_iter(services.progress.offsets.topics_of(&group))
-            })
-            .await?
-            .concat())
     }
 }

@@ -2,6 +2,7 @@
 
 use crate::model::{QueueId, QueueOffset, TopicId};
 use crate::store::QueueKey;
+use imbl::OrdSet;
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -17,6 +18,8 @@ fn offset_in(cell: Cell) -> Option<QueueOffset> {
 #[derive(Clone, Default)]
 pub(super) struct OffsetRows {
     rows: BTreeMap<(TopicId, Arc<str>), Arc<Vec<Cell>>>,
+    /// The keys of `rows` the other way round.
+    by_group: OrdSet<(Arc<str>, TopicId)>,
     cells: usize,
 }
 
@@ -29,6 +32,10 @@ impl OffsetRows {
         offset_in(*self.rows.get(&(key.topic, group.clone()))?.get(key.queue.0 as usize)?)
     }
 
+    pub fn has_row(&self, topic: TopicId, group: &Arc<str>) -> bool {
+        self.rows.contains_key(&(topic, group.clone()))
+    }
+
     pub fn share_row(
         &self,
         topic: TopicId,
@@ -39,7 +46,10 @@ impl OffsetRows {
     }
 
     pub fn set(&mut self, group: &Arc<str>, key: QueueKey, offset: QueueOffset) {
-        let row = Arc::make_mut(self.rows.entry((key.topic, group.clone())).or_default());
+        let row = Arc::make_mut(self.rows.entry((key.topic, group.clone())).or_insert_with(|| {
+            self.by_group.insert((group.clone(), key.topic));
+            Arc::default()
+        }));
         let index = key.queue.0 as usize;
         if index >= row.len() {
             self.cells += index + 1 - row.len();
@@ -54,16 +64,20 @@ impl OffsetRows {
     }
 
     pub fn topics_of(&self, group: &str) -> impl Iterator<Item = TopicId> {
-        self.rows.keys().filter(move |key| *key.1 == *group).map(|key| key.0)
+        let from = self.by_group.range((Arc::from(group), TopicId(0))..);
+        from.take_while(move |key| *key.0 == *group).map(|key| key.1)
     }
 
     pub fn remove(&mut self, is_removed: impl Fn(TopicId, &str) -> bool) {
-        self.rows.retain(|(topic, group), _| !is_removed(*topic, group));
-        self.cells = self.rows.values().map(|row| row.len()).sum();
+        let removed = self.rows.keys().filter(|(topic, group)| is_removed(*topic, group));
+        for (topic, group) in removed.cloned().collect::<Vec<_>>() {
+            self.remove_one(topic, &group);
+        }
     }
 
     pub fn remove_one(&mut self, topic: TopicId, group: &Arc<str>) {
         self.cells -= self.rows.remove(&(topic, group.clone())).map_or(0, |row| row.len());
+        self.by_group.remove(&(group.clone(), topic));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (TopicId, &str, Vec<(QueueId, QueueOffset)>)> {

@@ -71,6 +71,10 @@ impl Offsets {
         self.rows.share_row(topic, group)
     }
 
+    pub fn has_row(&self, topic: TopicId, group: &Arc<str>) -> bool {
+        self.rows.has_row(topic, group)
+    }
+
     pub fn topics_of(&self, group: &str) -> impl Iterator<Item = TopicId> {
         self.rows.topics_of(group)
     }

@@ -2,7 +2,9 @@
 
 use super::queue::PopQueue;
 use super::service::Pops;
-use crate::model::{QueueOffset, UnixMillis};
+use crate::broker::ConnectionId;
+use crate::broker::consume::progress::Progress;
+use crate::model::{QueueOffset, TopicId, UnixMillis};
 use crate::store::QueueKey;
 use std::time::Duration;
 
@@ -18,6 +20,23 @@ pub(in crate::broker) struct Unacknowledged {
 impl Pops {
     pub(in crate::broker) fn queue(&self, group: &str, key: QueueKey) -> Option<PoppedQueue<'_>> {
         self.groups.get(&key.topic)?.get(group)?.queues.get(&key.queue).map(PoppedQueue)
+    }
+}
+
+impl Progress {
+    /// While no pop of a group waits, nothing makes its messages visible when their time is up. So
+    /// whoever counts them calls this first. It does a bounded step, and returns whether it is done.
+    pub(in crate::broker) fn time_out_idle_pops(
+        &mut self,
+        topic: TopicId,
+        group: &str,
+        now: Duration,
+    ) -> bool {
+        let state = self.pops.groups.get_mut(&topic).and_then(|groups| groups.get_mut(group));
+        state.filter(|state| state.waiting.is_empty() && !state.is_reading).is_none_or(|state| {
+            state.time_out(now);
+            state.next_timeout().is_none_or(|next| next > now)
+        })
     }
 }
 
@@ -40,6 +59,15 @@ impl PoppedQueue<'_> {
     /// Whether it waits for an earlier message, or for a member whose filter takes it.
     pub fn is_held_back(&self, offset: QueueOffset) -> bool {
         self.0.unsettled(offset).is_some_and(|flight| flight.is_held_back())
+    }
+
+    /// Who has popped a message last. That is kept only where the order counts.
+    pub fn holder(&self, offset: QueueOffset) -> Option<ConnectionId> {
+        let pop = match self.0.attempt {
+            Some(_) => self.0.holder,
+            None => self.0.attempts.get(&offset)?.1,
+        };
+        Some(pop?.0)
     }
 
     pub fn unacknowledged(&self, offset: QueueOffset, now: Duration) -> Option<Unacknowledged> {
