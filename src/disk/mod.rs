@@ -104,6 +104,8 @@ pub trait Disk: Send + Sync {
 pub trait File: Send {
     fn size(&self) -> DiskResult<u64>;
     fn read_at(&self, offset: u64, length: usize) -> DiskResult<Vec<u8>>;
+    /// Starts loading a range that is about to be read, so that many load at once.
+    fn announce(&self, _offset: u64, _length: usize) {}
     fn write_at(&self, offset: u64, bytes: &[u8]) -> DiskResult<()>;
     /// Writes whole blocks of zeros, bypassing the page cache.
     fn write_zeros(&self, offset: u64, length: usize) -> DiskResult<()>;

@@ -102,6 +102,12 @@ impl File for RealFile {
         Ok(bytes)
     }
 
+    fn announce(&self, offset: u64, length: usize) {
+        // A failure shows again, and is reported, in the read.
+        let length = std::num::NonZeroU64::new(length as u64);
+        let _ = rustix::fs::fadvise(&self.file, offset, length, Advice::WillNeed);
+    }
+
     fn write_at(&self, offset: u64, bytes: &[u8]) -> DiskResult<()> {
         self.file.write_all_at(bytes, offset).map_err(DiskError::at("write", &self.path))
     }

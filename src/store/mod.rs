@@ -29,6 +29,7 @@ pub mod offline;
 mod reader;
 mod recovery;
 pub mod replication;
+mod scattered;
 mod search;
 mod segment_manager;
 mod settings;

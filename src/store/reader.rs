@@ -240,6 +240,21 @@ impl Reader {
         Ok(())
     }
 
+    /// Where in its file a position lies. `None` if the file is compacted, and no entry starts there.
+    pub(super) fn offset_of(
+        &mut self,
+        view: &LogView,
+        id: FileId,
+        position: LogPosition,
+    ) -> StoreResult<Option<u32>> {
+        Ok(match id.is_compacted() {
+            true => {
+                self.with_queue_file(view, id, |it| it.find_place(position))?.map(|it| it.offset)
+            }
+            false => Some((position.0 - id.base.0) as u32),
+        })
+    }
+
     /// The whole entry that starts at `position`. `None` if none does.
     pub(super) fn entry_at(
         &mut self,
@@ -247,12 +262,7 @@ impl Reader {
         position: LogPosition,
     ) -> StoreResult<Option<Bytes>> {
         let Some((id, _)) = view.locate(position) else { return Ok(None) };
-        let offset = match id.is_compacted() {
-            true => {
-                self.with_queue_file(view, id, |it| it.find_place(position))?.map(|it| it.offset)
-            }
-            false => Some((position.0 - id.base.0) as u32),
-        };
+        let offset = self.offset_of(view, id, position)?;
         // Behind the last frame there may be sound entries of a write that a power cut tore.
         let used_bytes = view.file_at(position).map_or(u32::MAX, |file| file.used_bytes);
         let Some(offset) = offset.filter(|&offset| offset < used_bytes) else { return Ok(None) };
@@ -285,9 +295,10 @@ impl Reader {
         &mut self,
         view: &LogView,
         positions: &[LogPosition],
-        known: Vec<Option<Bytes>>,
+        mut known: Vec<Option<Bytes>>,
         max_bytes: usize,
     ) -> StoreResult<Vec<Option<Bytes>>> {
+        self.read_scattered(view, &positions[..known.len()], &mut known, max_bytes);
         // Announcing them first lets scattered entries load in parallel. A failure shows again when
         // one is read.
         for (&position, _) in positions.iter().zip(&known).filter(|pair| pair.1.is_none()) {

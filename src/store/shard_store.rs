@@ -179,6 +179,11 @@ impl ShardStore {
         self.view.room
     }
 
+    /// Of the timers and half messages, when the room last changed.
+    pub fn waiting_bytes(&self) -> u64 {
+        self.view.waiting_bytes
+    }
+
     /// Whether the reserve is used up, so that every append is refused.
     pub fn is_log_full(&self) -> bool {
         self.view.is_log_full

@@ -34,6 +34,8 @@ pub struct LogView {
     /// Entries below this position may be gone, or have moved to a compacted file.
     pub unbroken_from: LogPosition,
     pub room: Room,
+    /// Of the timers and half messages, when the room last changed.
+    pub waiting_bytes: u64,
     /// The reserve is used up too.
     pub is_log_full: bool,
 }

@@ -4,7 +4,7 @@ use crate::harness::{Message, Stored, World, for_seeds};
 use crate::transactions::half;
 use ringmq::broker::BrokerError;
 use ringmq::broker::consume::pull::PullStatus;
-use ringmq::model::{LogPosition, QueueOffset};
+use ringmq::model::{LogPosition, QueueOffset, TopicId};
 use ringmq::store::{KeyQuery, StoreError};
 use std::time::Duration;
 
@@ -159,6 +159,10 @@ fn indexes_that_are_damaged_while_the_broker_runs_are_rebuilt() {
             assert_eq!(world.read_queue(topic, 0), *stored);
             assert_eq!(found_by_key(&mut world, topic), *stored);
         }
+        // A query in a topic passes over the file that holds only the half message.
+        let (topic, key) = (TopicId::EVERY_SHARD, "absent".into());
+        let query = KeyQuery { topic, key, stored: 0..=i64::MAX, max_messages: 1, max_bytes: 1 };
+        assert!(world.run(async |broker| broker.find_by_key(query).await).unwrap().is_empty());
         world.run(async |broker| broker.record_at(sample.open).await).unwrap();
         world.stop();
         assert_eq!(crate::repair::run_verification(&world).findings, []);

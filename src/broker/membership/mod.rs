@@ -1,7 +1,6 @@
 //! Who is in each group right now. It lives in memory only, on the shard that the group's name
 //! gives; what the members subscribe to is logged.
 
-mod bound;
 mod disagreement;
 mod filters;
 mod notices;
@@ -15,7 +14,6 @@ mod table;
 mod tests;
 mod view;
 
-pub(in crate::broker) use bound::GroupBound;
 pub use peers::{PeerIds, Requester};
 pub(in crate::broker) use service::Membership;
 pub(in crate::broker) use sharing::GroupViews;

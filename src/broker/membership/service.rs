@@ -1,6 +1,5 @@
 //! Keeps the members of the groups whose names give this shard, and logs what they subscribe to.
 
-use super::GroupBound;
 use super::notices::Rebalances;
 use super::sharing::takes_newest_filter;
 use super::summary::Summary;
@@ -8,6 +7,7 @@ use super::table::{MemberKey, MemberTable};
 use super::view::{GroupView, conflicting_filters};
 use super::{GroupKey, Member, Role};
 use crate::broker::catalog::{CatalogEntry, ConflictingFilters};
+use crate::broker::usage::{Cause, Held};
 use crate::broker::{BrokerResult, Context, Event, NewEntry, Reply, Service};
 use crate::store::Origin;
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,8 +16,6 @@ use std::time::Duration;
 
 pub(super) const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 const EXPIRIES_PER_TICK: usize = 256;
-const MEMBER_BYTES: GroupBound =
-    GroupBound { what: "bytes of group members and subscriptions on one core", limit: 64 << 20 };
 /// Enough for one through each member of the largest replica set.
 const OTHER_CONNECTIONS: usize = 7;
 /// After a restart, the members that were there before have this long to send a heartbeat. Clients
@@ -51,6 +49,10 @@ impl Service for Membership {
             }
         }
         this
+    }
+
+    fn publish_usage(&self, cx: &Context<'_>) {
+        cx.usage.set(Held::Members, self.members.count(), self.members.bytes());
     }
 
     fn on_event(&mut self, cx: &mut Context<'_>, event: &Event) {
@@ -105,10 +107,20 @@ impl Membership {
     }
 
     /// A heartbeat that adds nothing is never refused.
-    fn check_room(&self, key: &GroupKey, old: Option<&Member>, new: &Member) -> BrokerResult<()> {
-        let added = new.bytes().saturating_sub(old.map_or(0, Member::bytes));
-        let (used, held) = (self.members.bytes(), self.members.bytes_of(key));
-        MEMBER_BYTES.check(&key.1, held, used, added)
+    fn check_room(
+        &self,
+        cx: &Context<'_>,
+        key: &GroupKey,
+        old: Option<&Member>,
+        new: &Member,
+    ) -> BrokerResult<()> {
+        self.publish_usage(cx);
+        let (shared, held) = (cx.usage.shared(), self.members.bytes_of(key));
+        if new.bytes() <= old.map_or(0, Member::bytes) || shared.has_memory_for(held) {
+            return Ok(());
+        }
+        let holds = format_args!("group {:?} has {held} bytes of group members", key.1);
+        Err(shared.refusal(Cause::Limit, holds))
     }
 
     pub(super) fn join(
@@ -120,7 +132,7 @@ impl Membership {
         reply: Reply<()>,
     ) {
         let old = self.members.get(&key, &member.client.key());
-        if let Err(error) = self.check_room(&key, old, &member) {
+        if let Err(error) = self.check_room(cx, &key, old, &member) {
             return reply.send(cx, Err(error));
         }
         let has_same_topics = old.is_some_and(|old| {

@@ -36,6 +36,10 @@ impl MemberTable {
         self.bytes
     }
 
+    pub fn count(&self) -> usize {
+        self.by_last_heard.len()
+    }
+
     pub fn bytes_of(&self, group: &GroupKey) -> usize {
         self.groups.get(group).map_or(0, |group| group.bytes)
     }

@@ -7,6 +7,7 @@ use super::*;
 use crate::broker::Notice;
 use crate::broker::catalog::{ConflictingFilters, Subscription};
 use crate::broker::shard::testing::{CONNECTION, TestShard};
+use crate::broker::usage::Usage;
 
 const GROUP: &str = "billing";
 
@@ -157,6 +158,7 @@ fn members_that_are_linked_by_any_chain_of_topics_form_one_subgroup() {
 #[test]
 fn near_the_limit_only_the_group_with_many_members_is_refused() {
     let shard = TestShard::new(&[]);
+    let _others = Usage::leaving(&shard.broker, 32 << 20);
     // The limit counts a filter's length, so these members are few.
     let heavy = reading("orders", &"x".repeat(1 << 20), 1);
     let join = |group, number| {
@@ -165,7 +167,7 @@ fn near_the_limit_only_the_group_with_many_members_is_refused() {
 
     let refused = (0..).find_map(|number| Some((number, join("large", number).err()?.to_string())));
     let (members, refusal) = refused.unwrap();
-    assert_eq!(members, 55);
+    assert!((10..32).contains(&members), "{members}");
     assert!(refusal.contains("\"large\"") && refusal.contains("group members"), "{refusal}");
     assert_eq!([join("large", 0), join("small", 0)], [Ok(()), Ok(())]);
 }

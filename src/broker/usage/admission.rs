@@ -4,15 +4,28 @@
 use super::{Cause, Held, Holder, Holdings};
 use crate::broker::catalog::Topic;
 use crate::broker::{BrokerError, BrokerResult, Context};
-use crate::model::{UserId, fairness};
+use crate::model::{UserId, fairness, names};
+use crate::store::Room;
 use crate::wire::quotas::Quota;
 
 /// Its rows in the tables, and the name of its group.
 const HOLDER_BYTES: usize = 512;
+const SMALL_SHARE: u64 = 16;
 
 pub(in crate::broker) struct Admissions {
     kind: Held,
     arriving: Holdings,
+}
+
+/// Once the bytes that wait take their part of the disk, only the senders that hold few go on.
+fn check_room_to_wait(cx: &Context<'_>, topic: &Topic, held_bytes: usize) -> BrokerResult<()> {
+    let is_refused = cx.store.room() == Room::NoWaits
+        && held_bytes as u64 > cx.store.waiting_bytes() / SMALL_SHARE
+        // A consumer that cannot hand back a failed message cannot catch up.
+        && !names::takes_failed_messages(&topic.name);
+    let cause =
+        "the room that is left is needed to deliver the timed and transactional messages that wait";
+    if is_refused { Err(BrokerError::NoRoom(cause.into())) } else { Ok(()) }
 }
 
 impl Admissions {
@@ -33,7 +46,8 @@ impl Admissions {
         cx.usage.set_for(user, self.kind, stored.of_user(user) + self.arriving.of_user(user));
     }
 
-    /// After `Ok`, `arrived` must be called when the append has its outcome.
+    /// After `Ok`, `arrived` must be called when the append has its outcome. `bytes` is its size, which
+    /// stands for that of its holder's others too.
     pub fn admit(
         &mut self,
         cx: &mut Context<'_>,
@@ -42,7 +56,8 @@ impl Admissions {
         holder: Holder,
         bytes: usize,
     ) -> BrokerResult<()> {
-        let _ = bytes;
+        let held = stored.of(holder) + self.arriving.of(holder);
+        check_room_to_wait(cx, topic, (held + 1) * bytes)?;
         self.publish(cx, stored);
         self.check(cx, stored, topic, holder)?;
         self.arriving.add(holder, 1);
@@ -92,7 +107,7 @@ impl Admissions {
         }
         match shared.has_memory_for(held * self.kind.bytes()) {
             true => Ok(()),
-            false => refuse(format!("{}, {}", has(), shared.shortage())),
+            false => Err(shared.refusal(cause, has())),
         }
     }
 }

@@ -1,8 +1,9 @@
 //! Who uses what, and the limits that all topics and users share.
 //!
-//! Timers, transactions, unacknowledged messages and de-duplication keys take their memory from one
-//! budget, which `model::fairness` divides. A limit holds for the whole broker, so each core adds what
-//! it holds to atomic counters that all cores read. None of this is logged.
+//! Timers, transactions, unacknowledged messages, de-duplication keys, and the members, locks and offsets
+//! of groups take their memory from one budget, which `model::fairness` divides. A limit holds for the
+//! whole broker, so each core adds what it holds to atomic counters that all cores read. None of this
+//! is logged.
 
 mod admission;
 mod holdings;
@@ -98,6 +99,16 @@ impl Usage {
                 user.account.replace(kind, std::mem::take(&mut user.held[kind as usize]), 0);
             }
         }
+    }
+}
+
+#[cfg(test)]
+impl Usage {
+    /// Takes all but this much of the broker's budget, until it is dropped.
+    pub fn leaving(broker: &crate::broker::Broker, bytes: usize) -> Self {
+        let usage = Self::new(broker.settings().usage.clone());
+        usage.set(Held::Timers, 0, usage.shared.memory_bytes() - bytes);
+        usage
     }
 }
 

@@ -46,7 +46,9 @@ fn usage_of_topic(services: &Services, cx: &Context<'_>, topic: &Topic) -> Tenan
         ..TenantUsage::default()
     };
     add(&mut usage.sent, cx.traffic.incoming(id, now));
-    // READERS
+    for (_, reader) in cx.traffic.readers_of(id) {
+        add(&mut usage.read, reader.outgoing(now));
+    }
     with_memory(usage)
 }
 

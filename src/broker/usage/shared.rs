@@ -1,12 +1,16 @@
 //! The counters that all cores add to.
 
+use super::Cause;
+use crate::broker::BrokerError;
 use crate::broker::quotas::RateLimit;
 use crate::model::{UserId, fairness};
+use bytesize::ByteSize;
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// The things that share the memory for what waits.
+/// The things that share one budget of memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::broker) enum Held {
     Timers,
@@ -14,11 +18,22 @@ pub(in crate::broker) enum Held {
     SetAside,
     Unacknowledged,
     DedupKeys,
+    Members,
+    Locks,
+    Offsets,
 }
 
 impl Held {
-    pub const ALL: [Self; 5] =
-        [Self::Timers, Self::Transactions, Self::SetAside, Self::Unacknowledged, Self::DedupKeys];
+    pub const ALL: [Self; 8] = [
+        Self::Timers,
+        Self::Transactions,
+        Self::SetAside,
+        Self::Unacknowledged,
+        Self::DedupKeys,
+        Self::Members,
+        Self::Locks,
+        Self::Offsets,
+    ];
 
     /// The memory of one, in the state and in its service together. `benches/compare/tenants.py` checks these.
     pub const fn bytes(self) -> usize {
@@ -28,6 +43,10 @@ impl Held {
             Self::SetAside => 256,
             Self::Unacknowledged => 224,
             Self::DedupKeys => 48,
+            // One with ten topics. Each counts with its own size.
+            Self::Members => 2560,
+            Self::Locks => 384,
+            Self::Offsets => 48,
         }
     }
 
@@ -38,6 +57,9 @@ impl Held {
             Self::SetAside => "set_aside",
             Self::Unacknowledged => "unacknowledged",
             Self::DedupKeys => "dedup_keys",
+            Self::Members => "members",
+            Self::Locks => "locks",
+            Self::Offsets => "offsets",
         }
     }
 }
@@ -117,11 +139,12 @@ impl SharedUsage {
         fairness::has_room(held_bytes, self.memory_used(), self.memory_bytes)
     }
 
-    /// Ends the refusal of someone for whom there is no memory.
-    pub(in crate::broker) fn shortage(&self) -> String {
-        format!(
-            "which is too large a part of the {} that --memory-limit leaves for messages that wait",
-            bytesize::ByteSize(self.memory_bytes as u64)
-        )
+    /// The refusal of someone for whom there is no memory. `holds` says who has how much of what.
+    pub(in crate::broker) fn refusal(&self, cause: Cause, holds: impl Display) -> BrokerError {
+        let memory = ByteSize(self.memory_bytes as u64);
+        let reason = format!(
+            "{holds}, which is too large a part of the {memory} that all share (--memory-limit)"
+        );
+        BrokerError::OverLimit { cause, reason }
     }
 }

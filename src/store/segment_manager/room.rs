@@ -28,7 +28,7 @@ const LONGEST_CREDIT: Duration = Duration::from_secs(600);
 pub enum Room {
     #[default]
     Enough,
-    /// New timers and transactions, each of which will need its size again.
+    /// New timers and transactions, each of which will need its size again. Small senders go on.
     NoWaits,
     NoSends,
     /// Copies of failed messages.
@@ -234,6 +234,7 @@ impl SegmentManager {
             (Room::NoSends, _) => tracing::info!("the disk has room again: sends are accepted"),
             _ => tracing::warn!("space is short: new timed and transactional messages are refused"),
         }
+        self.view.waiting_bytes = self.usage.waiting_bytes;
         self.outputs.push(ManagerOutput::Commit(CommitInput::Room(room)));
         self.publish_view();
     }

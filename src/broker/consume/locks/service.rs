@@ -1,8 +1,8 @@
 //! Grants, renews and ends the leases of queue locks.
 
 use super::state::{LOCKS, LockKey, LocksEntry, first_key_of};
-use crate::broker::membership::GroupBound;
 use crate::broker::state::encode_payload;
+use crate::broker::usage::{Cause, Held};
 use crate::broker::{BrokerResult, Context, Event, NewEntry, Reply, Service};
 use crate::model::{QueueId, TopicId};
 use crate::store::{Envelope, Origin, QueueKey};
@@ -12,7 +12,6 @@ use std::time::Duration;
 
 /// Clients renew every 20 s, and trust a lock for 30 s.
 pub const LEASE: Duration = Duration::from_secs(60);
-const LOCK_COUNT: GroupBound = GroupBound { what: "queue locks on one core", limit: 200_000 };
 const EXPIRIES_PER_TICK: usize = 256;
 
 struct Lease {
@@ -44,6 +43,10 @@ impl Service for Locks {
             locks.grant(key.clone(), holder.clone(), cx.now.uptime);
         }
         locks
+    }
+
+    fn publish_usage(&self, cx: &Context<'_>) {
+        cx.usage.set(Held::Locks, self.leases.len(), self.leases.len() * Held::Locks.bytes());
     }
 
     fn on_event(&mut self, _: &mut Context<'_>, event: &Event) {
@@ -88,9 +91,19 @@ impl Locks {
         }
     }
 
-    fn check_room(&self, group: &str) -> BrokerResult<()> {
+    fn check_room(&self, cx: &Context<'_>, group: &str) -> BrokerResult<()> {
+        self.publish_usage(cx);
         let held = self.counts.get(group).copied().unwrap_or(0);
-        LOCK_COUNT.check(group, held, self.leases.len(), 1)
+        let refusal = || {
+            cx.usage
+                .shared()
+                .refusal(Cause::Limit, format!("group {group:?} has {held} queue locks"))
+        };
+        cx.usage
+            .shared()
+            .has_memory_for(held * Held::Locks.bytes())
+            .then_some(())
+            .ok_or_else(refusal)
     }
 
     fn keys_in(&self, topic: TopicId) -> impl Iterator<Item = &LockKey> {
@@ -129,7 +142,7 @@ impl Locks {
                 Some(lease) if lease.ends > cx.now.uptime => continue,
                 Some(_) => gained.push(queue),
                 None => {
-                    refusal = refusal.or_else(|| self.check_room(&group).err());
+                    refusal = refusal.or_else(|| self.check_room(cx, &group).err());
                     if refusal.is_some() {
                         continue;
                     }
@@ -207,7 +220,12 @@ mod tests {
 
     #[test]
     fn near_the_limit_only_the_group_with_many_locks_is_refused() {
-        let (shard, near) = (TestShard::new(&[]), LOCK_COUNT.limit as u32 / 8 * 7);
+        let (shard, near) = (TestShard::new(&[]), 10_000);
+        // The group has one lock too many for what the others leave.
+        let limit = shard.broker.settings().usage.memory_bytes();
+        let held = (near as usize - 1) * Held::Locks.bytes();
+        let _others =
+            crate::broker::usage::Usage::leaving(&shard.broker, held + (held * limit).isqrt() / 8);
         let topic = shard.topic().id;
         let key = |queue| QueueKey { topic, queue: QueueId(queue) };
         let fill = shard.broker.with_home(|services, cx| {

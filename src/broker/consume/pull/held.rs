@@ -32,10 +32,6 @@ fn digest(topic: TopicId, group: &str) -> GroupDigest {
 }
 
 impl HeldPulls {
-    pub(super) fn count(&self) -> usize {
-        self.by_queue.len()
-    }
-
     pub(super) fn has_any_in(&self, queues: &RangeInclusive<QueueKey>) -> bool {
         self.by_queue.range((*queues.start(), 0)..=(*queues.end(), u64::MAX)).next().is_some()
     }

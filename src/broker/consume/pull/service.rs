@@ -6,16 +6,13 @@ use super::{Pull, PullStatus, Pulled};
 use crate::broker::admin::stats::{Delivery, Puller, count_pull};
 use crate::broker::consume::filter::Filter;
 use crate::broker::consume::progress::Progress;
-use crate::broker::{
-    BrokerError, BrokerResult, ConnectionId, Context, Event, Reply, Service, Services,
-};
+use crate::broker::{BrokerResult, ConnectionId, Context, Event, Reply, Service, Services};
 use crate::model::{QueueId, QueueOffset, TopicId};
 use crate::store::{Found, Plan, QueueKey};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
-const HELD_PER_SHARD: usize = 200_000;
 const EXPIRIES_PER_TICK: usize = 256;
 
 #[derive(Default)]
@@ -160,10 +157,6 @@ impl Pulls {
         if held.deadline <= cx.now.uptime || cx.is_stopping || cx.catalog.is_fenced(key) {
             cx.traffic.count_empty_read(cx.now.uptime);
             answer_empty(cx, held.reply, key, PullStatus::NothingNew, from);
-        } else if self.held.count() >= HELD_PER_SHARD {
-            let limit =
-                BrokerError::Limit { what: "waiting pulls on one core", limit: HELD_PER_SHARD };
-            held.reply.send(cx, Err(limit));
         } else {
             self.held.hold(held);
         }

@@ -54,9 +54,9 @@ impl Dedup {
             None => String::new(),
         };
         if !cx.usage.shared().has_memory_for(count * KEY_BYTES) {
-            let (shortage, advice) = (cx.usage.shared().shortage(), advice());
+            let holds = format_args!("topic {name:?} has {count} de-duplication keys");
             let reason =
-                format!("topic {name:?} has {count} de-duplication keys, {shortage}{advice}");
+                format!("{}{}", cx.usage.shared().refusal(Cause::DedupKeys, holds), advice());
             return Err(BrokerError::OverLimit { cause: Cause::DedupKeys, reason });
         }
         let examined = self.examined.entry(topic.id).or_default();

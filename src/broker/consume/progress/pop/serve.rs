@@ -12,8 +12,6 @@ use crate::model::{QueueId, TopicId, fairness};
 use crate::store::{Found, Plan, QueueKey};
 use std::time::Duration;
 
-const WAITING_PER_GROUP: usize = 16_384;
-const WAITING_PER_SHARD: usize = 200_000;
 /// The queues of a topic count once for each group that pops it.
 const QUEUES_PER_SHARD: usize = 1_000_000;
 const PLANS_PER_TURN: usize = 4;
@@ -62,14 +60,6 @@ impl Progress {
     ) -> BrokerResult<()> {
         cx.check_topic_exists(key.0)?;
         cx.check_log_has_room()?;
-        let limit = |what, limit| Err(BrokerError::Limit { what, limit });
-        let waiting = self.pops.group(key).map_or(0, |state| state.waiting.len());
-        if !fairness::has_room(waiting, self.pops.waiting.len(), WAITING_PER_SHARD) {
-            return limit("waiting pops on one core", WAITING_PER_SHARD);
-        }
-        if waiting >= WAITING_PER_GROUP {
-            return limit("waiting pops of one group on one topic", WAITING_PER_GROUP);
-        }
         self.track_queues(cx, key, request.starts_at_newest)
     }
 
@@ -224,11 +214,10 @@ impl Progress {
         if self.pops.has_memory(cx, key) {
             return Ok(Popped::default());
         }
-        let (count, shortage) =
-            (self.pops.group(key).map_or(0, |it| it.in_flight), cx.usage.shared().shortage());
-        let reason =
-            format!("group {:?} has {count} unacknowledged messages here, {shortage}", key.1);
-        Err(BrokerError::OverLimit { cause: Cause::Unacknowledged, reason })
+        let (group, count) = (&key.1, self.pops.group(key).map_or(0, |state| state.in_flight));
+        let holds =
+            format_args!("group {group:?} has {count} unacknowledged messages in this topic");
+        Err(cx.usage.shared().refusal(Cause::Unacknowledged, holds))
     }
 
     fn answer_empty_pop(&mut self, cx: &mut Context<'_>, key: &TopicGroup, waiting: PendingPop) {
