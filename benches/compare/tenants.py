@@ -95,6 +95,8 @@ class Case:
     # It goes on until it is refused, and another tenant must then be served, also after a restart.
     fills_a_limit: bool = False
     flags: list[str] = field(default_factory=list)
+    # Zeroing large spare segments would take more CPU time than the small case itself.
+    stores_little: bool = False
 
 
 CASES = [
@@ -108,15 +110,16 @@ CASES = [
         500,
         {"micros": "A member that joins a group", "heartbeat_micros": "Its next heartbeat"},
         memory=512 * MIB,
+        stores_little=True,
     ),
-    Case("waiting-pops", 1_000, {"micros": "A message, beside so many waiting pops"}),
+    Case("waiting-pops", 1_000, {"micros": "A message, beside so many waiting pops"}, stores_little=True),
     Case(
         "shuffled-timers",
         500_000,
         {"micros": "A timer that falls due out of order"},
         flags=["-rate=100000"],
     ),
-    Case("groups", 1_000, {"lag": "A group in `group lag`", "scrape": "A group in a scrape"}),
+    Case("groups", 1_000, {"lag": "A group in `group lag`", "scrape": "A group in a scrape"}, stores_little=True),
 ]
 
 
@@ -130,7 +133,8 @@ def measure_groups(broker: Broker, count: int) -> Figures:
 
 
 def measure(case: Case, binary: Path, count: int, to_limit: bool) -> Figures:
-    with serve(binary, case.memory) as (broker, limit):
+    segments = ["--segment-size=4MiB"] if case.stores_little else []
+    with serve(binary, case.memory, segments) as (broker, limit):
         with watch_peak(limit, broker.server.broker.pid) as peak:
             flags = [f"-count={count}", f"-to-limit={to_limit}", *case.flags]
             figures = broker.drive(case.name, *flags)

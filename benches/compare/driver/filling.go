@@ -13,7 +13,6 @@ var smallBody = []byte("sixteen bytes...")
 // fill gives the cost of the first o.count units. take makes up to so many, and says how many it has made.
 func fill(o options, take func(count int) int) figures {
 	var held int
-	waitForIdle(o)
 	micros := brokerMicros(o, func() { held = take(o.count) })
 	if held < o.count {
 		must(fmt.Errorf("refused after %d of %d", held, o.count))

@@ -168,7 +168,7 @@ func brokerMicros(o options, work func()) float64 {
 
 // waitForIdle lets the broker finish its spare segments and indexes, which would make a small case look dear.
 func waitForIdle(o options) {
-	for range 60 {
+	for range 6 {
 		if brokerMicros(o, func() { time.Sleep(500 * time.Millisecond) }) < 1_500 {
 			return
 		}
