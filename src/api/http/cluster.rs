@@ -16,6 +16,7 @@ use std::time::Duration;
 
 const ANSWER_TIME: Duration = Duration::from_secs(2);
 const BROKERS_SHOWN: usize = 200;
+const DOWN: &str = "it is down, or has not registered";
 
 /// The names and addresses of this broker's cluster. Its own name is among them if it is registered.
 async fn members(cluster: &Cluster, broker: &Broker) -> Vec<(String, String)> {
@@ -23,6 +24,18 @@ async fn members(cluster: &Cluster, broker: &Broker) -> Vec<(String, String)> {
     let ours = all.broker_addr_table.values().filter(|it| it.cluster == broker.settings().cluster);
     let masters = ours.filter_map(|it| Some((it.broker_name.clone(), it.master()?.to_owned())));
     masters.take(BROKERS_SHOWN).collect()
+}
+
+/// The names and addresses of the brokers that the cluster remembers, and that are not among these.
+fn missing(broker: &Broker, members: &[(String, String)]) -> Vec<(String, String)> {
+    let catalog = broker.catalog();
+    let down =
+        catalog.known_brokers().filter(|it| members.iter().all(|member| member.0 != it.name));
+    let rows = down.map(|it| {
+        let address = it.members.first().map(|member| member.address.to_string());
+        (it.name.to_string(), address.unwrap_or_default())
+    });
+    rows.take(BROKERS_SHOWN - members.len()).collect()
 }
 
 /// Sends the request to all the brokers at once.
@@ -80,17 +93,15 @@ pub(super) async fn show(Request { broker, cluster, state, .. }: Request) -> Ans
                 "figures": figures.ok(),
             }));
         }
-        let known: Vec<_> = broker.catalog().known_brokers().collect();
-        for down in known.iter().filter(|it| members.iter().all(|member| member.0 != it.name)) {
+        for (name, address) in missing(&broker, &members) {
             brokers.push(json!({
-                "name": down.name,
-                "address": down.members.first().map_or("", |member| &member.address),
+                "name": name,
+                "address": address,
                 "console": null,
-                "problem": "it is down, or has not registered",
+                "problem": DOWN,
                 "figures": null,
             }));
         }
-        brokers.truncate(BROKERS_SHOWN);
     }
     Ok(Content::json(&json!({
         "cluster": broker.settings().cluster,
@@ -122,12 +133,14 @@ pub(super) async fn lag(Request { broker, cluster, state, caller, query }: Reque
     let members = members(&cluster, &broker).await;
     let request = client::Request::new(code::CONSUME_STATS).field("consumerGroup", group);
     let answers = ask_each(&cluster, &members, request).await;
+    let down = missing(&broker, &members).into_iter();
+    let down = down.map(|(broker, _)| Lag { broker, lag: None, problem: Some(DOWN.into()) });
     let finish = move || {
         let rows = members.into_iter().zip(answers).map(|((broker, _), answer)| {
             let lag = read(answer, |progress| lag_in(&progress, &caller));
             Lag { broker, lag: lag.as_ref().ok().copied(), problem: lag.err() }
         });
-        Content::json(&rows.collect::<Vec<_>>())
+        Content::json(&rows.chain(down).collect::<Vec<_>>())
     };
     state.blocking_pool.run(finish).await
 }

@@ -3,9 +3,9 @@
 use super::reply::Failure;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use http::StatusCode;
 use http::request::Parts;
 use http::uri::Authority;
+use http::{Method, StatusCode};
 use std::net::IpAddr;
 
 /// A header that is not text becomes `?`, which passes no check.
@@ -19,7 +19,7 @@ fn header<'a>(head: &'a Parts, name: &str) -> Option<&'a str> {
 pub(super) fn check_host(head: &Parts, known: &[String]) -> Result<(), Failure> {
     let authority = header(head, "host").and_then(|host| host.parse::<Authority>().ok());
     let Some(authority) = authority.filter(|it| !it.as_str().contains('@')) else {
-        return Err(Failure::new(StatusCode::BAD_REQUEST, "the request has no valid Host header"));
+        return Err(Failure::bad_request("the request has no valid Host header"));
     };
     let host = authority.host().trim_matches(['[', ']']).trim_end_matches('.');
     let mut names = known.iter().map(String::as_str).chain(["localhost"]);
@@ -44,6 +44,33 @@ pub(super) fn check_site(head: &Parts) -> Result<(), Failure> {
         return Ok(());
     }
     Err(Failure::new(StatusCode::FORBIDDEN, "requests from other sites are refused"))
+}
+
+/// The console sends this with each request: the token of its session, or any text if it has none.
+const SESSION_HEADER: &str = "ringmq-session";
+
+pub(super) fn session_token(head: &Parts) -> Option<&str> {
+    header(head, SESSION_HEADER)
+}
+
+/// Only a POST changes anything, and it must have a header of ours. A browser lets another site
+/// add one only after a preflight request, which this port never allows. That holds with access
+/// control off too, and for a browser that does not say where a request comes from.
+pub(super) fn check_method(head: &Parts, takes_post: bool) -> Result<(), Failure> {
+    let refusal = |method: &str, allowed| {
+        Failure::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {method}"))
+            .with_header("allow", allowed)
+    };
+    match (takes_post, &head.method) {
+        (false, &Method::GET | &Method::HEAD) => Ok(()),
+        (false, _) => Err(refusal("GET", "GET, HEAD")),
+        (true, &Method::POST) if session_token(head).is_some() => Ok(()),
+        (true, &Method::POST) => Err(Failure::new(
+            StatusCode::FORBIDDEN,
+            format!("the header {SESSION_HEADER} is missing"),
+        )),
+        (true, _) => Err(refusal("POST", "POST")),
+    }
 }
 
 pub(super) fn basic_credentials(head: &Parts) -> Option<(String, Vec<u8>)> {

@@ -2,7 +2,6 @@
 
 use super::reply::Failure;
 use super::request::Query;
-use http::StatusCode;
 use serde::Serialize;
 
 const ROWS_PER_PAGE: usize = 50;
@@ -30,9 +29,11 @@ pub(super) struct Page<T> {
 impl<T> Listing<T> {
     pub fn of(query: &Query, columns: &[Column<T>]) -> Result<Self, Failure> {
         let find = |name: &str| {
-            columns.iter().find(|column| column.0 == name).map(|column| column.1).ok_or_else(|| {
-                Failure::new(StatusCode::BAD_REQUEST, format!("there is no column {name:.32}"))
-            })
+            columns
+                .iter()
+                .find(|column| column.0 == name)
+                .map(|column| column.1)
+                .ok_or_else(|| Failure::bad_request(format!("there is no column {name:.32}")))
         };
         Ok(Self {
             text: query.get("q").unwrap_or("").trim().to_ascii_lowercase(),

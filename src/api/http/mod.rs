@@ -1,4 +1,4 @@
-//! The HTTP port, which serves metrics, health checks and the console. No request changes anything.
+//! The HTTP port, which serves metrics, health checks and the console.
 
 mod blocking_pool;
 mod cluster;
@@ -12,10 +12,13 @@ mod messages;
 mod overview;
 mod progress;
 mod prometheus;
+mod queue;
 mod reply;
 mod request;
 pub mod routes;
+mod sessions;
 mod set;
+mod sign_in;
 mod startup;
 mod topics;
 mod transport;
@@ -31,6 +34,7 @@ use crate::replica::SetHandle;
 use crate::runtime::Tls;
 use crate::store::Layout;
 use blocking_pool::BlockingPool;
+use sessions::Sessions;
 use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -39,6 +43,8 @@ use std::sync::{Arc, Mutex};
 pub struct HttpState {
     /// The names, besides `localhost`, that a request's `Host` may give.
     hosts: Vec<String>,
+    endpoints: overview::Endpoints,
+    sessions: Sessions,
     pub metrics: Arc<Metrics>,
     /// `None` for a lone broker.
     pub set: Option<SetHandle>,
@@ -67,6 +73,8 @@ impl HttpState {
         let (tls, blocking_pool) = (tls.for_protocol("http/1.1"), BlockingPool::start()?);
         Ok(Arc::new(Self {
             hosts,
+            endpoints: overview::Endpoints::of(config),
+            sessions: Sessions::default(),
             metrics,
             set,
             layout,

@@ -10,6 +10,7 @@ use http_body_util::Full;
 use serde::Serialize;
 use std::sync::LazyLock;
 
+pub(super) const CHALLENGE: &str = "www-authenticate";
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
 /// A connection's own memory covers a response of this size.
 const SMALL_BYTES: usize = 16 << 10;
@@ -73,13 +74,21 @@ fn count_as_unread(content: Content) -> Answer {
 pub(super) struct Failure {
     pub status: StatusCode,
     pub cause: String,
-    /// The `host:port` of the leader's HTTP port, if the request should go there.
-    pub leader_http: Option<String>,
+    /// Says what the client can do about it, such as where to ask instead.
+    pub header: Option<(&'static str, String)>,
 }
 
 impl Failure {
     pub fn new(status: StatusCode, cause: impl Into<String>) -> Self {
-        Self { status, cause: cause.into(), leader_http: None }
+        Self { status, cause: cause.into(), header: None }
+    }
+
+    pub fn bad_request(cause: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, cause)
+    }
+
+    pub fn with_header(self, name: &'static str, value: impl Into<String>) -> Self {
+        Self { header: Some((name, value.into())), ..self }
     }
 
     pub fn busy() -> Self {
@@ -103,35 +112,30 @@ impl From<BrokerError> for Failure {
 
 impl From<Denied> for Failure {
     fn from(denied: Denied) -> Self {
-        let is_known = matches!(denied, Denied::Forbidden(_));
-        let status = if is_known { StatusCode::FORBIDDEN } else { StatusCode::UNAUTHORIZED };
-        Self::new(status, denied.to_string())
+        match denied {
+            Denied::Forbidden(cause) => Self::new(StatusCode::FORBIDDEN, cause),
+            _ => Self::new(StatusCode::UNAUTHORIZED, denied.to_string())
+                .with_header(CHALLENGE, r#"Basic realm="ringmq", charset="UTF-8""#),
+        }
     }
 }
 
 pub(super) fn respond(answer: Answer) -> Response<Full<Bytes>> {
-    let (status, Content { kind, body }, leader_http) = match answer.and_then(count_as_unread) {
+    let (status, Content { kind, body }, special) = match answer.and_then(count_as_unread) {
         Ok(content) => (StatusCode::OK, content, None),
-        Err(Failure { status, cause, leader_http }) => {
-            (status, Content { kind: TEXT, body: format!("{cause}\n").into() }, leader_http)
+        Err(Failure { status, cause, header }) => {
+            (status, Content { kind: TEXT, body: format!("{cause}\n").into() }, header)
         }
     };
     let mut response = Response::new(Full::new(body));
     *response.status_mut() = status;
-    let special = match status {
-        StatusCode::UNAUTHORIZED => {
-            Some(("www-authenticate", r#"Basic realm="ringmq", charset="UTF-8""#))
-        }
-        StatusCode::METHOD_NOT_ALLOWED => Some(("allow", "GET, HEAD")),
-        _ => None,
-    };
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(kind));
-    for (name, value) in ON_EVERY_RESPONSE.into_iter().chain(special) {
+    for (name, value) in ON_EVERY_RESPONSE {
         headers.insert(name, HeaderValue::from_static(value));
     }
-    if let Some(address) = leader_http.and_then(|address| HeaderValue::try_from(address).ok()) {
-        headers.insert("ringmq-leader", address);
+    if let Some((name, Ok(value))) = special.map(|(name, it)| (name, HeaderValue::try_from(it))) {
+        headers.insert(name, value);
     }
     response
 }

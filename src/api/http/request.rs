@@ -6,7 +6,6 @@ use crate::broker::Broker;
 use crate::broker::access::Principal;
 use crate::broker::catalog::Topic;
 use crate::cluster::Cluster;
-use http::StatusCode;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -23,16 +22,15 @@ impl Query {
     }
 
     pub fn required(&self, name: &str) -> Result<&str, Failure> {
-        self.get(name).ok_or_else(|| {
-            Failure::new(StatusCode::BAD_REQUEST, format!("the parameter {name} is missing"))
-        })
+        self.get(name)
+            .ok_or_else(|| Failure::bad_request(format!("the parameter {name} is missing")))
     }
 
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Failure> {
         let parse = |text: &str| {
             text.parse().map_err(|_| {
                 let cause = format!("the parameter {name} is {text:.32}, not a number in range");
-                Failure::new(StatusCode::BAD_REQUEST, cause)
+                Failure::bad_request(cause)
             })
         };
         self.get(name).map(parse).transpose()

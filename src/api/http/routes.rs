@@ -2,14 +2,9 @@
 
 use super::reply::{Answer, Content, Failure};
 use super::request::{Query, Request};
-use super::{Http, cluster, groups, guard, messages, overview, prometheus, set, topics};
-use crate::broker::access::{Action, Principal, Resource, SignIns};
-use crate::broker::admin::inspect::READ;
-use crate::metrics::counters;
-use crate::runtime;
-use crate::wire::signature;
+use super::{Http, cluster, groups, guard, messages, overview, prometheus, queue, set, topics};
+use http::StatusCode;
 use http::request::Parts;
-use http::{Method, StatusCode};
 use std::net::IpAddr;
 use std::pin::Pin;
 use std::rc::Rc;
@@ -21,6 +16,9 @@ pub enum Needs {
     /// Open to anyone. Not even the `Host` is checked, since a probe learns only whether the broker
     /// runs.
     Nothing,
+    /// Open to anyone, except on behalf of another site. This is for signing in, and for the
+    /// console's files, which hold nothing of the broker's.
+    OwnSite,
     /// Any user. The answer leaves out the topics and groups that the user may not read.
     SigningIn,
     /// `Get` on the cluster.
@@ -34,6 +32,9 @@ pub enum Needs {
 enum Serves {
     Health,
     Readiness,
+    Session,
+    SignIn,
+    SignOut,
     File { kind: &'static str, text: &'static str },
     State(AnsweredBy, fn(Request) -> Pin<Box<dyn Future<Output = Answer>>>),
 }
@@ -48,19 +49,31 @@ enum AnsweredBy {
 pub struct Route {
     pub path: &'static str,
     pub needs: Needs,
+    /// Whatever changes something takes a POST, and all else a GET.
+    pub takes_post: bool,
     serves: Serves,
+}
+
+impl Route {
+    const fn get(path: &'static str, needs: Needs, serves: Serves) -> Self {
+        Self { path, needs, takes_post: false, serves }
+    }
+
+    const fn post(path: &'static str, needs: Needs, serves: Serves) -> Self {
+        Self { path, needs, takes_post: true, serves }
+    }
 }
 
 macro_rules! file {
     ($path:expr, $name:literal, $kind:literal) => {
-        Route {
-            path: $path,
-            needs: Needs::SigningIn,
-            serves: Serves::File {
+        Route::get(
+            $path,
+            Needs::OwnSite,
+            Serves::File {
                 kind: concat!($kind, "; charset=utf-8"),
                 text: include_str!(concat!("console/", $name)),
             },
-        }
+        )
     };
     ($name:literal, $kind:literal) => {
         file!(concat!("/", $name), $name, $kind)
@@ -69,17 +82,20 @@ macro_rules! file {
 
 macro_rules! state {
     ($path:literal, $needs:ident, $by:ident, $function:path) => {
-        Route {
-            path: $path,
-            needs: Needs::$needs,
-            serves: Serves::State(AnsweredBy::$by, |request| Box::pin($function(request))),
-        }
+        Route::get(
+            $path,
+            Needs::$needs,
+            Serves::State(AnsweredBy::$by, |request| Box::pin($function(request))),
+        )
     };
 }
 
 pub static ROUTES: &[Route] = &[
-    Route { path: "/healthz", needs: Needs::Nothing, serves: Serves::Health },
-    Route { path: "/readyz", needs: Needs::Nothing, serves: Serves::Readiness },
+    Route::get("/healthz", Needs::Nothing, Serves::Health),
+    Route::get("/readyz", Needs::Nothing, Serves::Readiness),
+    Route::get("/api/session", Needs::OwnSite, Serves::Session),
+    Route::post("/api/sign-in", Needs::OwnSite, Serves::SignIn),
+    Route::post("/api/sign-out", Needs::OwnSite, Serves::SignOut),
     state!("/metrics", Cluster, Any, prometheus::scrape),
     state!("/api/overview", Cluster, Any, overview::show),
     state!("/api/cluster", Cluster, Any, cluster::show),
@@ -89,13 +105,18 @@ pub static ROUTES: &[Route] = &[
     state!("/api/topic", Topic, Leader, topics::show),
     state!("/api/groups", SigningIn, Leader, groups::list),
     state!("/api/group", Group, Leader, groups::show),
-    state!("/api/queue", Topic, Leader, messages::browse),
+    state!("/api/queue", Topic, Leader, queue::browse),
+    state!("/api/by-time", Topic, Leader, messages::by_time),
     state!("/api/stories", SigningIn, Leader, messages::inspect),
+    state!("/api/body", SigningIn, Leader, messages::body),
+    state!("/api/body-start", SigningIn, Leader, messages::body_start),
     file!("/", "index.html", "text/html"),
     file!("console.css", "text/css"),
     file!("icon.svg", "image/svg+xml"),
     file!("main.js", "text/javascript"),
     file!("api.js", "text/javascript"),
+    file!("banner.js", "text/javascript"),
+    file!("body.js", "text/javascript"),
     file!("chart.js", "text/javascript"),
     file!("cluster.js", "text/javascript"),
     file!("elements.js", "text/javascript"),
@@ -104,7 +125,10 @@ pub static ROUTES: &[Route] = &[
     file!("listing.js", "text/javascript"),
     file!("messages.js", "text/javascript"),
     file!("overview.js", "text/javascript"),
+    file!("place.js", "text/javascript"),
+    file!("queue.js", "text/javascript"),
     file!("set.js", "text/javascript"),
+    file!("sign-in.js", "text/javascript"),
     file!("topics.js", "text/javascript"),
 ];
 
@@ -116,18 +140,16 @@ impl Http {
             guard::check_site(head)?;
         }
         let route = route.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "no such page"))?;
-        if !matches!(head.method, Method::GET | Method::HEAD) {
-            return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "use GET"));
-        }
+        guard::check_method(head, route.takes_post)?;
         self.broker.catch_up();
         let query = Query::parse(head.uri.query().unwrap_or(""));
         match route.serves {
             Serves::Health => self.is_alive().await,
             Serves::Readiness => self.is_ready().await,
-            Serves::File { kind, text } => {
-                self.admit(head, peer, route.needs, &query).await?;
-                Ok(Content { kind, body: text.into() })
-            }
+            Serves::Session => Ok(self.show_session(head, peer)),
+            Serves::SignIn => self.sign_in(head, peer).await,
+            Serves::SignOut => Ok(self.sign_out(head)),
+            Serves::File { kind, text } => Ok(Content { kind, body: text.into() }),
             Serves::State(answered_by, handler) => {
                 let caller = self.admit(head, peer, route.needs, &query).await?;
                 if Rc::strong_count(&self.requests) > REQUESTS_PER_CORE {
@@ -150,59 +172,5 @@ impl Http {
                 }
             }
         }
-    }
-
-    /// Holds the request back if its address has often failed to sign in. Each request counts as a
-    /// new connection, since a proxy sends the requests of many people on one.
-    async fn slow_down_guesses(&self, head: &Parts, peer: IpAddr) {
-        let credentials =
-            guard::basic_credentials(head).filter(|_| self.broker.has_access_control());
-        let Some((user, password)) = credentials else { return };
-        if let Some(cluster) = &self.cluster {
-            cluster.wait_until_caught_up(&self.broker).await;
-        }
-        let is_proved = |secret: &str| signature::is_same_secret(secret, &password);
-        let sign_ins = SignIns::default();
-        while let Some(pause) = sign_ins.delay(&self.broker, Some(&user), peer, is_proved) {
-            runtime::sleep(pause).await;
-            self.broker.catch_up();
-        }
-    }
-
-    async fn admit(
-        &self,
-        head: &Parts,
-        peer: IpAddr,
-        needs: Needs,
-        query: &Query,
-    ) -> Result<Principal, Failure> {
-        self.slow_down_guesses(head, peer).await;
-        self.check_rights(head, peer, needs, query).inspect_err(|failure| {
-            // A browser always tries without credentials first.
-            let has_tried = head.headers.contains_key(http::header::AUTHORIZATION);
-            if has_tried && failure.status != StatusCode::BAD_REQUEST {
-                counters::ACCESS_DENIED.add(1);
-            }
-        })
-    }
-
-    fn check_rights(
-        &self,
-        head: &Parts,
-        peer: IpAddr,
-        needs: Needs,
-        query: &Query,
-    ) -> Result<Principal, Failure> {
-        let credentials = guard::basic_credentials(head);
-        let credentials = credentials.as_ref().map(|(user, password)| (&**user, &**password));
-        let caller = self.broker.authenticate_password(credentials, peer)?;
-        let cluster = Resource::Cluster(&self.broker.settings().cluster);
-        match needs {
-            Needs::Nothing | Needs::SigningIn => {}
-            Needs::Cluster => caller.check(&[Action::Get], cluster)?,
-            Needs::Topic => caller.check(READ, Resource::Topic(query.required("topic")?))?,
-            Needs::Group => caller.check(READ, Resource::Group(query.required("group")?))?,
-        }
-        Ok(caller)
     }
 }

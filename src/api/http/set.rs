@@ -30,5 +30,6 @@ pub(super) fn not_leading(status: &SetStatus) -> Failure {
         Some(address) => format!("this member does not lead its replica set; ask {address}"),
         None => "this member does not lead its replica set, and knows of no leader".into(),
     };
-    Failure { leader_http, ..Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause) }
+    let header = leader_http.map(|address| ("ringmq-leader", address));
+    Failure { header, ..Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause) }
 }

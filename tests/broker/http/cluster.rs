@@ -52,6 +52,8 @@ fn a_broker_that_is_down_stays_in_the_list() {
     wait_until("it shows as down", || {
         json(&a, "/api/cluster")["brokers"][1]["problem"].to_string().contains("it is down")
     });
+    let lags = json(&a, "/api/cluster/group?group=billing");
+    assert!(lags[1]["broker"] == "b" && lags[1]["problem"].is_string(), "{lags}");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Who gets an answer. These tests walk the table of routes.
 
-use super::{column, exchange, get};
+use super::{call, column, exchange, get};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ringmq::api::http::routes::{Needs, ROUTES};
@@ -12,14 +12,11 @@ use std::time::{Duration, Instant};
 use support::guarded::{Guarded, credentials, rule};
 use support::{Server, wait_until};
 
-/// Enough for every route.
-const PARAMETERS: &str = "topic=orders&group=billing&id=key";
-
-fn basic(user: &str, secret: &str) -> String {
+pub(super) fn basic(user: &str, secret: &str) -> String {
     format!("Authorization: Basic {}", STANDARD.encode(format!("{user}:{secret}")))
 }
 
-fn signed_in(user: &str) -> String {
+pub(super) fn signed_in(user: &str) -> String {
     basic(user, &credentials(user).secret)
 }
 
@@ -46,10 +43,12 @@ fn every_route_takes_the_right_that_the_table_names() {
     for (user, resource, _) in users {
         guarded.add_user(user, &[rule(resource, "Get", "Allow")]);
     }
-    for route in ROUTES {
-        let target = format!("{}?{PARAMETERS}", route.path);
+    let id = guarded.admin.send("orders", 0, &Message::new("m")).unwrap().offset_id;
+    for route in ROUTES.iter().filter(|route| !route.takes_post) {
+        let target = format!("{}?topic=orders&group=billing&id={id}", route.path);
         let ask = |header: &str| get(guarded.server.http, &target, &[header]);
-        let is_open = matches!(route.path, "/healthz" | "/readyz");
+        let is_open = route.path == "/api/session"
+            || !(route.path.starts_with("/api/") || route.path == "/metrics");
         // A lone broker has no replica set to show.
         let allowed = if route.path == "/api/set" { 404 } else { 200 };
         for header in ["Accept: */*", "Authorization: Basic !"] {
@@ -60,17 +59,20 @@ fn every_route_takes_the_right_that_the_table_names() {
         assert_eq!(ask(&signed_in("admin")).status, allowed, "{target}");
         let needs = match route.path {
             "/metrics" | "/api/overview" | "/api/cluster" | "/api/set" => Needs::Cluster,
-            "/api/topic" | "/api/queue" | "/api/stories" => Needs::Topic,
+            "/api/topic" | "/api/queue" | "/api/by-time" | "/api/stories" => Needs::Topic,
+            "/api/body" | "/api/body-start" => Needs::Topic,
             "/api/group" | "/api/cluster/group" => Needs::Group,
-            "/api/topics" | "/api/groups" => Needs::SigningIn,
+            "/api/topics" | "/api/groups" | "/api/session" => Needs::SigningIn,
             path if path.starts_with("/api/") => panic!("say here what {path} needs"),
             _ => Needs::SigningIn,
         };
         for (user, _, has) in users {
             let may = needs == has || needs == Needs::SigningIn;
+            // An offset id names no topic, and a refusal would say that it has a message.
+            let refused = if route.path.starts_with("/api/body") { 404 } else { 403 };
             assert_eq!(
                 ask(&signed_in(user)).status,
-                if may { allowed } else { 403 },
+                if may { allowed } else { refused },
                 "{user} {target}"
             );
         }
@@ -84,8 +86,8 @@ fn wrong_secrets_are_refused_ever_more_slowly_and_the_right_one_still_gets_in() 
     let start = Instant::now();
 
     // Each of the two cores lets ten pass, and then its pause doubles from 10 ms to 500 ms.
-    let guarded_routes = ROUTES.iter().filter(|route| route.needs != Needs::Nothing);
-    for route in guarded_routes.cycle().take(30) {
+    let is_open = |needs| matches!(needs, Needs::Nothing | Needs::OwnSite);
+    for route in ROUTES.iter().filter(|route| !is_open(route.needs)).cycle().take(30) {
         assert_eq!(ask(route.path, &basic("admin", "wrong")), 401, "{}", route.path);
     }
 
@@ -137,7 +139,10 @@ fn other_sites_and_foreign_hosts_get_only_the_health_checks() {
     let server = Server::start(&["--http-hosts=one.test, Two.test", "--advertise=localhost"]);
     let own_origin = format!("Origin: http://{}", server.http);
     for route in ROUTES {
-        let status = |header: &str| get(server.http, route.path, &[header]).status;
+        let method = if route.takes_post { "POST" } else { "GET" };
+        let status = |header: &str| {
+            call(server.http, method, route.path, &[header, "ringmq-session: none"]).status
+        };
         for header in [
             "Host: other.test",
             "Host: localhost.other.test:9880",
@@ -158,6 +163,22 @@ fn other_sites_and_foreign_hosts_get_only_the_health_checks() {
     }
     let link = ["Sec-Fetch-Site: cross-site", "Sec-Fetch-Dest: document"];
     assert_eq!(["/", "/metrics"].map(|path| get(server.http, path, &link).status), [200, 403]);
+}
+
+#[test]
+fn a_post_needs_a_header_that_no_other_site_can_send() {
+    let server = Server::start(&[]);
+    for route in ROUTES.iter().filter(|route| route.takes_post) {
+        // As a form sends it, from a browser that does not say where it comes from.
+        assert_eq!(call(server.http, "POST", route.path, &[]).status, 403);
+        assert_eq!(get(server.http, route.path, &["ringmq-session: none"]).status, 405);
+        let asks = [
+            "Access-Control-Request-Method: POST",
+            "Access-Control-Request-Headers: ringmq-session",
+        ];
+        let preflight = call(server.http, "OPTIONS", route.path, &asks);
+        assert!(preflight.status == 405 && !preflight.head.contains("access-control"));
+    }
 }
 
 #[test]

@@ -8,6 +8,8 @@ mod lag;
 mod metrics;
 mod replication;
 mod retention;
+mod search;
+mod sign_in;
 
 use serde_json::Value;
 use std::io::{Read, Write};
@@ -33,12 +35,19 @@ fn exchange(address: SocketAddr, request: &str) -> Reply {
 }
 
 /// Each header is a whole line. One that is a `Host` replaces the usual one.
-fn get(address: SocketAddr, target: &str, headers: &[&str]) -> Reply {
+fn call(address: SocketAddr, method: &str, target: &str, headers: &[&str]) -> Reply {
     let host = format!("Host: {address}");
     let usual = (!headers.iter().any(|line| line.starts_with("Host:"))).then_some(&*host);
     let lines: Vec<_> = headers.iter().copied().chain(usual).collect();
     let lines = lines.join("\r\n");
-    exchange(address, &format!("GET {target} HTTP/1.1\r\n{lines}\r\nConnection: close\r\n\r\n"))
+    exchange(
+        address,
+        &format!("{method} {target} HTTP/1.1\r\n{lines}\r\nConnection: close\r\n\r\n"),
+    )
+}
+
+fn get(address: SocketAddr, target: &str, headers: &[&str]) -> Reply {
+    call(address, "GET", target, headers)
 }
 
 #[track_caller]

@@ -25,7 +25,23 @@ export class Refusal extends Error {
   }
 }
 
+/** The broker could not be reached, or took too long. */
+export class NoAnswer extends Error {}
+
 const TIMEOUT_MILLIS = 30_000;
+/** The name of the header that carries the session's token, and of its place in the storage. */
+const SESSION = "ringmq-session";
+
+/** All tabs share the token, unless the browser's settings deny the storage. */
+function openStorage() {
+  try {
+    return localStorage;
+  } catch {
+    return /** @type {Record<string, string>} */ ({});
+  }
+}
+
+const storage = openStorage();
 
 /** @param {Parameters} parameters */
 function queryOf(parameters) {
@@ -37,20 +53,72 @@ function queryOf(parameters) {
 }
 
 /**
+ * @param {"GET" | "POST"} method
+ * @param {string} path
+ * @param {Record<string, string>} [more] Further headers.
+ */
+async function call(method, path, more) {
+  // `fetch` refuses a relative address on a page that was opened as user:secret@host.
+  const url = new URL(`api/${path}`, location.origin + location.pathname);
+  const headers = { [SESSION]: storage[SESSION] ?? "none", ...more };
+  const fail = () => Promise.reject(new NoAnswer());
+  const signal = AbortSignal.timeout(TIMEOUT_MILLIS);
+  const response = await fetch(url, { method, headers, signal }).catch(fail);
+  const body = await response.arrayBuffer().catch(fail);
+  if (response.ok) return body;
+  const cause = new TextDecoder().decode(body).trim();
+  throw new Refusal(response.status, cause, response.headers.get("ringmq-leader"));
+}
+
+/** @param {ArrayBuffer} body */
+const parse = (body) => JSON.parse(new TextDecoder().decode(body));
+
+/**
+ * @param {string} path
+ * @param {Parameters} parameters
+ */
+export const getBytes = (path, parameters) => call("GET", path + queryOf(parameters));
+
+/**
  * @param {string} path
  * @param {Parameters} parameters
  * @returns {Promise<any>}
  */
-export async function get(path, parameters) {
-  // `fetch` refuses a relative address on a page that was opened as user:secret@host.
-  const base = location.origin + location.pathname;
-  const response = await fetch(new URL(`api/${path}${queryOf(parameters)}`, base), {
-    signal: AbortSignal.timeout(TIMEOUT_MILLIS),
-  });
-  if (response.ok) return response.json();
-  const cause = (await response.text()).trim();
-  throw new Refusal(response.status, cause, response.headers.get("ringmq-leader"));
+export const get = (path, parameters) => getBytes(path, parameters).then(parse);
+
+/**
+ * @param {string} user
+ * @param {string} secret
+ */
+export async function signIn(user, secret) {
+  const pair = btoa(String.fromCharCode(...new TextEncoder().encode(`${user}:${secret}`)));
+  storage[SESSION] = parse(await call("POST", "sign-in", { authorization: `Basic ${pair}` })).token;
 }
+
+/** The browser forgets the token at once, even if the broker does not answer. */
+export function signOut() {
+  const ended = call("POST", "sign-out");
+  delete storage[SESSION];
+  return ended;
+}
+
+/**
+ * Resolves to why a request failed, or to `null`. Any other error is a fault of the console.
+ * @param {Promise<unknown>} work
+ * @returns {Promise<Refusal | NoAnswer | null>}
+ */
+export const failureOf = (work) =>
+  work.then(
+    () => null,
+    (error) =>
+      error instanceof Refusal || error instanceof NoAnswer ? error : Promise.reject(error),
+  );
+
+/** @param {Refusal | NoAnswer} failure */
+export const causeOf = (failure) =>
+  failure instanceof Refusal
+    ? `The broker says: ${failure.message}.`
+    : "The broker does not answer.";
 
 /**
  * @param {string} page

@@ -1,7 +1,7 @@
 // A line chart over time. Its legend shows the values under the pointer, or else the newest.
 
 import { card, fill, h, show } from "./elements.js";
-import { clock } from "./format.js";
+import { clock, zone } from "./format.js";
 
 /**
  * @template Sample
@@ -11,6 +11,8 @@ import { clock } from "./format.js";
 const HEIGHT = 190;
 const [LEFT, RIGHT, TOP, BOTTOM] = [56, 8, 10, 22];
 const GRID_LINES = 4;
+/** Samples come each second. Between two that are further apart, the broker did not run. */
+const GAP_MILLIS = 3000;
 
 /**
  * @param {string} tag
@@ -117,7 +119,8 @@ export class Chart {
       const [now, before] = [value(sample), this.#samples[index - 1]];
       if (now === undefined) return "";
       const point = `${this.#x(sample.time).toFixed(1)} ${y(now).toFixed(1)}`;
-      return before && value(before) !== undefined ? `L${point}` : `M${point}h0`;
+      const isJoined = before && sample.time - before.time < GAP_MILLIS;
+      return isJoined && value(before) !== undefined ? `L${point}` : `M${point}h0`;
     });
     return steps.join("");
   }
@@ -156,10 +159,7 @@ export class Chart {
       const text = shown === undefined ? "–" : this.#format(shown);
       return h("li", { class: `colour${index}` }, name, h("b", {}, text));
     });
-    show(
-      this.#legend,
-      ...entries,
-      pointed ? h("li", { class: "when" }, clock(pointed.time)) : null,
-    );
+    const when = `${pointed ? clock(pointed.time) : ""} ${zone(this.#end)}`;
+    show(this.#legend, ...entries, h("li", { class: "when" }, when));
   }
 }

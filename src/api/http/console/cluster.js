@@ -54,7 +54,7 @@ function details({ broker, brokers, name_servers }) {
       ["Messages out", rate(sum("out_per_second")), "a second"],
     ]),
     card("Brokers", table(BROKER_COLUMNS, brokers, "No name server has listed any.")),
-    card("Name servers", table(serverColumns, name_servers, "")),
+    card("Name servers", table(serverColumns, name_servers, `${broker} is the name server.`)),
   ];
 }
 
@@ -65,7 +65,7 @@ export function cluster() {
     const all = await get("cluster", {});
     const hint = "With --peers it has replicas, and with --namesrv it joins a cluster.";
     const parts = [
-      ...(all.name_servers.length ? details(all) : []),
+      ...(all.name_servers.length + all.brokers.length > 0 ? details(all) : []),
       ...(all.set ? replicaSet(all.set) : []),
     ];
     const alone = card(null, note(`${all.broker} runs alone. ${hint}`));

@@ -36,6 +36,7 @@ export function h(tag, attributes, ...children) {
 
 /**
  * Changes only what differs, so that a refresh keeps the focus, a selection and a click under way.
+ * An element may be reused for other content, so it must have no listener of its own.
  * @param {Node} parent
  * @param {Child[]} children
  */
@@ -46,9 +47,25 @@ export function show(parent, ...children) {
     const old = parent.childNodes[index];
     if (!old) parent.appendChild(node);
     else if (old.isEqualNode(node)) return;
-    else if (old.cloneNode().isEqualNode(node.cloneNode())) show(old, ...node.childNodes);
+    else if (old instanceof Element && old.nodeName === node.nodeName) update(old, node);
     else old.replaceWith(node);
   });
+}
+
+/**
+ * Whether a `details` is open is the reader's choice, and stays.
+ * @param {Element} old
+ * @param {ChildNode} node Of the same kind.
+ */
+function update(old, node) {
+  const wanted = /** @type {Element} */ (node);
+  for (const name of new Set([...old.getAttributeNames(), ...wanted.getAttributeNames()])) {
+    const value = wanted.getAttribute(name);
+    if (name === "open" || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  show(old, ...wanted.childNodes);
 }
 
 /** @param {string} topic */
@@ -117,16 +134,51 @@ export function table(columns, rows, whenEmpty) {
   if (rows.length === 0) return note(whenEmpty);
   const style = (/** @type {Column<Row>} */ column) => ({ class: column.isNumber ? "number" : "" });
   const head = h("tr", {}, ...columns.map((column) => h("th", style(column), column.title)));
-  const body = rows.map((row) =>
-    h("tr", {}, ...columns.map((column) => h("td", style(column), column.cell(row)))),
-  );
+  // A narrow window has no room for columns, so there each cell shows its own label.
+  const labels = [...head.cells].map((cell) => cell.textContent ?? "");
+  /** @type {(row: Row) => (column: Column<Row>, index: number) => Node} */
+  const cellOf = (row) => (column, index) =>
+    h("td", { ...style(column), "data-label": labels[index] }, column.cell(row));
+  const body = rows.map((row) => h("tr", {}, ...columns.map(cellOf(row))));
   const whole = h("table", {}, h("thead", {}, head), h("tbody", {}, ...body));
   return h("div", { class: "scroll" }, whole);
 }
 
 /**
- * A link that looks like a button. Without an address it is disabled.
+ * A link that looks like a button. Without an address it is disabled, but can keep the focus.
  * @param {string} text
  * @param {string | false} href
  */
-export const button = (text, href) => h("a", { class: "button", ...(href && { href }) }, text);
+export function button(text, href) {
+  /** @type {Record<string, string | number>} */
+  const state = href ? { href } : { tabindex: -1, "aria-disabled": "true" };
+  return h("a", { class: "button", "data-control": text, ...state }, text);
+}
+
+/** @param {[text: string, href: string, isChosen: boolean][]} options */
+export function choices(options) {
+  const link = (/** @type {typeof options[0]} */ [text, href, isChosen]) =>
+    h("a", { href, "aria-current": `${isChosen}`, "data-control": text }, text);
+  return h("span", { class: "choices" }, ...options.map(link));
+}
+
+/**
+ * @param {string} label
+ * @param {HTMLInputElement} input
+ */
+export const field = (label, input) => h("label", {}, h("small", {}, label), input);
+
+/**
+ * A form that leads to a page.
+ * @param {Child[]} fields
+ * @param {() => string} addressOf
+ */
+export function searchForm(fields, addressOf) {
+  const submit = h("button", { "data-control": "Find" }, "Find");
+  const form = h("form", { class: "search" }, ...fields, submit);
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    location.hash = addressOf();
+  });
+  return form;
+}

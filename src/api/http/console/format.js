@@ -50,12 +50,28 @@ export function clock(millis) {
 }
 
 /**
+ * The browser's time zone at that time, such as UTC+08:00.
+ * @param {number} millis
+ */
+export function zone(millis) {
+  const ahead = -Math.round(new Date(millis).getTimezoneOffset());
+  const [hours, minutes] = [Math.floor(Math.abs(ahead) / 60), Math.abs(ahead) % 60];
+  return ahead === 0 ? "UTC" : `UTC${ahead > 0 ? "+" : "-"}${two(hours)}:${two(minutes)}`;
+}
+
+/** @param {number} millis */
+export function day(millis) {
+  const date = new Date(millis);
+  return `${date.getFullYear()}-${two(date.getMonth() + 1)}-${two(date.getDate())}`;
+}
+
+/**
  * In the browser's time zone.
  * @param {number} millis
  */
 export function time(millis) {
   const date = new Date(millis);
   if (Number.isNaN(date.getTime())) return `${millis} ms after 1970`;
-  const day = `${date.getFullYear()}-${two(date.getMonth() + 1)}-${two(date.getDate())}`;
-  return `${day} ${clock(millis)}.${String(date.getMilliseconds()).padStart(3, "0")}`;
+  const fraction = String(date.getMilliseconds()).padStart(3, "0");
+  return `${day(millis)} ${clock(millis)}.${fraction} ${zone(millis)}`;
 }

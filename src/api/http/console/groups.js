@@ -79,9 +79,9 @@ const MEMBER_COLUMNS = [
 ];
 
 /** @param {any} row */
-function headOf({ topic, head }) {
+function headOf({ head }) {
   if (!head?.offsetId) return null;
-  const link = h("a", { href: address("messages", { id: head.offsetId, topic }) }, head.id);
+  const link = h("a", { href: address("messages", { id: head.offsetId }) }, head.id);
   const tries = head.tries === 1 ? "1 try" : `${count(head.tries)} tries`;
   const details = h("small", {}, `${span(head.ageMillis / 1000)} old, ${tries}`);
   return h("span", {}, h("code", {}, link), details);
@@ -98,7 +98,7 @@ const QUEUE_COLUMNS = [
   numbers("Lag", "lag"),
   numbers("Offset", "offset"),
   { title: "Member", cell: (row) => row.member },
-  { title: "First unfinished message", cell: headOf },
+  { title: "Head message", cell: headOf },
   { title: "Why it waits", cell: (row) => row.stopped_because ?? row.head?.why ?? null },
 ];
 

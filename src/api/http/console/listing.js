@@ -1,6 +1,6 @@
 // A long list that the broker filters, sorts and cuts into pages.
 
-import { address, get } from "./api.js";
+import { address, failureOf, get } from "./api.js";
 import { button, card, h, heading, show, table } from "./elements.js";
 import { count } from "./format.js";
 
@@ -35,17 +35,17 @@ export function listing(list, parameters) {
   let typing = 0;
   filter.addEventListener("input", () => {
     Object.assign(asked, { q: filter.value, page: null });
-    history.replaceState(null, "", address(list.page, asked));
+    history.replaceState(history.state, "", address(list.page, asked));
     clearTimeout(typing);
     // The next regular refresh reports a failure.
-    typing = setTimeout(() => refresh().catch(() => {}), TYPING_MILLIS);
+    typing = setTimeout(() => failureOf(refresh()), TYPING_MILLIS);
   });
 
   const columns = () =>
     Object.entries(list.columns).map(([sort, column]) => {
       const href = address(list.page, { q: asked.q, sort });
-      const title = h("a", { href, "aria-current": `${sort === asked.sort}` }, column.title);
-      return { ...column, title };
+      const link = { href, "aria-current": `${sort === asked.sort}`, "data-control": sort };
+      return { ...column, title: h("a", link, column.title) };
     });
 
   /** @param {{total: number, start: number, per_page: number, rows: unknown[]}} answer */

@@ -1,14 +1,21 @@
-// Shows the page that the address names, and refreshes it regularly.
+// Shows the page that the address names, refreshes it regularly, and watches the broker.
 
-import { Refusal } from "./api.js";
+import { address, failureOf, get, NoAnswer, Refusal } from "./api.js";
+import { report } from "./banner.js";
 import { cluster } from "./cluster.js";
-import { consoleLink, show } from "./elements.js";
+import { h, show } from "./elements.js";
 import { deadLetters, group, groups } from "./groups.js";
-import { messages, queue } from "./messages.js";
+import { messages } from "./messages.js";
 import { overview } from "./overview.js";
+import { leavePlace } from "./place.js";
+import { byTime, queue } from "./queue.js";
+import { account, signInPage } from "./sign-in.js";
 import { topic, topics } from "./topics.js";
 
-/** @type {Map<string, [view: (it: URLSearchParams) => import("./api.js").View, section: string]>} */
+/** @typedef {import("./api.js").View} View */
+/** @typedef {{must_sign_in: boolean, user: string | null, may_see_cluster: boolean}} Session */
+
+/** @type {Map<string, [view: (it: URLSearchParams) => View, section: string]>} */
 const PAGES = new Map([
   ["cluster", [cluster, "cluster"]],
   ["topics", [topics, "topics"]],
@@ -17,64 +24,124 @@ const PAGES = new Map([
   ["groups", [groups, "groups"]],
   ["group", [group, "groups"]],
   ["messages", [messages, "messages"]],
+  ["by-time", [byTime, "messages"]],
   ["dead-letters", [deadLetters, "dead-letters"]],
 ]);
 
-const main = /** @type {HTMLElement} */ (document.querySelector("main"));
-const problem = /** @type {HTMLElement} */ (document.querySelector("#problem"));
-/** @type {import("./api.js").View | null} */
+const SECTIONS_OF_THE_CLUSTER = { "": "Overview", cluster: "Cluster" };
+const SECTIONS_OF_EVERY_USER = {
+  topics: "Topics",
+  groups: "Groups",
+  messages: "Messages",
+  "dead-letters": "Dead letters",
+};
+
+/** With these two, a broker that has frozen shows within 2.5 s. */
+const [CHECK_EVERY_MILLIS, LATE_AFTER_MILLIS] = [1000, 1500];
+/** A page whose requests are slow rests this many times as long as they take. */
+const REST_FACTOR = 3;
+/** Asking again would get the same answer. */
+const FINAL_STATUSES = [400, 403];
+
+const [main, nav, accountBox] = ["main", "nav", "#account"].map(
+  (selector) => /** @type {HTMLElement} */ (document.querySelector(selector)),
+);
+/** @type {View | null} */
 let current = null;
+/** @type {Session | null} */
+let session = null;
+let checksBegun = 0;
 
-/** @param {unknown} error `null` if there is none. */
-function report(error) {
-  const isElsewhere = error instanceof Refusal && error.leader !== null;
-  show(problem, ...(error === null ? [] : explain(error)));
-  problem.hidden = error === null;
-  problem.className = isElsewhere ? "notice" : "banner";
-  // What the page still shows is empty, or from when this member led.
-  main.hidden = isElsewhere;
+/**
+ * It lasts for as long as the tab is hidden.
+ * @param {number} millis
+ */
+async function pause(millis) {
+  await new Promise((wake) => setTimeout(wake, millis));
+  if (!document.hidden) return;
+  await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
 }
 
-/** @param {unknown} error */
-function explain(error) {
-  if (!(error instanceof Refusal)) {
-    return [`The broker does not answer, so what is shown may be old (${error}).`];
+/**
+ * @param {View} view
+ * @param {() => void} onFirstContent
+ */
+async function keepRefreshing(view, onFirstContent) {
+  let [hasContent, tookBefore] = [false, 0];
+  while (current === view) {
+    const began = performance.now();
+    const failure = await failureOf(view.refresh());
+    if (current !== view) return;
+    const status = failure instanceof Refusal ? failure.status : 0;
+    // The check of the session opens the sign-in page.
+    report("page", status === 401 ? null : failure);
+    if (!failure && !hasContent) onFirstContent();
+    hasContent ||= !failure;
+    if (!view.every || FINAL_STATUSES.includes(status)) return;
+    // One slow answer is an outage, and not a costly page.
+    const took = performance.now() - began;
+    await pause(Math.max(view.every, failure ? 0 : REST_FACTOR * Math.min(took, tookBefore)));
+    tookBefore = took;
   }
-  const [leader, host, port] = error.leader?.match(/^\[?(.*?)\]?:(\d+)$/) ?? [];
-  if (!leader) return [`The broker says: ${error.message}.`];
-  const link = consoleLink(leader, host, port, location.hash);
-  return ["This member does not lead its replica set. The leader has this page: ", link];
 }
 
-/** @param {import("./api.js").View} view */
-async function keepRefreshing(view) {
-  do {
-    const error = await view.refresh().then(
-      () => null,
-      (cause) => cause,
-    );
-    if (current === view) report(error);
-    if (!view.every) return;
-    do await new Promise((wake) => setTimeout(wake, view.every));
-    while (document.hidden && current === view);
-  } while (current === view);
+/**
+ * @param {Session} session
+ * @returns {[View, string | null]} The page, and its section.
+ */
+function pageFor({ must_sign_in, may_see_cluster }) {
+  if (must_sign_in) return [signInPage(checkSession), null];
+  const [, name = "", query = ""] = location.hash.match(/^#\/([^?]*)\??(.*)/) ?? [];
+  const first = may_see_cluster ? undefined : PAGES.get("topics");
+  const [makeView, usual] = PAGES.get(name) ?? first ?? [overview, ""];
+  const parameters = new URLSearchParams(query);
+  const isDead = name === "queue" && parameters.get("topic")?.startsWith("%DLQ%");
+  return [makeView(parameters), isDead ? "dead-letters" : usual];
 }
 
 function open() {
-  const [, name = "", query = ""] = location.hash.match(/^#\/([^?]*)\??(.*)/) ?? [];
-  const [makeView, usual] = PAGES.get(name) ?? [overview, ""];
-  const parameters = new URLSearchParams(query);
-  const isDead = name === "queue" && parameters.get("topic")?.startsWith("%DLQ%");
-  const section = isDead ? "dead-letters" : usual;
-  for (const link of document.querySelectorAll("nav a")) {
-    link.setAttribute("aria-current", `${link.getAttribute("href") === `#/${section}`}`);
-  }
-  current = makeView(parameters);
-  document.title = `${current.title} · ringmq`;
-  report(null);
-  main.replaceChildren(...current.nodes);
-  keepRefreshing(current);
+  if (session === null) return;
+  const [view, section] = pageFor(session);
+  const sections = {
+    ...(session.may_see_cluster && SECTIONS_OF_THE_CLUSTER),
+    ...(!session.must_sign_in && SECTIONS_OF_EVERY_USER),
+  };
+  const links = Object.entries(sections).map(([page, title]) =>
+    h("a", { href: address(page), "aria-current": `${page === section}` }, title),
+  );
+  const restorePlace = leavePlace(main);
+  show(nav, ...links);
+  current = view;
+  document.title = `${view.title} · ringmq`;
+  report("page", null);
+  main.replaceChildren(...view.nodes);
+  keepRefreshing(view, restorePlace);
+}
+
+/** @param {Session} latest */
+function setSession(latest) {
+  const keys = /** @type {(keyof Session)[]} */ (Object.keys(latest));
+  if (keys.every((key) => latest[key] === session?.[key])) return;
+  session = latest;
+  accountBox.replaceChildren(...(latest.user ? account(latest.user, leaveSession) : []));
+  open();
+}
+
+function leaveSession() {
+  checksBegun++;
+  setSession({ may_see_cluster: false, must_sign_in: true, user: null });
+}
+
+async function checkSession() {
+  // A check that began before a sign-in or a sign-out says nothing of the session now.
+  const number = ++checksBegun;
+  const late = setTimeout(() => report("broker", new NoAnswer()), LATE_AFTER_MILLIS);
+  const check = get("session", {}).then((it) => number === checksBegun && setSession(it));
+  report("broker", await failureOf(check).finally(() => clearTimeout(late)));
 }
 
 addEventListener("hashchange", open);
-open();
+for (;;) {
+  await checkSession();
+  await pause(CHECK_EVERY_MILLIS);
+}

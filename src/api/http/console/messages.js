@@ -1,25 +1,24 @@
-// The search for a message, which shows its delivery status in each group, and the page that lists
-// the messages of one queue.
+// The search for a message, which shows its delivery status in each group.
 
 import { address, get, Refusal } from "./api.js";
+import { Bodies } from "./body.js";
 import {
   badge,
-  button,
   card,
+  choices,
   facts,
+  field,
   groupLink,
   h,
   heading,
   note,
+  searchForm,
   show,
   table,
   topicLink,
 } from "./elements.js";
-import { bytes, count, time } from "./format.js";
+import { count, time } from "./format.js";
 import { numbers } from "./listing.js";
-
-const DEAD_LETTER_PREFIX = "%DLQ%";
-const BODY_CHARACTERS_IN_A_ROW = 100;
 
 /** @type {Record<string, Parameters<typeof badge>>} */
 const STATES = {
@@ -62,14 +61,11 @@ const DELIVERY_COLUMNS = [
   numbers("Retries", "retries"),
 ];
 
-/** @param {any} message */
-function body({ body, body_bytes, is_body_cut }) {
-  if (body === null) return note(`The body is not text. It takes ${bytes(body_bytes)}.`);
-  return h("pre", { class: "body" }, body, is_body_cut && h("span", { class: "faint" }, " …"));
-}
-
-/** @param {any} message */
-function messageCard(message) {
+/**
+ * @param {any} message
+ * @param {Bodies} bodies
+ */
+function messageCard(message, bodies) {
   const { topic, queue, offset, state } = message;
   const position = offset === null ? "" : `, queue ${queue}, offset ${count(offset)}`;
   const title = h("span", {}, h("code", {}, message.id ?? message.offset_id), stateBadge(state));
@@ -85,9 +81,22 @@ function messageCard(message) {
       ["Offset id", h("code", {}, message.offset_id)],
     ]),
     state === "stored" && table(DELIVERY_COLUMNS, message.groups, "No group reads this topic."),
-    body(message),
+    ...bodies.of(message),
     h("details", {}, h("summary", {}, "Properties"), facts(Object.entries(message.properties))),
   );
+}
+
+/**
+ * The heading of the two ways to search.
+ * @param {"messages" | "by-time"} page
+ * @param {string} topic
+ */
+export function searchHeading(page, topic) {
+  const ways = choices([
+    ["By id or key", address("messages", { topic }), page === "messages"],
+    ["By topic and time", address("by-time", { topic }), page === "by-time"],
+  ]);
+  return heading("Where is my message?", ways);
 }
 
 /**
@@ -96,87 +105,35 @@ function messageCard(message) {
  */
 export function messages(parameters) {
   const asked = { id: parameters.get("id") ?? "", topic: parameters.get("topic") ?? "" };
-  const input = (/** @type {"id" | "topic"} */ name, /** @type {string} */ label) =>
-    h("input", { name, value: asked[name], placeholder: label, "aria-label": label });
-  const [id, topic] = [input("id", "Message id or key"), input("topic", "Topic (optional)")];
-  id.required = true;
-  const form = h("form", { class: "search" }, id, topic, h("button", {}, "Find"));
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    const wanted = address("messages", { id: id.value.trim(), topic: topic.value.trim() });
-    // The same search again shows what has happened since.
-    if (wanted === location.hash) dispatchEvent(new HashChangeEvent("hashchange"));
-    else location.hash = wanted;
-  });
+  const id = h("input", { value: asked.id, required: "", "data-control": "id" });
+  const topic = h("input", { value: asked.topic, "data-control": "topic" });
+  const form = searchForm([field("Message id or key", id), field("Topic (optional)", topic)], () =>
+    address("messages", { id: id.value.trim(), topic: topic.value.trim() }),
+  );
   const content = h("div", {});
+  const view = {
+    title: "Messages",
+    nodes: [searchHeading("messages", asked.topic), form, content],
+  };
+  if (asked.id === "") {
+    show(content, note("See where a message is stored, and what each group did with it."));
+    return { ...view, refresh: async () => id.focus() };
+  }
+  const bodies = new Bodies(content);
+  show(content, note("Searching…"));
   async function refresh() {
-    if (asked.id === "") {
-      id.focus();
-      return show(content, note("See where a message is stored, and what each group did with it."));
-    }
-    show(content, note("Searching…"));
     try {
       const { messages, has_more } = await get("stories", asked);
+      await bodies.load(messages);
       const more = has_more && note("These are the newest. Older messages may have the key too.");
-      show(content, more, ...messages.toReversed().map(messageCard));
+      const cards = messages.toReversed().map((/** @type {any} */ it) => messageCard(it, bodies));
+      show(content, more, ...cards);
     } catch (error) {
-      show(content);
-      if (!(error instanceof Refusal && error.status === 404)) throw error;
-      show(content, card(null, note(`Not found: ${error.message}.`)));
+      // Through an outage, the last answer stays.
+      if (!(error instanceof Refusal && error.status < 500)) throw error;
+      show(content, error.status === 404 && card(null, note(`Not found: ${error.message}.`)));
+      if (error.status !== 404) throw error;
     }
   }
-  return { title: "Messages", nodes: [heading("Where is my message?"), form, content], refresh };
-}
-
-/** @param {any} message */
-function messageLink({ id, offset_id }) {
-  return h("a", { href: address("messages", { id: offset_id }) }, h("code", {}, id ?? offset_id));
-}
-
-/** @param {any} message */
-function bodyStart({ body, body_bytes }) {
-  if (body === null) return h("span", { class: "faint" }, `${bytes(body_bytes)}, not text`);
-  return h("code", { class: "clipped" }, body.slice(0, BODY_CHARACTERS_IN_A_ROW));
-}
-
-/**
- * @param {URLSearchParams} parameters
- * @returns {import("./api.js").View}
- */
-export function queue(parameters) {
-  const asked = { topic: parameters.get("topic") ?? "", queue: parameters.get("queue") ?? "0" };
-  const group =
-    asked.topic.startsWith(DEAD_LETTER_PREFIX) && asked.topic.slice(DEAD_LETTER_PREFIX.length);
-  const title = group ? `Dead letters of ${group}` : `${asked.topic}, queue ${asked.queue}`;
-  /** @type {import("./elements.js").Column<any>[]} */
-  const columns = [
-    { title: "Offset", cell: (message) => count(message.offset) },
-    { title: "Stored", cell: (message) => h("time", {}, time(message.stored_at)) },
-    { title: "Message", cell: messageLink },
-    group
-      ? { title: "From", cell: (message) => message.properties.RETRY_TOPIC ?? "" }
-      : { title: "Tag", cell: (message) => message.tag },
-    { title: "Keys", cell: (message) => message.keys.join(" ") },
-    { title: "Body", cell: bodyStart },
-  ];
-  const content = h("div", {});
-  async function refresh() {
-    const answer = await get("queue", { ...asked, before: parameters.get("before") });
-    const [[first, last], [start, end]] = [answer.range, answer.shown];
-    const pager = h(
-      "div",
-      { class: "pager" },
-      h("span", {}, `${count(last - first)} stored`),
-      button("Newer", end < last && address("queue", { ...asked, before: end + answer.per_page })),
-      button("Older", start > first && address("queue", { ...asked, before: start })),
-    );
-    show(
-      content,
-      card(null, table(columns, answer.messages, "There are no messages here."), pager),
-    );
-  }
-  const back = button("Topic", address("topic", { topic: asked.topic }));
-  const replay = h("code", {}, `ringmq dlq replay ${group}`);
-  const hint = group ? [h("p", { class: "note" }, "To deliver them again: ", replay)] : [];
-  return { title, nodes: [heading(title, back), content, ...hint], refresh };
+  return { ...view, refresh, every: 2000 };
 }

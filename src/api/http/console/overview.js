@@ -2,7 +2,7 @@
 
 import { address, get } from "./api.js";
 import { Chart, linear, logarithmic } from "./chart.js";
-import { h, heading, show, tiles } from "./elements.js";
+import { card, choices, facts, h, heading, note, show, tiles } from "./elements.js";
 import { bytes, compact, count, micros, rate, span } from "./format.js";
 import { replicaSet } from "./set.js";
 
@@ -78,6 +78,25 @@ function figures(broker, last) {
 }
 
 /** @param {any} broker */
+function firstSteps({ endpoints, name_servers }) {
+  const given = endpoints.host ?? location.hostname;
+  const host = given.includes(":") && !given.startsWith("[") ? `[${given}]` : given;
+  const at = (/** @type {number} */ port) => `${host}:${port || "PORT"}`;
+  const servers = name_servers.length > 0 ? name_servers : [at(endpoints.namesrv_port)];
+  const server = `--server ${servers.join(",")}`;
+  const commands = `ringmq send greetings hello ${server}\nringmq consume greetings ${server}`;
+  return card(
+    "This broker has no topics yet",
+    facts([
+      ["Name server, for Remoting clients", h("code", {}, servers.join(";"))],
+      ["Endpoint, for gRPC clients", h("code", {}, at(endpoints.grpc_port))],
+    ]),
+    note("Send a first message, and read it back:"),
+    h("pre", { class: "body" }, commands),
+  );
+}
+
+/** @param {any} broker */
 function describe(broker) {
   const parts = [
     broker.cluster,
@@ -95,11 +114,8 @@ function describe(broker) {
  */
 export function overview(parameters) {
   const minutes = MINUTES.find((it) => `${it}` === parameters.get("minutes")) ?? MINUTES[0];
-  const choices = () =>
-    MINUTES.map((it) => {
-      const link = { href: address("", { minutes: it }), "aria-current": `${it === minutes}` };
-      return h("a", link, `${it} min`);
-    });
+  const ranges = () =>
+    choices(MINUTES.map((it) => [`${it} min`, address("", { minutes: it }), it === minutes]));
   const [top, grid] = [h("div", {}), h("div", { class: "charts" })];
   /** @type {Chart<Sample>[]} */
   let charts = [];
@@ -117,13 +133,14 @@ export function overview(parameters) {
       grid.append(...charts.map((chart) => chart.node));
     }
     const isFull = isServing && broker.is_disk_full;
-    grid.hidden = !isServing;
-    const range = isServing && h("span", { class: "choices" }, ...choices());
+    const isEmpty = broker.topics === 0;
+    grid.hidden = !isServing || isEmpty;
     show(
       top,
-      heading(broker.broker, describe(broker), range),
+      heading(broker.broker, describe(broker), !grid.hidden && ranges()),
       isFull && h("p", { class: "banner" }, "The disk is full, so sends are refused."),
-      isServing && figures(broker, samples.at(-1)),
+      isEmpty && firstSteps(broker),
+      !grid.hidden && figures(broker, samples.at(-1)),
       ...(broker.set ? replicaSet(broker.set) : []),
     );
     const end = samples.at(-1)?.time ?? broker.now;

@@ -4,11 +4,13 @@
 //! message, the message itself, each retry and the dead letter. The key index finds them all, and
 //! each group's offsets and pops tell the rest.
 
+mod by_time;
 mod delivery;
 mod search;
 mod view;
 
-pub use view::view_of;
+pub use by_time::{TimeCursor, TimeScan};
+pub use view::{plain_body, view_of};
 
 use crate::broker::access::{Action, Principal, Resource};
 use crate::broker::produce::timers::TIMER;
@@ -18,6 +20,7 @@ use crate::model::{KeyDigest, names};
 use crate::store::{EntryKind, Plan};
 use crate::wire::inspection::{MessageReport, MessageReports, MessageState, MessageView};
 use crate::wire::properties::UNIQUE_KEY;
+use bytes::Bytes;
 use search::FoundRecord;
 use std::collections::BTreeSet;
 
@@ -25,12 +28,12 @@ use std::collections::BTreeSet;
 pub const READ: &[Action] = &[Action::Sub, Action::Get];
 /// A key that more messages have gives the newest ones.
 const REPORTS: usize = 20;
-/// Those that the caller may not see count too.
+/// A retry whose first topic the caller may not read counts too.
 const MESSAGES_SEARCHED: usize = 100;
 
 impl Broker {
     /// `id` is an offset id, a unique key or a key. Topics and groups that the caller may not read
-    /// are left out.
+    /// are left out. A topic's permission stops its consumers, and not this.
     pub async fn inspect(
         &self,
         id: &str,
@@ -43,8 +46,7 @@ impl Broker {
         }
         topic.map(|name| caller.check(READ, Resource::Topic(name))).transpose()?;
         let topic = topic.map(|name| self.catalog().topic(name)).transpose()?;
-        topic.as_ref().map(|topic| topic.check_readable()).transpose()?;
-        let (hits, is_cut) = self.find_hits(id, topic.as_deref()).await?;
+        let (hits, is_cut) = self.find_hits(id, topic.as_deref(), caller).await?;
         let (mut reports, mut reported) =
             (MessageReports { has_more: is_cut, ..MessageReports::default() }, BTreeSet::new());
         for hit in hits.into_iter().rev() {
@@ -57,10 +59,8 @@ impl Broker {
                 break;
             }
             let records = self.records_of(hit).await?;
-            let is_shown = |subject: &&FoundRecord| {
-                subject.topic.check_readable().is_ok()
-                    && caller.may(READ, Resource::Topic(&subject.topic.name))
-            };
+            let is_shown =
+                |subject: &&FoundRecord| caller.may(READ, Resource::Topic(&subject.topic.name));
             for subject in subjects(&records).into_iter().rev().filter(is_shown).take(REPORTS) {
                 let mut report = self.report(subject, &records).await?;
                 report.groups.retain(|status| caller.may(READ, Resource::Group(&status.group)));
@@ -69,13 +69,26 @@ impl Broker {
             }
         }
         if reports.messages.is_empty() {
+            let cause = match caller.name() {
+                _ if reports.has_more => " among the newest that were searched; name its topic",
+                Some(_) => "; retention may have deleted it, or you may not read its topic",
+                None => "; retention may have deleted it",
+            };
             return Err(BrokerError::NotFound(format!(
-                "no message has the id or key {id:.200}; retention may have deleted it"
+                "no message has the id or key {id:.200}{cause}"
             )));
         }
         reports.messages.reverse();
         reports.messages.sort_by_key(|report| report.message.stored_at);
         Ok(reports)
+    }
+
+    /// The record with an offset id, if the caller may read its topic.
+    pub async fn record_with_id(&self, offset_id: &str, caller: &Principal) -> BrokerResult<Bytes> {
+        let found = self.found_by_offset_id(offset_id).await?;
+        let found = found.filter(|it| caller.may(READ, Resource::Topic(&it.topic.name)));
+        let cause = || format!("no message has the offset id {offset_id:.200}");
+        found.map(|found| found.bytes).ok_or_else(|| BrokerError::NotFound(cause()))
     }
 
     async fn view(&self, stored: &FoundRecord) -> BrokerResult<MessageView> {

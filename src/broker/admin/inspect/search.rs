@@ -1,5 +1,7 @@
 //! Finds the records that one message has left in the log.
 
+use super::READ;
+use crate::broker::access::{Principal, Resource};
 use crate::broker::catalog::Topic;
 use crate::broker::produce::timers::TIMER;
 use crate::broker::produce::transactions::HALF;
@@ -15,6 +17,9 @@ use std::sync::Arc;
 
 const RECORDS_PER_SEARCH: usize = 512;
 const BYTES_PER_SEARCH: usize = 16 << 20;
+/// A caller who may read more topics than this has to name one, if others crowd out the key.
+const TOPICS_SEARCHED_ALONE: usize = 64;
+const TOPICS_PER_TURN: usize = 512;
 
 /// One record of a message.
 #[derive(Clone)]
@@ -80,7 +85,7 @@ impl Broker {
         }
     }
 
-    async fn found_by_offset_id(&self, id: &str) -> BrokerResult<Option<FoundRecord>> {
+    pub(super) async fn found_by_offset_id(&self, id: &str) -> BrokerResult<Option<FoundRecord>> {
         let Some(position) = offset_id::position_of(id) else { return Ok(None) };
         // A unique key looks the same, and may end in a position by chance.
         Ok(self.found_at(position).await?.filter(|found| {
@@ -88,11 +93,13 @@ impl Broker {
         }))
     }
 
-    /// Adds the newest records with the key. Returns whether it stopped short of older ones.
+    /// Adds those of the newest records with the key that are wanted. Returns whether it stopped
+    /// short of older ones.
     async fn search(
         &self,
         key: &str,
         topic: TopicId,
+        is_wanted: impl Fn(&FoundRecord) -> bool,
         into: &mut FoundRecords,
     ) -> BrokerResult<bool> {
         let (max_messages, max_bytes) = (RECORDS_PER_SEARCH, BYTES_PER_SEARCH);
@@ -111,7 +118,7 @@ impl Broker {
             let found = self.read_on(shard, move |_, cx| cx.store.find_by_key(query, None)).await?;
             is_cut |= found.len() >= max_messages
                 || found.iter().map(Bytes::len).sum::<usize>() >= max_bytes;
-            for stored in found.into_iter().filter_map(|record| self.found(record)) {
+            for stored in found.into_iter().filter_map(|it| self.found(it)).filter(&is_wanted) {
                 into.entry(stored.position).or_insert(stored);
             }
             while into.values().map(|stored| stored.bytes.len()).sum::<usize>() > 2 * max_bytes {
@@ -126,25 +133,67 @@ impl Broker {
         &self,
         id: &str,
         topic: Option<&Topic>,
+        caller: &Principal,
     ) -> BrokerResult<(Vec<FoundRecord>, bool)> {
-        let (mut hits, mut is_cut) = (FoundRecords::new(), false);
         if let Some(found) = self.found_by_offset_id(id).await? {
-            hits.insert(found.position, found);
-        } else {
-            is_cut = self.search(id, TopicId::EVERY_SHARD, &mut hits).await?;
+            let is_wanted = topic.is_none_or(|topic| topic.id == found.topic.id);
+            return Ok((Vec::from_iter(is_wanted.then_some(found)), false));
         }
-        if let Some(topic) = topic.filter(|_| is_cut) {
-            is_cut = self.search(id, topic.id, &mut hits).await?;
+        let (hits, is_cut) = self.find_key(id, topic, caller).await?;
+        // Clients write ids in upper-case hexadecimal, and logs and people often change the case.
+        let upper = id.to_ascii_uppercase();
+        if hits.is_empty() && upper != id && id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            let (mut hits, is_upper_cut) = self.find_key(&upper, topic, caller).await?;
+            hits.retain(|hit| hit.record().property(UNIQUE_KEY) == Some(&upper));
+            return Ok((hits, is_cut || is_upper_cut));
         }
-        // A trace message has the keys of the messages that it reports on.
+        Ok((hits, is_cut))
+    }
+
+    async fn find_key(
+        &self,
+        key: &str,
+        topic: Option<&Topic>,
+        caller: &Principal,
+    ) -> BrokerResult<(Vec<FoundRecord>, bool)> {
         let is_wanted = |hit: &FoundRecord| match topic {
             Some(topic) => hit.topic.id == topic.id,
+            None if !caller.may(READ, Resource::Topic(&hit.topic.name)) => false,
+            // A trace message has the keys of the messages that it reports on.
             None => {
                 &*hit.topic.name != names::TRACE_TOPIC
-                    || hit.record().property(UNIQUE_KEY) == Some(id)
+                    || hit.record().property(UNIQUE_KEY) == Some(key)
             }
         };
-        Ok((hits.into_values().filter(is_wanted).collect(), is_cut))
+        let mut hits = FoundRecords::new();
+        let mut is_cut = self.search(key, TopicId::EVERY_SHARD, is_wanted, &mut hits).await?;
+        // Other topics' messages may have crowded out the wanted ones.
+        let alone = match topic {
+            Some(topic) if is_cut => Some(vec![topic.id]),
+            None if is_cut && hits.len() < super::REPORTS => self.few_readable_topics(caller).await,
+            _ => None,
+        };
+        if let Some(topics) = alone {
+            is_cut = false;
+            for topic in topics {
+                is_cut |= self.search(key, topic, is_wanted, &mut hits).await?;
+            }
+        }
+        Ok((hits.into_values().collect(), is_cut))
+    }
+
+    /// `None` if they are too many to search one by one.
+    async fn few_readable_topics(&self, caller: &Principal) -> Option<Vec<TopicId>> {
+        let mut readable = Vec::new();
+        for some in self.all_topics().await.chunks(TOPICS_PER_TURN) {
+            let allowed = some.iter().filter(|it| caller.may(READ, Resource::Topic(&it.name)));
+            readable.extend(allowed.map(|topic| topic.id));
+            if readable.len() > TOPICS_SEARCHED_ALONE {
+                return None;
+            }
+            self.next_turn().await;
+        }
+        Some(readable)
     }
 
     /// Every record of the hit's message, oldest first.
@@ -167,7 +216,7 @@ impl Broker {
     async fn search_unique(&self, key: Option<&str>, found: &mut FoundRecords) -> BrokerResult<()> {
         let Some(key) = key else { return Ok(()) };
         let mut with_key = FoundRecords::new();
-        let is_cut = self.search(key, TopicId::EVERY_SHARD, &mut with_key).await?;
+        let is_cut = self.search(key, TopicId::EVERY_SHARD, |_| true, &mut with_key).await?;
         with_key.retain(|_, stored| stored.record().property(UNIQUE_KEY) == Some(key));
         found.append(&mut with_key);
         // Many large retries can crowd out the message itself.

@@ -5,11 +5,19 @@ use crate::wire::inspection::MessageView;
 use crate::wire::offset_id;
 use crate::wire::properties::{self, Indexed};
 use crate::wire::record::{Record, sys_flag};
+use std::borrow::Cow;
 
 const BODY_BYTES_SHOWN: usize = 4096;
 
 pub(super) fn is_compressed(record: &Record<'_>) -> bool {
     record.sys_flag & sys_flag::COMPRESSED != 0
+}
+
+/// The body as its producer wrote it, or as it is stored if it cannot be decompressed. Of a
+/// compressed record, this takes too long for an executor.
+pub fn plain_body<'a>(record: &Record<'a>) -> Cow<'a, [u8]> {
+    let inflated = is_compressed(record).then(|| inflate(record.body).ok()).flatten();
+    inflated.map_or(record.body.into(), Cow::from)
 }
 
 /// The text of the body's start, and whether more follows.

@@ -13,6 +13,9 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+/// A producer chooses its ids, and a report of many long ones would not fit a frame.
+const ID_BYTES: usize = 256;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Head {
@@ -91,11 +94,11 @@ impl Broker {
         let record = bytes.as_deref().and_then(Record::decode);
         let record = record.as_ref();
         let offset_id = record.map(|it| offset_id::text(it.store_host, it.stamp.position));
-        let id = record.and_then(|it| it.property(UNIQUE_KEY)).map(String::from);
+        let id = record.and_then(|it| it.property(UNIQUE_KEY)).filter(|id| id.len() <= ID_BYTES);
         let age = record.map(|it| self.now().wall.saturating_sub(it.stamp.store_time));
         let failures = record.map_or(0, |it| it.reconsume_count.try_into().unwrap_or(0u32));
         Ok(Head {
-            id: id.or_else(|| offset_id.clone()),
+            id: id.map(String::from).or_else(|| offset_id.clone()),
             offset_id,
             age_millis: age.map(|age| age.max(0).cast_unsigned()),
             tries: failures.saturating_add(deliveries),
