@@ -160,11 +160,11 @@ groups:
           action: Give all its members the same subscriptions.
 
       - alert: RingmqDeadLettersWait
-        expr: max by (cluster, node_id, group) (ringmq_dead_letters_waiting) > 0
+        expr: max by (cluster, node_id, consumer_group) (ringmq_dead_letters_waiting) > 0
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "Dead letters wait in {{ $labels.group }}: {{ $value | humanize }}."
+          summary: "Dead letters wait in {{ $labels.consumer_group }}: {{ $value | humanize }}."
           action: Run `ringmq dlq list`, and then replay or discard them.
 
       # By default, 15 check-backs settle a transaction or set it aside within 8 minutes.

@@ -173,12 +173,30 @@ class Pages(ConsoleTest):
             expect(self.page.locator(".pager")).to_contain_text(shown)
             expect(self.page.get_by_text("Next")).to_be_focused()
 
+    def test_the_usage_page_shows_who_holds_the_timers_and_who_was_refused(self) -> None:
+        client = self.start()
+        server = f"--server={self.broker.namesrv_address}"
+        quota = [BINARY, "quota", "set", "Topic:clicks", "--timers=2", server]
+        subprocess.run(quota, capture_output=True, check=True)
+        client.call_each(remoting.send("clicks", "m", TIMER_DELAY_SEC="3600") for _ in range(2))
+        self.page.goto(f"{self.url}#/usage")
+        expect(self.page.locator(".tiles div", has_text="Timers")).to_contain_text("Timers2of")
+        expect(self.page.locator(".card", has_text="Quotas")).to_contain_text("Topic:clicks")
+
+        third = [BINARY, "send", "clicks", "m", "--delay=1h", server]
+        self.assertEqual(subprocess.run(third, capture_output=True, check=False).returncode, 1)
+
+        refusals = self.page.locator(".card", has_text="Refusals").locator("td")
+        expect(refusals).to_have_text(["timers", "clicks", "", "1"])
+        self.screenshot("usage")
+
     def test_every_page_fits_a_phone(self) -> None:
         client = self.start_shop()
         client.call(remoting.join("m" * 200, "g" * 100, "orders"))
         self.page.set_viewport_size({"width": 390, "height": 800})
         pages = {
             "": ".legend",
+            "usage": "td",
             "topics": "td",
             "topic?topic=orders": "td",
             "groups": "td",

@@ -307,14 +307,14 @@ tests:
   - name: Dead letters fire until they are replayed
     interval: 1m
     input_series:
-      - { series: 'ringmq_dead_letters_waiting{group="billing"}', values: 4x6 0 }
+      - { series: 'ringmq_dead_letters_waiting{consumer_group="billing"}', values: 4x6 0 }
     alert_rule_test:
       - { alertname: RingmqDeadLettersWait, eval_time: 4m, exp_alerts: [] }
       - { alertname: RingmqDeadLettersWait, eval_time: 7m, exp_alerts: [] }
       - alertname: RingmqDeadLettersWait
         eval_time: 5m
         exp_alerts:
-          - exp_labels: { severity: warning, group: billing }
+          - exp_labels: { severity: warning, consumer_group: billing }
             exp_annotations:
               summary: "Dead letters wait in billing: 4."
               action: Run `ringmq dlq list`, and then replay or discard them.

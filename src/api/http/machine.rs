@@ -13,6 +13,7 @@ pub(super) struct Usage {
     /// The CommitLog's segments, those that are prepared, and its compacted files.
     pub log_bytes: Option<u64>,
     pub disk_free_bytes: Option<u64>,
+    pub disk_size_bytes: Option<u64>,
 }
 
 impl Usage {
@@ -22,11 +23,13 @@ impl Usage {
             files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum::<u64>()
         };
         let compacted = fs::read_dir(layout.compacted_dir()).map_or(0, sizes);
+        let disk = rustix::fs::statvfs(&folder).ok();
         Self {
             cpu_seconds: cpu.tv_sec as f64 + cpu.tv_nsec as f64 / 1e9,
             resident_bytes: resident_bytes(),
             log_bytes: fs::read_dir(&folder).ok().map(|files| sizes(files) + compacted),
-            disk_free_bytes: rustix::fs::statvfs(&folder).ok().map(|it| it.f_bavail * it.f_frsize),
+            disk_free_bytes: disk.as_ref().map(|it| it.f_bavail * it.f_frsize),
+            disk_size_bytes: disk.map(|it| it.f_blocks * it.f_frsize),
         }
     }
 }

@@ -22,6 +22,7 @@ mod sign_in;
 mod startup;
 mod topics;
 mod transport;
+mod usage;
 
 pub use startup::StartupResponder;
 

@@ -2,7 +2,9 @@
 
 use super::reply::{Answer, Content, Failure};
 use super::request::{Query, Request};
-use super::{Http, cluster, groups, guard, messages, overview, prometheus, queue, set, topics};
+use super::{
+    Http, cluster, groups, guard, messages, overview, prometheus, queue, set, topics, usage,
+};
 use http::StatusCode;
 use http::request::Parts;
 use std::net::IpAddr;
@@ -101,6 +103,7 @@ pub static ROUTES: &[Route] = &[
     state!("/api/cluster", Cluster, Any, cluster::show),
     state!("/api/set", Cluster, Any, set::show),
     state!("/api/cluster/group", Group, Any, cluster::lag),
+    state!("/api/usage", Cluster, Leader, usage::show),
     state!("/api/topics", SigningIn, Leader, topics::list),
     state!("/api/topic", Topic, Leader, topics::show),
     state!("/api/groups", SigningIn, Leader, groups::list),
@@ -130,6 +133,7 @@ pub static ROUTES: &[Route] = &[
     file!("set.js", "text/javascript"),
     file!("sign-in.js", "text/javascript"),
     file!("topics.js", "text/javascript"),
+    file!("usage.js", "text/javascript"),
 ];
 
 impl Http {

@@ -10,6 +10,7 @@ mod replication;
 mod retention;
 mod search;
 mod sign_in;
+mod usage;
 
 use serde_json::Value;
 use std::io::{Read, Write};

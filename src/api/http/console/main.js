@@ -11,6 +11,7 @@ import { leavePlace } from "./place.js";
 import { byTime, queue } from "./queue.js";
 import { account, signInPage } from "./sign-in.js";
 import { topic, topics } from "./topics.js";
+import { usage } from "./usage.js";
 
 /** @typedef {import("./api.js").View} View */
 /** @typedef {{must_sign_in: boolean, user: string | null, may_see_cluster: boolean}} Session */
@@ -18,6 +19,7 @@ import { topic, topics } from "./topics.js";
 /** @type {Map<string, [view: (it: URLSearchParams) => View, section: string]>} */
 const PAGES = new Map([
   ["cluster", [cluster, "cluster"]],
+  ["usage", [usage, "usage"]],
   ["topics", [topics, "topics"]],
   ["topic", [topic, "topics"]],
   ["queue", [queue, "topics"]],
@@ -28,7 +30,7 @@ const PAGES = new Map([
   ["dead-letters", [deadLetters, "dead-letters"]],
 ]);
 
-const SECTIONS_OF_THE_CLUSTER = { "": "Overview", cluster: "Cluster" };
+const SECTIONS_OF_THE_CLUSTER = { "": "Overview", cluster: "Cluster", usage: "Usage" };
 const SECTIONS_OF_EVERY_USER = {
   topics: "Topics",
   groups: "Groups",

@@ -4,6 +4,7 @@ mod cap;
 mod exposition;
 mod replica;
 mod series;
+mod usage;
 
 pub(super) use series::CounterCaps;
 
@@ -17,6 +18,7 @@ use crate::broker::consume::pull::StoppedQueues;
 use crate::broker::membership::Role;
 use crate::broker::{Broker, BrokerResult};
 use crate::metrics::{Distribution, Metrics, Stage, counters};
+use crate::wire::usage::UsageReport;
 use exposition::{Exposition, Value};
 use series::{Key, Series};
 use std::collections::BTreeMap;
@@ -50,7 +52,7 @@ pub(super) async fn scrape(Request { broker, cluster, state, .. }: Request) -> A
     }
     let shared = state.clone();
     let finish = move || {
-        served.into_iter().for_each(|served| served.write(&mut out));
+        served.into_iter().for_each(|served| served.write(&mut out, &shared));
         set.iter().for_each(|set| replica::write(&mut out, set, &shared.metrics));
         write_timings(&mut out, &shared.metrics, set.is_some());
         write_process(&mut out, &shared);
@@ -68,6 +70,7 @@ struct Served {
     filter_disagreements: u64,
     series: Series,
     stopped: Vec<StoppedQueues>,
+    usage: UsageReport,
 }
 
 impl Served {
@@ -92,10 +95,11 @@ impl Served {
             filter_disagreements: broker.filter_disagreements().await?,
             series,
             stopped: broker.all_stopped_queues().await?,
+            usage: broker.usage().await?,
         })
     }
 
-    fn write(self, out: &mut Exposition) {
+    fn write(self, out: &mut Exposition, state: &HttpState) {
         out.gauge("rocketmq_topic_number", "Topics").value(self.topics);
         out.gauge("rocketmq_consumer_group_number", "Consumer groups").value(self.groups);
         out.gauge("rocketmq_producer_connections", "Members of producer groups")
@@ -104,6 +108,8 @@ impl Served {
             .value(self.filter_disagreements);
         self.series.write(out);
         series::write_stopped_queues(out, self.stopped);
+        let mut caps = state.counter_caps.lock().unwrap_or_else(PoisonError::into_inner);
+        usage::write(out, self.usage, &mut caps.usage);
     }
 }
 
@@ -172,6 +178,7 @@ fn write_process(out: &mut Exposition, state: &HttpState) {
     for (name, help, bytes) in [
         ("process_resident_memory_bytes", "Memory in use", usage.resident_bytes),
         ("ringmq_disk_free_bytes", "Free space under the store", usage.disk_free_bytes),
+        ("ringmq_disk_size_bytes", "Size of the store's file system", usage.disk_size_bytes),
     ] {
         bytes.into_iter().for_each(|bytes| out.gauge(name, help).value(bytes));
     }

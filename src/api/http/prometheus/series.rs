@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 /// No topic or group can have this name.
-const REST: &str = "(other)";
+pub(super) const REST: &str = "(other)";
 /// RocketMQ's labels for a store that is not tiered.
 pub(super) const STORAGE: [(&str, &str); 2] =
     [("storage_type", "local"), ("storage_medium", "disk")];
@@ -30,12 +30,14 @@ pub(in crate::api::http) struct CounterCaps {
     outgoing: CounterCap<Key>,
     dead_letters: CounterCap<Key>,
     losses: CounterCap<Key>,
+    pub(super) usage: super::usage::UsageCaps,
 }
 
 pub(super) struct Series {
     incoming: Capped<Key>,
     outgoing: Capped<Key>,
     dead_letters: Capped<Key>,
+    dead_letters_waiting: Capped<Key>,
     stored: Capped<Key>,
     timers: Capped<Key>,
     transactions: Capped<Key>,
@@ -61,13 +63,14 @@ impl Series {
             mut incoming,
             mut outgoing,
             mut dead_letters,
+            mut waiting,
             mut stored,
             mut timers,
             mut transactions,
             mut lags,
             mut overdue,
             mut refused,
-        ] = [const { Vec::new() }; 9];
+        ] = [const { Vec::new() }; 10];
         let traffic = |reading: &Reading| [reading.messages, reading.bytes];
         let group_key = |group: Arc<str>| Key { topic: None, group: Some(group) };
         for stats in all_stats {
@@ -79,6 +82,7 @@ impl Series {
             incoming.extend(is_traffic.then(|| (key(None), traffic(&stats.incoming))));
             dead_letters
                 .extend(dead_of.into_iter().flat_map(|group| dead_letters_of(group, stats)));
+            waiting.extend(dead_of.map(|group| (group_key(group.into()), [stats.dead_letters, 0])));
             timers.push((key(None), [stats.timers, 0]));
             transactions.push((key(None), [stats.open_transactions, 0]));
             stored.push((key(None), [stats.stored, 0]));
@@ -96,6 +100,7 @@ impl Series {
             incoming: counter_caps.incoming.cap(incoming),
             outgoing: counter_caps.outgoing.cap(outgoing),
             dead_letters: counter_caps.dead_letters.cap(dead_letters),
+            dead_letters_waiting: cap::largest(waiting),
             stored: cap::largest(stored),
             timers: cap::largest(timers),
             transactions: cap::largest(transactions),
@@ -129,6 +134,11 @@ impl Series {
         );
         out.counter("rocketmq_send_to_dlq_messages_total", "Messages that a group dead-lettered")
             .add_series(&self.dead_letters, LabelSet::Both, first);
+        out.gauge(
+            "ringmq_dead_letters_waiting",
+            "Dead letters that were neither replayed nor discarded",
+        )
+        .add_series(&self.dead_letters_waiting, LabelSet::Group, first);
         out.gauge("ringmq_stored_messages", "Messages that a topic's queues hold").add_series(
             &self.stored,
             LabelSet::Topic,

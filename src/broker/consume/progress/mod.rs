@@ -133,6 +133,7 @@ impl Service for Progress {
 
     fn publish_usage(&self, cx: &Context<'_>) {
         self.pops.publish_usage(cx);
+        self.offsets.publish_usage(cx);
     }
 
     fn next_deadline(&self, _: &Context<'_>) -> Option<Duration> {

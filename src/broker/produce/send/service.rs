@@ -14,7 +14,7 @@ use crate::broker::quotas::admit_send;
 use crate::broker::retention::check_room_for_send;
 use crate::broker::shard::Completion;
 use crate::broker::{BrokerError, BrokerResult, Context, Service, Services};
-use crate::model::{LogPosition, QueueId, limits, names};
+use crate::model::{LogPosition, QueueId, UnixMillis, limits, names};
 use crate::store::{AppendBuffer, EntryKind, Envelope};
 use crate::wire::batch;
 use crate::wire::properties;
@@ -148,29 +148,47 @@ impl Sends {
         if options.has_delay
             && let Some(due) = cx.settings.timers.due_time(request.properties, cx.now.wall)?
         {
-            // Only the topic's shard knows how many timers the sender has.
-            if !cx.layout.owns(topic.id) {
-                OwnedSend::new(topic.clone(), request, ticket).forward(cx, store_forwarded);
-                return Ok(());
-            }
             let properties = &timer_properties(record.properties, due, ticket.user)?;
             self.properties.check(properties)?;
-            let holder = timers.admit(cx, topic, ticket.user, record.encoded_len())?;
             let mut record = Record { properties, ..record };
             if has_relative_delay(request.properties) {
                 record = with_running_due(record, due, cx.store.clock(), cx.now);
             }
-            let (envelope, options) = (Envelope::new(TIMER, topic.id), SendOptions::of(properties));
-            self.append(cx, envelope, &record, &options, |sent| {
-                let sent = answer(Sent { due: Some(due), ..sent });
-                Completion::Then(Box::new(move |services, cx, outcome| {
-                    services.timers.arrived(cx, holder);
-                    cx.answer_send(ticket, sent, outcome);
-                }))
+            if cx.layout.owns(topic.id) {
+                return self.append_timer(cx, timers, topic, (&record, due), ticket);
+            }
+            // Only the topic's shard knows how many timers the sender has.
+            let (topic, record) = (topic.clone(), record.to_vec());
+            cx.tell(cx.layout.owner_of(topic.id), move |Services { sends, timers, .. }, cx| {
+                let record = Record::decode(&record).expect("the broker has encoded it");
+                // A drain may have begun while the send was on its way here.
+                let appended = (cx.catalog.check_takes_send(&topic.name, cx.settings))
+                    .and_then(|()| sends.append_timer(cx, timers, &topic, (&record, due), ticket));
+                appended.unwrap_or_else(|error| cx.fail_send(ticket, Some(topic.id), error));
             });
             return Ok(());
         }
         self.append(cx, Envelope::new(EntryKind::MESSAGE, topic.id), &record, &options, complete);
+        Ok(())
+    }
+
+    fn append_timer(
+        &mut self,
+        cx: &mut Context<'_>,
+        timers: &mut Timers,
+        topic: &Topic,
+        (record, due): (&Record<'_>, UnixMillis),
+        ticket: Ticket,
+    ) -> BrokerResult<()> {
+        let holder = timers.admit(cx, topic, ticket.user, record.encoded_len())?;
+        let (envelope, options) =
+            (Envelope::new(TIMER, topic.id), SendOptions::of(record.properties));
+        self.append(cx, envelope, record, &options, |sent| {
+            Completion::Then(Box::new(move |services, cx, outcome| {
+                services.timers.arrived(cx, holder);
+                cx.answer_send(ticket, Sent { due: Some(due), ..sent }, outcome);
+            }))
+        });
         Ok(())
     }
 

@@ -51,7 +51,7 @@ impl TimerSet {
     }
 
     fn block_for(&self, topic: TopicId, timer: Timer) -> Option<(Timer, Block)> {
-        let (key, block) = self.blocks.range(keys_from(topic, timer)).next()?;
+        let (key, block) = self.blocks.get_next(&(topic, timer)).filter(|it| it.0.0 == topic)?;
         Some((key.1, block.clone()))
     }
 

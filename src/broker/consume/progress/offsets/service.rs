@@ -8,6 +8,7 @@ use super::state::{EARLIER_OFFSET, OFFSETS, OffsetsEntry, RESET, RETRY_OFFSETS};
 use super::table::{QueueGroup, WorkingTable};
 use crate::broker::consume::progress::Progress;
 use crate::broker::state::{Scope, encode_payload};
+use crate::broker::usage::{Cause, Held};
 use crate::broker::{BrokerError, BrokerResult, ConnectionId, Context, Reply};
 use crate::model::{LogicOffset, QueueId, QueueOffset, TopicId};
 use crate::store::{Envelope, QueueKey};
@@ -17,7 +18,6 @@ use std::time::Duration;
 
 /// Pulls carry offsets too. Logging each at once would put a sync behind every pull.
 const LOG_DELAY: Duration = Duration::from_millis(200);
-const CELLS_PER_SHARD: usize = 4_000_000;
 /// Small enough for the smallest segment.
 const OFFSETS_PER_ENTRY: usize = 2048;
 
@@ -79,6 +79,16 @@ impl Offsets {
         self.rows.topics_of(group)
     }
 
+    pub fn publish_usage(&self, cx: &Context<'_>) {
+        cx.usage.set(Held::Offsets, self.rows.cells(), self.rows.cells() * Held::Offsets.bytes());
+    }
+
+    /// A group's row in a topic reaches to its highest queue.
+    fn has_memory_for_row(&self, cx: &Context<'_>, key: QueueKey) -> bool {
+        self.publish_usage(cx);
+        cx.usage.shared().has_memory_for(key.queue.0 as usize * Held::Offsets.bytes())
+    }
+
     pub fn remove(&mut self, scope: Scope<'_>) {
         if let Scope::Topic(topic) = scope {
             self.freshness.remove_topic(topic);
@@ -128,11 +138,10 @@ impl Progress {
             {
                 return Ok(());
             }
-            None if self.offsets.rows.cells() >= CELLS_PER_SHARD => {
-                return Err(BrokerError::Limit {
-                    what: "consumer offsets on one core",
-                    limit: CELLS_PER_SHARD,
-                });
+            None if !self.offsets.has_memory_for_row(cx, key) => {
+                let holds =
+                    format_args!("group {group:?} would have {} offsets here", key.queue.0 + 1);
+                return Err(cx.usage.shared().refusal(Cause::Limit, holds));
             }
             _ => cx.check_topic_exists(key.topic)?,
         }

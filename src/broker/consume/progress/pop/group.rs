@@ -69,6 +69,12 @@ impl GroupState {
             + self.ordered * ORDER_BYTES
     }
 
+    /// Brings its part of the sum over all groups up to date.
+    pub fn recount(&mut self, sum: &mut usize) {
+        let bytes = self.bytes();
+        *sum = *sum - std::mem::replace(&mut self.counted_bytes, bytes) + bytes;
+    }
+
     pub fn apply(&mut self, id: QueueId, change: &Change, now: Now) {
         let ordered = |state: &Self| state.queues.get(&id).map_or(0, PopQueue::ordered);
         self.note_change(id);

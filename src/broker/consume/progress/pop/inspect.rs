@@ -33,10 +33,12 @@ impl Progress {
         now: Duration,
     ) -> bool {
         let state = self.pops.groups.get_mut(&topic).and_then(|groups| groups.get_mut(group));
-        state.filter(|state| state.waiting.is_empty() && !state.is_reading).is_none_or(|state| {
-            state.time_out(now);
-            state.next_timeout().is_none_or(|next| next > now)
-        })
+        let Some(state) = state.filter(|it| it.waiting.is_empty() && !it.is_reading) else {
+            return true;
+        };
+        state.time_out(now);
+        state.recount(&mut self.pops.bytes);
+        state.next_timeout().is_none_or(|next| next > now)
     }
 }
 

@@ -77,14 +77,12 @@ impl Pops {
         change: &Change,
         now: Now,
     ) -> Option<QueueOffset> {
-        let state = self.open_group(key);
+        let state = self.groups.entry(key.0).or_default().entry(key.1.clone()).or_default();
         let before = (state.in_flight, state.held_back);
         state.apply(queue, change, now);
         let offset = change.offset_after(|| state.queues.get(&queue).map(PopQueue::progress));
         let after = (state.in_flight, state.held_back);
-        let (old, new) = (state.counted_bytes, state.bytes());
-        state.counted_bytes = new;
-        self.bytes = self.bytes - old + new;
+        state.recount(&mut self.bytes);
         self.in_flight = self.in_flight - before.0 + after.0;
         self.held_back = self.held_back - before.1 + after.1;
         offset
@@ -92,10 +90,9 @@ impl Pops {
 
     /// For after leases have begun or timed out, which no `Change` says.
     pub(super) fn recount_bytes(&mut self, key: &TopicGroup) {
-        let state = self.open_group(key);
-        let new = state.bytes();
-        let old = std::mem::replace(&mut state.counted_bytes, new);
-        self.bytes = self.bytes - old + new;
+        if let Some(state) = self.groups.get_mut(&key.0).and_then(|groups| groups.get_mut(&key.1)) {
+            state.recount(&mut self.bytes);
+        }
     }
 
     pub(in crate::broker) fn publish_usage(&self, cx: &Context<'_>) {

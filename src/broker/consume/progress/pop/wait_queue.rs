@@ -48,10 +48,6 @@ pub(super) struct WaitQueue {
 }
 
 impl WaitQueue {
-    pub fn len(&self) -> usize {
-        self.pops.len()
-    }
-
     pub fn is_empty(&self) -> bool {
         self.pops.is_empty()
     }
