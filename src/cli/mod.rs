@@ -1,6 +1,7 @@
 //! The `ringmq` command. Each subcommand has a file, with its arguments and their `run`.
 
 mod acl;
+mod backup;
 mod broker_stats;
 mod changes;
 mod cluster;
@@ -93,6 +94,8 @@ enum Ringmq {
     Completions(completions::Completions),
     /// Check, print or repair the files of a stopped broker
     Store(store::Store),
+    /// Copy a running broker to a folder that `serve` can open
+    Backup(backup::Backup),
 }
 
 /// `args` starts with the program's name.
@@ -117,6 +120,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Ringmq::Config(command) => command.run(),
         Ringmq::Completions(command) => command.run(),
         Ringmq::Store(command) => command.run(),
+        Ringmq::Backup(command) => command.run(),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

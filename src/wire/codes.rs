@@ -100,6 +100,7 @@ pub mod request {
     pub const MARK_DEAD_LETTERS: i32 = 21_023;
     pub const SET_STATUS: i32 = 21_030;
     pub const CHANGE_SET: i32 = 21_031;
+    pub const BACKUP: i32 = 21_032;
     pub const NAME_SERVER_HELLO: i32 = 21_040;
     /// A change of routes that one member of the name servers' set passes on to the others.
     pub const CHANGE_ROUTES: i32 = 21_041;

@@ -105,6 +105,8 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
         code::DRAIN_STATUS => to!(status::drain_status, Needs::Cluster(&[Get])),
         code::SET_DRAINING => to!(status::set_draining, Needs::Cluster(&[Update])),
         code::SET_STATUS => to!(set_admin::status, Needs::Cluster(&[Get])),
+        // A backup holds every message and every secret.
+        code::BACKUP => to!(super::backup::serve, Needs::ChangingUsers),
         code::CHANGE_SET => to!(set_admin::change, Needs::Cluster(&[Update])),
         code::GET_KEY => to!(keys::get, Needs::Key(&[Get, Create, Update, Delete])),
         code::PUT_KEY => to!(keys::put, Needs::Key(WRITE_CONFIG)),
