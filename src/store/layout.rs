@@ -98,6 +98,16 @@ impl Layout {
         self.root.join("replica")
     }
 
+    /// Only a backup has it, until a broker opens the folder.
+    pub(super) fn backup_note(&self) -> PathBuf {
+        self.root.join("backup-state")
+    }
+
+    /// Where a backup gathers the files that are new.
+    pub(super) fn backup_incoming(&self) -> Self {
+        Self::new(self.root.join("backup-incoming"))
+    }
+
     pub(super) fn checkpoint(&self, slot: usize) -> PathBuf {
         self.root.join(format!("checkpoint-{slot}"))
     }

@@ -12,6 +12,7 @@
 //! | [`Cleaner`] | a helper thread | proposes what to delete, and gets the bytes back |
 //! | [`Reader`] | helper threads | reads of older data, through mappings |
 
+pub mod backup;
 mod checkpoint;
 mod cleaner;
 mod clock;
@@ -26,6 +27,7 @@ mod layout;
 mod log_file;
 mod manifest;
 pub mod offline;
+mod open;
 mod reader;
 mod recovery;
 pub mod replication;
@@ -59,8 +61,9 @@ pub use error::{StoreError, StoreResult};
 pub use key_index::KeyQuery;
 pub use layout::Layout;
 pub use log_file::{FileId, LogFile};
+pub use open::recover;
 pub use reader::Reader;
-pub use recovery::{LogHistory, MemberStart, Recovered, Replay, recover};
+pub use recovery::{LogHistory, MemberStart, Recovered, Replay};
 pub use segment_manager::{ManagerInput, ManagerOutput, Room, SealPart, SegmentManager};
 pub use settings::{AckMode, Retention, SMALLEST_SEGMENT_BYTES, StoreSettings, TopicRetention};
 pub use shard_store::{Plan, ShardStore, ViewUpdate};

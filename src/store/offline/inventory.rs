@@ -10,7 +10,7 @@ use crate::store::commit_log::scan::Scanner;
 use crate::store::commit_log::segment::Segment;
 use crate::store::manifest::Manifest;
 use crate::store::recovery::folder::{self, Format};
-use crate::store::{Layout, StoreError, StoreResult, small_file, table};
+use crate::store::{Layout, StoreError, StoreResult, backup, small_file, table};
 use bytes::Bytes;
 
 /// Missing segments are replaced by files of about this size.
@@ -44,6 +44,7 @@ pub(super) struct Inventory<'a> {
 
 impl<'a> Inventory<'a> {
     pub fn take(disk: &'a dyn Disk, layout: &'a Layout) -> StoreResult<Self> {
+        backup::check_not_switching(disk, layout)?;
         let has_format = match Format::read(disk, layout)? {
             Some(Format::First | Format::Upgrading) => {
                 return Err(StoreError::NotUpgraded(layout.root().into()));

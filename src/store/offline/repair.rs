@@ -21,6 +21,8 @@ impl Verification<'_> {
     /// Returns the folder that holds the original files and `report`. `salt_seed` must be random.
     pub fn repair(mut self, report: &str, salt_seed: u64) -> StoreResult<PathBuf> {
         let Inventory { disk, layout, .. } = self.inventory;
+        // A repaired backup is no longer a copy of its broker.
+        disk::remove_if_present(disk, &layout.backup_note())?;
         let kept_in = self.keep_originals(report)?;
         for folder in [layout.log_dir(), layout.index_dir(), layout.compacted_dir()] {
             disk.create_dir(&folder)?;

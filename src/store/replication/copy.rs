@@ -4,23 +4,20 @@
 //! with the first file that has none, and a member that was away fetches only what it lacks. The
 //! folder holds no store that opens until the copy has finished.
 
+use super::download::{Download, verified};
 use super::files::{FilePeer, FileRequest, Listing, MOST_READ_BYTES, OpenFile, ask_for, read_from};
-use crate::disk::{self, Disk, DiskError, TEMPORARY_SUFFIX};
+use crate::disk::{self, Disk, DiskError};
 use crate::model::LogPosition;
 use crate::store::manifest::Manifest;
 use crate::store::recovery::folder::{self, Format};
 use crate::store::segment_manager::Spares;
 use crate::store::{
-    Layout, LogFile, LoggedMembers, StoreError, StoreResult, checkpoint, compacted, indexing,
-    small_file,
+    Layout, LogFile, LoggedMembers, StoreError, StoreResult, checkpoint, small_file,
 };
 use bytes::Bytes;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-
-/// Another program's syncs on this disk wait behind a piece of this size.
-const SYNC_BYTES: usize = 512 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CopyError {
@@ -129,25 +126,8 @@ pub fn copy_store(
     Ok(Copied { end: open_segment.first_frame(), members })
 }
 
-fn is_present(disk: &dyn Disk, layout: &Layout, file: &LogFile) -> StoreResult<bool> {
-    match file.segment() {
-        Some(segment) => folder::open_segment(disk, layout, segment.base).map(|own| own == segment),
-        None => compacted::check_present(disk, layout, file).map(|()| true),
-    }
-}
-
-/// Verifies and indexes the file, unless that has been done.
 fn has_file(disk: &dyn Disk, layout: &Layout, file: &LogFile) -> StoreResult<bool> {
-    let check = || {
-        if !is_present(disk, layout, file)? {
-            return Ok(false);
-        }
-        match indexing::open_indexes(disk, layout, file.id)? {
-            Some(indexed) => Ok(indexed.file == *file),
-            None => Ok(indexing::rebuild(disk, layout, *file)?.file == *file),
-        }
-    };
-    check().or_else(|error: StoreError| error.damaged_file().map(|_| false).ok_or(error))
+    Ok(verified(disk, layout, file)? == Some(*file))
 }
 
 fn fetch(
@@ -156,29 +136,16 @@ fn fetch(
     peer: &mut dyn FilePeer,
     file: &LogFile,
 ) -> Result<(), CopyError> {
-    for path in layout.file_and_indexes(file.id).iter().rev() {
-        disk::remove_if_present(disk, path)?;
-    }
-    // Or a power cut could bring back indexes that vouch for a file which is not whole.
-    disk.sync_dir(&layout.index_dir())?;
     let OpenFile { bytes, .. } = ask_for(peer, FileRequest::Open(file.id))?;
-    let path = layout.file(file.id);
-    let temporary = path.with_extension(&TEMPORARY_SUFFIX[1..]);
-    let copy = disk.create(&temporary)?;
-    let size = file.segment().map_or(bytes, |segment| segment.size.into());
-    let used = if file.id.is_compacted() { size } else { size.min(file.used_bytes.into()) };
-    copy.allocate(size.min(u32::MAX.into()).max(1))?;
+    let download = Download::start(disk, layout, file, bytes)?;
+    let used = file.segment().map_or(bytes, |segment| segment.size.min(file.used_bytes).into());
     for offset in (0..used).step_by(MOST_READ_BYTES as usize) {
         let length = (used - offset).min(MOST_READ_BYTES.into());
-        let bytes = read_from(peer, offset, length as usize)?;
-        for (at, piece) in (offset..).step_by(SYNC_BYTES).zip(bytes.chunks(SYNC_BYTES)) {
-            copy.write_at(at, piece)?;
-            copy.sync()?;
-        }
+        download.write(offset, &read_from(peer, offset, length as usize)?)?;
     }
-    disk.rename(&temporary, &path)?;
+    let copy = download.publish()?;
     if !has_file(disk, layout, file)? {
-        return Err(CopyError::Damaged(path));
+        return Err(CopyError::Damaged(layout.file(file.id)));
     }
     copy.drop_cache();
     Ok(())

@@ -3,6 +3,7 @@
 
 mod copy;
 mod cut;
+mod download;
 mod files;
 mod frames;
 mod mend;
@@ -12,6 +13,7 @@ pub use copy::{
     Copied, CopyError, checkpointed_members, copy_store, distrust_files, has_left_log, has_manifest,
 };
 pub use cut::{cut_log, tidy_log_end};
+pub(super) use download::{Download, verified};
 pub use files::{FilePeer, FileRequest, FileServer};
 pub use frames::{ReadError, read_frames};
 pub use mend::{Mending, mend_file};
