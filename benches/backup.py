@@ -6,6 +6,7 @@ under target/. Exits with 1 if a target is missed.
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -15,7 +16,6 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "clients"))
 
-from restart import evict
 from retention import MIB, VERDICTS, Bench, Broker, Row, size, wait_until
 
 from harness import build_ringmq, exit_on_sigterm
@@ -36,10 +36,16 @@ def copied_bytes(process: int) -> int:
     return int(Path(f"/proc/{process}/io").read_text().split("wchar:")[1].split()[0])
 
 
+def evict_segments(broker: Broker) -> None:
+    for path in (broker.data / "log").glob("*.log"):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def pair(bench: Bench, broker: Broker, parent: Path) -> tuple[float, float, float]:
     """The p99 without a backup and beside one, and the bytes that it copied in a second."""
     # A store that is worth a backup is larger than the page cache.
-    evict(broker.data)
+    evict_segments(broker)
     without = p99(bench, broker)
     with tempfile.TemporaryDirectory(prefix="ringmq-backup-", dir=parent) as folder:
         server = f"--server={broker.server.namesrv_address}"

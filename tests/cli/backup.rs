@@ -180,7 +180,8 @@ fn a_backup_under_traffic_has_every_send_that_was_acknowledged_before_it() {
     std::thread::scope(|scope| {
         let sender = scope.spawn(|| {
             for number in 0..SENDS {
-                connection.send_all("orders", 0, [Message::new(format!("{number:8000}"))]);
+                let message = Message::new(format!("{number:8000}"));
+                connection.call_ok(&Request::send("orders", 0, &message)).unwrap();
                 acknowledged.store(number + 1, SeqCst);
             }
         });
@@ -274,12 +275,7 @@ fn a_run_outlasts_a_change_of_leader_and_its_folder_opens_as_a_lone_broker() {
     set[follower].connect().send_all("orders", 0, large);
     let run = pause_in_the_middle(&set[follower], folder.path());
 
-    let leader = set.leader();
-    let other = set.followers()[0];
-    set.transfer(other);
-    if leader != follower {
-        set[leader].kill();
-    }
+    set.kill_leader();
     let_finish(run);
     set[follower].ok("send orders -q 0 last");
     let second = back_up(&set[follower], folder.path());
@@ -297,7 +293,7 @@ fn each_broker_of_a_cluster_gets_a_folder() {
     let (all, one) = (folder.path().join("all"), folder.path().join("one"));
     let [a, mut b] = ["a", "b"].map(|name| names.join(name, &[]));
     for (broker, body) in [(&a, "on a"), (&b, "on b")] {
-        broker.connect().send_all("orders", 0, [Message::new(body)]);
+        broker.connect().call_ok(&Request::send("orders", 0, &Message::new(body))).unwrap();
     }
 
     let rows = names.json(&format!("backup {}", all.display()));
