@@ -210,14 +210,20 @@ fn files_that_retention_deletes_and_rewrites_during_a_run_do_not_spoil_it() {
         server.ok(&format!("send kept {number}"));
         send_large(&server, "doomed", 8);
     }
-    let (old, run) = (server.segments(), pause_in_the_middle(&server, folder.path()));
+    let holds_doomed = |path: &PathBuf| {
+        let is_padding = |byte: &&u8| **byte == b' ';
+        fs::read(path).is_ok_and(|bytes| bytes.iter().filter(is_padding).count() > 30_000)
+    };
+    let doomed = Vec::from_iter(server.segments().into_iter().filter(holds_doomed).take(6));
+    let run = pause_in_the_middle(&server, folder.path());
 
     server.ok("topic delete doomed");
-    wait_until("the segments are gone", || old[..7].iter().all(|path| !path.exists()));
+    wait_until("its segments are gone", || doomed.iter().all(|path| !path.exists()));
     let_finish(run);
 
     assert_sound(folder.path());
-    assert!(!folder.path().join("log").join(old[0].file_name().unwrap()).exists());
+    let in_backup = |path: &PathBuf| folder.path().join("log").join(path.file_name().unwrap());
+    assert!(doomed.len() == 6 && !doomed.iter().any(|path| in_backup(path).exists()));
     assert!(folder.path().join("compacted").read_dir().unwrap().next().is_some());
     let restored = open_copy(folder.path());
     assert_eq!(restored.ok("consume kept --raw"), "0\n1\n2\n3\n4\n5\n6\n7\n");
