@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures the send p99 during `ringmq backup` against that without one.
 
-The broker is its own, on loopback. At full scale the run takes about a minute, and needs 2 GiB free
+The broker is its own, on loopback. At full scale the run takes about 2 minutes, and needs 2 GiB free
 under target/. Exits with 1 if a target is missed.
 """
 
@@ -16,13 +16,16 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "clients"))
 
-from retention import MIB, VERDICTS, Bench, Broker, Row, size, wait_until
+from retention import MIB, Bench, Broker, Row, size, wait_until
 
 from harness import build_ringmq, exit_on_sigterm
 
 PAIRS = 5
-# The default of `--rate`, and well over the time that a round of sends takes at full scale.
-BYTES_PER_SECOND, SECONDS_OF_COPYING = 32 * MIB, 8
+# The default of `--rate`.
+BYTES_PER_SECOND = 32 * MIB
+# Well over the time that a round of sends takes.
+SECONDS_OF_COPYING = 8
+VERDICTS = {True: "met", False: "MISSED", None: "too little was copied"}
 
 
 def p99(bench: Bench, broker: Broker) -> float:
@@ -32,7 +35,7 @@ def p99(bench: Bench, broker: Broker) -> float:
 
 
 def copied_bytes(process: int) -> int:
-    """What it has written so far, which is what it has got from the broker."""
+    """What the command has written so far."""
     return int(Path(f"/proc/{process}/io").read_text().split("wchar:")[1].split()[0])
 
 
@@ -73,7 +76,9 @@ def latency(bench: Bench, broker: Broker, case: str, parent: Path) -> Row:
         f"{beside:.2f} ms against {without:.2f} ms: {beside / without:.2f} times, "
         f"with {size(rate)} copied in a second"
     )
-    return Row(f"Send p99 beside a backup to {case}", measured, "2 times", beside <= 2 * without)
+    # A backup that crawls shows nothing.
+    is_met = beside <= 2 * without if rate >= BYTES_PER_SECOND / 2 else None
+    return Row(f"Send p99 beside a backup to {case}", measured, "2 times", is_met)
 
 
 def main() -> None:
