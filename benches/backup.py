@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures the send p99 during `ringmq backup` against that without one.
 
-The broker is its own, on loopback. At full scale the run takes about 2 minutes, and needs 2 GiB free
-under target/. Exits with 1 if a target is missed.
+The broker is its own, on loopback. At full scale the run takes about 2 minutes, and needs 2 GiB
+free under target/. Exits with 1 if a target is missed.
 """
 
 import argparse
