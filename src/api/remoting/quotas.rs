@@ -17,7 +17,7 @@ use std::time::Duration;
 
 /// A connection is not read for this long after each send that a limit refuses. Otherwise a client that
 /// ignores refusals would keep the core busy with them.
-const REST_PER_REFUSAL: Duration = Duration::from_micros(200);
+const REST_PER_REFUSAL: Duration = Duration::from_micros(500);
 const REFUSALS_PER_REST: u32 = 16;
 const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(200)];
 

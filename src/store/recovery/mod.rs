@@ -59,6 +59,7 @@ pub fn recover(
     may_go_on_filling: &dyn Fn() -> bool,
     now: Now,
 ) -> StoreResult<Recovered> {
+    super::backup::adopt(&**disk, layout)?;
     let settings = asked.fitted_to(disk.space(layout.root())?);
     if settings.segment_bytes < asked.segment_bytes {
         let size = ByteSize(settings.segment_bytes.into());
