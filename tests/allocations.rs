@@ -6,7 +6,7 @@
 
 use clap::{Args, FromArgMatches};
 use ringmq::client::{Connection, Message, Request};
-use ringmq::config::ServeConfig;
+use ringmq::config::SettingFlags;
 use ringmq::wire::frame::Head;
 use ringmq::wire::header::Encoding;
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -45,13 +45,13 @@ static ALLOCATOR: Counting = Counting;
 
 /// Returns the broker's address, which it prints on standard output.
 fn serve(folder: &Path) -> String {
-    let command = ServeConfig::augment_args(clap::Command::new("serve"));
+    let command = SettingFlags::augment_args(clap::Command::new("serve"));
     let is_port = |flag: &&str| flag.ends_with("-port") && *flag != "peer-port";
     let ports = command.get_arguments().filter_map(clap::Arg::get_long).filter(is_port);
     let mut words: Vec<_> = ports.map(|flag| format!("--{flag}=0")).collect();
     words.extend(["--cores=2".into(), format!("--data-dir={}", folder.display())]);
     let matches = command.no_binary_name(true).get_matches_from(words);
-    let config = ServeConfig::from_arg_matches(&matches).unwrap();
+    let config = SettingFlags::from_arg_matches(&matches).unwrap().load().unwrap();
 
     let (lines, pipe) = std::io::pipe().unwrap();
     let output = std::io::stdout().as_fd().try_clone_to_owned().unwrap();

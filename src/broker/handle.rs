@@ -1,6 +1,8 @@
 //! The handle through which a core's connections reach every shard.
 
+use super::SettingsRequest;
 use super::access::FailedSignIns;
+use super::audit::RecentRecords;
 use super::catalog::Catalog;
 use super::consume::filter::{Filter, FilterCache};
 use super::{
@@ -10,7 +12,7 @@ use super::{
 use crate::broker::Services;
 use crate::model::{Now, ShardId, TopicId};
 use crate::store::{Plan, ShardStore};
-use std::cell::{Ref, RefCell};
+use std::cell::{OnceCell, Ref, RefCell};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -36,7 +38,10 @@ pub struct Broker {
     shard: Rc<RefCell<Shard>>,
     driver: Rc<dyn Driver>,
     layout: ShardLayout,
-    settings: Arc<BrokerSettings>,
+    /// A copy of the shard's, so that it can be read while the shard is borrowed.
+    settings: Rc<RefCell<Rc<BrokerSettings>>>,
+    pub(super) reconfigurer: Rc<OnceCell<flume::Sender<SettingsRequest>>>,
+    pub(super) recent_records: Rc<RefCell<RecentRecords>>,
     filters: Rc<RefCell<FilterCache>>,
     pub(super) failed_sign_ins: Rc<RefCell<FailedSignIns>>,
 }
@@ -48,14 +53,24 @@ impl Broker {
             shard,
             driver,
             layout,
-            settings,
+            settings: Rc::new(RefCell::new(BrokerSettings::clone(&settings).into())),
+            reconfigurer: Rc::default(),
+            recent_records: Rc::default(),
             filters: Rc::default(),
             failed_sign_ins: Rc::default(),
         }
     }
 
-    pub fn settings(&self) -> &BrokerSettings {
-        &self.settings
+    /// As they are now. An operator may change some of them while the broker runs.
+    #[inline]
+    pub fn settings(&self) -> Rc<BrokerSettings> {
+        self.settings.borrow().clone()
+    }
+
+    /// For this core.
+    pub fn replace_settings(&self, settings: Arc<BrokerSettings>) {
+        self.settings.replace(BrokerSettings::clone(&settings).into());
+        self.shard.borrow_mut().replace_settings(settings);
     }
 
     pub fn home(&self) -> ShardId {

@@ -13,6 +13,7 @@
 pub mod access;
 pub mod admin;
 pub mod backup;
+pub mod audit;
 pub mod catalog;
 pub mod consume;
 mod error;
@@ -29,10 +30,11 @@ pub mod sharing;
 mod state;
 pub mod static_topics;
 pub mod usage;
+pub mod waiting;
 
 pub use error::{BrokerError, BrokerResult};
 pub use handle::{Broker, Driver};
-pub use settings::BrokerSettings;
+pub use settings::{BrokerSettings, SettingsRequest};
 pub use shard::{
     ClientOutput, ConnectionId, Notice, Opened, Output, ReadJob, Replica, Shard, ShardInput,
     empty_replicas, open, recover,

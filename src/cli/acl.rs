@@ -1,13 +1,15 @@
 //! `ringmq acl` manages the rules that say what each user may do.
 
 use super::cluster::Cluster;
+use super::definitions::file::RuleEntry;
+use super::definitions::users::{self, put_rules};
 use super::failure::{Failure, Outcome};
 use super::remote::Remote;
 use super::table::Format;
-use super::user;
+use super::{output, user};
 use crate::client::Request;
 use crate::wire::codes::request;
-use crate::wire::users::{AclInfo, PolicyInfo, RuleInfo, SUBJECT_PREFIX};
+use crate::wire::users::{AclInfo, RuleInfo, SUBJECT_PREFIX};
 use serde_json::{Value, json};
 
 const ACTIONS: [&str; 8] = ["Pub", "Sub", "Create", "Update", "Delete", "Get", "List", "All"];
@@ -37,7 +39,7 @@ enum Action {
 Examples:
   ringmq acl allow shop 'Topic:orders-*' --actions pub,get --source 10.0.0.0/8")]
     Allow(Rule),
-    /// Deny actions on resources, in place of the user's earlier rules for them
+    /// Deny actions on resources; what the user's earlier rules for them allowed beside that stays
     #[command(after_help = "Examples:\n  ringmq acl deny shop Topic:orders-audit --actions all")]
     Deny(Rule),
     /// List the rules of one user, or of all
@@ -87,24 +89,73 @@ impl Acl {
     }
 }
 
+/// What a rule allowed and a denial that replaces it does not name, as a rule that counts wherever the
+/// denial does not match.
+fn left_allowed(old: &RuleEntry, denial: &RuleEntry) -> Option<RuleEntry> {
+    let has =
+        |actions: &[String], action: &str| actions.iter().any(|it| it == action || it == "All");
+    let is_left = |action: &&str| {
+        // A denial for some addresses takes nothing from the others.
+        let is_denied = has(&denial.deny, action) && denial.sources.is_empty();
+        *action != "All" && has(&old.allow, action) && !is_denied
+    };
+    let allow: Vec<_> = ACTIONS.into_iter().filter(is_left).map(String::from).collect();
+    let is_needed = !denial.deny.is_empty() && !allow.is_empty();
+    is_needed.then(|| RuleEntry { allow, is_fallback: true, ..old.clone() })
+}
+
+/// Whether one of the rules denies, for this resource among others, an action that `kept` allows.
+fn is_overruled(kept: &RuleEntry, rules: &[RuleEntry]) -> bool {
+    rules.iter().filter(|rule| !rule.is_fallback && rule.resource != kept.resource).any(|rule| {
+        rule.resource.strip_suffix('*').is_some_and(|start| kept.resource.starts_with(start))
+            && rule.deny.iter().any(|action| action == "All" || kept.allow.contains(action))
+    })
+}
+
 impl Rule {
+    fn entry(&self, resource: &str, decision: &str) -> RuleEntry {
+        let (actions, source_ips) = (self.actions.clone(), Some(self.source.clone()));
+        let info =
+            RuleInfo { resource: resource.into(), actions, source_ips, decision: decision.into() };
+        let entry = RuleEntry::of(info, false);
+        // The broker says what is wrong with one that cannot be read.
+        entry.normalized().unwrap_or(entry)
+    }
+
     fn put(self, cluster: &mut Cluster, decision: &str, format: Format) -> Outcome {
-        let user = user::find(cluster, &self.name)?;
-        let entry = |resource| RuleInfo {
-            resource,
-            actions: self.actions.clone(),
-            source_ips: Some(self.source.clone()),
-            decision: decision.into(),
-        };
-        let entries = self.resource.into_iter().map(entry).collect();
-        let subject = format!("{SUBJECT_PREFIX}{}", self.name);
-        let request = Request::new(request::CREATE_ACL).field("subject", &subject);
-        let policies = vec![PolicyInfo { policy_type: Some("Custom".into()), entries }];
-        user::call_holders(
-            cluster,
-            &user,
-            &request.json(&AclInfo { subject: Some(subject), policies }),
-        )?;
+        let (user, brokers) = (user::find(cluster, &self.name)?, cluster.brokers()?);
+        let on_brokers = users::read(cluster, &brokers)?.1.remove(&self.name).unwrap_or_default();
+        let old_rules = on_brokers.into_iter().next().map(|on| on.1.rule).unwrap_or_default();
+        let find = |key: (bool, &str)| old_rules.iter().find(|old| old.key() == key);
+
+        let (mut new_rules, mut notes) = (Vec::new(), Vec::new());
+        for new in self.resource.iter().map(|resource| self.entry(resource, decision)) {
+            if let Some(old) = find(new.key()).filter(|old| **old != new) {
+                notes.push(format!("this replaces the rule: {}", old.describe()));
+                match left_allowed(old, &new) {
+                    Some(kept)
+                        if find(kept.key()).is_some_and(|other| *other != kept)
+                            || is_overruled(&kept, &old_rules) =>
+                    {
+                        return Err(Failure::new(format!(
+                            "this would replace `{}`, and take away more than it names; use `ringmq acl allow` \
+                             with the actions that are to stay, or `ringmq acl delete` first",
+                            old.describe()
+                        )));
+                    }
+                    Some(kept) => {
+                        notes.push(format!("what it did not deny stays: {}", kept.describe()));
+                        new_rules.push(kept);
+                    }
+                    None => {}
+                }
+            }
+            new_rules.push(new);
+        }
+        for request in put_rules(&self.name, &new_rules) {
+            user::call_holders(cluster, &user, &request)?;
+        }
+        notes.iter().for_each(|note| output::note(format_args!("ringmq: {note}")));
         list(cluster, Some(&self.name), format)
     }
 }

@@ -2,8 +2,10 @@
 
 mod acl;
 mod backup;
+mod audit;
 mod broker_stats;
 mod changes;
+mod clients;
 mod cluster;
 mod cluster_command;
 pub mod columns;
@@ -35,6 +37,7 @@ pub mod table;
 mod topic;
 mod usage;
 mod user;
+mod waiting;
 
 use clap::Parser;
 use failure::Failure;
@@ -64,9 +67,9 @@ enum Ringmq {
     Cluster(cluster_command::ClusterCommand),
     /// Copy topics and groups from other brokers, and users from a plain_acl.yml
     Import(import::Import),
-    /// Print the topics, groups, users and rules as TOML
+    /// Print the topics, groups, users, rules and quotas as TOML
     Export(definitions::Export),
-    /// Make the topics, groups, users and rules match a file
+    /// Make the topics, groups, users, rules and quotas match a file
     Apply(definitions::Apply),
     /// Create, list, describe, update and delete topics, and move queues
     Topic(topic::Topic),
@@ -80,6 +83,14 @@ enum Ringmq {
     Message(message::Message),
     /// List, replay and discard dead letters
     Dlq(dlq::Dlq),
+    /// List and cancel the timed messages that wait
+    Timer(waiting::Timer),
+    /// List, commit and roll back the transactions that have no outcome
+    Transaction(waiting::Transaction),
+    /// List the producers and consumers that are connected
+    Clients(clients::Clients),
+    /// Show who has changed what, and who was refused
+    Audit(audit::Audit),
     /// Manage the users of access control
     User(user::User),
     /// Say what each user may do
@@ -113,6 +124,10 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> ExitCode {
         Ringmq::Consume(command) => command.run(),
         Ringmq::Message(command) => command.run(),
         Ringmq::Dlq(command) => command.run(),
+        Ringmq::Timer(command) => command.run(),
+        Ringmq::Transaction(command) => command.run(),
+        Ringmq::Clients(command) => command.run(),
+        Ringmq::Audit(command) => command.run(),
         Ringmq::User(command) => command.run(),
         Ringmq::Acl(command) => command.run(),
         Ringmq::Quota(command) => command.run(),

@@ -37,6 +37,14 @@ impl FromStr for Position {
     }
 }
 
+/// An age such as `2h`, or a time.
+pub fn past_moment(text: &str) -> Result<UnixMillis, String> {
+    match text.parse() {
+        Ok(Position::Time(time)) => Ok(time),
+        _ => Err("write an age such as 2h, or a time such as 2030-01-31T09:30:00Z".into()),
+    }
+}
+
 pub fn millis(time: Duration) -> UnixMillis {
     time.as_millis().try_into().unwrap_or(UnixMillis::MAX)
 }

@@ -2,13 +2,13 @@
 
 use super::failure::{Failure, Outcome};
 use super::output;
-use crate::config::{Loaded, SettingFlags};
+use crate::config::{Loaded, LogFormat, SettingFlags};
 use crate::server;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Each flag is also a variable (--data-dir is RINGMQ_DATA_DIR) and a key of the --config file.
-A flag wins over a variable, and a variable over the file.
+A flag wins over a variable, and a variable over the file. SIGHUP reads the file again.
 
 Examples:
   ringmq serve
@@ -23,15 +23,23 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Outcome {
-        let loaded = load(&self.settings)?;
+        let loaded = self.settings.load().map_err(Failure::new)?;
+        // A log in JSON has them as its first lines.
+        if loaded.config.log_format == LogFormat::Text {
+            print_notes(&loaded);
+        }
         server::check_new_store(&loaded).map_err(Failure::new)?;
-        Ok(server::serve(&loaded.config)?)
+        Ok(server::serve(&loaded)?)
     }
 }
 
 /// Loads the settings, and prints any notes about the configuration file.
 pub fn load(settings: &SettingFlags) -> Outcome<Loaded> {
     let loaded = settings.load().map_err(Failure::new)?;
-    loaded.notes.iter().for_each(|note| output::note(format_args!("ringmq: {note}")));
+    print_notes(&loaded);
     Ok(loaded)
+}
+
+fn print_notes(loaded: &Loaded) {
+    loaded.notes.iter().for_each(|note| output::note(format_args!("ringmq: {note}")));
 }

@@ -1,21 +1,23 @@
 //! `ringmq user` manages the users of access control.
 
+use super::broker_stats::BrokerStats;
 use super::changes::Confirmation;
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
 use super::output;
 use super::reach::Subject;
 use super::remote::{Remote, read_secret};
-use super::table::Format;
+use super::table::{self, Format};
 use crate::client::Request;
-use crate::config::switch;
-use crate::wire::codes::request;
-use crate::wire::users::UserInfo;
+use crate::config::{self, switch};
+use crate::wire::codes::{request, response};
+use crate::wire::users::{KEEP_OLD_SECRET, OldSecretInfo, UserInfo};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use rustix::rand::{GetRandomFlags, getrandom};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 const COLUMNS: [&str; 4] = ["user", "super", "enabled", "brokers"];
 
@@ -45,12 +47,24 @@ Examples:
     /// List the users
     #[command(after_help = "Examples:\n  ringmq user list --json")]
     List,
-    /// Show one user; `ringmq acl list` shows its rules
+    /// Show one user, and who still uses its old secret; `ringmq acl list` shows its rules
     #[command(after_help = "Examples:\n  ringmq user describe billing")]
     Describe { name: String },
     /// Change the settings that are named, and keep the others
-    #[command(after_help = "Examples:\n  ringmq user update billing --generate-secret")]
-    Update(Change),
+    #[command(after_help = "\
+Examples:
+  ringmq user update billing --generate-secret --keep-old-secret 24h
+  ringmq user update billing --drop-old-secret")]
+    Update {
+        #[command(flatten)]
+        change: Change,
+        /// Let the old secret work for this long from now, beside the new one
+        #[arg(long, value_name = "TIME", value_parser = config::duration)]
+        keep_old_secret: Option<Duration>,
+        /// End the old secret now
+        #[arg(long, conflicts_with = "keep_old_secret")]
+        drop_old_secret: bool,
+    },
     /// Delete a user and its rules
     #[command(after_help = "Examples:\n  ringmq user delete billing --yes")]
     Delete {
@@ -86,17 +100,15 @@ impl User {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
         match self.action {
             Action::Create(new) => {
-                change(cluster, |it| new.apply(it, request::CREATE_USER, format))
+                change(cluster, |it| new.apply(it, request::CREATE_USER, None, format))
             }
-            Action::Update(new) => {
-                change(cluster, |it| new.apply(it, request::UPDATE_USER, format))
+            Action::Update { change: new, keep_old_secret, drop_old_secret } => {
+                let keeps_old = keep_old_secret.or(drop_old_secret.then_some(Duration::ZERO));
+                change(cluster, |it| new.apply(it, request::UPDATE_USER, keeps_old, format))
             }
             Action::List => cluster
                 .read_only(|it| format.list(&Vec::from_iter(users(it)?.into_values()), &COLUMNS)),
-            Action::Describe { name } => cluster.read_only(|cluster| match find(cluster, &name)? {
-                user if format.json => output::json(&user),
-                user => format.list(&[user], &COLUMNS),
-            }),
+            Action::Describe { name } => cluster.read_only(|it| describe(it, &name, format)),
             Action::Delete { name, confirmation } => change(cluster, |cluster| {
                 let user = find(cluster, &name)?;
                 confirmation.ask(&format!("Delete user {name} and its rules?"))?;
@@ -115,16 +127,15 @@ pub fn change(cluster: &mut Cluster, change: impl FnOnce(&mut Cluster) -> Outcom
     cluster.change(&[Subject::Users], &[], change)
 }
 
+fn holders(cluster: &mut Cluster, user: &Value) -> Outcome<Vec<Node>> {
+    let has_user =
+        |node: &Node| user["brokers"].as_array().is_some_and(|all| all.contains(&json!(node.name)));
+    Ok(cluster.brokers()?.into_iter().filter(has_user).collect())
+}
+
 /// Each broker that has the user is told, since RocketMQ's brokers hear of nothing from the others.
 pub fn call_holders(cluster: &mut Cluster, user: &Value, request: &Request) -> Outcome {
-    let has_user = |node: &&Node| {
-        user["brokers"].as_array().is_some_and(|all| all.contains(&json!(node.name)))
-    };
-    cluster
-        .brokers()?
-        .iter()
-        .filter(has_user)
-        .try_for_each(|node| cluster.call(node, request).map(drop))
+    holders(cluster, user)?.iter().try_for_each(|node| cluster.call(node, request).map(drop))
 }
 
 fn users(cluster: &mut Cluster) -> Outcome<BTreeMap<String, Value>> {
@@ -151,6 +162,51 @@ pub fn find(cluster: &mut Cluster, name: &str) -> Outcome<Value> {
     user.ok_or_else(|| Failure::not_found(format!("user {name:?} does not exist")))
 }
 
+/// `None` unless the user has an old secret that is still valid.
+fn old_secret(cluster: &mut Cluster, user: &Value) -> Outcome<Option<Value>> {
+    let request = Request::new(request::OLD_SECRET).field("username", table::cell(&user["user"]));
+    let (mut valid_until, mut uses) = (None, Vec::new());
+    for node in holders(cluster, user)? {
+        let answer = cluster.find(&node, &request, response::NOT_SUPPORTED)?;
+        let info = answer.map(|it| it.json::<Option<OldSecretInfo>>()).transpose()?.flatten();
+        let Some(info) = info else { continue };
+        valid_until = valid_until.max(Some(info.valid_until));
+        uses.extend(info.uses.iter().map(|it| json!({ "address": it.address, "broker": node.name, "last_used_at": table::time(it.last_used_at) })));
+    }
+    Ok(valid_until.map(|end| json!({ "valid_until": table::time(end), "uses": uses })))
+}
+
+fn describe(cluster: &mut Cluster, name: &str, format: Format) -> Outcome {
+    let mut user = find(cluster, name)?;
+    let old = old_secret(cluster, &user)?;
+    if format.json {
+        old.into_iter().for_each(|old| user["old_secret"] = old);
+        return output::json(&user);
+    }
+    format.list(&[user], &COLUMNS)?;
+    let Some(old) = old else { return Ok(()) };
+    let uses = old["uses"].as_array().map_or(&[][..], Vec::as_slice);
+    let used = if uses.is_empty() { "No broker has seen it in use." } else { "It is used from:" };
+    output::line("")?;
+    output::line(format_args!(
+        "The old secret works until {}. {used}",
+        table::cell(&old["valid_until"])
+    ))?;
+    table::section(uses, &["address", "broker", "last_used_at"])
+}
+
+/// Apache RocketMQ would drop the old secret at once.
+fn check_all_keep_old_secrets(cluster: &mut Cluster, user: &Value) -> Outcome {
+    for node in holders(cluster, user)? {
+        if !BrokerStats::of(cluster, &node)?.is_ringmq() {
+            return Err(Failure::new(format!(
+                "{node} is not ringmq, and has one secret for each user"
+            )));
+        }
+    }
+    Ok(())
+}
+
 pub fn random_secret() -> Outcome<String> {
     let mut bytes = [0; 24];
     getrandom(&mut bytes, GetRandomFlags::empty())?;
@@ -158,7 +214,13 @@ pub fn random_secret() -> Outcome<String> {
 }
 
 impl Change {
-    fn apply(self, cluster: &mut Cluster, code: i32, format: Format) -> Outcome {
+    fn apply(
+        self,
+        cluster: &mut Cluster,
+        code: i32,
+        keeps_old: Option<Duration>,
+        format: Format,
+    ) -> Outcome {
         let (name, is_new) = (&self.name, code == request::CREATE_USER);
         let given =
             self.new_secret_file.as_deref().map(read_secret).transpose()?.or(self.new_secret);
@@ -175,12 +237,23 @@ impl Change {
             user_type: word(self.is_super, "Super", "Normal"),
             user_status: word(self.enabled, "enable", "disable"),
         };
-        if !is_new && info.password.is_none() && self.is_super.or(self.enabled).is_none() {
+        let names_nothing = info.password.is_none() && self.is_super.or(self.enabled).is_none();
+        if !is_new && names_nothing && keeps_old.is_none() {
             return Err(Failure::usage(
                 "name a setting to change; see `ringmq user update --help`",
             ));
         }
-        let request = Request::new(code).field("username", name).json(&info);
+        let mut request = Request::new(code).field("username", name).json(&info);
+        if let Some(time) = keeps_old {
+            let user = find(cluster, name)?;
+            check_all_keep_old_secrets(cluster, &user)?;
+            if !time.is_zero() && info.password.is_none() && old_secret(cluster, &user)?.is_none() {
+                return Err(Failure::usage(format!(
+                    "user {name:?} has no old secret to keep; give a new one too"
+                )));
+            }
+            request = request.field(KEEP_OLD_SECRET, time.as_millis());
+        }
         let stored = match is_new {
             true => cluster.call_all(&request).map(drop),
             false => {

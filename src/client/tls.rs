@@ -7,7 +7,7 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, SignatureScheme};
 use std::io;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct TlsFlags {
@@ -54,7 +54,8 @@ pub struct TlsFlags {
 
 #[derive(Clone, Debug)]
 pub struct Tls {
-    config: Arc<ClientConfig>,
+    /// Its copies share it, so that a renewed certificate reaches them all.
+    config: Arc<RwLock<Arc<ClientConfig>>>,
     name: Option<String>,
 }
 
@@ -91,7 +92,17 @@ impl Tls {
                 config.map_err(|error| key.unfit_key(own, error))?
             }
         };
-        Ok(Self { config: Arc::new(config), name: None })
+        Ok(Self { config: Arc::new(RwLock::new(config.into())), name: None })
+    }
+
+    fn config(&self) -> Arc<ClientConfig> {
+        self.config.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// From now on, new connections are made with the certificates of `new`.
+    pub fn replace_with(&self, new: &Self) {
+        let config = new.config();
+        *self.config.write().unwrap_or_else(PoisonError::into_inner) = config;
     }
 
     /// Expects the host of this `host:port` from now on, unless a name was given.
@@ -104,7 +115,7 @@ impl Tls {
     pub(super) fn start(&self, address: &str) -> io::Result<ClientConnection> {
         let name = self.for_address(address).name.unwrap_or_default();
         let name = ServerName::try_from(name).map_err(io::Error::other)?;
-        ClientConnection::new(self.config.clone(), name).map_err(io::Error::other)
+        ClientConnection::new(self.config(), name).map_err(io::Error::other)
     }
 }
 

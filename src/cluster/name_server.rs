@@ -28,6 +28,8 @@ pub struct RegistrationStatus {
 
 #[derive(Clone)]
 pub(super) struct AllTopics {
+    /// Whether topics are created at their first use, which can change while the broker runs.
+    pub auto_create: bool,
     /// In the order of their names.
     pub topics: Arc<[Arc<Topic>]>,
     /// The permissions that any topic may show.

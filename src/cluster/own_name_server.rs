@@ -62,7 +62,7 @@ impl Cluster {
             runtime::sleep(SETTLING_CHECK_INTERVAL).await;
         }
         let tables = registry.tables();
-        let own = Listed::find(topic, &broker.catalog(), broker.settings());
+        let own = Listed::find(topic, &broker.catalog(), &broker.settings());
         let own = own.map(|own| Listed { perm: tables.offered_perm(own_name, own.perm), ..own });
         with_own_part(tables.route(topic), own, own_broker_data(broker, own_address))
     }

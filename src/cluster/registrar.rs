@@ -8,6 +8,7 @@ use super::peers::Peer;
 use super::registration::{self, Identity};
 use super::standing::{self, Standing};
 use super::{Cluster, ClusterSettings, lock};
+use crate::broker::BrokerSettings;
 use crate::client::{ClientError, Connection, Request};
 use crate::config::join_host_port;
 use crate::wire::bodies::{ClusterInfo, Route};
@@ -57,6 +58,7 @@ struct Registrar<'a> {
     listed: BTreeMap<Arc<str>, Listed>,
     unsent: BTreeSet<Arc<str>>,
     offered_perms: u32,
+    auto_create: bool,
     version: DataVersion,
     /// `None` while this member of a replica set is not to be registered.
     standing: Option<Standing>,
@@ -76,6 +78,7 @@ pub(super) fn run(cluster: &Cluster, index: usize) {
         unsent: BTreeSet::new(),
         version: DataVersion { timestamp, counter: 0, state_version: 0 },
         offered_perms: u32::MAX,
+        auto_create: cluster.0.settings.broker.auto_create,
         standing: cluster.0.settings.set.is_none().then(Standing::default),
         session: None,
         next_dial: Instant::now(),
@@ -124,8 +127,14 @@ fn own_address(settings: &ClusterSettings, towards_name_server: IpAddr) -> Strin
 
 impl Registrar<'_> {
     fn read(&mut self, updates: &mut PendingUpdates) {
-        let settings = &self.cluster.0.settings.broker;
-        if let Some(AllTopics { topics, offered_perms, standing }) = updates.all_topics.take() {
+        if let Some(all) = &updates.all_topics {
+            self.auto_create = all.auto_create;
+        }
+        let settings = &BrokerSettings {
+            auto_create: self.auto_create,
+            ..self.cluster.0.settings.broker.clone()
+        };
+        if let Some(AllTopics { topics, offered_perms, standing, .. }) = updates.all_topics.take() {
             self.offered_perms = offered_perms;
             self.change_standing(standing);
             if standing.is_none() {

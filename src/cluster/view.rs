@@ -141,7 +141,7 @@ impl Cluster {
         if self.is_name_taken() {
             return theirs.map(normalized);
         }
-        let own = Listed::find(topic, &broker.catalog(), broker.settings());
+        let own = Listed::find(topic, &broker.catalog(), &broker.settings());
         let theirs = if own.is_some() { theirs.unwrap_or_default() } else { theirs? };
         Ok(with_own_part(theirs, own, own_broker_data(broker, own_address)))
     }

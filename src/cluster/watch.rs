@@ -26,7 +26,7 @@ pub(super) async fn run(cluster: Cluster, broker: Broker) {
         if cluster.0.settings.set.is_some() {
             broker.catch_up();
         }
-        let changes = Some((broker.catalog().version(), standing));
+        let changes = Some((broker.catalog().version(), standing, broker.settings().auto_create));
         if now >= next_poll {
             if std::mem::replace(&mut seen_changes, changes) != changes {
                 notify(&cluster, &broker, standing, None, None);
@@ -54,6 +54,7 @@ fn notify(
 ) {
     let catalog = broker.catalog();
     let all = name.is_none().then(|| AllTopics {
+        auto_create: broker.settings().auto_create,
         topics: catalog.topics().cloned().collect(),
         offered_perms: catalog.offered_perm(u32::MAX),
         standing,

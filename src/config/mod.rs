@@ -1,7 +1,9 @@
 //! The settings of `ringmq serve`. A flag wins over a variable, and a variable over the file.
 
 mod broker_conf;
+mod changes;
 mod file;
+mod live;
 pub mod pem;
 mod properties;
 mod rocketmq_keys;
@@ -12,6 +14,7 @@ mod toml_file;
 mod values;
 
 pub use broker_conf::StorePaths;
+pub use live::Difference;
 pub use secret_file::read_secret;
 pub use sources::{Loaded, Setting, SettingFlags};
 pub use text::{decode_text, read_text};
@@ -57,6 +60,21 @@ pub enum TlsMode {
     /// TLS only
     #[value(alias = "enforcing")]
     Enforced,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LogLevel {
+    Error,
+    Warn,
+    Info,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    /// For people
+    Text,
+    /// One object on each line
+    Json,
 }
 
 #[derive(Clone, Debug, Args)]
@@ -280,6 +298,14 @@ pub struct ServeConfig {
     /// Name of this broker
     #[arg(long, default_value = "broker-a", value_name = "NAME", value_parser = values::name)]
     pub broker_name: String,
+
+    /// The least severe lines that are logged; the audit trail is logged at every level
+    #[arg(long, default_value = "info", ignore_case = true, value_name = "LEVEL")]
+    pub log_level: LogLevel,
+
+    /// The form of the lines on standard error
+    #[arg(long, default_value = "text", ignore_case = true, value_name = "FORMAT")]
+    pub log_format: LogFormat,
 
     /// TOML file whose keys are these flags, such as `retention = "24h"`; or RocketMQ's broker.conf
     #[arg(long, value_name = "FILE")]

@@ -1,6 +1,7 @@
 //! Certificates and keys in PEM files. Errors name the flag and the file, and never quote a key.
 
 use super::text::{check_unambiguous, decode_text};
+use crate::model::UnixMillis;
 use rustls::RootCertStore;
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::{self, PemObject};
@@ -11,6 +12,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use yasna::tags::TAG_UTCTIME;
 
 /// A system's whole bundle of authorities takes about 200 KiB.
 const FILE_BYTES: u64 = 4 << 20;
@@ -26,6 +28,23 @@ pub struct PemError {
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly")]
 pub fn crypto() -> Arc<CryptoProvider> {
     ring::default_provider().into()
+}
+
+/// The end of a certificate's validity (RFC 5280, section 4.1). `None` if it cannot be read.
+pub fn expiry_of(certificate: &[u8]) -> Option<UnixMillis> {
+    const VERSION_TAG: u8 = 0xA0;
+    let parts =
+        |der: &[u8]| yasna::parse_ber(der, |all| all.collect_sequence_of(|it| it.read_der()));
+    let fields = parts(parts(certificate).ok()?.first()?).ok()?;
+    // The serial number, the algorithm and the issuer come first.
+    let validity = fields.iter().filter(|field| field.first() != Some(&VERSION_TAG)).nth(3)?;
+    let seconds = yasna::parse_ber(parts(validity).ok()?.get(1)?, |time| {
+        Ok(match time.lookahead_tag()? {
+            TAG_UTCTIME => time.read_utctime()?.datetime().unix_timestamp(),
+            _ => time.read_generalized_time()?.datetime().unix_timestamp(),
+        })
+    });
+    seconds.ok()?.checked_mul(1000)
 }
 
 /// A file, and the flag that named it.

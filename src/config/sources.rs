@@ -1,6 +1,7 @@
 //! Merges the settings from flags, environment variables and the file, in that order of priority.
 //! It knows the settings only through clap, so a new field of `ServeConfig` needs nothing here.
 
+use super::changes::Changes;
 use super::{ServeConfig, StorePaths, file};
 use clap::builder::{Resettable, ValueParser};
 use clap::parser::ValueSource;
@@ -12,17 +13,32 @@ use std::path::Path;
 const HIDDEN: &str = "(hidden)";
 
 /// The flags on the command line.
+#[derive(Clone)]
 pub struct SettingFlags(ArgMatches);
 
+#[derive(Clone)]
 pub struct Loaded {
     pub config: ServeConfig,
     pub settings: Vec<Setting>,
     /// What the operator should know about the file.
     pub notes: Vec<String>,
     pub store_paths: StorePaths,
+    pub(super) sources: Sources,
+    pub(super) changes: Changes,
+}
+
+/// What the flags, the variables and the file said when they were read.
+#[derive(Clone)]
+pub(super) struct Sources {
+    flags: SettingFlags,
+    /// Of two for one setting, the first wins.
+    assignments: Vec<Assignment>,
+    notes: Vec<String>,
+    store_paths: StorePaths,
 }
 
 /// A setting for display, with any secret hidden.
+#[derive(Clone)]
 pub struct Setting {
     pub setting: String,
     pub value: Option<String>,
@@ -32,6 +48,7 @@ pub struct Setting {
 }
 
 /// What one flag, variable or line of the file says.
+#[derive(Clone)]
 pub(super) struct Assignment {
     /// The flag's name, without its dashes.
     pub name: String,
@@ -39,20 +56,31 @@ pub(super) struct Assignment {
     pub source: String,
 }
 
-impl SettingFlags {
-    pub fn load(&self) -> Result<Loaded, String> {
-        let serve = ServeConfig::augment_args(Command::new("serve").no_binary_name(true));
-        let flags: Vec<_> = serve.get_arguments().cloned().collect();
-        let given = |flag| self.typed(flag).or_else(|| variable(flag));
-        let mut assignments: Vec<_> = flags.iter().filter_map(given).collect();
-        let (mut notes, mut store_paths) = Default::default();
-        if let Some(config) = assignments.iter().find(|given| given.name == "config") {
-            let names: Vec<_> = flags.iter().map(name).filter(|name| *name != "config").collect();
-            let contents = file::read(Path::new(&config.values[0]), &names, &assignments)?;
-            assignments.extend(contents.assignments);
-            (notes, store_paths) = (contents.notes, contents.store_paths);
-        }
+fn serve_command() -> Command {
+    ServeConfig::augment_args(Command::new("serve").no_binary_name(true))
+}
 
+impl Loaded {
+    /// Reads the configuration file again.
+    pub fn reload(&self) -> Result<Self, String> {
+        // A pipe has been emptied, and would seem to ask for every default.
+        if let Some(path) = self.config.config.as_ref().filter(|it| it.exists() && !it.is_file()) {
+            return Err(format!("{} is no regular file, so it is read only once", path.display()));
+        }
+        let sources = self.sources.flags.read()?;
+        sources.resolve(&self.changes.over(&sources.resolve_alone()?))
+    }
+}
+
+impl Sources {
+    pub fn resolve_alone(&self) -> Result<Loaded, String> {
+        self.resolve(&Changes::default())
+    }
+
+    pub fn resolve(&self, changes: &Changes) -> Result<Loaded, String> {
+        let serve = serve_command();
+        let flags: Vec<_> = serve.get_arguments().cloned().collect();
+        let assignments: Vec<_> = changes.assignments().chain(self.assignments.clone()).collect();
         let (mut args, mut listed) = (Vec::new(), Vec::new());
         for flag in &flags {
             let mut all = assignments.iter().filter(|given| given.name == name(flag));
@@ -68,7 +96,39 @@ impl SettingFlags {
         let matches = serve.try_get_matches_from(args).map_err(|error| summary(&error))?;
         let config = ServeConfig::from_arg_matches(&matches).map_err(|error| summary(&error))?;
         let settings = listed.into_iter().map(|(flag, given)| describe(flag, given, &matches));
-        Ok(Loaded { config, settings: settings.collect(), notes, store_paths })
+        Ok(Loaded {
+            config,
+            settings: settings.collect(),
+            notes: self.notes.clone(),
+            store_paths: self.store_paths.clone(),
+            sources: self.clone(),
+            changes: changes.clone(),
+        })
+    }
+}
+
+impl SettingFlags {
+    pub fn load(&self) -> Result<Loaded, String> {
+        let sources = self.read()?;
+        let configured = sources.resolve_alone()?;
+        match Changes::read(&configured.config.data_dir)?.over(&configured) {
+            changes if changes == configured.changes => Ok(configured),
+            changes => sources.resolve(&changes),
+        }
+    }
+
+    fn read(&self) -> Result<Sources, String> {
+        let flags: Vec<_> = serve_command().get_arguments().cloned().collect();
+        let given = |flag| self.typed(flag).or_else(|| variable(flag));
+        let mut assignments: Vec<_> = flags.iter().filter_map(given).collect();
+        let (mut notes, mut store_paths) = Default::default();
+        if let Some(config) = assignments.iter().find(|given| given.name == "config") {
+            let names: Vec<_> = flags.iter().map(name).filter(|name| *name != "config").collect();
+            let contents = file::read(Path::new(&config.values[0]), &names, &assignments)?;
+            assignments.extend(contents.assignments);
+            (notes, store_paths) = (contents.notes, contents.store_paths);
+        }
+        Ok(Sources { flags: self.clone(), assignments, notes, store_paths })
     }
 
     fn typed(&self, flag: &Arg) -> Option<Assignment> {

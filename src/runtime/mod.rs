@@ -42,5 +42,5 @@ pub use signal::Signal;
 pub use sleep::{sleep, start_timer_thread, within};
 pub use socket::Socket;
 pub use socket_memory::{size_socket_buffers, trim_socket_memory};
-pub use stream::{DetachedStream, Stream, Tls};
+pub use stream::{DetachedStream, Stream, Tls, TlsOffer};
 pub use task::{spawn, yield_now};

@@ -3,12 +3,13 @@
 
 use super::encrypted::Encrypted;
 use super::{Pool, RawSocket, Socket, warn_rarely, within};
+use crate::model::UnixMillis;
 use rustls::{ServerConfig, ServerConnection};
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
 use std::net::TcpStream;
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -19,25 +20,50 @@ const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// rustls takes handshake messages of up to this size.
 const HANDSHAKE_MEMORY: usize = 64 << 10;
 
+/// The broker's certificate, and what it asks of clients.
+#[derive(Debug)]
+pub struct TlsOffer {
+    pub config: ServerConfig,
+    /// `None` for the certificate that the broker has made itself.
+    pub expires_at: Option<UnixMillis>,
+}
+
 /// What a port offers to clients that ask for TLS, and whether they must.
 #[derive(Clone, Debug)]
 pub struct Tls {
-    config: Option<Arc<ServerConfig>>,
+    /// All ports share it. It is locked only to be copied or replaced.
+    offer: Arc<RwLock<Option<TlsOffer>>>,
+    protocol: Option<&'static str>,
     is_enforced: bool,
     memory: &'static Pool,
 }
 
 impl Tls {
-    pub fn new(config: Option<ServerConfig>, is_enforced: bool, memory: &'static Pool) -> Self {
-        Self { config: config.map(Arc::new), is_enforced, memory }
+    pub fn new(offer: Option<TlsOffer>, is_enforced: bool, memory: &'static Pool) -> Self {
+        Self { offer: Arc::new(offer.into()), protocol: None, is_enforced, memory }
     }
 
     /// A copy of these settings for a port whose clients name their protocol in the handshake
     /// (ALPN).
-    pub fn for_protocol(&self, name: &str) -> Self {
-        let mut config = self.config.as_deref().cloned();
-        config.iter_mut().for_each(|config| config.alpn_protocols = vec![name.into()]);
-        Self::new(config, self.is_enforced, self.memory)
+    pub fn for_protocol(&self, name: &'static str) -> Self {
+        Self { protocol: Some(name), ..self.clone() }
+    }
+
+    /// New connections on every port get this. Those that are open stay as they are.
+    pub fn replace_offer(&self, offer: Option<TlsOffer>) {
+        *self.offer.write().unwrap_or_else(PoisonError::into_inner) = offer;
+    }
+
+    /// When the certificate that is served now expires. `None` unless `--tls-cert` names one.
+    pub fn certificate_expiry(&self) -> Option<UnixMillis> {
+        self.offer.read().unwrap_or_else(PoisonError::into_inner).as_ref()?.expires_at
+    }
+
+    fn config(&self) -> Option<Arc<ServerConfig>> {
+        let offer = self.offer.read().unwrap_or_else(PoisonError::into_inner);
+        let mut config = offer.as_ref()?.config.clone();
+        config.alpn_protocols.extend(self.protocol.map(Vec::from));
+        Some(config.into())
     }
 
     pub fn is_enforced(&self) -> bool {
@@ -50,7 +76,7 @@ impl Tls {
 
     /// Runs the handshake of a client whose first byte has been read.
     async fn handshake(&self, socket: &Socket) -> io::Result<Box<RefCell<Encrypted>>> {
-        let config = self.config.clone().ok_or_else(|| io::Error::other("--tls is off"))?;
+        let config = self.config().ok_or_else(|| io::Error::other("--tls is off"))?;
         let memory = self.memory.take(HANDSHAKE_MEMORY);
         let memory = memory.ok_or_else(|| io::Error::other("too many connections are open"))?;
         let session = ServerConnection::new(config).map_err(io::Error::other)?.into();

@@ -46,7 +46,12 @@ pub(super) fn settings(config: &ServeConfig) -> Result<AccessSettings, AccessErr
         tracing::warn!("without --access-control, --admin-secret-file guards only users and rules");
     }
     let guards_users = administrator.is_some() || !config.listen.to_canonical().is_loopback();
-    Ok(AccessSettings { is_on: config.access_control, guards_users, administrator })
+    Ok(AccessSettings {
+        is_on: config.access_control,
+        guards_users,
+        administrator,
+        ..AccessSettings::default()
+    })
 }
 
 pub(super) fn check_super_user(config: &ServeConfig, shard: &Shard) -> Result<(), AccessError> {

@@ -7,7 +7,7 @@ use crate::api::budget::{Budget, ConnectionPermit};
 use crate::api::grpc::Grpc;
 use crate::api::http::{Http, HttpState};
 use crate::api::remoting::Remoting;
-use crate::broker::Broker;
+use crate::broker::{Broker, SettingsRequest};
 use crate::cluster::Cluster;
 use crate::model::Tenure;
 use crate::peer::{Dialer, RelayHeader, RelayProtocol};
@@ -36,20 +36,22 @@ pub(super) struct AdapterSettings {
     pub cluster: Option<Cluster>,
     /// `None` for a lone broker.
     pub set: Option<Dialer>,
+    pub reconfigurer: flume::Sender<SettingsRequest>,
 }
 
 pub(super) struct Adapters {
     pub remoting: Rc<Remoting>,
     pub grpc: Rc<Grpc>,
     http: Rc<Http>,
-    broker: Broker,
+    pub broker: Broker,
     budget: Rc<Budget>,
     shutdown: Rc<Shutdown>,
 }
 
 impl Adapters {
     pub fn new(broker: Broker, serving: AdapterSettings, memory: &'static Memory) -> Self {
-        let AdapterSettings { addresses, tls, http_state, cluster, set } = serving;
+        let AdapterSettings { addresses, tls, http_state, cluster, set, reconfigurer } = serving;
+        broker.connect_reconfigurer(reconfigurer);
         let (budget, shutdown) = (Rc::new(Budget::new(memory)), Rc::<Shutdown>::default());
         let grpc = Grpc::new(
             broker.clone(),

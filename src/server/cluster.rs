@@ -59,11 +59,15 @@ pub(super) fn other_name_servers(config: &ServeConfig) -> Option<NameServers> {
     (!others.is_empty()).then_some(NameServers(others))
 }
 
-pub(super) fn dialer(config: &ServeConfig, access: &AccessSettings) -> Result<Dialer, TlsError> {
+pub(super) fn peer_tls(config: &ServeConfig) -> Result<Option<Tls>, TlsError> {
     let own = config.tls_cert.as_deref().zip(config.tls_key.as_deref());
     let own = own.map(|(own, key)| [PemFile("--tls-cert", own), PemFile("--tls-key", key)]);
     let trusted = config.peer_ca.as_deref().map(|path| PemFile("--peer-ca", path));
-    let tls = trusted.map(|trusted| Tls::load(trusted, own)).transpose()?;
+    Ok(trusted.map(|trusted| Tls::load(trusted, own)).transpose()?)
+}
+
+pub(super) fn dialer(config: &ServeConfig, access: &AccessSettings) -> Result<Dialer, TlsError> {
+    let tls = peer_tls(config)?;
     let credentials = access.administrator.as_ref().map(|user| Credentials {
         user: user.name.to_string(),
         secret: user.secret.reveal().into(),

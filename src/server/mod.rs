@@ -4,6 +4,7 @@
 mod access;
 mod adapters;
 mod certificate;
+mod certificate_watch;
 mod channels;
 mod cluster;
 mod commit_driver;
@@ -12,8 +13,10 @@ mod exposure;
 mod helpers;
 mod housekeeping;
 mod listen;
+mod logging;
 mod monitor;
 pub mod peer_port;
+mod reconfigure;
 mod roles;
 mod set;
 mod shard_driver;
@@ -22,18 +25,20 @@ mod systemd;
 mod tls;
 
 pub use certificate::own_certificate_path;
+pub use certificate_watch::EXPIRY_WARNING;
 pub use data_folder::{check_new_store, check_persistence, nearest_folder};
 pub use exposure::check_exposure;
 pub use set::{PeerPlan, PeersError, check_peers};
+pub use tls::operators_certificate;
 
 use crate::api::addresses::Addresses;
 use crate::api::http::{HttpState, StartupResponder};
 use crate::broker::access::AccessSettings;
 use crate::broker::produce::timers::{CheckBacks, TimerSettings};
 use crate::broker::usage::SharedUsage;
-use crate::broker::{self, BrokerSettings, Opened, Shard};
+use crate::broker::{self, BrokerSettings, Opened, SettingsRequest, Shard};
 use crate::cluster::{Cluster, Ports};
-use crate::config::{Ack, ServeConfig};
+use crate::config::{Ack, Loaded, LogFormat, ServeConfig};
 use crate::disk::{Disk, DiskError, RealDisk};
 use crate::metrics::Metrics;
 use crate::model::limits::LEAST_MEMORY;
@@ -42,15 +47,17 @@ use crate::runtime::{self, Clock, RuntimeError};
 use crate::store::{AckMode, Layout, Retention, StoreError, StoreSettings};
 use adapters::{AdapterSettings, Protocol};
 use bytesize::ByteSize;
+use certificate_watch::{CertificateWatch, FileVersions};
 use channels::{Channels, CommitMessage, Event};
 use flume::{Receiver, Sender};
 use housekeeping::Housekeeping;
 use listen::Acceptor;
+use reconfigure::{Reconfigurer, SharedRetention};
 use roles::{Placement, Start, StoreStart};
 use rustix::rand::GetRandomFlags;
 use set::NewMember;
 use shard_driver::Control;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -61,7 +68,7 @@ use std::time::{Duration, Instant};
 const FIRST_SEGMENT_FILL_TIME: Duration = Duration::from_millis(30);
 /// A write of at least this size counts as large. At this size, padding adds at most 3% to the log.
 const LARGE_FRAME_BYTES: usize = 128 << 10;
-const LOG_LINES_BUFFERED: usize = 4096;
+
 /// How long a stop waits for connections, so that a client that reads no replies cannot hold it up.
 const DRAIN_TIME: Duration = Duration::from_secs(3);
 
@@ -106,21 +113,21 @@ pub enum ServeError {
 
 /// Ends the process at once. What was acknowledged is in the log, and recovery does the rest.
 fn fail(cause: impl std::fmt::Display) -> ! {
-    let _ = writeln!(io::stderr(), "ringmq: {cause}; stopping");
+    logging::write_last_error(format_args!("{cause}; stopping"));
     std::process::exit(1)
 }
 
-pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
-    let clock = Clock::start();
-    // Log lines go through a thread, and are dropped rather than make an executor wait.
-    let appender = tracing_appender::non_blocking::NonBlockingBuilder::default();
-    let (log, _flush_at_exit) =
-        appender.buffered_lines_limit(LOG_LINES_BUFFERED).finish(io::stderr());
-    tracing_subscriber::fmt().with_writer(log).with_target(false).init();
+pub fn serve(loaded: &Loaded) -> Result<(), ServeError> {
+    let (config, clock) = (&loaded.config, Clock::start());
+    let (log_level, _flush_at_exit) = logging::start(config);
+    if config.log_format == LogFormat::Json {
+        loaded.notes.iter().for_each(|note| tracing::warn!("{note}"));
+    }
     // glommio would go on without the executor that panicked.
     std::panic::set_hook(Box::new(|panic| fail(format_args!("internal error: {panic}"))));
     let (to_main, events) = flume::unbounded();
-    forward_signals(to_main.clone())?;
+    let (reconfigurer, settings_requests) = flume::unbounded();
+    forward_signals(to_main.clone(), reconfigurer.clone())?;
 
     check_exposure(config)?;
     check_persistence(config)?;
@@ -129,6 +136,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     let memory_limit = memory_limit(config);
     let placement = Placement::new(config, memory_limit);
     let access = access::settings(config)?;
+    let certificate_files = FileVersions::of(config);
     let operators_certificate = tls::operators_certificate(config)?;
     let dialer = cluster::dialer(config, &access)?;
     let mut descriptors = runtime::prepare_process(placement.cores)?;
@@ -151,7 +159,9 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
 
     let (layout, settings) = (Layout::new(&config.data_dir), store_settings(config, &placement));
     let ports = Ports { grpc: grpc_address.port(), http: http_address.port() };
-    let broker_settings = broker_settings(config, access, ports, &placement);
+    let usage = SharedUsage::new(placement.memory.waiting_bytes);
+    let broker_settings = broker_settings(config, access, ports, usage);
+    let retention = SharedRetention::new(settings.retention);
     let commit = flume::unbounded();
     let (store, set) = match plan {
         None => {
@@ -164,7 +174,8 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
             descriptors -= set::DESCRIPTORS.min(descriptors / 4);
             let ports =
                 [namesrv_address, broker_address, grpc_address, http_address].map(|it| it.port());
-            let member = NewMember::new(config, plan, ports, settings, commit.0.clone(), clock)?;
+            let store = (settings, retention.clone());
+            let member = NewMember::new(config, plan, ports, store, commit.0.clone(), clock)?;
             let (set, shared) = (member.dialer.clone(), Arc::new(broker_settings.clone()));
             let follow = |replica| Shard::follow(replica, shared.clone(), clock.now());
             let shards = broker::empty_replicas(&settings).into_iter().map(follow).collect();
@@ -180,10 +191,21 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         set.as_ref().map(|it| it.set().clone()),
     )
     .map_err(ServeError::Thread)?;
+    let certificates = CertificateWatch::new(tls.clone(), dialer.tls.clone(), certificate_files);
+    // This forgets the changes that the configuration has ended.
+    if let Err(error) = loaded.save_changes(&config.data_dir) {
+        tracing::warn!("{error}");
+    }
     let (port, set_handle) = (addresses.port, http_state.set.as_ref());
-    let cluster =
-        cluster::prepare(config, broker_settings, port, dialer, set_handle, &mut descriptors)?;
-    let serving = AdapterSettings { addresses, tls, http_state, cluster, set };
+    let cluster = cluster::prepare(
+        config,
+        broker_settings.clone(),
+        port,
+        dialer,
+        set_handle,
+        &mut descriptors,
+    )?;
+    let serving = AdapterSettings { addresses, tls, http_state, cluster, set, reconfigurer };
     let (channels, cores) = roles::start(
         Start { store, commit, main: to_main },
         &placement,
@@ -193,6 +215,21 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
         clock,
     )?;
 
+    let reconfigurer = Reconfigurer {
+        first: loaded.clone(),
+        latest: loaded.clone(),
+        config: config.clone(),
+        broker: broker_settings,
+        ports,
+        retention,
+        certificates,
+        log_level,
+        channels: channels.clone(),
+        cores: cores.clone(),
+        clock,
+    };
+    runtime::spawn_helper("settings", move || reconfigurer.run(&settings_requests))
+        .map_err(ServeError::Thread)?;
     let acceptor = Acceptor::new(cores.clone(), &placement, descriptors);
     let connections = acceptor.max_connections();
     tracing::info!(connections, "sized to {} of memory", ByteSize(memory_limit));
@@ -229,6 +266,7 @@ pub fn serve(config: &ServeConfig) -> Result<(), ServeError> {
     }
     serving.cluster.iter().for_each(Cluster::withdraw);
     stop(&channels, &cores, &events);
+    tracing::info!("stopped cleanly; all that was acknowledged is on disk");
     Ok(())
 }
 
@@ -245,10 +283,18 @@ fn memory_limit(config: &ServeConfig) -> u64 {
     limit
 }
 
-fn forward_signals(to_main: Sender<Event>) -> Result<(), ServeError> {
-    let mut signals =
-        signal_hook::iterator::Signals::new([SIGTERM, SIGINT]).map_err(ServeError::Thread)?;
-    let forward = move || signals.forever().for_each(|_| drop(to_main.send(Event::Signal)));
+fn forward_signals(
+    to_main: Sender<Event>,
+    reconfigurer: Sender<SettingsRequest>,
+) -> Result<(), ServeError> {
+    let mut signals = signal_hook::iterator::Signals::new([SIGTERM, SIGINT, SIGHUP])
+        .map_err(ServeError::Thread)?;
+    let forward = move || {
+        signals.forever().for_each(|signal| match signal {
+            SIGHUP => drop(reconfigurer.send(SettingsRequest::Reload)),
+            _ => drop(to_main.send(Event::Signal)),
+        })
+    };
     runtime::spawn_helper("signals", forward).map_err(ServeError::Thread)
 }
 
@@ -266,6 +312,16 @@ fn lock_data_folder(path: &Path) -> Result<File, ServeError> {
     }
 }
 
+fn retention_of(config: &ServeConfig) -> Retention {
+    Retention {
+        age: config.retention,
+        unconsumed_age: config.retention_unconsumed,
+        finished_disk_share: config.retention_disk_finished,
+        bytes: config.retention_size,
+        disk_share: config.retention_disk,
+    }
+}
+
 fn store_settings(config: &ServeConfig, placement: &Placement) -> StoreSettings {
     StoreSettings {
         ack: match config.ack {
@@ -273,13 +329,7 @@ fn store_settings(config: &ServeConfig, placement: &Placement) -> StoreSettings 
             Ack::Written => AckMode::Written,
         },
         segment_bytes: config.segment_size,
-        retention: Retention {
-            age: config.retention,
-            unconsumed_age: config.retention_unconsumed,
-            finished_disk_share: config.retention_disk_finished,
-            bytes: config.retention_size,
-            disk_share: config.retention_disk,
-        },
+        retention: retention_of(config),
         tail_bytes: placement.memory.tail_bytes as u64,
         large_frame_bytes: LARGE_FRAME_BYTES,
         shards: placement.shards(),
@@ -291,7 +341,7 @@ fn broker_settings(
     config: &ServeConfig,
     access: AccessSettings,
     ports: Ports,
-    placement: &Placement,
+    usage: Arc<SharedUsage>,
 ) -> BrokerSettings {
     let mut properties = config.rocketmq_properties();
     properties.extend(ports.as_properties());
@@ -312,7 +362,7 @@ fn broker_settings(
             },
         },
         access,
-        usage: SharedUsage::new(placement.memory.waiting_bytes),
+        usage,
         is_in_cluster: config.is_in_cluster(),
         properties,
     }

@@ -7,7 +7,8 @@ use super::stall::StallWatch;
 use crate::api::budget::ConnectionPermit;
 use crate::api::grpc::Grpc;
 use crate::api::remoting::ConnectionHandover;
-use crate::broker::{Broker, ClientOutput, Driver, Output, Shard, ShardInput};
+use crate::broker::audit::{Actor, Change, Outcome};
+use crate::broker::{Broker, BrokerSettings, ClientOutput, Driver, Output, Shard, ShardInput};
 use crate::cluster::static_topics::StaticTopics;
 use crate::metrics::{CoreMetrics, SendTimes};
 use crate::model::{Now, ShardId};
@@ -37,6 +38,10 @@ pub(super) enum Control {
     CloseSilentConnections,
     /// Asks whether a member that is stopping should go on relaying.
     HasClients(Sender<bool>),
+    /// The sender is dropped once the core has them.
+    Settings(Arc<BrokerSettings>, Sender<()>),
+    /// A change that no request has made.
+    Audit(Box<(Actor, Change, Outcome)>),
     Stop,
 }
 
@@ -167,6 +172,12 @@ async fn run_control(
             Control::SetChanged => adapters.on_set_change(),
             Control::CloseSilentConnections => adapters.close_silent_connections(),
             Control::HasClients(answer) => drop(answer.try_send(adapters.has_clients())),
+            Control::Settings(settings, _waiter) => adapters.broker.replace_settings(settings),
+            Control::Audit(record) => {
+                let (actor, change, outcome) = *record;
+                adapters.broker.catch_up();
+                adapters.broker.start_audit(&actor, change, outcome);
+            }
             Control::Stop => {
                 adapters.stop().await;
                 channels.to_main(Event::CoreStopped);

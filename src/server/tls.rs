@@ -1,9 +1,9 @@
 //! Builds the TLS configuration of every port from the `--tls` flags.
 
 use super::{ServeError, certificate};
-use crate::config::pem::{PemError, PemFile, crypto};
+use crate::config::pem::{PemError, PemFile, crypto, expiry_of};
 use crate::config::{ServeConfig, TlsMode};
-use crate::runtime::{Memory, Tls};
+use crate::runtime::{Memory, Tls, TlsOffer};
 use rustls::ServerConfig;
 use rustls::server::WebPkiClientVerifier;
 use std::path::Path;
@@ -16,7 +16,7 @@ pub enum TlsError {
     Flags(&'static str),
 }
 
-fn load(config: &ServeConfig, certificate: &Path, key: &Path) -> Result<ServerConfig, PemError> {
+fn load(config: &ServeConfig, certificate: &Path, key: &Path) -> Result<TlsOffer, PemError> {
     let verifier = match &config.tls_client_ca {
         Some(path) => {
             let file = PemFile("--tls-client-ca", path);
@@ -28,16 +28,19 @@ fn load(config: &ServeConfig, certificate: &Path, key: &Path) -> Result<ServerCo
         None => WebPkiClientVerifier::no_client_auth(),
     };
     let (certificate, key) = (PemFile("--tls-cert", certificate), PemFile("--tls-key", key));
+    let chain = certificate.chain()?;
+    let expires_at = expiry_of(&chain[0]);
     ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
         .expect("ring has TLS 1.2 and 1.3")
         .with_client_cert_verifier(verifier)
-        .with_single_cert(certificate.chain()?, key.key()?)
+        .with_single_cert(chain, key.key()?)
+        .map(|config| TlsOffer { config, expires_at })
         .map_err(|error| key.unfit_key(certificate, error))
 }
 
 /// Reads the operator's files. This runs before recovery, so that a mistake is reported at once.
-pub fn operators_certificate(config: &ServeConfig) -> Result<Option<ServerConfig>, TlsError> {
+pub fn operators_certificate(config: &ServeConfig) -> Result<Option<TlsOffer>, TlsError> {
     if config.tls == TlsMode::Off {
         // Otherwise the operator would believe that clients are checked.
         return match config.tls_client_ca {
@@ -56,17 +59,27 @@ pub fn operators_certificate(config: &ServeConfig) -> Result<Option<ServerConfig
     }
 }
 
-pub(super) fn offer(
+/// Without the operator's certificate, the broker offers its own.
+pub(super) fn or_self_signed(
     config: &ServeConfig,
-    operators: Option<ServerConfig>,
-    memory: &'static Memory,
-) -> Result<Tls, ServeError> {
+    operators: Option<TlsOffer>,
+) -> Result<Option<TlsOffer>, ServeError> {
     if config.tls_client_ca.is_some() && config.tls == TlsMode::Permissive {
         tracing::warn!("cleartext clients need no certificate until --tls is enforced");
     }
-    let offered = match operators {
-        None if config.tls != TlsMode::Off => Some(certificate::self_signed(config)?),
+    Ok(match operators {
+        None if config.tls != TlsMode::Off => {
+            Some(TlsOffer { config: certificate::self_signed(config)?, expires_at: None })
+        }
         operators => operators,
-    };
+    })
+}
+
+pub(super) fn offer(
+    config: &ServeConfig,
+    operators: Option<TlsOffer>,
+    memory: &'static Memory,
+) -> Result<Tls, ServeError> {
+    let offered = or_self_signed(config, operators)?;
     Ok(Tls::new(offered, config.tls == TlsMode::Enforced, &memory.connections))
 }

@@ -15,6 +15,7 @@ pub mod request {
     pub const UPDATE_TOPIC: i32 = 17;
     pub const UPDATE_TOPICS: i32 = 18;
     pub const ALL_TOPIC_CONFIGS: i32 = 21;
+    pub const UPDATE_BROKER_CONFIG: i32 = 25;
     pub const BROKER_CONFIG: i32 = 26;
     pub const BROKER_STATUS: i32 = 28;
     pub const OFFSET_BY_TIME: i32 = 29;
@@ -57,18 +58,22 @@ pub mod request {
     pub const GROUPS_OF_TOPIC: i32 = 300;
     pub const NAME_SERVER_SYSTEM_TOPICS: i32 = 304;
     pub const SYSTEM_TOPICS: i32 = 305;
+    pub const CLEAN_EXPIRED_QUEUES: i32 = 306;
     pub const CONSUMER_STATUS: i32 = 307;
     pub const CONSUME_DIRECTLY: i32 = 309;
     pub const SEND_SHORT: i32 = 310;
     pub const TRAFFIC: i32 = 315;
+    pub const CLEAN_UNUSED_TOPICS: i32 = 316;
     pub const ALL_PROGRESS: i32 = 317;
     pub const SEND_BATCH: i32 = 320;
+    pub const QUEUE_INDEX: i32 = 321;
     pub const DATA_VERSION: i32 = 322;
     pub const SEND_REPLY: i32 = 324;
     pub const SEND_REPLY_SHORT: i32 = 325;
     pub const DELIVER_REPLY: i32 = 326;
     pub const ADD_WRITE_PERM: i32 = 327;
     pub const ALL_PRODUCERS: i32 = 328;
+    pub const DELETE_EXPIRED_LOG: i32 = 329;
     pub const TOPIC_CONFIG: i32 = 351;
     pub const GROUP_CONFIG: i32 = 352;
     pub const LITE_PULL: i32 = 361;
@@ -115,6 +120,14 @@ pub mod request {
     pub const DELETE_QUOTA: i32 = 21_051;
     pub const LIST_QUOTAS: i32 = 21_052;
     pub const USAGE: i32 = 21_053;
+    pub const AUDIT_TRAIL: i32 = 21_060;
+    pub const OLD_SECRET: i32 = 21_061;
+    pub const REPLAY_DEAD_LETTERS: i32 = 21_062;
+    pub const TOPICS_THAT_WAIT: i32 = 21_063;
+    pub const LIST_TIMERS: i32 = 21_064;
+    pub const CANCEL_TIMERS: i32 = 21_065;
+    pub const LIST_TRANSACTIONS: i32 = 21_066;
+    pub const SETTLE_TRANSACTIONS: i32 = 21_067;
     /// These four pass only between the members of a replica set.
     pub const LINK_HELLO: i32 = 21_900;
     pub const LINK_REPEAT: i32 = 21_901;

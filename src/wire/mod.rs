@@ -1,6 +1,7 @@
 //! Codecs for RocketMQ's protocols. No I/O, and for Remoting no allocation per message.
 
 pub mod backup;
+pub mod audit;
 pub mod batch;
 pub mod bodies;
 pub mod codes;
@@ -26,6 +27,7 @@ pub mod sharing;
 pub mod signature;
 pub mod usage;
 pub mod users;
+pub mod waiting;
 
 pub use cursor::Cursor;
 

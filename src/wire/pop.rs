@@ -34,6 +34,8 @@ pub struct QueueAcks {
     pub topic: String,
     #[serde(alias = "q")]
     pub queue_id: i64,
+    #[serde(default, alias = "rq")]
+    pub revive_queue_id: i64,
     #[serde(alias = "so")]
     pub start_offset: u64,
     #[serde(alias = "pt")]

@@ -24,6 +24,8 @@ pub const PRODUCER_GROUP: &str = "PGROUP";
 /// Java adds this to its own message once the half message is stored.
 pub const TRANSACTION_ID: &str = "__transactionId__";
 pub const SHARDING_KEY: &str = "__SHARDINGKEY";
+/// Clients count a message's retries in these.
+pub const RETRY_COUNTS: [&str; 2] = ["RECONSUME_TIME", "MAX_RECONSUME_TIMES"];
 pub const RETRY_TOPIC: &str = "RETRY_TOPIC";
 pub const ORIGIN_MESSAGE_ID: &str = "ORIGIN_MESSAGE_ID";
 /// The queue of `RETRY_TOPIC` that a failed message first lay in. It is ringmq's own.

@@ -18,3 +18,6 @@ pub struct Marks {
     /// The queue and the offset of each.
     pub letters: Vec<(u32, u64)>,
 }
+
+/// The most dead letters that one request replays.
+pub const MOST_REPLAYED: usize = 32;

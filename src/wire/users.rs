@@ -1,6 +1,8 @@
 //! The bodies of the requests that manage users and their rules.
 
+use crate::model::UnixMillis;
 use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
 
 /// Comes before a user's name in the subject of an ACL.
 pub const SUBJECT_PREFIX: &str = "User:";
@@ -43,4 +45,20 @@ pub struct RuleInfo {
     pub source_ips: Option<Vec<String>>,
     /// `Allow` or `Deny`.
     pub decision: String,
+}
+
+/// ringmq's own field of an update: for how many milliseconds the secret that it replaces, or an old
+/// one that is still valid, goes on working.
+pub const KEEP_OLD_SECRET: &str = "keepOldSecretMillis";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OldSecretInfo {
+    pub valid_until: UnixMillis,
+    pub uses: Vec<OldSecretUse>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OldSecretUse {
+    pub address: IpAddr,
+    pub last_used_at: UnixMillis,
 }

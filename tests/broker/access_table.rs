@@ -87,6 +87,18 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     add(&[request(RELEASE_HOLD)], &[(GROUP, "Update"), (TOPIC, "Update")]);
     add(&[request(MARKED_DEAD_LETTERS)], &[(TOPIC, "Get")]);
     add(&[request(MARK_DEAD_LETTERS)], &[("Group:ringmq-dlq-replay", "Sub"), (TOPIC, "Sub")]);
+    let dead_letters = ("Topic:%DLQ%billing", "Sub");
+    add(
+        &[request(REPLAY_DEAD_LETTERS)],
+        &[("Group:ringmq-dlq-replay", "Sub"), (GROUP, "Sub"), dead_letters],
+    );
+    add(&[LIST_TIMERS, LIST_TRANSACTIONS].map(request), &[(TOPIC, "Get")]);
+    add(&[CANCEL_TIMERS, SETTLE_TRANSACTIONS].map(request), &[(TOPIC, "Update")]);
+    add(&[request(TOPICS_THAT_WAIT)], &[CLUSTER_LIST]);
+    add(&[request(QUEUE_INDEX)], &[(GROUP, "Get"), (TOPIC, "Get")]);
+    let upkeep =
+        [UPDATE_BROKER_CONFIG, CLEAN_EXPIRED_QUEUES, CLEAN_UNUSED_TOPICS, DELETE_EXPIRED_LOG];
+    add(&upkeep.map(request), &[(CLUSTER_GET.0, "Update")]);
     add(&[request(UNREGISTER)], &[(GROUP, "Sub")]);
     let others_retries = Request::pull(&Pull::new("mine", "%RETRY%billing", 0, 0));
     add(&[others_retries], &[("Group:mine", "Sub"), (GROUP, "Sub")]);
@@ -130,7 +142,10 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     add(&[request(DELETE_GROUP)], &[(GROUP, "Delete")]);
     let of_cluster = [BACKUP, CHANGE_ROUTES, EXCHANGE_DEFINITIONS, DISAGREEMENTS, IMPOSE_DEFINITIONS];
     table.extend(
-        (CREATE_USER..=LIST_ACLS).chain(of_cluster).map(|code| (request(code), Takes::SuperUser)),
+        (CREATE_USER..=LIST_ACLS)
+            .chain(of_cluster)
+            .chain([AUDIT_TRAIL, OLD_SECRET])
+            .map(|code| (request(code), Takes::SuperUser)),
     );
     table
 }

@@ -277,3 +277,20 @@ fn the_load_generator_runs_over_mutual_tls() {
     let result: serde_json::Value = serde_json::from_str(&files.read("run.json")).unwrap();
     assert!(result["acked"].as_u64() > Some(0) && result["received"] == result["acked"]);
 }
+
+#[test]
+fn new_certificate_files_are_served_as_they_appear_and_broken_ones_are_not() {
+    let files = Files::make();
+    let server = files.serve(OWN);
+    let (old, new) = (files.client("ca.pem", None), files.client("other-ca.pem", None));
+    let mut open = connect(server.broker, &old).unwrap();
+
+    files.write("broker.pem", files.read("stranger.pem"));
+    wait_until("it has seen the lone certificate", || server.log().contains("is still served"));
+    assert!(is_served(&server, Some(&old)));
+    files.write("broker.key", files.read("stranger.key"));
+    wait_until("it has taken both", || server.log().contains("settings.certificate"));
+
+    assert!(is_served(&server, Some(&new)) && !is_served(&server, Some(&old)));
+    open.brokers().unwrap();
+}

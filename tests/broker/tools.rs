@@ -4,7 +4,7 @@ use ringmq::client::{Connection, Message, Pull, Request};
 use ringmq::wire::codes::request::*;
 use ringmq::wire::codes::response::*;
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::time::Duration;
 use support::{Client, Server, position_of, wait_until};
@@ -262,4 +262,28 @@ fn no_key_is_taken_that_would_not_be_kept() {
     assert_eq!(admin.call_ok(&key(GET_KEY)).unwrap().field("value"), Some("broker-a:2"));
     admin.assert_refused(&key(PUT_KEY).field("value", "broker-b:2"), NOT_SUPPORTED, "differs");
     admin.assert_refused(&key(DELETE_KEY), NOT_SUPPORTED, "differs");
+}
+
+#[test]
+fn a_queues_index_is_shown_and_cleaning_takes_nothing_that_is_kept() {
+    let server = Server::start(&[]);
+    let mut client = server.connect();
+    let sent = ["a", "b", "a"]
+        .map(|tag| client.send("orders", 0, &Message::new("x").property("TAGS", tag)).unwrap());
+    client.heartbeat("one", "billing", &[("orders", "a")]).unwrap();
+    for code in [CLEAN_EXPIRED_QUEUES, CLEAN_UNUSED_TOPICS, DELETE_EXPIRED_LOG] {
+        client.call_ok(&Request::new(code)).unwrap();
+    }
+
+    let query = Request::new(QUEUE_INDEX).field("topic", "orders").field("queueId", 0);
+    let query = query.field("index", 1).field("count", 10).field("consumerGroup", "billing");
+    let index: Value = client.call_ok(&query).unwrap().json().unwrap();
+
+    assert_eq!((&index["minQueueIndex"], &index["maxQueueIndex"]), (&json!(0), &json!(3)));
+    let row = |it: &Value| json!([it["physicOffset"], it["tagsCode"], it["eval"]]);
+    let rows: Value = index["queueData"].as_array().unwrap().iter().map(row).collect();
+    let [_, second, third] = sent.map(|it| support::position_of(&it.offset_id));
+    assert_eq!(rows, json!([[second, 98, false], [third, 97, true]]));
+    let past_end: Value = client.call_ok(&query.field("index", u64::MAX)).unwrap().json().unwrap();
+    assert!(past_end["queueData"].is_null());
 }

@@ -137,3 +137,43 @@ fn dead_letters_outlive_retention_until_they_are_discarded() {
     wait_until("all are deleted", || first() == 3 && !is_overdue());
     server.fails("dlq discard biling", 3, "does not exist");
 }
+
+fn pop(group: &str) -> Request {
+    let request = Request::new(request::POP).field("consumerGroup", group).field("topic", "orders");
+    request.field("queueId", -1).field("maxMsgNums", 32).field("invisibleTime", 600_000)
+}
+
+#[test]
+fn a_group_that_pops_gets_its_dead_letters_under_their_own_topic() {
+    let mut server = Server::start(&[]);
+    server.ok("topic create orders --queues 1");
+    let sent = server.json("send orders one");
+    for group in ["billing", "shipping"] {
+        server.connect().call_ok(&pop(group)).unwrap();
+    }
+    fail(&server, &sent);
+    server.ok("group reset billing --topic orders --to end");
+    server.connect().call(&pop("billing")).unwrap();
+
+    assert_eq!(server.json("dlq replay billing")["replayed"], 1);
+    server.stop();
+    server.start_again(&[]);
+
+    let mut client = server.connect();
+    assert_eq!(client.call(&pop("shipping")).unwrap().records().unwrap().len(), 0);
+    let popped = client.call_ok(&pop("billing")).unwrap();
+    let record = popped.records().unwrap()[0];
+    assert_eq!((record.topic, record.body, record.reconsume_count), ("orders", &b"one"[..], 0));
+    let [time, revive]: [i64; 2] = ["popTime", "reviveQid"].map(|it| popped.parse(it).unwrap());
+    let ack =
+        Request { code: request::ACK, ..pop("billing") }.field("queueId", 0).field("offset", 0);
+    client.call_ok(&ack.field("extraInfo", format!("0 {time} 600000 {revive}"))).unwrap();
+    let replays = "%RETRY%billing%REPLAY%orders";
+    let offset = client.call_ok(&Request::read_offset("billing", replays, 0)).unwrap();
+    assert_eq!(offset.parse::<u64>("offset").unwrap(), 1);
+    assert_eq!(server.ok("consume orders --raw"), "one\n");
+    assert_eq!(server.json("audit --action dlq")[0]["detail"], sent["id"]);
+
+    server.ok("group delete billing");
+    assert!(client.route(replays).is_err());
+}

@@ -86,3 +86,26 @@ fn settings_that_do_not_suit_the_machine_are_found() {
     std::fs::write(&file, "").unwrap();
     assert_finds(doctor(&file, ""), "direct I/O", "fail", "--data-dir");
 }
+
+#[test]
+fn a_certificate_that_is_about_to_expire_is_found() {
+    let folder = scratch_folder();
+    let [certificate, key] = ["cert.pem", "key.pem"].map(|name| folder.path().join(name));
+    let flags = format!("--tls-cert {} --tls-key {}", certificate.display(), key.display());
+    let day = std::time::Duration::from_secs(86_400);
+    let now = std::time::SystemTime::now();
+    // From 2050 on, a certificate writes its times in another form.
+    let ends = [
+        (now - day, "fail", "replace"),
+        (now + 5 * day, "warn", "replace"),
+        (now + 20_000 * day, "ok", ""),
+    ];
+    for (end, status, remedy) in ends {
+        let (mut request, pair) =
+            (rcgen::CertificateParams::default(), rcgen::KeyPair::generate().unwrap());
+        request.not_after = end.into();
+        std::fs::write(&certificate, request.self_signed(&pair).unwrap().pem()).unwrap();
+        std::fs::write(&key, pair.serialize_pem()).unwrap();
+        assert_finds(doctor(folder.path(), &flags), "certificate", status, remedy);
+    }
+}

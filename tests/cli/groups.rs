@@ -155,3 +155,45 @@ fn what_retention_has_deleted_is_no_lag() {
 
     assert_eq!(column(&server.json("group lag billing"), "lag"), json!([0]));
 }
+
+#[test]
+fn a_retry_policy_and_a_mode_are_set_and_clients_are_listed() {
+    let server = Server::start(&[]);
+    server.ok("topic create orders");
+    server.fails("group create billing --pop ordres", 3, "does not exist");
+    server.fails("group create billing --retry-policy 2h..5s", 2, "shorter time first");
+    server.ok("group create billing --retry-policy 5s..2h --pop orders --pop-share 2");
+    let modes = || {
+        let request = ringmq::client::Request::new(ringmq::wire::codes::request::ALL_REQUEST_MODES);
+        server
+            .connect()
+            .call_ok(&request)
+            .unwrap()
+            .member::<serde_json::Value>("messageRequestModeMap")
+            .unwrap()
+    };
+    assert_eq!(modes()["orders"]["billing"]["popShareQueueNum"], 2);
+    assert_eq!(server.json("group describe billing")["retry_policy"], "5s..2h");
+    server.ok("group update billing --pull orders");
+    assert_eq!(modes(), json!({}));
+
+    assert_eq!(
+        server.json("group update billing --retry-policy 1h,2h,3h")["retry_policy"],
+        "1h,2h,3h"
+    );
+    let sent = server.json("send orders one");
+    let failure = ringmq::client::Request::new(ringmq::wire::codes::request::SEND_BACK)
+        .field("group", "billing")
+        .field("offset", support::position_of(sent["offset_id"].as_str().unwrap()));
+    let mut client = server.connect();
+    client.call_ok(&failure).unwrap();
+    let retry = &server.json("timer list %RETRY%billing")[0];
+    let [stored, due] = ["stored_at", "due_at"]
+        .map(|it| humantime::parse_rfc3339(retry[it].as_str().unwrap()).unwrap());
+    assert_eq!(due.duration_since(stored).unwrap().as_secs().div_ceil(60), 60);
+
+    client.heartbeat("reader@1", "billing", &[("orders", "*")]).unwrap();
+    client.call_ok(&ringmq::client::Request::producer_heartbeat("writer@1", "shop")).unwrap();
+    assert_eq!(column(&server.json("clients"), "client"), json!(["reader@1", "writer@1"]));
+    assert_eq!(column(&server.json("clients -g billing"), "role"), json!(["consumer"]));
+}

@@ -1,6 +1,7 @@
 //! The `ringmq` command, run as its users run it, against real brokers.
 
 mod access;
+mod audit;
 mod backup;
 mod cluster;
 mod configuration;
@@ -13,6 +14,7 @@ mod groups;
 mod holds;
 mod import;
 mod inspection;
+mod live_settings;
 mod messages;
 mod ordering;
 mod quotas;
@@ -22,3 +24,4 @@ mod sharing;
 mod static_topics;
 mod topics;
 mod usage;
+mod waiting;

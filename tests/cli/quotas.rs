@@ -1,6 +1,7 @@
-use crate::run::{Target, column};
+use crate::run::{Run, Target, column};
+use ringmq::client::Message;
 use serde_json::json;
-use support::{Server, wait_until};
+use support::{Client, Server, wait_until};
 
 #[test]
 fn a_quota_is_set_in_parts_outlives_a_restart_and_is_deleted() {
@@ -68,4 +69,43 @@ fn a_broker_that_was_down_gets_the_clusters_quotas() {
         column(&b.connect().call_ok(&request).unwrap().json().unwrap(), "subject")
             == json!(["Topic:new"])
     });
+}
+
+#[test]
+fn a_long_input_is_slowed_by_a_quota_and_stays_in_order() {
+    let server = Server::start(&[]);
+    server.ok("topic create clicks --queues 1");
+    server.ok("quota set Topic:clicks --send-bytes 100KiB");
+    // After this, sends are refused for 0.4 s.
+    server.connect().send("clicks", 0, &Message::new([b' '; 240 << 10])).unwrap();
+    let lines: Vec<_> = (0..2000).map(|number| number.to_string()).collect();
+
+    let printed = server.command("send clicks --json").run_with(lines.join("\n").as_bytes()).ok();
+
+    assert_eq!(server.connect().read_queue("clicks", 0)[1..], lines);
+    let last: serde_json::Value = serde_json::from_str(printed.lines().last().unwrap()).unwrap();
+    assert_eq!(last["offset"], 2000);
+    let found = server.ok(&format!("message {}", last["offset_id"].as_str().unwrap()));
+    assert!(found.contains(last["id"].as_str().unwrap()), "{found}");
+    assert_eq!(
+        column(&server.json("status")[0]["usage"]["refusals"], "cause"),
+        json!(["send_rate"])
+    );
+}
+
+#[test]
+fn quotas_are_exported_applied_and_pruned() {
+    let (from, to) = (Server::start(&[]), Server::start(&[]));
+    from.ok("quota set Topic:clicks --send-rate 10 --timers 0");
+    to.ok("quota set Topic:clicks --read-rate 5");
+    to.ok("quota set User:old --connections 1");
+    let apply = |file: &str| to.command("apply - --prune").run_with(file.as_bytes());
+
+    let file = from.ok("export");
+    apply(&file).ok();
+
+    assert_eq!(to.json("quota list"), from.json("quota list"));
+    assert_eq!(apply(&file).ok(), "Nothing to change\n");
+    apply("[[quota]]\nsubject = \"Topic:a\"").fails(2, "names no limit");
+    apply(&file.repeat(2)).fails(2, "twice");
 }

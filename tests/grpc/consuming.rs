@@ -272,3 +272,44 @@ fn a_push_consumer_keeps_its_messages_until_it_leaves() {
 
     assert_eq!((attempts(&received(own).1), attempts(&received(waiting).1)), (vec![], vec![2]));
 }
+
+#[test]
+fn a_replayed_dead_letter_comes_to_its_own_group_alone_and_can_fail_again() {
+    let server = Server::start(&[]);
+    let channel = Channel::open(&server, "client");
+    let sent = channel.send(message("orders", "poison"));
+    let of_others = ReceiveMessageRequest { group: named("shipping"), ..glance("orders") };
+    assert_eq!(bodies(&channel.receive(&of_others)), ["poison"]);
+    let give_up_and_replay = |message: &Message, offset: u64| {
+        let ChangeInvisibleDurationRequest { group, topic, receipt_handle, .. } = nack_of(message);
+        let forward = DeadLetterRequest { group, topic, receipt_handle, ..Default::default() };
+        channel.expect_ok(Method::ForwardMessageToDeadLetterQueue, &forward);
+        let replay =
+            ringmq::client::Request::new(ringmq::wire::codes::request::REPLAY_DEAD_LETTERS);
+        let replay =
+            replay.field("consumerGroup", "billing").json(&json!({ "letters": [[0, offset]] }));
+        server.connect().call_ok(&replay).unwrap();
+    };
+    give_up_and_replay(&channel.receive(&poll("orders"))[0], 0);
+
+    let first = channel.receive(&poll("orders"));
+    assert_eq!(
+        (&first[0].topic, &system(&first[0]).message_id),
+        (&named("orders"), &sent.message_id)
+    );
+    // A poll that waits already gets it when it is visible again.
+    let waiting = channel.start_waiting(&poll("orders"));
+    channel.expect_ok(Method::ChangeInvisibleDuration, &nack_of(&first[0]));
+    let second = received(waiting).1;
+    give_up_and_replay(&second[0], 1);
+    let third = channel.receive(&poll("orders"));
+    assert_eq!([attempts(&first), attempts(&second), attempts(&third)], [[1], [2], [1]]);
+
+    channel.send(message("orders", "next"));
+    let mut both = ack_of(&channel.receive(&poll("orders"))[0]);
+    both.entries.extend(ack_of(&third[0]).entries);
+    channel.expect_ok(Method::AckMessage, &both);
+    let late = channel.status(Method::ChangeInvisibleDuration, &nack_of(&third[0]));
+    assert_status(late, Code::InvalidReceiptHandle, "not in flight");
+    assert_eq!(bodies(&channel.receive(&of_others)), ["next"]);
+}

@@ -73,6 +73,10 @@ impl Call {
     /// RocketMQ has one code for a bad signature and for a missing right.
     fn refuse(&self, denied: Denied) -> Status {
         counters::ACCESS_DENIED.add(1);
+        // A failed sign-in has its record already.
+        if let Denied::Forbidden(cause) = &denied {
+            self.broker().audit_denial(self.user(), self.connection.peer.ip(), cause);
+        }
         warn_rarely!(peer = %self.connection.peer, method = ?self.method, "refused a call: {denied}");
         Status::new(Code::Unauthorized, denied.to_string())
     }
@@ -126,9 +130,11 @@ impl Call {
     /// A transaction is found by its position, so its topic may be another than the one named.
     pub(super) async fn check_transaction(&self, position: LogPosition) -> Answer<()> {
         let broker = self.broker();
+        // The catalog must not stay borrowed while a refusal is recorded.
+        let find_topic = |id| broker.catalog().topic_by_id(id).cloned();
         if broker.has_access_control()
             && let Ok(id) = broker.topic_of_transaction(position).await
-            && let Some(topic) = broker.catalog().topic_by_id(id)
+            && let Some(topic) = find_topic(id)
         {
             let allowed = self.principal()?.check(&[Pub], Topic(&topic.name));
             allowed.map_err(|denied| self.refuse(denied))?;

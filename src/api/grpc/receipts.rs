@@ -12,6 +12,7 @@ use crate::wire::grpc::{
     AckMessageRequest, AckMessageResponse, AckMessageResultEntry, ChangeInvisibleDurationRequest,
     ChangeInvisibleDurationResponse, Code, DeadLetterRequest, Resource, Status, Time,
 };
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ pub struct Scope {
     /// A checksum that ends each handle, so that a handle of another group or topic acknowledges
     /// nothing.
     mark: u32,
+    /// The scope of the dead letters that were replayed to the group, if there have been any.
+    replayed: Option<Box<Scope>>,
 }
 
 fn invalid(cause: impl std::fmt::Display) -> Status {
@@ -34,7 +37,7 @@ impl Scope {
     pub fn new(topic: TopicId, group: Arc<str>) -> Self {
         let mut mark = crc32fast::Hasher::new_with_initial(topic.0);
         mark.update(group.as_bytes());
-        Self { topic, group, mark: mark.finalize() }
+        Self { topic, group, mark: mark.finalize(), replayed: None }
     }
 
     /// The scope that a request names. It also notes that the client has settled a message.
@@ -43,7 +46,16 @@ impl Scope {
             client.attempts.borrow_mut().note_settlement();
         }
         let (topic, group) = (status::topic_name(topic)?, status::group_name(group)?);
-        Ok(Self::new(call.broker().catalog().topic(topic).map_err(invalid)?.id, group.into()))
+        let own =
+            Self::new(call.broker().catalog().topic(topic).map_err(invalid)?.id, group.into());
+        let replays = call.broker().replay_topic(group, topic);
+        Ok(Self { replayed: replays.map(|it| Self::new(it.id, group.into()).into()), ..own })
+    }
+
+    /// `receipt`, with the topic that the message is stored in.
+    fn find(&self, handle: &str) -> Answer<(TopicId, Receipt)> {
+        let of_replay = self.replayed.as_ref().and_then(|scope| scope.find(handle).ok());
+        of_replay.map_or_else(|| Ok((self.topic, self.receipt(handle)?)), Ok)
     }
 
     pub fn handle(&self, Receipt { queue, offset, popped_at }: Receipt) -> String {
@@ -80,22 +92,29 @@ pub(super) async fn ack(call: &Call, request: AckMessageRequest) -> Answer<AckMe
             format!("entries must hold 1 to {MOST_ENTRIES}"),
         ));
     }
-    let (mut entries, mut receipts) = (Vec::new(), Vec::new());
+    // For each topic, its receipts with the indexes of their entries.
+    let (mut entries, mut receipts) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for entry in request.entries {
         let receipt = status::check_not_lite(&entry.lite_topic)
-            .and_then(|()| scope.receipt(&entry.receipt_handle));
+            .and_then(|()| scope.find(&entry.receipt_handle));
+        let index = entries.len();
+        let kept = receipt
+            .map(|(topic, receipt)| receipts.entry(topic).or_default().push((index, receipt)));
         entries.push(AckMessageResultEntry {
             message_id: entry.message_id,
             receipt_handle: entry.receipt_handle,
-            status: receipt.map(|receipt| receipts.push(receipt)).err(),
+            status: kept.err(),
         });
     }
     // Small entries make a large reply.
     let mut held = call.connection.budget.charge(ChargeKind::Request, 0);
     held.grow(entries.len() * 256)?;
-    let outcomes = call.broker().ack(scope.topic, scope.group, receipts).await?;
-    for (entry, outcome) in entries.iter_mut().filter(|it| it.status.is_none()).zip(outcomes) {
-        entry.status = Some(outcome.map_or_else(Into::into, |()| Status::ok()));
+    for (topic, of_topic) in receipts {
+        let (indexes, receipts): (Vec<_>, _) = of_topic.into_iter().unzip();
+        let outcomes = call.broker().ack(topic, scope.group.clone(), receipts).await?;
+        for (index, outcome) in indexes.into_iter().zip(outcomes) {
+            entries[index].status = Some(outcome.map_or_else(Into::into, |()| Status::ok()));
+        }
     }
     let status = status::overall(entries.iter().filter_map(|entry| entry.status.as_ref()));
     if status.code() != Code::Ok {
@@ -112,9 +131,9 @@ pub(super) async fn change_invisibility(
     status::check_not_lite(&request.lite_topic)?;
     let scope = Scope::named(call, &request.topic, &request.group)?;
     let invisible = invisible_time(request.invisible_duration, Duration::ZERO)?;
-    let (broker, receipt) = (call.broker(), scope.receipt(&request.receipt_handle)?);
+    let (broker, (topic, receipt)) = (call.broker(), scope.find(&request.receipt_handle)?);
     let counts = request.suspend != Some(true);
-    broker.change_invisibility(scope.topic, scope.group, receipt, invisible, counts).await?;
+    broker.change_invisibility(topic, scope.group, receipt, invisible, counts).await?;
     let (status, receipt_handle) = (Some(Status::ok()), request.receipt_handle);
     Ok(ChangeInvisibleDurationResponse { status, receipt_handle })
 }
@@ -122,6 +141,6 @@ pub(super) async fn change_invisibility(
 pub(super) async fn dead_letter(call: &Call, request: DeadLetterRequest) -> Answer<()> {
     status::check_not_lite(&request.lite_topic)?;
     let scope = Scope::named(call, &request.topic, &request.group)?;
-    let receipt = scope.receipt(&request.receipt_handle)?;
-    Ok(call.broker().dead_letter_receipt(scope.topic, scope.group, receipt).await?)
+    let (topic, receipt) = scope.find(&request.receipt_handle)?;
+    Ok(call.broker().dead_letter_receipt(topic, scope.group, receipt).await?)
 }

@@ -11,6 +11,7 @@ use super::stream::Output;
 use crate::api::quotas::wait_to_read;
 use crate::broker::catalog::{Group, Topic};
 use crate::broker::consume::pop::{self, PopOptions, PopRequest, PoppedMessage};
+use crate::broker::consume::retry::REPLAY_POLL_INTERVAL;
 use crate::model::{limits, names};
 use crate::wire::compression::{self, InflateError};
 use crate::wire::grpc::{
@@ -46,6 +47,7 @@ struct PendingReceive<'a> {
     client: Rc<Client>,
     topic: Arc<Topic>,
     group: Arc<Group>,
+    /// Of the messages that were popped last, which may be from the replay topic.
     scope: Scope,
     request: PopRequest,
     options: PopOptions,
@@ -100,7 +102,10 @@ impl<'a> PendingReceive<'a> {
         if let Some((failed, grace)) =
             attempt.and_then(|it| client.attempts.borrow_mut().begin(it, now))
         {
-            call.broker().end_leases_of_pop(topic.id, client.id, failed, grace);
+            let replays = call.broker().replay_topic(&group.group_name, &topic.name);
+            for topic in replays.iter().chain([&topic]) {
+                call.broker().end_leases_of_pop(topic.id, client.id, failed, grace);
+            }
         }
         let is_from_go = call.language() == "GO";
         // Go's ordered push consumer goes on with a reply while a failed message awaits its retry.
@@ -167,19 +172,38 @@ impl<'a> PendingReceive<'a> {
 
     /// Pops messages, and dead-letters those that are out of deliveries. If that leaves none, it
     /// goes on waiting.
-    async fn messages(&self, output: &mut Output) -> Answer<Vec<PoppedMessage>> {
-        let broker = self.call.broker();
-        let is_exhausted = |it: &PoppedMessage| it.redeliveries >= self.group.most_deliveries();
-        let left = || self.end.saturating_sub(broker.now().uptime);
+    async fn messages(&mut self, output: &mut Output) -> Answer<Vec<PoppedMessage>> {
+        let (broker, end, most_deliveries) =
+            (self.call.broker(), self.end, self.group.most_deliveries());
+        let is_exhausted = |it: &PoppedMessage| it.redeliveries >= most_deliveries;
+        let left = || end.saturating_sub(broker.now().uptime);
         while !self.is_abandoned(output).await {
-            let mut messages = self.pop(left(), output).await?;
-            let found = messages.len();
+            let replayed = broker.pop_replayed(self.options, &self.topic, &self.request).await;
+            let replayed =
+                replayed.map_err(|it| self.call.refusal_in(Some(&self.topic.name), it))?;
+            let next_look = broker.now().uptime + REPLAY_POLL_INTERVAL;
+            let looks_again = replayed.is_some() && left() > REPLAY_POLL_INTERVAL;
+            let (source, mut messages) = match replayed.filter(|it| !it.1.messages.is_empty()) {
+                Some((replays, popped)) => {
+                    broker.count_read(&self.topic.name, self.call.user_id(), popped.sizes());
+                    (replays.id, popped.messages)
+                }
+                None => {
+                    let hold = if looks_again { REPLAY_POLL_INTERVAL } else { left() };
+                    (self.topic.id, self.pop(hold, output).await?)
+                }
+            };
+            if source != self.scope.topic {
+                self.scope = Scope::new(source, self.scope.group.clone());
+            }
+            // A wait that has ended early was cut short by a stop or a drain.
+            let is_over = messages.is_empty() && (!looks_again || broker.now().uptime < next_look);
             // One whose dead letter cannot be stored is delivered once more.
             broker
-                .dead_letter_popped(self.topic.id, &self.scope.group, &mut messages, is_exhausted)
+                .dead_letter_popped(source, &self.scope.group, &mut messages, is_exhausted)
                 .await
                 .ok();
-            if found == 0 || !messages.is_empty() || left().is_zero() {
+            if is_over || !messages.is_empty() || left().is_zero() {
                 return Ok(messages);
             }
         }
@@ -195,7 +219,7 @@ impl<'a> PendingReceive<'a> {
             && !self.topic.name.starts_with(names::DEAD_LETTER_PREFIX)
             && Record::decode(&message.record).is_some_and(is_corrupt)
             && (self.call.broker().dead_letter_receipt(
-                self.topic.id,
+                self.scope.topic,
                 self.scope.group.clone(),
                 message.receipt,
             ))
@@ -221,7 +245,7 @@ impl<'a> PendingReceive<'a> {
         let receipts: Vec<_> = receipts.into_iter().collect();
         if !receipts.is_empty() {
             let (group, from) = (self.scope.group.clone(), self.client.id);
-            self.call.broker().give_back(self.topic.id, group, from, self.options, receipts);
+            self.call.broker().give_back(self.scope.topic, group, from, self.options, receipts);
         }
     }
 
@@ -239,11 +263,13 @@ impl<'a> PendingReceive<'a> {
         for popped in messages {
             let record = Record::decode(&popped.record).filter(|_| work < REPLY_BYTES);
             let Some(record) = record else { break };
-            let mut message = outbound::message(&popped.record, &record);
+            let mut message =
+                outbound::message(&popped.record, &Record { topic: &self.topic.name, ..record });
             self.call.restore_names(&mut message);
             let system = message.system_properties.get_or_insert_default();
             system.receipt_handle = Some(self.scope.handle(popped.receipt));
             system.invisible_duration = Some(self.request.invisible.into());
+            system.dead_letter_queue.take_if(|_| self.scope.topic != self.topic.id);
             let has_failed_to_inflate = system.body_encoding() == Encoding::Gzip;
             // Some clients drop the whole reply over such a body, so it travels alone.
             if has_failed_to_inflate && count > 0 {
@@ -265,7 +291,7 @@ pub(super) async fn serve(
     request: ReceiveMessageRequest,
     output: &mut Output,
 ) -> Answer<()> {
-    let poll = PendingReceive::new(call, request, output.stream_id()).await?;
+    let mut poll = PendingReceive::new(call, request, output.stream_id()).await?;
     let receipt = |message: PoppedMessage| message.receipt;
     let (mut messages, Encoded { reply, count, is_compressed }) = loop {
         let mut messages = poll.messages(output).await?;

@@ -62,7 +62,7 @@ impl Call {
         if let Some(cluster) = &self.grpc.cluster {
             cluster.publish(name).await;
         }
-        let listed = Listed::find(name, &broker.catalog(), settings);
+        let listed = Listed::find(name, &broker.catalog(), &settings);
         Ok(with_own_part(Route::default(), listed, own_broker_data(broker, "")))
     }
 

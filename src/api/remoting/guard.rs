@@ -48,6 +48,8 @@ pub(super) enum Needs {
     Topic(Actions),
     Group(&'static str, Actions),
     GroupAndTopic(&'static str, Actions),
+    /// Reading the topic, and the group if one is named.
+    TopicAndAnyGroup,
     /// The group, and those topics that the request names.
     Progress,
     /// The topic of the message at `offset`, whatever topic the request names.
@@ -140,6 +142,13 @@ fn log_refusal(session: &Session, header: &Header, refusal: &Response) {
     }
 }
 
+/// A failed sign-in has its record already.
+fn audit_denial(session: &Session, caller: &Principal, refusal: &Response) {
+    if let Some(cause) = refusal.denial() {
+        session.broker.audit_denial(caller.name().map(|name| &**name), session.peer.ip(), cause);
+    }
+}
+
 /// Checks the right to send. A retry topic needs the right to consume instead, since a consumer
 /// sends there when it cannot send a message back.
 pub(super) fn check_send(
@@ -151,8 +160,11 @@ pub(super) fn check_send(
 ) -> Result<(), Response> {
     let action = if topic.starts_with(names::RETRY_PREFIX) { Sub } else { Pub };
     sign_in(broker, session, header, body)
-        .and_then(|caller| caller.check(&[action], Resource::Topic(topic)))
         .map_err(Response::from)
+        .and_then(|caller| {
+            let allowed = caller.check(&[action], Resource::Topic(topic)).map_err(Response::from);
+            allowed.inspect_err(|refusal| audit_denial(session, &caller, refusal))
+        })
         .inspect_err(|refusal| log_refusal(session, header, refusal))
 }
 
@@ -162,7 +174,12 @@ impl Request {
         if matches!(needs, Needs::Routes) && session.has_registered.get() {
             return Ok(());
         }
-        let check = async { self.check(&sign_in(broker, session, header, body)?, needs).await };
+        let check = async {
+            let caller = sign_in(broker, session, header, body)?;
+            self.check(&caller, needs)
+                .await
+                .inspect_err(|refusal| audit_denial(session, &caller, refusal))
+        };
         check.await.inspect_err(|refusal| log_refusal(session, header, refusal))
     }
 
@@ -191,6 +208,11 @@ impl Request {
             Needs::GroupAndTopic(field, actions) => {
                 on_group(actions, self.text(field)?)?;
                 on_topic(actions, self.text("topic")?)?;
+            }
+            Needs::TopicAndAnyGroup => {
+                on_topic(READ, self.text("topic")?)?;
+                let group = self.header.field("consumerGroup").filter(|name| !name.is_empty());
+                group.map_or(Ok(()), |group| on_group(READ, group))?;
             }
             Needs::Progress => {
                 on_group(READ, self.text("consumerGroup")?)?;

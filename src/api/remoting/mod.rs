@@ -6,6 +6,7 @@
 
 mod assignment;
 mod backup;
+mod audit;
 mod caller;
 mod client_requests;
 mod clients;
@@ -18,6 +19,7 @@ mod handover;
 mod keys;
 mod locks;
 mod lookups;
+mod maintenance;
 mod misreading;
 mod name_server;
 mod notices;
@@ -46,6 +48,7 @@ mod topics;
 mod transactions;
 mod users;
 mod wait_for;
+mod waiting;
 
 pub use dispatch::serves;
 pub use handover::ConnectionHandover;

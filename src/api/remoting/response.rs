@@ -179,6 +179,12 @@ impl Response {
     }
 }
 
+impl std::fmt::Display for Response {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(&self.remark)
+    }
+}
+
 impl From<PeerError> for Response {
     fn from(error: PeerError) -> Self {
         let code = if matches!(error, PeerError::Busy(_)) { code::BUSY } else { code::ERROR };

@@ -4,6 +4,7 @@ use super::request::{GroupsAndTopics, Request};
 use super::response::{Answer, Response};
 use crate::broker::access::Resource;
 use crate::broker::admin::inspect::READ;
+use crate::broker::consume::retry::Marking;
 use crate::broker::{BrokerError, BrokerResult};
 use crate::model::{QueueId, QueueOffset, names};
 use crate::wire::codes::response as code;
@@ -52,4 +53,21 @@ pub(super) async fn mark_dead_letters(request: Request) -> Answer {
     let (topic, Marks { letters }) = (request.topic()?, request.json()?);
     let letters = letters.into_iter().map(|(queue, offset)| (QueueId(queue), QueueOffset(offset)));
     done(request.broker.mark_dead_letters(&topic, &Vec::from_iter(letters)).await)
+}
+
+/// A replay reads the group's dead letters, marks them, and gives the group messages.
+pub(super) fn groups_of_replay(request: &Request) -> GroupsAndTopics {
+    let group = request.text("consumerGroup")?;
+    Ok([group, names::REPLAY_GROUP].map(|it| (it.into(), names::dead_letter_topic(group))).into())
+}
+
+pub(super) async fn replay_dead_letters(request: Request) -> Answer {
+    let (group, Marks { letters }) = (request.text("consumerGroup")?, request.json()?);
+    let letters: Vec<_> =
+        letters.into_iter().map(|(queue, at)| (QueueId(queue), QueueOffset(at))).collect();
+    let marking = match request.optional("marksEarlier")? {
+        Some(true) => Marking::WithEarlier,
+        _ => Marking::Single,
+    };
+    done(request.broker.replay_dead_letters(&request.actor(), group, &letters, marking).await)
 }

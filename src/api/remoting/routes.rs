@@ -49,7 +49,7 @@ impl Request {
                 route
             }
             None => {
-                let own = Listed::find(topic, &broker.catalog(), broker.settings());
+                let own = Listed::find(topic, &broker.catalog(), &broker.settings());
                 with_own_part(Route::default(), own, self.broker_data())
             }
         };

@@ -4,8 +4,11 @@ use super::request::Request;
 use super::response::{Answer, Response};
 use crate::broker::access::{Rule, Secret, User, UserChange, parse_source};
 use crate::wire::codes::response as code;
-use crate::wire::users::{AclInfo, PolicyInfo, RuleInfo, SUBJECT_PREFIX, UserInfo};
+use crate::wire::users::{
+    AclInfo, KEEP_OLD_SECRET, PolicyInfo, RuleInfo, SUBJECT_PREFIX, UserInfo,
+};
 use ipnet::IpNet;
+use std::time::Duration;
 
 /// RocketMQ's words for a field's two values.
 struct Choice {
@@ -47,6 +50,7 @@ fn user_change(request: &Request) -> Result<UserChange, Response> {
     let info: UserInfo = request.json().map_err(|_| invalid("the body is not a user in JSON"))?;
     Ok(UserChange {
         secret: info.password.filter(|text| !text.is_empty()).map(Secret::new).transpose()?,
+        keeps_old_secret: request.optional(KEEP_OLD_SECRET)?.map(Duration::from_millis),
         is_super: IS_SUPER.read(info.user_type.as_deref())?,
         is_enabled: IS_ENABLED.read(info.user_status.as_deref())?,
     })
@@ -81,6 +85,10 @@ pub(super) async fn delete(request: Request) -> Answer {
 pub(super) async fn get(request: Request) -> Answer {
     let user = request.broker.find_user(request.text("username")?);
     Ok(user.map_or_else(Response::success, |user| Response::json(&describe_user(&user))))
+}
+
+pub(super) async fn old_secret(request: Request) -> Answer {
+    Ok(Response::json(&request.broker.old_secret(request.text("username")?)?))
 }
 
 pub(super) async fn list(request: Request) -> Answer {

@@ -84,7 +84,7 @@ impl SignIns {
         broker: &Broker,
         user: Option<&str>,
         from: IpAddr,
-        is_proved: impl FnOnce(&str) -> bool,
+        is_proved: impl Fn(&str) -> bool,
     ) -> Option<Duration> {
         let name = user.filter(|name| !name.is_empty())?;
         let (known, mut proved) = (broker.find_user(name), self.proved.borrow_mut());
@@ -103,7 +103,10 @@ impl SignIns {
                 proved.insert(0, user);
                 proved.truncate(USERS_PER_CONNECTION);
             }
-            None => broker.failed_sign_ins.borrow_mut().add(from, now),
+            None => {
+                broker.failed_sign_ins.borrow_mut().add(from, now);
+                broker.audit_failed_sign_in(name, from);
+            }
         }
         None
     }

@@ -4,11 +4,13 @@
 //! An adapter turns a request's credentials into a [`Principal`], and asks it before it acts.
 
 mod guessing;
+mod old_secret;
 mod rules;
 mod users;
 
 pub(super) use guessing::FailedSignIns;
 pub use guessing::SignIns;
+pub use old_secret::OldSecretUses;
 pub use rules::{Action, Pattern, Resource, Rule, parse_source};
 pub use users::{Secret, User, UserChange, check_user_name};
 
@@ -28,6 +30,7 @@ pub struct AccessSettings {
     pub guards_users: bool,
     /// A super user that is not in the log, so that no request can lock the operator out.
     pub administrator: Option<Arc<User>>,
+    pub old_secret_uses: Arc<OldSecretUses>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -152,7 +155,7 @@ impl Broker {
         &self,
         user: Option<&str>,
         from: IpAddr,
-        is_proved: impl FnOnce(&str) -> bool,
+        is_proved: impl Fn(&str) -> bool,
     ) -> Result<Principal, Denied> {
         if !self.has_access_control() {
             return Ok(Principal { user: None });
@@ -165,14 +168,31 @@ impl Broker {
         &self,
         user: Option<&str>,
         from: IpAddr,
-        is_proved: impl FnOnce(&str) -> bool,
+        is_proved: impl Fn(&str) -> bool,
     ) -> Result<Principal, Denied> {
         let name = user.filter(|name| !name.is_empty()).ok_or(Denied::NoCredentials)?;
         let user = self.find_user(name);
         // An unknown user costs the same work as a known one.
-        let is_proved = is_proved(user.as_ref().map_or("", |user| user.secret.reveal()));
+        let is_proved = is_proved(user.as_ref().map_or("", |user| user.secret.reveal()))
+            || self.proves_old_secret(user.as_deref(), from, is_proved);
         let user = user.filter(|user| is_proved & user.is_enabled).ok_or(Denied::BadCredentials)?;
         Ok(Principal { user: Some((user, from.to_canonical())) })
+    }
+
+    /// It takes the same work whether or not the user has one.
+    #[cold]
+    fn proves_old_secret(
+        &self,
+        user: Option<&User>,
+        from: IpAddr,
+        is_proved: impl Fn(&str) -> bool,
+    ) -> bool {
+        let now = self.now().wall;
+        let old = user.and_then(|user| user.old_secret_at(now));
+        let is_proved = is_proved(old.map_or("", |old| old.secret.reveal()));
+        let Some((user, old)) = user.zip(old).filter(|_| is_proved) else { return false };
+        self.settings().access.old_secret_uses.note(&user.name, old, from.to_canonical(), now);
+        true
     }
 
     /// For HTTP Basic: a user's name and secret, if the request has them.

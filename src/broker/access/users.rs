@@ -1,14 +1,16 @@
 //! Users, and changes to them. Each change logs the whole user.
 
+use super::old_secret::OldSecret;
 use super::rules::{self, Action, Pattern, Resource, Rule};
 use crate::broker::catalog::{Catalog, CatalogEntry};
 use crate::broker::{Broker, BrokerError, BrokerResult};
-use crate::model::limits;
+use crate::model::{UnixMillis, limits};
 use crate::wire::signature;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 const ADMINISTRATOR: &str = "admin";
 
@@ -42,6 +44,8 @@ impl fmt::Debug for Secret {
 pub struct User {
     pub name: Arc<str>,
     pub secret: Secret,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub old_secret: Option<OldSecret>,
     pub is_super: bool,
     pub is_enabled: bool,
     pub rules: Vec<Rule>,
@@ -51,13 +55,22 @@ pub struct User {
 #[derive(Clone, Debug, Default)]
 pub struct UserChange {
     pub secret: Option<Secret>,
+    /// For how long from now the old secret works too. Without this, a new secret ends it at once.
+    pub keeps_old_secret: Option<Duration>,
     pub is_super: Option<bool>,
     pub is_enabled: Option<bool>,
 }
 
 impl User {
     fn new(name: Arc<str>, secret: Secret) -> Self {
-        Self { name, secret, is_super: false, is_enabled: true, rules: Vec::new() }
+        Self {
+            name,
+            secret,
+            old_secret: None,
+            is_super: false,
+            is_enabled: true,
+            rules: Vec::new(),
+        }
     }
 
     pub fn administrator(secret: Secret) -> Self {
@@ -76,6 +89,25 @@ impl User {
     fn signs_in_like(&self, other: &Self) -> bool {
         signature::is_same_secret(self.secret.reveal(), other.secret.reveal().as_bytes())
             && (self.is_super, self.is_enabled) == (other.is_super, other.is_enabled)
+    }
+
+    pub(super) fn old_secret_at(&self, now: UnixMillis) -> Option<&OldSecret> {
+        self.old_secret.as_ref().filter(|old| now < old.valid_until)
+    }
+
+    fn old_secret_after(&self, change: &UserChange, now: UnixMillis) -> Option<OldSecret> {
+        // Tools repeat a change on each broker, and the first has told the others.
+        let is_replaced = change.secret.as_ref().is_some_and(|new| {
+            !signature::is_same_secret(self.secret.reveal(), new.reveal().as_bytes())
+        });
+        let old = match is_replaced {
+            true => OldSecret { secret: self.secret.clone(), replaced_at: now, valid_until: now },
+            false => self.old_secret_at(now)?.clone(),
+        };
+        let end =
+            |time: Duration| now.saturating_add(time.as_millis().try_into().unwrap_or(i64::MAX));
+        let valid_until = change.keeps_old_secret.map_or(old.valid_until, end);
+        (valid_until > now).then_some(OldSecret { valid_until, ..old })
     }
 
     fn with(self, change: UserChange) -> Self {
@@ -174,8 +206,13 @@ impl Broker {
     }
 
     pub async fn update_user(&self, name: &str, change: UserChange) -> BrokerResult<()> {
-        self.change_user(name, |name, old| Ok(Some(old.ok_or_else(|| no_user(name))?.with(change))))
-            .await
+        let now = self.now().wall;
+        self.change_user(name, move |name, old| {
+            let user = old.ok_or_else(|| no_user(name))?;
+            let old_secret = user.old_secret_after(&change, now);
+            Ok(Some(User { old_secret, ..user.with(change) }))
+        })
+        .await
     }
 
     /// Its rules go with it. Deleting what does not exist succeeds.

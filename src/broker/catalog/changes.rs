@@ -192,6 +192,7 @@ impl Broker {
 
     pub async fn delete_group(&self, name: &str, with_progress: bool) -> BrokerResult<()> {
         names::check_group(name)?;
+        self.delete_replay_topics(name).await?;
         let name = name.into();
         self.change_catalog(move |_| Ok(Some(CatalogEntry::GroupDeleted { name, with_progress })))
             .await?;

@@ -4,6 +4,7 @@ use super::definitions::{
     ConflictingFilters, Group, MessageModel, Subscriptions, Topic, TopicConfig,
 };
 use crate::broker::access::User;
+use crate::broker::audit::Trail;
 use crate::broker::quotas::Quotas;
 use crate::broker::sharing::{self, Histories, History, Key, Kind};
 use crate::broker::state::{KindInfo, Malformed};
@@ -108,6 +109,8 @@ pub struct Catalog {
     user_names: FxHashMap<UserId, Arc<str>>,
     histories: Histories,
     quotas: Quotas,
+    /// It is empty on all shards but the first.
+    pub(in crate::broker) audit_trail: Trail,
     is_draining: bool,
     changes: u64,
 }
@@ -260,6 +263,7 @@ impl Catalog {
         KindInfo { kind: CATALOG, name: "catalog", describe: CatalogEntry::describe },
         KindInfo { kind: USER, name: "user", describe: CatalogEntry::describe },
         KindInfo { kind: HISTORY, name: "history", describe: CatalogEntry::describe },
+        Trail::KIND,
     ];
 
     /// An entry of a checkpoint has no position.

@@ -48,6 +48,11 @@ impl Broker {
         self.with_context(|cx| cx.store.overdue().clone())
     }
 
+    /// Has the cleaner look at once for what may be deleted, and does not wait for it.
+    pub fn clean_now(&self) {
+        self.with_context(|cx| cx.tell_cleaner(CleanerInput::HoldsChanged));
+    }
+
     pub async fn retention_losses(&self) -> BrokerResult<Vec<Loss>> {
         Ok(self.query_all(|services, _| services.retention.losses()).await?.concat())
     }

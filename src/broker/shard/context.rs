@@ -58,7 +58,7 @@ impl Outbox {
     }
 }
 
-/// What stays the same for as long as a shard's services run.
+/// What a shard's services are started with. Only the settings change while they run.
 pub(in crate::broker) struct Startup {
     pub settings: Arc<BrokerSettings>,
     /// Random. It is part of the unique keys that the broker makes.

@@ -136,6 +136,10 @@ impl Shard {
         &self.environment.startup.settings
     }
 
+    pub(super) fn replace_settings(&mut self, settings: Arc<BrokerSettings>) {
+        self.environment.startup.settings = settings;
+    }
+
     /// How many sends this shard has given their outcome.
     pub fn sends_answered(&self) -> u64 {
         self.environment.outbox.sends_answered

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use std::sync::Arc;
 
 const RULE_PREFIX: &str = "rule ";
+const OLD_SECRET: &str = "old secret";
 const ATTRIBUTE_PREFIX: &str = "attribute ";
 
 pub(super) fn rule_field(is_fallback: bool, pattern: &Pattern) -> String {
@@ -14,11 +15,16 @@ pub(super) fn rule_field(is_fallback: bool, pattern: &Pattern) -> String {
 }
 
 pub(super) fn of_user(user: &User) -> Fields {
-    let User { secret, is_super, is_enabled, rules, .. } = user;
+    let User { secret, old_secret, is_super, is_enabled, rules, .. } = user;
     let own =
         [("secret", json!(secret)), ("super", json!(is_super)), ("enabled", json!(is_enabled))];
     let rules = rules.iter().map(|rule| (rule_field(rule.is_fallback, &rule.pattern), json!(rule)));
-    own.into_iter().map(|(name, value)| (name.into(), value)).chain(rules).collect()
+    let old_secret = old_secret.as_ref().map(|old| (OLD_SECRET, json!(old)));
+    own.into_iter()
+        .chain(old_secret)
+        .map(|(name, value)| (name.into(), value))
+        .chain(rules)
+        .collect()
 }
 
 pub(in crate::broker) fn user(name: &Arc<str>, mut fields: Fields) -> Option<User> {
@@ -28,6 +34,7 @@ pub(in crate::broker) fn user(name: &Arc<str>, mut fields: Fields) -> Option<Use
         name: name.clone(),
         rules: rules.collect::<Option<_>>()?,
         secret: serde_json::from_value(fields.remove("secret")?).ok()?,
+        old_secret: fields.remove(OLD_SECRET).map(serde_json::from_value).transpose().ok()?,
         is_super: fields.get("super")?.as_bool()?,
         is_enabled: fields.get("enabled")?.as_bool()?,
     })

@@ -14,6 +14,7 @@ pub(in crate::broker) use kinds::{
 };
 pub(in crate::broker) use replicated::{Applied, Committed, Events, Replicated, Scope};
 
+use crate::broker::audit::{AUDIT, KEEPING_SHARD};
 use crate::broker::catalog::Catalog;
 use crate::broker::features::FeatureStates;
 use crate::model::{LogPosition, RunningMillis, ShardId, TopicId};
@@ -105,6 +106,12 @@ impl State {
         if [EntryKind::LOST, EntryKind::PADDING, EntryKind::MEMBERS].contains(&entry.kind()) {
             return Ok(());
         }
+        if entry.kind() == AUDIT {
+            return match self.layout.id {
+                KEEPING_SHARD => self.catalog.audit_trail.apply(entry.payload()),
+                _ => Ok(()),
+            };
+        }
         let Some(event) = self.catalog.apply(position, entry)? else { return Ok(()) };
         match &event {
             Event::TopicDeleted(topic) => self.features.remove(Scope::Topic(*topic), events),
@@ -139,6 +146,8 @@ impl State {
         let mut snapshots = self.features.snapshots(&self.catalog, time);
         // One shard's copy of the catalog stands for all.
         snapshots.extend((self.layout.id == ShardId(0)).then(|| self.catalog.snapshot()));
+        snapshots
+            .extend((self.layout.id == KEEPING_SHARD).then(|| self.catalog.audit_trail.snapshot()));
         snapshots
     }
 }

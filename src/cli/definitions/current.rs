@@ -1,6 +1,7 @@
 //! The definitions that the brokers have now, and the file that says the same.
 
 use super::file::{Definitions, GroupEntry, TopicEntry};
+use super::quotas::Quotas;
 use super::users::{self, User};
 use crate::broker::catalog::{Attributes, Group, Topic};
 use crate::cli::broker_stats::BrokerStats;
@@ -23,6 +24,7 @@ pub struct Current {
     pub topics: ByName<Settings>,
     pub groups: ByName<Group>,
     pub users: ByName<User>,
+    pub quotas: Quotas,
 }
 
 impl Current {
@@ -56,10 +58,21 @@ impl Current {
             }
         }
         let (user_keepers, users) = users::read(cluster, &brokers)?;
+        let quotas = Quotas::read(cluster, brokers.iter().filter(|it| ringmq.contains(&it.name)))?;
         let down = cluster.absent()?.into_iter().map(|it| it.known);
         let absent = down.clone().filter(|it| it.is_ringmq).map(|it| it.name).collect();
         let all_absent = down.map(|it| it.name).collect();
-        Ok(Self { brokers, ringmq, absent, all_absent, user_keepers, topics, groups, users })
+        Ok(Self {
+            brokers,
+            ringmq,
+            absent,
+            all_absent,
+            user_keepers,
+            topics,
+            groups,
+            users,
+            quotas,
+        })
     }
 
     /// gRPC namespaces share what has no creation time. A copy needs an attribute for that.
@@ -137,6 +150,12 @@ impl Current {
                 note("user", name, &on[0].0);
             }
             file.user.push(on[0].1.clone());
+        }
+        for (subject, on) in &self.quotas.all {
+            if on.iter().any(|other| other.1 != on[0].1) {
+                note("the quota of", subject, &on[0].0);
+            }
+            file.quota.push(on[0].1.clone());
         }
         file
     }

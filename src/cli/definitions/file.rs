@@ -1,5 +1,6 @@
 //! The TOML file of definitions. A key that is left out has its default.
 
+use super::quotas::QuotaEntry;
 use crate::broker::access::{Action, Pattern, parse_source};
 use crate::broker::catalog::{Attributes, Group};
 use crate::cli::topic::{DEFAULT_QUEUES, Perm};
@@ -23,6 +24,8 @@ pub struct Definitions {
     pub group: Vec<GroupEntry>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub user: Vec<UserEntry<RuleEntry>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub quota: Vec<QuotaEntry>,
 }
 
 /// As it is read, with the place of each entry.
@@ -32,6 +35,7 @@ pub struct File {
     pub topic: Vec<Spanned<TopicEntry>>,
     pub group: Vec<Spanned<GroupEntry>>,
     pub user: Vec<Spanned<UserEntry<Spanned<RuleEntry>>>>,
+    pub quota: Vec<Spanned<QuotaEntry>>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

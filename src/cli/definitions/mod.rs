@@ -1,9 +1,10 @@
-//! `ringmq export` prints topics, groups, users and rules as TOML, and `ringmq apply` makes the brokers
-//! match such a file.
+//! `ringmq export` prints topics, groups, users, rules and quotas as TOML, and `ringmq apply` makes the
+//! brokers match such a file.
 
 mod current;
 pub mod file;
 mod plan;
+mod quotas;
 mod step;
 pub mod users;
 
@@ -66,7 +67,7 @@ pub struct Apply {
     /// Show the differences, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Delete the topics, groups, users and rules that are not in the file
+    /// Delete the topics, groups, users, rules and quotas that are not in the file
     #[arg(long)]
     prune: bool,
     #[command(flatten)]
@@ -131,8 +132,8 @@ impl Apply {
     fn check_deletions(&self, steps: &[Step], file: &File, cluster: &Cluster) -> Outcome {
         let mut deletions = steps.iter().filter(|step| step.action == Action::Delete).peekable();
         // A failed `ringmq export > FILE` leaves such a file.
-        if deletions.peek().is_some() && file.topic.len() + file.group.len() + file.user.len() == 0
-        {
+        let entries = file.topic.len() + file.group.len() + file.user.len() + file.quota.len();
+        if deletions.peek().is_some() && entries == 0 {
             return Err(Failure::usage(
                 "the file defines nothing, so --prune would delete everything",
             ));
@@ -159,6 +160,7 @@ impl Apply {
             _ if matches!(step.work, Work::DeleteTopic(_, false)) => Subject::TopicSettings,
             ("topic", _) => Subject::Topics,
             ("group", _) => Subject::Groups,
+            ("quota", _) => Subject::Quotas,
             _ => Subject::Users,
         };
         cluster.change(&Vec::from_iter(steps().map(subject)), &[], |cluster| {

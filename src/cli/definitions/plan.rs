@@ -82,7 +82,20 @@ impl Planner<'_> {
             let is_first = users.insert(entry.name.clone());
             add(at, if is_first { self.user(&entry) } else { Err(twice("user", &entry.name)) })?;
         }
+        let (quotas, mut subjects) = (&self.current.quotas, BTreeSet::new());
+        for entry in &file.quota {
+            let planned = entry.get_ref().normalized().and_then(|it| {
+                match subjects.insert(it.subject.clone()) {
+                    true => quotas.plan(&it),
+                    false => Err(twice("the quota of", &it.subject)),
+                }
+            });
+            add(entry.span().start, planned)?;
+        }
         steps.extend(self.leftovers(&placed, &groups, &users));
+        for subject in quotas.all.keys().filter(|subject| !subjects.contains(*subject)) {
+            steps.push(self.removal("quota", subject, String::new(), quotas.deletion(subject)));
+        }
         steps.sort_by_key(|step| matches!(step.action, Action::Delete | Action::Keep));
         Ok(steps)
     }

@@ -12,6 +12,7 @@ use crate::wire::codes::{request, response};
 use crate::wire::retention::Marks;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 /// The dead letters of one queue that were replayed or discarded.
 struct Marked {
@@ -78,13 +79,13 @@ impl Letters {
         Ok(Self { group: group.into(), topic, queues })
     }
 
-    pub fn has_queues(&self) -> bool {
-        !self.queues.is_empty()
+    pub fn holders(&self) -> BTreeSet<&Arc<Node>> {
+        self.queues.keys().map(|queue| &queue.node).collect()
     }
 
     pub fn counts(&self, cluster: &mut Cluster) -> Outcome<Vec<Count>> {
         let mut counts = Vec::new();
-        for node in BTreeSet::from_iter(self.queues.keys().map(|queue| &queue.node)) {
+        for node in self.holders() {
             for (id, stats) in topic::queue_stats(cluster, node, &self.topic)? {
                 let queue = Queue { node: node.clone(), id: id.cast_unsigned(), is_logic: false };
                 let Some(marked) = self.queues.get(&queue) else { continue };

@@ -5,19 +5,19 @@ use super::letters::{Letter, Letters};
 use super::so_many;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
-use crate::cli::reading::Received;
+use crate::cli::reading::{Queue, Received};
 use crate::cli::static_topic::on_leader;
 use crate::cli::table::Format;
 use crate::cli::{group, output};
 use crate::client::{Message, Request, Sent};
 use crate::model::names;
-use crate::wire::properties::{self, ORIGIN_MESSAGE_ID, ORIGIN_QUEUE, RETRY_TOPIC};
+use crate::wire::codes::{request, response};
+use crate::wire::properties::{self, ORIGIN_MESSAGE_ID, ORIGIN_QUEUE, RETRY_COUNTS, RETRY_TOPIC};
 use crate::wire::record::sys_flag;
+use crate::wire::retention::{MOST_REPLAYED, Marks};
 use serde_json::json;
-use std::collections::HashMap;
-
-/// Clients count a message's retries in these.
-const RETRY_COUNTS: [&str; 2] = ["RECONSUME_TIME", "MAX_RECONSUME_TIMES"];
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 #[derive(clap::Args)]
 pub(super) struct Replay {
@@ -28,45 +28,108 @@ pub(super) struct Replay {
     /// Also those that were replayed or discarded before
     #[arg(short, long, conflicts_with = "id")]
     all: bool,
-    /// Send each to its first topic and queue, where every group gets it, not to this group's retry topic
+    /// Send each to its first topic and queue, where every group gets it, and not only this one
     #[arg(long)]
     to_topic: bool,
 }
 
+/// One run of the command.
+struct Run<'a> {
+    replay: &'a Replay,
+    letters: &'a Letters,
+    /// The brokers that replay by themselves. For the others, the command sends the copies.
+    able: Vec<Arc<Node>>,
+    /// By queue, the offsets that a broker has yet to be asked for.
+    batches: BTreeMap<Queue, Vec<u64>>,
+    destinations: HashMap<String, Destination>,
+    count: u64,
+    /// How many could not go to their first queue.
+    moved: u64,
+}
+
+impl Run<'_> {
+    fn is_whole(&self) -> bool {
+        self.replay.id.is_empty()
+    }
+
+    fn request(&self, letters: Vec<(u32, u64)>) -> Request {
+        Request::new(request::REPLAY_DEAD_LETTERS)
+            .field("consumerGroup", &self.replay.group)
+            .field("marksEarlier", self.is_whole())
+            .json(&Marks { letters })
+    }
+
+    fn find_able_brokers(&mut self, cluster: &mut Cluster) -> Outcome {
+        let holders = self.letters.holders();
+        for &node in &holders {
+            let answer = cluster.find(node, &self.request(Vec::new()), response::NOT_SUPPORTED)?;
+            self.able.extend(answer.map(|_| node.clone()));
+        }
+        match self.able.len() == holders.len() {
+            true => Ok(()),
+            false => self.replay.check_reads_retries(cluster),
+        }
+    }
+
+    fn flush(&mut self, cluster: &mut Cluster, queue: &Queue) -> Outcome {
+        let Some(offsets) = self.batches.remove(queue) else { return Ok(()) };
+        cluster
+            .call(&queue.node, &self.request(offsets.iter().map(|&at| (queue.id, at)).collect()))?;
+        self.count += offsets.len() as u64;
+        Ok(())
+    }
+
+    fn take(&mut self, cluster: &mut Cluster, letter: &Letter) -> Outcome {
+        let Letter { queue, message, .. } = letter;
+        let is_wanted = !self.is_whole() || self.replay.all || !letter.is_marked;
+        if is_wanted && self.able.contains(&queue.node) {
+            let batch = self.batches.entry(queue.clone()).or_default();
+            batch.push(letter.offset());
+            return if batch.len() == MOST_REPLAYED { self.flush(cluster, queue) } else { Ok(()) };
+        }
+        // The mark below must not pass a letter that has yet to be replayed.
+        self.flush(cluster, queue)?;
+        if is_wanted {
+            let has_moved =
+                self.replay.send(cluster, &mut self.destinations, message, &queue.node)?;
+            (self.count, self.moved) = (self.count + 1, self.moved + u64::from(has_moved));
+        }
+        if self.is_whole() {
+            self.letters.mark_before(cluster, queue, letter.offset() + 1)?;
+        } else if !self.letters.mark(cluster, letter)? {
+            let (node, id) = (&queue.node, message.id());
+            output::note(format_args!("ringmq: {node} cannot mark {id} as replayed"));
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, cluster: &mut Cluster) -> Outcome {
+        let queues = Vec::from_iter(self.batches.keys().cloned());
+        queues.iter().try_for_each(|queue| self.flush(cluster, queue))
+    }
+}
+
 impl Replay {
     pub fn run(&self, cluster: &mut Cluster, format: Format) -> Outcome {
-        let (group, letters) = (&self.group, Letters::of(cluster, &self.group)?);
-        if letters.has_queues() && !self.to_topic {
-            self.check_reads_retries(cluster)?;
+        let (group, letters) = (&self.group, &Letters::of(cluster, &self.group)?);
+        let (able, batches, destinations, count, moved) = Default::default();
+        let mut run = Run { replay: self, letters, able, batches, destinations, count, moved };
+        if !self.to_topic {
+            run.find_able_brokers(cluster)?;
         }
         // This shows that the user may mark dead letters, singly too.
         letters.prepare_offsets(cluster)?;
-        let (mut destinations, mut count, mut moved) = (HashMap::new(), 0_u64, 0_u64);
-        let mut send = |cluster: &mut Cluster, letter: &Letter| -> Outcome {
-            let holder = &letter.queue.node;
-            moved += u64::from(self.send(cluster, &mut destinations, &letter.message, holder)?);
-            count += 1;
-            Ok(())
-        };
+
         let mut named = Vec::new();
-        let replayed = if self.id.is_empty() {
-            letters.each(cluster, self.all, |cluster, letter| {
-                if self.all || !letter.is_marked {
-                    send(cluster, &letter)?;
-                }
-                letters.mark_before(cluster, &letter.queue, letter.offset() + 1)
-            })
+        let taken = if self.id.is_empty() {
+            letters.each(cluster, self.all, |cluster, letter| run.take(cluster, &letter))
         } else {
             named = letters.with_ids(cluster, &self.id)?;
-            named.iter().try_for_each(|letter| {
-                send(cluster, letter)?;
-                if !letters.mark(cluster, letter)? {
-                    let (node, id) = (&letter.queue.node, letter.message.id());
-                    output::note(format_args!("ringmq: {node} cannot mark {id} as replayed"));
-                }
-                Ok(())
-            })
+            named.iter().try_for_each(|letter| run.take(cluster, letter))
         };
+        let replayed = taken.and_then(|()| run.finish(cluster));
+
+        let Run { count, moved, .. } = run;
         let sentence = format!("Replayed {} of group {group}", so_many(count));
         if moved > 0 {
             output::note(format_args!(
@@ -75,7 +138,9 @@ impl Replay {
             ));
         }
         if replayed.is_err() {
-            output::note(&sentence);
+            output::note(format_args!(
+                "{sentence}, or a few more; `ringmq dlq list {group}` shows the rest"
+            ));
         }
         replayed?;
         format.done(&json!({ "group": group, "replayed": count }), sentence)?;

@@ -1,6 +1,7 @@
 //! `ringmq doctor`: would the broker start here, and would it run well?
 
 mod address;
+mod certificate;
 mod disk;
 mod peers;
 mod process;
@@ -81,6 +82,7 @@ impl Doctor {
         let loaded = serve::load(&self.settings)?;
         let checks = process::check(&loaded.config).into_iter().chain(disk::check(&loaded));
         let checks = checks.chain([("address", address::check(&loaded.config))]);
+        let checks = checks.chain(certificate::check(&loaded.config).map(|it| ("certificate", it)));
         let checks = checks.chain(peers::check(&loaded.config));
         let checks: Vec<_> = checks.map(|(check, result)| Check { check, result }).collect();
         match self.format.json {

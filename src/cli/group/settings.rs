@@ -1,5 +1,8 @@
 //! A group's settings. They stay the broker's JSON, so that an update keeps what it does not know.
 
+mod retry_policy;
+
+use super::modes::ModeChange;
 use super::settings_of;
 use crate::cli::changes::pair;
 use crate::cli::cluster::{Cluster, Node};
@@ -23,7 +26,7 @@ const EFFECTIVE: [&str; 6] = [
     "retryMaxTimes",
     "groupRetryPolicy",
 ];
-/// Those that `group update` has flags for.
+/// Those in which a group that a client has made must not differ.
 const CHANGEABLE: [&str; 3] = ["consumeEnable", "retryMaxTimes", "consumeMessageOrderly"];
 
 #[derive(clap::Args)]
@@ -35,6 +38,10 @@ pub struct Change {
     /// Retries before a message is a dead letter, unless the consumer names its own limit
     #[arg(long, value_name = "N")]
     retries: Option<u16>,
+    /// The waits before retries: a list such as 10s,1m,10m, whose last repeats; 5s..2h, which doubles;
+    /// or default
+    #[arg(long, value_name = "WAITS", value_parser = retry_policy::parse)]
+    retry_policy: Option<Value>,
     /// Whether gRPC consumers get messages in order
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true",
           require_equals = true, value_parser = switch)]
@@ -45,6 +52,8 @@ pub struct Change {
     /// Set an attribute, or with no value remove it; may be repeated
     #[arg(long, value_name = "NAME=VALUE", value_parser = pair)]
     attribute: Vec<(String, String)>,
+    #[command(flatten)]
+    modes: ModeChange,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -68,6 +77,7 @@ pub fn summary(group: &str, brokers: &[(Node, Value)]) -> Value {
         "group": group,
         "enabled": settings["consumeEnable"],
         "retries": settings["retryMaxTimes"],
+        "retry_policy": retry_policy::describe(&settings["groupRetryPolicy"]),
         "ordered": settings["consumeMessageOrderly"],
         "filter_conflict": attribute(settings, FILTER_CONFLICT).to_lowercase(),
         "attributes": settings["attributes"].as_object().cloned().unwrap_or_default(),
@@ -154,6 +164,7 @@ impl Change {
             ("consumeEnable", json!(self.enabled)),
             ("retryMaxTimes", json!(self.retries)),
             ("consumeMessageOrderly", json!(self.ordered)),
+            ("groupRetryPolicy", json!(self.retry_policy)),
         ];
         all.into_iter()
             .filter(|(_, value)| !value.is_null())
@@ -191,6 +202,7 @@ impl Change {
     pub fn create(&self, cluster: &mut Cluster, format: Format) -> Outcome {
         let group = &self.group;
         names::check_group(group).map_err(Failure::usage)?;
+        let modes = self.modes.requests(cluster, group)?;
         let having = cluster.groups()?.remove(group).unwrap_or_default();
         let differs = |old: &Value| {
             self.named().any(|(key, value)| old[key] != value)
@@ -209,18 +221,22 @@ impl Change {
                 None => self.put(cluster, node, None)?,
             }
         }
+        modes.iter().try_for_each(|(node, request)| cluster.call(node, request).map(drop))?;
         self.report(if lacking.is_empty() { "Found" } else { "Created" }, cluster, format)
     }
 
     pub fn update(&self, cluster: &mut Cluster, format: Format) -> Outcome {
-        if self.named().next().is_none() && self.attributes().next().is_none() {
+        let has_settings = self.named().next().is_some() || self.attributes().next().is_some();
+        let modes = self.modes.requests(cluster, &self.group)?;
+        if !has_settings && modes.is_empty() {
             return Err(Failure::usage(
                 "name a setting to change; see `ringmq group update --help`",
             ));
         }
-        for (node, old) in settings_of(cluster, &self.group)? {
-            self.put(cluster, &node, Some(&old))?;
+        for (node, old) in settings_of(cluster, &self.group)?.iter().filter(|_| has_settings) {
+            self.put(cluster, node, Some(old))?;
         }
+        modes.iter().try_for_each(|(node, request)| cluster.call(node, request).map(drop))?;
         self.report("Updated", cluster, format)
     }
 
@@ -228,6 +244,6 @@ impl Change {
         let (group, summary) =
             (&self.group, summary(&self.group, &settings_of(cluster, &self.group)?));
         let brokers = table::cell(&summary["brokers"]);
-        format.done(&summary, format_args!("{verb} group {group} on {brokers}"))
+        format.done(&summary, format_args!("{verb} group {group} on {brokers}{}", self.modes))
     }
 }

@@ -24,7 +24,7 @@ const KEYS: &[(&str, &str, Convert)] = &[
     ("fileReservedTime", "retention", |hours| Ok(format!("{}h", whole(hours)?))),
     (FORCED_RATIO, "retention-disk", |ratio| percent(ratio, 30, FORCED_PERCENT)),
     (USED_RATIO, "retention-disk-finished", |ratio| percent(ratio, FORCED_PERCENT, 95)),
-    ("autoCreateTopicEnable", "auto-create", boolean),
+    (CREATE_TOPICS, "auto-create", boolean),
     (CREATE_GROUPS, "auto-create-groups", boolean),
     ("messageDelayLevel", "delay-levels", |levels| Ok(levels.to_lowercase())),
     ("timerMaxDelaySec", "max-delay", |seconds| Ok(format!("{}s", whole(seconds)?))),
@@ -36,6 +36,7 @@ const KEYS: &[(&str, &str, Convert)] = &[
 const OTHER_KEYS: [&str; 3] = ["brokerId", "deleteWhen", FORCED_CLEAN];
 const ACCESS_KEYS: [&str; 3] = ["aclEnable", "authenticationEnabled", "authorizationEnabled"];
 
+pub(super) const CREATE_TOPICS: &str = "autoCreateTopicEnable";
 const CREATE_GROUPS: &str = "autoCreateSubscriptionGroup";
 const FORCED_CLEAN: &str = "cleanFileForciblyEnable";
 const FORCED_RATIO: &str = "diskSpaceCleanForciblyRatio";
@@ -78,6 +79,13 @@ pub(super) fn setting_for(key: &str) -> Option<&'static str> {
     let folders = [paths::ROOT, paths::LOG].map(|key| (key, "data-dir"));
     let mut all = KEYS.iter().map(|known| (known.0, known.1)).chain(folders);
     all.find(|known| known.0.eq_ignore_ascii_case(key)).map(|known| known.1)
+}
+
+/// The value as ringmq's setting takes it. It stays as it is unless the key is RocketMQ's.
+pub(super) fn convert(key: &str, value: &str) -> Result<String, String> {
+    let known = KEYS.iter().find(|known| known.0.eq_ignore_ascii_case(key));
+    let converted = known.map_or_else(|| same(value), |known| known.2(value));
+    converted.map_err(|cause| format!("{key} cannot be {value:?}: {cause}"))
 }
 
 /// Whether the key shows that its file is RocketMQ's.
@@ -127,7 +135,7 @@ pub(super) fn translate(
         && used_ratio.is_some_and(|ratio| ratio < FORCED_PERCENT);
     let is_made_durable = is_async && comes_from("ack", "flushDiskType");
     // RocketMQ's two switches are independent.
-    if comes_from("auto-create", "autoCreateTopicEnable") {
+    if comes_from("auto-create", CREATE_TOPICS) {
         let source = format!("RocketMQ's default for {CREATE_GROUPS}");
         let (name, values) = ("auto-create-groups".into(), vec!["true".into()]);
         file.contents.assignments.push(Assignment { name, values, source });

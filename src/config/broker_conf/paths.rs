@@ -13,7 +13,7 @@ const READ_ONLY_LOGS: &str = "readOnlyCommitLogStorePaths";
 const OWN_FOLDER: &str = "ringmq";
 
 /// These are all empty if the operator has set `data-dir` directly.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct StorePaths {
     /// The data folder of the same file without `storePathCommitLog`, if that is another.
     pub other_data_dir: Option<PathBuf>,

@@ -14,6 +14,7 @@ pub(super) use stopping::leave;
 use super::channels::{Channels, CommitMessage};
 use super::helpers::StoreInboxes;
 use super::listen::Acceptor;
+use super::reconfigure::SharedRetention;
 use super::shard_driver::Control;
 use super::{ServeError, peer_port, random};
 use crate::broker::admin::describe::known_kinds;
@@ -40,6 +41,7 @@ pub(super) struct NewMember {
     pub dialer: Dialer,
     layout: Layout,
     settings: StoreSettings,
+    retention: SharedRetention,
 }
 
 /// A lone broker would add frames that the set knows nothing of.
@@ -56,7 +58,7 @@ impl NewMember {
         config: &ServeConfig,
         plan: PeerPlan,
         [namesrv_port, broker_port, grpc_port, http_port]: [u16; 4],
-        settings: StoreSettings,
+        (settings, retention): (StoreSettings, SharedRetention),
         commit: Sender<CommitMessage>,
         clock: Clock,
     ) -> Result<Self, ServeError> {
@@ -86,7 +88,7 @@ impl NewMember {
             profile,
         };
         let member = Member::new(member_settings, state, random()?, clock.now());
-        Ok(Self { member, dialer, layout, settings })
+        Ok(Self { member, dialer, layout, settings, retention })
     }
 
     /// Starts the threads that do the member's jobs.
@@ -97,7 +99,7 @@ impl NewMember {
         cores: Vec<Sender<Control>>,
         clock: Clock,
     ) -> Result<MemberParts, ServeError> {
-        let Self { member, dialer, layout, settings } = self;
+        let Self { member, dialer, layout, settings, retention } = self;
         let ((store_jobs, for_store), (read_jobs, for_reading)) =
             (flume::unbounded(), flume::unbounded());
         let copied_bytes = Arc::default();
@@ -111,6 +113,7 @@ impl NewMember {
         let thread = StoreThread {
             layout,
             settings,
+            retention,
             dialer: dialer.clone(),
             channels: channels.clone(),
             inboxes,

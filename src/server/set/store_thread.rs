@@ -9,6 +9,7 @@ use crate::replica::{Address, DurableState, MemberInput, Opened, ReopenJob, Stor
 use crate::runtime::Clock;
 use crate::server::channels::{Channels, CommitMessage};
 use crate::server::helpers::{StoreHelpers, StoreInboxes};
+use crate::server::reconfigure::SharedRetention;
 use crate::server::{FIRST_SEGMENT_FILL_TIME, fail, random};
 use crate::store::replication::FilePeer;
 use crate::store::{Layout, MemberStart, Recovered, StoreResult, StoreSettings};
@@ -28,6 +29,7 @@ pub(super) enum StoreJob {
 pub(super) struct StoreThread {
     pub layout: Layout,
     pub settings: StoreSettings,
+    pub retention: SharedRetention,
     pub dialer: Dialer,
     pub channels: Channels,
     pub inboxes: StoreInboxes,
@@ -50,7 +52,7 @@ impl StoreAccess for StoreThread {
         broker::recover(
             &disk,
             &self.layout,
-            self.settings,
+            StoreSettings { retention: self.retention.get(), ..self.settings },
             member,
             seed,
             &may_go_on_filling,

@@ -1,6 +1,7 @@
 //! What the cleaner receives and sends.
 
 use crate::model::{LogPosition, QueueId, QueueOffset, RunningMillis, TopicId};
+use crate::store::Retention;
 use crate::store::{FirstOffsets, ManagerInput, TopicRetention, ViewUpdate, checkpoint};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,6 +13,8 @@ pub enum CleanerInput {
     TopicChanged(TopicId),
     /// An operator has ended a hold, and expects the effect at once.
     HoldsChanged,
+    /// An operator has changed the settings.
+    Retention(Retention),
     ClockOrigin(RunningMillis),
     Answer(CleanerAnswer),
 }

@@ -130,6 +130,10 @@ impl Cleaner {
             CleanerInput::TopicChanged(_) => {}
             CleanerInput::ClockOrigin(origin) => self.clock.set_origin(origin),
             CleanerInput::HoldsChanged => self.age_due = Duration::ZERO,
+            CleanerInput::Retention(retention) => {
+                self.settings.retention = retention;
+                (self.age_due, self.limits_due) = (Duration::ZERO, Duration::ZERO);
+            }
             CleanerInput::Answer(answer) => {
                 self.round.as_mut().expect("only a round asks").add_answer(answer)
             }

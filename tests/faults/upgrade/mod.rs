@@ -3,6 +3,7 @@
 //! Those in `stores/` are never written again. If this test fails, the change has broken users'
 //! data: teach the code to read the old form. A new kind of entry gets a new store beside them.
 
+mod audit;
 mod cluster;
 mod compaction;
 mod holds;

@@ -5,16 +5,21 @@ mod retry_limit;
 use super::request::{GroupsAndTopics, Request};
 use super::response::{Answer, Response};
 use crate::broker::BrokerError;
-use crate::broker::consume::pop::{MAX_ACKS, PopRequest, Popped, Receipt};
+use crate::broker::catalog::Topic;
+use crate::broker::consume::pop::{MAX_ACKS, PopOptions, PopRequest, Popped, Receipt};
+use crate::broker::consume::retry::REPLAY_POLL_INTERVAL;
 use crate::model::{QueueOffset, UnixMillis, names};
 use crate::wire::codes::response as code;
 use crate::wire::pop::{BatchAck, Handle};
+use crate::wire::record::Record;
 use std::sync::Arc;
 use std::time::Duration;
 
 const STARTS_AT_NEWEST: i32 = 1;
 /// The `reviveQid` by which clients recognise the handle of an ordered pop.
 const ORDERED: i32 = 999;
+/// The `reviveQid` of messages from a replay topic. Clients give it back with their acks.
+const REPLAYED: i32 = 998;
 
 fn invalid(remark: impl AsRef<str>) -> Response {
     Response::new(code::INVALID_PARAMETER, remark)
@@ -44,6 +49,46 @@ fn describe(popped: Popped, marker: u8) -> Response {
         .body(popped.messages.into_iter().map(|message| message.record).collect())
 }
 
+/// The topic that a receipt is for, which is not the one that its client names if it was replayed.
+fn topic_of_receipt(
+    request: &Request,
+    group: &str,
+    topic: &str,
+    revive_queue: i64,
+) -> Result<Arc<Topic>, Response> {
+    let named = request.broker.catalog().topic(topic)?;
+    match revive_queue == i64::from(REPLAYED) {
+        true => request
+            .broker
+            .replay_topic(group, topic)
+            .ok_or_else(|| invalid("nothing of this topic was replayed to the group")),
+        false => Ok(named),
+    }
+}
+
+/// Replayed dead letters come first. Returns the topic that the messages are stored in.
+async fn pop_from(
+    request: &Request,
+    topic: &Arc<Topic>,
+    mut pop: PopRequest,
+) -> Result<(Arc<Topic>, Popped), BrokerError> {
+    match request.broker.pop_replayed(PopOptions::default(), topic, &pop).await? {
+        Some(replayed) if !replayed.1.messages.is_empty() => return Ok(replayed),
+        Some(_) => pop.hold = pop.hold.min(REPLAY_POLL_INTERVAL),
+        None => {}
+    }
+    Ok((topic.clone(), request.broker.pop(topic, pop).await?))
+}
+
+/// A client takes a message's topic from its record.
+fn rename_topic(popped: &mut Popped, topic: &str) {
+    for message in &mut popped.messages {
+        if let Some(stored) = Record::decode(&message.record) {
+            message.record = Record { topic, ..stored }.to_vec().into();
+        }
+    }
+}
+
 pub(super) async fn pop(request: Request) -> Answer {
     let topic = request.topic()?;
     topic.check_plain("POP")?;
@@ -68,20 +113,25 @@ pub(super) async fn pop(request: Request) -> Answer {
     if let Some(allowance) = request.admit_read(&topic.name, &mut pop.hold).await? {
         pop.max_messages = pop.max_messages.min(allowance.messages);
     }
-    let (mut popped, if_empty) = match request.broker.pop(&topic, pop).await {
+    let ((source, mut popped), if_empty) = match pop_from(&request, &topic, pop).await {
         Ok(popped) => (popped, Response::new(code::POP_NOTHING_NEW, "no new message")),
         Err(limit @ (BrokerError::Limit { .. } | BrokerError::OverLimit { .. })) => {
-            (Popped::default(), Response::from(limit).with_code(code::POP_FULL))
+            ((topic.clone(), Popped::default()), Response::from(limit).with_code(code::POP_FULL))
         }
         Err(error) => return Err(error.into()),
     };
-    retry_limit::drop_exhausted(&request, &topic, &group, &mut popped).await?;
+    retry_limit::drop_exhausted(&request, &source, &group, &mut popped).await?;
+    let mut revive_queue = if is_ordered { ORDERED } else { 0 };
+    if source.id != topic.id {
+        rename_topic(&mut popped, &topic.name);
+        revive_queue = REPLAYED;
+    }
     request.broker.count_read(&topic.name, request.user_id(), popped.sizes());
     let Popped { popped_at, visible_at, backlog, .. } = popped;
     let response =
         if popped.messages.is_empty() { if_empty } else { describe(popped, marker(&topic.name)) };
     Ok(with_times(response, popped_at, visible_at)
-        .number("reviveQid", if is_ordered { ORDERED } else { 0 })
+        .number("reviveQid", revive_queue)
         .number("restNum", backlog))
 }
 
@@ -95,18 +145,21 @@ fn read_handle(request: &Request) -> Result<(Receipt, i64), Response> {
 }
 
 pub(super) async fn ack(request: Request) -> Answer {
-    let (topic, group) = (request.topic()?.id, request.text("consumerGroup")?.into());
-    let outcomes = request.broker.ack(topic, group, vec![read_handle(&request)?.0]).await?;
+    let (named, group) = (request.topic()?, request.text("consumerGroup")?);
+    let (receipt, revive_queue) = read_handle(&request)?;
+    let topic = topic_of_receipt(&request, group, &named.name, revive_queue)?.id;
+    let outcomes = request.broker.ack(topic, group.into(), vec![receipt]).await?;
     outcomes.into_iter().collect::<Result<(), _>>()?;
     Ok(Response::success())
 }
 
 pub(super) async fn change_invisibility(request: Request) -> Answer {
-    let (topic, group) = (request.topic()?.id, request.text("consumerGroup")?.into());
+    let (named, group) = (request.topic()?, request.text("consumerGroup")?);
     let (receipt, revive_queue) = read_handle(&request)?;
+    let topic = topic_of_receipt(&request, group, &named.name, revive_queue)?.id;
     let invisible = Duration::from_millis(request.required("invisibleTime")?);
     let visible_at =
-        request.broker.change_invisibility(topic, group, receipt, invisible, true).await?;
+        request.broker.change_invisibility(topic, group.into(), receipt, invisible, true).await?;
     Ok(with_times(Response::success(), receipt.popped_at, visible_at)
         .number("reviveQid", revive_queue))
 }
@@ -120,7 +173,9 @@ pub(super) fn groups_and_topics(request: &Request) -> GroupsAndTopics {
 pub(super) async fn batch_ack(request: Request) -> Answer {
     let (mut parts, mut count) = (Vec::new(), 0);
     for acks in request.json::<BatchAck>()?.acks {
-        let key = request.broker.catalog().topic(&acks.topic)?.queue(acks.queue_id)?;
+        let topic =
+            topic_of_receipt(&request, &acks.consumer_group, &acks.topic, acks.revive_queue_id)?;
+        let key = topic.queue(acks.queue_id)?;
         let receipt = |offset| Receipt { queue: key.queue, offset, popped_at: acks.pop_time };
         let offsets = acks
             .offsets()

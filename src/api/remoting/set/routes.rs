@@ -14,8 +14,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 pub(super) fn is_answered_by_any_member(request_code: i32) -> bool {
-    matches!(request_code, code::ROUTE | code::CLUSTER | code::SET_STATUS)
+    matches!(request_code, code::ROUTE | code::CLUSTER)
+        || is_about_this_member(request_code)
         || name_server::is_from_broker(request_code)
+}
+
+fn is_about_this_member(request_code: i32) -> bool {
+    matches!(request_code, code::SET_STATUS | code::BROKER_CONFIG | code::UPDATE_BROKER_CONFIG)
 }
 
 fn has_catalog(phase: Phase) -> bool {
@@ -83,7 +88,7 @@ impl Remoting {
         }
         let is_final = connection.link_end.is_some()
             || connection.is_served_by_leader()
-            || request_code == code::SET_STATUS
+            || is_about_this_member(request_code)
             || name_server::is_from_broker(request_code)
             // The leader would not know that this is a broker, which need not sign.
             || (session.has_registered.get() && self.broker.has_access_control());

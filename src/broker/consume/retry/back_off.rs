@@ -49,7 +49,9 @@ fn exponential(policy: &Value, retries: u32) -> Option<u64> {
 
 fn listed(policy: &Value, retries: u32) -> Option<u64> {
     let delays = policy["next"].as_array()?;
-    delays.get(retries as usize + FIRST_RETRY_INDEX).or(delays.last())?.as_u64()
+    // This mark is ringmq's own, for a list that means what it says to every client.
+    let first = if policy["startsAtFirst"] == true { 0 } else { FIRST_RETRY_INDEX };
+    delays.get(retries as usize + first).or(delays.last())?.as_u64()
 }
 
 #[cfg(test)]

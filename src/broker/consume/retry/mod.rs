@@ -3,9 +3,11 @@
 
 mod back_off;
 mod failed;
+mod replay;
 
 pub use back_off::{all_delays, back_off};
 pub use failed::FailedMessage;
+pub use replay::{Marking, REPLAY_POLL_INTERVAL};
 
 use crate::broker::catalog::{Group, Topic};
 use crate::broker::produce::send::{SendRequest, Ticket};

@@ -24,7 +24,8 @@ pub(in crate::broker) use due::{
 };
 
 use crate::broker::{Broker, BrokerResult};
-use crate::model::DelayLevels;
+use crate::model::{DelayLevels, LogPosition, TopicId};
+use crate::wire::waiting::Cursor;
 use std::time::Duration;
 
 #[derive(Clone, Debug)]
@@ -59,6 +60,22 @@ impl Default for TimerSettings {
             max_waiting: None,
             check_backs: CheckBacks::default(),
         }
+    }
+}
+
+impl TimerState {
+    /// The places of the topic's next timers, and where the page after them begins.
+    pub fn page_after(
+        &self,
+        topic: TopicId,
+        after: Option<Cursor>,
+        count: usize,
+    ) -> (Vec<Cursor>, Option<Cursor>) {
+        let after = after.map_or(Timer::MIN, |(due, at)| Timer { due, position: LogPosition(at) });
+        let later = self.waiting.from(topic, after).filter(|&timer| timer != after);
+        let places: Vec<_> = later.take(count).map(|it| (it.due, it.position.0)).collect();
+        let next = places.get(count - 1).copied();
+        (places, next)
     }
 }
 

@@ -5,7 +5,7 @@ use super::service::Timers;
 use super::state::RECALL;
 use crate::broker::produce::send::Sent;
 use crate::broker::{Broker, BrokerError, BrokerResult, Context, NewEntry, Reply};
-use crate::model::{LogPosition, TopicId};
+use crate::model::{LogPosition, TopicId, UnixMillis};
 use crate::store::{Envelope, Origin};
 use crate::wire::properties::{DUE_AT, UNIQUE_KEY};
 use crate::wire::record::Record;
@@ -84,6 +84,18 @@ impl Broker {
         (name != self.settings().broker_name).then_some(name)
     }
 
+    pub(in crate::broker) async fn cancel_timer(
+        &self,
+        topic: TopicId,
+        due: UnixMillis,
+        position: LogPosition,
+    ) -> BrokerResult<()> {
+        self.ask(self.owner_of(topic), move |services, cx, reply| {
+            services.timers.recall(cx, topic, Timer { due, position }, reply)
+        })
+        .await
+    }
+
     /// Returns the message's unique key, once it is certain never to be delivered.
     pub async fn recall(&self, topic: &str, handle: &str) -> BrokerResult<String> {
         let topic = self.catalog().topic(topic)?;
@@ -100,11 +112,7 @@ impl Broker {
         let due = Record::decode(&stored.record)
             .filter(|record| record.property(UNIQUE_KEY) == Some(&unique_key))
             .and_then(|record| record.property(DUE_AT)?.parse().ok());
-        let (id, timer) = (topic.id, Timer { due: due.ok_or(foreign)?, ..timer });
-        self.ask(self.owner_of(id), move |services, cx, reply| {
-            services.timers.recall(cx, id, timer, reply)
-        })
-        .await?;
+        self.cancel_timer(topic.id, due.ok_or(foreign)?, timer.position).await?;
         Ok(unique_key)
     }
 }

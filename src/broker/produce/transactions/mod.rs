@@ -5,6 +5,7 @@
 //! check-backs is set aside: it is not open any more, but its outcome still counts if it comes.
 
 mod checks;
+mod listing;
 mod outcome;
 mod repeats;
 mod sender;

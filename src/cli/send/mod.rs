@@ -1,30 +1,30 @@
 //! `ringmq send` sends messages from arguments, a file or standard input.
 
+mod lines;
+mod sender;
+
 use super::changes::pair;
 use super::cluster::{Cluster, Node};
 use super::failure::{Failure, Outcome};
 use super::order_key::{KeyedQueues, remoting_index};
-use super::output;
+
 use super::position::{self, moment};
 use super::reading::{Queue, Selection};
 use super::remote::{self, Remote};
-use super::static_topic::{leaders, no_leader, on_leader};
-use crate::client::{Message, Request, Sent};
+use super::static_topic::{leaders, no_leader};
+use crate::client::Message;
 use crate::config;
 use crate::model::names::{self, AUTO_CREATE_TEMPLATE};
 use crate::model::{UnixMillis, limits};
 use crate::wire::bodies::{PERM_WRITE, QueueData};
 use crate::wire::properties;
-use serde_json::json;
-use std::collections::BTreeSet;
+use sender::Sender;
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Duration;
 
-const ROUTE_TIMEOUT: Duration = Duration::from_secs(2);
-const ROUTE_PAUSE: Duration = Duration::from_millis(10);
 /// A topic that a send creates gets as many as `Request::send` asks for.
 const NEW_TOPIC_QUEUES: u32 = 4;
 /// Enough to see that a body is too large, even behind a CRLF.
@@ -32,7 +32,8 @@ const READ_BYTES: u64 = limits::BODY_BYTES as u64 + 2;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Each message is stored before the next is sent, and the first refusal ends the command.
+Messages are stored in order, and the first refusal ends the command. A long input goes in batches.
+Under a quota on sends, the command slows down.
 
 Examples:
   ringmq send orders 'first message' 'second message'
@@ -94,27 +95,18 @@ impl Send {
     pub fn run(self) -> Outcome {
         names::check_topic(&self.topic).map_err(Failure::usage)?;
         let mut cluster = self.remote.connect()?;
-        let (mut queues, is_new) = self.queues(&mut cluster)?;
-        let mut unrouted: BTreeSet<_> =
-            queues.iter().filter(|_| is_new).map(|queue| queue.node.clone()).collect();
-        let mut turn = fastrand::usize(..queues.len());
-        let mut send = |body: &[u8]| {
-            turn = (turn + 1) % queues.len();
-            self.send(&mut cluster, &mut queues[turn], body)?;
-            if let Some(node) = unrouted.take(&queues[turn].node) {
-                wait_for_route(&mut cluster, &self.topic, &node);
-            }
-            Ok(())
-        };
+        let (queues, is_new) = self.queues(&mut cluster)?;
+        let mut sender = Sender::new(&self, cluster, queues, is_new);
+
         if let Some(path) = &self.file {
             let mut body = Vec::new();
             let read = remote::open(path)?.take(READ_BYTES).read_to_end(&mut body);
             read.map_err(|error| Failure::reading(path, error))?;
-            return send(&body);
+            return sender.send(&body);
         }
         match self.body.is_empty() {
-            true => each_line(send),
-            false => self.body.iter().try_for_each(|body| send(body.as_bytes())),
+            true => lines::send_each(&mut sender),
+            false => self.body.iter().try_for_each(|body| sender.send(body.as_bytes())),
         }
     }
 
@@ -153,7 +145,15 @@ impl Send {
             .choose(&self.topic, queues.filter(|it| only.is_none_or(|id| id == it.id as usize)))
     }
 
-    fn send(&self, cluster: &mut Cluster, queue: &mut Queue, body: &[u8]) -> Outcome {
+    /// A batch holds no timed message and no retry, and a system property may ask for either.
+    fn allows_batches(&self) -> bool {
+        self.delay.is_none()
+            && self.at.is_none()
+            && !self.topic.starts_with(names::RETRY_PREFIX)
+            && !self.property.iter().any(|(name, _)| properties::is_reserved(name))
+    }
+
+    fn message(&self, body: &[u8]) -> Outcome<Message> {
         if body.len() > limits::BODY_BYTES {
             let limit = limits::BODY_BYTES >> 20;
             return Err(Failure::new(format!("a message has at most {limit} MiB; this is larger")));
@@ -168,62 +168,6 @@ impl Send {
         ];
         let ours = ours.iter().filter_map(|(name, value)| Some((*name, value.as_ref()?)));
         let all = ours.chain(self.property.iter().map(|(name, value)| (name.as_str(), value)));
-        let message =
-            all.fold(Message::new(body), |message, (name, value)| message.property(name, value));
-        let request = Request::send(&self.topic, queue.id, &message);
-        let sent = on_leader(cluster, &self.topic, queue, |broker| {
-            Sent::from_response(broker.call(&request)?)
-        })?;
-
-        let id = properties::get(&message.properties, properties::UNIQUE_KEY).unwrap_or_default();
-        // A timed message gets its offset when it is due.
-        let offset = Some(sent.offset).filter(|_| self.delay.is_none() && self.at.is_none());
-        let result = json!({
-            "id": id,
-            "offset_id": sent.offset_id,
-            "topic": self.topic,
-            "broker": queue.node.name,
-            "queue": sent.queue,
-            "offset": offset,
-        });
-        let location = offset.map_or(" when due".into(), |offset| format!("@{offset}"));
-        let (topic, broker) = (&self.topic, &queue.node.name);
-        self.remote
-            .format
-            .done(&result, format_args!("{id}  {topic}  {broker}:{}{location}", sent.queue))
+        Ok(all.fold(Message::new(body), |message, (name, value)| message.property(name, value)))
     }
-}
-
-/// A broker registers a topic a moment after a send has created it, and the user's next command
-/// should find it. The message is stored, so nothing here is a failure.
-fn wait_for_route(cluster: &mut Cluster, topic: &str, node: &Node) {
-    let deadline = Instant::now() + ROUTE_TIMEOUT;
-    while Instant::now() < deadline
-        && cluster.find_route(topic).is_ok_and(|route| route.iter().all(|(on, _)| on != node))
-    {
-        std::thread::sleep(ROUTE_PAUSE);
-    }
-}
-
-fn each_line(mut send: impl FnMut(&[u8]) -> Outcome) -> Outcome {
-    // Looking for a byte-order mark waits for three bytes, which would hold back a short typed line.
-    let source: Box<dyn Read> = if io::stdin().is_terminal() {
-        output::note("Each line is sent as a message. End with Ctrl-D.");
-        Box::new(io::stdin())
-    } else {
-        Box::new(config::decode_text(io::stdin()))
-    };
-    let (mut input, mut line) = (BufReader::new(source), Vec::new());
-    for number in 1_u64.. {
-        line.clear();
-        let read = input.by_ref().take(READ_BYTES).read_until(b'\n', &mut line);
-        if read.map_err(|error| Failure::reading(Path::new("-"), error))? == 0 {
-            break;
-        }
-        let body = line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(&line);
-        if !body.is_empty() {
-            send(body).map_err(|failure| failure.at(format_args!("line {number}")))?;
-        }
-    }
-    Ok(())
 }
