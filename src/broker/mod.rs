@@ -12,8 +12,8 @@
 
 pub mod access;
 pub mod admin;
-pub mod backup;
 pub mod audit;
+pub mod backup;
 pub mod catalog;
 pub mod consume;
 mod error;

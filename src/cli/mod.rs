@@ -1,8 +1,8 @@
 //! The `ringmq` command. Each subcommand has a file, with its arguments and their `run`.
 
 mod acl;
-mod backup;
 mod audit;
+mod backup;
 mod broker_stats;
 mod changes;
 mod clients;

@@ -1,7 +1,7 @@
 //! Codecs for RocketMQ's protocols. No I/O, and for Remoting no allocation per message.
 
-pub mod backup;
 pub mod audit;
+pub mod backup;
 pub mod batch;
 pub mod bodies;
 pub mod codes;

@@ -140,7 +140,8 @@ fn table(admin: &mut Connection) -> Vec<(Request, Takes)> {
     add(&[UPDATE_GROUP, UPDATE_GROUPS].map(in_body), &[(GROUP, "Create")]);
     add(&[DELETE_TOPIC, DELETE_TOPIC_ROUTE].map(request), &[(TOPIC, "Delete")]);
     add(&[request(DELETE_GROUP)], &[(GROUP, "Delete")]);
-    let of_cluster = [BACKUP, CHANGE_ROUTES, EXCHANGE_DEFINITIONS, DISAGREEMENTS, IMPOSE_DEFINITIONS];
+    let of_cluster =
+        [BACKUP, CHANGE_ROUTES, EXCHANGE_DEFINITIONS, DISAGREEMENTS, IMPOSE_DEFINITIONS];
     table.extend(
         (CREATE_USER..=LIST_ACLS)
             .chain(of_cluster)

@@ -5,9 +5,9 @@ use super::guard::{COMMIT, CONSUME, Needs, READ, WRITE_CONFIG};
 use super::request::Request;
 use super::response::{Answer, Response};
 use super::{
-    assignment, audit, backup, clients, filters, groups, keys, locks, lookups, maintenance, name_server,
-    pop, progress, pull, quotas, relay, replies, retention, routes, send, set_admin, sharing,
-    static_topics, status, timers, topics, transactions, users, waiting,
+    assignment, audit, backup, clients, filters, groups, keys, locks, lookups, maintenance,
+    name_server, pop, progress, pull, quotas, relay, replies, retention, routes, send, set_admin,
+    sharing, static_topics, status, timers, topics, transactions, users, waiting,
 };
 use crate::broker::access::Action::{Create, Delete, Get, List, Pub, Sub, Update};
 use crate::wire::codes::request as code;

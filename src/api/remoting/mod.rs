@@ -5,8 +5,8 @@
 //! replies. `set` relays requests between the members of a replica set. Most other modules hold the handlers for one subject.
 
 mod assignment;
-mod backup;
 mod audit;
+mod backup;
 mod caller;
 mod client_requests;
 mod clients;
