@@ -10,8 +10,9 @@ use crate::model::{LogPosition, TopicId, UnixMillis};
 use crate::store::KeyQuery;
 use crate::wire::offset_id;
 use crate::wire::properties::{DUE_AT, Indexed, PRODUCER_GROUP};
-use crate::wire::record::Record;
+use crate::wire::record::{Record, Stamp};
 use crate::wire::waiting::{Cursor, MOST_SETTLED, WaitingMessage, WaitingPage, WaitingQuery};
+use bytes::Bytes;
 use std::sync::Arc;
 
 /// The most records that are read for one page.
@@ -77,7 +78,7 @@ impl Broker {
         query: &WaitingQuery,
     ) -> BrokerResult<WaitingPage> {
         let WaitingPage { mut messages, next } = match query.id.as_ref().or(query.key.as_ref()) {
-            Some(key) => self.search_waiting(topic.id, kind, key, query.after).await?,
+            Some(key) => self.search_waiting(topic, kind, key, query.after).await?,
             None => self.scan_waiting(topic.id, kind, query.after).await?,
         };
         let (topic, now) = (topic.id, self.now().wall);
@@ -115,29 +116,35 @@ impl Broker {
 
     async fn search_waiting(
         &self,
-        topic: TopicId,
+        topic: &Topic,
         kind: WaitKind,
         key: &str,
         after: Option<Cursor>,
     ) -> BrokerResult<WaitingPage> {
         if let Some(position) = offset_id::position_of(key).filter(|_| after.is_none())
-            && let Some(stored) = self.stored_wait(topic, kind, position).await?
+            && let Some(stored) = self.stored_wait(topic.id, kind, position).await?
             && let Some(message) = summary(&stored.record)
             && message.offset_id.eq_ignore_ascii_case(key)
         {
             return Ok(WaitingPage { messages: vec![message], next: None });
         }
-        let (max_messages, max_bytes) = (PAGE, PAGE_BYTES);
         let query = KeyQuery {
-            topic,
+            // Only a search in any topic finds timers and half messages.
+            topic: TopicId::EVERY_SHARD,
             key: key.into(),
             stored: 0..=UnixMillis::MAX,
-            max_messages,
-            max_bytes,
+            max_messages: PAGE,
+            max_bytes: PAGE_BYTES,
         };
-        let found = self.find_by_key_before(query, after.map(|it| LogPosition(it.1))).await?;
-        let messages: Vec<_> = found.iter().rev().filter_map(|record| summary(record)).collect();
-        Ok(WaitingPage { next: messages.last().map(|oldest| (0, oldest.position)), messages })
+        let before = after.map(|it| LogPosition(it.1));
+        let found = self.read(topic.id, move |store| store.find_by_key(query, before)).await?;
+        let is_ours =
+            |stored: &&Bytes| Record::decode(stored).is_some_and(|it| *it.topic == *topic.name);
+        let messages = found.iter().rev().filter(is_ours).filter_map(|it| summary(it)).collect();
+        Ok(WaitingPage {
+            messages,
+            next: found.first().map(|oldest| (0, Stamp::of(oldest).position.0)),
+        })
     }
 
     async fn scan_waiting(
@@ -155,7 +162,8 @@ impl Broker {
         let ((places, next), mut bytes) = (scan.await?, 0);
         let mut page = WaitingPage { messages: Vec::new(), next };
         for place in places {
-            let stored = self.stored_wait(topic, kind, LogPosition(place.1)).await?;
+            let entry = self.read(topic, move |store| store.entry_at(LogPosition(place.1))).await?;
+            let stored = entry.as_ref().and_then(StoredRecord::of);
             bytes += stored.as_ref().map_or(0, |it| it.record.len());
             page.messages.extend(stored.and_then(|it| summary(&it.record)));
             if bytes >= PAGE_BYTES {

@@ -12,7 +12,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use support::{Server, scratch_folder};
 
-const CRC: u32 = 0;
+const CRC: u32 = 2_517_553_921;
 
 fn source() -> PathBuf {
     Path::new(STORES).join("audit/data")
