@@ -194,7 +194,12 @@ fn administer(world: &mut World) {
     let mapping = bodies::read_mapping(bodies::moved_mapping(3).as_bytes()).unwrap();
     let administer = async |broker: Broker| {
         let secret = Some(Secret::new("not-a-real-secret".into())?);
-        broker.create_user("ann", UserChange { secret, is_super: None, is_enabled: None }).await?;
+        broker
+            .create_user(
+                "ann",
+                UserChange { secret, is_super: None, is_enabled: None, keeps_old_secret: None },
+            )
+            .await?;
         broker.put_static_topic("ledger", |_| Ok(TopicConfig::with_queues(4)), mapping, false).await
     };
     world.run(administer).unwrap();
