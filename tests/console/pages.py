@@ -176,14 +176,14 @@ class Pages(ConsoleTest):
     def test_the_usage_page_shows_who_holds_the_timers_and_who_was_refused(self) -> None:
         client = self.start()
         server = f"--server={self.broker.namesrv_address}"
-        quota = [BINARY, "quota", "set", "Topic:clicks", "--timers=2", server]
+        quota = [str(BINARY), "quota", "set", "Topic:clicks", "--timers=2", server]
         subprocess.run(quota, capture_output=True, check=True)
         client.call_each(remoting.send("clicks", "m", TIMER_DELAY_SEC="3600") for _ in range(2))
         self.page.goto(f"{self.url}#/usage")
         expect(self.page.locator(".tiles div", has_text="Timers")).to_contain_text("Timers2of")
         expect(self.page.locator(".card", has_text="Quotas")).to_contain_text("Topic:clicks")
 
-        third = [BINARY, "send", "clicks", "m", "--delay=1h", server]
+        third = [str(BINARY), "send", "clicks", "m", "--delay=1h", server]
         self.assertEqual(subprocess.run(third, capture_output=True, check=False).returncode, 1)
 
         refusals = self.page.locator(".card", has_text="Refusals").locator("td")
