@@ -16,6 +16,18 @@ fn set(server: &Server, limits: Value) {
 }
 
 #[test]
+fn a_request_of_more_messages_than_a_seconds_rate_is_stored_whole() {
+    let server = Server::start(&[]);
+    let channel = Channel::open(&server, "shop");
+    set(&server, json!({ "send_rate": 2 }));
+
+    let answer = channel.try_send((0..20).map(|_| message("orders", "x")).collect());
+    assert_status(answer, Code::Ok, "");
+    let refusal = channel.try_send(vec![message("orders", "x")]);
+    assert_status(refusal, Code::TooManyRequests, "2 messages sent a second");
+}
+
+#[test]
 fn calls_over_a_quota_are_slowed_then_refused_and_counted_once() {
     let server = Server::start(&[]);
     let channel = Channel::open(&server, "shop");

@@ -52,6 +52,7 @@ impl Call {
         topic: &Topic,
         message: &Inbound,
         queue: u32,
+        follows_admitted: bool,
     ) -> BrokerResult<Outcome> {
         let request = SendRequest {
             topic: &topic.name,
@@ -67,7 +68,11 @@ impl Call {
             is_batch: false,
         };
         let number = self.grpc.new_id().number;
-        let ticket = Ticket { user: self.user_id(), ..Ticket::new(self.connection.id, number) };
+        let ticket = Ticket {
+            user: self.user_id(),
+            follows_admitted,
+            ..Ticket::new(self.connection.id, number)
+        };
         self.broker().send(&request, ticket)?;
         let (sender, outcome) = oneshot::channel();
         self.grpc.sends.borrow_mut().insert(number, sender);
@@ -136,9 +141,12 @@ pub(super) async fn send(call: &Call, request: SendMessageRequest) -> Answer<Sen
     }
 
     let queues = call.broker().choose_queues(&topic)?;
+    let mut is_admitted = false;
     let start = |message: Inbound| {
         let queue = queues.queue_of(message.group.as_deref());
-        (call.start_send(&topic, &message, queue.0), message.id, message.kind)
+        let outcome = call.start_send(&topic, &message, queue.0, is_admitted);
+        is_admitted |= outcome.is_ok();
+        (outcome, message.id, message.kind)
     };
     let started: SmallVec<[_; 1]> = messages.into_iter().map(start).collect();
     if started.iter().any(|started| started.2 == MessageType::Transaction) {
@@ -159,7 +167,7 @@ async fn send_one_by_one(call: &Call, topic: &str, messages: Vec<Inbound>) -> Se
     for message in messages {
         let sent = match failure.clone() {
             Some(earlier) => Err(earlier),
-            None => call.send_to_logic_queue(topic, &message).await,
+            None => call.send_to_logic_queue(topic, &message, !entries.is_empty()).await,
         };
         failure = sent.as_ref().err().cloned();
         entries.push(call.describe_sent(message.id, message.kind, sent));

@@ -53,6 +53,7 @@ impl Call {
         &self,
         name: &str,
         message: &Inbound,
+        follows_admitted: bool,
     ) -> BrokerResult<Sent> {
         let (started, mut is_first_try) = (Instant::now(), true);
         loop {
@@ -61,7 +62,7 @@ impl Call {
             let id = logic_queue_for(&topic, message);
             let outcome = match LogicQueue::of(&topic, id.into()) {
                 Ok(_) => self
-                    .start_send(&topic, message, id)?
+                    .start_send(&topic, message, id, follows_admitted)?
                     .await
                     .unwrap_or(Err(BrokerError::Stopping)),
                 Err(moved) => match self.leader_of(&topic, id, is_first_try).await {

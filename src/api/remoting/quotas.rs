@@ -1,5 +1,6 @@
 //! The requests about quotas and usage, and how a connection is held to its quotas.
 
+use super::replies::is_reply;
 use super::request::Request;
 use super::response::{Answer, Response};
 use super::send::{SendFields, is_send};
@@ -104,7 +105,10 @@ impl Remoting {
     ) -> Option<Duration> {
         let pause = if session.refused_sends.get() >= REFUSALS_PER_REST {
             REST_PER_REFUSAL * session.refused_sends.take()
-        } else if is_one_way && is_send(header.code) && self.broker.has_quotas() {
+        } else if is_one_way
+            && (is_send(header.code) || is_reply(header.code))
+            && self.broker.has_quotas()
+        {
             // It has no answer that could be delayed, and its sender would miss a refusal.
             let user = UserId::of(guard::claimed_user(&self.broker, header));
             self.broker.wait_before_send(SendFields::of(header).topic?, user)

@@ -8,10 +8,11 @@ use crate::api::budget::TOO_MANY_REPLIES;
 use crate::broker::usage::Cause;
 use crate::broker::{Broker, BrokerError};
 use crate::cluster::PeerError;
+use crate::model::names::retry_topic;
 use crate::runtime::warn_rarely;
 use crate::store::Refusal;
 use crate::wire::bodies::MessageQueue;
-use crate::wire::codes::response as code;
+use crate::wire::codes::{request, response as code};
 use crate::wire::frame::{self, FrameWriter, Head};
 use crate::wire::header::Header;
 use bytes::Bytes;
@@ -80,7 +81,10 @@ impl Response {
 
     pub fn count_if_refusal(&self, broker: &Broker, header: &Header) {
         if let Some(cause) = self.refusal {
-            let topic = header.field("topic").or(header.field("b"));
+            // A message that is sent back would have been stored in its group's retry topic.
+            let sent_back = header.field("group").filter(|_| header.code == request::SEND_BACK);
+            let retries = sent_back.map(retry_topic);
+            let topic = retries.as_deref().or(header.field("topic")).or(header.field("b"));
             broker.note_refusal(cause, topic, guard::claimed_user(broker, header), &self.remark);
         }
     }

@@ -251,11 +251,7 @@ pub(super) async fn groups(request: Request) -> Answer {
     let topic = request.topic()?;
     let mut names = BTreeSet::from_iter(request.broker.groups_with_offsets(topic.id).await?);
     let catalog = request.broker.catalog();
-    let is_subscribed = |group: &str| {
-        catalog.subscriptions(group).is_some_and(|all| all.contains_key(&*topic.name))
-    };
-    names.extend(
-        catalog.groups().map(|group| &group.group_name).filter(|name| is_subscribed(name)).cloned(),
-    );
+    let subscribers = catalog.subscribers(&topic.name);
+    names.extend(subscribers.filter(|group| catalog.find_group(group).is_some()).cloned());
     Ok(Response::json(&json!({ "groupList": names })))
 }

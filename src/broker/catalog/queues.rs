@@ -1,10 +1,10 @@
 //! Keeps a change to a topic's queues from leaving messages where no consumer can read them.
 
 use super::definitions::{Topic, TopicConfig};
+use crate::broker::admin::lag::{queue_lags, stored_ranges};
 use crate::broker::consume::progress::Progress;
 use crate::broker::{Broker, BrokerError, BrokerResult, Context};
-use crate::model::{QueueId, names};
-use crate::store::QueueKey;
+use crate::model::names;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -34,13 +34,19 @@ fn check_consumed(
     groups.retain(|group| {
         cx.catalog.find_group(group).is_some() && !names::TOOL_GROUPS.contains(&&***group)
     });
-    for queue in (first..topic.config.read_queues).map(QueueId) {
-        let key = QueueKey { topic: topic.id, queue };
-        let lags = groups.iter().map(|group| (progress.lag(cx, group, key).total(), group));
-        let (range, worst) = (cx.store.range(key), lags.max());
+    let ranges = stored_ranges(cx, topic);
+    let mut worst = vec![None; ranges.len()];
+    for group in groups {
+        for (worst, queue) in
+            worst.iter_mut().zip(queue_lags(cx, progress, (topic.id, group), &ranges))
+        {
+            *worst = Some((queue.lag.total(), group)).max(*worst);
+        }
+    }
+    for (queue, (range, worst)) in ranges.iter().zip(worst).enumerate().skip(first as usize) {
         let (cause, group) = match worst {
             Some((lag @ 1.., group)) => {
-                (format!("group {group:?} has not consumed {lag}"), &***group)
+                (format!("group {group:?} has not consumed {lag}"), &**group)
             }
             None if !range.is_empty() => ("no group has consumed the".into(), "GROUP"),
             _ => continue,

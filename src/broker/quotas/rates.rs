@@ -68,7 +68,9 @@ fn for_each_rate(
     if let Some((name, quota)) = catalog.quotas().topics.get_key_value(topic) {
         visit_both(("Topic", name), quota, usage.topic(name));
     }
-    if let Some(((name, quota), user)) = catalog.quotas().of_user(user).zip(usage.user(user)) {
+    if let Some((name, quota)) = catalog.quotas().of_user(user)
+        && let Some(user) = usage.user(user)
+    {
         visit_both(("User", name), quota, &user.account);
     }
 }
@@ -126,6 +128,9 @@ pub(in crate::broker) fn admit_send(
     // A one-way send has waited before it was taken.
     let delay = match ticket.is_one_way {
         true => Duration::ZERO,
+        false if ticket.follows_admitted => {
+            wait_for(cx, who, Direction::Send, Duration::MAX)?.min(LONGEST_SEND_DELAY)
+        }
         false => wait_for(cx, who, Direction::Send, LONGEST_SEND_DELAY)?,
     };
     let bytes = request.body.len() + request.properties.len();

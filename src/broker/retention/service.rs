@@ -11,7 +11,7 @@ use crate::model::{QueueId, QueueOffset, TopicId, names};
 use crate::runtime::warn_rarely;
 use crate::store::{
     Cause, CleanerAnswer, CleanerInput, CleanerQuery, CleanerRequest, FirstOffsets, Hold, QueueKey,
-    Room, ShardStore, TopicReport, Trim,
+    ShardStore, TopicReport, Trim,
 };
 use bytesize::ByteSize;
 use std::collections::BTreeMap;
@@ -119,27 +119,17 @@ pub(in crate::broker) fn answer_query(
     })
 }
 
-/// Refuses the sends that must stop before the disk is full. `waits` is for a timed or
-/// transactional message.
+/// Refuses the sends that must stop before the disk is full.
 #[inline]
-pub(in crate::broker) fn check_room_for_send(
-    cx: &Context<'_>,
-    topic: &Topic,
-    waits: bool,
-) -> BrokerResult<()> {
+pub(in crate::broker) fn check_room_for_send(cx: &Context<'_>, topic: &Topic) -> BrokerResult<()> {
     let overdue = cx.store.overdue().get(&topic.id).filter(|overdue| overdue.is_refused);
-    let cause = match overdue.and_then(|overdue| overdue.groups.first()) {
-        Some((group, bytes)) => format!(
-            "the disk is nearly full, and group {group:?} holds {} of topic {:?} past its retention; let the \
-             group catch up, or end its hold with `ringmq group release`",
-            ByteSize(*bytes),
-            topic.name
-        ),
-        None if waits && cx.store.room() == Room::NoWaits => {
-            "the room that is left is needed to deliver the timed and transactional messages that wait".into()
-        }
-        None => return Ok(()),
-    };
+    let Some((group, bytes)) = overdue.and_then(|it| it.groups.first()) else { return Ok(()) };
+    let cause = format!(
+        "the disk is nearly full, and group {group:?} holds {} of topic {:?} past its retention; let the \
+         group catch up, or end its hold with `ringmq group release`",
+        ByteSize(*bytes),
+        topic.name
+    );
     // A consumer that cannot hand back a failed message cannot catch up.
     if names::takes_failed_messages(&topic.name) {
         return Ok(());

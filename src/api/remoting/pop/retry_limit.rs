@@ -9,7 +9,6 @@ use crate::broker::BrokerResult;
 use crate::broker::admin::client_request::ClientRequest;
 use crate::broker::catalog::Topic;
 use crate::broker::consume::pop::{PopOptions, Popped, PoppedMessage};
-use crate::broker::membership::Role;
 use crate::model::{UnixMillis, names};
 use crate::runtime;
 use crate::wire::codes::request::CONSUMER_STATUS;
@@ -73,9 +72,8 @@ pub(super) async fn drop_exhausted(
         return Ok(());
     }
     let (broker, connection) = (&request.broker, request.session.id);
-    let members = broker.members(Role::Consumer, group).await?;
-    let mut clients = members.iter().map(|member| &member.client);
-    let java_member = clients.find(|it| it.connection == connection && it.language == "JAVA");
+    let member = broker.consumer_on(connection, group).await?;
+    let java_member = member.as_ref().map(|it| &it.client).filter(|it| it.language == "JAVA");
     let of_consumer = match java_member {
         Some(client) => ask_for_limit(request, group, &client.id).await,
         None => None,

@@ -49,14 +49,14 @@ pub struct TopicLag {
 }
 
 /// What each of a topic's read queues holds.
-pub(super) fn stored_ranges(cx: &Context<'_>, topic: &Topic) -> Vec<Range<QueueOffset>> {
+pub(in crate::broker) fn stored_ranges(cx: &Context<'_>, topic: &Topic) -> Vec<Range<QueueOffset>> {
     let keys =
         (0..topic.config.read_queues).map(|id| QueueKey { topic: topic.id, queue: QueueId(id) });
     keys.map(|key| cx.store.range(key)).collect()
 }
 
 /// `ranges` are the topic's `stored_ranges`. The group is looked up once, and not for each queue.
-pub(super) fn queue_lags(
+pub(in crate::broker) fn queue_lags(
     cx: &Context<'_>,
     progress: &Progress,
     (topic, group): (TopicId, &Arc<str>),

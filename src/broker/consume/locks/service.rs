@@ -4,7 +4,7 @@ use super::state::{LOCKS, LockKey, LocksEntry, first_key_of};
 use crate::broker::state::encode_payload;
 use crate::broker::usage::{Cause, Held};
 use crate::broker::{BrokerResult, Context, Event, NewEntry, Reply, Service};
-use crate::model::{QueueId, TopicId};
+use crate::model::{QueueId, TopicId, UserId};
 use crate::store::{Envelope, Origin, QueueKey};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -152,8 +152,15 @@ impl Locks {
             self.grant(key, client.clone(), cx.now.uptime);
             held.push(QueueKey { topic, queue });
         }
-        // An error would hide the renewals that did succeed.
-        let answer = refusal.filter(|_| held.is_empty()).map_or(Ok(held), Err);
+        let answer = match refusal {
+            Some(refusal) if held.is_empty() => Err(refusal),
+            // An error would hide the renewals that did succeed.
+            Some(refusal) => {
+                cx.note_refusal(&refusal, Some(topic), UserId::NONE);
+                Ok(held)
+            }
+            None => Ok(held),
+        };
         let entry = LocksEntry { group: &group, holder: Some(&client), queues: gained };
         log_and_reply(cx, topic, &entry, reply, answer);
     }

@@ -233,14 +233,4 @@ impl Progress {
         let range = cx.store.range(key);
         self.offset(group, key).unwrap_or_default().clamp(range.start, range.end)..range.end
     }
-
-    pub fn lag(&self, cx: &Context<'_>, group: &Arc<str>, key: QueueKey) -> Lag {
-        let Range { start, end } = self.unconsumed(cx, group, key);
-        if let Some(popped) = self.popped_queue(group, key) {
-            let new = end.0 - popped.next().clamp(start, end).0;
-            return Lag { ready: new + popped.timed_out(), in_flight: popped.hidden() };
-        }
-        let pulled = cx.traffic.pulled(group, key).unwrap_or(start).clamp(start, end);
-        Lag { ready: end.0 - pulled.0, in_flight: pulled.0 - start.0 }
-    }
 }

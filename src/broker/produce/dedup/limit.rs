@@ -80,9 +80,9 @@ impl Dedup {
     /// take much memory, an empty entry stands in for them.
     pub(super) fn expiry_due(&self, cx: &Context<'_>) -> Option<Duration> {
         let state = &cx.state.dedup;
-        let takes_much = state.keys.count() * KEY_BYTES > cx.usage.shared().memory_bytes() / 1024
-            || (state.keys.count() > 0
-                && !cx.usage.shared().has_memory_for(EXAMINE_EVERY * KEY_BYTES));
+        let (bytes, shared) = (state.keys.count() * KEY_BYTES, cx.usage.shared());
+        let takes_much =
+            bytes > shared.memory_bytes() / 1024 || (bytes > 0 && !shared.has_memory_for(bytes));
         (takes_much && !self.is_expiring && !cx.is_stopping).then(|| {
             let wait = if state.is_sweep_done { IDLE } else { SWEEP_PAUSE };
             (cx.store.clock().uptime_at(state.sweep_due) + wait).max(self.no_expiry_before)

@@ -75,7 +75,11 @@ pub(in crate::broker) fn send_once(
     cx: &mut Context<'_>,
     send: OwnedSend,
 ) -> BrokerResult<()> {
-    let Some(keys) = keys_of(&send, Digest::of) else { return store_forwarded(services, cx, send) };
+    let Some(keys) = keys_of(&send, Digest::of) else {
+        // Its keys are remembered all the same.
+        services.dedup.check_room(cx, &send.topic)?;
+        return store_forwarded(services, cx, send);
+    };
     match keys_of(&send, unique_key_alone).and_then(|old| first_answer(cx, &send, &old)) {
         Some(first) => compare_with_log(cx, send, keys, first),
         None => return store_unless_seen(services, cx, send, keys),

@@ -49,14 +49,17 @@ pub struct Ticket {
     /// Nobody would hear of a refusal. So it is not refused for a stalled log, which it has waited for.
     pub is_one_way: bool,
     pub user: UserId,
+    /// An earlier message of its request is within the quotas. So no rate refuses this one, or the
+    /// client would send them all again.
+    pub follows_admitted: bool,
     /// Set by the broker: the sender is over a quota, so the adapter holds the answer for this long.
     pub delay_millis: u16,
 }
 
 impl Ticket {
     pub fn new(connection: ConnectionId, request: u64) -> Self {
-        let (credit, is_one_way, user, delay_millis) = Default::default();
-        Self { connection, request, credit, is_one_way, user, delay_millis }
+        let (credit, is_one_way, user, follows_admitted, delay_millis) = Default::default();
+        Self { connection, request, credit, is_one_way, user, follows_admitted, delay_millis }
     }
 }
 

@@ -124,7 +124,7 @@ impl Sends {
         }
         let logic_queue = self.logic_queue_for(topic, request, &options)?;
         cx.catalog.check_takes_send(&topic.name, cx.settings)?;
-        check_room_for_send(cx, topic, false)?;
+        check_room_for_send(cx, topic)?;
         if topic.config.is_compacted() {
             check_has_keys(topic, request)?;
         }

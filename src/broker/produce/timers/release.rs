@@ -68,6 +68,11 @@ pub(super) struct Releases {
     to_read: Turns,
     taken: BTreeMap<LogPosition, Stage>,
     is_reading: bool,
+    /// The topics that a read was cut short before, each with the number of that read.
+    unreached: BTreeMap<TopicId, u64>,
+    reads: u64,
+    /// The timer at which the last read has failed.
+    failed_at: Option<LogPosition>,
     failed_reads: u32,
     paused_until: Duration,
     /// No release is appended before this, because the log has refused one.
@@ -95,6 +100,7 @@ impl Releases {
     pub(super) fn remove_topic(&mut self, topic: TopicId) {
         self.to_read.set_head(topic, None);
         self.topics_with_skipped.remove(&topic);
+        self.unreached.remove(&topic);
     }
 
     fn load(&mut self, topic: TopicId, timer: Timer, entry: Bytes) {
@@ -244,9 +250,10 @@ impl Releases {
             }
             self.to_read.set_head(topic, new_head);
         }
-        // A read may be cut short. So each topic's first timer comes before any topic's second, and
-        // the topics with a backlog come last.
-        batch.sort_unstable_by_key(|&(rank, _, timer)| (rank, Reverse(timer)));
+        // A read may be cut short. So each topic's first timer comes before any topic's second, the
+        // topics that have been left out longest come first, and those with a backlog last.
+        let left_out = |topic| self.unreached.get(&topic).copied().unwrap_or(u64::MAX);
+        batch.sort_unstable_by_key(|&(rank, topic, timer)| (rank, left_out(topic), Reverse(timer)));
         batch.into_iter().map(|(_, topic, timer)| (topic, timer)).collect()
     }
 
@@ -283,15 +290,23 @@ impl Releases {
             Err(BrokerError::ReadFailed(_)) if self.failed_reads >= FAILED_READS => vec![None],
             Err(_) => Vec::new(),
         };
-        if entries.is_empty() && !batch.is_empty() {
+        if let Some((_, first)) = batch.first().filter(|_| entries.is_empty()) {
+            self.failed_at = Some(first.position);
             self.failed_reads = self.failed_reads.saturating_add(1);
             self.paused_until = cx.now.uptime + PAUSE_AFTER_FAILURE;
         } else if has_failed {
             // The count stays, so a run of unreadable timers is waited for only once. And the next
             // try must not begin before this one has got past them.
             self.retry_skipped_at = Some(cx.now.uptime + RETRY_SKIPPED_AFTER);
-        } else {
-            self.failed_reads = 0;
+        } else if !self.is_failure_ahead(&batch[entries.len().min(batch.len())..]) {
+            (self.failed_at, self.failed_reads) = (None, 0);
+        }
+        self.reads += 1;
+        for (topic, _) in batch.iter().skip(entries.len()) {
+            self.unreached.entry(*topic).or_insert(self.reads);
+        }
+        for (topic, _) in batch.iter().take(entries.len()) {
+            self.unreached.remove(topic);
         }
         let mut entries = entries.into_iter();
         for (topic, timer) in batch {
@@ -305,6 +320,11 @@ impl Releases {
                 None => self.give_back(topic, timer),
             }
         }
+    }
+
+    /// Other topics' timers may be read well while one timer fails each time.
+    fn is_failure_ahead(&self, unread: &[(TopicId, Timer)]) -> bool {
+        unread.iter().any(|(_, timer)| Some(timer.position) == self.failed_at)
     }
 
     /// Leaves a timer waiting, for a later try, without holding back the others.

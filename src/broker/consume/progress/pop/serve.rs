@@ -16,6 +16,7 @@ use std::time::Duration;
 const QUEUES_PER_SHARD: usize = 1_000_000;
 const PLANS_PER_TURN: usize = 4;
 const GROUPS_PER_TICK: usize = 16;
+const RETRY_STALLED: Duration = Duration::from_millis(250);
 /// How long past its hold a pop may go on through messages that its filter refuses.
 const SCAN_GRACE: Duration = Duration::from_millis(500);
 
@@ -147,7 +148,10 @@ impl Progress {
         let state = self.pops.open_group(key);
         let times =
             [state.waiting.next_deadline(), state.next_timeout(), state.filters.next_expiry()];
-        let next = times.into_iter().flatten().min();
+        // Another group may free memory, which nothing would tell this one.
+        let is_held_up = !state.stalled.is_empty() && times[0].is_some();
+        let next =
+            times.into_iter().flatten().chain(is_held_up.then_some(now + RETRY_STALLED)).min();
         self.schedule_group(key, next);
     }
 
