@@ -128,7 +128,7 @@ impl Rule {
         let old_rules = on_brokers.into_iter().next().map(|on| on.1.rule).unwrap_or_default();
         let find = |key: (bool, &str)| old_rules.iter().find(|old| old.key() == key);
 
-        let (mut new_rules, mut notes) = (Vec::new(), Vec::new());
+        let (mut new_rules, mut ended, mut notes) = (Vec::new(), Vec::new(), Vec::new());
         for new in self.resource.iter().map(|resource| self.entry(resource, decision)) {
             if let Some(old) = find(new.key()).filter(|old| **old != new) {
                 notes.push(format!("this replaces the rule: {}", old.describe()));
@@ -150,9 +150,20 @@ impl Rule {
                     None => {}
                 }
             }
+            // What an earlier denial left allowed would come back once this rule is replaced.
+            if let Some(left) = find((true, &new.resource)).filter(|it| !it.allow.is_empty()) {
+                match left_allowed(left, &new) {
+                    Some(kept) if kept == *left => {}
+                    Some(kept) => new_rules.push(kept),
+                    None => {
+                        notes.push(format!("this ends the rule: {}", left.describe()));
+                        ended.push(deletion(&self.name, &left.resource, "Default"));
+                    }
+                }
+            }
             new_rules.push(new);
         }
-        for request in put_rules(&self.name, &new_rules) {
+        for request in put_rules(&self.name, &new_rules).into_iter().chain(ended) {
             user::call_holders(cluster, &user, &request)?;
         }
         notes.iter().for_each(|note| output::note(format_args!("ringmq: {note}")));
@@ -210,11 +221,15 @@ fn delete(cluster: &mut Cluster, name: &str, resources: &[String]) -> Outcome {
     }
     let user = user::find(cluster, name)?;
     for rule in chosen {
-        let request = Request::new(request::DELETE_ACL)
-            .field("subject", format!("{SUBJECT_PREFIX}{name}"))
-            .field("resource", rule["resource"].as_str().unwrap_or_default())
-            .field("policyType", rule["policy"].as_str().unwrap_or_default());
-        user::call_holders(cluster, &user, &request)?;
+        let [resource, policy] = ["resource", "policy"].map(|it| rule[it].as_str().unwrap_or(""));
+        user::call_holders(cluster, &user, &deletion(name, resource, policy))?;
     }
     Ok(())
+}
+
+fn deletion(user: &str, resource: &str, policy: &str) -> Request {
+    Request::new(request::DELETE_ACL)
+        .field("subject", format!("{SUBJECT_PREFIX}{user}"))
+        .field("resource", resource)
+        .field("policyType", policy)
 }

@@ -124,7 +124,14 @@ fn denying_one_action_leaves_the_others_and_says_what_it_replaces() {
 
     assert!(shop.send("orders", 0, &Message::new("hello")).is_err());
     assert_eq!(shop.max_offset("orders", 0).unwrap(), 0);
-    admin(server, "acl allow shop Topic:orders --actions pub,sub").fails(0, "deny Pub on");
+    admin(server, "acl deny shop Topic:orders --actions sub").fails(0, "this ends the rule");
+    admin(server, "acl deny shop Topic:orders --actions delete").ok();
+    assert!(shop.max_offset("orders", 0).is_err());
+    admin(server, "acl allow shop Topic:orders --actions pub,sub").fails(0, "deny Delete on");
+    admin(server, "acl deny shop Topic:orders --actions pub").ok();
+    admin(server, "acl allow shop Topic:orders --actions pub").fails(0, "this ends the rule");
+    assert!(!admin(server, "acl list shop").ok().contains("Sub"));
+    admin(server, "acl allow shop Topic:orders --actions pub,sub").ok();
     admin(server, "acl deny shop Topic:* --actions all").ok();
     admin(server, "acl deny shop Topic:orders --actions pub").fails(1, "take away more");
     shop.send("orders", 0, &Message::new("hello")).unwrap();
