@@ -175,6 +175,14 @@ groups:
           summary: "A transaction on {{ $labels.node_id }} has been open for {{ $value | humanizeDuration }}."
           action: Start a producer of its application, which the broker can ask for the outcome.
 
+      # Automatic renewal comes 30 days ahead, so by now that has failed.
+      - alert: RingmqCertificateExpires
+        expr: min by (cluster, node_id, instance) (ringmq_certificate_expiry_timestamp_seconds) - time() < 21 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate of {{ $labels.node_id }} expires within 21 days, or has expired."
+          action: Replace the files of --tls-cert and --tls-key. The broker needs no restart.
+
   - name: ringmq-replica-set
     rules:
       - alert: RingmqNoLeader

@@ -7,11 +7,11 @@ use super::live::is_live;
 use super::sources::Assignment;
 use super::{Loaded, broker_conf, properties};
 use crate::disk::{self, DiskError, RealDisk};
+use crate::store::CHANGED_SETTINGS;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::Path;
 
-const FILE: &str = "changed-settings.json";
 const SOURCE: &str = "updateBrokerConfig";
 const VALUE_BYTES: usize = 4096;
 
@@ -32,7 +32,7 @@ fn may_be_requested(name: &str) -> bool {
 
 impl Changes {
     pub fn read(data_dir: &Path) -> Result<Self, String> {
-        let path = data_dir.join(FILE);
+        let path = data_dir.join(CHANGED_SETTINGS);
         if !path.exists() {
             return Ok(Self::default());
         }
@@ -104,6 +104,6 @@ impl Loaded {
             return Ok(());
         }
         let json = serde_json::to_vec_pretty(&self.changes).expect("all keys are strings");
-        disk::replace(&RealDisk, data_dir.join(FILE), &json)
+        disk::replace(&RealDisk, data_dir.join(CHANGED_SETTINGS), &json)
     }
 }

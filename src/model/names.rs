@@ -4,6 +4,8 @@ use super::limits;
 
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+/// Between the group and the topic, in the name of a topic that holds replayed dead letters.
+pub const REPLAY_INFIX: &str = "%REPLAY%";
 /// Producers use this topic's route to send to a topic that does not exist yet.
 pub const AUTO_CREATE_TEMPLATE: &str = "TBW102";
 pub const TRACE_TOPIC: &str = "RMQ_SYS_TRACE_TOPIC";

@@ -4,6 +4,9 @@ use super::FileId;
 use crate::model::LogPosition;
 use std::path::{Path, PathBuf};
 
+/// The store only copies this file, into a backup.
+pub const CHANGED_SETTINGS: &str = "changed-settings.json";
+
 const SEGMENT_SUFFIX: &str = ".log";
 
 #[derive(Clone, Debug)]
@@ -66,6 +69,10 @@ impl Layout {
 
     pub(super) fn manifest(&self) -> PathBuf {
         self.root.join("manifest")
+    }
+
+    pub(super) fn changed_settings(&self) -> PathBuf {
+        self.root.join(CHANGED_SETTINGS)
     }
 
     pub(super) fn clock(&self) -> PathBuf {

@@ -58,7 +58,7 @@ pub use consume_queue::bounds::{FirstOffsets, decode_bounds, decode_trim, trim_i
 pub use consume_queue::{Found, QueueKey, QueueRead, TimeBound};
 pub use error::{StoreError, StoreResult};
 pub use key_index::KeyQuery;
-pub use layout::Layout;
+pub use layout::{CHANGED_SETTINGS, Layout};
 pub use log_file::{FileId, LogFile};
 pub use reader::Reader;
 pub use recovery::{LogHistory, MemberStart, Recovered, Replay, recover};

@@ -1,5 +1,6 @@
 //! The TLS modes on every port, mutual TLS, and mistakes in the files.
 
+use crate::http::metrics::Scrape;
 use crate::start_up::assert_fails;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use ringmq::client::{Channel, ClientError, Connection, Message, Request, Tls, TlsFlags};
@@ -198,6 +199,16 @@ fn a_client_checks_the_authority_and_the_name_unless_it_knows_the_very_certifica
     // As `openssl req -x509` makes it.
     let server = files.serve("--tls-cert=@ca.pem --tls-key=@ca.key");
     assert!(is_served(&server, Some(&files.client("ca.pem", None))));
+}
+
+#[test]
+fn a_metric_says_when_the_certificate_expires() {
+    let files = Files::make();
+    let ends = |flags| {
+        Scrape::of(&files.serve(flags)).values("ringmq_certificate_expiry_timestamp_seconds", "")
+    };
+    let end = CertificateParams::default().not_after.unix_timestamp();
+    assert_eq!([ends(OWN), ends("--tls=permissive")], [vec![end as f64], vec![]]);
 }
 
 #[test]

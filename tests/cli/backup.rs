@@ -418,3 +418,17 @@ fn only_a_super_user_may_back_up_and_bad_requests_are_refused() {
         assert_eq!(guarded.admin.call(&request).unwrap().code(), code, "{request:?}");
     }
 }
+
+#[test]
+fn a_backup_has_the_settings_that_were_changed_by_request_and_is_audited() {
+    let (server, folder) = (Server::start(&[]), scratch_folder());
+    let change = Request::new(request::UPDATE_BROKER_CONFIG);
+    server.connect().call_ok(&change.body("retention=900h")).unwrap();
+
+    back_up(&server, folder.path());
+
+    let kept = fs::read_to_string(folder.path().join("changed-settings.json")).unwrap();
+    assert!(kept.contains("900h"), "{kept}");
+    assert_sound(folder.path());
+    assert!(server.ok("audit").contains("broker.backup"));
+}

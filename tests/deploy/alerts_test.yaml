@@ -319,6 +319,20 @@ tests:
               summary: "Dead letters wait in billing: 4."
               action: Run `ringmq dlq list`, and then replay or discard them.
 
+  - name: A certificate is reported from 21 days before its end
+    interval: 1m
+    input_series:
+      - { series: 'ringmq_certificate_expiry_timestamp_seconds{node_id="a"}', values: 1815000x12 }
+    alert_rule_test:
+      - { alertname: RingmqCertificateExpires, eval_time: 10m, exp_alerts: [] }
+      - alertname: RingmqCertificateExpires
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, node_id: a }
+            exp_annotations:
+              summary: The certificate of a expires within 21 days, or has expired.
+              action: Replace the files of --tls-cert and --tls-key. The broker needs no restart.
+
   - name: A transaction may stay open while its check-backs last
     interval: 1m
     input_series:

@@ -87,7 +87,10 @@ impl Http {
             Needs::Topic => caller.check(READ, Resource::Topic(query.required("topic")?)),
             Needs::Group => caller.check(READ, Resource::Group(query.required("group")?)),
         };
-        allowed.inspect_err(|_| counters::ACCESS_DENIED.add(1))?;
+        allowed.inspect_err(|denied| {
+            counters::ACCESS_DENIED.add(1);
+            self.broker.audit_denial(caller.name().map(|name| &**name), peer, &denied.to_string());
+        })?;
         Ok(caller)
     }
 

@@ -5,16 +5,21 @@
 use super::pull;
 use super::request::Request;
 use super::response::{Answer, Response};
+use crate::broker::BrokerError;
 use crate::broker::audit::{Action, Actor, Change, Outcome};
 use crate::model::{QueueOffset, UnixMillis, names};
 use crate::wire::audit::AuditRecord;
+use crate::wire::backup;
 use crate::wire::codes::request as code;
 use crate::wire::quotas::Quota;
 use crate::wire::signature::ACCESS_KEY;
 use crate::wire::users::{AclInfo, KEEP_OLD_SECRET, UserInfo};
+use serde::Deserialize;
 use serde_json::Value;
 use std::sync::Arc;
 
+/// Of a body that is parsed as any JSON, and may then take many times its size.
+const MOST_BODY_BYTES: usize = 1 << 20;
 const TOPIC_FIELDS: &[&str] =
     &["readQueueNums", "writeQueueNums", "perm", "order", "attributes", "brokerName"];
 const GROUP_MEMBERS: &[&str] =
@@ -28,9 +33,20 @@ fn members(body: &Value, names: &[&str]) -> String {
     join(names.iter().filter_map(|name| Some(format!("{name}={}", body.get(name)?))))
 }
 
-fn names_in(list: &Value, member: &str) -> String {
-    let items = list.as_array().into_iter().flatten();
-    join(items.filter_map(|item| item[member].as_str().map(String::from)))
+#[derive(Deserialize)]
+struct Named {
+    #[serde(alias = "topicName", alias = "groupName")]
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+struct List {
+    #[serde(alias = "topicConfigList", alias = "groupConfigList")]
+    items: Vec<Named>,
+}
+
+fn names_of(items: Vec<Named>) -> String {
+    join(items.into_iter().map(|item| item.name))
 }
 
 fn describe_user(request: &Request) -> String {
@@ -65,6 +81,7 @@ fn change_of(request: &Request) -> Option<Change> {
         join(given.map(|name| format!("{name}={}", field(name))))
     };
     let body = || request.json::<Value>().unwrap_or_default();
+    let listed = || names_of(request.json::<List>().unwrap_or_default().items);
     let on = |action, kind: &str, name: &str| Change::new(action, format_args!("{kind}:{name}"));
     let topic = |action| on(action, "Topic", field("topic"));
     let user = |action| on(action, "User", field("username"));
@@ -78,9 +95,7 @@ fn change_of(request: &Request) -> Option<Change> {
         code::UPDATE_TOPIC | code::UPDATE_STATIC_TOPIC | code::DEFER_TOPIC_CREATION => {
             topic(PutTopic).with(fields(TOPIC_FIELDS))
         }
-        code::UPDATE_TOPICS => {
-            Change::new(PutTopic, "a list").with(names_in(&body()["topicConfigList"], "topicName"))
-        }
+        code::UPDATE_TOPICS => Change::new(PutTopic, "a list").with(listed()),
         code::DELETE_TOPIC | code::DEFER_TOPIC_DELETION => {
             topic(DeleteTopic).with(fields(&["clusterName", "brokerName"]))
         }
@@ -89,9 +104,7 @@ fn change_of(request: &Request) -> Option<Change> {
         code::DELETE_KEY => on(DeleteOrderKey, "Topic", field("key")),
 
         code::UPDATE_GROUP => group_in_body(PutGroup, "groupName", GROUP_MEMBERS),
-        code::UPDATE_GROUPS => {
-            Change::new(PutGroup, "a list").with(names_in(&body()["groupConfigList"], "groupName"))
-        }
+        code::UPDATE_GROUPS => Change::new(PutGroup, "a list").with(listed()),
         code::DELETE_GROUP => on(DeleteGroup, "Group", field("groupName")),
         code::RESET_OFFSET => on(ResetOffsets, "Group", field("group")).with(fields(&[
             "topic",
@@ -121,13 +134,16 @@ fn change_of(request: &Request) -> Option<Change> {
         code::CLEAN_EXPIRED_QUEUES | code::CLEAN_UNUSED_TOPICS | code::DELETE_EXPIRED_LOG => {
             broker(Clean)
         }
+        code::BACKUP if field("step") == backup::LIST => broker(Backup),
         code::SET_DRAINING => broker(Drain).with(fields(&["draining"])),
         code::WIPE_WRITE_PERM => {
             Change::new(ChangeWritePermission, field("brokerName")).with("off")
         }
         code::ADD_WRITE_PERM => Change::new(ChangeWritePermission, field("brokerName")).with("on"),
         code::FORGET_BROKER => Change::new(ForgetBroker, field("brokerName")),
-        code::IMPOSE_DEFINITIONS => broker(Impose).with(names_in(&body(), "name")),
+        code::IMPOSE_DEFINITIONS => {
+            broker(Impose).with(names_of(request.json().unwrap_or_default()))
+        }
         code::CHANGE_SET => broker(ChangeSet).with(fields(&["action", "member"])),
         _ => return None,
     })
@@ -146,6 +162,13 @@ pub(super) async fn around(
     is_signed: bool,
     handler: impl AsyncFnOnce(Request) -> Answer,
 ) -> Answer {
+    let is_parsed_whole = matches!(
+        request.header.code,
+        code::UPDATE_GROUP | code::SET_REQUEST_MODE | code::MARK_DEAD_LETTERS | code::SET_QUOTA
+    );
+    if is_parsed_whole && request.body.len() > MOST_BODY_BYTES {
+        return Err(BrokerError::BadParameter("this request's body is over 1 MiB".into()).into());
+    }
     let Some(change) = change_of(&request) else { return handler(request).await };
     let user = request.header.field(ACCESS_KEY).filter(|_| is_signed);
     let (broker, actor) = (request.broker.clone(), Actor::new(user, request.session.peer));

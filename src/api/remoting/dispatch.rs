@@ -135,7 +135,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
         code::SET_DRAINING => audited!(status::set_draining, Needs::Cluster(&[Update])),
         code::SET_STATUS => to!(set_admin::status, Needs::Cluster(&[Get])),
         // A backup holds every message and every secret.
-        code::BACKUP => to!(backup::serve, Needs::ChangingUsers),
+        code::BACKUP => audited!(backup::serve, Needs::ChangingUsers),
         code::CHANGE_SET => audited!(set_admin::change, Needs::Cluster(&[Update])),
         code::GET_KEY => to!(keys::get, Needs::Key(&[Get, Create, Update, Delete])),
         code::PUT_KEY => audited!(keys::put, Needs::Key(WRITE_CONFIG)),

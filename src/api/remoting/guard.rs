@@ -16,7 +16,7 @@ use crate::runtime::warn_rarely;
 use crate::store::Refusal;
 use crate::wire::bodies::Heartbeat;
 use crate::wire::codes::request::{
-    CREATE_ACL, CREATE_USER, DELETE_ACL, DELETE_USER, IMPOSE_DEFINITIONS,
+    BACKUP, CREATE_ACL, CREATE_USER, DELETE_ACL, DELETE_USER, IMPOSE_DEFINITIONS,
 };
 use crate::wire::header::Header;
 use crate::wire::signature;
@@ -114,7 +114,7 @@ pub(super) fn sign_in_delay(
 ) -> Option<Duration> {
     let changes_users = matches!(
         header.code,
-        CREATE_USER..=DELETE_USER | CREATE_ACL..=DELETE_ACL | IMPOSE_DEFINITIONS
+        CREATE_USER..=DELETE_USER | CREATE_ACL..=DELETE_ACL | IMPOSE_DEFINITIONS | BACKUP
     );
     let needs = if changes_users { Needs::ChangingUsers } else { Needs::SigningIn };
     let is_proved = |secret: &str| signature::is_signed(secret, header, body);

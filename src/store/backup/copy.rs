@@ -333,6 +333,9 @@ impl<S: Source> Run<'_, S> {
         if let Some(bytes) = &listing.clock {
             disk::replace(disk, incoming.clock(), bytes)?;
         }
+        if let Some(bytes) = &listing.changed_settings {
+            disk::replace(disk, incoming.changed_settings(), bytes)?;
+        }
         small_file::write_synced(disk, incoming, note.end)?;
         manifest.write(disk, incoming)?;
         Format::Current.write(disk, incoming)?;
@@ -375,6 +378,7 @@ mod tests {
                 end: FIRST.first_frame().plus(HEADER_BYTES),
                 next: Some(SECOND),
                 clock: None,
+                changed_settings: None,
             };
             Ok(listing.encode())
         }

@@ -62,7 +62,13 @@ pub(super) fn subfolders(layout: &Layout) -> [PathBuf; 3] {
 
 pub(super) fn small_files(layout: &Layout) -> impl Iterator<Item = PathBuf> {
     let checkpoints = (0..checkpoint::SLOTS).map(|slot| layout.checkpoint(slot));
-    checkpoints.chain([layout.manifest(), layout.synced(), layout.clock(), layout.format()])
+    checkpoints.chain([
+        layout.manifest(),
+        layout.synced(),
+        layout.clock(),
+        layout.changed_settings(),
+        layout.format(),
+    ])
 }
 
 /// Moves the files of a complete run into place, if there is one. It can be repeated after a crash.

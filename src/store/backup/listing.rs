@@ -37,6 +37,7 @@ pub struct Listing {
     pub(super) next: Option<Segment>,
     /// The content of the file `clock`.
     pub(super) clock: Option<Vec<u8>>,
+    pub(super) changed_settings: Option<Vec<u8>>,
 }
 
 impl Listing {

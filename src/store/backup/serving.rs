@@ -19,12 +19,21 @@ pub struct StoreFiles {
     recent: Vec<Segment>,
     checkpoints: Vec<ListedCheckpoint>,
     clock: Option<Vec<u8>>,
+    changed_settings: Option<Vec<u8>>,
 }
 
 impl StoreFiles {
     /// `None` if the log has gone on beyond these files.
     pub fn up_to(self, applied: LogPosition, broker: &str, set_id: Option<u64>) -> Option<Listing> {
-        let Self { folder_made_at, unbroken_from, mut indexed, recent, checkpoints, clock } = self;
+        let Self {
+            folder_made_at,
+            unbroken_from,
+            mut indexed,
+            recent,
+            checkpoints,
+            clock,
+            changed_settings,
+        } = self;
         // A seal is known to be committed once its segment has indexes or a checkpoint.
         let entered = checkpoints.iter().map(|it| it.position).fold(recent.first()?.base, Ord::max);
         let end = applied.max(recent.iter().find(|it| it.base == entered)?.first_frame());
@@ -40,6 +49,7 @@ impl StoreFiles {
             end,
             next: recent.get(at + 1).copied(),
             clock,
+            changed_settings,
         })
     }
 }
@@ -62,6 +72,7 @@ impl ShardStore {
                 recent: view.recent.clone(),
                 checkpoints,
                 clock: clock.flatten().filter(|bytes| small_file::checked(bytes).is_some()),
+                changed_settings: disk::read_if_present(disk, &layout.changed_settings())?,
             })
         })
     }

@@ -5,7 +5,7 @@ use crate::metrics::SendTimes;
 use crate::model::{LogPosition, QueueOffset, RunningMillis, ShardId, Tenure};
 use crate::store::commit_log::frame::FrameLink;
 use crate::store::commit_log::segment::Segment;
-use crate::store::{LogFile, ManagerInput, Room};
+use crate::store::{LogFile, ManagerInput, Retention, Room};
 use bytes::{Bytes, BytesMut};
 
 #[derive(Debug)]
@@ -29,6 +29,8 @@ pub enum CommitInput {
     ClockStepped,
     /// Retention cannot go on until a checkpoint is written.
     CheckpointNow,
+    /// It has been changed, and with it the age at which a segment is sealed.
+    Retention(Retention),
     /// The size of the latest checkpoint. The larger it is, the later the next one comes.
     CheckpointBytes(u64),
 }

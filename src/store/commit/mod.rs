@@ -174,6 +174,7 @@ impl Committer {
             CommitInput::Topics(_, topics) => self.take_topics(topics),
             CommitInput::Drained(_) => self.note_drained(),
             CommitInput::ClockStepped => {}
+            CommitInput::Retention(retention) => self.settings.retention = retention,
             CommitInput::CheckpointNow => self.must_checkpoint = true,
             CommitInput::CheckpointBytes(bytes) => self.checkpoint_bytes = bytes,
         }

@@ -121,8 +121,6 @@ pub struct SegmentManager {
     clock: StoreClock,
     clock_noted_at: Option<Duration>,
     last_seal: Option<Duration>,
-    /// The age at which the commit core seals a segment. It follows from the retention at the start.
-    commit_seal_age: Duration,
     /// Segments fill up faster than a spare can be zeroed, so zeroing would only take bandwidth.
     is_log_fast: bool,
     fill_due: Duration,
@@ -172,7 +170,6 @@ impl SegmentManager {
             clock,
             clock_noted_at: Some(Duration::ZERO),
             last_seal: None,
-            commit_seal_age: settings.seal_age(),
             is_log_fast: false,
             fill_due: Duration::ZERO,
         }
@@ -184,7 +181,10 @@ impl SegmentManager {
                 drop(self.members_at_seals.insert(base, members))
             }
             ManagerInput::ShardClosed => {}
-            ManagerInput::Retention(retention) => self.settings.retention = retention,
+            ManagerInput::Retention(retention) => {
+                self.settings.retention = retention;
+                self.outputs.push(ManagerOutput::Commit(CommitInput::Retention(retention)));
+            }
             ManagerInput::ClockOrigin(origin) => self.clock.set_origin(origin),
             ManagerInput::SegmentWanted(chosen) => {
                 (self.is_segment_wanted, self.leaders_segment) = (true, chosen);
@@ -220,7 +220,6 @@ impl SegmentManager {
     /// uptime at which to call again if no input comes. An error is fatal.
     pub fn work(&mut self, now: Now) -> StoreResult<Duration> {
         self.watch_clock(now);
-        self.seal_for_shorter_retention(now);
         self.wanted_since = self.is_segment_wanted.then(|| self.wanted_since.unwrap_or(now.uptime));
         self.update_room(now)?;
         // The log may be waiting for this, and gets it only when this call returns.
@@ -298,15 +297,6 @@ impl SegmentManager {
             }
         }
         Ok(())
-    }
-
-    /// Only sealed segments are cleaned, so a retention that has been lowered needs them sooner.
-    fn seal_for_shorter_retention(&mut self, now: Now) {
-        let age = self.settings.seal_age();
-        let due = self.last_seal.unwrap_or_default() + age.max(Duration::from_secs(1));
-        if age < self.commit_seal_age && due <= now.uptime {
-            self.ask_for_checkpoint();
-        }
     }
 
     fn publish_view(&mut self) {

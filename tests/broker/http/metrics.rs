@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 use support::{Client, Server, position_of, wait_until};
 
-pub(super) struct Scrape(pub String);
+pub struct Scrape(pub String);
 
 impl Scrape {
     pub fn of(server: &Server) -> Self {
@@ -27,6 +27,16 @@ impl Scrape {
     pub fn sum(&self, name: &str, labels: &str) -> f64 {
         self.values(name, labels).iter().sum()
     }
+}
+
+#[test]
+fn the_oldest_open_transaction_has_an_age() {
+    let server = Server::start(&[]);
+    let ages = || Scrape::of(&server).values("ringmq_oldest_open_transaction_seconds", "");
+    assert_eq!(ages(), [0.0]);
+    let half = Message::new("half").property(TRANSACTIONAL, true).property(PRODUCER_GROUP, "shop");
+    server.connect().send("orders", 0, &half).unwrap();
+    wait_until("it has aged", || ages()[0] >= 1.0);
 }
 
 #[test]

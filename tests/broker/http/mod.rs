@@ -5,7 +5,7 @@ mod console;
 mod guard;
 mod health;
 mod lag;
-mod metrics;
+pub mod metrics;
 mod replication;
 mod retention;
 mod search;

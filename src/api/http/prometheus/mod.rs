@@ -23,6 +23,7 @@ use exposition::{Exposition, Value};
 use series::{Key, Series};
 use std::collections::BTreeMap;
 use std::sync::{Arc, PoisonError};
+use std::time::Duration;
 
 pub(super) async fn scrape(Request { broker, cluster, state, .. }: Request) -> Answer {
     let settings = broker.settings();
@@ -42,6 +43,10 @@ pub(super) async fn scrape(Request { broker, cluster, state, .. }: Request) -> A
     let is_full = served.as_ref().map(|it| it.is_disk_full).or(own_disk.map(|disk| disk.is_full));
     if let Some(is_full) = is_full {
         out.gauge("ringmq_disk_full", "1 while the disk has no room for sends").value(is_full);
+    }
+    if let Some(end) = state.tls.certificate_expiry() {
+        out.gauge("ringmq_certificate_expiry_timestamp_seconds", "When that of --tls-cert expires")
+            .value(end.max(0).cast_unsigned() / 1000);
     }
     if let Some(cluster) = cluster {
         let family =
@@ -71,6 +76,7 @@ struct Served {
     series: Series,
     stopped: Vec<StoppedQueues>,
     usage: UsageReport,
+    oldest_transaction: Duration,
 }
 
 impl Served {
@@ -96,6 +102,7 @@ impl Served {
             series,
             stopped: broker.all_stopped_queues().await?,
             usage: broker.usage().await?,
+            oldest_transaction: broker.age_of_oldest_transaction().await?,
         })
     }
 
@@ -108,6 +115,8 @@ impl Served {
             .value(self.filter_disagreements);
         self.series.write(out);
         series::write_stopped_queues(out, self.stopped);
+        out.gauge("ringmq_oldest_open_transaction_seconds", "Its age, or 0 if there is none")
+            .value(self.oldest_transaction.as_secs());
         let mut caps = state.counter_caps.lock().unwrap_or_else(PoisonError::into_inner);
         usage::write(out, self.usage, &mut caps.usage);
     }

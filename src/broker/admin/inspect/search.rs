@@ -39,10 +39,11 @@ impl FoundRecord {
         Record::decode(&self.bytes).expect("it is made only of a record that decodes")
     }
 
-    /// The group whose retry or dead-letter topic holds it.
+    /// The group whose retry, replay or dead-letter topic holds it.
     pub fn group(&self) -> Option<&str> {
         let prefixes = [names::RETRY_PREFIX, names::DEAD_LETTER_PREFIX];
-        prefixes.into_iter().find_map(|prefix| self.topic.name.strip_prefix(prefix))
+        let rest = prefixes.into_iter().find_map(|prefix| self.topic.name.strip_prefix(prefix))?;
+        rest.split(names::REPLAY_INFIX).next()
     }
 
     pub fn is_copy(&self) -> bool {

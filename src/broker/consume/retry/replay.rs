@@ -41,7 +41,7 @@ fn shortened(name: &str, most_bytes: usize) -> String {
 
 /// With the prefix of retry topics, they are treated as those are.
 fn replay_prefix(group: &str) -> String {
-    format!("{}{}%REPLAY%", names::RETRY_PREFIX, shortened(group, GROUP_BYTES_IN_NAME))
+    [names::RETRY_PREFIX, &shortened(group, GROUP_BYTES_IN_NAME), names::REPLAY_INFIX].concat()
 }
 
 fn replay_topic_name(group: &str, topic: &str) -> String {
@@ -109,8 +109,10 @@ impl Broker {
     /// The topic in which the group will find a replayed message of `origin`.
     async fn replay_target(&self, group: &Arc<str>, origin: &str) -> BrokerResult<Arc<Topic>> {
         let retry_topic = names::retry_topic(group);
-        let is_subscribed =
-            (self.catalog().subscriptions(group)).is_some_and(|all| all.contains_key(&retry_topic));
+        // `None` if no member has said what the group reads.
+        let subscribed =
+            self.catalog().subscriptions(group).map(|it| it.contains_key(&retry_topic));
+        let is_subscribed = subscribed == Some(true);
         let origin = self.catalog().find_topic(origin).cloned();
         if let Some(origin) = origin
             && self.has_popped(group, &origin).await?
@@ -127,7 +129,11 @@ impl Broker {
         }
         let retries = self.catalog().find_topic(&retry_topic).cloned();
         match retries {
-            Some(it) if is_subscribed || self.groups_with_offsets(it.id).await?.contains(group) => {
+            Some(it) if is_subscribed => Ok(it),
+            Some(it)
+                if subscribed.is_none()
+                    && self.groups_with_offsets(it.id).await?.contains(group) =>
+            {
                 Ok(it)
             }
             _ => Err(BrokerError::BadParameter(format!(

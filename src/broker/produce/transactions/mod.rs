@@ -4,6 +4,7 @@
 //! The topic's shard decides, and takes only the first outcome. A transaction that runs out of
 //! check-backs is set aside: it is not open any more, but its outcome still counts if it comes.
 
+mod age;
 mod checks;
 mod listing;
 mod outcome;
