@@ -13,6 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "clients"))
 
+from actions import Actions
 from fixture import open_browser
 from lag import Lag
 from messages import Messages
@@ -22,7 +23,7 @@ from sign_in import SignIn
 
 from harness import REPOSITORY, exit_on_sigterm
 
-__all__ = ["Lag", "Messages", "Outages", "Pages", "SignIn"]
+__all__ = ["Actions", "Lag", "Messages", "Outages", "Pages", "SignIn"]
 
 if __name__ == "__main__":
     exit_on_sigterm()

@@ -127,7 +127,7 @@ fn lag_in(progress: &Incoming, caller: &Principal) -> Result<u64, ClientError> {
 }
 
 /// A group's lag on each broker. The list is empty without a cluster.
-pub(super) async fn lag(Request { broker, cluster, state, caller, query }: Request) -> Answer {
+pub(super) async fn lag(Request { broker, cluster, state, caller, query, .. }: Request) -> Answer {
     let group = query.required("group")?;
     let Some(cluster) = cluster else { return Ok(Content::json(&json!([]))) };
     let members = members(&cluster, &broker).await;

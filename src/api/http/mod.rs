@@ -1,5 +1,6 @@
 //! The HTTP port, which serves metrics, health checks and the console.
 
+mod actions;
 mod blocking_pool;
 mod cluster;
 mod group_queues;

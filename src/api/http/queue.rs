@@ -11,14 +11,14 @@ use std::ops::Range;
 
 /// The dead letters of a queue that were replayed or discarded.
 #[derive(Default)]
-struct Settled {
+pub(super) struct Settled {
     before: u64,
     /// In order.
     singles: Vec<u64>,
 }
 
 impl Settled {
-    async fn of(broker: &Broker, key: QueueKey) -> BrokerResult<Self> {
+    pub async fn of(broker: &Broker, key: QueueKey) -> BrokerResult<Self> {
         let replay = Some(names::REPLAY_GROUP.into());
         let states = broker.queue_states(key.topic, key.queue.0 + 1, replay).await?;
         let before = states.last().and_then(|state| state.committed).unwrap_or_default().0;
@@ -27,7 +27,7 @@ impl Settled {
         Ok(Self { before, singles })
     }
 
-    fn has(&self, offset: u64) -> bool {
+    pub fn has(&self, offset: u64) -> bool {
         offset < self.before || self.singles.binary_search(&offset).is_ok()
     }
 

@@ -2,10 +2,12 @@
 
 use super::HttpState;
 use super::reply::Failure;
+use super::sign_in::note_denial;
 use crate::broker::Broker;
-use crate::broker::access::Principal;
+use crate::broker::access::{Action, Principal, Resource};
 use crate::broker::catalog::Topic;
 use crate::cluster::Cluster;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -27,14 +29,35 @@ impl Query {
     }
 
     pub fn number<T: FromStr>(&self, name: &str) -> Result<Option<T>, Failure> {
-        let parse = |text: &str| {
-            text.parse().map_err(|_| {
-                let cause = format!("the parameter {name} is {text:.32}, not a number in range");
-                Failure::bad_request(cause)
-            })
-        };
-        self.get(name).map(parse).transpose()
+        self.get(name).map(|text| parse_number(name, text)).transpose()
     }
+
+    pub fn required_number<T: FromStr>(&self, name: &str) -> Result<T, Failure> {
+        parse_number(name, self.required(name)?)
+    }
+
+    /// They are separated by commas.
+    pub fn numbers<T: FromStr>(&self, name: &str, most: usize) -> Result<Vec<T>, Failure> {
+        let all = self.required(name)?.split(',');
+        if all.clone().count() > most {
+            return Err(Failure::bad_request(format!(
+                "the parameter {name} has over {most} numbers"
+            )));
+        }
+        all.map(|text| parse_number(name, text)).collect()
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool, Failure> {
+        let refusal =
+            |_| Failure::bad_request(format!("the parameter {name} must be true or false"));
+        self.required(name)?.parse().map_err(refusal)
+    }
+}
+
+fn parse_number<T: FromStr>(name: &str, text: &str) -> Result<T, Failure> {
+    text.parse().map_err(|_| {
+        Failure::bad_request(format!("the parameter {name} is {text:.32}, not a number in range"))
+    })
 }
 
 pub(super) struct Request {
@@ -42,10 +65,17 @@ pub(super) struct Request {
     pub cluster: Option<Cluster>,
     pub state: Arc<HttpState>,
     pub caller: Principal,
+    pub peer: IpAddr,
     pub query: Query,
 }
 
 impl Request {
+    /// For a route whose rights depend on more than the table of routes can say.
+    pub fn check(&self, actions: &[Action], resource: Resource<'_>) -> Result<(), Failure> {
+        let note = |denied: &_| note_denial(&self.broker, &self.caller, self.peer, denied);
+        Ok(self.caller.check(actions, resource).inspect_err(note)?)
+    }
+
     pub fn topic(&self) -> Result<Arc<Topic>, Failure> {
         Ok(self.broker.catalog().topic(self.query.required("topic")?)?)
     }

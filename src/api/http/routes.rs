@@ -3,7 +3,8 @@
 use super::reply::{Answer, Content, Failure};
 use super::request::{Query, Request};
 use super::{
-    Http, cluster, groups, guard, messages, overview, prometheus, queue, set, topics, usage,
+    Http, actions, cluster, groups, guard, messages, overview, prometheus, queue, set, topics,
+    usage,
 };
 use http::StatusCode;
 use http::request::Parts;
@@ -29,6 +30,8 @@ pub enum Needs {
     Topic,
     /// The right to read the group that the parameter `group` names.
     Group,
+    /// A user with the rights of the command that does the same. The handler checks those first.
+    OwnCheck,
 }
 
 enum Serves {
@@ -92,6 +95,16 @@ macro_rules! state {
     };
 }
 
+macro_rules! action {
+    ($path:literal, $function:path) => {
+        Route::post(
+            $path,
+            Needs::OwnCheck,
+            Serves::State(AnsweredBy::Leader, |request| Box::pin($function(request))),
+        )
+    };
+}
+
 pub static ROUTES: &[Route] = &[
     Route::get("/healthz", Needs::Nothing, Serves::Health),
     Route::get("/readyz", Needs::Nothing, Serves::Readiness),
@@ -113,10 +126,25 @@ pub static ROUTES: &[Route] = &[
     state!("/api/stories", SigningIn, Leader, messages::inspect),
     state!("/api/body", SigningIn, Leader, messages::body),
     state!("/api/body-start", SigningIn, Leader, messages::body_start),
+    state!("/api/timers", OwnCheck, Leader, actions::waiting::timers),
+    state!("/api/transactions", OwnCheck, Leader, actions::waiting::transactions),
+    action!("/api/topic/create", actions::topics::create),
+    action!("/api/topic/update", actions::topics::update),
+    action!("/api/topic/delete", actions::topics::delete),
+    action!("/api/group/create", actions::groups::create),
+    action!("/api/group/update", actions::groups::update),
+    action!("/api/group/delete", actions::groups::delete),
+    action!("/api/group/reset", actions::offsets::reset),
+    action!("/api/dead-letters/replay", actions::dead_letters::replay),
+    action!("/api/dead-letters/discard", actions::dead_letters::discard),
+    action!("/api/timer/cancel", actions::waiting::cancel),
+    action!("/api/transaction/commit", actions::waiting::commit),
+    action!("/api/transaction/rollback", actions::waiting::roll_back),
     file!("/", "index.html", "text/html"),
     file!("console.css", "text/css"),
     file!("icon.svg", "image/svg+xml"),
     file!("main.js", "text/javascript"),
+    file!("actions.js", "text/javascript"),
     file!("api.js", "text/javascript"),
     file!("banner.js", "text/javascript"),
     file!("body.js", "text/javascript"),
@@ -134,6 +162,7 @@ pub static ROUTES: &[Route] = &[
     file!("sign-in.js", "text/javascript"),
     file!("topics.js", "text/javascript"),
     file!("usage.js", "text/javascript"),
+    file!("waiting.js", "text/javascript"),
 ];
 
 impl Http {
@@ -167,7 +196,7 @@ impl Http {
                 if let Some(set) = set.filter(|_| !self.broker.is_leading()) {
                     return Err(set::not_leading(&set.status()));
                 }
-                let answer = handler(Request { broker, cluster, state, caller, query }).await;
+                let answer = handler(Request { broker, cluster, state, caller, peer, query }).await;
                 match set {
                     Some(set) if !self.broker.has_led_throughout(tenure).await => {
                         Err(set::not_leading(&set.status()))

@@ -5,6 +5,7 @@ use super::reply::{Answer, CHALLENGE, Content, Failure};
 use super::request::Query;
 use super::routes::Needs;
 use super::{Http, guard};
+use crate::broker::Broker;
 use crate::broker::access::{Action, Denied, Principal, Resource, SignIns};
 use crate::broker::admin::inspect::READ;
 use crate::metrics::counters;
@@ -20,6 +21,11 @@ use std::net::IpAddr;
 fn ask_console_to_sign_in(cause: impl ToString) -> Failure {
     Failure::new(StatusCode::UNAUTHORIZED, cause.to_string())
         .with_header(CHALLENGE, "ringmq-session")
+}
+
+pub(super) fn note_denial(broker: &Broker, caller: &Principal, peer: IpAddr, denied: &Denied) {
+    counters::ACCESS_DENIED.add(1);
+    broker.audit_denial(caller.name().map(|name| &**name), peer, &denied.to_string());
 }
 
 impl Http {
@@ -82,15 +88,12 @@ impl Http {
     ) -> Result<Principal, Failure> {
         let caller = self.caller(head, peer).await?;
         let allowed = match needs {
-            Needs::Nothing | Needs::OwnSite | Needs::SigningIn => Ok(()),
+            Needs::Nothing | Needs::OwnSite | Needs::SigningIn | Needs::OwnCheck => Ok(()),
             Needs::Cluster => self.check_may_see_cluster(&caller),
             Needs::Topic => caller.check(READ, Resource::Topic(query.required("topic")?)),
             Needs::Group => caller.check(READ, Resource::Group(query.required("group")?)),
         };
-        allowed.inspect_err(|denied| {
-            counters::ACCESS_DENIED.add(1);
-            self.broker.audit_denial(caller.name().map(|name| &**name), peer, &denied.to_string());
-        })?;
+        allowed.inspect_err(|denied| note_denial(&self.broker, &caller, peer, denied))?;
         Ok(caller)
     }
 

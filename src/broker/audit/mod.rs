@@ -94,14 +94,14 @@ impl Broker {
     pub(in crate::broker) fn audit_failed_sign_in(&self, name: &str, from: IpAddr) {
         let user = self.find_user(name).map(|user| user.name.to_string());
         let subject = user.as_ref().map_or("an unknown user".into(), |name| format!("User:{name}"));
-        let actor = Actor { user, from: from.to_canonical().to_string() };
+        let actor = Actor::at(user.as_deref(), from);
         let outcome = Outcome::Refused(Denied::BadCredentials.to_string());
         self.audit_first_of_repeats(&actor, Change::new(Action::SignIn, subject), outcome);
     }
 
     /// For a user who has signed in, and lacks a right.
     pub fn audit_denial(&self, user: Option<&str>, from: IpAddr, cause: &str) {
-        let actor = Actor { user: user.map(Into::into), from: from.to_canonical().to_string() };
+        let actor = Actor::at(user, from);
         let change = Change::new(Action::Request, "");
         self.audit_first_of_repeats(&actor, change, Outcome::Refused(cause.into()));
     }

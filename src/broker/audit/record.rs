@@ -3,7 +3,7 @@
 use crate::model::UnixMillis;
 use crate::wire::audit::AuditRecord;
 use std::fmt::Display;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 const SUBJECT_BYTES: usize = 512;
 const DETAIL_BYTES: usize = 4096;
@@ -20,6 +20,11 @@ pub struct Actor {
 impl Actor {
     pub fn new(user: Option<&str>, from: SocketAddr) -> Self {
         Self { user: user.map(Into::into), from: from.to_string() }
+    }
+
+    /// Where the port is not known.
+    pub fn at(user: Option<&str>, from: IpAddr) -> Self {
+        Self { user: user.map(Into::into), from: from.to_canonical().to_string() }
     }
 }
 

@@ -60,7 +60,7 @@ fn every_route_takes_the_right_that_the_table_names() {
         let needs = match route.path {
             "/metrics" | "/api/overview" | "/api/cluster" | "/api/set" => Needs::Cluster,
             "/api/topic" | "/api/queue" | "/api/by-time" | "/api/stories" => Needs::Topic,
-            "/api/body" | "/api/body-start" => Needs::Topic,
+            "/api/body" | "/api/body-start" | "/api/timers" | "/api/transactions" => Needs::Topic,
             "/api/group" | "/api/cluster/group" => Needs::Group,
             "/api/topics" | "/api/groups" | "/api/session" => Needs::SigningIn,
             path if path.starts_with("/api/") => panic!("say here what {path} needs"),
@@ -87,7 +87,9 @@ fn wrong_secrets_are_refused_ever_more_slowly_and_the_right_one_still_gets_in() 
 
     // Each of the two cores lets ten pass, and then its pause doubles from 10 ms to 500 ms.
     let is_open = |needs| matches!(needs, Needs::Nothing | Needs::OwnSite);
-    for route in ROUTES.iter().filter(|route| !is_open(route.needs)).cycle().take(30) {
+    for route in
+        ROUTES.iter().filter(|route| !route.takes_post && !is_open(route.needs)).cycle().take(30)
+    {
         assert_eq!(ask(route.path, &basic("admin", "wrong")), 401, "{}", route.path);
     }
 

@@ -1,5 +1,6 @@
 //! The HTTP port. `tests/console` has what needs a browser or `promtool`.
 
+mod actions;
 mod cluster;
 mod console;
 mod guard;

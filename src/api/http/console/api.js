@@ -87,6 +87,13 @@ export const getBytes = (path, parameters) => call("GET", path + queryOf(paramet
 export const get = (path, parameters) => getBytes(path, parameters).then(parse);
 
 /**
+ * @param {string} path
+ * @param {Parameters} parameters
+ * @returns {Promise<any>}
+ */
+export const post = (path, parameters) => call("POST", path + queryOf(parameters)).then(parse);
+
+/**
  * @param {string} user
  * @param {string} secret
  */

@@ -1,5 +1,6 @@
 // The list of consumer groups, one group, and the groups that have dead letters.
 
+import { actionButton, toolbar } from "./actions.js";
 import { address, get } from "./api.js";
 import { lagAcrossBrokers } from "./cluster.js";
 import {
@@ -53,7 +54,8 @@ export function groups(parameters) {
   };
   const whenEmpty = "There are no consumer groups yet.";
   const list = { page: "groups", title: "Consumer groups", source: "groups", sort: "lag" };
-  return listing({ ...list, columns, whenEmpty }, parameters);
+  const action = actionButton("New group", "group/create");
+  return listing({ ...list, columns, whenEmpty, action }, parameters);
 }
 
 /** @param {URLSearchParams} parameters */
@@ -92,6 +94,14 @@ function queueLink({ topic, queue }) {
   return h("a", { href: address("queue", { topic, queue }) }, `${topic}, queue ${queue}`);
 }
 
+/** @param {{group: string, topic: string}} values */
+const resetButtons = (values) =>
+  toolbar(
+    actionButton("To start", "group/reset", { ...values, to: "start" }),
+    actionButton("To end", "group/reset", { ...values, to: "end" }),
+    actionButton("To a time", "group/reset", values),
+  );
+
 /** @type {import("./elements.js").Column<any>[]} */
 const QUEUE_COLUMNS = [
   { title: "Queue", cell: queueLink },
@@ -117,10 +127,16 @@ export function group(parameters) {
       { title: "Topic", cell: (row) => topicLink(row.topic) },
       { title: "Filter", cell: (row) => h("code", {}, filters.get(row.topic) ?? "") },
       ...PROGRESS,
+      { title: "Move offsets", cell: (row) => resetButtons({ group: name, topic: row.topic }) },
     ];
+    const present = { group: name, retries: settings.max_retries, enabled: settings.is_enabled };
+    const actions = toolbar(
+      actionButton("Change", "group/update", present),
+      actionButton("Delete", "group/delete", { group: name }),
+    );
     show(
       content,
-      heading(name, !settings.is_enabled && badge("consuming is disabled", "warning")),
+      heading(name, !settings.is_enabled && badge("consuming is disabled", "warning"), actions),
       tiles([
         ["Lag", count(summary.lag), `${count(summary.in_flight)} in flight`],
         ["Overdue", overdueBytes(summary), "held past retention"],

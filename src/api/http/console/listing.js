@@ -13,6 +13,7 @@ import { count } from "./format.js";
  * @property {string} sort The column that sorts it at first.
  * @property {Record<string, import("./elements.js").Column<any>>} columns
  * @property {string} whenEmpty
+ * @property {Node} [action] A button beside the filter.
  */
 
 const TYPING_MILLIS = 150;
@@ -67,7 +68,12 @@ export function listing(list, parameters) {
     const rows = table(columns(), answer.rows, q ? "No name matches." : list.whenEmpty);
     show(content, card(null, rows, answer.total > answer.per_page && pager(answer)));
   }
-  return { title: list.title, nodes: [heading(list.title, filter), content], refresh, every: 3000 };
+  return {
+    title: list.title,
+    nodes: [heading(list.title, filter, list.action ?? null), content],
+    refresh,
+    every: 3000,
+  };
 }
 
 /**

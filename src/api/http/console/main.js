@@ -12,6 +12,7 @@ import { byTime, queue } from "./queue.js";
 import { account, signInPage } from "./sign-in.js";
 import { topic, topics } from "./topics.js";
 import { usage } from "./usage.js";
+import { timers, transactions } from "./waiting.js";
 
 /** @typedef {import("./api.js").View} View */
 /** @typedef {{must_sign_in: boolean, user: string | null, may_see_cluster: boolean}} Session */
@@ -23,6 +24,8 @@ const PAGES = new Map([
   ["topics", [topics, "topics"]],
   ["topic", [topic, "topics"]],
   ["queue", [queue, "topics"]],
+  ["timers", [timers, "topics"]],
+  ["transactions", [transactions, "topics"]],
   ["groups", [groups, "groups"]],
   ["group", [group, "groups"]],
   ["messages", [messages, "messages"]],
@@ -125,6 +128,8 @@ function setSession(latest) {
   const keys = /** @type {(keyof Session)[]} */ (Object.keys(latest));
   if (keys.every((key) => latest[key] === session?.[key])) return;
   session = latest;
+  // It was opened with another user's rights.
+  document.querySelector("dialog")?.close();
   accountBox.replaceChildren(...(latest.user ? account(latest.user, leaveSession) : []));
   open();
 }

@@ -1,5 +1,6 @@
 // The lists of messages: those of one queue, a group's dead letters, and a topic's by time.
 
+import { actionButton, toolbar } from "./actions.js";
 import { address, get } from "./api.js";
 import { isText } from "./body.js";
 import {
@@ -24,7 +25,7 @@ const DEAD_LETTER_PREFIX = "%DLQ%";
 const BODY_CHARACTERS_IN_A_ROW = 100;
 
 /** @param {any} message */
-function messageLink({ id, offset_id }) {
+export function messageLink({ id, offset_id }) {
   return h("a", { href: address("messages", { id: offset_id }) }, h("code", {}, id ?? offset_id));
 }
 
@@ -53,12 +54,35 @@ const columnsWith = (...others) => [
 /** @type {Column} */
 const OFFSET = { title: "Offset", cell: (message) => count(message.offset) };
 
-/** @param {number[]} settled The offsets of those that were replayed or discarded. */
-function deadLetterColumns(settled) {
+/**
+ * @param {{group: string, queue: string}} place
+ * @param {number[]} offsets
+ * @param {string} [these] What follows the verb on each button.
+ */
+function deadLetterButtons(place, offsets, these = "") {
+  const values = { ...place, offsets: offsets.join() };
+  return toolbar(
+    actionButton(`Replay${these}`, "dead-letters/replay", values),
+    actionButton(`Discard${these}`, "dead-letters/discard", values),
+  );
+}
+
+/**
+ * @param {{group: string, queue: string}} place
+ * @param {number[]} settled The offsets of those that were replayed or discarded.
+ */
+function deadLetterColumns(place, settled) {
   const state = (/** @type {any} */ { offset }) =>
     settled.includes(offset) ? badge("replayed or discarded", "quiet") : badge("waiting", "bad");
   const from = (/** @type {any} */ message) => message.properties.RETRY_TOPIC ?? null;
-  return columnsWith(OFFSET, { title: "State", cell: state }, { title: "From", cell: from });
+  const buttons = (/** @type {any} */ { offset }) =>
+    !settled.includes(offset) && deadLetterButtons(place, [offset]);
+  const columns = columnsWith(
+    OFFSET,
+    { title: "State", cell: state },
+    { title: "From", cell: from },
+  );
+  return [...columns, { title: "", cell: buttons }];
 }
 
 /**
@@ -78,14 +102,18 @@ export function queue(parameters) {
     const stored = `${count(range[1] - range[0])} stored`;
     // The newest page names no offset, so that it follows the queue.
     const newerPage = { ...asked, before: newer < range[1] ? newer : null };
+    const letters = { group: group || "", queue: place.queue };
+    const offsets = /** @type {{offset: number}[]} */ (messages).map((it) => it.offset);
+    const unsettled = group ? offsets.filter((offset) => !settled.includes(offset)) : [];
     const pager = h(
       "div",
       { class: "pager" },
       h("span", {}, group ? `${count(waiting)} waiting, ${stored}` : stored),
+      unsettled.length > 1 && deadLetterButtons(letters, unsettled, " these"),
       button("Newer", newer !== null && address("queue", newerPage)),
       button("Older", older !== null && address("queue", { ...asked, before: older })),
     );
-    const columns = group ? deadLetterColumns(settled) : columnsWith(OFFSET, TAG);
+    const columns = group ? deadLetterColumns(letters, settled) : columnsWith(OFFSET, TAG);
     const whenEmpty =
       group && !asked.all ? "No dead letter waits here." : "There are no messages here.";
     show(content, card(null, table(columns, messages, whenEmpty), pager));
@@ -100,7 +128,7 @@ export function queue(parameters) {
     ["All", address("queue", { ...place, all: 1 }), Boolean(asked.all)],
   ]);
   const replay = h("code", {}, `ringmq dlq replay ${group}`);
-  const hint = h("p", { class: "note" }, "To deliver them again: ", replay);
+  const hint = h("p", { class: "note" }, "To deliver all of them again: ", replay);
   return { ...view, nodes: [heading(title, kinds), content, hint] };
 }
 

@@ -1,5 +1,6 @@
 // The list of topics, and one topic.
 
+import { actionButton, toolbar } from "./actions.js";
 import { address, get } from "./api.js";
 import {
   badge,
@@ -45,7 +46,8 @@ export function topics(parameters) {
   };
   const whenEmpty = "There are no topics yet.";
   const list = { page: "topics", title: "Topics", source: "topics", sort: "stored" };
-  return listing({ ...list, columns, whenEmpty }, parameters);
+  const action = actionButton("New topic", "topic/create");
+  return listing({ ...list, columns, whenEmpty, action }, parameters);
 }
 
 /** The figures of one group on one topic. */
@@ -108,9 +110,23 @@ export function topic(parameters) {
         queueTable(name, queues),
         queues.length < summary.queues && note(`These are the first ${queues.length}.`),
       ),
-      card("Settings", settings),
+      card(
+        "Settings",
+        settings,
+        toolbar(
+          actionButton("Change queues", "topic/update", {
+            topic: name,
+            queues: config.read_queues,
+          }),
+          actionButton("Delete", "topic/delete", { topic: name }),
+        ),
+      ),
     );
   }
-  const search = button("Find a message", address("messages", { topic: name }));
-  return { title: name, nodes: [heading(name, search), content], refresh, every: 2000 };
+  const links = toolbar(
+    button("Timers", address("timers", { topic: name })),
+    button("Transactions", address("transactions", { topic: name })),
+    button("Find a message", address("messages", { topic: name })),
+  );
+  return { title: name, nodes: [heading(name, links), content], refresh, every: 2000 };
 }
