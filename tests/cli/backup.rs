@@ -318,7 +318,7 @@ fn each_broker_of_a_cluster_gets_a_folder() {
     assert!(!folder.path().join("out").exists());
     drop(listed);
     wait_until("it is not listed", || names.brokers().len() == 2);
-    wait_until("a knows b", || a.ok("cluster status").contains(&b.broker.to_string()));
+    support::wait_until_remembered(a.connect(), "b");
     b.end(Signal::KILL);
     let partial = names.command(&format!("backup {}", all.display())).run();
     partial.fails(4, "b not backed up");

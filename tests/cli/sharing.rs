@@ -79,11 +79,7 @@ impl Cluster {
     }
 
     fn kill(&self, name: &str, server: &mut Server, witness: &Server) {
-        let state = Request::new(ringmq::wire::codes::request::CLUSTER_STATE);
-        wait_until("the broker is remembered", || {
-            let state: Value = as_user(witness, ADMIN).call_ok(&state).unwrap().json().unwrap();
-            column(&state["brokers"], "name").as_array().unwrap().contains(&json!(name))
-        });
+        support::wait_until_remembered(as_user(witness, ADMIN), name);
         server.end(Signal::KILL);
         wait_until("the broker is down", || self.states().contains(&format!("{name}=down")));
     }
@@ -350,10 +346,7 @@ fn a_set_of_name_servers_keeps_routes_and_definitions_through_an_election() {
         set.members.iter().all(|it| it.connect().route("orders").unwrap().queue_datas[1].perm == 4)
     );
 
-    wait_until("b is remembered", || {
-        let state = Request::new(ringmq::wire::codes::request::CLUSTER_STATE);
-        String::from_utf8(set[0].connect().call_ok(&state).unwrap().body).unwrap().contains("\"b\"")
-    });
+    support::wait_until_remembered(set[0].connect(), "b");
     b.stop();
     ringmq("group create billing --retries 3").fails(0, "b was not reached");
     set.kill_leader();

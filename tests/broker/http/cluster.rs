@@ -42,10 +42,7 @@ fn a_group_s_lag_is_shown_for_each_broker_although_one_hangs() {
 fn a_broker_that_is_down_stays_in_the_list() {
     let name_server = NameServer::start();
     let [a, mut b] = ["a", "b"].map(|name| name_server.join(name, &[]));
-    let state = Request::new(ringmq::wire::codes::request::CLUSTER_STATE);
-    wait_until("b is remembered", || {
-        String::from_utf8(a.connect().call_ok(&state).unwrap().body).unwrap().contains("\"b\"")
-    });
+    support::wait_until_remembered(a.connect(), "b");
 
     b.stop();
 

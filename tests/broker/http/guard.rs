@@ -58,7 +58,9 @@ fn every_route_takes_the_right_that_the_table_names() {
         }
         assert_eq!(ask(&signed_in("admin")).status, allowed, "{target}");
         let needs = match route.path {
-            "/metrics" | "/api/overview" | "/api/cluster" | "/api/set" => Needs::Cluster,
+            "/metrics" | "/api/overview" | "/api/cluster" | "/api/set" | "/api/usage" => {
+                Needs::Cluster
+            }
             "/api/topic" | "/api/queue" | "/api/by-time" | "/api/stories" => Needs::Topic,
             "/api/body" | "/api/body-start" | "/api/timers" | "/api/transactions" => Needs::Topic,
             "/api/group" | "/api/cluster/group" => Needs::Group,

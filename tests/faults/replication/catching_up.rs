@@ -9,6 +9,16 @@ use support::{Client, Set, scratch_folder, wait_until};
 
 /// Starts the members, and kills the leader once they vote. Each must then hold every message.
 fn catch_up(set: &mut Set, returning: &[usize], loads: &mut [Load]) {
+    catch_up_once(set, returning, loads, |_| true);
+}
+
+/// Until `has_begun`, the members may still pass for being in step.
+fn catch_up_once(
+    set: &mut Set,
+    returning: &[usize],
+    loads: &mut [Load],
+    has_begun: impl Fn(&Set) -> bool,
+) {
     let term = |set: &Set| set[set.leader()].status().unwrap().term;
     let load = loads.last().unwrap();
     // For a moment the leader still counts a member that has just died as in step.
@@ -19,6 +29,7 @@ fn catch_up(set: &mut Set, returning: &[usize], loads: &mut [Load]) {
     let (term_before, failures_before) = (term(set), load.failures());
 
     returning.iter().for_each(|&index| set[index].start());
+    wait_until("they have begun", || has_begun(set) || term(set) != term_before);
     set.wait_until_all_vote();
 
     load.wait_for_acks(5);
@@ -116,7 +127,8 @@ fn restore(keeps_identity: bool) {
     set[restored].wipe();
     copy(backup.path(), &set[restored].data_dir());
 
-    catch_up(&mut set, &[restored], &mut [load]);
+    let has_begun = |set: &Set| !keeps_identity || set[restored].log().contains("its set anew");
+    catch_up_once(&mut set, &[restored], &mut [load], has_begun);
 }
 
 #[test]

@@ -61,10 +61,7 @@ fn write_the_store_of_a_name_server() {
     let (mut b, mut client) = (join(&a), a.connect());
     let defer =
         Request { code: request::DEFER_TOPIC_CREATION, ..Request::create_topic("waiting", 3) };
-    wait_until("b is remembered", || {
-        let state = client.call_ok(&Request::new(request::CLUSTER_STATE)).unwrap();
-        String::from_utf8(state.body).unwrap().contains("\"b\"")
-    });
+    support::wait_until_remembered(a.connect(), "b");
     b.stop();
     for change in [
         create("later"),

@@ -14,7 +14,7 @@ pub mod small_disk;
 pub mod static_topic;
 
 pub use member::Member;
-pub use name_server::NameServer;
+pub use name_server::{NameServer, wait_until_remembered};
 pub use old_store::start_on_store;
 pub use paths::scratch_folder;
 pub use seccomp::install_filter;

@@ -1,7 +1,7 @@
 //! A stand-in for RocketMQ's name server, with the same rules for what a registration changes.
 
-use super::{PATIENCE, Server};
-use ringmq::client::{Connection, Inbox};
+use super::{PATIENCE, Server, wait_until};
+use ringmq::client::{Connection, Inbox, Request};
 use ringmq::wire::bodies::{
     BrokerData, ClusterInfo, PERM_READ, PERM_WRITE, QueueData, QueueMapping, Route,
 };
@@ -345,4 +345,13 @@ impl Tables {
 
 fn is_in(brokers: &ClusterInfo, broker_name: &str, cluster: &str) -> bool {
     brokers.cluster_addr_table.get(cluster).is_some_and(|names| names.contains(broker_name))
+}
+
+/// Until then, the broker at the other end of `witness` would not miss this one if it went down.
+pub fn wait_until_remembered(mut witness: Connection, broker: &str) {
+    wait_until("the broker is remembered", || {
+        let state = witness.call_ok(&Request::new(code::CLUSTER_STATE)).unwrap();
+        let state: Value = state.json().unwrap();
+        state["brokers"].as_array().unwrap().iter().any(|it| it["name"] == broker)
+    });
 }
