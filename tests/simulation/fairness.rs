@@ -38,14 +38,14 @@ fn eight_groups_that_never_acknowledge_leave_room_for_a_ninth_also_after_a_resta
     let mut world = start(1 << 20);
     world.send(&Message::batch(&vec![Message::new(pop::TOPIC, 0, "x"); 5_000])).unwrap();
     let take = |world: &mut World, group: &str| {
-        let request = PopRequest { group: group.into(), ..pop::request(world, 8) };
+        let request = PopRequest { group: group.into(), ..pop::request(world, 2) };
         world.run(async |broker| pop::pop(broker, request).await).map(|it| it.messages.len())
     };
     let held = [1, 2, 3, 4, 5, 6, 7, 8].map(|number| {
         let group = &format!("stuck-{number}");
         let (pops, reason) = until_refused(Cause::Unacknowledged, |_| take(&mut world, group));
         assert!(reason.contains(group), "{reason}");
-        8 * pops
+        2 * pops
     });
     assert!(held[0] > 4_000 && held.iter().sum::<usize>() * 224 < 1 << 20, "{held:?}");
 
@@ -53,7 +53,7 @@ fn eight_groups_that_never_acknowledge_leave_room_for_a_ninth_also_after_a_resta
     world.crash_and_restart();
     world.settle();
 
-    assert_eq!(take(&mut world, "working"), Ok(8));
+    assert_eq!(take(&mut world, "working"), Ok(2));
     assert!(take(&mut world, "stuck-1").is_err());
 }
 

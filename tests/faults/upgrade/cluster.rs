@@ -7,7 +7,7 @@ use ringmq::wire::codes::request;
 use serde_json::{Value, json};
 use std::fs;
 use std::path::{Path, PathBuf};
-use support::{Server, scratch_folder, wait_until};
+use support::{Server, scratch_folder};
 
 const CRC: u32 = 3_399_010_423;
 const FLAGS: [&str; 3] = ["--accept-brokers=127.0.0.1", "--broker-name=a", "--retention=99y"];

@@ -106,7 +106,8 @@ fn assert_caught(planted: SetPlanted, reasons: &[&str]) {
 
 #[test]
 fn planted_an_ack_before_the_majority_is_caught() {
-    let reasons = ["was acknowledged", "the members' logs differ"];
+    // Most often the followers notice that they lack committed frames, and stop voting.
+    let reasons = ["was acknowledged", "the members' logs differ", "the set does not heal"];
     assert_caught(SetPlanted::AckBeforeMajority, &reasons);
 }
 
