@@ -51,7 +51,7 @@ class Actions(ConsoleTest):
         dialog.get_by_label("May consume").uncheck()
         self.confirm("Save", "Saved group stock.")
         expect(self.tile("Dead letters")).to_contain_text("after 3 retries")
-        expect(self.page.get_by_text("consuming is disabled")).to_be_visible()
+        expect(self.page.locator(".heading")).to_contain_text("consuming is disabled")
 
         dialog = self.open_dialog("To start", row="orders")
         expect(dialog).to_contain_text("gets 25 messages again, and skips 0 messages")

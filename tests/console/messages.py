@@ -66,7 +66,7 @@ class Messages(ConsoleTest):
         self.page.goto(self.url + "#/dead-letters")
         self.follow("billing")
         expect(self.column("State")).to_have_text(["waiting"] * 4)
-        client.call(remoting.commit("billing", "%RETRY%billing", 0))
+        client.call(remoting.join("billing@1", "billing", "%RETRY%billing"))
         self.command("dlq replay billing")
         client.call(remoting.send_back("billing", sent[4]["msgId"], -1))
         expect(self.column("Message")).to_have_text([id_of(4)])
