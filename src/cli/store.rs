@@ -86,19 +86,22 @@ impl Store {
     }
 }
 
-/// Takes the lock that a broker does.
 fn lock(path: &Path) -> Outcome<File> {
     if !path.is_dir() {
         return Err(StoreError::NoStore(path.into()).into());
     }
+    lock_folder(path, "another ringmq; stop that first")
+}
+
+/// Takes the lock that a broker does. `holder` says in the failure who may have it.
+pub(super) fn lock_folder(path: &Path, holder: &str) -> Outcome<File> {
     let folder = File::open(path).map_err(DiskError::at("open", path))?;
     match folder.try_lock() {
         Ok(()) => Ok(folder),
         Err(TryLockError::Error(error)) => Err(DiskError::at("lock", path)(error).into()),
-        Err(TryLockError::WouldBlock) => Err(Failure::new(format_args!(
-            "{} is in use by another ringmq; stop that first",
-            path.display()
-        ))),
+        Err(TryLockError::WouldBlock) => {
+            Err(Failure::new(format_args!("{} is in use by {holder}", path.display())))
+        }
     }
 }
 

@@ -8,14 +8,14 @@ use super::failure::{Failure, Outcome};
 use super::output;
 use super::remote::Remote;
 use crate::config;
-use crate::disk::{Disk, DiskError, RealDisk};
+use crate::disk::{Disk, RealDisk};
 use crate::store::Layout;
 use crate::store::backup::{BackupError, Summary, back_up, holds_backup};
 use bytesize::ByteSize;
 use serde_json::{Value, json};
 use source::RemoteBroker;
 use std::collections::BTreeSet;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 #[derive(clap::Args)]
@@ -126,19 +126,10 @@ fn broker_names(cluster: &mut Cluster) -> Outcome<BTreeSet<String>> {
     Ok(listed.chain(cluster.absent()?.into_iter().map(|broker| broker.known.name)).collect())
 }
 
-/// Takes the lock that a broker does.
 fn make_and_lock(path: &Path) -> Outcome<File> {
     if !path.is_dir() {
         RealDisk.create_dir(path)?;
         RealDisk.sync_dir(&path.join(".."))?;
     }
-    let folder = File::open(path).map_err(DiskError::at("open", path))?;
-    match folder.try_lock() {
-        Ok(()) => Ok(folder),
-        Err(TryLockError::Error(error)) => Err(DiskError::at("lock", path)(error).into()),
-        Err(TryLockError::WouldBlock) => Err(Failure::new(format_args!(
-            "{} is in use by a broker or by another backup",
-            path.display()
-        ))),
-    }
+    super::store::lock_folder(path, "a broker or by another backup")
 }
