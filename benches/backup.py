@@ -16,9 +16,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests" / "clients"))
 
-from retention import MIB, Bench, Broker, Row, size, wait_until
-
-from harness import build_ringmq, exit_on_sigterm
+from retention import MIB, Bench, Broker, Row, set_up, size, wait_until
 
 PAIRS = 5
 # The default of `--rate`.
@@ -83,16 +81,8 @@ def latency(bench: Bench, broker: Broker, case: str, parent: Path) -> Row:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--binaries", type=Path, help="a folder; default: a new release build")
     parser.add_argument("--other-disk", type=Path, default="/dev/shm", help="default: /dev/shm")
-    parser.add_argument("--scale", type=float, default=1, help="of the sends, such as 0.01")
-    options = parser.parse_args()
-    if not 0.01 <= options.scale <= 1:
-        parser.error("--scale must be from 0.01 to 1")
-    exit_on_sigterm()
-    if options.binaries is None:
-        build_ringmq()
-    bench = Bench(options.binaries or build_ringmq("ringmq-loadgen").parent, options.scale)
+    bench, options = set_up(parser)
     with bench.broker(segment_bytes=64 * MIB) as broker:
         seconds = max(3, bench.scaled(SECONDS_OF_COPYING))
         broker.fill("stored", seconds * BYTES_PER_SECOND // 1024)

@@ -397,10 +397,9 @@ def rows_of(name: str, bench: Bench) -> Iterator[Row]:
     print(f"{name} took {time.monotonic() - began:.0f} s", file=sys.stderr)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def set_up(parser: argparse.ArgumentParser) -> tuple[Bench, argparse.Namespace]:
+    """Adds the flags of every benchmark that uses `Bench`, and builds the binaries if needed."""
     parser.add_argument("--binaries", type=Path, help="a folder; default: a new release build")
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="default: all")
     parser.add_argument("--scale", type=float, default=1, help="of the amounts, such as 0.01")
     options = parser.parse_args()
     if not 0.01 <= options.scale <= 1:
@@ -409,6 +408,13 @@ def main() -> None:
     if options.binaries is None:
         build_ringmq()
     bench = Bench(options.binaries or build_ringmq("ringmq-loadgen").parent, options.scale)
+    return bench, options
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="default: all")
+    bench, options = set_up(parser)
     rows = [row for name in options.cases for row in rows_of(name, bench)]
     print("| Case | Measured | Target, at most | Verdict |\n|---|---|---|---|")
     for case, measured, target, is_met in rows:
