@@ -3,6 +3,7 @@
 
 pub mod adapter;
 pub mod addresses;
+pub mod awaited_sends;
 pub mod budget;
 pub mod grpc;
 pub mod http;

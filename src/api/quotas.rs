@@ -1,9 +1,10 @@
-//! The waits by which both protocols slow a client that is over a quota.
+//! How both protocols slow or turn away a client that is over a quota.
 
-use crate::broker::quotas::ReadAllowance;
+use crate::broker::quotas::{ReadAllowance, Seats};
 use crate::broker::{Broker, BrokerResult};
 use crate::model::UserId;
 use crate::runtime;
+use std::rc::Rc;
 use std::time::Duration;
 
 /// A read waits for as long as it could have been held, within these bounds.
@@ -13,7 +14,36 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(250);
 /// Delayed answers leave on this beat, so that one wake serves many.
 const BEAT_MILLIS: u128 = 4;
 /// A connection that is over its user's quota has this long to read its refusal, and is then closed.
-pub const TIME_TO_READ_REFUSAL: Duration = Duration::from_secs(1);
+const TIME_TO_READ_REFUSAL: Duration = Duration::from_secs(1);
+
+/// A connection that counts for the quotas on connections.
+pub trait Seated: 'static {
+    fn seats(&self) -> &Seats;
+    fn turn_away(&self);
+}
+
+/// Counts the connection. One that no user has room for is closed, so that an application which leaks
+/// them does not use up the broker's.
+#[inline]
+pub fn seat(
+    broker: &Broker,
+    connection: &Rc<impl Seated>,
+    topic: Option<&str>,
+    user: UserId,
+) -> BrokerResult<()> {
+    let seats = connection.seats();
+    broker.seat(seats, topic, user).inspect_err(|_| {
+        if user != UserId::NONE && !seats.has_user() && seats.note_first_refusal() {
+            let connection = Rc::downgrade(connection);
+            runtime::spawn(async move {
+                runtime::sleep(TIME_TO_READ_REFUSAL).await;
+                if let Some(connection) = connection.upgrade().filter(|it| !it.seats().has_user()) {
+                    connection.turn_away();
+                }
+            });
+        }
+    })
+}
 
 pub async fn delay_answer(broker: &Broker, millis: u16) {
     let now = broker.now().uptime;

@@ -13,6 +13,7 @@ mod inbox;
 mod incoming;
 mod request;
 mod tls;
+mod topic_settings;
 
 pub use calls::{Pulled, Sent};
 pub use channel::Channel;
@@ -23,6 +24,7 @@ pub use inbox::Inbox;
 pub use incoming::Incoming;
 pub use request::{Message, Pull, Request, pull_flag};
 pub use tls::{Tls, TlsFlags};
+pub use topic_settings::TopicSettings;
 
 use crate::wire::WireError;
 use std::io;

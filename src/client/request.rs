@@ -139,6 +139,16 @@ impl Request {
         request.field("commitOffset", offset)
     }
 
+    pub fn reset_offset(group: &str, topic: &str, queue: u32, offset: u64) -> Self {
+        Self::new(code::RESET_OFFSET)
+            .field("group", group)
+            .field("topic", topic)
+            .field("queueId", queue)
+            .field("offset", offset)
+            .field("timestamp", 0)
+            .field("isForce", true)
+    }
+
     pub fn producer_heartbeat(client_id: &str, group: &str) -> Self {
         Self::new(code::HEARTBEAT).json(&Heartbeat {
             client_id: client_id.to_owned(),

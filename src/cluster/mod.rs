@@ -24,14 +24,14 @@ pub use standing::SetSettings;
 pub use view::{host_of, own_broker_data, with_own_part};
 
 use crate::broker::{Broker, BrokerSettings};
-use crate::client::{ClientError, Failover, Incoming, Request};
+use crate::client::{ClientError, Credentials, Failover, Incoming, Request};
 use crate::runtime::{self, within};
 use crate::wire::bodies::ClusterInfo;
 use futures_channel::oneshot;
 use futures_lite::future::block_on;
 use ipnet::IpNet;
 use name_server::{NameServer, Waiter};
-use peers::{Peer, PeerPool};
+use peers::{Peer, PeerPool, Signer};
 use registry::Registry;
 use std::io;
 use std::net::IpAddr;
@@ -230,5 +230,24 @@ impl Cluster {
         timeout: Duration,
     ) -> impl Future<Output = Result<Incoming, PeerError>> + use<> {
         self.0.peers.call(Peer::Broker(address.into()), request, timeout)
+    }
+
+    /// `call_address`, with a user's signature or with none, instead of this broker's.
+    pub fn call_as(
+        &self,
+        user: Option<Credentials>,
+        address: &str,
+        request: Request,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<Incoming, PeerError>> + use<> {
+        self.0.peers.call_as(Signer::User(user), Peer::Broker(address.into()), request, timeout)
+    }
+
+    /// Its own address, if this broker is the name server.
+    pub fn name_server_addresses(&self) -> Vec<String> {
+        match self.registry() {
+            Some(_) => vec![self.local_address()],
+            None => self.0.name_servers.iter().map(|server| server.address.clone()).collect(),
+        }
     }
 }

@@ -48,14 +48,26 @@ pub struct Dialer {
 
 impl Dialer {
     pub(super) fn dial(&self, peer: &Peer, timeout: Duration) -> Result<Connection, ClientError> {
-        // RocketMQ's name server checks no signature, so it is shown none.
-        let credentials = self.credentials.clone().filter(|_| matches!(peer, Peer::Broker(_)));
         let connection = Connection::connect_with(peer.address(), timeout, self.tls.as_ref())?;
-        Ok(connection.with_credentials(credentials))
+        Ok(connection.with_credentials(self.credentials_for(peer)))
+    }
+
+    /// RocketMQ's name server checks no signature, so it is shown none.
+    fn credentials_for(&self, peer: &Peer) -> Option<Credentials> {
+        self.credentials.clone().filter(|_| matches!(peer, Peer::Broker(_)))
     }
 }
 
+/// In whose name a request is made.
+#[derive(Clone)]
+pub(super) enum Signer {
+    Broker,
+    /// `None` for someone who has not signed in.
+    User(Option<Credentials>),
+}
+
 struct Call {
+    signer: Signer,
     request: Request,
     timeout: Duration,
     answer: oneshot::Sender<Result<Incoming, PeerError>>,
@@ -78,9 +90,19 @@ impl PeerPool {
         request: Request,
         timeout: Duration,
     ) -> impl Future<Output = Result<Incoming, PeerError>> + use<> {
+        self.call_as(Signer::Broker, peer, request, timeout)
+    }
+
+    pub fn call_as(
+        &self,
+        signer: Signer,
+        peer: Peer,
+        request: Request,
+        timeout: Duration,
+    ) -> impl Future<Output = Result<Incoming, PeerError>> + use<> {
         let ((answer, answered), deadline) = (oneshot::channel(), Instant::now() + timeout);
         // A call that finds a full queue is dropped, here or later, and its caller gets `Busy`.
-        let _ = self.0.try_send((peer.clone(), Call { request, timeout, answer }));
+        let _ = self.0.try_send((peer.clone(), Call { signer, request, timeout, answer }));
         async move {
             match within(deadline.saturating_duration_since(Instant::now()), answered).await {
                 Some(answer) => answer.unwrap_or_else(|_| Err(peer.busy())),
@@ -170,10 +192,14 @@ impl PeerQueue {
         kept: &mut Option<Connection>,
         call: &Call,
     ) -> Result<Incoming, ClientError> {
-        let mut connection = match kept.take().filter(Connection::is_idle) {
+        let connection = match kept.take().filter(Connection::is_idle) {
             Some(connection) => connection,
             None => self.dialer.dial(&self.peer, call.timeout)?,
         };
+        let mut connection = connection.with_credentials(match &call.signer {
+            Signer::Broker => self.dialer.credentials_for(&self.peer),
+            Signer::User(credentials) => credentials.clone(),
+        });
         connection.set_timeout(call.timeout);
         let answer = connection.call(&call.request)?;
         *kept = Some(connection);

@@ -6,6 +6,7 @@ mod file;
 mod live;
 pub mod pem;
 mod properties;
+pub mod retry_policy;
 mod rocketmq_keys;
 mod secret_file;
 mod sources;

@@ -62,7 +62,14 @@ impl Adapters {
             budget.clone(),
             shutdown.clone(),
         );
-        let http = Http::new(broker.clone(), cluster.clone(), http_state, shutdown.clone());
+        let http = Http::new(
+            broker.clone(),
+            cluster.clone(),
+            http_state,
+            addresses.clone(),
+            grpc.sends.clone(),
+            shutdown.clone(),
+        );
         let remoting = Remoting::new(
             broker.clone(),
             cluster,
@@ -123,6 +130,9 @@ impl Adapters {
     pub fn on_role_change(self: &Rc<Self>, change: RoleChange) {
         self.remoting.clone().on_role_change(change);
         self.grpc.clone().on_role_change(change);
+        if change == RoleChange::Follow {
+            self.grpc.sends.fail_all();
+        }
         if change == RoleChange::HandOver {
             runtime::spawn(self.clone().hand_over(self.broker.tenure()));
         }

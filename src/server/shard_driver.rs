@@ -227,7 +227,7 @@ async fn run_shard(
                 },
                 Output::Client(ClientOutput::Sent(ticket, outcome)) => {
                     match Grpc::owns(ticket.connection) {
-                        true => grpc.answer_send(ticket, outcome),
+                        true => grpc.sends.answer(ticket, outcome),
                         false => remoting.answer_send(ticket, outcome),
                     }
                 }

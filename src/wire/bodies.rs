@@ -151,3 +151,12 @@ fn number_or_text<'de, D: Deserializer<'de>>(input: D) -> Result<i64, D::Error> 
     let number = value.as_i64().or_else(|| value.as_str()?.parse().ok());
     number.ok_or_else(|| serde::de::Error::custom("subVersion is not a whole number"))
 }
+
+/// One queue's row in a broker's report on a topic.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueStats {
+    pub min_offset: u64,
+    pub max_offset: u64,
+    pub last_update_timestamp: i64,
+}

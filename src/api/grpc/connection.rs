@@ -47,8 +47,6 @@ pub(super) struct Connection {
     pub clients: RefCell<HashMap<String, Rc<Client>>>,
     pub sign_ins: SignIns,
     pub seats: Seats,
-    /// Set once a user's quota has had no room for it.
-    pub is_unseated: Cell<bool>,
     pub last_heard: Cell<Duration>,
     /// The streams that were cancelled since the last tick.
     pub cancelled: RefCell<Vec<u32>>,
@@ -76,7 +74,6 @@ impl Connection {
             clients: RefCell::default(),
             sign_ins: SignIns::default(),
             seats: Seats::default(),
-            is_unseated: Cell::new(false),
             last_heard: Cell::new(grpc.broker.now().uptime),
             cancelled: RefCell::default(),
             wake_driver: Signal::default(),

@@ -89,9 +89,6 @@ impl Grpc {
                 Path::Undecided | Path::Relayed => connection.wake_driver.raise(),
             }
         }
-        if change == RoleChange::Follow {
-            self.sends.take();
-        }
     }
 
     pub(super) fn note_set_change(&self) {

@@ -47,9 +47,9 @@ pub use receipts::Scope;
 
 use super::adapter::{Adapter, Shutdown};
 use super::addresses::Addresses;
+use super::awaited_sends::{AwaitedSends, FIRST_CONNECTION};
 use super::budget::{Budget, ConnectionPermit, Pressure};
-use crate::broker::produce::send::Sent;
-use crate::broker::{Broker, BrokerResult, ConnectionId};
+use crate::broker::{Broker, ConnectionId};
 use crate::cluster::Cluster;
 use crate::metrics::counters;
 use crate::peer::{Dialer, RelayHeader};
@@ -57,16 +57,12 @@ use crate::replica::RoleChange;
 use crate::runtime::{self, DetachedStream, Socket, Tls, warn_rarely};
 use client::Client;
 use connection::Connection;
-use futures_channel::oneshot;
 use member::Member;
 use rustc_hash::FxHashMap;
 use std::cell::{Cell, RefCell};
 use std::net::{SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::time::Duration;
-
-/// gRPC numbers its connections from here and Remoting from zero, so a number shows its protocol.
-const FIRST_NUMBER: u64 = 1 << 63;
 
 /// The gRPC connections of one core.
 pub struct Grpc {
@@ -79,8 +75,7 @@ pub struct Grpc {
     connections: RefCell<FxHashMap<u64, Rc<Connection>>>,
     /// The clients, by the connection number under which the shards know them.
     clients: RefCell<FxHashMap<u64, Rc<Client>>>,
-    /// The sends that wait for their outcome, by the `request` of their tickets.
-    sends: RefCell<FxHashMap<u64, oneshot::Sender<BrokerResult<Sent>>>>,
+    pub sends: Rc<AwaitedSends>,
     unserved_brokers: RefCell<mixed_cluster::UnservedBrokers>,
     next_number: Cell<u64>,
     budget: Rc<Budget>,
@@ -100,6 +95,7 @@ impl Grpc {
         shutdown: Rc<Shutdown>,
     ) -> Rc<Self> {
         Rc::new(Self {
+            sends: Rc::new(AwaitedSends::new(broker.clone())),
             broker,
             cluster,
             member: set.map(Member::new),
@@ -107,9 +103,8 @@ impl Grpc {
             tls: tls.for_protocol("h2"),
             connections: RefCell::default(),
             clients: RefCell::default(),
-            sends: RefCell::default(),
             unserved_brokers: RefCell::default(),
-            next_number: Cell::new(FIRST_NUMBER),
+            next_number: Cell::new(FIRST_CONNECTION + 1),
             budget,
             spares: Rc::default(),
             has_cancels: Cell::new(false),
@@ -119,7 +114,7 @@ impl Grpc {
 
     /// Whether what a shard has for this connection is to be given to this adapter.
     pub fn owns(connection: ConnectionId) -> bool {
-        connection.number >= FIRST_NUMBER
+        connection.number >= FIRST_CONNECTION
     }
 
     fn new_id(&self) -> ConnectionId {

@@ -1,17 +1,14 @@
 //! Sends and recalls.
 
-use super::Grpc;
 use super::budget::ChargeKind;
 use super::call::Call;
 use super::inbound::Inbound;
 use super::status::{self, Answer};
-use crate::api::quotas::delay_answer;
+use crate::broker::BrokerResult;
 use crate::broker::catalog::Topic;
 use crate::broker::produce::send::{Protocol, SendRequest, Sent, Ticket};
-use crate::broker::{BrokerError, BrokerResult};
 use crate::client;
 use crate::model::MessageType;
-use crate::runtime;
 use crate::wire::codes::request::RECALL;
 use crate::wire::grpc::request::SEND_BYTES;
 use crate::wire::grpc::{
@@ -19,27 +16,10 @@ use crate::wire::grpc::{
     SendMessageResponse, SendResultEntry, Status,
 };
 use crate::wire::offset_id;
-use futures_channel::oneshot;
 use smallvec::SmallVec;
 use std::time::Duration;
 
 const RECALL_TIME: Duration = Duration::from_secs(2);
-
-type Outcome = oneshot::Receiver<BrokerResult<Sent>>;
-
-impl Grpc {
-    pub fn answer_send(&self, ticket: Ticket, outcome: BrokerResult<Sent>) {
-        let Some(waiting) = self.sends.borrow_mut().remove(&ticket.request) else { return };
-        if ticket.delay_millis == 0 {
-            return drop(waiting.send(outcome));
-        }
-        let broker = self.broker.clone();
-        runtime::spawn(async move {
-            delay_answer(&broker, ticket.delay_millis).await;
-            drop(waiting.send(outcome));
-        });
-    }
-}
 
 impl Call {
     pub(super) fn check_type(&self, topic: &Topic, kind: MessageType) -> Answer<()> {
@@ -53,7 +33,7 @@ impl Call {
         message: &Inbound,
         queue: u32,
         follows_admitted: bool,
-    ) -> BrokerResult<Outcome> {
+    ) -> BrokerResult<impl Future<Output = BrokerResult<Sent>> + use<>> {
         let request = SendRequest {
             topic: &topic.name,
             queue: queue.into(),
@@ -67,16 +47,9 @@ impl Call {
             body: &message.body,
             is_batch: false,
         };
-        let number = self.grpc.new_id().number;
-        let ticket = Ticket {
-            user: self.user_id(),
-            follows_admitted,
-            ..Ticket::new(self.connection.id, number)
-        };
-        self.broker().send(&request, ticket)?;
-        let (sender, outcome) = oneshot::channel();
-        self.grpc.sends.borrow_mut().insert(number, sender);
-        Ok(outcome)
+        let ticket =
+            Ticket { user: self.user_id(), follows_admitted, ..Ticket::new(self.connection.id, 0) };
+        self.grpc.sends.start(&request, ticket)
     }
 
     /// Checks all the messages of a request. If one is bad, all are refused.
@@ -155,7 +128,7 @@ pub(super) async fn send(call: &Call, request: SendMessageRequest) -> Answer<Sen
     }
     let mut entries = Vec::with_capacity(started.len());
     for (outcome, id, kind) in started {
-        let sent = async { outcome?.await.unwrap_or(Err(BrokerError::Stopping)) };
+        let sent = async { outcome?.await };
         entries.push(call.describe_sent(id, kind, sent.await));
     }
     Ok(response_of(entries))

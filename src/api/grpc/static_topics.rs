@@ -61,10 +61,7 @@ impl Call {
             topic.check_logic_queues_take(message.kind)?;
             let id = logic_queue_for(&topic, message);
             let outcome = match LogicQueue::of(&topic, id.into()) {
-                Ok(_) => self
-                    .start_send(&topic, message, id, follows_admitted)?
-                    .await
-                    .unwrap_or(Err(BrokerError::Stopping)),
+                Ok(_) => self.start_send(&topic, message, id, follows_admitted)?.await,
                 Err(moved) => match self.leader_of(&topic, id, is_first_try).await {
                     Some(leader) => self.pass_on(&leader, name, id, message).await,
                     None => Err(moved),

@@ -19,7 +19,7 @@ const BROKERS_SHOWN: usize = 200;
 const DOWN: &str = "it is down, or has not registered";
 
 /// The names and addresses of this broker's cluster. Its own name is among them if it is registered.
-async fn members(cluster: &Cluster, broker: &Broker) -> Vec<(String, String)> {
+pub(super) async fn members(cluster: &Cluster, broker: &Broker) -> Vec<(String, String)> {
     let all = cluster.brokers().await;
     let ours = all.broker_addr_table.values().filter(|it| it.cluster == broker.settings().cluster);
     let masters = ours.filter_map(|it| Some((it.broker_name.clone(), it.master()?.to_owned())));
@@ -27,7 +27,7 @@ async fn members(cluster: &Cluster, broker: &Broker) -> Vec<(String, String)> {
 }
 
 /// The names and addresses of the brokers that the cluster remembers, and that are not among these.
-fn missing(broker: &Broker, members: &[(String, String)]) -> Vec<(String, String)> {
+pub(super) fn missing(broker: &Broker, members: &[(String, String)]) -> Vec<(String, String)> {
     let catalog = broker.catalog();
     let down =
         catalog.known_brokers().filter(|it| members.iter().all(|member| member.0 != it.name));

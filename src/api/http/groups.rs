@@ -9,7 +9,9 @@ use crate::broker::BrokerError;
 use crate::broker::access::{Principal, Resource};
 use crate::broker::admin::inspect::READ;
 use crate::broker::admin::stats::TopicStats;
+use crate::broker::consume::assignment::Mode;
 use crate::broker::membership::{Member, Role};
+use crate::config::retry_policy;
 use crate::model::names;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -122,6 +124,12 @@ pub(super) async fn show(Request { broker, state, caller, query, .. }: Request) 
     let topics: Vec<_> = all_stats.iter().filter(is_shown).map(|it| it.topic.clone()).collect();
     let queue_count: u32 = topics.iter().map(|topic| topic.config.read_queues).sum();
     let queues = queue_rows(&broker, &name, &topics).await?;
+    let mut popped = Vec::new();
+    for topic in &topics {
+        if broker.mode(topic.id, &name).await? != Mode::Pull {
+            popped.push(topic.name.clone());
+        }
+    }
     let finish = move || {
         let mut rows = Rows::from([new_row(&name, members.len())]);
         add_up(&mut rows, &mut all_stats, &caller);
@@ -134,6 +142,9 @@ pub(super) async fn show(Request { broker, state, caller, query, .. }: Request) 
             "summary": rows[&name],
             "is_enabled": group.consume_enable,
             "max_retries": group.retry_max_times,
+            "is_ordered": group.consume_message_orderly,
+            "retry_policy": retry_policy::describe(&group.group_retry_policy),
+            "popped": popped,
             "filters": progress_rows.iter().filter_map(filter_of).collect::<BTreeMap<_, _>>(),
             "topics": progress_rows,
             "queues": queues,

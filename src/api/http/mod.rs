@@ -28,6 +28,8 @@ mod usage;
 pub use startup::StartupResponder;
 
 use super::adapter::Shutdown;
+use super::addresses::Addresses;
+use super::awaited_sends::AwaitedSends;
 use crate::broker::Broker;
 use crate::cluster::Cluster;
 use crate::config::ServeConfig;
@@ -92,6 +94,8 @@ pub struct Http {
     broker: Broker,
     cluster: Option<Cluster>,
     state: Arc<HttpState>,
+    addresses: Addresses,
+    sends: Rc<AwaitedSends>,
     /// Counts the open connections: each holds a clone.
     connections: Rc<()>,
     /// Counts the requests that read the broker's state: each holds a clone.
@@ -104,9 +108,11 @@ impl Http {
         broker: Broker,
         cluster: Option<Cluster>,
         state: Arc<HttpState>,
+        addresses: Addresses,
+        sends: Rc<AwaitedSends>,
         shutdown: Rc<Shutdown>,
     ) -> Rc<Self> {
         let (connections, requests) = (Rc::default(), Rc::default());
-        Rc::new(Self { broker, cluster, state, connections, requests, shutdown })
+        Rc::new(Self { broker, cluster, state, addresses, sends, connections, requests, shutdown })
     }
 }

@@ -32,11 +32,11 @@ impl Settled {
     }
 
     /// The other offsets of a range, in order.
-    fn others(&self, range: Range<u64>) -> impl DoubleEndedIterator<Item = u64> {
+    pub fn others(&self, range: Range<u64>) -> impl DoubleEndedIterator<Item = u64> {
         (range.start.max(self.before)..range.end).filter(|&offset| !self.has(offset))
     }
 
-    fn count_others(&self, range: Range<u64>) -> u64 {
+    pub fn count_others(&self, range: Range<u64>) -> u64 {
         let rest = self.before.clamp(range.start, range.end)..range.end;
         rest.end - rest.start - self.singles.iter().filter(|it| rest.contains(it)).count() as u64
     }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use http::{HeaderValue, Response, StatusCode, header};
 use http_body_util::Full;
 use serde::Serialize;
+use std::fmt;
 use std::sync::LazyLock;
 
 pub(super) const CHALLENGE: &str = "www-authenticate";
@@ -96,11 +97,19 @@ impl Failure {
     }
 }
 
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.cause)
+    }
+}
+
 impl From<BrokerError> for Failure {
     fn from(error: BrokerError) -> Self {
         use BrokerError as E;
         let status = match error {
-            E::BadName(_) | E::BadParameter(_) => StatusCode::BAD_REQUEST,
+            E::BadName(_) | E::BadParameter(_) | E::BadMessage(_) | E::NotSupported(_) => {
+                StatusCode::BAD_REQUEST
+            }
             E::NoTopic(_) | E::NoGroup(_) | E::NotFound(_) => StatusCode::NOT_FOUND,
             E::NoPermission(_) => StatusCode::FORBIDDEN,
             E::ReadFailed(_) => StatusCode::INTERNAL_SERVER_ERROR,

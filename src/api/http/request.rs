@@ -3,11 +3,14 @@
 use super::HttpState;
 use super::reply::Failure;
 use super::sign_in::note_denial;
+use crate::api::awaited_sends::AwaitedSends;
 use crate::broker::Broker;
 use crate::broker::access::{Action, Principal, Resource};
 use crate::broker::catalog::Topic;
 use crate::cluster::Cluster;
-use std::net::IpAddr;
+use bytes::Bytes;
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -47,10 +50,10 @@ impl Query {
         all.map(|text| parse_number(name, text)).collect()
     }
 
-    pub fn flag(&self, name: &str) -> Result<bool, Failure> {
+    pub fn flag(&self, name: &str) -> Result<Option<bool>, Failure> {
         let refusal =
             |_| Failure::bad_request(format!("the parameter {name} must be true or false"));
-        self.required(name)?.parse().map_err(refusal)
+        self.get(name).map(str::parse).transpose().map_err(refusal)
     }
 }
 
@@ -67,6 +70,11 @@ pub(super) struct Request {
     pub caller: Principal,
     pub peer: IpAddr,
     pub query: Query,
+    /// Empty unless the request is a POST.
+    pub body: Bytes,
+    pub sends: Rc<AwaitedSends>,
+    /// The address that a message names as its broker, if this request stores one.
+    pub store_host: SocketAddr,
 }
 
 impl Request {

@@ -2,13 +2,15 @@
 
 use super::reply::{Answer, Content, Failure};
 use super::request::{Query, Request};
+use super::transport::read_body;
 use super::{
     Http, actions, cluster, groups, guard, messages, overview, prometheus, queue, set, topics,
     usage,
 };
+use bytes::Bytes;
 use http::StatusCode;
-use http::request::Parts;
-use std::net::IpAddr;
+use hyper::body::Incoming;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::rc::Rc;
 
@@ -135,6 +137,9 @@ pub static ROUTES: &[Route] = &[
     action!("/api/group/update", actions::groups::update),
     action!("/api/group/delete", actions::groups::delete),
     action!("/api/group/reset", actions::offsets::reset),
+    action!("/api/group/mode", actions::subscriptions::set_mode),
+    action!("/api/group/release", actions::subscriptions::release),
+    action!("/api/message/send", actions::send::send),
     action!("/api/dead-letters/replay", actions::dead_letters::replay),
     action!("/api/dead-letters/discard", actions::dead_letters::discard),
     action!("/api/timer/cancel", actions::waiting::cancel),
@@ -150,6 +155,7 @@ pub static ROUTES: &[Route] = &[
     file!("body.js", "text/javascript"),
     file!("chart.js", "text/javascript"),
     file!("cluster.js", "text/javascript"),
+    file!("dialog.js", "text/javascript"),
     file!("elements.js", "text/javascript"),
     file!("format.js", "text/javascript"),
     file!("groups.js", "text/javascript"),
@@ -166,7 +172,13 @@ pub static ROUTES: &[Route] = &[
 ];
 
 impl Http {
-    pub(super) async fn answer(&self, head: &Parts, peer: IpAddr) -> Answer {
+    pub(super) async fn answer(
+        &self,
+        request: http::Request<Incoming>,
+        ends: [SocketAddr; 2],
+    ) -> Answer {
+        let ((head, body), [local, peer]) = (request.into_parts(), ends);
+        let (head, peer) = (&head, peer.ip());
         let route = ROUTES.iter().find(|route| route.path == head.uri.path());
         if route.is_none_or(|route| route.needs != Needs::Nothing) {
             guard::check_host(head, &self.state.hosts)?;
@@ -189,14 +201,23 @@ impl Http {
                     return Err(Failure::busy());
                 }
                 let _counted = self.requests.clone();
-                let (broker, state) = (self.broker.clone(), self.state.clone());
-                let cluster = self.cluster.clone();
+                let request = Request {
+                    body: if route.takes_post { read_body(body).await? } else { Bytes::new() },
+                    broker: self.broker.clone(),
+                    cluster: self.cluster.clone(),
+                    state: self.state.clone(),
+                    sends: self.sends.clone(),
+                    store_host: self.addresses.store_host(local),
+                    caller,
+                    peer,
+                    query,
+                };
                 let set = self.state.set.as_ref().filter(|_| answered_by == AnsweredBy::Leader);
                 let tenure = self.broker.tenure();
                 if let Some(set) = set.filter(|_| !self.broker.is_leading()) {
                     return Err(set::not_leading(&set.status()));
                 }
-                let answer = handler(Request { broker, cluster, state, caller, peer, query }).await;
+                let answer = handler(request).await;
                 match set {
                     Some(set) if !self.broker.has_led_throughout(tenure).await => {
                         Err(set::not_leading(&set.status()))

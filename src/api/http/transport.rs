@@ -1,12 +1,15 @@
 //! Runs hyper on one of our streams.
 
-use super::{Http, reply};
+use super::Http;
+use super::reply::{self, Failure};
 use crate::api::adapter::Adapter;
 use crate::api::budget::ConnectionPermit;
 use crate::metrics::counters;
 use crate::runtime::{self, Socket, Stream};
+use bytes::Bytes;
 use futures_lite::FutureExt;
-use http::Request;
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::rt::{Read, ReadBufCursor, Write};
 use hyper::server::conn::http1;
@@ -14,7 +17,7 @@ use hyper::service::service_fn;
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
@@ -27,6 +30,21 @@ const FIRST_BYTE_TIME: Duration = Duration::from_secs(10);
 /// The most time from one request to the next. It also ends a client that sends or reads too
 /// slowly.
 const TIME_PER_REQUEST: Duration = Duration::from_secs(90);
+const BODY_BYTES: usize = 1 << 20;
+/// A request holds one of its core's few places while its body comes.
+const BODY_TIME: Duration = Duration::from_secs(10);
+
+pub(super) async fn read_body(body: Incoming) -> Result<Bytes, Failure> {
+    match runtime::within(BODY_TIME, Limited::new(body, BODY_BYTES).collect()).await {
+        Some(Ok(whole)) => Ok(whole.to_bytes()),
+        Some(Err(_)) => {
+            Err(Failure::bad_request("the request's body is over 1 MiB, or is cut short"))
+        }
+        None => {
+            Err(Failure::new(StatusCode::REQUEST_TIMEOUT, "the request's body came too slowly"))
+        }
+    }
+}
 
 struct Transport<'a>(&'a Stream);
 
@@ -72,12 +90,12 @@ impl Adapter for Http {
             return counters::REFUSED_CONNECTIONS.add(1);
         }
         // It fails only if the client has gone already.
-        let Ok(peer) = stream.peer_addr() else { return };
+        let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) else { return };
         let permits = (permit, self.connections.clone());
         runtime::spawn(async move {
             let socket = Socket::adopt(stream);
             if let Ok(stream) = Stream::accept(socket, &self.state.tls, FIRST_BYTE_TIME).await {
-                self.answer_requests(&stream, peer.ip()).await;
+                self.answer_requests(&stream, [local, peer]).await;
                 stream.shut_down();
             }
             drop(permits);
@@ -86,13 +104,13 @@ impl Adapter for Http {
 }
 
 impl Http {
-    async fn answer_requests(&self, stream: &Stream, peer: IpAddr) {
+    async fn answer_requests(&self, stream: &Stream, ends: [SocketAddr; 2]) {
         let last_request = &Cell::new(Instant::now());
         let service = service_fn(|request: Request<Incoming>| async move {
             last_request.set(Instant::now());
             // A client that pipelines must not keep the executor to itself.
             runtime::yield_now().await;
-            Ok::<_, Infallible>(reply::respond(self.answer(&request.into_parts().0, peer).await))
+            Ok::<_, Infallible>(reply::respond(self.answer(request, ends).await))
         });
         let mut server = http1::Builder::new();
         // Without `writev`, hyper keeps a copy of each body that nothing counts.

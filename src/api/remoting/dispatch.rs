@@ -9,6 +9,7 @@ use super::{
     name_server, pop, progress, pull, quotas, relay, replies, retention, routes, send, set_admin,
     sharing, static_topics, status, timers, topics, transactions, users, waiting,
 };
+use crate::api::quotas::seat;
 use crate::broker::access::Action::{Create, Delete, Get, List, Pub, Sub, Update};
 use crate::wire::codes::request as code;
 use std::pin::Pin;
@@ -214,7 +215,7 @@ pub(super) fn handler(request_code: i32) -> Option<(Handler, RequestKind)> {
 }
 
 async fn seated_heartbeat(request: Request) -> Answer {
-    quotas::seat(&request.broker, &request.session, None, request.user_id())?;
+    seat(&request.broker, &request.session, None, request.user_id())?;
     clients::heartbeat(request).await
 }
 

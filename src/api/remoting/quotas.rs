@@ -6,14 +6,12 @@ use super::response::{Answer, Response};
 use super::send::{SendFields, is_send};
 use super::session::Session;
 use super::{Remoting, guard};
-use crate::api::quotas::{TIME_TO_READ_REFUSAL, wait_to_read};
-use crate::broker::quotas::ReadAllowance;
-use crate::broker::{Broker, BrokerError, BrokerResult};
+use crate::api::quotas::{Seated, seat, wait_to_read};
+use crate::broker::BrokerError;
+use crate::broker::quotas::{ReadAllowance, Seats};
 use crate::model::UserId;
-use crate::runtime;
 use crate::wire::header::Header;
 use crate::wire::quotas::Subject;
-use std::rc::Rc;
 use std::time::Duration;
 
 /// A connection is not read for this long after each send that a limit refuses. Otherwise a client that
@@ -46,26 +44,14 @@ pub(super) async fn usage(request: Request) -> Answer {
     Ok(Response::json(&report))
 }
 
-/// Counts the connection for the quotas on connections. One that no user has room for is closed, so
-/// that an application which leaks them does not use up the broker's.
-#[inline]
-pub(super) fn seat(
-    broker: &Broker,
-    session: &Rc<Session>,
-    topic: Option<&str>,
-    user: UserId,
-) -> BrokerResult<()> {
-    broker.seat(&session.seats, topic, user).inspect_err(|_| {
-        if user != UserId::NONE && !session.seats.has_user() && !session.is_unseated.replace(true) {
-            let session = Rc::downgrade(session);
-            runtime::spawn(async move {
-                runtime::sleep(TIME_TO_READ_REFUSAL).await;
-                if let Some(session) = session.upgrade().filter(|it| !it.seats.has_user()) {
-                    session.stop_reading();
-                }
-            });
-        }
-    })
+impl Seated for Session {
+    fn seats(&self) -> &Seats {
+        &self.seats
+    }
+
+    fn turn_away(&self) {
+        self.stop_reading();
+    }
 }
 
 impl Request {

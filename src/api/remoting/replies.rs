@@ -18,7 +18,7 @@ pub(super) fn is_reply(request_code: i32) -> bool {
 /// The reply is answered like any send, through its ticket.
 pub(super) fn start(request: Request, frame_bytes: usize, is_one_way: bool) {
     let caller = Caller::of(&request.header);
-    let ticket = send::ticket(&request.session, &request.header, is_one_way, frame_bytes);
+    let ticket = send::ticket(&request.session, &request.header, caller, is_one_way, frame_bytes);
     request.session.take_credit(RequestClass::Sends, ticket.credit as usize);
     runtime::spawn(async move {
         if let Err(failure) = send_reply(&request, ticket).await
@@ -32,7 +32,7 @@ pub(super) fn start(request: Request, frame_bytes: usize, is_one_way: bool) {
 
 async fn send_reply(request: &Request, ticket: Ticket) -> Result<(), Response> {
     let Request { broker, session, header, body, .. } = request;
-    let reply = SendFields::of(header).request(broker, session, header, body)?;
+    let reply = SendFields::of(header).request(broker, session, header, body, ticket.user)?;
     broker.auto_create_topic(reply.topic, Some(1)).await?;
     Ok(broker.send_reply(&reply, ticket).await?)
 }

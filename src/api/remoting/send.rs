@@ -6,9 +6,9 @@ use super::request::{missing, parse};
 use super::response::Response;
 use super::session::Session;
 use super::timers::start_retry_send;
-use super::{Remoting, guard, quotas, transactions};
+use super::{Remoting, guard, transactions};
 use crate::api::budget::RequestClass;
-use crate::api::quotas::delay_answer;
+use crate::api::quotas::{delay_answer, seat};
 use crate::broker::produce::send::{SendRequest, Sent, Ticket};
 use crate::broker::{Broker, BrokerError, BrokerResult, ConnectionId};
 use crate::model::UserId;
@@ -84,12 +84,12 @@ impl<'a> SendFields<'a> {
         session: &Rc<Session>,
         header: &Header,
         body: &'a [u8],
+        user: UserId,
     ) -> Result<SendRequest<'a>, Response> {
         if broker.has_access_control() {
             guard::check_send(broker, session, header, body, self.topic.unwrap_or(""))?;
         }
-        let user = UserId::of(guard::claimed_user(broker, header));
-        quotas::seat(broker, session, self.topic, user)
+        seat(broker, session, self.topic, user)
             .map_err(Response::from)
             .inspect_err(|refusal| refusal.count_if_refusal(broker, header))?;
         Ok(SendRequest {
@@ -139,13 +139,14 @@ impl MissingTopic {
 pub(super) fn ticket(
     session: &Session,
     header: &Header,
+    caller: Caller,
     is_one_way: bool,
     frame_bytes: usize,
 ) -> Ticket {
     let credit = (frame_bytes + SEND_CREDIT) as u32;
     let connection = ConnectionId { shard: session.home, ..session.id };
     let user = UserId::of(guard::claimed_user(&session.broker, header));
-    Ticket { credit, is_one_way, user, ..Ticket::new(connection, Caller::of(header).pack()) }
+    Ticket { credit, is_one_way, user, ..Ticket::new(connection, caller.pack()) }
 }
 
 pub(super) fn start(
@@ -157,8 +158,8 @@ pub(super) fn start(
     is_one_way: bool,
 ) -> Option<MissingTopic> {
     let (caller, fields) = (Caller::of(header), SendFields::of(header));
-    let ticket = ticket(session, header, is_one_way, frame_bytes);
-    let started = fields.request(broker, session, header, body).and_then(|request| {
+    let ticket = ticket(session, header, caller, is_one_way, frame_bytes);
+    let started = fields.request(broker, session, header, body, ticket.user).and_then(|request| {
         let stored = guard::with_requester(broker, header, request.properties);
         let properties = stored.as_deref().unwrap_or(request.properties);
         let marked = transactions::with_sender(broker, header, properties);

@@ -60,8 +60,6 @@ pub(super) struct Session {
     pub client_requests: ClientRequests,
     pub sign_ins: SignIns,
     pub seats: Seats,
-    /// Set once a user's quota has had no room for it.
-    pub is_unseated: Cell<bool>,
     /// The sends that a limit has refused since the connection last rested.
     pub refused_sends: Cell<u32>,
     pub broker: Broker,
@@ -111,7 +109,6 @@ impl Session {
             client_requests: ClientRequests::default(),
             sign_ins: SignIns::default(),
             seats: Seats::default(),
-            is_unseated: Cell::new(false),
             refused_sends: Cell::new(0),
             broker: broker.clone(),
             set,

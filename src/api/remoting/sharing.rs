@@ -34,12 +34,7 @@ impl Request {
 
     /// Makes a change, and returns when the other brokers that are up have it too.
     pub async fn share(&self, change: impl Future<Output = BrokerResult<()>>) -> Answer {
-        let version = self.broker.catalog().histories().version();
-        // Of a list of changes, some may have been made before one failed.
-        let outcome = change.await;
-        if let Some(cluster) = &self.cluster {
-            cluster.spread_changes(&self.broker, version).await;
-        }
+        let outcome = Cluster::share(self.cluster.as_ref(), &self.broker, change).await;
         outcome.map(|()| Response::success()).map_err(Into::into)
     }
 }

@@ -67,6 +67,11 @@ impl Principal {
         self.user.as_ref().map(|(user, _)| &user.name)
     }
 
+    /// For signing a request that is made on the caller's behalf.
+    pub fn secret(&self) -> Option<&str> {
+        self.user.as_ref().map(|(user, _)| user.secret.reveal())
+    }
+
     /// Whether a rule allows one of the actions.
     pub fn may(&self, actions: &[Action], resource: Resource<'_>) -> bool {
         self.user.as_ref().is_none_or(|(user, from)| user.may(actions, resource, *from))

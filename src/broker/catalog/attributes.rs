@@ -178,8 +178,21 @@ impl Group {
 impl TopicConfig {
     pub const RETENTION_TIME: &str = RETENTION_TIME;
     pub const RETENTION_SIZE: &str = RETENTION_SIZE;
-    pub const RESERVE_TIME: &str = RESERVE_TIME;
     pub const CLEANUP_POLICY: &str = CLEANUP_POLICY;
+    pub const MESSAGE_TYPE: &str = MESSAGE_TYPE;
+    pub const DEDUP_WINDOW: &str = DEDUP_WINDOW;
+
+    /// `None` removes the attribute.
+    pub fn set_attribute(&mut self, name: &str, value: Option<&str>) {
+        if name == RETENTION_TIME {
+            // It is RocketMQ's name for the same setting, and would contradict the new value.
+            self.attributes.remove(RESERVE_TIME);
+        }
+        match value {
+            Some(value) => self.attributes.insert(name.into(), value.into()),
+            None => self.attributes.remove(name),
+        };
+    }
 
     #[inline]
     pub fn is_compacted(&self) -> bool {

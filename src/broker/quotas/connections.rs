@@ -6,7 +6,7 @@
 use crate::broker::usage::{Account, Cause};
 use crate::broker::{Broker, BrokerError, BrokerResult};
 use crate::model::UserId;
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::sync::Arc;
@@ -44,11 +44,17 @@ impl Seat {
 pub struct Seats {
     users: RefCell<BTreeMap<UserId, Seat>>,
     topics: RefCell<BTreeMap<Arc<str>, Seat>>,
+    was_refused: Cell<bool>,
 }
 
 impl Seats {
     pub fn has_user(&self) -> bool {
         !self.users.borrow().is_empty()
+    }
+
+    /// Returns true only the first time.
+    pub fn note_first_refusal(&self) -> bool {
+        !self.was_refused.replace(true)
     }
 
     /// Moves them all to another value, for a connection that goes to another core.

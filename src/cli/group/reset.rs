@@ -11,7 +11,6 @@ use crate::cli::static_topic::{Contents, Layout};
 use crate::cli::table::Format;
 use crate::client::Request;
 use crate::model::LogicOffset;
-use crate::wire::codes::request;
 use serde_json::json;
 use std::collections::BTreeMap;
 
@@ -48,15 +47,8 @@ impl Reset {
         let contents = layout.as_ref().map(|layout| Contents::read(cluster, layout)).transpose()?;
         let mut rows = Vec::new();
         for (Queue { node, id, .. }, (offset, end)) in queues.iter().zip(targets) {
-            let request = Request::new(request::RESET_OFFSET)
-                .field("group", group)
-                .field("topic", topic)
-                .field("queueId", id)
-                .field("offset", offset)
-                .field("timestamp", 0)
-                .field("isForce", true);
             if !self.dry_run {
-                cluster.call(node, &request)?;
+                cluster.call(node, &Request::reset_offset(group, topic, *id, offset))?;
             }
             let chain = layout.as_ref().and_then(|layout| layout.chains.get(id));
             let lag = contents

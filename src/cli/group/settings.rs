@@ -1,7 +1,5 @@
 //! A group's settings. They stay the broker's JSON, so that an update keeps what it does not know.
 
-mod retry_policy;
-
 use super::modes::ModeChange;
 use super::settings_of;
 use crate::cli::changes::pair;
@@ -10,7 +8,7 @@ use crate::cli::failure::{Failure, Outcome};
 use crate::cli::table::{self, Format};
 use crate::cli::{output, system, topic};
 use crate::client::Request;
-use crate::config::switch;
+use crate::config::{retry_policy, switch};
 use crate::model::names;
 use crate::wire::codes::request;
 use serde_json::{Map, Value, json};

@@ -19,9 +19,9 @@ use super::table::{self, Format};
 use super::{output, system};
 use crate::client::Request;
 use crate::model::names::{self, UNSETTLED_TOPIC};
+use crate::wire::bodies::QueueStats;
 use crate::wire::codes::{request, response};
 use change::Change;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use settings::settings_of;
 use std::collections::{BTreeMap, BTreeSet};
@@ -97,14 +97,6 @@ Examples:
         #[command(flatten)]
         confirmation: Confirmation,
     },
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct QueueStats {
-    pub min_offset: u64,
-    pub max_offset: u64,
-    pub last_update_timestamp: i64,
 }
 
 impl Topic {

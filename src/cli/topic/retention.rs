@@ -1,7 +1,7 @@
 //! A topic's own retention: the flags that set it, and how it is shown.
 
 use super::Settings;
-use crate::broker::catalog::{Attributes, Topic, TopicConfig};
+use crate::broker::catalog::{Topic, TopicConfig};
 use crate::cli::cluster::Node;
 use crate::store::TopicRetention;
 use serde_json::{Value, json};
@@ -52,27 +52,21 @@ impl RetentionFlags {
         } else if self.compact.is_some() && settings.retention().is_compacted {
             settings.attributes.remove(TopicConfig::CLEANUP_POLICY);
         }
-        if self.retention.is_some() {
-            // It is RocketMQ's name for the same setting, and would contradict the new value.
-            settings.attributes.remove(TopicConfig::RESERVE_TIME);
+        let mut config = settings.config();
+        let flags = [
+            (TopicConfig::RETENTION_TIME, &self.retention),
+            (TopicConfig::RETENTION_SIZE, &self.retention_size),
+        ];
+        for (name, value) in flags.iter().filter_map(|(name, it)| Some((name, it.as_deref()?))) {
+            config.set_attribute(name, Some(value).filter(|&value| value != DEFAULT));
         }
-        set(&mut settings.attributes, TopicConfig::RETENTION_TIME, self.retention.as_deref());
-        set(&mut settings.attributes, TopicConfig::RETENTION_SIZE, self.retention_size.as_deref());
+        settings.attributes = config.attributes;
     }
-}
-
-fn set(attributes: &mut Attributes, name: &str, value: Option<&str>) {
-    match value {
-        Some(DEFAULT) => attributes.remove(name),
-        Some(value) => attributes.insert(name.into(), value.into()),
-        None => None,
-    };
 }
 
 impl Settings {
     pub fn retention(&self) -> TopicRetention {
-        TopicConfig { attributes: self.attributes.clone(), ..TopicConfig::with_queues(1) }
-            .retention()
+        self.config().retention()
     }
 }
 

@@ -1,18 +1,18 @@
 //! A topic's settings, and the brokers that have it.
 
+use crate::broker::catalog::TopicConfig;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::static_topic::Layout;
-use crate::client::Request;
+pub use crate::client::TopicSettings as Settings;
 use crate::wire::bodies::{PERM_READ, PERM_WRITE};
-use crate::wire::codes::{request, response};
-use crate::wire::mapping::MappingDetail;
+use crate::wire::codes::response;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 pub const DEFAULT_QUEUES: u32 = 8;
-pub const MESSAGE_TYPE: &str = "message.type";
+pub const MESSAGE_TYPE: &str = TopicConfig::MESSAGE_TYPE;
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -32,20 +32,6 @@ impl Perm {
     }
 }
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Settings {
-    pub read_queue_nums: u32,
-    pub write_queue_nums: u32,
-    pub perm: u32,
-    pub topic_sys_flag: i32,
-    pub order: bool,
-    pub attributes: BTreeMap<String, String>,
-    pub mapping_detail: Option<MappingDetail>,
-    /// Only ringmq reports this, and not for topics from before it began to record the time.
-    pub created_at: Option<i64>,
-}
-
 impl Settings {
     pub(super) fn of_new_topic() -> Self {
         Self {
@@ -55,29 +41,10 @@ impl Settings {
             ..Self::default()
         }
     }
-
-    pub fn is_static(&self) -> bool {
-        self.mapping_detail.is_some()
-    }
-
-    /// Builds the request that changes a topic from `old` to these settings.
-    pub fn request(&self, topic: &str, old: &Self) -> Request {
-        let removed = old.attributes.keys().filter(|name| !self.attributes.contains_key(*name));
-        let set =
-            self.attributes.iter().filter(|(name, value)| old.attributes.get(*name) != Some(value));
-        let changes = set.map(|(name, value)| format!("+{name}={value}"));
-        let changes: Vec<_> = changes.chain(removed.map(|name| format!("-{name}"))).collect();
-        Request::create_topic(topic, self.read_queue_nums)
-            .field("writeQueueNums", self.write_queue_nums)
-            .field("perm", self.perm)
-            .field("topicSysFlag", self.topic_sys_flag)
-            .field("order", self.order)
-            .field("attributes", changes.join(","))
-    }
 }
 
 pub fn settings_on(cluster: &mut Cluster, node: &Node, topic: &str) -> Outcome<Option<Settings>> {
-    let request = Request::new(request::TOPIC_CONFIG).field("topic", topic).field("lo", true);
+    let request = Settings::query(topic);
     Ok(cluster.find(node, &request, response::NO_TOPIC)?.map(|found| found.json()).transpose()?)
 }
 

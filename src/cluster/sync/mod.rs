@@ -109,7 +109,7 @@ impl Cluster {
     }
 
     /// Returns when the brokers that are up have what has changed here since `version`.
-    pub async fn spread_changes(&self, broker: &Broker, version: u64) {
+    async fn spread_changes(&self, broker: &Broker, version: u64) {
         if broker.catalog().histories().version() == version {
             return;
         }
@@ -128,6 +128,21 @@ impl Cluster {
             }
         };
         all_at_once(partners.into_iter().map(send)).await;
+    }
+
+    /// Makes a change, and returns when the other brokers that are up, if any, have it too.
+    pub async fn share<T>(
+        cluster: Option<&Self>,
+        broker: &Broker,
+        change: impl Future<Output = T>,
+    ) -> T {
+        let version = broker.catalog().histories().version();
+        // Of a list of changes, some may have been made before one failed.
+        let outcome = change.await;
+        if let Some(cluster) = cluster {
+            cluster.spread_changes(broker, version).await;
+        }
+        outcome
     }
 
     pub fn disagreements(&self, broker: &Broker) -> Vec<Disagreement> {

@@ -2,6 +2,7 @@
 
 mod actions;
 mod cluster;
+mod cluster_actions;
 mod console;
 mod guard;
 mod health;

@@ -33,6 +33,14 @@ pub fn put_rules(user: &str, policy: &str, rules: &[Value]) -> Request {
         .json(&json!({ "policies": [{ "policyType": policy, "entries": rules }] }))
 }
 
+pub fn add_user(admin: &mut Connection, name: &str, rules: &[Value]) {
+    let body = json!({ "password": credentials(name).secret });
+    admin.call_ok(&user_request(CREATE_USER, name, body)).unwrap();
+    if !rules.is_empty() {
+        admin.call_ok(&put_rules(name, "Custom", rules)).unwrap();
+    }
+}
+
 /// Returns the flag that names the file.
 pub fn secret_file(folder: &Path, content: &str, mode: u32) -> String {
     let path = folder.join("secret");
@@ -64,9 +72,7 @@ impl Guarded {
     }
 
     pub fn add_user(&mut self, name: &str, rules: &[Value]) -> Connection {
-        let body = json!({ "password": credentials(name).secret });
-        self.admin.call_ok(&user_request(CREATE_USER, name, body)).unwrap();
-        self.set_rules(name, rules);
+        add_user(&mut self.admin, name, rules);
         self.connect(name)
     }
 

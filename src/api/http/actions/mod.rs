@@ -7,14 +7,21 @@
 pub(super) mod dead_letters;
 pub(super) mod groups;
 pub(super) mod offsets;
+mod others;
+pub(super) mod send;
+pub(super) mod subscriptions;
+mod topic_edit;
 pub(super) mod topics;
 pub(super) mod waiting;
 
 use super::reply::{Answer, Content, Failure};
 use super::request::Request;
+use crate::broker::access::Action::{Sub, Update};
+use crate::broker::access::Resource;
 use crate::broker::audit::{Actor, Change};
 use crate::broker::catalog::Topic;
 use crate::broker::{BrokerError, BrokerResult};
+use crate::cluster::Cluster;
 use serde_json::json;
 use std::sync::Arc;
 
@@ -44,21 +51,24 @@ impl Request {
         }
     }
 
-    async fn audited(
+    async fn audited<T>(
         &self,
         change: Change,
-        work: impl Future<Output = BrokerResult<()>>,
-    ) -> BrokerResult<()> {
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
         self.broker.audited(&self.actor(), change, work).await
     }
 
-    /// The queues of a static topic lie on several brokers, which must change together.
-    fn plain_topic(&self) -> Result<Arc<Topic>, Failure> {
-        let topic = self.topic()?;
-        match topic.mapping {
-            Some(_) => Err(Failure::bad_request("this is a static topic; use the ringmq command")),
-            None => Ok(topic),
-        }
+    /// Makes a change to what a cluster shares, and returns when the brokers that are up have it too.
+    async fn share(&self, change: impl Future<Output = BrokerResult<()>>) -> BrokerResult<()> {
+        Cluster::share(self.cluster.as_ref(), &self.broker, change).await
+    }
+
+    /// The parameters `group` and `topic`, for a caller who may move that group's offsets there.
+    fn group_and_topic(&self) -> Result<(Arc<str>, Arc<Topic>), Failure> {
+        self.check(&[Sub, Update], Resource::Group(self.query.required("group")?))?;
+        self.check(&[Sub, Update], Resource::Topic(self.query.required("topic")?))?;
+        Ok((self.known_group()?, self.topic()?))
     }
 
     fn known_group(&self) -> Result<Arc<str>, Failure> {
@@ -71,11 +81,5 @@ impl Request {
         if let Some(cluster) = &self.cluster {
             cluster.publish(topic).await;
         }
-    }
-
-    /// In a cluster, the line that says how far an action reaches.
-    fn scope(&self) -> Option<String> {
-        let name = self.cluster.as_ref().map(|_| self.broker.settings().broker_name.clone())?;
-        Some(format!("This concerns broker {name} alone. The ringmq command acts on all brokers."))
     }
 }

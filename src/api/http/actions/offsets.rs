@@ -1,13 +1,21 @@
-//! Moves a group's offsets on a topic.
+//! Moves a group's offsets on a topic, on all brokers.
 
+use super::groups::change;
+use super::others::{Other, Others};
+use super::topics::{brokers_of, stored_on};
 use super::{counted, say};
-use crate::api::http::reply::Answer;
+use crate::api::http::reply::{Answer, Failure};
 use crate::api::http::request::Request;
-use crate::broker::access::Action::{Sub, Update};
-use crate::broker::access::Resource;
-use crate::broker::audit::{Action, Change};
+use crate::broker::admin::lag::ReportedQueue;
+use crate::broker::audit::Action;
+use crate::broker::catalog::Topic;
+use crate::broker::{Broker, BrokerResult};
+use crate::client;
 use crate::model::{QueueId, QueueOffset, UnixMillis};
 use crate::store::{QueueKey, TimeBound};
+use crate::wire::codes::request as code;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 const QUEUES_SHOWN: usize = 16;
 
@@ -18,56 +26,115 @@ enum Place {
     Time(UnixMillis),
 }
 
-struct Move {
-    queue: QueueId,
-    from: QueueOffset,
-    to: QueueOffset,
+struct Move<'a> {
+    /// `None` for this broker.
+    other: Option<&'a Other>,
+    queue: u32,
+    from: u64,
+    to: u64,
 }
 
-fn describe(moves: &[Move]) -> Vec<String> {
-    let sum = |distance: fn(&Move) -> u64| counted(moves.iter().map(distance).sum(), "message");
-    let repeated = sum(|it| it.from.0.saturating_sub(it.to.0));
-    let skipped = sum(|it| it.to.0.saturating_sub(it.from.0));
+fn describe(moves: &[Move<'_>]) -> Vec<String> {
+    let sum = |distance: fn(&Move<'_>) -> u64| {
+        counted(moves.iter().map(distance).fold(0, u64::saturating_add), "message")
+    };
+    let repeated = sum(|it| it.from.saturating_sub(it.to));
+    let skipped = sum(|it| it.to.saturating_sub(it.from));
     let mut lines = vec![format!("The group gets {repeated} again, and skips {skipped}.")];
     let mut moved = moves.iter().filter(|it| it.from != it.to);
-    let line = |it: &Move| format!("Queue {}: from offset {} to {}.", it.queue, it.from, it.to);
+    let line = |Move { other, queue, from, to }: &Move<'_>| {
+        let place = other.map(|it| format!(" on broker {}", it.name)).unwrap_or_default();
+        format!("Queue {queue}{place}: from offset {from} to {to}.")
+    };
     lines.extend(moved.by_ref().take(QUEUES_SHOWN).map(line));
     let more = Some(moved.count() as u64).filter(|&count| count > 0);
     lines.extend(more.map(|count| format!("And {}.", counted(count, "more queue"))));
     lines
 }
 
-/// The parameter `to` is `start`, `end` or a time.
-pub(in crate::api::http) async fn reset(request: Request) -> Answer {
-    let Request { broker, query, .. } = &request;
-    request.check(&[Sub, Update], Resource::Group(query.required("group")?))?;
-    request.check(&[Sub, Update], Resource::Topic(query.required("topic")?))?;
-    let (group, topic, asked) =
-        (request.known_group()?, request.plain_topic()?, query.required("to")?);
-    let place = match asked {
-        "start" => Place::Start,
-        "end" => Place::End,
-        _ => Place::Time(query.required_number("to")?),
-    };
+async fn own_moves(
+    broker: &Broker,
+    (group, topic): (&Arc<str>, &Topic),
+    place: Place,
+) -> BrokerResult<Vec<Move<'static>>> {
     let states =
         broker.queue_states(topic.id, topic.config.read_queues, Some(group.clone())).await?;
     let mut moves = Vec::with_capacity(states.len());
-    for (queue, state) in (0..).map(QueueId).zip(states) {
-        let (key, stored) = (QueueKey { topic: topic.id, queue }, state.range);
+    for (queue, state) in (0..).zip(states) {
+        let (key, stored) = (QueueKey { topic: topic.id, queue: QueueId(queue) }, state.range);
         let to = match place {
             Place::Start => stored.start,
             Place::End => stored.end,
             Place::Time(time) => broker.offset_at(key, TimeBound::AtOrAfter(time)).await?,
         };
         let from = state.committed.unwrap_or_default().clamp(stored.start, stored.end);
-        moves.push(Move { queue, from, to });
+        moves.push(Move { other: None, queue, from: from.0, to: to.0 });
         broker.next_turn().await;
     }
-    if !request.is_preview() {
-        let offsets = moves.iter().map(|it| (it.queue, it.to)).collect();
-        let change = Change::new(Action::ResetOffsets, format_args!("Group:{group}"));
-        let change = change.with(format_args!("topic={} to={asked}", topic.name));
-        request.audited(change, broker.reset_offsets(&group, topic.id, offsets)).await?;
+    Ok(moves)
+}
+
+async fn moves_on<'a>(
+    others: &Others<'_>,
+    other: &'a Other,
+    (group, topic): (&str, &str),
+    place: Place,
+) -> Result<Vec<Move<'a>>, Failure> {
+    let ask = |code| client::Request::new(code).field("topic", topic);
+    let progress = others.call(other, ask(code::CONSUME_STATS).field("consumerGroup", group));
+    let rows = progress.await?.offset_table::<ReportedQueue>().map_err(|it| other.failure(it))?;
+    let committed: BTreeMap<_, _> =
+        rows.into_iter().map(|(queue, row)| (queue.queue_id, row.consumer_offset)).collect();
+    let mut moves = Vec::new();
+    for (queue, stored) in stored_on(others, other, topic).await? {
+        let to = match place {
+            Place::Start => stored.start,
+            Place::End => stored.end,
+            Place::Time(time) => {
+                let find =
+                    ask(code::OFFSET_BY_TIME).field("queueId", queue).field("timestamp", time);
+                others.call(other, find).await?.parse("offset").map_err(|it| other.failure(it))?
+            }
+        };
+        let from = committed.get(&queue).map_or(stored.start, |&it| it.max(stored.start));
+        moves.push(Move { other: Some(other), queue: queue.cast_unsigned(), from, to });
     }
-    say(describe(&moves).into_iter().chain(request.scope()))
+    Ok(moves)
+}
+
+/// The parameter `to` is `start`, `end` or a time.
+pub(in crate::api::http) async fn reset(request: Request) -> Answer {
+    let Request { broker, query, .. } = &request;
+    let ((group, topic), asked) = (request.group_and_topic()?, query.required("to")?);
+    if topic.mapping.is_some() {
+        return Err(Failure::bad_request("this is a static topic; use `ringmq group reset`"));
+    }
+    let place = match asked {
+        "start" => Place::Start,
+        "end" => Place::End,
+        _ => Place::Time(query.required_number("to")?),
+    };
+    let (name, mut others) = (&*topic.name, Others::of(&request).await);
+    let holders = brokers_of(others.holders(name).await?);
+    // All are worked out first, so that a broker which refuses to say moves none.
+    let mut moves = own_moves(broker, (&group, &topic), place).await?;
+    for other in &holders {
+        moves.extend(moves_on(&others, other, (&group, name), place).await?);
+    }
+    let reset = async {
+        let own = moves.iter().filter(|it| it.other.is_none());
+        let own = own.map(|it| (QueueId(it.queue), QueueOffset(it.to))).collect();
+        broker.reset_offsets(&group, topic.id, own).await?;
+        for (other, it) in moves.iter().filter_map(|it| Some((it.other?, it))) {
+            others
+                .call(other, client::Request::reset_offset(&group, name, it.queue, it.to))
+                .await?;
+        }
+        Ok(())
+    };
+    if !request.is_preview() {
+        let change = change(Action::ResetOffsets, &group);
+        request.audited(change.with(format_args!("topic={name} to={asked}")), reset).await?;
+    }
+    say(describe(&moves).into_iter().chain(others.notes(false)))
 }

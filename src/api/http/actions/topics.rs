@@ -1,69 +1,127 @@
-//! Creates, changes and deletes a topic.
+//! Creates, changes and deletes a topic, on all brokers.
 
+use super::others::{Other, Others};
+use super::topic_edit::TopicEdit;
 use super::{counted, say};
-use crate::api::http::reply::Answer;
+use crate::api::http::reply::{Answer, Failure};
 use crate::api::http::request::Request;
 use crate::broker::BrokerError;
 use crate::broker::access::Action::{Create, Delete, Update};
 use crate::broker::access::Resource;
 use crate::broker::audit::{Action, Change};
-use crate::broker::catalog::TopicConfig;
+use crate::broker::catalog::{Attributes, TopicConfig};
+use crate::client::{self, TopicSettings};
+use crate::wire::bodies::QueueStats;
+use crate::wire::codes::request as code;
+use std::ops::Range;
 
 fn change(action: Action, topic: &str) -> Change {
     Change::new(action, format_args!("Topic:{topic}"))
 }
 
-/// `others` gives the rest of the topic's settings, from those that it has.
-async fn put(
-    request: &Request,
-    others: fn(Option<&TopicConfig>) -> Result<TopicConfig, &'static str>,
-) -> Answer {
-    request.refuse_preview()?;
-    let (name, queues) =
-        (request.query.required("topic")?, request.query.required_number("queues")?);
-    let put = request.broker.put_topic(name, move |old| {
-        let others = others(old).map_err(|cause| BrokerError::BadParameter(cause.into()))?;
-        Ok(TopicConfig { read_queues: queues, write_queues: queues, ..others })
-    });
-    let detail = format!("readQueueNums={queues} writeQueueNums={queues}");
-    request.audited(change(Action::PutTopic, name).with(detail), put).await?;
-    request.publish(name).await;
-    let done = format!("Topic {name} has {}.", counted(queues.into(), "queue"));
-    say([done].into_iter().chain(request.scope()))
+pub(super) fn brokers_of(holders: Vec<(Other, TopicSettings)>) -> Vec<Other> {
+    holders.into_iter().map(|(other, _)| other).collect()
+}
+
+/// The offsets of the messages in each of the topic's queues on another broker.
+pub(super) async fn stored_on(
+    others: &Others<'_>,
+    other: &Other,
+    topic: &str,
+) -> Result<Vec<(i32, Range<u64>)>, Failure> {
+    let ask = client::Request::new(code::TOPIC_STATS).field("topic", topic);
+    let rows = others.call(other, ask).await?.offset_table::<QueueStats>();
+    let rows = rows.map_err(|error| other.failure(error))?.into_iter();
+    Ok(rows.map(|(queue, it)| (queue.queue_id, it.min_offset..it.max_offset)).collect())
+}
+
+pub(super) fn count_stored(queues: Vec<(i32, Range<u64>)>) -> u64 {
+    queues.iter().map(|(_, it)| it.end.saturating_sub(it.start)).fold(0, u64::saturating_add)
 }
 
 pub(in crate::api::http) async fn create(request: Request) -> Answer {
-    request.check(&[Create, Update], Resource::Topic(request.query.required("topic")?))?;
-    put(&request, |old| match old {
-        Some(_) => Err("that topic exists already"),
-        None => Ok(TopicConfig::with_queues(1)),
-    })
-    .await
+    let (broker, name) = (&request.broker, request.query.required("topic")?);
+    request.check(&[Create, Update], Resource::Topic(name))?;
+    request.refuse_preview()?;
+    let edit = TopicEdit::of(&request.query)?;
+    let config =
+        edit.applied_to(&TopicConfig::with_queues(request.query.required_number("queues")?));
+    config.check_as_new(name)?;
+    let mut others = Others::of(&request).await;
+    if let Some((other, _)) = others.holders(name).await?.first() {
+        return Err(Failure::bad_request(format!(
+            "that topic exists already on broker {}; `ringmq topic create` adds it to the others",
+            other.name
+        )));
+    }
+    let create = async {
+        let own = config.clone();
+        let configure = move |old: Option<&TopicConfig>| match old {
+            Some(_) => Err(BrokerError::BadParameter("that topic exists already".into())),
+            None => Ok(own),
+        };
+        broker.put_topic(name, configure).await?;
+        request.publish(name).await;
+        others.defer(name, Some(&config)).await?;
+        for other in &others.up {
+            let put = client::Request::put_topic(name, &config, &Attributes::new());
+            others.call(other, put).await?;
+        }
+        Ok(())
+    };
+    request.audited(change(Action::PutTopic, name).with(&edit), create).await?;
+    let queues = counted(config.read_queues.into(), "queue");
+    let done = format!("Topic {name} has {queues}{}.", others.places(&others.up));
+    say([done].into_iter().chain(others.notes(true)))
 }
 
-/// The broker refuses to take away a queue that has unread messages, so this loses none.
+/// It keeps the settings that are not named. A broker refuses to take away a queue that has unread
+/// messages.
 pub(in crate::api::http) async fn update(request: Request) -> Answer {
     request.check(&[Create, Update], Resource::Topic(request.query.required("topic")?))?;
-    request.plain_topic()?;
-    put(&request, |old| old.cloned().ok_or("that topic has just been deleted")).await
+    let (topic, edit) = (request.topic()?, TopicEdit::of(&request.query)?);
+    let (name, mut others) = (&*topic.name, Others::of(&request).await);
+    let mut lines = edit.describe(&topic.config)?;
+    let holders = others.holders(name).await?;
+    let places = others.places(holders.iter().map(|it| &it.0));
+    if request.is_preview() {
+        lines.insert(0, format!("Topic {name} will change{places}."));
+        return say(lines.into_iter().chain(others.notes(false)));
+    }
+    let update = async {
+        let (own, gone) = (edit.clone(), BrokerError::NoTopic(name.into()));
+        request.broker.put_topic(name, move |old| Ok(own.applied_to(old.ok_or(gone)?))).await?;
+        request.publish(name).await;
+        for (other, old) in &holders {
+            let new = edit.applied_to(&old.config());
+            others.call(other, client::Request::put_topic(name, &new, &old.attributes)).await?;
+        }
+        Ok(())
+    };
+    request.audited(change(Action::PutTopic, name).with(&edit), update).await?;
+    say([format!("Changed topic {name}{places}.")].into_iter().chain(others.notes(false)))
 }
 
 pub(in crate::api::http) async fn delete(request: Request) -> Answer {
     request.check(&[Delete], Resource::Topic(request.query.required("topic")?))?;
-    let (topic, broker) = (request.plain_topic()?, &request.broker);
-    let name = &topic.name;
-    if request.is_preview() {
-        let stats = broker.topic_stats(vec![topic.clone()]).await?;
-        let (stored, groups) = stats.first().map_or((0, 0), |it| (it.stored, it.groups.len()));
-        let loss = format!(
-            "Topic {name} will be deleted, with {}, its timers and open transactions, and the \
-             offsets of {}. This cannot be undone.",
+    let (topic, mut others) = (request.topic()?, Others::of(&request).await);
+    let (name, holders) = (&*topic.name, brokers_of(others.holders(&topic.name).await?));
+    let places = others.places(&holders);
+    let line = if request.is_preview() {
+        let stats = request.broker.topic_stats(vec![topic.clone()]).await?;
+        let mut stored: u64 = stats.iter().map(|it| it.stored).sum();
+        for other in &holders {
+            stored = stored.saturating_add(count_stored(stored_on(&others, other, name).await?));
+        }
+        format!(
+            "Topic {name} will be deleted{places}, with {}, its timers and open transactions, and the \
+             groups' offsets in it. This cannot be undone.",
             counted(stored, "message"),
-            counted(groups as u64, "group"),
-        );
-        return say([loss].into_iter().chain(request.scope()));
-    }
-    request.audited(change(Action::DeleteTopic, name), broker.delete_topic(name)).await?;
-    request.publish(name).await;
-    say([format!("Deleted topic {name}.")])
+        )
+    } else {
+        let delete = others.delete_topic(name, &holders);
+        request.audited(change(Action::DeleteTopic, name), delete).await?;
+        format!("Deleted topic {name}{places}.")
+    };
+    say([line].into_iter().chain(others.notes(true)))
 }

@@ -1,44 +1,101 @@
-// The buttons that change something, and the dialog in which each is filled in and confirmed.
+// The buttons that change something, and the fields of each one's dialog.
 
-import { causeOf, failureOf, post } from "./api.js";
-import { field, h, show } from "./elements.js";
+import { openDialog } from "./dialog.js";
+import { h } from "./elements.js";
 
-/** @typedef {Record<string, string>} Values */
+/** @typedef {import("./dialog.js").Action} Action */
+/** @typedef {import("./dialog.js").Values} Values */
+/** @typedef {[label: string, input: import("./elements.js").Input][]} Fields */
 
-/**
- * @typedef {object} Action
- * @property {string} title
- * @property {string} verb The text of the button that makes the change.
- * @property {(values: Values) => [label: string, input: HTMLInputElement][]} [fields]
- * @property {(values: Values) => Values} [toParameters]
- * @property {boolean} [asksFirst] It destroys or repeats messages, so the broker says what will change.
- * @property {string} [leadsTo] The page to show afterwards, since the present one has gone.
- */
+/** By the two bits of a topic's `perm` that allow reading and writing. */
+export const PERMISSIONS = ["none", "write", "read", "read-write"];
 
 /**
  * @param {string} name
  * @param {Values} [attributes]
  */
-const input = (name, attributes) => h("input", { name, required: "", ...attributes });
+const required = (name, attributes) => h("input", { name, required: "", ...attributes });
 
 /**
  * @param {string} name
  * @param {string} value
  */
-const number = (name, value) => input(name, { type: "number", min: "0", value });
+const number = (name, value) => required(name, { type: "number", min: "0", value });
+
+/**
+ * @param {string} name
+ * @param {string} placeholder
+ * @param {Values} [values]
+ */
+const optional = (name, placeholder, values = {}) =>
+  h("input", { name, placeholder, value: values[name] ?? "" });
+
+/**
+ * @param {string} name
+ * @param {string} value
+ */
+function checkbox(name, value) {
+  const box = h("input", { name, type: "checkbox" });
+  box.checked = value === "true";
+  return box;
+}
+
+/**
+ * @param {string} name
+ * @param {[value: string, text: string][]} options The first is chosen if `values` has none of them.
+ * @param {Values} values
+ */
+function choice(name, options, values) {
+  const all = options.map(
+    ([value, text]) => new Option(text, value, false, value === values[name]),
+  );
+  return h("select", { name }, ...all);
+}
 
 /**
  * @param {Values} values
- * @returns {[string, HTMLInputElement][]}
+ * @returns {Fields}
  */
-function groupFields({ retries = "16", enabled = "true" }) {
-  const box = h("input", { name: "enabled", type: "checkbox" });
-  box.checked = enabled === "true";
+function topicFields(values) {
+  /** @type {(all: string[]) => [string, string][]} */
+  const words = (all) => all.map((word) => [word, word.toLowerCase()]);
+  const types = words(["NORMAL", "FIFO", "DELAY", "TRANSACTION"]);
+  /** @type {[string, string][]} */
+  const kept = [
+    ["", "every message"],
+    ["COMPACTION", "the newest message of each key"],
+  ];
   return [
-    ["Retries", number("retries", retries)],
-    ["May consume", box],
+    ["Queues on each broker", number("queues", values.queues ?? "8")],
+    ["Permission", choice("perm", words([...PERMISSIONS].reverse()), values)],
+    ["Type of messages", choice("message.type", [["", "any"], ...types], values)],
+    ["Retention time", optional("retention.time", "the broker's, or such as 30d", values)],
+    ["Retention size", optional("retention.size", "no limit, or such as 10GiB", values)],
+    ["Keep", choice("cleanup.policy", kept, values)],
+    ["Drop repeated sends within", optional("dedup.window", "never, or such as 60s", values)],
   ];
 }
+
+/**
+ * @param {Values} values
+ * @returns {Fields}
+ */
+const groupFields = (values) => [
+  ["Retries", number("retries", values.retries ?? "16")],
+  ["Waits between tries", optional("retry_policy", "default, 10s,1m,10m or 5s..2h", values)],
+  ["May consume", checkbox("enabled", values.enabled ?? "true")],
+  ["gRPC consumers get messages in order", checkbox("ordered", values.ordered)],
+];
+
+/** @returns {Fields} */
+const messageFields = () => [
+  ["Body", h("textarea", { name: "body", required: "", rows: 5 })],
+  ["Tag", optional("tag", "")],
+  ["Keys", optional("keys", "separated by spaces")],
+  ["Properties", h("textarea", { name: "properties", placeholder: "NAME=VALUE on each line" })],
+  ["Deliver after", optional("delay", "now, or such as 90s")],
+  ["Queue", optional("queue", "any")],
+];
 
 /** @type {(title: string, verb: string) => Action} */
 const asking = (title, verb) => ({ title, verb, asksFirst: true });
@@ -48,33 +105,49 @@ const ACTIONS = /** @satisfies {Record<string, Action>} */ ({
   "topic/create": {
     title: "New topic",
     verb: "Create",
-    fields: () => [
-      ["Name", input("topic")],
-      ["Queues", number("queues", "8")],
-    ],
+    fields: (values) => [["Name", required("topic")], ...topicFields(values)],
   },
   "topic/update": {
-    title: "Change the queues",
-    verb: "Save",
-    fields: ({ queues }) => [["Queues", number("queues", queues)]],
+    ...asking("Change the topic", "Save"),
+    fields: topicFields,
+    subject: ["topic"],
   },
   "topic/delete": { ...asking("Delete the topic", "Delete"), leadsTo: "#/topics" },
+  "message/send": { title: "Send a message", verb: "Send", fields: messageFields },
   "group/create": {
     title: "New group",
     verb: "Create",
-    fields: (values) => [["Name", input("group")], ...groupFields(values)],
+    fields: (values) => [["Name", required("group")], ...groupFields(values)],
   },
-  "group/update": { title: "Change the group", verb: "Save", fields: groupFields },
+  "group/update": {
+    title: "Change the group",
+    verb: "Save",
+    fields: groupFields,
+    subject: ["group"],
+  },
   "group/delete": { ...asking("Delete the group", "Delete"), leadsTo: "#/groups" },
   "group/reset": {
     ...asking("Move the group's offsets", "Move"),
     fields: ({ to }) =>
       to
         ? []
-        : [["To the first message from", input("time", { type: "datetime-local", step: "1" })]],
+        : [["To the first message from", required("time", { type: "datetime-local", step: "1" })]],
     toParameters: ({ time, ...rest }) =>
       time ? { ...rest, to: `${new Date(time).getTime()}` } : rest,
   },
+  "group/mode": {
+    title: "How Java push consumers take the topic",
+    verb: "Save",
+    fields(values) {
+      /** @type {[string, string][]} */
+      const modes = [
+        ["PULL", "pull: each member has queues of its own"],
+        ["POP", "pop: any member gets any message"],
+      ];
+      return [["Mode", choice("mode", modes, values)]];
+    },
+  },
+  "group/release": asking("Release the group's hold", "Release"),
   "dead-letters/replay": asking("Replay dead letters", "Replay"),
   "dead-letters/discard": asking("Discard dead letters", "Discard"),
   "timer/cancel": asking("Cancel the timer", "Cancel the timer"),
@@ -93,71 +166,8 @@ export function actionButton(text, path, values = {}) {
   return h("button", { class: "button", "data-action": path, "data-values": `${query}` }, text);
 }
 
-/** @param {(Node | false)[]} buttons */
-export const toolbar = (...buttons) => h("span", { class: "toolbar" }, ...buttons);
-
-/** @param {HTMLInputElement} it */
-const typedIn = (it) => [it.name, it.type === "checkbox" ? `${it.checked}` : it.value.trim()];
-
-/**
- * @param {keyof typeof ACTIONS} path
- * @param {Values} given
- */
-function openDialog(path, given) {
-  /** @type {Action} */
-  const action = ACTIONS[path];
-  const inputs = action.fields?.(given) ?? [];
-  const fields = h("fieldset", {}, ...inputs.map(([label, it]) => field(label, it)));
-  const outcome = h("div", { role: "status" });
-  const submit = h("button", {}, action.asksFirst ? "Preview" : action.verb);
-  const close = h("button", { type: "button", class: "button" }, "Close");
-  const form = h("form", {}, h("h2", {}, action.title), fields, outcome, toolbar(close, submit));
-  const dialog = h("dialog", { "aria-label": action.title }, form);
-  let isPreview = action.asksFirst ?? false;
-
-  async function send() {
-    const values = { ...given, ...Object.fromEntries(inputs.map(([, it]) => typedIn(it))) };
-    const parameters = {
-      ...(action.toParameters?.(values) ?? values),
-      preview: isPreview ? 1 : null,
-    };
-    // What is confirmed must be what was shown.
-    fields.disabled = submit.disabled = true;
-    const answer = post(path, parameters);
-    const failure = await failureOf(answer);
-    close.focus();
-    if (failure) {
-      show(outcome, h("p", { class: "alarming" }, causeOf(failure)));
-      isPreview = action.asksFirst ?? false;
-      show(submit, isPreview ? "Preview" : action.verb);
-      fields.disabled = submit.disabled = false;
-      return;
-    }
-    const { lines } = /** @type {{lines: string[]}} */ (await answer);
-    show(outcome, ...lines.map((line) => h("p", {}, line)));
-    if (isPreview) {
-      isPreview = submit.disabled = false;
-      submit.className = "dangerous";
-      return show(submit, action.verb);
-    }
-    submit.remove();
-    fields.remove();
-    if (action.leadsTo) location.hash = action.leadsTo;
-  }
-
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    send();
-  });
-  close.addEventListener("click", () => dialog.close());
-  dialog.addEventListener("close", () => dialog.remove());
-  document.body.append(dialog);
-  dialog.showModal();
-  if (isPreview && inputs.length === 0) send();
-}
-
 addEventListener("click", ({ target }) => {
   if (!(target instanceof HTMLButtonElement && target.dataset.action)) return;
-  const values = Object.fromEntries(new URLSearchParams(target.dataset.values));
-  openDialog(/** @type {keyof typeof ACTIONS} */ (target.dataset.action), values);
+  const path = /** @type {keyof typeof ACTIONS} */ (target.dataset.action);
+  openDialog(path, ACTIONS[path], Object.fromEntries(new URLSearchParams(target.dataset.values)));
 });

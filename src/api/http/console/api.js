@@ -56,14 +56,15 @@ function queryOf(parameters) {
  * @param {"GET" | "POST"} method
  * @param {string} path
  * @param {Record<string, string>} [more] Further headers.
+ * @param {string} [text] The request's body.
  */
-async function call(method, path, more) {
+async function call(method, path, more, text) {
   // `fetch` refuses a relative address on a page that was opened as user:secret@host.
   const url = new URL(`api/${path}`, location.origin + location.pathname);
   const headers = { [SESSION]: storage[SESSION] ?? "none", ...more };
   const fail = () => Promise.reject(new NoAnswer());
   const signal = AbortSignal.timeout(TIMEOUT_MILLIS);
-  const response = await fetch(url, { method, headers, signal }).catch(fail);
+  const response = await fetch(url, { method, headers, signal, body: text }).catch(fail);
   const body = await response.arrayBuffer().catch(fail);
   if (response.ok) return body;
   const cause = new TextDecoder().decode(body).trim();
@@ -89,9 +90,11 @@ export const get = (path, parameters) => getBytes(path, parameters).then(parse);
 /**
  * @param {string} path
  * @param {Parameters} parameters
+ * @param {string} [body]
  * @returns {Promise<any>}
  */
-export const post = (path, parameters) => call("POST", path + queryOf(parameters)).then(parse);
+export const post = (path, parameters, body) =>
+  call("POST", path + queryOf(parameters), {}, body).then(parse);
 
 /**
  * @param {string} user

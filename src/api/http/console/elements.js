@@ -3,6 +3,7 @@
 import { address } from "./api.js";
 
 /** @typedef {Node | string | null | false} Child */
+/** @typedef {HTMLInputElement | HTMLSelectElement | HTMLTextAreaElement} Input */
 
 /**
  * @template Row
@@ -162,9 +163,12 @@ export function choices(options) {
   return h("span", { class: "choices" }, ...options.map(link));
 }
 
+/** @param {Child[]} buttons */
+export const toolbar = (...buttons) => h("span", { class: "toolbar" }, ...buttons);
+
 /**
  * @param {string} label
- * @param {HTMLInputElement} input
+ * @param {Input} input
  */
 export const field = (label, input) => h("label", {}, h("small", {}, label), input);
 

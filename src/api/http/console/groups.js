@@ -1,6 +1,6 @@
 // The list of consumer groups, one group, and the groups that have dead letters.
 
-import { actionButton, toolbar } from "./actions.js";
+import { actionButton } from "./actions.js";
 import { address, get } from "./api.js";
 import { lagAcrossBrokers } from "./cluster.js";
 import {
@@ -13,6 +13,7 @@ import {
   show,
   table,
   tiles,
+  toolbar,
   topicLink,
 } from "./elements.js";
 import { count, rate, span } from "./format.js";
@@ -102,6 +103,26 @@ const resetButtons = (values) =>
     actionButton("To a time", "group/reset", values),
   );
 
+/**
+ * @param {{group: string, topic: string}} values
+ * @param {string[]} popped The topics that are in POP mode.
+ */
+function modeButton(values, popped) {
+  const mode = popped.includes(values.topic) ? "POP" : "PULL";
+  const isRetries = values.topic.startsWith("%RETRY%");
+  return !isRetries && actionButton(mode.toLowerCase(), "group/mode", { ...values, mode });
+}
+
+/**
+ * @param {string} group
+ * @param {{topic: string, overdue: number, is_refused: boolean}} row
+ */
+const overdueWithRelease = (group, row) =>
+  toolbar(
+    overdueBytes(row),
+    row.overdue > 0 && actionButton("Release", "group/release", { group, topic: row.topic }),
+  );
+
 /** @type {import("./elements.js").Column<any>[]} */
 const QUEUE_COLUMNS = [
   { title: "Queue", cell: queueLink },
@@ -126,10 +147,18 @@ export function group(parameters) {
     const topicColumns = [
       { title: "Topic", cell: (row) => topicLink(row.topic) },
       { title: "Filter", cell: (row) => h("code", {}, filters.get(row.topic) ?? "") },
+      { title: "Mode", cell: ({ topic }) => modeButton({ group: name, topic }, settings.popped) },
       ...PROGRESS,
+      { ...OVERDUE, cell: (row) => overdueWithRelease(name, row) },
       { title: "Move offsets", cell: (row) => resetButtons({ group: name, topic: row.topic }) },
     ];
-    const present = { group: name, retries: settings.max_retries, enabled: settings.is_enabled };
+    const present = {
+      group: name,
+      retries: settings.max_retries,
+      retry_policy: settings.retry_policy,
+      enabled: settings.is_enabled,
+      ordered: settings.is_ordered,
+    };
     const actions = toolbar(
       actionButton("Change", "group/update", present),
       actionButton("Delete", "group/delete", { group: name }),

@@ -1,6 +1,6 @@
 // The lists of messages: those of one queue, a group's dead letters, and a topic's by time.
 
-import { actionButton, toolbar } from "./actions.js";
+import { actionButton } from "./actions.js";
 import { address, get } from "./api.js";
 import { isText } from "./body.js";
 import {
@@ -15,6 +15,7 @@ import {
   searchForm,
   show,
   table,
+  toolbar,
 } from "./elements.js";
 import { bytes, clock, count, day, time, zone } from "./format.js";
 import { searchHeading } from "./messages.js";
@@ -56,11 +57,11 @@ const OFFSET = { title: "Offset", cell: (message) => count(message.offset) };
 
 /**
  * @param {{group: string, queue: string}} place
- * @param {number[]} offsets
+ * @param {{offsets: number} | {before: number}} which
  * @param {string} [these] What follows the verb on each button.
  */
-function deadLetterButtons(place, offsets, these = "") {
-  const values = { ...place, offsets: offsets.join() };
+function deadLetterButtons(place, which, these = "") {
+  const values = { ...place, ...which };
   return toolbar(
     actionButton(`Replay${these}`, "dead-letters/replay", values),
     actionButton(`Discard${these}`, "dead-letters/discard", values),
@@ -76,7 +77,7 @@ function deadLetterColumns(place, settled) {
     settled.includes(offset) ? badge("replayed or discarded", "quiet") : badge("waiting", "bad");
   const from = (/** @type {any} */ message) => message.properties.RETRY_TOPIC ?? null;
   const buttons = (/** @type {any} */ { offset }) =>
-    !settled.includes(offset) && deadLetterButtons(place, [offset]);
+    !settled.includes(offset) && deadLetterButtons(place, { offsets: offset });
   const columns = columnsWith(
     OFFSET,
     { title: "State", cell: state },
@@ -103,13 +104,11 @@ export function queue(parameters) {
     // The newest page names no offset, so that it follows the queue.
     const newerPage = { ...asked, before: newer < range[1] ? newer : null };
     const letters = { group: group || "", queue: place.queue };
-    const offsets = /** @type {{offset: number}[]} */ (messages).map((it) => it.offset);
-    const unsettled = group ? offsets.filter((offset) => !settled.includes(offset)) : [];
     const pager = h(
       "div",
       { class: "pager" },
       h("span", {}, group ? `${count(waiting)} waiting, ${stored}` : stored),
-      unsettled.length > 1 && deadLetterButtons(letters, unsettled, " these"),
+      Boolean(group) && waiting > 1 && deadLetterButtons(letters, { before: range[1] }, " all"),
       button("Newer", newer !== null && address("queue", newerPage)),
       button("Older", older !== null && address("queue", { ...asked, before: older })),
     );
@@ -127,9 +126,7 @@ export function queue(parameters) {
     ["Waiting", address("queue", place), !asked.all],
     ["All", address("queue", { ...place, all: 1 }), Boolean(asked.all)],
   ]);
-  const replay = h("code", {}, `ringmq dlq replay ${group}`);
-  const hint = h("p", { class: "note" }, "To deliver all of them again: ", replay);
-  return { ...view, nodes: [heading(title, kinds), content, hint] };
+  return { ...view, nodes: [heading(title, kinds), content] };
 }
 
 /**

@@ -1,6 +1,6 @@
 // The list of topics, and one topic.
 
-import { actionButton, toolbar } from "./actions.js";
+import { actionButton, PERMISSIONS } from "./actions.js";
 import { address, get } from "./api.js";
 import {
   badge,
@@ -14,12 +14,11 @@ import {
   show,
   table,
   tiles,
+  toolbar,
   topicLink,
 } from "./elements.js";
 import { bytes, count, rate } from "./format.js";
 import { listing, numbers } from "./listing.js";
-
-const PERMISSIONS = ["none", "write only", "read only", "read and write"];
 
 /** @param {{overdue: number, is_refused: boolean}} row */
 export function overdueBytes({ overdue, is_refused }) {
@@ -55,7 +54,6 @@ export const PROGRESS = [
   numbers("Out/s", "out_per_second", rate),
   numbers("In flight", "in_flight"),
   numbers("Lag", "lag"),
-  OVERDUE,
 ];
 
 /**
@@ -85,8 +83,10 @@ export function topic(parameters) {
   async function refresh() {
     const { summary, config, queues, groups } = await get("topic", { topic: name });
     const groupColumn = { title: "Group", cell: (/** @type {any} */ row) => groupLink(row.group) };
+    const perm = PERMISSIONS[(config.perm >> 1) & 3];
+    const present = { ...config.attributes, topic: name, queues: config.read_queues, perm };
     const settings = facts([
-      ["Permission", PERMISSIONS[(config.perm >> 1) & 3]],
+      ["Permission", perm],
       ["Read queues", count(config.read_queues)],
       ["Write queues", count(config.write_queues)],
       ...Object.entries(config.attributes),
@@ -102,7 +102,7 @@ export function topic(parameters) {
       ]),
       card(
         "Groups",
-        table([groupColumn, ...PROGRESS], groups, "No group has read this topic."),
+        table([groupColumn, ...PROGRESS, OVERDUE], groups, "No group has read this topic."),
         groups.length < summary.groups && note(`These are the ${groups.length} furthest behind.`),
       ),
       card(
@@ -114,16 +114,14 @@ export function topic(parameters) {
         "Settings",
         settings,
         toolbar(
-          actionButton("Change queues", "topic/update", {
-            topic: name,
-            queues: config.read_queues,
-          }),
+          actionButton("Change", "topic/update", present),
           actionButton("Delete", "topic/delete", { topic: name }),
         ),
       ),
     );
   }
   const links = toolbar(
+    actionButton("Send a message", "message/send", { topic: name }),
     button("Timers", address("timers", { topic: name })),
     button("Transactions", address("transactions", { topic: name })),
     button("Find a message", address("messages", { topic: name })),

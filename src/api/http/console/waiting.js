@@ -1,8 +1,19 @@
 // A topic's timers, and its transactions that have no outcome.
 
-import { actionButton, toolbar } from "./actions.js";
+import { actionButton } from "./actions.js";
 import { address, get } from "./api.js";
-import { badge, button, card, field, h, heading, searchForm, show, table } from "./elements.js";
+import {
+  badge,
+  button,
+  card,
+  field,
+  h,
+  heading,
+  searchForm,
+  show,
+  table,
+  toolbar,
+} from "./elements.js";
 import { time } from "./format.js";
 import { messageLink } from "./queue.js";
 

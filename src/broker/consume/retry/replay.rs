@@ -206,8 +206,8 @@ impl Broker {
         Ok(letter.property(UNIQUE_KEY).map_or_else(|| format!("@{at}"), String::from))
     }
 
-    /// The mark never moves back.
-    async fn mark_before(&self, key: QueueKey, end: QueueOffset) -> BrokerResult<()> {
+    /// Marks all dead letters before `end`. The mark never moves back.
+    pub async fn mark_before(&self, key: QueueKey, end: QueueOffset) -> BrokerResult<()> {
         let group = names::REPLAY_GROUP;
         self.put_group(group, |old| Ok(old.cloned().unwrap_or_default())).await?;
         match self.committed_offset(group.into(), key).await?.0 < Some(end) {

@@ -1,6 +1,6 @@
 //! A group's retry policy, as users write it and as brokers keep it.
 
-use crate::config;
+use super::duration;
 use humantime::format_duration;
 use serde_json::{Value, json};
 use std::time::Duration;
@@ -9,7 +9,7 @@ const MOST_DELAYS: usize = 64;
 
 pub fn parse(text: &str) -> Result<Value, String> {
     let millis = |text: &str| {
-        let time = config::duration(text).ok().map(|time| time.as_millis() as u64);
+        let time = duration(text).ok().map(|time| time.as_millis() as u64);
         time.filter(|&time| time > 0).ok_or("write default, a list such as 10s,1m,10m, or 5s..2h")
     };
     if text.trim().eq_ignore_ascii_case("default") {
