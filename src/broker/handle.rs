@@ -14,6 +14,8 @@ use crate::model::{Now, ShardId, TopicId};
 use crate::store::{Plan, ShardStore};
 use std::cell::{OnceCell, Ref, RefCell};
 use std::pin::Pin;
+use crate::wire::audit::AuditRecord;
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -42,6 +44,8 @@ pub struct Broker {
     settings: Rc<RefCell<Rc<BrokerSettings>>>,
     pub(super) reconfigurer: Rc<OnceCell<flume::Sender<SettingsRequest>>>,
     pub(super) recent_records: Rc<RefCell<RecentRecords>>,
+    /// Of changes to this member's settings, from while it did not lead.
+    pub(super) unstored_records: Rc<RefCell<VecDeque<AuditRecord>>>,
     filters: Rc<RefCell<FilterCache>>,
     pub(super) failed_sign_ins: Rc<RefCell<FailedSignIns>>,
 }
@@ -56,6 +60,7 @@ impl Broker {
             settings: Rc::new(RefCell::new(BrokerSettings::clone(&settings).into())),
             reconfigurer: Rc::default(),
             recent_records: Rc::default(),
+            unstored_records: Rc::default(),
             filters: Rc::default(),
             failed_sign_ins: Rc::default(),
         }

@@ -43,6 +43,11 @@ pub fn check_topic(name: &str) -> Result<(), NameError> {
     check("topic", name, limits::TOPIC_NAME_BYTES)
 }
 
+/// The group that owns a retry topic, or a topic of replayed dead letters.
+pub fn group_of_retries(topic: &str) -> Option<&str> {
+    topic.strip_prefix(RETRY_PREFIX)?.split(REPLAY_INFIX).next()
+}
+
 pub fn check_group(name: &str) -> Result<(), NameError> {
     check("group", name, limits::GROUP_NAME_BYTES)
 }

@@ -130,11 +130,10 @@ impl Adapters {
     pub fn on_role_change(self: &Rc<Self>, change: RoleChange) {
         self.remoting.clone().on_role_change(change);
         self.grpc.clone().on_role_change(change);
-        if change == RoleChange::Follow {
-            self.grpc.sends.fail_all();
-        }
-        if change == RoleChange::HandOver {
-            runtime::spawn(self.clone().hand_over(self.broker.tenure()));
+        match change {
+            RoleChange::Lead { .. } => self.broker.store_unstored_records(),
+            RoleChange::HandOver => runtime::spawn(self.clone().hand_over(self.broker.tenure())),
+            RoleChange::Follow => self.grpc.sends.fail_all(),
         }
     }
 

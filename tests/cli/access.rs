@@ -1,6 +1,7 @@
 use crate::run::{Ran, Run, Target, column};
 use serde_json::json;
 use std::io::Write;
+use support::guarded::{Guarded, credentials, rule};
 use support::{Server, scratch_folder};
 
 #[test]
@@ -45,6 +46,26 @@ fn an_administrator_makes_a_user_who_may_do_only_what_the_rules_say() {
     assert_eq!(admin("user describe shop --json").json(), expected);
     admin("user delete shop").ok();
     admin("acl list shop").fails(3, "user \"shop\" does not exist");
+}
+
+#[test]
+fn rights_on_a_group_are_enough_to_manage_it_and_cover_its_replays() {
+    let mut broker = Guarded::start();
+    let rules = [rule("Group:billing", "Update", "Allow"), rule("Group:stock", "Get", "Allow")];
+    let mut owner = broker.add_user("owner", &rules);
+    let run = |words: &str| {
+        let mut command = broker.server.command(words);
+        command.env("RINGMQ_USER", "owner").env("RINGMQ_SECRET", credentials("owner").secret).run()
+    };
+
+    run("group create billing").ok();
+    assert_eq!(run("group update billing --retries 3 --json").json()["retries"], 3);
+    run("group update payroll --retries 3").fails(5, "Group:payroll");
+
+    for (topic, may_read) in [("%RETRY%stock%REPLAY%t", true), ("%RETRY%other%REPLAY%t", false)] {
+        broker.admin.create_topic(topic, 1).unwrap();
+        assert_eq!(owner.max_offset(topic, 0).is_ok(), may_read, "{topic}");
+    }
 }
 
 #[test]

@@ -153,7 +153,7 @@ fn a_running_broker_is_copied_and_a_second_run_copies_only_what_is_new() {
     let second = server.command(&format!("backup {} --json", backup.display())).run();
 
     assert!(first["copied_bytes"].as_u64() > Some(24 * 32000), "{first}");
-    assert!(second.stderr.starts_with("broker-a: "), "{second:?}");
+    assert_eq!(second.stderr, "", "a short run from cron sends no mail");
     let second = second.json()[0].take();
     assert!((1..1000).contains(&second["copied_bytes"].as_u64().unwrap()), "{second}");
     for path in paths_under(backup.clone()) {

@@ -145,14 +145,21 @@ fn each_member_of_a_set_has_its_own_settings_and_all_have_the_audit_trail() {
     set[follower].connect().create_topic("orders", 1).unwrap();
     set[follower].ok("send orders later --key late --delay 1h");
     set[follower].ok("timer cancel orders --key late");
+    wait_until("it has reloaded", || set[follower].log().contains("SIGHUP"));
 
+    set.transfer(follower);
+    let expected = json!(["topic.put", "timer.cancel", "settings.change", "settings.change"]);
+    let recorded = |set: &Set| {
+        let mut actions = column(&set[follower].json("audit"), "action");
+        actions.as_array_mut().unwrap().retain(|it| it != "cluster.members");
+        actions
+    };
+    wait_until("the new leader has stored its own changes", || recorded(&set) == expected);
+    set.transfer(leader);
     set.kill_leader();
     set.wait_until_ready();
 
-    assert_eq!(
-        column(&set[follower].json("audit"), "action"),
-        json!(["topic.put", "timer.cancel"])
-    );
+    assert_eq!(recorded(&set), expected);
     assert_eq!(set[follower].json("timer list"), json!([]));
 }
 

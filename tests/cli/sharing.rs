@@ -120,6 +120,7 @@ fn a_broker_that_was_down_or_is_new_has_every_change_before_it_serves() {
         as_user(&b, ADMIN).call_ok(&Request::commit_offset("again", "orders", 0, 0)).unwrap();
         assert_eq!(send_as(&b, "gone", "orders"), SUCCESS);
         cluster.kill("b", &mut b, &a);
+        assert!(admin.command("group lag again").run().stderr.contains("b is down"));
 
         for words in [
             "user delete gone",

@@ -17,6 +17,8 @@ pub(super) struct Call {
     pub connection: Rc<Connection>,
     pub method: Method,
     pub metadata: HeaderMap,
+    /// Whether the client has dialled with TLS, wherever that ends.
+    pub is_tls: bool,
     /// The client's own names in the request that was admitted last.
     pub client_names: RefCell<ClientNames>,
     pub is_refusal_counted: Cell<bool>,

@@ -57,8 +57,9 @@ impl Grpc {
         let headers = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
         let bytes = CALL_BYTES + headers.map(|bytes| bytes + HEADER_OVERHEAD_BYTES).sum::<usize>();
         let (grpc, connection) = (self.clone(), connection.clone());
+        let is_tls = head.uri.scheme() == Some(&http::uri::Scheme::HTTPS);
         let (metadata, (client_names, is_refusal_counted)) = (head.headers, Default::default());
-        let call = Call { grpc, connection, method, metadata, client_names, is_refusal_counted };
+        let call = Call { grpc, connection, method, metadata, is_tls, client_names, is_refusal_counted };
         if let Err(status) = budget.check_room(ChargeKind::Call, bytes) {
             return call.fail(&mut output, status);
         }

@@ -49,6 +49,11 @@ pub(super) fn as_list(addresses: Vec<Address>) -> Option<Endpoints> {
 }
 
 impl Call {
+    /// The Node.js client cannot. The Python client would look for the whole list in the certificate.
+    pub(super) fn can_dial_lists(&self) -> bool {
+        !(self.is_from_node() || self.is_tls && self.language() == "PYTHON")
+    }
+
     fn endpoints_of_set(&self, member: &Member, asked: Option<Endpoints>) -> Endpoints {
         let (addresses, local) = (&self.grpc.addresses, self.connection.local);
         if let Some(shared) = addresses.host.as_ref().filter(|_| addresses.is_shared) {
@@ -58,8 +63,7 @@ impl Call {
             return endpoints_at(shared, port.unwrap_or(local.port()));
         }
         let status = member.status();
-        // The Node.js client cannot dial a list of addresses.
-        if let Some(list) = list_of(&status).filter(|_| !self.is_from_node()) {
+        if let Some(list) = list_of(&status).filter(|_| self.can_dial_lists()) {
             return list;
         }
         member.last_single_route.set(Some(Instant::now()));

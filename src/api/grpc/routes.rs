@@ -76,7 +76,7 @@ impl Call {
         };
         let addresses =
             known.members.iter().filter(is_registered).map(address).collect::<Option<_>>()?;
-        as_list(addresses).filter(|_| !self.is_from_node())
+        as_list(addresses).filter(|_| self.can_dial_lists())
     }
 
     /// Leaves out RocketMQ's brokers, which have no gRPC port.

@@ -2,7 +2,7 @@
 //! directions are buffered: each turn of the connection's task takes one read and one write.
 
 use crate::runtime::Stream;
-use crate::wire::grpc::cancels::CancelWatch;
+use crate::wire::grpc::input::InputWatch;
 use crate::wire::grpc::relayed::FrameWatch;
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -44,7 +44,7 @@ struct Buffered {
     output: Vec<u8>,
     written: usize,
     turn: Turn,
-    cancel_watch: CancelWatch,
+    input_watch: InputWatch,
     cancelled: Vec<u32>,
     /// Only for a connection that another member relays.
     frames: Option<FrameWatch>,
@@ -68,7 +68,7 @@ impl Buffered {
         let mut input = self.spares.take_input();
         let read = self.stream.poll_read(context, &mut input);
         if let Poll::Ready(Ok(count @ 1..)) = read {
-            self.cancel_watch.read(&input[..count], &mut self.cancelled);
+            self.input_watch.read(&mut input[..count], &mut self.cancelled);
             self.frames.iter_mut().for_each(|frames| frames.read(&input[..count]));
             (self.input, self.unread) = (input, 0..count);
             self.turn.read_bytes += count;
@@ -100,7 +100,7 @@ pub(super) struct Transport(Rc<RefCell<Buffered>>);
 
 impl Transport {
     pub fn new(stream: Stream, spares: Rc<SpareBuffers>, is_relayed: bool) -> Self {
-        let (input, unread, output, written, turn, cancel_watch, cancelled) = Default::default();
+        let (input, unread, output, written, turn, input_watch, cancelled) = Default::default();
         let buffered = Buffered {
             stream,
             spares,
@@ -109,7 +109,7 @@ impl Transport {
             output,
             written,
             turn,
-            cancel_watch,
+            input_watch,
             cancelled,
             frames: is_relayed.then(FrameWatch::default),
         };

@@ -5,7 +5,7 @@ use super::request::{GroupsAndTopics, Request};
 use super::response::Response;
 use super::session::Session;
 use super::topics::TopicList;
-use crate::broker::access::Action::{self, Create, Get, Pub, Sub, Update};
+use crate::broker::access::Action::{self, Create, Delete, Get, List, Pub, Sub, Update};
 use crate::broker::access::{Denied, Principal, Resource, SignIns};
 use crate::broker::catalog::Group;
 use crate::broker::produce::request_reply;
@@ -213,6 +213,12 @@ impl Request {
                 on_topic(READ, self.text("topic")?)?;
                 let group = self.header.field("consumerGroup").filter(|name| !name.is_empty());
                 group.map_or(Ok(()), |group| on_group(READ, group))?;
+            }
+            // A command reads the settings before it changes the group, and a list of groups has them too.
+            Needs::Progress if self.wants_only_settings()? => {
+                if !caller.may(&[List, Get], Resource::Cluster(&self.broker.settings().cluster)) {
+                    on_group(&[Sub, Get, Create, Update, Delete], self.text("consumerGroup")?)?;
+                }
             }
             Needs::Progress => {
                 on_group(READ, self.text("consumerGroup")?)?;

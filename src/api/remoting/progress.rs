@@ -107,10 +107,16 @@ impl Progress {
     }
 }
 
+impl Request {
+    /// ringmq's addition to `of_group`. The request for a group's settings would create the group.
+    pub fn wants_only_settings(&self) -> Result<bool, Response> {
+        Ok(self.optional("settingsOnly")? == Some(true))
+    }
+}
+
 pub(super) async fn of_group(request: Request) -> Answer {
     let group = Arc::from(request.text("consumerGroup")?);
-    // ringmq's addition. The request for a group's settings would create the group.
-    if request.optional("settingsOnly")? == Some(true) {
+    if request.wants_only_settings()? {
         let settings = json!(request.broker.catalog().find_group(&group));
         return Ok(Response::json(&json!({ "settings": settings })));
     }

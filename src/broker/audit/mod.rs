@@ -17,7 +17,7 @@ use crate::model::{ShardId, TopicId};
 use crate::runtime::warn_rarely;
 use crate::store::{Envelope, Origin};
 use crate::wire::audit::AuditRecord;
-use futures_channel::oneshot::Receiver;
+use futures_channel::oneshot::{self, Receiver};
 use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -26,6 +26,9 @@ use std::sync::Arc;
 pub const LOG_TARGET: &str = "audit";
 /// The one shard that keeps the trail in memory.
 pub(in crate::broker) const KEEPING_SHARD: ShardId = ShardId(0);
+/// A member that does not lead can store nothing, but can have its settings changed.
+const SETTINGS_ACTIONS: &str = "settings.";
+const MOST_UNSTORED: usize = 256;
 
 /// The log escapes each field, since all are text.
 fn write_to_log(record: &AuditRecord) {
@@ -35,10 +38,26 @@ fn write_to_log(record: &AuditRecord) {
 }
 
 impl Broker {
-    /// The receiver is answered or dropped once the record is stored, or cannot be. A member that does
-    /// not lead has only its line in the log.
+    /// The receiver is answered or dropped once the record is stored, or cannot be.
     fn record(&self, record: &AuditRecord) -> Receiver<BrokerResult<()>> {
         write_to_log(record);
+        if !self.is_leading() && record.action.starts_with(SETTINGS_ACTIONS) {
+            let mut unstored = self.unstored_records.borrow_mut();
+            if unstored.len() == MOST_UNSTORED {
+                unstored.pop_front();
+            }
+            unstored.push_back(record.clone());
+            return oneshot::channel().1;
+        }
+        self.store_record(record)
+    }
+
+    /// For a member that has begun to lead: its settings now hold for the set's clients.
+    pub fn store_unstored_records(&self) {
+        self.unstored_records.take().iter().for_each(|record| drop(self.store_record(record)));
+    }
+
+    fn store_record(&self, record: &AuditRecord) -> Receiver<BrokerResult<()>> {
         let payload = serde_json::to_vec(record).expect("all keys are strings");
         let (reply, stored) = Reply::new(self.home());
         self.tell(self.home(), move |_, cx| {

@@ -29,19 +29,12 @@ impl Progress {
 
     pub fn set_left(&mut self, bytes: u64) {
         self.bar.set_length(self.copied().saturating_add(bytes));
-        self.print_line();
     }
 
     pub fn add(&mut self, bytes: u64) {
         self.bar.inc(bytes);
-        if self.last_line.elapsed() >= BETWEEN_LINES {
-            self.print_line();
-        }
-    }
-
-    fn print_line(&mut self) {
-        self.last_line = Instant::now();
-        if self.bar.is_hidden() {
+        if self.bar.is_hidden() && self.last_line.elapsed() >= BETWEEN_LINES {
+            self.last_line = Instant::now();
             let (copied, total) = (self.copied(), self.bar.length().unwrap_or(0));
             let (copied, total) = (ByteSize(copied), ByteSize(total.max(copied)));
             output::note(format_args!("{}: {copied} of {total}", self.bar.prefix()));

@@ -108,27 +108,31 @@ impl Group {
                 let rows: Vec<_> = groups.iter().map(|(name, on)| summary(name, on)).collect();
                 format.list(&rows, &SUMMARY)
             }),
-            Action::Describe { group } => cluster.read_only(|it| describe(it, &group, format)),
+            Action::Describe { group } => report_lag(cluster, |it| describe(it, &group, format)),
             Action::Delete { group, confirmation } => {
                 cluster.change(GROUPS, &[], |it| delete(it, &group, &confirmation, format))
             }
-            Action::Lag { group, topic } => cluster
-                .read_only(|it| progress::lag(it, group.as_deref(), topic.as_deref(), format)),
+            Action::Lag { group, topic } => report_lag(cluster, |it| progress::lag(it, group.as_deref(), topic.as_deref(), format)),
             Action::Reset(reset) => reset.run(cluster, format),
             Action::Release(release) => release.run(cluster, format),
         }
     }
 }
 
-/// The group's settings on each broker that has it.
-pub fn settings_of(cluster: &mut Cluster, group: &str) -> Outcome<Vec<(Node, Value)>> {
-    let found = cluster.groups()?.remove(group);
-    found.ok_or_else(|| no_such_group(group))
+/// A lag that lacks a broker's part must not pass for the whole.
+fn report_lag(cluster: &mut Cluster, show: impl FnOnce(&mut Cluster) -> Outcome) -> Outcome {
+    cluster.read_only(show)?;
+    cluster.note_absent("its part of the lag is left out")
 }
 
-/// `settings_of`, for a caller who may read the group. Only an Apache RocketMQ broker has to list
-/// all its groups for this.
-fn read_settings(cluster: &mut Cluster, group: &str) -> Outcome<Vec<(Node, Value)>> {
+/// The group's settings on each broker that has it.
+pub fn settings_of(cluster: &mut Cluster, group: &str) -> Outcome<Vec<(Node, Value)>> {
+    let found = Some(find_settings(cluster, group)?).filter(|found| !found.is_empty());
+    found.ok_or_else(|| Failure::not_found(format!("group {group:?} does not exist")))
+}
+
+/// Any right on the group is enough. Only an Apache RocketMQ broker has to list all its groups for this.
+fn find_settings(cluster: &mut Cluster, group: &str) -> Outcome<Vec<(Node, Value)>> {
     let request = Request::new(request::CONSUME_STATS).field("consumerGroup", group);
     let mut found = Vec::new();
     for (node, answer) in cluster.call_all(&request.field("settingsOnly", true))? {
@@ -138,11 +142,7 @@ fn read_settings(cluster: &mut Cluster, group: &str) -> Outcome<Vec<(Node, Value
         };
         found.extend(settings.map(|settings| (node, settings)));
     }
-    Some(found).filter(|found| !found.is_empty()).ok_or_else(|| no_such_group(group))
-}
-
-fn no_such_group(group: &str) -> Failure {
-    Failure::not_found(format!("group {group:?} does not exist"))
+    Ok(found)
 }
 
 fn is_users_group(name: &str) -> bool {
@@ -176,7 +176,7 @@ pub fn online<'a>(
 }
 
 fn describe(cluster: &mut Cluster, group: &str, format: Format) -> Outcome {
-    let brokers = read_settings(cluster, group)?;
+    let brokers = settings_of(cluster, group)?;
     let nodes = || brokers.iter().map(|(node, _)| node);
     let online = online(cluster, group, nodes())?;
     let members: Vec<_> = online.members.into_values().collect();

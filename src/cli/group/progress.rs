@@ -1,7 +1,7 @@
 //! Reports each group's offsets and lag.
 
 use super::holds::{self, Holds};
-use super::{is_users_group, read_settings};
+use super::{is_users_group, settings_of};
 use crate::broker::admin::lag::ReportedQueue;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
@@ -203,7 +203,7 @@ pub fn lag(
         table::table(&holds::readable(&rows), &columns)?;
         return holds::print_refused(&rows).and_then(|()| print_stopped(&rows));
     };
-    let brokers = read_settings(cluster, group)?;
+    let brokers = settings_of(cluster, group)?;
     let queues = logic_progress(cluster, group, topic, brokers.iter().map(|(node, _)| node))?;
     let holds = Holds::read(cluster, Some(group), topic, brokers.iter().map(|(node, _)| node))?;
     for (queue, progress) in &queues {

@@ -1,7 +1,7 @@
 //! A group's settings. They stay the broker's JSON, so that an update keeps what it does not know.
 
 use super::modes::ModeChange;
-use super::settings_of;
+use super::{find_settings, settings_of};
 use crate::cli::changes::pair;
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::{Failure, Outcome};
@@ -201,7 +201,7 @@ impl Change {
         let group = &self.group;
         names::check_group(group).map_err(Failure::usage)?;
         let modes = self.modes.requests(cluster, group)?;
-        let having = cluster.groups()?.remove(group).unwrap_or_default();
+        let having = find_settings(cluster, group)?;
         let differs = |old: &Value| {
             self.named().any(|(key, value)| old[key] != value)
                 || self.attributes().any(|(name, value)| attribute(old, name) != value)

@@ -2,7 +2,8 @@
 //!
 //! Fields that ringmq neither reads nor writes are left out, and protobuf skips them.
 
-pub mod cancels;
+mod authority;
+pub mod input;
 mod clients;
 mod consuming;
 pub mod framing;

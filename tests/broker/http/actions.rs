@@ -48,7 +48,7 @@ fn a_set_s_leader_does_each_action_and_a_follower_names_the_leader() {
     do_each_action(leader.http, &mut follower.connect().with_credentials(Some(credentials(ADMIN))));
 
     let (status, body) = post(follower.http, ADMIN, "topic/delete?topic=new", "");
-    assert!(status == 421, "{status} {body}");
+    assert!(status == 503 && body.contains(&leader.http.to_string()), "{status} {body}");
 }
 
 fn do_each_action(http: SocketAddr, admin: &mut Connection) {

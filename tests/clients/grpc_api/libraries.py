@@ -30,7 +30,7 @@ class Library:
         return SHARED_FEATURES | (_PYTHON_FEATURES if self.name == "python" else set())
 
 
-_PYTHON_FEATURES = {"docs", "stubs"}
+_PYTHON_FEATURES = {"docs", "endpoints", "stubs"}
 _MODULES = (Path(__file__).parent / "features").glob("[a-z]*.py")
 SHARED_FEATURES = {path.stem.replace("_", "-") for path in _MODULES} - _PYTHON_FEATURES
 

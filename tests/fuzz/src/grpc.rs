@@ -7,7 +7,7 @@ use prost::Message as _;
 use ringmq::api::grpc::{Inbound, Scope, outbound_message};
 use ringmq::broker::consume::pop::Receipt;
 use ringmq::model::{QueueId, QueueOffset, TopicId};
-use ringmq::wire::grpc::cancels::CancelWatch;
+use ringmq::wire::grpc::input::InputWatch;
 use ringmq::wire::grpc::framing::{self, FramingError, PREFIX_BYTES, Splitter};
 use ringmq::wire::grpc::request::Request;
 use ringmq::wire::grpc::{
@@ -52,9 +52,9 @@ fn find_cancels(frames: &[u8]) {
         }
         rest = later;
     }
-    let (mut watch, mut found) = (CancelWatch::default(), Vec::new());
-    watch.read(&[0; 24], &mut found);
-    frames.chunks(frames.len() % 17 + 1).for_each(|part| watch.read(part, &mut found));
+    let (mut watch, mut found) = (InputWatch::default(), Vec::new());
+    watch.read(&mut [0; 24], &mut found);
+    frames.to_vec().chunks_mut(frames.len() % 17 + 1).for_each(|part| watch.read(part, &mut found));
     assert_eq!(found, expected);
 }
 

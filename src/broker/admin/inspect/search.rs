@@ -41,9 +41,8 @@ impl FoundRecord {
 
     /// The group whose retry, replay or dead-letter topic holds it.
     pub fn group(&self) -> Option<&str> {
-        let prefixes = [names::RETRY_PREFIX, names::DEAD_LETTER_PREFIX];
-        let rest = prefixes.into_iter().find_map(|prefix| self.topic.name.strip_prefix(prefix))?;
-        rest.split(names::REPLAY_INFIX).next()
+        let name = &self.topic.name;
+        names::group_of_retries(name).or(name.strip_prefix(names::DEAD_LETTER_PREFIX))
     }
 
     pub fn is_copy(&self) -> bool {
