@@ -1,10 +1,10 @@
 use crate::holds::overdue;
 use crate::run::{Run, Target, column};
-use ringmq::client::Request;
+use ringmq::client::{Incoming, Message, Request};
 use ringmq::wire::codes::request;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use support::{Server, position_of, wait_until};
+use support::{Client, Server, position_of, wait_until};
 
 /// Sends a message that the group `billing` gives up on, and returns what `send` printed.
 pub fn dead_letter(server: &Server, words: &str) -> Value {
@@ -120,6 +120,37 @@ fn an_id_names_the_newest_failure_of_a_message_that_failed_again() {
 }
 
 #[test]
+fn replays_that_run_side_by_side_give_each_dead_letter_once() {
+    let server = with_push_consumer(&[]);
+    let letters = (0..100).map(|at| Message::new(at.to_string()).property("RETRY_TOPIC", "orders"));
+    server.ok("topic create %DLQ%billing --queues 1");
+    server.connect().send_all("%DLQ%billing", 0, letters);
+
+    let mut runs = [(); 3].map(|()| server.command("dlq replay billing").start());
+    runs.iter_mut().for_each(|run| drop(run.child.wait()));
+    server.ok("dlq replay billing");
+
+    let expected = Vec::from_iter((0..100).map(|at| at.to_string()));
+    assert_eq!(server.connect().read_queue("%RETRY%billing", 0), expected);
+    let late = Request::new(request::REPLAY_DEAD_LETTERS).field("consumerGroup", "billing");
+    let late = late.field("marksEarlier", true).json(&json!({ "letters": [[0, 99]] }));
+    let refusal = server.connect().call_ok(&late).err().unwrap().to_string();
+    assert!(refusal.contains("another replay or a discard"), "{refusal}");
+}
+
+#[test]
+fn a_replay_of_all_keeps_the_order_of_marked_and_waiting_dead_letters() {
+    let server = with_push_consumer(&[]);
+    let sent = ["one", "two", "three"].map(|body| dead_letter(&server, body));
+    server.ok(&format!("dlq discard billing --id {}", id_of(&sent[1]).to_lowercase()));
+
+    assert_eq!(server.json("dlq replay billing --all")["replayed"], 3);
+
+    assert_eq!(server.ok("consume %RETRY%billing --raw"), "one\ntwo\nthree\n");
+    assert_eq!(server.json("dlq list")[0]["not_replayed"], 0);
+}
+
+#[test]
 fn dead_letters_outlive_retention_until_they_are_discarded() {
     let server = with_push_consumer(&["--retention=1s"]);
     assert_eq!(server.json("dlq discard billing")["discarded"], 0);
@@ -138,9 +169,16 @@ fn dead_letters_outlive_retention_until_they_are_discarded() {
     server.fails("dlq discard biling", 3, "does not exist");
 }
 
-fn pop(group: &str) -> Request {
+pub fn pop(group: &str) -> Request {
     let request = Request::new(request::POP).field("consumerGroup", group).field("topic", "orders");
     request.field("queueId", -1).field("maxMsgNums", 32).field("invisibleTime", 600_000)
+}
+
+/// For the message at the start of queue 0.
+pub fn ack_of_first(group: &str, popped: &Incoming) -> Request {
+    let [time, revive]: [i64; 2] = ["popTime", "reviveQid"].map(|it| popped.parse(it).unwrap());
+    let ack = Request { code: request::ACK, ..pop(group) }.field("queueId", 0).field("offset", 0);
+    ack.field("extraInfo", format!("0 {time} 600000 {revive}"))
 }
 
 #[test]
@@ -164,10 +202,7 @@ fn a_group_that_pops_gets_its_dead_letters_under_their_own_topic() {
     let popped = client.call_ok(&pop("billing")).unwrap();
     let record = popped.records().unwrap()[0];
     assert_eq!((record.topic, record.body, record.reconsume_count), ("orders", &b"one"[..], 0));
-    let [time, revive]: [i64; 2] = ["popTime", "reviveQid"].map(|it| popped.parse(it).unwrap());
-    let ack =
-        Request { code: request::ACK, ..pop("billing") }.field("queueId", 0).field("offset", 0);
-    client.call_ok(&ack.field("extraInfo", format!("0 {time} 600000 {revive}"))).unwrap();
+    client.call_ok(&ack_of_first("billing", &popped)).unwrap();
     let replays = "%RETRY%billing%REPLAY%orders";
     let offset = client.call_ok(&Request::read_offset("billing", replays, 0)).unwrap();
     assert_eq!(offset.parse::<u64>("offset").unwrap(), 1);

@@ -39,7 +39,9 @@ impl Discard {
                 so_many(left),
                 self.group
             ))?;
-            letters.prepare_offsets(cluster)?;
+            // A replay may have gone further while the question was open.
+            let letters = Letters::of(cluster, &self.group)?;
+            letters.prepare_offsets(cluster, &[])?;
             for count in counts {
                 letters.mark_before(cluster, &count.queue, count.offsets.end)?;
             }

@@ -32,7 +32,12 @@ impl Letter {
     }
 
     fn has_id(&self, id: &str) -> bool {
-        self.message.id() == id || self.message.offset_id == id
+        let own = self.message.id();
+        own == id || own == id.to_ascii_uppercase() || self.has_offset_id(id)
+    }
+
+    fn has_offset_id(&self, id: &str) -> bool {
+        self.message.offset_id.eq_ignore_ascii_case(id)
     }
 }
 
@@ -51,6 +56,10 @@ pub(super) struct Letters {
     queues: BTreeMap<Queue, Marked>,
 }
 
+fn marks_request(topic: &str) -> Request {
+    Request::new(request::MARKED_DEAD_LETTERS).field("topic", topic)
+}
+
 impl Letters {
     /// A group that has no dead-letter topic has no queues here.
     pub fn of(cluster: &mut Cluster, group: &str) -> Outcome<Self> {
@@ -64,7 +73,7 @@ impl Letters {
     /// `holders` are the brokers that have the topic, with their counts of queues.
     pub fn on(cluster: &mut Cluster, group: &str, holders: Vec<(Node, u32)>) -> Outcome<Self> {
         let (topic, mut queues) = (names::dead_letter_topic(group), BTreeMap::new());
-        let request = Request::new(request::MARKED_DEAD_LETTERS).field("topic", &topic);
+        let request = marks_request(&topic);
         for (node, count) in holders {
             // Apache RocketMQ keeps no marks.
             let answer = cluster.find(&node, &request, response::NOT_SUPPORTED)?;
@@ -77,6 +86,11 @@ impl Letters {
             }
         }
         Ok(Self { group: group.into(), topic, queues })
+    }
+
+    pub fn may_read(cluster: &mut Cluster, group: &str, node: &Node) -> Outcome<bool> {
+        let request = marks_request(&names::dead_letter_topic(group));
+        Ok(cluster.with(node, |broker| broker.call(&request))?.code() != response::NO_PERMISSION)
     }
 
     pub fn holders(&self) -> BTreeSet<&Arc<Node>> {
@@ -132,7 +146,7 @@ impl Letters {
         self.each(cluster, true, |_, letter| {
             for id in ids.iter().filter(|id| letter.has_id(id)) {
                 found.retain(|old| {
-                    !(old.is_marked && old.has_id(id)) || ids.contains(&old.message.offset_id)
+                    !(old.is_marked && old.has_id(id)) || ids.iter().any(|id| old.has_offset_id(id))
                 });
             }
             let is_new = |id: &String| !letter.is_marked || !found.iter().any(|old| old.has_id(id));
@@ -162,8 +176,8 @@ impl Letters {
     }
 
     /// Checks that the replay's offsets can be committed, before anything is sent.
-    pub fn prepare_offsets(&self, cluster: &mut Cluster) -> Outcome {
-        for (queue, marked) in &self.queues {
+    pub fn prepare_offsets(&self, cluster: &mut Cluster, except: &[Arc<Node>]) -> Outcome {
+        for (queue, marked) in self.queues.iter().filter(|it| !except.contains(&it.0.node)) {
             let commit = Request::commit_offset(REPLAY_GROUP, &self.topic, queue.id, marked.before);
             if cluster.find(&queue.node, &commit, response::NO_GROUP)?.is_none() {
                 cluster.call(&queue.node, &Request::create_group(REPLAY_GROUP))?;

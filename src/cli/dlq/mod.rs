@@ -8,6 +8,7 @@ mod replay;
 
 use super::cluster::Cluster;
 use super::failure::Outcome;
+use super::output;
 use super::remote::Remote;
 use super::table::{self, Format};
 use super::topic::Settings;
@@ -57,6 +58,7 @@ Examples:
 impl Dlq {
     pub fn run(self) -> Outcome {
         let (cluster, format) = (&mut self.remote.connect()?, self.remote.format);
+        cluster.note_absent("its dead letters are left out")?;
         match self.action {
             Action::List { group: None, .. } => cluster.read_only(|it| count(it, format)),
             Action::List { group: Some(group), all } => cluster.read_only(|cluster| {
@@ -81,6 +83,10 @@ fn count(cluster: &mut Cluster, format: Format) -> Outcome {
     let mut rows = Vec::new();
     for (topic, brokers) in cluster.topics::<Settings>()? {
         let Some(group) = topic.strip_prefix(DEAD_LETTER_PREFIX) else { continue };
+        if !Letters::may_read(cluster, group, &brokers[0].0)? {
+            output::note(format_args!("ringmq: this leaves out {topic}, which you may not read"));
+            continue;
+        }
         let holders = brokers.into_iter().map(|(node, it)| (node, it.read_queue_nums)).collect();
         let counts = Letters::on(cluster, group, holders)?.counts(cluster)?;
         rows.push(json!({

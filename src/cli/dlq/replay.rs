@@ -33,14 +33,20 @@ pub(super) struct Replay {
     to_topic: bool,
 }
 
+/// The dead letters of one queue that its broker has yet to be asked for.
+struct Batch {
+    offsets: Vec<u64>,
+    /// They are the next ones that wait, so the broker refuses them if another run has been quicker.
+    marks_earlier: bool,
+}
+
 /// One run of the command.
 struct Run<'a> {
     replay: &'a Replay,
     letters: &'a Letters,
     /// The brokers that replay by themselves. For the others, the command sends the copies.
     able: Vec<Arc<Node>>,
-    /// By queue, the offsets that a broker has yet to be asked for.
-    batches: BTreeMap<Queue, Vec<u64>>,
+    batches: BTreeMap<Queue, Batch>,
     destinations: HashMap<String, Destination>,
     count: u64,
     /// How many could not go to their first queue.
@@ -52,17 +58,17 @@ impl Run<'_> {
         self.replay.id.is_empty()
     }
 
-    fn request(&self, letters: Vec<(u32, u64)>) -> Request {
+    fn request(&self, letters: Vec<(u32, u64)>, marks_earlier: bool) -> Request {
         Request::new(request::REPLAY_DEAD_LETTERS)
             .field("consumerGroup", &self.replay.group)
-            .field("marksEarlier", self.is_whole())
+            .field("marksEarlier", marks_earlier)
             .json(&Marks { letters })
     }
 
     fn find_able_brokers(&mut self, cluster: &mut Cluster) -> Outcome {
-        let holders = self.letters.holders();
+        let (holders, request) = (self.letters.holders(), self.request(Vec::new(), false));
         for &node in &holders {
-            let answer = cluster.find(node, &self.request(Vec::new()), response::NOT_SUPPORTED)?;
+            let answer = cluster.find(node, &request, response::NOT_SUPPORTED)?;
             self.able.extend(answer.map(|_| node.clone()));
         }
         match self.able.len() == holders.len() {
@@ -72,23 +78,32 @@ impl Run<'_> {
     }
 
     fn flush(&mut self, cluster: &mut Cluster, queue: &Queue) -> Outcome {
-        let Some(offsets) = self.batches.remove(queue) else { return Ok(()) };
-        cluster
-            .call(&queue.node, &self.request(offsets.iter().map(|&at| (queue.id, at)).collect()))?;
-        self.count += offsets.len() as u64;
+        let Some(batch) = self.batches.remove(queue) else { return Ok(()) };
+        let letters = batch.offsets.iter().map(|&at| (queue.id, at)).collect();
+        cluster.call(&queue.node, &self.request(letters, batch.marks_earlier))?;
+        self.count += batch.offsets.len() as u64;
+        Ok(())
+    }
+
+    fn add_to_batch(&mut self, cluster: &mut Cluster, letter: &Letter) -> Outcome {
+        let (queue, marks_earlier) = (&letter.queue, self.is_whole() && !letter.is_marked);
+        let is_closed =
+            |it: &Batch| it.offsets.len() == MOST_REPLAYED || it.marks_earlier != marks_earlier;
+        if self.batches.get(queue).is_some_and(is_closed) {
+            self.flush(cluster, queue)?;
+        }
+        let empty = Batch { offsets: Vec::new(), marks_earlier };
+        self.batches.entry(queue.clone()).or_insert(empty).offsets.push(letter.offset());
         Ok(())
     }
 
     fn take(&mut self, cluster: &mut Cluster, letter: &Letter) -> Outcome {
         let Letter { queue, message, .. } = letter;
         let is_wanted = !self.is_whole() || self.replay.all || !letter.is_marked;
-        if is_wanted && self.able.contains(&queue.node) {
-            let batch = self.batches.entry(queue.clone()).or_default();
-            batch.push(letter.offset());
-            return if batch.len() == MOST_REPLAYED { self.flush(cluster, queue) } else { Ok(()) };
+        // Such a broker sets the marks. One from here could undo those of another run.
+        if self.able.contains(&queue.node) {
+            return if is_wanted { self.add_to_batch(cluster, letter) } else { Ok(()) };
         }
-        // The mark below must not pass a letter that has yet to be replayed.
-        self.flush(cluster, queue)?;
         if is_wanted {
             let has_moved =
                 self.replay.send(cluster, &mut self.destinations, message, &queue.node)?;
@@ -118,7 +133,7 @@ impl Replay {
             run.find_able_brokers(cluster)?;
         }
         // This shows that the user may mark dead letters, singly too.
-        letters.prepare_offsets(cluster)?;
+        letters.prepare_offsets(cluster, &run.able)?;
 
         let mut named = Vec::new();
         let taken = if self.id.is_empty() {

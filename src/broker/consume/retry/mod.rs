@@ -2,6 +2,7 @@
 //! topic, or, past the limit, goes to the group's dead-letter topic.
 
 mod back_off;
+mod claim;
 mod failed;
 mod replay;
 

@@ -4,6 +4,7 @@
 //! those gets a *replay topic* for that group, in which its pops look first. The consumer never sees
 //! that name.
 
+use super::claim::Claim;
 use crate::broker::audit::{Action, Actor, Change, Outcome};
 use crate::broker::catalog::Topic;
 use crate::broker::consume::assignment::Mode;
@@ -26,8 +27,10 @@ const GROUP_BYTES_IN_NAME: usize = 80;
 /// How a replay notes that a dead letter is dealt with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Marking {
+    /// It is replayed even if it has a mark already.
     Single,
-    /// All before it in its queue are dealt with too. This takes no memory for each letter.
+    /// All before it in its queue are dealt with too, which takes no memory for each letter. If one of
+    /// the letters has a mark already, somebody else is at work, and the request is refused.
     WithEarlier,
 }
 
@@ -163,10 +166,15 @@ impl Broker {
         }
         let mut ids = Vec::new();
         let replay_all = async {
+            // A request that has come too late must not take the claim from the run that is ahead.
+            self.marked_among(&topic, letters, marking).await?;
+            let _claim = Claim::take(topic.id)?;
+            let marked = self.marked_among(&topic, letters, marking).await?;
             for &(queue, offset) in letters {
                 let key = topic.queue(queue.0.into())?;
                 ids.push(self.replay_one(&group, key, offset).await?);
                 match marking {
+                    Marking::Single if marked.contains(&(queue, offset)) => {}
                     Marking::Single => self.mark_dead_letters(&topic, &[(queue, offset)]).await?,
                     Marking::WithEarlier => self.mark_before(key, offset.plus(1)).await?,
                 }
@@ -177,6 +185,29 @@ impl Broker {
         let change = Change::new(Action::ReplayDeadLetters, format_args!("Group:{group}"));
         self.audit(actor, change.with(ids.join(" ")), Outcome::of(&result)).await;
         result
+    }
+
+    /// Those of the letters that were replayed or discarded. It fails if `marking` allows none.
+    async fn marked_among(
+        &self,
+        topic: &Topic,
+        letters: &[(QueueId, QueueOffset)],
+        marking: Marking,
+    ) -> BrokerResult<Vec<(QueueId, QueueOffset)>> {
+        let (singles, mut marked) = (self.marked_dead_letters(topic.id).await?, Vec::new());
+        for letter @ &(queue, offset) in letters {
+            let key = topic.queue(queue.0.into())?;
+            let (end, _) = self.committed_offset(names::REPLAY_GROUP.into(), key).await?;
+            if Some(offset) < end || singles.binary_search(letter).is_ok() {
+                marked.push(*letter);
+            }
+        }
+        match marked.first().filter(|_| marking == Marking::WithEarlier) {
+            None => Ok(marked),
+            Some((_, offset)) => Err(BrokerError::BadParameter(format!(
+                "another replay or a discard has dealt with the dead letter at offset {offset}"
+            ))),
+        }
     }
 
     /// Returns the message's id.
