@@ -50,6 +50,7 @@ impl Audit {
             .field("subject", self.subject.unwrap_or_default())
             .field("most", self.limit);
         self.remote.connect()?.read_only(|cluster| {
+            cluster.note_absent("its records are left out")?;
             let mut all = Vec::new();
             for node in cluster.brokers()? {
                 let Some(answer) = cluster.find(&node, &request, response::NOT_SUPPORTED)? else {

@@ -72,7 +72,6 @@ impl Clients {
     pub fn run(self) -> Outcome {
         self.remote.connect()?.read_only(|cluster| {
             let mut rows = Rows::default();
-            self.group.as_ref().map(|name| group::settings_of(cluster, name)).transpose()?;
             for node in cluster.brokers()? {
                 let groups = match &self.group {
                     Some(name) => vec![name.clone()],
@@ -82,6 +81,9 @@ impl Clients {
                     }
                 };
                 rows.add_consumers(cluster, &node, &groups)?;
+            }
+            if let Some(name) = self.group.as_ref().filter(|_| rows.0.is_empty()) {
+                group::settings_of(cluster, name)?;
             }
             self.remote.format.list(&Vec::from_iter(rows.0.into_values()), &COLUMNS)
         })

@@ -179,6 +179,9 @@ fn old_secret(cluster: &mut Cluster, user: &Value) -> Outcome<Option<Value>> {
 fn describe(cluster: &mut Cluster, name: &str, format: Format) -> Outcome {
     let mut user = find(cluster, name)?;
     let old = old_secret(cluster, &user)?;
+    if old.is_some() {
+        cluster.note_absent("its clients may still have the old secret")?;
+    }
     if format.json {
         old.into_iter().for_each(|old| user["old_secret"] = old);
         return output::json(&user);

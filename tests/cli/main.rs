@@ -16,6 +16,7 @@ mod import;
 mod inspection;
 mod live_settings;
 mod messages;
+mod operating;
 mod ordering;
 mod quotas;
 mod replication;

@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
+use support::guarded::credentials;
 use support::{NameServer, PATIENCE, Server};
 
 /// `words` are split at spaces.
@@ -55,6 +56,22 @@ impl Target for Server {
 impl Target for NameServer {
     fn namesrv(&self) -> SocketAddr {
         self.address
+    }
+}
+
+/// Commands to a name server as a user, who has the secret that `credentials` gives it.
+pub struct User(pub SocketAddr, pub &'static str);
+
+impl Target for User {
+    fn namesrv(&self) -> SocketAddr {
+        self.0
+    }
+
+    fn command(&self, words: &str) -> Command {
+        let mut command = ringmq(words);
+        command.env("RINGMQ_SERVER", self.0.to_string()).env("RINGMQ_USER", self.1);
+        command.env("RINGMQ_SECRET", credentials(self.1).secret).arg("--timeout=30s");
+        command
     }
 }
 

@@ -1,36 +1,18 @@
 //! Users, rules, groups and known brokers across a cluster, behind either kind of name server.
 
-use crate::run::{Run, Target, column};
+use crate::run::{Run, Target, User, column};
 use ringmq::client::{Message, Request};
 use ringmq::wire::codes::request::{CREATE_USER, DELETE_USER, EXCHANGE_DEFINITIONS, UPDATE_USER};
 use ringmq::wire::codes::response::{NO_PERMISSION, SUCCESS};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use std::net::SocketAddr;
-use std::process::Command;
 use support::guarded::{ADMIN, credentials, secret_file, user_request};
 use support::{Client, NameServer, Server, Set, scratch_folder, wait_until};
 use tempfile::TempDir;
 
-/// Commands as the administrator.
-struct Admin(SocketAddr);
-
-impl Target for Admin {
-    fn namesrv(&self) -> SocketAddr {
-        self.0
-    }
-
-    fn command(&self, words: &str) -> Command {
-        let mut command = crate::run::ringmq(words);
-        command.env("RINGMQ_SERVER", self.0.to_string()).env("RINGMQ_USER", ADMIN);
-        command.env("RINGMQ_SECRET", credentials(ADMIN).secret).arg("--timeout=30s");
-        command
-    }
-}
-
 /// Its broker `a` is the name server, unless it has a stand-in for RocketMQ's.
 struct Cluster {
-    admin: Admin,
+    admin: User,
     rocketmq: Option<NameServer>,
     guarded: Vec<String>,
     _folder: TempDir,
@@ -43,10 +25,10 @@ impl Cluster {
         let (rocketmq, guarded) =
             ((!is_own).then(NameServer::start), vec!["--access-control".into(), secret]);
         let address = rocketmq.as_ref().map_or(([127, 0, 0, 1], 1).into(), |it| it.address);
-        let mut cluster = Self { admin: Admin(address), rocketmq, guarded, _folder: folder };
+        let mut cluster = Self { admin: User(address, ADMIN), rocketmq, guarded, _folder: folder };
         let a = cluster.with_flags("a", Server::start);
         if is_own {
-            cluster.admin = Admin(a.namesrv);
+            cluster.admin = User(a.namesrv, ADMIN);
         }
         cluster.wait_for("a");
         (cluster, a)
@@ -205,7 +187,7 @@ fn brokers_that_disagree_from_before_keep_their_own_until_the_operator_chooses()
     first.stop();
     let alone = |users: &[&str], retries: u32| {
         let server = Server::start(&[&cluster.guarded[0], &cluster.guarded[1]]);
-        let admin = Admin(server.namesrv);
+        let admin = User(server.namesrv, ADMIN);
         for name in users {
             admin.ok(&format!(
                 "user create {name} --super --new-secret {}",

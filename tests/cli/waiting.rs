@@ -24,7 +24,7 @@ fn timers_are_listed_by_due_time_and_cancelled_by_key_or_id() {
     server.ok("timer cancel reminders --all --dry-run");
     assert_eq!(server.ok("timer cancel reminders -k b"), "Cancelled 2 timers of topic reminders\n");
     for id in [&sent[0]["id"], &sent[1]["offset_id"]] {
-        let cancel = format!("timer cancel reminders --id {}", id.as_str().unwrap());
+        let cancel = format!("timer cancel reminders --id {}", id.as_str().unwrap().to_lowercase());
         assert_eq!(server.json(&cancel)["settled"], 1);
         server.fails(&cancel, 3, "no such timer");
     }
@@ -35,7 +35,7 @@ fn timers_are_listed_by_due_time_and_cancelled_by_key_or_id() {
     assert_eq!(server.ok("consume reminders --raw"), "now\n");
 }
 
-fn half(topic: &str, key: &str) -> Request {
+pub fn half(topic: &str, key: &str) -> Request {
     let message = Message::new(key).property("KEYS", format!("{key} any"));
     let message = message.property("TRAN_MSG", true).property("PGROUP", "shop");
     Request::send(topic, 0, &message).field("a", "shop").field("f", sys_flag::PREPARED)

@@ -95,7 +95,7 @@ impl Principal {
     pub fn check_super(&self) -> Result<(), Denied> {
         match &self.user {
             Some((user, _)) if !user.is_super => Err(Denied::Forbidden(format!(
-                "user {:?} has no permission: only a super user manages users and rules",
+                "user {:?} has no permission: only a super user may do this",
                 user.name
             ))),
             _ => Ok(()),

@@ -13,6 +13,7 @@ use crate::wire::codes::request;
 use crate::wire::waiting::MOST_SETTLED;
 use search::{Found, Kind, Selection, TIMERS, TRANSACTIONS};
 use serde_json::json;
+use std::collections::BTreeSet;
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -132,6 +133,7 @@ impl Transaction {
 
 impl List {
     fn run(&self, cluster: &mut Cluster, kind: &Kind, format: Format) -> Outcome {
+        cluster.note_absent(&format!("its {}s are left out", kind.noun))?;
         let most = self.limit.saturating_add(1);
         let mut found = self.selection.find(cluster, kind, self.topic.as_deref(), most)?;
         if found.len() > self.limit {
@@ -143,12 +145,32 @@ impl List {
 }
 
 impl Settle {
-    /// Those that begin to wait while the question is open stay as they are.
+    /// It goes on without a broker that is down, and then fails, since that one may hold more.
     fn run(&self, cluster: &mut Cluster, settlement: &Settlement, format: Format) -> Outcome {
-        let (Settlement { kind, request, verbs: [verb, past] }, topic) = (settlement, &self.topic);
         if self.selection.is_empty() && !self.all {
             return Err(Failure::usage("choose with --key, --id or --older-than, or give --all"));
         }
+        let mut missing =
+            BTreeSet::from_iter(cluster.absent()?.into_iter().map(|it| it.known.name));
+        let (settled, unreached) =
+            cluster.leaving_out_unreachable(|it| self.settle(it, settlement, format));
+        unreached.values().for_each(Failure::note);
+        missing.extend(unreached.into_keys());
+        match settled {
+            _ if missing.is_empty() => return settled,
+            Ok(()) if self.selection.has_id() => return settled,
+            Err(failure) if failure.is_not_found() => failure.note(),
+            other => other?,
+        }
+        let names = Vec::from_iter(missing).join(", ");
+        Err(Failure::unreachable(format!(
+            "this leaves out what waits on {names}; run it again when every broker is up"
+        )))
+    }
+
+    /// Those that begin to wait while the question is open stay as they are.
+    fn settle(&self, cluster: &mut Cluster, settlement: &Settlement, format: Format) -> Outcome {
+        let (Settlement { kind, request, verbs: [verb, past] }, topic) = (settlement, &self.topic);
         let found = self.selection.find(cluster, kind, Some(topic), usize::MAX)?;
         if found.is_empty() && self.selection.names_a_message() {
             return Err(Failure::not_found(format!(
@@ -174,7 +196,12 @@ impl Settle {
                 Ok(())
             });
         let sentence = format!("{past} {} of topic {topic}", kind.so_many(ids.len()));
-        outcome.inspect_err(|_| output::note(&sentence))?;
+        // A broker that has not answered may have done a part of its request.
+        if outcome.as_ref().is_err_and(|it| it.is_unreachable() || !ids.is_empty()) {
+            let list = format!("ringmq {} list {topic}", kind.noun);
+            output::note(format_args!("{sentence}, or a few more; `{list}` shows the rest"));
+        }
+        outcome?;
         format.done(&json!({ "topic": topic, "settled": ids.len(), "ids": ids }), sentence)?;
         match found.len() - ids.len() {
             0 => Ok(()),

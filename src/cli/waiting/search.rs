@@ -2,13 +2,15 @@
 
 use crate::cli::cluster::{Cluster, Node};
 use crate::cli::failure::Outcome;
+use crate::cli::output;
 use crate::cli::position::millis;
 use crate::cli::table::{self, Format};
 use crate::client::Request;
 use crate::config;
-use crate::wire::codes::request;
+use crate::wire::codes::{request, response};
 use crate::wire::waiting::{WaitingMessage, WaitingPage, WaitingQuery};
 use serde_json::{Value, json};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,6 +80,43 @@ impl Kind {
         places.sort();
         Ok(places)
     }
+
+    /// Without a topic, it leaves out those that the user may not see, and names them.
+    fn find(
+        &self,
+        cluster: &mut Cluster,
+        only: Option<&str>,
+        mut query: WaitingQuery,
+        most: usize,
+    ) -> Outcome<Vec<Found>> {
+        let (mut found, mut denied) = (Vec::new(), BTreeSet::new());
+        for (topic, node) in self.places(cluster, only)? {
+            let (topic, node) = (Arc::<str>::from(topic), Arc::new(node));
+            query.after = None;
+            while found.len() < most {
+                let request = Request::new(self.list_code).field("topic", &topic).json(&query);
+                let answer = match only {
+                    Some(_) => Some(cluster.call(&node, &request)?),
+                    None => cluster.find(&node, &request, response::NO_PERMISSION)?,
+                };
+                let Some(answer) = answer else {
+                    denied.insert(topic);
+                    break;
+                };
+                let WaitingPage { messages, next } = answer.json()?;
+                let placed = |message| Found { node: node.clone(), topic: topic.clone(), message };
+                found.extend(messages.into_iter().map(placed));
+                query.after = next;
+                if next.is_none() {
+                    break;
+                }
+            }
+        }
+        for topic in denied {
+            output::note(format_args!("ringmq: this leaves out {topic}, which you may not read"));
+        }
+        Ok(found)
+    }
 }
 
 #[derive(clap::Args)]
@@ -95,7 +134,11 @@ pub(super) struct Selection {
 
 impl Selection {
     pub fn names_a_message(&self) -> bool {
-        self.key.is_some() || self.id.is_some()
+        self.key.is_some() || self.has_id()
+    }
+
+    pub fn has_id(&self) -> bool {
+        self.id.is_some()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -112,21 +155,14 @@ impl Selection {
     ) -> Outcome<Vec<Found>> {
         let (key, id) = (self.key.clone(), self.id.clone());
         let least_age_millis = self.older_than.map_or(0, millis);
-        let (mut query, mut found) =
-            (WaitingQuery { key, id, least_age_millis, after: None }, Vec::new());
-        for (topic, node) in kind.places(cluster, topic)? {
-            let (topic, node) = (Arc::<str>::from(topic), Arc::new(node));
-            while found.len() < most {
-                let request = Request::new(kind.list_code).field("topic", &topic).json(&query);
-                let WaitingPage { messages, next } = cluster.call(&node, &request)?.json()?;
-                let placed = |message| Found { node: node.clone(), topic: topic.clone(), message };
-                found.extend(messages.into_iter().map(placed));
-                query.after = next;
-                if next.is_none() {
-                    break;
-                }
+        let query = WaitingQuery { key, id, least_age_millis, after: None };
+        let found = kind.find(cluster, topic, query.clone(), most)?;
+        // Clients write ids in upper case, and logs and people often change that.
+        match self.id.as_deref().map(str::to_ascii_uppercase) {
+            id if found.is_empty() && id != self.id => {
+                kind.find(cluster, topic, WaitingQuery { id, ..query }, most)
             }
+            _ => Ok(found),
         }
-        Ok(found)
     }
 }
