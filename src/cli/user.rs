@@ -210,6 +210,21 @@ fn check_all_keep_old_secrets(cluster: &mut Cluster, user: &Value) -> Outcome {
     Ok(())
 }
 
+/// A user has two secrets at most, so a third would lock out the programs that still have the first.
+fn check_one_old_secret(name: &str, old: Option<Value>, has_new: bool) -> Outcome {
+    match (old, has_new) {
+        (None, false) => Err(Failure::usage(format!(
+            "user {name:?} has no old secret to keep; give a new one too"
+        ))),
+        (Some(old), true) => Err(Failure::new(format!(
+            "user {name:?} has an old secret that works until {}, and a new one would end it; see who \
+             uses it with `ringmq user describe`, and end it first with --drop-old-secret",
+            table::cell(&old["valid_until"])
+        ))),
+        _ => Ok(()),
+    }
+}
+
 pub fn random_secret() -> Outcome<String> {
     let mut bytes = [0; 24];
     getrandom(&mut bytes, GetRandomFlags::empty())?;
@@ -250,10 +265,8 @@ impl Change {
         if let Some(time) = keeps_old {
             let user = find(cluster, name)?;
             check_all_keep_old_secrets(cluster, &user)?;
-            if !time.is_zero() && info.password.is_none() && old_secret(cluster, &user)?.is_none() {
-                return Err(Failure::usage(format!(
-                    "user {name:?} has no old secret to keep; give a new one too"
-                )));
+            if !time.is_zero() {
+                check_one_old_secret(name, old_secret(cluster, &user)?, info.password.is_some())?;
             }
             request = request.field(KEEP_OLD_SECRET, time.as_millis());
         }

@@ -100,6 +100,7 @@ fn an_old_secret_works_in_the_whole_cluster_until_it_is_dropped_or_ends() {
     assert_eq!(column(&old()["uses"], "broker"), json!(["b"]));
     assert!(admin(&a, "user describe shop").ok().contains("127.0.0.1"));
     admin(&a, "acl allow shop Topic:orders --actions pub").ok();
+    admin(&a, "user update shop --generate-secret --keep-old-secret 1h").fails(1, "would end it");
     assert_eq!(works("1"), [true; 2]);
 
     admin(&a, "user update shop --drop-old-secret").ok();
