@@ -179,6 +179,9 @@ fn old_secret(cluster: &mut Cluster, user: &Value) -> Outcome<Option<Value>> {
 fn describe(cluster: &mut Cluster, name: &str, format: Format) -> Outcome {
     let mut user = find(cluster, name)?;
     let old = old_secret(cluster, &user)?;
+    if old.is_some() {
+        cluster.note_absent("its clients may still have the old secret")?;
+    }
     if format.json {
         old.into_iter().for_each(|old| user["old_secret"] = old);
         return output::json(&user);
@@ -205,6 +208,21 @@ fn check_all_keep_old_secrets(cluster: &mut Cluster, user: &Value) -> Outcome {
         }
     }
     Ok(())
+}
+
+/// A user has two secrets at most, so a third would lock out the programs that still have the first.
+fn check_one_old_secret(name: &str, old: Option<Value>, has_new: bool) -> Outcome {
+    match (old, has_new) {
+        (None, false) => Err(Failure::usage(format!(
+            "user {name:?} has no old secret to keep; give a new one too"
+        ))),
+        (Some(old), true) => Err(Failure::new(format!(
+            "user {name:?} has an old secret that works until {}, and a new one would end it; see who \
+             uses it with `ringmq user describe`, and end it first with --drop-old-secret",
+            table::cell(&old["valid_until"])
+        ))),
+        _ => Ok(()),
+    }
 }
 
 pub fn random_secret() -> Outcome<String> {
@@ -247,10 +265,8 @@ impl Change {
         if let Some(time) = keeps_old {
             let user = find(cluster, name)?;
             check_all_keep_old_secrets(cluster, &user)?;
-            if !time.is_zero() && info.password.is_none() && old_secret(cluster, &user)?.is_none() {
-                return Err(Failure::usage(format!(
-                    "user {name:?} has no old secret to keep; give a new one too"
-                )));
+            if !time.is_zero() {
+                check_one_old_secret(name, old_secret(cluster, &user)?, info.password.is_some())?;
             }
             request = request.field(KEEP_OLD_SECRET, time.as_millis());
         }
