@@ -71,7 +71,7 @@ spec:
         fsGroupChangePolicy: OnRootMismatch
       containers:
         - name: ringmq
-          image: registry.example.com/ringmq:0.1.0
+          image: registry.example.com/ringmq:0.2.0
           env:
             - name: POD
               valueFrom: { fieldRef: { fieldPath: metadata.name } }

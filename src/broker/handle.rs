@@ -12,10 +12,10 @@ use super::{
 use crate::broker::Services;
 use crate::model::{Now, ShardId, TopicId};
 use crate::store::{Plan, ShardStore};
-use std::cell::{OnceCell, Ref, RefCell};
-use std::pin::Pin;
 use crate::wire::audit::AuditRecord;
+use std::cell::{OnceCell, Ref, RefCell};
 use std::collections::VecDeque;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;

@@ -114,6 +114,11 @@ pub trait File: Send {
     /// Frees the blocks from this one to the end, which then read as zeros. The size stays.
     fn free_from(&self, offset: u64) -> DiskResult<()>;
     fn sync(&self) -> DiskResult<()>;
+    /// Hands the written pages to the disk, so that a later sync has little to do. Unlike a sync it promises
+    /// nothing, and so needs neither the file system's journal nor a flush of the disk's cache.
+    fn write_back(&self) -> DiskResult<()> {
+        Ok(())
+    }
     /// Waits until no descriptor of an earlier process can still write to the file.
     fn wait_for_writer(&self) -> DiskResult<()>;
     /// Drops cached pages, which a direct write would otherwise have to evict first.

@@ -7,6 +7,8 @@ use rustix::fs::{Advice, FallocateFlags};
 use rustix::io::Errno;
 use std::cell::Cell;
 use std::fs::{self, DirBuilder, OpenOptions};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
@@ -143,6 +145,15 @@ impl File for RealFile {
 
     fn sync(&self) -> DiskResult<()> {
         self.file.sync_data().map_err(DiskError::at("sync", &self.path))
+    }
+
+    fn write_back(&self) -> DiskResult<()> {
+        let flags = libc::SYNC_FILE_RANGE_WRITE | libc::SYNC_FILE_RANGE_WAIT_AFTER;
+        // SAFETY: the call takes no pointer, and `self.file` keeps the descriptor open.
+        match unsafe { libc::sync_file_range(self.file.as_raw_fd(), 0, 0, flags) } {
+            0 => Ok(()),
+            _ => Err(DiskError::at("write", &self.path)(io::Error::last_os_error())),
+        }
     }
 
     fn wait_for_writer(&self) -> DiskResult<()> {

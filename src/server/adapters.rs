@@ -130,6 +130,7 @@ impl Adapters {
     pub fn on_role_change(self: &Rc<Self>, change: RoleChange) {
         self.remoting.clone().on_role_change(change);
         self.grpc.clone().on_role_change(change);
+        self.http.clone().on_role_change(change);
         match change {
             RoleChange::Lead { .. } => self.broker.store_unstored_records(),
             RoleChange::HandOver => runtime::spawn(self.clone().hand_over(self.broker.tenure())),

@@ -73,6 +73,7 @@ fn spin<T>(future: impl Future<Output = T>, is_wanted: impl Fn() -> bool) -> Opt
 /// Dropping it closes the socket.
 pub struct Channel {
     pub headers: HeaderMap,
+    scheme: &'static str,
     sender: SendRequest<Bytes>,
     _alive: Arc<()>,
 }
@@ -157,7 +158,7 @@ impl Channel {
         session.complete_io(&mut stream).unwrap();
         assert_eq!(session.alpn_protocol(), Some(&b"h2"[..]));
         stream.set_nodelay(true).and_then(|()| stream.set_nonblocking(true)).unwrap();
-        Self::over(rustls::StreamOwned::new(session, stream), client_id)
+        Self { scheme: "https", ..Self::over(rustls::StreamOwned::new(session, stream), client_id) }
     }
 
     fn over(stream: impl Read + Write + Unpin + Send + 'static, client_id: &str) -> Self {
@@ -171,7 +172,7 @@ impl Channel {
         let mut headers = HeaderMap::new();
         headers.insert("content-type", metadata::CONTENT_TYPE.parse().unwrap());
         headers.insert(metadata::CLIENT_ID, client_id.parse().unwrap());
-        Self { headers, sender, _alive: alive }
+        Self { headers, scheme: "http", sender, _alive: alive }
     }
 
     pub fn start(&self, path: &str) -> Call {
@@ -180,7 +181,8 @@ impl Channel {
 
     /// It fails if the connection has closed, or has had a GOAWAY.
     pub fn try_start(&self, path: &str) -> Result<Call, h2::Error> {
-        let mut request = http::Request::post(format!("http://broker{path}")).body(()).unwrap();
+        let mut request =
+            http::Request::post(format!("{}://broker{path}", self.scheme)).body(()).unwrap();
         *request.headers_mut() = self.headers.clone();
         let mut sender = block_on(self.sender.clone().ready())?;
         let (response, output) = sender.send_request(request, false)?;

@@ -86,7 +86,7 @@ fn a_follower_serves_every_kind_of_call_and_routes_list_the_members() {
     let (leader, followers) = (set.leader(), set.followers());
     let (direct, relayed) = (open(&set[leader]), open(&set[followers[0]]));
     let other = &set[followers[1]];
-    let encrypted = Channel::open_tls_at(other.grpc, &other.data_dir(), "encrypted");
+    let mut encrypted = Channel::open_tls_at(other.grpc, &other.data_dir(), "encrypted");
 
     let waiting = relayed.start_waiting(&poll("orders"));
     let large = "x".repeat(3 << 20);
@@ -109,6 +109,8 @@ fn a_follower_serves_every_kind_of_call_and_routes_list_the_members() {
     let mut node = open(&set[followers[0]]);
     node.headers.insert(metadata::LANGUAGE, "HTTP".parse().unwrap());
     assert_eq!(endpoints(&node, "orders"), [set[leader].grpc.to_string()]);
+    encrypted.headers.insert(metadata::LANGUAGE, "PYTHON".parse().unwrap());
+    assert_eq!(endpoints(&encrypted, "orders"), [set[leader].grpc.to_string()]);
     set[followers[1]].kill();
     all.remove(&set[followers[1]].grpc.to_string());
     wait_until("the route leaves out the dead member", || listed(&direct) == all);

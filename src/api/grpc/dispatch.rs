@@ -59,7 +59,8 @@ impl Grpc {
         let (grpc, connection) = (self.clone(), connection.clone());
         let is_tls = head.uri.scheme() == Some(&http::uri::Scheme::HTTPS);
         let (metadata, (client_names, is_refusal_counted)) = (head.headers, Default::default());
-        let call = Call { grpc, connection, method, metadata, is_tls, client_names, is_refusal_counted };
+        let call =
+            Call { grpc, connection, method, metadata, is_tls, client_names, is_refusal_counted };
         if let Err(status) = budget.check_room(ChargeKind::Call, bytes) {
             return call.fail(&mut output, status);
         }

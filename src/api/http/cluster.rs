@@ -53,7 +53,7 @@ async fn ask_each(
     answers
 }
 
-fn read<T>(
+pub(super) fn read<T>(
     answer: Result<Incoming, PeerError>,
     parse: impl FnOnce(Incoming) -> Result<T, ClientError>,
 ) -> Result<T, String> {

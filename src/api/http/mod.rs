@@ -17,6 +17,7 @@ mod queue;
 mod reply;
 mod request;
 pub mod routes;
+mod running;
 mod sessions;
 mod set;
 mod sign_in;
@@ -39,6 +40,7 @@ use crate::runtime::Tls;
 use crate::store::Layout;
 use blocking_pool::BlockingPool;
 use sessions::Sessions;
+use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex};
@@ -100,6 +102,9 @@ pub struct Http {
     connections: Rc<()>,
     /// Counts the requests that read the broker's state: each holds a clone.
     requests: Rc<()>,
+    /// How many of those change something.
+    actions: Cell<usize>,
+    is_handing_over: Cell<bool>,
     shutdown: Rc<Shutdown>,
 }
 
@@ -112,7 +117,18 @@ impl Http {
         sends: Rc<AwaitedSends>,
         shutdown: Rc<Shutdown>,
     ) -> Rc<Self> {
-        let (connections, requests) = (Rc::default(), Rc::default());
-        Rc::new(Self { broker, cluster, state, addresses, sends, connections, requests, shutdown })
+        let (connections, requests, actions, is_handing_over) = Default::default();
+        Rc::new(Self {
+            broker,
+            cluster,
+            state,
+            addresses,
+            sends,
+            connections,
+            requests,
+            actions,
+            is_handing_over,
+            shutdown,
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 use super::reply::{Answer, Content, Failure};
 use super::request::{Query, Request};
+use super::running::Handler;
 use super::transport::read_body;
 use super::{
     Http, actions, cluster, groups, guard, messages, overview, prometheus, queue, set, topics,
@@ -11,7 +12,6 @@ use bytes::Bytes;
 use http::StatusCode;
 use hyper::body::Incoming;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::rc::Rc;
 
 const REQUESTS_PER_CORE: usize = 8;
@@ -43,7 +43,7 @@ enum Serves {
     SignIn,
     SignOut,
     File { kind: &'static str, text: &'static str },
-    State(AnsweredBy, fn(Request) -> Pin<Box<dyn Future<Output = Answer>>>),
+    State(AnsweredBy, Handler),
 }
 
 /// Which members of a replica set have the answer. A lone broker has all answers.
@@ -173,7 +173,7 @@ pub static ROUTES: &[Route] = &[
 
 impl Http {
     pub(super) async fn answer(
-        &self,
+        self: &Rc<Self>,
         request: http::Request<Incoming>,
         ends: [SocketAddr; 2],
     ) -> Answer {
@@ -212,17 +212,10 @@ impl Http {
                     peer,
                     query,
                 };
-                let set = self.state.set.as_ref().filter(|_| answered_by == AnsweredBy::Leader);
-                let tenure = self.broker.tenure();
-                if let Some(set) = set.filter(|_| !self.broker.is_leading()) {
-                    return Err(set::not_leading(&set.status()));
-                }
-                let answer = handler(request).await;
-                match set {
-                    Some(set) if !self.broker.has_led_throughout(tenure).await => {
-                        Err(set::not_leading(&set.status()))
-                    }
-                    _ => answer,
+                match answered_by {
+                    _ if route.takes_post => self.act(handler, request).await,
+                    AnsweredBy::Leader => self.read_as_leader(handler, request).await,
+                    AnsweredBy::Any => handler(request).await,
                 }
             }
         }

@@ -29,12 +29,17 @@ pub(super) fn note_denial(broker: &Broker, caller: &Principal, peer: IpAddr, den
 }
 
 impl Http {
-    /// Holds the request back if its address has often failed to sign in. Each request counts as a
-    /// new connection, since a proxy sends the requests of many people on one.
-    async fn slow_down_guesses(&self, user: &str, password: &[u8], peer: IpAddr) {
+    /// Until then, a broker may have users and rules that its cluster has deleted.
+    async fn wait_until_caught_up(&self) {
         if let Some(cluster) = &self.cluster {
             cluster.wait_until_caught_up(&self.broker).await;
         }
+    }
+
+    /// Holds the request back if its address has often failed to sign in. Each request counts as a
+    /// new connection, since a proxy sends the requests of many people on one.
+    async fn slow_down_guesses(&self, user: &str, password: &[u8], peer: IpAddr) {
+        self.wait_until_caught_up().await;
         let is_proved = |secret: &str| signature::is_same_secret(secret, password);
         let sign_ins = SignIns::default();
         while let Some(pause) = sign_ins.delay(&self.broker, Some(user), peer, is_proved) {
@@ -72,11 +77,12 @@ impl Http {
     /// The console's requests count only with a token. Its browser may add a password that it
     /// remembers, and with that nobody could sign out.
     async fn caller(&self, head: &Parts, peer: IpAddr) -> Result<Principal, Failure> {
-        match guard::session_token(head) {
-            Some(token) => (self.caller_by_token(token, peer))
-                .ok_or_else(|| ask_console_to_sign_in("the session has ended; sign in again")),
-            None => Ok(self.caller_by_password(head, peer).await?),
-        }
+        let Some(token) = guard::session_token(head) else {
+            return Ok(self.caller_by_password(head, peer).await?);
+        };
+        self.wait_until_caught_up().await;
+        let ended = || ask_console_to_sign_in("the session has ended; sign in again");
+        self.caller_by_token(token, peer).ok_or_else(ended)
     }
 
     pub(super) async fn admit(

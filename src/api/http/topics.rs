@@ -77,6 +77,7 @@ pub(super) async fn show(request: Request) -> Answer {
         Content::json(&json!({
             "summary": all_stats.first().map(Row::of),
             "config": topic.config,
+            "retention_time": topic.config.retention_time_text(),
             "queues": ranges,
             "groups": progress_rows,
         }))

@@ -5,6 +5,7 @@ use super::reply::{self, Failure};
 use crate::api::adapter::Adapter;
 use crate::api::budget::ConnectionPermit;
 use crate::metrics::counters;
+use crate::replica::RoleChange;
 use crate::runtime::{self, Socket, Stream};
 use bytes::Bytes;
 use futures_lite::FutureExt;
@@ -80,7 +81,7 @@ impl Write for Transport<'_> {
 }
 
 /// The port goes on answering during a stop, so that `/readyz` can report it, and each connection
-/// has its own time limit. So the other methods have nothing to do.
+/// has its own time limit. So only actions are waited for.
 impl Adapter for Http {
     fn serve(self: Rc<Self>, stream: TcpStream, mut permit: ConnectionPermit) {
         if !permit.memory.as_mut().is_some_and(|memory| memory.grow_to(2 * HEAD_BYTES)) {
@@ -101,10 +102,22 @@ impl Adapter for Http {
             drop(permits);
         });
     }
+
+    fn on_role_change(self: Rc<Self>, change: RoleChange) {
+        self.is_handing_over.set(change == RoleChange::HandOver);
+    }
+
+    fn has_requests_to_answer(&self) -> bool {
+        self.actions.get() > 0
+    }
+
+    fn has_connections_to_drain(&self) -> bool {
+        self.has_requests_to_answer()
+    }
 }
 
 impl Http {
-    async fn answer_requests(&self, stream: &Stream, ends: [SocketAddr; 2]) {
+    async fn answer_requests(self: &Rc<Self>, stream: &Stream, ends: [SocketAddr; 2]) {
         let last_request = &Cell::new(Instant::now());
         let service = service_fn(|request: Request<Incoming>| async move {
             last_request.set(Instant::now());

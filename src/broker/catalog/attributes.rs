@@ -182,6 +182,12 @@ impl TopicConfig {
     pub const MESSAGE_TYPE: &str = MESSAGE_TYPE;
     pub const DEDUP_WINDOW: &str = DEDUP_WINDOW;
 
+    /// The topic's own retention time, under either of its names.
+    pub fn retention_time_text(&self) -> Option<String> {
+        let hours = format!("{}h", self.retention().age?.as_secs() / 3600);
+        Some(self.attributes.get(RETENTION_TIME).cloned().unwrap_or(hours))
+    }
+
     /// `None` removes the attribute.
     pub fn set_attribute(&mut self, name: &str, value: Option<&str>) {
         if name == RETENTION_TIME {

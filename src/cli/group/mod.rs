@@ -112,7 +112,9 @@ impl Group {
             Action::Delete { group, confirmation } => {
                 cluster.change(GROUPS, &[], |it| delete(it, &group, &confirmation, format))
             }
-            Action::Lag { group, topic } => report_lag(cluster, |it| progress::lag(it, group.as_deref(), topic.as_deref(), format)),
+            Action::Lag { group, topic } => report_lag(cluster, |it| {
+                progress::lag(it, group.as_deref(), topic.as_deref(), format)
+            }),
             Action::Reset(reset) => reset.run(cluster, format),
             Action::Release(release) => release.run(cluster, format),
         }

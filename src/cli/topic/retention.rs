@@ -73,13 +73,8 @@ impl Settings {
 /// Each broker has a row, since `--broker` can make them differ.
 pub(super) fn row((node, settings): &(Node, Settings)) -> Value {
     let (own, attribute) = (settings.retention(), |name| settings.attributes.get(name).cloned());
-    let time = match own.age {
-        Some(age) => {
-            attribute(TopicConfig::RETENTION_TIME).unwrap_or(format!("{}h", age.as_secs() / 3600))
-        }
-        None if own.is_compacted => "forever".into(),
-        None => DEFAULT.into(),
-    };
+    let without = if own.is_compacted { "forever" } else { DEFAULT };
+    let time = settings.config().retention_time_text().unwrap_or(without.into());
     let size = own.bytes.and(attribute(TopicConfig::RETENTION_SIZE));
     json!({
         "broker": node.name,

@@ -8,7 +8,7 @@ use crate::store::{Layout, LogFile, StoreError, StoreResult, compacted, indexing
 use std::path::PathBuf;
 
 /// Another program's syncs on this disk wait behind a piece of this size.
-const SYNC_BYTES: usize = 512 << 10;
+const PIECE_BYTES: usize = 512 << 10;
 
 pub(in crate::store) struct Download<'a> {
     disk: &'a dyn Disk,
@@ -39,15 +39,16 @@ impl<'a> Download<'a> {
     }
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> DiskResult<()> {
-        for (at, piece) in (offset..).step_by(SYNC_BYTES).zip(bytes.chunks(SYNC_BYTES)) {
+        for (at, piece) in (offset..).step_by(PIECE_BYTES).zip(bytes.chunks(PIECE_BYTES)) {
             self.file.write_at(at, piece)?;
-            self.file.sync()?;
+            self.file.write_back()?;
         }
         Ok(())
     }
 
-    /// Gives the file its name.
+    /// Syncs the file, and gives it its name.
     pub fn publish(self) -> DiskResult<Box<dyn File>> {
+        self.file.sync()?;
         self.disk.rename(&self.temporary, &self.path).map(|()| self.file)
     }
 }

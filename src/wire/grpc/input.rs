@@ -25,7 +25,12 @@ pub struct InputWatch {
 
 impl Default for InputWatch {
     fn default() -> Self {
-        Self { to_skip: PREFACE_BYTES, frame: [0; RESET_BYTES], filled: 0, authority: AuthorityRepair::Done }
+        Self {
+            to_skip: PREFACE_BYTES,
+            frame: [0; RESET_BYTES],
+            filled: 0,
+            authority: AuthorityRepair::Done,
+        }
     }
 }
 
@@ -45,7 +50,8 @@ impl InputWatch {
             if self.filled == HEADER_BYTES && !self.frame.starts_with(&RESET) {
                 (self.to_skip, self.filled) = (word(0) as usize >> 8, 0);
                 let has_headers = self.frame[3] == HEADERS;
-                self.authority = if has_headers { AuthorityRepair::START } else { AuthorityRepair::Done };
+                self.authority =
+                    if has_headers { AuthorityRepair::START } else { AuthorityRepair::Done };
             } else if self.filled == RESET_BYTES {
                 // A stream id's first bit is reserved.
                 cancelled.extend(self.frame.ends_with(&CANCEL).then(|| word(5) & u32::MAX >> 1));
@@ -79,7 +85,8 @@ mod tests {
             ];
             [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n".to_vec(), frames.concat()].concat()
         };
-        let (sent, repaired) = (connection("a:1,b:2", "[::1]:1,"), connection("a-1-b-2", "---1--1-"));
+        let (sent, repaired) =
+            (connection("a:1,b:2", "[::1]:1,"), connection("a-1-b-2", "---1--1-"));
         for size in 1..=sent.len() {
             let (mut watch, mut bytes) = (InputWatch::default(), sent.clone());
             bytes.chunks_mut(size).for_each(|part| watch.read(part, &mut Vec::new()));

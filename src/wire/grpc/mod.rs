@@ -3,10 +3,10 @@
 //! Fields that ringmq neither reads nor writes are left out, and protobuf skips them.
 
 mod authority;
-pub mod input;
 mod clients;
 mod consuming;
 pub mod framing;
+pub mod input;
 mod message;
 pub mod metadata;
 mod producing;

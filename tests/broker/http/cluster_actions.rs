@@ -76,6 +76,28 @@ fn each_action_reaches_the_other_broker_as_the_user_who_asked() {
 }
 
 #[test]
+fn a_preview_shows_where_brokers_differ_and_a_refusal_says_how_far_a_change_has_come() {
+    let name_server = NameServer::start();
+    let [a, b, c] = ["a", "b", "c"].map(|name| name_server.join(name, &[]));
+    let reserved = Request::create_topic("orders", 2).field("attributes", "+reserve.time=720");
+    for server in [&a, &b] {
+        server.connect().call_ok(&reserved).unwrap();
+    }
+    let mut on_c = c.connect();
+    on_c.create_topic("orders", 4).unwrap();
+    on_c.send("orders", 3, &Message::new("m")).unwrap();
+    on_c.call_ok(&Request::commit_offset("billing", "orders", 3, 0)).unwrap();
+    let update = "topic/update?topic=orders&queues=3&retention.time=7d";
+
+    act(&a, ADMIN, &format!("{update}&preview=1"), "queues on broker c: from 4 to 3.");
+    act(&a, ADMIN, &format!("{update}&preview=1"), "retention.time: from 720h to 7d.");
+    let (_, refusal) = post(a.http, ADMIN, update, "");
+
+    assert!(refusal.starts_with("broker c") && refusal.contains("has reached b"), "{refusal}");
+    assert_eq!(settings(&mut a.connect(), "orders").unwrap().read_queue_nums, 2);
+}
+
+#[test]
 fn a_console_without_access_control_cannot_change_a_broker_that_has_it() {
     let (name_server, folder) = (NameServer::start(), scratch_folder());
     let secret = secret_file(folder.path(), &credentials(ADMIN).secret, 0o600);

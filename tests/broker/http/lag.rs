@@ -104,6 +104,12 @@ fn a_message_that_is_acknowledged_out_of_order_is_no_lag() {
     assert_eq!(lag(&server, "billing"), Some(4));
     let head = head_of_queue_0(&server);
     assert!(head["why"].to_string().contains("popped and not acknowledged"), "{head}");
+    let preview = |to| {
+        let target = format!("group/reset?group=billing&topic=orders&preview=1&to={to}");
+        super::actions::post(server.http, "", &target, "").1
+    };
+    assert!(preview("start").contains("gets 1 message again, and skips 0"), "{}", preview("start"));
+    assert!(preview("end").contains("gets 0 messages again, and skips 4"), "{}", preview("end"));
     assert_eq!((&head["id"], &head["tries"]), (&json!("ID-0-0"), &json!(1)));
 }
 

@@ -7,8 +7,8 @@ use prost::Message as _;
 use ringmq::api::grpc::{Inbound, Scope, outbound_message};
 use ringmq::broker::consume::pop::Receipt;
 use ringmq::model::{QueueId, QueueOffset, TopicId};
-use ringmq::wire::grpc::input::InputWatch;
 use ringmq::wire::grpc::framing::{self, FramingError, PREFIX_BYTES, Splitter};
+use ringmq::wire::grpc::input::InputWatch;
 use ringmq::wire::grpc::request::Request;
 use ringmq::wire::grpc::{
     Encoding, Message, MessageType, Method, Property, Resource, SendMessageRequest,

@@ -88,11 +88,11 @@ pub(in crate::api::http) async fn delete(request: Request) -> Answer {
             others.delete_topic(topic, holders).await?;
         }
         for other in &others.up {
-            others.call(other, client::Request::delete_group(&group)).await?;
+            others.change(other, client::Request::delete_group(&group)).await?;
         }
         Ok(request.share(broker.delete_group(&group, true)).await?)
     };
-    request.audited(change(Action::DeleteGroup, &group), delete).await?;
+    others.audited(change(Action::DeleteGroup, &group), delete).await?;
     let done = format!("Deleted group {group}{}.", others.places(&others.up));
     say([done].into_iter().chain(others.notes(true)))
 }

@@ -6,13 +6,13 @@ use super::topics::{brokers_of, stored_on};
 use super::{counted, say};
 use crate::api::http::reply::{Answer, Failure};
 use crate::api::http::request::Request;
-use crate::broker::admin::lag::ReportedQueue;
+use crate::broker::admin::lag::{QueueLag, ReportedQueue};
 use crate::broker::audit::Action;
 use crate::broker::catalog::Topic;
 use crate::broker::{Broker, BrokerResult};
 use crate::client;
 use crate::model::{QueueId, QueueOffset, UnixMillis};
-use crate::store::{QueueKey, TimeBound};
+use crate::store::TimeBound;
 use crate::wire::codes::request as code;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -32,17 +32,41 @@ struct Move<'a> {
     queue: u32,
     from: u64,
     to: u64,
+    end: u64,
+    /// A group that pops may have finished messages beyond its offset, which a move forgets.
+    lag: u64,
 }
 
-fn describe(moves: &[Move<'_>]) -> Vec<String> {
-    let sum = |distance: fn(&Move<'_>) -> u64| {
-        counted(moves.iter().map(distance).fold(0, u64::saturating_add), "message")
+impl Move<'_> {
+    fn finished_ahead(&self) -> u64 {
+        self.end.saturating_sub(self.from).saturating_sub(self.lag)
+    }
+
+    fn most_repeated(&self) -> u64 {
+        let ahead = self.finished_ahead().min(self.end.saturating_sub(self.to));
+        self.from.saturating_sub(self.to).saturating_add(ahead)
+    }
+
+    fn most_skipped(&self) -> u64 {
+        self.to.saturating_sub(self.from).min(self.lag)
+    }
+
+    /// Only their number is known, and not on which side of the new offset the finished ones lie.
+    fn is_exact(&self) -> bool {
+        self.finished_ahead() == 0 || self.to <= self.from || self.to >= self.end
+    }
+}
+
+fn describe<'a>(moves: &[Move<'a>]) -> Vec<String> {
+    let bound = if moves.iter().all(Move::is_exact) { "" } else { "up to " };
+    let sum = |count: fn(&Move<'a>) -> u64| {
+        counted(moves.iter().map(count).fold(0, u64::saturating_add), "message")
     };
-    let repeated = sum(|it| it.from.saturating_sub(it.to));
-    let skipped = sum(|it| it.to.saturating_sub(it.from));
-    let mut lines = vec![format!("The group gets {repeated} again, and skips {skipped}.")];
+    let (repeated, skipped) = (sum(Move::most_repeated), sum(Move::most_skipped));
+    let mut lines =
+        vec![format!("The group gets {bound}{repeated} again, and skips {bound}{skipped}.")];
     let mut moved = moves.iter().filter(|it| it.from != it.to);
-    let line = |Move { other, queue, from, to }: &Move<'_>| {
+    let line = |Move { other, queue, from, to, .. }: &Move<'_>| {
         let place = other.map(|it| format!(" on broker {}", it.name)).unwrap_or_default();
         format!("Queue {queue}{place}: from offset {from} to {to}.")
     };
@@ -54,21 +78,18 @@ fn describe(moves: &[Move<'_>]) -> Vec<String> {
 
 async fn own_moves(
     broker: &Broker,
-    (group, topic): (&Arc<str>, &Topic),
+    (group, topic): (&Arc<str>, &Arc<Topic>),
     place: Place,
 ) -> BrokerResult<Vec<Move<'static>>> {
-    let states =
-        broker.queue_states(topic.id, topic.config.read_queues, Some(group.clone())).await?;
-    let mut moves = Vec::with_capacity(states.len());
-    for (queue, state) in (0..).zip(states) {
-        let (key, stored) = (QueueKey { topic: topic.id, queue: QueueId(queue) }, state.range);
+    let mut moves = Vec::new();
+    for QueueLag { key, stored, offset, lag, .. } in broker.lag(topic, group).await?.queues {
         let to = match place {
             Place::Start => stored.start,
             Place::End => stored.end,
             Place::Time(time) => broker.offset_at(key, TimeBound::AtOrAfter(time)).await?,
         };
-        let from = state.committed.unwrap_or_default().clamp(stored.start, stored.end);
-        moves.push(Move { other: None, queue, from: from.0, to: to.0 });
+        let (from, end, lag) = (offset.min(stored.end).0, stored.end.0, lag.total());
+        moves.push(Move { other: None, queue: key.queue.0, from, to: to.0, end, lag });
         broker.next_turn().await;
     }
     Ok(moves)
@@ -83,8 +104,7 @@ async fn moves_on<'a>(
     let ask = |code| client::Request::new(code).field("topic", topic);
     let progress = others.call(other, ask(code::CONSUME_STATS).field("consumerGroup", group));
     let rows = progress.await?.offset_table::<ReportedQueue>().map_err(|it| other.failure(it))?;
-    let committed: BTreeMap<_, _> =
-        rows.into_iter().map(|(queue, row)| (queue.queue_id, row.consumer_offset)).collect();
+    let rows: BTreeMap<_, _> = rows.into_iter().map(|(queue, row)| (queue.queue_id, row)).collect();
     let mut moves = Vec::new();
     for (queue, stored) in stored_on(others, other, topic).await? {
         let to = match place {
@@ -96,8 +116,10 @@ async fn moves_on<'a>(
                 others.call(other, find).await?.parse("offset").map_err(|it| other.failure(it))?
             }
         };
-        let from = committed.get(&queue).map_or(stored.start, |&it| it.max(stored.start));
-        moves.push(Move { other: Some(other), queue: queue.cast_unsigned(), from, to });
+        let (row, end) = (rows.get(&queue), stored.end);
+        let from = row.map_or(0, |it| it.consumer_offset).max(stored.start);
+        let lag = row.and_then(ReportedQueue::lag).unwrap_or(end.saturating_sub(from));
+        moves.push(Move { other: Some(other), queue: queue.cast_unsigned(), from, to, end, lag });
     }
     Ok(moves)
 }
@@ -122,19 +144,18 @@ pub(in crate::api::http) async fn reset(request: Request) -> Answer {
         moves.extend(moves_on(&others, other, (&group, name), place).await?);
     }
     let reset = async {
-        let own = moves.iter().filter(|it| it.other.is_none());
-        let own = own.map(|it| (QueueId(it.queue), QueueOffset(it.to))).collect();
-        broker.reset_offsets(&group, topic.id, own).await?;
         for (other, it) in moves.iter().filter_map(|it| Some((it.other?, it))) {
             others
-                .call(other, client::Request::reset_offset(&group, name, it.queue, it.to))
+                .change(other, client::Request::reset_offset(&group, name, it.queue, it.to))
                 .await?;
         }
-        Ok(())
+        let own = moves.iter().filter(|it| it.other.is_none());
+        let own = own.map(|it| (QueueId(it.queue), QueueOffset(it.to))).collect();
+        Ok(broker.reset_offsets(&group, topic.id, own).await?)
     };
     if !request.is_preview() {
         let change = change(Action::ResetOffsets, &group);
-        request.audited(change.with(format_args!("topic={name} to={asked}")), reset).await?;
+        others.audited(change.with(format_args!("topic={name} to={asked}")), reset).await?;
     }
     say(describe(&moves).into_iter().chain(others.notes(false)))
 }

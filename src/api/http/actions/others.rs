@@ -3,14 +3,17 @@
 //! Each request is signed as the console's user, and not as this broker. So each broker checks that
 //! user's rights itself, and has the user in its own audit trail.
 
-use crate::api::http::cluster::{members, missing};
+use crate::api::http::cluster::{members, missing, read};
 use crate::api::http::reply::Failure;
 use crate::api::http::request::Request;
+use crate::broker::audit::Change;
 use crate::broker::catalog::TopicConfig;
 use crate::client::{self, ClientError, Credentials, Incoming, TopicSettings};
 use crate::cluster::PeerError;
 use crate::wire::codes::{request as code, response};
 use http::StatusCode;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 /// A broker that takes longer to say what it has counts as down.
@@ -42,17 +45,23 @@ pub(super) struct Others<'a> {
     request: &'a Request,
     pub up: Vec<Other>,
     down: Vec<String>,
+    /// The brokers that have taken a part of the change.
+    changed: RefCell<BTreeSet<String>>,
+    /// The name servers that may have kept a route, each with the cause.
+    kept_routes: RefCell<BTreeMap<String, String>>,
 }
 
 impl<'a> Others<'a> {
     pub async fn of(request: &'a Request) -> Self {
         let Request { broker, cluster, .. } = request;
-        let Some(cluster) = cluster else { return Self { request, up: vec![], down: vec![] } };
+        let (up, down, changed, kept_routes) = Default::default();
+        let none = Self { request, up, down, changed, kept_routes };
+        let Some(cluster) = cluster else { return none };
         let listed = members(cluster, broker).await;
         let is_other = |it: &(String, String)| it.0 != broker.settings().broker_name;
         let down = missing(broker, &listed).into_iter().filter(is_other).map(|it| it.0).collect();
         let up = listed.into_iter().filter(is_other).map(|(name, address)| Other { name, address });
-        Self { request, up: up.collect(), down }
+        Self { up: up.collect(), down, ..none }
     }
 
     /// The request leaves at once.
@@ -99,6 +108,29 @@ impl<'a> Others<'a> {
         self.ask(other, call).await?.success().map_err(|error| other.failure(error))
     }
 
+    /// `call`, for a request that changes something.
+    pub async fn change(&self, other: &Other, call: client::Request) -> Result<(), Failure> {
+        self.call(other, call).await?;
+        self.changed.borrow_mut().insert(other.name.clone());
+        Ok(())
+    }
+
+    /// Makes a change, and records it. A failure names the brokers that it has reached. `work` is to
+    /// change this broker last, so that its pages still offer what is left to do.
+    pub async fn audited(
+        &self,
+        change: Change,
+        work: impl Future<Output = Result<(), Failure>>,
+    ) -> Result<(), Failure> {
+        let explain = |failure: Failure| match Vec::from_iter(self.changed.take()).join(", ") {
+            names if names.is_empty() => failure,
+            names => {
+                Failure { cause: format!("{failure}; the change has reached {names}"), ..failure }
+            }
+        };
+        self.request.audited(change, async { work.await.map_err(explain) }).await
+    }
+
     pub fn is_ringmq(&self, name: &str) -> bool {
         self.request.broker.catalog().known_broker(name).is_some_and(|known| known.is_ringmq)
     }
@@ -115,31 +147,37 @@ impl<'a> Others<'a> {
         Ok(self.request.share(defer_all).await?)
     }
 
-    /// Deletes the topic everywhere. This broker is the last, so that its page stays until all is done.
     pub async fn delete_topic(&self, topic: &str, holders: &[Other]) -> Result<(), Failure> {
         let about_topic = |code| client::Request::new(code).field("topic", topic);
         self.defer(topic, None).await?;
         for other in holders {
-            self.call(other, about_topic(code::DELETE_TOPIC)).await?;
+            self.change(other, about_topic(code::DELETE_TOPIC)).await?;
         }
         self.request.broker.delete_topic(topic).await?;
         self.request.publish(topic).await;
         for address in self.request.cluster.iter().flat_map(|it| it.name_server_addresses()) {
-            // One that is down has forgotten its routes.
-            let _ = self.start(&address, about_topic(code::DELETE_TOPIC_ROUTE), TIME_TO_LOOK).await;
+            let answer = self.start(&address, about_topic(code::DELETE_TOPIC_ROUTE), TIME_TO_LOOK);
+            if let Err(cause) = read(answer.await, Ok) {
+                self.kept_routes.borrow_mut().insert(address, cause);
+            }
         }
         Ok(())
     }
 
-    /// A line for each broker that is down. `is_shared` says that a ringmq broker catches up by itself.
+    /// A line for each server that was left out. `is_shared` says that a ringmq broker catches up by
+    /// itself.
     pub fn notes(&self, is_shared: bool) -> Vec<String> {
         let note = |name: &String| match is_shared && self.is_ringmq(name) {
             true => format!("Broker {name} is down, and gets this change when it returns."),
             false => {
-                format!("Broker {name} is down, and is left out. Repeat this when it returns.")
+                format!(
+                    "Broker {name} is down, and is left out. Do the same in its console when it returns."
+                )
             }
         };
-        self.down.iter().map(note).collect()
+        let route =
+            |(address, cause)| format!("A route may remain on name server {address}: {cause}.");
+        self.down.iter().map(note).chain(self.kept_routes.take().into_iter().map(route)).collect()
     }
 
     /// Such as " on brokers a, b" for this broker and those named. It is empty without a cluster.

@@ -27,15 +27,14 @@ pub(in crate::api::http) async fn set_mode(request: Request) -> Answer {
     let mut others = Others::of(&request).await;
     let holders = brokers_of(others.holders(&topic.name).await?);
     let set = async {
-        request.broker.set_mode(&topic, &group, mode).await?;
         let body = json!({ "topic": topic.name, "consumerGroup": group, "mode": word });
         for other in &holders {
-            others.call(other, client::Request::new(code::SET_REQUEST_MODE).json(&body)).await?;
+            others.change(other, client::Request::new(code::SET_REQUEST_MODE).json(&body)).await?;
         }
-        Ok(())
+        Ok(request.broker.set_mode(&topic, &group, mode).await?)
     };
     let detail = format!("topic={} mode={word}", topic.name);
-    request.audited(change(Action::SetMode, &group).with(detail), set).await?;
+    others.audited(change(Action::SetMode, &group).with(detail), set).await?;
     let (name, places) = (&topic.name, others.places(&holders));
     let done = format!("Group {group} takes topic {name} in {word} mode{places}.");
     say([done].into_iter().chain(others.notes(false)))

@@ -6,6 +6,8 @@ use crate::broker::catalog::{Topic, TopicConfig};
 use crate::wire::bodies::{PERM_INHERIT, PERM_READ, PERM_WRITE};
 use std::fmt;
 
+const QUEUES: &str = "queues";
+const PERM: &str = "perm";
 /// The value that removes an attribute.
 const DEFAULT: &str = "default";
 const PERMISSIONS: [(&str, u32); 4] = [
@@ -41,8 +43,8 @@ impl TopicEdit {
             }
             attributes.push((name, value.into()));
         }
-        let perm = query.get("perm").map(find_perm).transpose()?;
-        Ok(Self { queues: query.number("queues")?, perm, attributes })
+        let perm = query.get(PERM).map(find_perm).transpose()?;
+        Ok(Self { queues: query.number(QUEUES)?, perm, attributes })
     }
 
     pub fn applied_to(&self, old: &TopicConfig) -> TopicConfig {
@@ -58,31 +60,52 @@ impl TopicEdit {
         new
     }
 
-    /// A line for each setting, with its value in `old`.
-    pub fn describe(&self, old: &TopicConfig) -> Result<Vec<String>, Failure> {
+    /// Each setting that is named, with its new value.
+    fn named(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let queues = self.queues.map(|count| (QUEUES, count.to_string()));
+        let perm = self.perm.map(|(word, _)| (PERM, word.into()));
+        queues.into_iter().chain(perm).chain(self.attributes.iter().cloned())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.named().next().is_none()
+    }
+
+    /// A line for each setting, and for each other broker on which it has another value than here.
+    pub fn describe(&self, own: &TopicConfig, others: &[(&str, TopicConfig)]) -> Vec<String> {
         let mut lines = Vec::new();
-        lines.extend(self.queues.map(|new| format!("Queues: from {} to {new}.", old.read_queues)));
-        lines.extend(self.perm.map(|(word, _)| format!("Permission: to {word}.")));
-        for (name, value) in &self.attributes {
-            let old = old.attributes.get(*name).map_or(DEFAULT, |it| it);
-            lines.push(format!("{name}: from {old} to {value}."));
-        }
-        if lines.is_empty() {
-            return Err(Failure::bad_request("no setting is changed"));
+        for (name, new) in self.named() {
+            let old = value_in(own, name);
+            lines.push(format!("{name}: from {old} to {new}."));
+            let others = others.iter().map(|(broker, config)| (broker, value_in(config, name)));
+            for (broker, old) in others.filter(|it| it.1 != old) {
+                lines.push(format!("{name} on broker {broker}: from {old} to {new}."));
+            }
         }
         if self.attributes.iter().any(|(name, _)| OF_RETENTION.contains(name)) {
             lines.push("What the new retention does not keep will be deleted for good.".into());
         }
-        Ok(lines)
+        lines
     }
+}
+
+fn value_in(config: &TopicConfig, name: &str) -> String {
+    let value = match name {
+        QUEUES => Some(config.read_queues.to_string()),
+        PERM => {
+            let found = PERMISSIONS.iter().find(|it| it.1 == config.perm & !PERM_INHERIT);
+            found.map(|it| it.0.into())
+        }
+        TopicConfig::RETENTION_TIME => config.retention_time_text(),
+        _ => config.attributes.get(name).cloned(),
+    };
+    value.unwrap_or(DEFAULT.into())
 }
 
 /// For the audit trail.
 impl fmt::Display for TopicEdit {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let queues = self.queues.map(|count| format!("queues={count}"));
-        let perm = self.perm.map(|(word, _)| format!("perm={word}"));
-        let attributes = self.attributes.iter().map(|(name, value)| format!("{name}={value}"));
-        out.write_str(&Vec::from_iter(queues.into_iter().chain(perm).chain(attributes)).join(" "))
+        let pairs = self.named().map(|(name, value)| format!("{name}={value}"));
+        out.write_str(&Vec::from_iter(pairs).join(" "))
     }
 }

@@ -47,6 +47,10 @@ pub(in crate::api::http) async fn create(request: Request) -> Answer {
     let config =
         edit.applied_to(&TopicConfig::with_queues(request.query.required_number("queues")?));
     config.check_as_new(name)?;
+    let exists = || BrokerError::BadParameter("that topic exists already".into());
+    if broker.catalog().find_topic(name).is_some() {
+        return Err(exists().into());
+    }
     let mut others = Others::of(&request).await;
     if let Some((other, _)) = others.holders(name).await?.first() {
         return Err(Failure::bad_request(format!(
@@ -55,21 +59,19 @@ pub(in crate::api::http) async fn create(request: Request) -> Answer {
         )));
     }
     let create = async {
+        for other in &others.up {
+            others
+                .change(other, client::Request::put_topic(name, &config, &Attributes::new()))
+                .await?;
+        }
+        others.defer(name, Some(&config)).await?;
         let own = config.clone();
-        let configure = move |old: Option<&TopicConfig>| match old {
-            Some(_) => Err(BrokerError::BadParameter("that topic exists already".into())),
-            None => Ok(own),
-        };
+        let configure = move |old: Option<&TopicConfig>| old.map_or(Ok(own), |_| Err(exists()));
         broker.put_topic(name, configure).await?;
         request.publish(name).await;
-        others.defer(name, Some(&config)).await?;
-        for other in &others.up {
-            let put = client::Request::put_topic(name, &config, &Attributes::new());
-            others.call(other, put).await?;
-        }
         Ok(())
     };
-    request.audited(change(Action::PutTopic, name).with(&edit), create).await?;
+    others.audited(change(Action::PutTopic, name).with(&edit), create).await?;
     let queues = counted(config.read_queues.into(), "queue");
     let done = format!("Topic {name} has {queues}{}.", others.places(&others.up));
     say([done].into_iter().chain(others.notes(true)))
@@ -81,24 +83,27 @@ pub(in crate::api::http) async fn update(request: Request) -> Answer {
     request.check(&[Create, Update], Resource::Topic(request.query.required("topic")?))?;
     let (topic, edit) = (request.topic()?, TopicEdit::of(&request.query)?);
     let (name, mut others) = (&*topic.name, Others::of(&request).await);
-    let mut lines = edit.describe(&topic.config)?;
+    if edit.is_empty() {
+        return Err(Failure::bad_request("no setting is changed"));
+    }
     let holders = others.holders(name).await?;
     let places = others.places(holders.iter().map(|it| &it.0));
     if request.is_preview() {
-        lines.insert(0, format!("Topic {name} will change{places}."));
-        return say(lines.into_iter().chain(others.notes(false)));
+        let old: Vec<_> = holders.iter().map(|(other, it)| (&*other.name, it.config())).collect();
+        let lines = [format!("Topic {name} will change{places}.")].into_iter();
+        return say(lines.chain(edit.describe(&topic.config, &old)).chain(others.notes(false)));
     }
     let update = async {
+        for (other, old) in &holders {
+            let new = edit.applied_to(&old.config());
+            others.change(other, client::Request::put_topic(name, &new, &old.attributes)).await?;
+        }
         let (own, gone) = (edit.clone(), BrokerError::NoTopic(name.into()));
         request.broker.put_topic(name, move |old| Ok(own.applied_to(old.ok_or(gone)?))).await?;
         request.publish(name).await;
-        for (other, old) in &holders {
-            let new = edit.applied_to(&old.config());
-            others.call(other, client::Request::put_topic(name, &new, &old.attributes)).await?;
-        }
         Ok(())
     };
-    request.audited(change(Action::PutTopic, name).with(&edit), update).await?;
+    others.audited(change(Action::PutTopic, name).with(&edit), update).await?;
     say([format!("Changed topic {name}{places}.")].into_iter().chain(others.notes(false)))
 }
 
@@ -120,7 +125,7 @@ pub(in crate::api::http) async fn delete(request: Request) -> Answer {
         )
     } else {
         let delete = others.delete_topic(name, &holders);
-        request.audited(change(Action::DeleteTopic, name), delete).await?;
+        others.audited(change(Action::DeleteTopic, name), delete).await?;
         format!("Deleted topic {name}{places}.")
     };
     say([line].into_iter().chain(others.notes(true)))

@@ -81,10 +81,16 @@ export function topic(parameters) {
   const name = parameters.get("topic") ?? "";
   const content = h("div", {});
   async function refresh() {
-    const { summary, config, queues, groups } = await get("topic", { topic: name });
+    const { summary, config, retention_time, queues, groups } = await get("topic", { topic: name });
     const groupColumn = { title: "Group", cell: (/** @type {any} */ row) => groupLink(row.group) };
     const perm = PERMISSIONS[(config.perm >> 1) & 3];
-    const present = { ...config.attributes, topic: name, queues: config.read_queues, perm };
+    const present = {
+      ...config.attributes,
+      "retention.time": retention_time ?? "",
+      topic: name,
+      queues: config.read_queues,
+      perm,
+    };
     const settings = facts([
       ["Permission", perm],
       ["Read queues", count(config.read_queues)],
