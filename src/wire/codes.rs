@@ -179,6 +179,7 @@ pub mod pull_flag {
 /// ringmq's own fields in a leader's commit to the owner of an earlier link, and in the answer.
 pub mod link_report {
     pub const BEHIND: &str = "behindAt";
+    pub const ONLY_IF_NEW: &str = "onlyIfNew";
     pub const IS_RESET: &str = "isReset";
     pub const POPPED_TO: &str = "poppedTo";
 }

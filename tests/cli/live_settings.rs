@@ -148,7 +148,7 @@ fn each_member_of_a_set_has_its_own_settings_and_all_have_the_audit_trail() {
     wait_until("it has reloaded", || set[follower].log().contains("SIGHUP"));
 
     set.transfer(follower);
-    let expected = json!(["topic.put", "timer.cancel", "settings.change", "settings.change"]);
+    let expected = json!(["settings.change", "settings.change", "topic.put", "timer.cancel"]);
     let recorded = |set: &Set| {
         let mut actions = column(&set[follower].json("audit"), "action");
         actions.as_array_mut().unwrap().retain(|it| it != "cluster.members");

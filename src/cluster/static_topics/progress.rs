@@ -102,10 +102,16 @@ impl StaticTopics {
         }
     }
 
+    fn is_ringmq(&self, link: &Link) -> bool {
+        link.broker == self.broker.settings().broker_name
+            || self.broker.catalog().known_broker(&link.broker).is_some_and(|it| it.is_ringmq)
+    }
+
     /// Returns `None` if the owner has failed, and else how far the group has popped there.
     ///
-    /// If Apache RocketMQ leads the queue next, it looks for the offsets on the earlier owners, so none
-    /// is put in a link that the group has never reached.
+    /// An offset makes an owner keep a link's messages for the group. But if Apache RocketMQ leads the
+    /// queue next, it takes any that it finds for the group's place. So in a link that the group has never
+    /// reached, only ringmq is given one, which it does not show.
     async fn report(
         &self,
         queue: &LogicQueue,
@@ -126,6 +132,9 @@ impl StaticTopics {
             let query = request(request::READ_OFFSET).field("setZeroIfNotFound", false);
             match self.call(link, query).await.ok()?.code() {
                 response::SUCCESS => {}
+                response::NOT_FOUND if self.is_ringmq(link) => {
+                    commit = commit.field(link_report::ONLY_IF_NEW, true);
+                }
                 response::NO_GROUP | response::NOT_FOUND => return Some(None),
                 _ => return None,
             }

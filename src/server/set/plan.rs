@@ -158,7 +158,7 @@ pub fn check_peers(config: &ServeConfig) -> Result<Option<PeerPlan>, PeersError>
         // Whoever a member dials can try guesses against its proof, as fast as they like.
         Some(secret) if secret.len() < SHORTEST_SECRET => {
             return refuse(format!(
-                "the secret in --peer-secret-file must have at least {SHORTEST_SECRET} characters"
+                "the secret in --peer-secret-file must have at least {SHORTEST_SECRET} bytes"
             ));
         }
         _ => {}

@@ -87,6 +87,29 @@ fn an_earlier_owner_hears_of_progress_and_passes_on_a_one_way_commit() {
 }
 
 #[test]
+fn a_group_holds_a_link_that_it_has_never_reached() {
+    let mut cluster = Cluster::start(3);
+    cluster.send(A, 0..10);
+    cluster.move_queue(A, B);
+    cluster.send(B, 10_000..10_002);
+    cluster.move_queue(B, C);
+    support::wait_until_remembered(cluster.on(C), "b");
+
+    cluster.commit(C, GROUP, 3);
+
+    let release = Request::new(request::RELEASE_HOLD).field("consumerGroup", GROUP);
+    let release = release.field("topic", TOPIC);
+    wait_until("it has a hold there", || cluster.on(B).call(&release).unwrap().code() == SUCCESS);
+    let physical =
+        Request::read_offset(GROUP, TOPIC, 0).field("lo", false).field("setZeroIfNotFound", false);
+    cluster.on(B).assert_refused(&physical, NOT_FOUND, "no offset");
+    cluster.commit(C, GROUP, 10_001);
+    wait_until("it has reached the link", || {
+        cluster.on(B).call(&physical).unwrap().field("offset") == Some("1")
+    });
+}
+
+#[test]
 fn a_reset_to_the_first_link_makes_the_group_hold_the_second_again() {
     let mut cluster = Cluster::start(3);
     cluster.send(A, 0..10);

@@ -147,7 +147,10 @@ export function group(parameters) {
     const topicColumns = [
       { title: "Topic", cell: (row) => topicLink(row.topic) },
       { title: "Filter", cell: (row) => h("code", {}, filters.get(row.topic) ?? "") },
-      { title: "Mode", cell: ({ topic }) => modeButton({ group: name, topic }, settings.popped) },
+      {
+        title: "Java push mode",
+        cell: ({ topic }) => modeButton({ group: name, topic }, settings.popped),
+      },
       ...PROGRESS,
       { ...OVERDUE, cell: (row) => overdueWithRelease(name, row) },
       { title: "Move offsets", cell: (row) => resetButtons({ group: name, topic: row.topic }) },

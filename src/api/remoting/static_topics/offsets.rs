@@ -57,7 +57,9 @@ pub async fn take_report(
 ) -> Answer {
     let behind = request.optional(link_report::BEHIND)?.map(LogicOffset);
     let is_reset = request.optional(link_report::IS_RESET)?.unwrap_or(false);
-    let (report, group) = (LinkReport { offset, behind, is_reset }, group.group_name.clone());
+    let only_if_new = request.optional(link_report::ONLY_IF_NEW)?.unwrap_or(false);
+    let (report, group) =
+        (LinkReport { offset, behind, is_reset, only_if_new }, group.group_name.clone());
     let popped = request.broker.take_link_report(request.session.id, group, key, report).await?;
     Ok(popped
         .into_iter()

@@ -28,6 +28,8 @@ pub struct LinkReport {
     pub behind: Option<LogicOffset>,
     /// Only then does it move a group's pops backwards.
     pub is_reset: bool,
+    /// It changes nothing if the group has an offset in this link.
+    pub only_if_new: bool,
 }
 
 /// Where in its chain one of this broker's physical queues lies.
@@ -170,6 +172,9 @@ impl Broker {
     ) -> BrokerResult<Option<QueueOffset>> {
         self.ask(self.owner_of(key.topic), move |services, cx, reply| {
             let progress = &mut services.progress;
+            if report.only_if_new && progress.offsets.get(&group, key).is_some() {
+                return reply.send(cx, Ok(None));
+            }
             let popped = progress.popped_queue(&group, key).and(progress.offsets.get(&group, key));
             let stands = popped.filter(|&popped| !report.is_reset && popped >= report.offset);
             let outcome = cx.check_log_has_room().and_then(|()| {
