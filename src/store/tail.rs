@@ -25,8 +25,20 @@ impl Tail {
         }
     }
 
+    /// Most readers are near the end, so the search widens from there, through memory that is still in the
+    /// CPU's cache.
     fn chunk_of(&self, position: LogPosition) -> Option<(&Chunk, usize)> {
-        let after = self.chunks.partition_point(|chunk| chunk.position <= position);
+        let is_later = |index: usize| self.chunks[index].position > position;
+        let (mut after, mut step) = (self.chunks.len(), 1);
+        while step <= after && is_later(after - step) {
+            (after, step) = (after - step, step * 2);
+        }
+        while step > 1 {
+            step /= 2;
+            if step <= after && is_later(after - step) {
+                after -= step;
+            }
+        }
         let chunk = &self.chunks[after.checked_sub(1)?];
         let offset = (position.0 - chunk.position.0) as usize;
         (offset < chunk.entries.len()).then_some((chunk, offset))
@@ -43,5 +55,25 @@ impl Tail {
         let (chunk, offset) = self.chunk_of(position)?;
         let (_, entry) = Entry::all(&chunk.entries, chunk.position).find(|at| at.0 == position)?;
         Some(chunk.entries.slice(offset..offset + entry.size()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_position_is_found_in_its_chunk_and_none_in_a_gap() {
+        let mut tail = Tail::default();
+        for count in 0..40u8 {
+            for position in 0..130u8 {
+                let is_held = position % 3 > 0 && position / 3 < count;
+                let found = tail.slice(LogPosition(position.into()), 1);
+                assert_eq!(found.map(|bytes| bytes[0]), is_held.then_some(position), "of {count}");
+            }
+            let first = 3 * count + 1;
+            let (position, entries) = (LogPosition(first.into()), vec![first, first + 1].into());
+            tail.push(Chunk { position, entries, memory_mark: 0, running: Default::default() });
+        }
     }
 }
