@@ -1,4 +1,5 @@
 use crate::run::{Ran, Run, Target, column};
+use ringmq::client::{Message, Request};
 use serde_json::json;
 use std::io::Write;
 use support::guarded::{Guarded, credentials, rule};
@@ -49,9 +50,9 @@ fn an_administrator_makes_a_user_who_may_do_only_what_the_rules_say() {
 }
 
 #[test]
-fn rights_on_a_group_are_enough_to_manage_it_and_cover_its_replays() {
+fn rights_on_a_group_are_enough_to_change_it_and_to_see_the_lag_of_its_replays() {
     let mut broker = Guarded::start();
-    let rules = [rule("Group:billing", "Update", "Allow"), rule("Group:stock", "Get", "Allow")];
+    let rules = [rule("Group:billing", "Update", "Allow"), rule("Group:stock", "All", "Allow")];
     let mut owner = broker.add_user("owner", &rules);
     let run = |words: &str| {
         let mut command = broker.server.command(words);
@@ -59,13 +60,19 @@ fn rights_on_a_group_are_enough_to_manage_it_and_cover_its_replays() {
     };
 
     run("group create billing").ok();
+    run("group create stock").ok();
     assert_eq!(run("group update billing --retries 3 --json").json()["retries"], 3);
     run("group update payroll --retries 3").fails(5, "Group:payroll");
 
-    for (topic, may_read) in [("%RETRY%stock%REPLAY%t", true), ("%RETRY%other%REPLAY%t", false)] {
-        broker.admin.create_topic(topic, 1).unwrap();
-        assert_eq!(owner.max_offset(topic, 0).is_ok(), may_read, "{topic}");
-    }
+    run("group delete stock").fails(5, "%DLQ%stock");
+    assert!(broker.admin.route("%RETRY%stock").is_ok());
+
+    let replays = "%RETRY%stock%REPLAY%orders";
+    broker.admin.create_topic(replays, 1).unwrap();
+    broker.admin.call_ok(&Request::commit_offset("stock", replays, 0, 0)).unwrap();
+    broker.admin.send(replays, 0, &Message::new("m")).unwrap();
+    assert_eq!(run("group describe stock --json").json()["lagging_queues"][0]["topic"], replays);
+    assert_eq!(owner.send(replays, 0, &Message::new("m")).unwrap_err().code(), Some(16));
 }
 
 #[test]

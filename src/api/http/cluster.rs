@@ -3,8 +3,7 @@
 use super::reply::{Answer, Content};
 use super::request::Request;
 use crate::broker::Broker;
-use crate::broker::access::{Principal, Resource};
-use crate::broker::admin::inspect::READ;
+use crate::broker::access::Principal;
 use crate::broker::admin::lag::ReportedQueue;
 use crate::client::{self, ClientError, Incoming};
 use crate::cluster::{Cluster, PeerError, host_of};
@@ -122,7 +121,7 @@ struct Lag {
 /// The group's lag, summed over the topics that the caller may read.
 fn lag_in(progress: &Incoming, caller: &Principal) -> Result<u64, ClientError> {
     let rows = progress.offset_table::<ReportedQueue>()?.into_iter();
-    let readable = rows.filter(|(queue, _)| caller.may(READ, Resource::Topic(&queue.topic)));
+    let readable = rows.filter(|(queue, _)| caller.may_see_lag_in(&queue.topic));
     Ok(readable.filter_map(|(_, queue)| queue.lag()).fold(0, u64::saturating_add))
 }
 

@@ -6,8 +6,7 @@ use super::progress::{GroupProgress, is_listed, keep_readable};
 use super::reply::{Answer, Content};
 use super::request::Request;
 use crate::broker::BrokerError;
-use crate::broker::access::{Principal, Resource};
-use crate::broker::admin::inspect::READ;
+use crate::broker::access::Principal;
 use crate::broker::admin::stats::TopicStats;
 use crate::broker::consume::assignment::Mode;
 use crate::broker::membership::{Member, Role};
@@ -118,8 +117,7 @@ pub(super) async fn show(Request { broker, state, caller, query, .. }: Request) 
     let members = broker.members(Role::Consumer, &name).await?;
     let mut all_stats = broker.topic_stats_of(&name).await?;
     let is_shown = |stats: &&TopicStats| {
-        stats.groups.iter().any(|it| it.lag.is_some())
-            && caller.may(READ, Resource::Topic(&stats.topic.name))
+        stats.groups.iter().any(|it| it.lag.is_some()) && caller.may_see_lag_in(&stats.topic.name)
     };
     let topics: Vec<_> = all_stats.iter().filter(is_shown).map(|it| it.topic.clone()).collect();
     let queue_count: u32 = topics.iter().map(|topic| topic.config.read_queues).sum();

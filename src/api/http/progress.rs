@@ -53,6 +53,6 @@ pub(super) fn is_listed(group: &str, caller: &Principal) -> bool {
 pub(super) fn keep_readable(all_stats: &mut Vec<TopicStats>, caller: &Principal) {
     all_stats.retain_mut(|stats| {
         stats.groups.retain(|it| is_listed(&it.group, caller));
-        caller.may(READ, Resource::Topic(&stats.topic.name))
+        caller.may_see_lag_in(&stats.topic.name)
     });
 }

@@ -200,7 +200,7 @@ impl Http {
                 if Rc::strong_count(&self.requests) > REQUESTS_PER_CORE {
                     return Err(Failure::busy());
                 }
-                let _counted = self.requests.clone();
+                let counted = self.requests.clone();
                 let request = Request {
                     body: if route.takes_post { read_body(body).await? } else { Bytes::new() },
                     broker: self.broker.clone(),
@@ -213,7 +213,7 @@ impl Http {
                     query,
                 };
                 match answered_by {
-                    _ if route.takes_post => self.act(handler, request).await,
+                    _ if route.takes_post => self.act(handler, request, counted).await,
                     AnsweredBy::Leader => self.read_as_leader(handler, request).await,
                     AnsweredBy::Any => handler(request).await,
                 }

@@ -1,4 +1,4 @@
-//! Runs a route's handler: on the member that has the answer, and an action always to its end.
+//! Runs a route's handler: on the member that has the answer, and an action in a task of its own.
 
 use super::reply::{Answer, Failure};
 use super::request::Request;
@@ -33,15 +33,20 @@ impl Http {
     }
 
     /// An action has a task of its own, so that the end of its connection cannot stop it halfway, and
-    /// leave it without an audit record. A stop and a hand-over wait for it.
-    pub(super) async fn act(self: &Rc<Self>, handler: Handler, request: Request) -> Answer {
+    /// leave it without an audit record. A stop and a hand-over wait for it, as long as they wait for
+    /// any request. It holds `counted` meanwhile.
+    pub(super) async fn act(
+        self: &Rc<Self>,
+        handler: Handler,
+        request: Request,
+        counted: Rc<()>,
+    ) -> Answer {
         let unavailable = |cause: String| Failure::new(StatusCode::SERVICE_UNAVAILABLE, cause);
         self.check_leads()?;
         if self.shutdown.has_begun() || self.is_handing_over.get() {
             return Err(unavailable("this broker is stopping, or handing over its lead".into()));
         }
-        let (http, counted, (sender, answer)) =
-            (self.clone(), self.requests.clone(), oneshot::channel());
+        let (http, (sender, answer)) = (self.clone(), oneshot::channel());
         let tenure = self.broker.tenure();
         self.actions.update(|count| count + 1);
         runtime::spawn(async move {

@@ -3,8 +3,7 @@
 use super::request::Request;
 use super::response::{Answer, Response, offset_table};
 use super::static_topics;
-use crate::broker::access::{Principal, Resource};
-use crate::broker::admin::inspect::READ;
+use crate::broker::access::Principal;
 use crate::broker::admin::lag::{Holders, QueueLag, TopicLag};
 use crate::broker::catalog::Topic;
 use crate::model::{QueueId, QueueOffset};
@@ -73,7 +72,7 @@ impl Progress {
         let times = broker.store_times(queues.iter().filter_map(last_of).collect()).await?;
         self.per_second += outgoing.minute.per_second;
         let mut heads = self.heads.as_mut();
-        heads.take_if(|it| is_broadcast || !it.caller.may(READ, Resource::Topic(&topic.name)));
+        heads.take_if(|it| is_broadcast || !it.caller.may_see_lag_in(&topic.name));
         for queue in &queues {
             self.backlog += queue.stored.end.0.saturating_sub(queue.offset.0);
             self.in_flight += queue.pulled.0 - queue.offset.0;

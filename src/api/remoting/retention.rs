@@ -67,7 +67,7 @@ pub(super) async fn replay_dead_letters(request: Request) -> Answer {
         letters.into_iter().map(|(queue, at)| (QueueId(queue), QueueOffset(at))).collect();
     let marking = match request.optional("marksEarlier")? {
         Some(true) => Marking::WithEarlier,
-        _ => Marking::Single,
+        _ => Marking::SingleOrAgain,
     };
     done(request.broker.replay_dead_letters(&request.actor(), group, &letters, marking).await)
 }

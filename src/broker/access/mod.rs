@@ -17,7 +17,7 @@ pub use users::{Secret, User, UserChange, check_user_name};
 use crate::broker::catalog::Catalog;
 use crate::broker::membership::Client;
 use crate::broker::{Broker, BrokerError};
-use crate::model::UserId;
+use crate::model::{UserId, names};
 use crate::wire::signature;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -75,6 +75,13 @@ impl Principal {
     /// Whether a rule allows one of the actions.
     pub fn may(&self, actions: &[Action], resource: Resource<'_>) -> bool {
         self.user.as_ref().is_none_or(|(user, from)| user.may(actions, resource, *from))
+    }
+
+    /// A group's lag includes the topics of its replays, on which its users have no other right.
+    pub fn may_see_lag_in(&self, topic: &str) -> bool {
+        let may_read = |resource| self.may(&[Action::Sub, Action::Get], resource);
+        may_read(Resource::Topic(topic))
+            || names::group_of_retries(topic).is_some_and(|group| may_read(Resource::Group(group)))
     }
 
     pub fn check(&self, actions: &[Action], resource: Resource<'_>) -> Result<(), Denied> {

@@ -57,12 +57,12 @@ pub enum Resource<'a> {
 }
 
 impl<'a> Resource<'a> {
-    /// A retry topic is part of its group, and so is one with its replayed dead letters.
+    /// A retry topic is part of its group.
     fn parts(self) -> (Kind, &'a str) {
         match self {
             Self::Cluster(name) => (Kind::Cluster, name),
             Self::Group(name) => (Kind::Group, name),
-            Self::Topic(name) => match names::group_of_retries(name) {
+            Self::Topic(name) => match name.strip_prefix(names::RETRY_PREFIX) {
                 Some(group) => (Kind::Group, group),
                 None => (Kind::Topic, name),
             },

@@ -220,8 +220,9 @@ fn delete(
 
 /// With its offsets, retries and dead letters.
 pub fn delete_on(cluster: &mut Cluster, group: &str, brokers: &[Node]) -> Outcome {
-    // The group goes last, so that the command can be repeated if it fails halfway.
-    for topic in [names::retry_topic(group), names::dead_letter_topic(group)] {
+    // The dead letters take a right of their own, so a user who lacks it must be refused before anything is
+    // lost. The group goes last, so that the command can be repeated if it fails halfway.
+    for topic in [names::dead_letter_topic(group), names::retry_topic(group)] {
         let holders = topic::holders(cluster, &topic)?.into_iter().map(|(node, _)| node);
         topic::delete_everywhere(cluster, &topic, &Vec::from_iter(holders))?;
     }

@@ -111,6 +111,7 @@ fn a_bad_action_is_refused_with_its_cause() {
         ("topic/update?topic=absent&queues=2", "absent"),
         ("topic/create?topic=new&queues=1&message.type=ODD", "message.type"),
         ("topic/update?topic=orders", "no setting"),
+        ("topic/update?topic=orders&queues=0&preview=1", "not 0"),
         ("topic/update?topic=orders&perm=all", "perm must be"),
         ("topic/update?topic=orders&retention.time=soon&preview=1", "such as 30d"),
         ("message/send?topic=orders&queue=1", "out of range"),

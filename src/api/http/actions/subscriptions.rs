@@ -18,6 +18,7 @@ use serde_json::json;
 pub(in crate::api::http) async fn set_mode(request: Request) -> Answer {
     let (group, topic) = request.group_and_topic()?;
     request.refuse_preview()?;
+    topic.check_takes_mode()?;
     let word = request.query.required("mode")?;
     let mode = match word {
         "POP" => Mode::Pop { shared_with: 0 },

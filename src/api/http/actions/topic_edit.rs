@@ -2,6 +2,7 @@
 
 use crate::api::http::reply::Failure;
 use crate::api::http::request::Query;
+use crate::broker::BrokerResult;
 use crate::broker::catalog::{Topic, TopicConfig};
 use crate::wire::bodies::{PERM_INHERIT, PERM_READ, PERM_WRITE};
 use std::fmt;
@@ -65,6 +66,17 @@ impl TopicEdit {
         let queues = self.queues.map(|count| (QUEUES, count.to_string()));
         let perm = self.perm.map(|(word, _)| (PERM, word.into()));
         queues.into_iter().chain(perm).chain(self.attributes.iter().cloned())
+    }
+
+    /// Apache RocketMQ checks little, and other brokers are changed before this one.
+    pub fn check_for(&self, topic: &Topic) -> BrokerResult<()> {
+        if self.queues.is_some() {
+            topic.check_plain("changing the count of queues")?;
+        }
+        if self.attributes.iter().any(|it| it.0 == TopicConfig::DEDUP_WINDOW && it.1 != DEFAULT) {
+            topic.check_plain("de-duplication")?;
+        }
+        self.applied_to(&TopicConfig::with_queues(1)).check_as_new(&topic.name)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -86,6 +86,7 @@ pub(in crate::api::http) async fn update(request: Request) -> Answer {
     if edit.is_empty() {
         return Err(Failure::bad_request("no setting is changed"));
     }
+    edit.check_for(&topic)?;
     let holders = others.holders(name).await?;
     let places = others.places(holders.iter().map(|it| &it.0));
     if request.is_preview() {

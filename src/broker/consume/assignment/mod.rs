@@ -27,13 +27,19 @@ pub enum Assigned {
     AnyQueue,
 }
 
+impl Topic {
+    pub fn check_takes_mode(&self) -> BrokerResult<()> {
+        match self.name.starts_with(names::RETRY_PREFIX) {
+            true => Err(BrokerError::NoPermission("a retry topic is always pulled".into())),
+            false => self.check_plain("POP"),
+        }
+    }
+}
+
 impl Broker {
     /// Returns once the mode is stored. The members are told to ask for their queues again.
     pub async fn set_mode(&self, topic: &Topic, group: &str, mode: Mode) -> BrokerResult<()> {
-        topic.check_plain("POP")?;
-        if topic.name.starts_with(names::RETRY_PREFIX) {
-            return Err(BrokerError::NoPermission("a retry topic is always pulled".into()));
-        }
+        topic.check_takes_mode()?;
         let key = (topic.id, self.group(group).await?.group_name.clone());
         let members_shard = self.layout().shard_of_group(group);
         self.ask(self.owner_of(topic.id), move |_, cx, reply| {

@@ -24,13 +24,14 @@ use xxhash_rust::xxh3::xxh3_64;
 pub const REPLAY_POLL_INTERVAL: Duration = Duration::from_secs(1);
 const GROUP_BYTES_IN_NAME: usize = 80;
 
-/// How a replay notes that a dead letter is dealt with.
+/// How a replay notes that a dead letter is dealt with. If a letter has a mark already, somebody else is at
+/// work, and the request is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Marking {
-    /// It is replayed even if it has a mark already.
     Single,
-    /// All before it in its queue are dealt with too, which takes no memory for each letter. If one of
-    /// the letters has a mark already, somebody else is at work, and the request is refused.
+    /// `Single`, but a letter with a mark is replayed again.
+    SingleOrAgain,
+    /// All before it in its queue are dealt with too, which takes no memory for each letter.
     WithEarlier,
 }
 
@@ -174,8 +175,10 @@ impl Broker {
                 let key = topic.queue(queue.0.into())?;
                 ids.push(self.replay_one(&group, key, offset).await?);
                 match marking {
-                    Marking::Single if marked.contains(&(queue, offset)) => {}
-                    Marking::Single => self.mark_dead_letters(&topic, &[(queue, offset)]).await?,
+                    _ if marked.contains(&(queue, offset)) => {}
+                    Marking::Single | Marking::SingleOrAgain => {
+                        self.mark_dead_letters(&topic, &[(queue, offset)]).await?
+                    }
                     Marking::WithEarlier => self.mark_before(key, offset.plus(1)).await?,
                 }
             }
@@ -202,7 +205,7 @@ impl Broker {
                 marked.push(*letter);
             }
         }
-        match marked.first().filter(|_| marking == Marking::WithEarlier) {
+        match marked.first().filter(|_| marking != Marking::SingleOrAgain) {
             None => Ok(marked),
             Some((_, offset)) => Err(BrokerError::BadParameter(format!(
                 "another replay or a discard has dealt with the dead letter at offset {offset}"
