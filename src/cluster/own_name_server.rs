@@ -13,10 +13,28 @@ use crate::wire::bodies::{BrokerData, ClusterInfo, MASTER_ID, Route};
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-/// For this long after a start, a route waits for the known brokers to register. A client that got one
-/// without them would send each key to another queue until its next poll.
+/// For this long after a start, routes and the list of brokers wait for the known brokers to register.
+/// Without them, a client would send each key to another queue until its next poll, and a command would take
+/// them for down.
 const SETTLING_TIME: Duration = Duration::from_millis(1500);
 const SETTLING_CHECK_INTERVAL: Duration = Duration::from_millis(20);
+
+impl Registry {
+    pub async fn wait_until_settled(&self, broker: &Broker) {
+        let own_name = &broker.settings().broker_name;
+        let is_settled = || {
+            let tables = self.tables();
+            // Only a set's leader registers its topics.
+            let has_come = |name: &str| {
+                name == own_name || tables.broker(name).is_some_and(|it| it.master().is_some())
+            };
+            broker.catalog().known_brokers().all(|known| !known.is_ringmq || has_come(&known.name))
+        };
+        while self.started.elapsed() < SETTLING_TIME && !is_settled() {
+            runtime::sleep(SETTLING_CHECK_INTERVAL).await;
+        }
+    }
+}
 
 impl Cluster {
     /// `None` unless this broker is a name server.
@@ -50,17 +68,7 @@ impl Cluster {
         own_address: &str,
     ) -> Route {
         let own_name = &broker.settings().broker_name;
-        let is_settled = || {
-            let tables = registry.tables();
-            // Only a set's leader registers its topics.
-            let has_come = |name: &str| {
-                name == own_name || tables.broker(name).is_some_and(|it| it.master().is_some())
-            };
-            broker.catalog().known_brokers().all(|known| !known.is_ringmq || has_come(&known.name))
-        };
-        while registry.started.elapsed() < SETTLING_TIME && !is_settled() {
-            runtime::sleep(SETTLING_CHECK_INTERVAL).await;
-        }
+        registry.wait_until_settled(broker).await;
         let tables = registry.tables();
         let own = Listed::find(topic, &broker.catalog(), &broker.settings());
         let own = own.map(|own| Listed { perm: tables.offered_perm(own_name, own.perm), ..own });

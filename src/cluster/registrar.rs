@@ -334,7 +334,7 @@ impl Registrar<'_> {
     /// does not register.
     fn read_brokers(&self, session: &mut Session) -> Result<(), Problem> {
         let brokers: ClusterInfo =
-            session.connection.call_ok(&Request::new(code::CLUSTER))?.json()?;
+            session.connection.call_ok(&registration::list_brokers())?.json()?;
         let Identity { name, address, broker_id, .. } = &session.identity;
         let holders = brokers.broker_addr_table.get(name).map(|held| held.broker_addrs.clone());
         let holders = holders.unwrap_or_default();

@@ -29,6 +29,11 @@ pub(super) struct Identity {
     pub is_for_ringmq: bool,
 }
 
+/// ringmq's name server answers this at once, also while brokers are still registering after its start.
+pub(super) fn list_brokers() -> Request {
+    Request::new(code::CLUSTER).field(IS_RINGMQ, true)
+}
+
 /// Takes as many topics as fit in one request. It takes at least two, since a name server refuses a
 /// new broker that registers only one.
 pub(super) fn next_batch<'a>(

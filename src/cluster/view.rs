@@ -2,12 +2,13 @@
 
 use super::listing::Listed;
 use super::name_server::NameServer;
+use super::registration::list_brokers;
 use super::{Cluster, PeerError, lock};
 use crate::broker::Broker;
 use crate::client::{Attempt, ClientError, Incoming, Request};
 use crate::model::limits;
 use crate::wire::bodies::{BrokerData, ClusterInfo, MASTER_ID, PERM_WRITE, Route};
-use crate::wire::codes::{request as code, response};
+use crate::wire::codes::response;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -91,7 +92,7 @@ impl Cluster {
         if let Some(registry) = self.registry() {
             return Some(self.registered_brokers(registry).into());
         }
-        let answer = self.ask_name_server(&Request::new(code::CLUSTER)).await.ok()?;
+        let answer = self.ask_name_server(&list_brokers()).await.ok()?;
         let fresh: Arc<ClusterInfo> = answer.success().ok()?.json().ok()?;
         *lock(&self.0.brokers) = fresh.clone();
         Some(fresh)
@@ -107,7 +108,7 @@ impl Cluster {
         let has_it = |answer: &Incoming| {
             answer.json::<ClusterInfo>().is_ok_and(|all| all.master_of(name).is_some())
         };
-        let answer = self.ask_until(&Request::new(code::CLUSTER), has_it).await?;
+        let answer = self.ask_until(&list_brokers(), has_it).await?;
         let brokers: ClusterInfo = answer.json().unwrap_or_default();
         let address =
             brokers.master_of(name).ok_or_else(|| PeerError::NoBroker(name.into()))?.into();

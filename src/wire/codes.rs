@@ -3,7 +3,7 @@
 /// The field by which ringmq's own requests for routes differ from those of a Java client.
 pub const NO_ROUTE_AIDS: &str = "noRouteAids";
 
-/// The field by which a ringmq broker's registration differs from that of RocketMQ's.
+/// The field by which a ringmq broker's requests to a name server differ from those of RocketMQ's.
 pub const IS_RINGMQ: &str = "isRingmq";
 
 pub mod request {

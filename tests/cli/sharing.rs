@@ -332,7 +332,7 @@ fn a_set_of_name_servers_keeps_routes_and_definitions_through_an_election() {
     support::wait_until_remembered(set[0].connect(), "b");
     b.stop();
     ringmq("group create billing --retries 3").fails(0, "b was not reached");
-    set.kill_leader();
+    let killed = set.kill_leader();
     set.leader();
     b.start_again(&flags);
 
@@ -340,4 +340,15 @@ fn a_set_of_name_servers_keeps_routes_and_definitions_through_an_election() {
     wait_until("all have its route", || {
         set.running().iter().all(|&it| brokers_from(&set[it]) == 2)
     });
+
+    b.signal(Signal::STOP);
+    let started = std::time::Instant::now();
+    set[killed].start();
+    set.wait_until_all_vote();
+    let mut tool = set[killed].connect();
+    let asked = tool.start(&Request::new(ringmq::wire::codes::request::CLUSTER)).unwrap();
+    b.signal(Signal::CONT);
+    let listed: serde_json::Value = tool.response_to(asked).unwrap().json().unwrap();
+    let has_given_up = started.elapsed().as_millis() >= 1500;
+    assert!(listed["brokerAddrTable"]["b"].is_object() || has_given_up, "{listed}");
 }

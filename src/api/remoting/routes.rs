@@ -9,6 +9,7 @@ use crate::client::{self, Incoming};
 use crate::cluster::listing::Listed;
 use crate::cluster::{own_broker_data, with_own_part};
 use crate::wire::bodies::{BrokerData, ClusterInfo, MessageQueue, Route};
+use crate::wire::codes::IS_RINGMQ;
 
 impl Request {
     fn broker_data(&self) -> BrokerData {
@@ -87,6 +88,11 @@ pub(super) async fn route(request: Request) -> Answer {
 }
 
 pub(super) async fn cluster(request: Request) -> Answer {
+    // A broker asks before it registers, so it would wait for itself.
+    if let Some(registry) = request.registry().filter(|_| request.header.field(IS_RINGMQ).is_none())
+    {
+        registry.wait_until_settled(&request.broker).await;
+    }
     let mut brokers = match &request.cluster {
         Some(cluster) => ClusterInfo::clone(&*cluster.brokers().await),
         None => ClusterInfo::default(),

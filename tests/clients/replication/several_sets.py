@@ -194,6 +194,7 @@ class SeveralSets:
         self._wait_for_acks()
         leader.start()
         self._sets["a"].wait_until_all_vote()
+        self._wait_for_states(dict.fromkeys("abc", "serving"))
 
     def a_user_is_revoked_while_a_set_is_down(self) -> None:
         down = self._sets["c"]
