@@ -74,6 +74,11 @@ pub fn iter(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
     })
 }
 
+/// Whether the text can be a name or a value. The stored form has no escapes.
+pub fn can_hold(text: &str) -> bool {
+    !text.contains([AFTER_NAME, AFTER_VALUE].map(char::from))
+}
+
 /// Like `iter`, and with the pairs whose value is empty.
 pub fn iter_with_empty(text: &str) -> impl Iterator<Item = (&str, &str)> {
     let pairs = text.split(char::from(AFTER_VALUE));

@@ -1,8 +1,8 @@
-use crate::run::{Ran, Run, Target, column};
+use crate::run::{Ran, Run, Target, User, column};
 use ringmq::client::{Message, Request};
 use serde_json::json;
 use std::io::Write;
-use support::guarded::{Guarded, credentials, rule};
+use support::guarded::{Guarded, rule};
 use support::{Server, scratch_folder};
 
 #[test]
@@ -54,10 +54,7 @@ fn rights_on_a_group_are_enough_to_change_it_and_to_see_the_lag_of_its_replays()
     let mut broker = Guarded::start();
     let rules = [rule("Group:billing", "Update", "Allow"), rule("Group:stock", "All", "Allow")];
     let mut owner = broker.add_user("owner", &rules);
-    let run = |words: &str| {
-        let mut command = broker.server.command(words);
-        command.env("RINGMQ_USER", "owner").env("RINGMQ_SECRET", credentials("owner").secret).run()
-    };
+    let run = |words: &str| User(broker.server.namesrv, "owner").command(words).run();
 
     run("group create billing").ok();
     run("group create stock").ok();

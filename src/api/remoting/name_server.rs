@@ -68,8 +68,7 @@ impl Request {
         let registry = self.registry_for_broker()?;
         let is_signed = self.broker.has_access_control() && self.is_signed_by_super_user();
         let is_ringmq = || {
-            self.header.field(IS_RINGMQ).is_some()
-                || self.broker.catalog().known_broker(name).is_some_and(|known| known.is_ringmq)
+            self.header.field(IS_RINGMQ).is_some() || self.broker.catalog().is_ringmq_broker(name)
         };
         if self.broker.has_access_control() && !is_signed && is_ringmq() {
             let cause = "a ringmq broker must sign; give all brokers the same --admin-secret-file";

@@ -25,6 +25,11 @@ impl Catalog {
         read(&key, self.histories().get(&key)?)
     }
 
+    /// Whether the cluster knows the broker as one of ringmq's.
+    pub fn is_ringmq_broker(&self, name: &str) -> bool {
+        self.known_broker(name).is_some_and(|known| known.is_ringmq)
+    }
+
     /// Whether the cluster knows the broker, or has been told to forget it.
     pub fn has_heard_of(&self, broker: &str) -> bool {
         self.histories().get(&Key::new(Kind::Broker, broker)).is_some()

@@ -36,7 +36,7 @@ impl Broker {
         config: Option<TopicConfig>,
     ) -> BrokerResult<()> {
         names::check_topic(topic)?;
-        if !self.catalog().known_broker(broker).is_some_and(|known| known.is_ringmq) {
+        if !self.catalog().is_ringmq_broker(broker) {
             let cause =
                 format!("the cluster knows no ringmq broker {:?}", format!("{broker:.100}"));
             return Err(BrokerError::NotFound(cause));

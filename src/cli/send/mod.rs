@@ -75,7 +75,7 @@ pub struct Send {
 
 /// The wire form of properties has no escapes, and drops an empty value.
 fn text(value: &str) -> Result<String, String> {
-    let is_sendable = !value.is_empty() && !value.contains(['\x01', '\x02']);
+    let is_sendable = !value.is_empty() && properties::can_hold(value);
     is_sendable.then(|| value.into()).ok_or("write some text, without U+0001 and U+0002".into())
 }
 

@@ -104,7 +104,7 @@ impl StaticTopics {
 
     fn is_ringmq(&self, link: &Link) -> bool {
         link.broker == self.broker.settings().broker_name
-            || self.broker.catalog().known_broker(&link.broker).is_some_and(|it| it.is_ringmq)
+            || self.broker.catalog().is_ringmq_broker(&link.broker)
     }
 
     /// Returns `None` if the owner has failed, and else how far the group has popped there.

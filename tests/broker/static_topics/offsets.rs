@@ -7,6 +7,20 @@ use std::time::Duration;
 use support::static_topic::{TOPIC, numbered, read_from};
 use support::{Client, wait_until};
 
+/// The first link has ten messages, and the middle one two.
+fn moved_twice() -> Cluster {
+    let mut cluster = Cluster::start(3);
+    cluster.send(A, 0..10);
+    cluster.move_queue(A, B);
+    cluster.send(B, 10_000..10_002);
+    cluster.move_queue(B, C);
+    cluster
+}
+
+fn read_physical_offset() -> Request {
+    Request::read_offset(GROUP, TOPIC, 0).field("lo", false).field("setZeroIfNotFound", false)
+}
+
 #[test]
 fn offsets_follow_the_queue_and_need_no_earlier_owner_afterwards() {
     let mut cluster = Cluster::start(3);
@@ -70,8 +84,7 @@ fn an_earlier_owner_hears_of_progress_and_passes_on_a_one_way_commit() {
     let mut cluster = Cluster::start(2);
     cluster.send(A, 0..10);
     cluster.move_queue(A, B);
-    let physical =
-        Request::read_offset(GROUP, TOPIC, 0).field("lo", false).field("setZeroIfNotFound", false);
+    let physical = read_physical_offset();
 
     let mut stale = cluster.on(A);
     stale.one_way(&Request::commit_offset(GROUP, TOPIC, 0, 6)).unwrap();
@@ -88,11 +101,7 @@ fn an_earlier_owner_hears_of_progress_and_passes_on_a_one_way_commit() {
 
 #[test]
 fn a_group_holds_a_link_that_it_has_never_reached() {
-    let mut cluster = Cluster::start(3);
-    cluster.send(A, 0..10);
-    cluster.move_queue(A, B);
-    cluster.send(B, 10_000..10_002);
-    cluster.move_queue(B, C);
+    let cluster = moved_twice();
     support::wait_until_remembered(cluster.on(C), "b");
 
     cluster.commit(C, GROUP, 3);
@@ -100,8 +109,7 @@ fn a_group_holds_a_link_that_it_has_never_reached() {
     let release = Request::new(request::RELEASE_HOLD).field("consumerGroup", GROUP);
     let release = release.field("topic", TOPIC);
     wait_until("it has a hold there", || cluster.on(B).call(&release).unwrap().code() == SUCCESS);
-    let physical =
-        Request::read_offset(GROUP, TOPIC, 0).field("lo", false).field("setZeroIfNotFound", false);
+    let physical = read_physical_offset();
     cluster.on(B).assert_refused(&physical, NOT_FOUND, "no offset");
     cluster.commit(C, GROUP, 10_001);
     wait_until("it has reached the link", || {
@@ -111,13 +119,8 @@ fn a_group_holds_a_link_that_it_has_never_reached() {
 
 #[test]
 fn a_reset_to_the_first_link_makes_the_group_hold_the_second_again() {
-    let mut cluster = Cluster::start(3);
-    cluster.send(A, 0..10);
-    cluster.move_queue(A, B);
-    cluster.send(B, 10_000..10_002);
-    cluster.move_queue(B, C);
-    let physical =
-        Request::read_offset(GROUP, TOPIC, 0).field("lo", false).field("setZeroIfNotFound", false);
+    let cluster = moved_twice();
+    let physical = read_physical_offset();
     let second_is_at =
         |offset| cluster.on(B).call(&physical).unwrap().field("offset") == Some(offset);
     cluster.commit(C, GROUP, 10_002);

@@ -1,7 +1,7 @@
 //! Creates, changes and deletes a consumer group, on all brokers.
 
 use super::others::{Other, Others};
-use super::topics::{brokers_of, count_stored, stored_on};
+use super::topics::{brokers_of, count_stored};
 use super::{counted, say};
 use crate::api::http::reply::{Answer, Failure};
 use crate::api::http::request::Request;
@@ -103,14 +103,10 @@ async fn describe_loss(
     group: &str,
     topics: &[(Vec<Other>, String)],
 ) -> Result<Vec<String>, Failure> {
-    let mut letters = 0u64;
-    for (holders, name) in topics.iter().filter(|it| it.1.starts_with(names::DEAD_LETTER_PREFIX)) {
-        let own = Vec::from_iter(broker.catalog().find_topic(name).cloned());
-        letters = broker.topic_stats(own).await?.iter().map(|it| it.stored).sum();
-        for other in holders {
-            letters = letters.saturating_add(count_stored(stored_on(others, other, name).await?));
-        }
-    }
+    let letters = match topics.iter().find(|it| it.1.starts_with(names::DEAD_LETTER_PREFIX)) {
+        Some((holders, name)) => count_stored(broker, others, holders, name).await?,
+        None => 0,
+    };
     let members = broker.members(Role::Consumer, group).await?.len() as u64;
     let loss = format!(
         "Group {group} will be deleted{}, with its offsets, its retries and {}. This cannot be undone.",

@@ -132,7 +132,7 @@ impl<'a> Others<'a> {
     }
 
     pub fn is_ringmq(&self, name: &str) -> bool {
-        self.request.broker.catalog().known_broker(name).is_some_and(|known| known.is_ringmq)
+        self.request.broker.catalog().is_ringmq_broker(name)
     }
 
     /// Has the brokers that are down create the topic when they return, or with `None` delete it.

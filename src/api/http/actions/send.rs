@@ -42,8 +42,7 @@ fn properties_of(query: &Query, id: &str) -> Result<String, Failure> {
     }
     let mut text = String::new();
     for (name, value) in all {
-        // The stored form has no escapes.
-        if [name, value].iter().any(|it| it.contains(['\x01', '\x02'])) {
+        if ![name, value].into_iter().all(properties::can_hold) {
             return Err(Failure::bad_request("a property cannot hold U+0001 or U+0002"));
         }
         properties::push(&mut text, name, value);

@@ -5,11 +5,11 @@ use super::topic_edit::TopicEdit;
 use super::{counted, say};
 use crate::api::http::reply::{Answer, Failure};
 use crate::api::http::request::Request;
-use crate::broker::BrokerError;
 use crate::broker::access::Action::{Create, Delete, Update};
 use crate::broker::access::Resource;
 use crate::broker::audit::{Action, Change};
 use crate::broker::catalog::{Attributes, TopicConfig};
+use crate::broker::{Broker, BrokerError};
 use crate::client::{self, TopicSettings};
 use crate::wire::bodies::QueueStats;
 use crate::wire::codes::request as code;
@@ -35,8 +35,21 @@ pub(super) async fn stored_on(
     Ok(rows.map(|(queue, it)| (queue.queue_id, it.min_offset..it.max_offset)).collect())
 }
 
-pub(super) fn count_stored(queues: Vec<(i32, Range<u64>)>) -> u64 {
-    queues.iter().map(|(_, it)| it.end.saturating_sub(it.start)).fold(0, u64::saturating_add)
+/// The topic's messages, on this broker and on `holders`.
+pub(super) async fn count_stored(
+    broker: &Broker,
+    others: &Others<'_>,
+    holders: &[Other],
+    topic: &str,
+) -> Result<u64, Failure> {
+    let own = Vec::from_iter(broker.catalog().find_topic(topic).cloned());
+    let mut count: u64 = broker.topic_stats(own).await?.iter().map(|it| it.stored).sum();
+    for other in holders {
+        for (_, stored) in stored_on(others, other, topic).await? {
+            count = count.saturating_add(stored.end.saturating_sub(stored.start));
+        }
+    }
+    Ok(count)
 }
 
 pub(in crate::api::http) async fn create(request: Request) -> Answer {
@@ -114,11 +127,7 @@ pub(in crate::api::http) async fn delete(request: Request) -> Answer {
     let (name, holders) = (&*topic.name, brokers_of(others.holders(&topic.name).await?));
     let places = others.places(&holders);
     let line = if request.is_preview() {
-        let stats = request.broker.topic_stats(vec![topic.clone()]).await?;
-        let mut stored: u64 = stats.iter().map(|it| it.stored).sum();
-        for other in &holders {
-            stored = stored.saturating_add(count_stored(stored_on(&others, other, name).await?));
-        }
+        let stored = count_stored(&request.broker, &others, &holders, name).await?;
         format!(
             "Topic {name} will be deleted{places}, with {}, its timers and open transactions, and the \
              groups' offsets in it. This cannot be undone.",

@@ -198,12 +198,13 @@ impl Broker {
         marking: Marking,
     ) -> BrokerResult<Vec<(QueueId, QueueOffset)>> {
         let (singles, mut marked) = (self.marked_dead_letters(topic.id).await?, Vec::new());
-        for letter @ &(queue, offset) in letters {
-            let key = topic.queue(queue.0.into())?;
+        for of_queue in letters.chunk_by(|one, next| one.0 == next.0) {
+            let key = topic.queue(of_queue[0].0.0.into())?;
             let (end, _) = self.committed_offset(names::REPLAY_GROUP.into(), key).await?;
-            if Some(offset) < end || singles.binary_search(letter).is_ok() {
-                marked.push(*letter);
-            }
+            let is_marked = |letter: &&(QueueId, QueueOffset)| {
+                Some(letter.1) < end || singles.binary_search(letter).is_ok()
+            };
+            marked.extend(of_queue.iter().filter(is_marked).copied());
         }
         match marked.first().filter(|_| marking != Marking::SingleOrAgain) {
             None => Ok(marked),
